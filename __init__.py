@@ -1,0 +1,1 @@
+"""Kuntur: a high-throughput batch system that speaks HTCondor's languages."""

@@ -1,0 +1,1 @@
+"""What people touch: commands, pool set-up and the Python API."""

@@ -1,0 +1,1 @@
+"""The daemons of submit hosts and of the central manager."""

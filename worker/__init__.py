@@ -1,0 +1,1 @@
+"""The daemon that runs jobs on a machine."""

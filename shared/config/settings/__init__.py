@@ -1,0 +1,38 @@
+"""Every setting, declared once with its default and help, in a module for each part of Kuntur."""
+
+import os
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from ..setting import Setting
+
+
+def parts() -> list[ModuleType]:
+    """The modules beside this one. They are found, so that adding one edits no list."""
+    names = sorted(name[:-3] for name in os.listdir(__path__[0]) if name.endswith(".py"))
+    return [import_module(f".{name}", __name__) for name in names if not name.startswith("_")]
+
+
+def declared_in(part: ModuleType) -> list[Setting[Any]]:
+    return [value for value in vars(part).values() if isinstance(value, Setting)]
+
+
+@cache
+def declared() -> dict[str, Setting[Any]]:
+    """Every setting and family, by its name in upper case."""
+    return {setting.name.upper(): setting for part in parts() for setting in declared_in(part)}
+
+
+def find(name: str) -> Setting[Any] | None:
+    """The declaration that covers `name`: its own, or else the most specific family's."""
+    if setting := declared().get(name.upper()):
+        return setting
+    matching = [family for family in _families() if family.key_in(name) is not None]
+    return max(matching, key=lambda family: len(family.name), default=None)
+
+
+@cache
+def _families() -> list[Setting[Any]]:
+    return [setting for setting in declared().values() if setting.is_family]

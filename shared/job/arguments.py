@@ -1,0 +1,55 @@
+"""A job's argument list, in HTCondor's two notations.
+
+`Args` holds words parted by white space. `Arguments` adds single quotes, which group words and
+are doubled to stand for themselves.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..errors import KunturError
+
+if TYPE_CHECKING:
+    from ..classad import ClassAd
+
+_PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
+_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
+_WORD = re.compile(r"(?:'[^']*+'|[^ \t\r\n'])++")
+_NEEDS_QUOTES = re.compile(r"[ \t\r\n']")
+
+
+class QuotingError(KunturError):
+    """An argument list or environment that cannot be read."""
+
+
+def job_arguments(ad: "ClassAd") -> list[str]:
+    """What follows the program's name on the job's command line."""
+    return split_quoted(ad.string("Arguments")) or split_plain(ad.string("Args"))
+
+
+def split_plain(text: str) -> list[str]:
+    return _PLAIN_WORD.findall(text)
+
+
+def split_quoted(text: str) -> list[str]:
+    if "'" not in text:
+        return split_plain(text)
+    if text.count("'") % 2:
+        raise QuotingError(f"unbalanced single quote at {text[text.rindex(chr(39)) :][:200]}")
+    return [_QUOTED.sub(_unquote, word) for word in _WORD.findall(text)]
+
+
+def join_quoted(words: Iterable[str]) -> str:
+    """The inverse of `split_quoted`."""
+    return " ".join(map(quote, words))
+
+
+def quote(word: str) -> str:
+    if word and not _NEEDS_QUOTES.search(word):
+        return word
+    return "'" + word.replace("'", "''") + "'"
+
+
+def _unquote(match: re.Match[str]) -> str:
+    return match[1].replace("''", "'")

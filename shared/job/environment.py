@@ -1,0 +1,38 @@
+"""A job's environment: `Environment` is quoted like `Arguments`, and `Env` uses semicolons."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from .arguments import QuotingError, join_quoted, split_quoted
+
+if TYPE_CHECKING:
+    from ..classad import ClassAd
+
+
+def job_environment(ad: "ClassAd") -> dict[str, str]:
+    """The variables that the job's owner asked for."""
+    return parse_quoted(ad.string("Environment")) or parse_delimited(ad.string("Env"))
+
+
+def parse_quoted(text: str) -> dict[str, str]:
+    return _variables(split_quoted(text))
+
+
+def parse_delimited(text: str) -> dict[str, str]:
+    entries = (entry.lstrip() for entry in text.replace("\n", ";").split(";"))
+    return _variables(filter(None, entries))
+
+
+def format_quoted(variables: Mapping[str, str]) -> str:
+    """The inverse of `parse_quoted`."""
+    return join_quoted(f"{name}={value}" for name, value in variables.items())
+
+
+def _variables(entries: Iterable[str]) -> dict[str, str]:
+    variables = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not (name and equals):
+            raise QuotingError(f"the environment entry `{entry[:200]}` is not NAME=value")
+        variables[name] = value
+    return variables

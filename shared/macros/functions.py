@@ -1,0 +1,202 @@
+"""The macro functions. Most take a macro's name, and fall back on the text of the argument."""
+
+import math
+import os
+import random
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .source import MacroError, excerpt
+
+if TYPE_CHECKING:
+    from .table import MacroTable
+
+_FORMAT = re.compile(
+    r"((?:[^%]|%%)*)%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)[hlL]{0,2}([diuoxXeEfFgGs])((?:[^%]|%%)*)"
+)
+
+
+def call(table: "MacroTable", function: str, arguments: str) -> str:
+    try:
+        if function.startswith("F"):
+            return _file_parts(table, arguments.strip(), function[1:].lower())
+        return _FUNCTIONS[function](table, arguments.strip())
+    except MacroError as error:
+        if error.location:
+            raise
+        raise MacroError(f"${function}({excerpt(arguments)}): {error.problem}") from None
+
+
+def evaluate(text: str) -> object:
+    """The value of a ClassAd expression that stands alone, or None if it is not one."""
+    if len(text) < 19 and text.isascii() and text.isdigit():
+        return int(text)
+    from ..classad import ClassAdSyntaxError, parse
+
+    try:
+        return parse(text).evaluate()
+    except ClassAdSyntaxError:
+        return None
+
+
+def _value_or_text(table: "MacroTable", name: str) -> str:
+    value = table.lookup(name.strip())
+    return name.strip() if value is None else value
+
+
+def _number(table: "MacroTable", name: str) -> int | float:
+    text = _value_or_text(table, name)
+    value = evaluate(text)
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise MacroError(f"`{excerpt(text)}` does not evaluate to a number")
+    return value
+
+
+def _split_format(arguments: str) -> tuple[str, str | None]:
+    """Tell a trailing printf format from the commas of an expression."""
+    percent = arguments.find("%", arguments.rfind(")") + 1)
+    comma = arguments.rfind(",", arguments.rfind(")") + 1, max(percent, 0))
+    if comma < 0:
+        return arguments, None
+    return arguments[:comma], arguments[comma + 1 :]
+
+
+def _printf(pattern: str, value: float | str) -> str:
+    match = _FORMAT.fullmatch(pattern)
+    if not match or (match[3] == "s") != isinstance(value, str):
+        raise MacroError(f"`{excerpt(pattern)}` is not a printf format for one such value")
+    if match[3] in "diuoxX":
+        value = int(value)
+    return f"{match[1]}%{match[2]}{match[3]}{match[4]}" % value
+
+
+def _int(table: "MacroTable", arguments: str) -> str:
+    name, pattern = _split_format(arguments)
+    value = int(_number(table, name))
+    return _printf(pattern, value) if pattern else str(value)
+
+
+def _real(table: "MacroTable", arguments: str) -> str:
+    name, pattern = _split_format(arguments)
+    text = _printf(pattern or "%.16G", float(_number(table, name)))
+    return f"{text}.0" if pattern and "." not in text else text
+
+
+def _string(table: "MacroTable", arguments: str) -> str:
+    name, pattern = _split_format(arguments)
+    text = _value_or_text(table, name)
+    if isinstance(value := evaluate(text), str):
+        text = value
+    return _printf(pattern, text) if pattern else text
+
+
+def _eval(table: "MacroTable", arguments: str) -> str:
+    from ..classad import ClassAdSyntaxError, literal, parse
+
+    text = _value_or_text(table, arguments)
+    try:
+        value = parse(text).evaluate()
+    except ClassAdSyntaxError:
+        return text
+    return value if isinstance(value, str) else literal(value)
+
+
+def _env(table: "MacroTable", arguments: str) -> str:
+    name, colon, default = arguments.partition(":")
+    return table.environ.get(name, default if colon else "UNDEFINED")
+
+
+def _substr(table: "MacroTable", arguments: str) -> str:
+    name, *bounds = arguments.split(",")
+    if len(bounds) not in (1, 2):
+        raise MacroError("expected a name, a start and perhaps a length")
+    start, *length = (int(_number(table, bound)) for bound in bounds)
+    return (table.lookup(name.strip()) or "")[start:][: length[0] if length else None]
+
+
+def _choices(table: "MacroTable", text: str) -> list[str]:
+    """A list written in place, or the name of a macro that holds one."""
+    if "," not in text:
+        text = _value_or_text(table, text)
+    if not text.strip():
+        raise MacroError("there is nothing to choose from")
+    return [choice.strip() for choice in text.split(",")]
+
+
+def _choice(table: "MacroTable", arguments: str) -> str:
+    name, _, rest = arguments.partition(",")
+    index, choices = int(_number(table, name)), _choices(table, rest)
+    if not 0 <= index < len(choices):
+        raise MacroError(f"index {index} is outside 0 to {len(choices) - 1}")
+    return choices[index]
+
+
+def _random_choice(table: "MacroTable", arguments: str) -> str:
+    table.volatile = True
+    return random.choice(_choices(table, arguments))
+
+
+def _random_integer(table: "MacroTable", arguments: str) -> str:
+    table.volatile = True
+    numbers = [int(_number(table, argument)) for argument in arguments.split(",")]
+    if len(numbers) not in (2, 3):
+        raise MacroError("expected a minimum, a maximum and perhaps a step")
+    low, high, step = [*numbers, 1][:3]
+    if low > high or step < 1:
+        raise MacroError("the minimum must not exceed the maximum, and the step must be positive")
+    return str(random.randrange(low, high + 1, step))
+
+
+def _basename(table: "MacroTable", arguments: str) -> str:
+    name, _, suffix = arguments.partition(",")
+    return _file_parts(table, name.strip(), "nx").removesuffix(suffix.strip())
+
+
+def _file_parts(table: "MacroTable", name: str, options: str) -> str:
+    path = table.lookup(name) or ""
+    if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'":
+        path = path[1:-1]
+    if "u" in options:
+        path = path.replace("\\", "/")
+    if "f" in options and path:
+        path = os.path.join(os.path.abspath(table.directory), path.removeprefix("./"))
+    if not set(options).isdisjoint("pdnx"):
+        path = _select_parts(path, options)
+    if "w" in options:
+        path = path.replace("/", "\\")
+    if "q" not in options:
+        return path
+    return f"'{path}'" if "a" in options else f'"{path}"'
+
+
+def _select_parts(path: str, options: str) -> str:
+    cut = path.rfind("/") + 1
+    folder, file = path[:cut], path[cut:]
+    dot = file.rfind(".")
+    stem, extension = (file[:dot], file[dot:]) if dot >= 0 else (file, "")
+    if "d" in options:
+        folder = "/".join(folder.split("/")[-options.count("d") - 1 :])
+    elif "p" not in options:
+        folder = ""
+    if "b" in options and "n" not in options:
+        if "x" in options:
+            extension = extension[1:]
+        else:
+            folder = folder.removesuffix("/")
+    return folder + (stem if "n" in options else "") + (extension if "x" in options else "")
+
+
+_FUNCTIONS: dict[str, Callable[["MacroTable", str], str]] = {
+    "BASENAME": _basename,
+    "CHOICE": _choice,
+    "DIRNAME": lambda table, name: _file_parts(table, name, "p"),
+    "ENV": _env,
+    "EVAL": _eval,
+    "INT": _int,
+    "RANDOM_CHOICE": _random_choice,
+    "RANDOM_INTEGER": _random_integer,
+    "REAL": _real,
+    "STRING": _string,
+    "SUBSTR": _substr,
+}

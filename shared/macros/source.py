@@ -1,0 +1,156 @@
+"""Text from files and commands, as logical lines that know where they came from."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import IO, NamedTuple, Self
+
+from ..errors import KunturError
+from .limits import MAX_FILE_BYTES
+
+_UNDECODED = re.compile("[\0\ud800-\udfff]")
+_KEYWORD = re.compile(r"[A-Za-z_]*(?![\w.])")
+_SAVE_AS_UTF8 = "this is not UTF-8 text; save the file as plain UTF-8"
+
+
+class Location(NamedTuple):
+    """A file, or a name such as `<command line>`, and a line in it (0 for the whole)."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else self.file
+
+
+class MacroError(KunturError):
+    """A mistake in a submit or configuration file."""
+
+    def __init__(self, problem: str, location: Location | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.problem}" if self.location else self.problem
+
+    def at(self, location: Location | None) -> Self:
+        """Place the error, unless a more exact place is known."""
+        self.location = self.location or location
+        return self
+
+
+def excerpt(text: str) -> str:
+    """Users' text, cut to a length that suits a message."""
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+class Line(NamedTuple):
+    """A logical line: trimmed, with its continuations joined."""
+
+    text: str
+    location: Location
+
+    @property
+    def keyword(self) -> str:
+        """The word that opens the line, in lower case."""
+        match = _KEYWORD.match(self.text)
+        return match[0].lower() if match else ""
+
+    @property
+    def rest(self) -> str:
+        """What follows the keyword."""
+        return self.text[len(self.keyword) :].strip()
+
+
+class Source:
+    """An iterator over the logical lines of one text, without comments and blank lines."""
+
+    def __init__(self, text: str, name: str) -> None:
+        if len(text) > MAX_FILE_BYTES:
+            raise _too_large(name)
+        if "\0" in text:
+            raise MacroError(_SAVE_AS_UTF8, Location(name))
+        self.name = name
+        self.text = text
+        self._lines = enumerate(io.StringIO(text, newline=None), 1)
+
+    @classmethod
+    def from_stream(cls, stream: IO[bytes], name: str) -> Self:
+        data = stream.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise _too_large(name)
+        # Stray bytes are harmless in a comment, so only the lines that count are checked.
+        return cls(data.decode("utf-8-sig", "surrogateescape"), name)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            with open(path, "rb") as stream:
+                return cls.from_stream(stream, os.fspath(path))
+        except OSError as error:
+            raise MacroError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+
+    @classmethod
+    def from_command(cls, command: str, directory: str | None = None) -> Self:
+        """The output of a program, which is run without a shell and has to succeed."""
+        import shlex
+        import subprocess
+
+        try:
+            words = shlex.split(command) or [""]
+            process = subprocess.Popen(
+                words, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            )
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise MacroError(f"cannot run `{excerpt(command)}`: {reason}") from None
+        with process:
+            assert process.stdout is not None
+            try:
+                source = cls.from_stream(process.stdout, f"output of `{command}`")
+            except MacroError:
+                process.kill()
+                raise
+        if process.returncode:
+            raise MacroError(f"`{command}` failed with exit status {process.returncode}")
+        return source
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Line:
+        pieces: list[str] = []
+        first = 0
+        for number, physical in self._lines:
+            text = _trim(physical)
+            if text.startswith("#") or not (text or pieces):
+                continue
+            first = first or number
+            pieces.append(self._checked(text, number).removesuffix("\\"))
+            if not text.endswith("\\"):
+                break
+        if not pieces:
+            raise StopIteration
+        return Line("".join(pieces).strip(), Location(self.name, first))
+
+    def rows(self) -> Iterator[str]:
+        """The remaining lines as data: trimmed, not blank, and with no meaning for # or \\."""
+        for number, physical in self._lines:
+            if text := _trim(physical):
+                yield self._checked(text, number)
+
+    def _checked(self, text: str, number: int) -> str:
+        if not text.isascii() and _UNDECODED.search(text):
+            raise MacroError(_SAVE_AS_UTF8, Location(self.name, number))
+        return text
+
+
+def _trim(line: str) -> str:
+    # Joining files with cat leaves byte order marks at the start of inner lines.
+    return line.lstrip("\ufeff").strip()
+
+
+def _too_large(name: str) -> MacroError:
+    return MacroError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Location(name))

@@ -1,0 +1,87 @@
+"""Turns an event into the bytes that go into a log."""
+
+import time
+from functools import lru_cache
+
+from .events import Event, EventType
+from .text_bodies import body
+from .wording import cpu_times, one_line
+
+STYLES = ("text", "xml", "json")
+
+_TYPE_NAMES = {
+    EventType.IMAGE_SIZE: "JobImageSizeEvent",
+    EventType.JOB_RELEASED: "JobReleaseEvent",
+}
+
+
+def render(event: Event, style: str = "text", *, utc: bool = False) -> bytes:
+    """The whole event, with its end mark. Times are local unless `utc` is set."""
+    stamp = _stamp(int(event.time), utc)
+    if style == "text":
+        job = f"{event.cluster:03d}.{event.proc:03d}.000"
+        rendered = f"{event.type:03d} ({job}) {stamp} {body(event)}...\n"
+    elif style == "xml":
+        rendered = _xml(_as_ad(event, stamp), "") + "\n"
+    elif style == "json":
+        import json
+
+        rendered = json.dumps(_as_ad(event, stamp), indent=2, ensure_ascii=False) + "\n"
+    else:
+        raise ValueError(f"no event log style is called {style!r}")
+    return rendered.encode(errors="replace")
+
+
+@lru_cache(maxsize=64)
+def _stamp(second: int, utc: bool) -> str:
+    if utc:
+        return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(second))
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
+
+
+def _as_ad(event: Event, stamp: str) -> dict[str, object]:
+    """The event as the ClassAd that the XML and JSON styles spell out."""
+    name = _TYPE_NAMES.get(event.type) or event.type.name.title().replace("_", "") + "Event"
+    ad: dict[str, object] = {
+        "MyType": name,
+        "EventTypeNumber": int(event.type),
+        "EventTime": stamp.replace(" ", "T"),
+        "Cluster": event.cluster,
+        "Proc": event.proc,
+        "Subproc": 0,
+    }
+    details = {key: value for key, value in event.details.items() if value is not None}
+    if event.type in (EventType.JOB_TERMINATED, EventType.JOB_EVICTED):
+        spans = {"Run": "", "Total": "Total"}
+        for span in spans if event.type is EventType.JOB_TERMINATED else ["Run"]:
+            user = details.pop(f"{spans[span]}RemoteUserCpu", 0)
+            system = details.pop(f"{spans[span]}RemoteSysCpu", 0)
+            ad[f"{span}RemoteUsage"] = cpu_times(user, system)
+            ad[f"{span}LocalUsage"] = cpu_times(0, 0)
+    if event.type is EventType.JOB_TERMINATED:
+        details.setdefault("TerminatedNormally", "TerminatedBySignal" not in details)
+    return ad | {key: value for key, value in details.items() if key not in ad}
+
+
+def _xml(value: object, indent: str) -> str:
+    if isinstance(value, dict):
+        inner = indent + "    "
+        attributes = "".join(
+            f'{inner}<a n="{_escaped(name)}">{_xml(item, inner)}</a>\n'
+            for name, item in value.items()
+        )
+        return f"<c>\n{attributes}{indent}</c>"
+    if isinstance(value, list):
+        return f"<l>{''.join(_xml(item, indent) for item in value)}</l>"
+    if isinstance(value, bool):
+        return '<b v="t"/>' if value else '<b v="f"/>'
+    if isinstance(value, int):
+        return f"<i>{int(value)}</i>"
+    if isinstance(value, float):
+        return f"<r>{value!r}</r>"
+    return "<un/>" if value is None else f"<s>{_escaped(value)}</s>"
+
+
+def _escaped(value: object) -> str:
+    escaped = one_line(value).replace("&", "&amp;").replace('"', "&quot;")
+    return escaped.replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,86 @@
+"""The table of resources used, requested and allocated that ends a run's last event."""
+
+import re
+from typing import Any
+
+from .wording import one_line
+
+TITLE = "Partitionable Resources"
+
+_UNITS = {"Disk": " (KB)", "Memory": " (MB)"}
+_TIMES = ("TimeExecute", "TimeSlotBusy")
+
+
+def write_table(details: dict[str, Any]) -> str:
+    rows = _rows(details)
+    if not rows:
+        return ""
+    if any("." in row[1] for row in rows):
+        for row in rows:  # whole numbers line up with the units of the fractions
+            row[1] += "   " if row[1] and "." not in row[1] else ""
+    heading = [TITLE, "Usage", "Request", "Allocated", ""]
+    if any(row[4] for row in rows):
+        heading[4] = "Assigned"
+    rows.insert(0, heading)
+    name, used, asked, given = (
+        max(least, *(len(row[column]) for row in rows)) for column, least in enumerate((0, 8, 8, 9))
+    )
+    return "".join(
+        f"\t{row[0]:<{name}} : {row[1]:>{used}} {row[2]:>{asked}} {row[3]:>{given}} {row[4]}\n"
+        for row in rows
+    )
+
+
+def _rows(details: dict[str, Any]) -> list[list[str]]:
+    resources = sorted((key[7:] for key in details if key.startswith("Request")), key=str.lower)
+    rows = [
+        [
+            f"   {one_line(name)}{_UNITS.get(name, '')}",
+            *(_cell(details.get(key)) for key in _keys(name)),
+        ]
+        for name in resources
+    ]
+    times = [name for name in _TIMES if f"{name}Usage" in details]
+    return rows + [[f"   {name} (s)", _cell(details[f"{name}Usage"]), "", "", ""] for name in times]
+
+
+def _keys(resource: str) -> tuple[str, str, str, str]:
+    return f"{resource}Usage", f"Request{resource}", resource, f"Assigned{resource}"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() else f"{value:.2f}"
+    if isinstance(value, str):
+        return f'"{one_line(value)}"' if value else ""
+    return "" if value is None else str(value)
+
+
+def read_table(lines: list[str]) -> dict[str, Any]:
+    """The details in a table, given its heading and the lines after it.
+
+    Cells may be empty, so they are told apart by where the heading's words end.
+    """
+    heading, *rows = lines
+    edges = [word.end() for word in re.finditer(r":|Usage|Request|Allocated", heading)]
+    details: dict[str, Any] = {}
+    for row in rows:
+        label, colon, _ = row.partition(":")
+        if not colon or not label.split() or not row.startswith("\t   "):
+            break
+        cells = [row[start:end] for start, end in zip(edges, [*edges[1:], None], strict=True)]
+        for key, cell in zip(_keys(label.split()[0]), cells, strict=False):
+            if cell.strip():
+                details[key] = read_value(cell.strip())
+    return details
+
+
+def read_value(text: str) -> int | float | str:
+    """A number or a quoted string as a log shows it; anything else stays text."""
+    if re.fullmatch(r"-?[0-9]{1,20}", text):
+        return int(text)
+    if re.fullmatch(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?", text):
+        return float(text)
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+    return text

@@ -98,6 +98,13 @@ def expression(value: str) -> str:
     return value
 
 
+def regex(value: str) -> re.Pattern[str]:
+    try:
+        return re.compile(value)
+    except re.error as error:
+        raise ValueError(f"expected a regular expression ({error})") from None
+
+
 def optional(kind: Callable[[str], T]) -> Callable[[str], T | None]:
     """Like `kind`, but None when the value is empty."""
 

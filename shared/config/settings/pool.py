@@ -1,6 +1,6 @@
 """Files, folders and this host"""
 
-from ..setting import Setting, boolean, integer, path, text, words
+from ..setting import Setting, boolean, integer, optional, path, regex, text, words
 
 LOCAL_CONFIG_FILE = Setting(
     "LOCAL_CONFIG_FILE", words, "", "More configuration files, read after `LOCAL_CONFIG_DIR`."
@@ -10,7 +10,7 @@ LOCAL_CONFIG_DIR = Setting(
 )
 LOCAL_CONFIG_DIR_EXCLUDE_REGEXP = Setting(
     "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP",
-    text,
+    optional(regex),
     r"^([.#].*|.*~|.*\.(rpmsave|rpmnew|dpkg-old|dpkg-dist|cfsaved))$",
     "Names in `LOCAL_CONFIG_DIR` that are not read.",
 )

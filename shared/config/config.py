@@ -1,0 +1,120 @@
+"""A configuration that has been read, and the typed values of its settings."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from ..macros import Definition, Location, MacroError
+from ..macros.source import excerpt
+from . import settings
+from .detected import DETECTED
+from .setting import Setting
+from .table import ConfigTable
+
+T = TypeVar("T")
+
+
+class ConfigError(MacroError):
+    """A setting whose value is not of its kind."""
+
+
+class Config:
+    """Values are expanded and converted when first asked for, so a command pays for few."""
+
+    def __init__(
+        self, table: ConfigTable, files: Sequence[str] = (), notices: Sequence[str] = ()
+    ) -> None:
+        self.table = table
+        self.files = list(files)
+        self._notices = notices
+        self._values: dict[tuple[str, object], Any] = {}
+
+    def __getitem__(self, setting: Setting[T]) -> T:
+        key = setting.name, setting.kind
+        if key not in self._values:
+            self._values[key] = self._convert(setting)
+        return cast(T, self._values[key])
+
+    def members(self, family: Setting[T]) -> dict[str, T]:
+        """The members of a family that have a value, by what stands for its placeholder."""
+        found = {}
+        for name in self._assigned_names():
+            key = family.key_in(name)
+            if key is not None and self.lookup(name):
+                declaration = settings.find(name)
+                if declaration is None or declaration.name == family.name:
+                    found[key] = self[family.member(key)]
+        return found
+
+    def lookup(self, name: str) -> str | None:
+        """The expanded text of any macro. As in HTCondor, an empty one is not defined."""
+        return (self.table.lookup(name) or "").strip() or None
+
+    def expand(self, text: str) -> str:
+        return self.table.expand(text)
+
+    def definition(self, name: str) -> Definition | None:
+        """The unexpanded definition that is in force."""
+        return self.table.assigned(name) or self.table.built_in(name)
+
+    def source(self, name: str) -> Location | None:
+        """The file and line that set `name`, or `<Environment>`, `<Detected>` or `<Default>`."""
+        definition = self.definition(name)
+        return definition.location if definition else None
+
+    def is_set(self, setting: Setting[Any]) -> bool:
+        """Whether a file or the environment gives the setting a value."""
+        return bool(self.table.assigned(setting.name) and self.lookup(setting.name))
+
+    def names(self) -> list[str]:
+        """Every name that has a definition, in alphabetical order."""
+        plain = [setting.name for setting in settings.declared().values() if not setting.is_family]
+        names = [*DETECTED, *self.table.facts, *plain, *(each.name for each in self.table)]
+        return sorted({name.upper(): name for name in names}.values(), key=str.upper)
+
+    def check(self) -> None:
+        """Raise for the first invalid value, whichever subsystem it is meant for."""
+        for setting in settings.declared().values():
+            if not setting.is_family and (setting.default or self.is_set(setting)):
+                self[setting]
+        for definition in self.table:
+            declaration = settings.find(definition.name.rpartition(".")[2])
+            if declaration and self.lookup(definition.name):
+                self[Setting(definition.name, declaration.kind, declaration.default, "")]
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """The files' own warnings, then one for each line that has no effect."""
+        from .unused import unused_warnings
+
+        return [*self._notices, *unused_warnings(self.table)]
+
+    def _assigned_names(self) -> list[str]:
+        prefix = f"{self.table.subsystem}."
+        names = [
+            each.name[len(prefix) :] if each.name.upper().startswith(prefix) else each.name
+            for each in self.table
+        ]
+        return list({name.upper(): name for name in names}.values())
+
+    def _convert(self, setting: Setting[T]) -> T:
+        assigned = self.table.assigned(setting.name)
+        if assigned:
+            value = self.lookup(setting.name) or ""
+            try:
+                return setting.kind(value)
+            except ValueError as error:
+                if value:  # an empty value that is of no use means the default
+                    raise _invalid(assigned.name, value, error, assigned.location) from None
+        detected = self.table.built_in(setting.name) if setting.name in DETECTED else None
+        value = self.expand(detected.value if detected else setting.default).strip()
+        try:
+            return setting.kind(value)
+        except ValueError as error:
+            where = Location(f"the default `{setting.default}`")
+            raise _invalid(setting.name, value, error, where) from None
+
+
+def _invalid(name: str, value: str, error: ValueError, where: Location | None) -> ConfigError:
+    hint = "; a comment needs a line of its own" if "#" in value else ""
+    return ConfigError(f"{name} is `{excerpt(value)}`: {error}{hint}", where)

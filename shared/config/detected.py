@@ -1,0 +1,59 @@
+"""What is known before any file is read: facts about this host and this process."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ..macros import MacroTable
+from ..version import HTCONDOR_VERSION
+
+
+def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
+    """The folder of a personal pool's state."""
+    if home := environ.get("KUNTUR_HOME"):
+        return Path(os.path.abspath(os.path.expanduser(home)))
+    state = environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(state):  # the XDG specification has relative paths ignored
+        state = os.path.expanduser("~/.local/state")
+    return Path(state, "kuntur")
+
+
+def _cpus(_: MacroTable) -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _arch(_: MacroTable) -> str:
+    machine = os.uname().machine
+    return {"x86_64": "X86_64", "i686": "INTEL", "i386": "INTEL"}.get(machine, machine)
+
+
+def _username(_: MacroTable) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+DETECTED: dict[str, Callable[[MacroTable], object]] = {
+    "KUNTUR_HOME": lambda table: pool_home(table.environ),
+    "FULL_HOSTNAME": lambda _: os.uname().nodename,
+    "HOSTNAME": lambda table: (table.lookup("FULL_HOSTNAME") or "").partition(".")[0],
+    "ARCH": _arch,
+    "OPSYS": lambda _: os.uname().sysname.upper(),
+    "DETECTED_CPUS": _cpus,
+    "DETECTED_CORES": _cpus,
+    "DETECTED_CPUS_LIMIT": _cpus,
+    "DETECTED_MEMORY": lambda _: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+    "USERNAME": _username,
+    "REAL_UID": lambda _: os.getuid(),
+    "REAL_GID": lambda _: os.getgid(),
+    "PID": lambda _: os.getpid(),
+    "PPID": lambda _: os.getppid(),
+    "CONDOR_VERSION": lambda _: HTCONDOR_VERSION,
+    "ISLINUX": lambda _: "true",
+    "ISWINDOWS": lambda _: "false",
+    "MINUTE": lambda _: 60,
+    "HOUR": lambda _: 3600,
+}

@@ -1,0 +1,182 @@
+"""Ads: expression texts under names that ignore case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from sys import intern
+from typing import TypeAlias
+
+from .expr import load
+from .limits import MAX_REFERENCE_DEPTH, Budget, TooCostlyError
+from .unparse import literal
+from .values import ERROR, UNDEFINED, Value
+
+Attributes: TypeAlias = dict[str, str]
+
+
+@lru_cache(maxsize=4096)
+def key_of(name: str) -> str:
+    """The lower-case name, as one object that every ad shares."""
+    return intern(name.lower())
+
+
+class ClassAd:
+    """Attributes, parsed only when evaluated. What the ad lacks, its parent supplies.
+
+    Text that does not parse evaluates to ERROR.
+    """
+
+    __slots__ = ("_names", "_texts", "parent")
+
+    def __init__(
+        self, attributes: Mapping[str, str] | None = None, parent: ClassAd | None = None
+    ) -> None:
+        self.parent = parent
+        self._texts: dict[str, str] = {}  # by key
+        self._names: list[str] = []  # as first spelled, in the order of _texts
+        if attributes:
+            self.update(attributes)
+
+    def evaluate(self, name: str, target: ClassAd | None = None) -> Value:
+        """The value of this ad's attribute; UNDEFINED if it has none, whatever the target has."""
+        key = key_of(name)
+        text = self.find(key)
+        if text is None:
+            return UNDEFINED
+        constant = load(text).constant
+        if constant is not None:
+            return constant
+        try:
+            return self.run(key, text, target, Budget())
+        except (TooCostlyError, RecursionError):
+            return ERROR
+
+    def string(self, name: str, default: str = "", *, target: ClassAd | None = None) -> str:
+        value = self.evaluate(name, target)
+        return value if isinstance(value, str) else default
+
+    def integer(self, name: str, default: int = 0, *, target: ClassAd | None = None) -> int:
+        """Reals are truncated and booleans count as 0 and 1."""
+        value = self.evaluate(name, target)
+        return int(value) if isinstance(value, (int, float)) and math.isfinite(value) else default
+
+    def real(self, name: str, default: float = 0.0, *, target: ClassAd | None = None) -> float:
+        value = self.evaluate(name, target)
+        return float(value) if isinstance(value, (int, float)) else default
+
+    def boolean(self, name: str, default: bool = False, *, target: ClassAd | None = None) -> bool:
+        value = self.evaluate(name, target)
+        return value != 0 if isinstance(value, (int, float)) else default
+
+    def text(self, name: str) -> str | None:
+        return self.find(key_of(name))
+
+    def set(self, name: str, value: object) -> None:
+        self.set_text(name, literal(value))
+
+    def set_text(self, name: str, text: str) -> None:
+        key = key_of(name)
+        if key not in self._texts:
+            self._names.append(intern(str(name)))
+        self._texts[key] = text
+
+    def update(self, attributes: Mapping[str, str]) -> None:
+        texts, names = self._texts, self._names
+        for name, text in attributes.items():  # set_text, without a call for each attribute
+            key = key_of(name)
+            if key not in texts:
+                names.append(intern(str(name)))
+            texts[key] = text
+
+    def delete(self, name: str) -> None:
+        """Remove the ad's own attribute, if it has one. The parent's then shows through."""
+        key = key_of(name)
+        if key in self._texts:
+            del self._names[list(self._texts).index(key)]
+            del self._texts[key]
+
+    def own(self) -> Attributes:
+        return dict(zip(self._names, self._texts.values(), strict=True))
+
+    def attributes(self) -> Attributes:
+        """Every attribute, the parent's included."""
+        if self.parent is None:
+            return self.own()
+        merged = ClassAd(self.parent.attributes())
+        merged.update(self.own())
+        return merged.own()
+
+    def __contains__(self, name: str) -> bool:
+        return self.find(key_of(name)) is not None
+
+    def __str__(self) -> str:
+        return literal(self)
+
+    def __repr__(self) -> str:
+        return f"ClassAd({self.attributes()!r})"
+
+    def find(self, key: str) -> str | None:
+        """`text`, for compiled code, which has the key already."""
+        text = self._texts.get(key)
+        if text is None and self.parent is not None:
+            return self.parent.find(key)
+        return text
+
+    def run(self, key: str, text: str, target: ClassAd | None, budget: Budget) -> Value:
+        """Evaluate what `find` gave, as a part of a larger evaluation."""
+        expr = load(text)
+        budget.steps -= expr.weight
+        if budget.steps < 0:
+            raise TooCostlyError
+        if expr.constant is not None:
+            return expr.constant
+        active = budget.active
+        mark = (id(self._texts), id(target), key)
+        if mark in active:
+            return UNDEFINED  # it depends on itself
+        if len(active) >= MAX_REFERENCE_DEPTH:
+            raise TooCostlyError
+        active.add(mark)
+        value = (expr.code or expr.compile())(self, target, budget)
+        active.remove(mark)
+        return value
+
+
+class NestedAd(ClassAd):
+    """An ad that an expression produced. It keeps the scope in which it was written."""
+
+    __slots__ = ("outer", "sees_target", "shared", "target")
+
+    def __init__(
+        self,
+        content: ClassAd,
+        outer: ClassAd | None,
+        target: ClassAd | None,
+        sees_target: bool = False,
+    ) -> None:
+        self.parent, self._texts, self._names = content.parent, content._texts, content._names
+        self.shared = True
+        self.outer = outer
+        self.target = target
+        self.sees_target = sees_target  # whether bare names fall back to the target
+
+    def evaluate(self, name: str, target: ClassAd | None = None) -> Value:
+        return super().evaluate(name, target or self.target)
+
+    def set_text(self, name: str, text: str) -> None:
+        self.update({name: text})
+
+    def update(self, attributes: Mapping[str, str]) -> None:
+        self._detach()
+        super().update(attributes)
+
+    def delete(self, name: str) -> None:
+        self._detach()
+        super().delete(name)
+
+    def _detach(self) -> None:
+        """The content belongs to a cached expression, which a change must not reach."""
+        if self.shared:
+            self._texts, self._names, self.shared = dict(self._texts), list(self._names), False

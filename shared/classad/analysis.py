@@ -1,0 +1,79 @@
+"""Questions about expressions that are answered without evaluating them."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from . import tree
+from .ad import ClassAd
+from .expr import Expr, load
+from .tree import Node
+
+_SCOPES = {"my": "my", "self": "my", "root": "my", "toplevel": "my", "parent": "my"} | {
+    "target": "target",
+    "other": "target",
+}
+
+
+def references(ad: ClassAd, names_or_exprs: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The lower-case names that the expressions use in `ad`, and those they seek in the target.
+
+    References are followed through the ad's attributes. A bare name that the ad lacks is sought
+    in the target; `MY.name` is internal whether or not the ad has it.
+    """
+    internal, external = spelled_references(ad, names_or_exprs)
+    return set(internal), set(external)
+
+
+def spelled_references(ad: ClassAd, texts: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """As `references`, with each name mapped to a spelling that an expression gave it."""
+    internal: dict[str, str] = {}
+    external: dict[str, str] = {}
+    pending = list(texts)
+    while pending:
+        expr = load(pending.pop())
+        for side, name in _direct_references(expr) if expr.constant is None else ():
+            key = name.lower()
+            text = ad.find(key)
+            if side == "target" or (not side and text is None):
+                external.setdefault(key, name)
+            elif key not in internal:
+                internal[key] = name
+                if text is not None:
+                    pending.append(text)
+    return internal, external
+
+
+@lru_cache(maxsize=256)
+def _direct_references(expr: Expr) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys(_walk(expr.tree, ())))
+
+
+def _walk(node: Node, nested: tuple[set[str], ...]) -> Iterator[tuple[str, str]]:
+    """Yield (side, name), where the side is "my", "target", or "" for a bare name."""
+    match node:
+        case tree.Reference(name, absolute):
+            if absolute or not any(name.lower() in names for names in nested):
+                yield "my" if absolute else "", name
+            return
+        case tree.Select(base, name) | tree.Subscript(base, tree.Literal(str(name))):
+            if side := _SCOPES.get(tree.bare_name(base) or ""):
+                yield side, name
+                return
+        case tree.Call(name, (tree.Literal(str(text)),)) if name.lower() == "eval":
+            yield from _walk(load(text).tree, nested)
+        case tree.Record(attributes):
+            nested = (*nested, {name.lower() for name, _ in attributes})
+    for child in tree.children(node):
+        yield from _walk(child, nested)
+
+
+def clauses(expr: Expr) -> list[Expr]:
+    """The conditions that `&&` joins at the top of an expression, however they are bracketed."""
+    return [Expr(node, expr.weight) for node in _conjuncts(expr.tree)]
+
+
+def _conjuncts(node: Node) -> list[Node]:
+    node = tree.without_parentheses(node)
+    if isinstance(node, tree.ShortCircuit) and node.operator == "&&":
+        return [clause for operand in node.operands for clause in _conjuncts(operand)]
+    return [node]

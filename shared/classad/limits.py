@@ -1,0 +1,33 @@
+"""What an expression may cost. Ads come from machines and users that are not trusted."""
+
+MAX_LENGTH = 1 << 20  # characters in an expression, or in a string that a function builds
+MAX_TOKENS = 100_000
+MAX_NESTING = 150
+MAX_REFERENCE_DEPTH = 200
+MAX_STEPS = 250_000  # a step is about a microsecond of work
+CHARACTERS_PER_STEP = 32
+
+
+class TooCostlyError(Exception):
+    """Abandons a whole evaluation, so that no `isError` can hide it and carry on."""
+
+
+class Budget:
+    """What one evaluation has left to spend, and the attributes that it is in the middle of."""
+
+    __slots__ = ("active", "steps")
+
+    def __init__(self) -> None:
+        self.steps = MAX_STEPS
+        self.active: set[object] = set()
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise TooCostlyError
+
+
+def check_length(length: int) -> None:
+    """Call before building a string whose length an expression chooses."""
+    if length > MAX_LENGTH:
+        raise TooCostlyError

@@ -1,0 +1,120 @@
+"""The syntax tree. Runs of operators are flat, so a long chain is not a deep tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from .values import Special
+
+
+class Literal(NamedTuple):
+    value: bool | int | float | str | Special
+
+
+class Reference(NamedTuple):
+    """`name`, or `.name`, which looks only in the outermost ad."""
+
+    name: str
+    absolute: bool = False
+
+
+class Select(NamedTuple):
+    """`base.name`, which includes `MY.name` and `TARGET.name`."""
+
+    base: Node
+    name: str
+
+
+class Subscript(NamedTuple):
+    base: Node
+    key: Node
+
+
+class Parentheses(NamedTuple):
+    inner: Node
+
+
+class Unary(NamedTuple):
+    operator: str
+    operand: Node
+
+
+class Binary(NamedTuple):
+    """Operators that need both operands, applied from left to right."""
+
+    first: Node
+    rest: tuple[tuple[str, Node], ...]
+
+
+class ShortCircuit(NamedTuple):
+    """Operands joined by one of `&&`, `||` and `?:`."""
+
+    operator: str
+    operands: tuple[Node, ...]
+
+
+class Conditional(NamedTuple):
+    """`a ? b : c ? d : e` has the branches (a, b) and (c, d)."""
+
+    branches: tuple[tuple[Node, Node], ...]
+    otherwise: Node
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: tuple[Node, ...]
+
+
+class List(NamedTuple):
+    items: tuple[Node, ...]
+
+
+class Record(NamedTuple):
+    """A nested ad."""
+
+    attributes: tuple[tuple[str, Node], ...]
+
+
+Node: TypeAlias = (
+    Literal
+    | Reference
+    | Select
+    | Subscript
+    | Parentheses
+    | Unary
+    | Binary
+    | ShortCircuit
+    | Conditional
+    | Call
+    | List
+    | Record
+)
+
+
+def children(node: Node) -> Sequence[Node]:
+    match node:
+        case Select(only, _) | Parentheses(only) | Unary(_, only):
+            return [only]
+        case Subscript(base, key):
+            return [base, key]
+        case Binary(first, rest):
+            return [first, *(operand for _, operand in rest)]
+        case ShortCircuit(_, items) | Call(_, items) | List(items):
+            return items
+        case Conditional(branches, otherwise):
+            return [*(part for branch in branches for part in branch), otherwise]
+        case Record(attributes):
+            return [value for _, value in attributes]
+    return []
+
+
+def without_parentheses(node: Node) -> Node:
+    while isinstance(node, Parentheses):
+        node = node.inner
+    return node
+
+
+def bare_name(node: Node) -> str | None:
+    """The lower-case name, if the node is nothing but one."""
+    return node.name.lower() if isinstance(node, Reference) and not node.absolute else None

@@ -1,0 +1,48 @@
+"""A job event as an entry of the Redis stream that the schedd writes and others follow."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
+
+from ..shared.eventlog.events import Event, EventType
+from ..shared.job.ids import JobId
+
+
+class LogFile(NamedTuple):
+    path: str  # absolute
+    style: str  # as `eventlog.render` takes it
+
+
+class Entry(NamedTuple):
+    event: Event
+    owner: str
+    logs: tuple[LogFile, ...]
+    # The same event befell this many jobs, from the event's own ProcId upwards.
+    jobs: int = 1
+
+    def events(self) -> Iterator[Event]:
+        for offset in range(self.jobs):
+            yield self.event._replace(proc=self.event.proc + offset)
+
+    def to_fields(self) -> dict[str, str]:
+        event = self.event
+        return {
+            "job": f"{event.cluster}.{event.proc}",
+            "jobs": str(self.jobs),
+            "event": event.type.name,
+            "time": f"{event.time:.3f}",
+            "owner": self.owner,
+            "logs": json.dumps(self.logs),
+            "details": json.dumps(event.details),
+        }
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str]) -> Self:
+        event = Event(
+            EventType[fields["event"]],
+            *JobId.parse(fields["job"]),
+            float(fields["time"]),
+            json.loads(fields["details"]),
+        )
+        logs = tuple(LogFile(*log) for log in json.loads(fields["logs"]))
+        return cls(event, fields["owner"], logs, int(fields["jobs"]))

@@ -1,0 +1,1 @@
+"""Reaching RabbitMQ and Redis: names, credentials and connections."""

@@ -1,0 +1,82 @@
+"""Every Redis key and channel. An account's rights follow from a key's first two parts."""
+
+from typing import NamedTuple
+
+MACHINES = "pool:machines"  # set of the enrolled machines' names
+SCHEDDS = "pool:schedds"  # set of the enrolled schedds' names
+NEGOTIATOR_EPOCH = "negotiator:epoch"
+# Set of the job attributes that machines look at; also the channel that announces additions.
+SIGNIFICANT = "negotiator:significant"
+
+
+class MachineKeys(NamedTuple):
+    name: str
+
+    @property
+    def ad(self) -> str:
+        """Hash of the attributes that all its slots share."""
+        return f"machine:{self.name}:ad"
+
+    @property
+    def heartbeat(self) -> str:
+        """JSON of its slots and attempts; also the channel that carries each new one."""
+        return f"machine:{self.name}:heartbeat"
+
+
+class ScheddKeys(NamedTuple):
+    name: str
+
+    @property
+    def ad(self) -> str:
+        return f"schedd:{self.name}:ad"
+
+    @property
+    def submitters(self) -> str:
+        """Hash of each submitter's ad, as JSON."""
+        return f"schedd:{self.name}:submitters"
+
+    @property
+    def demand(self) -> str:
+        """Hash of each group of like idle jobs, as JSON; also the channel that carries changes."""
+        return f"schedd:{self.name}:demand"
+
+
+class QueueKeys(NamedTuple):
+    """A schedd's durable state."""
+
+    name: str
+
+    @property
+    def meta(self) -> str:
+        """Hash of the format version, the schedd's epoch and its counters."""
+        return f"queue:{self.name}:meta"
+
+    @property
+    def clusters(self) -> str:
+        """Hash of each visible cluster's size."""
+        return f"queue:{self.name}:clusters"
+
+    @property
+    def staged(self) -> str:
+        """Hash of the size so far of each cluster that is still being submitted."""
+        return f"queue:{self.name}:staged"
+
+    @property
+    def events(self) -> str:
+        """Stream of job events."""
+        return f"queue:{self.name}:events"
+
+    @property
+    def logs(self) -> str:
+        """Hash of how far the shadow has written the stream to event logs."""
+        return f"queue:{self.name}:logs"
+
+    def cluster(self, cluster: int) -> str:
+        return f"queue:{self.name}:cluster:{cluster}"
+
+    def job(self, cluster: int, proc: int) -> str:
+        return f"queue:{self.name}:job:{cluster}.{proc}"
+
+    def environments(self, cluster: int) -> str:
+        """Hash of a cluster's and its jobs' environments, which operators cannot read."""
+        return f"private:{self.name}:environments:{cluster}"

@@ -1,0 +1,71 @@
+"""Connections to Redis."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+from redis import exceptions
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+Result = TypeVar("Result")
+
+# What an outage looks like: Redis is down, loading, frozen, or out of disk or memory.
+OUTAGES = (exceptions.RedisError, OSError)
+
+_TIMEOUT_SECONDS = 20
+_RETRY_SECONDS = 0.25
+_QUIET_SECONDS = 10
+
+log = structlog.get_logger()
+
+
+def connect_redis(url: str) -> Redis:
+    """A client that speaks text and never repeats a command by itself."""
+    client: Redis = Redis.from_url(
+        url,
+        decode_responses=True,
+        encoding_errors="surrogateescape",
+        protocol=2,
+        retry=Retry(NoBackoff(), 0),
+        socket_timeout=_TIMEOUT_SECONDS,
+        socket_connect_timeout=_TIMEOUT_SECONDS,
+    )
+    return client
+
+
+async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
+    """Do `action`, which must be safe to repeat, waiting out any outage."""
+    complained = False
+    while True:
+        try:
+            result = await action()
+        except OUTAGES as error:
+            if not complained:
+                log.warning("redis_unavailable", error=str(error))
+            complained = True
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            if complained:
+                log.info("redis_available")
+            return result
+
+
+async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] | None]:
+    """Yield (channel, text) for ever, and None on each (re)subscription: time to catch up."""
+    while True:
+        try:
+            async with redis.pubsub() as subscription:
+                await subscription.psubscribe(*patterns)
+                while True:
+                    message = await subscription.get_message(timeout=_QUIET_SECONDS)
+                    if message is None:
+                        await subscription.ping()
+                    elif message["type"] == "pmessage":
+                        yield message["channel"], message["data"]
+                    elif message["type"] == "psubscribe" and message["data"] == len(patterns):
+                        yield None
+        except OUTAGES:
+            await asyncio.sleep(_RETRY_SECONDS)

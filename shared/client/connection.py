@@ -1,0 +1,70 @@
+"""Requests and replies on the schedd's socket.
+
+A request is [version, name, arguments]. It is answered by any number of ["part", value], then by
+["done", value] or ["error", message].
+"""
+
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from ..errors import KunturError
+from ..local import sockets
+from ..local.packing import pack, unpacker
+from .requests import CLIENT_VERSION
+
+_READ_BYTES = 2**18
+_RETRY_SECONDS = 0.05
+
+
+class NoPoolError(KunturError):
+    """The schedd cannot be reached."""
+
+
+class RefusedError(KunturError):
+    """The schedd would not do what was asked."""
+
+
+class Connection:
+    def __init__(self, path: Path, patience: float) -> None:
+        """Wait up to `patience` seconds for a schedd that is being restarted."""
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                self._socket = sockets.connect(path)
+                break
+            except PermissionError:
+                raise NoPoolError(f"The pool at {path.parent} belongs to another user.") from None
+            except OSError as error:
+                # A schedd that stops for good takes its socket away.
+                if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
+                    raise NoPoolError(
+                        f"No pool is running (no schedd at {path}). Start one with: kuntur up"
+                    ) from None
+                time.sleep(_RETRY_SECONDS)
+        self._replies = unpacker()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def request(self, name: str, arguments: dict[str, object]) -> Generator[Any, None, Any]:
+        """Yield the parts of the answer, and return its final value."""
+        try:
+            self._socket.sendall(pack([CLIENT_VERSION, name, arguments]))
+            while True:
+                for kind, value in self._replies:
+                    if kind == "error":
+                        raise RefusedError(value)
+                    if kind == "done":
+                        return value
+                    yield value
+                data = self._socket.recv(_READ_BYTES)
+                if not data:
+                    raise ConnectionResetError
+                self._replies.feed(data)
+        except ConnectionError:
+            raise NoPoolError(
+                "The schedd went away before it answered. `kuntur ps` shows whether the pool is "
+                "running; `kuntur up` starts it."
+            ) from None

@@ -1,0 +1,217 @@
+"""The schedd's services, as methods."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, Self
+
+from ..classad import Attributes, ClassAd
+from ..config import Config, load_config
+from ..config.settings import pool as pool_settings
+from ..eventlog.events import Event, EventType
+from ..job.cluster import Cluster
+from ..job.ids import JobId
+from .connection import Connection, NoPoolError, RefusedError
+from .requests import (
+    EVERY_JOB,
+    SOCKET_NAME,
+    Action,
+    ActionResult,
+    AdKind,
+    Batch,
+    PeekSource,
+    ScheddInfo,
+    Selection,
+    Summary,
+)
+
+_RESTART_SECONDS = 10
+_RECOVERY_SECONDS = 60
+_PIECE_JOBS = 2000
+_PIECE_CHARACTERS = 2**21
+
+
+class Schedd:
+    """A connection, made on first use. One thread at a time may use it."""
+
+    def __init__(
+        self, name: str | None = None, pool: str | None = None, config: Config | None = None
+    ) -> None:
+        """`name` and `pool` are HTCondor's -name and -pool; by default this host's own."""
+        self.config = config or load_config()
+        self._target = {"name": name, "pool": pool} if name or pool else None
+        self._idle: Connection | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._idle is not None:
+            self._idle.close()
+            self._idle = None
+
+    def info(self) -> ScheddInfo:
+        return ScheddInfo(*self._call("info"))
+
+    def new_cluster(self) -> int:
+        """Reserve a cluster id for a `submit` on this connection."""
+        return int(self._call("new_cluster"))
+
+    def submit(self, clusters: Sequence[Cluster]) -> None:
+        """Queue all the clusters or none; on return they are on disk and in their event logs."""
+        for cluster in clusters:
+            self._call("stage_cluster", cluster=cluster.id, ad=cluster.ad)
+            for jobs in _pieces(cluster.jobs):
+                self._call("stage_jobs", cluster=cluster.id, jobs=jobs)
+        try:
+            self._call("commit_clusters")
+        except NoPoolError:
+            if clusters:
+                self._learn_fate(clusters[0].id)
+
+    def query(
+        self,
+        selection: Selection = EVERY_JOB,
+        projection: Sequence[str] | None = None,
+        limit: int | None = None,
+    ) -> Iterator[ClassAd]:
+        """Queued jobs in order of id. A projection lists the names or expressions to be used."""
+        parts = self._request("query", selection=selection, projection=projection, limit=limit)
+        return _chained_ads(parts)
+
+    def history(
+        self,
+        selection: Selection = EVERY_JOB,
+        projection: Sequence[str] | None = None,
+        limit: int | None = None,
+        *,
+        since: str = "",
+        scan_limit: int | None = None,
+        forwards: bool = False,
+    ) -> Iterator[ClassAd]:
+        """Jobs that left the queue, newest first, up to the first for which `since` is true."""
+        parts = self._request(
+            "history",
+            selection=selection,
+            projection=projection,
+            limit=limit,
+            since=since,
+            scan_limit=scan_limit,
+            forwards=forwards,
+        )
+        return _chained_ads(parts)
+
+    def summarize(self, selection: Selection = EVERY_JOB) -> Summary:
+        batches, *counts = self._call("summarize", selection=selection)
+        return Summary(
+            [Batch._make([*batch[:-2], JobId(*batch[-2]), JobId(*batch[-1])]) for batch in batches],
+            *counts,
+        )
+
+    def act(
+        self, action: Action, selection: Selection, reason: str = "", subcode: int = 0
+    ) -> ActionResult:
+        """`kill` is a vacate with no time to save; `reason` replaces "via condor_hold" etc."""
+        counts = self._call(
+            "act", action=action, selection=selection, reason=reason, subcode=subcode
+        )
+        return ActionResult(*counts)
+
+    def edit(self, selection: Selection, changes: Attributes) -> ActionResult:
+        return ActionResult(*self._call("edit", selection=selection, changes=changes))
+
+    def ads(self, kind: AdKind, constraint: str = "") -> Iterator[ClassAd]:
+        """What the pool's collector holds."""
+        return _chained_ads(self._request("ads", kind=kind, constraint=constraint))
+
+    def peek(
+        self, job: JobId, source: PeekSource, name: str, offset: int | None, limit: int
+    ) -> tuple[int, bytes]:
+        """Up to `limit` bytes (1 MiB at most) of a running job's file, and where they begin.
+
+        `name` is for the source "file". With no `offset`, the bytes are the file's last.
+        """
+        begin, data = self._call(
+            "peek", job=job, source=source, name=name, offset=offset, limit=limit
+        )
+        return begin, data
+
+    def events(
+        self, clusters: Sequence[int] = (), after: str | None = None
+    ) -> Iterator[tuple[str, list[Event]]]:
+        """Follow job events, of some clusters or of all, as (position, events), for ever.
+
+        `after` is an earlier position, "0" for the oldest event kept, or None for now. The first
+        item comes at once, and another at least every second, even if it holds no event.
+        """
+        for position, events in self._request("events", clusters=clusters, after=after):
+            yield position, [Event(EventType(kind), *rest) for kind, *rest in events]
+
+    def reschedule(self) -> None:
+        self._call("reschedule")
+
+    def _learn_fate(self, cluster: int) -> None:
+        deadline = time.monotonic() + _RECOVERY_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                if self._call("was_submitted", cluster=cluster):
+                    return
+                raise RefusedError("The schedd restarted, and nothing was queued. Submit again.")
+            except NoPoolError:
+                time.sleep(0.2)
+        raise NoPoolError(
+            f"The schedd went away during the submission. Once it is back, `condor_q {cluster}` "
+            "shows whether the jobs were queued."
+        )
+
+    def _call(self, request: str, /, **arguments: object) -> Any:
+        return _final_value(self._request(request, **arguments))
+
+    def _request(self, request: str, /, **arguments: object) -> Generator[Any, None, Any]:
+        # A connection is taken while its answer is read, so a query may be acted on as it streams.
+        connection, self._idle = self._idle or self._connect(), None
+        try:
+            value = yield from connection.request(request, arguments)
+        except BaseException:
+            connection.close()
+            raise
+        self.close()
+        self._idle = connection
+        return value
+
+    def _connect(self) -> Connection:
+        connection = Connection(self.config[pool_settings.RUN] / SOCKET_NAME, _RESTART_SECONDS)
+        if self._target:
+            _final_value(connection.request("locate", dict(self._target)))
+        return connection
+
+
+def _final_value(answer: Generator[Any, None, Any]) -> Any:
+    try:
+        while True:
+            next(answer)
+    except StopIteration as end:
+        return end.value
+
+
+def _pieces(jobs: list[Attributes]) -> Iterator[list[Attributes]]:
+    piece: list[Attributes] = []
+    size = 0
+    for job in jobs:
+        piece.append(job)
+        size += sum(map(len, job.values()))
+        if len(piece) == _PIECE_JOBS or size > _PIECE_CHARACTERS:
+            yield piece
+            piece, size = [], 0
+    if piece:
+        yield piece
+
+
+def _chained_ads(parts: Iterator[list[tuple[Attributes, list[Attributes]]]]) -> Iterator[ClassAd]:
+    for families in parts:
+        for shared, members in families:
+            parent = ClassAd(shared)
+            for own in members:
+                yield ClassAd(own, parent)

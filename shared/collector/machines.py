@@ -1,0 +1,103 @@
+"""Machines' ads and heartbeats. Machines are not trusted, so what they write is checked here."""
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+import structlog
+from redis.asyncio import Redis
+
+from ..brokers import keys
+from ..brokers.keys import MachineKeys
+from ..classad import Attributes
+
+MAX_HEARTBEAT_CHARACTERS = 2**21
+MAX_AD_CHARACTERS = 2**18
+
+log = structlog.get_logger()
+
+
+class Holdings(msgspec.Struct):
+    """What a machine has of one schedd's attempts."""
+
+    mark: int  # the highest number seen; matches at or below it are refused from now on
+    attempts: list[int]  # accepted and not yet confirmed
+
+
+class Heartbeat(msgspec.Struct):
+    incarnation: str  # new with each start of the startd
+    beat: int  # counts up within an incarnation
+    revision: int  # of the machine's ad; counts up when that is rewritten
+    slots: list[Attributes]  # chained to the machine's ad, each is a slot's whole ad
+    schedds: dict[str, Holdings]
+
+
+class Machine(NamedTuple):
+    name: str
+    ad: Attributes
+    heartbeat: Heartbeat
+
+
+async def advertise(
+    redis: Redis, name: str, heartbeat: Heartbeat, ad: Attributes | None, lifetime: int
+) -> None:
+    """Publish a heartbeat, with `ad` if that changed or may have expired."""
+    machine = MachineKeys(name)
+    text = json.dumps(msgspec.to_builtins(heartbeat))
+    async with redis.pipeline(transaction=ad is not None) as commands:
+        if ad is not None:
+            commands.delete(machine.ad)
+            commands.hset(machine.ad, items=[part for pair in ad.items() for part in pair])
+            commands.expire(machine.ad, lifetime)
+        commands.set(machine.heartbeat, text, ex=lifetime)
+        commands.publish(machine.heartbeat, text)
+        await commands.execute()
+
+
+async def withdraw(redis: Redis, name: str) -> None:
+    machine = MachineKeys(name)
+    await redis.delete(machine.ad, machine.heartbeat)
+    await redis.publish(machine.heartbeat, "")
+
+
+def parse_heartbeat(machine: str, text: str | None) -> Heartbeat | None:
+    if not text:
+        return None
+    try:
+        if len(text) > MAX_HEARTBEAT_CHARACTERS:
+            raise ValueError("it is too large")
+        return msgspec.convert(json.loads(text), Heartbeat)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        log.warning("heartbeat_ignored", machine=machine, error=str(error))
+        return None
+
+
+async def read_heartbeats(redis: Redis, names: list[str]) -> dict[str, Heartbeat]:
+    texts = await redis.mget([MachineKeys(name).heartbeat for name in names]) if names else []
+    parsed = {name: parse_heartbeat(name, text) for name, text in zip(names, texts, strict=True)}
+    return {name: heartbeat for name, heartbeat in parsed.items() if heartbeat}
+
+
+async def read_machines(redis: Redis, names: Iterable[str] | None = None) -> list[Machine]:
+    """The named machines, or all, as far as they are advertising."""
+    wanted = sorted(await redis.smembers(keys.MACHINES) if names is None else names)
+    heartbeats = await read_heartbeats(redis, wanted)
+    async with redis.pipeline(transaction=False) as commands:
+        for name in heartbeats:
+            commands.hgetall(MachineKeys(name).ad)
+        ads = await commands.execute(raise_on_error=False)
+    return [
+        Machine(name, ad, heartbeat)
+        for (name, heartbeat), ad in zip(heartbeats.items(), ads, strict=True)
+        if _is_usable(name, ad)
+    ]
+
+
+def _is_usable(machine: str, ad: object) -> bool:
+    if not isinstance(ad, dict) or not ad:
+        return False
+    if sum(len(name) + len(text) for name, text in ad.items()) > MAX_AD_CHARACTERS:
+        log.warning("ad_ignored", machine=machine, error="it is too large")
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""What every daemon has: a life cycle, JSON logs and a supervisor to answer to."""

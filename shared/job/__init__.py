@@ -1,0 +1,1 @@
+"""What a job is: its ids, states, hold codes and the meaning of its attributes."""

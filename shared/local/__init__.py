@@ -1,0 +1,1 @@
+"""Links between processes of one host: msgpack over Unix sockets."""

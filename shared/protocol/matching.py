@@ -1,0 +1,62 @@
+"""How a job gets to a machine: the negotiator offers, the schedd grants, the negotiator publishes.
+
+An attempt's number is also its sequence number: each schedd counts its attempts upwards, so
+(schedd, number) names one run of one job for ever.
+"""
+
+from ..classad import Attributes
+from .codec import Message, Record
+
+
+class Offer(Record):
+    id: int
+    group: str
+    machine: str
+    incarnation: str
+    slot: str  # the slot's Name
+    slot_ad: Attributes | None = None  # only for groups that expand $$()
+
+
+class Offers(Message):
+    epoch: int
+    offers: list[Offer]
+
+
+class Grant(Record):
+    offer: int
+    attempt: int
+    cluster: int
+    proc: int
+    ad: Attributes  # what differs from the cluster's ad, with $$() expanded
+
+
+class Grants(Message):
+    """The whole answer to one `Offers`."""
+
+    epoch: int
+    grants: list[Grant]
+    declined: list[int]
+    clusters: dict[int, Attributes]
+    # By group: the jobs still waiting, as of this version of the schedd's demand.
+    waiting: dict[str, int]
+    version: int
+
+
+class Match(Record):
+    attempt: int
+    cluster: int
+    proc: int
+    slot: str
+    ad: Attributes  # chained to the cluster's ad, it is the job's whole ad
+    # The heartbeat that the match was made from. The job's lease runs from when that was sent,
+    # so a match that lay in a queue for long cannot start beside its successor.
+    beat: int
+
+
+class Matches(Message):
+    """Jobs for one machine from one schedd, in rising order of attempt."""
+
+    schedd: str
+    incarnation: str
+    clusters: dict[int, Attributes]
+    matches: list[Match]

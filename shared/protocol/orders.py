@@ -1,0 +1,45 @@
+"""What a schedd tells a machine about its attempts. The sender's account says which schedd."""
+
+from typing import Literal
+
+from .codec import Message
+
+Wish = Literal["run", "suspend", "vacate", "kill"]
+
+
+class Order(Message):
+    """The state that an attempt should be in; repeated until a report shows it.
+
+    `vacate` sends the job its KillSig and gives it time to leave; `kill` does not. Neither can be
+    taken back. If the machine has not seen the attempt, it reports it refused and never starts it.
+    """
+
+    attempt: int
+    wish: Wish
+
+
+class Confirm(Message):
+    """The schedd is done with these attempts: end what still runs, and free their slots."""
+
+    attempts: list[int]
+
+
+class Renew(Message):
+    """The answer to a heartbeat."""
+
+    incarnation: str
+    beat: int
+    attempts: list[int]  # their leases now run from when that heartbeat was sent
+    # Raise this schedd's mark to here: a match at or below it that has not arrived is lost.
+    fence: int = 0
+
+
+class Peek(Message):
+    """Asks for part of a running job's file; answered by `reports.Peeked`."""
+
+    request: int
+    attempt: int
+    source: Literal["stdout", "stderr", "file"]
+    name: str  # for "file": a path beneath the job's working folder
+    offset: int | None  # None: the last `limit` bytes
+    limit: int

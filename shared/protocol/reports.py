@@ -1,0 +1,86 @@
+"""What a machine tells the submit host about an attempt, by way of the shadow."""
+
+from typing import Literal
+
+from .codec import Message, Record
+from .transfer import OutputFile
+
+
+class Start(Record):
+    """Where and when the job's process began."""
+
+    time: float  # by the machine's clock: for showing, never for deciding
+    slot: str  # the Name of the static or dynamic slot
+    scratch: str
+    provisioned: dict[str, int]  # Cpus, Memory (MB), Disk (KiB)
+
+
+class Usage(Record):
+    seconds: float = 0.0  # since the process began
+    user_cpu: float = 0.0
+    system_cpu: float = 0.0
+    peak_memory_kib: int = 0
+    disk_kib: int = 0
+    processes: int = 0
+    input_bytes: int = 0
+    output_bytes: int = 0
+
+
+class Exit(Record):
+    code: int | None = None
+    signal: int | None = None
+    core_dumped: bool = False
+
+
+class Hold(Record):
+    code: int
+    subcode: int
+    reason: str
+
+
+Phase = Literal["input", "running", "suspended", "output"]
+
+
+class Progress(Message):
+    """Sent when the job starts, is suspended or continues, and at intervals.
+
+    The phases `input` (which covers the wait for a deferral time) and `output` are reported only
+    once they have lasted a second, so that a short job costs one of these.
+    """
+
+    attempt: int
+    phase: Phase
+    start: Start | None
+    usage: Usage
+
+
+Outcome = Literal[
+    "exited",  # by itself; `exit` is set
+    "refused",  # never began: it does not fit, or the match is stale
+    "evicted",  # stopped by an order, the machine's policy, a shutdown or the end of its lease
+    "failed",  # cannot start or return its output, and would fare no better again; `hold` is set
+    "broken",  # the machine's own trouble; another try may work
+]
+
+
+class Ended(Message):
+    """Every process of the attempt is gone. Repeated until `orders.Confirm` comes."""
+
+    attempt: int
+    outcome: Outcome
+    reason: str = ""
+    start: Start | None = None
+    exit: Exit | None = None
+    usage: Usage | None = None
+    hold: Hold | None = None
+    outputs: tuple[OutputFile, ...] = ()  # sent already, and to be committed
+
+
+class Peeked(Message):
+    request: int
+    offset: int = 0  # where `data` begins
+    data: bytes = b""
+    error: str = ""
+
+
+Report = Progress | Ended | Peeked

@@ -1,0 +1,74 @@
+"""The entry point of every script: runs the command that the program's name stands for."""
+
+import io
+import os
+import signal
+import sys
+
+import click
+
+from ..shared.errors import KunturError
+from ..shared.version import VERSION
+from .commands import command_names, load_command
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return command_names()
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return load_command(cmd_name)
+
+
+@click.command(cls=_Commands, context_settings={"help_option_names": ["-h", "-help", "--help"]})
+@click.version_option(VERSION, "--version", "-version", message="kuntur %(version)s")
+def kuntur() -> None:
+    """Run batch jobs with HTCondor's commands and files.
+
+    `kuntur up` starts a personal pool. Each condor_x is also `kuntur x`, and `kuntur man x` shows
+    its manual.
+    """
+
+
+def main() -> int:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    program = os.path.basename(sys.argv[0])
+    try:
+        status = _run(load_command(program) or kuntur, program, sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        _discard_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:  # such as a full disk behind stdout
+        print(f"{program}: {error}", file=sys.stderr)
+        _discard_output()
+        return 1
+    except (KeyboardInterrupt, click.Abort):
+        return 128 + signal.SIGINT
+    return status
+
+
+def _run(command: click.Command, program: str, arguments: list[str]) -> int:
+    try:
+        with command.make_context(program, arguments) as context:
+            command.invoke(context)
+    except click.exceptions.Exit as end:
+        return end.exit_code
+    except SystemExit as end:
+        sys.stdout.flush()  # here a closed pipe can still be handled
+        raise end
+    except click.ClickException as error:
+        error.show()
+        return 1
+    except KunturError as error:
+        sys.stdout.flush()
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+def _discard_output() -> None:
+    """Keep the interpreter's last flush from failing again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,11 +6,12 @@ from functools import lru_cache
 from . import tree
 from .ad import ClassAd
 from .expr import Expr, load
+from .limits import Budget
 from .tree import Node
 
-_SCOPES = {"my": "my", "self": "my", "root": "my", "toplevel": "my", "parent": "my"} | {
-    "target": "target",
-    "other": "target",
+_SCOPES = {
+    **dict.fromkeys(["my", "self", "parent", "root", "toplevel"], "my"),
+    **dict.fromkeys(["target", "other"], "target"),
 }
 
 
@@ -24,13 +25,17 @@ def references(ad: ClassAd, names_or_exprs: Iterable[str]) -> tuple[set[str], se
     return set(internal), set(external)
 
 
-def spelled_references(ad: ClassAd, texts: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+def spelled_references(
+    ad: ClassAd, texts: Iterable[str], budget: Budget | None = None
+) -> tuple[dict[str, str], dict[str, str]]:
     """As `references`, with each name mapped to a spelling that an expression gave it."""
     internal: dict[str, str] = {}
     external: dict[str, str] = {}
     pending = list(texts)
     while pending:
         expr = load(pending.pop())
+        if budget:
+            budget.spend(expr.weight)
         for side, name in _direct_references(expr) if expr.constant is None else ():
             key = name.lower()
             text = ad.find(key)

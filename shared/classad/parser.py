@@ -13,7 +13,7 @@ _NUMBERS = ("integer", "real")
 
 
 class Parser:
-    """Reads one expression."""
+    """Reads one expression, or one file of ads."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -28,6 +28,18 @@ class Parser:
             raise ClassAdSyntaxError("the expression is nested too deeply") from None
         self._expect("end", "an operator")
         return node
+
+    def parse_ads(self) -> list[tree.Record]:
+        """Ads one after another, which may have commas between and braces around them."""
+        ads = []
+        closer = "}" if self._accept("{") else "end"
+        while self._next != closer:
+            self._expect("[")
+            ads.append(self._record())
+            self._accept(",")
+        self._accept("}")
+        self._expect("end", "nothing more")
+        return ads
 
     def _expression(self) -> Node:
         branches = []
@@ -131,7 +143,7 @@ class Parser:
             items.append(self._expression())
         return tuple(items)
 
-    def _record(self) -> Node:
+    def _record(self) -> tree.Record:
         attributes = {}
         while not self._accept("]"):
             name = self._name()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from .limits import CHARACTERS_PER_STEP
 from .values import Special
 
 
@@ -107,6 +108,13 @@ def children(node: Node) -> Sequence[Node]:
         case Record(attributes):
             return [value for _, value in attributes]
     return []
+
+
+def size(node: Node) -> int:
+    """Roughly the steps that one pass over the node costs."""
+    if isinstance(node, Literal) and isinstance(node.value, str):
+        return 1 + len(node.value) // CHARACTERS_PER_STEP
+    return 2 + sum(map(size, children(node)))
 
 
 def without_parentheses(node: Node) -> Node:

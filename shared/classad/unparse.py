@@ -144,7 +144,8 @@ class OldWriter(HTCondorWriter):
     """Old syntax, as in `condor_q -long`: a backslash escapes nothing but a quote."""
 
     def string(self, text: str) -> str:
-        return '"' + text.replace('"', '\\"') + '"'
+        # The syntax cannot say a line break, and a raw one would start a forged attribute.
+        return '"' + text.replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
 
     def finite(self, number: float) -> str:
         text = f"{number:.16G}"

@@ -1,0 +1,181 @@
+"""A daemon's side of its agents.
+
+Calls made in one turn of the event loop travel together. Those on files then run side by side, so
+await one before making another that depends on it. Paths are absolute. A failure is an OSError
+with its errno and file name, or an `AgentError` if the agent itself is at fault.
+"""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .link import Link
+from .places import Place, places_in
+from .stopping import stop_agent
+from .types import FileInfo, HeldJob, JobExit, JobUsage, Launch
+
+AnyPath = str | os.PathLike[str]
+
+
+class Agent:
+    """One user's agent, started when it is first needed and again if it dies."""
+
+    def __init__(self, place: Place) -> None:
+        self.user = place.user
+        self._link = Link(place)
+
+    async def open(
+        self,
+        path: AnyPath,
+        flags: int = os.O_RDONLY,
+        mode: int = 0o666,
+        *,
+        beneath: AnyPath | None = None,
+    ) -> int:
+        """A descriptor, which the caller closes. Opening a FIFO never waits for its other end.
+
+        With `beneath`, `path` is relative to that folder, and may neither leave it (EXDEV) nor
+        follow a link (ELOOP).
+        """
+        descriptor: int = await self._on_path("open", path, beneath, flags, mode)
+        return descriptor
+
+    async def stat(
+        self, path: AnyPath, *, follow_links: bool = True, beneath: AnyPath | None = None
+    ) -> FileInfo:
+        """With `beneath`, a link at the end of `path` is described, never followed."""
+        return FileInfo(*await self._on_path("stat", path, beneath, follow_links))
+
+    async def list_tree(
+        self, folder: AnyPath, *, depth: int | None = None, follow_links: bool = False
+    ) -> list[FileInfo]:
+        """What lies beneath `folder`, sorted, folders before their contents.
+
+        A `depth` of 1 lists its own entries alone. With `follow_links`, only a link that leads
+        nowhere, or back to a folder above it, is still listed as a link.
+        """
+        found = await self._link.call("list_tree", os.fspath(folder), depth, follow_links)
+        return [FileInfo(*info) for info in found]
+
+    async def make_folders(
+        self, path: AnyPath, mode: int = 0o777, *, beneath: AnyPath | None = None
+    ) -> None:
+        """Make a folder and any that are missing above it. It may exist already."""
+        await self._on_path("make_folders", path, beneath, mode)
+
+    async def write_file(self, path: AnyPath, content: bytes, mode: int = 0o666) -> None:
+        await self._link.call("write_file", os.fspath(path), content, mode)
+
+    async def symlink(self, target: AnyPath, path: AnyPath) -> None:
+        await self._link.call("symlink", os.fspath(target), os.fspath(path))
+
+    async def rename_all(self, renames: Iterable[tuple[AnyPath, AnyPath]]) -> None:
+        """Rename each (old, new) in turn, and flush the folders. Safe to repeat after a crash.
+
+        An error names the new path.
+        """
+        pairs = [(os.fspath(old), os.fspath(new)) for old, new in renames]
+        await self._link.call("rename_all", pairs)
+
+    async def unlink(self, path: AnyPath) -> None:
+        """Remove a file, if it is there."""
+        await self._link.call("unlink", os.fspath(path))
+
+    async def remove_tree(self, path: AnyPath) -> None:
+        """Remove a folder, if it is there, whatever the modes inside it. Links are not followed."""
+        await self._link.call("remove_tree", os.fspath(path))
+
+    async def append(self, path: AnyPath, content: bytes) -> None:
+        """Add to the end of a file, creating it if need be."""
+        await self._link.call("append", os.fspath(path), content)
+
+    async def appended_tail(self, path: AnyPath, limit: int) -> bytes:
+        """The last bytes of a file, after every earlier `append`. Fails where `append` would."""
+        tail: bytes = await self._link.call("appended_tail", os.fspath(path), limit)
+        return tail
+
+    async def spawn(self, launch: Launch) -> int:
+        """Start a job and return its process id, or raise `SpawnError`."""
+        pid: int = await self._link.call("spawn", launch._replace(env=dict(launch.env)))
+        return pid
+
+    async def wait(self, key: str) -> JobExit:
+        """How the job ended, once all of it is gone. If the agent dies, the job is `lost`."""
+        return _job_exit(await self._link.call("wait", key))
+
+    async def usage(self, keys: Iterable[str]) -> dict[str, JobUsage]:
+        """As measured just now. Keys that the agent does not hold are left out."""
+        usages = await self._link.call("usage", list(keys))
+        return {key: JobUsage(*usage) for key, usage in usages.items()}
+
+    async def jobs(self) -> list[HeldJob]:
+        """The jobs that have not been forgotten, running or ended, for a new daemon to adopt."""
+        held = [HeldJob(*job) for job in await self._link.call("jobs")]
+        return [job._replace(exit=job.exit and _job_exit(job.exit)) for job in held]
+
+    # The rest have no answer. They arrive in order, and do nothing to a job that is over.
+
+    def signal(self, key: str, number: int) -> None:
+        """Signal the job's main process. A suspended job is continued, so that it can react."""
+        self._link.tell("signal", key, int(number))
+
+    def suspend(self, key: str) -> None:
+        self._link.tell("suspend", key)
+
+    def resume(self, key: str) -> None:
+        self._link.tell("resume", key)
+
+    def kill(self, key: str) -> None:
+        """Kill every process of the job."""
+        self._link.tell("kill", key)
+
+    def renew(self, leases: Mapping[str, float]) -> None:
+        """Set these jobs' lease deadlines, in `boot_time`."""
+        self._link.tell("renew", dict(leases))
+
+    def forget(self, key: str) -> None:
+        """Drop the job's record. If it still runs, it is killed first."""
+        self._link.tell("forget", key)
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _on_path(
+        self, operation: str, path: AnyPath, beneath: AnyPath | None, *arguments: object
+    ) -> Any:
+        folder = None if beneath is None else os.fspath(beneath)
+        return await self._link.call(operation, os.fspath(path), folder, *arguments)
+
+
+class Agents:
+    """One daemon's agents, whose sockets and records lie in `folder`, somewhere beneath RUN."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._agents: dict[str, Agent] = {}
+
+    def for_user(self, name: str) -> Agent:
+        if name not in self._agents:
+            self._agents[name] = Agent(Place(self._folder, name))
+        return self._agents[name]
+
+    def existing(self) -> list[Agent]:
+        """The agents that may hold jobs from before this daemon started."""
+        return [self.for_user(place.user) for place in places_in(self._folder)]
+
+    async def close(self) -> None:
+        """Hang up, and leave the agents and their jobs running."""
+        await asyncio.gather(*(agent.close() for agent in self._agents.values()))
+
+    async def shutdown(self) -> None:
+        """End every agent, and its jobs."""
+        await self.close()
+        places = places_in(self._folder)
+        await asyncio.gather(*(asyncio.to_thread(stop_agent, place) for place in places))
+
+
+def _job_exit(plain: Any) -> JobExit:
+    ended = JobExit(*plain)
+    return ended._replace(usage=JobUsage(*ended.usage))

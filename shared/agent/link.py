@@ -1,0 +1,180 @@
+"""A daemon's connection to one agent: batches calls, and reconnects when there is one to make."""
+
+import asyncio
+import errno
+import os
+import socket
+from array import array
+from collections import deque
+from itertools import count
+from typing import Any, NamedTuple
+
+from ..local.packing import pack, unpacker
+from . import wire
+from .places import Place
+from .starting import reach
+from .types import AgentError
+
+# Questions that an agent's successor can answer just as well.
+_REPEATABLE = frozenset({"wait", "usage", "jobs"})
+_RETRY_SECONDS = 1.0
+_CLOSING_SECONDS = 2.0
+_DESCRIPTOR_SPACE = socket.CMSG_SPACE(wire.MAX_DESCRIPTORS * array("i").itemsize)
+
+
+class _Call(NamedTuple):
+    answer: asyncio.Future[Any]
+    operation: str
+    repeat: bytes  # the call itself, if it may be made again
+
+
+class Link:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._numbers = count(1)
+        self._calls: dict[int, _Call] = {}
+        self._outbox = bytearray()
+        self._to_send = asyncio.Event()
+        self._all_sent = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._may_have_jobs = False
+
+    def call(self, operation: str, *arguments: object) -> asyncio.Future[Any]:
+        number = next(self._numbers)
+        packed = pack((number, operation, *arguments))
+        answer = asyncio.get_running_loop().create_future()
+        self._calls[number] = _Call(answer, operation, packed if operation in _REPEATABLE else b"")
+        self._may_have_jobs |= operation in ("spawn", "jobs")
+        self._post(packed)
+        return answer
+
+    def tell(self, operation: str, *arguments: object) -> None:
+        self._post(pack((0, operation, *arguments)))
+
+    async def close(self) -> None:
+        """Send what is waiting, and hang up. Calls still unanswered are cancelled."""
+        if (task := self._task) is None:
+            return
+        sent = asyncio.create_task(self._all_sent.wait())
+        await asyncio.wait([sent, task], timeout=_CLOSING_SECONDS, return_when="FIRST_COMPLETED")
+        sent.cancel()
+        task.cancel()
+        await asyncio.wait([task])
+        self._task = None
+        self._outbox.clear()
+        while self._calls:
+            self._calls.popitem()[1].answer.cancel()
+
+    def _post(self, packed: bytes) -> None:
+        self._outbox += packed
+        self._all_sent.clear()
+        self._to_send.set()
+        if self._task is None:
+            self._task = asyncio.create_task(self._keep_connected())
+
+    async def _keep_connected(self) -> None:
+        while self._outbox or self._may_have_jobs:
+            try:
+                connection = await asyncio.to_thread(reach, self._place)
+            except AgentError as error:
+                # Nobody can say that a job is gone until an agent has looked.
+                self._may_have_jobs = False
+                self._fail_calls(str(error), keep=frozenset({"wait"}))
+                if self._outbox:
+                    await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            with connection:
+                await self._converse(connection)
+            self._fail_calls(f"the agent of the user {self._place.user} died", keep=_REPEATABLE)
+        self._task = None
+
+    async def _converse(self, connection: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        connection.setblocking(False)
+        reader = _AnswerReader(connection)
+        over = False
+
+        def read() -> None:
+            nonlocal over
+            try:
+                for answer in reader.read():
+                    self._settle(*answer)
+            except (ConnectionError, EOFError):
+                over = True
+                loop.remove_reader(connection)
+                self._to_send.set()
+
+        loop.add_reader(connection, read)
+        try:
+            while not over:
+                if self._outbox:
+                    batch, self._outbox = self._outbox, bytearray()
+                    await loop.sock_sendall(connection, batch)
+                else:
+                    self._all_sent.set()
+                    self._to_send.clear()
+                    await self._to_send.wait()
+        except ConnectionError:
+            return
+        finally:
+            loop.remove_reader(connection)
+            reader.close()
+
+    def _settle(self, number: int, kind: int, value: Any) -> None:
+        answer = self._calls.pop(number).answer
+        if answer.cancelled():
+            if kind == wire.DESCRIPTOR:
+                os.close(value)
+        elif kind == wire.FAILURE:
+            answer.set_exception(wire.error_from_plain(value))
+        else:
+            answer.set_result(value)
+
+    def _fail_calls(self, reason: str, keep: frozenset[str]) -> None:
+        self._outbox.clear()
+        for number, call in list(self._calls.items()):
+            if call.operation in keep and not call.answer.done():
+                self._outbox += call.repeat
+                continue
+            del self._calls[number]
+            if not call.answer.done():
+                call.answer.set_exception(AgentError(errno.EIO, reason))
+
+
+class _AnswerReader:
+    """Pairs answers with the descriptors that came beside them."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._stream = unpacker()
+        self._descriptors: deque[array[int]] = deque()
+
+    def read(self) -> list[Any]:
+        try:
+            data, extras, flags, _ = self._connection.recvmsg(
+                wire.READ_BYTES, _DESCRIPTOR_SPACE, socket.MSG_CMSG_CLOEXEC
+            )
+        except BlockingIOError:
+            return []
+        if not data:
+            raise EOFError
+        if extras or flags & socket.MSG_CTRUNC:
+            self._descriptors.append(array("i", b"".join(extra[2] for extra in extras)))
+        self._stream.feed(data)
+        return [answer for answers in self._stream for answer in self._with_descriptors(answers)]
+
+    def close(self) -> None:
+        while self._descriptors:
+            for descriptor in self._descriptors.pop():
+                os.close(descriptor)
+
+    def _with_descriptors(self, answers: list[Any]) -> list[Any]:
+        opened = [answer for answer in answers if answer[1] == wire.DESCRIPTOR]
+        arrived = iter(self._descriptors.popleft() if opened else ())
+        for answer in opened:
+            if (descriptor := next(arrived, None)) is not None:
+                answer[2] = descriptor
+            else:  # the kernel dropped it, as this process has too many
+                error = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+                answer[1:] = wire.FAILURE, wire.error_to_plain(error)
+        return answers

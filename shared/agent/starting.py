@@ -1,0 +1,69 @@
+"""Reaching an agent, and starting it if there is none. These calls block."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+from ..local import sockets
+from .places import Place
+from .types import AgentError
+from .wire import GREETING
+
+_PATIENCE_SECONDS = 60
+_RETRY_SECONDS = 0.05
+
+# All that the agent inherits: what its interpreter may need in order to start.
+_INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+
+
+def reach(place: Place) -> socket.socket:
+    """A connection that the agent has accepted, after which it will not leave for being idle."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while (connection := _greeted(place)) is None:
+            if time.monotonic() > deadline:
+                raise TimeoutError("it does not answer")
+            if not start(place):
+                time.sleep(_RETRY_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise AgentError(f"cannot act as the user {place.user}: {error}") from error
+    return connection
+
+
+def start(place: Place) -> bool:
+    """Start an agent, and return once it listens. False if another holds its place."""
+    place.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    module = f"{__package__}.process"
+    with place.log.open("ab") as log:
+        report = subprocess.run(
+            [sys.executable, "-P", "-X", "utf8", "-m", module, place.folder.absolute(), place.user],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env={name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ},
+            start_new_session=True,
+            timeout=_PATIENCE_SECONDS,
+        ).stdout.decode(errors="replace")
+    if report not in ("ready", "taken"):
+        raise AgentError(report or f"its agent failed to start; see {place.log}")
+    return report == "ready"
+
+
+def _greeted(place: Place) -> socket.socket | None:
+    try:
+        connection = sockets.connect(place.socket)
+    except (FileNotFoundError, ConnectionError):
+        return None
+    connection.settimeout(_PATIENCE_SECONDS)
+    try:
+        greeting = connection.recv(len(GREETING))
+    except OSError:
+        greeting = b""
+    if greeting == GREETING:
+        return connection
+    connection.close()
+    if greeting:
+        raise AgentError("its agent is of another release; stop the pool and start it again")
+    return None

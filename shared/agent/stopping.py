@@ -1,0 +1,57 @@
+"""Ending agents, and their jobs with them. These calls block."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import struct
+from pathlib import Path
+
+from ..local import sockets
+from .places import Place, places_in
+from .starting import start
+
+_PEER_CREDENTIALS = struct.Struct("iII")
+_ROUNDS = 3
+
+
+def stop_all(run_folder: Path) -> None:
+    """End every agent that has its place anywhere beneath `run_folder`."""
+    for place in places_in(run_folder):
+        stop_agent(place)
+
+
+def stop_agent(place: Place, patience: float = 10.0) -> None:
+    # An agent that leaves with no job on record removes its journal. After any other end, a
+    # successor is needed to find and kill what may still run.
+    for _ in range(_ROUNDS):
+        if not place.journal.exists():
+            return
+        pid = _listener(place)
+        if pid is None:
+            start(place)
+            pid = _listener(place)
+        if pid is not None:
+            _end(pid, patience)
+
+
+def _listener(place: Place) -> int | None:
+    try:
+        with sockets.connect(place.socket) as connection:
+            raw = connection.getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size
+            )
+    except (FileNotFoundError, ConnectionError):
+        return None
+    return int(_PEER_CREDENTIALS.unpack(raw)[0])
+
+
+def _end(pid: int, patience: float) -> None:
+    with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", 0) as process:
+        gone = select.poll()
+        gone.register(process, select.POLLIN)
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            signal.pidfd_send_signal(process.fileno(), number)
+            if gone.poll(patience * 1000):
+                return

@@ -1,0 +1,96 @@
+"""What daemons and agents tell each other. Tuples, so that they travel as they are."""
+
+import stat
+import time
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from ..errors import KunturError
+
+Step = Literal["prepare", "cwd", "stdin", "stdout", "stderr", "exec"]
+
+
+def boot_time() -> float:
+    """The clock of leases: it never jumps, and it runs on while the machine sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class AgentError(KunturError, OSError):
+    """The agent could not be started, or died during the call: no fault of the file or the job."""
+
+
+class SpawnError(OSError):
+    """A job could not start. It holds nothing in the agent, so there is nothing to forget."""
+
+    step: Step
+
+
+class FileInfo(NamedTuple):
+    name: str  # from `list_tree`: relative to the folder that was listed
+    st_mode: int
+    size: int
+    mtime_ns: int
+
+    @property
+    def kind(self) -> Literal["file", "folder", "link", "other"]:
+        if stat.S_ISREG(self.st_mode):
+            return "file"
+        if stat.S_ISDIR(self.st_mode):
+            return "folder"
+        return "link" if stat.S_ISLNK(self.st_mode) else "other"
+
+    @property
+    def mode(self) -> int:
+        """The permission bits."""
+        return stat.S_IMODE(self.st_mode)
+
+
+class Launch(NamedTuple):
+    """A job to start. Relative paths are taken from `cwd`; PATH is not searched."""
+
+    key: str  # names the job in later calls
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str
+    stdin: str = "/dev/null"
+    stdout: str = "/dev/null"
+    stderr: str = "/dev/null"
+    append: bool = False  # keep what stdout and stderr hold already
+    executable: str | None = None  # None: argv[0]
+    nice: int = 0  # added to the agent's own
+    core_bytes: int | None = None  # None: the agent's own limit; negative: no limit
+    lease: float | None = None  # the `boot_time` at which the job is killed; None: never
+    note: bytes = b""  # handed back by `Agent.jobs`
+    # Made first, in this order: folders for the user alone, then small files as (path, content).
+    folders: Sequence[str] = ()
+    files: Sequence[tuple[str, bytes]] = ()
+
+
+class JobUsage(NamedTuple):
+    """Of all the job's processes, past and present."""
+
+    seconds: float = 0.0
+    user_cpu: float = 0.0
+    system_cpu: float = 0.0
+    peak_memory_kib: int = 0
+    processes: int = 0
+
+
+class JobExit(NamedTuple):
+    """Every process of the job is gone. Unless it was lost, `code` or `signal` is set."""
+
+    code: int | None = None
+    signal: int | None = None
+    core_dumped: bool = False
+    lease_expired: bool = False  # the agent killed it for that reason
+    lost: bool = False  # its agent died, and what was left of the job was killed
+    usage: JobUsage = JobUsage()
+
+
+class HeldJob(NamedTuple):
+    key: str
+    note: bytes
+    pid: int  # 0 if it is still starting
+    lease: float | None
+    suspended: bool
+    exit: JobExit | None

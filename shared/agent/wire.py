@@ -1,0 +1,31 @@
+"""The conversation between a daemon and an agent.
+
+The agent opens with `GREETING`. After that each side sends msgpack lists: of calls
+`[number, operation, *arguments]`, where the number 0 asks for no answer, and of answers
+`[number, kind, value]`. A list of answers brings the descriptors that it mentions, in order.
+"""
+
+from typing import Any
+
+from .types import SpawnError
+
+GREETING = b"kuntur agent 1\n"
+
+VALUE, DESCRIPTOR, FAILURE = range(3)
+
+MAX_DESCRIPTORS = 64  # with one list of answers
+READ_BYTES = 2**16
+
+
+def error_to_plain(error: OSError) -> list[object]:
+    step = error.step if isinstance(error, SpawnError) else None
+    return [error.errno, error.strerror or str(error), error.filename, step]
+
+
+def error_from_plain(plain: Any) -> OSError:
+    number, text, filename, step = plain
+    if step is None:
+        return OSError(number, text, filename)
+    error = SpawnError(number, text, filename)
+    error.step = step
+    return error

@@ -1,0 +1,59 @@
+"""Telling the collector what the machine has: at once when that changes, and at intervals."""
+
+import asyncio
+from collections.abc import Callable
+
+from redis.asyncio import Redis
+
+from ...shared.brokers.redis_link import persistently
+from ...shared.collector.machines import Heartbeat, advertise
+from .ledger import Ledger
+from .machine import Machine
+
+BEAT_SECONDS = 2
+_LIFETIME_SECONDS = 60
+# Writing the ad is what keeps it from expiring.
+_AD_SECONDS = _LIFETIME_SECONDS / 3
+
+
+class Heartbeats:
+    """One write is in flight at a time; what changes meanwhile goes into the next."""
+
+    def __init__(
+        self, redis: Redis, machine: Machine, ledger: Ledger, clock: Callable[[], float]
+    ) -> None:
+        self._redis = redis
+        self._machine = machine
+        self._ledger = ledger
+        self._clock = clock
+        self._due = asyncio.Event()
+        self._ad_written: tuple[int, float] | None = None  # its revision, and when
+
+    def soon(self) -> None:
+        self._due.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._due.wait()
+            await self.send()
+
+    async def send(self) -> None:
+        await persistently(self._write)
+
+    async def _write(self) -> None:
+        self._due.clear()
+        machine, ledger, now = self._machine, self._ledger, self._clock()
+        # Forgotten until the write succeeds: a Redis that was away may have lost the ad.
+        written, self._ad_written = self._ad_written, None
+        ad = None
+        if not written or written[0] != machine.revision or now > written[1] + _AD_SECONDS:
+            ad, written = machine.ad.own(), (machine.revision, now)
+        heartbeat = Heartbeat(
+            incarnation=ledger.incarnation,
+            beat=ledger.next_beat(now),
+            revision=machine.revision,
+            slots=machine.slots.ads(),
+            schedds=ledger.holdings(),
+        )
+        await advertise(self._redis, machine.name, heartbeat, ad, _LIFETIME_SECONDS)
+        self._ad_written = written

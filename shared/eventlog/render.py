@@ -2,16 +2,24 @@
 
 import time
 from functools import lru_cache
+from typing import Any
 
-from .events import Event, EventType
+from .events import Event, EventType, FileTransferType
 from .text_bodies import body
-from .wording import cpu_times, one_line
+from .wording import UNKNOWN, cpu_times, one_line
 
 STYLES = ("text", "xml", "json")
 
 _TYPE_NAMES = {
     EventType.IMAGE_SIZE: "JobImageSizeEvent",
     EventType.JOB_RELEASED: "JobReleaseEvent",
+}
+_STARTD = {"StartdName": UNKNOWN, "StartdAddr": UNKNOWN}
+_REQUIRED: dict[EventType, dict[str, Any]] = {
+    EventType.JOB_DISCONNECTED: _STARTD | {"DisconnectReason": UNKNOWN},
+    EventType.JOB_RECONNECTED: _STARTD | {"StarterAddr": UNKNOWN},
+    EventType.JOB_RECONNECT_FAILED: {"StartdName": UNKNOWN, "Reason": UNKNOWN},
+    EventType.FILE_TRANSFER: {"Type": FileTransferType.IN_STARTED},
 }
 
 
@@ -50,7 +58,7 @@ def _as_ad(event: Event, stamp: str) -> dict[str, object]:
         "Proc": event.proc,
         "Subproc": 0,
     }
-    details = {key: value for key, value in event.details.items() if value is not None}
+    details = _REQUIRED.get(event.type, {}) | _without_blanks(event.details)
     if event.type in (EventType.JOB_TERMINATED, EventType.JOB_EVICTED):
         spans = {"Run": "", "Total": "Total"}
         for span in spans if event.type is EventType.JOB_TERMINATED else ["Run"]:
@@ -63,12 +71,24 @@ def _as_ad(event: Event, stamp: str) -> dict[str, object]:
     return ad | {key: value for key, value in details.items() if key not in ad}
 
 
+def _without_blanks(details: dict[str, Any]) -> dict[str, Any]:
+    """Text as a text log has it. HTCondor's XML reader stops at a blank string."""
+    tidied = {
+        key: one_line(value).strip() if isinstance(value, str) else value
+        for key, value in details.items()
+    }
+    return {
+        key: _without_blanks(value) if isinstance(value, dict) else value
+        for key, value in tidied.items()
+        if value not in (None, "")
+    }
+
+
 def _xml(value: object, indent: str) -> str:
     if isinstance(value, dict):
         inner = indent + "    "
         attributes = "".join(
-            f'{inner}<a n="{_escaped(name)}">{_xml(item, inner)}</a>\n'
-            for name, item in value.items()
+            f'{inner}<a n="{_name(name)}">{_xml(item, inner)}</a>\n' for name, item in value.items()
         )
         return f"<c>\n{attributes}{indent}</c>"
     if isinstance(value, list):
@@ -82,6 +102,9 @@ def _xml(value: object, indent: str) -> str:
     return "<un/>" if value is None else f"<s>{_escaped(value)}</s>"
 
 
+def _name(name: str) -> str:
+    return _escaped(name).replace('"', "")
+
+
 def _escaped(value: object) -> str:
-    escaped = one_line(value).replace("&", "&amp;").replace('"', "&quot;")
-    return escaped.replace("<", "&lt;").replace(">", "&gt;")
+    return one_line(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

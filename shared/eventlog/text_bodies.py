@@ -6,13 +6,11 @@ from typing import Any
 
 from .events import Event, EventType, FileTransferType
 from .usage_table import write_table
-from .wording import LABELS, SUBMIT_WARNING, TRANSFER_TITLES, cpu_times, one_line
+from .wording import LABELS, SUBMIT_WARNING, TRANSFER_TITLES, UNKNOWN, cpu_times, one_line
 
 Details = dict[str, Any]
 
 _NO_CPU = cpu_times(0, 0)
-# HTCondor's reader refuses an event that lacks some names and addresses.
-_UNKNOWN = "unknown"
 
 
 def body(event: Event) -> str:
@@ -150,27 +148,27 @@ def _held(details: Details) -> str:
 
 
 def _disconnected(details: Details) -> str:
-    name, address = _text(details, "StartdName", _UNKNOWN), _text(details, "StartdAddr", _UNKNOWN)
+    name, address = _text(details, "StartdName", UNKNOWN), _text(details, "StartdAddr", UNKNOWN)
     return (
         "Job disconnected, attempting to reconnect\n"
-        f"    {_text(details, 'DisconnectReason', _UNKNOWN)}\n"
+        f"    {_text(details, 'DisconnectReason', UNKNOWN)}\n"
         f"    Trying to reconnect to {name} {address}\n"
     )
 
 
 def _reconnected(details: Details) -> str:
     return (
-        f"Job reconnected to {_text(details, 'StartdName', _UNKNOWN)}\n"
-        f"    startd address: {_text(details, 'StartdAddr', _UNKNOWN)}\n"
-        f"    starter address: {_text(details, 'StarterAddr', _UNKNOWN)}\n"
+        f"Job reconnected to {_text(details, 'StartdName', UNKNOWN)}\n"
+        f"    startd address: {_text(details, 'StartdAddr', UNKNOWN)}\n"
+        f"    starter address: {_text(details, 'StarterAddr', UNKNOWN)}\n"
     )
 
 
 def _reconnect_failed(details: Details) -> str:
     return (
         "Job reconnection failed\n"
-        f"    {_text(details, 'Reason', _UNKNOWN)}\n"
-        f"    Can not reconnect to {_text(details, 'StartdName', _UNKNOWN)}, rescheduling job\n"
+        f"    {_text(details, 'Reason', UNKNOWN)}\n"
+        f"    Can not reconnect to {_text(details, 'StartdName', UNKNOWN)}, rescheduling job\n"
     )
 
 

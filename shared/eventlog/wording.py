@@ -6,6 +6,8 @@ from .events import FileTransferType
 
 # HTCondor's older readers have line buffers of 8 KiB.
 MAX_TEXT = 8000
+# They also refuse an event that lacks certain names and addresses.
+UNKNOWN = "unknown"
 
 TRANSFER_TITLES = {
     FileTransferType.IN_QUEUED: "Entered queue to transfer input files",

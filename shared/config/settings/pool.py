@@ -1,4 +1,4 @@
-"""Files, folders and this host"""
+"""Settings of the configuration files, the state folders and this host."""
 
 from ..setting import Setting, boolean, integer, optional, path, regex, text, words
 

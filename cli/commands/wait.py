@@ -1,0 +1,156 @@
+"""condor_wait: waits for jobs to end, by their event log alone."""
+
+import math
+import re
+import sys
+import time
+
+import click
+
+from ...shared.errors import KunturError
+from ...shared.eventlog.events import Event, EventType
+from ...shared.eventlog.outstanding import Outstanding
+from ...shared.eventlog.reader import LogReader
+from ..options import CondorCommand, option, uses, without_effect
+
+# Most waits end sooner than this, and never pay for looking for the pool.
+_QUIET_SECONDS = 1.0
+_POOL_CHECK_SECONDS = 15.0
+
+_STATUS = {
+    EventType.SUBMIT: "submitted",
+    EventType.EXECUTE: "executing on host {}",
+    EventType.JOB_TERMINATED: "completed",
+    EventType.JOB_ABORTED: "aborted",
+}
+_ECHO_FORMATS = ("ISO_DATE", "UTC", "XML", "JSON")
+
+
+@click.command(cls=CondorCommand)
+@click.argument("log", metavar="LOG")
+@click.argument("job", required=False, metavar="[CLUSTER[.PROC]]")
+@option("-wait", shortest="-w", type=float, metavar="SECONDS", help="Give up after this long.")
+@option("-num", shortest="-n", type=int, metavar="N", help="Wait for only this many jobs to end.")
+@option("-status", shortest="-s", is_flag=True, help="Say when each job starts and ends.")
+@option(
+    "-echo",
+    shortest="-e",
+    is_flag=True,
+    modifiers=True,
+    help="Print the events: as they are, or converted by -echo:UTC, :ISO_DATE, :XML or :JSON.",
+)
+@option("-allevents", shortest="-a", is_flag=True, help="Go on after all jobs have ended.")
+@without_effect("-debug", "-echo shows what is read.", shortest="-d")
+def command(
+    log: str,
+    job: str | None,
+    wait: float | None,
+    num: int | None,
+    status: bool,
+    echo: bool,
+    allevents: bool,
+) -> None:
+    """Wait until the jobs in an event log have completed or been removed.
+
+    With a cluster or a job, wait for that alone. The exit status is 0 when they have ended,
+    whether or not they succeeded, and 1 when the time runs out. Only the log is needed, so the
+    wait goes on through a restart of the pool.
+    """
+    if num is not None and (num < 1 or allevents):
+        raise click.UsageError("-num must be greater than zero, and cannot go with -allevents")
+    if wait is not None and not wait >= 0:
+        raise click.UsageError("-wait takes a number of seconds, zero or more")
+    jobs = _jobs_named(job)
+    report = _Report(status, _echo_formats() if echo else None)
+    reader = LogReader(log)
+    patience = _Patience(reader, math.inf if wait is None else wait)
+    while True:
+        for event, text in reader.read_with_text(details=report.needs_details):
+            if jobs.note(event) and (status or echo):
+                report.show(event, text)
+            if jobs.ended == num:
+                print(f"Specifed number of jobs ({num}) done.")  # HTCondor's spelling
+                return
+        if jobs.done and not allevents:
+            if not jobs.mentioned:
+                print(f"Warning: {log} mentions no job {job or 'at all'}.", file=sys.stderr)
+            print("All jobs done.")
+            return
+        sys.stdout.flush()
+        if not patience.wait_for_more():
+            print("Time expired.")
+            click.get_current_context().exit(1)
+
+
+def _jobs_named(job: str | None) -> Outstanding:
+    if job is None:
+        return Outstanding()
+    found = re.fullmatch(r"([0-9]{1,18})(?:\.(?:([0-9]{1,18})(?:\.0+)?)?)?", job)
+    if not found:
+        raise KunturError(f"Couldn't understand job number: {job}")
+    return Outstanding(int(found[1]), int(found[2]) if found[2] else None)
+
+
+def _echo_formats() -> set[str]:
+    formats = set(re.findall(r"[^,:\s]+", ",".join(use.modifiers for use in uses("-echo")).upper()))
+    if unknown := formats.difference(_ECHO_FORMATS):
+        raise click.UsageError(f"-echo takes {', '.join(_ECHO_FORMATS)}, not {min(unknown)}")
+    return formats
+
+
+class _Report:
+    """What -status and -echo print. `formats` is None without -echo."""
+
+    def __init__(self, status: bool, formats: set[str] | None) -> None:
+        self._status = status
+        self._formats = formats
+        self.needs_details = status or bool(formats)
+
+    def show(self, event: Event, text: bytes) -> None:
+        if self._formats is not None:
+            shown = _converted(event, text, self._formats) if self._formats else text
+            print(shown.decode(errors="replace"), end="")
+        if self._status and event.type in _STATUS:
+            what = _STATUS[event.type].format(event.details.get("ExecuteHost", ""))
+            print(f"{event.cluster}.{event.proc}.0 {what}")
+
+
+def _converted(event: Event, text: bytes, formats: set[str]) -> bytes:
+    from ...shared.eventlog.render import render
+    from ...shared.eventlog.text_bodies import WRITABLE
+
+    style = "json" if "JSON" in formats else "xml" if "XML" in formats else "text"
+    if style == "text" and event.type not in WRITABLE:
+        return text
+    return render(event, style, utc="UTC" in formats)
+
+
+class _Patience:
+    """Waits for the log to grow, and says once if there is no pool to make it grow."""
+
+    def __init__(self, reader: LogReader, seconds: float) -> None:
+        self._reader = reader
+        self._deadline = time.monotonic() + seconds
+        self._quiet_seconds = _QUIET_SECONDS
+
+    def wait_for_more(self) -> bool:
+        while (left := self._deadline - time.monotonic()) > 0:
+            if self._reader.wait(min(left, self._quiet_seconds)):
+                return True
+            if self._quiet_seconds < math.inf:
+                self._quiet_seconds = _POOL_CHECK_SECONDS if _pool_answers() else math.inf
+        return False
+
+
+def _pool_answers() -> bool:
+    from ...shared.client.connection import Connection
+    from ...shared.client.requests import SOCKET_NAME
+    from ...shared.config import load_config
+    from ...shared.config.settings import pool
+
+    try:
+        Connection(load_config()[pool.RUN] / SOCKET_NAME, patience=0).close()
+    except KunturError as error:
+        print(f"{error}\nStill waiting for the jobs.", file=sys.stderr)
+        return False
+    return True

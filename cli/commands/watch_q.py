@@ -1,0 +1,172 @@
+"""condor_watch_q: a live view of jobs, from their event logs."""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from ...shared.client import Schedd
+from ...shared.eventlog.reader import EventLogError, LogReader
+from ..options import Callback, CondorCommand, option, uses, without_effect
+from ..watch.sources import Sources, Wanted
+from ..watch.tracker import ExitCondition, Tracker
+from ..watch.view import Layout, frame
+
+_POLL_SECONDS = 0.05
+_REDRAW_SECONDS = 0.5
+_APPEND_SECONDS = 2.0
+
+
+def _switch(name: str, what: str, default: bool | None = True) -> Callable[[Callback], Callback]:
+    return option(f"-{name}/-no-{name}", name.replace("-", "_"), default=default, help=what)
+
+
+def _listed(name: str, shortest: str, metavar: str, what: str) -> Callable[[Callback], Callback]:
+    return option(
+        name, shortest=shortest, greedy=True, expose_value=False, metavar=metavar, help=what
+    )
+
+
+@click.command(cls=CondorCommand)
+@_listed("-users", "-u", "USER...", "Watch these users' jobs.")
+@_listed("-clusters", "-cl", "CLUSTER...", "Watch these clusters.")
+@_listed("-batches", "-b", "NAME...", "Watch the batches with these names.")
+@_listed("-files", "-f", "LOG...", "Watch the jobs in these event logs; no pool is needed.")
+@option("-larger-than", shortest="-l", type=int, metavar="CLUSTER", help="Watch from this one on.")
+@option("-collector", shortest="-coll", metavar="POOL", help="The pool in which to find jobs.")
+@option("-schedd", shortest="-sc", metavar="NAME", help="The schedd to ask for jobs.")
+@option(
+    "-exit",
+    "conditions",
+    shortest="-e",
+    multiple=True,
+    type=ExitCondition.parse,
+    metavar="GROUPER,STATUS[,CODE]",
+    help="Exit with CODE (0) when all, any or none of the jobs are active, done, idle or held.",
+)
+@option(
+    "-groupby",
+    shortest="-g",
+    type=click.Choice(["batch", "log", "cluster"], case_sensitive=False),
+    default="batch",
+    help="What a row stands for.",
+)
+@_switch("table", "Show the table.")
+@_switch("progress", "Show the progress bar.")
+@_switch("row-progress", "Show a progress bar in each row.")
+@_switch("summary", "Show the summary line.")
+@option(
+    "-summary-type",
+    type=click.Choice(["totals", "percentages"], case_sensitive=False),
+    default="totals",
+    help="What the summary line gives.",
+)
+@_switch("updated-at", "Show the time of the last update.")
+@_switch("abbreviate", "Shorten the folders in the paths of logs.", default=False)
+@_switch("color", "Use colour; the default on a terminal.", default=None)
+@_switch("refresh", "Draw over the last view; the default on a terminal.", default=None)
+@without_effect("-debug", "There is nothing more to show.", shortest="-d")
+def command(
+    larger_than: int | None,
+    collector: str | None,
+    schedd: str | None,
+    conditions: Sequence[ExitCondition],
+    color: bool | None,
+    refresh: bool | None,
+    **layout: Any,
+) -> None:
+    """Watch jobs' progress by following their event logs; by default, your own jobs.
+
+    It runs until interrupted or until an -exit condition holds. To succeed when all jobs are done
+    and fail when one is held: condor_watch_q -exit all,done,0 -exit any,held,1
+    """
+    sources = _sources(larger_than, schedd, collector)
+    for cluster in sorted(sources.without_log):
+        _warn(f"Cluster {cluster} does not have a job event log file (submit it with log = FILE)")
+    if not sources.logs:
+        _warn("No jobs found, exiting...")
+        return
+    screen = _Screen(sys.stdout.isatty() if refresh is None else refresh, color)
+    met = _watch(sources, conditions, Layout(**layout), screen)
+    condition = f"{met.grouper} {met.status}"
+    print(f'Exiting with code {met.code} because of condition "{condition}" at {_now()}')
+    click.get_current_context().exit(met.code)
+
+
+def _sources(larger_than: int | None, schedd_name: str | None, pool: str | None) -> Sources:
+    users, clusters, batches, files = (
+        tuple(value for use in uses(name) for value in use.values)
+        for name in ("-users", "-clusters", "-batches", "-files")
+    )
+    wanted = Wanted(users, tuple(map(click.INT, clusters)), batches, None if files else larger_than)
+    sources = Sources(files, larger_than)
+    if wanted != Wanted() or not files:
+        with Schedd(schedd_name, pool) as schedd:
+            sources.find(schedd, wanted)
+    return sources
+
+
+class _Screen:
+    def __init__(self, refresh: bool, color: bool | None) -> None:
+        self.interval = _REDRAW_SECONDS if refresh else _APPEND_SECONDS
+        self._refresh = refresh
+        self._color = color
+        self._lines_shown = 0
+
+    def show(self, text: str) -> None:
+        if not self._refresh:
+            click.echo(f"{text}\n...", color=self._color)
+            return
+        # Lines that scroll off the top could not be drawn over.
+        lines, room = text.split("\n"), max(shutil.get_terminal_size().lines - 1, 10)
+        if len(lines) > room:
+            lines[room - 8 : -7] = [f"... {len(lines) - room + 1} more rows"]
+        if self._lines_shown:
+            sys.stdout.write(f"\x1b[{self._lines_shown}F\x1b[J")
+        click.echo("\n".join(lines), color=self._color)
+        self._lines_shown = len(lines)
+
+
+def _watch(
+    sources: Sources, conditions: Sequence[ExitCondition], layout: Layout, screen: _Screen
+) -> ExitCondition:
+    tracker = Tracker()
+    readers = [LogReader(log) for log in sources.logs]
+    readers = [reader for reader in readers if _catch_up(reader, sources, tracker)]
+    next_frame = 0.0
+    while readers:
+        statuses = tracker.statuses()
+        met = next((each for each in conditions if statuses and each.holds(statuses)), None)
+        if met or time.monotonic() >= next_frame:
+            width = shutil.get_terminal_size().columns
+            clusters = tracker.clusters.values()
+            screen.show(frame(clusters, sources.batch_names, layout, width, _now()))
+            next_frame = time.monotonic() + screen.interval
+        if met:
+            return met
+        time.sleep(max(_POLL_SECONDS, len(readers) / 5000))
+        readers = [r for r in readers if not r.changed() or _catch_up(r, sources, tracker)]
+    raise EventLogError("There is no event log left to watch.")
+
+
+def _catch_up(reader: LogReader, sources: Sources, tracker: Tracker) -> bool:
+    """False if the log is of no use."""
+    try:
+        for event in reader.read(details=False):
+            if sources.includes(reader.path, event.cluster):
+                tracker.note(event, reader.path)
+    except EventLogError as error:
+        _warn(f"{error}; it will be ignored")
+        return False
+    return True
+
+
+def _warn(text: str) -> None:
+    print(f"WARNING: {text}", file=sys.stderr)
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S")

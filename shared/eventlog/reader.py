@@ -1,0 +1,128 @@
+"""Reads an event log, Kuntur's or HTCondor's, in any style, and follows it as it grows."""
+
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from ..errors import KunturError
+from .events import Event
+from .parse import could_open_an_event, parse_event
+
+MAX_EVENT_BYTES = 4 * 2**20
+
+_CHUNK_BYTES = 2**20
+_END_OF_EVENT = re.compile(rb"(\n(?:\.\.\.|</c>|\})\r?\n)")
+# How much of what was read is compared on the next read, to notice a log that was begun again.
+_FINGERPRINT_BYTES = 256
+
+
+class EventLogError(KunturError):
+    """A log that cannot be read."""
+
+
+class LogReader:
+    """Gives each whole event once. One that is half written waits for the rest of it.
+
+    No file stays open between calls, so that thousands of logs can be followed. A log that is
+    emptied or replaced is read from its start.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        self._offset = 0
+        self._fingerprint = b""
+        self._unfinished = b""
+        self._records: deque[bytes] = deque()
+        self._seen: tuple[int, ...] | None = None
+        self._any_event = False
+        self._any_other_text = False
+
+    def read(self, *, details: bool = True) -> Iterator[Event]:
+        """The events not yet given. Leaving out their details is several times faster."""
+        return (event for event, _ in self.read_with_text(details=details))
+
+    def read_with_text(self, *, details: bool = True) -> Iterator[tuple[Event, bytes]]:
+        """Like `read`, with each event's bytes. Text among the events is passed over."""
+        while self._records or self._fill():
+            while self._records:
+                record = self._records.popleft()
+                if event := parse_event(record, details):
+                    self._any_event = True
+                    yield event, record
+                else:
+                    self._any_other_text = True
+        if not self._any_event and (
+            self._any_other_text or not could_open_an_event(self._unfinished)
+        ):
+            raise EventLogError(f"{self.path} is not a job event log")
+
+    def follow(self, timeout: float | None = None, *, details: bool = True) -> Iterator[Event]:
+        """Events as they are written, for `timeout` seconds or for ever."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        yield from self.read(details=details)
+        while deadline is None or time.monotonic() < deadline:
+            self.wait(None if deadline is None else deadline - time.monotonic())
+            yield from self.read(details=details)
+
+    def changed(self) -> bool:
+        """Whether another read could find anything."""
+        try:
+            return bool(self._records) or _version(os.stat(self.path)) != self._seen
+        except OSError:
+            return False
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Sleep until the log changes; false if `timeout` seconds pass first.
+
+        This polls, because inotify does not see other hosts' writes to a shared file system.
+        The longer the log is quiet, the less often it is looked at.
+        """
+        start = time.monotonic()
+        while not self.changed():
+            waited = time.monotonic() - start
+            if timeout is not None and waited >= timeout:
+                return False
+            time.sleep(min(max(waited / 1000, 0.002), 0.05))
+        return True
+
+    def _fill(self) -> bool:
+        """Take in the next piece of the file; false at its end."""
+        try:
+            chunk = self._next_chunk()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and self._seen is not None:
+                return False  # it may be made again
+            raise EventLogError(f"Couldn't open {self.path}: {error.strerror}") from None
+        if not chunk:
+            return False
+        self._offset += len(chunk)
+        self._fingerprint = (self._fingerprint + chunk[-_FINGERPRINT_BYTES:])[-_FINGERPRINT_BYTES:]
+        *pieces, self._unfinished = _END_OF_EVENT.split(self._unfinished + chunk)
+        self._records.extend(map(bytes.__add__, pieces[::2], pieces[1::2]))
+        if len(self._unfinished) > MAX_EVENT_BYTES:
+            limit = f"{MAX_EVENT_BYTES >> 20} MiB"
+            raise EventLogError(f"{self.path} is not a job event log: no event ends in {limit}")
+        return True
+
+    def _next_chunk(self) -> bytes:
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not block us
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise EventLogError(f"{self.path} is not a job event log: it is not a regular file")
+            known = len(self._fingerprint)
+            if os.pread(descriptor, known, self._offset - known) != self._fingerprint:
+                self._offset, self._fingerprint, self._unfinished = 0, b"", b""
+            size = min(max(status.st_size - self._offset, 0), _CHUNK_BYTES)
+            chunk = os.pread(descriptor, size, self._offset)
+            self._seen = () if chunk else _version(status)
+            return chunk
+        finally:
+            os.close(descriptor)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,24 @@
+"""kuntur down"""
+
+from functools import partial
+
+import click
+
+from ...shared.config import pool_home
+from ..pool import lifecycle
+from ..pool.home import Home, file_errors_explained
+
+
+@click.command()
+def command() -> None:
+    """Stop the personal pool, and leave no process behind.
+
+    The queue and the history are kept. Running jobs are evicted, and run again after `kuntur up`.
+    """
+    home = Home(pool_home())
+    with file_errors_explained():
+        was_running = lifecycle.down(home, partial(click.echo, err=True))
+    if was_running:
+        click.echo("The pool is down. Its queue and history are kept for the next `kuntur up`.")
+    else:
+        click.echo(f"No pool is running in {home.path}. Start one with: kuntur up")

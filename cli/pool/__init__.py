@@ -1,0 +1,1 @@
+"""A personal pool: its folder, its private brokers and its master."""

@@ -1,0 +1,1 @@
+"""Keeping processes running: start, watch, restart and stop, by systemd's protocol."""

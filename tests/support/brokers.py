@@ -1,0 +1,70 @@
+"""Real Redis and RabbitMQ with a pool's accounts and queues, but none of its daemons."""
+
+import signal
+
+import redis
+
+from kuntur.cli.pool import lifecycle
+from kuntur.cli.pool.choices import Choices, config_text
+from kuntur.cli.pool.home import ADMIN, READER, Home
+from kuntur.cli.pool.plan import Plan
+from kuntur.cli.pool.programs import find_programs
+from kuntur.cli.pool.status import running_status
+from kuntur.shared.brokers import addresses, keys
+from kuntur.shared.brokers.credentials import Credentials
+from kuntur.shared.config.settings.master import BROKER_SOURCE
+
+from .waiting import wait_until
+
+MACHINES = ["m1", "m2"]
+SCHEDDS = ["s1", "s2"]
+
+
+class Brokers:
+    """Each account's `Credentials`: `machine("m1")`, `schedd("s1")`, `negotiator` and so on."""
+
+    def __init__(self, folder):
+        self.home = Home(folder)
+
+    def __enter__(self):
+        self.home.create()
+        self.home.lock.touch()
+        self.home.config.write_text(config_text(Choices(), 1, 1, ""))
+        logs = self.home.path / "log"
+        logs.mkdir(exist_ok=True)
+        programs = find_programs(self.home.load_config()[BROKER_SOURCE], False, print)
+        lifecycle.start_master(self.home, Plan(programs, MACHINES, SCHEDDS, daemons=[]), logs)
+        self.negotiator = self._read(addresses.NEGOTIATOR_ACCOUNT)
+        self.reader = self._read(READER)
+        self.admin = self._read(ADMIN)
+        return self
+
+    def __exit__(self, *_):
+        lifecycle.down(self.home, print)
+
+    def machine(self, name=MACHINES[0]):
+        return self._read(addresses.machine_account(name))
+
+    def schedd(self, name=SCHEDDS[0]):
+        return self._read(addresses.submit_account(name))
+
+    def clear_redis(self):
+        """Leave only the sets of the pool's members."""
+        with redis.Redis.from_url(self.admin.collector) as admin:
+            admin.flushall()
+            admin.sadd(keys.MACHINES, *MACHINES)
+            admin.sadd(keys.SCHEDDS, *SCHEDDS)
+
+    def kill(self, kind):
+        """Kill "redis" or "rabbitmq", which the master then restarts."""
+        [process] = [
+            each.process for each in running_status(self.home).entries if each.kind == kind
+        ]
+        process.send(signal.SIGKILL)
+        wait_until(lambda: not process.is_alive, f"the end of {kind}")
+
+    def wait_until_ready(self):
+        wait_until(lambda: running_status(self.home).is_ready, "the brokers", timeout=120)
+
+    def _read(self, account):
+        return Credentials.read(self.home.credentials(account))

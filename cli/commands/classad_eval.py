@@ -1,5 +1,6 @@
 """classad_eval: evaluate ClassAd expressions at the shell."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -80,5 +81,7 @@ def _assignments(argument: str) -> Attributes | None:
     try:
         ads = read_new(argument if argument.lstrip().startswith("[") else f"[{argument}\n]")
     except ClassAdSyntaxError:
+        if re.match(r"\s*\w+\s*=(?![=?!])", argument):
+            parse(argument.partition("=")[2])  # blame the value, not the "="
         return None
     return ads[0] if len(ads) == 1 and argument.strip() else None

@@ -50,26 +50,28 @@ def spelled_references(
 
 @lru_cache(maxsize=256)
 def _direct_references(expr: Expr) -> tuple[tuple[str, str], ...]:
-    return tuple(dict.fromkeys(_walk(expr.tree, ())))
+    return tuple(dict.fromkeys(_walk(expr.tree)))
 
 
-def _walk(node: Node, nested: tuple[set[str], ...]) -> Iterator[tuple[str, str]]:
+def _walk(root: Node) -> Iterator[tuple[str, str]]:
     """Yield (side, name), where the side is "my", "target", or "" for a bare name."""
-    match node:
-        case tree.Reference(name, absolute):
-            if absolute or not any(name.lower() in names for names in nested):
-                yield "my" if absolute else "", name
-            return
-        case tree.Select(base, name) | tree.Subscript(base, tree.Literal(str(name))):
-            if side := _SCOPES.get(tree.bare_name(base) or ""):
-                yield side, name
-                return
-        case tree.Call(name, (tree.Literal(str(text)),)) if name.lower() == "eval":
-            yield from _walk(load(text).tree, nested)
-        case tree.Record(attributes):
-            nested = (*nested, {name.lower() for name, _ in attributes})
-    for child in tree.children(node):
-        yield from _walk(child, nested)
+    # Each node goes with the names that the nested ads around it define.
+    pending: list[tuple[Node, tuple[set[str], ...]]] = [(root, ())]
+    while pending:
+        node, nested = pending.pop()
+        match node:
+            case tree.Reference(name, absolute):
+                if absolute or not any(name.lower() in names for names in nested):
+                    yield "my" if absolute else "", name
+            case tree.Select(base, name) | tree.Subscript(base, tree.Literal(str(name))):
+                if side := _SCOPES.get(tree.bare_name(base) or ""):
+                    yield side, name
+                    continue
+            case tree.Call(name, (tree.Literal(str(text)),)) if name.lower() == "eval":
+                pending.append((load(text).tree, nested))
+            case tree.Record(attributes):
+                nested = (*nested, {name.lower() for name, _ in attributes})
+        pending += [(child, nested) for child in tree.children(node)]
 
 
 def clauses(expr: Expr) -> list[Expr]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from . import scope, tree
@@ -27,7 +27,7 @@ def compile_tree(node: Node) -> Compiled:
         case tree.Parentheses(inner):
             return compile_tree(inner)
         case tree.Reference(name, absolute):
-            return Compiled(_in_my(key_of(name)) if absolute else _reference(key_of(name)))
+            return Compiled(_in_outermost(key_of(name)) if absolute else _reference(key_of(name)))
         case tree.Select(base, name):
             return Compiled(_select(base, key_of(name)))
         case tree.Record(attributes):
@@ -71,16 +71,16 @@ def _constant(value: Value) -> Compiled:
     return Compiled(lambda my, target, budget: value, value)
 
 
-def _reference(key: str) -> Code:
+def _reference(key: str, search: Callable[..., Value] = scope.resolve) -> Code:
     def run(my: ClassAd | None, target: ClassAd | None, budget: Budget) -> Value:
         if my is not None and (text := my.find(key)) is not None:
             return my.run(key, text, target, budget)
-        return scope.resolve(key, my, target, budget)
+        return search(key, my, target, budget)
 
     return run
 
 
-def _in_my(key: str) -> Code:
+def _in_outermost(key: str) -> Code:
     return lambda my, target, budget: scope.attribute(key, scope.outermost(my), target, budget)
 
 
@@ -94,11 +94,10 @@ def _in_target(key: str) -> Code:
 
 
 def _select(base: Node, key: str) -> Code:
-    # No attribute can stand in for these two, or an ad could redirect its own policy's checks.
     match tree.bare_name(base):
         case "my":
-            return _in_my(key)
-        case "target":
+            return _reference(key, scope.within)
+        case "target" if key not in scope.PREDEFINED:
             return _in_target(key)
     code = compile_tree(base).code
     return lambda my, target, budget: scope.select(code(my, target, budget), key, budget)

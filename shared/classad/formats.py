@@ -96,7 +96,7 @@ def write_xml(ads: Iterable[Mapping[str, str]]) -> str:
     lines = ["<classads>"]
     for ad in ads:
         members = (f"    {_xml_attribute(name, load(text).tree)}" for name, text in ad.items())
-        lines += ["<c>", *members, "</c>"]
+        lines += ["<c>", *members, "</c>", ""]
     return _XML_HEADER + "\n".join(lines) + "\n</classads>\n"
 
 
@@ -113,7 +113,7 @@ def _xml_value(node: tree.Node) -> str:
         case tree.Literal(int(value)):
             return f"<i>{value}</i>"
         case tree.Literal(float(value)):
-            return f"<r>{value:.15E}</r>"
+            return f"<r>{HTCONDOR.finite(value)}</r>"
         case tree.Literal(str(value)):
             return f"<s>{value.translate(_XML_ESCAPES)}</s>"
         case tree.List(items):

@@ -3,6 +3,7 @@
 MAX_LENGTH = 1 << 20  # characters in an expression, or in a string that a function builds
 MAX_TOKENS = 100_000
 MAX_NESTING = 150
+MAX_TREE_DEPTH = 300  # brackets and the operators between them; keeps walks within Python's stack
 MAX_PATTERN_LENGTH = 1 << 16
 MAX_REFERENCE_DEPTH = 200
 MAX_STEPS = 250_000  # a step is about a microsecond of work

@@ -96,11 +96,11 @@ def _time_arithmetic(left: Value, symbol: str, right: Value) -> Value:
             return relative_time(at - earlier)
         case RelTime(span), "+" | "-", RelTime(other):
             return relative_time(span + other if symbol == "+" else span - other)
-        case RelTime(span), "*", int() | float():
+        case RelTime(span), "*", int() | float() if not isinstance(right, bool):
             return relative_time(span * right)
-        case int() | float(), "*", RelTime(span):
+        case int() | float(), "*", RelTime(span) if not isinstance(left, bool):
             return relative_time(left * span)
-        case RelTime(span), "/", int() | float() if right:
+        case RelTime(span), "/", int() | float() if right and right is not True:
             return relative_time(span / right)
     return unfit(left, right)
 
@@ -181,7 +181,7 @@ BINARY: dict[str, Operator] = {
 }
 UNARY: dict[str, Callable[[Value], Value]] = {
     "-": _negate,
-    "+": lambda value: ERROR if isinstance(value, (bool, str, list, ClassAd)) else value,
+    "+": lambda value: value if type(value) in (int, float, RelTime) else unfit(value),
     "!": _not,
     "~": lambda value: ~value if type(value) is int else unfit(value),
 }

@@ -1,8 +1,10 @@
 """Builds the syntax tree from tokens, by precedence climbing."""
 
+from collections.abc import Sequence
+
 from . import tree
 from .lexer import CONSTANTS, ClassAdSyntaxError, Token, syntax_error, tokenize
-from .limits import MAX_NESTING
+from .limits import MAX_NESTING, MAX_TREE_DEPTH
 from .tree import Node
 from .values import MAX_INTEGER, MIN_INTEGER
 
@@ -22,11 +24,9 @@ class Parser:
         self.token_count = len(self._tokens)
 
     def parse(self) -> Node:
-        try:
-            node = self._expression()
-        except RecursionError:  # the caller's own stack was already deep
-            raise ClassAdSyntaxError("the expression is nested too deeply") from None
+        node = self._expression()
         self._expect("end", "an operator")
+        self._check_depth([node])
         return node
 
     def parse_ads(self) -> list[tree.Record]:
@@ -39,6 +39,7 @@ class Parser:
             self._accept(",")
         self._accept("}")
         self._expect("end", "nothing more")
+        self._check_depth(ads)
         return ads
 
     def _expression(self) -> Node:
@@ -181,6 +182,13 @@ class Parser:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise self._error(f"nested more than {MAX_NESTING} deep", self._tokens[-1])
+
+    def _check_depth(self, level: Sequence[Node]) -> None:
+        if self.token_count > MAX_TREE_DEPTH:
+            for _ in range(MAX_TREE_DEPTH):
+                level = [child for node in level for child in tree.children(node)]
+            if level:
+                raise ClassAdSyntaxError(f"operators are nested more than {MAX_TREE_DEPTH} deep")
 
     def _unexpected(self, token: Token, wanted: str) -> ClassAdSyntaxError:
         found = {"end": "the end", "string": "a string"}.get(token.kind, repr(token.text[:40]))

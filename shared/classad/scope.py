@@ -6,6 +6,8 @@ from .ad import ClassAd, NestedAd
 from .limits import Budget
 from .values import ERROR, UNDEFINED, Value
 
+PREDEFINED = {"currenttime", "self", "my", "root", "toplevel", "target", "other", "parent"}
+
 
 def outermost(ad: ClassAd | None) -> ClassAd | None:
     while isinstance(ad, NestedAd) and ad.outer is not None:
@@ -27,6 +29,13 @@ def attribute(key: str, ad: ClassAd | None, target: ClassAd | None, budget: Budg
     return ad.run(key, text, target, budget)
 
 
+def within(key: str, ad: ClassAd | None, target: ClassAd | None, budget: Budget) -> Value:
+    """The value of `ad.key`, which may come from an enclosing ad but never from the target."""
+    if owner := holder(key, ad):
+        return attribute(key, owner, target, budget)
+    return UNDEFINED if ad is None else _predefined(key, ad, target)
+
+
 def resolve(key: str, my: ClassAd | None, target: ClassAd | None, budget: Budget) -> Value:
     """The value of a bare name."""
     if owner := holder(key, my):
@@ -41,9 +50,9 @@ def _predefined(key: str, my: ClassAd | None, target: ClassAd | None) -> Value:
     match key:
         case "currenttime":
             return int(time.time())
-        case "self":
+        case "my" | "self":
             return _as_value(my, target)
-        case "my" | "root" | "toplevel":
+        case "root" | "toplevel":
             return _as_value(outermost(my), target)
         case "target" | "other":
             return _as_value(target, outermost(my))
@@ -61,7 +70,7 @@ def _as_value(ad: ClassAd | None, target: ClassAd | None) -> Value:
 def select(base: Value, key: str, budget: Budget) -> Value:
     """`base.key`. On a list, it selects from each element."""
     if isinstance(base, NestedAd):
-        return attribute(key, holder(key, base), base.target, budget)
+        return within(key, base, base.target, budget)
     if isinstance(base, list):
         budget.spend(len(base))
         return [select(item, key, budget) for item in base]

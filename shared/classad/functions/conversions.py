@@ -59,7 +59,7 @@ def to_integer(value: Value) -> int | Special:
 def to_boolean(value: Value) -> Value:
     if isinstance(value, str):
         return {"true": True, "false": False}.get(value.lower(), UNDEFINED)
-    if isinstance(value, (AbsTime, RelTime)):
+    if isinstance(value, RelTime):
         return value.seconds != 0
     return truth(value)
 

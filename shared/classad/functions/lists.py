@@ -42,7 +42,9 @@ def extreme(pick: Callable[[Sequence[float]], float], numbers: Sequence[float]) 
     if not numbers:
         return UNDEFINED
     best = pick(numbers)
-    return float(best) if any(isinstance(number, float) for number in numbers) else best
+    if any(isinstance(number, float) for number in numbers):
+        return float(best)
+    return int(best) if len(numbers) > 1 else best
 
 
 def _average(numbers: Sequence[float]) -> Value:

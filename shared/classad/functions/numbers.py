@@ -30,7 +30,8 @@ builtin("round")(_rounding(round))
 @builtin("pow")
 def power(base: Value, exponent: Value) -> Value:
     if type(base) is int and type(exponent) is int and exponent >= 0:
-        return wrap(pow(base, exponent, 2**64))
+        # Past 64, a larger exponent changes nothing but the sign or the size of an overflow.
+        return truncate(base ** min(exponent, 64 + exponent % 2))
     x, y = to_real(base), to_real(exponent)
     if isinstance(x, Special) or isinstance(y, Special):
         return ERROR
@@ -62,7 +63,7 @@ def quantize(value: Value, steps: Value) -> Value:
     if type(value) is int and type(step) is int:
         return wrap(-(-value // step) * step)
     count = amount / size
-    return (math.ceil(count) if math.isfinite(count) else count) * size
+    return (math.copysign(math.ceil(count), count) if math.isfinite(count) else count) * size
 
 
 @builtin("random")

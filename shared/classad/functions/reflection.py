@@ -44,14 +44,14 @@ def unparse(site: Site, attribute: Argument) -> Value:
     if not isinstance(attribute.node, (tree.Reference, tree.Select)):
         return ERROR
     found = _definition(site._replace(target=None), attribute.node)
-    return HTCONDOR.member(found[1]) if found else ""
+    return HTCONDOR.member(found[1]) if found and tree.bare_name(attribute.node) else ""
 
 
 @builtin("unresolved", lazy=True)
 def unresolved(site: Site, attribute: Argument, pattern: Argument | None = None) -> Value:
     if not isinstance(attribute.node, (tree.Reference, tree.Select)):
         return ERROR
-    found = _definition(site._replace(target=None), attribute.node)
+    found = _definition(site, attribute.node)
     if found is None:
         return UNDEFINED
     owner, text = found

@@ -71,14 +71,15 @@ def _substitute(pattern: re.Pattern[bytes], text: bytes, template: bytes, option
     """Option "f" keeps the text around a match, and "g" goes on past the first."""
     parts = re.split(rb"\\(\d)", template)  # text and group numbers by turns
     wanted = [int(number) for number in parts[1::2]]
+    highest = max(wanted, default=0)
     result = bytearray()
     position = 0
     for match in pattern.finditer(text):
         captured = [match[0], *match.groups()]
         while captured[-1] is None:
             captured.pop()
-        # HTCondor refuses both a group past the last that matched and a repeated empty match.
-        if max(wanted, default=0) >= len(captured) or ("g" in options and not match[0]):
+        # HTCondor refuses a group past the last that matched, and repeating at the very end.
+        if highest >= len(captured) or ("g" in options and match.start() == len(text)):
             return ERROR
         if "f" in options:
             result += text[position : match.start()]
@@ -88,7 +89,7 @@ def _substitute(pattern: re.Pattern[bytes], text: bytes, template: bytes, option
             check_length(len(result))
         check_length(len(result))
         position = match.end()
-        if "g" not in options or position == len(text):
+        if "g" not in options:
             break
     return from_bytes(bytes(result) + (text[position:] if "f" in options else b""))
 

@@ -63,6 +63,8 @@ def _containment(*, subset: bool, ignore_case: bool) -> Callable[..., Value]:
             return UNDEFINED
         needed = items_of(site, wanted, delimiters) if subset else [to_bytes(wanted)]
         present = items_of(site, text, delimiters)
+        if wanted and not needed:  # nothing but delimiters
+            return False
         if ignore_case:
             return set(map(bytes.lower, present)).issuperset(map(bytes.lower, needed))
         return set(present).issuperset(needed)

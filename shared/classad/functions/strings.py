@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 
 from ..limits import check_length
-from ..operators import unfit
 from ..values import ERROR, UNDEFINED, Special, Value, from_bytes, to_bytes
 from .conversions import text_of
 from .registry import Site, builtin
@@ -27,7 +26,7 @@ def strcat(site: Site, *values: Value) -> Value:
 
 
 @builtin("join", site=True)
-def join(site: Site, separator: Value, *rest: Value) -> Value:
+def join(site: Site, separator: Value = "", *rest: Value) -> Value:
     values: Sequence[Value] = rest
     if not rest and isinstance(separator, list):
         separator, values = "", separator
@@ -36,7 +35,7 @@ def join(site: Site, separator: Value, *rest: Value) -> Value:
     if separator is ERROR or ERROR in values:
         return ERROR
     defined = [value for value in values if value is not UNDEFINED]
-    if values and not defined:
+    if not defined and (values or separator is UNDEFINED):
         return UNDEFINED
     return _joined(site, "" if separator is UNDEFINED else text_of(separator, site.budget), defined)
 
@@ -66,18 +65,20 @@ def comparer(order: Callable[[bytes, bytes], int]) -> Callable[[Site, Value, Val
 
     def apply(site: Site, left: Value, right: Value) -> Value:
         if isinstance(left, Special) or isinstance(right, Special):
-            return UNDEFINED if UNDEFINED in (left, right) else unfit(left, right)
+            return UNDEFINED if UNDEFINED in (left, right) else ERROR
         return order(to_bytes(text_of(left, site.budget)), to_bytes(text_of(right, site.budget)))
 
     return apply
 
 
-def byte_order(left: bytes, right: bytes) -> int:
+def _byte_order(left: bytes, right: bytes) -> int:
     return (left > right) - (left < right)
 
 
-builtin("strcmp", site=True)(comparer(byte_order))
-builtin("stricmp", site=True)(comparer(lambda left, right: byte_order(left.lower(), right.lower())))
+builtin("strcmp", site=True)(comparer(_byte_order))
+builtin("stricmp", site=True)(
+    comparer(lambda left, right: _byte_order(left.lower(), right.lower()))
+)
 
 
 def separator_class(separators: str) -> bytes:

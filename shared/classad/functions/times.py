@@ -8,8 +8,8 @@ from ..ad import ClassAd, NestedAd
 from ..limits import check_length
 from ..operators import absolute_time, relative_time, unfit
 from ..unparse import interval_text, literal
-from ..values import ERROR, AbsTime, RelTime, Special, Value, from_bytes, to_bytes, truncate
-from .conversions import to_real
+from ..values import ERROR, UNDEFINED, AbsTime, RelTime, Special, Value, from_bytes, to_bytes
+from .conversions import to_integer, to_real
 from .registry import Site, builtin
 
 _INSTANT = r"""(?xa) \D*+ (\d{4}) (?: \D*+ (\d\d) (?: \D*+ (\d\d) (?: [^\d+-]*+ (\d\d)
@@ -53,9 +53,11 @@ def day_time() -> Value:
 def to_absolute(value: "Value | None" = None, zone: "Value | None" = None) -> Value:
     if value is None:
         return current_time()
-    if isinstance(value, Special):
+    if isinstance(value, bool) or isinstance(zone, (bool, str, list, ClassAd, AbsTime, Special)):
+        return UNDEFINED if value is UNDEFINED and zone is UNDEFINED else ERROR
+    if isinstance(value, AbsTime):
         return value
-    moment = value if isinstance(value, AbsTime) else _read_instant(value)
+    moment = _read_instant(value)
     if zone is None or not isinstance(moment, AbsTime):
         return moment
     offset = to_real(zone)
@@ -84,6 +86,8 @@ def _read_instant(value: Value) -> Value:
 
 @builtin("relTime")
 def to_relative(value: Value) -> Value:
+    if isinstance(value, bool):
+        return ERROR
     if not isinstance(value, str):
         seconds = to_real(value)
         return seconds if isinstance(seconds, Special) else relative_time(seconds)
@@ -99,7 +103,8 @@ def to_relative(value: Value) -> Value:
 
 @builtin("interval")
 def interval(seconds: Value) -> Value:
-    return interval_text(truncate(seconds)) if isinstance(seconds, (int, float)) else ERROR
+    whole = to_integer(seconds)
+    return ERROR if isinstance(whole, Special) else interval_text(whole)
 
 
 def _as_instant(value: "Value | None") -> Value:
@@ -134,12 +139,14 @@ def _fields(value: Value) -> dict[str, Value]:
         fields = dict(zip(names, clock[:6], strict=True))
         return {"Type": "AbsoluteTime", **fields, "Offset": value.offset}
     if isinstance(value, RelTime):
-        sign = -1 if value.seconds < 0 else 1
         minutes, seconds = divmod(abs(value.seconds), 60)
         hours, minutes = divmod(int(minutes), 60)
         days, hours = divmod(hours, 24)
         parts = {"Days": days, "Hours": hours, "Minutes": minutes, "Seconds": seconds}
-        return {"Type": "RelativeTime", **{name: sign * part for name, part in parts.items()}}
+        if value.seconds < 0:  # only the largest part carries the sign
+            largest = next(name for name, part in parts.items() if part)
+            parts[largest] *= -1
+        return {"Type": "RelativeTime", **parts}
     return {}
 
 
@@ -147,12 +154,12 @@ def _fields(value: Value) -> dict[str, Value]:
 def split_time(value: Value) -> Value:
     fields = _fields(_as_instant(value))
     content = ClassAd({name: literal(field) for name, field in fields.items()})
-    return NestedAd(content, None, None) if fields else ERROR
+    return NestedAd(content, None, None) if fields else unfit(value)
 
 
 def _getter(name: str) -> Callable[[Value], Value]:
     def apply(value: Value) -> Value:
-        field = _fields(value).get(name, unfit(value))
+        field = _fields(value).get(name, ERROR)
         return int(field) if isinstance(field, float) else field
 
     return apply
@@ -161,7 +168,7 @@ def _getter(name: str) -> Callable[[Value], Value]:
 def _calendar_getter(pick: Callable[[time.struct_time], int]) -> Callable[[Value], Value]:
     def apply(value: Value) -> Value:
         if not isinstance(value, AbsTime):
-            return unfit(value)
+            return ERROR
         return pick(time.gmtime(value.seconds + value.offset))
 
     return apply

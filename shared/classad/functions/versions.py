@@ -3,27 +3,31 @@
 import operator
 import re
 from collections.abc import Callable
-from os.path import commonprefix
+from itertools import takewhile
 
 from ..values import ERROR, UNDEFINED, Value
 from .registry import Site, builtin
-from .strings import byte_order, comparer
+from .strings import comparer
 
 _DIGITS = b"0123456789"
 
 
 def _order(left: bytes, right: bytes) -> int:
     """Orders 000, 00, 01, 010, 09, 0, 1, 9, 10: more leading zeros mean a smaller number."""
-    start = len(commonprefix([left, right]).rstrip(_DIGITS))
+    shared = left[: sum(takewhile(bool, map(operator.eq, left, right)))]
+    # HTCondor's result is a difference of characters or of lengths, not just a sign.
+    difference = (left + b"\0")[len(shared)] - (right + b"\0")[len(shared)]
+    start = len(shared.rstrip(_DIGITS))
     first, second = (re.split(rb"\D", text[start:], maxsplit=1)[0] for text in (left, right))
     if not first or not second or first == second:
-        return byte_order(left, right)
-    return -1 if _rank(first) < _rank(second) else 1
+        return difference
+    if _leading_zeros(first) or _leading_zeros(second):
+        return _leading_zeros(second) - _leading_zeros(first) or difference
+    return len(first) - len(second) or difference
 
 
-def _rank(digits: bytes) -> tuple[int, int, bytes]:
-    significant = digits.lstrip(b"0") or b"0"
-    return len(significant) - len(digits), len(significant), significant
+def _leading_zeros(digits: bytes) -> int:
+    return len(digits) - len(digits.lstrip(b"0") or b"0")
 
 
 _compare = builtin("versioncmp", site=True)(comparer(_order))
@@ -48,6 +52,6 @@ _at_most = builtin("versionLE", site=True)(_relation(operator.le))
 def version_in_range(site: Site, version: Value, lowest: Value, highest: Value) -> Value:
     if UNDEFINED in (lowest, highest):
         return UNDEFINED
-    if ERROR in (version, lowest, highest):
+    if version is UNDEFINED or ERROR in (version, lowest, highest):
         return ERROR
     return _at_most(site, lowest, version) and _at_most(site, version, highest)

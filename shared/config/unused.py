@@ -10,7 +10,7 @@ from . import settings
 from .detected import DETECTED
 from .table import ENVIRONMENT, ConfigTable
 
-SUBSYSTEMS = ("MASTER", "SCHEDD", "SHADOW", "NEGOTIATOR", "STARTD", "STARTER", "SUBMIT", "TOOL")
+SUBSYSTEMS = ("MASTER", "SCHEDD", "SHADOW", "NEGOTIATOR", "STARTD", "TOOL")
 
 # Guessing a spelling is slow, and a file with more mistakes than this is the wrong file.
 _MAX_GUESSES = 100

@@ -75,7 +75,8 @@ def _submission(details: Details) -> str:
         notes += [SUBMIT_WARNING, warnings]
     while notes and not notes[-1]:
         notes.pop()
-    return _text(details, "SubmitHost") + "\n" + "".join(f"    {note}\n" for note in notes)
+    host = _text(details, "SubmitHost").lstrip(". ")  # HTCondor's reader takes dots for the end
+    return f"{host}\n" + "".join(f"    {note}\n" for note in notes)
 
 
 def _execute(details: Details) -> str:

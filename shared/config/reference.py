@@ -33,7 +33,7 @@ def _tables() -> Iterator[str]:
 
 def _row(setting: Setting[Any]) -> str:
     default = f"`{setting.default}`" if setting.default else ""
-    kind = setting.kind.__name__.strip("_<>").replace("_", " ")
+    kind = setting.kind.__name__.strip("_<>")
     cells = f"`{setting.name}`", kind, "detected" if setting.name in DETECTED else default
     escaped = (" ".join(cell.split()).replace("|", r"\|") for cell in (*cells, setting.help))
     return f"| {' | '.join(escaped)} |"

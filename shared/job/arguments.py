@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
 _QUOTED = re.compile(r"'((?:[^']|'')*+)'")
 _WORD = re.compile(r"(?:'[^']*+'|[^ \t\r\n'])++")
-_NEEDS_QUOTES = re.compile(r"[ \t\r\n']")
+_NEEDS_QUOTES = re.compile(r"[ \t\r\n']+")
 
 
 class QuotingError(KunturError):
@@ -42,13 +42,16 @@ def split_quoted(text: str) -> list[str]:
 
 def join_quoted(words: Iterable[str]) -> str:
     """The inverse of `split_quoted`."""
-    return " ".join(map(quote, words))
+    return " ".join(map(_quote, words))
 
 
-def quote(word: str) -> str:
-    if word and not _NEEDS_QUOTES.search(word):
-        return word
-    return "'" + word.replace("'", "''") + "'"
+def _quote(word: str) -> str:
+    # HTCondor quotes only the characters that need it, and scripts compare the result.
+    return _NEEDS_QUOTES.sub(_quote_run, word) or "''"
+
+
+def _quote_run(match: re.Match[str]) -> str:
+    return "'" + match[0].replace("'", "''") + "'"
 
 
 def _unquote(match: re.Match[str]) -> str:

@@ -11,12 +11,13 @@ from .table import MacroTable
 
 KEYWORDS = ("if", "elif", "else", "endif")
 
-_WORDS = {"": False, "true": True, "yes": True, "false": False, "no": False}
+_WORDS = dict.fromkeys(["true", "t", "yes"], True) | dict.fromkeys(["false", "f", "no", ""], False)
 _DEFINED = re.compile(r"defined(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
-_VERSION = re.compile(r"version\s*([<>=!]=|[<>])\s*(\d{1,9}(?:\.\d{1,9}){1,2})", re.IGNORECASE)
+_VERSION = re.compile(r"version\s*([<>=!]=|[<>=])\s*(\d{1,9}(?:\.\d{1,9}){1,2})", re.IGNORECASE)
 _COMPARISONS = {
     "<": operator.lt,
     "<=": operator.le,
+    "=": operator.eq,
     "==": operator.eq,
     "!=": operator.ne,
     ">=": operator.ge,
@@ -42,7 +43,7 @@ def holds(condition: str, table: MacroTable) -> bool:
 def _simple_test(text: str, table: MacroTable) -> bool | None:
     if match := _DEFINED.fullmatch(text):
         name = match[1] or ""
-        if not re.fullmatch(r"[A-Za-z_][\w./]*", name) or name.lower() in _WORDS:
+        if not re.fullmatch(r"[A-Za-z_][\w./]*", name) or name.lower() in ("true", "false"):
             return bool(name)  # `defined $(X)` asks whether X expands to anything
         if definition := table.definition(name):
             definition.used = True

@@ -92,14 +92,15 @@ def _string(table: "MacroTable", arguments: str) -> str:
 
 
 def _eval(table: "MacroTable", arguments: str) -> str:
-    from ..classad import ClassAdSyntaxError, literal, parse
+    from ..classad import ClassAdSyntaxError, parse
+    from ..classad.unparse import HTCONDOR
 
     text = _value_or_text(table, arguments)
     try:
         value = parse(text).evaluate()
     except ClassAdSyntaxError:
         return text
-    return value if isinstance(value, str) else literal(value)
+    return value if isinstance(value, str) else HTCONDOR.value(value)
 
 
 def _env(table: "MacroTable", arguments: str) -> str:
@@ -134,7 +135,8 @@ def _choice(table: "MacroTable", arguments: str) -> str:
 
 def _random_choice(table: "MacroTable", arguments: str) -> str:
     table.volatile = True
-    return random.choice(_choices(table, arguments))
+    choices = _choices(table, arguments)
+    return random.choice(choices if len(choices) > 1 else choices[0].split())
 
 
 def _random_integer(table: "MacroTable", arguments: str) -> str:
@@ -154,7 +156,7 @@ def _basename(table: "MacroTable", arguments: str) -> str:
 
 
 def _file_parts(table: "MacroTable", name: str, options: str) -> str:
-    path = table.lookup(name) or ""
+    path = _value_or_text(table, name)
     if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'":
         path = path[1:-1]
     if "u" in options:
@@ -174,11 +176,13 @@ def _select_parts(path: str, options: str) -> str:
     cut = path.rfind("/") + 1
     folder, file = path[:cut], path[cut:]
     dot = file.rfind(".")
-    stem, extension = (file[:dot], file[dot:]) if dot >= 0 else (file, "")
+    stem, extension = (file[:dot], file[dot:]) if dot > 0 else (file, "")
     if "d" in options:
         folder = "/".join(folder.split("/")[-options.count("d") - 1 :])
     elif "p" not in options:
         folder = ""
+    if "x" in options and ("p" in options or "d" in options):
+        options += "n"
     if "b" in options and "n" not in options:
         if "x" in options:
             extension = extension[1:]

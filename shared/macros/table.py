@@ -32,6 +32,7 @@ class MacroTable:
         self.environ = os.environ if environ is None else environ
         self.directory = directory
         self.variables: dict[str, str] = {}
+        self.variables_read: set[str] = set()
         self.volatile = False
         self._definitions: dict[str, Definition] = {}
         self._expanding: list[str] = []
@@ -68,6 +69,7 @@ class MacroTable:
         value = self.variables.get(key)
         if value is not None:
             self.volatile = True
+            self.variables_read.add(key)
             return self._expand_value(key, value) if "$" in value else value
         definition = self.definition(key)
         if definition is None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from .limits import MAX_NESTING
 from .source import MacroError
 
-# `$$(` belongs to the match, so it is found here only to be stepped over.
+# `$$` belongs to the match, so it is found here only to be stepped over.
 _OPENING = re.compile(
-    r"\$\$\(|\$(|ENV|INT|REAL|STRING|EVAL|SUBSTR|CHOICE|RANDOM_CHOICE|RANDOM_INTEGER"
+    r"\$\$|\$(|ENV|INT|REAL|STRING|EVAL|SUBSTR|CHOICE|RANDOM_CHOICE|RANDOM_INTEGER"
     r"|BASENAME|DIRNAME|F(?i:[fpdnxbqauw]*))\("
 )
 _PARENTHESIS = re.compile(r"[()]")

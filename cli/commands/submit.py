@@ -1,0 +1,157 @@
+"""condor_submit"""
+
+import itertools
+import re
+import sys
+from collections.abc import Sequence
+
+import click
+
+from ...shared.config import load_config
+from ...shared.errors import KunturError
+from ...shared.job.cluster import Cluster
+from ...shared.macros import Source
+from ...shared.submit import Description, Options, SubmitError, build, listing
+from ..options import CondorCommand, option, unsupported, without_effect
+
+_ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(.*)", re.DOTALL)
+_COUNT_THEN_FILE = re.compile(r"([0-9]+) (\S+)")
+_IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends."
+
+
+@click.command(cls=CondorCommand)
+@click.argument("words", nargs=-1, metavar="[KEY=VALUE]... [FILE]")
+@option("-file", shortest="-f", metavar="FILE", help="The submit file, whatever its name.")
+@option(
+    "-append",
+    shortest="-a",
+    multiple=True,
+    metavar="LINE",
+    help="Run this line before each queue statement. May be repeated.",
+)
+@option(
+    "-queue",
+    shortest="-q",
+    greedy=True,
+    metavar="WORDS",
+    help="The queue statement, for a file that has none.",
+)
+@option("-batch-name", shortest="-bat", metavar="NAME", help="Set the jobs' batch name.")
+@option("-batch-id", metavar="ID", help="Set the jobs' batch id.")
+@option("-terse", shortest="-te", is_flag=True, help="Print only the ranges of job ids.")
+@option("-verbose", shortest="-v", is_flag=True, help="Print every job's attributes.")
+@option(
+    "-dry-run",
+    "-dump",
+    shortest="-dr",
+    modifiers=True,
+    metavar="FILE",
+    help="Write the jobs' attributes to FILE (- for stdout) and queue nothing. Needs no pool.",
+)
+@option("-maxjobs", shortest="-max", type=int, metavar="N", help="Refuse more than N jobs.")
+@option("-single-cluster", shortest="-si", is_flag=True, help="Refuse more than one cluster.")
+@option("-disable", shortest="-dis", is_flag=True, help="Do not check inputs and outputs.")
+@option("-unused", shortest="-u", is_flag=True, help="Do not warn about unused lines.")
+@option(
+    "-allow-crlf-script",
+    shortest="-allow-crlf",
+    is_flag=True,
+    help="Accept a script with Windows line endings.",
+)
+@option("-name", "-remote", "-r", shortest="-n", metavar="SCHEDD", help="Submit to this schedd.")
+@option("-pool", shortest="-p", metavar="HOST", help="Find that schedd in this pool.")
+@without_effect("-spool", _IN_PLACE, shortest="-s")
+@without_effect("-factory", "Set max_materialize or max_idle.", shortest="-fac")
+@without_effect("-debug", "Use -verbose or -dry-run to see the jobs.", shortest="-de")
+@unsupported("-interactive", "Use condor_run to run a command.", shortest="-i")
+@unsupported("-addr", "Name the schedd with -name.", shortest="-ad")
+@unsupported("-capabilities", "The reference of submit keys lists them.", shortest="-cap")
+def command(
+    words: Sequence[str],
+    file: str | None,
+    append: Sequence[str],
+    queue: str | None,
+    batch_name: str | None,
+    batch_id: str | None,
+    terse: bool,
+    verbose: bool,
+    dry_run: str | None,
+    maxjobs: int | None,
+    single_cluster: bool,
+    disable: bool,
+    unused: bool,
+    allow_crlf_script: bool,
+    name: str | None,
+    pool: str | None,
+) -> None:
+    """Queue the jobs that a submit file describes.
+
+    Without FILE, or with -, the description is read from standard input; - implies -verbose. Each
+    KEY=VALUE is set before it is read. Either every job is queued or, on any mistake, none is.
+    """
+    config = load_config()
+    options = Options(
+        warn=lambda message: click.echo(f"WARNING: {message}", err=True),
+        dry_run=dry_run is not None,
+        check_files=not disable,
+        warn_unused=not unused,
+        max_jobs=maxjobs,
+        single_cluster=single_cluster,
+    )
+    flags = {
+        "batch_name": batch_name,
+        "batch_id": batch_id,
+        "allow_crlf_script": "true" if allow_crlf_script else None,
+    }
+    try:
+        description = _description(words, file, queue)._replace(
+            append=append, overrides=[(key, value) for key, value in flags.items() if value]
+        )
+        if dry_run is None:
+            from ...shared.client import Schedd
+
+            with Schedd(name, pool, config) as schedd:
+                if clusters := build(description, config, schedd.new_cluster, options):
+                    schedd.submit(clusters)
+        else:
+            clusters = build(description, config, itertools.count(1).__next__, options)
+            _write_ads(clusters, dry_run)
+    except SubmitError as error:
+        raise KunturError(f"ERROR: {error}") from None
+    _report(clusters, terse, verbose or "-" in words, dry_run is not None)
+
+
+def _description(words: Sequence[str], file: str | None, queue: str | None) -> Description:
+    macros, files = [], [file] if file else []
+    for word in words:
+        if match := _ASSIGNMENT.fullmatch(word):
+            macros.append((match[1], match[2].strip()))
+        else:
+            files.append(word)
+    if queue and not files and (match := _COUNT_THEN_FILE.fullmatch(queue)):
+        queue, files = match[1], [match[2]]
+    if len(files) > 1:
+        raise click.UsageError(f"expected one submit file, not {' and '.join(files)}")
+    if files and files[0] != "-":
+        description = Description.from_file(files[0])
+    elif files or queue is None:
+        description = Description(Source.from_stream(sys.stdin.buffer, "<stdin>").text, "<stdin>")
+    else:
+        description = Description(name="<command line>")
+    return description._replace(macros=macros, queue=queue)
+
+
+def _write_ads(clusters: Sequence[Cluster], path: str) -> None:
+    with click.open_file(path, "w", encoding="utf-8", errors="surrogateescape") as stream:
+        stream.writelines(listing.dry_run_ads(clusters))
+
+
+def _report(clusters: Sequence[Cluster], terse: bool, verbose: bool, dry_run: bool) -> None:
+    if terse:
+        sys.stdout.writelines(listing.id_ranges(clusters))
+        return
+    dots = "" if verbose else "." * sum(len(cluster.jobs) for cluster in clusters)
+    print(f"{'Dry-Run' if dry_run else 'Submitting'} job(s){dots}")
+    if verbose:
+        sys.stdout.writelines(listing.full_ads(clusters))
+    sys.stdout.writelines(listing.totals(clusters, "dry-run" if dry_run else "submitted"))

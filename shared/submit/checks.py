@@ -1,0 +1,70 @@
+"""Looks at the user's files without changing them. Each check gives a problem, or None."""
+
+import errno
+import os
+import stat
+from functools import cache
+
+
+class FileChecks:
+    """Remembers its answers, since the jobs of a sweep share most paths."""
+
+    def __init__(self) -> None:
+        self.folder = cache(_folder_problem)
+        self.readable = cache(_read_problem)
+        self.file = cache(_file_problem)
+        self.has_crlf = cache(_has_crlf_interpreter)
+        self.kibibytes = cache(_kibibytes)
+        self._creatable = cache(_create_problem)
+
+    def writable(self, path: str) -> str | None:
+        if not os.access(path, os.F_OK):
+            return self._creatable(path[: path.rfind("/") + 1])
+        if os.path.isdir(path):
+            return os.strerror(errno.EISDIR)
+        return None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)
+
+
+def _access_problem(path: str, mode: int) -> str | None:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return error.strerror
+    return None if os.access(path, mode) else os.strerror(errno.EACCES)
+
+
+def _folder_problem(path: str) -> str | None:
+    return _access_problem(os.path.join(path, ""), os.X_OK)
+
+
+def _create_problem(folder: str) -> str | None:
+    problem = _access_problem(folder, os.W_OK | os.X_OK)
+    return problem and f"{folder}: {problem}"
+
+
+def _read_problem(path: str) -> str | None:
+    return _access_problem(path, os.R_OK)
+
+
+def _file_problem(path: str) -> str | None:
+    return os.strerror(errno.EISDIR) if os.path.isdir(path) else _read_problem(path)
+
+
+def _has_crlf_interpreter(path: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as stream:
+        line = stream.readline(4096)
+    return line.startswith(b"#!") and line.endswith(b"\r\n")
+
+
+def _kibibytes(path: str, follow: bool = True) -> int:
+    """The size of a file or of all in a folder; nothing for what cannot be seen."""
+    try:
+        status = os.stat(path, follow_symlinks=follow)
+    except OSError:
+        return 0
+    if not stat.S_ISDIR(status.st_mode):
+        return -(-status.st_size // 1024)
+    files = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
+    return sum(_kibibytes(file, follow=False) for file in files)

@@ -1,0 +1,128 @@
+"""A job under construction, as the rules see it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..classad import Attributes, literal, parse
+from ..config import Config
+from ..config.setting import Setting
+from ..macros.source import excerpt
+from .checks import FileChecks
+from .description import Options
+from .keys import Key
+from .table import SubmitTable
+from .values import Expression, SubmitError
+
+T = TypeVar("T")
+
+
+class Submission:
+    """What all the jobs of one call to `build` share."""
+
+    def __init__(self, table: SubmitTable, config: Config, options: Options, cwd: str) -> None:
+        self.table = table
+        self.config = config
+        self.options = options
+        self.cwd = cwd
+        self.checks = FileChecks()
+        self._warned: set[object] = set()
+        self._settings: dict[Setting[Any], Any] = {}
+        self._spellings: dict[str, str] = {}
+
+    def warn(self, message: str, subject: object = None) -> None:
+        """Warn once, however many jobs share the message or its subject."""
+        if (subject or message) not in self._warned:
+            self._warned.add(subject or message)
+            self.options.warn(message)
+
+    def setting(self, setting: Setting[T]) -> T:
+        if setting not in self._settings:
+            self._settings[setting] = self.config[setting]
+        value: T = self._settings[setting]
+        return value
+
+    def spelling(self, attribute: str) -> str:
+        """One spelling for each attribute, so that jobs can be compared as dictionaries."""
+        return self._spellings.setdefault(attribute.lower(), attribute)
+
+
+class Draft:
+    """Gives a rule the keys and the attributes so far, and notes what the rule read and wrote.
+
+    `job[KEY]` is the key's value, or None if it is unset or empty. An attribute given as `+Name`
+    wins over any that a rule sets.
+    """
+
+    def __init__(self, submission: Submission) -> None:
+        self.submission = submission
+        self.table = submission.table
+        self.setting = submission.setting
+        self.attributes: Attributes = {}
+        self.forced: set[str] = set()
+        self.read: set[str] = set()
+        self.written: Attributes = {}
+        self._spelling = submission.spelling
+        self._constants: dict[Key[Any], Any] = {}
+
+    def __getitem__(self, key: Key[T]) -> T | None:
+        value: T | None
+        if key in self._constants:
+            value = self._constants[key]
+            return value
+        table = self.table
+        was_volatile, table.volatile = table.volatile, False
+        for name in key.spellings:
+            if (value := self.macro(name, key.kind)) is not None:
+                break
+        if not table.volatile:
+            self._constants[key] = value
+            table.volatile = was_volatile
+        return value
+
+    def macro(self, name: str, kind: Callable[[str], T]) -> T | None:
+        text = self.table.lookup(name)
+        if not text or not (text := text.strip()):
+            return None
+        try:
+            return kind(text)
+        except SubmitError as error:
+            definition = None if name in self.table.variables else self.table.definition(name)
+            shown = definition.name if definition else name
+            hint = " (a comment needs a line of its own)" if " #" in text else ""
+            raise SubmitError(
+                f"{shown} = {excerpt(text)}: {error.problem}{hint}",
+                definition.location if definition else None,
+            ) from None
+
+    def error(self, key: Key[Any], problem: str) -> SubmitError:
+        """A mistake on the line that set `key`."""
+        definition = next(filter(None, map(self.table.definition, key.spellings)), None)
+        return SubmitError(problem, definition.location if definition else None)
+
+    def warn(self, key: Key[Any], problem: str) -> None:
+        self.submission.warn(str(self.error(key, problem)), subject=key)
+
+    def set(self, attribute: str, value: object) -> None:
+        """Give an attribute a Python value or an `Expression`; None leaves it out."""
+        if value is not None and (name := self._spelling(attribute)) not in self.forced:
+            self.written[name] = str(value) if type(value) is Expression else literal(value)
+
+    def text(self, attribute: str) -> str | None:
+        """The expression that an earlier rule gave an attribute."""
+        name = self._spelling(attribute)
+        self.read.add(name)
+        return self.attributes.get(name)
+
+    def value(self, attribute: str) -> object:
+        text = self.text(attribute)
+        return None if text is None else parse(text).evaluate()
+
+    def string(self, attribute: str) -> str:
+        text = self.text(attribute) or '""'
+        if text[0] == '"' and "\\" not in text and text.find('"', 1) == len(text) - 1:
+            return text[1:-1]
+        value = parse(text).evaluate()
+        return value if isinstance(value, str) else ""
+
+
+Rule = Callable[[Draft], None]

@@ -1,0 +1,196 @@
+"""Runs a submit description, making jobs at each queue statement."""
+
+import os
+from collections.abc import Callable, Iterable
+
+from ..config import Config
+from ..config.settings import submit as settings
+from ..job.cluster import Cluster
+from ..macros import Line, Location, Reader, Source
+from . import keys
+from .description import Description, Item, Options
+from .draft import Submission
+from .factory import JobFactory
+from .queue import Queue, queue_of_items, read_queue
+from .table import SubmitTable
+from .unused import unused_warnings
+from .values import SubmitError
+
+MAX_SUBMISSION_CHARACTERS = 2**29
+MAX_ITEMS = 2_000_000
+
+_COMMAND_LINE = "<command line>"
+_PARALLEL_NODE = "#pArAlLeLnOdE#"  # each node's starter puts its number in place of this
+
+
+def build(
+    description: Description,
+    config: Config,
+    new_cluster: Callable[[], int],
+    options: Options | None = None,
+) -> list[Cluster]:
+    """Every job of a description. Nothing is queued, and none of the user's files is touched."""
+    options = options or Options()
+    table = SubmitTable(config, options.environ, options.directory)
+    submission = Submission(table, config, options, _absolute(options))
+    reader = _SubmitReader(description, submission, new_cluster)
+    try:
+        reader.run()
+    finally:
+        for warning in reader.warnings:
+            submission.warn(warning)
+    if not reader.clusters:
+        submission.warn(f"{description.name}: its queue statements make no jobs")
+    elif options.warn_unused and config[settings.WARN_ON_UNUSED_SUBMIT_FILE_MACROS]:
+        for warning in unused_warnings(table, reader.variables.values()):
+            submission.warn(warning)
+    return reader.clusters
+
+
+def _absolute(options: Options) -> str:
+    """The folder by the name that the shell has for it, which other machines may share."""
+    try:
+        shown = options.environ.get("PWD", "")
+        if os.path.isabs(shown) and os.path.isdir(shown):
+            same = os.path.samefile(shown, options.directory)
+            return os.path.abspath(shown if same else options.directory)
+        return os.path.abspath(options.directory)
+    except OSError as error:
+        raise SubmitError(f"cannot use the current folder: {error.strerror}") from None
+
+
+class _SubmitReader(Reader):
+    def __init__(
+        self, description: Description, submission: Submission, new_cluster: Callable[[], int]
+    ) -> None:
+        super().__init__(submission.table)
+        self.clusters: list[Cluster] = []
+        self.variables: dict[str, tuple[str, Location]] = {}
+        self._description = description
+        self._submission = submission
+        self._new_cluster = new_cluster
+        self._max_jobs = submission.config[settings.MAX_JOBS_PER_SUBMISSION]
+        self._jobs = 0
+        self._characters = 0
+        self._queued = False
+        self._executable: str | None = None
+        self._append: list[str] = []
+        self._queue = description.queue
+        for text in description.append:
+            self._add_appended(Line(text.strip(), Location(_COMMAND_LINE)))
+
+    def run(self) -> None:
+        description, table = self._description, self._submission.table
+        if not description.name.startswith("<"):
+            table.provide(SUBMIT_FILE=description.name.replace("$", "$(DOLLAR)"))
+        for name, value in description.macros:
+            table.define(name, value)
+        self.read(Source(description.text, description.name))
+        if self._queued:
+            return
+        if self._queue is None and description.items is None and description.name[0] != "<":
+            self.warnings.append(f"{description.name}: there is no queue statement; queueing 1")
+        location = Location(_COMMAND_LINE if self._queue else description.name)
+        try:
+            self._run_queue(self._queue or "", Source("", ""), location, description.items)
+        except SubmitError as error:
+            raise error.at(location) from None
+
+    def assign(self, name: str, value: str, location: Location) -> None:
+        if name.lower() == "queue":
+            raise SubmitError("queue takes no `=`; write `queue 5`")
+        self.table.define(name, value, location)
+
+    def statement(self, line: Line, source: Source) -> None:
+        if line.keyword == "use":
+            raise SubmitError("submit templates (`use`) are not available; use `include : FILE`")
+        if line.keyword != "queue":
+            return super().statement(line, source)
+        if source.name == _COMMAND_LINE:
+            raise SubmitError("an appended queue statement has to stand alone")
+        if self._queue is not None:
+            raise SubmitError("a queue statement is given both here and outside the description")
+        self._queued = True
+        return self._run_queue(line.rest, source, line.location, self._description.items)
+
+    def _add_appended(self, line: Line) -> None:
+        if line.keyword != "queue":
+            self._append.append(line.text)
+        elif self._queue is None:
+            self._queue = line.rest
+        else:
+            raise SubmitError("only one queue statement can be appended")
+
+    def _run_queue(
+        self, text: str, source: Source, location: Location, items: Iterable[Item] | None
+    ) -> None:
+        self.read(Source("\n".join(self._append), _COMMAND_LINE))
+        for name, value in self._description.overrides:
+            self.table.define(name, value)
+        text = self.table.expand(text)
+        if items is None:
+            queue = read_queue(text, source, self.table.directory, MAX_ITEMS)
+        else:
+            queue = queue_of_items(text, items, self._max_jobs)
+        self._count(queue.steps * len(queue.rows))
+        if queue.steps and queue.rows:
+            for name in queue.variables:
+                self._submission.table.declare(name)
+                self.variables.setdefault(name.lower(), (name, location))
+            self._make_jobs(queue, self._cluster())
+
+    def _count(self, jobs: int) -> None:
+        self._jobs += jobs
+        if self._jobs > self._max_jobs:
+            raise SubmitError(
+                f"queue: more jobs than the limit of {self._max_jobs} (MAX_JOBS_PER_SUBMISSION)"
+            )
+        allowed = self._submission.options.max_jobs
+        if allowed is not None and self._jobs > allowed:
+            raise SubmitError(f"queue: more jobs than the {allowed} that -maxjobs allows")
+
+    def _cluster(self) -> Cluster:
+        """The current cluster, or a new one if `executable` has changed."""
+        table = self._submission.table
+        definition = table.definition(keys.EXECUTABLE.name)
+        executable = self._static_value(definition.value) if definition else ""
+        if executable != self._executable:
+            if self.clusters and self._submission.options.single_cluster:
+                raise SubmitError("a second executable needs a second cluster (-single-cluster)")
+            self._executable = executable
+            self.clusters.append(Cluster(self._new_cluster(), {}, []))
+            table.provide(Cluster=str(self.clusters[-1].id), ClusterId=str(self.clusters[-1].id))
+        return self.clusters[-1]
+
+    def _static_value(self, text: str) -> str:
+        try:
+            return self.table.expand(text)
+        except SubmitError:
+            return text  # it needs a job's own macros
+
+    def _make_jobs(self, queue: Queue, cluster: Cluster) -> None:
+        table, jobs = self._submission.table, cluster.jobs
+        parallel = self._static_value("$(universe)").lower() == "parallel"
+        table.provide(Node=_PARALLEL_NODE if parallel else "")
+        own = {name.lower() for name in queue.variables}
+        process, step_number, row_number = (
+            [name for name in names if name not in own and not table.is_assigned(name)]
+            for names in (("process", "procid"), ("step",), ("row", "itemindex"))
+        )
+        factory = JobFactory(self._submission, cluster.ad)
+        for index, row in queue.rows:
+            table.variables = variables = dict.fromkeys(own, "")
+            variables.update(row)
+            for name in row_number:
+                variables[name] = str(index)
+            for step in range(queue.steps):
+                for name in step_number:
+                    variables[name] = str(step)
+                for name in process:
+                    variables[name] = str(len(jobs))
+                jobs.append(job := factory.next_job())
+                self._characters += sum(map(len, job.values()))
+                if self._characters > MAX_SUBMISSION_CHARACTERS:
+                    limit = MAX_SUBMISSION_CHARACTERS >> 20
+                    raise SubmitError(f"queue: the jobs are larger than the limit of {limit} MiB")
+        table.variables = {}

@@ -1,0 +1,55 @@
+"""The rules that turn keys into attributes.
+
+A rule is a function of a `Draft`. It may read the attributes of the rules before it, sets its own
+and no other's, and depends on nothing else that changes between jobs. Small rules keep a sweep
+fast, because a rule is skipped while its inputs stay the same.
+"""
+
+from ..availability import availability, url_availability
+from ..draft import Rule
+from ..table import SubmitTable
+from . import accounting, custom, files, policy, program, requirements, resources, universes
+
+
+def rules_for(table: SubmitTable) -> list[Rule]:
+    return [
+        custom.site_attributes,
+        *(custom.forced(macro, name) for macro, name in table.attributes.items()),
+        *(custom.direct(key) for key in table.direct_keys),
+        *(resources.custom(macro, name) for macro, name in table.resources.items()),
+        *_STANDARD,
+    ]
+
+
+_STANDARD: list[Rule] = [
+    custom.counters,
+    universes.universe,
+    files.initial_folder,
+    universes.container,
+    universes.hosts,
+    universes.java,
+    program.executable,
+    program.arguments,
+    program.environment,
+    files.transfer_mode,
+    files.standard_input,
+    files.standard_output,
+    files.standard_error,
+    files.logs,
+    files.inputs,
+    files.outputs,
+    files.url_schemes,
+    files.sizes,
+    resources.requests,
+    resources.gpus,
+    resources.rank,
+    policy.status,
+    policy.retries,
+    policy.stopping,
+    policy.deferral,
+    accounting.groups,
+    accounting.concurrency_limits,
+    requirements.requirements,
+    availability,
+    url_availability,
+]

@@ -1,0 +1,66 @@
+"""Attributes that need no translating: `+Name`, direct keys, the site's, and counters."""
+
+from typing import Any
+
+from ...config.settings import submit as settings
+from .. import values
+from ..draft import Draft, Rule
+from ..keys import Key
+from ..values import SubmitError
+
+_POSITIONAL = ("clusterid", "procid")
+_COUNTERS = {
+    **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumRestarts", "NumSystemHolds"], 0),
+    **dict.fromkeys(["TotalSuspensions", "LastSuspensionTime", "CumulativeSuspensionTime"], 0),
+    **dict.fromkeys(["CommittedTime", "CommittedSlotTime", "CommittedSuspensionTime"], 0),
+    **dict.fromkeys(["CumulativeSlotTime", "CurrentHosts", "NumCkpts", "ExitStatus"], 0),
+    **dict.fromkeys(["RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"], 0.0),
+    **dict.fromkeys(["CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"], 0.0),
+}
+
+
+def forced(macro: str, attribute: str) -> Rule:
+    def rule(job: Draft) -> None:
+        name = job.submission.spelling(attribute)
+        definition = job.table.definition(macro)
+        if attribute.lower() in _POSITIONAL:
+            location = definition.location if definition else None
+            raise SubmitError(f"{attribute} is the queue's to set", location)
+        value = job.macro(macro, values.expression)
+        # Once a line may force an attribute, it owns it even for a job where it is empty.
+        if value is not None or job.table.volatile:
+            job.forced.add(name)
+        if value is not None:
+            job.written[name] = str(value)
+
+    return rule
+
+
+def direct(key: Key[Any]) -> Rule:
+    return lambda job: job.set(key.attribute, job[key])
+
+
+def counters(job: Draft) -> None:
+    job.set("MyType", "Job")
+    job.set("TargetType", "Machine")
+    job.set("ExitBySignal", False)
+    job.set("JobSubmitFile", job.table.lookup("SUBMIT_FILE"))
+    for name, zero in _COUNTERS.items():
+        job.set(name, zero)
+
+
+def site_attributes(job: Draft) -> None:
+    """Each of SUBMIT_ATTRS acts as a `+Name` line that the description's own can replace."""
+    for entry in job.setting(settings.SUBMIT_ATTRS):
+        name = entry.removeprefix("+")
+        text = job.submission.config.lookup(name)
+        if not text or f"my.{name.lower()}" in job.table.attributes:
+            continue
+        try:
+            job.set(name, values.expression(text))
+        except SubmitError as error:
+            raise SubmitError(
+                f"SUBMIT_ATTRS: {name} = {text}: {error.problem}",
+                job.submission.config.source(name),
+            ) from None
+        job.forced.add(job.submission.spelling(name))

@@ -1,0 +1,133 @@
+"""The job's folder, standard streams, logs and file transfer."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ...config.settings import pool
+from ...config.settings import submit as settings
+from .. import keys
+from ..draft import Draft
+from ..keys import Key
+from ..values import REMAP_TO_URL, url_scheme
+
+NULL = "/dev/null"
+
+
+def _inside(folder: str, path: str) -> str:
+    joined = path if path.startswith("/") else f"{folder}/{path}"
+    return re.sub("//+", "/", joined) if "//" in joined else joined
+
+
+def _is_local(path: str) -> bool:
+    return "$$(" not in path and not url_scheme(path)
+
+
+def _checking(job: Draft) -> bool:
+    skip = job[keys.SKIP_FILECHECKS]
+    if skip is None:
+        skip = job.setting(settings.SUBMIT_SKIP_FILECHECKS)
+    options = job.submission.options
+    return options.check_files and not (skip or options.dry_run)
+
+
+def _check(job: Draft, key: Key[Any], path: str, check: Callable[[str], str | None]) -> None:
+    if _checking(job) and _is_local(path) and (problem := check(_inside(job.string("Iwd"), path))):
+        raise job.error(key, f"cannot use {path} for {key.name}: {problem}")
+
+
+def initial_folder(job: Draft) -> None:
+    name = job[keys.INITIALDIR]
+    folder = _inside(job.submission.cwd, name) if name else job.submission.cwd
+    if problem := job.submission.checks.folder(folder):
+        raise job.error(keys.INITIALDIR, f"cannot use {folder} for initialdir: {problem}")
+    job.set("Iwd", folder)
+
+
+def transfer_mode(job: Draft) -> None:
+    mode, when = job[keys.SHOULD_TRANSFER], job[keys.WHEN_TO_TRANSFER]
+    if mode is None:
+        mode = job.setting(settings.SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES)
+        if when == "ON_EXIT_OR_EVICT" or (when and mode == "NO"):
+            mode = "YES"
+    if (mode == "NO" and when) or (mode == "IF_NEEDED" and when == "ON_EXIT_OR_EVICT"):
+        raise job.error(
+            keys.WHEN_TO_TRANSFER,
+            f"when_to_transfer_output = {when} contradicts should_transfer_files = {mode}; say YES",
+        )
+    if mode == "NO":
+        for key in (keys.INPUT_FILES, keys.OUTPUT_FILES, keys.TRANSFER_EXECUTABLE):
+            if job[key]:
+                raise job.error(key, f"{key.name} contradicts should_transfer_files = NO")
+    job.set("ShouldTransferFiles", mode)
+    job.set("WhenToTransferOutput", None if mode == "NO" else when or "ON_EXIT")
+    job.set("FileSystemDomain", None if mode == "YES" else job.setting(pool.FILESYSTEM_DOMAIN))
+
+
+def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[bool]) -> None:
+    path, transferred, streamed = job[key] or NULL, job[transfer] is not False, job[stream]
+    job.set(key.attribute, path)
+    if path == NULL or not transferred:
+        job.set(transfer.attribute, False)
+        return
+    if url_scheme(path):
+        raise job.error(key, f"{key.name} = {path}: a URL is not available here")
+    checks = job.submission.checks
+    _check(job, key, path, checks.file if key is keys.INPUT else checks.writable)
+    job.set(stream.attribute, bool(streamed))
+
+
+def standard_input(job: Draft) -> None:
+    _standard_file(job, keys.INPUT, keys.TRANSFER_INPUT, keys.STREAM_INPUT)
+
+
+def standard_output(job: Draft) -> None:
+    _standard_file(job, keys.OUTPUT, keys.TRANSFER_OUTPUT, keys.STREAM_OUTPUT)
+
+
+def standard_error(job: Draft) -> None:
+    _standard_file(job, keys.ERROR, keys.TRANSFER_ERROR, keys.STREAM_ERROR)
+
+
+def logs(job: Draft) -> None:
+    for key in (keys.LOG, keys.DAGMAN_LOG):
+        if path := job[key]:
+            _check(job, key, path, job.submission.checks.writable)
+            job.set(key.attribute, _inside(job.string("Iwd"), path))
+
+
+def inputs(job: Draft) -> None:
+    paths = job[keys.INPUT_FILES] or []
+    for path in paths:
+        _check(job, keys.INPUT_FILES, path, job.submission.checks.readable)
+    if image := job.string("ContainerImageFullPath"):
+        paths = [*paths, image]
+    job.set("TransferInput", ",".join(paths) or None)
+
+
+def outputs(job: Draft) -> None:
+    if (paths := job[keys.OUTPUT_FILES]) is not None:
+        job.set("TransferOutput", ",".join(paths))
+    remaps = job.string("TransferOutputRemaps")
+    if any(entry.strip() and "=" not in entry for entry in re.split(r"(?<!\\);", remaps)):
+        key = keys.BY_NAME["transfer_output_remaps"]
+        raise job.error(key, f'{key.name} = {remaps}: expected "name = path; name = path"')
+
+
+def url_schemes(job: Draft) -> None:
+    paths = [*job.string("TransferInput").split(","), job.string("OutputDestination")]
+    schemes = {scheme for path in paths if (scheme := url_scheme(path))}
+    schemes.update(map(str.lower, REMAP_TO_URL.findall(job.string("TransferOutputRemaps"))))
+    job.set("WantTransferPluginMethods", ",".join(sorted(schemes)) or None)
+
+
+def sizes(job: Draft) -> None:
+    paths = job.string("TransferInput").split(",")
+    if job.text("TransferIn") != "false":
+        paths.append(job.string("In"))
+    size = job.value("ExecutableSize")
+    total = size if isinstance(size, int) else 0
+    for path in filter(_is_local, filter(None, paths)):
+        total += job.submission.checks.kibibytes(_inside(job.string("Iwd"), path))
+    job.set("TransferInputSizeMB", -(-total // 1024))
+    job.set("DiskUsage", job[keys.DISK_USAGE] or total)

@@ -1,0 +1,92 @@
+"""What runs: the executable, its arguments and its environment."""
+
+import os
+import re
+from functools import lru_cache
+
+from ...config.settings import submit as settings
+from ...job.arguments import join_quoted
+from ...job.environment import format_quoted
+from .. import keys
+from ..draft import Draft, Submission
+from ..values import SubmitError
+
+_SHELL = "/bin/sh"
+_CURLY_QUOTES = ("\u201c", "\u201d", "\u201e")
+
+
+def executable(job: Draft) -> None:
+    shell = job[keys.SHELL]
+    name = _SHELL if shell else job[keys.EXECUTABLE]
+    if name is None:
+        if not (job.text("DockerImage") or job.text("ContainerImage")):
+            raise SubmitError("no executable is given before this queue statement")
+        name = ""
+    checks = job.submission.checks
+    path = os.path.join(job.submission.cwd, name)
+    if shell or not name or job[keys.TRANSFER_EXECUTABLE] is False:
+        job.set("TransferExecutable", False)
+        path = name
+    elif "$$(" not in name:
+        _check_executable(job, name, path)
+    size = checks.kibibytes(path) if os.path.isabs(path) else 0
+    job.set("Cmd", path)
+    job.set("ExecutableSize", size)
+    job.set("ImageSize", job[keys.IMAGE_SIZE] or size)
+
+
+def _check_executable(job: Draft, name: str, path: str) -> None:
+    checks = job.submission.checks
+    if problem := checks.file(path):
+        hint = "" if "/" in name else " (PATH is not searched)"
+        raise job.error(keys.EXECUTABLE, f"cannot use the executable {name}: {problem}{hint}")
+    if not job[keys.ALLOW_CRLF_SCRIPT] and checks.has_crlf(path):
+        raise job.error(
+            keys.EXECUTABLE,
+            f"the executable {name} is a script with CRLF (Windows) line endings, which cannot "
+            "start; convert it with dos2unix",
+        )
+
+
+def arguments(job: Draft) -> None:
+    if command := job[keys.SHELL]:
+        quoted, text = True, join_quoted(["-c", command])
+    else:
+        quoted, text = job[keys.ARGUMENTS] or (True, "")
+    if not quoted and text.startswith(_CURLY_QUOTES):
+        job.warn(keys.ARGUMENTS, 'curly quotes do not quote arguments; did you mean "?')
+    job.set("Arguments" if quoted else "Args", text)
+
+
+def environment(job: Draft) -> None:
+    variables = job[keys.ENVIRONMENT] or {}
+    inherited = ""
+    if selection := job[keys.GETENV]:
+        if selection.lower() == "true" and not job.setting(settings.SUBMIT_ALLOW_GETENV):
+            raise job.error(keys.GETENV, "this pool forbids getenv = true; list the variables")
+        inherited = _inherited(job.submission, selection, frozenset(variables))
+    job.set("Environment", f"{inherited} {format_quoted(dict(sorted(variables.items())))}".strip())
+
+
+@lru_cache(maxsize=1)  # a sweep copies the same variables into every job
+def _inherited(submission: Submission, selection: str, hidden: frozenset[str]) -> str:
+    from fnmatch import fnmatchcase
+
+    patterns = re.findall(r"[^\s,;]+", selection.lower())
+    if patterns in (["false"], ["no"], ["0"]):
+        return ""
+    if patterns in (["true"], ["yes"], ["1"]):
+        patterns = []
+    wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]
+    unwanted = [pattern[1:] for pattern in patterns if pattern[0] == "!"]
+
+    def matches(name: str, candidates: list[str]) -> bool:
+        return any(fnmatchcase(name.lower(), pattern) for pattern in candidates)
+
+    return format_quoted(
+        {
+            name: value
+            for name, value in sorted(submission.options.environ.items())
+            if name not in hidden and matches(name, wanted) and not matches(name, unwanted)
+        }
+    )

@@ -1,0 +1,64 @@
+"""What a job asks of a machine, and which machines it prefers."""
+
+from ...classad import ClassAd, references
+from ...config.settings import submit as settings
+from .. import keys, values
+from ..draft import Draft, Rule
+from ..values import Expression, SubmitError
+
+_DEFAULTS = (
+    (keys.REQUEST_CPUS, settings.JOB_DEFAULT_REQUESTCPUS),
+    (keys.REQUEST_MEMORY, settings.JOB_DEFAULT_REQUESTMEMORY),
+    (keys.REQUEST_DISK, settings.JOB_DEFAULT_REQUESTDISK),
+)
+_GPU_BOUNDS = (
+    (keys.GPUS_MIN_CAPABILITY, "Capability", ">="),
+    (keys.GPUS_MAX_CAPABILITY, "Capability", "<="),
+    (keys.GPUS_MIN_MEMORY, "GlobalMemoryMb", ">="),
+    (keys.GPUS_MIN_RUNTIME, "MaxSupportedVersion", ">="),
+)
+
+
+def requests(job: Draft) -> None:
+    for key, setting in _DEFAULTS:
+        request = job[key]
+        if request is None and (default := job.setting(setting)):
+            try:
+                request = key.kind(default)
+            except SubmitError as error:
+                location = job.submission.config.source(setting.name)
+                raise SubmitError(f"{setting.name}: {error.problem}", location) from None
+        job.set(key.attribute, None if request == "undefined" else request)
+
+
+def custom(macro: str, resource: str) -> Rule:
+    """`request_<name>` asks for an amount, or gives a pattern for the machine's own string."""
+
+    def kind(text: str) -> Expression:
+        return values.expression(text) if text.startswith('"') else values.amount(text)
+
+    return lambda job: job.set(f"Request{resource}", job.macro(macro, kind))
+
+
+def gpus(job: Draft) -> None:
+    count = job[keys.REQUEST_GPUS]
+    if count is None and job.text("RequestGPUs") is None:
+        return
+    job.set("RequestGPUs", None if count == "undefined" else count)
+    own = job[keys.REQUIRE_GPUS]
+    mentioned = references(ClassAd(), [own])[1] if own else set()
+    clauses = []
+    for key, name, comparison in _GPU_BOUNDS:
+        job.set(key.attribute, bound := job[key])
+        if bound and name.lower() not in mentioned:
+            clauses.append(f"{name} {comparison} {key.attribute}")
+    if own:
+        clauses.insert(0, f"({own})" if clauses else own)
+    job.set("RequireGPUs", Expression(" && ".join(clauses)) or None)
+
+
+def rank(job: Draft) -> None:
+    own = job[keys.RANK] or job.setting(settings.DEFAULT_RANK)
+    added = job.setting(settings.APPEND_RANK)
+    text = f"({own}) + ({added})" if own and added else own or added or "0.0"
+    job.set("Rank", Expression(text))

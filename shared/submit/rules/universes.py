@@ -1,0 +1,83 @@
+"""The universe, and the keys that belong to a single one."""
+
+import os
+
+from ...config.settings import submit as settings
+from ...job.status import Universe
+from .. import keys
+from ..draft import Draft
+from ..values import url_scheme
+
+ON_SUBMIT_HOST = (Universe.LOCAL, Universe.SCHEDULER)
+
+_UNIVERSES = {
+    "vanilla": Universe.VANILLA,
+    "local": Universe.LOCAL,
+    "scheduler": Universe.SCHEDULER,
+    "java": Universe.JAVA,
+    "parallel": Universe.PARALLEL,
+    "docker": Universe.VANILLA,
+    "container": Universe.VANILLA,
+}
+_BY_NUMBER = {str(number.value): number.name.lower() for number in Universe}
+_ABSENT = ("standard", "grid", "globus", "vm", "mpi", "pvm")
+_SHARED_IMAGES = ("/cvmfs/",)
+
+
+def _name(job: Draft) -> str:
+    name = (job[keys.UNIVERSE] or job.setting(settings.DEFAULT_UNIVERSE)).lower()
+    return _BY_NUMBER.get(name, name)
+
+
+def universe(job: Draft) -> None:
+    name = _name(job)
+    if name in _ABSENT:
+        raise job.error(keys.UNIVERSE, f"the {name} universe is not available; try vanilla")
+    if name not in _UNIVERSES:
+        known = ", ".join(_UNIVERSES)
+        raise job.error(keys.UNIVERSE, f"universe = {job[keys.UNIVERSE] or name}: expected {known}")
+    job.set("JobUniverse", _UNIVERSES[name].value)
+
+
+def hosts(job: Draft) -> None:
+    count = 1
+    if job.value("JobUniverse") == Universe.PARALLEL:
+        count = job[keys.MACHINE_COUNT] or 0
+        if not count:
+            raise job.error(keys.UNIVERSE, "the parallel universe needs machine_count")
+    job.set("MinHosts", count)
+    job.set("MaxHosts", count)
+
+
+def java(job: Draft) -> None:
+    if job.value("JobUniverse") != Universe.JAVA:
+        return
+    if not job[keys.ARGUMENTS]:
+        raise job.error(keys.UNIVERSE, "a Java job's arguments must start with the main class name")
+    if options := job[keys.JAVA_VM_ARGUMENTS]:
+        quoted, text = options
+        job.set("JavaVMArguments" if quoted else "JavaVMArgs", text)
+
+
+def container(job: Draft) -> None:
+    name, docker, image = _name(job), job[keys.DOCKER_IMAGE], job[keys.CONTAINER_IMAGE]
+    if docker and image:
+        raise job.error(keys.CONTAINER_IMAGE, "give docker_image or container_image, not both")
+    if (name == "docker" and not docker) or (name == "container" and not (docker or image)):
+        raise job.error(keys.UNIVERSE, f"the {name} universe needs {name}_image")
+    job.set("DockerImage", docker)
+    if name == "docker":
+        job.set("WantDocker", True)
+    elif docker or image:
+        job.set("WantContainer", True)
+        is_docker = not image or url_scheme(image) == "docker"
+        kind = (
+            "DockerImage" if is_docker else "SIF" if image and ".sif" in image else "SandboxImage"
+        )
+        job.set(f"Want{kind}", True)
+    if image:
+        sent = url_scheme(image) not in ("docker", "oras") and not image.startswith(_SHARED_IMAGES)
+        if sent and job.value("TransferContainer") is not False:
+            job.set("ContainerImageFullPath", image)
+            image = os.path.basename(image.rstrip("/"))
+        job.set("ContainerImage", image)

@@ -1,0 +1,210 @@
+"""The kinds of value that a submit key can have: each turns text into a value or says why not."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+from ..classad import ClassAdSyntaxError, parse
+from ..job import arguments, environment
+from ..macros import MacroError
+
+T = TypeVar("T")
+
+SubmitError = MacroError
+
+KIB = 2**10
+MIB = 2**20
+REMAP_TO_URL = re.compile(r"=\s*+([A-Za-z][A-Za-z0-9+.-]*+)://")
+
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+_SIZE = re.compile(r"\+?(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([KMGT])(?:i?B)?)?", re.I | re.A)
+_OLD_STRING = re.compile(r'"(?:\\"(?!\Z)|[^"])*+"')
+_LONE_BACKSLASH = re.compile(r'\\(?!"(?!\Z))')
+_DOUBLE_QUOTED = re.compile(r'"((?:[^"]|"")*+)"(.*)', re.DOTALL)
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+
+
+class Expression(str):
+    """ClassAd text, as opposed to a string's contents."""
+
+
+def text(value: str) -> str:
+    return value
+
+
+def unquoted(value: str) -> str:
+    """Text that may be written inside double quotes."""
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] == '"' else value
+
+
+def names(value: str) -> list[str]:
+    return value.replace(",", " ").split()
+
+
+def paths(value: str) -> list[str]:
+    """A list parted by commas or line breaks, since a file's name may hold spaces."""
+    entries = unquoted(value).replace("\n", ",").split(",")
+    return [path for entry in entries if (path := entry.strip())]
+
+
+def url_scheme(path: str) -> str | None:
+    match = _URL.match(path) if "://" in path else None
+    return match[1].lower() if match else None
+
+
+def expression(value: str) -> Expression:
+    """An expression in old syntax, where a backslash escapes only a quote inside the line."""
+    if "\\" in value:
+        value = _OLD_STRING.sub(lambda match: _LONE_BACKSLASH.sub(r"\\\\", match[0]), value)
+    try:
+        return Expression(parse(value))
+    except ClassAdSyntaxError as error:
+        raise SubmitError(f"not a valid expression: {error}") from None
+
+
+def constant(value: Expression) -> object:
+    """What an expression comes to without a job or a machine."""
+    return parse(value).evaluate()
+
+
+def _number(value: str, expected: str) -> int | float:
+    try:
+        number = parse(value).evaluate()
+    except ClassAdSyntaxError:
+        number = math.nan
+    if not isinstance(number, int | float) or not math.isfinite(number) or abs(number) >= 2**63:
+        raise SubmitError(f"expected {expected}")
+    return number
+
+
+def boolean(value: str) -> bool:
+    known = _BOOLEANS.get(value.lower())
+    return bool(_number(value, "true or false")) if known is None else known
+
+
+def integer(value: str) -> int:
+    if len(value) < 19 and value.isascii() and value.isdigit():
+        return int(value)  # with any leading zeros, which ClassAds refuse
+    return int(_number(value, "a whole number"))
+
+
+def count(value: str) -> int:
+    if (number := integer(value)) < 0:
+        raise SubmitError("expected a whole number that is not negative")
+    return number
+
+
+def positive(value: str) -> int:
+    if (number := integer(value)) < 1:
+        raise SubmitError("expected a whole number above zero")
+    return number
+
+
+def amount(value: str) -> Expression:
+    """A number that is not negative, or an expression that gives one later."""
+    result = expression(value)
+    number = constant(result)
+    if isinstance(number, str | list) or (isinstance(number, int | float) and number < 0):
+        raise SubmitError("expected a number that is not negative, or an expression")
+    return result
+
+
+def _size(value: str, unit: int) -> int | None:
+    match = _SIZE.fullmatch(value)
+    if not match:
+        return None
+    scale = 1024 ** ("KMGT".index(match[2].upper()) + 1) if match[2] else unit
+    size = math.ceil(float(match[1]) * scale / unit)
+    if size >= 2**63:
+        raise SubmitError("too large")
+    return size
+
+
+@lru_cache(maxsize=256)
+def _sized_amount(value: str, unit: int) -> Expression:
+    if (size := _size(value, unit)) is not None:
+        return Expression(size)
+    try:
+        return amount(value)
+    except SubmitError:
+        raise SubmitError(
+            "expected a size that is not negative, such as 512M or 2GB, or an expression"
+        ) from None
+
+
+def mebibytes(value: str) -> Expression:
+    return _sized_amount(value, MIB)
+
+
+def kibibytes(value: str) -> Expression:
+    return _sized_amount(value, KIB)
+
+
+def fixed_kibibytes(value: str) -> int:
+    if not (size := _size(value, KIB)):
+        raise SubmitError("expected a size above zero, such as 60000 or 60M")
+    return size
+
+
+def one_of(choices: Mapping[str, T]) -> Callable[[str], T]:
+    def choice(value: str) -> T:
+        if value.lower() not in choices:
+            raise SubmitError(f"expected one of {', '.join(choices)}")
+        return choices[value.lower()]
+
+    return choice
+
+
+def signal_name(value: str) -> str:
+    from signal import Signals
+
+    try:
+        if value.isdigit():
+            return Signals(int(value)).name
+        return Signals["SIG" + value.upper().removeprefix("SIG")].name
+    except (KeyError, ValueError):
+        raise SubmitError("expected a signal's name or number") from None
+
+
+def _inside_quotes(value: str) -> str:
+    match = _DOUBLE_QUOTED.fullmatch(value)
+    if not match:
+        raise SubmitError("the closing double quote is missing")
+    if match[2].strip():
+        raise SubmitError('text follows the closing double quote; write "" for a literal one')
+    return match[1].replace('""', '"')
+
+
+def argument_list(value: str) -> tuple[bool, str]:
+    """Whether the list is in the quoted notation, and its text for the job's attribute."""
+    if value.startswith('"'):
+        inside = _inside_quotes(value)
+        try:
+            return True, arguments.join_quoted(arguments.split_quoted(inside))
+        except arguments.QuotingError as error:
+            raise SubmitError(str(error)) from None
+    if '"' in value and '"' in value.replace('\\"', ""):
+        raise SubmitError(
+            'a bare double quote; write \\" for a literal one, or put the whole list in double '
+            "quotes and group words with single quotes"
+        )
+    return False, " ".join(arguments.split_plain(value.replace('\\"', '"')))
+
+
+def variables(value: str) -> dict[str, str]:
+    try:
+        if value.startswith('"'):
+            return environment.parse_quoted(_inside_quotes(value))
+        if value.startswith("|"):  # a leading delimiter chooses it
+            value = value.replace("|", ";")
+        return environment.parse_delimited(value)
+    except arguments.QuotingError as error:
+        raise SubmitError(str(error)) from None
+
+
+def cuda_version(value: str) -> Expression:
+    """`11.2` as CUDA numbers it: 11020."""
+    match = re.fullmatch(r"([0-9]{1,2})(?:\.([0-9]{1,2}))?", value)
+    return Expression(int(match[1]) * 1000 + int(match[2] or 0) * 10) if match else amount(value)

@@ -14,7 +14,7 @@ from typing import Any
 from .link import Link
 from .places import Place, places_in
 from .stopping import stop_agent
-from .types import FileInfo, HeldJob, JobExit, JobUsage, Launch
+from .types import FileInfo, HeldJob, JobExit, JobUsage, Launch, job_exit_from_plain
 
 AnyPath = str | os.PathLike[str]
 
@@ -103,7 +103,7 @@ class Agent:
 
     async def wait(self, key: str) -> JobExit:
         """How the job ended, once all of it is gone. If the agent dies, the job is `lost`."""
-        return _job_exit(await self._link.call("wait", key))
+        return job_exit_from_plain(await self._link.call("wait", key))
 
     async def usage(self, keys: Iterable[str]) -> dict[str, JobUsage]:
         """As measured just now. Keys that the agent does not hold are left out."""
@@ -113,7 +113,7 @@ class Agent:
     async def jobs(self) -> list[HeldJob]:
         """The jobs that have not been forgotten, running or ended, for a new daemon to adopt."""
         held = [HeldJob(*job) for job in await self._link.call("jobs")]
-        return [job._replace(exit=job.exit and _job_exit(job.exit)) for job in held]
+        return [job._replace(exit=job.exit and job_exit_from_plain(job.exit)) for job in held]
 
     # The rest have no answer. They arrive in order, and do nothing to a job that is over.
 
@@ -174,8 +174,3 @@ class Agents:
         await self.close()
         places = places_in(self._folder)
         await asyncio.gather(*(asyncio.to_thread(stop_agent, place) for place in places))
-
-
-def _job_exit(plain: Any) -> JobExit:
-    ended = JobExit(*plain)
-    return ended._replace(usage=JobUsage(*ended.usage))

@@ -24,6 +24,10 @@ class Place(NamedTuple):
     def log(self) -> Path:
         return self._file(".log")
 
+    def is_vacant(self) -> bool:
+        """Whether there is neither an agent nor anything that one left unfinished."""
+        return not self.journal.is_file() or not self.journal.stat().st_size
+
     def _file(self, suffix: str) -> Path:
         return self.folder / (quote(self.user, safe="") + suffix)
 
@@ -31,4 +35,5 @@ class Place(NamedTuple):
 def places_in(folder: Path) -> list[Place]:
     """The agents, live or dead, that have a journal anywhere beneath `folder`."""
     journals = sorted(folder.rglob("*" + _JOURNAL_SUFFIX))
-    return [Place(path.parent, unquote(path.stem)) for path in journals if path.is_file()]
+    places = (Place(path.parent, unquote(path.stem)) for path in journals)
+    return [place for place in places if not place.is_vacant()]

@@ -23,10 +23,10 @@ def stop_all(run_folder: Path) -> None:
 
 
 def stop_agent(place: Place, patience: float = 10.0) -> None:
-    # An agent that leaves with no job on record removes its journal. After any other end, a
+    # An agent that is told to stop empties its journal as it leaves. After any other end, a
     # successor is needed to find and kill what may still run.
     for _ in range(_ROUNDS):
-        if not place.journal.exists():
+        if place.is_vacant():
             return
         pid = _listener(place)
         if pid is None:

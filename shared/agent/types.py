@@ -3,7 +3,7 @@
 import stat
 import time
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from ..errors import KunturError
 
@@ -23,6 +23,12 @@ class SpawnError(OSError):
     """A job could not start. It holds nothing in the agent, so there is nothing to forget."""
 
     step: Step
+
+    @classmethod
+    def at(cls, step: Step, number: int | None, text: str | None, path: str | None) -> Self:
+        error = cls(number, text, path)
+        error.step = step
+        return error
 
 
 class FileInfo(NamedTuple):
@@ -94,3 +100,8 @@ class HeldJob(NamedTuple):
     lease: float | None
     suspended: bool
     exit: JobExit | None
+
+
+def job_exit_from_plain(plain: Any) -> JobExit:
+    ended = JobExit(*plain)
+    return ended._replace(usage=JobUsage(*ended.usage))

@@ -26,6 +26,4 @@ def error_from_plain(plain: Any) -> OSError:
     number, text, filename, step = plain
     if step is None:
         return OSError(number, text, filename)
-    error = SpawnError(number, text, filename)
-    error.step = step
-    return error
+    return SpawnError.at(step, number, text, filename)

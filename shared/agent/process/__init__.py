@@ -1,0 +1,1 @@
+"""The agent itself. It imports little, and all of it before it gives up root."""

@@ -1,0 +1,95 @@
+"""An agent's side of its connection with one daemon. It never waits for the daemon."""
+
+import os
+import socket
+from array import array
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ...local.packing import pack, unpacker
+from .. import wire
+from .loop import Loop
+
+
+class Connection:
+    def __init__(
+        self, loop: Loop, peer: socket.socket, dispatch: Callable[["Connection", list[Any]], None]
+    ) -> None:
+        self.closed = False
+        self._loop = loop
+        self._socket = peer
+        self._dispatch = dispatch
+        self._calls = unpacker()
+        self._answers: list[tuple[int, int, Any]] = []
+        self._unsent = deque([(memoryview(wire.GREETING), array("i"))])
+        self._blocked = False
+        peer.setblocking(False)
+        loop.watch(peer.fileno(), self._read)
+
+    def answer(self, number: int, kind: int, result: object) -> None:
+        if isinstance(result, OSError):
+            kind, result = wire.FAILURE, wire.error_to_plain(result)
+        self._answers.append((number, kind, result))
+        if self.closed:
+            self._discard()
+
+    def flush(self) -> None:
+        if self.closed:
+            return
+        self._frame()
+        try:
+            while self._unsent:
+                self._send_some()
+        except BlockingIOError:
+            pass
+        except OSError:
+            # What the daemon said before it left is still to be read.
+            self._discard()
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if self._blocked != bool(self._unsent):
+            self._blocked = not self._blocked
+            self._loop.wake_when_writable(self._socket.fileno(), self._blocked)
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(wire.READ_BYTES)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._close()
+        self._calls.feed(data)
+        for call in self._calls:
+            self._dispatch(self, call)
+
+    def _frame(self) -> None:
+        answers, self._answers = self._answers, []
+        for first in range(0, len(answers), wire.MAX_DESCRIPTORS):
+            some = answers[first : first + wire.MAX_DESCRIPTORS]
+            descriptors = array("i", (value for _, kind, value in some if kind == wire.DESCRIPTOR))
+            self._unsent.append((memoryview(pack(some)), descriptors))
+
+    def _send_some(self) -> None:
+        data, descriptors = self._unsent[0]
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)] if descriptors else []
+        sent = self._socket.sendmsg([data], rights)
+        while descriptors:
+            os.close(descriptors.pop())
+        if sent < len(data):
+            self._unsent[0] = (data[sent:], descriptors)
+        else:
+            self._unsent.popleft()
+
+    def _close(self) -> None:
+        self.closed = True
+        self._loop.unwatch(self._socket.fileno())
+        self._socket.close()
+        self._discard()
+
+    def _discard(self) -> None:
+        self._frame()
+        while self._unsent:
+            for descriptor in self._unsent.pop()[1]:
+                os.close(descriptor)

@@ -1,0 +1,154 @@
+"""Operations on the user's files. `client.Agent` says what each one promises."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator, Sequence
+
+from ..types import FileInfo
+
+_STEP = os.O_PATH | os.O_DIRECTORY
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+
+
+def open_now(path: str, flags: int, mode: int = 0o666, folder: int | None = None) -> int:
+    """Open without waiting for a FIFO's other end. The descriptor is as `flags` asked."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, mode, dir_fd=folder)
+    if not flags & (os.O_NONBLOCK | os.O_PATH):
+        os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def open_file(path: str, beneath: str | None, flags: int, mode: int) -> int:
+    if beneath is None:
+        return open_now(path, flags, mode)
+    with _naming(os.path.join(beneath, path)):
+        *above, name = _parts(path)
+        with _descend(beneath, above) as folder:
+            return open_now(name, flags | os.O_NOFOLLOW, mode, folder)
+
+
+def stat_file(path: str, beneath: str | None, follow_links: bool) -> FileInfo:
+    if beneath is None:
+        return describe(path, os.stat(path, follow_symlinks=follow_links))
+    with _naming(os.path.join(beneath, path)):
+        *above, name = _parts(path)
+        with _descend(beneath, above) as folder:
+            return describe(path, os.lstat(name, dir_fd=folder))
+
+
+def describe(name: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(name, status.st_mode, status.st_size, status.st_mtime_ns)
+
+
+def make_folders(path: str, beneath: str | None, mode: int) -> None:
+    if beneath is None:
+        os.makedirs(path, mode, exist_ok=True)
+        return
+    with _naming(os.path.join(beneath, path)), _descend(beneath, _parts(path), create=mode):
+        pass
+
+
+def write_file(path: str, content: bytes, mode: int = 0o666) -> None:
+    _write(path, content, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+
+
+def append(path: str, content: bytes) -> None:
+    _write(path, content, _APPEND, 0o666)
+
+
+def appended_tail(path: str, limit: int) -> bytes:
+    append(path, b"")
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return b""
+    with _naming(path), _closing(open_now(path, os.O_RDONLY)) as descriptor:
+        return os.pread(descriptor, limit, max(0, os.fstat(descriptor).st_size - limit))
+
+
+def symlink(target: str, path: str) -> None:
+    with _naming(path):
+        os.symlink(target, path)
+
+
+def unlink(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def rename_all(renames: Sequence[Sequence[str]]) -> None:
+    for old, new in renames:
+        with _naming(new):
+            try:
+                os.rename(old, new)
+            except FileNotFoundError:
+                if not os.path.lexists(new):
+                    raise
+    for folder in {os.path.dirname(path) for pair in renames for path in pair}:
+        _flush_folder(folder)
+
+
+def _flush_folder(path: str) -> None:
+    try:
+        with _naming(path), _closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+            os.fsync(folder)
+    except OSError as error:
+        # A folder may be a write-only drop box, or on a file system that cannot flush one.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOENT):
+            raise
+
+
+def _write(path: str, content: bytes, flags: int, mode: int) -> None:
+    with _naming(path), _closing(open_now(path, flags | os.O_NONBLOCK, mode)) as descriptor:
+        rest = memoryview(content)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+
+
+def _parts(path: str) -> list[str]:
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if path.startswith("/") or ".." in parts:
+        raise OSError(errno.EXDEV, "The name leads out of its folder")
+    return parts or ["."]
+
+
+@contextlib.contextmanager
+def _descend(top: str, names: Sequence[str], create: int | None = None) -> Iterator[int]:
+    """Go down one open folder at a time, so that no link can be slipped in on the way."""
+    folder = os.open(top, _STEP)
+    try:
+        for name in names:
+            if create is not None:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, create, dir_fd=folder)
+            above, folder = folder, _step_into(name, folder)
+            os.close(above)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _step_into(name: str, folder: int) -> int:
+    try:
+        return os.open(name, _STEP | os.O_NOFOLLOW, dir_fd=folder)
+    except NotADirectoryError:
+        if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):
+            raise OSError(errno.ELOOP, "The name leads through a link") from None
+        raise
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = path
+        raise
+
+
+@contextlib.contextmanager
+def _closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,118 @@
+"""Listing and removing whole trees of files."""
+
+import contextlib
+import errno
+import os
+import stat
+from typing import NamedTuple
+
+from ..types import FileInfo
+from .files import describe
+
+MAX_LISTED = 1_000_000
+
+_Identity = tuple[int, int]
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def list_tree(top: str, depth: int | None, follow_links: bool) -> list[FileInfo]:
+    found: list[FileInfo] = []
+    waiting: list[tuple[str, tuple[_Identity, ...]]] = [("", (_identity(os.stat(top)),))]
+    while waiting:
+        folder, ancestors = waiting.pop()
+        for name, status in _entries(os.path.join(top, folder), follow_links, ancestors):
+            found.append(describe(folder + name, status))
+            if stat.S_ISDIR(status.st_mode) and (depth is None or len(ancestors) < depth):
+                waiting.append((f"{folder}{name}/", (*ancestors, _identity(status))))
+        if len(found) > MAX_LISTED:
+            raise OSError(errno.E2BIG, f"The folder holds more than {MAX_LISTED:,} files", top)
+    return sorted(found)
+
+
+def _entries(
+    folder: str, follow_links: bool, ancestors: tuple[_Identity, ...]
+) -> list[tuple[str, os.stat_result]]:
+    found = []
+    with os.scandir(folder.rstrip("/") or "/") as entries:
+        for entry in entries:
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            if follow_links and entry.is_symlink():
+                with contextlib.suppress(OSError):
+                    if _identity(entry.stat()) not in ancestors:
+                        status = entry.stat()
+            found.append((entry.name, status))
+    return found
+
+
+class _Level(NamedTuple):
+    name: str
+    identity: _Identity
+    folders: list[str]  # within it, still to be removed
+
+
+def remove_tree(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except IsADirectoryError:
+        try:
+            _empty(path)
+            os.rmdir(path)
+        except FileNotFoundError:
+            if os.path.lexists(path):
+                raise OSError(errno.EBUSY, "The folder is changing", path) from None
+        except OSError as error:
+            error.filename = path
+            raise
+
+
+def _empty(path: str) -> None:
+    """Holds one folder open at a time, so a tree may be of any depth."""
+    folder = _enter(path, None)
+    try:
+        levels = [_clear_files(path, folder)]
+        while len(levels) > 1 or levels[0].folders:
+            left = folder
+            if levels[-1].folders:
+                name = levels[-1].folders.pop()
+                folder = _enter(name, left)
+                os.close(left)
+                levels.append(_clear_files(name, folder))
+            else:
+                name = levels.pop().name
+                folder = os.open("..", _FOLDER, dir_fd=left)
+                os.close(left)
+                if _identity(os.fstat(folder)) != levels[-1].identity:
+                    raise OSError(errno.EBUSY, "A folder was moved while it was being removed")
+                os.rmdir(name, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
+def _enter(name: str, above: int | None) -> int:
+    try:
+        return os.open(name, _FOLDER, dir_fd=above)
+    except PermissionError:
+        os.chmod(name, stat.S_IRWXU, dir_fd=above)
+        return os.open(name, _FOLDER, dir_fd=above)
+
+
+def _clear_files(name: str, folder: int) -> _Level:
+    status = os.fstat(folder)
+    if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.fchmod(folder, stat.S_IRWXU)
+    folders = []
+    for entry in os.listdir(folder):
+        try:
+            os.unlink(entry, dir_fd=folder)
+        except IsADirectoryError:
+            folders.append(entry)
+    return _Level(name, _identity(status), folders)
+
+
+def _identity(status: os.stat_result) -> _Identity:
+    return status.st_dev, status.st_ino

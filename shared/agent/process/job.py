@@ -1,0 +1,125 @@
+"""One job's processes, and what they have used."""
+
+import os
+import resource
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from ..types import HeldJob, JobExit, JobUsage, boot_time
+from . import processes
+
+Answer = Callable[[Any], None]
+
+_FIRST_SAMPLE_SECONDS = 0.1
+_MAX_SAMPLE_SECONDS = 5.0
+_SUSPEND_ROUNDS = 10
+
+
+class Job:
+    def __init__(self, key: str, note: bytes, tag: int = -1, lease: float | None = None) -> None:
+        self.key = key
+        self.note = note
+        self.tag = tag
+        self.lease = lease
+        self.pid = 0
+        self.roots: set[int] = set()  # its processes that are the agent's children, not yet reaped
+        self.sessions: set[int] = set()  # in which its processes were last seen
+        self.doomed = False  # whatever is found of it gets killed
+        self.suspended = False
+        self.early_signals: list[int] = []  # asked for while it was starting
+        self.waiters: list[Answer] = []
+        self.ending = JobExit()  # what is known so far
+        self.exit: JobExit | None = None
+        self.next_sample = 0.0
+        self._began = boot_time()
+        self._reaped_cpu = (0.0, 0.0)
+        self._usage = JobUsage()
+
+    @property
+    def running(self) -> bool:
+        return self.pid in self.roots
+
+    def began(self, pid: int) -> None:
+        self.pid = pid
+        self.roots.add(pid)
+        self.sessions.add(pid)
+        self._began = boot_time()
+        self.next_sample = self._began + _FIRST_SAMPLE_SECONDS
+
+    def held(self) -> HeldJob:
+        return HeldJob(self.key, self.note, self.pid, self.lease, self.suspended, self.exit)
+
+    def kill(self) -> None:
+        self.doomed = True
+        self._signal_tree(signal.SIGKILL)
+
+    def suspend(self) -> None:
+        self.suspended = True
+        stopped: set[int] = set()
+        for _ in range(_SUSPEND_ROUNDS):  # one may fork before it is reached
+            found = self._signal_tree(signal.SIGSTOP)
+            if stopped.issuperset(found):
+                return
+            stopped.update(found)
+
+    def resume(self) -> None:
+        if self.suspended:
+            self.suspended = False
+            self._signal_tree(signal.SIGCONT)
+
+    def reap(self, pid: int) -> bool:
+        """Collect one of its roots, if that has ended."""
+        reaped, status, used = os.wait4(pid, os.WNOHANG)
+        if not reaped:
+            return False
+        if pid == self.pid and not self._ended():
+            self._main_ended(status)
+        self.roots.discard(pid)
+        user, system = self._reaped_cpu
+        self._reaped_cpu = (user + used.ru_utime, system + used.ru_stime)
+        # A child's figure starts from its parent's peak, so it is only true above that.
+        if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
+            peak = max(self._usage.peak_memory_kib, used.ru_maxrss)
+            self._usage = self._usage._replace(peak_memory_kib=peak)
+        return True
+
+    def sample(self) -> JobUsage:
+        if self.exit is not None:
+            return self.exit.usage
+        pids = processes.with_descendants(self.roots)
+        found = [status for pid in pids if (status := processes.status_of(pid))]
+        self.sessions = {self.pid, *(status.session for status in found)}
+        now, before = boot_time(), self._usage
+        user, system = self._reaped_cpu
+        self._usage = JobUsage(
+            seconds=now - self._began,
+            user_cpu=max(before.user_cpu, user + sum(each.user_cpu for each in found)),
+            system_cpu=max(before.system_cpu, system + sum(each.system_cpu for each in found)),
+            peak_memory_kib=max(
+                before.peak_memory_kib,
+                sum(each.memory_kib for each in found),
+                *map(processes.peak_memory_kib, pids),
+            ),
+            processes=sum(not each.dead for each in found),
+        )
+        self.next_sample = now + min(self._usage.seconds / 4, _MAX_SAMPLE_SECONDS)
+        return self._usage
+
+    def _ended(self) -> bool:
+        return self.ending.code is not None or self.ending.signal is not None
+
+    def _main_ended(self, status: int) -> None:
+        self.doomed = True
+        if os.WIFSIGNALED(status):
+            self.ending = self.ending._replace(
+                signal=os.WTERMSIG(status), core_dumped=os.WCOREDUMP(status)
+            )
+        else:  # it ended by itself, even if the agent was about to kill it
+            self.ending = JobExit(code=os.WEXITSTATUS(status))
+
+    def _signal_tree(self, number: int) -> list[int]:
+        pids = processes.with_descendants(self.roots)
+        self.sessions.update(seen.session for pid in pids if (seen := processes.status_of(pid)))
+        processes.signal_all(pids, number)
+        return pids

@@ -1,0 +1,136 @@
+"""Finding, measuring and killing the processes of a job.
+
+Every process of a job carries the job's tag as its soft limit on file locks. Linux has ignored
+that limit since 2.4, yet it passes through fork, exec and setsid, and takes no privilege to read.
+A tag's upper half is the family: the same for all the jobs of an agent and of its successors.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+RLIMIT_LOCKS = 10
+FAMILY_SHIFT = 32
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_KIB = resource.getpagesize() // 1024
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_KILLING_SECONDS = 5
+
+
+class Status(NamedTuple):
+    dead: bool
+    parent: int
+    session: int
+    user_cpu: float  # with that of the children it has waited for
+    system_cpu: float
+    memory_kib: int
+
+
+def check_tagging() -> None:
+    if resource.getrlimit(RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
+        raise OSError("jobs cannot be tracked unless `ulimit -Hx` (file locks) is unlimited")
+
+
+def tag_of(pid: int) -> int:
+    """Negative for a process that has none, or is another user's."""
+    try:
+        return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    except OSError:
+        return -1
+
+
+def status_of(pid: int) -> Status | None:
+    # The program's name comes first, and may itself hold spaces and brackets.
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    user, system, children_user, children_system = map(int, fields[11:15])
+    return Status(
+        dead=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,  # other threads may live on
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        user_cpu=(user + children_user) / _TICKS_PER_SECOND,
+        system_cpu=(system + children_system) / _TICKS_PER_SECOND,
+        memory_kib=int(fields[21]) * _PAGE_KIB,
+    )
+
+
+def peak_memory_kib(pid: int) -> int:
+    _, found, rest = _read(f"/proc/{pid}/status").partition(b"\nVmHWM:")
+    return int(rest.split(maxsplit=1)[0]) if found else 0
+
+
+def adopted() -> list[int]:
+    """The orphans that have fallen to this process, perhaps among other children of its own.
+
+    Linux hands orphans to the first thread, while jobs are started by the others.
+    """
+    pid = os.getpid()
+    return _children_of_thread(pid, pid) if _KERNEL_LISTS_CHILDREN else _children(pid)
+
+
+def with_descendants(roots: Iterable[int]) -> list[int]:
+    found = list(roots)
+    for pid in found:
+        found += _children(pid)
+    return found
+
+
+def signal_all(pids: Iterable[int], number: int) -> None:
+    """Signal these processes of a job, and their groups, which catches any that they just forked.
+
+    A job has a session to itself, so its groups hold nobody else's processes.
+    """
+    groups = set()
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            groups.add(os.getpgid(pid))
+            os.kill(pid, number)
+    for group in groups - {os.getpgrp()}:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+
+
+def kill_family(family: int) -> None:
+    """Search the whole machine for the jobs of an agent that died, and kill them."""
+    deadline = time.monotonic() + _KILLING_SECONDS
+    # A process that outlasts the deadline is stuck in the kernel, and dies as it comes out.
+    while time.monotonic() < deadline:
+        tagged = [pid for pid in _all_pids() if tag_of(pid) >> FAMILY_SHIFT == family]
+        alive = [pid for pid in tagged if (status := status_of(pid)) and not status.dead]
+        signal_all(with_descendants(tagged), signal.SIGKILL)
+        if not alive:
+            return
+        time.sleep(0.01)
+
+
+def _children(pid: int) -> list[int]:
+    if not _KERNEL_LISTS_CHILDREN:
+        return [each for each in _all_pids() if (seen := status_of(each)) and seen.parent == pid]
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [child for thread in threads for child in _children_of_thread(pid, int(thread))]
+
+
+def _children_of_thread(pid: int, thread: int) -> list[int]:
+    return [int(child) for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def _all_pids() -> list[int]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [pid for pid in pids if pid != os.getpid()]
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""

@@ -1,0 +1,120 @@
+"""The agent's main loop: hands each call to the supervisor or to a worker thread."""
+
+import contextlib
+import signal
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .. import wire
+from . import files, folders, processes
+from .connection import Connection
+from .journal import Journal
+from .loop import Loop
+from .supervisor import Supervisor
+from .workers import STALL_SECONDS, Workers
+
+IDLE_SECONDS = 60.0
+_TICK_SECONDS = 0.1
+_STOPPING_SECONDS = 5.0
+
+_ON_FILES: dict[str, Callable[..., object]] = {
+    "open": files.open_file,
+    "stat": files.stat_file,
+    "make_folders": files.make_folders,
+    "write_file": files.write_file,
+    "symlink": files.symlink,
+    "rename_all": files.rename_all,
+    "unlink": files.unlink,
+    "append": files.append,
+    "appended_tail": files.appended_tail,
+    "list_tree": folders.list_tree,
+    "remove_tree": folders.remove_tree,
+}
+# A daemon that takes over must see the appends that its predecessor had under way.
+_IN_ORDER_BY_PATH = ("append", "appended_tail")
+
+
+class Server:
+    def __init__(self, listener: socket.socket, journal: Journal) -> None:
+        self._listener = listener
+        self._journal = journal
+        self._loop = Loop()
+        self._workers = Workers(self._loop)
+        self._supervisor = jobs = Supervisor(self._loop, self._workers, journal)
+        self._connections: list[Connection] = []
+        self._next_tick = 0.0
+        self._stopping = False
+        self._answered_later: dict[str, Callable[..., None]] = {
+            call.__name__: call for call in (jobs.spawn, jobs.wait)
+        }
+        at_once: list[Callable[..., object]] = [jobs.usage, jobs.jobs, jobs.renew, jobs.forget]
+        at_once += [jobs.signal, jobs.suspend, jobs.resume, jobs.kill]
+        self._done_at_once = {call.__name__: call for call in at_once}
+        listener.setblocking(False)
+        self._loop.watch(listener.fileno(), self._accept)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.on_signal(number, self._stop)
+
+    def run(self) -> None:
+        try:
+            self._serve()
+            self._end_jobs()
+        except BaseException:
+            processes.kill_family(self._journal.family)
+            raise
+        if self._stopping or self._supervisor.empty:
+            self._journal.clear()
+
+    def _serve(self) -> None:
+        last_needed = time.monotonic()
+        while not self._stopping and time.monotonic() - last_needed < IDLE_SECONDS:
+            self._turn()
+            if self._connections or self._supervisor.busy:
+                last_needed = time.monotonic()
+
+    def _end_jobs(self) -> None:
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while self._supervisor.busy and time.monotonic() < deadline:
+            self._supervisor.abandon_all()
+            self._turn()
+
+    def _turn(self) -> None:
+        self._loop.turn(self._patience())
+        if (now := time.monotonic()) >= self._next_tick:
+            self._next_tick = now + _TICK_SECONDS
+            self._supervisor.tick()
+        self._supervisor.settle()
+        self._workers.relieve()
+        for connection in self._connections:
+            connection.flush()
+        self._connections = [each for each in self._connections if not each.closed]
+
+    def _patience(self) -> float:
+        if self._workers.backlogged:
+            return STALL_SECONDS
+        return _TICK_SECONDS if self._supervisor.busy else IDLE_SECONDS / 10
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            peer, _ = self._listener.accept()
+            self._connections.append(Connection(self._loop, peer, self._dispatch))
+
+    def _dispatch(self, connection: Connection, call: list[Any]) -> None:
+        number, operation, *arguments = call
+        kind = wire.DESCRIPTOR if operation == "open" else wire.VALUE
+        answer = partial(connection.answer, number, kind)
+        if operation in _ON_FILES:
+            lane = arguments[0] if operation in _IN_ORDER_BY_PATH else None
+            self._workers.submit(partial(_ON_FILES[operation], *arguments), answer, lane)
+        elif operation in self._answered_later:
+            self._answered_later[operation](answer, *arguments)
+        else:
+            result = self._done_at_once[operation](*arguments)
+            if number:
+                answer(result)
+
+    def _stop(self) -> None:
+        self._stopping = True

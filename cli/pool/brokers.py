@@ -163,7 +163,8 @@ class PrivateBrokers:
     async def _enrol(self) -> None:
         async with self._redis.pipeline() as commands:
             for key, names in self._members.items():
-                commands.delete(key).sadd(key, *names)
+                commands.delete(key)
+                commands.sadd(key, *names)
             await commands.execute()
         self._enrolled = True
 

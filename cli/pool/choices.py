@@ -1,4 +1,4 @@
-"""What `kuntur up` was asked for, which a resumed pool keeps, and the condor_config that says it."""
+"""The options of `kuntur up`, which a resumed pool keeps, and the condor_config they make."""
 
 import json
 import re

@@ -10,6 +10,8 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from ..errors import KunturError
+
 Result = TypeVar("Result")
 
 # What an outage looks like: Redis is down, loading, frozen, or out of disk or memory.
@@ -67,5 +69,7 @@ async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] 
                         yield message["channel"], message["data"]
                     elif message["type"] == "psubscribe" and message["data"] == len(patterns):
                         yield None
+        except exceptions.NoPermissionError as error:
+            raise KunturError(f"Redis refuses a subscription to {patterns}: {error}") from None
         except OUTAGES:
             await asyncio.sleep(_RETRY_SECONDS)

@@ -15,10 +15,10 @@ def wait_until(condition, what="a condition", timeout=60):
     return result
 
 
-async def eventually(condition, what="a condition", timeout=60):
+async def eventually(condition, what="a condition", seconds=60):
     """`wait_until` for a test that runs an event loop."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {timeout} s in vain for {what}"
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain for {what}"
         await asyncio.sleep(_POLL_SECONDS)
     return result

@@ -1,9 +1,136 @@
-"""How files and streams move between the shadow and a machine."""
+"""How files and streams move between the shadow and a machine.
 
-from .codec import Record
+The machine asks and the shadow answers, in both directions of transfer. Every request is safe to
+repeat, and the machine repeats it until it is answered, so the shadow may forget all it knows.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from .codec import Message, Record
+
+Stream = Literal["stdout", "stderr"]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Chunk(Record):
+    offset: Count
+    data: bytes
+    crc: int
+
+
+class InputFile(Record):
+    name: str  # beneath the scratch folder
+    mode: int
+    folder: bool = False
+    size: Count = 0
+    version: str = ""  # differs whenever the content may
+    whole: Chunk | None = None  # a small file comes with its entry
 
 
 class OutputFile(Record):
+    name: str  # beneath the job's Iwd, before remaps; empty for a stream
+    size: Count = 0
+    mode: int = 0o644
+    kind: Literal["file", "folder", "stdout", "stderr"] = "file"
+    checksum: int = 0  # of the whole file
+    data: bytes | None = None  # a small file comes with its entry
+
+
+class Request(Message):
+    id: int
+    attempt: int
+
+
+class ListInputs(Request):
+    """Answered by `Inputs`."""
+
+    start: Count = 0
+
+
+class DescribeInput(Request):
+    """Answered by `Inputs` with this one file as it is now."""
+
     name: str
-    size: int
-    mode: int
+
+
+class ReadInput(Request):
+    """Answered by `InputChunk`, or by `Again` if the file is no longer at `version`."""
+
+    name: str
+    version: str | None  # None: stdin as a stream, read as it is
+    offset: Count
+
+
+class WriteOutput(Request):
+    """Answered by `Done`."""
+
+    file: OutputFile
+    chunk: Chunk
+
+
+class FinishOutputs(Request):
+    """Check and flush. Answered by `Done`, or by `Again` if a file must be sent anew."""
+
+    files: list[OutputFile]
+
+
+class WriteStream(Request):
+    """Answered by `Done`, or by `Again` if the file ends before the chunk begins."""
+
+    stream: Stream
+    chunk: Chunk
+    last: bool = False
+
+
+class Probe(Message):
+    """Asks what became of the requests sent before it."""
+
+    number: int
+
+
+class Answer(Message, kw_only=True):
+    id: int = 0
+    window: Count = 0  # the bytes that the machine may now have under way with this shadow
+
+
+class Inputs(Answer):
+    files: list[InputFile]  # each folder before what it holds
+    more: bool = False
+    listing: int = 0  # pages with the same number are of the same list
+
+
+class InputChunk(Answer):
+    chunk: Chunk
+
+
+class Done(Answer):
+    pass
+
+
+class Again(Answer):
+    offset: Count = 0  # for a stream, where to go on from
+
+
+class Failed(Answer):
+    errno: int
+    reason: str
+    files: tuple[int, ...] = ()  # for `FinishOutputs`: which failed; the others have landed
+
+
+class Refused(Answer):
+    """The attempt is over, or is not this machine's."""
+
+
+class Working(Message):
+    """The answer to a `Probe`: an earlier request that is not listed was answered, or lost."""
+
+    number: int
+    requests: list[int]
+
+
+ToShadowData = (
+    ListInputs | DescribeInput | ReadInput | WriteOutput | FinishOutputs | WriteStream | Probe
+)
+ToMachineData = Inputs | InputChunk | Done | Again | Failed | Refused | Working

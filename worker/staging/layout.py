@@ -2,6 +2,14 @@
 
 from typing import NamedTuple
 
+from ...shared.classad import ClassAd
+from ...shared.protocol.transfer import Stream
+from ...shared.transfer import job_files
+from ...shared.transfer.job_files import NULL, STREAM_SUFFIXES, beneath
+
+STREAMED_STDIN = "_condor_stdin"
+STREAM_FILES: dict[Stream, str] = {"stdout": "_condor_stdout", "stderr": "_condor_stderr"}
+
 
 class Layout(NamedTuple):
     """Absolute paths on this machine. A standard file that the job lacks is /dev/null."""
@@ -12,3 +20,42 @@ class Layout(NamedTuple):
     stdin: str
     stdout: str
     stderr: str  # if it equals `stdout`, the two must share one open file
+
+    def stream(self, stream: Stream) -> str:
+        return self.stdout if stream == "stdout" else self.stderr
+
+
+def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
+    mode = job_files.transfer_mode(job)
+    if mode != "IF_NEEDED":
+        return mode == "YES"
+    domain = job.string("FileSystemDomain").lower()
+    if not domain or domain != slot.string("FileSystemDomain").lower():
+        return True
+    # No shared file system holds what a URL names.
+    return any("://" in job.string(name) for name in ("TransferInput", "Cmd", "In"))
+
+
+def lay_out(job: ClassAd, slot: ClassAd, scratch: str) -> Layout:
+    transfers = needs_transfer(job, slot)
+    iwd = job.string("Iwd", "/")
+    # A file that does not travel is expected on this machine, under the name that the job gives.
+    cmd, stdin, stdout, stderr = (job.string(name) or NULL for name in ("Cmd", "In", "Out", "Err"))
+    if not transfers:
+        return Layout(False, iwd, *(beneath(iwd, path) for path in (cmd, stdin, stdout, stderr)))
+    if entry := job_files.executable(job):
+        cmd = entry.name
+    if entry := job_files.stdin(job):
+        stdin = STREAMED_STDIN if job_files.streams_stdin(job) else entry.name
+    paths = (cmd, stdin, *_stream_files(job))
+    return Layout(True, scratch, *(beneath(scratch, path) for path in paths))
+
+
+def _stream_files(job: ClassAd) -> list[str]:
+    returned = job_files.returned_streams(job)
+    if len(set(returned.values())) < len(returned):
+        return [STREAM_FILES["stdout"]] * 2
+    return [
+        STREAM_FILES[stream] if stream in returned else job.string(suffix) or NULL
+        for stream, suffix in STREAM_SUFFIXES.items()
+    ]

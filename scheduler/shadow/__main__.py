@@ -1,0 +1,39 @@
+"""`python -m kuntur.scheduler.shadow CREDENTIALS_FILE`"""
+
+from ...shared.agent.client import Agents
+from ...shared.brokers.keys import QueueKeys
+from ...shared.brokers.redis_link import connect_redis
+from ...shared.config.settings import pool
+from ...shared.config.settings import shadow as settings
+from ...shared.daemon.runtime import Daemon, run_daemon
+from ...shared.protocol.shadow import SOCKET_NAME
+from .event_logs import write_event_logs
+from .shadow import Shadow
+
+
+async def main(daemon: Daemon) -> None:
+    config, credentials = daemon.config, daemon.credentials
+    agents = Agents(config[pool.RUN] / "agents" / "shadow")
+    shadow = Shadow(
+        credentials,
+        agents,
+        socket=config[pool.RUN] / SOCKET_NAME,
+        journals=config[pool.SPOOL] / "landing",
+        buffer_mb=config[settings.MAX_TRANSFER_BUFFER_MB],
+        spawn=daemon.spawn,
+    )
+    daemon.on_reconfig(lambda new: shadow.set_buffer(new[settings.MAX_TRANSFER_BUFFER_MB]))
+    redis = connect_redis(credentials.queue)
+    logs = daemon.spawn(write_event_logs(redis, QueueKeys(credentials.name), agents, shadow.logged))
+    try:
+        await shadow.open()
+        await daemon.serve()
+    finally:
+        logs.cancel()
+        await shadow.close()
+        await (agents.shutdown() if daemon.final else agents.close())
+        await redis.aclose()
+
+
+if __name__ == "__main__":
+    run_daemon("shadow", main)

@@ -1,0 +1,138 @@
+"""The attempts whose files the shadow handles: whose they are, and whether they still count."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from ...shared.agent.client import Agents
+from ...shared.classad import ClassAd
+from ...shared.protocol.reports import Exit
+from ...shared.protocol.shadow import Known, Lookup
+from ...shared.transfer.access import Files, files_of, patiently
+from ...shared.transfer.sharing import in_lanes
+from .inputs import InputServer
+from .journal import Journal
+from .landing import Landing
+from .schedd_link import ScheddLink
+from .streams import Streams
+
+Work = Coroutine[Any, Any, None]
+Spawn = Callable[[Work], asyncio.Task[None]]
+
+log = structlog.get_logger()
+
+
+class JobFiles:
+    """What one attempt may read and write, as the stored job says."""
+
+    def __init__(self, known: Known, files: Files, journal: Journal) -> None:
+        self.id = known.job
+        self.machine = known.machine
+        self._ad = ClassAd(known.ad)
+        self._files = files
+        self._journal = journal
+
+    @cached_property
+    def inputs(self) -> InputServer:
+        return InputServer(self._ad, self._files)
+
+    @cached_property
+    def landing(self) -> Landing:
+        return Landing(self._ad, self._files, self._journal)
+
+    @cached_property
+    def streams(self) -> Streams:
+        return Streams(self._ad, self._files, self._journal)
+
+
+class Attempt:
+    def __init__(self, journal: Journal, spawn: Spawn) -> None:
+        self.journal = journal
+        self.job: JobFiles | None = None  # None once it is gone
+        self.vouched = asyncio.Event()  # whether the schedd that is connected has answered
+        self.reporting: set[str] = set()  # machines whose last report is being dealt with
+        self.exit: Exit | None = None
+        self.committing = False
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._spawn = spawn
+
+    async def job_for(self, machine: str) -> JobFiles | None:
+        """None if the attempt is over, or if another machine has it."""
+        await self.vouched.wait()
+        return self.job if self.job is not None and self.job.machine == machine else None
+
+    def run(self, work: Work) -> None:
+        task = self._spawn(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+
+class Attempts:
+    def __init__(self, schedd: ScheddLink, agents: Agents, journals: Path, spawn: Spawn) -> None:
+        self._schedd = schedd
+        self._agents = agents
+        self._journals = journals
+        self._spawn = spawn
+        self._attempts: dict[int, Attempt] = {}
+
+    def recover(self) -> None:
+        """Take up the attempts that may have temporary files from an earlier shadow."""
+        for number, journal in Journal.read_all(self._journals).items():
+            self._attempts[number] = Attempt(journal, self._spawn)
+
+    def get(self, number: int) -> Attempt:
+        if number not in self._attempts:
+            self._attempts[number] = Attempt(Journal(self._journals, number), self._spawn)
+            self._schedd.send(Lookup(number))
+        return self._attempts[number]
+
+    def known(self, known: Known) -> None:
+        if attempt := self._attempts.get(known.attempt):
+            if attempt.job is None:
+                attempt.journal.owner = known.owner
+                files = files_of(self._agents.for_user(known.owner))
+                attempt.job = JobFiles(known, files, attempt.journal)
+            attempt.vouched.set()
+
+    def gone(self, number: int) -> None:
+        if attempt := self._attempts.pop(number, None):
+            attempt.job = None
+            attempt.vouched.set()
+            if attempt.tasks or attempt.journal.temporaries:
+                self._spawn(self._clear_away(number, attempt))
+            else:
+                attempt.journal.delete()
+
+    def doubt_all(self) -> None:
+        """Any attempt may end unnoticed while the schedd is away, so their transfers pause."""
+        for attempt in self._attempts.values():
+            attempt.vouched.clear()
+
+    def look_up_all(self) -> None:
+        for number in self._attempts:
+            self._schedd.send(Lookup(number))
+
+    def cancel_all(self) -> None:
+        for attempt in self._attempts.values():
+            for task in attempt.tasks:
+                task.cancel()
+
+    async def _clear_away(self, number: int, attempt: Attempt) -> None:
+        if attempt.tasks:
+            await asyncio.wait(attempt.tasks)
+        journal = attempt.journal
+
+        async def remove(path: str) -> None:
+            agent = self._agents.for_user(journal.owner)
+            action = agent.remove_tree if journal.temporaries[path] else agent.unlink
+            try:
+                await patiently(lambda: action(path))
+            except OSError as error:
+                log.warning("temporary_left", attempt=number, path=path, error=str(error))
+
+        await in_lanes(list(journal.temporaries), remove)
+        journal.delete()

@@ -1,0 +1,76 @@
+"""What an attempt has put in its owner's folders, kept so that a new shadow can go on or tidy up.
+
+One file for each attempt, of JSON lines: a heading, then `[key, temporary, final, mode]`.
+"""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple, Self
+
+_FORMAT = 1
+
+
+class Place(NamedTuple):
+    temporary: str  # empty: the file is written in place, or there is nothing to write
+    final: str  # a folder's ends in a slash
+    mode: int | None = None  # overrides the one that the machine gives
+
+
+class Journal:
+    def __init__(self, folder: Path, attempt: int) -> None:
+        self.owner = ""
+        self.places: dict[str, Place] = {}
+        self.temporaries: dict[str, bool] = {}  # those not renamed; whether each is a folder
+        self._path = f"{folder}/{attempt}"
+        self._exists = False
+
+    @classmethod
+    def read_all(cls, folder: Path) -> dict[int, Self]:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        journals = {}
+        for path in folder.glob("[0-9]*"):
+            if path.name.isdecimal():
+                journal = journals[int(path.name)] = cls(folder, int(path.name))
+                journal._load(path.read_bytes())
+        return journals
+
+    def add(self, places: dict[str, Place]) -> None:
+        """Call before the temporaries are made."""
+        if not places:
+            return
+        lines = [] if self.places else [json.dumps({"format": _FORMAT, "owner": self.owner})]
+        lines += [json.dumps([key, *place]) for key, place in places.items()]
+        self._exists = True
+        with open(self._path, "ab") as file:
+            # The first newline ends a line that a crash or a full disk may have cut short.
+            file.write(("\n" + "\n".join(lines)).encode())
+        for key, place in places.items():
+            self._remember(key, place)
+
+    def flush(self) -> None:
+        """Blocks. Needed only before a machine is told that something has arrived."""
+        if self._exists:
+            with open(self._path, "rb") as file:
+                os.fsync(file.fileno())
+
+    def delete(self) -> None:
+        if self._exists:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path)
+
+    def _load(self, content: bytes) -> None:
+        self._exists = True
+        for line in content.splitlines():
+            with contextlib.suppress(ValueError):
+                match json.loads(line):
+                    case {"format": version, "owner": owner} if version == _FORMAT:
+                        self.owner = owner
+                    case [key, temporary, final, mode] if self.owner:
+                        self._remember(key, Place(temporary, final, mode))
+
+    def _remember(self, key: str, place: Place) -> None:
+        self.places[key] = place
+        if place.temporary:
+            self.temporaries[place.temporary] = place.final.endswith("/")

@@ -1,0 +1,83 @@
+"""Passing machines' reports to the schedd, and committing the outputs that come with them."""
+
+import asyncio
+
+import structlog
+from msgspec.structs import replace
+
+from ...shared.agent.client import Agents
+from ...shared.job.hold_codes import HoldCode
+from ...shared.protocol.reports import Ended, Report
+from ...shared.protocol.shadow import Commit, Committed, Relayed, Rename
+from ...shared.transfer.access import files_of
+from ...shared.transfer.errors import TransferError
+from ...shared.transfer.sharing import batches
+from .attempts import Attempt, Attempts, JobFiles
+from .commit import put_in_place
+from .schedd_link import ScheddLink
+
+log = structlog.get_logger()
+
+
+class Relay:
+    def __init__(self, schedd: ScheddLink, attempts: Attempts, agents: Agents) -> None:
+        self._schedd = schedd
+        self._attempts = attempts
+        self._agents = agents
+
+    def report(self, machine: str, report: Report) -> None:
+        if isinstance(report, Ended) and report.outputs:
+            attempt = self._attempts.get(report.attempt)
+            if machine not in attempt.reporting:
+                attempt.reporting.add(machine)
+                attempt.run(self._relay_with_files(machine, attempt, report))
+        else:
+            self._schedd.relay(Relayed(machine, report))
+
+    def commit(self, order: Commit) -> None:
+        attempt = self._attempts.get(order.attempt)
+        attempt.committing = True
+        attempt.run(self._commit(attempt, order, set(attempt.tasks)))
+
+    async def _relay_with_files(self, machine: str, attempt: Attempt, report: Ended) -> None:
+        job = await attempt.job_for(machine)
+        if job is None:
+            # The schedd still has to tell the machine to let go.
+            self._schedd.relay(Relayed(machine, replace(report, outputs=())))
+        elif not attempt.committing:
+            attempt.exit = report.exit
+            self._schedd.relay(await _land(job, report))
+        attempt.reporting.discard(machine)
+
+    async def _commit(
+        self, attempt: Attempt, order: Commit, earlier: set[asyncio.Task[None]]
+    ) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
+        failure = await put_in_place(files_of(self._agents.for_user(order.owner)), order.renames)
+        if failure is None:
+            for temporary, _ in order.renames:
+                attempt.journal.temporaries.pop(temporary, None)
+            self._schedd.send(Committed(order.attempt))
+        else:
+            log.info("commit_failed", attempt=order.attempt, error=str(failure))
+            hold = failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, attempt.exit)
+            self._schedd.send(Committed(order.attempt, hold))
+
+
+async def _land(job: JobFiles, report: Ended) -> Relayed:
+    renames: list[Rename] = []
+    failure: TransferError | None = None
+    for batch in batches(report.outputs):
+        failures = await job.landing.finish(batch)
+        failure = failure or (failures[min(failures)] if failures else None)
+        landed = (file for index, file in enumerate(batch) if index not in failures)
+        renames += filter(None, map(job.landing.rename_for, landed))
+    report = replace(report, outputs=())
+    if failure is not None:
+        about = {"job": job.id, "attempt": report.attempt, "machine": job.machine}
+        log.info("transfer_failed", **about, error=str(failure))
+        if report.outcome == "exited":
+            hold = failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, report.exit)
+            report = replace(report, outcome="failed", reason=hold.reason, hold=hold)
+    return Relayed(job.machine, report, tuple(renames))

@@ -1,0 +1,80 @@
+"""The shadow's parts, wired to the schedd and to its two queues."""
+
+import asyncio
+from pathlib import Path
+
+from ...shared.agent.client import Agents
+from ...shared.brokers import addresses
+from ...shared.brokers.amqp_link import Inbox, Link
+from ...shared.brokers.credentials import Credentials
+from ...shared.protocol.reports import Report
+from ...shared.protocol.shadow import Commit, Known, ToShadow
+from ...shared.protocol.transfer import ToShadowData
+from .attempts import Attempts, Spawn
+from .relay import Relay
+from .requests import Requests
+from .schedd_link import ScheddLink
+
+
+class Shadow:
+    def __init__(
+        self,
+        credentials: Credentials,
+        agents: Agents,
+        *,
+        socket: Path,
+        journals: Path,
+        buffer_mb: int,
+        spawn: Spawn,
+    ) -> None:
+        name, url = credentials.name, credentials.amqp
+        self._spawn = spawn
+        self._schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
+        self._attempts = Attempts(self._schedd, agents, journals, spawn)
+        self._relay = Relay(self._schedd, self._attempts, agents)
+        self._control = Link(url, Inbox(addresses.shadow_control(name), Report, self._reported))
+        self._data = Link(url, Inbox(addresses.shadow_data(name), ToShadowData, self._requested))
+        self._requests = Requests(self._data, self._attempts)
+        self._connecting: asyncio.Task[None] | None = None
+        self.set_buffer(buffer_mb)
+
+    async def open(self) -> None:
+        self._attempts.recover()
+        self._connecting = self._spawn(self._schedd.stay_connected())
+        await asyncio.gather(self._control.open(), self._data.open())
+
+    async def close(self) -> None:
+        await asyncio.gather(self._control.close(), self._data.close())
+        self._attempts.cancel_all()
+        if self._connecting is not None:
+            self._connecting.cancel()
+
+    def set_buffer(self, megabytes: int) -> None:
+        self._requests.buffer_bytes = megabytes * 2**20
+
+    def logged(self, entry: str) -> None:
+        self._schedd.logged(entry)
+
+    def _reported(self, sender: str, reports: list[Report]) -> None:
+        if machine := addresses.machine_of(sender):
+            for report in reports:
+                self._relay.report(machine, report)
+
+    def _requested(self, sender: str, messages: list[ToShadowData]) -> None:
+        if machine := addresses.machine_of(sender):
+            for message in messages:
+                self._requests.receive(machine, message)
+
+    def _from_schedd(self, message: ToShadow) -> None:
+        if isinstance(message, Commit):
+            self._relay.commit(message)
+        elif isinstance(message, Known):
+            self._attempts.known(message)
+        else:
+            self._attempts.gone(message.attempt)
+
+    def _schedd_changed(self, connected: bool) -> None:
+        if connected:
+            self._attempts.look_up_all()
+        else:
+            self._attempts.doubt_all()

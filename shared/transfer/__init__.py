@@ -1,0 +1,1 @@
+"""What both ends of a file transfer know: which files move, and in what pieces."""

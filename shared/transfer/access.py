@@ -1,0 +1,135 @@
+"""Reading and writing one user's files: opened by their agent, worked on in threads.
+
+No file stays open between two pieces of work, so a transfer that stops has nothing to give back.
+"""
+
+import asyncio
+import errno
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
+
+from ..agent.client import Agent
+from ..agent.types import AgentError, FileInfo
+from .sharing import Credit
+
+Result = TypeVar("Result")
+
+# For each user, so that one user's stuck file server stops nobody else.
+_DESCRIPTORS = 64
+_THREADS = 8
+
+_TRIES = 5
+_RETRY_SECONDS = 0.25
+
+
+class Use(NamedTuple, Generic[Result]):
+    path: str
+    work: Callable[[int], Result]  # given the open file's descriptor, in a thread
+    flags: int = os.O_RDONLY
+    mode: int = 0o666
+    beneath: str | None = None
+
+
+class Files:
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self._descriptors = Credit(_DESCRIPTORS)
+        self._threads = ThreadPoolExecutor(_THREADS, "files")
+
+    async def use(self, use: Use[Result]) -> Result:
+        [result] = await self.use_each([use])
+        if isinstance(result, OSError):
+            raise result
+        return result
+
+    async def use_each(self, uses: Sequence[Use[Result]]) -> list[Result | OSError]:
+        """Once begun, the work is finished even if the caller is cancelled, who waits for it."""
+        if not uses:
+            return []
+        async with self._descriptors.using(None, len(uses)):
+            working = asyncio.create_task(self._open_and_work(uses))
+            try:
+                return await asyncio.shield(working)
+            except asyncio.CancelledError:
+                await asyncio.wait([working])
+                raise
+
+    async def stat(
+        self, path: str, *, follow_links: bool = True, beneath: str | None = None
+    ) -> FileInfo:
+        return await patiently(
+            lambda: self.agent.stat(path, follow_links=follow_links, beneath=beneath)
+        )
+
+    async def find(
+        self, path: str, *, follow_links: bool = True, beneath: str | None = None
+    ) -> FileInfo | None:
+        try:
+            return await self.stat(path, follow_links=follow_links, beneath=beneath)
+        except FileNotFoundError:
+            return None
+
+    async def real_path(self, path: str) -> str:
+        return await self.use(Use(path, _path_of, os.O_PATH))
+
+    async def _open_and_work(self, uses: Sequence[Use[Result]]) -> list[Result | OSError]:
+        if len(uses) == 1:
+            opened = [await self._open(uses[0])]
+        else:
+            opened = await asyncio.gather(*map(self._open, uses))
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, _work_on_each, uses, opened)
+
+    async def _open(self, use: Use[Result]) -> int | OSError:
+        try:
+            return await patiently(
+                lambda: self.agent.open(use.path, use.flags, use.mode, beneath=use.beneath)
+            )
+        except OSError as error:
+            return error
+
+
+@cache
+def files_of(agent: Agent) -> Files:
+    return Files(agent)
+
+
+async def patiently(call: Callable[[], Awaitable[Result]]) -> Result:
+    """Make a repeatable call to an agent, outlasting its death or a shortage of descriptors."""
+    for retry in range(1, _TRIES):
+        try:
+            return await call()
+        except OSError as error:
+            if not isinstance(error, AgentError) and error.errno not in (
+                errno.EMFILE,
+                errno.ENFILE,
+            ):
+                raise
+        await asyncio.sleep(_RETRY_SECONDS * retry)
+    return await call()
+
+
+def _work_on_each(
+    uses: Sequence[Use[Result]], opened: Sequence[int | OSError]
+) -> list[Result | OSError]:
+    return [
+        descriptor if isinstance(descriptor, OSError) else _work_on(use, descriptor)
+        for use, descriptor in zip(uses, opened, strict=True)
+    ]
+
+
+def _work_on(use: Use[Result], descriptor: int) -> Result | OSError:
+    try:
+        try:
+            return use.work(descriptor)
+        finally:
+            os.close(descriptor)  # a file server may report a failed write only now
+    except OSError as error:
+        return error
+
+
+def _path_of(descriptor: int) -> str:
+    return os.readlink(f"/proc/self/fd/{descriptor}")

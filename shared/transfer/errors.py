@@ -1,0 +1,65 @@
+"""Why a file could not be moved, in the words of a hold reason."""
+
+import errno
+import os
+import signal
+from typing import Self
+
+from ..errors import KunturError
+from ..job.hold_codes import HoldCode
+from ..protocol.reports import Exit, Hold
+
+
+class TransferError(KunturError):
+    def __init__(self, number: int, reason: str) -> None:
+        super().__init__(reason)
+        self.number = number  # an errno, or a web server's status
+
+    @classmethod
+    def reading(cls, path: str, cause: OSError) -> Self:
+        return cls._caused_by(cause, f"reading from file {path}")
+
+    @classmethod
+    def writing(cls, path: str, cause: OSError) -> Self:
+        return cls._caused_by(cause, f"writing to file {path}")
+
+    @classmethod
+    def _caused_by(cls, cause: OSError, doing: str) -> Self:
+        number = cause.errno or errno.EIO
+        error = cls(number, f"{doing}: (errno {number}) {cause.strerror or cause}")
+        error.__cause__ = cause
+        return error
+
+    def as_hold(self, code: HoldCode, exit_status: Exit | None = None) -> Hold:
+        reason = f"{_OPENINGS[code]}: {self}{_how_it_ended(exit_status)}"
+        return Hold(int(code), self.number, reason)
+
+
+_OPENINGS = {
+    HoldCode.TRANSFER_INPUT_ERROR: "Transfer input files failure",
+    HoldCode.TRANSFER_OUTPUT_ERROR: "Transfer output files failure",
+    HoldCode.UNABLE_TO_OPEN_INPUT_STREAM: "Failed to stream input",
+    HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM: "Failed to stream output",
+}
+
+
+def os_error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+def not_a_file(is_folder: bool) -> OSError:
+    return os_error(errno.EISDIR) if is_folder else OSError(errno.EINVAL, "Not a regular file")
+
+
+def keeps_changing() -> OSError:
+    return OSError(errno.EBUSY, "It keeps changing while it is sent")
+
+
+def _how_it_ended(exit_status: Exit | None) -> str:
+    if exit_status is None:
+        return ""
+    if exit_status.signal is None:
+        return f". The job exited with status {exit_status.code}"
+    known = exit_status.signal in signal.valid_signals()
+    name = f" ({signal.strsignal(exit_status.signal)})" if known else ""
+    return f". The job was killed by signal {exit_status.signal}{name}"

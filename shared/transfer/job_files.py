@@ -1,0 +1,126 @@
+"""What a job's ad says about its files. Both ends read it, and neither takes the other's word."""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from ..classad import ClassAd
+from ..protocol.transfer import Stream
+
+NULL = "/dev/null"
+# Files whose names begin so are Kuntur's own, and never travel.
+OWN_PREFIX = ".kuntur-"
+STREAM_SUFFIXES: dict[Stream, str] = {"stdout": "Out", "stderr": "Err"}
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+class Entry(NamedTuple):
+    """A file or folder that the job names, and what it is called at the other end."""
+
+    source: str  # a URL, or a path that may be relative to the sender's folder
+    name: str  # empty: a folder's contents, placed at the top
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def transfer_mode(job: ClassAd) -> str:
+    """YES, NO or IF_NEEDED."""
+    return job.string("ShouldTransferFiles", "NO").upper()
+
+
+def executable(job: ClassAd) -> Entry | None:
+    """The executable, if it travels."""
+    if not job.boolean("TransferExecutable", True):
+        return None
+    return _entry(job.string("Cmd"))
+
+
+def stdin(job: ClassAd) -> Entry | None:
+    """The job's stdin, if it travels, whole or as a stream."""
+    path = job.string("In") or NULL
+    return _entry(path) if path != NULL and job.boolean("TransferIn", True) else None
+
+
+def streams_stdin(job: ClassAd) -> bool:
+    entry = stdin(job) if job.boolean("StreamIn") else None
+    return entry is not None and not is_url(entry.source)
+
+
+def listed_inputs(job: ClassAd) -> list[Entry]:
+    return _entries(job, job.string("TransferInput"))
+
+
+def inputs(job: ClassAd) -> list[Entry]:
+    """All that is in place before the job starts. Of two with one name, the later one counts."""
+    standard = [None if streams_stdin(job) else stdin(job), executable(job)]
+    return listed_inputs(job) + [entry for entry in standard if entry]
+
+
+def listed_outputs(job: ClassAd) -> list[Entry] | None:
+    """None if the job lists none, and so returns its new and changed top-level files."""
+    listed = job.evaluate("TransferOutput")
+    return _entries(job, listed) if isinstance(listed, str) else None
+
+
+def returned_streams(job: ClassAd) -> dict[Stream, str]:
+    """Where stdout and stderr go on the submit host. If they share a file, both name it."""
+    paths: dict[Stream, str] = {}
+    for stream, suffix in STREAM_SUFFIXES.items():
+        path = job.string(suffix) or NULL
+        if path != NULL and job.boolean(f"Transfer{suffix}", True):
+            paths[stream] = in_iwd(job, path)
+    return paths
+
+
+def live_streams(job: ClassAd) -> list[Stream]:
+    """Those that are sent while the job runs. A shared file travels once, as stdout."""
+    paths = returned_streams(job)
+    live = [stream for stream in paths if job.boolean(f"Stream{STREAM_SUFFIXES[stream]}")]
+    return ["stdout"] if live and len(set(paths.values())) < len(paths) else live
+
+
+def core_name(job: ClassAd) -> str:
+    return f"core.{job.integer('ClusterId')}.{job.integer('ProcId')}"
+
+
+def in_iwd(job: ClassAd, path: str) -> str:
+    return beneath(job.string("Iwd", "/"), path)
+
+
+def beneath(folder: str, path: str) -> str:
+    """`path` seen from `folder`, tidied. `..` stays, since links give it its meaning."""
+    parts = posixpath.join(folder, path).split("/")
+    return "/" + "/".join(part for part in parts if part not in ("", "."))
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether `name` can only lead downwards from a folder, links aside."""
+    return "\0" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def is_own(name: str) -> bool:
+    return f"/{OWN_PREFIX}" in f"/{name}"
+
+
+def parents(name: str) -> list[str]:
+    """The folders that lead to a plain name, outermost first."""
+    return [name[:end] for end, letter in enumerate(name) if letter == "/"]
+
+
+def _entries(job: ClassAd, listed: str) -> list[Entry]:
+    sources = [source for item in listed.split(",") if (source := item.strip())]
+    keep_paths = bool(sources) and job.boolean("PreserveRelativePaths")
+    return [_entry(source, keep_paths) for source in sources]
+
+
+def _entry(source: str, keep_path: bool = False) -> Entry:
+    if is_url(source):
+        return Entry(source, source.partition("?")[0].rpartition("/")[2])
+    tidy = "/".join(part for part in source.split("/") if part not in ("", "."))
+    if keep_path and not source.startswith("/") and is_plain_name(tidy):
+        return Entry(source, tidy)
+    name = posixpath.basename(source)
+    return Entry(source, name if is_plain_name(name) else "")

@@ -1,0 +1,194 @@
+"""Both ends of file transfer in one event loop, on real brokers and agents.
+
+The test plays the schedd and the starter.
+"""
+
+import asyncio
+import getpass
+from itertools import count
+
+from kuntur.scheduler.shadow.shadow import Shadow
+from kuntur.shared.agent.client import Agents
+from kuntur.shared.brokers import addresses
+from kuntur.shared.brokers.amqp_link import Inbox, Link
+from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.local import sockets
+from kuntur.shared.local.channel import Channel
+from kuntur.shared.protocol.orders import Order
+from kuntur.shared.protocol.reports import Ended, Exit
+from kuntur.shared.protocol.shadow import (
+    Commit,
+    Committed,
+    FromShadow,
+    Gone,
+    Known,
+    Lookup,
+    Relayed,
+)
+from kuntur.worker.staging import Shadows, Staging
+
+from .waiting import eventually
+
+USER = getpass.getuser()
+_numbers = count(1)
+
+
+class Rig:
+    def __init__(self, brokers, folder):
+        self.brokers = brokers
+        self.folder = folder
+        self.iwd = folder / "iwd"
+        self.journals = folder / "journals"
+        self.heard = []  # all that the shadow has told the schedd
+        self.known = {}
+        self.agents = Agents(folder / "agents")
+        self.agent = self.agents.for_user(USER)
+        self._tasks = []
+        self._channel = None
+
+    async def __aenter__(self):
+        self.iwd.mkdir()
+        listener = sockets.listen(self.folder / "shadow.sock")
+        self._server = await asyncio.start_unix_server(self._serve_shadow, sock=listener)
+        self.machines = {
+            name: Shadows(name, self.brokers.machine(name).amqp) for name in ("m1", "m2")
+        }
+        inbox = Inbox(addresses.machine_control("m1"), Order, lambda *_: None)
+        self._control = Link(self.brokers.machine("m1").amqp, inbox)
+        await asyncio.gather(self.start_shadow(), self._control.open())
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop_shadow()
+        await asyncio.gather(self._control.close(), *(m.close() for m in self.machines.values()))
+        self._server.close()
+        await self.agents.shutdown()
+        for task in self._tasks:
+            if task.done() and not task.cancelled():
+                task.result()
+
+    async def start_shadow(self):
+        self.shadow = Shadow(
+            self.brokers.schedd("s1"),
+            self.agents,
+            socket=self.folder / "shadow.sock",
+            journals=self.journals,
+            buffer_mb=64,
+            spawn=self._spawn,
+        )
+        await self.shadow.open()
+        await eventually(lambda: self._channel)
+
+    async def stop_shadow(self):
+        await self.shadow.close()
+        await eventually(lambda: not self._channel)
+
+    def hang_up(self):
+        self._channel.close()
+
+    def job(self, **attributes):
+        """A new attempt on m1, by default of a job that moves nothing but its new files."""
+        usual = {
+            "ClusterId": 7,
+            "ProcId": 0,
+            "Iwd": str(self.iwd),
+            "Cmd": "/bin/true",
+            "TransferExecutable": False,
+            "ShouldTransferFiles": "YES",
+        }
+        ad = {name: literal(value) for name, value in (usual | attributes).items()}
+        number = next(_numbers)
+        self.known[number] = Known(number, "m1", "7.0", USER, ad)
+        return Run(self, number, ClassAd(ad))
+
+    def end(self, number):
+        del self.known[number]
+        self._channel.send(Gone(number))
+
+    async def report(self, report):
+        """Send a report from m1, and return it as the schedd gets it."""
+        since = len(self.heard)
+        self._control.send(addresses.shadow_control("s1"), report)
+        return await self.hears(Relayed, since)
+
+    async def commit(self, number, renames):
+        since = len(self.heard)
+        self._channel.send(Commit(number, USER, renames))
+        return await self.hears(Committed, since)
+
+    async def hears(self, kind, since=0):
+        found = await eventually(lambda: [m for m in self.heard[since:] if isinstance(m, kind)])
+        return found[0]
+
+    def names(self):
+        return names_in(self.iwd)
+
+    def _spawn(self, work):
+        self._tasks.append(asyncio.create_task(work))
+        return self._tasks[-1]
+
+    async def _serve_shadow(self, reader, writer):
+        self._channel = channel = Channel(reader, writer, FromShadow)
+        async for batch in channel.batches():
+            self.heard += batch
+            for message in batch:
+                if isinstance(message, Lookup):
+                    channel.send(self.known.get(message.attempt) or Gone(message.attempt))
+        channel.close()
+        self._channel = None
+
+
+class Run:
+    def __init__(self, rig, number, job):
+        self.rig = rig
+        self.number = number
+        self.job = job
+        self.scratch = rig.folder / f"scratch{number}"
+        self.scratch.mkdir()
+        self.staging = self.staging_on("m1")
+
+    def staging_on(self, machine, note=None):
+        return Staging(
+            self.rig.machines[machine],
+            self.rig.agent,
+            schedd="s1",
+            attempt=self.number,
+            job=self.job,
+            slot=ClassAd(),
+            scratch=str(self.scratch),
+            note=note,
+        )
+
+    async def land(self, outputs):
+        return await self.rig.report(Ended(self.number, "exited", exit=Exit(0), outputs=outputs))
+
+    async def finish(self, outputs=None):
+        """Return the outputs and commit them; the result is the hold, if any."""
+        relayed = await self.land(outputs or await self.staging.stage_out(Exit(0)))
+        committed = await self.rig.commit(self.number, relayed.renames)
+        self.rig.end(self.number)
+        return relayed.report.hold or committed.hold
+
+
+def names_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+def write_files(folder, contents):
+    for name, content in contents.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def with_rig(test):
+    """Turn `async def test(rig)` into a test."""
+
+    def run(brokers, tmp_path):
+        async def main():
+            async with Rig(brokers, tmp_path) as rig:
+                await asyncio.wait_for(test(rig), 120)
+
+        asyncio.run(main())
+
+    return run

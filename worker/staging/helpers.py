@@ -1,0 +1,46 @@
+"""The programs that run beside a job, as its user, through the agent."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...shared.agent.client import Agent
+from ...shared.agent.types import JobExit, Launch
+from ...shared.transfer.job_files import NULL
+
+_KEY_PREFIX = "staging "
+_PROGRAMS = Path(__file__).with_name("programs")
+
+
+def helper_of(key: str) -> tuple[str, int] | None:
+    """The schedd and attempt that an agent's job serves, if it is a helper and no real job."""
+    if not key.startswith(_KEY_PREFIX):
+        return None
+    _, attempt, schedd = key.removeprefix(_KEY_PREFIX).split(" ", 2)
+    return schedd, int(attempt)
+
+
+class Helper:
+    def __init__(self, agent: Agent, program: str, schedd: str, attempt: int, folder: str) -> None:
+        self._agent = agent
+        self._program = program
+        self._key = f"{_KEY_PREFIX}{program} {attempt} {schedd}"
+        self._folder = folder
+
+    async def start(
+        self, *arguments: str, env: Mapping[str, str] | None = None, stdout: str = NULL
+    ) -> None:
+        argv = [sys.executable, "-I", "-X", "utf8", f"{_PROGRAMS}/{self._program}.py", *arguments]
+        await self._agent.spawn(Launch(self._key, argv, env or {}, self._folder, stdout=stdout))
+
+    async def wait(self) -> JobExit:
+        return await self._agent.wait(self._key)
+
+    async def has_failed(self) -> bool:
+        return not any(
+            held.key == self._key and (held.exit is None or held.exit.code == 0)
+            for held in await self._agent.jobs()
+        )
+
+    def stop(self) -> None:
+        self._agent.forget(self._key)

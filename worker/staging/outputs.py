@@ -1,0 +1,116 @@
+"""Sending a finished job's files to the shadow, which keeps them under temporary names."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...shared.protocol.transfer import Done, FinishOutputs, OutputFile, WriteOutput
+from ...shared.transfer.access import Files, Use
+from ...shared.transfer.chunks import checksum, read_chunk, regular_file, share_of_checksum
+from ...shared.transfer.errors import TransferError, keeps_changing
+from ...shared.transfer.limits import (
+    BATCH_FILES,
+    CHUNK_BYTES,
+    MAX_TRIES,
+    REPORT_BYTES,
+    SMALL_FILE_BYTES,
+)
+from ...shared.transfer.sharing import batches, in_lanes
+from .shadows import FailedError, Shadow
+
+
+class Outgoing(NamedTuple):
+    path: str
+    file: OutputFile
+
+
+class Outbound:
+    """One file's failure does not stop the others: it is added to `failures`."""
+
+    def __init__(self, shadow: Shadow, files: Files) -> None:
+        self._shadow = shadow
+        self._files = files
+        self.failures: list[TransferError] = []
+
+    async def send(self, outgoing: Sequence[Outgoing]) -> list[OutputFile]:
+        """The entries for the job's last report."""
+        folders = [item.file for item in outgoing if item.file.kind == "folder"]
+        in_report, small, large = _by_size([o for o in outgoing if o.file.kind != "folder"])
+        sent = await in_lanes(list(batches(small)), self._send_small)
+        sent += await in_lanes(large, self._send_large)
+        return folders + await self._read_whole(in_report) + [f for part in sent for f in part]
+
+    async def _read_whole(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
+        uses = [
+            Use(item.path, partial(_with_content, item.file)) for item in batch if item.file.size
+        ]
+        read = iter(await self._files.use_each(uses))
+        whole = []
+        for item in batch:
+            result = next(read) if item.file.size else replace(item.file, data=b"")
+            if isinstance(result, OSError):
+                self.failures.append(TransferError.reading(item.path, result))
+            else:
+                whole.append(result)
+        return whole
+
+    async def _send_small(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
+        async with self._shadow.turn(sum(item.file.size for item in batch)):
+            whole = await self._read_whole(batch)
+            failed: Sequence[int] = ()
+            try:
+                while not isinstance(await self._shadow.ask(Done, FinishOutputs, whole), Done):
+                    pass  # it was damaged on the way
+            except FailedError as error:
+                self.failures.append(error.with_traceback(None))
+                failed = error.files or range(len(whole))
+        return [replace(file, data=None) for index, file in enumerate(whole) if index not in failed]
+
+    async def _send_large(self, item: Outgoing) -> list[OutputFile]:
+        try:
+            for _ in range(MAX_TRIES):
+                offsets = range(0, item.file.size, CHUNK_BYTES)
+                shares = await in_lanes(offsets, partial(self._send_chunk, item))
+                file = replace(item.file, checksum=checksum(shares))
+                async with self._shadow.turn(0):
+                    if isinstance(await self._shadow.ask(Done, FinishOutputs, [file]), Done):
+                        return [file]
+            raise keeps_changing()
+        except OSError as error:
+            self.failures.append(TransferError.reading(item.path, error))
+        except FailedError as error:
+            self.failures.append(error.with_traceback(None))
+        return []
+
+    async def _send_chunk(self, item: Outgoing, offset: int) -> int:
+        size = min(CHUNK_BYTES, item.file.size - offset)
+        async with self._shadow.turn(size):
+            read = partial(read_chunk, offset=offset, limit=size)
+            chunk = await self._files.use(Use(item.path, read))
+            while not isinstance(await self._shadow.ask(Done, WriteOutput, item.file, chunk), Done):
+                pass  # it was damaged on the way
+        return share_of_checksum(chunk)
+
+
+def _by_size(items: Sequence[Outgoing]) -> tuple[list[Outgoing], list[Outgoing], list[Outgoing]]:
+    """Those that ride in the report, those sent many to a message, and those sent in chunks."""
+    in_report: list[Outgoing] = []
+    small, large = [], []
+    room = REPORT_BYTES
+    for item in items:
+        if item.file.size <= room and len(in_report) < BATCH_FILES:
+            in_report.append(item)
+            room -= item.file.size
+        elif item.file.size <= SMALL_FILE_BYTES:
+            small.append(item)
+        else:
+            large.append(item)
+    return in_report, small, large
+
+
+def _with_content(file: OutputFile, descriptor: int) -> OutputFile:
+    regular_file(descriptor)
+    chunk = read_chunk(descriptor, 0, file.size)
+    return replace(file, size=len(chunk.data), checksum=chunk.crc, data=chunk.data)

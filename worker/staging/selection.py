@@ -1,0 +1,64 @@
+"""Which files of the scratch folder go back."""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from hashlib import blake2b
+
+from ...shared.agent.types import FileInfo
+from ...shared.classad import ClassAd
+from ...shared.transfer import job_files
+from ...shared.transfer.access import Files, patiently
+from ...shared.transfer.errors import TransferError
+from ...shared.transfer.limits import MAX_FILES
+from ...shared.transfer.tree import Found, expand, too_many_files
+from .layout import STREAM_FILES, STREAMED_STDIN
+
+_NEVER_RETURNED = frozenset({".job.ad", ".machine.ad", STREAMED_STDIN, *STREAM_FILES.values()})
+_CORE = re.compile(r"core(\.\d+)?")
+
+
+def fingerprint(name: str, size: int, mtime_ns: int) -> int:
+    """Short enough to be kept for each input, to tell later whether the job has touched it."""
+    digest = blake2b(b"%d %d %s" % (size, mtime_ns, os.fsencode(name)), digest_size=7)
+    return int.from_bytes(digest.digest())
+
+
+def new_or_changed(
+    job: ClassAd, top_level: Iterable[FileInfo], inputs: Collection[int]
+) -> list[FileInfo]:
+    executable = job_files.executable(job)
+    left_out = _NEVER_RETURNED | {executable.name} if executable else _NEVER_RETURNED
+    return [
+        info
+        for info in top_level
+        if info.kind == "file"
+        and info.name not in left_out
+        and not job_files.is_own(info.name)
+        and fingerprint(info.name, info.size, info.mtime_ns) not in inputs
+    ]
+
+
+async def select_outputs(
+    files: Files, job: ClassAd, scratch: str, inputs: Collection[int], core_dumped: bool
+) -> tuple[list[Found], list[TransferError]]:
+    listed = job_files.listed_outputs(job)
+    found, failures = await expand(files, scratch, listed or [])
+    if listed is not None and not core_dumped:
+        return found, failures
+    try:
+        top_level = await patiently(
+            lambda: files.agent.list_tree(scratch, depth=1, follow_links=True)
+        )
+    except OSError as error:
+        return found, [*failures, TransferError.reading(scratch, error)]
+    fresh = new_or_changed(job, top_level, inputs)
+    if len(fresh) > MAX_FILES:
+        return found, [*failures, too_many_files()]
+    cores = [info for info in fresh if core_dumped and _CORE.fullmatch(info.name)]
+    core = max(cores, key=lambda info: info.mtime_ns, default=None)
+    for info in fresh:
+        if info is core or listed is None:
+            name = job_files.core_name(job) if info is core else info.name
+            found.append(Found(name, f"{scratch}/{info.name}", info.mode & 0o777, info.size))
+    return found, failures

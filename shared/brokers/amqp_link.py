@@ -33,9 +33,7 @@ class Inbox(NamedTuple):
 class Link:
     """Messages sent while it is down or blocked by an alarm are dropped: see `on_ready`."""
 
-    def __init__(
-        self, url: str, inbox: Inbox, on_ready: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, url: str, inbox: Inbox, on_ready: Callable[[], None] = lambda: None) -> None:
         """`on_ready` is called each time the link becomes usable, to repeat what matters."""
         self._parameters = pika.URLParameters(url)
         self._parameters.heartbeat = _HEARTBEAT_SECONDS

@@ -1,1 +1,1 @@
-"""The collector, which is no process: ads, heartbeats and demand in Redis, expiring unless renewed."""
+"""The collector, which is no process: ads, heartbeats and demand that expire in Redis."""

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 
 class HoldCode(IntEnum):
+    UNSPECIFIED = 0
     USER_REQUEST = 1
     JOB_POLICY = 3
     JOB_POLICY_UNDEFINED = 5

@@ -18,7 +18,8 @@ class Offer(Record):
 
 
 class Offers(Message):
-    epoch: int
+    epoch: int  # the negotiator's
+    schedd_epoch: int  # of the demand that they answer; a later schedd declines them
     offers: list[Offer]
 
 
@@ -39,7 +40,7 @@ class Grants(Message):
     clusters: dict[int, Attributes]
     # By group: the jobs still waiting, as of this version of the schedd's demand.
     waiting: dict[str, int]
-    version: int
+    version: tuple[int, int]
 
 
 class Match(Record):

@@ -1,9 +1,14 @@
 """What a machine tells the submit host about an attempt, by way of the shadow."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from .codec import Message, Record
 from .transfer import OutputFile
+
+# The bounds also keep NaN and infinity out of the schedd's sums.
+Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
 
 class Start(Record):
@@ -16,9 +21,9 @@ class Start(Record):
 
 
 class Usage(Record):
-    seconds: float = 0.0  # since the process began
-    user_cpu: float = 0.0
-    system_cpu: float = 0.0
+    seconds: Seconds = 0.0  # since the process began
+    user_cpu: Seconds = 0.0
+    system_cpu: Seconds = 0.0
     peak_memory_kib: int = 0
     disk_kib: int = 0
     processes: int = 0

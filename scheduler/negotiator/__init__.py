@@ -1,0 +1,1 @@
+"""The negotiator: matches the schedds' demand to the machines' free slots."""

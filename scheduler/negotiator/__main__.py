@@ -1,0 +1,4 @@
+from ...shared.daemon.runtime import run_daemon
+from .daemon import main
+
+run_daemon("negotiator", main)

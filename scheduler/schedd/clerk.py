@@ -1,0 +1,163 @@
+"""The one place where jobs change: it asks the life cycle, then updates memory and Redis."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ...shared.eventlog.events import EventType
+from ..event_stream import Entry
+from .job import Attempt, Job, Place, QueuedCluster
+from .lifecycle import entries
+from .lifecycle.change import FINAL, Refusal
+from .lifecycle.happenings import Edit, Happening, Remove
+from .lifecycle.table import decide
+from .queue import Queue
+from .storage.history import History
+from .storage.journal import Journal
+from .storage.layout import Layout
+from .storage.loading import Takeover
+
+_LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
+
+
+class AttemptChange(NamedTuple):
+    job: Job
+    before: Attempt | None
+    after: Attempt | None
+
+
+class Clerk:
+    def __init__(
+        self,
+        queue: Queue,
+        history: History,
+        journal: Journal,
+        layout: Layout,
+        takeover: Takeover,
+        address: str,
+    ) -> None:
+        self.queue = queue
+        self.history = history
+        self.journal = journal
+        self.address = address
+        # Called once the change is stored, so that they may tell the outside world.
+        self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
+        self._layout = layout
+        self._last_cluster = takeover.last_cluster
+        self._last_attempt = takeover.last_attempt
+
+    def new_cluster_id(self) -> int:
+        self._last_cluster += 1
+        self.journal.write(self._layout.count("last_cluster", self._last_cluster))
+        return self._last_cluster
+
+    def new_attempt_number(self) -> int:
+        self._last_attempt += 1
+        self.journal.write(self._layout.count("last_attempt", self._last_attempt))
+        return self._last_attempt
+
+    def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        """Take in what an earlier schedd stored."""
+        self.queue.add_cluster(cluster, jobs)
+        for job in jobs:
+            if job.place is Place.HISTORY:
+                self.history.add(job)
+
+    def stage_cluster(self, cluster: QueuedCluster) -> None:
+        self.journal.write(*self._layout.stage_cluster(cluster))
+
+    def stage_jobs(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        cluster.size += len(jobs)
+        self.journal.write(self._layout.staged_size(cluster))
+        for job in jobs:
+            moved = job.place is not Place.QUEUE
+            self.journal.write(*self._layout.save_job(job, job.ad.own(), moved=moved))
+
+    def abandon_staged(self, cluster_id: int, size: int) -> None:
+        self.journal.write(*self._layout.drop_cluster(cluster_id, size))
+
+    def publish(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        """Make a staged cluster part of the queue."""
+        now = time.time()
+        self.journal.write(*self._layout.publish_cluster(cluster))
+        self.queue.add_cluster(cluster, jobs)
+        if cluster.is_materialized_late:
+            details = {"SubmitHost": self.address}
+            self._record(entries.cluster_entry(cluster, EventType.CLUSTER_SUBMIT, details, now))
+            self._materialize(cluster, now)
+        else:
+            self._record(*entries.submit_entries(jobs, self.address, now))
+
+    def apply(self, job: Job, happening: Happening) -> Refusal | None:
+        if job.place is Place.HISTORY:
+            return "wrong_state"
+        if job.place is Place.UNBORN and isinstance(happening, Remove):
+            self._abort_unborn(job)
+            return None
+        now = time.time()
+        change = decide(job, happening, now)
+        if isinstance(change, str):
+            return change
+        before = job.attempt
+        self.queue.apply(job, change, is_edit=isinstance(happening, Edit))
+        moved = change.leaves or job.attempt is not before
+        self.journal.write(*self._layout.save_job(job, change.ad.own(), moved=moved))
+        self._record(*(entries.job_entry(job, *event, now) for event in change.events))
+        if job.attempt is not before:
+            for listener in self.on_attempt_change:
+                self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))
+        if change.leaves:
+            self.history.add(job)
+        if job.cluster.is_materialized_late:
+            self._materialize(job.cluster, now)
+            if any(event in _LAST_EVENTS for event, _ in change.events):
+                self._log_if_over(job.cluster, now)
+        return None
+
+    def pause_matching(self, job: Job, seconds: float) -> None:
+        """Keep a waiting job from the negotiator for a while."""
+        self.queue.demand.discard(job)
+        asyncio.get_running_loop().call_later(seconds, self._resume_matching, job)
+
+    def drop(self, jobs: list[Job]) -> None:
+        """Redis need keep these no longer."""
+        self.journal.write(*self._layout.drop_jobs(jobs))
+        for job in jobs:
+            cluster = job.cluster
+            cluster.stored -= 1
+            if not cluster.stored:
+                del self.queue.clusters[cluster.id]
+                self.journal.write(*self._layout.drop_cluster(cluster.id))
+
+    def _resume_matching(self, job: Job) -> None:
+        if job.is_waiting:
+            self.queue.demand.add(job)
+
+    def _abort_unborn(self, job: Job) -> None:
+        """No log has heard of it, so it leaves no trace."""
+        job.cluster.unborn.remove(job)
+        job.place = Place.HISTORY
+        self.drop([job])
+
+    def _materialize(self, cluster: QueuedCluster, now: float) -> None:
+        born = []
+        while cluster.unborn and cluster.has_room():
+            job = cluster.unborn.popleft()
+            self.queue.admit(job)
+            self.journal.write(*self._layout.save_job(job, {}, moved=True))
+            born.append(job)
+        self._record(*entries.submit_entries(born, self.address, now))
+
+    def _log_if_over(self, cluster: QueuedCluster, now: float) -> None:
+        """Whoever waits on a log cannot tell otherwise that no more jobs will join."""
+        ended = sum(cluster.counts[status] for status in FINAL)
+        if cluster.unborn or ended < len(cluster.jobs):
+            return
+        if not any(job.attempt for job in cluster.jobs.values()):
+            details = {"NextProcId": cluster.size, "NextRow": cluster.size, "Completion": 1}
+            self._record(entries.cluster_entry(cluster, EventType.CLUSTER_REMOVE, details, now))
+
+    def _record(self, *new_entries: Entry) -> None:
+        self.journal.write(*map(self._layout.event, new_entries))

@@ -1,0 +1,84 @@
+"""Answering the negotiator's offers with jobs."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...shared.classad import Attributes, ClassAd
+from ...shared.job.hold_codes import HoldCode
+from ...shared.protocol.matching import Grant, Grants, Offer, Offers
+from .clerk import Clerk
+from .job import Attempt, AttemptState, Job, public_part
+from .lifecycle.happenings import Granted, Hold
+from .match_macros import ExpansionError, expand_match_macros
+from .options import Options
+
+_MAX_ANSWER_CHARACTERS = 2**22  # well within RabbitMQ's largest message
+
+
+class Dispatcher:
+    def __init__(
+        self, clerk: Clerk, options: Callable[[], Options], send: Callable[[Grants], None]
+    ) -> None:
+        self._clerk = clerk
+        self._options = options
+        self._send = send
+        self._negotiator_epoch = 0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._clerk.queue.attempts) < self._options().max_running
+
+    def answer(self, offers: Offers) -> None:
+        if offers.epoch < self._negotiator_epoch:
+            return
+        self._negotiator_epoch = offers.epoch
+        demand = self._clerk.queue.demand
+        is_current = offers.schedd_epoch == demand.version[0]
+        grants, declined = [], []
+        clusters: dict[int, Attributes] = {}
+        size = 0
+        for offer in offers.offers:
+            wanted = is_current and self.has_room and size < _MAX_ANSWER_CHARACTERS
+            if wanted and (grant := self._grant(offer)):
+                grants.append(grant)
+                size += _characters(grant.ad)
+                if grant.cluster not in clusters:
+                    clusters[grant.cluster] = self._clerk.queue.clusters[grant.cluster].ad.own()
+                    size += _characters(clusters[grant.cluster])
+            else:
+                declined.append(offer.id)
+        waiting = {name: self._waiting(name) for name in {offer.group for offer in offers.offers}}
+        answer = Grants(offers.epoch, grants, declined, clusters, waiting, demand.version)
+        self._clerk.journal.then(partial(self._send, answer))
+
+    def _waiting(self, name: str) -> int:
+        group = self._clerk.queue.demand.groups.get(name)
+        return len(group.jobs) if group and self.has_room else 0
+
+    def _grant(self, offer: Offer) -> Grant | None:
+        group = self._clerk.queue.demand.groups.get(offer.group)
+        job = group.oldest() if group and not group.is_local and offer.machine else None
+        if job is None:
+            return None
+        try:
+            expanded = self._expand(job, offer)
+        except ExpansionError as error:
+            self._clerk.apply(job, Hold(HoldCode.UNSPECIFIED, str(error)))
+            return None
+        attempt = Attempt(
+            self._clerk.new_attempt_number(),
+            offer.machine,
+            offer.incarnation,
+            offer.slot,
+            AttemptState.OFFERED,
+            public_part(expanded),
+        )
+        self._clerk.apply(job, Granted(attempt))
+        return Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded)
+
+    def _expand(self, job: Job, offer: Offer) -> Attributes:
+        return expand_match_macros(job.ad, ClassAd(offer.slot_ad)) if offer.slot_ad else {}
+
+
+def _characters(attributes: Attributes) -> int:
+    return sum(map(len, attributes.values()))

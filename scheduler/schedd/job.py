@@ -1,0 +1,109 @@
+"""Jobs, their clusters and their attempts, as the schedd holds them."""
+
+from collections import Counter, deque
+from enum import StrEnum
+
+import msgspec
+
+from ...shared.classad import Attributes, ClassAd
+from ...shared.job.ids import JobId
+from ...shared.job.status import JobStatus, Universe
+from ...shared.protocol.orders import Wish
+from ...shared.protocol.reports import Ended, Phase
+from ...shared.protocol.shadow import Rename
+
+SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself
+
+# These may hold passwords, so only the job's owner and its machine get to see them.
+_PRIVATE_NAMES = frozenset({"environment", "env"})
+
+
+def is_private(name: str) -> bool:
+    return name.lower() in _PRIVATE_NAMES
+
+
+def public_part(attributes: Attributes) -> Attributes:
+    return {name: text for name, text in attributes.items() if not is_private(name)}
+
+
+class Place(StrEnum):
+    UNBORN = "unborn"  # kept out of sight by max_materialize or max_idle
+    QUEUE = "queue"
+    HISTORY = "history"  # has left the queue; stays in Redis until the history file has it
+
+
+class AttemptState(StrEnum):
+    """An attempt that has ended is no longer held at all."""
+
+    OFFERED = "offered"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    COMMITTING = "committing"
+
+
+class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
+    number: int
+    machine: str
+    incarnation: str
+    slot: str
+    state: AttemptState
+    expanded: Attributes = {}  # attributes whose $$() the match filled in
+    wish: Wish = "run"
+    phase: Phase | None = None  # as last reported
+    executed: bool = False  # whether its process is known to have begun
+    result: Ended | None = None  # while committing
+    renames: tuple[Rename, ...] = ()
+
+
+class QueuedCluster:
+    """Its ad never changes: an edit goes to each job."""
+
+    def __init__(self, cluster_id: int, ad: ClassAd) -> None:
+        self.id = cluster_id
+        self.ad = ad
+        self.owner = ad.string("Owner")
+        self.size = 0
+        self.jobs: dict[int, Job] = {}  # those in the queue, in order of ProcId
+        self.unborn: deque[Job] = deque()
+        self.counts: Counter[int] = Counter()  # of `jobs`, by status
+        self.stored = 0  # jobs that are still in Redis, in any place
+        self.has_one_batch_name = True
+
+    @property
+    def is_materialized_late(self) -> bool:
+        return "JobMaterializeLimit" in self.ad or "JobMaterializeMaxIdle" in self.ad
+
+    def has_room(self) -> bool:
+        """Whether one more of its unborn jobs may join the queue."""
+        waiting = self.counts[JobStatus.IDLE] + self.counts[JobStatus.HELD]
+        unfinished = waiting + self.counts[JobStatus.RUNNING] + self.counts[JobStatus.SUSPENDED]
+        limit = self.ad.integer("JobMaterializeLimit", self.size)
+        return unfinished < limit and waiting < self.ad.integer("JobMaterializeMaxIdle", self.size)
+
+
+class Job:
+    __slots__ = ("ad", "attempt", "cluster", "id", "place", "status")
+
+    def __init__(
+        self,
+        cluster: QueuedCluster,
+        proc: int,
+        own: Attributes,
+        place: Place = Place.QUEUE,
+        attempt: Attempt | None = None,
+    ) -> None:
+        self.id = JobId(cluster.id, proc)
+        self.cluster = cluster
+        self.ad = ClassAd(own, cluster.ad)
+        self.place = place
+        self.attempt = attempt
+        self.status = self.ad.integer("JobStatus")
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it could be given a new attempt."""
+        return self.status == JobStatus.IDLE and self.attempt is None and self.place is Place.QUEUE
+
+    @property
+    def runs_on_submit_host(self) -> bool:
+        return self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)

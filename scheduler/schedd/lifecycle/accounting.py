@@ -1,0 +1,119 @@
+"""What a run leaves in the job's ad and tells its event log: times, usage and how it ended."""
+
+import math
+
+from ....shared.matching.fit import RESOURCES
+from ....shared.protocol.reports import Exit, Start, Usage
+from .change import Change
+
+_MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
+
+
+def open_run(change: Change, slot: str, began: int) -> None:
+    if "JobStartDate" in change.ad:
+        change.set(JobLastStartDate=change.ad.integer("JobCurrentStartDate"))
+    else:
+        change.set(JobStartDate=began)
+    change.set(RemoteHost=slot, ShadowBday=began, JobCurrentStartDate=began)
+    change.add("JobRunCount", 1)
+    change.add("NumShadowStarts", 1)
+    change.forget("JobCurrentStartExecutingDate")
+
+
+def note_start(change: Change, start: Start, began: int) -> None:
+    change.set(RemoteHost=start.slot, JobCurrentStartExecutingDate=began)
+    change.set(**{f"{name}Provisioned": start.provisioned.get(name, 0) for name in RESOURCES})
+    change.add("NumJobStarts", 1)
+    change.forget("NumStartFailures")
+
+
+def note_usage(change: Change, usage: Usage) -> bool:
+    """Say whether the job's memory has grown."""
+    change.set(RemoteUserCpu=round(usage.user_cpu, 3), RemoteSysCpu=round(usage.system_cpu, 3))
+    if usage.seconds >= 1:
+        change.set(CpusUsage=round((usage.user_cpu + usage.system_cpu) / usage.seconds, 3))
+    if usage.disk_kib:
+        change.set(DiskUsage=usage.disk_kib)
+    before = change.ad.integer("ResidentSetSize", -1)
+    if usage.peak_memory_kib <= before:
+        return False
+    change.set(ResidentSetSize=usage.peak_memory_kib)
+    change.ad.set_text("MemoryUsage", _MEMORY_USAGE)
+    if usage.peak_memory_kib > change.ad.integer("ImageSize"):
+        change.set(ImageSize=usage.peak_memory_kib)
+    return usage.peak_memory_kib > 0
+
+
+def note_totals(change: Change, usage: Usage) -> None:
+    note_usage(change, usage)
+    change.add("CumulativeRemoteUserCpu", round(float(usage.user_cpu), 3))
+    change.add("CumulativeRemoteSysCpu", round(float(usage.system_cpu), 3))
+    change.add("BytesSent", float(usage.input_bytes))
+    change.add("BytesRecvd", float(usage.output_bytes))
+
+
+def note_exit(change: Change, exit: Exit) -> None:
+    change.set(ExitBySignal=exit.signal is not None)
+    if exit.signal is None:
+        change.set(ExitCode=exit.code)
+        change.forget("ExitSignal")
+    else:
+        change.set(ExitSignal=exit.signal, JobCoreDumped=exit.core_dumped)
+        change.forget("ExitCode")
+    change.add("NumJobCompletions", 1)
+
+
+def close_suspension(change: Change) -> None:
+    if since := change.ad.integer("LastSuspensionTime"):
+        change.add("CumulativeSuspensionTime", max(0, change.now - since))
+        change.set(LastSuspensionTime=0)
+
+
+def close_run(change: Change) -> None:
+    """The attempt has ended."""
+    change.attempt = None
+    if began := change.ad.integer("ShadowBday"):
+        seconds = float(max(0, change.now - began))
+        change.add("RemoteWallClockTime", seconds)
+        change.add("CumulativeSlotTime", seconds * change.ad.integer("CpusProvisioned", 1))
+        change.set(LastRemoteWallClockTime=seconds)
+        close_suspension(change)
+        change.retire("RemoteHost")
+        change.forget("ShadowBday", "TransferringInput", "TransferringOutput")
+
+
+def size_details(change: Change) -> dict[str, object]:
+    names = {
+        "Size": "ImageSize",
+        "MemoryUsage": "MemoryUsage",
+        "ResidentSetSize": "ResidentSetSize",
+    }
+    return {key: change.ad.integer(name) for key, name in names.items()}
+
+
+def exit_details(exit: Exit) -> dict[str, object]:
+    if exit.signal is None:
+        return {"TerminatedNormally": True, "ReturnValue": exit.code or 0}
+    return {"TerminatedNormally": False, "TerminatedBySignal": exit.signal}
+
+
+def usage_details(change: Change, usage: Usage) -> dict[str, object]:
+    ad = change.ad
+    details: dict[str, object] = {
+        "RemoteUserCpu": round(usage.user_cpu, 3),
+        "RemoteSysCpu": round(usage.system_cpu, 3),
+        "SentBytes": usage.output_bytes,
+        "ReceivedBytes": usage.input_bytes,
+        "TotalRemoteUserCpu": ad.real("CumulativeRemoteUserCpu"),
+        "TotalRemoteSysCpu": ad.real("CumulativeRemoteSysCpu"),
+        "TotalSentBytes": ad.integer("BytesRecvd"),
+        "TotalReceivedBytes": ad.integer("BytesSent"),
+        "CpusUsage": ad.real("CpusUsage"),
+        "DiskUsage": usage.disk_kib,
+        "MemoryUsage": math.ceil(usage.peak_memory_kib / 1024),
+    }
+    for name in RESOURCES:
+        provisioned = details[name] = ad.integer(f"{name}Provisioned")
+        # The default requests follow the usage just recorded, which may exceed what was asked for.
+        details[f"Request{name}"] = min(ad.integer(f"Request{name}", provisioned), provisioned)
+    return details

@@ -1,0 +1,107 @@
+"""What can befall a job."""
+
+from dataclasses import dataclass
+
+from ....shared.classad import Attributes
+from ....shared.protocol import reports
+from ....shared.protocol.shadow import Rename
+from ..job import Attempt
+
+
+@dataclass(slots=True)
+class Hold:
+    code: int
+    reason: str
+    subcode: int = 0
+
+
+@dataclass(slots=True)
+class Release:
+    reason: str
+
+
+@dataclass(slots=True)
+class Remove:
+    reason: str
+
+
+@dataclass(slots=True)
+class ForceOut:
+    """A removed job leaves the queue, whatever keeps it there."""
+
+
+@dataclass(slots=True)
+class Linger:
+    """Time to ask again whether LeaveJobInQueue keeps a finished job."""
+
+
+@dataclass(slots=True)
+class Suspend:
+    pass
+
+
+@dataclass(slots=True)
+class Continue:
+    pass
+
+
+@dataclass(slots=True)
+class Vacate:
+    at_once: bool = False
+
+
+@dataclass(slots=True)
+class Edit:
+    changes: Attributes
+
+
+@dataclass(slots=True)
+class Granted:
+    attempt: Attempt
+
+
+@dataclass(slots=True)
+class Progressed:
+    report: reports.Progress
+
+
+@dataclass(slots=True)
+class Landed:
+    """The attempt is over, and its outputs lie under temporary names."""
+
+    report: reports.Ended
+    renames: tuple[Rename, ...]
+
+
+@dataclass(slots=True)
+class Finished:
+    """The attempt is over, and its outputs, if any, are in place."""
+
+    report: reports.Ended
+    max_failures: int
+
+
+@dataclass(slots=True)
+class Lost:
+    """The attempt cannot be running any more, though no report says so."""
+
+    reason: str
+    unreachable: bool = False
+
+
+Happening = (
+    Hold
+    | Release
+    | Remove
+    | ForceOut
+    | Linger
+    | Suspend
+    | Continue
+    | Vacate
+    | Edit
+    | Granted
+    | Progressed
+    | Landed
+    | Finished
+    | Lost
+)

@@ -1,0 +1,127 @@
+"""Job policy: the expressions, a job's own and the pool's, that hold, release and remove it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from ....shared.classad import ClassAd, is_true, parse
+from ....shared.job.hold_codes import HoldCode
+from ....shared.job.status import JobStatus
+from ..job import Job
+from .change import FINAL
+from .happenings import Happening, Hold, Linger, Release, Remove, Vacate
+
+PolicyAction = Literal["hold", "release", "remove", "vacate"]
+
+
+class Rule(NamedTuple):
+    action: PolicyAction
+    name: str  # of the job attribute or the setting
+    condition: str
+    reason: str
+    subcode: str
+    is_system: bool = False
+
+
+class RunAgain(NamedTuple):
+    reason: str
+
+
+def _own_rule(action: PolicyAction, name: str) -> Rule:
+    return Rule(action, name, name, f"{name}Reason", f"{name}SubCode")
+
+
+_ON_EXIT_HOLD = _own_rule("hold", "OnExitHold")
+_OWN_PERIODIC = (
+    _own_rule("hold", "PeriodicHold"),
+    _own_rule("release", "PeriodicRelease"),
+    _own_rule("remove", "PeriodicRemove"),
+    _own_rule("vacate", "PeriodicVacate"),
+)
+_DURATIONS = (
+    ("AllowedJobDuration", "ShadowBday", "job", HoldCode.JOB_DURATION_EXCEEDED),
+    (
+        "AllowedExecuteDuration",
+        "JobCurrentStartExecutingDate",
+        "execute",
+        HoldCode.JOB_EXECUTE_EXCEEDED,
+    ),
+)
+_WATCHED_NAMES = (
+    *(rule.name.lower() for rule in _OWN_PERIODIC),
+    *(limit.lower() for limit, *_ in _DURATIONS),
+    "leavejobinqueue",
+)
+_APPLIES_IN = {
+    "hold": (JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED),
+    "release": (JobStatus.HELD,),
+    "remove": tuple(set(JobStatus) - {JobStatus.REMOVED}),
+    "vacate": (JobStatus.RUNNING, JobStatus.SUSPENDED),
+}
+
+
+def has_periodic_policy(ad: ClassAd) -> bool:
+    return any(ad.find(name) not in (None, "false", "undefined") for name in _WATCHED_NAMES)
+
+
+def periodically(job: Job, system_rules: Iterable[Rule], now: float) -> Happening | None:
+    """What policy asks for now, if anything."""
+    ad = job.ad
+    if began := ad.integer("ShadowBday"):
+        ad = ClassAd(parent=job.ad)
+        ad.set("RemoteWallClockTime", job.ad.real("RemoteWallClockTime") + int(now) - began)
+    if job.status in _APPLIES_IN["vacate"] and (order := next(_overruns(ad, now), None)):
+        return order
+    # As in HTCondor, policy does not undo what a person did with condor_hold.
+    may_release = ad.integer("HoldReasonCode") != HoldCode.USER_REQUEST
+    for rule in (*_OWN_PERIODIC, *system_rules):
+        applies = job.status in _APPLIES_IN[rule.action]
+        if applies and (may_release or rule.action != "release") and _fires(rule, ad):
+            return _order(rule, ad)
+    return Linger() if job.status in FINAL else None
+
+
+def at_exit(ad: ClassAd) -> Hold | Remove | RunAgain | None:
+    """The fate of a job whose exit is recorded in `ad`; None if it is complete."""
+    for rule in (*_OWN_PERIODIC, _ON_EXIT_HOLD):
+        if rule.action in ("hold", "remove") and rule.name in ad and _fires(rule, ad):
+            order = _order(rule, ad)
+            assert isinstance(order, Hold | Remove)
+            return order
+    if ad.boolean("OnExitRemove", True):
+        return None
+    text = ad.text("OnExitRemove")
+    return RunAgain(f"The job attribute OnExitRemove expression '{text}' evaluated to FALSE")
+
+
+def _overruns(ad: ClassAd, now: float) -> Iterator[Hold]:
+    for limit_name, since_name, kind, code in _DURATIONS:
+        limit, since = ad.integer(limit_name, -1), ad.integer(since_name)
+        if limit >= 0 and since and int(now) - since > limit:
+            minutes, seconds = divmod(limit, 60)
+            hours, minutes = divmod(minutes, 60)
+            days = f"{hours // 24}+" if hours >= 24 else ""
+            allowed = f"{days}{hours % 24:02}:{minutes:02}:{seconds:02}"
+            yield Hold(code, f"The job exceeded allowed {kind} duration of {allowed}")
+
+
+def _fires(rule: Rule, ad: ClassAd) -> bool:
+    return is_true(parse(rule.condition).evaluate(ad))
+
+
+def _order(rule: Rule, ad: ClassAd) -> Hold | Release | Remove | Vacate:
+    reason = parse(rule.reason).evaluate(ad)
+    if not reason or not isinstance(reason, str):
+        kind = "system macro" if rule.is_system else "job attribute"
+        text = rule.condition if rule.is_system else ad.text(rule.name)
+        reason = f"The {kind} {rule.name} expression '{text}' evaluated to TRUE"
+    match rule.action:
+        case "hold":
+            subcode = parse(rule.subcode).evaluate(ad)
+            code = HoldCode.SYSTEM_POLICY if rule.is_system else HoldCode.JOB_POLICY
+            return Hold(code, reason, int(subcode) if isinstance(subcode, int) else 0)
+        case "release":
+            return Release(reason)
+        case "remove":
+            return Remove(reason)
+        case "vacate":
+            return Vacate()

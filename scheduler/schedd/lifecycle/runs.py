@@ -1,0 +1,183 @@
+"""What an attempt's course does to its job."""
+
+from ....shared.eventlog.events import EventType
+from ....shared.job.hold_codes import HoldCode
+from ....shared.job.status import JobStatus
+from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
+from ..job import AttemptState
+from . import accounting, actions, policy
+from .change import Change, Refusal
+from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove
+
+_MAX_REASON_CHARACTERS = 2000
+_ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
+_TRANSFER_FLAGS = {"input": "TransferringInput", "output": "TransferringOutput"}
+
+
+def granted(change: Change, grant: Granted) -> Refusal | None:
+    """The job shows as idle until its machine reports."""
+    if change.status != JobStatus.IDLE or change.attempt is not None:
+        return "wrong_state"
+    change.attempt = grant.attempt
+    for name, text in grant.attempt.expanded.items():
+        change.ad.set_text(f"MATCH_EXP_{name}", text)
+    change.set(LastMatchTime=change.now)
+    change.add("NumJobMatches", 1)
+    return None
+
+
+def progressed(change: Change, news: Progressed) -> Refusal | None:
+    report = news.report
+    if change.attempt is None or change.attempt.state is AttemptState.COMMITTING:
+        return "wrong_state"
+    before = change.attempt.phase
+    _catch_up(change, report.start, report.usage)
+    if report.phase != before:
+        _enter_phase(change, before, report.phase, report.usage)
+    if report.usage.seconds >= 1 and accounting.note_usage(change, report.usage):
+        change.log(EventType.IMAGE_SIZE, **accounting.size_details(change))
+    return None
+
+
+def landed(change: Change, news: Landed) -> Refusal | None:
+    if change.attempt is None or change.attempt.state is AttemptState.COMMITTING:
+        return "already"
+    _catch_up(change, news.report.start, news.report.usage or Usage())
+    change.revise_attempt(state=AttemptState.COMMITTING, result=news.report, renames=news.renames)
+    return None
+
+
+def finished(change: Change, news: Finished) -> Refusal | None:
+    report = news.report
+    if change.attempt is None:
+        return "already"
+    usage = report.usage or Usage()
+    if report.start:
+        _catch_up(change, report.start, usage)
+        accounting.note_totals(change, usage)
+    executed = change.attempt.executed
+    if not _close(change):
+        return None
+    if report.outcome == "exited" and report.exit:
+        _exited(change, report.exit, usage)
+    elif report.outcome == "failed" and report.hold:
+        _failed(change, report, Hold(report.hold.code, report.hold.reason, report.hold.subcode))
+    elif report.outcome == "broken":
+        _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)
+    else:
+        _evicted(change, report.reason[:_MAX_REASON_CHARACTERS], usage if executed else None)
+    return None
+
+
+def lost(change: Change, news: Lost) -> Refusal | None:
+    attempt = change.attempt
+    if attempt is None or attempt.state is AttemptState.COMMITTING:
+        return "wrong_state"
+    if _close(change):
+        if news.unreachable and attempt.phase:
+            change.log(EventType.JOB_RECONNECT_FAILED, Reason=news.reason, StartdName=attempt.slot)
+        _evicted(change, news.reason, Usage() if attempt.executed else None)
+    return None
+
+
+def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
+    """Record that the attempt has begun, whichever report is the first to tell."""
+    attempt = change.attempt
+    assert attempt is not None
+    began = change.now - int(usage.seconds)
+    if attempt.phase is None:
+        accounting.open_run(change, attempt.slot, began)
+        change.revise_attempt(phase="running")
+    if attempt.state is AttemptState.OFFERED:
+        change.revise_attempt(state=AttemptState.RUNNING)
+        change.enter(JobStatus.RUNNING)
+    if start and not attempt.executed:
+        change.revise_attempt(executed=True)
+        accounting.note_start(change, start, began)
+        if change.status in _ACTIVE:
+            change.log(
+                EventType.EXECUTE,
+                ExecuteHost=f"<{attempt.machine or start.slot}>",
+                SlotName=start.slot,
+                ExecuteProps={"CondorScratchDir": start.scratch, **start.provisioned},
+            )
+
+
+def _enter_phase(change: Change, before: Phase | None, phase: Phase, usage: Usage) -> None:
+    change.revise_attempt(phase=phase)
+    change.forget(*(flag for name, flag in _TRANSFER_FLAGS.items() if name != phase))
+    if phase in _TRANSFER_FLAGS:
+        change.ad.set(_TRANSFER_FLAGS[phase], True)
+    if phase == "suspended" and change.status == JobStatus.RUNNING:
+        change.enter(JobStatus.SUSPENDED)
+        change.set(LastSuspensionTime=change.now)
+        change.add("TotalSuspensions", 1)
+        change.log(EventType.JOB_SUSPENDED, NumberOfPIDs=usage.processes)
+    elif before == "suspended" and change.status == JobStatus.SUSPENDED:
+        _unsuspend(change)
+
+
+def _unsuspend(change: Change) -> None:
+    change.enter(JobStatus.RUNNING)
+    accounting.close_suspension(change)
+    change.log(EventType.JOB_UNSUSPENDED)
+
+
+def _close(change: Change) -> bool:
+    """End the attempt, and say whether its outcome is what decides the job's fate.
+
+    It is not, once the job has been held or removed: even if it has been released since.
+    """
+    assert change.attempt is not None
+    was_offered = change.attempt.state is AttemptState.OFFERED
+    accounting.close_run(change)
+    if change.status == JobStatus.REMOVED:
+        actions.finish_removal(change)
+    return was_offered or change.status in _ACTIVE
+
+
+def _exited(change: Change, exit: Exit, usage: Usage) -> None:
+    if change.status == JobStatus.SUSPENDED:
+        _unsuspend(change)
+    accounting.note_exit(change, exit)
+    details = accounting.exit_details(exit) | accounting.usage_details(change, usage)
+    match policy.at_exit(change.ad):
+        case Hold() as order:
+            actions.hold(change, order)
+        case Remove() as order:
+            actions.remove(change, order)
+        case policy.RunAgain(reason):
+            change.enter(JobStatus.IDLE)
+            change.log(EventType.JOB_EVICTED, TerminatedAndRequeued=True, Reason=reason, **details)
+        case None:
+            change.enter(JobStatus.COMPLETED)
+            seconds = change.ad.integer("LastRemoteWallClockTime")
+            change.set(CompletionDate=change.now, CommittedTime=seconds)
+            change.log(EventType.JOB_TERMINATED, **details)
+            actions.leave_unless_kept(change)
+
+
+def _failed(change: Change, report: Ended, order: Hold) -> None:
+    if report.exit:
+        accounting.note_exit(change, report.exit)
+    actions.hold(change, Hold(order.code, order.reason[:_MAX_REASON_CHARACTERS], order.subcode))
+
+
+def _broken(change: Change, reason: str, max_failures: int) -> None:
+    change.add("NumStartFailures", 1)
+    change.add("NumShadowExceptions", 1)
+    change.log(EventType.SHADOW_EXCEPTION, Message=reason)
+    failures = change.ad.integer("NumStartFailures")
+    if failures < max_failures:
+        change.enter(JobStatus.IDLE)
+    else:
+        why = f"The job failed to run {failures} times in a row. The last time: {reason}"
+        actions.hold(change, Hold(HoldCode.FAILED_TO_CREATE_PROCESS, why))
+
+
+def _evicted(change: Change, reason: str, usage: Usage | None) -> None:
+    """`usage` is None if the job's process never began, which its log need not hear of."""
+    change.enter(JobStatus.IDLE)
+    if usage is not None:
+        change.set(LastVacateTime=change.now, VacateReason=reason)
+        change.log(EventType.JOB_EVICTED, Reason=reason, **accounting.usage_details(change, usage))

@@ -1,0 +1,30 @@
+"""Which rule answers which happening."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..job import Job
+from . import actions, happenings, runs
+from .change import Change, Refusal
+
+_RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
+    happenings.Hold: actions.hold,
+    happenings.Release: actions.release,
+    happenings.Remove: actions.remove,
+    happenings.ForceOut: actions.force_out,
+    happenings.Linger: actions.linger,
+    happenings.Suspend: actions.suspend,
+    happenings.Continue: actions.resume,
+    happenings.Vacate: actions.vacate,
+    happenings.Edit: actions.edit,
+    happenings.Granted: runs.granted,
+    happenings.Progressed: runs.progressed,
+    happenings.Landed: runs.landed,
+    happenings.Finished: runs.finished,
+    happenings.Lost: runs.lost,
+}
+
+
+def decide(job: Job, happening: happenings.Happening, now: float) -> Change | Refusal:
+    change = Change(job, now)
+    return _RULES[type(happening)](change, happening) or change

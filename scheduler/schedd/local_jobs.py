@@ -1,0 +1,135 @@
+"""Jobs of the local and scheduler universes, which run on the submit host without a match."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from ...shared.agent.client import Agents
+from ...shared.client.requests import PeekSource
+from ...shared.config.settings import pool
+from ...shared.daemon.runtime import Daemon
+from ...shared.errors import KunturError
+from .clerk import AttemptChange, Clerk
+from .job import SUBMIT_HOST, Attempt, AttemptState, Job
+from .lifecycle.happenings import Granted, Lost
+from .local_run import LocalRun
+from .options import Options
+from .results import Results
+
+_RECHECK_SECONDS = 5
+_EVICTION_SECONDS = 5
+_STREAM_NAMES = {"stdout": "Out", "stderr": "Err"}
+
+
+class LocalJobs:
+    def __init__(
+        self,
+        daemon: Daemon,
+        clerk: Clerk,
+        results: Results,
+        agents: Agents,
+        options: Callable[[], Options],
+    ) -> None:
+        self._daemon = daemon
+        self._clerk = clerk
+        self._results = results
+        self._agents = agents
+        self._options = options
+        self._runs: dict[int, LocalRun] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._wake = asyncio.Event()
+        clerk.queue.demand.on_local_growth.append(self._wake.set)
+
+    async def adopt(self) -> None:
+        """Take up the jobs that an earlier schedd left running."""
+        expected = dict(self._clerk.queue.on_machine.get(SUBMIT_HOST, {}))
+        for agent in self._agents.existing():
+            for held in await agent.jobs():
+                if job := expected.pop(int(held.key), None):
+                    self._begin(job, adopted=True)
+                else:
+                    agent.forget(held.key)
+        for job in expected.values():
+            self._clerk.apply(job, Lost("the job was gone when the schedd restarted"))
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            self._grant_what_fits()
+            timer = asyncio.get_running_loop().call_later(_RECHECK_SECONDS, self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+
+    def attempt_changed(self, change: AttemptChange) -> None:
+        job, before, after = change
+        attempt = before or after
+        if attempt is None or attempt.machine != SUBMIT_HOST:
+            return
+        if before is None:
+            if attempt.number in self._clerk.queue.attempts:
+                self._begin(job, adopted=False)
+        elif run := self._runs.get(attempt.number):
+            if after is None:
+                del self._runs[attempt.number]
+                run.forget()
+                self._wake.set()
+            elif after.wish != before.wish:
+                run.obey(after.wish)
+
+    async def evict_all(self) -> None:
+        for run in self._runs.values():
+            run.obey("vacate")
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_EVICTION_SECONDS)
+
+    async def peek(
+        self, job: Job, source: PeekSource, name: str, offset: int | None, limit: int
+    ) -> tuple[int, bytes]:
+        if source != "file":
+            name = job.ad.string(_STREAM_NAMES[source], os.devnull)
+        try:
+            agent = self._agents.for_user(job.cluster.owner)
+            descriptor = await agent.open(os.path.join(job.ad.string("Iwd"), name))
+            return await asyncio.to_thread(_read_and_close, descriptor, offset, limit)
+        except OSError as error:
+            raise KunturError(f"cannot read {name}: {error.strerror or error}") from None
+
+    def _grant_what_fits(self) -> None:
+        queue = self._clerk.queue
+        running = Counter(map(_quota, queue.on_machine.get(SUBMIT_HOST, {}).values()))
+        groups = [group for group in queue.demand.groups.values() if group.is_local]
+        for group in sorted(groups, key=lambda group: -group.ad.integer("JobPrio")):
+            while (job := group.oldest()) and running[_quota(job)] < self._options().max_local:
+                running[_quota(job)] += 1
+                number = self._clerk.new_attempt_number()
+                host = self._daemon.config[pool.FULL_HOSTNAME]
+                attempt = Attempt(number, SUBMIT_HOST, "", host, AttemptState.OFFERED)
+                self._clerk.apply(job, Granted(attempt))
+
+    def _begin(self, job: Job, *, adopted: bool) -> None:
+        assert job.attempt is not None
+        run = self._runs[job.attempt.number] = LocalRun(
+            self._agents.for_user(job.cluster.owner),
+            job.attempt,
+            job.ad,
+            partial(self._results.receive, SUBMIT_HOST),
+        )
+        task = self._daemon.spawn(run.perform(adopted=adopted))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+def _quota(job: Job) -> tuple[str, int]:
+    """Scheduler jobs wait for others, so they must not use up the room of local ones."""
+    return job.cluster.owner, job.ad.integer("JobUniverse")
+
+
+def _read_and_close(descriptor: int, offset: int | None, limit: int) -> tuple[int, bytes]:
+    try:
+        size = os.fstat(descriptor).st_size
+        begin = max(0, size - limit if offset is None else min(offset, size))
+        return begin, os.pread(descriptor, limit, begin)
+    finally:
+        os.close(descriptor)

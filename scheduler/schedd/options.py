@@ -1,0 +1,65 @@
+"""The schedd's settings, read once for each configuration."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from typing import NamedTuple, Self, get_args
+
+from ...shared.config import Config
+from ...shared.config.settings import pool, submit
+from ...shared.config.settings import schedd as settings
+from .lifecycle.policy import PolicyAction, Rule
+
+
+class Options(NamedTuple):
+    uid_domain: str
+    pool_names: frozenset[str]
+    superusers: frozenset[str]
+    max_per_submission: int
+    max_per_owner: int
+    max_queued: int
+    max_running: int
+    max_local: int
+    max_failures: int
+    lease_margin: float
+    policy_interval: float
+    system_rules: tuple[Rule, ...]
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        hosts = (pool.COLLECTOR_HOST, pool.CONDOR_HOST, pool.FULL_HOSTNAME, pool.HOSTNAME)
+        return cls(
+            uid_domain=config[pool.UID_DOMAIN],
+            pool_names=frozenset({"localhost", *(config[host].lower() for host in hosts)}),
+            superusers=frozenset({user_name(os.getuid()), *config[settings.QUEUE_SUPER_USERS]}),
+            max_per_submission=config[submit.MAX_JOBS_PER_SUBMISSION],
+            max_per_owner=config[settings.MAX_JOBS_PER_OWNER],
+            max_queued=config[settings.MAX_JOBS_SUBMITTED],
+            max_running=config[settings.MAX_JOBS_RUNNING],
+            max_local=config[settings.MAX_LOCAL_JOBS_RUNNING],
+            max_failures=config[settings.MAX_SHADOW_EXCEPTIONS],
+            lease_margin=config[settings.JOB_LEASE_MARGIN],
+            policy_interval=config[settings.PERIODIC_EXPR_INTERVAL],
+            system_rules=tuple(_system_rules(config)),
+        )
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _system_rules(config: Config) -> Iterator[Rule]:
+    for action in get_args(PolicyAction):
+        base = action.upper()
+        listed = config[settings.SYSTEM_PERIODIC_NAMES.member(base)]
+        for key in (*(f"{base}_{name}" for name in listed), base):
+            condition, reason, subcode = (
+                config[settings.SYSTEM_PERIODIC_NAMED.member(key + part)] or "undefined"
+                for part in ("", "_REASON", "_SUBCODE")
+            )
+            if condition.lower() not in ("undefined", "false"):
+                name = f"SYSTEM_PERIODIC_{key}"
+                yield Rule(action, name, condition, reason, subcode, is_system=True)

@@ -1,0 +1,120 @@
+"""The jobs in memory, and the indexes that spare the schedd from scanning them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ...shared.client.requests import Selection
+from ...shared.job.ids import JobId
+from .demand import DemandIndex
+from .job import Job, Place, QueuedCluster
+from .lifecycle.change import Change
+from .lifecycle.policy import has_periodic_policy
+
+
+class Queue:
+    def __init__(self, demand: DemandIndex) -> None:
+        self.demand = demand
+        self.clusters: dict[int, QueuedCluster] = {}
+        self.counts: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by owner, by status
+        self.attempts: dict[int, Job] = {}
+        self.on_machine: dict[str, dict[int, Job]] = {}
+        self.with_policy: set[Job] = set()
+
+    def find(self, job: JobId) -> Job | None:
+        cluster = self.clusters.get(job.cluster)
+        return cluster.jobs.get(job.proc) if cluster else None
+
+    def totals(self) -> Counter[int]:
+        return sum(self.counts.values(), Counter())
+
+    def whole_clusters(self, selection: Selection) -> list[QueuedCluster]:
+        """The clusters that the selection names outright, in order."""
+        if selection.owners or not (selection.clusters or selection.jobs):
+            owners, named = set(selection.owners), set(selection.clusters)
+            ids = {
+                cluster.id
+                for cluster in self.clusters.values()
+                if not owners or cluster.owner in owners or cluster.id in named
+            }
+        else:
+            ids = set(selection.clusters) & self.clusters.keys()
+        return [self.clusters[cluster] for cluster in sorted(ids)]
+
+    def named(self, selection: Selection, *, unborn: bool = False) -> Iterator[Job]:
+        """The jobs that the selection names, in order, whatever its constraint says.
+
+        The queue may change meanwhile: jobs that have left it by their turn are passed over.
+        """
+        whole = {cluster.id for cluster in self.whole_clusters(selection)}
+        singles: defaultdict[int, set[int]] = defaultdict(set)
+        for cluster_id, proc in selection.jobs:
+            singles[cluster_id].add(proc)
+        for cluster_id in sorted(whole | singles.keys()):
+            if (cluster := self.clusters.get(cluster_id)) is None:
+                continue
+            if cluster_id in whole:
+                # Unborn ones come first, lest removing the others make room for them.
+                jobs = [*(cluster.unborn if unborn else ()), *cluster.jobs.values()]
+            else:
+                procs = sorted(singles[cluster_id])
+                jobs = [cluster.jobs[proc] for proc in procs if proc in cluster.jobs]
+            yield from (job for job in jobs if job.place is not Place.HISTORY)
+
+    def add_cluster(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        self.clusters[cluster.id] = cluster
+        cluster.stored = len(jobs)
+        for job in jobs:
+            if job.place is Place.QUEUE:
+                self.admit(job)
+            elif job.place is Place.UNBORN:
+                cluster.unborn.append(job)
+
+    def admit(self, job: Job) -> None:
+        job.place = Place.QUEUE
+        job.cluster.jobs[job.id.proc] = job
+        self._note_settings(job)
+        self._index(job)
+
+    def apply(self, job: Job, change: Change, *, is_edit: bool) -> None:
+        in_queue = job.place is Place.QUEUE
+        if in_queue:
+            self._unindex(job)
+        job.ad.update(change.ad.own())
+        for name in change.unset:
+            if name not in job.cluster.ad and job.ad.text(name) == "undefined":
+                job.ad.delete(name)
+        job.status, job.attempt = change.status, change.attempt
+        if change.leaves:
+            job.place = Place.HISTORY
+            del job.cluster.jobs[job.id.proc]
+            self.with_policy.discard(job)
+        elif in_queue:
+            if is_edit:
+                self._note_settings(job)
+            self._index(job)
+
+    def _note_settings(self, job: Job) -> None:
+        if has_periodic_policy(job.ad):
+            self.with_policy.add(job)
+        if job.ad.find("jobbatchname") != job.cluster.ad.find("jobbatchname"):
+            job.cluster.has_one_batch_name = False
+
+    def _index(self, job: Job) -> None:
+        job.cluster.counts[job.status] += 1
+        self.counts[job.cluster.owner][job.status] += 1
+        if attempt := job.attempt:
+            self.attempts[attempt.number] = job
+            self.on_machine.setdefault(attempt.machine, {})[attempt.number] = job
+        elif job.is_waiting:
+            self.demand.add(job)
+
+    def _unindex(self, job: Job) -> None:
+        job.cluster.counts[job.status] -= 1
+        self.counts[job.cluster.owner][job.status] -= 1
+        if attempt := job.attempt:
+            del self.attempts[attempt.number]
+            del self.on_machine[attempt.machine][attempt.number]
+            if not self.on_machine[attempt.machine]:
+                del self.on_machine[attempt.machine]
+        else:
+            self.demand.discard(job)

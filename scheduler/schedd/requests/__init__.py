@@ -1,0 +1,1 @@
+"""What users ask of the schedd, on its socket."""

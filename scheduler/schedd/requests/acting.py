@@ -1,0 +1,82 @@
+"""Requests that change queued jobs."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import structlog
+
+from ....shared.classad import Attributes, ClassAd
+from ....shared.client.requests import Action, ActionResult, Selection
+from ....shared.job.hold_codes import HoldCode
+from ..job import Job, Place
+from ..lifecycle import happenings
+from ..lifecycle.happenings import Happening
+from . import checks
+from .session import Session
+from .visibility import selected_jobs
+
+_LOG_PATIENCE_SECONDS = 2
+_JOBS_PER_COMMIT = 2000
+
+log = structlog.get_logger()
+
+
+async def act(
+    session: Session, action: Action, selection: Selection, reason: str, subcode: int
+) -> ActionResult:
+    def why(command: str) -> str:
+        return f"{reason or f'via {command}'} (by user {session.user})"
+
+    orders: dict[Action, Happening] = {
+        "remove": happenings.Remove(why("condor_rm")),
+        "forcex": happenings.ForceOut(),
+        "hold": happenings.Hold(HoldCode.USER_REQUEST, why("condor_hold"), subcode),
+        "release": happenings.Release(why("condor_release")),
+        "suspend": happenings.Suspend(),
+        "continue": happenings.Continue(),
+        "vacate": happenings.Vacate(),
+        "kill": happenings.Vacate(at_once=True),
+    }
+    result = await _apply(session, selection, lambda _: orders[action], unborn=action == "remove")
+    log.info("acted", action=action, user=session.user, jobs=result.done)
+    return result
+
+
+async def edit(session: Session, selection: Selection, changes: Attributes) -> ActionResult:
+    checks.check_edit(changes)
+
+    def edit_of(job: Job) -> Happening:
+        # Redis tells letter cases apart, so a name keeps the spelling that it was stored under.
+        edited = ClassAd(job.ad.own())
+        edited.update(changes)
+        own = edited.own()
+        checks.check_size(own.values())
+        return happenings.Edit({name: own[name] for name in own if name.lower() in names})
+
+    names = {name.lower() for name in changes}
+    result = await _apply(session, selection, edit_of, unborn=True)
+    log.info("edited", attributes=list(changes), user=session.user, jobs=result.done)
+    return result
+
+
+async def reschedule(session: Session) -> None:
+    session.services.advertiser.refresh_soon()
+
+
+async def _apply(
+    session: Session, selection: Selection, order: Callable[[Job], Happening], *, unborn: bool
+) -> ActionResult:
+    clerk = session.services.clerk
+    fates: Counter[str] = Counter()
+    # Chosen first and changed afterwards, so that jobs released together are ranked together.
+    chosen = [job async for job in selected_jobs(session, selection, unborn=unborn)]
+    for count, job in enumerate(chosen, 1):
+        if not session.may_touch(job.cluster.owner):
+            fates["denied"] += 1
+        elif job.place is not Place.HISTORY:
+            fates[clerk.apply(job, order(job)) or "done"] += 1
+        if count % _JOBS_PER_COMMIT == 0:
+            await clerk.journal.stored()
+    session.services.advertiser.announce_changes()
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+    return ActionResult(**fates)

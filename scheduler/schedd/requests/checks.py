@@ -1,0 +1,66 @@
+"""What the schedd accepts into a job's ad. Clients are not trusted to have checked."""
+
+import re
+from collections.abc import Collection
+
+from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
+from ....shared.errors import KunturError
+from ....shared.job.status import JobStatus, Universe
+
+MAX_ATTRIBUTES = 2000
+MAX_AD_CHARACTERS = 2**21
+
+# Only the schedd sets these.
+IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
+_NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype"}
+_UNIVERSES = (Universe.VANILLA, Universe.LOCAL, Universe.SCHEDULER)
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
+
+
+class RequestError(KunturError):
+    pass
+
+
+def expression(text: str, what: str) -> Expr:
+    try:
+        return parse(text)
+    except ClassAdSyntaxError as error:
+        raise RequestError(f"{what} is not a valid expression: {error}") from None
+
+
+def check_attributes(attributes: Attributes) -> None:
+    check_size(attributes.values())
+    for name, text in attributes.items():
+        if not _NAME.fullmatch(name):
+            raise RequestError(f"{name!r} cannot be the name of an attribute.")
+        expression(text, name)
+
+
+def check_size(texts: Collection[str]) -> None:
+    if len(texts) > MAX_ATTRIBUTES or sum(map(len, texts)) > MAX_AD_CHARACTERS:
+        raise RequestError(
+            f"A job has at most {MAX_ATTRIBUTES} attributes and {MAX_AD_CHARACTERS} characters."
+        )
+
+
+def check_new_job(ad: ClassAd) -> None:
+    if parse(ad.text("JobStatus") or "0").constant not in (JobStatus.IDLE, JobStatus.HELD):
+        raise RequestError("A new job must be idle or held: JobStatus must be 1 or 5.")
+    if parse(ad.text("JobUniverse") or "0").constant not in _UNIVERSES:
+        raise RequestError(f"This pool does not run jobs of JobUniverse {ad.text('JobUniverse')}.")
+
+
+def without_identity(attributes: Attributes, owner: str) -> Attributes:
+    """Refuses a claim to be someone else, and drops what the schedd will set itself."""
+    for name, text in attributes.items():
+        claimed = parse(text).evaluate() if name.lower() == "owner" else None
+        if isinstance(claimed, str) and claimed != owner:
+            raise RequestError(f"You are {owner}, and cannot submit jobs as {claimed}.")
+    return {name: text for name, text in attributes.items() if name.lower() not in IDENTITY}
+
+
+def check_edit(changes: Attributes) -> None:
+    check_attributes(changes)
+    for name in changes:
+        if name.lower() in _NOT_EDITABLE:
+            raise RequestError(f'Update of attribute "{name}" is not allowed.')

@@ -1,0 +1,61 @@
+"""Requests that follow a job as it runs: its events, and its files."""
+
+from typing import cast
+
+from ....shared.brokers.redis_link import persistently
+from ....shared.client.requests import PeekSource
+from ....shared.job.ids import JobId
+from ...event_stream import Entry
+from ..job import SUBMIT_HOST
+from .checks import RequestError
+from .session import Session
+
+_MAX_PEEK_BYTES = 2**20
+_ENTRIES_PER_READ = 500
+_QUIET_MILLISECONDS = 1000
+
+_Entries = list[tuple[str, dict[str, str]]]
+
+
+async def events(session: Session, clusters: list[int], after: str | None) -> None:
+    services = session.services
+    await services.clerk.journal.stored()
+    position = after or services.clerk.journal.last_event or "0"
+    if not position.replace("-", "", 1).isdecimal() or len(position) > 32:
+        raise RequestError(f"{position!r} is not a position in the event stream.")
+    wanted = {str(cluster) for cluster in clusters}
+
+    async def read() -> _Entries:
+        streams = await services.queue_redis.xread(
+            {services.keys.events: position}, _ENTRIES_PER_READ, _QUIET_MILLISECONDS
+        )
+        return cast(list[tuple[str, _Entries]], streams)[0][1] if streams else []
+
+    await session.send_part([position, []])
+    while True:
+        entries = await persistently(read)
+        position = entries[-1][0] if entries else position
+        found = [
+            event
+            for _, fields in entries
+            if not wanted or fields["job"].partition(".")[0] in wanted
+            for event in Entry.from_fields(fields).events()
+        ]
+        await session.send_part([position, found])
+
+
+async def peek(
+    session: Session, job: JobId, source: PeekSource, name: str, offset: int | None, limit: int
+) -> tuple[int, bytes]:
+    services = session.services
+    found = services.clerk.queue.find(job)
+    if found is None:
+        raise RequestError(f"Job {job} not found.")
+    if not session.may_touch(found.cluster.owner):
+        raise RequestError(f"Permission denied: job {job} belongs to {found.cluster.owner}.")
+    if found.attempt is None or not found.attempt.executed:
+        raise RequestError(f"Job {job} is not running.")
+    limit = max(0, min(limit, _MAX_PEEK_BYTES))
+    if found.attempt.machine == SUBMIT_HOST:
+        return await services.local_jobs.peek(found, source, name, offset, limit)
+    return await services.machines.peek(found.attempt, source, name, offset, limit)

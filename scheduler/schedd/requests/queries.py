@@ -1,0 +1,104 @@
+"""Requests that only read."""
+
+from collections import Counter
+
+from ....shared.classad import ClassAd, is_true
+from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
+from ....shared.collector.machines import read_machines
+from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
+from ..pacing import in_turns
+from ..storage.history import naming
+from .batches import Batches
+from .checks import RequestError, expression
+from .session import Session
+from .visibility import AdSender, Condition, selected_jobs
+
+# A script that sees a job gone from the queue expects its log to say so.
+_LOG_PATIENCE_SECONDS = 0.5
+
+
+async def info(session: Session) -> ScheddInfo:
+    services = session.services
+    return ScheddInfo(
+        services.keys.name, services.clerk.address, session.user, session.is_superuser
+    )
+
+
+async def locate(session: Session, name: str | None, pool: str | None) -> None:
+    own_name = session.services.keys.name
+    if pool and pool.partition(":")[0].lower() not in session.services.options().pool_names:
+        raise RequestError(f"Can't find address for pool {pool}: this host belongs to another.")
+    if name and name.lower() not in (own_name.lower(), own_name.partition(".")[0].lower()):
+        raise RequestError(f"Can't find address for schedd {name}. This one is {own_name}.")
+
+
+async def query(
+    session: Session, selection: Selection, projection: list[str] | None, limit: int | None
+) -> None:
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+    sender = AdSender(session, projection)
+    async for job in selected_jobs(session, selection):
+        if sender.count == limit:
+            break
+        await sender.add(job.ad, private=session.may_touch(job.cluster.owner))
+    await sender.flush()
+
+
+async def history(
+    session: Session,
+    selection: Selection,
+    projection: list[str] | None,
+    limit: int | None,
+    since: str,
+    scan_limit: int | None,
+    forwards: bool,
+) -> None:
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+    wanted = Condition(session, selection.constraint)
+    stop = Condition(session, since, when_empty=False)
+    # Where to stop is told by every job, also by those that the selection does not name.
+    scanned = Selection() if since or scan_limit is not None else selection
+    is_named = naming(selection)
+    sender = AdSender(session, projection)
+    seen = 0
+    async for job in session.services.clerk.history.named(scanned, forwards=forwards):
+        if sender.count == limit or seen == scan_limit or stop.holds(job.ad, job.owner):
+            break
+        seen += 1
+        if is_named(job) and wanted.holds(job.ad, job.owner):
+            await sender.add(job.ad, private=session.may_touch(job.owner))
+    await sender.flush()
+
+
+async def summarize(session: Session, selection: Selection) -> Summary:
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+    queue = session.services.clerk.queue
+    batches = Batches()
+    if selection.constraint or selection.jobs:
+        async for job in selected_jobs(session, selection):
+            batches.add_job(job)
+    else:
+        async for cluster in in_turns(queue.whole_clusters(selection)):
+            batches.add_cluster(cluster)
+    lines = batches.lines()
+    selected = sum((Counter(line.counts) for line in lines), Counter[int]())
+    return Summary(lines, dict(selected), dict(+queue.counts[session.user]), dict(queue.totals()))
+
+
+async def ads(session: Session, kind: AdKind, constraint: str) -> None:
+    condition = expression(constraint or "true", "The constraint")
+    sender = AdSender(session)
+    async for ad in in_turns(await _collected(session, kind)):
+        if is_true(condition.evaluate(ad)):
+            await sender.add(ad)
+    await sender.flush()
+
+
+async def _collected(session: Session, kind: AdKind) -> list[ClassAd]:
+    collector = session.services.collector
+    if kind == "slots":
+        machines = [(ClassAd(m.ad), m.heartbeat.slots) for m in await read_machines(collector)]
+        return [ClassAd(slot, shared) for shared, slots in machines for slot in slots]
+    await session.services.advertiser.advertise()
+    read = read_schedd_ads if kind == "schedds" else read_submitter_ads
+    return [ClassAd(ad) for ad in await read(collector)]

@@ -1,0 +1,104 @@
+"""The users' socket: who is calling, and which function answers what."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgpack
+import msgspec
+import structlog
+
+from ....shared.brokers.redis_link import OUTAGES
+from ....shared.client.requests import CLIENT_VERSION
+from ....shared.errors import KunturError
+from ....shared.local.packing import unpacker
+from ....shared.local.sockets import peer_uid
+from ..options import user_name
+from . import acting, following, queries, submitting
+from .checks import RequestError
+from .session import Services, Session
+
+_READ_BYTES = 2**18
+
+Handler = Callable[..., Awaitable[object]]
+
+_HANDLERS: tuple[Handler, ...] = (
+    queries.info,
+    queries.locate,
+    queries.query,
+    queries.history,
+    queries.summarize,
+    queries.ads,
+    submitting.new_cluster,
+    submitting.stage_cluster,
+    submitting.stage_jobs,
+    submitting.commit_clusters,
+    submitting.was_submitted,
+    acting.act,
+    acting.edit,
+    acting.reschedule,
+    following.events,
+    following.peek,
+)
+
+log = structlog.get_logger()
+
+
+def _arguments_of(handler: Handler) -> type[msgspec.Struct]:
+    """A request takes its handler's name, and is checked against its annotations."""
+    _, *parameters = inspect.signature(handler).parameters.values()
+    return msgspec.defstruct("Arguments", [(p.name, p.annotation) for p in parameters])
+
+
+_REQUESTS = {handler.__name__: (handler, _arguments_of(handler)) for handler in _HANDLERS}
+
+
+async def serve_user(
+    services: Services, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    session = Session(services, user_name(peer_uid(writer.get_extra_info("socket"))), writer)
+    requests = unpacker()
+    try:
+        with contextlib.suppress(ConnectionError, ValueError, TypeError, msgpack.UnpackException):
+            while data := await reader.read(_READ_BYTES):
+                requests.feed(data)
+                for request in requests:
+                    await _answer(session, request)
+    finally:
+        submitting.abandon(session)
+        writer.close()
+
+
+async def _answer(session: Session, request: Any) -> None:
+    try:
+        handler, arguments = _read(request)
+        value = await handler(session, *msgspec.structs.astuple(arguments))
+    except KunturError as error:
+        await _refuse(session, str(error))
+    except ConnectionError:
+        raise
+    except OUTAGES as error:
+        await _refuse(session, f"The schedd cannot reach Redis: {error}")
+    except Exception:
+        log.exception("request_failed", user=session.user)
+        await _refuse(session, "The schedd failed at this request; its log says why.")
+    else:
+        await session.send("done", value)
+
+
+async def _refuse(session: Session, message: str) -> None:
+    submitting.abandon(session)
+    await session.send("error", message)
+
+
+def _read(request: Any) -> tuple[Handler, msgspec.Struct]:
+    match request:
+        case [version, str(name), arguments] if version == CLIENT_VERSION and name in _REQUESTS:
+            handler, shape = _REQUESTS[name]
+            try:
+                return handler, msgspec.convert(arguments, shape)
+            except msgspec.ValidationError as error:
+                raise RequestError(f"Bad {name} request: {error}") from None
+    raise RequestError("The schedd does not know this request; it may be of another release.")

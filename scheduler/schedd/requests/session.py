@@ -1,0 +1,54 @@
+"""One caller's connection, and what its requests may use."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from redis.asyncio import Redis
+
+from ....shared.brokers.keys import QueueKeys
+from ....shared.local.packing import pack
+from ..advertiser import Advertiser
+from ..clerk import Clerk
+from ..job import Job, QueuedCluster
+from ..local_jobs import LocalJobs
+from ..machine_link import MachineLink
+from ..options import Options
+from ..shadow_link import ShadowLink
+
+
+@dataclass
+class Services:
+    keys: QueueKeys
+    options: Callable[[], Options]
+    clerk: Clerk
+    advertiser: Advertiser
+    shadow: ShadowLink
+    machines: MachineLink
+    local_jobs: LocalJobs
+    queue_redis: Redis
+    collector: Redis
+
+
+@dataclass
+class Session:
+    services: Services
+    user: str
+    writer: asyncio.StreamWriter
+    reserved: set[int] = field(default_factory=set)  # cluster ids
+    staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
+
+    @property
+    def is_superuser(self) -> bool:
+        return self.user in self.services.options().superusers
+
+    def may_touch(self, owner: str) -> bool:
+        return owner == self.user or self.is_superuser
+
+    async def send(self, kind: str, value: object) -> None:
+        self.writer.write(pack([kind, value]))
+        await self.writer.drain()
+
+    async def send_part(self, value: object) -> None:
+        await self.send("part", value)
+        await asyncio.sleep(0)

@@ -1,0 +1,119 @@
+"""A submission: staged in pieces, then made visible by one write."""
+
+import time
+
+import structlog
+
+from ....shared.classad import Attributes, ClassAd, literal
+from ....shared.client.requests import Selection
+from ....shared.job.status import JobStatus
+from ..job import Job, Place, QueuedCluster
+from ..pacing import in_turns
+from . import checks
+from .checks import RequestError
+from .session import Session
+
+_LOG_PATIENCE_SECONDS = 10
+
+_FRESH_JOB = {
+    "MyType": '"Job"',
+    "TargetType": '"Machine"',
+    "JobStatus": str(JobStatus.IDLE.value),
+    "JobPrio": "0",
+    "NumJobStarts": "0",
+    "NumJobCompletions": "0",
+    "CompletionDate": "0",
+    "RemoteWallClockTime": "0.0",
+    "CumulativeSuspensionTime": "0",
+}
+
+log = structlog.get_logger()
+
+
+async def new_cluster(session: Session) -> int:
+    clerk = session.services.clerk
+    cluster = clerk.new_cluster_id()
+    session.reserved.add(cluster)
+    await clerk.journal.stored()
+    return cluster
+
+
+async def stage_cluster(session: Session, cluster: int, ad: Attributes) -> None:
+    if cluster not in session.reserved:
+        raise RequestError(f"Cluster {cluster} was not reserved on this connection.")
+    session.reserved.remove(cluster)
+    checks.check_attributes(ad)
+    shared = ClassAd(_FRESH_JOB)
+    shared.update(checks.without_identity(ad, session.user))
+    now = int(time.time())
+    shared.set("ClusterId", cluster)
+    shared.set("Owner", session.user)
+    shared.set("User", f"{session.user}@{session.services.options().uid_domain}")
+    shared.set("QDate", now)
+    shared.set("EnteredCurrentStatus", now)
+    staged = QueuedCluster(cluster, shared)
+    session.staged[cluster] = (staged, [])
+    session.services.clerk.stage_cluster(staged)
+
+
+async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> None:
+    if cluster not in session.staged:
+        raise RequestError(f"Cluster {cluster} has not been staged on this connection.")
+    staged, members = session.staged[cluster]
+    _check_room(session, len(jobs))
+    place = Place.UNBORN if staged.is_materialized_late else Place.QUEUE
+    host, date = literal(session.services.keys.name)[:-1], staged.ad.text("QDate")
+    fresh = []
+    async for proc, own in in_turns(enumerate(jobs, staged.size)):
+        checks.check_attributes(own)
+        identity = {"ProcId": str(proc), "GlobalJobId": f'{host}#{cluster}.{proc}#{date}"'}
+        job = Job(staged, proc, identity | checks.without_identity(own, session.user), place)
+        checks.check_new_job(job.ad)
+        fresh.append(job)
+    members += fresh
+    # The previous piece is stored while the client sends this one.
+    await session.services.clerk.journal.stored()
+    session.services.clerk.stage_jobs(staged, fresh)
+
+
+async def commit_clusters(session: Session) -> None:
+    clerk = session.services.clerk
+    for cluster, jobs in session.staged.values():
+        if jobs:
+            cluster.ad.set("TotalSubmitProcs", cluster.size)
+            clerk.stage_cluster(cluster)
+            clerk.publish(cluster, jobs)
+            log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
+        else:
+            clerk.abandon_staged(cluster.id, 0)
+    session.staged.clear()
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+
+
+async def was_submitted(session: Session, cluster: int) -> bool:
+    """For a client whose commit went unanswered."""
+    clerk = session.services.clerk
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+    if cluster in clerk.queue.clusters:
+        return True
+    past = clerk.history.named(Selection(clusters=[cluster]), forwards=False)
+    return await anext(past, None) is not None
+
+
+def abandon(session: Session) -> None:
+    for cluster, _ in session.staged.values():
+        session.services.clerk.abandon_staged(cluster.id, cluster.size)
+    session.staged.clear()
+
+
+def _check_room(session: Session, more: int) -> None:
+    options, queue = session.services.options(), session.services.clerk.queue
+    submitting = more + sum(cluster.size for cluster, _ in session.staged.values())
+    limits = (
+        ("MAX_JOBS_PER_SUBMISSION", options.max_per_submission, 0),
+        ("MAX_JOBS_PER_OWNER", options.max_per_owner, queue.counts[session.user].total()),
+        ("MAX_JOBS_SUBMITTED", options.max_queued, queue.totals().total()),
+    )
+    for name, limit, queued in limits:
+        if queued + submitting > limit:
+            raise RequestError(f"The submission would exceed {name} ({limit}). Nothing was queued.")

@@ -1,0 +1,92 @@
+"""What a caller sees of jobs' ads, and how it travels."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+
+from ....shared.classad import Attributes, ClassAd, is_true, parse, references
+from ....shared.client.requests import Selection
+from ..job import Job, public_part
+from ..pacing import in_turns
+from .checks import expression
+from .session import Session
+
+_HIDDEN = {"Environment": "undefined", "Env": "undefined"}
+_ADS_PER_PART = 1000
+_CHARACTERS_PER_PART = 2**20
+
+
+class Condition:
+    """A constraint, which cannot be used to spell out someone else's environment."""
+
+    def __init__(self, session: Session, text: str, when_empty: bool = True) -> None:
+        self._session = session
+        self._expression = expression(text, "The constraint") if text else None
+        self._when_empty = when_empty
+        self._extras = {"ServerTime": str(int(time.time()))}
+
+    def holds(self, ad: ClassAd, owner: str) -> bool:
+        if self._expression is None:
+            return self._when_empty
+        extras = self._extras if self._session.may_touch(owner) else self._extras | _HIDDEN
+        return is_true(self._expression.evaluate(ClassAd(extras, ad)))
+
+
+async def selected_jobs(
+    session: Session, selection: Selection, *, unborn: bool = False
+) -> AsyncIterator[Job]:
+    condition = Condition(session, selection.constraint)
+    async for job in in_turns(session.services.clerk.queue.named(selection, unborn=unborn)):
+        if condition.holds(job.ad, job.cluster.owner):
+            yield job
+
+
+class AdSender:
+    """Sends ads in parts; those that share a parent ad send it once."""
+
+    def __init__(self, session: Session, projection: Sequence[str] | None = None) -> None:
+        self.count = 0
+        self._session = session
+        self._projection = projection
+        self._families: list[tuple[Attributes, list[Attributes]]] = []
+        self._parent: ClassAd | None = None
+        self._names: set[str] = set()
+        self._size = 0
+
+    async def add(self, ad: ClassAd, *, private: bool = True) -> None:
+        """Without `private`, the environment is left out."""
+        if not self._families or ad.parent is not self._parent:
+            self._begin_family(ad.parent, private)
+        own = self._own_part(ad)
+        self._families[-1][1].append(own if private else public_part(own))
+        self.count += 1
+        self._size += sum(map(len, own.values()))
+        if self.count % _ADS_PER_PART == 0 or self._size > _CHARACTERS_PER_PART:
+            await self.flush()
+
+    async def flush(self) -> None:
+        families, self._families, self._size = self._families, [], 0
+        if families:
+            await self._session.send_part(families)
+
+    def _begin_family(self, parent: ClassAd | None, private: bool) -> None:
+        self._parent = parent
+        shared = parent.own() if parent else {}
+        if self._projection is not None:
+            self._names = set().union(*references(parent or ClassAd(), self._projection))
+            shared = _restricted(shared, self._names)
+        shared["ServerTime"] = str(int(time.time()))
+        self._families.append((shared if private else public_part(shared), []))
+        self._size += sum(map(len, shared.values()))
+
+    def _own_part(self, ad: ClassAd) -> Attributes:
+        if self._projection is None:
+            return ad.own()
+        own = _restricted(ad.own(), self._names)
+        formulas = [text for text in own.values() if parse(text).constant is None]
+        if formulas:
+            own |= _restricted(ad.attributes(), references(ad, formulas)[0])
+        return own
+
+
+def _restricted(attributes: Attributes, names: set[str]) -> Attributes:
+    return {name: text for name, text in attributes.items() if name.lower() in names}

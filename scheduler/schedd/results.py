@@ -1,0 +1,73 @@
+"""Taking in what machines report about their attempts."""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import msgspec
+import structlog
+
+from ...shared.protocol.orders import Confirm
+from ...shared.protocol.reports import Ended, Hold, Peeked, Progress, Report
+from ...shared.protocol.shadow import Rename
+from .clerk import Clerk
+from .job import AttemptState, Job, QueuedCluster
+from .lifecycle.happenings import Finished, Landed, Progressed
+from .machine_link import MachineLink
+from .options import Options
+
+_FREE_SETBACKS = 8
+_LONGEST_PAUSE_SECONDS = 30
+
+log = structlog.get_logger()
+
+
+class Results:
+    def __init__(self, clerk: Clerk, machines: MachineLink, options: Callable[[], Options]) -> None:
+        self._clerk = clerk
+        self._machines = machines
+        self._options = options
+        self._setbacks: WeakKeyDictionary[QueuedCluster, int] = WeakKeyDictionary()
+
+    def receive(self, machine: str, report: Report, renames: tuple[Rename, ...] = ()) -> None:
+        if isinstance(report, Peeked):
+            self._machines.peeked(machine, report)
+            return
+        job = self._clerk.queue.attempts.get(report.attempt)
+        if job is None or job.attempt is None or job.attempt.machine != machine:
+            self._machines.send_once_stored(machine, Confirm([report.attempt]))
+        elif isinstance(report, Progress):
+            self._clerk.apply(job, Progressed(report))
+        elif renames:
+            self._clerk.apply(job, Landed(msgspec.structs.replace(report, outputs=()), renames))
+        elif job.attempt.state is not AttemptState.COMMITTING:
+            self.finish(job, report)
+
+    def committed(self, number: int, hold: Hold | None) -> None:
+        job = self._clerk.queue.attempts.get(number)
+        if job and job.attempt and (report := job.attempt.result):
+            if hold:
+                report = msgspec.structs.replace(report, outcome="failed", hold=hold)
+            self.finish(job, report)
+
+    def finish(self, job: Job, report: Ended) -> None:
+        machine = job.attempt.machine if job.attempt else None
+        self._clerk.apply(job, Finished(report, self._options().max_failures))
+        if report.outcome == "exited":
+            self._setbacks.pop(job.cluster, None)
+            return
+        log.info(
+            "attempt_ended",
+            job=str(job.id),
+            attempt=report.attempt,
+            machine=machine,
+            outcome=report.outcome,
+            reason=report.hold.reason if report.hold else report.reason,
+        )
+        if report.outcome in ("refused", "broken") and job.is_waiting:
+            self._back_off(job, report)
+
+    def _back_off(self, job: Job, report: Ended) -> None:
+        """Matching is instant, so a job that machines keep sending back would spin without this."""
+        setbacks = self._setbacks[job.cluster] = self._setbacks.get(job.cluster, 0) + 1
+        if report.outcome == "broken" or setbacks > _FREE_SETBACKS:
+            self._clerk.pause_matching(job, min(setbacks / 2, _LONGEST_PAUSE_SECONDS))

@@ -1,0 +1,111 @@
+"""How clusters, jobs and events lie in Redis: the commands that write them, and their inverse."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+import msgspec
+
+from ....shared.brokers.keys import QueueKeys
+from ....shared.classad import Attributes, ClassAd
+from ...event_stream import Entry
+from ..job import Attempt, Job, Place, QueuedCluster, is_private
+from .journal import Command
+
+FORMAT_VERSION = 1
+
+# No attribute's name starts with "@".
+_ATTEMPT = "@attempt"
+_PLACE = "@place"  # absent while in the queue
+_WHOLE_CLUSTER = "*"
+_KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments
+
+
+class Layout:
+    def __init__(self, keys: QueueKeys) -> None:
+        self.keys = keys
+
+    def count(self, counter: str, value: int) -> Command:
+        return ["HSET", self.keys.meta, counter, str(value)]
+
+    def event(self, entry: Entry) -> Command:
+        return ["XADD", self.keys.events, "*", *chain.from_iterable(entry.to_fields().items())]
+
+    def stage_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
+        yield self.staged_size(cluster)
+        key = self.keys.cluster(cluster.id)
+        yield from self._set(key, cluster.id, _WHOLE_CLUSTER, cluster.ad.own())
+
+    def staged_size(self, cluster: QueuedCluster) -> Command:
+        return ["HSET", self.keys.staged, str(cluster.id), str(cluster.size)]
+
+    def publish_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
+        yield ["HDEL", self.keys.staged, str(cluster.id)]
+        yield ["HSET", self.keys.clusters, str(cluster.id), str(cluster.size)]
+
+    def drop_cluster(self, cluster: int, leftover_jobs: int = 0) -> Iterator[Command]:
+        for first in range(0, leftover_jobs, _KEYS_PER_COMMAND):
+            procs = range(first, min(first + _KEYS_PER_COMMAND, leftover_jobs))
+            yield ["DEL", *(self.keys.job(cluster, proc) for proc in procs)]
+        yield ["DEL", self.keys.cluster(cluster), self.keys.environments(cluster)]
+        yield ["HDEL", self.keys.staged, str(cluster)]
+        yield ["HDEL", self.keys.clusters, str(cluster)]
+
+    def save_job(self, job: Job, changed: Attributes, *, moved: bool = False) -> Iterator[Command]:
+        """`changed` may name attributes that the job has lost; `moved` means place or attempt."""
+        key = self.keys.job(*job.id)
+        fields = {name: text for name, text in changed.items() if name in job.ad}
+        dropped = [name for name in changed if name not in fields]
+        if moved:
+            if job.attempt:
+                fields[_ATTEMPT] = json.dumps(msgspec.to_builtins(job.attempt))
+            else:
+                dropped.append(_ATTEMPT)
+            if job.place is Place.QUEUE:
+                dropped.append(_PLACE)
+            else:
+                fields[_PLACE] = job.place.value
+        yield from self._set(key, job.id.cluster, str(job.id.proc), fields)
+        if dropped:
+            yield ["HDEL", key, *dropped]
+
+    def drop_jobs(self, jobs: list[Job]) -> Iterator[Command]:
+        for first in range(0, len(jobs), _KEYS_PER_COMMAND):
+            some = jobs[first : first + _KEYS_PER_COMMAND]
+            yield ["DEL", *(self.keys.job(*job.id) for job in some)]
+
+    def _set(self, key: str, cluster: int, holder: str, fields: Attributes) -> Iterator[Command]:
+        public = ["HSET", key]
+        for name, text in fields.items():
+            if is_private(name):
+                yield ["HSET", self.keys.environments(cluster), f"{holder} {name}", text]
+            else:
+                public += (name, text)
+        if len(public) > 2:
+            yield public
+
+
+def read_environments(fields: Mapping[str, str]) -> dict[str, Attributes]:
+    """By holder: a ProcId, or the whole cluster."""
+    environments: dict[str, Attributes] = {}
+    for field, text in fields.items():
+        holder, name = field.split()
+        environments.setdefault(holder, {})[name] = text
+    return environments
+
+
+def read_cluster(
+    cluster_id: int, size: int, fields: Attributes, environments: dict[str, Attributes]
+) -> QueuedCluster:
+    cluster = QueuedCluster(cluster_id, ClassAd(fields | environments.get(_WHOLE_CLUSTER, {})))
+    cluster.size = size
+    return cluster
+
+
+def read_job(
+    cluster: QueuedCluster, proc: int, fields: Attributes, environments: dict[str, Attributes]
+) -> Job:
+    place = Place(fields.pop(_PLACE, Place.QUEUE))
+    stored = fields.pop(_ATTEMPT, None)
+    attempt = msgspec.convert(json.loads(stored), Attempt) if stored else None
+    return Job(cluster, proc, fields | environments.get(str(proc), {}), place, attempt)

@@ -1,0 +1,83 @@
+"""Taking over a queue: fence off any earlier schedd, then read all that it stored."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from redis.asyncio import Redis
+
+from ....shared.brokers.keys import QueueKeys
+from ....shared.brokers.redis_link import persistently
+from ....shared.errors import KunturError
+from ..job import Job, QueuedCluster
+from .layout import FORMAT_VERSION, read_cluster, read_environments, read_job
+
+_KEYS_PER_READ = 2000
+
+
+class Takeover(NamedTuple):
+    epoch: int
+    last_cluster: int
+    last_attempt: int
+    last_event: str
+    sizes: dict[int, int]  # of the visible clusters
+    staged: dict[int, int]  # of submissions that never finished
+
+
+async def take_over(redis: Redis, keys: QueueKeys) -> Takeover:
+    async def claim() -> list[Any]:
+        async with redis.pipeline() as commands:
+            commands.hsetnx(keys.meta, "format", str(FORMAT_VERSION))
+            commands.hincrby(keys.meta, "epoch")
+            for key in (keys.meta, keys.clusters, keys.staged):
+                commands.hgetall(key)
+            return list(await commands.execute())
+
+    *_, meta, sizes, staged = await persistently(claim)
+    if int(meta["format"]) > FORMAT_VERSION:
+        raise KunturError(
+            f"the queue has format {meta['format']}, written by a newer Kuntur; upgrade this one"
+        )
+    return Takeover(
+        int(meta["epoch"]),
+        int(meta.get("last_cluster", 0)),
+        int(meta.get("last_attempt", 0)),
+        meta.get("last_event", ""),
+        {int(cluster): int(size) for cluster, size in sizes.items()},
+        {int(cluster): int(size) for cluster, size in staged.items()},
+    )
+
+
+async def read_clusters(
+    redis: Redis, keys: QueueKeys, sizes: dict[int, int]
+) -> AsyncIterator[tuple[QueuedCluster, list[Job]]]:
+    def every_key() -> list[str]:
+        names = []
+        for cluster, size in sorted(sizes.items()):
+            names += [keys.cluster(cluster), keys.environments(cluster)]
+            names += [keys.job(cluster, proc) for proc in range(size)]
+        return names
+
+    hashes = _read_hashes(redis, every_key())
+    for cluster_id, size in sorted(sizes.items()):
+        fields = await anext(hashes)
+        environments = read_environments(await anext(hashes))
+        cluster = read_cluster(cluster_id, size, fields, environments)
+        jobs = [
+            read_job(cluster, proc, own, environments)
+            for proc in range(size)
+            if (own := await anext(hashes))
+        ]
+        yield cluster, jobs
+
+
+async def _read_hashes(redis: Redis, names: list[str]) -> AsyncIterator[dict[str, str]]:
+    async def read(some: list[str]) -> list[dict[str, str]]:
+        async with redis.pipeline(transaction=False) as commands:
+            for name in some:
+                commands.hgetall(name)
+            return list(await commands.execute())
+
+    for first in range(0, len(names), _KEYS_PER_READ):
+        for fields in await persistently(partial(read, names[first : first + _KEYS_PER_READ])):
+            yield fields

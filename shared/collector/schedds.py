@@ -1,0 +1,95 @@
+"""Schedds' ads, and their demand: idle jobs as groups that would match the same slots."""
+
+import json
+from collections.abc import Mapping
+
+import msgspec
+from redis.asyncio import Redis
+
+from ..brokers import keys
+from ..brokers.keys import ScheddKeys
+from ..classad import Attributes
+
+LIFETIME_SECONDS = 60
+
+Version = tuple[int, int]  # the schedd's epoch, and a count of changes within it
+
+
+class Demand(msgspec.Struct):
+    """One group. It is withdrawn by announcing it with none waiting."""
+
+    submitter: str
+    priority: int
+    first: tuple[int, int]  # its oldest job
+    waiting: int
+    version: Version
+    ad: Attributes  # only what matching looks at
+    expands: bool  # whether its jobs use $$(), and so need the slot's ad
+
+
+def parse_demands(text: str) -> dict[str, Demand]:
+    return msgspec.convert(json.loads(text), dict[str, Demand])
+
+
+async def publish_demand(
+    redis: Redis, schedd: str, groups: Mapping[str, Demand], *, replace: bool
+) -> None:
+    """Store and announce changed groups; with `replace`, they are all that there is."""
+    key = ScheddKeys(schedd).demand
+    plain = msgspec.to_builtins(groups)
+    async with redis.pipeline() as commands:
+        if replace:
+            commands.delete(key)
+        for name, group in groups.items():
+            if group.waiting:
+                commands.hset(key, name, json.dumps(plain[name]))
+            else:
+                commands.hdel(key, name)
+        commands.expire(key, LIFETIME_SECONDS)
+        commands.publish(key, json.dumps(plain))
+        await commands.execute()
+
+
+async def read_demand(redis: Redis) -> dict[str, dict[str, Demand]]:
+    """Every schedd's groups."""
+    hashes = await _of_each_schedd(redis, "demand")
+    return {
+        schedd: {name: msgspec.convert(json.loads(text), Demand) for name, text in groups.items()}
+        for schedd, groups in hashes.items()
+    }
+
+
+async def advertise_schedd(
+    redis: Redis, schedd: str, ad: Attributes, submitters: Mapping[str, Attributes]
+) -> None:
+    own = ScheddKeys(schedd)
+    submitter_texts = {name: json.dumps(submitter) for name, submitter in submitters.items()}
+    async with redis.pipeline() as commands:
+        for key, fields in ((own.ad, ad), (own.submitters, submitter_texts)):
+            commands.delete(key)
+            if fields:
+                commands.hset(key, items=[part for pair in fields.items() for part in pair])
+                commands.expire(key, LIFETIME_SECONDS)
+        await commands.execute()
+
+
+async def withdraw_schedd(redis: Redis, schedd: str) -> None:
+    own = ScheddKeys(schedd)
+    await redis.delete(own.ad, own.submitters, own.demand)
+
+
+async def read_schedd_ads(redis: Redis) -> list[Attributes]:
+    return [ad for ad in (await _of_each_schedd(redis, "ad")).values() if ad]
+
+
+async def read_submitter_ads(redis: Redis) -> list[Attributes]:
+    hashes = await _of_each_schedd(redis, "submitters")
+    return [json.loads(text) for ads in hashes.values() for _, text in sorted(ads.items())]
+
+
+async def _of_each_schedd(redis: Redis, key: str) -> dict[str, dict[str, str]]:
+    names = sorted(map(str, await redis.smembers(keys.SCHEDDS)))
+    async with redis.pipeline(transaction=False) as commands:
+        for name in names:
+            commands.hgetall(getattr(ScheddKeys(name), key))
+        return dict(zip(names, await commands.execute(), strict=True))

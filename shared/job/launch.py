@@ -1,0 +1,113 @@
+"""What a job's process is started with: its command line, environment and signals."""
+
+import os
+import pwd
+import signal
+import sysconfig
+from functools import cache
+
+from ..classad import ClassAd
+from .arguments import job_arguments
+from .environment import job_environment
+
+JOB_AD_FILE = ".job.ad"
+MACHINE_AD_FILE = ".machine.ad"
+
+_SCHEDULER_UNIVERSE = 7
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_THREAD_COUNTS = (
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OMP_THREAD_LIMIT",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS",
+    "TF_LOOP_PARALLEL_ITERATIONS",
+    "TF_NUM_THREADS",
+)
+_IN_SCRATCH = ("TMPDIR", "TMP", "TEMP", "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
+
+
+def command_line(job: ClassAd, executable: str | None = None) -> list[str]:
+    """`executable` is where the program lies, if it has been moved from the job's Cmd."""
+    program = executable or os.path.join(job.string("Iwd"), job.string("Cmd"))
+    return [program, *job_arguments(job)]
+
+
+def launch_environment(
+    job: ClassAd, *, user: str, scratch: str, cwd: str, cpus: int | None = None, slot: str = ""
+) -> dict[str, str]:
+    """`cpus` and `slot` (its Name) are left out for a job that runs on the submit host.
+
+    As in HTCondor, the job's own variables win over the defaults, but not over those that say
+    where it runs: with `getenv`, it would bring along the submit host's.
+    """
+    own = job_environment(job)
+    defaults = {
+        "HOME": _home_of(user) or scratch,
+        "PATH": _default_path(),
+        "USER": user,
+        "LOGNAME": user,
+    }
+    if cpus is not None:
+        defaults |= dict.fromkeys(_THREAD_COUNTS, str(cpus))
+        if "OMP_NUM_THREADS" in own:
+            del defaults["OMP_THREAD_LIMIT"]  # it would overrule the job's choice
+    return defaults | own | _whereabouts(job, scratch, cwd, slot)
+
+
+def kill_signal(job: ClassAd, *preferred: str) -> int:
+    """The signal that asks the job to leave: by `preferred` (RemoveKillSig, say), else KillSig."""
+    for attribute in (*preferred, "KillSig"):
+        if number := signal_number(job.string(attribute) or str(job.integer(attribute))):
+            return number
+    return int(signal.SIGTERM)
+
+
+def signal_number(name: str) -> int | None:
+    """For "SIGTERM", "term" or "15"."""
+    name = name.strip().upper()
+    if name.isdecimal():
+        return int(name) if int(name) in signal.valid_signals() else None
+    known = signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
+    return None if known is None else int(known)
+
+
+def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, str]:
+    job_ad = {"_CONDOR_JOB_AD": os.path.join(scratch, JOB_AD_FILE)}
+    if job.integer("JobUniverse") == _SCHEDULER_UNIVERSE:
+        return job_ad | {"CONDOR_ID": f"{job.integer('ClusterId')}.{job.integer('ProcId')}"}
+    return {
+        **job_ad,
+        **dict.fromkeys(_IN_SCRATCH, scratch),
+        "BATCH_SYSTEM": "HTCondor",  # what tools test for, to learn which variables to read
+        "_CONDOR_BIN": _commands_folder(),
+        "_CONDOR_JOB_IWD": cwd,
+        "_CONDOR_JOB_PIDS": "",
+        "_CONDOR_MACHINE_AD": os.path.join(scratch, MACHINE_AD_FILE),
+        "_CONDOR_SCRATCH_DIR": scratch,
+        "_CONDOR_SLOT": slot.partition("@")[0],
+    }
+
+
+@cache
+def _home_of(user: str) -> str | None:
+    try:
+        home = pwd.getpwnam(user).pw_dir
+    except KeyError:
+        return None
+    return home if os.path.isdir(home) else None
+
+
+@cache
+def _commands_folder() -> str:
+    return sysconfig.get_path("scripts")
+
+
+@cache
+def _default_path() -> str:
+    return ":".join(dict.fromkeys((*_SYSTEM_PATH, _commands_folder())))

@@ -39,11 +39,13 @@ def stop_agent(place: Place, patience: float = 10.0) -> None:
 def _listener(place: Place) -> int | None:
     try:
         with sockets.connect(place.socket) as connection:
-            raw = connection.getsockopt(
-                socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size
-            )
+            return peer_pid(connection)
     except (FileNotFoundError, ConnectionError):
         return None
+
+
+def peer_pid(connection: socket.socket) -> int:
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
     return int(_PEER_CREDENTIALS.unpack(raw)[0])
 
 

@@ -1,0 +1,102 @@
+"""The stream of events in Redis, and the record of how far it has been written."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import structlog
+from redis.asyncio import Redis
+
+from ....shared.brokers.keys import QueueKeys
+from ....shared.brokers.redis_link import persistently
+from ....shared.errors import KunturError
+from ....shared.eventlog.render import STYLES
+from ...event_stream import Entry
+from .backlog import Checkpoint, EntryId, Target
+
+KEPT_FOR_FOLLOWERS = 50_000
+
+_CURSOR = "cursor"  # every other field of the hash names a log that is behind
+_READ_ENTRIES = 500
+_BLOCK_MILLISECONDS = 5000
+_TRIM_STEP = 1000
+
+log = structlog.get_logger()
+
+
+class Store:
+    """Every call waits out an outage of Redis."""
+
+    def __init__(self, redis: Redis, keys: QueueKeys) -> None:
+        self._redis: Any = redis  # its annotations cover both protocols, as bytes and as text
+        self._keys = keys
+        self._saved = Checkpoint(EntryId(), {})
+        self._maybe_behind: set[Target] = set()
+
+    async def load(self) -> Checkpoint:
+        fields = await persistently(lambda: self._redis.hgetall(self._keys.logs))
+        cursor = EntryId.parse(fields.pop(_CURSOR, "0-0"))
+        behind = {Target.parse(name): EntryId.parse(first) for name, first in fields.items()}
+        self._saved, self._maybe_behind = Checkpoint(cursor, behind), set(behind)
+        return self._saved
+
+    async def tip(self) -> EntryId:
+        newest = await persistently(lambda: self._redis.xrevrange(self._keys.events, count=1))
+        return EntryId.parse(newest[0][0]) if newest else EntryId()
+
+    async def read(self, after: EntryId, *, block: bool) -> list[tuple[EntryId, Entry | None]]:
+        streams = {self._keys.events: str(after)}
+        wait = _BLOCK_MILLISECONDS if block else None
+        found = await persistently(lambda: self._redis.xread(streams, _READ_ENTRIES, wait))
+        entries = found[0][1] if found else []
+        return [(EntryId.parse(name), _parse(name, fields)) for name, fields in entries]
+
+    async def fetch(self, ids: Sequence[EntryId]) -> list[Entry | None]:
+        async def ask() -> Any:
+            pipeline = self._redis.pipeline(transaction=False)
+            for name in map(str, ids):
+                pipeline.xrange(self._keys.events, name, name)
+            return await pipeline.execute()
+
+        return [_parse(*found[0]) if found else None for found in await persistently(ask)]
+
+    async def save(self, checkpoint: Checkpoint) -> None:
+        if checkpoint == self._saved:
+            return
+        known = self._saved.behind
+        changed = {str(k): str(v) for k, v in checkpoint.behind.items() if known.get(k) != v}
+        caught_up = [str(each) for each in self._maybe_behind if each not in checkpoint.behind]
+        # If this is cancelled, the next save cannot know whether it took effect.
+        self._saved = Checkpoint(EntryId(), {})
+        self._maybe_behind.update(checkpoint.behind)
+
+        async def write() -> None:
+            pipeline = self._redis.pipeline(transaction=True)
+            pipeline.hset(self._keys.logs, mapping={_CURSOR: str(checkpoint.cursor), **changed})
+            if caught_up:
+                pipeline.hdel(self._keys.logs, *caught_up)
+            await pipeline.execute()
+
+        await persistently(write)
+        self._saved, self._maybe_behind = checkpoint, set(checkpoint.behind)
+
+    async def trim(self) -> None:
+        """Remove old entries that no recovery from the saved checkpoint would read."""
+        events, needed = self._keys.events, str(self._saved.replay_from)
+
+        async def cut() -> None:
+            excess = await self._redis.xlen(events) - KEPT_FOR_FOLLOWERS
+            if excess >= _TRIM_STEP:
+                await self._redis.xtrim(events, minid=needed, approximate=True, limit=excess)
+
+        await persistently(cut)
+
+
+def _parse(name: str, fields: Mapping[str, str]) -> Entry | None:
+    try:
+        entry = Entry.from_fields(fields)
+        if any(file.style not in STYLES for file in entry.logs):
+            raise ValueError("unknown style of log")
+    except (KeyError, ValueError, TypeError, KunturError) as error:
+        log.warning("event_unreadable", entry=name, error=repr(error))
+        return None
+    return entry

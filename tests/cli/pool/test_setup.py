@@ -1,12 +1,15 @@
 """The pool's condor_config, and finding the brokers' programs."""
 
+from pathlib import Path
+
 import pytest
 
+import kuntur
 from kuntur.cli.pool import conda
 from kuntur.cli.pool.choices import Choices, config_text
 from kuntur.cli.pool.home import PoolError
 from kuntur.cli.pool.programs import find_programs, find_rabbitmq, find_redis
-from kuntur.shared.config import config_from_text
+from kuntur.shared.config import config_from_text, load_config
 
 
 def script(path, text=""):
@@ -74,3 +77,9 @@ def test_a_cache_that_rabbitmq_cannot_run_from_is_refused(tmp_path, monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my cache"))
     with pytest.raises(PoolError, match="XDG_CACHE_HOME"):
         conda.installed_brokers(pytest.fail)
+
+
+def test_the_example_configuration_is_valid_and_all_in_use():
+    config = load_config(Path(kuntur.__file__).parent / "deploy/condor_config.example", environ={})
+    config.check()
+    assert config.warnings == []

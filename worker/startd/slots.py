@@ -5,22 +5,11 @@ from itertools import count
 
 from ...shared.classad import Attributes, ClassAd, literal
 from ...shared.matching.fit import Resources
-from ...shared.protocol.codec import Record
+from ..starter.assignment import Claim
 from .layout import Slot
 
 # Disk is measured afresh as jobs fill it, so claims may add up to more than the total.
 _FIXED = ("Cpus", "Memory")
-
-
-class Claim(Record):
-    """What one attempt holds. It stands alone, so that it outlives a change of layout."""
-
-    name: str
-    slot: int
-    type: int
-    part: int  # the number of a dynamic slot; 0 for a static one
-    resources: Resources
-    since: int
 
 
 class SlotTable:

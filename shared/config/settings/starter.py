@@ -1,0 +1,16 @@
+"""Running jobs"""
+
+from ..setting import Setting, at_least, integer
+
+STARTER_INITIAL_UPDATE_INTERVAL = Setting(
+    "STARTER_INITIAL_UPDATE_INTERVAL",
+    at_least(1, integer),
+    "3",
+    "Seconds from a job's start to the first report of its usage.",
+)
+STARTER_UPDATE_INTERVAL = Setting(
+    "STARTER_UPDATE_INTERVAL",
+    at_least(1, integer),
+    "60",
+    "The most seconds between reports of a job's usage; the gaps grow to this.",
+)

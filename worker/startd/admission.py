@@ -1,0 +1,32 @@
+"""The machine's last word on a match."""
+
+from typing import NamedTuple
+
+from ...shared.classad import ClassAd
+from ...shared.job.terms import lease_seconds
+from ...shared.matching.fit import Resources, claim_size, job_accepts, slot_accepts
+
+
+class Admitted(NamedTuple):
+    resources: Resources
+    lease: float
+
+
+def admit(
+    job: ClassAd, slot: ClassAd | None, beat_sent: float | None, now: float
+) -> Admitted | str:
+    """What the job gets, or why it is refused. `slot` is None if it is not on offer."""
+    if beat_sent is None:
+        return "the match was made from a heartbeat that this startd does not remember"
+    lease = beat_sent + lease_seconds(job)
+    if lease <= now:
+        return "the job's lease ran out before the match arrived"
+    if slot is None:
+        return "the slot is not free"
+    if (resources := claim_size(job, slot)) is None:
+        return "the job asks for more than the slot has left"
+    if not job_accepts(job, slot):
+        return "the job's Requirements are not met"
+    if not slot_accepts(slot, job):
+        return "the slot's Requirements are not met"
+    return Admitted(resources, lease)

@@ -1,0 +1,43 @@
+"""Taking over what an earlier startd left: running jobs, unconfirmed results and sandboxes."""
+
+import structlog
+
+from ...shared.agent.client import Agent, Agents
+from ...shared.agent.types import HeldJob
+from ...shared.classad import ClassAd
+from ..staging import helper_of
+from ..starter import sandbox
+from ..starter.accounts import own_account
+from ..starter.assignment import Note
+from .attempts import Attempts
+
+log = structlog.get_logger()
+
+
+async def adopt(agents: Agents, attempts: Attempts, sandboxes: sandbox.Sandboxes) -> None:
+    # Asking its own user's agent starts it, so that the first job need not wait for that.
+    for agent in {agents.for_user(own_account()), *agents.existing()}:
+        found = await agent.jobs()
+        for held in found:
+            if not helper_of(held.key):
+                _adopt_job(agent, held, attempts)
+        for held in found:
+            if (served := helper_of(held.key)) and not attempts.get(*served):
+                agent.forget(held.key)
+    strays = sandboxes.strays({starter.assignment.scratch for starter in attempts})
+    attempts.spawn(sweep(agents, strays))
+
+
+def _adopt_job(agent: Agent, held: HeldJob, attempts: Attempts) -> None:
+    if (note := Note.from_bytes(held.note)) is None:
+        log.warning("job_not_adopted", key=held.key, error="its note cannot be read")
+        agent.forget(held.key)
+        return
+    assignment, job = note.assignment, ClassAd(note.job)
+    attempts.begin(assignment, job, agent, held.lease or 0.0, note).resume_from(held)
+    log.info("attempt_adopted", schedd=assignment.schedd, attempt=assignment.attempt)
+
+
+async def sweep(agents: Agents, strays: list[str]) -> None:
+    for path in strays:
+        await sandbox.remove(agents.for_user(own_account()), path)

@@ -1,0 +1,130 @@
+"""Acting on what arrives in the machine's control queue."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+import structlog
+
+from ...shared.agent.client import Agent, Agents
+from ...shared.agent.types import boot_time
+from ...shared.brokers import addresses
+from ...shared.classad import ClassAd
+from ...shared.job.terms import lease_seconds
+from ...shared.protocol.matching import Match, Matches
+from ...shared.protocol.orders import Confirm, Order, Peek, Renew
+from ...shared.protocol.reports import Ended, Peeked, Report
+from ..starter.accounts import account_for
+from ..starter.assignment import Assignment
+from ..starter.sandbox import Sandboxes
+from .admission import admit
+from .attempts import Attempts
+from .ledger import Ledger
+from .machine import Machine
+
+ToMachine = Matches | Order | Confirm | Renew | Peek
+
+log = structlog.get_logger()
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        machine: Machine,
+        ledger: Ledger,
+        attempts: Attempts,
+        agents: Agents,
+        sandboxes: Sandboxes,
+        *,
+        send: Callable[[str, Report], None],
+        changed: Callable[[], None],
+    ) -> None:
+        self._machine = machine
+        self._ledger = ledger
+        self._attempts = attempts
+        self._agents = agents
+        self._sandboxes = sandboxes
+        self._send = send
+        self._changed = changed
+
+    def receive(self, sender: str, messages: list[ToMachine]) -> None:
+        schedd = addresses.schedd_of(sender)
+        for message in messages:
+            match message:
+                case Matches() if sender == addresses.NEGOTIATOR_ACCOUNT:
+                    self._matches(message)
+                case Order() if schedd:
+                    self._order(schedd, message)
+                case Confirm() if schedd:
+                    self._confirm(schedd, message)
+                case Renew() if schedd:
+                    self._renew(schedd, message)
+                case Peek() if schedd:
+                    self._attempts.spawn(self._peek(schedd, message))
+                case _:
+                    log.warning("message_refused", sender=sender, kind=type(message).__name__)
+
+    def _matches(self, batch: Matches) -> None:
+        clusters = {number: ClassAd(ad) for number, ad in batch.clusters.items()}
+        for match in batch.matches:
+            if self._attempts.get(batch.schedd, match.attempt):
+                continue  # a repeat, which must not be answered with a refusal
+            if self._raise_mark(batch.schedd, match.attempt):
+                self._match(batch, match, ClassAd(match.ad, clusters.get(match.cluster)))
+            else:
+                self._refuse(batch.schedd, match.attempt, "the match came too late")
+
+    def _match(self, batch: Matches, match: Match, job: ClassAd) -> None:
+        beat_sent = self._ledger.sent_at(batch.incarnation, match.beat)
+        answer = admit(job, self._machine.free_slot(match.slot), beat_sent, boot_time())
+        if isinstance(answer, str):
+            self._refuse(batch.schedd, match.attempt, answer)
+            return
+        claim = self._machine.slots.carve(match.slot, answer.resources, int(time.time()))
+        assignment = Assignment(batch.schedd, match.attempt, claim, self._sandboxes.new())
+        agent = self._agents.for_user(account_for(batch.schedd, job.string("Owner")))
+        self._attempts.begin(assignment, job, agent, answer.lease)
+
+    def _order(self, schedd: str, order: Order) -> None:
+        if starter := self._attempts.get(schedd, order.attempt):
+            starter.obey(order.wish)
+        else:
+            self._raise_mark(schedd, order.attempt)
+            self._refuse(schedd, order.attempt, "the machine does not hold the attempt")
+
+    def _confirm(self, schedd: str, confirm: Confirm) -> None:
+        for attempt in confirm.attempts:
+            if starter := self._attempts.get(schedd, attempt):
+                starter.confirm()
+            else:
+                self._raise_mark(schedd, attempt)
+
+    def _renew(self, schedd: str, renew: Renew) -> None:
+        self._raise_mark(schedd, renew.fence)
+        beat_sent = self._ledger.sent_at(renew.incarnation, renew.beat)
+        if beat_sent is None:
+            return
+        leases: defaultdict[Agent, dict[str, float]] = defaultdict(dict)
+        for attempt in renew.attempts:
+            if starter := self._attempts.get(schedd, attempt):
+                starter.lease = max(starter.lease, beat_sent + lease_seconds(starter.job))
+                if starter.is_running:
+                    leases[starter.agent][starter.key] = starter.lease
+        for agent, deadlines in leases.items():
+            agent.renew(deadlines)
+
+    async def _peek(self, schedd: str, peek: Peek) -> None:
+        if starter := self._attempts.get(schedd, peek.attempt):
+            self._send(schedd, await starter.staging.peek(peek))
+        else:
+            self._send(schedd, Peeked(peek.request, error="the job is not running"))
+
+    def _raise_mark(self, schedd: str, attempt: int) -> bool:
+        raised = self._ledger.raise_mark(schedd, attempt)
+        if raised:
+            self._changed()
+        return raised
+
+    def _refuse(self, schedd: str, attempt: int, reason: str) -> None:
+        log.info("attempt_refused", schedd=schedd, attempt=attempt, reason=reason)
+        self._send(schedd, Ended(attempt, "refused", reason))

@@ -1,0 +1,147 @@
+"""The startd's parts put together, and its start and end."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Callable, Coroutine
+from itertools import count
+from typing import Any
+
+from ...shared.agent.client import Agents
+from ...shared.agent.types import boot_time
+from ...shared.brokers import addresses
+from ...shared.brokers.amqp_link import Inbox, Link
+from ...shared.brokers.redis_link import OUTAGES, connect_redis
+from ...shared.collector.machines import withdraw
+from ...shared.config import Config
+from ...shared.config.settings import pool
+from ...shared.daemon.runtime import Daemon
+from ...shared.protocol.reports import Report
+from ..staging import Shadows
+from ..starter.sandbox import Sandboxes
+from ..starter.verdict import Verdict
+from .adoption import adopt, sweep
+from .attempts import Attempts
+from .dispatcher import Dispatcher, ToMachine
+from .heartbeats import BEAT_SECONDS, Heartbeats
+from .ledger import Ledger
+from .machine import Machine
+
+_MEASURE_SECONDS = 10
+_LAST_VACATE_SECONDS = 3
+_LAST_CONFIRM_SECONDS = 2
+_TIDY_SECONDS = 1
+_POLL_SECONDS = 0.02
+_SHUTDOWN = Verdict("evicted", "the machine is shutting down")
+
+
+class Startd:
+    def __init__(self, daemon: Daemon) -> None:
+        config, credentials = daemon.config, daemon.credentials
+        name = credentials.name
+        self._daemon = daemon
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sandboxes = Sandboxes(config[pool.EXECUTE] / name)
+        self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}")
+        self._machine = Machine(name, config)
+        self._redis = connect_redis(credentials.collector)
+        ledger = Ledger(secrets.token_hex(8))
+        self._heartbeats = Heartbeats(self._redis, self._machine, ledger, boot_time)
+        self._attempts = Attempts(
+            self._machine,
+            ledger,
+            Shadows(name, credentials.amqp),
+            config,
+            send=self._send,
+            changed=self._heartbeats.soon,
+            spawn=self._spawn,
+        )
+        dispatcher = Dispatcher(
+            self._machine,
+            ledger,
+            self._attempts,
+            self._agents,
+            self._sandboxes,
+            send=self._send,
+            changed=self._heartbeats.soon,
+        )
+        inbox = Inbox(addresses.machine_control(name), ToMachine, dispatcher.receive)
+        self._link = Link(credentials.amqp, inbox, self._attempts.report_all)
+        daemon.on_reconfig(self._reconfigure)
+
+    async def run(self) -> None:
+        try:
+            await adopt(self._agents, self._attempts, self._sandboxes)
+            await self._link.open()
+            await self._heartbeats.send()
+            self._spawn(self._heartbeats.run())
+            self._spawn(self._keep_time())
+            await self._daemon.serve()
+            if self._daemon.final:
+                await self._evict_all()
+        finally:
+            await self._close()
+
+    def _send(self, schedd: str, report: Report) -> None:
+        self._link.send(addresses.shadow_control(schedd), report)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._daemon.spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _reconfigure(self, config: Config) -> None:
+        self._machine.configure(config)
+        self._attempts.configure(config)
+        self._heartbeats.soon()
+
+    async def _keep_time(self) -> None:
+        for second in count(1):
+            await asyncio.sleep(1)
+            self._attempts.tick(boot_time())
+            if second % _MEASURE_SECONDS == 0:
+                self._machine.measure(
+                    job_load=sum(each.meter.load for each in self._attempts if each.is_running),
+                    job_disk_kib=sum(each.meter.disk_kib for each in self._attempts),
+                )
+            if second % BEAT_SECONDS == 0:
+                self._heartbeats.soon()
+
+    async def _evict_all(self) -> None:
+        attempts = self._attempts
+        self._machine.close()
+        self._heartbeats.soon()
+        for starter in attempts:
+            if starter.phase != "output":  # a finished job may yet get its outputs home
+                starter.vacate(_SHUTDOWN)
+        await _until(lambda: all(starter.ended for starter in attempts), _LAST_VACATE_SECONDS)
+        for starter in attempts:
+            starter.kill(_SHUTDOWN)
+        await _until(lambda: not any(attempts), _LAST_CONFIRM_SECONDS)
+
+    async def _close(self) -> None:
+        await self._link.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._attempts.shadows.close()
+        if self._daemon.final:
+            await self._leave_nothing()
+        await self._agents.close()
+        await self._redis.aclose()
+
+    async def _leave_nothing(self) -> None:
+        with contextlib.suppress(TimeoutError, *OUTAGES):
+            async with asyncio.timeout(_TIDY_SECONDS):
+                await withdraw(self._redis, self._machine.name)
+        with contextlib.suppress(TimeoutError):  # the next startd sweeps the rest
+            async with asyncio.timeout(_TIDY_SECONDS):
+                await sweep(self._agents, self._sandboxes.strays(set()))
+        await self._agents.shutdown()
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = boot_time() + seconds
+    while not condition() and boot_time() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,1 @@
+"""The starter: the life of one attempt on a machine, from its sandbox to its result."""

@@ -1,0 +1,54 @@
+"""What the startd hands to a starter, and what is kept of it for a startd that comes later."""
+
+from typing import Self
+
+import msgspec
+
+from ...shared.classad import Attributes
+from ...shared.local.packing import pack, unpack
+from ...shared.matching.fit import Resources
+from ...shared.protocol.codec import Record
+from ...shared.protocol.reports import Start
+from ..staging import StagingNote
+
+
+class Stored(Record):
+    """A record that waits on disk for the next startd."""
+
+    def to_bytes(self) -> bytes:
+        return pack(msgspec.to_builtins(self))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self | None:
+        """None if it is damaged, or from a release that stored something else."""
+        try:
+            return msgspec.convert(unpack(data), cls)
+        except (ValueError, msgspec.ValidationError):
+            return None
+
+
+class Claim(Record):
+    """What one attempt holds. It stands alone, so that it outlives a change of layout."""
+
+    name: str
+    slot: int
+    type: int
+    part: int  # the number of a dynamic slot; 0 for a static one
+    resources: Resources
+    since: int
+
+
+class Assignment(Record):
+    schedd: str
+    attempt: int
+    claim: Claim
+    scratch: str  # no other attempt ever has it, so it also names the job to the agent
+
+
+class Note(Stored):
+    """Kept by the agent from the job's start until it is forgotten."""
+
+    assignment: Assignment
+    job: Attributes
+    start: Start
+    staging: StagingNote

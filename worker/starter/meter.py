@@ -1,0 +1,39 @@
+"""A running attempt's usage, and when to measure it next."""
+
+import math
+
+from ...shared.agent.types import JobUsage
+from ...shared.protocol.reports import Usage
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.latest = JobUsage()
+        self.disk_kib = 0  # the most that was seen
+        self.load = 0.0  # the cores kept busy between the last two readings
+
+    def record(self, usage: JobUsage, disk_kib: int) -> None:
+        earlier, self.latest = self.latest, usage
+        self.disk_kib = max(self.disk_kib, disk_kib)
+        if (seconds := usage.seconds - earlier.seconds) > 0:
+            cpu = usage.user_cpu + usage.system_cpu - earlier.user_cpu - earlier.system_cpu
+            self.load = max(0.0, cpu / seconds)
+
+    def usage(self, input_bytes: int, output_bytes: int) -> Usage:
+        # Of a job too brief to have its folder measured, the files that moved are what is known.
+        moved_kib = math.ceil((input_bytes + output_bytes) / 1024)
+        return Usage(
+            seconds=self.latest.seconds,
+            user_cpu=self.latest.user_cpu,
+            system_cpu=self.latest.system_cpu,
+            peak_memory_kib=self.latest.peak_memory_kib,
+            disk_kib=self.disk_kib or moved_kib,
+            processes=self.latest.processes,
+            input_bytes=input_bytes,
+            output_bytes=output_bytes,
+        )
+
+
+def report_gap(age: float, first: float, longest: float) -> float:
+    """Seconds between reports on an attempt of this age: they grow sparser as it grows older."""
+    return min(max(first, age / 2), longest)

@@ -1,0 +1,55 @@
+"""Jobs' scratch folders. Each machine has a folder of them, since several may share EXECUTE."""
+
+import math
+import secrets
+from itertools import count
+from pathlib import Path
+
+import structlog
+
+from ...shared.agent.client import Agent
+from ...shared.errors import KunturError
+
+_PREFIX = "dir_"
+_VERDICT_SUFFIX = ".verdict"
+
+log = structlog.get_logger()
+
+
+class Sandboxes:
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise KunturError(f"cannot make {folder} in EXECUTE: {error.strerror}") from None
+        self._folder = folder.resolve()
+        self._stem = f"{self._folder}/{_PREFIX}{secrets.token_hex(4)}_"
+        self._numbers = count(1)
+
+    def new(self) -> str:
+        """A path that no job has had. The job's agent makes the folder."""
+        return f"{self._stem}{next(self._numbers)}"
+
+    def strays(self, in_use: set[str]) -> list[str]:
+        found = map(str, self._folder.glob(f"{_PREFIX}*"))
+        return [path for path in found if path.removesuffix(_VERDICT_SUFFIX) not in in_use]
+
+
+def verdict_file(scratch: str) -> Path:
+    """Beside the scratch folder, where the job has no business."""
+    return Path(scratch + _VERDICT_SUFFIX)
+
+
+async def disk_used_kib(agent: Agent, scratch: str) -> int:
+    try:
+        found = await agent.list_tree(scratch)
+    except OSError:  # the job may be moving things about
+        return 0
+    return math.ceil(sum(info.size for info in found if info.kind == "file") / 1024)
+
+
+async def remove(agent: Agent, path: str) -> None:
+    try:
+        await (agent.unlink if path.endswith(_VERDICT_SUFFIX) else agent.remove_tree)(path)
+    except OSError as error:  # the next startd sweeps it
+        log.warning("sandbox_not_removed", path=path, error=str(error))

@@ -7,6 +7,7 @@ from hashlib import blake2b
 
 from ...shared.agent.types import FileInfo
 from ...shared.classad import ClassAd
+from ...shared.protocol.reports import Exit
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, patiently
 from ...shared.transfer.errors import TransferError
@@ -37,6 +38,12 @@ def new_or_changed(
         and not job_files.is_own(info.name)
         and fingerprint(info.name, info.size, info.mtime_ns) not in inputs
     ]
+
+
+def wants_outputs(job: ClassAd, ended: Exit | None) -> bool:
+    if job.string("WhenToTransferOutput").upper() != "ON_SUCCESS":
+        return True
+    return ended is not None and ended.code == job.integer("JobSuccessExitCode")
 
 
 async def select_outputs(

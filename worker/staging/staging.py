@@ -26,7 +26,7 @@ from .layout import lay_out
 from .output_stream import OutputStream
 from .outputs import Outbound, Outgoing
 from .peek import peek
-from .selection import fingerprint, select_outputs
+from .selection import fingerprint, select_outputs, wants_outputs
 from .shadows import RefusedError, Shadow, Shadows
 from .urls import fetch_urls
 
@@ -131,7 +131,7 @@ class Staging:
         outbound = Outbound(self._shadow, self._files)
         with _holding(None):
             outgoing = await self._finish_streams(outbound.failures)
-            if not only_streams:
+            if not only_streams and wants_outputs(self._job, exit_status):
                 outgoing += await self._select(exit_status, outbound.failures)
             outputs = tuple(await outbound.send(outgoing))
         self.output_bytes = sum(file.size for file in outputs)

@@ -126,3 +126,12 @@ async def test_a_stopped_job_returns_only_its_streams(rig):
     write_files(run.scratch, {"_condor_stdout": "so far"})
     await run.finish(await run.staging.stage_out(None, only_streams=True))
     assert rig.names() == ["out"]
+
+
+@with_rig
+async def test_on_success_returns_files_only_after_the_right_exit_code(rig):
+    for code, returned in [(0, ["out"]), (5, ["out", "result"])]:
+        run = rig.job(Out="out", WhenToTransferOutput="ON_SUCCESS", JobSuccessExitCode=5)
+        write_files(run.scratch, {"result": ""})
+        await run.finish(await run.staging.stage_out(Exit(code)))
+        assert rig.names() == returned

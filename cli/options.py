@@ -98,6 +98,18 @@ def _valueless(
     )
 
 
+class stacked:  # noqa: N801 (a decorator)
+    """Several options as one decorator, for commands that share them."""
+
+    def __init__(self, *decorators: Callable[[Any], Any]) -> None:
+        self._decorators = decorators
+
+    def __call__(self, callback: Callback) -> Callback:
+        for decorator in reversed(self._decorators):
+            callback = decorator(callback)
+        return callback
+
+
 def uses(*names: str) -> list[Use]:
     """Each appearance of these options on the running command's line, in order."""
     return [use for use in click.get_current_context().meta[_USES] if use.name in names]
@@ -161,10 +173,9 @@ def _take_values(
     if getattr(chosen, "greedy", False):
         while words and not _OPTION_WORD.match(words[0]):
             values.append(words.popleft())
-    while words and len(values) < chosen.nargs:
-        if getattr(chosen, "greedy", False):
-            break
-        values.append(words.popleft())
+    else:
+        while words and len(values) < chosen.nargs:
+            values.append(words.popleft())
     if len(values) < chosen.nargs:
         wanted = "another argument" if chosen.nargs == 1 else f"{chosen.nargs} arguments"
         raise click.UsageError(f"{chosen.opts[0]} requires {wanted}", context)

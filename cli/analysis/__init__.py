@@ -1,0 +1,1 @@
+"""Why a job is waiting, as values that any view can show."""

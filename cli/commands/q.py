@@ -1,0 +1,262 @@
+"""condor_q"""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import click
+
+from ...shared.classad import ClassAd, literal
+from ...shared.client import Schedd, Selection, Summary
+from ...shared.config.settings import commands as settings
+from ...shared.errors import KunturError
+from ...shared.job.status import JobStatus
+from ..options import CondorCommand, option, unsupported, uses, without_effect
+from ..output.choice import Output, output_options
+from ..output.table import show
+from ..selecting import (
+    all_of,
+    constraint_option,
+    expression,
+    job_id,
+    narrowed,
+    schedd_options,
+    select,
+)
+from ..views import jobs as job_views
+from ..views import queue as queue_views
+
+_STATUSES = {
+    "-run": job_views.ON_A_MACHINE,
+    "-idle": (JobStatus.IDLE,),
+    "-hold": (JobStatus.HELD,),
+    "-hold-codes": (JobStatus.HELD,),
+}
+_CLOCKS: dict[str, job_views.Clock] = {"-cputime": "cpu", "-cumulative-time": "cumulative"}
+_FROM_A_POOL = "It reads the queue of a running pool."
+
+
+class _Asked(NamedTuple):
+    """The options, where `view` is the one of _STATUSES that was given."""
+
+    words: Sequence[str]
+    constraints: Sequence[str]
+    allusers: bool
+    submitter: str | None
+    limit: int | None
+    everywhere: bool
+    schedd_constraint: str | None
+    name: str | None
+    pool: str | None
+    totals: bool
+    machine: Sequence[str]
+    mconstraint: Sequence[str]
+    view: str
+
+
+def _flag(name: str, *aliases: str, **settings: Any) -> Any:
+    """A flag whose order among its rivals matters, and which is therefore read by `uses`."""
+    return option(name, *aliases, is_flag=True, expose_value=False, **settings)
+
+
+@click.command(cls=CondorCommand)
+@click.argument("words", nargs=-1, metavar="[CLUSTER | CLUSTER.PROC | USER]...")
+@constraint_option()
+@option("-allusers", shortest="-al", is_flag=True, help="Show everyone's jobs.")
+@option("-submitter", shortest="-s", metavar="USER", help="Show this user's jobs, on any schedd.")
+@option("-limit", shortest="-lim", type=int, metavar="N", help="Show at most N jobs.")
+@_flag("-batch", shortest="-ba", help="Show a line for each batch. This is the default.")
+@_flag("-nobatch", shortest="-nob", help="Show a line for each job.")
+@_flag("-run", "-running", shortest="-r", help="Show running jobs, and where they run.")
+@_flag("-idle", shortest="-id", help="Show idle jobs, and what they request.")
+@_flag("-hold", "-held", shortest="-ho", help="Show held jobs, and why they are held.")
+@_flag("-hold-codes", shortest="-hold-", help="Like -hold, with the reasons' codes.")
+@option("-totals", shortest="-tot", is_flag=True, help="Show only the totals.")
+@_flag("-currentrun", shortest="-cur", help="RUN_TIME is that of the latest run, as by default.")
+@_flag("-cumulative-time", shortest="-cum", help="RUN_TIME is that of all runs together.")
+@_flag("-cputime", shortest="-cp", help="Show CPU_TIME in place of RUN_TIME.")
+@_flag(
+    "-analyze",
+    "-analyse",
+    shortest="-an",
+    modifiers=True,
+    help="Say how many machines could run each job; with :summary, in one line for like jobs.",
+)
+@_flag(
+    "-better-analyze",
+    "-better-analyse",
+    shortest="-be",
+    modifiers=True,
+    help="Like -analyze, and count the slots that meet each condition of the Requirements.",
+)
+@option(
+    "-machine",
+    shortest="-mac",
+    multiple=True,
+    metavar="NAME",
+    help="Analyze on this machine or slot.",
+)
+@option(
+    "-mconstraint", shortest="-mc", multiple=True, metavar="EXPR", help="Analyze on such slots."
+)
+@output_options
+@option("-global", "everywhere", shortest="-g", is_flag=True, help="Ask every schedd of the pool.")
+@option("-schedd-constraint", shortest="-sc", metavar="EXPR", help="Ask every such schedd.")
+@schedd_options
+@without_effect("-stream-results", "-af and -long print jobs as they come.", shortest="-str")
+@without_effect("-nouserprios", "The analysis ignores user priorities.", shortest="-nou")
+@without_effect("-verbose", "-better-analyze gives the most detail.", shortest="-verb")
+@without_effect("-dag", "Jobs are listed by id.", shortest="-da")
+@unsupported("-reverse-analyze", "Use -better-analyze with -machine.", shortest="-rev")
+@unsupported("-unmatchable", "Use -analyze:summary.", shortest="-unm")
+@unsupported("-autocluster", "Use -analyze:summary.", shortest="-au")
+@unsupported("-io", "Use -af BytesSent BytesRecvd.")
+@unsupported("-goodput", "Use -af RemoteWallClockTime CommittedTime.", shortest="-good")
+@unsupported("-grid", "It has no grid universe.", shortest="-gr")
+@unsupported("-factory", "The TOTAL column counts jobs that are still to come.", shortest="-fac")
+@unsupported("-jobset", "Use batch names.")
+@unsupported("-jobads", _FROM_A_POOL, shortest="-joba")
+@unsupported("-userlog", _FROM_A_POOL, shortest="-userl")
+@unsupported("-slotads", _FROM_A_POOL, shortest="-slot")
+@unsupported("-userprios", "The analysis ignores user priorities.", shortest="-userp")
+def command(**options: Any) -> None:
+    """Show the jobs in the queue.
+
+    With no job, cluster or user named, you see your own jobs, in batches: those of one batch name,
+    or of one cluster. The states are I idle, R running, H held, S suspended, C completed,
+    X removed, and < or > while files are transferred. Jobs that have left the queue are shown by
+    condor_history.
+    """
+    views = {use.name for use in uses(*_STATUSES)}
+    if len(views) > 1:
+        raise click.UsageError(f"{' and '.join(sorted(views))} cannot go together")
+    asked = _Asked(**options, view=views.pop() if views else "")
+    output = Output()
+    selection = select(asked.words, asked.constraints)
+    queues = (_Queue(schedd, asked, selection) for schedd in _schedds(asked))
+    if uses("-analyze", "-better-analyze"):
+        for queue in queues:
+            show(queue.analysis())
+    elif not output.is_view:
+        ads = (queue.ads(output.projection) for queue in queues)
+        output.write(itertools.chain.from_iterable(ads))
+    else:
+        _show_views(queues, asked, output.width)
+
+
+def _show_views(queues: Iterator["_Queue"], asked: _Asked, width: int | None) -> None:
+    shown = False
+    for queue in queues:
+        summary = queue.summary()
+        if any(summary.selected.values()) or not asked.everywhere:
+            queue.show(summary, width)
+            shown = True
+    if not shown:
+        print("All queues are empty")
+
+
+def _schedds(asked: _Asked) -> Iterator[Schedd]:
+    with Schedd(asked.name, asked.pool) as first:
+        if asked.everywhere or asked.schedd_constraint:
+            condition = expression(asked.schedd_constraint) if asked.schedd_constraint else ""
+            names = {ad.string("Name") for ad in first.ads("schedds", condition)}
+        elif asked.submitter and not asked.name:
+            user = literal(asked.submitter.partition("@")[0])
+            ads = first.ads("submitters", f"splitUserName(Name)[0] == {user}")
+            names = {first.info().name, *(ad.string("ScheddName") for ad in ads)} - {""}
+        else:
+            yield first
+            return
+    for name in sorted(names):
+        with Schedd(name, asked.pool, first.config) as schedd:
+            yield schedd
+
+
+class _Queue:
+    """One schedd's share of the answer."""
+
+    def __init__(self, schedd: Schedd, asked: _Asked, selection: Selection) -> None:
+        self._schedd = schedd
+        self._asked = asked
+        self._info = schedd.info()
+        self._limit = asked.limit if asked.limit and asked.limit > 0 else None
+        anyone = asked.words or asked.submitter or asked.allusers or self._info.is_superuser
+        self._own_only = not anyone and schedd.config[settings.CONDOR_Q_ONLY_MY_JOBS]
+        if self._own_only:
+            selection = selection._replace(owners=[self._info.user])
+        elif asked.submitter:
+            selection = narrowed(
+                selection, f"Owner == {literal(asked.submitter.partition('@')[0])}"
+            )
+        statuses = (f"JobStatus == {status:d}" for status in _STATUSES.get(asked.view, ()))
+        self._selection = narrowed(selection, " || ".join(statuses))
+
+    def jobs(self, projection: Sequence[str] | None) -> Iterator[ClassAd]:
+        return self._schedd.query(self._selection, projection, self._limit)
+
+    def ads(self, projection: Sequence[str] | None) -> Iterator[ClassAd]:
+        if self._asked.totals:
+            return iter([queue_views.totals_ad(self.summary())])
+        return self.jobs(projection)
+
+    def summary(self) -> Summary:
+        if self._limit and (ids := [job_id(job) for job in self.jobs(["ClusterId", "ProcId"])]):
+            return self._schedd.summarize(Selection(jobs=ids))
+        return self._schedd.summarize(self._selection)
+
+    def show(self, summary: Summary, width: int | None) -> None:
+        asked = self._asked
+        show(queue_views.banner(self._info, time.time(), asked.submitter))
+        in_batches = self._in_batches()
+        if not asked.totals:
+            show(self._batches(summary, width) if in_batches else self._job_lines(), width)
+            if asked.view in ("-run", "-idle") and not in_batches:
+                return
+            print()
+        show(queue_views.total_lines(summary, self._info.user if self._own_only else None))
+
+    def analysis(self) -> Iterator[str]:
+        from ..views.analysis import analysis_lines, summary_table
+
+        brief = _wants_summary()
+        names = [literal(name) for name in self._asked.machine]
+        named = " || ".join(f"Name == {name} || Machine == {name}" for name in names)
+        condition = all_of([named, *map(expression, self._asked.mconstraint)])
+        slots, jobs = list(self._schedd.ads("slots", condition)), list(self.jobs(None))
+        yield from queue_views.banner(self._info, None)
+        if brief:
+            yield from summary_table(jobs, slots)
+        else:
+            yield from analysis_lines(jobs, slots, detailed=bool(uses("-better-analyze")))
+
+    def _in_batches(self) -> bool:
+        if chosen := uses("-batch", "-nobatch"):
+            return chosen[-1].name == "-batch"
+        by_default = self._schedd.config[settings.CONDOR_Q_DASH_BATCH_IS_DEFAULT]
+        return by_default and not self._asked.view and not uses("-currentrun", *_CLOCKS)
+
+    def _batches(self, summary: Summary, width: int | None) -> list[str]:
+        whole_batches = not self._asked.view and not self._selection.jobs
+        return queue_views.batch_table(summary.batches, whole_batches, width)
+
+    def _job_lines(self) -> Iterator[str]:
+        chosen = uses(*_CLOCKS)
+        clock = _CLOCKS[chosen[-1].name] if chosen else "current"
+        fields = {
+            "": job_views.all_fields(clock),
+            "-run": job_views.running_fields(clock),
+            "-idle": job_views.idle_fields(),
+            "-hold": job_views.held_fields(),
+            "-hold-codes": job_views.held_fields(codes=True),
+        }[self._asked.view]
+        return job_views.job_table(fields, self.jobs(job_views.projection(fields)))
+
+
+def _wants_summary() -> bool:
+    asked = uses("-analyze", "-better-analyze")
+    qualifiers = [word for use in asked for word in use.modifiers.split(",") if word]
+    for word in qualifiers:
+        if not "summary".startswith(word):
+            raise KunturError(f"Error: Kuntur does not support -analyze:{word}, only :summary.")
+    return bool(qualifiers)

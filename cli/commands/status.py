@@ -1,0 +1,131 @@
+"""condor_status"""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ...shared.classad import ClassAd, parse
+from ...shared.client import AdKind, Schedd
+from ...shared.errors import KunturError
+from ..options import CondorCommand, option, stacked, unsupported, uses, without_effect
+from ..output.choice import Output, output_options
+from ..output.table import show
+from ..selecting import all_of, constraint_option, expression, pool_options
+from ..views import schedds, slots
+
+_CONDITIONS = {
+    "-available": 'State == "Unclaimed" && Cpus > 0',
+    "-claimed": 'State == "Claimed"',
+    "-run": 'State == "Claimed"',
+}
+_KINDS: dict[str, AdKind] = {"-schedd": "schedds", "-submitters": "submitters"}
+_VIEWS = ("-claimed", "-run", "-state", "-server", "-compact")
+_OTHER_ADS = (
+    *("-absent", "-any", "-annex-name", "-annex-slots", "-ckptsrvr", "-cod", "-collector"),
+    *("-data", "-defrag", "-generic", "-gpus", "-grid", "-java", "-license", "-master"),
+    *("-negotiator", "-offline", "-storage", "-subsystem", "-vm"),
+)
+_OTHER_SOURCES = ("-ads", "-direct", "-diagnose", "-merge", "-statistics", "-target")
+
+
+def _flag(name: str, *aliases: str, shortest: str, help: str) -> Any:
+    return option(name, *aliases, shortest=shortest, is_flag=True, expose_value=False, help=help)
+
+
+@click.command(cls=CondorCommand)
+@click.argument("names", nargs=-1, metavar="[MACHINE | SLOT]...")
+@constraint_option("-con")
+@_flag("-available", shortest="-av", help="Show the slots that are free for a job.")
+@_flag("-claimed", shortest="-cl", help="Show the slots in use, and by whom.")
+@_flag("-run", shortest="-r", help="The same as -claimed.")
+@_flag("-compact", shortest="-com", help="Show a line for each machine.")
+@_flag("-state", shortest="-sta", help="Show how long each slot has been as it is.")
+@_flag("-server", shortest="-se", help="Show each slot's memory, disk and speed.")
+@_flag("-slot", "-startd", shortest="-sl", help="Show slots, as by default.")
+@_flag("-schedd", shortest="-sc", help="Show the schedds and their numbers of jobs.")
+@_flag("-submitters", shortest="-sub", help="Show the users and their numbers of jobs.")
+@option("-totals", shortest="-t", is_flag=True, help="Show only the totals.")
+@option(
+    "-sort", shortest="-so", multiple=True, metavar="EXPR", help="Sort by EXPR. May be repeated."
+)
+@option("-limit", shortest="-li", type=int, metavar="N", help="Show at most N.")
+@output_options
+@pool_options
+@without_effect("-natural", "Numbers in names always sort as numbers.", shortest="-nat")
+@stacked(*(unsupported(name, "Use -constraint on slots or schedds.") for name in _OTHER_ADS))
+@stacked(*(unsupported(name, "It shows what the collector holds.") for name in _OTHER_SOURCES))
+def command(
+    names: Sequence[str],
+    constraints: Sequence[str],
+    totals: bool,
+    sort: Sequence[str],
+    limit: int | None,
+    pool: str | None,
+) -> None:
+    """Show the pool's slots, and their totals by platform and state.
+
+    A partitionable slot, such as slot1, shows what its machine has left. Each running job has a
+    slot of its own that was cut from it, such as slot1_1.
+    """
+    output = Output(of_jobs=False)
+    view = _view()
+    conditions = [_CONDITIONS[use.name] for use in uses(*_CONDITIONS)]
+    if view == "-compact" and not output.is_view:
+        conditions.append("DynamicSlot =!= true")
+    condition = all_of([*conditions, *map(expression, constraints)])
+    keys = [expression(key, "-sort") for key in sort if key != "no"]
+    with Schedd(pool=pool) as schedd:
+        kind = _KINDS.get(view, "slots")
+        ads = [ad for ad in schedd.ads(kind, condition) if _is_named(ad, names)]
+        if names and not ads and not any(_is_named(ad, names) for ad in schedd.ads(kind)):
+            raise KunturError(f"condor_status: unknown host {names[0]}")
+    ads.sort(key=lambda ad: ([_sort_value(ad, key) for key in keys], slots.natural_order(ad)))
+    if limit and limit > 0:
+        del ads[limit:]
+    if not output.is_view:
+        output.write(ads)
+    elif ads:
+        width = output.width if output.is_wide else None
+        show(_report(view, ads, output.is_wide).lines(totals), width)
+
+
+def _view() -> str:
+    asked = [use.name for use in uses(*_KINDS, *_VIEWS, *_CONDITIONS, "-slot")]
+    if len(set(asked)) > 1 and any(name in _KINDS for name in asked):
+        raise click.UsageError(f"{' and '.join(dict.fromkeys(asked))} cannot go together")
+    views = [name for name in asked if name in _KINDS or name in _VIEWS]
+    return "-compact" if "-compact" in views else views[-1] if views else ""
+
+
+def _is_named(ad: ClassAd, names: Sequence[str]) -> bool:
+    """By its full name, or with the host's domain left out."""
+    if not names:
+        return True
+    known = [f"{ad.string(attribute).lower()}." for attribute in ("Name", "Machine")]
+    return any(each.startswith(f"{name.lower()}.") for name in names for each in known)
+
+
+def _sort_value(ad: ClassAd, key: str) -> tuple[int, float, str]:
+    value = parse(key).evaluate(ad)
+    if isinstance(value, int | float):
+        return 0, value, ""
+    return (1, 0, value.lower()) if isinstance(value, str) else (2, 0, "")
+
+
+def _report(view: str, ads: Sequence[ClassAd], wide: bool) -> slots.Report:
+    match view:
+        case "-schedd":
+            return schedds.schedd_report(ads)
+        case "-submitters":
+            return schedds.submitter_report(ads)
+        case "-claimed" | "-run":
+            return slots.claimed_report(ads)
+        case "-state":
+            return slots.state_report(ads, int(time.time()))
+        case "-server":
+            return slots.server_report(ads)
+        case "-compact":
+            return slots.compact_report(ads)
+    return slots.default_report(ads, int(time.time()), wide)

@@ -1,0 +1,1 @@
+"""How ads are printed: tables, whole ads, and the forms that users ask for."""

@@ -1,0 +1,120 @@
+"""The output options that condor_q, condor_status and condor_history share."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+import click
+
+from ...shared.classad import ClassAd
+from ..options import option, stacked, unsupported, uses, without_effect
+from .custom import CustomColumns
+from .whole import FORMS, whole_ads
+
+output_options = stacked(
+    option(
+        "-autoformat",
+        "-af",
+        shortest="-auto",
+        greedy=True,
+        modifiers=True,
+        expose_value=False,
+        metavar="EXPR...",
+        help="Print these attributes or expressions, a line for each ad. Letters after a colon, "
+        "as in -af:jh, change the form: j job ids, l labels, h headings, V quoted strings, "
+        "r unevaluated, t tabs, a comma for commas, n a line for each value, g a blank line "
+        "before each ad and no spaces.",
+    ),
+    option(
+        "-format",
+        shortest="-f",
+        nargs=2,
+        expose_value=False,
+        metavar="FORMAT EXPR",
+        help="Print EXPR by a printf FORMAT, in which %v takes any value. May be repeated.",
+    ),
+    option(
+        "-long",
+        shortest="-l",
+        is_flag=True,
+        modifiers=True,
+        expose_value=False,
+        help="Print whole ads, as Name = value lines; with -long:new, in brackets.",
+    ),
+    option("-json", shortest="-js", is_flag=True, expose_value=False, help="Print ads as JSON."),
+    option("-jsonl", is_flag=True, expose_value=False, help="Print a line of JSON for each ad."),
+    option("-xml", shortest="-x", is_flag=True, expose_value=False, help="Print ads as XML."),
+    option(
+        "-attributes",
+        shortest="-at",
+        expose_value=False,
+        metavar="NAME,...",
+        help="Print only these attributes with -long, -json, -jsonl or -xml.",
+    ),
+    option(
+        "-wide",
+        shortest="-w",
+        is_flag=True,
+        modifiers=True,
+        expose_value=False,
+        help="Do not cut lines to the terminal's width; with -wide:N, cut them to N columns.",
+    ),
+    unsupported("-print-format", "Use -autoformat or -format.", shortest="-pr"),
+    without_effect("-expert", "Messages are short already.", shortest="-exp"),
+)
+
+
+class Output:
+    """What the running command's `output_options` ask for."""
+
+    def __init__(self, of_jobs: bool = True) -> None:
+        requests = uses("-autoformat", "-format")
+        self._columns = CustomColumns(requests, of_jobs) if requests else None
+        self.form = _form()
+        self._names = [
+            name for use in uses("-attributes") for name in use.values[0].replace(",", " ").split()
+        ]
+        if self._names and not self.form:
+            click.echo("Warning: -attributes has no effect without -long, -json or -xml.", err=True)
+        if self.form and self._columns:
+            self._names += ["ClusterId", "ProcId"] * of_jobs + self._columns.projection
+        self.is_wide = bool(uses("-wide"))
+        self.width = _width()
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the command is to show one of its own tables."""
+        return not (self.form or self._columns)
+
+    @property
+    def projection(self) -> Sequence[str] | None:
+        """What `write` needs of each ad; None for everything."""
+        if self._columns and not self.form:
+            return self._columns.projection
+        return self._names or None
+
+    def write(self, ads: Iterable[ClassAd]) -> None:
+        if self._columns and not self.form:
+            sys.stdout.writelines(self._columns.texts(ads))
+        else:
+            sys.stdout.writelines(whole_ads(ads, self.form, self._names))
+
+
+def _form() -> str:
+    """The last one asked for, though a plain -long gives way to any other."""
+    asked = [use.modifiers or use.name[1:] for use in uses("-long", "-json", "-jsonl", "-xml")]
+    if unknown := set(asked).difference(FORMS):
+        raise click.UsageError(f"-long takes {', '.join(FORMS)}, not {min(unknown)}")
+    return max(reversed(asked), key=lambda form: form != "long", default="")
+
+
+def _width() -> int | None:
+    """How many characters of a line to show. The last column stays free, so that none wraps."""
+    if asked := uses("-wide"):
+        columns = asked[-1].modifiers
+        if columns and not (columns.isdecimal() and len(columns) < 10):
+            raise click.UsageError(f"-wide takes a number of columns, not {columns}")
+        known = int(columns or 0)
+    else:
+        known = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else 0
+    return known - 1 if known > 1 else None

@@ -1,0 +1,1 @@
+"""HTCondor's standard views, as pure functions from ads to lines."""

@@ -1,0 +1,143 @@
+"""What condor_q -analyze and -better-analyze say."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from ...shared.classad import ClassAd
+from ...shared.classad.formats import to_old_syntax
+from ...shared.job.status import JobStatus
+from ..analysis.conditions import Condition, attributes_used, conditions
+from ..analysis.matching import Verdict, like_jobs, machine_verdicts
+from ..output.table import Column, table
+from ..selecting import job_id
+
+_LINE_WIDTH = 80
+_UNITS = {"requestdisk": " (kb)", "requestmemory": " (mb)"}
+_STATES: dict[int, str] = {
+    JobStatus.RUNNING: "running",
+    JobStatus.REMOVED: "removed",
+    JobStatus.COMPLETED: "completed",
+    JobStatus.HELD: "held",
+    JobStatus.TRANSFERRING_OUTPUT: "transferring output",
+    JobStatus.SUSPENDED: "suspended",
+}
+_VERDICTS = {
+    Verdict.REJECTED_BY_JOB: "are rejected by your job's requirements",
+    Verdict.REJECTS_JOB: "reject your job because of their own requirements",
+    Verdict.RUNNING_OWN_JOBS: "match and are already running your jobs",
+    Verdict.SERVING_OTHERS: "match but are serving other users",
+    Verdict.AVAILABLE: "are able to run your job",
+}
+_ADVICE = {
+    Verdict.REJECTED_BY_JOB: "No machines matched the jobs's constraints",  # HTCondor's spelling
+    Verdict.REJECTS_JOB: "Job did not match any machines's constraints",
+}
+
+
+def analysis_lines(
+    jobs: Sequence[ClassAd], slots: Sequence[ClassAd], detailed: bool
+) -> Iterator[str]:
+    findings = {}
+    for group in like_jobs(jobs, slots):
+        found = machine_verdicts(group[0], slots), conditions(group[0], slots) if detailed else []
+        findings.update(dict.fromkeys(map(job_id, group), found))
+    for job in jobs:
+        verdicts, steps = findings[job_id(job)]
+        if detailed or max(verdicts.values(), default=0) <= Verdict.REJECTS_JOB:
+            yield from _requirements(job)
+        if detailed:
+            yield from _details(job, steps)
+        yield from _state(job)
+        yield from _summary(job, verdicts)
+
+
+def summary_table(jobs: Sequence[ClassAd], slots: Sequence[ClassAd]) -> list[str]:
+    """A line for each group of like jobs, counting machines."""
+    headings = [
+        ("", " JobId", 13),
+        (" Autocluster", "Members/Idle", 12),
+        ("   Matches", "Requirements", 12),
+        ("  Machine", "Rejects Job", 11),
+        ("  Running", " Users Job", 11),
+        ("  Serving", "Other User", 10),
+        ("", "Available", 9),
+        ("", "Owner", 5),
+    ]
+    columns = [
+        Column(name, width, ">" if 2 <= index <= 6 else "<")
+        for index, (_, name, width) in enumerate(headings)
+    ]
+    heading, *rows = table(columns, [_group_cells(each, slots) for each in like_jobs(jobs, slots)])
+    return [
+        f"Analyzing matches for {len(slots)} slots",
+        " ".join(above.ljust(width) for above, _, width in headings).rstrip(),
+        heading,
+        " ".join("-" * column.width for column in columns),
+        *rows,
+    ]
+
+
+def _group_cells(group: Sequence[ClassAd], slots: Sequence[ClassAd]) -> list[str]:
+    counts = Counter(machine_verdicts(group[0], slots).values())
+    idle = sum(job.integer("JobStatus") == JobStatus.IDLE for job in group)
+    rejected, *others = (counts[verdict] for verdict in _VERDICTS)
+    numbers = map(str, [counts.total() - rejected, *others])
+    return [str(job_id(group[0])), f"{len(group)}/{idle}", *numbers, group[0].string("Owner")]
+
+
+def _name(job: ClassAd) -> str:
+    return "{}.{:03}".format(*job_id(job))
+
+
+def _requirements(job: ClassAd) -> list[str]:
+    text = to_old_syntax(job.text("Requirements") or "undefined")
+    return [f"The Requirements expression for job {_name(job)} is", "", *_wrapped(text), ""]
+
+
+def _wrapped(text: str) -> list[str]:
+    """Broken after && and ||, and indented further inside brackets."""
+    lines, line, depth = [], "   ", 0
+    for piece in text.replace(" && ", " &&\n").replace(" || ", " ||\n").split("\n"):
+        if line.strip() and len(line) + len(piece) >= _LINE_WIDTH:
+            lines.append(line)
+            line = "   " + "  " * min(depth, 10)
+        line += f" {piece}"
+        depth += piece.count("(") - piece.count(")")
+    return [*lines, line]
+
+
+def _details(job: ClassAd, steps: Sequence[Condition]) -> Iterator[str]:
+    if used := attributes_used(job):
+        yield from (f"Job {_name(job)} defines the following attributes:", "")
+        for name, text in used.items():
+            yield f"    {name} = {to_old_syntax(text)}{_UNITS.get(name.lower(), '')}"
+        yield ""
+    yield f"The Requirements expression for job {_name(job)} reduces to these conditions:"
+    yield from ("", "         Slots", "Step    Matched  Condition", "-----  --------  ---------")
+    for step in steps:
+        matched = ("always" if step.slots else "never") if step.constant else len(step.slots)
+        yield f"{f'[{step.step}]':5} {matched:>9}  {step.text}"
+
+
+def _state(job: ClassAd) -> Iterator[str]:
+    yield ""
+    if state := _STATES.get(job.integer("JobStatus")):
+        yield from ("{:03}.{:03}:  Job is {}.".format(*job_id(job), state), "")
+    if state == "held":
+        yield from (f"Hold reason: {job.string('HoldReason')}", "")
+    if 0 < (matched := job.integer("LastMatchTime")) < 2**33:
+        yield from (f"Last successful match: {time.ctime(matched)}", "")
+
+
+def _summary(job: ClassAd, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
+    counts = Counter(verdicts.values())
+    yield ""
+    yield "{:03}.{:03}:  Run analysis summary ignoring user priority.  Of {} machines,".format(
+        *job_id(job), len(verdicts)
+    )
+    for verdict, wording in _VERDICTS.items():
+        yield f"{counts[verdict]:7} {wording}"
+    yield ""
+    if advice := _ADVICE.get(max(counts, default=Verdict.REJECTED_BY_JOB)):
+        yield from ("WARNING:  Be advised:", f"   {advice}", "")

@@ -1,0 +1,29 @@
+"""The two lines by which scripts tell what they are talking to."""
+
+import platform
+
+from ...shared.version import HTCONDOR_VERSION, VERSION
+
+_RELEASE_DATE = "2026-12-25"
+
+
+def architecture() -> str:
+    machine = platform.machine()
+    return "X86_64" if machine == "x86_64" else machine
+
+
+def operating_system() -> str:
+    """Such as `Debian_13`."""
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return "Linux"
+    name = release["NAME"].split()[0]
+    return f"{name}_{release['VERSION_ID']}" if "VERSION_ID" in release else name
+
+
+def version_lines() -> list[str]:
+    return [
+        f"$CondorVersion: {HTCONDOR_VERSION} {_RELEASE_DATE} PackageID: Kuntur-{VERSION} $",
+        f"$CondorPlatform: {architecture()}-{operating_system()} $",
+    ]

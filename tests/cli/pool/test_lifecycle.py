@@ -101,9 +101,9 @@ def test_with_no_pool_a_command_says_how_to_start_one(new_pool, command):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["", "NUM_CPUS = many"], "pool.config:2"),
-        (["what is this"], "pool.config:1"),
-        (["SCHEDD_NAME = a b"], "pool.config:1: SCHEDD_NAME"),
+        (["", "NUM_CPUS = many"], "pool.config, line 2"),
+        (["what is this"], "pool.config, line 1"),
+        (["SCHEDD_NAME = a b"], "pool.config, line 1: SCHEDD_NAME"),
         (["LOG = logs"], "not an absolute path"),
     ],
 )
@@ -145,7 +145,7 @@ def test_reconfig_checks_first_and_down_and_up_keep_everything(new_pool, tmp_pat
     assert "did you mean NUM_CPUS" in "".join(result.stderr for result in results)
 
     pool.configure(["", "START = (("])
-    assert "pool.config:2" in pool.run("condor_reconfig", check=False).stderr
+    assert "pool.config, line 2" in pool.run("condor_reconfig", check=False).stderr
     pool.configure(["COLOUR = 7", "STARTD_ATTRS = COLOUR"])
     pool.run("condor_reconfig")
     wait_until(lambda: pool.run("condor_status", "-af", "COLOUR").stdout.startswith("7"))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
+from .dag_nodes import orders_for_nodes
 from .job import Attempt, Job, Place, QueuedCluster
 from .lifecycle import entries
 from .lifecycle.change import FINAL, Refusal
@@ -91,6 +92,16 @@ class Clerk:
             self._record(*entries.submit_entries(jobs, self.address, now))
 
     def apply(self, job: Job, happening: Happening) -> Refusal | None:
+        """What befalls a DAG befalls its nodes too, and theirs."""
+        refusal = self._apply(job, happening)
+        leaders = [] if refusal else [(job, happening)]
+        while leaders:
+            for node, order in orders_for_nodes(*leaders.pop(), self.queue):
+                if self._apply(node, order) is None:
+                    leaders.append((node, order))
+        return refusal
+
+    def _apply(self, job: Job, happening: Happening) -> Refusal | None:
         if job.place is Place.HISTORY:
             return "wrong_state"
         if job.place is Place.UNBORN and isinstance(happening, Remove):
@@ -128,7 +139,7 @@ class Clerk:
             cluster = job.cluster
             cluster.stored -= 1
             if not cluster.stored:
-                del self.queue.clusters[cluster.id]
+                self.queue.drop_cluster(cluster)
                 self.journal.write(*self._layout.drop_cluster(cluster.id))
 
     def _resume_matching(self, job: Job) -> None:

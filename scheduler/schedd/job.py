@@ -7,7 +7,7 @@ import msgspec
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.ids import JobId
-from ...shared.job.status import JobStatus, Universe
+from ...shared.job.status import JobStatus
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
@@ -62,6 +62,7 @@ class QueuedCluster:
         self.id = cluster_id
         self.ad = ad
         self.owner = ad.string("Owner")
+        self.dag = ad.integer("DAGManJobId")  # the cluster of the DAG that it is a node of, or 0
         self.size = 0
         self.jobs: dict[int, Job] = {}  # those in the queue, in order of ProcId
         self.unborn: deque[Job] = deque()
@@ -103,7 +104,3 @@ class Job:
     def is_waiting(self) -> bool:
         """Whether it could be given a new attempt."""
         return self.status == JobStatus.IDLE and self.attempt is None and self.place is Place.QUEUE
-
-    @property
-    def runs_on_submit_host(self) -> bool:
-        return self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)

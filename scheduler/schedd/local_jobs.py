@@ -73,7 +73,7 @@ class LocalJobs:
         elif run := self._runs.get(attempt.number):
             if after is None:
                 del self._runs[attempt.number]
-                run.forget()
+                self._daemon.spawn(run.clean_up())
                 self._wake.set()
             elif after.wish != before.wish:
                 run.obey(after.wish)
@@ -112,8 +112,8 @@ class LocalJobs:
         assert job.attempt is not None
         run = self._runs[job.attempt.number] = LocalRun(
             self._agents.for_user(job.cluster.owner),
-            job.attempt,
-            job.ad,
+            job,
+            self._daemon.config,
             partial(self._results.receive, SUBMIT_HOST),
         )
         task = self._daemon.spawn(run.perform(adopted=adopted))

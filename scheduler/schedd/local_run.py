@@ -1,46 +1,59 @@
 """One run of a job on the submit host. It reports as a machine would."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Callable
 
 from ...shared.agent.client import Agent
-from ...shared.agent.types import JobExit, Launch, SpawnError
+from ...shared.agent.launching import ad_file, start_job, wait_until
+from ...shared.agent.types import JobExit, Launch
 from ...shared.classad import ClassAd
-from ...shared.job.arguments import job_arguments
-from ...shared.job.environment import job_environment
-from ...shared.job.terms import kill_signal, vacate_seconds
+from ...shared.config import Config
+from ...shared.config.settings import pool
+from ...shared.job.arguments import QuotingError
+from ...shared.job.hold_codes import HoldCode
+from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
+from ...shared.job.status import JobStatus
+from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Report, Start, Usage
-from .job import Attempt
+from .job import Job
 
 _SUBMIT_HOST_AD = ClassAd({"MachineMaxVacateTime": "600"})
+_POOL_VARIABLES = ("KUNTUR_HOME", "CONDOR_CONFIG")  # so that the job's commands find this pool
+_KILL_SIGNALS: dict[int, str] = {JobStatus.REMOVED: "RemoveKillSig", JobStatus.HELD: "HoldKillSig"}
+_VACATED = "the schedd had the job vacate"
 
 
 class LocalRun:
     def __init__(
-        self, agent: Agent, attempt: Attempt, job: ClassAd, report: Callable[[Report], None]
+        self, agent: Agent, job: Job, config: Config, report: Callable[[Report], None]
     ) -> None:
+        assert job.attempt is not None
         self._agent = agent
-        self._attempt = attempt
         self._job = job
+        self._attempt = job.attempt
         self._report = report
-        self._key = str(attempt.number)
-        self._wish = attempt.wish
+        self._key = str(job.attempt.number)
+        self._scratch = str(config[pool.EXECUTE] / "local" / f"dir_{self._key}")
+        self._wish = job.attempt.wish
+        self._stopping = asyncio.Event()
         self._start: Start | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
 
     async def perform(self, *, adopted: bool) -> None:
         number = self._attempt.number
         try:
-            if not adopted:
-                await self._agent.spawn(self._launch())
-            self._start = Start(time.time(), self._attempt.slot, self._job.string("Iwd"), {})
-            self.obey(self._wish)
-            self._report(self._conclusion(await self._agent.wait(self._key)))
-        except SpawnError as error:
-            self._report(Ended(number, "failed", hold=Hold(6, error.errno or 0, str(error))))
+            if adopted or await self._begin():
+                self._start = Start(time.time(), self._attempt.slot, self._scratch, {})
+                self.obey(self._wish)
+                self._report(self._conclusion(await self._agent.wait(self._key)))
+            else:
+                self._report(Ended(number, "refused", _VACATED))
+        except CannotStartError as error:
+            self._report(Ended(number, "failed", hold=Hold(error.code, error.subcode, str(error))))
         except OSError as error:
             self._report(Ended(number, "broken", str(error)))
         finally:
@@ -49,30 +62,70 @@ class LocalRun:
 
     def obey(self, wish: Wish) -> None:
         self._wish = wish
+        if wish in ("vacate", "kill"):
+            self._stopping.set()
         if self._start is None:
             return
         phase: Phase = "suspended" if wish == "suspend" else "running"
         self._report(Progress(self._attempt.number, phase, self._start, Usage()))
-        if wish == "kill":
-            self._agent.kill(self._key)
-        elif wish == "vacate" and self._kill_timer is None:
-            self._agent.signal(self._key, kill_signal(self._job))
-            self._kill_timer = asyncio.get_running_loop().call_later(
-                vacate_seconds(self._job, _SUBMIT_HOST_AD), self._agent.kill, self._key
-            )
-        elif wish == "suspend":
-            self._agent.suspend(self._key)
-        elif wish == "run":
-            self._agent.resume(self._key)
+        if wish == "vacate":
+            self._ask_to_leave()
+        else:
+            agent = self._agent
+            {"kill": agent.kill, "suspend": agent.suspend, "run": agent.resume}[wish](self._key)
 
-    def forget(self) -> None:
+    async def clean_up(self) -> None:
+        self._stopping.set()
         self._agent.forget(self._key)
+        with contextlib.suppress(OSError):
+            await self._agent.remove_tree(self._scratch)
+
+    async def _begin(self) -> bool:
+        """False if it was told to stop while it waited for its deferral time."""
+        if due := deferred_until(self._job.ad, time.time()):
+            waits = [
+                asyncio.create_task(wait_until(due)),
+                asyncio.create_task(self._stopping.wait()),
+            ]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            for wait in waits:
+                wait.cancel()
+        if self._stopping.is_set():
+            return False
+        os.makedirs(os.path.dirname(self._scratch), exist_ok=True)
+        await start_job(self._agent, self._launch(), self._job.ad)
+        return True
 
     def _launch(self) -> Launch:
-        job, iwd = self._job, self._job.string("Iwd")
+        job, scratch = self._job.ad, self._scratch
+        iwd = job.string("Iwd", "/")
+        try:
+            argv = command_line(job)
+            env = launch_environment(job, user=self._agent.user, scratch=scratch, cwd=iwd)
+        except QuotingError as error:
+            raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
         stdin, stdout, stderr = (job.string(name) or os.devnull for name in ("In", "Out", "Err"))
-        argv = [os.path.join(iwd, job.string("Cmd")), *job_arguments(job)]
-        return Launch(self._key, argv, job_environment(job), iwd, stdin, stdout, stderr)
+        return Launch(
+            key=self._key,
+            argv=argv,
+            env={name: os.environ[name] for name in _POOL_VARIABLES if name in os.environ} | env,
+            cwd=iwd,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
+            folders=[scratch],
+            files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job.attributes()))],
+        )
+
+    def _ask_to_leave(self) -> None:
+        if self._kill_timer is None:
+            job = self._job.ad
+            preferred = _KILL_SIGNALS.get(self._job.status, "KillSig")
+            self._agent.signal(self._key, kill_signal(job, preferred))
+            self._kill_timer = asyncio.get_running_loop().call_later(
+                vacate_seconds(job, _SUBMIT_HOST_AD), self._agent.kill, self._key
+            )
 
     def _conclusion(self, ended: JobExit) -> Ended:
         used = ended.usage
@@ -80,7 +133,7 @@ class LocalRun:
         number, start = self._attempt.number, self._start
         if ended.lost:
             return Ended(number, "broken", "the agent that ran the job died", start, usage=usage)
-        if self._wish in ("vacate", "kill"):
-            return Ended(number, "evicted", "the schedd had the job vacate", start, usage=usage)
+        if self._stopping.is_set():
+            return Ended(number, "evicted", _VACATED, start, usage=usage)
         exit = Exit(ended.code, ended.signal, ended.core_dumped)
         return Ended(number, "exited", start=start, exit=exit, usage=usage)

@@ -19,6 +19,7 @@ class Queue:
         self.attempts: dict[int, Job] = {}
         self.on_machine: dict[str, dict[int, Job]] = {}
         self.with_policy: set[Job] = set()
+        self.nodes: dict[int, set[int]] = {}  # by a DAG's cluster, the clusters of its nodes
 
     def find(self, job: JobId) -> Job | None:
         cluster = self.clusters.get(job.cluster)
@@ -63,11 +64,20 @@ class Queue:
     def add_cluster(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         self.clusters[cluster.id] = cluster
         cluster.stored = len(jobs)
+        if cluster.dag:
+            self.nodes.setdefault(cluster.dag, set()).add(cluster.id)
         for job in jobs:
             if job.place is Place.QUEUE:
                 self.admit(job)
             elif job.place is Place.UNBORN:
                 cluster.unborn.append(job)
+
+    def drop_cluster(self, cluster: QueuedCluster) -> None:
+        del self.clusters[cluster.id]
+        if cluster.dag:
+            self.nodes[cluster.dag].remove(cluster.id)
+            if not self.nodes[cluster.dag]:
+                del self.nodes[cluster.dag]
 
     def admit(self, job: Job) -> None:
         job.place = Place.QUEUE

@@ -1,10 +1,19 @@
-"""The terms on which a job runs: how long its lease is, and how it is asked to leave."""
+"""The terms on which a job runs: when it may start, its lease, and its time to leave."""
 
-import signal
-
-from ..classad import ClassAd
+from ..classad import UNDEFINED, ClassAd
+from ..errors import KunturError
+from .hold_codes import HoldCode
 
 _DEFAULT_LEASE_SECONDS = 2400
+
+
+class CannotStartError(KunturError):
+    """The job is to be held, as it would fare no better on another try."""
+
+    def __init__(self, code: HoldCode, subcode: int, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.subcode = subcode
 
 
 def lease_seconds(job: ClassAd) -> int:
@@ -12,15 +21,22 @@ def lease_seconds(job: ClassAd) -> int:
     return seconds if seconds > 0 else _DEFAULT_LEASE_SECONDS
 
 
-def kill_signal(job: ClassAd) -> int:
-    """KillSig may be a name or a number."""
-    name = "SIG" + job.string("KillSig").upper().removeprefix("SIG")
-    number = signal.Signals.__members__.get(name) or job.integer("KillSig")
-    return number if number in signal.valid_signals() else signal.SIGTERM
-
-
 def vacate_seconds(job: ClassAd, slot: ClassAd) -> int:
     """What the job asks for, as far as the machine allows it."""
     allowed = slot.integer("MachineMaxVacateTime", target=job)
     asked = job.integer("JobMaxVacateTime", job.integer("KillSigTimeout", allowed), target=slot)
     return max(0, min(asked, allowed))
+
+
+def deferred_until(job: ClassAd, now: float) -> int | None:
+    """When the job is to start, if that is still to come."""
+    if job.evaluate("DeferralTime") is UNDEFINED:
+        return None
+    due = job.integer("DeferralTime", -1)
+    if due < 0:
+        problem = f"Invalid deferred execution time: {job.text('DeferralTime')}"
+    elif int(now) > due + max(0, job.integer("DeferralWindow")):
+        problem = "Job missed deferred execution time"
+    else:
+        return due if due > now else None
+    raise CannotStartError(HoldCode.MISSED_DEFERRED_EXECUTION_TIME, 0, problem)

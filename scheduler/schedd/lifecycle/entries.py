@@ -10,15 +10,22 @@ from ...event_stream import Entry, LogFile
 from ..job import Job, QueuedCluster
 
 _MAX_JOBS_PER_ENTRY = 1000
-_SUBMIT_NAMES = ("userlog", "userlogusexml", "iwd", "submiteventnotes", "submiteventusernotes")
+_SUBMIT_NAMES = (
+    *("userlog", "userlogusexml", "dagmannodeslog", "iwd"),
+    *("dagnodename", "submiteventnotes", "submiteventusernotes"),
+)
 
 
 def logs_of(ad: ClassAd) -> tuple[LogFile, ...]:
-    path = ad.string("UserLog")
-    if not path or path == os.devnull:
-        return ()
-    style = "xml" if ad.boolean("UserLogUseXML") else "text"
-    return (LogFile(os.path.join(ad.string("Iwd"), path), style),)
+    styles = {
+        ad.string("DAGManNodesLog"): "text",
+        ad.string("UserLog"): "xml" if ad.boolean("UserLogUseXML") else "text",
+    }
+    return tuple(
+        LogFile(os.path.join(ad.string("Iwd"), path), style)
+        for path, style in styles.items()
+        if path not in ("", os.devnull)
+    )
 
 
 def job_entry(job: Job, event: EventType, details: dict[str, Any], now: float) -> Entry:
@@ -49,9 +56,10 @@ def submit_entries(jobs: Iterable[Job], host: str, now: float) -> Iterator[Entry
 
 def _submit_entry(run: list[Job], host: str, now: float) -> Entry:
     ad = run[0].ad
+    node = ad.string("DAGNodeName")
     details = {
         "SubmitHost": host,
-        "LogNotes": ad.string("SubmitEventNotes"),
+        "LogNotes": f"DAG Node: {node}" if node else ad.string("SubmitEventNotes"),
         "UserNotes": ad.string("SubmitEventUserNotes"),
     }
     present = {key: value for key, value in details.items() if value}

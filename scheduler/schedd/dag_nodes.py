@@ -1,0 +1,27 @@
+"""A DAG's nodes follow it into a hold, out of one, and out of the queue."""
+
+from collections.abc import Iterator
+
+from ...shared.client.requests import Selection
+from ...shared.job.hold_codes import HoldCode
+from ...shared.job.status import JobStatus
+from .job import Job
+from .lifecycle.happenings import Finished, Happening, Hold, Release, Remove
+from .queue import Queue
+
+
+def orders_for_nodes(dag: Job, befell: Happening, queue: Queue) -> Iterator[tuple[Job, Happening]]:
+    clusters = queue.nodes.get(dag.id.cluster)
+    # Again at the end of its run, for the nodes that it submitted as it was being stopped.
+    if not clusters or not isinstance(befell, Hold | Release | Remove | Finished):
+        return
+    held_with_it = f"held with its DAG, job {dag.id}"
+    for node in queue.named(Selection(clusters=list(clusters)), unborn=True):
+        if node.cluster.owner != dag.cluster.owner:
+            continue
+        if dag.status == JobStatus.REMOVED:
+            yield node, Remove(f"removed with its DAG, job {dag.id}")
+        elif dag.status == JobStatus.HELD and node.id.proc in node.cluster.jobs:
+            yield node, Hold(HoldCode.USER_REQUEST, held_with_it)
+        elif isinstance(befell, Release) and node.ad.string("HoldReason") == held_with_it:
+            yield node, Release(f"released with its DAG, job {dag.id}")

@@ -1,0 +1,72 @@
+"""Starting a job through an agent, and what it means when that fails."""
+
+import asyncio
+import errno
+import os
+import time
+from functools import lru_cache
+
+from ..classad import Attributes, ClassAd
+from ..classad.formats import write_old
+from ..job.hold_codes import HoldCode
+from ..job.terms import CannotStartError
+from .client import Agent
+from .types import Launch, SpawnError
+
+# A deferral time is by the wall clock, which may be set while the job waits.
+_NAP_SECONDS = 10
+_SHORTAGES = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_HOLDS = {
+    "cwd": (HoldCode.IWD_ERROR, "Cannot access initial working directory {}"),
+    "stdin": (HoldCode.UNABLE_TO_OPEN_INPUT, "Failed to open '{}' as standard input"),
+    "stdout": (HoldCode.UNABLE_TO_OPEN_OUTPUT, "Failed to open '{}' as standard output"),
+    "stderr": (HoldCode.UNABLE_TO_OPEN_OUTPUT, "Failed to open '{}' as standard error"),
+    "exec": (HoldCode.FAILED_TO_CREATE_PROCESS, "Failed to execute '{}'"),
+}
+
+
+async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> None:
+    """Raises CannotStartError if the job is at fault, and OSError if the host is."""
+    try:
+        await agent.spawn(launch)
+    except SpawnError as error:
+        raise await _explain(agent, error, job, launch.argv[0]) from None
+
+
+async def wait_until(due: int) -> None:
+    while (left := due - time.time()) > 0:
+        await asyncio.sleep(min(left, _NAP_SECONDS))
+
+
+def ad_file(ad: Attributes) -> bytes:
+    return b"".join(map(_ad_line, ad.items()))
+
+
+@lru_cache(maxsize=1024)  # most lines are the same for one job as for the last
+def _ad_line(attribute: tuple[str, str]) -> bytes:
+    return os.fsencode(write_old(dict([attribute])))
+
+
+async def _explain(agent: Agent, error: SpawnError, job: ClassAd, executable: str) -> Exception:
+    """A hold if the job is at fault; else the error itself."""
+    if error.step == "prepare" or error.errno in _SHORTAGES:
+        return error
+    code, what = _HOLDS[error.step]
+    name = job.string("Cmd") if error.step == "exec" else error.filename
+    cause = error.strerror
+    if error.step == "exec" and error.errno in (errno.ENOENT, errno.ENOEXEC):
+        cause = await _script_trouble(agent, executable) or cause
+    return CannotStartError(code, error.errno or 0, f"{what.format(name)}: {cause}")
+
+
+async def _script_trouble(agent: Agent, path: str) -> str:
+    try:
+        with open(await agent.open(path), "rb") as file:  # noqa: ASYNC230
+            line = file.readline(256)
+    except OSError:
+        return ""
+    if not line.startswith(b"#!"):
+        return ""
+    if line.endswith(b"\r\n"):
+        return "its #! line ends in CRLF (Windows line ends); convert the file with dos2unix"
+    return f"the interpreter in its line `{os.fsdecode(line.strip())}` is missing"

@@ -1,0 +1,52 @@
+import sqlite3
+
+import pytest
+
+from kuntur.scheduler.schedd.storage.history_file import HistoryFile, PastJob
+from kuntur.shared.classad import ClassAd
+from kuntur.shared.client import Selection
+from kuntur.shared.errors import KunturError
+from kuntur.shared.job.ids import JobId
+
+
+@pytest.fixture
+def history(tmp_path):
+    file = HistoryFile(tmp_path / "history.sqlite")
+    jobs = [
+        PastJob(JobId(cluster, proc), owner, ClassAd({"P": str(proc)}, ClassAd({"C": '"\udcff"'})))
+        for proc in (0, 1)
+        for cluster, owner in ((1, "ann"), (2, "bob"))
+    ]
+    file.add(jobs)
+    file.add(jobs[:2])
+    return file
+
+
+@pytest.mark.parametrize(
+    ("selection", "ids"),
+    [
+        (Selection(), "2.1 1.1 2.0 1.0"),
+        (Selection(clusters=[1]), "1.1 1.0"),
+        (Selection(jobs=[(2, 0), (7, 7)]), "2.0"),
+        (Selection(jobs=[(1, 0)], owners=["bob"]), "2.1 2.0 1.0"),
+    ],
+)
+def test_each_named_job_comes_once_and_newest_first(history, selection, ids):
+    page = history.page(selection, None, 10, forwards=False)
+    assert " ".join(str(job.id) for _, job in page) == ids
+    assert all(job.ad.attributes() == {"C": '"\udcff"', "P": str(job.id.proc)} for _, job in page)
+
+
+def test_a_page_goes_on_where_the_last_ended(history):
+    [(position, _)] = history.page(Selection(), None, 1, forwards=True)
+    assert [str(job.id) for _, job in history.page(Selection(), position, 1, forwards=True)] == [
+        "2.0"
+    ]
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    database = sqlite3.connect(tmp_path / "history.sqlite")
+    database.execute("PRAGMA user_version = 99")
+    database.close()
+    with pytest.raises(KunturError, match="newer"):
+        HistoryFile(tmp_path / "history.sqlite")

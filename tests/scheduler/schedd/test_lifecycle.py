@@ -1,0 +1,193 @@
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kuntur.scheduler.schedd.demand import DemandIndex
+from kuntur.scheduler.schedd.job import Attempt, AttemptState, Job, Place, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle import happenings as h
+from kuntur.scheduler.schedd.lifecycle.policy import Rule, periodically
+from kuntur.scheduler.schedd.lifecycle.table import decide
+from kuntur.scheduler.schedd.queue import Queue
+from kuntur.shared.classad import ClassAd
+from kuntur.shared.eventlog.events import EventType
+from kuntur.shared.job.status import JobStatus
+from kuntur.shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
+
+START = Start(0.0, "slot1_1@m", "/scratch", {"Cpus": 1, "Memory": 128, "Disk": 1024})
+GRANTED = h.Granted(Attempt(1, "m", "i", "slot1@m", AttemptState.OFFERED))
+STARTED = h.Progressed(Progress(1, "running", START, Usage()))
+
+
+def exited(code=0):
+    return h.Finished(Ended(1, "exited", start=START, exit=Exit(code)), 3)
+
+
+def ended(outcome, **fields):
+    return h.Finished(Ended(1, outcome, "because", **fields), 3)
+
+
+class Story:
+    """One job in a queue, and the events of all that befalls it."""
+
+    def __init__(self, **attributes):
+        cluster = QueuedCluster(1, ClassAd({"JobStatus": "1", "Owner": '"ann"', **attributes}))
+        self.job = Job(cluster, 0, {})
+        self.queue = Queue(DemandIndex(1))
+        self.queue.add_cluster(cluster, [self.job])
+        self.events = []
+
+    def tell(self, *happenings, now=1000):
+        for happening in happenings:
+            change = decide(self.job, happening, now)
+            if isinstance(change, str):
+                return change
+            self.queue.apply(self.job, change, is_edit=isinstance(happening, h.Edit))
+            self.events += [event for event, _ in change.events]
+        return None
+
+    @property
+    def codes(self):
+        return [int(event) for event in self.events]
+
+
+def test_a_run_ends_in_the_history_with_its_exit_and_time():
+    story = Story()
+    story.tell(GRANTED, STARTED)
+    assert story.job.status == JobStatus.RUNNING
+    story.tell(exited(7), now=1060)
+    ad = story.job.ad
+    assert (story.codes, story.job.place) == ([1, 5], Place.HISTORY)
+    assert (ad.integer("ExitCode"), ad.real("RemoteWallClockTime")) == (7, 60)
+    assert (ad.string("LastRemoteHost"), ad.text("RemoteHost")) == ("slot1_1@m", None)
+
+
+def test_a_lost_start_report_still_gives_the_execute_event():
+    story = Story()
+    story.tell(GRANTED, exited())
+    assert story.codes == [1, 5]
+
+
+def test_a_released_job_waits_for_its_old_attempt_whose_exit_does_not_count():
+    story = Story()
+    story.tell(GRANTED, STARTED, h.Hold(1, "stop"), h.Release("go"))
+    assert story.job.status == JobStatus.IDLE
+    assert story.tell(GRANTED) == "wrong_state"
+    story.tell(exited(143))
+    assert story.job.is_waiting
+    assert story.codes == [1, 12, 13]
+
+
+def test_a_removal_is_logged_when_the_processes_are_gone():
+    story = Story()
+    story.tell(GRANTED, STARTED, h.Remove("enough"))
+    assert (story.codes, story.job.attempt.wish) == ([1], "vacate")
+    story.tell(ended("evicted", start=START))
+    assert (story.codes, story.job.place) == ([1, 9], Place.HISTORY)
+
+
+def test_outputs_that_land_for_a_job_that_never_started_do_not_lose_its_hold():
+    story = Story()
+    report = Ended(1, "failed", hold=Hold(13, 2, "no data.txt"))
+    story.tell(GRANTED, h.Landed(report, (("/t", "/f"),)), h.Finished(report, 3))
+    assert story.job.ad.string("HoldReason") == "no data.txt"
+
+
+def test_a_committing_attempt_cannot_be_lost():
+    story = Story()
+    story.tell(GRANTED, h.Landed(exited().report, (("/t", "/f"),)))
+    assert story.tell(h.Lost("silent")) == "wrong_state"
+
+
+def test_repeated_machine_trouble_holds_the_job_with_the_cause():
+    story = Story()
+    story.tell(*[GRANTED, ended("broken")] * 3)
+    assert story.job.status == JobStatus.HELD
+    assert "because" in story.job.ad.string("HoldReason")
+
+
+def test_a_refusal_leaves_no_trace_in_the_log():
+    story = Story()
+    story.tell(GRANTED, ended("refused"))
+    assert (story.codes, story.job.is_waiting) == ([], True)
+
+
+def test_on_exit_remove_reruns_the_job():
+    story = Story(OnExitRemove="NumJobCompletions > 1")
+    story.tell(GRANTED, exited(1), GRANTED, exited(1))
+    assert story.codes == [1, 4, 1, 5]
+
+
+def test_a_job_left_in_the_queue_ends_once_and_goes_only_by_force():
+    story = Story(LeaveJobInQueue="true")
+    story.tell(GRANTED, exited(), h.Remove("tidy"))
+    assert (story.job.status, story.job.place) == (JobStatus.REMOVED, Place.QUEUE)
+    story.tell(h.ForceOut())
+    assert (story.codes, story.job.place) == ([1, 5], Place.HISTORY)
+
+
+def test_policy_counts_the_current_run_in_the_wall_clock_time():
+    story = Story(PeriodicRemove="RemoteWallClockTime > 50")
+    story.tell(GRANTED, STARTED)
+    assert periodically(story.job, (), 1050) is None
+    assert isinstance(periodically(story.job, (), 1051), h.Remove)
+
+
+@pytest.mark.parametrize(("code", "released"), [(1, False), (3, True)])
+def test_policy_releases_no_job_that_a_person_held(code, released):
+    story = Story(PeriodicRelease="true")
+    story.tell(h.Hold(code, "held"))
+    assert isinstance(periodically(story.job, (), 0), h.Release) == released
+
+
+def test_a_system_rule_holds_with_its_own_code_and_reason():
+    rule = Rule("hold", "SYSTEM_PERIODIC_HOLD", "Size > 1", 'strcat("size ", Size)', "4", True)
+    order = periodically(Story(Size="2").job, [rule], time.time())
+    assert order == h.Hold(26, "size 2", 4)
+
+
+def test_an_overrun_holds_the_job():
+    story = Story(AllowedExecuteDuration="90")
+    story.tell(GRANTED, STARTED)
+    reason = "The job exceeded allowed execute duration of 00:01:30"
+    assert periodically(story.job, (), 1091) == h.Hold(47, reason)
+
+
+HAPPENINGS = [
+    *(GRANTED, GRANTED, STARTED, exited(0), exited(1)),
+    *(h.Progressed(Progress(1, phase, START, Usage())) for phase in ("suspended", "output")),
+    h.Progressed(Progress(1, "input", None, Usage())),
+    *(ended("refused"), ended("broken"), ended("evicted", start=START)),
+    ended("failed", hold=Hold(12, 2, "no output")),
+    h.Landed(exited().report, (("/t", "/f"),)),
+    *(h.Lost("gone"), h.Lost("silent", unreachable=True)),
+    *(h.Hold(1, "stop"), h.Release("go"), h.Remove("enough"), h.ForceOut(), h.Linger()),
+    *(h.Suspend(), h.Continue(), h.Vacate(), h.Vacate(at_once=True), h.Edit({"Note": "1"})),
+]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(
+    st.lists(st.sampled_from(HAPPENINGS), max_size=30),
+    st.sampled_from([{}, {"LeaveJobInQueue": "true"}, {"OnExitRemove": "ExitCode == 0"}]),
+)
+def test_any_order_of_happenings_keeps_the_promises(happenings, attributes):
+    story = Story(**attributes)
+    job, queue = story.job, story.queue
+    for happening in happenings:
+        had_attempt = job.attempt is not None
+        refusal = story.tell(happening)
+        ends = [e for e in story.events if e in (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)]
+        is_over = job.status in (JobStatus.COMPLETED, JobStatus.REMOVED) and not job.attempt
+        assert len(ends) == is_over
+        assert not ends or story.events[-1] == ends[0]
+        assert refusal or not (had_attempt and isinstance(happening, h.Granted))
+        assert job.attempt or job.status not in (JobStatus.RUNNING, JobStatus.SUSPENDED)
+        assert job.ad.integer("JobStatus") == job.status
+        assert bool(queue.demand.groups) == job.is_waiting
+        assert bool(queue.attempts) == bool(queue.on_machine) == bool(job.attempt)
+        assert queue.totals() == ({job.status: 1} if job.place is Place.QUEUE else {})
+        if job.place is Place.HISTORY:
+            assert is_over
+            break

@@ -6,18 +6,20 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 from ...shared.agent.client import Agent
-from ...shared.agent.types import HeldJob, JobExit, SpawnError, boot_time
+from ...shared.agent.launching import start_job, wait_until
+from ...shared.agent.types import HeldJob, JobExit, boot_time
 from ...shared.classad import ClassAd
-from ...shared.job import terms
+from ...shared.job.launch import kill_signal
+from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 from ...shared.protocol.orders import Wish
-from ...shared.protocol.reports import Ended, Exit, Phase, Progress, Start, Usage
+from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Start, Usage
 from ...shared.protocol.transfer import OutputFile
 from ..staging import Shadows, Staging, StagingError
-from . import deferral, sandbox
+from . import sandbox
 from .assignment import Assignment, Note
-from .launch import explain_failure, make_launch
+from .launch import make_launch
 from .meter import Meter
-from .verdict import AGENT_DIED, LEASE_EXPIRED, CannotStartError, Verdict, trouble
+from .verdict import AGENT_DIED, LEASE_EXPIRED, Verdict, trouble
 
 # A phase or a job that is briefer than this is not worth a report or a look at its folder.
 _BRIEF_SECONDS = 1.0
@@ -141,9 +143,12 @@ class Starter:
     async def run(self) -> None:
         try:
             await self._perform()
-        except (StagingError, CannotStartError) as error:
+        except StagingError as error:
             self._verdict = self._verdict or trouble(str(error), error.hold)
-            self._outputs = error.outputs if isinstance(error, StagingError) else ()
+            self._outputs = error.outputs
+        except CannotStartError as error:
+            hold = Hold(error.code.value, error.subcode, str(error))
+            self._verdict = self._verdict or trouble(str(error), hold)
         except OSError as error:
             self._verdict = self._verdict or trouble(str(error), None)
         self.ended = self._conclusion()
@@ -178,12 +183,12 @@ class Starter:
             await self._interruptibly(self._stage_out())
 
     async def _prepare(self) -> None:
-        due = deferral.deferred_until(self.job, time.time())
+        due = deferred_until(self.job, time.time())
         if self.staging.has_inputs:
             await self.agent.make_folders(self.assignment.scratch, 0o700)
             await self.staging.stage_in()
         if due is not None:
-            await deferral.wait_until(due)
+            await wait_until(due)
 
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch
@@ -191,10 +196,7 @@ class Starter:
         note = Note(self.assignment, self.job.attributes(), start, self.staging.note)
         launch = make_launch(note, self.job, self._slot, self.staging.layout, self.agent.user)
         lease = self.lease
-        try:
-            await self.agent.spawn(launch._replace(lease=lease, note=note.to_bytes()))
-        except SpawnError as error:
-            raise await explain_failure(self.agent, error, self.job, self.staging.layout) from None
+        await start_job(self.agent, launch._replace(lease=lease, note=note.to_bytes()), self.job)
         self._start, self.phase = start, "running"
         # Catch up with what came while the agent was starting it.
         if self.lease != lease:
@@ -256,9 +258,9 @@ class Starter:
     def _ask_to_leave(self) -> None:
         assert self._verdict is not None
         self.phase = "running"  # the agent continues a suspended job that it signals
-        self.agent.signal(self.key, terms.kill_signal(self.job))
+        self.agent.signal(self.key, kill_signal(self.job))
         self._kill_timer = asyncio.get_running_loop().call_later(
-            terms.vacate_seconds(self.job, self._slot), self.kill, self._verdict
+            vacate_seconds(self.job, self._slot), self.kill, self._verdict
         )
 
     def _follow_suspension(self) -> None:

@@ -4,8 +4,6 @@ import contextlib
 from pathlib import Path
 from typing import Self
 
-from ...shared.errors import KunturError
-from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Hold, Outcome
 from .assignment import Stored
 
@@ -35,9 +33,3 @@ AGENT_DIED = Verdict("broken", "the agent that ran the job died")
 def trouble(reason: str, hold: Hold | None) -> Verdict:
     """With a hold it is the job's fault, and without it the machine's."""
     return Verdict("failed" if hold else "broken", reason, hold)
-
-
-class CannotStartError(KunturError):
-    def __init__(self, code: HoldCode, subcode: int, reason: str) -> None:
-        super().__init__(reason)
-        self.hold = Hold(code.value, subcode, reason)

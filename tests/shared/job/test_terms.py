@@ -1,23 +1,7 @@
-import signal
-
 import pytest
 
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.job.terms import kill_signal, vacate_seconds
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ('"SIGUSR1"', signal.SIGUSR1),
-        ('"int"', signal.SIGINT),
-        ("3", signal.SIGQUIT),
-        ("999", signal.SIGTERM),
-        ("undefined", signal.SIGTERM),
-    ],
-)
-def test_kill_sig_is_a_name_or_a_number(text, expected):
-    assert kill_signal(ClassAd({"KillSig": text})) == expected
+from kuntur.shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 
 
 @pytest.mark.parametrize(
@@ -31,3 +15,15 @@ def test_kill_sig_is_a_name_or_a_number(text, expected):
 )
 def test_the_machine_bounds_the_vacate_time(job, expected):
     assert vacate_seconds(ClassAd(job), ClassAd({"MachineMaxVacateTime": "10 * 60"})) == expected
+
+
+@pytest.mark.parametrize(("now", "expected"), [(50, 100), (100.5, None), (110.9, None)])
+def test_a_deferred_job_waits_or_starts_within_its_window(now, expected):
+    job = ClassAd({"DeferralTime": "100", "DeferralWindow": "10"})
+    assert deferred_until(job, now) == expected
+
+
+@pytest.mark.parametrize(("time", "reason"), [("100", "missed"), ('"noon"', "Invalid.*noon")])
+def test_a_missed_or_senseless_deferral_time_is_a_hold(time, reason):
+    with pytest.raises(CannotStartError, match=reason):
+        deferred_until(ClassAd({"DeferralTime": time}), 101)

@@ -65,10 +65,9 @@ class Draft:
         self._constants: dict[Key[Any], Any] = {}
 
     def __getitem__(self, key: Key[T]) -> T | None:
-        value: T | None
         if key in self._constants:
-            value = self._constants[key]
-            return value
+            known: T | None = self._constants[key]
+            return known
         table = self.table
         was_volatile, table.volatile = table.volatile, False
         for name in key.spellings:

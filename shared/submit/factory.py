@@ -44,7 +44,8 @@ class JobFactory:
         draft, before = self._draft, step.written
         draft.table.volatile = False
         draft.read = step.read  # only grows, which at worst reruns a rule for nothing
-        draft.written = step.written = after = {}
+        after: Attributes = {}
+        draft.written = step.written = after
         step.rule(draft)
         step.volatile = draft.table.volatile
         for name, text in after.items():

@@ -216,7 +216,7 @@ _direct("transfer_container", boolean, "TransferContainer", "`false` for an imag
 # Checkpoints and schedules
 CHECKPOINT_EXIT_CODE = Key("checkpoint_exit_code", integer, "SuccessCheckpointExitCode",
                            "The exit code that means a checkpoint was written.")
-_direct("transfer_checkpoint_files", _comma_paths, "TransferCheckpoint", "A checkpoint's files.")
+_direct("transfer_checkpoint_files", text, "TransferCheckpoint", "A checkpoint's files.")
 _direct("checkpoint_destination", text, "CheckpointDestination", "A URL for checkpoints.")
 _direct("cron_minute", text, "CronMinute", "A crontab field.")
 _direct("cron_hour", text, "CronHour", "A crontab field.")
@@ -246,8 +246,6 @@ _direct("want_io_proxy", boolean, "WantIOProxy", "Let the job use `condor_chirp`
 _direct("stack_size", integer, "StackSize", "The stack limit, in bytes.")
 _direct("retry_request_memory", text, "RetryRequestMemory", "Larger requests to retry with.")
 _direct("retry_request_disk", text, "RetryRequestDisk", "Larger requests to retry with.")
-_direct("erase_output_and_error_on_restart", boolean, "EraseOutputAndErrorOnRestart",
-        "`false` to append to `output` and `error` when run again.")
 _direct("want_graceful_removal", expression, "WantGracefulRemoval", "Signal before removing.")
 _direct("run_as_owner", boolean, "RunAsOwner", "Run in the submitter's account.")
 _direct("keep_claim_idle", integer, "KeepClaimIdle", "Seconds to keep the slot afterwards.")

@@ -14,7 +14,7 @@ from .values import SubmitError
 _NAME = re.compile(r"[\w./]+")
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _FROM_CONFIG = ("arch", "opsys", "opsysandver", "opsysmajorver", "opsysver", "spool")
-_NOT_RESOURCES = ("request_cpu", "request_gpu", "request_mem")  # slips of the pen
+_NOT_RESOURCES = ("request_mem", "request_dsik", "request_cups")  # slips of the pen
 
 
 def macro_name(name: str) -> str:
@@ -94,5 +94,5 @@ def is_resource(lower: str) -> bool:
     return (
         _ATTRIBUTE.fullmatch(resource) is not None
         and lower not in _NOT_RESOURCES
-        and not get_close_matches(resource, standard, 1, 0.75)
+        and not get_close_matches(resource, standard, 1, 0.8)
     )

@@ -12,6 +12,7 @@ from ..keys import Key
 from ..values import REMAP_TO_URL, url_scheme
 
 NULL = "/dev/null"
+_NEED_TRANSFER: list[Key[Any]] = [keys.INPUT_FILES, keys.OUTPUT_FILES, keys.TRANSFER_EXECUTABLE]
 
 
 def _inside(folder: str, path: str) -> str:
@@ -56,7 +57,7 @@ def transfer_mode(job: Draft) -> None:
             f"when_to_transfer_output = {when} contradicts should_transfer_files = {mode}; say YES",
         )
     if mode == "NO":
-        for key in (keys.INPUT_FILES, keys.OUTPUT_FILES, keys.TRANSFER_EXECUTABLE):
+        for key in _NEED_TRANSFER:
             if job[key]:
                 raise job.error(key, f"{key.name} contradicts should_transfer_files = NO")
     job.set("ShouldTransferFiles", mode)

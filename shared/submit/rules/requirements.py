@@ -12,6 +12,7 @@ from ..values import Expression
 from .universes import ON_SUBMIT_HOST
 
 _STANDARD_RESOURCES = ("cpus", "memory", "disk", "gpus")
+_SYSTEM_NAMES = [f"opsys{end}" for end in ("", "andver", "name", "longname", "shortname", "legacy")]
 _CAPABILITIES = {
     "WantDocker": "HasDocker",
     "WantContainer": "HasContainer",
@@ -49,7 +50,7 @@ def _platform(job: Draft, mentioned: set[str]) -> Iterator[str]:
         yield f"(TARGET.Arch == {literal(job.setting(pool.ARCH))})"
     needs = [has for want, has in _CAPABILITIES.items() if job.text(want) == "true"]
     yield from (f"TARGET.{capability}" for capability in needs)
-    if not needs and not any(name.startswith("opsys") for name in mentioned):
+    if not needs and mentioned.isdisjoint(_SYSTEM_NAMES):
         yield f"(TARGET.OpSys == {literal(job.setting(pool.OPSYS))})"
 
 

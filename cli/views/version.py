@@ -4,7 +4,7 @@ import platform
 
 from ...shared.version import HTCONDOR_VERSION, VERSION
 
-_RELEASE_DATE = "2026-12-25"
+RELEASE_DATE = "2026-12-25"
 
 
 def architecture() -> str:
@@ -24,6 +24,6 @@ def operating_system() -> str:
 
 def version_lines() -> list[str]:
     return [
-        f"$CondorVersion: {HTCONDOR_VERSION} {_RELEASE_DATE} PackageID: Kuntur-{VERSION} $",
+        f"$CondorVersion: {HTCONDOR_VERSION} {RELEASE_DATE} PackageID: Kuntur-{VERSION} $",
         f"$CondorPlatform: {architecture()}-{operating_system()} $",
     ]

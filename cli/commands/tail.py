@@ -1,0 +1,130 @@
+"""condor_tail"""
+
+import sys
+import time
+from collections.abc import Sequence
+
+import click
+
+from ...shared.client import RefusedError, Schedd, Selection
+from ...shared.client.requests import PeekSource
+from ...shared.errors import KunturError
+from ...shared.job.ids import JobId
+from ...shared.job.status import JobStatus
+from ..options import CondorCommand, option
+from ..selecting import is_id, schedd_options, select
+from ..views.jobs import ON_A_MACHINE
+
+_POLL_SECONDS = 0.5
+_PIECE_BYTES = 2**20
+_PATIENCE_SECONDS = 5  # for a job whose files are gone to be seen to have ended
+
+
+@click.command(cls=CondorCommand)
+@click.argument("job", metavar="CLUSTER.PROC")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@option("-follow", shortest="-f", is_flag=True, help="Go on printing until the job stops running.")
+@option(
+    "-maxbytes",
+    shortest="-m",
+    type=click.IntRange(1, 2**40),
+    default=1024,
+    metavar="N",
+    help="Start this many bytes before the end. The default is 1024.",
+)
+@option("-stderr", shortest="-s", is_flag=True, help="Print the job's standard error too.")
+@option("-no-stdout", shortest="-no", is_flag=True, help="Leave out the job's standard output.")
+@option("-auto-retry", shortest="-au", is_flag=True, help="Wait for an idle job to start.")
+@schedd_options
+def command(
+    job: str,
+    files: Sequence[str],
+    follow: bool,
+    maxbytes: int,
+    stderr: bool,
+    no_stdout: bool,
+    auto_retry: bool,
+    name: str | None,
+    pool: str | None,
+) -> None:
+    """Print the end of a running job's output, or of files in its sandbox.
+
+    The bytes come from the machine on which the job runs, so nothing needs to have been sent back.
+    """
+    job_id = _job_named(job)
+    sources: list[tuple[PeekSource, str]] = [] if no_stdout or files else [("stdout", "")]
+    if stderr:
+        sources.append(("stderr", ""))
+    sources += [("file", file) for file in files]
+    if not sources:
+        raise click.UsageError("-no-stdout leaves nothing to print; add -stderr or a file")
+    with Schedd(name, pool) as schedd:
+        tails = [_Tail(schedd, job_id, *source) for source in sources]
+        _start(schedd, job_id, tails, maxbytes, auto_retry)
+        if follow:
+            _follow(schedd, job_id, tails)
+
+
+class _Tail:
+    def __init__(self, schedd: Schedd, job: JobId, source: PeekSource, name: str) -> None:
+        self._peek = lambda offset, limit: schedd.peek(job, source, name, offset, limit)
+        self._offset = 0
+
+    def seek_last(self, count: int) -> None:
+        begin, data = self._peek(None, 1)
+        self._offset = max(begin + len(data) - count, 0)
+
+    def copy(self) -> None:
+        while True:
+            begin, data = self._peek(self._offset, _PIECE_BYTES)
+            self._offset = begin + len(data)
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+            if len(data) < _PIECE_BYTES:
+                return
+
+
+def _job_named(word: str) -> JobId:
+    if not is_id(word):
+        raise click.UsageError(f"expected a job such as 12.0, not {word}")
+    named = select([word])
+    return JobId(*named.jobs[0]) if named.jobs else JobId(named.clusters[0], 0)
+
+
+def _status(schedd: Schedd, job: JobId) -> int | None:
+    found = list(schedd.query(Selection(jobs=[job]), ["JobStatus"]))
+    return found[0].integer("JobStatus") if found else None
+
+
+def _start(schedd: Schedd, job: JobId, tails: Sequence[_Tail], count: int, wait: bool) -> None:
+    while (status := _status(schedd, job)) == JobStatus.IDLE and wait:
+        time.sleep(_POLL_SECONDS)
+    if status is None:
+        raise KunturError(f"No such job: {job}")
+    if status not in ON_A_MACHINE:
+        raise KunturError(f"Job {job} is not running.")
+    deadline = time.monotonic() + _PATIENCE_SECONDS * wait
+    for tail in tails:
+        while True:
+            try:
+                tail.seek_last(count)
+                break
+            except RefusedError:  # a job that has only just started may have no files yet
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(_POLL_SECONDS)
+        tail.copy()
+
+
+def _follow(schedd: Schedd, job: JobId, tails: Sequence[_Tail]) -> None:
+    last_read = time.monotonic()
+    while _status(schedd, job) in ON_A_MACHINE:
+        time.sleep(_POLL_SECONDS)
+        try:
+            for tail in tails:
+                tail.copy()
+            last_read = time.monotonic()
+        except RefusedError:
+            overdue = time.monotonic() > last_read + _PATIENCE_SECONDS
+            if overdue and _status(schedd, job) == JobStatus.RUNNING:
+                raise

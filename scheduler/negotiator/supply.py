@@ -74,7 +74,7 @@ class Supply:
         if ad is not None:
             machine.ad = ClassAd(ad)
             for slot in heartbeat.slots:
-                self.significant |= references(ClassAd(slot, machine.ad), ("Requirements", "Rank"))[
+                self.significant |= references(ClassAd(slot, machine.ad), ("MY.Requirements", "MY.Rank"))[
                     1
                 ]
         for promise in [p for p in machine.promises.values() if _is_settled(p, heartbeat)]:

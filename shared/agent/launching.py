@@ -34,7 +34,7 @@ async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> None:
 
 
 async def wait_until(due: int) -> None:
-    while (left := due - time.time()) > 0:
+    while (left := due - time.time()) > 0:  # noqa: ASYNC110
         await asyncio.sleep(min(left, _NAP_SECONDS))
 
 

@@ -29,6 +29,7 @@ class Queue(NamedTuple):
     steps: int  # jobs for each row
     variables: list[str]
     rows: list[Row]
+    doubt: str | None = None  # a warning about a row that may not mean what it seems to
 
 
 def read_queue(text: str, source: Source, directory: str, limit: int) -> Queue:
@@ -57,7 +58,9 @@ def read_queue(text: str, source: Source, directory: str, limit: int) -> Queue:
     if len(names) > 1:  # spreadsheets save an empty row as bare commas
         lines = (line for line in lines if line.strip(", \t"))
     items = list(enumerate(_at_most(limit, lines)))[selection]
-    return Queue(steps, variables, [(index, _fields(item, names)) for index, item in items])
+    rows: list[Row] = [(index, _fields(item, names)) for index, item in items]
+    doubts = (_doubt(item, row) for (_, item), (_, row) in zip(items, rows, strict=True))
+    return Queue(steps, variables, rows, next(filter(None, doubts), None))
 
 
 def queue_of_items(text: str, items: Iterable[Item], limit: int) -> Queue:
@@ -169,3 +172,22 @@ def _fields(item: str, names: list[str]) -> dict[str, str]:
                 f"queue: `{excerpt(item)}` is parted by semicolons; use commas or spaces"
             )
     return dict(zip(names, fields + [""] * len(names), strict=False))
+
+
+def _doubt(item: str, row: Mapping[str, str]) -> str | None:
+    """Item files look like CSV, but HTCondor's rules for them differ."""
+    *leading, last = row.values()
+    if item.startswith(("#", "sep=")):
+        reason = "every line of an item file is an item"
+    elif not leading or _UNIT_SEPARATOR in item:
+        return None
+    elif any(field.startswith('"') for field in leading):
+        reason = "quotes do not group fields"
+    elif last.endswith(","):
+        reason = "the last variable takes the rest of the line"
+    elif "," in last and item.count(",") == len(leading):
+        reason = "spaces part fields, as commas do"
+    else:
+        return None
+    shown = ", ".join(f"{name} = {value}" for name, value in row.items())
+    return f"queue: `{excerpt(item)}` gives {excerpt(shown)}, since {reason}"

@@ -132,6 +132,8 @@ class _SubmitReader(Reader):
             queue = read_queue(text, source, self.table.directory, MAX_ITEMS)
         else:
             queue = queue_of_items(text, items, self._max_jobs)
+        if queue.doubt:
+            self.warnings.append(f"{location}: {queue.doubt}")
         self._count(queue.steps * len(queue.rows))
         if queue.steps and queue.rows:
             for name in queue.variables:

@@ -116,3 +116,10 @@ def test_any_text_gives_valid_jobs_or_a_submit_error(start, pieces):
     except SubmitError:
         return
     assert all(parse(text) for ad in ads for text in ad.values())
+
+
+@pytest.mark.parametrize("row", ["New York,1", '"a","1"', "a,1,"])
+def test_a_row_that_is_not_read_as_csv_draws_a_warning(row):
+    warnings = []
+    jobs(f"env = A=$(a)$(b)\nqueue a, b from (\n{row}\n)", warn=warnings.append)
+    assert [f"`{row}` gives" in warning for warning in warnings] == [True]

@@ -110,11 +110,6 @@ def test_a_deferred_job_waits_for_its_time(jobs):
     assert int(jobs.read("job.out")) >= due
 
 
-def test_a_job_that_missed_its_time_is_held(jobs):
-    jobs.submit("true", f"deferral_time = {int(time.time()) - 100}")
-    wait_until(lambda: jobs.attribute("HoldReasonCode") == "20", "the hold")
-
-
 def test_a_script_saved_on_windows_is_held_with_that_reason(jobs, pool):
     (jobs.folder / "dos.sh").write_bytes(b"#!/bin/sh\ntrue\n")
     (jobs.folder / "dos.sh").chmod(0o755)

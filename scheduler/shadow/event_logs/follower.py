@@ -30,7 +30,7 @@ MAX_ENTRIES_BEHIND = 1_000_000  # a stuck log keeps these in Redis; past that it
 
 _TICK_SECONDS = 0.25
 _MAX_RETRY_SECONDS = 30.0
-_MAX_LOAD = 2000  # unwritten events at which reading pauses
+_MAX_LOAD = 500  # unwritten events at which reading pauses
 _MAX_STARTS = 500  # of writers at a time, while recovering or retrying
 _WRITERS_PER_FOLDER = 16  # so that a file system that hangs takes up few of the agent's threads
 _HOPELESS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL)
@@ -61,6 +61,14 @@ async def write_event_logs(
             await asyncio.wait_for(store.save(backlog.checkpoint()), SAVE_SECONDS)
 
 
+class _Folder:
+    """Its logs take turns. One that waits for its turn is stuck only if they all are."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Semaphore(_WRITERS_PER_FOLDER)
+        self.progressed = 0.0
+
+
 class _Follower:
     def __init__(
         self, store: Store, backlog: Backlog, agents: Agents, on_logged: Callable[[str], None]
@@ -71,7 +79,8 @@ class _Follower:
         self._on_logged = on_logged
         self._tasks = asyncio.TaskGroup()
         self._writing: dict[Log, asyncio.Task[None]] = {}
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Semaphore] = WeakValueDictionary()
+        self._folders: WeakValueDictionary[tuple[str, str], _Folder] = WeakValueDictionary()
+        self._waiting: dict[Log, _Folder] = {}
         self._progress = asyncio.Event()
         self._room = asyncio.Event()
 
@@ -122,7 +131,8 @@ class _Follower:
             await asyncio.sleep(_TICK_SECONDS)
             now = time.monotonic()
             for log, task in self._writing.items():
-                if now - log.progressed > STALL_SECONDS and not task.cancelling():
+                progressed = max(log.progressed, self._waiting.get(log, log).progressed)
+                if now - progressed > STALL_SECONDS and not task.cancelling():
                     self._stick(log, "it does not answer")
                     if self._too_far_behind(log):
                         task.cancel()
@@ -143,11 +153,14 @@ class _Follower:
 
     async def _write(self, log: Log) -> None:
         owner, path, _ = log.target
-        writer = LogWriter(log, self._agents.for_user(owner), self._store, partial(self._done, log))
-        folder = (owner, os.path.dirname(path))
-        turn = self._turns.setdefault(folder, asyncio.Semaphore(_WRITERS_PER_FOLDER))
+        folder = self._folders.setdefault((owner, os.path.dirname(path)), _Folder())
+        done = partial(self._done, log, folder)
+        writer = LogWriter(log, self._agents.for_user(owner), self._store, done)
+        self._waiting[log] = folder
         try:
-            async with turn:
+            async with folder.turn:
+                del self._waiting[log]
+                log.progressed = max(log.progressed, folder.progressed)
                 await writer.catch_up()
         except OSError as error:
             self._failed(log, error)
@@ -156,9 +169,11 @@ class _Follower:
                 logger.info("event_log_caught_up", owner=owner, path=path)
         finally:
             del self._writing[log]
+            self._waiting.pop(log, None)
 
-    def _done(self, log: Log, items: int) -> None:
-        self._backlog.written(log, items, time.monotonic())
+    def _done(self, log: Log, folder: _Folder, items: int) -> None:
+        folder.progressed = time.monotonic()
+        self._backlog.written(log, items, folder.progressed)
         self._moved()
 
     def _failed(self, log: Log, error: OSError) -> None:

@@ -185,7 +185,10 @@ class Supervisor:
     def _visit(self, orphan: int) -> Job | None:
         """Kill or reap an orphan if its time has come, and say whose it is."""
         if orphan not in self._suspects:
-            self._suspects[orphan] = self._possible_owners(orphan)
+            tagged = self._live.get(processes.tag_of(orphan))
+            if tagged and not tagged.pid:
+                return tagged  # it may be the main process itself, not yet reported
+            self._suspects[orphan] = [tagged] if tagged else self._possible_owners(orphan)
         suspects = [job for job in self._suspects[orphan] if job.exit is None]
         owner = suspects[0] if len(suspects) == 1 else None
         if all(job.doomed for job in suspects):
@@ -201,10 +204,7 @@ class Supervisor:
         return owner
 
     def _possible_owners(self, orphan: int) -> list[Job]:
-        if job := self._live.get(processes.tag_of(orphan)):
-            return [job]
-        # It has changed its tag. If its session does not tell either, it dies with the last of
-        # the jobs that could have started it.
+        """For one that has changed its tag. It dies with the last of these jobs."""
         status = processes.status_of(orphan)
         live = list(self._live.values())
         return [job for job in live if status and status.session in job.sessions][-1:] or live

@@ -215,7 +215,7 @@ async def test_many_logs_hold_no_descriptors(scene, tmp_path):
     entries = [entry(tmp_path / str(cluster), cluster=cluster) for cluster in range(3000)]
     async with scene, scene.shadow():
         await scene.write(*entries)
-        await eventually(lambda: len(os.listdir(tmp_path)) == len(entries))
+        assert len(os.listdir(tmp_path)) == len(entries)
         assert agent_process(scene.folder).num_fds() < 50
 
 

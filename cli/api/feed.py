@@ -1,0 +1,93 @@
+"""A subscription to job events that outlasts restarts of the schedd."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from ...shared.client import NoPoolError, Schedd
+from ...shared.config import Config, load_config
+from ...shared.eventlog.events import Event
+
+OLDEST = "0"
+OUTAGE_SECONDS = 300
+_RETRY_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+class Feed:
+    """It is subscribed once it exists, so whatever a later query misses, an event tells."""
+
+    def __init__(
+        self,
+        clusters: Sequence[int] = (),
+        after: str | None = None,
+        timeout: float | None = None,
+        config: Config | None = None,
+    ) -> None:
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._timeout = timeout
+        self._config = config or load_config()
+        self._clusters = clusters
+        self._stream: Iterator[tuple[str, list[Event]]] | None = None
+        self._position = self._subscribe(after)
+
+    def close(self) -> None:
+        self._stream = None
+
+    def read(self) -> list[Event]:
+        """The next events; none after a quiet second. Raises TimeoutError once time is up."""
+        self._check_time()
+        return self._patiently(self._read)
+
+    def catch_up(self) -> Iterator[Event]:
+        """The events that have happened by now and have not been read."""
+        now = self.ask(lambda schedd: next(schedd.events())[0])
+        while _order(before := self._position) < _order(now):
+            yield from self._patiently(self._read)
+            if self._position == before:
+                return
+
+    def ask(self, question: Callable[[Schedd], T]) -> T:
+        """Put a question to the schedd, again if it restarts meanwhile."""
+
+        def attempt() -> T:
+            with Schedd(config=self._config) as schedd:
+                return question(schedd)
+
+        return self._patiently(attempt)
+
+    def _subscribe(self, after: str | None) -> str:
+        self._stream = Schedd(config=self._config).events(self._clusters, after)
+        return next(self._stream)[0]
+
+    def _read(self) -> list[Event]:
+        try:
+            if self._stream is None:
+                self._subscribe(self._position)
+            assert self._stream is not None
+            self._position, events = next(self._stream)
+        except BaseException:
+            self.close()
+            raise
+        return events
+
+    def _patiently(self, attempt: Callable[[], T]) -> T:
+        give_up = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return attempt()
+            except NoPoolError:
+                if time.monotonic() > give_up:
+                    raise
+            self._check_time()
+            time.sleep(_RETRY_SECONDS)
+
+    def _check_time(self) -> None:
+        if time.monotonic() >= self._deadline:
+            raise TimeoutError(f"Gave up waiting after {self._timeout} seconds.")
+
+
+def _order(position: str) -> list[int]:
+    return [int(part) for part in position.split("-")]

@@ -57,8 +57,9 @@ class Queue:
                 # Unborn ones come first, lest removing the others make room for them.
                 jobs = [*(cluster.unborn if unborn else ()), *cluster.jobs.values()]
             else:
-                procs = sorted(singles[cluster_id])
-                jobs = [cluster.jobs[proc] for proc in procs if proc in cluster.jobs]
+                procs = dict.fromkeys(sorted(singles[cluster_id]))
+                jobs = [j for j in cluster.unborn if j.id.proc in procs] if unborn else []
+                jobs += [cluster.jobs[proc] for proc in procs if proc in cluster.jobs]
             yield from (job for job in jobs if job.place is not Place.HISTORY)
 
     def add_cluster(self, cluster: QueuedCluster, jobs: list[Job]) -> None:

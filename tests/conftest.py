@@ -2,6 +2,7 @@
 
 import pytest
 from support.pool import Pool
+from support.reconfigurable import ReconfigurablePool
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +19,16 @@ def brokers(tmp_path_factory):
 
     with Brokers(tmp_path_factory.mktemp("brokers")) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def second_pool(tmp_path_factory):
+    with ReconfigurablePool(tmp_path_factory.mktemp("reconfigurable"), workers=2) as running:
+        yield running
+
+
+@pytest.fixture
+def reconfigurable_pool(second_pool):
+    """Like `pool`, but the test has it to itself, and may change its settings with `use`."""
+    yield second_pool
+    second_pool.reset()

@@ -48,7 +48,9 @@ def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[Accoun
 
 
 def redis_acl(accounts: Iterable[Account]) -> str:
-    lines = ["user default off resetkeys resetchannels -@all"]
+    # No one can log in as `default`, but Redis 7.0 replays stored transactions with its rights,
+    # and drops those that it may not make.
+    lines = ["user default off resetpass allkeys allchannels allcommands"]
     for account in accounts:
         digest = hashlib.sha256(account.password.encode()).hexdigest()
         rules = _role(account)["redis"].format(name=account.name).split()

@@ -121,10 +121,10 @@ def test_a_machine_advertises_to_the_others(accounts):
 
 
 def test_no_default_account_lets_anyone_in(brokers):
-    with pytest.raises(redis.exceptions.AuthenticationError):
-        redis.Redis("127.0.0.1", urlsplit(brokers.reader.collector).port, retry=None).get(
-            keys.NEGOTIATOR_EPOCH
-        )
+    port = urlsplit(brokers.reader.collector).port
+    for login in ({}, {"username": "default", "password": "any"}):
+        with pytest.raises(redis.exceptions.AuthenticationError):
+            redis.Redis("127.0.0.1", port, retry=None, **login).get(keys.NEGOTIATOR_EPOCH)
     port = urlsplit(brokers.negotiator.amqp).port
     with pytest.raises(AMQPError, match="ACCESS_REFUSED"):
         pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", port))

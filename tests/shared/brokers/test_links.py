@@ -142,7 +142,13 @@ def test_data_and_subscriptions_outlast_a_killed_redis(brokers):
         async with connect_redis(brokers.negotiator.collector) as redis:
             heard = listen(redis, "negotiator:*")
             assert await anext(heard) is None
-            await redis.set("negotiator:kept", "yes")
+            # A transaction, since Redis checks rights when it replays one.
+            await (
+                redis.pipeline()
+                .set("negotiator:kept", "no")
+                .set("negotiator:kept", "yes")
+                .execute()
+            )
             brokers.kill("redis")
             assert await anext(heard) is None
             assert await persistently(lambda: redis.getdel("negotiator:kept")) == "yes"

@@ -57,16 +57,32 @@ def test_a_job_finds_its_variables_and_ads(jobs):
     wait_until(lambda: not os.path.exists(found["CWD"]), "the removal of the scratch folder")
 
 
+def kill_startds(pool):
+    killed = set(pool.pids("startd"))
+    for pid in killed:
+        os.kill(pid, signal.SIGKILL)
+    return lambda: len(set(pool.pids("startd")) - killed) == len(killed)
+
+
+def test_a_job_that_had_not_begun_when_its_startd_died_is_matched_again(jobs, pool):
+    due = int(time.time()) + 8
+    jobs.submit("date +%s", f"deferral_time = {due}", "deferral_window = 600")
+    claimed = f'JobId == "{jobs.cluster}.0"'
+    wait_until(lambda: pool.run("condor_status", "-constraint", claimed, "-af", "Name").stdout)
+    replaced = kill_startds(pool)
+    jobs.finish()
+    assert int(jobs.read("job.out")) >= due
+    wait_until(replaced, "new startds")
+
+
 def test_a_job_outlives_its_startd(jobs, pool):
     jobs.submit(f'echo run >> "$HERE/runs"; {UNTIL_GO}; echo done', "should_transfer_files = YES")
     jobs.read("runs")
-    killed = pool.pids("startd")
-    for pid in killed:
-        os.kill(pid, signal.SIGKILL)
+    replaced = kill_startds(pool)
     (jobs.folder / "go").touch()
     assert "return value 0" in jobs.finish()
     assert (jobs.read("runs"), jobs.read("job.out")) == ("run\n", "done\n")
-    wait_until(lambda: len(set(pool.pids("startd")) - set(killed)) == len(killed), "new startds")
+    wait_until(replaced, "new startds")
 
 
 def test_a_job_ends_with_its_lease_and_runs_again(jobs, pool):

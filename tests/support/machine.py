@@ -49,6 +49,7 @@ class Rig:
     async def __aexit__(self, *_):
         await self.stop(signal.SIGTERM)
         stop_all(self.folder / "run")
+        self._brokers.clear_redis()
         await asyncio.gather(self.schedd.close(), self.negotiator.close(), self._redis.aclose())
 
     def configure(self, lines):

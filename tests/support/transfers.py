@@ -86,7 +86,7 @@ class Rig:
     def hang_up(self):
         self._channel.close()
 
-    def job(self, **attributes):
+    def job(self, owner=USER, **attributes):
         """A new attempt on m1, by default of a job that moves nothing but its new files."""
         usual = {
             "ClusterId": 7,
@@ -98,7 +98,7 @@ class Rig:
         }
         ad = {name: literal(value) for name, value in (usual | attributes).items()}
         number = next(_numbers)
-        self.known[number] = Known(number, "m1", "7.0", USER, ad)
+        self.known[number] = Known(number, "m1", "7.0", owner, ad)
         return Run(self, number, ClassAd(ad))
 
     def end(self, number):
@@ -113,7 +113,7 @@ class Rig:
 
     async def commit(self, number, renames):
         since = len(self.heard)
-        self._channel.send(Commit(number, USER, renames))
+        self._channel.send(Commit(number, self.known[number].owner, renames))
         return await self.hears(Committed, since)
 
     async def hears(self, kind, since=0):

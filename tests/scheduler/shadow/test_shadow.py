@@ -2,6 +2,8 @@ import asyncio
 import errno
 import os
 import random
+import tempfile
+from pathlib import Path
 from unittest.mock import patch
 from zlib import crc32
 
@@ -141,6 +143,26 @@ async def test_what_a_machine_returns_stays_in_the_jobs_folder(rig):
     assert await rig.job(TransferOutput="tree").finish((whole("tree/file-link"),)) is None
     assert os.listdir(rig.folder / "away") == ["file"]
     assert (rig.folder / "away/file").read_text() == "untouched"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@with_rig
+async def test_files_are_read_and_written_as_the_jobs_owner(rig):
+    with tempfile.TemporaryDirectory() as name:
+        iwd = Path(name)
+        os.chmod(name, 0o777)
+        write_files(iwd, {"secret": "", "closed/file": "root's"})
+        (iwd / "secret").chmod(0o600)
+        with pytest.raises(StagingError, match="Permission denied"):
+            await rig.job("nobody", Iwd=name, TransferInput="secret").staging.stage_in()
+        run = rig.job("nobody", Iwd=name, TransferOutputRemaps="b=closed/file")
+        outputs = (replace(whole("a"), mode=0o444), whole("b"))
+        await run.land(outputs)
+        await rig.stop_shadow()
+        await rig.start_shadow()
+        assert (await run.finish(outputs)).subcode == errno.EACCES
+        assert (iwd / "a").owner() == "nobody"
+        assert (iwd / "closed/file").read_text() == "root's"
 
 
 async def there_and_back(rig, meanwhile):

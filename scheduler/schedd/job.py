@@ -8,7 +8,7 @@ import msgspec
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus
-from ...shared.protocol.orders import Wish
+from ...shared.protocol.orders import Order, Wish
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
 
@@ -49,10 +49,15 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     state: AttemptState
     expanded: Attributes = {}  # attributes whose $$() the match filled in
     wish: Wish = "run"
+    signal: int = 0  # that asks it to vacate
     phase: Phase | None = None  # as last reported
     executed: bool = False  # whether its process is known to have begun
     result: Ended | None = None  # while committing
     renames: tuple[Rename, ...] = ()
+
+    @property
+    def order(self) -> Order:
+        return Order(self.number, self.wish, self.signal)
 
 
 class QueuedCluster:

@@ -10,7 +10,7 @@ from redis.asyncio import Redis
 from ...shared.brokers.redis_link import OUTAGES
 from ...shared.collector.machines import Heartbeat, read_heartbeats
 from ...shared.job.terms import lease_seconds
-from ...shared.protocol.orders import Order, Renew
+from ...shared.protocol.orders import Renew
 from .clerk import Clerk
 from .job import SUBMIT_HOST, Attempt
 from .lifecycle.happenings import Lost
@@ -103,7 +103,7 @@ class LeaseWatch:
                 reason = f"{machine} has been silent for longer than the job's lease"
                 self._give_up(number, Lost(reason, unreachable=True))
             elif is_unheeded(job.attempt) and silence < _STALL_SECONDS:
-                self._machines.send_once_stored(machine, Order(number, job.attempt.wish))
+                self._machines.send_once_stored(machine, job.attempt.order)
 
     def _give_up(self, number: int, lost: Lost) -> None:
         job = self._clerk.queue.attempts.get(number)

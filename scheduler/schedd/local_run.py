@@ -15,7 +15,6 @@ from ...shared.config.settings import pool
 from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
-from ...shared.job.status import JobStatus
 from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Report, Start, Usage
@@ -23,7 +22,6 @@ from .job import Job
 
 _SUBMIT_HOST_AD = ClassAd({"MachineMaxVacateTime": "600"})
 _POOL_VARIABLES = ("KUNTUR_HOME", "CONDOR_CONFIG")  # so that the job's commands find this pool
-_KILL_SIGNALS: dict[int, str] = {JobStatus.REMOVED: "RemoveKillSig", JobStatus.HELD: "HoldKillSig"}
 _VACATED = "the schedd had the job vacate"
 
 
@@ -121,8 +119,8 @@ class LocalRun:
     def _ask_to_leave(self) -> None:
         if self._kill_timer is None:
             job = self._job.ad
-            preferred = _KILL_SIGNALS.get(self._job.status, "KillSig")
-            self._agent.signal(self._key, kill_signal(job, preferred))
+            signal = self._job.attempt.signal if self._job.attempt else 0
+            self._agent.signal(self._key, signal or kill_signal(job))
             self._kill_timer = asyncio.get_running_loop().call_later(
                 vacate_seconds(job, _SUBMIT_HOST_AD), self._agent.kill, self._key
             )

@@ -10,7 +10,7 @@ from ...shared.brokers.amqp_link import Link
 from ...shared.client.requests import PeekSource
 from ...shared.errors import KunturError
 from ...shared.protocol.codec import Message
-from ...shared.protocol.orders import Confirm, Order, Peek
+from ...shared.protocol.orders import Confirm, Peek
 from ...shared.protocol.reports import Peeked
 from .clerk import AttemptChange
 from .job import SUBMIT_HOST, Attempt
@@ -40,7 +40,7 @@ class MachineLink:
         if after is None:
             self.send(before.machine, Confirm([before.number]))
         elif after.wish != before.wish:
-            self.send(after.machine, Order(after.number, after.wish))
+            self.send(after.machine, after.order)
 
     async def peek(
         self, attempt: Attempt, source: PeekSource, name: str, offset: int | None, limit: int

@@ -104,9 +104,13 @@ class ClassAd:
         """Every attribute, the parent's included."""
         if self.parent is None:
             return self.own()
-        merged = ClassAd(self.parent.attributes())
-        merged.update(self.own())
-        return merged.own()
+        merged = self.parent.attributes()
+        if not self._texts:
+            return merged
+        spellings = dict(zip(map(key_of, merged), merged, strict=True))
+        for name, (key, text) in zip(self._names, self._texts.items(), strict=True):
+            merged[spellings.get(key, name)] = text
+        return merged
 
     def __contains__(self, name: str) -> bool:
         return self.find(key_of(name)) is not None

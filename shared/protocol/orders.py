@@ -16,6 +16,7 @@ class Order(Message):
 
     attempt: int
     wish: Wish
+    signal: int = 0  # for `vacate`, if not the KillSig
 
 
 class Confirm(Message):

@@ -53,7 +53,6 @@ MISSING = [
     Missing("limiting the stack", "StackSize", harmless=True),
     Missing("pacing starts", "KeepClaimIdle NextJobStartDelay", harmless=True),
     Missing("recording extra attributes", "JobMachineAttrs JobAdInformationAttrs", harmless=True),
-    Missing("choosing how a job is stopped", "HoldKillSig WantGracefulRemoval", harmless=True),
     Missing("spooling", "CopyToSpool", harmless=True),
     Missing("choosing the account", "RunAsOwner", harmless=True),
 ]

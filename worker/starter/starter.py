@@ -80,6 +80,7 @@ class Starter:
         self._verdict = Verdict.load(sandbox.verdict_file(self.key)) if note else None
         self._verdict_saved = self._verdict is not None
         self._killed = False
+        self._signal = 0
         self._wants_suspension = False
         self._kill_timer: asyncio.TimerHandle | None = None
         self._interruption: asyncio.Timeout | None = None
@@ -107,7 +108,8 @@ class Starter:
         if self._verdict:
             self._ask_to_leave()
 
-    def obey(self, wish: Wish) -> None:
+    def obey(self, wish: Wish, signal: int = 0) -> None:
+        self._signal = signal
         if wish == "kill":
             self.kill(_KILLED)
         elif wish == "vacate":
@@ -258,7 +260,7 @@ class Starter:
     def _ask_to_leave(self) -> None:
         assert self._verdict is not None
         self.phase = "running"  # the agent continues a suspended job that it signals
-        self.agent.signal(self.key, kill_signal(self.job))
+        self.agent.signal(self.key, self._signal or kill_signal(self.job))
         self._kill_timer = asyncio.get_running_loop().call_later(
             vacate_seconds(self.job, self._slot), self.kill, self._verdict
         )

@@ -1,6 +1,7 @@
 """What people and policies do to a job."""
 
 from ....shared.eventlog.events import EventType
+from ....shared.job.launch import kill_signal
 from ....shared.job.status import JobStatus
 from ....shared.protocol.orders import Wish
 from ..job import AttemptState
@@ -14,7 +15,7 @@ def hold(change: Change, order: Hold) -> Refusal | None:
         return "already"
     if change.status in FINAL:
         return "wrong_state"
-    _stop_attempt(change, "vacate")
+    _stop_attempt(change, "vacate", "HoldKillSig")
     change.enter(JobStatus.HELD)
     why = {
         "HoldReason": order.reason,
@@ -43,7 +44,8 @@ def remove(change: Change, order: Remove) -> Refusal | None:
     if change.status == JobStatus.REMOVED:
         return "already"
     has_ended = change.status == JobStatus.COMPLETED
-    _stop_attempt(change, "vacate")
+    is_graceful = change.ad.boolean("WantGracefulRemoval", True)
+    _stop_attempt(change, "vacate" if is_graceful else "kill", "RemoveKillSig")
     change.enter(JobStatus.REMOVED)
     change.set(RemoveReason=order.reason)
     if has_ended:
@@ -108,10 +110,11 @@ def _leave(change: Change) -> None:
     change.leaves = True
 
 
-def _stop_attempt(change: Change, wish: Wish) -> None:
+def _stop_attempt(change: Change, wish: Wish, *signal_names: str) -> None:
     attempt = change.attempt
     if attempt and attempt.state is not AttemptState.COMMITTING and attempt.wish != "kill":
-        change.revise_attempt(state=AttemptState.STOPPING, wish=wish)
+        signal = attempt.signal or kill_signal(change.ad, *signal_names)
+        change.revise_attempt(state=AttemptState.STOPPING, wish=wish, signal=signal)
 
 
 def _swap_wish(change: Change, old: Wish, new: Wish) -> Refusal | None:

@@ -68,6 +68,11 @@ def option(
     )
 
 
+def switch(name: str, *other_names: str, **settings: Any) -> Callable[[Callback], Callback]:
+    """A flag that is read with `uses`, because it is one of several rivals or takes modifiers."""
+    return option(name, *other_names, is_flag=True, expose_value=False, **settings)
+
+
 def unsupported(name: str, why: str, shortest: str | None = None) -> Callable[[Callback], Callback]:
     """An option of HTCondor's that is refused by name. `why` is a sentence."""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from ...shared.client import Schedd
-from ..options import CondorCommand, option, unsupported, uses, without_effect
+from ..options import CondorCommand, option, switch, unsupported, uses, without_effect
 from ..output.choice import Output, output_options
 from ..output.table import show
 from ..selecting import constraint_option, expression, is_id, schedd_options, select
@@ -33,12 +33,10 @@ _FROM_A_POOL = "It reads the history of a running pool."
     help="Stop at the first job that completed at or before this Unix time.",
 )
 @option("-scanlimit", shortest="-sca", type=int, metavar="N", help="Look at no more than N jobs.")
-@option("-forwards", shortest="-forw", is_flag=True, expose_value=False, help="Oldest first.")
-@option(
+@switch("-forwards", shortest="-forw", help="Oldest first.")
+@switch(
     "-backwards",
     shortest="-b",
-    is_flag=True,
-    expose_value=False,
     help="Newest first, as by default.",
 )
 @output_options

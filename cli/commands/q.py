@@ -12,7 +12,7 @@ from ...shared.client import Schedd, Selection, Summary
 from ...shared.config.settings import commands as settings
 from ...shared.errors import KunturError
 from ...shared.job.status import JobStatus
-from ..options import CondorCommand, option, unsupported, uses, without_effect
+from ..options import CondorCommand, option, switch, unsupported, uses, without_effect
 from ..output.choice import Output, output_options
 from ..output.table import show
 from ..selecting import (
@@ -55,35 +55,30 @@ class _Asked(NamedTuple):
     view: str
 
 
-def _flag(name: str, *aliases: str, **settings: Any) -> Any:
-    """A flag whose order among its rivals matters, and which is therefore read by `uses`."""
-    return option(name, *aliases, is_flag=True, expose_value=False, **settings)
-
-
 @click.command(cls=CondorCommand)
 @click.argument("words", nargs=-1, metavar="[CLUSTER | CLUSTER.PROC | USER]...")
 @constraint_option()
 @option("-allusers", shortest="-al", is_flag=True, help="Show everyone's jobs.")
 @option("-submitter", shortest="-s", metavar="USER", help="Show this user's jobs, on any schedd.")
 @option("-limit", shortest="-lim", type=int, metavar="N", help="Show at most N jobs.")
-@_flag("-batch", shortest="-ba", help="Show a line for each batch. This is the default.")
-@_flag("-nobatch", shortest="-nob", help="Show a line for each job.")
-@_flag("-run", "-running", shortest="-r", help="Show running jobs, and where they run.")
-@_flag("-idle", shortest="-id", help="Show idle jobs, and what they request.")
-@_flag("-hold", "-held", shortest="-ho", help="Show held jobs, and why they are held.")
-@_flag("-hold-codes", shortest="-hold-", help="Like -hold, with the reasons' codes.")
+@switch("-batch", shortest="-ba", help="Show a line for each batch. This is the default.")
+@switch("-nobatch", shortest="-nob", help="Show a line for each job.")
+@switch("-run", "-running", shortest="-r", help="Show running jobs, and where they run.")
+@switch("-idle", shortest="-id", help="Show idle jobs, and what they request.")
+@switch("-hold", "-held", shortest="-ho", help="Show held jobs, and why they are held.")
+@switch("-hold-codes", shortest="-hold-", help="Like -hold, with the reasons' codes.")
 @option("-totals", shortest="-tot", is_flag=True, help="Show only the totals.")
-@_flag("-currentrun", shortest="-cur", help="RUN_TIME is that of the latest run, as by default.")
-@_flag("-cumulative-time", shortest="-cum", help="RUN_TIME is that of all runs together.")
-@_flag("-cputime", shortest="-cp", help="Show CPU_TIME in place of RUN_TIME.")
-@_flag(
+@switch("-currentrun", shortest="-cur", help="RUN_TIME is that of the latest run, as by default.")
+@switch("-cumulative-time", shortest="-cum", help="RUN_TIME is that of all runs together.")
+@switch("-cputime", shortest="-cp", help="Show CPU_TIME in place of RUN_TIME.")
+@switch(
     "-analyze",
     "-analyse",
     shortest="-an",
     modifiers=True,
     help="Say how many machines could run each job; with :summary, in one line for like jobs.",
 )
-@_flag(
+@switch(
     "-better-analyze",
     "-better-analyse",
     shortest="-be",

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
 from ...shared.classad import ClassAd, parse
 from ...shared.client import AdKind, Schedd
 from ...shared.errors import KunturError
-from ..options import CondorCommand, option, stacked, unsupported, uses, without_effect
+from ..options import CondorCommand, option, stacked, switch, unsupported, uses, without_effect
 from ..output.choice import Output, output_options
 from ..output.table import show
 from ..selecting import all_of, constraint_option, expression, pool_options
@@ -30,22 +29,18 @@ _OTHER_ADS = (
 _OTHER_SOURCES = ("-ads", "-direct", "-diagnose", "-merge", "-statistics", "-target")
 
 
-def _flag(name: str, *aliases: str, shortest: str, help: str) -> Any:
-    return option(name, *aliases, shortest=shortest, is_flag=True, expose_value=False, help=help)
-
-
 @click.command(cls=CondorCommand)
 @click.argument("names", nargs=-1, metavar="[MACHINE | SLOT]...")
 @constraint_option("-con")
-@_flag("-available", shortest="-av", help="Show the slots that are free for a job.")
-@_flag("-claimed", shortest="-cl", help="Show the slots in use, and by whom.")
-@_flag("-run", shortest="-r", help="The same as -claimed.")
-@_flag("-compact", shortest="-com", help="Show a line for each machine.")
-@_flag("-state", shortest="-sta", help="Show how long each slot has been as it is.")
-@_flag("-server", shortest="-se", help="Show each slot's memory, disk and speed.")
-@_flag("-slot", "-startd", shortest="-sl", help="Show slots, as by default.")
-@_flag("-schedd", shortest="-sc", help="Show the schedds and their numbers of jobs.")
-@_flag("-submitters", shortest="-sub", help="Show the users and their numbers of jobs.")
+@switch("-available", shortest="-av", help="Show the slots that are free for a job.")
+@switch("-claimed", shortest="-cl", help="Show the slots in use, and by whom.")
+@switch("-run", shortest="-r", help="The same as -claimed.")
+@switch("-compact", shortest="-com", help="Show a line for each machine.")
+@switch("-state", shortest="-sta", help="Show how long each slot has been as it is.")
+@switch("-server", shortest="-se", help="Show each slot's memory, disk and speed.")
+@switch("-slot", "-startd", shortest="-sl", help="Show slots, as by default.")
+@switch("-schedd", shortest="-sc", help="Show the schedds and their numbers of jobs.")
+@switch("-submitters", shortest="-sub", help="Show the users and their numbers of jobs.")
 @option("-totals", shortest="-t", is_flag=True, help="Show only the totals.")
 @option(
     "-sort", shortest="-so", multiple=True, metavar="EXPR", help="Sort by EXPR. May be repeated."

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
@@ -32,7 +33,7 @@ _PATIENCE_SECONDS = 5  # for a job whose files are gone to be seen to have ended
     metavar="N",
     help="Start this many bytes before the end. The default is 1024.",
 )
-@option("-stderr", shortest="-s", is_flag=True, help="Print the job's standard error too.")
+@option("-stderr", shortest="-s", is_flag=True, help="Print the job's standard error instead.")
 @option("-no-stdout", shortest="-no", is_flag=True, help="Leave out the job's standard output.")
 @option("-auto-retry", shortest="-au", is_flag=True, help="Wait for an idle job to start.")
 @schedd_options
@@ -52,9 +53,9 @@ def command(
     The bytes come from the machine on which the job runs, so nothing needs to have been sent back.
     """
     job_id = _job_named(job)
-    sources: list[tuple[PeekSource, str]] = [] if no_stdout or files else [("stdout", "")]
-    if stderr:
-        sources.append(("stderr", ""))
+    sources: list[tuple[PeekSource, str]] = [("stderr", "")] if stderr else []
+    if not (no_stdout or stderr or files):
+        sources.append(("stdout", ""))
     sources += [("file", file) for file in files]
     if not sources:
         raise click.UsageError("-no-stdout leaves nothing to print; add -stderr or a file")
@@ -67,7 +68,7 @@ def command(
 
 class _Tail:
     def __init__(self, schedd: Schedd, job: JobId, source: PeekSource, name: str) -> None:
-        self._peek = lambda offset, limit: schedd.peek(job, source, name, offset, limit)
+        self._peek = partial(schedd.peek, job, source, name)
         self._offset = 0
 
     def seek_last(self, count: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import click
 
 from ...shared.classad import ClassAd
-from ..options import option, stacked, unsupported, uses, without_effect
+from ..options import option, stacked, switch, unsupported, uses, without_effect
 from .custom import CustomColumns
 from .whole import FORMS, whole_ads
 
@@ -33,17 +33,15 @@ output_options = stacked(
         metavar="FORMAT EXPR",
         help="Print EXPR by a printf FORMAT, in which %v takes any value. May be repeated.",
     ),
-    option(
+    switch(
         "-long",
         shortest="-l",
-        is_flag=True,
         modifiers=True,
-        expose_value=False,
         help="Print whole ads, as Name = value lines; with -long:new, in brackets.",
     ),
-    option("-json", shortest="-js", is_flag=True, expose_value=False, help="Print ads as JSON."),
-    option("-jsonl", is_flag=True, expose_value=False, help="Print a line of JSON for each ad."),
-    option("-xml", shortest="-x", is_flag=True, expose_value=False, help="Print ads as XML."),
+    switch("-json", shortest="-js", help="Print ads as JSON."),
+    switch("-jsonl", help="Print a line of JSON for each ad."),
+    switch("-xml", shortest="-x", help="Print ads as XML."),
     option(
         "-attributes",
         shortest="-at",
@@ -51,12 +49,10 @@ output_options = stacked(
         metavar="NAME,...",
         help="Print only these attributes with -long, -json, -jsonl or -xml.",
     ),
-    option(
+    switch(
         "-wide",
         shortest="-w",
-        is_flag=True,
         modifiers=True,
-        expose_value=False,
         help="Do not cut lines to the terminal's width; with -wide:N, cut them to N columns.",
     ),
     unsupported("-print-format", "Use -autoformat or -format.", shortest="-pr"),

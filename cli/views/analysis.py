@@ -90,6 +90,10 @@ def _name(job: ClassAd) -> str:
     return "{}.{:03}".format(*job_id(job))
 
 
+def _long_name(job: ClassAd) -> str:
+    return "{:03}.{:03}".format(*job_id(job))
+
+
 def _requirements(job: ClassAd) -> list[str]:
     text = to_old_syntax(job.text("Requirements") or "undefined")
     return [f"The Requirements expression for job {_name(job)} is", "", *_wrapped(text), ""]
@@ -123,7 +127,7 @@ def _details(job: ClassAd, steps: Sequence[Condition]) -> Iterator[str]:
 def _state(job: ClassAd) -> Iterator[str]:
     yield ""
     if state := _STATES.get(job.integer("JobStatus")):
-        yield from ("{:03}.{:03}:  Job is {}.".format(*job_id(job), state), "")
+        yield from (f"{_long_name(job)}:  Job is {state}.", "")
     if state == "held":
         yield from (f"Hold reason: {job.string('HoldReason')}", "")
     if 0 < (matched := job.integer("LastMatchTime")) < 2**33:
@@ -133,9 +137,8 @@ def _state(job: ClassAd) -> Iterator[str]:
 def _summary(job: ClassAd, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
     counts = Counter(verdicts.values())
     yield ""
-    yield "{:03}.{:03}:  Run analysis summary ignoring user priority.  Of {} machines,".format(
-        *job_id(job), len(verdicts)
-    )
+    machines = f"Of {len(verdicts)} machines,"
+    yield f"{_long_name(job)}:  Run analysis summary ignoring user priority.  {machines}"
     for verdict, wording in _VERDICTS.items():
         yield f"{counts[verdict]:7} {wording}"
     yield ""

@@ -36,6 +36,9 @@ class ShadowLink:
         self._looked_up.clear()
         for job in self._clerk.queue.attempts.values():
             self._resume_commit(job)
+        # The shadow must hear of unfinished commits before it gets any answer, lest it take their
+        # temporary files for leftovers.
+        await self._clerk.journal.stored()
         try:
             async for batch in channel.batches():
                 for message in batch:

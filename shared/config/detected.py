@@ -36,12 +36,25 @@ def _username(_: MacroTable) -> str:
         return str(os.getuid())
 
 
+def _of_release(attribute: str) -> Callable[[MacroTable], object]:
+    def detect(_: MacroTable) -> object:
+        from ..os_release import this_release
+
+        return this_release()[attribute]
+
+    return detect
+
+
 DETECTED: dict[str, Callable[[MacroTable], object]] = {
     "KUNTUR_HOME": lambda table: pool_home(table.environ),
     "FULL_HOSTNAME": lambda _: os.uname().nodename,
     "HOSTNAME": lambda table: (table.lookup("FULL_HOSTNAME") or "").partition(".")[0],
     "ARCH": _arch,
     "OPSYS": lambda _: os.uname().sysname.upper(),
+    **{
+        name.upper(): _of_release(name)
+        for name in ("OpSysName", "OpSysVer", "OpSysMajorVer", "OpSysAndVer")
+    },
     "DETECTED_CPUS": _cpus,
     "DETECTED_CORES": _cpus,
     "DETECTED_CPUS_LIMIT": _cpus,

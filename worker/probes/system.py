@@ -1,21 +1,11 @@
 """What the machine is: its operating system and its processor."""
 
 import os
-import platform
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-# By the ID in os-release, the names that jobs' Requirements know from HTCondor.
-_DISTRIBUTIONS = {
-    "almalinux": "AlmaLinux",
-    "amzn": "AmazonLinux",
-    "centos": "CentOS",
-    "opensuse-leap": "openSUSE",
-    "rhel": "RedHat",
-    "scientific": "SL",
-    "sles": "SLES",
-}
+from ...shared.os_release import this_release
+
 _ADVERTISED_FLAGS = (
     "ssse3",
     "sse4_1",
@@ -36,34 +26,15 @@ _LEVELS = (
 
 
 def probe_system() -> dict[str, object]:
-    try:
-        release = platform.freedesktop_os_release()
-    except OSError:  # a bare container has no such file
-        release = {}
     uname = os.uname()
     return {
-        **describe_release(release),
+        **this_release(),
         **describe_processor(Path("/proc/cpuinfo").read_text()),
         "UtsnameSysname": uname.sysname,
         "UtsnameNodename": uname.nodename,
         "UtsnameRelease": uname.release,
         "UtsnameVersion": uname.version,
         "UtsnameMachine": uname.machine,
-    }
-
-
-def describe_release(release: Mapping[str, str]) -> dict[str, object]:
-    """The OpSys attributes, from the fields of os-release."""
-    identifier = release.get("ID", "linux")
-    name = _DISTRIBUTIONS.get(identifier, identifier.capitalize())
-    major, minor, *_ = [*map(int, re.findall(r"\d+", release.get("VERSION_ID", ""))), 0, 0]
-    return {
-        "OpSysName": name,
-        "OpSysShortName": name,
-        "OpSysLongName": release.get("PRETTY_NAME", name),
-        "OpSysMajorVer": major,
-        "OpSysVer": major * 100 + minor,
-        "OpSysAndVer": f"{name}{major}",
     }
 
 

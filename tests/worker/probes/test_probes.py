@@ -2,9 +2,10 @@ import shutil
 
 import pytest
 
+from kuntur.shared.os_release import describe_release
 from kuntur.worker.probes.benchmark import probe_speed
 from kuntur.worker.probes.gauges import probe_gauges
-from kuntur.worker.probes.system import describe_processor, describe_release
+from kuntur.worker.probes.system import describe_processor
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,39 @@
+"""Which Linux distribution this is, in HTCondor's words."""
+
+import platform
+import re
+from collections.abc import Mapping
+
+# By the ID in os-release, the names that jobs' Requirements know from HTCondor.
+_DISTRIBUTIONS = {
+    "almalinux": "AlmaLinux",
+    "amzn": "AmazonLinux",
+    "centos": "CentOS",
+    "opensuse-leap": "openSUSE",
+    "rhel": "RedHat",
+    "scientific": "SL",
+    "sles": "SLES",
+}
+
+
+def this_release() -> dict[str, object]:
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:  # a bare container has no such file
+        release = {}
+    return describe_release(release)
+
+
+def describe_release(release: Mapping[str, str]) -> dict[str, object]:
+    """The OpSys attributes, from the fields of os-release."""
+    identifier = release.get("ID", "linux")
+    name = _DISTRIBUTIONS.get(identifier, identifier.capitalize())
+    major, minor, *_ = [*map(int, re.findall(r"\d+", release.get("VERSION_ID", ""))), 0, 0]
+    return {
+        "OpSysName": name,
+        "OpSysShortName": name,
+        "OpSysLongName": release.get("PRETTY_NAME", name),
+        "OpSysMajorVer": major,
+        "OpSysVer": major * 100 + minor,
+        "OpSysAndVer": f"{name}{major}",
+    }

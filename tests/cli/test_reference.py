@@ -1,0 +1,71 @@
+"""Man pages and completion scripts, checked by the programs that read them."""
+
+import shutil
+import subprocess
+
+import pytest
+from support.poolless import run
+
+from kuntur.cli.reference import describe_all
+
+
+def output_of(program, *arguments):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    result = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=60)
+    assert result.stderr == ""
+    return result.stdout
+
+
+def script_for(shell, folder):
+    path = folder / "completion"
+    path.write_text(run(folder, "kuntur", "completion", shell)[1])
+    return path
+
+
+def test_every_command_and_option_is_explained():
+    for command in describe_all():
+        assert command.summary, command.name
+        assert [entry.names for entry in command.options if not entry.help] == [], command.name
+
+
+def test_installed_pages_format_cleanly(tmp_path):
+    assert run(tmp_path, "kuntur", "man", "--install", "man")[0] == 0
+    pages = sorted((tmp_path / "man" / "man1").iterdir())
+    assert len(pages) == len(describe_all()) + 1
+    assert {"kuntur.1", "kuntur-up.1", "condor_q.1"} < {page.name for page in pages}
+    text = output_of("groff", "-man", "-ww", "-Tascii", "-P-cbou", *pages)
+    assert "condor_q - show the jobs in the queue" in text
+    assert "-format FORMAT EXPR" in text and """Site '"north"'""" in " ".join(text.split())
+
+
+def test_one_page_by_either_name_with_or_without_man(tmp_path):
+    assert run(tmp_path, "kuntur", "man", "rm", "--roff")[1].startswith(".TH CONDOR_RM 1")
+    assert "-forcex" in run(tmp_path, "kuntur", "man", "condor_rm", PATH="")[1]
+    assert run(tmp_path, "kuntur", "man", "nothing")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("condor_q -nob", "-nobatch"), ("kuntur hold -su", "-subcode"), ("kuntur vac", "vacate_job")],
+)
+def test_completion_in_bash_and_fish(tmp_path, line, expected):
+    words = line.split()
+    asking = (
+        f"source {script_for('bash', tmp_path)}; COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; "
+        f"complete -p {words[0]} >/dev/null && _kuntur {words[0]} {words[-1]}; "
+        'echo "${COMPREPLY[@]}"'
+    )
+    assert output_of("bash", "-c", asking).split() == [expected]
+    asking = (
+        f"function {words[0]}; end; source {script_for('fish', tmp_path)}; complete -C '{line}'"
+    )
+    assert output_of("fish", "--no-config", "-c", asking).split()[0] == expected
+
+
+def test_completion_in_zsh(tmp_path):
+    asking = (
+        f"autoload -Uz compinit; compinit -u -D; source {script_for('zsh', tmp_path)}; "
+        "_describe() { print -l -- ${(P)2} }; words=(condor_rm -); CURRENT=2; $_comps[condor_rm]"
+    )
+    assert "-forcex:Drop removed (X) jobs" in output_of("zsh", "-f", "-c", asking)

@@ -1,0 +1,90 @@
+"""What the schedd does with jobs by their own and the pool's policy."""
+
+import pytest
+from support.waiting import wait_until
+
+SLEEPER = "executable = /bin/sleep\narguments = 300\nlog = log\n"
+
+
+def attributes(pool, job, *names, command="condor_q"):
+    return pool.run(command, job, "-af", *names).stdout.strip()
+
+
+def wait_for(pool, job, names, text, command="condor_q"):
+    wait_until(lambda: attributes(pool, job, *names.split(), command=command) == text, text)
+
+
+def test_system_policy_holds_with_its_reason_and_releases(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    pool.use(
+        [
+            "SYSTEM_PERIODIC_HOLD_NAMES = Size",
+            "SYSTEM_PERIODIC_HOLD_Size = Size > 10",
+            'SYSTEM_PERIODIC_HOLD_Size_REASON = strcat("size ", Size)',
+            "SYSTEM_PERIODIC_RELEASE = Size <= 10",
+        ]
+    )
+    job = pool.submit(f"{SLEEPER}+Size = 11\nqueue", tmp_path)
+    wait_for(pool, job, "HoldReasonCode HoldReason", "26 size 11")
+    pool.run("condor_qedit", job, "Size", 10)
+    wait_for(pool, job, "JobStatus", "2")
+
+
+def test_a_job_over_its_allowed_duration_is_held(pool, tmp_path):
+    job = pool.submit(f"{SLEEPER}allowed_execute_duration = 1\nqueue", tmp_path)
+    wait_for(pool, job, "JobStatus HoldReasonCode", "5 47")
+    pool.run("condor_rm", job)
+
+
+def test_a_log_of_late_jobs_is_waited_on_until_the_last(pool, tmp_path):
+    job = pool.submit("executable = /bin/true\nlog = log\nmax_idle = 1\nqueue 7", tmp_path)
+    pool.run("condor_wait", tmp_path / "log")
+    assert attributes(pool, job, "ExitCode", command="condor_history").split() == ["0"] * 7
+
+
+def test_removing_a_cluster_drops_its_jobs_that_are_yet_to_join(pool, tmp_path):
+    job = pool.submit(f"{SLEEPER}max_materialize = 2\nqueue 50", tmp_path)
+    pool.run("condor_rm", job)
+    pool.run("condor_wait", tmp_path / "log")
+    assert attributes(pool, job, "JobStatus", command="condor_history").split() == ["3", "3"]
+
+
+@pytest.mark.parametrize("universe", ["vanilla", "local", "scheduler"])
+def test_a_removed_job_gets_its_remove_kill_sig(pool, tmp_path, universe):
+    (tmp_path / "job").write_text(
+        "#!/bin/sh\ntrap 'touch signalled; exit' USR2\ntouch up\nwhile :; do sleep 0.1; done\n"
+    )
+    (tmp_path / "job").chmod(0o755)
+    description = f"universe = {universe}\nexecutable = job\nremove_kill_sig = SIGUSR2\nlog = log"
+    job = pool.submit(f"{description}\nqueue", tmp_path)
+    wait_until((tmp_path / "up").exists, "the job's start")
+    pool.run("condor_rm", job)
+    pool.run("condor_wait", tmp_path / "log")
+    assert (tmp_path / "signalled").exists()
+
+
+def test_a_local_job_that_cannot_start_is_held_with_the_file(pool, tmp_path):
+    (tmp_path / "job").write_text("#!/no/such/shell\n")
+    (tmp_path / "job").chmod(0o755)
+    job = pool.submit("universe = local\nexecutable = job\nqueue", tmp_path)
+    wait_for(pool, job, "HoldReasonCode", "6")
+    assert "/no/such/shell" in attributes(pool, job, "HoldReason")
+    pool.run("condor_rm", job)
+
+
+def test_a_match_macro_that_no_machine_defines_holds_the_job(pool, tmp_path):
+    job = pool.submit("executable = /bin/echo\narguments = $$(Nonesuch)\nqueue", tmp_path)
+    wait_for(pool, job, "JobStatus", "5")
+    assert "Nonesuch" in attributes(pool, job, "HoldReason")
+    pool.run("condor_rm", job)
+
+
+def test_a_machine_that_starts_to_look_at_a_job_attribute_tells_jobs_apart(
+    reconfigurable_pool, tmp_path
+):
+    pool = reconfigurable_pool
+    pool.use(["START = false"])
+    job = pool.submit("executable = /bin/true\nlog = log\n+Lab = $(Process)\nqueue 2", tmp_path)
+    pool.use(["START = Lab == 1"])
+    pool.run("condor_wait", tmp_path / "log", f"{job}.1")
+    assert attributes(pool, job, "ProcId", "NumJobStarts") == "0 0"

@@ -33,7 +33,7 @@ class Negotiator:
         self._negotiation = Negotiation(epoch, _ranking(daemon.config))
         self._wake = asyncio.Event()
         inbox = Inbox(addresses.NEGOTIATOR, Grants, self._receive)
-        self._link = Link(daemon.credentials.amqp, inbox, on_ready=self._wake.set)
+        self._link = Link(daemon.credentials, inbox, on_ready=self._wake.set)
         # What is read and what is announced must be applied in the order that Redis gave them.
         self._collector_turn = asyncio.Lock()
         self._announced: set[str] = set()
@@ -141,6 +141,6 @@ def _ranking(config: Config) -> Ranking:
 
 
 async def main(daemon: Daemon) -> None:
-    redis = connect_redis(daemon.credentials.collector)
+    redis = connect_redis(daemon.credentials.collector, daemon.credentials.authority)
     epoch = await persistently(partial(redis.incr, keys.NEGOTIATOR_EPOCH))
     await Negotiator(daemon, redis, int(epoch)).run()

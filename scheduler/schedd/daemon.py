@@ -54,10 +54,8 @@ class Schedd:
         self._options = Options.read(daemon.config)
         self._name = name = daemon.credentials.name
         self._run_folder = daemon.config[pool.RUN]
-        self._collector = connect_redis(daemon.credentials.collector)
-        self._link = Link(
-            daemon.credentials.amqp, Inbox(addresses.schedd(name), Offers, self._receive)
-        )
+        self._collector = connect_redis(daemon.credentials.collector, daemon.credentials.authority)
+        self._link = Link(daemon.credentials, Inbox(addresses.schedd(name), Offers, self._receive))
         options = self.options
         self._dispatcher = Dispatcher(
             clerk, options, partial(self._link.send, addresses.NEGOTIATOR)
@@ -143,7 +141,7 @@ class Schedd:
 
 
 async def main(daemon: Daemon) -> None:
-    redis = connect_redis(daemon.credentials.queue)
+    redis = connect_redis(daemon.credentials.queue, daemon.credentials.authority)
     clerk = await _open_queue(daemon, redis)
     await Schedd(daemon, clerk, redis).run()
 

@@ -23,7 +23,7 @@ async def main(daemon: Daemon) -> None:
         spawn=daemon.spawn,
     )
     daemon.on_reconfig(lambda new: shadow.set_buffer(new[settings.MAX_TRANSFER_BUFFER_MB]))
-    redis = connect_redis(credentials.queue)
+    redis = connect_redis(credentials.queue, credentials.authority)
     logs = daemon.spawn(write_event_logs(redis, QueueKeys(credentials.name), agents, shadow.logged))
     try:
         await shadow.open()

@@ -27,13 +27,17 @@ class Shadow:
         buffer_mb: int,
         spawn: Spawn,
     ) -> None:
-        name, url = credentials.name, credentials.amqp
+        name = credentials.name
         self._spawn = spawn
         self._schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
         self._attempts = Attempts(self._schedd, agents, journals, spawn)
         self._relay = Relay(self._schedd, self._attempts, agents)
-        self._control = Link(url, Inbox(addresses.shadow_control(name), Report, self._reported))
-        self._data = Link(url, Inbox(addresses.shadow_data(name), ToShadowData, self._requested))
+        self._control = Link(
+            credentials, Inbox(addresses.shadow_control(name), Report, self._reported)
+        )
+        self._data = Link(
+            credentials, Inbox(addresses.shadow_data(name), ToShadowData, self._requested)
+        )
         self._requests = Requests(self._data, self._attempts)
         self._connecting: asyncio.Task[None] | None = None
         self.set_buffer(buffer_mb)

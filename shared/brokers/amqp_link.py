@@ -1,6 +1,7 @@
 """A connection to RabbitMQ that mends itself and carries batches of typed messages."""
 
 import asyncio
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,9 +12,11 @@ import structlog
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
 
-from ..local.packing import pack, unpack
+from ..local.packing import pack_in_parts, unpack
 from ..protocol.codec import BadMessageError, Message, batch_from_plain, batch_to_plain
 from .addresses import Address
+from .credentials import Credentials
+from .urls import BrokerUrl, tls_context
 
 _RETRY_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 30
@@ -21,6 +24,24 @@ _CLOSE_SECONDS = 2
 _BODY_BYTES = 2**20  # a larger batch is split: RabbitMQ 4 refuses bodies over 16 MiB
 
 log = structlog.get_logger()
+
+
+def amqp_parameters(url: str, authority: str = "") -> list[pika.ConnectionParameters]:
+    """How to reach each node that `url` lists."""
+    parts = BrokerUrl.parse(url)
+    return [
+        pika.ConnectionParameters(
+            host=server.host,
+            port=server.port,
+            virtual_host=parts.path or "/",
+            credentials=pika.PlainCredentials(parts.user, parts.password),
+            heartbeat=_HEARTBEAT_SECONDS,
+            ssl_options=pika.SSLOptions(tls_context(authority), server.host)
+            if parts.uses_tls
+            else None,
+        )
+        for server in parts.servers
+    ]
 
 
 class Inbox(NamedTuple):
@@ -33,12 +54,13 @@ class Inbox(NamedTuple):
 class Link:
     """Messages sent while it is down or blocked by an alarm are dropped: see `on_ready`."""
 
-    def __init__(self, url: str, inbox: Inbox, on_ready: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, credentials: Credentials, inbox: Inbox, on_ready: Callable[[], None] = lambda: None
+    ) -> None:
         """`on_ready` is called each time the link becomes usable, to repeat what matters."""
-        self._parameters = pika.URLParameters(url)
-        self._parameters.heartbeat = _HEARTBEAT_SECONDS
-        account = getattr(self._parameters.credentials, "username", None)
-        self._properties = pika.BasicProperties(user_id=account)
+        nodes = amqp_parameters(credentials.amqp, credentials.authority)
+        self._nodes = itertools.cycle(nodes)
+        self._properties = pika.BasicProperties(user_id=BrokerUrl.parse(credentials.amqp).user)
         self._inbox = inbox
         self._on_ready = on_ready
         self._connection: AsyncioConnection | None = None
@@ -82,19 +104,15 @@ class Link:
     def _publish(self, address: Address, messages: list[Message]) -> None:
         if self._channel is None or not self._channel.is_open or not self.is_ready:
             return
-        body = pack(batch_to_plain(messages))
-        if len(body) > _BODY_BYTES and len(messages) > 1:
-            step = max(1, len(messages) * _BODY_BYTES // len(body))
-            for first in range(0, len(messages), step):
-                self._publish(address, messages[first : first + step])
-        else:
+        version, plain = batch_to_plain(messages)
+        for body in pack_in_parts(version, plain, _BODY_BYTES):
             self._channel.basic_publish(address.exchange, address.queue, body, self._properties)
 
     def _connect(self) -> None:
         if self._closing:
             return
         self._connection = AsyncioConnection(
-            self._parameters,
+            next(self._nodes),
             on_open_callback=self._connected,
             on_open_error_callback=self._disconnected,
             on_close_callback=self._disconnected,

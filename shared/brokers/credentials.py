@@ -13,6 +13,7 @@ class Credentials(msgspec.Struct, frozen=True, omit_defaults=True):
     amqp: str  # URL with account and password
     collector: str  # URL of the Redis that holds ads, heartbeats and demand
     queue: str = ""  # URL of the Redis that holds a schedd's jobs
+    authority: str = ""  # file of the CA that signed the brokers' certificates; else the system's
 
     @classmethod
     def read(cls, path: Path) -> Self:

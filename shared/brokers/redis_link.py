@@ -7,35 +7,25 @@ from typing import TypeVar
 import structlog
 from redis import exceptions
 from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from ..errors import KunturError
+from .redis_servers import connection_pool
+from .urls import BrokerUrl
 
 Result = TypeVar("Result")
 
 # What an outage looks like: Redis is down, loading, frozen, or out of disk or memory.
 OUTAGES = (exceptions.RedisError, OSError)
 
-_TIMEOUT_SECONDS = 20
 _RETRY_SECONDS = 0.25
 _QUIET_SECONDS = 10
 
 log = structlog.get_logger()
 
 
-def connect_redis(url: str) -> Redis:
+def connect_redis(url: str, authority: str = "") -> Redis:
     """A client that speaks text and never repeats a command by itself."""
-    client: Redis = Redis.from_url(
-        url,
-        decode_responses=True,
-        encoding_errors="surrogateescape",
-        protocol=2,
-        retry=Retry(NoBackoff(), 0),
-        socket_timeout=_TIMEOUT_SECONDS,
-        socket_connect_timeout=_TIMEOUT_SECONDS,
-    )
-    return client
+    return Redis.from_pool(connection_pool(BrokerUrl.parse(url), authority))
 
 
 async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:

@@ -1,5 +1,6 @@
 """msgpack as every link of Kuntur uses it."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgpack
@@ -13,6 +14,22 @@ _TEXT_ERRORS = "surrogateescape"
 def pack(value: object) -> bytes:
     packed: bytes = msgpack.packb(value, unicode_errors=_TEXT_ERRORS)
     return packed
+
+
+def pack_in_parts(head: object, items: Iterable[object], limit: int) -> Iterator[bytes]:
+    """Packed pairs of `head` and the next items that fit in `limit` bytes, or else the next one."""
+    packer = msgpack.Packer(unicode_errors=_TEXT_ERRORS)
+    opening = packer.pack_array_header(2) + packer.pack(head)
+    part: list[bytes] = []
+    size = 0
+    for packed in map(packer.pack, items):
+        if part and size + len(packed) > limit:
+            yield b"".join([opening, packer.pack_array_header(len(part)), *part])
+            part, size = [], 0
+        part.append(packed)
+        size += len(packed)
+    if part:
+        yield b"".join([opening, packer.pack_array_header(len(part)), *part])
 
 
 def unpack(data: bytes) -> Any:

@@ -22,7 +22,7 @@ class BadMessageError(KunturError):
     pass
 
 
-def batch_to_plain(messages: Sequence[Message]) -> object:
+def batch_to_plain(messages: Sequence[Message]) -> list[Any]:
     return [WIRE_VERSION, msgspec.to_builtins(messages, builtin_types=(bytes,))]
 
 

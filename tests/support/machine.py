@@ -39,8 +39,8 @@ class Rig:
     async def __aenter__(self):
         brokers = self._brokers
         reports = Inbox(addresses.shadow_control(SCHEDD), Report, self._receive)
-        self.schedd = Link(brokers.schedd(SCHEDD).amqp, reports)
-        self.negotiator = Link(brokers.negotiator.amqp, Inbox(addresses.NEGOTIATOR, Grants, print))
+        self.schedd = Link(brokers.schedd(SCHEDD), reports)
+        self.negotiator = Link(brokers.negotiator, Inbox(addresses.NEGOTIATOR, Grants, print))
         self._redis = connect_redis(brokers.negotiator.collector)
         await asyncio.gather(self.schedd.open(), self.negotiator.open())
         await self.start()

@@ -50,11 +50,9 @@ class Rig:
         self.iwd.mkdir()
         listener = sockets.listen(self.folder / "shadow.sock")
         self._server = await asyncio.start_unix_server(self._serve_shadow, sock=listener)
-        self.machines = {
-            name: Shadows(name, self.brokers.machine(name).amqp) for name in ("m1", "m2")
-        }
+        self.machines = {name: Shadows(self.brokers.machine(name)) for name in ("m1", "m2")}
         inbox = Inbox(addresses.machine_control("m1"), Order, lambda *_: None)
-        self._control = Link(self.brokers.machine("m1").amqp, inbox)
+        self._control = Link(self.brokers.machine("m1"), inbox)
         await asyncio.gather(self.start_shadow(), self._control.open())
         return self
 

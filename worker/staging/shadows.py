@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ...shared.brokers import addresses
 from ...shared.brokers.amqp_link import Inbox, Link
+from ...shared.brokers.credentials import Credentials
 from ...shared.errors import KunturError
 from ...shared.protocol.codec import Message
 from ...shared.protocol.transfer import (
@@ -46,9 +47,9 @@ class FailedError(TransferError):
 class Shadows:
     """One for the whole startd. It connects when a job first has a file to move."""
 
-    def __init__(self, machine: str, amqp_url: str) -> None:
-        inbox = Inbox(addresses.machine_data(machine), ToMachineData, self._receive)
-        self._link = Link(amqp_url, inbox, self._probe_all)
+    def __init__(self, credentials: Credentials) -> None:
+        inbox = Inbox(addresses.machine_data(credentials.name), ToMachineData, self._receive)
+        self._link = Link(credentials, inbox, self._probe_all)
         self._conversations: dict[str, Conversation] = {}
 
     def conversation(self, schedd: str) -> "Conversation":

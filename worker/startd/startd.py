@@ -44,13 +44,13 @@ class Startd:
         self._sandboxes = Sandboxes(config[pool.EXECUTE] / name)
         self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}")
         self._machine = Machine(name, config)
-        self._redis = connect_redis(credentials.collector)
+        self._redis = connect_redis(credentials.collector, credentials.authority)
         ledger = Ledger(secrets.token_hex(8))
         self._heartbeats = Heartbeats(self._redis, self._machine, ledger, boot_time)
         self._attempts = Attempts(
             self._machine,
             ledger,
-            Shadows(name, credentials.amqp),
+            Shadows(credentials),
             config,
             send=self._send,
             changed=self._heartbeats.soon,
@@ -66,7 +66,7 @@ class Startd:
             changed=self._heartbeats.soon,
         )
         inbox = Inbox(addresses.machine_control(name), ToMachine, dispatcher.receive)
-        self._link = Link(credentials.amqp, inbox, self._attempts.report_all)
+        self._link = Link(credentials, inbox, self._attempts.report_all)
         daemon.on_reconfig(self._reconfigure)
 
     async def run(self) -> None:

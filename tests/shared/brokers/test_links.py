@@ -27,7 +27,7 @@ class End:
     def __init__(self, credentials, address):
         self.batches = []
         self.times_ready = 0
-        self.link = Link(credentials.amqp, Inbox(address, Note, self._receive), self._ready)
+        self.link = Link(credentials, Inbox(address, Note, self._receive), self._ready)
 
     @property
     def numbers(self):

@@ -1,0 +1,154 @@
+"""Which Redis server a client speaks to: the one in its URL, or the one that Sentinels name."""
+
+import asyncio
+import ssl
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import structlog
+from redis import exceptions
+from redis.asyncio import Connection, ConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from .urls import BrokerUrl, Server, tls_context
+
+_TIMEOUT_SECONDS = 20
+_SENTINEL_TIMEOUT_SECONDS = 3
+_SENTINEL_POLL_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+def connection_pool(url: BrokerUrl, authority: str) -> ConnectionPool:
+    tls = tls_context(authority) if url.uses_tls else None
+    options = _options(url.user, url.password, tls, _TIMEOUT_SECONDS)
+    if url.uses_sentinel:
+        return _FollowingPool(Sentinels(url, tls), options)
+    return _pool_at(url.servers[0], {**options, "db": int(url.path or 0)})
+
+
+def _options(user: str, password: str, tls: ssl.SSLContext | None, seconds: int) -> dict[str, Any]:
+    return {
+        "username": user or None,
+        "password": password or None,
+        "tls": tls,
+        "decode_responses": True,
+        "encoding_errors": "surrogateescape",
+        "protocol": 2,
+        "retry": Retry(NoBackoff(), 0),
+        "socket_timeout": seconds,
+        "socket_connect_timeout": seconds,
+    }
+
+
+def _pool_at(server: Server, options: dict[str, Any]) -> ConnectionPool:
+    return ConnectionPool(_Connection, host=server.host, port=server.port, **options)
+
+
+class _Connection(Connection):
+    """redis-py's own TLS would trust the system's authorities as well as the pool's."""
+
+    def __init__(self, tls: ssl.SSLContext | None, **options: Any) -> None:
+        super().__init__(**options)
+        self._tls = tls
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        return {**super()._connection_arguments(), "ssl": self._tls}
+
+
+class Primary(NamedTuple):
+    epoch: int  # rises with each failover
+    server: Server
+
+
+class Sentinels:
+    """All are asked, since one that was cut off still names the primary of before."""
+
+    def __init__(self, url: BrokerUrl, tls: ssl.SSLContext | None) -> None:
+        self._service = url.path
+        user, password = (url.options.get(f"sentinel_{each}", "") for each in ("user", "password"))
+        options = _options(user, password, tls, _SENTINEL_TIMEOUT_SECONDS)
+        self._clients = [Redis.from_pool(_pool_at(each, options)) for each in url.servers]
+
+    async def primary(self) -> Primary:
+        answers = await asyncio.gather(*map(self._ask, self._clients))
+        if known := [each for each in answers if isinstance(each, Primary)]:
+            return max(known)
+        raise exceptions.ConnectionError(
+            f"no Sentinel names a primary for {self._service}: {answers[0]}"
+        )
+
+    async def close(self) -> None:
+        for client in self._clients:
+            await client.aclose()
+
+    async def _ask(self, client: Redis) -> Primary | Exception:
+        try:
+            state = await client.sentinel_master(self._service)
+        except (exceptions.RedisError, OSError) as error:
+            return error
+        return Primary(int(state["config-epoch"]), Server(state["ip"], int(state["port"])))
+
+
+class _FollowingPool(ConnectionPool):
+    """It keeps asking, since a replaced primary may be frozen, or go on accepting writes."""
+
+    def __init__(self, sentinels: Sentinels, options: dict[str, Any]) -> None:
+        super().__init__(_FollowingConnection, pool=self, **options)
+        self._sentinels = sentinels
+        self._primary: Primary | None = None
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def server(self) -> Server:
+        if self._primary is None:
+            self._primary = await self._sentinels.primary()
+        if self._watcher is None:
+            self._watcher = asyncio.create_task(self._watch())
+        return self._primary.server
+
+    async def aclose(self) -> None:
+        await self.disconnect()
+
+    async def disconnect(self, inuse_connections: bool = True) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
+        self._primary = self._watcher = None
+        await self._sentinels.close()
+        await super().disconnect(inuse_connections)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_SENTINEL_POLL_SECONDS)
+            try:
+                await self._follow(await self._sentinels.primary())
+            except exceptions.RedisError:
+                continue  # without Sentinels there is no failover, so the primary stays
+
+    async def _follow(self, named: Primary) -> None:
+        known = self._primary
+        if known is None or named.epoch <= known.epoch:
+            return
+        self._primary = named
+        if named.server != known.server:
+            log.warning("redis_failed_over", old=str(known.server), new=str(named.server))
+            for connection in (*self._available_connections, *self._in_use_connections):
+                assert isinstance(connection, _FollowingConnection)
+                connection.abandon()
+
+
+class _FollowingConnection(_Connection):
+    def __init__(self, pool: _FollowingPool, **options: Any) -> None:
+        super().__init__(**options)
+        self._pool = pool
+
+    def abandon(self) -> None:
+        """Whoever waits for an answer gets the error of a broken connection."""
+        if self._writer is not None:
+            self._writer.transport.abort()
+
+    async def _connect(self) -> None:
+        self.host, self.port = server = await self._pool.server()
+        await super()._connect()  # type: ignore[no-untyped-call]
+        if await self._pool.server() != server:
+            self.abandon()

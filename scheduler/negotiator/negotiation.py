@@ -9,7 +9,10 @@ from .supply import Promise, Supply
 from .wants import Wants
 
 OFFERS_PER_ROUND = 512
-_PROMISE_SECONDS = 10
+_OFFER_SECONDS = 10
+# A machine that can be reached accounts for a lost match within seconds, since the schedd fences
+# it off. One that cannot would strand more jobs, each for a lease, every time its slots came back.
+_GRANT_SECONDS = 600
 
 
 class Negotiation:
@@ -62,7 +65,8 @@ class Negotiation:
     def expire(self, now: float) -> None:
         """Take back what was set aside for messages that must have been lost."""
         for promise in [*self._unanswered.values(), *self.supply.promises.values()]:
-            if now - promise.made > _PROMISE_SECONDS:
+            patience = _OFFER_SECONDS if promise.attempt is None else _GRANT_SECONDS
+            if now - promise.made > patience:
                 self._answered(promise.schedd, promise.id)
                 self._release(promise)
 

@@ -80,6 +80,19 @@ def test_an_offer_that_is_never_answered_is_made_again():
     assert len(offers(negotiation, 11)) == 1
 
 
+def test_a_machine_that_never_gets_its_match_is_not_soon_offered_again():
+    negotiation = pool(m=[1])
+    want(negotiation, "g", 5)
+    [offer] = offers(negotiation)
+    answer = Grants(1, [Grant(offer.id, 7, 1, 0, {})], [], {1: {}}, {"g": 4}, (1, 2))
+    negotiation.take_grants("s", answer)
+    negotiation.supply.update("m", heartbeat("m", 1))
+    negotiation.expire(120)
+    assert offers(negotiation, 120) == []
+    negotiation.expire(3600)
+    assert len(offers(negotiation, 3600)) == 1
+
+
 def test_only_the_schedd_that_got_an_offer_can_take_it():
     negotiation = pool(m=[1])
     want(negotiation, "g", 1)

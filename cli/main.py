@@ -1,5 +1,6 @@
 """The entry point of every script: runs the command that the program's name stands for."""
 
+import gc
 import io
 import os
 import signal
@@ -31,6 +32,9 @@ def kuntur() -> None:
 
 
 def main() -> int:
+    # Imports and long tables make many objects and little garbage; collecting it costs a tenth.
+    gc.freeze()
+    gc.set_threshold(100_000)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
@@ -47,6 +51,7 @@ def main() -> int:
         return 1
     except (KeyboardInterrupt, click.Abort):
         return 128 + signal.SIGINT
+    gc.freeze()  # spares the collections at exit
     return status
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 import click
 
 from ..shared.classad import ClassAd, ClassAdSyntaxError, parse
-from ..shared.classad.formats import from_old_syntax
 from ..shared.client import Selection
 from ..shared.errors import KunturError
 from ..shared.job.ids import JobId
@@ -38,6 +37,8 @@ def select(words: Iterable[str], constraints: Iterable[str] = ()) -> Selection:
 
 def expression(typed: str, role: str = "constraint") -> str:
     """An expression from a command line, where backslashes are plain, checked and in new syntax."""
+    from ..shared.classad.formats import from_old_syntax  # which loads json
+
     text = from_old_syntax(typed)
     try:
         return str(parse(text))

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import click
@@ -143,9 +144,8 @@ def command(**options: Any) -> None:
 def _show_views(queues: Iterator["_Queue"], asked: _Asked, width: int | None) -> None:
     shown = False
     for queue in queues:
-        summary = queue.summary()
-        if any(summary.selected.values()) or not asked.everywhere:
-            queue.show(summary, width)
+        if not asked.everywhere or any(queue.summary.selected.values()):
+            queue.show(width)
             shown = True
     if not shown:
         print("All queues are empty")
@@ -192,24 +192,25 @@ class _Queue:
 
     def ads(self, projection: Sequence[str] | None) -> Iterator[ClassAd]:
         if self._asked.totals:
-            return iter([queue_views.totals_ad(self.summary())])
+            return iter([queue_views.totals_ad(self.summary)])
         return self.jobs(projection)
 
+    @cached_property
     def summary(self) -> Summary:
         if self._limit and (ids := [job_id(job) for job in self.jobs(["ClusterId", "ProcId"])]):
             return self._schedd.summarize(Selection(jobs=ids))
         return self._schedd.summarize(self._selection)
 
-    def show(self, summary: Summary, width: int | None) -> None:
+    def show(self, width: int | None) -> None:
         asked = self._asked
         show(queue_views.banner(self._info, time.time(), asked.submitter))
         in_batches = self._in_batches()
         if not asked.totals:
-            show(self._batches(summary, width) if in_batches else self._job_lines(), width)
+            show(self._batches(width) if in_batches else self._job_lines(), width)
             if asked.view in ("-run", "-idle") and not in_batches:
                 return
             print()
-        show(queue_views.total_lines(summary, self._info.user if self._own_only else None))
+        show(queue_views.total_lines(self.summary, self._info.user if self._own_only else None))
 
     def analysis(self) -> Iterator[str]:
         from ..views.analysis import analysis_lines, summary_table
@@ -231,9 +232,9 @@ class _Queue:
         by_default = self._schedd.config[settings.CONDOR_Q_DASH_BATCH_IS_DEFAULT]
         return by_default and not self._asked.view and not uses("-currentrun", *_CLOCKS)
 
-    def _batches(self, summary: Summary, width: int | None) -> list[str]:
+    def _batches(self, width: int | None) -> list[str]:
         whole_batches = not self._asked.view and not self._selection.jobs
-        return queue_views.batch_table(summary.batches, whole_batches, width)
+        return queue_views.batch_table(self.summary.batches, whole_batches, width)
 
     def _job_lines(self) -> Iterator[str]:
         chosen = uses(*_CLOCKS)

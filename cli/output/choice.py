@@ -1,4 +1,7 @@
-"""The output options that condor_q, condor_status and condor_history share."""
+"""The output options that condor_q, condor_status and condor_history share.
+
+Each form's module is imported only when it is asked for, so that the commands start quickly.
+"""
 
 import os
 import sys
@@ -8,8 +11,8 @@ import click
 
 from ...shared.classad import ClassAd
 from ..options import option, stacked, switch, unsupported, uses, without_effect
-from .custom import CustomColumns
-from .whole import FORMS, whole_ads
+
+_FORMS = ("long", "json", "jsonl", "xml", "new")
 
 output_options = stacked(
     option(
@@ -64,8 +67,11 @@ class Output:
     """What the running command's `output_options` ask for."""
 
     def __init__(self, of_jobs: bool = True) -> None:
-        requests = uses("-autoformat", "-format")
-        self._columns = CustomColumns(requests, of_jobs) if requests else None
+        self._columns = None
+        if requests := uses("-autoformat", "-format"):
+            from .custom import CustomColumns
+
+            self._columns = CustomColumns(requests, of_jobs)
         self.form = _form()
         self._names = [
             name for use in uses("-attributes") for name in use.values[0].replace(",", " ").split()
@@ -93,14 +99,16 @@ class Output:
         if self._columns and not self.form:
             sys.stdout.writelines(self._columns.texts(ads))
         else:
+            from .whole import whole_ads
+
             sys.stdout.writelines(whole_ads(ads, self.form, self._names))
 
 
 def _form() -> str:
     """The last one asked for, though a plain -long gives way to any other."""
     asked = [use.modifiers or use.name[1:] for use in uses("-long", "-json", "-jsonl", "-xml")]
-    if unknown := set(asked).difference(FORMS):
-        raise click.UsageError(f"-long takes {', '.join(FORMS)}, not {min(unknown)}")
+    if unknown := set(asked).difference(_FORMS):
+        raise click.UsageError(f"-long takes {', '.join(_FORMS)}, not {min(unknown)}")
     return max(reversed(asked), key=lambda form: form != "long", default="")
 
 

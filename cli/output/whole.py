@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...shared.classad import Attributes, ClassAd, formats
 from ...shared.classad.unparse import HTCONDOR
 
-FORMS = ("long", "json", "jsonl", "xml", "new")
-
 
 def whole_ads(ads: Iterable[ClassAd], form: str, names: Sequence[str] = ()) -> Iterator[str]:
     """With `names`, only those attributes."""

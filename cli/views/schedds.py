@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...shared.classad import ClassAd
 from ..output.table import Column, table
-from .slots import Report, totals_table
+from .slots import Report, grouped
 
 _COUNTS = ("RunningJobs", "IdleJobs", "HeldJobs")
 
@@ -18,13 +18,15 @@ def schedd_report(schedds: Sequence[ClassAd]) -> Report:
 
 
 def submitter_report(submitters: Sequence[ClassAd]) -> Report:
-    totals = totals_table(
-        submitters,
-        lambda ad: ad.string("Name"),
-        [name.rjust(10) for name in _COUNTS],
-        lambda group: [sum(ad.integer(name) for ad in group) for name in _COUNTS],
-        label_width=0,
+    groups = [*sorted(grouped(submitters, lambda ad: ad.string("Name")).items())]
+    groups.append(("Total", list(submitters)))
+    width = max(len(label) for label, _ in groups)
+    *rows, last = (
+        label.rjust(width)
+        + "".join(f"{sum(ad.integer(name) for ad in ads):11}" for name in _COUNTS)
+        for label, ads in groups
     )
+    totals = [" " * width + "".join(name.rjust(11) for name in _COUNTS), "", *rows, "", last]
     return Report(_job_counts(submitters, _COUNTS), totals)
 
 

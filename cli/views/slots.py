@@ -58,7 +58,7 @@ def grouped(ads: Iterable[ClassAd], key: Callable[[ClassAd], str]) -> dict[str, 
     return groups
 
 
-def totals_table(
+def _totals_table(
     ads: Slots,
     key: Callable[[ClassAd], str],
     headings: Sequence[str],
@@ -110,7 +110,7 @@ def claimed_report(slots: Slots) -> Report:
         return [len(group), _sum(group, "Mips"), _sum(group, "KFlops"), f"  {load:<10.3f}"]
 
     headings = ["Machines", "        MIPS", "      KFLOPS", "  AvgLoadAvg"]
-    totals = [line.rstrip() for line in totals_table(slots, _platform, headings, cells)]
+    totals = [line.rstrip() for line in _totals_table(slots, _platform, headings, cells)]
     return Report(list(table(columns, rows, ragged=False)), totals)
 
 
@@ -157,7 +157,7 @@ def server_report(slots: Slots) -> Report:
         "Avail",
         *(name.rjust(11) for name in ("Memory", "Disk", "MIPS", "KFLOPS")),
     ]
-    return Report(list(table(columns, rows)), totals_table(slots, _platform, headings, cells))
+    return Report(list(table(columns, rows)), _totals_table(slots, _platform, headings, cells))
 
 
 def compact_report(slots: Slots) -> Report:
@@ -210,7 +210,7 @@ def _state_totals(
         return [len(group), *map(states.count, order), spare]
 
     headings = ["Total", *(_STATES[state] for state in order), "BkIdle"]
-    return totals_table(slots, key, headings, cells, label_width)
+    return _totals_table(slots, key, headings, cells, label_width)
 
 
 def _platform(slot: ClassAd) -> str:

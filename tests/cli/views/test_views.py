@@ -143,3 +143,14 @@ def test_schedds():
         "              ",
         "         Total                 2                  4                  2",
     ]
+
+
+def test_submitters():
+    one = ad(Name="peer@vm", Machine="vm", RunningJobs=2, IdleJobs=4, HeldJobs=2)
+    assert schedds.submitter_report([one]).totals == [
+        "       RunningJobs   IdleJobs   HeldJobs",
+        "",
+        "peer@vm          2          4          2",
+        "",
+        "  Total          2          4          2",
+    ]

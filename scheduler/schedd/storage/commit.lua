@@ -11,7 +11,9 @@ if meta[1] ~= ARGV[1] then
 end
 local last_event = meta[3] or ''
 local batch = ARGV[1] .. '.' .. ARGV[2]
-if meta[2] == batch then
+-- A try that timed out may arrive after its repeat, and after later batches too.
+local epoch, number = string.match(meta[2] or '', '(%d+)%.(%d+)')
+if epoch == ARGV[1] and tonumber(number) >= tonumber(ARGV[2]) then
   return last_event
 end
 for _, command in ipairs(cmsgpack.unpack(ARGV[3])) do

@@ -1,0 +1,110 @@
+"""The lock file, which also holds all that a DAG needs to resume.
+
+Its first line describes the run. Each further line is one step's changes, as JSON, so a step is
+remembered whole or not at all.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...shared.macros import Location
+from .graph import DagError
+from .states import DagStatus, Phase, Progress, Stop
+
+_VERSION = 1
+
+
+class Run(NamedTuple):
+    """Fixed at the start, so that a rescue file written meanwhile is not taken for an input."""
+
+    rescue_read: int
+    rescue_written: int
+
+
+def is_locked(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
+class Journal:
+    def __init__(self, path: str) -> None:
+        self.run: Run | None = None
+        self.saved: dict[str, Progress] = {}
+        self.stop: Stop | None = None
+        self._path = path
+        self._file = open(path, "a+b")  # noqa: SIM115 (held, with its lock, until the end)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._load()
+        except BlockingIOError:
+            self.close()
+            raise DagError(f"another condor_dagman is running this DAG: it holds {path}") from None
+        except DagError:
+            self.close()
+            raise
+
+    def begin(self, run: Run) -> None:
+        self.run = run
+        self._append({"version": _VERSION, **run._asdict()})
+        self.sync()
+        folder = os.open(os.path.dirname(self._path) or ".", os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def record(self, nodes: Mapping[str, Progress], stop: Stop | None) -> None:
+        if nodes or stop != self.stop:
+            self.stop = stop
+            self._append({"nodes": nodes, "stop": stop})
+
+    def sync(self) -> None:
+        os.fdatasync(self._file)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def discard(self) -> None:
+        os.unlink(self._path)
+        self.close()
+
+    def _append(self, entry: object) -> None:
+        self._file.write(json.dumps(entry, separators=(",", ":")).encode() + b"\n")
+        self._file.flush()
+
+    def _load(self) -> None:
+        self._file.seek(0)
+        whole = 0
+        for number, line in enumerate(self._file, 1):
+            if not line.endswith(b"\n"):  # cut short by a crash, so never acted on
+                break
+            try:
+                self._replay(line)
+            except (ValueError, TypeError, KeyError, AttributeError):
+                raise DagError(
+                    "this is not a lock file that Kuntur can resume from; use -force to start over",
+                    Location(self._path, number),
+                ) from None
+            whole += len(line)
+        self._file.truncate(whole)
+
+    def _replay(self, line: bytes) -> None:
+        entry = json.loads(line)
+        if self.run is None:
+            if entry.pop("version") != _VERSION:
+                raise ValueError
+            self.run = Run(**entry)
+            return
+        for name, (phase, *rest) in entry["nodes"].items():
+            self.saved[name] = Progress(Phase(phase), *rest)
+        if entry["stop"]:
+            self.stop = Stop(DagStatus(entry["stop"][0]), entry["stop"][1])

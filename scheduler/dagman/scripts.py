@@ -1,0 +1,105 @@
+"""Runs nodes' PRE, POST and HOLD scripts."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from .graph import Node, Script, ScriptKind
+from .states import Phase
+from .workflow import Workflow
+
+_CANNOT_RUN = 127
+
+
+class ScriptEnded(NamedTuple):
+    node: Node
+    kind: ScriptKind
+    code: int  # negative for a signal
+    problem: str = ""  # why it did not start
+
+
+class Scripts:
+    def __init__(
+        self, workflow: Workflow, dag_id: int, report: Callable[[ScriptEnded], None]
+    ) -> None:
+        """`report` is called from other threads."""
+        self._workflow = workflow
+        self._dag_id = dag_id
+        self._report = report
+        self._running: dict[subprocess.Popen[bytes], Node] = {}
+
+    def start(self, node: Node, kind: ScriptKind) -> None:
+        script = node.script(kind)
+        if script is None:  # the DAG file lost it while DAGMan was down
+            self._report(ScriptEnded(node, kind, 0))
+            return
+        macros = self._macros(node, kind)
+        arguments = [str(macros.get(word.upper(), word)) for word in script.words[1:]]
+        try:
+            process = _spawn(script, arguments, node.directory)
+        except OSError as error:
+            self._report(
+                ScriptEnded(node, kind, _CANNOT_RUN, f"{error.filename}: {error.strerror}")
+            )
+            return
+        self._running[process] = node
+        threading.Thread(target=self._await, args=(process, node, kind), daemon=True).start()
+
+    def kill_abandoned(self) -> None:
+        for process, node in self._running.copy().items():
+            if not self._workflow.is_active(node):
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    def _await(self, process: subprocess.Popen[bytes], node: Node, kind: ScriptKind) -> None:
+        code = process.wait()
+        del self._running[process]
+        self._report(ScriptEnded(node, kind, code))
+
+    def _macros(self, node: Node, kind: ScriptKind) -> dict[str, object]:
+        workflow, counts = self._workflow, self._workflow.counts
+        progress = workflow.progress[node]
+        macros: dict[str, object] = {
+            "$JOB": node.name,
+            "$NODE": node.name,
+            "$RETRY": progress.retries,
+            "$MAX_RETRIES": node.retries,
+            "$DAGID": self._dag_id,
+            "$DAG_STATUS": workflow.status.value,
+            "$NODE_COUNT": counts.total(),
+            "$QUEUED_COUNT": counts[Phase.SUBMITTED],
+            "$DONE_COUNT": counts[Phase.DONE],
+            "$FAILED_COUNT": counts[Phase.ERROR],
+            "$FUTILE_COUNT": counts[Phase.FUTILE],
+        }
+        if kind != "PRE":
+            cluster = progress.cluster or -1
+            macros["$JOBID"] = f"{cluster}.{progress.jobs - 1}"
+            macros["$CLUSTERID"] = cluster
+            macros["$JOB_COUNT"] = progress.jobs
+        if kind == "POST":
+            macros["$RETURN"] = progress.job_return
+            macros["$PRE_SCRIPT_RETURN"] = progress.pre_return
+            macros["$SUCCESS"] = progress.job_return == 0
+        return macros
+
+
+def _spawn(script: Script, arguments: list[str], directory: str) -> subprocess.Popen[bytes]:
+    with ExitStack() as stack:
+        debug = subprocess.DEVNULL
+        if script.debug_file:
+            debug = stack.enter_context(
+                open(os.path.join(directory, script.debug_file), "ab")
+            ).fileno()
+        return subprocess.Popen(
+            [os.path.abspath(os.path.join(directory, script.words[0])), *arguments],
+            cwd=directory or None,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL if script.debug_streams == "STDERR" else debug,
+            stderr=subprocess.DEVNULL if script.debug_streams == "STDOUT" else debug,
+            process_group=0,
+        )

@@ -1,0 +1,130 @@
+"""The submit file of `condor_dagman` itself, and the checks before a DAG is queued."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...shared.classad import literal
+from ...shared.config import Config
+from ...shared.config.settings import dagman as settings
+from ...shared.job.arguments import join_quoted
+from ...shared.job.environment import format_quoted
+from ...shared.macros import Source
+from .commands import environment_entries
+from .graph import Dag, DagError
+from .journal import is_locked
+from .options import DagFiles, DagOptions, dag_config
+from .parser import apply_rescue, read_dag
+
+_INHERITED = (
+    "CONDOR_CONFIG,_CONDOR_*,KUNTUR_HOME,XDG_STATE_HOME,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,"
+    "USER,LANG,LC_ALL,BEARER_TOKEN,BEARER_TOKEN_FILE,XDG_RUNTIME_DIR"
+)
+
+
+class Extras(NamedTuple):
+    """What only the submit file needs to know."""
+
+    update: bool = False
+    batch_name: str | None = None
+    insert_file: str | None = None
+    append: Sequence[str] = ()
+
+
+class Prepared(NamedTuple):
+    dag: Dag
+    files: DagFiles
+    rescue: int  # the number of the rescue file that it goes on from, or 0
+
+
+def as_text(value: str) -> str:
+    """A macro's value that expands to `value`."""
+    return value.replace("$", "$(DOLLAR)")
+
+
+def prepare(options: DagOptions, extras: Extras, directory: str = "") -> Prepared:
+    """Check a DAG that is to run in `directory`, and write its submit file."""
+    dag = read_dag(options.dags, use_dag_dir=options.usedagdir, directory=directory)
+    config = dag_config(dag, options)
+    files = DagFiles(options, directory)
+    text = _submit_text(dag, options, extras, config)
+    if is_locked(files.lock):
+        raise DagError(f"{options.dags[0]} is running already: condor_dagman holds {files.lock}")
+    if not os.access(folder := os.path.dirname(files.debug) or ".", os.W_OK):
+        raise DagError(f"cannot write {files.debug}: {folder} is missing or read-only")
+    rescue = 0 if options.force and not options.dorescuefrom else files.rescue_to_read(config)
+    if rescue:
+        apply_rescue(dag, files.rescue(rescue))
+    leftovers = (files.submit, files.output, files.error, files.log)
+    if options.force:
+        files.retire_rescues(after=rescue)
+        for path in (*leftovers, files.lock):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+    elif not (rescue or extras.update) and (found := list(filter(os.path.exists, leftovers))):
+        raise DagError(
+            "\nERROR: ".join(f'"{path}" already exists.' for path in found)
+            + "\n\nUse -force to run the DAG from the start, or -update_submit to keep its files."
+        )
+    with suppress(FileNotFoundError):
+        os.unlink(files.halt)
+    with open(files.submit, "w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(text)
+    return Prepared(dag, files, rescue)
+
+
+def _submit_text(dag: Dag, options: DagOptions, extras: Extras, config: Config) -> str:
+    files = DagFiles(options)
+    environment = dict(dag.environment)
+    for entries in options.insert_env:
+        environment |= environment_entries(entries)
+    more = [*dag.inherited, *options.include_env, config[settings.DAGMAN_MANAGER_JOB_APPEND_GETENV]]
+    everything = options.import_env or more[-1].lower() == "true"
+    values = {
+        "universe": "scheduler",
+        "executable": options.dagman or _dagman_program(),
+        "arguments": _quoted(join_quoted(options.arguments())),
+        "getenv": "true" if everything else ",".join([_INHERITED, *filter(None, more)]),
+        "environment": _quoted(format_quoted(environment)) if environment else "",
+        "output": files.output,
+        "error": files.error,
+        "log": files.log,
+        "remove_kill_sig": "SIGUSR1",
+        # Killed, it is started again and resumes; a crash of the interpreter would only recur.
+        "on_exit_remove": "ExitBySignal =!= true || ExitSignal =?= 11",
+        "priority": str(options.priority or ""),
+    }
+    batch = as_text(literal(extras.batch_name or f"{os.path.basename(options.dags[0])}+"))
+    if not extras.batch_name:
+        batch = f'{batch[:-1]}$(Cluster)"'
+    if any(set(value) & set("\n\r") for value in values.values()):
+        raise DagError("a DAG's file names and options cannot hold line breaks")
+    lines = [
+        "# Written by condor_submit_dag.",
+        *(f"{key} = {as_text(value)}" for key, value in values.items() if value),
+        f"My.JobBatchName = {batch}",
+        'My.JobBatchId = "$(Cluster).$(Process)"',
+        'My.OtherJobRemoveRequirements = "DAGManJobId =?= $(Cluster)"',
+        *(f"My.{name} = {value}" for name, value in dag.attributes.items()),
+    ]
+    if inserted := extras.insert_file or config[settings.DAGMAN_INSERT_SUB_FILE]:
+        lines += Source.from_file(inserted).text.splitlines()
+    lines += extras.append
+    if any(line.lower().split()[:1] == ["queue"] for line in lines):
+        raise DagError("lines that are added to DAGMan's submit file cannot hold `queue`")
+    return "\n".join([*lines, "queue\n"])
+
+
+def _quoted(words: str) -> str:
+    return '"' + words.replace('"', '""') + '"'
+
+
+def _dagman_program() -> str:
+    """The one that was installed with the running command."""
+    beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), "condor_dagman")
+    if os.path.exists(beside):
+        return beside
+    return os.path.join(sysconfig.get_path("scripts"), "condor_dagman")

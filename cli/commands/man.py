@@ -9,11 +9,10 @@ from pathlib import Path
 import click
 
 from ...shared.errors import KunturError
-from ...shared.version import VERSION
+from ...shared.version import RELEASE_DATE, VERSION
 from ..main import kuntur
 from ..options import CondorCommand, option
 from ..reference import Reference, describe, describe_all
-from ..views.version import RELEASE_DATE
 
 _ROFF = str.maketrans({"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga"})
 

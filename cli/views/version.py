@@ -2,9 +2,7 @@
 
 import platform
 
-from ...shared.version import HTCONDOR_VERSION, VERSION
-
-RELEASE_DATE = "2026-12-25"
+from ...shared.version import CONDOR_VERSION
 
 
 def architecture() -> str:
@@ -24,6 +22,6 @@ def operating_system() -> str:
 
 def version_lines() -> list[str]:
     return [
-        f"$CondorVersion: {HTCONDOR_VERSION} {RELEASE_DATE} PackageID: Kuntur-{VERSION} $",
+        CONDOR_VERSION,
         f"$CondorPlatform: {architecture()}-{operating_system()} $",
     ]

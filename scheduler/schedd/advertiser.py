@@ -14,7 +14,7 @@ from ...shared.brokers.redis_link import listen, persistently
 from ...shared.classad import Attributes, literal
 from ...shared.collector.schedds import advertise_schedd, publish_demand
 from ...shared.job.status import JobStatus
-from ...shared.version import HTCONDOR_VERSION, VERSION
+from ...shared.version import CONDOR_VERSION
 from .clerk import Clerk
 from .options import Options
 from .pacing import in_turns
@@ -110,7 +110,7 @@ class Advertiser:
         values |= {
             "Machine": self._name.rpartition("@")[2],
             "MyAddress": self._clerk.address,
-            "CondorVersion": f"$CondorVersion: {HTCONDOR_VERSION} Kuntur {VERSION} $",
+            "CondorVersion": CONDOR_VERSION,
             "LastHeardFrom": int(time.time()),
         }
         return {name: literal(value) for name, value in values.items()}

@@ -1,17 +1,16 @@
 """Man pages and completion scripts, checked by the programs that read them."""
 
-import shutil
 import subprocess
 
 import pytest
+from support.needs import need_programs
 from support.poolless import run
 
 from kuntur.cli.reference import describe_all
 
 
 def output_of(program, *arguments):
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
+    need_programs(program)
     result = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=60)
     assert result.stderr == ""
     return result.stdout

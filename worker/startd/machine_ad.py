@@ -10,7 +10,7 @@ from ...shared.config.setting import Setting, expression
 from ...shared.config.settings import pool
 from ...shared.config.settings import startd as settings
 from ...shared.matching.fit import Resources
-from ...shared.version import HTCONDOR_VERSION, VERSION
+from ...shared.version import CONDOR_VERSION, VERSION
 from ..probes.gauges import Gauges
 from .layout import Slot
 
@@ -18,7 +18,7 @@ _CONSTANT = {
     "MyType": "Machine",
     "TargetType": "Job",
     "KunturVersion": VERSION,
-    "CondorVersion": f"$CondorVersion: {HTCONDOR_VERSION} Kuntur: {VERSION} $",
+    "CondorVersion": CONDOR_VERSION,
     "HasFileTransfer": True,
     "HasFileTransferPluginMethods": "file,http,https",
     "HasJobDeferral": True,

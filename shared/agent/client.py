@@ -87,6 +87,11 @@ class Agent:
         """Remove a folder, if it is there, whatever the modes inside it. Links are not followed."""
         await self._link.call("remove_tree", os.fspath(path))
 
+    async def disk_used(self, folder: AnyPath) -> int:
+        """The bytes of the files beneath a folder, without holes, and each file once."""
+        used: int = await self._link.call("disk_used", os.fspath(folder))
+        return used
+
     async def append(self, path: AnyPath, content: bytes) -> None:
         """Add to the end of a file, creating it if need be."""
         await self._link.call("append", os.fspath(path), content)
@@ -98,7 +103,8 @@ class Agent:
 
     async def spawn(self, launch: Launch) -> int:
         """Start a job and return its process id, or raise `SpawnError`."""
-        pid: int = await self._link.call("spawn", launch._replace(env=dict(launch.env)))
+        plain = launch._replace(env=dict(launch.env))
+        pid: int = await self._link.call("spawn", plain, descriptors=launch.cgroups)
         return pid
 
     async def wait(self, key: str) -> JobExit:
@@ -114,6 +120,14 @@ class Agent:
         """The jobs that have not been forgotten, running or ended, for a new daemon to adopt."""
         held = [HeldJob(*job) for job in await self._link.call("jobs")]
         return [job._replace(exit=job.exit and job_exit_from_plain(job.exit)) for job in held]
+
+    async def clear_account(self) -> None:
+        """Kill what runs as this user, but for the agent. Only for an account kept for jobs."""
+        await self._link.call("clear_account")
+
+    def wake(self) -> None:
+        """A job has its agent's account, so it can stop the agent. This continues it."""
+        self._link.wake()
 
     # The rest have no answer. They arrive in order, and do nothing to a job that is over.
 

@@ -1,11 +1,14 @@
 """A daemon's connection to one agent: batches calls, and reconnects when there is one to make."""
 
 import asyncio
+import contextlib
 import errno
 import os
+import signal
 import socket
 from array import array
 from collections import deque
+from collections.abc import Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -13,13 +16,14 @@ from ..local.packing import pack, unpacker
 from . import wire
 from .places import Place
 from .starting import reach
+from .stopping import peer_pid
 from .types import AgentError
 
 # Questions that an agent's successor can answer just as well.
 _REPEATABLE = frozenset({"wait", "usage", "jobs"})
 _RETRY_SECONDS = 1.0
 _CLOSING_SECONDS = 2.0
-_DESCRIPTOR_SPACE = socket.CMSG_SPACE(wire.MAX_DESCRIPTORS * array("i").itemsize)
+_FULL_SECONDS = 0.005
 
 
 class _Call(NamedTuple):
@@ -34,12 +38,17 @@ class Link:
         self._numbers = count(1)
         self._calls: dict[int, _Call] = {}
         self._outbox = bytearray()
+        self._lent: list[int] = []  # copies of the descriptors that go with the outbox
+        self._agent_pid = 0
         self._to_send = asyncio.Event()
         self._all_sent = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._may_have_jobs = False
 
-    def call(self, operation: str, *arguments: object) -> asyncio.Future[Any]:
+    def call(
+        self, operation: str, *arguments: object, descriptors: Sequence[int] = ()
+    ) -> asyncio.Future[Any]:
+        self._lent += [os.dup(descriptor) for descriptor in descriptors]
         number = next(self._numbers)
         packed = pack((number, operation, *arguments))
         answer = asyncio.get_running_loop().create_future()
@@ -50,6 +59,11 @@ class Link:
 
     def tell(self, operation: str, *arguments: object) -> None:
         self._post(pack((0, operation, *arguments)))
+
+    def wake(self) -> None:
+        if self._agent_pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._agent_pid, signal.SIGCONT)
 
     async def close(self) -> None:
         """Send what is waiting, and hang up. Calls still unanswered are cancelled."""
@@ -62,6 +76,7 @@ class Link:
         await asyncio.wait([task])
         self._task = None
         self._outbox.clear()
+        _close_all(self._lent)
         while self._calls:
             self._calls.popitem()[1].answer.cancel()
 
@@ -105,11 +120,16 @@ class Link:
                 self._to_send.set()
 
         loop.add_reader(connection, read)
+        self._agent_pid = peer_pid(connection)
         try:
             while not over:
                 if self._outbox:
                     batch, self._outbox = self._outbox, bytearray()
-                    await loop.sock_sendall(connection, batch)
+                    lent, self._lent = self._lent, []
+                    try:
+                        await _send(connection, batch, lent)
+                    finally:
+                        _close_all(lent)
                 else:
                     self._all_sent.set()
                     self._to_send.clear()
@@ -117,6 +137,7 @@ class Link:
         except ConnectionError:
             return
         finally:
+            self._agent_pid = 0
             loop.remove_reader(connection)
             reader.close()
 
@@ -132,6 +153,7 @@ class Link:
 
     def _fail_calls(self, reason: str, keep: frozenset[str]) -> None:
         self._outbox.clear()
+        _close_all(self._lent)
         for number, call in list(self._calls.items()):
             if call.operation in keep and not call.answer.done():
                 self._outbox += call.repeat
@@ -139,6 +161,26 @@ class Link:
             del self._calls[number]
             if not call.answer.done():
                 call.answer.set_exception(AgentError(errno.EIO, reason))
+
+
+async def _send(connection: socket.socket, batch: bytearray, descriptors: list[int]) -> None:
+    """Descriptors ride on the first bytes, so that they are there before the calls are whole."""
+    while descriptors:
+        some, rest = descriptors[: wire.MAX_DESCRIPTORS], descriptors[wire.MAX_DESCRIPTORS :]
+        try:
+            sent = socket.send_fds(connection, [batch[: 1 if rest else None]], some)
+        except BlockingIOError:
+            await asyncio.sleep(_FULL_SECONDS)
+        else:
+            del batch[:sent]
+            descriptors = rest
+    if batch:
+        await asyncio.get_running_loop().sock_sendall(connection, batch)
+
+
+def _close_all(descriptors: list[int]) -> None:
+    while descriptors:
+        os.close(descriptors.pop())
 
 
 class _AnswerReader:
@@ -152,7 +194,7 @@ class _AnswerReader:
     def read(self) -> list[Any]:
         try:
             data, extras, flags, _ = self._connection.recvmsg(
-                wire.READ_BYTES, _DESCRIPTOR_SPACE, socket.MSG_CMSG_CLOEXEC
+                wire.READ_BYTES, wire.DESCRIPTOR_SPACE, socket.MSG_CMSG_CLOEXEC
             )
         except BlockingIOError:
             return []

@@ -70,6 +70,12 @@ class Launch(NamedTuple):
     # Made first, in this order: folders for the user alone, then small files as (path, content).
     folders: Sequence[str] = ()
     files: Sequence[tuple[str, bytes]] = ()
+    # Checked by sampling; 0 is no limit. Past the first two it is killed, past the third made nice.
+    max_memory_kib: int = 0
+    max_threads: int = 0
+    max_cpus: int = 0
+    # Descriptors of cgroups' member lists, in pairs: one to start the job in, then the agent's own.
+    cgroups: Sequence[int] = ()
 
 
 class JobUsage(NamedTuple):
@@ -80,6 +86,7 @@ class JobUsage(NamedTuple):
     system_cpu: float = 0.0
     peak_memory_kib: int = 0
     processes: int = 0
+    held_memory_kib: int = 0  # just now, without cached files
 
 
 class JobExit(NamedTuple):
@@ -91,6 +98,9 @@ class JobExit(NamedTuple):
     lease_expired: bool = False  # the agent killed it for that reason
     lost: bool = False  # its agent died, and what was left of the job was killed
     usage: JobUsage = JobUsage()
+    # What it was seen to have, if the agent killed it for passing that limit.
+    excess_memory_kib: int = 0
+    excess_threads: int = 0
 
 
 class HeldJob(NamedTuple):

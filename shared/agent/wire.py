@@ -3,8 +3,11 @@
 The agent opens with `GREETING`. After that each side sends msgpack lists: of calls
 `[number, operation, *arguments]`, where the number 0 asks for no answer, and of answers
 `[number, kind, value]`. A list of answers brings the descriptors that it mentions, in order.
+The descriptors that calls mention arrive in order too, no later than their calls.
 """
 
+import socket
+from array import array
 from typing import Any
 
 from .types import SpawnError
@@ -13,7 +16,8 @@ GREETING = b"kuntur agent 1\n"
 
 VALUE, DESCRIPTOR, FAILURE = range(3)
 
-MAX_DESCRIPTORS = 64  # with one list of answers
+MAX_DESCRIPTORS = 64  # with one message
+DESCRIPTOR_SPACE = socket.CMSG_SPACE(MAX_DESCRIPTORS * array("i").itemsize)
 READ_BYTES = 2**16
 
 

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
 from ..agent.client import Agent
+from ..agent.identity import lower_thread
 from ..agent.types import AgentError, FileInfo
 from .sharing import Credit
 
@@ -37,7 +38,7 @@ class Files:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self._descriptors = Credit(_DESCRIPTORS)
-        self._threads = ThreadPoolExecutor(_THREADS, "files")
+        self._threads = ThreadPoolExecutor(_THREADS, "files", lower_thread, (agent.user,))
 
     async def use(self, use: Use[Result]) -> Result:
         [result] = await self.use_each([use])

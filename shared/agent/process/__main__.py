@@ -15,6 +15,7 @@ from . import processes
 from .journal import Journal
 from .server import Server
 
+_PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _DESCRIPTORS = 16384  # each running job takes one
 
@@ -42,10 +43,12 @@ def _set_up(place: Place) -> Server:
         os.initgroups(account.pw_name, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
+        # Whatever fs.suid_dumpable says, jobs must not get at the agent's memory or descriptors.
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot adopt the orphans of jobs")
     processes.check_tagging()
-    return Server(listener, journal)
+    return Server(listener, journal, has_dropped=account is not None)
 
 
 def _account_to_become(user: str) -> pwd.struct_passwd | None:

@@ -24,6 +24,7 @@ class Connection:
         self._answers: list[tuple[int, int, Any]] = []
         self._unsent = deque([(memoryview(wire.GREETING), array("i"))])
         self._blocked = False
+        self._received: deque[int] = deque()
         peer.setblocking(False)
         loop.watch(peer.fileno(), self._read)
 
@@ -33,6 +34,10 @@ class Connection:
         self._answers.append((number, kind, result))
         if self.closed:
             self._discard()
+
+    def take_descriptors(self, count: int) -> list[int]:
+        """Those that came with the call being dispatched. The taker closes them."""
+        return [self._received.popleft() for _ in range(count)]
 
     def flush(self) -> None:
         if self.closed:
@@ -53,13 +58,18 @@ class Connection:
 
     def _read(self) -> None:
         try:
-            data = self._socket.recv(wire.READ_BYTES)
+            data, extras, flags, _ = self._socket.recvmsg(
+                wire.READ_BYTES, wire.DESCRIPTOR_SPACE, socket.MSG_CMSG_CLOEXEC
+            )
         except BlockingIOError:
             return
         except ConnectionError:
-            data = b""
-        if not data:
+            data, extras, flags = b"", [], 0
+        self._received += array("i", b"".join(extra[2] for extra in extras))
+        # If the kernel dropped some, the rest would be paired with the wrong calls.
+        if not data or flags & socket.MSG_CTRUNC:
             self._close()
+            return
         self._calls.feed(data)
         for call in self._calls:
             self._dispatch(self, call)
@@ -86,6 +96,8 @@ class Connection:
         self.closed = True
         self._loop.unwatch(self._socket.fileno())
         self._socket.close()
+        while self._received:
+            os.close(self._received.pop())
         self._discard()
 
     def _discard(self) -> None:

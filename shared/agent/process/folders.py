@@ -11,6 +11,7 @@ from .files import describe
 
 MAX_LISTED = 1_000_000
 
+_BLOCK_BYTES = 512
 _Identity = tuple[int, int]
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -47,6 +48,20 @@ def _entries(
     return found
 
 
+def disk_used(top: str) -> int:
+    sizes: dict[_Identity, int] = {}
+    waiting = [top]
+    while waiting and len(sizes) <= MAX_LISTED:
+        folder = waiting.pop()
+        with contextlib.suppress(OSError):  # the job may be moving things about
+            for name, status in _entries(folder, False, ()):
+                if stat.S_ISDIR(status.st_mode):
+                    waiting.append(os.path.join(folder, name))
+                elif stat.S_ISREG(status.st_mode):
+                    sizes[_identity(status)] = min(status.st_size, status.st_blocks * _BLOCK_BYTES)
+    return sum(sizes.values())
+
+
 class _Level(NamedTuple):
     name: str
     identity: _Identity
@@ -58,7 +73,10 @@ def remove_tree(path: str) -> None:
         os.unlink(path)
     except FileNotFoundError:
         pass
-    except IsADirectoryError:
+    except (IsADirectoryError, PermissionError):
+        # A folder inside one that is not the user's can still be emptied.
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            raise
         try:
             _empty(path)
             os.rmdir(path)
@@ -97,6 +115,8 @@ def _enter(name: str, above: int | None) -> int:
     try:
         return os.open(name, _FOLDER, dir_fd=above)
     except PermissionError:
+        if os.geteuid() == 0:  # no mode stops root, and chmod would follow a link
+            raise
         os.chmod(name, stat.S_IRWXU, dir_fd=above)
         return os.open(name, _FOLDER, dir_fd=above)
 

@@ -4,16 +4,29 @@ import os
 import resource
 import signal
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..types import HeldJob, JobExit, JobUsage, boot_time
 from . import processes
+from .memory import MemoryGauge
 
 Answer = Callable[[Any], None]
 
 _FIRST_SAMPLE_SECONDS = 0.1
 _MAX_SAMPLE_SECONDS = 5.0
+_LIMITED_SAMPLE_SECONDS = 1.0
 _SUSPEND_ROUNDS = 10
+_CPU_SLACK = 1.5  # clocks tick coarsely, and a runtime has threads of its own
+_CPU_GRACE_SECONDS = 1.0
+_GREEDY_NICENESS = 10
+
+
+class Limits(NamedTuple):
+    """As `Launch` describes them."""
+
+    memory_kib: int = 0
+    threads: int = 0
+    cpus: int = 0
 
 
 class Job:
@@ -32,6 +45,9 @@ class Job:
         self.ending = JobExit()  # what is known so far
         self.exit: JobExit | None = None
         self.next_sample = 0.0
+        self.limits = Limits()
+        self._memory = MemoryGauge()
+        self._was_over = False
         self._began = boot_time()
         self._reaped_cpu = (0.0, 0.0)
         self._usage = JobUsage()
@@ -92,19 +108,41 @@ class Job:
         self.sessions = {self.pid, *(status.session for status in found)}
         now, before = boot_time(), self._usage
         user, system = self._reaped_cpu
+        is_fresh = self._memory.read(pids)
         self._usage = JobUsage(
             seconds=now - self._began,
             user_cpu=max(before.user_cpu, user + sum(each.user_cpu for each in found)),
             system_cpu=max(before.system_cpu, system + sum(each.system_cpu for each in found)),
-            peak_memory_kib=max(
-                before.peak_memory_kib,
-                sum(each.memory_kib for each in found),
-                *map(processes.peak_memory_kib, pids),
-            ),
+            peak_memory_kib=max(before.peak_memory_kib, self._memory.peak_kib),
             processes=sum(not each.dead for each in found),
+            held_memory_kib=self._memory.held_kib,
         )
-        self.next_sample = now + min(self._usage.seconds / 4, _MAX_SAMPLE_SECONDS)
+        if not self.doomed:
+            self._limit_cpus(pids)
+            self._limit_threads(sum(each.threads for each in found))
+        if is_fresh and not self.doomed:
+            self._limit_memory()
+        longest = _LIMITED_SAMPLE_SECONDS if self.limits.memory_kib else _MAX_SAMPLE_SECONDS
+        self.next_sample = now if self._was_over else now + min(self._usage.seconds / 4, longest)
         return self._usage
+
+    def _limit_memory(self) -> None:
+        is_over = 0 < self.limits.memory_kib < self._memory.held_kib
+        if is_over and (self._was_over or self._memory.is_certain):
+            self.ending = self.ending._replace(excess_memory_kib=self._memory.held_kib)
+            self.kill()
+        self._was_over = is_over
+
+    def _limit_threads(self, threads: int) -> None:
+        if 0 < self.limits.threads < threads:
+            self.ending = self.ending._replace(excess_threads=threads)
+            self.kill()
+
+    def _limit_cpus(self, pids: list[int]) -> None:
+        usage = self._usage
+        allowed = self.limits.cpus * _CPU_SLACK * usage.seconds + _CPU_GRACE_SECONDS
+        if self.limits.cpus and usage.user_cpu + usage.system_cpu > allowed:
+            processes.make_nice(pids, _GREEDY_NICENESS)
 
     def _ended(self) -> bool:
         return self.ending.code is not None or self.ending.signal is not None

@@ -7,17 +7,18 @@ A tag's upper half is the family: the same for all the jobs of an agent and of i
 
 import contextlib
 import os
+import re
 import resource
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 RLIMIT_LOCKS = 10
 FAMILY_SHIFT = 32
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_PAGE_KIB = resource.getpagesize() // 1024
+_SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _KILLING_SECONDS = 5
 
@@ -28,7 +29,7 @@ class Status(NamedTuple):
     session: int
     user_cpu: float  # with that of the children it has waited for
     system_cpu: float
-    memory_kib: int
+    threads: int
 
 
 def check_tagging() -> None:
@@ -56,13 +57,21 @@ def status_of(pid: int) -> Status | None:
         session=int(fields[3]),
         user_cpu=(user + children_user) / _TICKS_PER_SECOND,
         system_cpu=(system + children_system) / _TICKS_PER_SECOND,
-        memory_kib=int(fields[21]) * _PAGE_KIB,
+        threads=int(fields[17]),
     )
 
 
-def peak_memory_kib(pid: int) -> int:
-    _, found, rest = _read(f"/proc/{pid}/status").partition(b"\nVmHWM:")
-    return int(rest.split(maxsplit=1)[0]) if found else 0
+def read_sizes(path: str) -> dict[bytes, int]:
+    """The lines of a file in /proc that give KiB."""
+    return {name: int(size) for name, size in _SIZE.findall(_read(path))}
+
+
+def make_nice(pids: Iterable[int], niceness: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):  # it has gone, or is nicer already
+            for thread in map(int, os.listdir(f"/proc/{pid}/task")):
+                if os.getpriority(os.PRIO_PROCESS, thread) < niceness:
+                    os.setpriority(os.PRIO_PROCESS, thread, niceness)
 
 
 def adopted() -> list[int]:
@@ -98,12 +107,30 @@ def signal_all(pids: Iterable[int], number: int) -> None:
 
 def kill_family(family: int) -> None:
     """Search the whole machine for the jobs of an agent that died, and kill them."""
+    _kill_where(lambda pid: tag_of(pid) >> FAMILY_SHIFT == family)
+
+
+def kill_account() -> None:
+    """Kill this user's other processes, however they came to be."""
+    owner = b"\nUid:\t%d\t" % os.getuid()
+    _kill_where(lambda pid: _may_signal(pid) and owner in _read(f"/proc/{pid}/status"))
+
+
+def _may_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _kill_where(is_wanted: Callable[[int], bool]) -> None:
     deadline = time.monotonic() + _KILLING_SECONDS
     # A process that outlasts the deadline is stuck in the kernel, and dies as it comes out.
     while time.monotonic() < deadline:
-        tagged = [pid for pid in _all_pids() if tag_of(pid) >> FAMILY_SHIFT == family]
-        alive = [pid for pid in tagged if (status := status_of(pid)) and not status.dead]
-        signal_all(with_descendants(tagged), signal.SIGKILL)
+        wanted = list(filter(is_wanted, _all_pids()))
+        alive = [pid for pid in wanted if (status := status_of(pid)) and not status.dead]
+        signal_all(with_descendants(wanted), signal.SIGKILL)
         if not alive:
             return
         time.sleep(0.01)

@@ -1,6 +1,7 @@
 """The agent's main loop: hands each call to the supervisor or to a worker thread."""
 
 import contextlib
+import errno
 import signal
 import socket
 import time
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from .. import wire
+from ..types import Launch
 from . import files, folders, processes
 from .connection import Connection
 from .journal import Journal
@@ -32,13 +34,16 @@ _ON_FILES: dict[str, Callable[..., object]] = {
     "appended_tail": files.appended_tail,
     "list_tree": folders.list_tree,
     "remove_tree": folders.remove_tree,
+    "disk_used": folders.disk_used,
 }
 # A daemon that takes over must see the appends that its predecessor had under way.
 _IN_ORDER_BY_PATH = ("append", "appended_tail")
 
 
 class Server:
-    def __init__(self, listener: socket.socket, journal: Journal) -> None:
+    def __init__(self, listener: socket.socket, journal: Journal, *, has_dropped: bool) -> None:
+        """`has_dropped`: whether it was started as root, and became another user."""
+        self._has_dropped = has_dropped
         self._listener = listener
         self._journal = journal
         self._loop = Loop()
@@ -47,9 +52,6 @@ class Server:
         self._connections: list[Connection] = []
         self._next_tick = 0.0
         self._stopping = False
-        self._answered_later: dict[str, Callable[..., None]] = {
-            call.__name__: call for call in (jobs.spawn, jobs.wait)
-        }
         at_once: list[Callable[..., object]] = [jobs.usage, jobs.jobs, jobs.renew, jobs.forget]
         at_once += [jobs.signal, jobs.suspend, jobs.resume, jobs.kill]
         self._done_at_once = {call.__name__: call for call in at_once}
@@ -109,12 +111,23 @@ class Server:
         if operation in _ON_FILES:
             lane = arguments[0] if operation in _IN_ORDER_BY_PATH else None
             self._workers.submit(partial(_ON_FILES[operation], *arguments), answer, lane)
-        elif operation in self._answered_later:
-            self._answered_later[operation](answer, *arguments)
+        elif operation == "spawn":
+            launch = Launch(*arguments[0])
+            cgroups = connection.take_descriptors(len(launch.cgroups))
+            self._supervisor.spawn(answer, launch._replace(cgroups=cgroups))
+        elif operation == "wait":
+            self._supervisor.wait(answer, *arguments)
+        elif operation == "clear_account":
+            self._workers.submit(self._clear_account, answer)
         else:
             result = self._done_at_once[operation](*arguments)
             if number:
                 answer(result)
+
+    def _clear_account(self) -> None:
+        if not self._has_dropped:
+            raise OSError(errno.EPERM, "This account is the daemon's own, and not kept for jobs")
+        processes.kill_account()
 
     def _stop(self) -> None:
         self._stopping = True

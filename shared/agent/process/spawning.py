@@ -6,7 +6,7 @@ import os
 import resource
 import subprocess
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..types import Launch, SpawnError, Step
@@ -15,12 +15,21 @@ from .processes import RLIMIT_LOCKS
 from .workers import outcome
 
 # Running code between fork and exec would cost a full fork. So the agent takes on the job's
-# limits itself, for the moment of the spawn.
+# limits and cgroups itself, for the moment of the spawn.
 _wearing_limits = threading.Lock()
+_SELF = b"0"
 
 
 def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
     """`born` gets the process id at once, in the thread that is its parent."""
+    try:
+        return _spawn(launch, tag, born)
+    finally:
+        for descriptor in launch.cgroups:
+            os.close(descriptor)
+
+
+def _spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
     _prepare(launch)
     with _step("cwd", launch.cwd):
         os.stat(os.path.join(launch.cwd, "."))
@@ -81,6 +90,7 @@ def _start(launch: Launch, program: str, streams: list[int], tag: int) -> int:
         _wearing_limits,
         _soft_limit(RLIMIT_LOCKS, tag),
         _soft_limit(resource.RLIMIT_CORE, launch.core_bytes),
+        _visiting(launch.cgroups),
     ):
         process = subprocess.Popen(
             launch.argv,
@@ -129,9 +139,22 @@ def _soft_limit(kind: int, value: int | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _visiting(cgroups: Sequence[int]) -> Iterator[None]:
+    """The daemon opened these lists, so the job itself has no way in or out."""
+    with contextlib.ExitStack() as way_back:
+        for theirs, own in zip(cgroups[::2], cgroups[1::2], strict=True):
+            with _step("prepare", "its cgroup"):
+                os.write(theirs, _SELF)
+            way_back.callback(os.write, own, _SELF)
+        yield
+
+
+@contextlib.contextmanager
 def _step(step: Step, path: str) -> Iterator[None]:
     try:
         yield
+    except SpawnError:
+        raise
     except OSError as error:
         raise SpawnError.at(step, error.errno, error.strerror, path) from None
     except ValueError as error:  # such as a NUL in an argument

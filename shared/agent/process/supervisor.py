@@ -11,11 +11,10 @@ import signal
 from collections.abc import Iterator
 from functools import partial
 from itertools import count
-from typing import Any
 
 from ..types import HeldJob, JobExit, JobUsage, Launch, SpawnError, boot_time
 from . import processes
-from .job import Answer, Job
+from .job import Answer, Job, Limits
 from .journal import Journal, Record
 from .loop import Loop
 from .spawning import spawn
@@ -47,12 +46,14 @@ class Supervisor:
     def empty(self) -> bool:
         return not self._jobs
 
-    def spawn(self, answer: Answer, plain: list[Any]) -> None:
-        launch = Launch(*plain)
+    def spawn(self, answer: Answer, launch: Launch) -> None:
         if launch.key in self._jobs:
+            for descriptor in launch.cgroups:
+                os.close(descriptor)
             answer(SpawnError.at("prepare", errno.EEXIST, "The job's key is in use", launch.key))
             return
         job = Job(launch.key, launch.note, next(self._tags), launch.lease)
+        job.limits = Limits(launch.max_memory_kib, launch.max_threads, launch.max_cpus)
         self._jobs[job.key] = self._live[job.tag] = job
         self._journal.record(Record(job.key, job.note, None))
         start = partial(spawn, launch, job.tag, self._main_pids.add)

@@ -1,0 +1,38 @@
+"""What a daemon that runs as root does for a user without their agent."""
+
+import contextlib
+import ctypes
+import os
+import pwd
+
+_CAPABILITY_VERSION = 0x20080522
+
+
+def give_folder(path: str, user: str) -> None:
+    """Make a folder for the user alone, inside one that only the daemon may change."""
+    account = pwd.getpwnam(user)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+
+
+def lower_thread(user: str) -> None:
+    """From now on, this thread has only the user's say over the files that their agent opens.
+
+    Root could change the mode of a file that is not the user's, or write past their quota.
+    """
+    if os.geteuid() != 0:
+        return
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:  # then there is no agent either, to open anything
+        return
+    if account.pw_uid == 0:
+        return
+    # Unlike `os.setuid`, these three leave the other threads as they are.
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.setfsgid(ctypes.c_uint(account.pw_gid))
+    libc.setfsuid(ctypes.c_uint(account.pw_uid))
+    header, nothing = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    if libc.capset(header, nothing):
+        raise OSError(ctypes.get_errno(), "cannot give up root's capabilities")

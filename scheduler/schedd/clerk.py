@@ -19,6 +19,7 @@ from .storage.history import History
 from .storage.journal import Journal
 from .storage.layout import Layout
 from .storage.loading import Takeover
+from .trail import Trail
 
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
 
@@ -46,6 +47,7 @@ class Clerk:
         # Called once the change is stored, so that they may tell the outside world.
         self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
         self._layout = layout
+        self._trail = Trail()
         self._last_cluster = takeover.last_cluster
         self._last_attempt = takeover.last_attempt
 
@@ -83,6 +85,7 @@ class Clerk:
         """Make a staged cluster part of the queue."""
         now = time.time()
         self.journal.write(*self._layout.publish_cluster(cluster))
+        self._trail.submitted(cluster, now)
         self.queue.add_cluster(cluster, jobs)
         if cluster.is_materialized_late:
             details = {"SubmitHost": self.address}
@@ -116,6 +119,7 @@ class Clerk:
         moved = change.leaves or job.attempt is not before
         self.journal.write(*self._layout.save_job(job, change.ad.own(), moved=moved))
         self._record(*(entries.job_entry(job, *event, now) for event in change.events))
+        self._trail.changed(job, happening, before, change, now)
         if job.attempt is not before:
             for listener in self.on_attempt_change:
                 self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))

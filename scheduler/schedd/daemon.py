@@ -32,7 +32,9 @@ from .machine_link import MachineLink
 from .options import Options
 from .periodic import apply_periodic_policy
 from .queue import Queue
-from .requests.server import serve_user
+from .remote.answering import Reply
+from .remote.relay import Relay
+from .requests.server import serve_stranger, serve_user
 from .requests.session import Services
 from .results import Results
 from .shadow_link import ShadowLink
@@ -74,6 +76,7 @@ class Schedd:
             local_jobs=LocalJobs(daemon, clerk, results, self._agents, options),
             queue_redis=queue_redis,
             collector=self._collector,
+            relay=Relay(daemon.credentials, self._collector, self._serve_stranger),
         )
         for listener in (machines, self._services.shadow, self._services.local_jobs):
             clerk.on_attempt_change.append(listener.attempt_changed)
@@ -99,6 +102,7 @@ class Schedd:
         duties = [
             daemon.spawn(duty)
             for duty in (
+                services.relay.link.open(),
                 services.advertiser.run(),
                 services.advertiser.follow_significant_names(),
                 services.local_jobs.run(),
@@ -111,7 +115,7 @@ class Schedd:
             duty.cancel()
         for server in servers:
             server.close()
-        await self._link.close()
+        await asyncio.gather(self._link.close(), services.relay.link.close())
         if daemon.final:
             users_socket.unlink(missing_ok=True)
             await services.local_jobs.evict_all()
@@ -130,6 +134,9 @@ class Schedd:
 
         path.parent.mkdir(parents=True, exist_ok=True)
         return await asyncio.start_unix_server(accept, sock=sockets.listen(path))
+
+    async def _serve_stranger(self, user: str, request: bytes, reply: Reply) -> None:
+        await serve_stranger(self._services, user, request, reply)
 
     def _receive(self, sender: str, batch: list[Offers]) -> None:
         if sender == addresses.NEGOTIATOR_ACCOUNT:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 
-import structlog
 from redis.asyncio import Redis
 
 from ...shared.brokers.redis_link import OUTAGES
@@ -21,8 +20,6 @@ from .reconcile import is_unheeded, reconcile
 _CHECK_SECONDS = 1
 _STALL_SECONDS = 10
 _MATCH_SECONDS = 5  # a match that takes longer to arrive is fenced off
-
-log = structlog.get_logger()
 
 
 class LeaseWatch:
@@ -106,6 +103,5 @@ class LeaseWatch:
                 self._machines.send_once_stored(machine, job.attempt.order)
 
     def _give_up(self, number: int, lost: Lost) -> None:
-        job = self._clerk.queue.attempts.get(number)
-        if job and self._clerk.apply(job, lost) is None:
-            log.warning("attempt_lost", job=str(job.id), attempt=number, reason=lost.reason)
+        if job := self._clerk.queue.attempts.get(number):
+            self._clerk.apply(job, lost)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self, get_args
 
 from ...shared.config import Config
-from ...shared.config.settings import pool, submit
+from ...shared.config.settings import operations, pool, submit
 from ...shared.config.settings import schedd as settings
 from .lifecycle.policy import PolicyAction, Rule
 
@@ -23,6 +23,7 @@ class Options(NamedTuple):
     max_failures: int
     lease_margin: float
     policy_interval: float
+    query_timeout: float
     system_rules: tuple[Rule, ...]
 
     @classmethod
@@ -40,6 +41,7 @@ class Options(NamedTuple):
             max_failures=config[settings.MAX_SHADOW_EXCEPTIONS],
             lease_margin=config[settings.JOB_LEASE_MARGIN],
             policy_interval=config[settings.PERIODIC_EXPR_INTERVAL],
+            query_timeout=config[operations.Q_QUERY_TIMEOUT],
             system_rules=tuple(_system_rules(config)),
         )
 

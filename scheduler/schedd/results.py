@@ -4,7 +4,6 @@ from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import msgspec
-import structlog
 
 from ...shared.protocol.orders import Confirm
 from ...shared.protocol.reports import Ended, Hold, Peeked, Progress, Report
@@ -17,8 +16,6 @@ from .options import Options
 
 _FREE_SETBACKS = 8
 _LONGEST_PAUSE_SECONDS = 30
-
-log = structlog.get_logger()
 
 
 class Results:
@@ -50,20 +47,10 @@ class Results:
             self.finish(job, report)
 
     def finish(self, job: Job, report: Ended) -> None:
-        machine = job.attempt.machine if job.attempt else None
         self._clerk.apply(job, Finished(report, self._options().max_failures))
         if report.outcome == "exited":
             self._setbacks.pop(job.cluster, None)
-            return
-        log.info(
-            "attempt_ended",
-            job=str(job.id),
-            attempt=report.attempt,
-            machine=machine,
-            outcome=report.outcome,
-            reason=report.hold.reason if report.hold else report.reason,
-        )
-        if report.outcome in ("refused", "broken") and job.is_waiting:
+        elif report.outcome in ("refused", "broken") and job.is_waiting:
             self._back_off(job, report)
 
     def _back_off(self, job: Job, report: Ended) -> None:

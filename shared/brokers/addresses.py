@@ -6,6 +6,7 @@ TO_MACHINES = "machines"  # written by the negotiator and submit hosts
 TO_SHADOWS = "reports"  # written by machines
 TO_SCHEDDS = "offers"  # written by the negotiator
 TO_NEGOTIATOR = "grants"  # written by submit hosts
+TO_SUBMIT_HOSTS = "queries"  # written by submit hosts
 
 NEGOTIATOR_ACCOUNT = "negotiator"
 _MACHINE_PREFIX = "machine."
@@ -22,6 +23,10 @@ NEGOTIATOR = Address(TO_NEGOTIATOR, "negotiator")
 
 def schedd(name: str) -> Address:
     return Address(TO_SCHEDDS, f"schedd.{name}")
+
+
+def queries(schedd: str) -> Address:
+    return Address(TO_SUBMIT_HOSTS, f"queries.{schedd}")
 
 
 def machine_control(machine: str) -> Address:

@@ -149,6 +149,10 @@ class Schedd:
         for position, events in self._request("events", clusters=clusters, after=after):
             yield position, [Event(EventType(kind), *rest) for kind, *rest in events]
 
+    def metrics(self) -> bytes:
+        """In Prometheus's text format."""
+        return bytes(self._call("metrics"))
+
     def reschedule(self) -> None:
         self._call("reschedule")
 

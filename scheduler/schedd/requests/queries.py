@@ -6,6 +6,7 @@ from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
 from ....shared.collector.machines import read_machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
+from ..metrics import exposition
 from ..pacing import in_turns
 from ..storage.history import naming
 from .batches import Batches
@@ -26,10 +27,11 @@ async def info(session: Session) -> ScheddInfo:
 
 async def locate(session: Session, name: str | None, pool: str | None) -> None:
     own_name = session.services.keys.name
+    session.remote = None
     if pool and pool.partition(":")[0].lower() not in session.services.options().pool_names:
         raise RequestError(f"Can't find address for pool {pool}: this host belongs to another.")
     if name and name.lower() not in (own_name.lower(), own_name.partition(".")[0].lower()):
-        raise RequestError(f"Can't find address for schedd {name}. This one is {own_name}.")
+        session.remote = await session.services.relay.find(name)
 
 
 async def query(
@@ -92,6 +94,11 @@ async def ads(session: Session, kind: AdKind, constraint: str) -> None:
         if is_true(condition.evaluate(ad)):
             await sender.add(ad)
     await sender.flush()
+
+
+async def metrics(session: Session) -> bytes:
+    slots = await _collected(session, "slots")
+    return exposition(session.services.clerk.queue.counts, slots)
 
 
 async def _collected(session: Session, kind: AdKind) -> list[ClassAd]:

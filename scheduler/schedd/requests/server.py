@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -13,12 +14,14 @@ import structlog
 from ....shared.brokers.redis_link import OUTAGES
 from ....shared.client.requests import CLIENT_VERSION
 from ....shared.errors import KunturError
-from ....shared.local.packing import unpacker
+from ....shared.local.packing import unpack, unpacker
 from ....shared.local.sockets import peer_uid
+from .. import metrics
 from ..options import user_name
+from ..remote.relay import Remote
 from . import acting, following, queries, submitting
 from .checks import RequestError
-from .session import Services, Session
+from .session import Services, Session, Writer
 
 _READ_BYTES = 2**18
 
@@ -31,6 +34,7 @@ _HANDLERS: tuple[Handler, ...] = (
     queries.history,
     queries.summarize,
     queries.ads,
+    queries.metrics,
     submitting.new_cluster,
     submitting.stage_cluster,
     submitting.stage_jobs,
@@ -42,6 +46,10 @@ _HANDLERS: tuple[Handler, ...] = (
     following.events,
     following.peek,
 )
+# All that passes between submit hosts.
+_RELAYED = (queries.info, queries.query, queries.history, queries.summarize)
+# These are answered here, whichever schedd the caller named.
+_ABOUT_THE_POOL = (queries.locate, queries.ads)
 
 log = structlog.get_logger()
 
@@ -71,10 +79,25 @@ async def serve_user(
         writer.close()
 
 
+async def serve_stranger(services: Services, user: str, packed: bytes, writer: Writer) -> None:
+    """Answer a request that another schedd passes on."""
+    try:
+        request = unpack(packed)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        request = None
+    await _answer(Session(services, user, writer, is_stranger=True), request)
+
+
 async def _answer(session: Session, request: Any) -> None:
+    began = time.monotonic()
     try:
         handler, arguments = _read(request)
-        value = await handler(session, *msgspec.structs.astuple(arguments))
+        if session.is_stranger and handler not in _RELAYED:
+            raise RequestError("Another submit host may only read this queue and its history.")
+        if session.remote and handler not in _ABOUT_THE_POOL:
+            value = await _pass_on(session, session.remote, handler, request)
+        else:
+            value = await handler(session, *msgspec.structs.astuple(arguments))
     except KunturError as error:
         await _refuse(session, str(error))
     except ConnectionError:
@@ -86,6 +109,17 @@ async def _answer(session: Session, request: Any) -> None:
         await _refuse(session, "The schedd failed at this request; its log says why.")
     else:
         await session.send("done", value)
+        metrics.REQUESTS.labels(handler.__name__).observe(time.monotonic() - began)
+
+
+async def _pass_on(session: Session, remote: Remote, handler: Handler, request: object) -> object:
+    if handler not in _RELAYED:
+        raise RequestError(
+            f"Schedd {remote.name} is on another submit host, so condor_q and condor_history are "
+            "all that reach it from here. Log in to that host to submit, change or follow its jobs."
+        )
+    patience = session.services.options().query_timeout
+    return await remote.asker.ask(remote.name, session.user, request, session.send_part, patience)
 
 
 async def _refuse(session: Session, message: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from redis.asyncio import Redis
 
@@ -14,6 +15,7 @@ from ..job import Job, QueuedCluster
 from ..local_jobs import LocalJobs
 from ..machine_link import MachineLink
 from ..options import Options
+from ..remote.relay import Relay, Remote
 from ..shadow_link import ShadowLink
 
 
@@ -28,22 +30,31 @@ class Services:
     local_jobs: LocalJobs
     queue_redis: Redis
     collector: Redis
+    relay: Relay
+
+
+class Writer(Protocol):
+    def write(self, data: bytes) -> None: ...
+
+    async def drain(self) -> None: ...
 
 
 @dataclass
 class Session:
     services: Services
     user: str
-    writer: asyncio.StreamWriter
+    writer: Writer
+    is_stranger: bool = False  # of another host, whose word for who they are gives no rights
+    remote: Remote | None = None  # the schedd that the caller named, unless it is this one
     reserved: set[int] = field(default_factory=set)  # cluster ids
     staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
 
     @property
     def is_superuser(self) -> bool:
-        return self.user in self.services.options().superusers
+        return not self.is_stranger and self.user in self.services.options().superusers
 
     def may_touch(self, owner: str) -> bool:
-        return owner == self.user or self.is_superuser
+        return (owner == self.user and not self.is_stranger) or self.is_superuser
 
     async def send(self, kind: str, value: object) -> None:
         self.writer.write(pack([kind, value]))

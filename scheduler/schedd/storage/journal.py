@@ -11,6 +11,7 @@ from ....shared.brokers.keys import QueueKeys
 from ....shared.brokers.redis_link import persistently
 from ....shared.errors import KunturError
 from ....shared.local.packing import pack
+from .. import metrics
 
 Command = list[str]
 
@@ -57,7 +58,8 @@ class Journal:
     async def _commit(self, commands: list[Command]) -> None:
         self._batches += 1
         arguments: list[int | bytes] = [self._epoch, self._batches, pack(commands)]
-        last_event = await persistently(partial(self._script, [self._meta], arguments))
+        with metrics.COMMIT.time():
+            last_event = await persistently(partial(self._script, [self._meta], arguments))
         if last_event is None:
             raise KunturError("Redis no longer names this schedd as the queue's writer")
         self.last_event = last_event

@@ -7,7 +7,9 @@ import os
 import click
 
 # Commands that HTCondor lacks are reached through `kuntur` alone.
-_KUNTUR_ONLY = frozenset({"completion", "down", "man", "ps", "redis-cli", "up"})
+_KUNTUR_ONLY = frozenset(
+    {"backup", "completion", "down", "man", "metrics", "ps", "redis-cli", "restore", "up"}
+)
 
 
 def command_names() -> list[str]:

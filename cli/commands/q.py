@@ -1,6 +1,7 @@
 """condor_q"""
 
 import itertools
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import click
 
 from ...shared.classad import ClassAd, literal
-from ...shared.client import Schedd, Selection, Summary
+from ...shared.client import RefusedError, Schedd, Selection, Summary
 from ...shared.config.settings import commands as settings
 from ...shared.errors import KunturError
 from ...shared.job.status import JobStatus
@@ -130,7 +131,8 @@ def command(**options: Any) -> None:
     asked = _Asked(**options, view=views.pop() if views else "")
     output = Output()
     selection = select(asked.words, asked.constraints)
-    queues = (_Queue(schedd, asked, selection) for schedd in _schedds(asked))
+    silent: list[str] = []
+    queues = (_Queue(schedd, asked, selection) for schedd in _schedds(asked, silent))
     if uses("-analyze", "-better-analyze"):
         for queue in queues:
             show(queue.analysis())
@@ -138,20 +140,23 @@ def command(**options: Any) -> None:
         ads = (queue.ads(output.projection) for queue in queues)
         output.write(itertools.chain.from_iterable(ads))
     else:
-        _show_views(queues, asked, output.width)
+        if not _show_views(queues, asked, output.width) and not silent:
+            print("All queues are empty")
+    if silent:
+        sys.exit(1)
 
 
-def _show_views(queues: Iterator["_Queue"], asked: _Asked, width: int | None) -> None:
+def _show_views(queues: Iterator["_Queue"], asked: _Asked, width: int | None) -> bool:
     shown = False
     for queue in queues:
         if not asked.everywhere or any(queue.summary.selected.values()):
             queue.show(width)
             shown = True
-    if not shown:
-        print("All queues are empty")
+    return shown
 
 
-def _schedds(asked: _Asked) -> Iterator[Schedd]:
+def _schedds(asked: _Asked, silent: list[str]) -> Iterator[Schedd]:
+    """Of several, one that does not answer is reported, added to `silent` and passed over."""
     with Schedd(asked.name, asked.pool) as first:
         if asked.everywhere or asked.schedd_constraint:
             condition = expression(asked.schedd_constraint) if asked.schedd_constraint else ""
@@ -165,7 +170,13 @@ def _schedds(asked: _Asked) -> Iterator[Schedd]:
             return
     for name in sorted(names):
         with Schedd(name, asked.pool, first.config) as schedd:
-            yield schedd
+            try:
+                schedd.info()
+            except RefusedError as error:
+                print(f"-- {error}", file=sys.stderr)
+                silent.append(name)
+            else:
+                yield schedd
 
 
 class _Queue:

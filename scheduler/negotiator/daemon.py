@@ -4,6 +4,7 @@ import asyncio
 import time
 from functools import partial
 
+import structlog
 from redis.asyncio import Redis
 
 from ...shared.brokers import addresses, keys
@@ -24,6 +25,8 @@ from .negotiation import OFFERS_PER_ROUND, Negotiation
 _HEARTBEATS = MachineKeys("*").heartbeat
 _DEMANDS = ScheddKeys("*").demand
 _MAX_SIGNIFICANT_NAMES = 1000
+
+log = structlog.get_logger()
 
 
 class Negotiator:
@@ -65,6 +68,9 @@ class Negotiator:
         for answer in batch:
             for machine, matches in self._negotiation.take_grants(schedd, answer).items():
                 self._link.send(addresses.machine_control(machine), matches)
+                for match in matches.matches:
+                    about = {"job": f"{match.cluster}.{match.proc}", "attempt": match.attempt}
+                    log.debug("matched", **about, machine=machine, schedd=schedd, slot=match.slot)
         self._wake.set()
 
     async def _follow_collector(self) -> None:

@@ -26,6 +26,8 @@ class Relay:
         self._agents = agents
 
     def report(self, machine: str, report: Report) -> None:
+        if isinstance(report, Ended):
+            log.debug("end_reported", attempt=report.attempt, machine=machine)
         if isinstance(report, Ended) and report.outputs:
             attempt = self._attempts.get(report.attempt)
             if machine not in attempt.reporting:
@@ -55,12 +57,16 @@ class Relay:
         if earlier:
             await asyncio.wait(earlier)
         failure = await put_in_place(files_of(self._agents.for_user(order.owner)), order.renames)
+        about: dict[str, object] = {"attempt": order.attempt}
+        if attempt.job:
+            about |= {"job": attempt.job.id, "machine": attempt.job.machine}
         if failure is None:
             for temporary, _ in order.renames:
                 attempt.journal.temporaries.pop(temporary, None)
+            log.debug("outputs_committed", **about, files=len(order.renames))
             self._schedd.send(Committed(order.attempt))
         else:
-            log.info("commit_failed", attempt=order.attempt, error=str(failure))
+            log.info("commit_failed", **about, error=str(failure))
             hold = failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, attempt.exit)
             self._schedd.send(Committed(order.attempt, hold))
 

@@ -4,18 +4,34 @@ import logging
 import sys
 
 import structlog
+from structlog.typing import EventDict
+
+_LEVELS = ("debug", "info", "warning")
+_muted = {"debug"}
 
 
-def configure_logging(daemon: str, level: str = "info") -> None:
+def set_log_level(level: str) -> None:
+    """Applies at once, also to loggers that are in use."""
+    _muted.clear()
+    _muted.update(_LEVELS[: _LEVELS.index(level)])
+
+
+def _drop_muted(_: object, level: str, event: EventDict) -> EventDict:
+    if level in _muted:
+        raise structlog.DropEvent
+    return event
+
+
+def configure_logging(daemon: str) -> None:
     structlog.configure(
         processors=[
+            _drop_muted,
             structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(),
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )

@@ -15,9 +15,13 @@ import structlog
 
 from ..brokers.credentials import Credentials
 from ..config import Config, load_config
+from ..config.settings.operations import LOG_LEVEL
 from ..errors import KunturError
-from .logs import configure_logging
+from .logs import configure_logging, set_log_level
 from .notify import notify, watchdog_seconds
+
+# The field in which every line of a daemon's log names it.
+_NAMED_AS = {"schedd": "schedd", "shadow": "schedd", "startd": "machine"}
 
 log = structlog.get_logger()
 
@@ -69,6 +73,7 @@ class Daemon:
     def _read_config(self) -> Config:
         config = load_config(subsystem=self.kind.upper())
         config.check()
+        set_log_level(config[LOG_LEVEL])
         return config
 
     def _reconfig(self) -> None:
@@ -126,4 +131,6 @@ def run_daemon(kind: str, main: Callable[[Daemon], Awaitable[None]]) -> None:
     except KunturError as error:
         log.error("failed", error=str(error))
         sys.exit(1)
+    if field := _NAMED_AS.get(kind):
+        structlog.contextvars.bind_contextvars(**{field: daemon.credentials.name})
     sys.exit(asyncio.run(daemon.run(main)))

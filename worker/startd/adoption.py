@@ -35,7 +35,8 @@ def _adopt_job(agent: Agent, held: HeldJob, attempts: Attempts) -> None:
         return
     assignment, job = note.assignment, ClassAd(note.job)
     attempts.begin(assignment, job, agent, held.lease or 0.0, note).resume_from(held)
-    log.info("attempt_adopted", schedd=assignment.schedd, attempt=assignment.attempt)
+    job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    log.info("attempt_adopted", job=job_id, schedd=assignment.schedd, attempt=assignment.attempt)
 
 
 async def sweep(agents: Agents, strays: list[str]) -> None:

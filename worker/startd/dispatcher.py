@@ -83,6 +83,8 @@ class Dispatcher:
         claim = self._machine.slots.carve(match.slot, answer.resources, int(time.time()))
         assignment = Assignment(batch.schedd, match.attempt, claim, self._sandboxes.new())
         agent = self._agents.for_user(account_for(batch.schedd, job.string("Owner")))
+        about = {"job": f"{match.cluster}.{match.proc}", "attempt": match.attempt}
+        log.debug("attempt_accepted", **about, schedd=batch.schedd, scratch=assignment.scratch)
         self._attempts.begin(assignment, job, agent, answer.lease)
 
     def _order(self, schedd: str, order: Order) -> None:

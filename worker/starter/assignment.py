@@ -11,19 +11,22 @@ from ...shared.protocol.codec import Record
 from ...shared.protocol.reports import Start
 from ..staging import StagingNote
 
+FORMAT_VERSION = 1
+
 
 class Stored(Record):
     """A record that waits on disk for the next startd."""
 
     def to_bytes(self) -> bytes:
-        return pack(msgspec.to_builtins(self))
+        return pack([FORMAT_VERSION, msgspec.to_builtins(self)])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self | None:
         """None if it is damaged, or from a release that stored something else."""
         try:
-            return msgspec.convert(unpack(data), cls)
-        except (ValueError, msgspec.ValidationError):
+            version, fields = unpack(data)
+            return msgspec.convert(fields, cls) if version == FORMAT_VERSION else None
+        except (ValueError, TypeError, msgspec.ValidationError):
             return None
 
 

@@ -1,0 +1,1 @@
+"""Handing the schedd's metrics to Prometheus."""

@@ -1,0 +1,47 @@
+"""Which Unix accounts may own and run jobs in a shared pool."""
+
+import pwd
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+from ..config import Config
+from ..config.settings import containment as settings
+
+_NOBODY = 65534
+
+
+class AccountRules(NamedTuple):
+    lowest_uid: int
+    slot_patterns: tuple[str, ...]
+    slot_users: dict[str, str]  # by slot, as in "slot1_3"
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        named = config.members(settings.SLOT_USER).items()
+        return cls(
+            config[settings.MIN_JOB_UID],
+            tuple(config[settings.SLOT_USERS]),
+            {f"slot{key}": user for key, user in named if user},
+        )
+
+    def is_ordinary(self, account: pwd.struct_passwd) -> bool:
+        """Neither root nor a system account."""
+        return self.lowest_uid <= account.pw_uid != _NOBODY and account.pw_gid != 0
+
+    def is_slot_user(self, name: str) -> bool:
+        listed = any(fnmatchcase(name, pattern) for pattern in self.slot_patterns)
+        return listed or name in self.slot_users.values()
+
+    def objection_to_owner(self, name: str) -> str | None:
+        if (account := find_account(name)) is None:
+            return "has no account on this host"
+        if not self.is_ordinary(account):
+            return "is a system account"
+        return "is an account kept for slots" if self.is_slot_user(name) else None
+
+
+def find_account(name: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        return None

@@ -11,7 +11,7 @@ from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
 from .job import Attempt, Job, Place, QueuedCluster
 from .lifecycle import entries
-from .lifecycle.change import FINAL, Refusal
+from .lifecycle.change import FINAL, Change, Refusal
 from .lifecycle.happenings import Edit, Happening, Remove
 from .lifecycle.table import decide
 from .queue import Queue
@@ -46,6 +46,8 @@ class Clerk:
         self.address = address
         # Called once the change is stored, so that they may tell the outside world.
         self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
+        # Called at once, so that what they write is stored with the change.
+        self.on_change: list[Callable[[Job, Change], None]] = []
         self._layout = layout
         self._trail = Trail()
         self._last_cluster = takeover.last_cluster
@@ -120,6 +122,8 @@ class Clerk:
         self.journal.write(*self._layout.save_job(job, change.ad.own(), moved=moved))
         self._record(*(entries.job_entry(job, *event, now) for event in change.events))
         self._trail.changed(job, happening, before, change, now)
+        for observer in self.on_change:
+            observer(job, change)
         if job.attempt is not before:
             for listener in self.on_attempt_change:
                 self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))

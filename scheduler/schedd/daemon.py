@@ -29,6 +29,7 @@ from .dispatch import Dispatcher
 from .leases import LeaseWatch
 from .local_jobs import LocalJobs
 from .machine_link import MachineLink
+from .mail.mailer import Mailer
 from .options import Options
 from .periodic import apply_periodic_policy
 from .queue import Queue
@@ -80,6 +81,8 @@ class Schedd:
         )
         for listener in (machines, self._services.shadow, self._services.local_jobs):
             clerk.on_attempt_change.append(listener.attempt_changed)
+        self._mailer = Mailer(clerk, queue_redis, QueueKeys(name), daemon.config)
+        daemon.on_reconfig(self._mailer.configure)
         daemon.on_reconfig(self._reconfigure)
 
     def options(self) -> Options:
@@ -106,6 +109,7 @@ class Schedd:
                 services.advertiser.run(),
                 services.advertiser.follow_significant_names(),
                 services.local_jobs.run(),
+                self._mailer.run(),
                 self._leases.run(),
                 apply_periodic_policy(clerk, self.options),
             )

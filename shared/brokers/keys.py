@@ -71,6 +71,11 @@ class QueueKeys(NamedTuple):
         """Hash of how far the shadow has written the stream to event logs."""
         return f"queue:{self.name}:logs"
 
+    @property
+    def mail(self) -> str:
+        """Hash of the notices that wait to be mailed, as JSON."""
+        return f"queue:{self.name}:mail"
+
     def cluster(self, cluster: int) -> str:
         return f"queue:{self.name}:cluster:{cluster}"
 

@@ -46,7 +46,6 @@ MISSING = [
     Missing("skipping jobs", "IsNoopJob SkipIfDataflow"),
     Missing("choosing the folder on the machine", "RemoteIwd"),
     Missing("retrying with larger requests", "RetryRequestMemory RetryRequestDisk"),
-    Missing("mail", "JobNotification NotifyUser EmailAttributes", harmless=True),
     Missing("group and nice-user accounting", "AcctGroup AcctGroupUser", harmless=True),
     Missing("preemption", "MaxJobRetirementTime", harmless=True),
     Missing("condor_chirp", "WantIOProxy", harmless=True),

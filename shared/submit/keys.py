@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from ..job.recipients import MAX_RECIPIENTS, is_address, recipients
 from . import values as kinds
 from .values import amount, boolean, expression, integer, text
 
@@ -42,6 +43,13 @@ def _direct(names: str, kind: Callable[[str], object], attribute: str, help: str
 
 def _comma_names(value: str) -> str:
     return ",".join(kinds.names(value))
+
+
+def _addresses(value: str) -> str:
+    names = recipients(value)
+    if len(names) > MAX_RECIPIENTS or not all(map(is_address, names)):
+        raise ValueError(f"expected up to {MAX_RECIPIENTS} addresses such as ann@example.org")
+    return value
 
 
 def _comma_paths(value: str) -> str:
@@ -181,7 +189,7 @@ CONCURRENCY_EXPRESSION = Key("concurrency_limits_expr", expression, "Concurrency
                              "An expression that gives that list.")
 NOTIFICATION = Key("notification JobNotification", kinds.one_of(_NOTIFICATIONS), "JobNotification",
                    "When to send mail: `never` (default), `complete`, `error` or `always`.")
-_direct("notify_user", text, "NotifyUser", "Where to send it.")
+_direct("notify_user", _addresses, "NotifyUser", "Where to send it; see [Mail](mail.md).")
 _direct("email_attributes", _comma_names, "EmailAttributes", "Attributes to put in it.")
 
 # GPUs

@@ -12,7 +12,7 @@ from ...shared.protocol.shadow import Rename
 from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, Use, patiently
-from ...shared.transfer.chunks import file_checksum, regular_file, set_mode, write_at
+from ...shared.transfer.chunks import file_checksum, read_chunk, regular_file, set_mode, write_at
 from ...shared.transfer.errors import TransferError
 from ...shared.transfer.limits import MAX_FILES
 from ...shared.transfer.sharing import in_lanes
@@ -50,6 +50,15 @@ class Landing:
                 await self._files.use(Use(place.temporary, write, _WRITE, 0o600))
             except OSError as error:
                 raise TransferError.writing(place.final, error) from error
+
+    async def holds(self, file: OutputFile, offset: int, crc: int) -> bool:
+        """Whether a chunk has landed already."""
+        place = self._journal.places.get(_key(file))
+        if place is None or not place.temporary:
+            return False
+        read = Use(place.temporary, partial(read_chunk, offset=offset), _READ)
+        [chunk] = await self._files.use_each([read])
+        return isinstance(chunk, Chunk) and chunk.crc == crc
 
     async def finish(self, batch: Sequence[OutputFile]) -> dict[int, TransferError]:
         """Write what comes whole, check the rest, and flush. Returns the failures, by index."""

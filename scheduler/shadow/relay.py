@@ -10,7 +10,7 @@ from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Report
 from ...shared.protocol.shadow import Commit, Committed, Relayed, Rename
 from ...shared.transfer.access import files_of
-from ...shared.transfer.errors import TransferError
+from ...shared.transfer.errors import SHORTAGES, TransferError
 from ...shared.transfer.sharing import batches
 from .attempts import Attempt, Attempts, JobFiles
 from .commit import put_in_place
@@ -48,7 +48,8 @@ class Relay:
             self._schedd.relay(Relayed(machine, replace(report, outputs=())))
         elif not attempt.committing:
             attempt.exit = report.exit
-            self._schedd.relay(await _land(job, report))
+            if landed := await _land(job, report):
+                self._schedd.relay(landed)
         attempt.reporting.discard(machine)
 
     async def _commit(
@@ -71,11 +72,14 @@ class Relay:
             self._schedd.send(Committed(order.attempt, hold))
 
 
-async def _land(job: JobFiles, report: Ended) -> Relayed:
+async def _land(job: JobFiles, report: Ended) -> Relayed | None:
+    """None if it may go better when the machine repeats its report."""
     renames: list[Rename] = []
     failure: TransferError | None = None
     for batch in batches(report.outputs):
         failures = await job.landing.finish(batch)
+        if any(error.number in SHORTAGES for error in failures.values()):
+            return None
         failure = failure or (failures[min(failures)] if failures else None)
         landed = (file for index, file in enumerate(batch) if index not in failures)
         renames += filter(None, map(job.landing.rename_for, landed))

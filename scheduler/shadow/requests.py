@@ -10,6 +10,7 @@ from ...shared.brokers.amqp_link import Link
 from ...shared.protocol.transfer import (
     Again,
     Answer,
+    CheckOutput,
     DescribeInput,
     Done,
     Failed,
@@ -25,12 +26,14 @@ from ...shared.protocol.transfer import (
     WriteStream,
 )
 from ...shared.transfer.chunks import is_intact
-from ...shared.transfer.errors import TransferError
+from ...shared.transfer.errors import SHORTAGES, TransferError
 from ...shared.transfer.limits import BATCH_FILES, CHUNK_BYTES, LEAST_COST_BYTES, MAX_WINDOW_BYTES
 from .attempts import Attempt, Attempts, JobFiles
 from .landing import DAMAGED
 
-FileRequest = ListInputs | DescribeInput | ReadInput | WriteOutput | FinishOutputs | WriteStream
+FileRequest = (
+    ListInputs | DescribeInput | ReadInput | WriteOutput | CheckOutput | FinishOutputs | WriteStream
+)
 
 # Past this, a machine's requests are dropped. It leaves room for those that it has given up on.
 _MACHINE_BYTES = 4 * MAX_WINDOW_BYTES
@@ -69,7 +72,9 @@ class Requests:
                 log.info("transfer_failed", **about, error=answer.reason)
         answer.id, answer.window = request.id, self._window(machine, time.monotonic())
         del self._working[machine][request.id]
-        self._link.send(addresses.machine_data(machine), answer)
+        # A request that gets no answer is made again.
+        if not (isinstance(answer, Failed) and answer.errno in SHORTAGES):
+            self._link.send(addresses.machine_data(machine), answer)
 
     def _window(self, machine: str, now: float) -> int:
         active = self._last_answered
@@ -95,6 +100,9 @@ async def _serve(job: JobFiles, request: FileRequest) -> Answer:
                 return Again()
             await job.landing.write(request.file, request.chunk)
             return Done()
+        case CheckOutput():
+            is_there = await job.landing.holds(request.file, request.offset, request.crc)
+            return Done() if is_there else Again()
         case WriteStream():
             if not is_intact(request.chunk):
                 return Again(request.chunk.offset)

@@ -13,10 +13,10 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from ..local.packing import pack, unpacker
+from ..local.sockets import peer_pid
 from . import wire
 from .places import Place
 from .starting import reach
-from .stopping import peer_pid
 from .types import AgentError
 
 # Questions that an agent's successor can answer just as well.
@@ -92,6 +92,9 @@ class Link:
             try:
                 connection = await asyncio.to_thread(reach, self._place)
             except AgentError as error:
+                if getattr(error.__cause__, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    continue
                 # Nobody can say that a job is gone until an agent has looked.
                 self._may_have_jobs = False
                 self._fail_calls(str(error), keep=frozenset({"wait"}))

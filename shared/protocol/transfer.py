@@ -70,6 +70,14 @@ class WriteOutput(Request):
     chunk: Chunk
 
 
+class CheckOutput(Request):
+    """Answered by `Done` if such a chunk has been written already, or else by `Again`."""
+
+    file: OutputFile
+    offset: Count
+    crc: int
+
+
 class FinishOutputs(Request):
     """Check and flush. Answered by `Done`, or by `Again` if a file must be sent anew."""
 
@@ -131,6 +139,13 @@ class Working(Message):
 
 
 ToShadowData = (
-    ListInputs | DescribeInput | ReadInput | WriteOutput | FinishOutputs | WriteStream | Probe
+    ListInputs
+    | DescribeInput
+    | ReadInput
+    | WriteOutput
+    | CheckOutput
+    | FinishOutputs
+    | WriteStream
+    | Probe
 )
 ToMachineData = Inputs | InputChunk | Done | Again | Failed | Refused | Working

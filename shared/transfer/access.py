@@ -4,7 +4,6 @@ No file stays open between two pieces of work, so a transfer that stops has noth
 """
 
 import asyncio
-import errno
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ..agent.client import Agent
 from ..agent.identity import lower_thread
 from ..agent.types import AgentError, FileInfo
+from .errors import SHORTAGES
 from .sharing import Credit
 
 Result = TypeVar("Result")
@@ -48,6 +48,16 @@ class Files:
 
     async def use_each(self, uses: Sequence[Use[Result]]) -> list[Result | OSError]:
         """Once begun, the work is finished even if the caller is cancelled, who waits for it."""
+        results = await self._use_once(uses)
+        # The others are closed by now, so waiting cannot be what keeps descriptors short.
+        while short := [index for index, result in enumerate(results) if _is_shortage(result)]:
+            await asyncio.sleep(_RETRY_SECONDS)
+            again = await self._use_once([uses[index] for index in short])
+            for index, result in zip(short, again, strict=True):
+                results[index] = result
+        return results
+
+    async def _use_once(self, uses: Sequence[Use[Result]]) -> list[Result | OSError]:
         if not uses:
             return []
         async with self._descriptors.using(None, len(uses)):
@@ -86,7 +96,7 @@ class Files:
 
     async def _open(self, use: Use[Result]) -> int | OSError:
         try:
-            return await patiently(
+            return await _despite_deaths(
                 lambda: self.agent.open(use.path, use.flags, use.mode, beneath=use.beneath)
             )
         except OSError as error:
@@ -100,17 +110,26 @@ def files_of(agent: Agent) -> Files:
 
 async def patiently(call: Callable[[], Awaitable[Result]]) -> Result:
     """Make a repeatable call to an agent, outlasting its death or a shortage of descriptors."""
+    while True:
+        try:
+            return await _despite_deaths(call)
+        except OSError as error:
+            if not _is_shortage(error):
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _despite_deaths(call: Callable[[], Awaitable[Result]]) -> Result:
     for retry in range(1, _TRIES):
         try:
             return await call()
-        except OSError as error:
-            if not isinstance(error, AgentError) and error.errno not in (
-                errno.EMFILE,
-                errno.ENFILE,
-            ):
-                raise
-        await asyncio.sleep(_RETRY_SECONDS * retry)
+        except AgentError:
+            await asyncio.sleep(_RETRY_SECONDS * retry)
     return await call()
+
+
+def _is_shortage(result: object) -> bool:
+    return isinstance(result, OSError) and result.errno in SHORTAGES
 
 
 def _work_on_each(

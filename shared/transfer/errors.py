@@ -9,6 +9,9 @@ from ..errors import KunturError
 from ..job.hold_codes import HoldCode
 from ..protocol.reports import Exit, Hold
 
+# No fault of any file or job, and soon over: what meets one of these is tried again.
+SHORTAGES = (errno.EMFILE, errno.ENFILE)
+
 
 class TransferError(KunturError):
     def __init__(self, number: int, reason: str) -> None:

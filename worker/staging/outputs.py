@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...shared.protocol.transfer import Done, FinishOutputs, OutputFile, WriteOutput
+from ...shared.protocol.transfer import (
+    Again,
+    CheckOutput,
+    Chunk,
+    Done,
+    FinishOutputs,
+    OutputFile,
+    WriteOutput,
+)
 from ...shared.transfer.access import Files, Use
 from ...shared.transfer.chunks import checksum, read_chunk, regular_file, share_of_checksum
 from ...shared.transfer.errors import TransferError, keeps_changing
@@ -29,8 +37,10 @@ class Outgoing(NamedTuple):
 class Outbound:
     """One file's failure does not stop the others: it is added to `failures`."""
 
-    def __init__(self, shadow: Shadow, files: Files) -> None:
+    def __init__(self, shadow: Shadow, files: Files, *, resuming: bool = False) -> None:
+        """`resuming`: an earlier startd may have sent some of the chunks."""
         self._shadow = shadow
+        self._resuming = resuming
         self._files = files
         self.failures: list[TransferError] = []
 
@@ -89,9 +99,13 @@ class Outbound:
         async with self._shadow.turn(size):
             read = partial(read_chunk, offset=offset, limit=size)
             chunk = await self._files.use(Use(item.path, read))
-            while not isinstance(await self._shadow.ask(Done, WriteOutput, item.file, chunk), Done):
-                pass  # it was damaged on the way
+            answer = await self._check(item.file, chunk) if self._resuming else None
+            while not isinstance(answer, Done):  # it is missing, or was damaged on the way
+                answer = await self._shadow.ask(Done, WriteOutput, item.file, chunk)
         return share_of_checksum(chunk)
+
+    async def _check(self, file: OutputFile, chunk: Chunk) -> Done | Again:
+        return await self._shadow.ask(Done, CheckOutput, file, chunk.offset, chunk.crc)
 
 
 def _by_size(items: Sequence[Outgoing]) -> tuple[list[Outgoing], list[Outgoing], list[Outgoing]]:

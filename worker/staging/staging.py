@@ -67,6 +67,7 @@ class Staging:
         self.layout = lay_out(job, slot, scratch)
         self.note = note or StagingNote()
         self.output_bytes = 0
+        self._is_adopted = note is not None
         self._job = job
         self._schedd = schedd
         self._attempt = attempt
@@ -128,7 +129,7 @@ class Staging:
         if self.note.feeds_stdin and not only_streams:
             with _holding(None):
                 await self._stdin.check_feeder()
-        outbound = Outbound(self._shadow, self._files)
+        outbound = Outbound(self._shadow, self._files, resuming=self._is_adopted)
         with _holding(None):
             outgoing = await self._finish_streams(outbound.failures)
             if not only_streams and wants_outputs(self._job, exit_status):

@@ -77,10 +77,14 @@ def make_nice(pids: Iterable[int], niceness: int) -> None:
 def adopted() -> list[int]:
     """The orphans that have fallen to this process, perhaps among other children of its own.
 
-    Linux hands orphans to the first thread, while jobs are started by the others.
+    Linux hands orphans to the first thread, while jobs are started by the others. Raises OSError
+    for want of a descriptor, since an empty list would mean that ended jobs have left nothing.
     """
     pid = os.getpid()
-    return _children_of_thread(pid, pid) if _KERNEL_LISTS_CHILDREN else _children(pid)
+    if not _KERNEL_LISTS_CHILDREN:
+        return _children(pid)
+    with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as file:
+        return [int(child) for child in file.readall().split()]
 
 
 def with_descendants(roots: Iterable[int]) -> list[int]:
@@ -159,5 +163,5 @@ def _read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
+    except OSError:  # it has gone, is another's, or there is no descriptor to spare just now
         return b""

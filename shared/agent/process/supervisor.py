@@ -34,6 +34,7 @@ class Supervisor:
         self._main_pids: set[int] = set()  # added to by the threads that spawn
         self._ending: set[Job] = set()  # their main processes are gone
         self._suspects: dict[int, list[Job]] = {}  # whose each orphan may be
+        self._unwatched: set[Job] = set()  # for want of a descriptor, so each tick looks at them
         self._must_sweep = False
         loop.on_signal(signal.SIGCHLD, self._ask_for_sweep)
         self._succeed()
@@ -115,6 +116,8 @@ class Supervisor:
     def tick(self) -> None:
         now = boot_time()
         self._must_sweep |= self.busy
+        for job in list(self._unwatched):
+            self._main_exited(job, None)
         for job in self._live.values():
             if not job.doomed and job.lease is not None and now >= job.lease:
                 job.ending = job.ending._replace(lease_expired=True)
@@ -155,8 +158,12 @@ class Supervisor:
 
     def _watch(self, job: Job, pid: int) -> None:
         job.began(pid)
-        handle = os.pidfd_open(pid)
-        self._loop.watch(handle, partial(self._main_exited, job, handle))
+        try:
+            handle = os.pidfd_open(pid)
+        except OSError:
+            self._unwatched.add(job)
+        else:
+            self._loop.watch(handle, partial(self._main_exited, job, handle))
         for number in job.early_signals:
             self.signal(job.key, number)
         if job.doomed:
@@ -164,10 +171,12 @@ class Supervisor:
         elif job.suspended:
             job.suspend()
 
-    def _main_exited(self, job: Job, handle: int) -> None:
+    def _main_exited(self, job: Job, handle: int | None) -> None:
         if job.reap(job.pid):
-            self._loop.unwatch(handle)
-            os.close(handle)
+            if handle is not None:
+                self._loop.unwatch(handle)
+                os.close(handle)
+            self._unwatched.discard(job)
             self._main_pids.discard(job.pid)
             self._ending.add(job)
             self._must_sweep = True
@@ -178,7 +187,11 @@ class Supervisor:
     def _sweep(self) -> None:
         """Deal with orphans, and finish the jobs of which nothing is left."""
         self._must_sweep = False
-        present = {self._visit(pid) for pid in processes.adopted() if pid not in self._main_pids}
+        try:
+            adopted = processes.adopted()
+        except OSError:
+            return  # the next tick asks again
+        present = {self._visit(pid) for pid in adopted if pid not in self._main_pids}
         for job in self._ending - present:
             self._ending.remove(job)
             self._finish(job)

@@ -58,11 +58,14 @@ class Attempt:
         self.exit: Exit | None = None
         self.committing = False
         self.tasks: set[asyncio.Task[None]] = set()
+        self.earlier: set[asyncio.Task[None]] = set()  # the `tasks` of its job's last attempt
         self._spawn = spawn
 
     async def job_for(self, machine: str) -> JobFiles | None:
         """None if the attempt is over, or if another machine has it."""
         await self.vouched.wait()
+        if self.earlier:  # or a late write of an earlier attempt could land in this one's stream
+            await asyncio.wait(set(self.earlier))
         return self.job if self.job is not None and self.job.machine == machine else None
 
     def run(self, work: Work) -> None:
@@ -78,6 +81,7 @@ class Attempts:
         self._journals = journals
         self._spawn = spawn
         self._attempts: dict[int, Attempt] = {}
+        self._unfinished: dict[str, set[asyncio.Task[None]]] = {}  # of ended attempts, by job
 
     def recover(self) -> None:
         """Take up the attempts that may have temporary files from an earlier shadow."""
@@ -96,10 +100,13 @@ class Attempts:
                 attempt.journal.owner = known.owner
                 files = files_of(self._agents.for_user(known.owner))
                 attempt.job = JobFiles(known, files, attempt.journal)
+                attempt.earlier = self._unfinished.get(known.job, set())
             attempt.vouched.set()
 
     def gone(self, number: int) -> None:
         if attempt := self._attempts.pop(number, None):
+            if attempt.job and attempt.tasks:
+                self._unfinished[attempt.job.id] = attempt.tasks
             attempt.job = None
             attempt.vouched.set()
             if attempt.tasks or attempt.journal.temporaries:
@@ -124,6 +131,7 @@ class Attempts:
     async def _clear_away(self, number: int, attempt: Attempt) -> None:
         if attempt.tasks:
             await asyncio.wait(attempt.tasks)
+        self._unfinished = {job: tasks for job, tasks in self._unfinished.items() if tasks}
         journal = attempt.journal
 
         async def remove(path: str) -> None:

@@ -48,7 +48,7 @@ def _comma_names(value: str) -> str:
 def _addresses(value: str) -> str:
     names = recipients(value)
     if len(names) > MAX_RECIPIENTS or not all(map(is_address, names)):
-        raise ValueError(f"expected up to {MAX_RECIPIENTS} addresses such as ann@example.org")
+        raise kinds.SubmitError(f"expected up to {MAX_RECIPIENTS} addresses such as ann@example.org")
     return value
 
 

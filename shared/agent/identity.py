@@ -5,15 +5,28 @@ import ctypes
 import os
 import pwd
 
+from .client import Agent
+
 _CAPABILITY_VERSION = 0x20080522
 
 
 def give_folder(path: str, user: str) -> None:
     """Make a folder for the user alone, inside one that only the daemon may change."""
-    account = pwd.getpwnam(user)
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise OSError(f"this host has no account {user}") from None
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, 0o700)
     os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+
+
+async def take_folder(agent: Agent, path: str) -> None:
+    """Remove a folder that may have been given. Only its user ever touches what is in it."""
+    try:
+        await agent.remove_tree(path)
+    except PermissionError:
+        os.rmdir(path)
 
 
 def lower_thread(user: str) -> None:

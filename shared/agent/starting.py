@@ -1,6 +1,8 @@
 """Reaching an agent, and starting it if there is none. These calls block."""
 
+import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -57,6 +59,9 @@ def _greeted(place: Place) -> socket.socket | None:
     except (FileNotFoundError, ConnectionError):
         return None
     connection.settimeout(_PATIENCE_SECONDS)
+    # One of its jobs may have stopped it.
+    with contextlib.suppress(OSError):
+        os.kill(sockets.peer_pid(connection) or os.getpid(), signal.SIGCONT)
     try:
         greeting = connection.recv(len(GREETING))
     except OSError:

@@ -4,15 +4,12 @@ import contextlib
 import os
 import select
 import signal
-import socket
-import struct
 from pathlib import Path
 
 from ..local import sockets
 from .places import Place, places_in
 from .starting import start
 
-_PEER_CREDENTIALS = struct.Struct("iII")
 _ROUNDS = 3
 
 
@@ -39,14 +36,9 @@ def stop_agent(place: Place, patience: float = 10.0) -> None:
 def _listener(place: Place) -> int | None:
     try:
         with sockets.connect(place.socket) as connection:
-            return peer_pid(connection)
+            return sockets.peer_pid(connection)
     except (FileNotFoundError, ConnectionError):
         return None
-
-
-def peer_pid(connection: socket.socket) -> int:
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
-    return int(_PEER_CREDENTIALS.unpack(raw)[0])
 
 
 def _end(pid: int, patience: float) -> None:

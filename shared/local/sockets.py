@@ -42,6 +42,12 @@ def listen(path: Path, mode: int = 0o600) -> socket.socket:
     return listener
 
 
+def peer_pid(connection: socket.socket) -> int:
+    """0 if the peer is in a process namespace that cannot be seen from here."""
+    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
+    return int(_PEER_CREDENTIALS.unpack(raw)[0])
+
+
 def peer_uid(connection: socket.socket) -> int:
     """The caller's user id, as the kernel vouches for it."""
     raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)

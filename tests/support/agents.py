@@ -8,7 +8,6 @@ import pwd
 import psutil
 
 from kuntur.shared.agent.places import Place
-from kuntur.shared.agent.stopping import peer_pid
 from kuntur.shared.local import sockets
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
@@ -24,7 +23,7 @@ def in_event_loop(test):
 
 def agent_process(folder, user=ME):
     with sockets.connect(Place(folder, user).socket) as connection:
-        return psutil.Process(peer_pid(connection))
+        return psutil.Process(sockets.peer_pid(connection))
 
 
 def is_alive(pid):

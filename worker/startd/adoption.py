@@ -24,6 +24,7 @@ async def adopt(agents: Agents, attempts: Attempts, sandboxes: sandbox.Sandboxes
         for held in found:
             if (served := helper_of(held.key)) and not attempts.get(*served):
                 agent.forget(held.key)
+    attempts.warden.sweep(attempts)
     strays = sandboxes.strays({starter.assignment.scratch for starter in attempts})
     attempts.spawn(sweep(agents, strays))
 
@@ -41,4 +42,4 @@ def _adopt_job(agent: Agent, held: HeldJob, attempts: Attempts) -> None:
 
 async def sweep(agents: Agents, strays: list[str]) -> None:
     for path in strays:
-        await sandbox.remove(agents.for_user(own_account()), path)
+        await sandbox.remove(agents.for_user(sandbox.owner_of(path)), path)

@@ -1,6 +1,5 @@
 """The attempts that the machine holds: their slots, their starters, and reports on them."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import time
@@ -8,13 +7,13 @@ from time import time
 import structlog
 
 from ...shared.agent.client import Agent
-from ...shared.agent.types import AgentError, boot_time
+from ...shared.agent.types import boot_time
 from ...shared.classad import ClassAd, literal
 from ...shared.config import Config
 from ...shared.config.settings import starter as settings
 from ...shared.protocol.reports import Report
+from ..containment.warden import Warden
 from ..staging import Shadows
-from ..starter import sandbox
 from ..starter.assignment import Assignment, Note
 from ..starter.meter import report_gap
 from ..starter.starter import Spawn, Starter
@@ -55,12 +54,14 @@ class Attempts:
         self._send = send
         self._changed = changed
         self._entries: dict[tuple[str, int], _Entry] = {}
+        self.warden = Warden(machine.name, config, spawn, self._measured)
         self.configure(config)
 
     def __iter__(self) -> Iterator[Starter]:
         return (entry.starter for entry in self._entries.values())
 
     def configure(self, config: Config) -> None:
+        self.warden.configure(config)
         self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
         self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]
 
@@ -81,7 +82,8 @@ class Attempts:
         slot = ClassAd(slots.occupy(claim, tenant), self._machine.ad)
         if rank := slot.real("Rank", target=job):
             slots.annotate(claim, {"CurrentRank": literal(rank)})
-        starter = Starter(self, agent, assignment, job, slot, lease, note)
+        cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
+        starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
         entry = _Entry(starter, now, now + self._first_gap)
         self._entries[assignment.schedd, assignment.attempt] = entry
         self._ledger.hold(assignment.schedd, assignment.attempt)
@@ -119,7 +121,7 @@ class Attempts:
 
     def tick(self, now: float) -> None:
         """End what has outstayed its lease, and report on what is due."""
-        running: defaultdict[Agent, list[_Entry]] = defaultdict(list)
+        self.warden.tick(self, now)
         for entry in self._entries.values():
             starter = entry.starter
             # The agent ends a running job. A finished one's outputs may yet be wanted.
@@ -128,23 +130,11 @@ class Attempts:
             if now < entry.due:
                 continue
             entry.due = now + report_gap(now - entry.accepted, self._first_gap, self._longest_gap)
-            if starter.is_running:
-                running[starter.agent].append(entry)
-            else:
-                self.report(starter)
-        for agent, entries in running.items():
-            self.spawn(self._measure(agent, [entry.starter for entry in entries]))
+            self._measured(starter)
 
-    async def _measure(self, agent: Agent, starters: list[Starter]) -> None:
-        disks = [await sandbox.disk_used_kib(agent, starter.key) for starter in starters]
-        try:
-            usages = await agent.usage(starter.key for starter in starters)
-        except AgentError:
-            return
-        for starter, disk_kib in zip(starters, disks, strict=True):
-            if starter.is_running and starter.key in usages:
-                starter.meter.record(usages[starter.key], disk_kib)
-                load = literal(round(starter.meter.load, 2))
-                claim = starter.assignment.claim
-                self._machine.slots.annotate(claim, {"LoadAvg": load, "CondorLoadAvg": load})
-                self.report(starter)
+    def _measured(self, starter: Starter) -> None:
+        if starter.is_running:
+            load = literal(round(starter.meter.load, 2))
+            claim = starter.assignment.claim
+            self._machine.slots.annotate(claim, {"LoadAvg": load, "CondorLoadAvg": load})
+        self.report(starter)

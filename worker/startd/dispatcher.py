@@ -10,11 +10,12 @@ from ...shared.agent.client import Agent, Agents
 from ...shared.agent.types import boot_time
 from ...shared.brokers import addresses
 from ...shared.classad import ClassAd
+from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.matching import Match, Matches
 from ...shared.protocol.orders import Confirm, Order, Peek, Renew
-from ...shared.protocol.reports import Ended, Peeked, Report
-from ..starter.accounts import account_for
+from ...shared.protocol.reports import Ended, Hold, Peeked, Report
+from ..starter.accounts import NoAccountError
 from ..starter.assignment import Assignment
 from ..starter.sandbox import Sandboxes
 from .admission import admit
@@ -81,11 +82,26 @@ class Dispatcher:
             self._refuse(batch.schedd, match.attempt, answer)
             return
         claim = self._machine.slots.carve(match.slot, answer.resources, int(time.time()))
+        if (user := self._account(batch.schedd, match.attempt, job, claim.name)) is None:
+            return
         assignment = Assignment(batch.schedd, match.attempt, claim, self._sandboxes.new())
-        agent = self._agents.for_user(account_for(batch.schedd, job.string("Owner")))
+        agent = self._agents.for_user(user)
         about = {"job": f"{match.cluster}.{match.proc}", "attempt": match.attempt}
         log.debug("attempt_accepted", **about, schedd=batch.schedd, scratch=assignment.scratch)
         self._attempts.begin(assignment, job, agent, answer.lease)
+
+    def _account(self, schedd: str, attempt: int, job: ClassAd, slot: str) -> str | None:
+        """None if there is none, which the schedd is then told."""
+        busy = (starter.agent.user for starter in self._attempts)
+        try:
+            user = self._attempts.warden.accounts.choose(schedd, job, slot, busy)
+        except NoAccountError as error:
+            hold = Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, str(error))
+            self._send(schedd, Ended(attempt, "failed", hold.reason, hold=hold))
+            return None
+        if user is None:
+            self._refuse(schedd, attempt, "all the machine's slot users are busy")
+        return user
 
     def _order(self, schedd: str, order: Order) -> None:
         if starter := self._attempts.get(schedd, order.attempt):

@@ -129,6 +129,7 @@ class Startd:
         if self._daemon.final:
             await self._leave_nothing()
         await self._agents.close()
+        self._attempts.warden.close()
         await self._redis.aclose()
 
     async def _leave_nothing(self) -> None:

@@ -2,12 +2,79 @@
 
 import os
 import pwd
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from functools import cache
 
+from ...shared.classad import ClassAd
+from ...shared.config import Config
+from ...shared.config.settings import containment as settings
+from ...shared.config.settings import pool
+from ...shared.errors import KunturError
+from ...shared.job.accounts import AccountRules, find_account
 
-def account_for(schedd: str, owner: str) -> str:
-    """Every job runs as the startd's own user, whoever sent it."""
-    return own_account()
+
+class NoAccountError(KunturError):
+    """The machine has no account that the job could ever run as."""
+
+
+class Accounts:
+    def __init__(self, config: Config) -> None:
+        self.is_shared = config[settings.SHARED_POOL]
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._rules = AccountRules.read(config)
+        self._domain = config[pool.UID_DOMAIN].lower()
+        believed = (
+            ["*"] if config[settings.TRUST_UID_DOMAIN] else config[settings.UID_DOMAIN_SCHEDDS]
+        )
+        self._believed = [pattern.lower() for pattern in believed]
+        self._slot_users: list[str] = []  # looked up when they are first needed
+
+    def choose(self, schedd: str, job: ClassAd, slot: str, busy: Iterable[str]) -> str | None:
+        """None if all slot users are `busy`. `schedd` is as the negotiator names it."""
+        if not self.is_shared:
+            return own_account()
+        owner = job.string("Owner")
+        objection = self._objection_to_domain(schedd, job) or self._rules.objection_to_owner(owner)
+        if objection is None:
+            return owner
+        if not (candidates := self._candidates(slot.partition("@")[0])):
+            raise NoAccountError(
+                f"{slot} cannot run the job as its owner: {owner} {objection}. "
+                "It has no slot user either; see SLOT_USERS."
+            )
+        taken = set(busy)
+        return next((name for name in candidates if name not in taken), None)
+
+    def is_dedicated(self, user: str) -> bool:
+        return self.is_shared and self._rules.is_slot_user(user) and self._is_ordinary(user)
+
+    def _objection_to_domain(self, schedd: str, job: ClassAd) -> str | None:
+        if job.string("User").rpartition("@")[2].lower() != self._domain:
+            return "is of another UID_DOMAIN"
+        if not any(fnmatchcase(schedd.lower(), pattern) for pattern in self._believed):
+            return f"submitted it at {schedd}, which is not in UID_DOMAIN_SCHEDDS"
+        return None
+
+    def _candidates(self, slot: str) -> list[str]:
+        named = self._rules.slot_users
+        if not self._slot_users:
+            self._slot_users = self._look_up_slot_users()
+        own = [named[key] for key in (slot, slot.partition("_")[0]) if key in named]
+        return [*filter(self._is_ordinary, own), *self._slot_users]
+
+    def _look_up_slot_users(self) -> list[str]:
+        rules = self._rules
+        # A directory service may not list its accounts, yet answer for a name.
+        names = {*rules.slot_patterns, *(account.pw_name for account in pwd.getpwall())}
+        listed = filter(rules.is_slot_user, names - set(rules.slot_users.values()))
+        return sorted(filter(self._is_ordinary, listed))
+
+    def _is_ordinary(self, name: str) -> bool:
+        account = find_account(name)
+        return account is not None and self._rules.is_ordinary(account)
 
 
 @cache

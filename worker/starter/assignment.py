@@ -55,3 +55,4 @@ class Note(Stored):
     job: Attributes
     start: Start
     staging: StagingNote
+    cgroup: str = ""

@@ -19,6 +19,11 @@ class Meter:
             cpu = usage.user_cpu + usage.system_cpu - earlier.user_cpu - earlier.system_cpu
             self.load = max(0.0, cpu / seconds)
 
+    def raise_peak(self, memory_kib: int) -> None:
+        """Sampling may have missed what the job is known to have reached."""
+        if memory_kib > self.latest.peak_memory_kib:
+            self.latest = self.latest._replace(peak_memory_kib=memory_kib)
+
     def usage(self, input_bytes: int, output_bytes: int) -> Usage:
         # Of a job too brief to have its folder measured, the files that moved are what is known.
         moved_kib = math.ceil((input_bytes + output_bytes) / 1024)

@@ -1,6 +1,8 @@
 """Jobs' scratch folders. Each machine has a folder of them, since several may share EXECUTE."""
 
 import math
+import os
+import pwd
 import secrets
 from itertools import count
 from pathlib import Path
@@ -8,7 +10,9 @@ from pathlib import Path
 import structlog
 
 from ...shared.agent.client import Agent
+from ...shared.agent.identity import give_folder, take_folder
 from ...shared.errors import KunturError
+from .accounts import own_account
 
 _PREFIX = "dir_"
 _VERDICT_SUFFIX = ".verdict"
@@ -20,6 +24,7 @@ class Sandboxes:
     def __init__(self, folder: Path) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o755)  # other users pass through it, whatever the umask
         except OSError as error:
             raise KunturError(f"cannot make {folder} in EXECUTE: {error.strerror}") from None
         self._folder = folder.resolve()
@@ -35,6 +40,19 @@ class Sandboxes:
         return [path for path in found if path.removesuffix(_VERDICT_SUFFIX) not in in_use]
 
 
+def provide(agent: Agent, scratch: str) -> None:
+    """Another user's agent cannot make the folder, as the one above it is the startd's."""
+    if agent.user != own_account():
+        give_folder(scratch, agent.user)
+
+
+def owner_of(path: str) -> str:
+    try:
+        return pwd.getpwuid(os.lstat(path).st_uid).pw_name
+    except (OSError, KeyError):
+        return own_account()
+
+
 def verdict_file(scratch: str) -> Path:
     """Beside the scratch folder, where the job has no business."""
     return Path(scratch + _VERDICT_SUFFIX)
@@ -42,14 +60,13 @@ def verdict_file(scratch: str) -> Path:
 
 async def disk_used_kib(agent: Agent, scratch: str) -> int:
     try:
-        found = await agent.list_tree(scratch)
-    except OSError:  # the job may be moving things about
+        return math.ceil(await agent.disk_used(scratch) / 1024)
+    except OSError:
         return 0
-    return math.ceil(sum(info.size for info in found if info.kind == "file") / 1024)
 
 
 async def remove(agent: Agent, path: str) -> None:
     try:
-        await (agent.unlink if path.endswith(_VERDICT_SUFFIX) else agent.remove_tree)(path)
+        await (agent.unlink(path) if path.endswith(_VERDICT_SUFFIX) else take_folder(agent, path))
     except OSError as error:  # the next startd sweeps it
         log.warning("sandbox_not_removed", path=path, error=str(error))

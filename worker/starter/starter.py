@@ -14,6 +14,7 @@ from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Start, Usage
 from ...shared.protocol.transfer import OutputFile
+from ..containment.cell import Cell
 from ..staging import Shadows, Staging, StagingError
 from . import sandbox
 from .assignment import Assignment, Note
@@ -50,6 +51,7 @@ class Starter:
         assignment: Assignment,
         job: ClassAd,
         slot: ClassAd,
+        cell: Cell,
         lease: float,
         note: Note | None = None,
     ) -> None:
@@ -58,6 +60,7 @@ class Starter:
         self.assignment = assignment
         self.key = assignment.scratch
         self.job = job
+        self.cell = cell
         self.lease = lease
         self.meter = Meter()
         self.phase: Phase = "running" if note else "input"
@@ -80,6 +83,7 @@ class Starter:
         self._verdict = Verdict.load(sandbox.verdict_file(self.key)) if note else None
         self._verdict_saved = self._verdict is not None
         self._killed = False
+        self._halted = False
         self._signal = 0
         self._wants_suspension = False
         self._kill_timer: asyncio.TimerHandle | None = None
@@ -89,6 +93,11 @@ class Starter:
     @property
     def is_running(self) -> bool:
         return self.phase in ("running", "suspended") and self.ended is None
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether the agent has been told to kill the job."""
+        return self._killed or self._halted
 
     @property
     def activity(self) -> tuple[str, str]:
@@ -142,6 +151,13 @@ class Starter:
         else:
             self._interrupt()
 
+    def halt(self, verdict: Verdict) -> None:
+        """Kill a running job, but still return its output so far."""
+        if self.is_running and not self.is_doomed:
+            self._judge(verdict)
+            self._halted = True
+            self.agent.kill(self.key)
+
     async def run(self) -> None:
         try:
             await self._perform()
@@ -155,16 +171,22 @@ class Starter:
             self._verdict = self._verdict or trouble(str(error), None)
         self.ended = self._conclusion()
         self._host.report(self)
+        await self.cell.close()
         await self._confirmed.wait()
         self.agent.forget(self.key)
-        self._host.release(self)
+        # A slot user's next job must find nothing of this one.
+        if not self.cell.is_dedicated:
+            self._host.release(self)
         await self.staging.close()
         await sandbox.remove(self.agent, self.assignment.scratch)
+        if self.cell.is_dedicated:
+            self._host.release(self)
         if self._verdict_saved:
             sandbox.verdict_file(self.key).unlink(missing_ok=True)
 
     async def _perform(self) -> None:
         if self._start is None:
+            sandbox.provide(self.agent, self.assignment.scratch)
             if not self._verdict and (self.staging.has_inputs or "DeferralTime" in self.job):
                 await self._interruptibly(self._prepare())
             if boot_time() >= self.lease:
@@ -174,9 +196,12 @@ class Starter:
             await self._launch()
         ended = await self._supervise()
         self.phase = "output"
-        measure = ended.usage.seconds >= _BRIEF_SECONDS
+        measure = ended.usage.seconds >= _BRIEF_SECONDS or self.cell.limits.disk.hard_kib
         disk_kib = await sandbox.disk_used_kib(self.agent, self.key) if measure else 0
         self.meter.record(ended.usage, disk_kib)
+        if excess := await self.cell.conclude(ended, disk_kib):
+            self._judge(excess)
+        self.meter.raise_peak(self.cell.peak_kib)
         if ended.lost or ended.lease_expired:
             self._verdict = self._verdict or (AGENT_DIED if ended.lost else LEASE_EXPIRED)
             return
@@ -195,10 +220,12 @@ class Starter:
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch
         start = Start(time.time(), claim.name, scratch, claim.resources)
-        note = Note(self.assignment, self.job.attributes(), start, self.staging.note)
+        cgroup = self.cell.open()
+        note = Note(self.assignment, self.job.attributes(), start, self.staging.note, cgroup)
         launch = make_launch(note, self.job, self._slot, self.staging.layout, self.agent.user)
         lease = self.lease
-        await start_job(self.agent, launch._replace(lease=lease, note=note.to_bytes()), self.job)
+        with self.cell.around(launch._replace(lease=lease, note=note.to_bytes())) as confined:
+            await start_job(self.agent, confined, self.job)
         self._start, self.phase = start, "running"
         # Catch up with what came while the agent was starting it.
         if self.lease != lease:

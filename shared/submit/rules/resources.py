@@ -2,6 +2,7 @@
 
 from ...classad import ClassAd, references
 from ...config.settings import submit as settings
+from ...job.requests import default_attribute
 from .. import keys, values
 from ..draft import Draft, Rule
 from ..values import Expression, SubmitError
@@ -28,6 +29,8 @@ def requests(job: Draft) -> None:
             except SubmitError as error:
                 location = job.submission.config.source(setting.name)
                 raise SubmitError(f"{setting.name}: {error.problem}", location) from None
+            if key is not keys.REQUEST_CPUS and request != "undefined":
+                job.set(default_attribute(key.attribute), request)
         job.set(key.attribute, None if request == "undefined" else request)
 
 

@@ -1,0 +1,93 @@
+"""One attempt's limits, and the cgroup and account that keep it to them."""
+
+import contextlib
+from collections.abc import Iterator
+
+from ...shared.agent.client import Agent
+from ...shared.agent.types import JobExit, Launch
+from ..starter.verdict import Verdict, trouble
+from .cgroups import Cgroups
+from .hierarchies import Shape
+from .limits import Limits
+
+_OUT_OF_MEMORY = trouble("the machine ran out of memory, and its kernel killed the job", None)
+
+
+class Cell:
+    def __init__(
+        self, limits: Limits, cgroups: Cgroups | None, agent: Agent, cgroup: str, *, dedicated: bool
+    ) -> None:
+        """`cgroup` is empty unless an earlier startd began the job."""
+        self.limits = limits
+        self.cgroup = cgroup if cgroups else ""
+        self.is_dedicated = dedicated  # whether no other job has its account
+        self.peak_kib = 0  # known from a limit that it reached
+        self._cgroups = cgroups
+        self._agent = agent
+        self._shape = Shape(limits.memory.hard_kib, limits.cpus, limits.caps_cpus, limits.threads)
+        self._is_reusable = False
+        if cgroups and cgroup:
+            with contextlib.suppress(OSError):  # version 2 forgets them while the startd is away
+                cgroups.hierarchy.limit(cgroup, self._shape)
+
+    def open(self) -> str:
+        """The name of the job's cgroup, if it gets one."""
+        if self._cgroups:
+            self.cgroup = self._cgroups.take(self._shape)
+        return self.cgroup
+
+    @contextlib.contextmanager
+    def around(self, launch: Launch) -> Iterator[Launch]:
+        limits, cgroups = self.limits, self._cgroups
+        enforced = cgroups.hierarchy.tops if cgroups else {}
+        with cgroups.doors(self.cgroup) if cgroups else contextlib.nullcontext([]) as doors:
+            yield launch._replace(
+                max_memory_kib=limits.memory.hard_kib,  # holds even if the cgroup is lost
+                max_threads=0 if "pids" in enforced else limits.threads,
+                max_cpus=0 if "cpu" in enforced else limits.cpus,
+                cgroups=doors,
+            )
+
+    def memory_verdict(self, peak_kib: int) -> Verdict | None:
+        """If the kernel has killed one of its processes for want of memory."""
+        if not (self._cgroups and self.cgroup):
+            return None
+        hierarchy, memory = self._cgroups.hierarchy, self.limits.memory
+        if not hierarchy.memory_kills(self.cgroup):
+            return None
+        if memory.hard_kib and hierarchy.reached_memory_limit(self.cgroup):
+            self.peak_kib = memory.hard_kib + 1
+        elif not memory.excess_kib(peak_kib):
+            return _OUT_OF_MEMORY
+        return memory.exceeded(max(peak_kib, self.peak_kib))
+
+    def disk_verdict(self, used_kib: int) -> Verdict | None:
+        disk = self.limits.disk
+        return disk.exceeded(used_kib) if 0 < disk.hard_kib < used_kib else None
+
+    async def conclude(self, ended: JobExit, disk_kib: int) -> Verdict | None:
+        """The job's processes are gone. Says which limit it passed, if any."""
+        if self.is_dedicated:
+            await self._agent.clear_account()
+        peak_kib = max(ended.usage.peak_memory_kib, ended.excess_memory_kib)
+        if ended.excess_memory_kib:
+            self.peak_kib = peak_kib
+            return self.limits.memory.exceeded(peak_kib)
+        if ended.excess_threads:
+            return self.limits.too_many_threads(ended.excess_threads)
+        verdict = self.memory_verdict(peak_kib)
+        self._is_reusable = verdict is None and not ended.lost
+        return verdict or self.disk_verdict(disk_kib)
+
+    def force(self) -> None:
+        """For a job that lingers, perhaps because it has stopped the agent that should kill it."""
+        self._agent.wake()
+        if self._cgroups and self.cgroup:
+            self._cgroups.kill(self.cgroup)
+
+    async def close(self) -> None:
+        if self._cgroups and self.cgroup:
+            name, self.cgroup = self.cgroup, ""
+            # That of an adopted job may have been made under other settings.
+            is_fit = self._is_reusable and self._cgroups.made(name)
+            await self._cgroups.give_back(name, self._shape if is_fit else None)

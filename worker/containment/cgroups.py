@@ -1,0 +1,119 @@
+"""A machine's cgroups: one for each running job, kept for the next job of the same shape."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import signal
+from collections.abc import Iterator
+from itertools import count
+
+import structlog
+
+from .hierarchies import Hierarchy, Shape
+
+_MAX_IDLE = 64
+# A cgroup that is charged more may hold what cannot be reclaimed, such as files in /dev/shm.
+_LEFTOVER_BYTES = 8 * 2**20
+_REMOVAL_TRIES = 100
+_REMOVAL_PAUSE_SECONDS = 0.05
+
+log = structlog.get_logger()
+
+
+class Cgroups:
+    def __init__(self, hierarchy: Hierarchy, base: str, cpus: int) -> None:
+        """Raises OSError if the hierarchy cannot be used after all."""
+        self.hierarchy = hierarchy
+        self._base = base
+        self._stem = f"{base}/job_{secrets.token_hex(3)}_"
+        self._numbers = count(1)
+        self._idle: dict[str, Shape] = {}
+        try:
+            self._make(base)
+            hierarchy.prepare(base, cpus)
+            self._homes = [os.open(f / hierarchy.MEMBERS, os.O_WRONLY) for f in hierarchy.homes()]
+        except OSError:
+            self._remove(base)
+            raise
+
+    def take(self, shape: Shape) -> str:
+        """The name of an empty cgroup with these limits."""
+        name = next((name for name in reversed(self._idle) if self._idle[name] == shape), None)
+        if name is not None:
+            del self._idle[name]
+            return name
+        name = f"{self._stem}{next(self._numbers)}"
+        try:
+            self._make(name)
+            self.hierarchy.limit(name, shape)
+        except OSError:
+            self._remove(name)
+            raise
+        return name
+
+    @contextlib.contextmanager
+    def doors(self, name: str) -> Iterator[list[int]]:
+        """For `Launch.cgroups`."""
+        with contextlib.ExitStack() as cleanup:
+            descriptors = []
+            for folder, home in zip(self.hierarchy.folders(name), self._homes, strict=True):
+                theirs = os.open(f"{folder}/{self.hierarchy.MEMBERS}", os.O_WRONLY)
+                cleanup.callback(os.close, theirs)
+                descriptors += [theirs, home]
+            yield descriptors
+
+    def kill(self, name: str) -> bool:
+        """Say whether anything was in it."""
+        try:
+            with open(f"{self.hierarchy.tops['memory']}/{name}/cgroup.procs", "rb", 0) as members:
+                pids = members.readall().split()
+        except FileNotFoundError:
+            return False
+        for pid in filter(None, map(int, pids)):  # 0 stands for one in another namespace
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        return bool(pids)
+
+    async def give_back(self, name: str, shape: Shape | None) -> None:
+        """Without a `shape` it is not used again."""
+        if shape and not self.kill(name) and self.hierarchy.memory_bytes(name) < _LEFTOVER_BYTES:
+            self._idle[name] = shape
+            if len(self._idle) <= _MAX_IDLE:
+                return
+            name = next(iter(self._idle))
+            del self._idle[name]
+        for _ in range(_REMOVAL_TRIES):
+            if self._remove(name):
+                return
+            self.kill(name)
+            await asyncio.sleep(_REMOVAL_PAUSE_SECONDS)
+        log.warning("cgroup_not_removed", cgroup=name)
+
+    def made(self, name: str) -> bool:
+        """Whether it is this startd's, and not an earlier one's."""
+        return name.startswith(self._stem)
+
+    def existing(self) -> set[str]:
+        folders = (each for base in self.hierarchy.folders(self._base) for each in base.glob("*/"))
+        return {f"{self._base}/{folder.name}" for folder in folders}
+
+    def close(self) -> None:
+        """Remove all that hold no process."""
+        for name in self.existing():
+            self._remove(name)
+        self.hierarchy.retire(self._base)
+        self._remove(self._base)
+        for home in self._homes:
+            os.close(home)
+
+    def _make(self, name: str) -> None:
+        for folder in self.hierarchy.folders(name):
+            folder.mkdir(0o755, exist_ok=True)
+
+    def _remove(self, name: str) -> bool:
+        folders = self.hierarchy.folders(name)
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        return not any(folder.exists() for folder in folders)

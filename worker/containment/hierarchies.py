@@ -1,0 +1,205 @@
+"""The two versions of Linux's cgroups: where this process may make some, and what their files are.
+
+A cgroup's name is a path relative to the daemon's own cgroup.
+"""
+
+import contextlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_CONTROLLERS = ("memory", "cpu", "pids")
+_PERIOD_MICROSECONDS = 100_000
+_LEAF = "daemons"
+
+
+class Shape(NamedTuple):
+    """The limits of one cgroup."""
+
+    memory_kib: int  # 0: none
+    cpus: int
+    caps_cpus: bool
+    threads: int
+
+
+class Hierarchy(ABC):
+    MEMBERS: str  # the file that the agent writes to, to enter a cgroup and to leave it
+
+    def __init__(self, tops: dict[str, Path]) -> None:
+        self.tops = tops  # by controller
+
+    def folders(self, name: str) -> list[Path]:
+        return [top / name for top in dict.fromkeys(self.tops.values())]
+
+    def homes(self) -> list[Path]:
+        """Where the daemon and its agents are."""
+        return self.folders("")
+
+    @abstractmethod
+    def prepare(self, base: str, cpus: int) -> None:
+        """Make `base`, which exists, fit to hold the jobs of a machine with so many cores."""
+
+    @abstractmethod
+    def retire(self, base: str) -> None:
+        """The daemon is leaving, though its jobs may stay."""
+
+    @abstractmethod
+    def limit(self, name: str, shape: Shape) -> None: ...
+
+    @abstractmethod
+    def memory_bytes(self, name: str) -> int:
+        """With the files that are cached for it."""
+
+    @abstractmethod
+    def memory_kills(self, name: str) -> int: ...
+
+    @abstractmethod
+    def reached_memory_limit(self, name: str) -> bool: ...
+
+    def _read(self, controller: str, name: str, file: str) -> str:
+        """Empty if the cgroup or the file is not there."""
+        try:
+            with open(f"{self.tops[controller]}/{name}/{file}", "rb", buffering=0) as stream:
+                return stream.readall().decode()
+        except OSError:
+            return ""
+
+    def _count(self, name: str, file: str, key: str) -> int:
+        words = self._read("memory", name, file).split()
+        return int(dict(zip(words[::2], words[1::2], strict=True)).get(key, 0))
+
+    def _write(self, name: str, file: str, value: object) -> None:
+        if top := self.tops.get(file.partition(".")[0]):
+            (top / name / file).write_text(str(value))
+
+    def _write_if_offered(self, name: str, file: str, value: object) -> None:
+        if (self.tops["memory"] / name / file).exists():
+            self._write(name, file, value)
+
+
+class Version1(Hierarchy):
+    MEMBERS = "tasks"  # moves one thread alone, which is much quicker than a whole process
+
+    def prepare(self, base: str, cpus: int) -> None:
+        self._write(base, "cpu.shares", _shares(cpus))
+
+    def retire(self, base: str) -> None:
+        pass
+
+    def limit(self, name: str, shape: Shape) -> None:
+        if shape.memory_kib:
+            self._write(name, "memory.limit_in_bytes", shape.memory_kib * 1024)
+            self._write_if_offered(name, "memory.memsw.limit_in_bytes", shape.memory_kib * 1024)
+        self._write(name, "cpu.shares", _shares(shape.cpus))
+        if shape.caps_cpus:
+            self._write(name, "cpu.cfs_period_us", _PERIOD_MICROSECONDS)
+            self._write(name, "cpu.cfs_quota_us", shape.cpus * _PERIOD_MICROSECONDS)
+        self._write(name, "pids.max", shape.threads)
+
+    def memory_bytes(self, name: str) -> int:
+        return int(self._read("memory", name, "memory.usage_in_bytes") or 0)
+
+    def memory_kills(self, name: str) -> int:
+        return self._count(name, "memory.oom_control", "oom_kill")
+
+    def reached_memory_limit(self, name: str) -> bool:
+        files = ("memory.max_usage_in_bytes", "memory.limit_in_bytes")
+        peak, limit = (int(self._read("memory", name, file) or 0) for file in files)
+        return peak >= limit * 0.9
+
+
+class Version2(Hierarchy):
+    MEMBERS = "cgroup.procs"
+
+    def __init__(self, top: Path) -> None:
+        offered = (top / "cgroup.controllers").read_text().split()
+        super().__init__({name: top for name in _CONTROLLERS if name in offered})
+        self._top = top
+
+    def homes(self) -> list[Path]:
+        return [self._top / _LEAF]
+
+    def prepare(self, base: str, cpus: int) -> None:
+        # A cgroup that hands controllers down may hold no process itself.
+        (self._top / _LEAF).mkdir(exist_ok=True)
+        for pid in (self._top / self.MEMBERS).read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                (self._top / _LEAF / self.MEMBERS).write_text(pid)
+        for folder in (self._top, self._top / base):
+            self._hand_down(folder, "+")
+        self._write(base, "cpu.weight", _weight(cpus))
+
+    def retire(self, base: str) -> None:
+        # Or systemd could not start the service again, in a cgroup that its jobs keep alive.
+        for folder in (self._top / base, self._top):
+            with contextlib.suppress(OSError):
+                self._hand_down(folder, "-")
+
+    def limit(self, name: str, shape: Shape) -> None:
+        if shape.memory_kib:
+            self._write(name, "memory.max", shape.memory_kib * 1024)
+            self._write_if_offered(name, "memory.swap.max", 0)
+        self._write(name, "cpu.weight", _weight(shape.cpus))
+        if shape.caps_cpus:
+            quota = shape.cpus * _PERIOD_MICROSECONDS
+            self._write(name, "cpu.max", f"{quota} {_PERIOD_MICROSECONDS}")
+        self._write(name, "pids.max", shape.threads)
+
+    def memory_bytes(self, name: str) -> int:
+        return int(self._read("memory", name, "memory.current") or 0)
+
+    def memory_kills(self, name: str) -> int:
+        return self._count(name, "memory.events", "oom_kill")
+
+    def reached_memory_limit(self, name: str) -> bool:
+        return self._count(name, "memory.events", "oom") > 0
+
+    def _hand_down(self, folder: Path, sign: str) -> None:
+        (folder / "cgroup.subtree_control").write_text(" ".join(sign + name for name in self.tops))
+
+
+def find_hierarchy(memberships: str, mounts: str) -> Hierarchy | None:
+    """From /proc/self/cgroup and /proc/self/mountinfo. None unless memory can be limited."""
+    own = dict(_own_folders(memberships, mounts))
+    writable = {name: folder for name, folder in own.items() if os.access(folder, os.W_OK)}
+    if "memory" in writable:
+        return Version1({name: writable[name] for name in _CONTROLLERS if name in writable})
+    if (folder := own.get("")) is None:
+        return None
+    top = folder.parent if folder.name == _LEAF else folder
+    if not os.access(top, os.W_OK) or not _is_delegated(top):
+        return None
+    found = Version2(top)
+    return found if "memory" in found.tops else None
+
+
+def _own_folders(memberships: str, mounts: str) -> Iterator[tuple[str, Path]]:
+    """By controller; version 2 goes by an empty name."""
+    lines = (line.split(":", 2) for line in memberships.splitlines())
+    paths = {name: Path(path) for _, names, path in lines for name in names.split(",")}
+    for line in mounts.splitlines():
+        place, _, system = line.partition(" - ")
+        root, point = place.split()[3:5]
+        kind, *_, options = system.split()
+        for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, []):
+            if name in paths and paths[name].is_relative_to(root) and ".." not in paths[name].parts:
+                yield name, point / paths[name].relative_to(root)
+
+
+def _is_delegated(top: Path) -> bool:
+    """Root could write to any cgroup, even that of the login session that it was started from."""
+    for mark in ("user.delegate", "trusted.delegate"):
+        with contextlib.suppress(OSError):
+            return os.getxattr(top, mark) == b"1"
+    # systemd before 251 leaves no mark.
+    return top.name.startswith("kuntur") and top.suffix in (".service", ".scope")
+
+
+def _shares(cpus: int) -> int:
+    return min(1024 * cpus, 2**18)
+
+
+def _weight(cpus: int) -> int:
+    return min(100 * cpus, 10_000)

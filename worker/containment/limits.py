@@ -1,0 +1,109 @@
+"""What a job may use, and what becomes of one that uses more."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, Self, TypeVar
+
+from ...shared.classad import ClassAd
+from ...shared.config import Config
+from ...shared.config.settings import containment as settings
+from ...shared.job.hold_codes import HoldCode
+from ...shared.job.requests import is_defaulted
+from ...shared.matching.fit import Resources
+from ...shared.protocol.reports import Hold
+from ..starter.verdict import Verdict, trouble
+
+Resource = Literal["Memory", "Disk"]
+Key = TypeVar("Key")
+
+_KIB_PER_UNIT = {"Memory": 1024, "Disk": 1}
+# With less, not even a shell and the files that describe the job would fit.
+_LEAST_KIB = {"Memory": 32 * 1024, "Disk": 1024}
+_SUBCODES = {"Memory": 102, "Disk": 104}
+_MOST_THREADS = 2**22  # that the kernel can count
+
+
+class Policy(NamedTuple):
+    memory: str
+    disk: str
+    caps_cpus: bool
+    threads_per_cpu: int
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        return cls(
+            config[settings.CGROUP_MEMORY_LIMIT_POLICY],
+            config[settings.DISK_LIMIT_POLICY],
+            config[settings.CPU_LIMIT_POLICY] == "hard",
+            config[settings.JOB_MAX_PROCESSES],
+        )
+
+
+class Allowance(NamedTuple):
+    resource: Resource
+    requested_kib: int
+    is_default: bool
+    policy: str
+
+    @property
+    def kib(self) -> int:
+        return max(self.requested_kib, _LEAST_KIB[self.resource])
+
+    @property
+    def hard_kib(self) -> int:
+        """0 if the job may pass its request while the machine has room."""
+        return self.kib if self.policy == "hard" and not self.is_default else 0
+
+    def excess_kib(self, used_kib: int) -> int:
+        return 0 if self.policy == "none" else max(0, used_kib - self.kib)
+
+    def exceeded(self, peak_kib: int) -> Verdict:
+        name = self.resource.lower()
+        whose = "the default" if self.is_default else "its"
+        shortage = "" if self.hard_kib else f" while the machine was short of {name}"
+        reason = (
+            f"Job has gone over {whose} request_{name} of {_megabytes(self.requested_kib)} MB"
+            f"{shortage}. Peak usage: {_megabytes(peak_kib)} MB. "
+            f"Raise Request{self.resource} with condor_qedit, then release the job."
+        )
+        return _hold(_SUBCODES[self.resource], reason)
+
+
+class Limits(NamedTuple):
+    memory: Allowance
+    disk: Allowance
+    cpus: int
+    caps_cpus: bool
+    threads: int
+
+    @classmethod
+    def of(cls, job: ClassAd, slot: ClassAd, claimed: Resources, policy: Policy) -> Self:
+        def allowance(resource: Resource, how: str) -> Allowance:
+            request, most = f"Request{resource}", claimed[resource]
+            asked = job.real(request, most, target=slot)
+            kib = math.ceil((max(asked, 0) if asked < most else most) * _KIB_PER_UNIT[resource])
+            return Allowance(resource, kib, is_defaulted(job, request), how)
+
+        cpus = max(1, claimed["Cpus"])
+        memory, disk = allowance("Memory", policy.memory), allowance("Disk", policy.disk)
+        threads = min(cpus * policy.threads_per_cpu, _MOST_THREADS)
+        return cls(memory, disk, cpus, policy.caps_cpus, threads)
+
+    def too_many_threads(self, count: int) -> Verdict:
+        reason = f"Job has gone over its limit of {self.threads} processes and threads: it had"
+        return _hold(0, f"{reason} {count}. The limit is JOB_MAX_PROCESSES for each core.")
+
+
+def greediest(uses: Mapping[Key, tuple[Allowance, int]]) -> Key | None:
+    """Who gives way when the machine is short: the job furthest over its request, if any is."""
+    excesses = {key: allowance.excess_kib(kib) for key, (allowance, kib) in uses.items()}
+    worst = max(excesses, key=excesses.__getitem__, default=None)
+    return worst if worst is not None and excesses[worst] else None
+
+
+def _hold(subcode: int, reason: str) -> Verdict:
+    return trouble(reason, Hold(HoldCode.JOB_OUT_OF_RESOURCES.value, subcode, reason))
+
+
+def _megabytes(kib: int) -> int:
+    return math.ceil(kib / 1024)

@@ -7,6 +7,13 @@ SCHEDDS = "pool:schedds"  # set of the enrolled schedds' names
 NEGOTIATOR_EPOCH = "negotiator:epoch"
 # Set of the job attributes that machines look at; also the channel that announces additions.
 SIGNIFICANT = "negotiator:significant"
+ACCOUNTS = "negotiator:accounts"  # hash of each submitter's priority and usage, as JSON
+ACCOUNTS_FORMAT = "negotiator:accounts:format"
+
+
+def negotiator_answer(token: str) -> str:
+    """JSON of the answer to one request of `condor_userprio`; it soon expires."""
+    return f"negotiator:answer:{token}"
 
 
 class MachineKeys(NamedTuple):

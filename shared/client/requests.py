@@ -8,6 +8,9 @@ CLIENT_VERSION = 1
 
 Action = Literal["remove", "forcex", "hold", "release", "suspend", "continue", "vacate", "kill"]
 AdKind = Literal["slots", "schedds", "submitters"]
+AccountEdit = Literal[
+    "prio", "factor", "floor", "ceiling", "accum", "begin", "last", "reset", "resetall", "delete"
+]
 PeekSource = Literal["stdout", "stderr", "file"]
 
 

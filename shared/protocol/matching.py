@@ -5,6 +5,7 @@ An attempt's number is also its sequence number: each schedd counts its attempts
 """
 
 from ..classad import Attributes
+from ..job.charges import Limits
 from .codec import Message, Record
 
 
@@ -15,6 +16,7 @@ class Offer(Record):
     incarnation: str
     slot: str  # the slot's Name
     slot_ad: Attributes | None = None  # only for groups that expand $$()
+    limits: Limits | None = None  # the concurrency limits that the job would hold
 
 
 class Offers(Message):
@@ -32,7 +34,7 @@ class Grant(Record):
 
 
 class Grants(Message):
-    """The whole answer to one `Offers`."""
+    """The whole answer to one `Offers`. An empty one comes unasked when limits are freed."""
 
     epoch: int
     grants: list[Grant]
@@ -41,6 +43,7 @@ class Grants(Message):
     # By group: the jobs still waiting, as of this version of the schedd's demand.
     waiting: dict[str, int]
     version: tuple[int, int]
+    limits: Limits | None = None  # held by all of the schedd's attempts, these included
 
 
 class Match(Record):
@@ -61,3 +64,11 @@ class Matches(Message):
     incarnation: str
     clusters: dict[int, Attributes]
     matches: list[Match]
+
+
+class Preempt(Message):
+    """The negotiator wants this attempt's slot for another job. Repeated while it does."""
+
+    schedd: str
+    attempt: int
+    reason: str

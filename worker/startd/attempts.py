@@ -20,6 +20,7 @@ from ..starter.starter import Spawn, Starter
 from ..starter.verdict import LEASE_EXPIRED
 from .ledger import Ledger
 from .machine import Machine
+from .preemption import advertise_retirement
 from .slots import tenant_attributes
 
 _REPEAT_SECONDS = 3
@@ -64,6 +65,8 @@ class Attempts:
         self.warden.configure(config)
         self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
         self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]
+        for starter in self:
+            advertise_retirement(starter, self._machine.slots)
 
     def get(self, schedd: str, attempt: int) -> Starter | None:
         entry = self._entries.get((schedd, attempt))
@@ -78,12 +81,15 @@ class Attempts:
         note: Note | None = None,
     ) -> Starter:
         slots, claim, now = self._machine.slots, assignment.claim, boot_time()
-        tenant = tenant_attributes(assignment.schedd, job, claim.since)
+        tenant = tenant_attributes(assignment.schedd, assignment.attempt, job, claim.since)
         slot = ClassAd(slots.occupy(claim, tenant), self._machine.ad)
         if rank := slot.real("Rank", target=job):
             slots.annotate(claim, {"CurrentRank": literal(rank)})
         cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
+        if limits := job.string("ConcurrencyLimits", target=slot):
+            slots.annotate(claim, {"ConcurrencyLimits": literal(limits)})
         starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
+        advertise_retirement(starter, slots)
         entry = _Entry(starter, now, now + self._first_gap)
         self._entries[assignment.schedd, assignment.attempt] = entry
         self._ledger.hold(assignment.schedd, assignment.attempt)

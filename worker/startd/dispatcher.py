@@ -12,7 +12,7 @@ from ...shared.brokers import addresses
 from ...shared.classad import ClassAd
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import lease_seconds
-from ...shared.protocol.matching import Match, Matches
+from ...shared.protocol.matching import Match, Matches, Preempt
 from ...shared.protocol.orders import Confirm, Order, Peek, Renew
 from ...shared.protocol.reports import Ended, Hold, Peeked, Report
 from ..starter.accounts import NoAccountError
@@ -22,8 +22,9 @@ from .admission import admit
 from .attempts import Attempts
 from .ledger import Ledger
 from .machine import Machine
+from .preemption import preempt
 
-ToMachine = Matches | Order | Confirm | Renew | Peek
+ToMachine = Matches | Preempt | Order | Confirm | Renew | Peek
 
 log = structlog.get_logger()
 
@@ -54,6 +55,8 @@ class Dispatcher:
             match message:
                 case Matches() if sender == addresses.NEGOTIATOR_ACCOUNT:
                     self._matches(message)
+                case Preempt() if sender == addresses.NEGOTIATOR_ACCOUNT:
+                    self._preempt(message)
                 case Order() if schedd:
                     self._order(schedd, message)
                 case Confirm() if schedd:
@@ -102,6 +105,11 @@ class Dispatcher:
         if user is None:
             self._refuse(schedd, attempt, "all the machine's slot users are busy")
         return user
+
+    def _preempt(self, request: Preempt) -> None:
+        if starter := self._attempts.get(request.schedd, request.attempt):
+            preempt(starter, self._machine.slots, request.reason, time.time())
+            self._attempts.report(starter)
 
     def _order(self, schedd: str, order: Order) -> None:
         if starter := self._attempts.get(schedd, order.attempt):

@@ -88,6 +88,7 @@ def owners_attributes(config: Config) -> Attributes:
         "Start": config[settings.START],
         "Rank": config[settings.RANK],
         "MachineMaxVacateTime": config[settings.MACHINE_MAX_VACATE_TIME],
+        "MaxJobRetirementTime": config[settings.MAX_JOB_RETIREMENT_TIME],
         "SlotWeight": "Cpus",
         **_copied(config, _listed(config), [""]),
     }

@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import count
 
 from ...shared.classad import Attributes, ClassAd, literal
+from ...shared.job.charges import submitter_of
 from ...shared.matching.fit import Resources
 from ..starter.assignment import Claim
 from .layout import Slot
@@ -130,11 +131,14 @@ class SlotTable:
         }
 
 
-def tenant_attributes(schedd: str, job: ClassAd, now: int) -> Attributes:
+def tenant_attributes(schedd: str, attempt: int, job: ClassAd, now: int) -> Attributes:
     """What a claimed slot's ad says of its job."""
     user = literal(job.string("User") or f"{job.string('Owner')}@{schedd}")
     job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    charged = submitter_of(job)
     return {
+        **({"AccountingGroup": literal(charged)} if charged != job.string("User") else {}),
+        "KunturAttempt": str(attempt),
         "JobId": literal(job_id),
         "GlobalJobId": literal(job.string("GlobalJobId", f"{schedd}#{job_id}")),
         "JobUniverse": str(job.integer("JobUniverse")),

@@ -76,7 +76,7 @@ class Starter:
             note=note.staging if note else None,
         )
         self._host = host
-        self._slot = slot
+        self.slot = slot
         self._start = note.start if note else None
         self._exit: Exit | None = None
         self._outputs: tuple[OutputFile, ...] = ()
@@ -222,7 +222,7 @@ class Starter:
         start = Start(time.time(), claim.name, scratch, claim.resources)
         cgroup = self.cell.open()
         note = Note(self.assignment, self.job.attributes(), start, self.staging.note, cgroup)
-        launch = make_launch(note, self.job, self._slot, self.staging.layout, self.agent.user)
+        launch = make_launch(note, self.job, self.slot, self.staging.layout, self.agent.user)
         lease = self.lease
         with self.cell.around(launch._replace(lease=lease, note=note.to_bytes())) as confined:
             await start_job(self.agent, confined, self.job)
@@ -289,7 +289,7 @@ class Starter:
         self.phase = "running"  # the agent continues a suspended job that it signals
         self.agent.signal(self.key, self._signal or kill_signal(self.job))
         self._kill_timer = asyncio.get_running_loop().call_later(
-            vacate_seconds(self.job, self._slot), self.kill, self._verdict
+            vacate_seconds(self.job, self.slot), self.kill, self._verdict
         )
 
     def _follow_suspension(self) -> None:

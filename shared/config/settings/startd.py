@@ -46,6 +46,12 @@ SLOT_TYPE_START = Setting(
     "SLOT_TYPE_<N>_START", optional(expression), "", "`START` for the slots of one type."
 )
 RANK = Setting("RANK", expression, "0.0", "How much the machine likes a job: its ad's `Rank`.")
+MAX_JOB_RETIREMENT_TIME = Setting(
+    "MAXJOBRETIREMENTTIME",
+    expression,
+    "0",
+    "Seconds from a job's start during which it is not preempted. A job may ask for less.",
+)
 MACHINE_MAX_VACATE_TIME = Setting(
     "MachineMaxVacateTime",
     expression,

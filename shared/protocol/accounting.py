@@ -1,0 +1,13 @@
+"""What `condor_userprio` asks of the negotiator, by way of a schedd."""
+
+from ..client.requests import AccountEdit
+from .codec import Message
+
+
+class AccountRequest(Message):
+    """Answered in Redis, under `keys.negotiator_answer(token)`, once any edit is stored."""
+
+    token: str
+    edit: AccountEdit | None = None
+    name: str = ""
+    value: float = 0.0

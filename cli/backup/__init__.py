@@ -1,0 +1,1 @@
+"""Saving a submit host's state to one file, and putting it back."""

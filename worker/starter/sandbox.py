@@ -12,6 +12,7 @@ import structlog
 from ...shared.agent.client import Agent
 from ...shared.agent.identity import give_folder, take_folder
 from ...shared.errors import KunturError
+from ...shared.transfer.access import patiently
 from .accounts import own_account
 
 _PREFIX = "dir_"
@@ -67,6 +68,7 @@ async def disk_used_kib(agent: Agent, scratch: str) -> int:
 
 async def remove(agent: Agent, path: str) -> None:
     try:
-        await (agent.unlink(path) if path.endswith(_VERDICT_SUFFIX) else take_folder(agent, path))
+        is_file = path.endswith(_VERDICT_SUFFIX)
+        await patiently(lambda: agent.unlink(path) if is_file else take_folder(agent, path))
     except OSError as error:  # the next startd sweeps it
         log.warning("sandbox_not_removed", path=path, error=str(error))

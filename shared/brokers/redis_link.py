@@ -51,8 +51,11 @@ async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] 
         try:
             async with redis.pubsub() as subscription:
                 await subscription.psubscribe(*patterns)
-                while True:
+                silences = 0
+                # A connection that was dropped on the way gives no error, and no answer to a ping.
+                while silences < 2:
                     message = await subscription.get_message(timeout=_QUIET_SECONDS)
+                    silences = silences + 1 if message is None else 0
                     if message is None:
                         await subscription.ping()
                     elif message["type"] == "pmessage":

@@ -1,0 +1,133 @@
+"""What can be done to the pool. Each calls `struck` once it has taken hold, and then mends it."""
+
+import contextlib
+import os
+import resource
+import signal
+import time
+
+import psutil
+
+from .moments import URGENT
+from .testbed import FAR_WORKER, family, machine, signal_each
+from .workload import Plan
+
+_SHORT_LEASE_SECONDS = 6
+_DESCRIPTORS_OF_A_JOB = 12  # a job that inherits a lower limit cannot even start its shell
+
+
+def kill(scene, struck):
+    signal_each(scene.victims, signal.SIGKILL)
+    struck()
+    scene.bed.await_successor(scene.fault.victim, scene.victims[0])
+
+
+def kill_master(scene, struck):
+    signal_each(scene.victims, signal.SIGKILL)
+    struck()
+    scene.linger()
+    scene.bed.start()
+
+
+def freeze(scene, struck):
+    signal_each(scene.victims, signal.SIGSTOP)
+    struck()
+    scene.linger()
+    signal_each(scene.victims, signal.SIGCONT)
+
+
+def hang(scene, struck):
+    """Frozen for good: the master has to notice."""
+    signal_each(scene.victims, signal.SIGSTOP)
+    struck()
+    scene.bed.await_successor(scene.fault.victim, scene.victims[0])
+
+
+def starve(scene, struck):
+    """It may keep the descriptors that it has, but gets no more."""
+    process = scene.victims[0]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        soft, hard = process.rlimit(resource.RLIMIT_NOFILE)
+        few = _DESCRIPTORS_OF_A_JOB if scene.fault.victim.startswith("agent worker") else 3
+        process.rlimit(resource.RLIMIT_NOFILE, (few, hard))
+        struck()
+        scene.linger()
+        process.rlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def kill_worker(scene, struck):
+    """As in a power cut, none of its processes sees another die."""
+    bed, worker = scene.bed, scene.fault.victim
+    startd, agent = bed.process(f"startd {worker}"), bed.process(f"agent {worker}")
+    signal_each([startd, agent], signal.SIGSTOP)
+    jobs = family(agent)[1:]
+    signal_each(jobs, signal.SIGSTOP)
+    signal_each([startd, agent, *jobs], signal.SIGKILL)
+    for job in jobs:  # whatever they forked meanwhile
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
+    struck()
+    bed.await_successor(f"startd {worker}", startd)
+
+
+def cut_off(scene, struck):
+    _cut(scene)
+    struck()
+    scene.linger()
+    scene.bed.relay.heal()
+
+
+def cut_off_past_the_lease(scene, struck):
+    """One job has a short lease, and must move. The worker's other jobs must stay."""
+    bed, work, gate = scene.bed, scene.work, f"lease{scene.number}"
+    first_there = f'(NumJobStarts == 0) == (Machine == "{machine(FAR_WORKER)}")'
+    terms = [f"+JobLeaseDuration = {_SHORT_LEASE_SECONDS}", URGENT]
+    with work.gate(gate):
+        batch = work.submit(
+            [Plan(stream=True, gate=gate)],
+            f"requirements = $(requirements) && {first_there}",
+            *terms,
+        )
+        batch.may_rerun = True
+        bed.wait(lambda: work.runs_of(batch), "the job with a short lease to start")
+        starts = ("condor_q", batch.cluster, "-af", "NumJobStarts")
+        bed.wait(lambda: int(bed.insist(*starts)), "the schedd to hear of its start")
+        _cut(scene)
+        struck()
+        bed.wait(lambda: work.runs_of(batch) > 1, "the job with a short lease to move")
+        bed.relay.heal()
+
+
+def fill(scene, struck):
+    disk = scene.bed.disks[scene.fault.victim]
+    disk.fill()
+    struck()
+    scene.linger(disk.top_up)
+    disk.free()
+
+
+def raise_alarm(scene, struck):
+    bed = scene.bed
+    raised = bed.pool.log("rabbitmq").count("resource limit alarm set")
+    bed.rabbitmqctl("set_vm_memory_high_watermark", "absolute", "1MB")
+    bed.wait(
+        lambda: bed.pool.log("rabbitmq").count("resource limit alarm set") > raised, "an alarm"
+    )
+    struck()
+    scene.linger()
+    bed.rabbitmqctl("set_vm_memory_high_watermark", "0.4")
+
+
+def remove_many(scene, struck):
+    bed, count = scene.bed, scene.options.remove
+    cluster = scene.work.submit_text(f"requirements = false\nlog = removed.log\nqueue {count}")
+    scene.removed[cluster] = count
+    struck()
+    while bed.insist("condor_q", cluster, "-limit", 1, "-af", "ProcId"):
+        bed.pool.run("condor_rm", cluster, check=False, timeout=bed.patience)
+        time.sleep(0.2)
+
+
+def _cut(scene):
+    relay = scene.bed.relay
+    scene.dice.choice([relay.stall, relay.sever])()

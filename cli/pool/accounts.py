@@ -5,16 +5,23 @@ import hashlib
 import re
 import secrets
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...shared.brokers import addresses
-from .home import ADMIN, READER, PoolError
+import msgspec
+
+from ...shared.brokers import addresses, keys
+from ...shared.brokers.credentials import Credentials
+from ...shared.brokers.urls import BrokerUrl
+from .home import ADMIN, READER, Home, PoolError, write_private
 
 BROKER_CONFIG = Path(__file__).parents[2] / "broker_config"
 VHOST = "kuntur"
+MACHINE, SUBMIT, NEGOTIATOR = "machine", "submit", addresses.NEGOTIATOR_ACCOUNT
+MEMBER_SETS = {MACHINE: keys.MACHINES, SUBMIT: keys.SCHEDDS}
+_DAEMONS = {SUBMIT: ("schedd", "shadow"), NEGOTIATOR: ("negotiator",), MACHINE: ("startd",)}
 
 # Names become parts of keys, patterns and file names, where these characters mean nothing.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,199}")
@@ -35,26 +42,60 @@ def check_name(name: str, what: str) -> None:
         )
 
 
+def user_of(role: str, name: str) -> str:
+    """A role that the pool has only once is its own name."""
+    return role if role in (ADMIN, READER, NEGOTIATOR) else f"{role}.{name}"
+
+
+def new_account(role: str, name: str = "") -> Account:
+    check_name(name or role, f"A {role} account's name")
+    return Account(user_of(role, name), role, name or role, secrets.token_hex(24))
+
+
 def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[Account]:
     """Every account of a pool, each with a new password."""
-    holders = [
-        *((role, role, role) for role in (ADMIN, READER, addresses.NEGOTIATOR_ACCOUNT)),
-        *((addresses.submit_account(name), "submit", name) for name in schedds),
-        *((addresses.machine_account(name), "machine", name) for name in machines),
+    return [
+        *(new_account(role) for role in (ADMIN, READER, NEGOTIATOR)),
+        *(new_account(SUBMIT, name) for name in schedds),
+        *(new_account(MACHINE, name) for name in machines),
     ]
-    for _, role, name in holders:
-        check_name(name, f"A {role} account's name")
-    return [Account(*holder, password=secrets.token_hex(24)) for holder in holders]
+
+
+def daemons_of(role: str, name: str) -> list[tuple[str, str]]:
+    """The kind and the account of each daemon that fills a role."""
+    return [(kind, user_of(role, name)) for kind in _DAEMONS.get(role, ())]
+
+
+def credentials_of(
+    account: Account, redis: BrokerUrl, amqp: BrokerUrl, authority: str = ""
+) -> Credentials:
+    def login(url: BrokerUrl) -> str:
+        return str(url._replace(user=account.user, password=account.password))
+
+    return Credentials(
+        name=account.name,
+        amqp=login(amqp) if uses_rabbitmq(account) else "",
+        collector=login(redis),
+        queue=login(redis) if account.role == SUBMIT else "",
+        authority=authority,
+    )
+
+
+def write_credentials(home: Home, credentials: Mapping[str, Credentials]) -> None:
+    for user, each in credentials.items():
+        write_private(home.credentials(user), msgspec.json.encode(each).decode())
+
+
+def redis_rules(account: Account) -> list[str]:
+    digest = hashlib.sha256(account.password.encode()).hexdigest()
+    return ["on", f"#{digest}", *_role(account)["redis"].format(name=account.name).split()]
 
 
 def redis_acl(accounts: Iterable[Account]) -> str:
     # No one can log in as `default`, but Redis 7.0 replays stored transactions with its rights,
     # and drops those that it may not make.
     lines = ["user default off resetpass allkeys allchannels allcommands"]
-    for account in accounts:
-        digest = hashlib.sha256(account.password.encode()).hexdigest()
-        rules = _role(account)["redis"].format(name=account.name).split()
-        lines.append(f"user {account.user} on #{digest} {' '.join(rules)}")
+    lines += [f"user {account.user} {' '.join(redis_rules(account))}" for account in accounts]
     return "\n".join(lines) + "\n"
 
 
@@ -62,24 +103,25 @@ def uses_rabbitmq(account: Account) -> bool:
     return "reads" in _role(account)
 
 
-def rabbitmq_definitions(accounts: Sequence[Account]) -> dict[str, list[dict[str, object]]]:
+def rabbitmq_definitions(
+    accounts: Sequence[Account], vhost: str = VHOST, replicated: bool = False
+) -> dict[str, list[dict[str, object]]]:
+    """`replicated` queues stay usable when a node of a cluster dies."""
     accounts = [account for account in accounts if uses_rabbitmq(account)]
-    feeds = [feed for account in accounts for feed in _queues(account)]
+    feeds = [feed for account in accounts for feed in queues_of(account)]
     exchanges = {name for role in _rules()["roles"].values() for name in role.get("writes", ())}
-    lasting = {"vhost": VHOST, "durable": True, "auto_delete": False}
+    lasting = {"vhost": vhost, "durable": True, "auto_delete": False}
+    arguments = _rules()["queue_arguments"] | ({"x-queue-type": "quorum"} if replicated else {})
     return {
-        "vhosts": [{"name": VHOST}],
-        "users": [_user(account) for account in accounts],
-        "permissions": [_permissions(account) for account in accounts],
+        "vhosts": [{"name": vhost}],
+        "users": [rabbitmq_user(account) for account in accounts],
+        "permissions": [_permissions(account, vhost) for account in accounts],
         "exchanges": [
             {**lasting, "name": name, "type": "direct", "internal": False, "arguments": {}}
             for name in sorted(exchanges)
         ],
-        "queues": [
-            {**lasting, "name": feed.queue, "arguments": _rules()["queue_arguments"]}
-            for feed in feeds
-        ],
-        "bindings": [_binding(feed) for feed in feeds],
+        "queues": [{**lasting, "name": feed.queue, "arguments": arguments} for feed in feeds],
+        "bindings": [_binding(feed, vhost) for feed in feeds],
     }
 
 
@@ -92,36 +134,36 @@ def _role(account: Account) -> Any:
     return _rules()["roles"][account.role]
 
 
-def _queues(account: Account) -> Iterator[addresses.Address]:
-    for exchange, queues in _role(account)["reads"].items():
+def queues_of(account: Account) -> Iterator[addresses.Address]:
+    for exchange, queues in _role(account).get("reads", {}).items():
         for queue in queues:
             yield addresses.Address(exchange, queue.format(name=account.name))
 
 
-def _user(account: Account) -> dict[str, object]:
+def rabbitmq_user(account: Account, *tags: str) -> dict[str, object]:
     salt = secrets.token_bytes(4)
     salted = salt + hashlib.sha256(salt + account.password.encode()).digest()
     return {
         "name": account.user,
         "password_hash": base64.b64encode(salted).decode(),
         "hashing_algorithm": "rabbit_password_hashing_sha256",
-        "tags": [],
+        "tags": list(tags),
     }
 
 
-def _permissions(account: Account) -> dict[str, object]:
+def _permissions(account: Account, vhost: str) -> dict[str, object]:
     return {
         "user": account.user,
-        "vhost": VHOST,
+        "vhost": vhost,
         "configure": "^$",
         "write": _exactly(_role(account)["writes"]),
-        "read": _exactly(feed.queue for feed in _queues(account)),
+        "read": _exactly(feed.queue for feed in queues_of(account)),
     }
 
 
-def _binding(feed: addresses.Address) -> dict[str, object]:
+def _binding(feed: addresses.Address, vhost: str) -> dict[str, object]:
     return {
-        "vhost": VHOST,
+        "vhost": vhost,
         "source": feed.exchange,
         "destination": feed.queue,
         "destination_type": "queue",

@@ -14,9 +14,9 @@ _PACKAGES = ["redis-server >=7,<9", "rabbitmq-server >=3.10,<5"]
 _BY_HAND = "Or install them yourself, on Debian with: apt install redis-server rabbitmq-server"
 
 
-def installed_brokers(say: Callable[[str], None]) -> Path:
+def installed_brokers(say: Callable[[str], None], cache: Path | None = None) -> Path:
     """The conda environment that has both."""
-    cache = _cache()
+    cache = cache or _cache()
     prefix = cache / f"brokers-{os.uname().machine}"
     # An environment holds its own path and cannot be renamed into place, so a file vouches for it.
     complete = prefix / "complete"

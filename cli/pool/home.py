@@ -1,4 +1,4 @@
-"""The folder that holds a personal pool, and how files are written there."""
+"""The folder that holds a pool's state on this host, and how files are written there."""
 
 import fcntl
 import os
@@ -15,10 +15,14 @@ ADMIN = "admin"
 
 
 class PoolError(KunturError):
-    """A personal pool cannot be set up, started or reached."""
+    """A pool cannot be set up, started or reached."""
 
 
 class Home:
+    """A personal pool's folder."""
+
+    start_command = "kuntur up"
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "condor_config"
@@ -54,11 +58,21 @@ class Home:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file, whole or not at all, with one that only its owner can read."""
+    """Replace a file with one that only its folder's owner can read."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
+    write_whole(path, text, 0o600)
+
+
+def write_whole(path: Path, text: str, mode: int) -> None:
+    """Replace a file, whole or not at all."""
     draft = path.with_name(f"{path.name}.new")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    draft.unlink(missing_ok=True)
+    # Exclusive, since root also writes in the brokers' folders, where a link may be waiting.
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with open(descriptor, "w", encoding="utf-8", errors="surrogateescape") as stream:
+        os.fchmod(descriptor, mode)
+        if (owner := path.parent.stat().st_uid) != os.geteuid():
+            os.fchown(descriptor, owner, -1)
         stream.write(text)
         stream.flush()
         os.fsync(descriptor)

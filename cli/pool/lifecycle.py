@@ -34,7 +34,7 @@ def up(home: Home, asked: Choices, say: Say) -> bool:
         status = read_status(home)
         if status and status.master.is_alive and status.phase != "stopping":
             _require_same(earlier, asked)
-            _await_recovery(home)
+            await_ready(home)
             return False
         plan, config = prepare(home, earlier, asked, say)
         if status:
@@ -56,7 +56,7 @@ def down(home: Home, say: Say) -> bool:
             return False
         known = [status.master, *(entry.process for entry in status.entries if entry.process)]
         was_running = any(process.is_alive for process in known)
-        processes.end([status.master], signal.SIGTERM, _STOP_SECONDS)
+        processes.end([status.master], signal.SIGQUIT, _STOP_SECONDS)
         end_services(read_status(home) or status, keep_jobs=False)
         stop_all(Path(status.run_folder))
         home.status.unlink(missing_ok=True)
@@ -125,7 +125,7 @@ def _require_same(running: Choices, asked: Choices) -> None:
         )
 
 
-def _await_recovery(home: Home) -> None:
+def await_ready(home: Home) -> None:
     deadline = time.monotonic() + _RECOVER_SECONDS
     while not (status := running_status(home)).is_ready:
         if time.monotonic() > deadline:

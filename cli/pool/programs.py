@@ -30,7 +30,9 @@ class Programs(NamedTuple):
     redis_from_conda: bool
 
 
-def find_programs(source: str, redis_from_conda: bool, say: Callable[[str], None]) -> Programs:
+def find_programs(
+    source: str, redis_from_conda: bool, say: Callable[[str], None], cache: Path | None = None
+) -> Programs:
     """`redis_from_conda` keeps a queue with its Redis: an older one could not read its files."""
     search = "" if source == "conda" else os.environ.get("PATH", os.defpath)
     redis = None if redis_from_conda and source == "auto" else find_redis(search)
@@ -39,7 +41,7 @@ def find_programs(source: str, redis_from_conda: bool, say: Callable[[str], None
     if source != "installed" and not (redis and rabbitmq):
         from .conda import installed_brokers
 
-        search = str(installed_brokers(say) / "bin")
+        search = str(installed_brokers(say, cache) / "bin")
         redis, rabbitmq = redis or find_redis(search), rabbitmq or find_rabbitmq(search)
     if not redis or not rabbitmq:
         wanted = "RabbitMQ 3.10" if redis else "Redis 7.0"

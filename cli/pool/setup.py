@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 
-from ...shared.brokers import addresses
 from ...shared.config import Config, config_from_text
 from ...shared.config.settings import master as master_settings
 from ...shared.config.settings import pool as settings
 from ...shared.errors import KunturError
-from .accounts import check_name
+from .accounts import MACHINE, NEGOTIATOR, SUBMIT, check_name, daemons_of
 from .choices import Choices, config_text, read_config_text
 from .home import Home, PoolError, write_private
 from .plan import Plan
@@ -31,7 +30,7 @@ def prepare(
         for warning in _warnings(home, config, earlier, asked):
             say(f"Warning: {warning}")
         plan = _plan(config, choices, say)
-        _make_folders(config)
+        make_folders(config)
     except (KunturError, OSError):
         write_private(home.config, old_text)
         raise
@@ -46,18 +45,14 @@ def _plan(config: Config, choices: Choices, say: Callable[[str], None]) -> Plan:
         check_name(config[setting], f"{config.source(setting.name)}: {setting.name}")
     schedd = config[settings.SCHEDD_NAME]
     machines = choices.machines(config[settings.FULL_HOSTNAME])
-    daemons = [
-        ("schedd", addresses.submit_account(schedd)),
-        ("shadow", addresses.submit_account(schedd)),
-        ("negotiator", addresses.NEGOTIATOR_ACCOUNT),
-        *(("startd", addresses.machine_account(machine)) for machine in machines),
-    ]
+    roles = [(SUBMIT, schedd), (NEGOTIATOR, ""), *((MACHINE, machine) for machine in machines)]
+    daemons = [daemon for role in roles for daemon in daemons_of(*role)]
     source = config[master_settings.BROKER_SOURCE]
     programs = find_programs(source, bool(choices.redis_from_conda), say)
     return Plan(programs, machines, [schedd], daemons)
 
 
-def _make_folders(config: Config) -> None:
+def make_folders(config: Config) -> None:
     for setting in (settings.LOG, settings.SPOOL, settings.EXECUTE, settings.RUN):
         folder = config[setting]
         if not folder.is_absolute():

@@ -58,4 +58,4 @@ def running_status(home: Home) -> Status:
 
 
 def no_pool(home: Home) -> PoolError:
-    return PoolError(f"No pool is running in {home.path}. Start one with: kuntur up")
+    return PoolError(f"No pool is running in {home.path}. Start one with: {home.start_command}")

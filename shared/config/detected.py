@@ -7,6 +7,8 @@ from pathlib import Path
 from ..macros import MacroTable
 from ..version import HTCONDOR_VERSION
 
+SITE_CONFIG = Path("/etc/kuntur/condor_config")
+
 
 def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
     """The folder of a personal pool's state."""
@@ -16,6 +18,15 @@ def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
     if not os.path.isabs(state):  # the XDG specification has relative paths ignored
         state = os.path.expanduser("~/.local/state")
     return Path(state, "kuntur")
+
+
+def uses_site(environ: Mapping[str, str] = os.environ) -> bool:
+    """Whether commands mean this host's shared pool: the user names or runs no personal one."""
+    return (
+        not environ.get("KUNTUR_HOME")
+        and os.path.exists(SITE_CONFIG)
+        and not os.path.exists(pool_home(environ) / "master.json")
+    )
 
 
 def _cpus(_: MacroTable) -> int:

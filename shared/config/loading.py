@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from ..macros import Line, Location, MacroError, Reader, Source
 from ..macros.limits import MAX_INCLUDES
 from .config import Config, ConfigError
-from .detected import pool_home
+from .detected import SITE_CONFIG, pool_home, uses_site
 from .settings import pool
 from .table import ENVIRONMENT, ConfigTable
 
@@ -20,7 +20,7 @@ def load_config(
     subsystem: str = "TOOL",
     environ: Mapping[str, str] = os.environ,
 ) -> Config:
-    """Read `path`, or else `$CONDOR_CONFIG`, or else the pool's own file if there is one."""
+    """Read `path`, or else `$CONDOR_CONFIG`, or else the shared or personal pool's file."""
     reader = _ConfigReader(ConfigTable(subsystem, environ))
     if root := _root_file(path, environ):
         reader.macros.facts["CONFIG_ROOT"] = os.path.dirname(os.path.abspath(root))
@@ -42,7 +42,7 @@ def _root_file(path: str | os.PathLike[str] | None, environ: Mapping[str, str]) 
         return os.fspath(path)
     named = environ.get("CONDOR_CONFIG")
     if not named:
-        own = os.fspath(pool_home(environ) / "condor_config")
+        own = os.fspath(SITE_CONFIG if uses_site(environ) else pool_home(environ) / "condor_config")
         return own if os.path.exists(own) else None
     if named == "ONLY_ENV":
         return None

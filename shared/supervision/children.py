@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import os
+import pwd
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ class Children:
 
     def start(self, service: Service, extra: Mapping[str, str]) -> tuple[int, asyncio.Future[int]]:
         """Return the new process's id and its future exit status, negative for a signal."""
+        account = _account(service.user) if service.user else None
         # A file and not a pipe, so that the process can outlive its supervisor.
         with service.log.open("ab") as log:
             process = subprocess.Popen(
@@ -38,6 +40,9 @@ class Children:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                user=account.pw_uid if account else None,
+                group=account.pw_gid if account else None,
+                extra_groups=[] if account else None,
             )
         status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._running[process.pid] = process, status
@@ -65,3 +70,10 @@ class Children:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 status.set_result(process.wait())
+
+
+def _account(user: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam(user)
+    except KeyError:
+        raise OSError(f"there is no user {user}") from None

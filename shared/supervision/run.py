@@ -65,9 +65,9 @@ class Run:
         if self.service.reloads and self._has_spoken:
             self.process.send(signal.SIGHUP)
 
-    async def stop(self, patience: float) -> None:
+    async def stop(self, patience: float, final: bool) -> None:
         if self._has_spoken:
-            self.process.send(self.service.stop_signal)
+            self.process.send(self.service.stop_signal if final else signal.SIGTERM)
             self.process.send(signal.SIGCONT)
             await asyncio.wait([self._status], timeout=patience)
         self.process.send(signal.SIGKILL)

@@ -22,12 +22,13 @@ class Service:
     environment: Mapping[str, str]
     folder: Path
     log: Path
-    stop_signal: signal.Signals = signal.SIGTERM
+    stop_signal: signal.Signals = signal.SIGTERM  # for good; SIGTERM always precedes a restart
     stop_order: int = 0  # lower ones have ended before higher ones are asked to
     reloads: bool = False  # whether SIGHUP makes it read its configuration again
     after: Sequence[str] = ()  # the labels of services that must be ready before it first starts
     # For a program that sends no notifications: asks it, and returns READY, ALIVE or nothing.
     probe: Callable[[], Awaitable[str]] | None = None
+    user: str | None = None  # to run as, in place of the supervisor's own
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,15 @@ class Supervisor:
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopping = False
 
-    async def start(self, patience: float) -> None:
-        """Return when every service is ready. Until then none is restarted: its end is an error."""
+    async def start(self, patience: float, insist: bool = True) -> None:
+        """Return when every service is ready. Until then none is restarted: its end is an error.
+
+        Unless told to `insist`, it also returns after `patience`, and goes on keeping them all.
+        """
         self._keepers = [asyncio.create_task(self._keep(service)) for service in self.services]
         await asyncio.wait([self._started], timeout=patience)
+        if not self._started.done() and not insist:
+            self._started.set_result(None)
         if not self._started.done():
             late = next(each for each in self.services if not self._was_ready[each.label].is_set())
             run = self.runs.get(late.label)
@@ -55,11 +60,11 @@ class Supervisor:
         for run in self.runs.values():
             run.reload()
 
-    async def stop(self) -> None:
+    async def stop(self, final: bool = True) -> None:
         self._stopping = True
         for order in sorted({service.stop_order for service in self.services}):
             runs = [run for run in self.runs.values() if run.service.stop_order == order]
-            await asyncio.gather(*(run.stop(self.policy.stop_seconds) for run in runs))
+            await asyncio.gather(*(run.stop(self.policy.stop_seconds, final) for run in runs))
         for keeper in self._keepers:
             keeper.cancel()
 

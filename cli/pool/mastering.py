@@ -1,0 +1,177 @@
+"""A host's master: it keeps the brokers and daemons running, and says so in a status file.
+
+SIGHUP is passed on to the daemons. SIGQUIT and SIGINT stop everything, jobs included.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import structlog
+
+from ...shared.agent.stopping import stop_all
+from ...shared.brokers.addresses import machine_of
+from ...shared.config.settings import pool as settings
+from ...shared.errors import KunturError
+from ...shared.supervision import logfiles
+from ...shared.supervision.processes import Process
+from ...shared.supervision.service import Policy, Service
+from ...shared.supervision.supervisor import Supervisor
+from .home import Home, file_errors_explained
+from .hosting import BrokerServer
+from .status import Entry, Phase, Status
+
+_MODULES = {
+    "schedd": "kuntur.scheduler.schedd",
+    "shadow": "kuntur.scheduler.shadow",
+    "negotiator": "kuntur.scheduler.negotiator",
+    "startd": "kuntur.worker.startd",
+}
+# A startd reports its evicted jobs to the shadow, which hands them to the schedd.
+_STOP_ORDER = {"startd": 0, "negotiator": 0, "shadow": 1, "schedd": 2}
+_START_SECONDS = 300
+_CHORE_SECONDS = 2
+
+log = structlog.get_logger()
+
+
+class Master:
+    def __init__(
+        self,
+        home: Home,
+        brokers: Sequence[BrokerServer],
+        daemons: Sequence[tuple[str, str]],
+        write_files: Callable[[], None],
+    ) -> None:
+        """`daemons` has each one's kind and broker account."""
+        config = home.load_config()
+        self._home = home
+        self._logs = config[settings.LOG]
+        self._run_folder = config[settings.RUN]
+        self._write_files = write_files
+        services = [service for broker in brokers for service in broker.services(self._logs)]
+        after = [service.label for service in services if service.kind == "redis"]
+        several = sum(kind == "startd" for kind, _ in daemons) > 1
+        services += [self._daemon(kind, account, several, after) for kind, account in daemons]
+        self._supervisor = Supervisor(services, Policy.from_config(config), self._publish)
+        self._process = Process.of(os.getpid())
+        self._phase: Phase = "starting"
+        self._reconfigs = 0
+        self._failure = ""
+        self._final = False  # whether jobs end with it
+
+    async def run(self) -> int:
+        serving = asyncio.create_task(self._serve())
+
+        def stop(number: signal.Signals) -> None:
+            self._final |= self._ends_jobs(number)
+            serving.cancel()
+
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+            loop.add_signal_handler(number, stop, number)
+        loop.add_signal_handler(signal.SIGHUP, self._reconfig)
+        try:
+            await serving
+        except asyncio.CancelledError:
+            log.info("stopping", ends_jobs=self._final)
+        except KunturError as error:
+            log.error("failed", error=str(error))
+            self._failure = str(error)
+        finally:
+            await self._stop(self._final or self._ends_jobs(None))
+        return int(bool(self._failure))
+
+    def _ends_jobs(self, cause: signal.Signals | None) -> bool:
+        """Whether jobs go with the master, when a signal stops it or it stops by itself."""
+        return True
+
+    async def _start(self) -> None:
+        await self._supervisor.start(_START_SECONDS)
+
+    def _daemon(self, kind: str, account: str, several_machines: bool, after: list[str]) -> Service:
+        machine = machine_of(account)
+        label = f"{kind}.{machine}" if machine and several_machines else kind
+        credentials = self._home.credentials(account)
+        return Service(
+            kind=kind,
+            label=label,
+            # -P keeps files in the working directory from standing in for modules.
+            command=[sys.executable, "-P", "-m", _MODULES[kind], str(credentials)],
+            environment=self._home.environment(),
+            folder=self._home.path,
+            log=self._logs / f"{label}.log",
+            stop_signal=signal.SIGQUIT,
+            stop_order=_STOP_ORDER[kind],
+            reloads=True,
+            after=after,
+        )
+
+    async def _serve(self) -> None:
+        with file_errors_explained():
+            self._status().write(self._home)
+            self._write_files()
+        await self._start()
+        self._enter("running")
+        # With its folder deleted, no command could reach the pool or stop it.
+        while self._home.status.exists():
+            for path in (self._logs / "master.log", *(s.log for s in self._supervisor.services)):
+                self._rotate(path)
+            await asyncio.sleep(_CHORE_SECONDS)
+        log.warning("stopping", reason=f"{self._home.status} is gone")
+
+    async def _stop(self, final: bool) -> None:
+        self._enter("stopping")
+        try:
+            await self._supervisor.stop(final)
+            if final:
+                await asyncio.to_thread(stop_all, self._run_folder)
+        except (KunturError, OSError) as error:
+            log.warning("agents_not_stopped", error=str(error))
+        finally:
+            if final:
+                await self._supervisor.kill_descendants()
+        log.info("stopped")
+
+    def _reconfig(self) -> None:
+        try:
+            self._supervisor.reload(Policy.from_config(self._home.load_config()))
+        except KunturError as error:
+            log.error("reconfig_refused", error=str(error))
+        self._reconfigs += 1
+        self._publish()
+
+    def _rotate(self, path: Path) -> None:
+        try:
+            logfiles.rotate(path, self._supervisor.policy.log_bytes)
+        except OSError as error:
+            log.warning("log_not_rotated", path=str(path), error=error.strerror)
+
+    def _enter(self, phase: Phase) -> None:
+        self._phase = phase
+        self._publish()
+
+    def _publish(self) -> None:
+        try:
+            if self._home.status.exists():
+                self._status().write(self._home)
+        except OSError as error:  # a full disk is no reason to stop supervising
+            log.warning("status_not_written", error=error.strerror)
+
+    def _status(self) -> Status:
+        entries = []
+        for service in self._supervisor.services:
+            run = self._supervisor.runs.get(service.label)
+            process, ready = (run.process, run.ready_at is not None) if run else (None, False)
+            entries.append(Entry(service.kind, service.label, process, ready, service.stop_order))
+        return Status(
+            self._process,
+            self._phase,
+            entries,
+            self._reconfigs,
+            self._failure,
+            str(self._run_folder),
+        )

@@ -26,6 +26,7 @@ from ..selecting import (
     schedd_options,
     select,
 )
+from ..views import dags as dag_views
 from ..views import jobs as job_views
 from ..views import queue as queue_views
 
@@ -65,6 +66,11 @@ class _Asked(NamedTuple):
 @option("-limit", shortest="-lim", type=int, metavar="N", help="Show at most N jobs.")
 @switch("-batch", shortest="-ba", help="Show a line for each batch. This is the default.")
 @switch("-nobatch", shortest="-nob", help="Show a line for each job.")
+@switch(
+    "-dag",
+    shortest="-da",
+    help="With a DAG's job, show its nodes; with -nobatch, by name and beneath it.",
+)
 @switch("-run", "-running", shortest="-r", help="Show running jobs, and where they run.")
 @switch("-idle", shortest="-id", help="Show idle jobs, and what they request.")
 @switch("-hold", "-held", shortest="-ho", help="Show held jobs, and why they are held.")
@@ -104,7 +110,6 @@ class _Asked(NamedTuple):
 @without_effect("-stream-results", "-af and -long print jobs as they come.", shortest="-str")
 @without_effect("-nouserprios", "The analysis ignores user priorities.", shortest="-nou")
 @without_effect("-verbose", "-better-analyze gives the most detail.", shortest="-verb")
-@without_effect("-dag", "Jobs are listed by id.", shortest="-da")
 @unsupported("-reverse-analyze", "Use -better-analyze with -machine.", shortest="-rev")
 @unsupported("-unmatchable", "Use -analyze:summary.", shortest="-unm")
 @unsupported("-autocluster", "Use -analyze:summary.", shortest="-au")
@@ -132,7 +137,9 @@ def command(**options: Any) -> None:
     output = Output()
     selection = select(asked.words, asked.constraints)
     silent: list[str] = []
-    queues = (_Queue(schedd, asked, selection) for schedd in _schedds(asked, silent))
+    queues = (
+        _Queue(schedd, asked, selection, output.is_view) for schedd in _schedds(asked, silent)
+    )
     if uses("-analyze", "-better-analyze"):
         for queue in queues:
             show(queue.analysis())
@@ -149,7 +156,7 @@ def command(**options: Any) -> None:
 def _show_views(queues: Iterator["_Queue"], asked: _Asked, width: int | None) -> bool:
     shown = False
     for queue in queues:
-        if not asked.everywhere or any(queue.summary.selected.values()):
+        if not asked.everywhere or queue.summary.batches:
             queue.show(width)
             shown = True
     return shown
@@ -182,11 +189,14 @@ def _schedds(asked: _Asked, silent: list[str]) -> Iterator[Schedd]:
 class _Queue:
     """One schedd's share of the answer."""
 
-    def __init__(self, schedd: Schedd, asked: _Asked, selection: Selection) -> None:
+    def __init__(self, schedd: Schedd, asked: _Asked, selection: Selection, is_view: bool) -> None:
         self._schedd = schedd
         self._asked = asked
         self._info = schedd.info()
         self._limit = asked.limit if asked.limit and asked.limit > 0 else None
+        is_batch_view = is_view and self._in_batches() and not uses("-analyze", "-better-analyze")
+        if uses("-dag") or is_batch_view:
+            selection = dag_views.with_nodes(schedd, selection)
         anyone = asked.words or asked.submitter or asked.allusers or self._info.is_superuser
         self._own_only = not anyone and schedd.config[settings.CONDOR_Q_ONLY_MY_JOBS]
         if self._own_only:
@@ -257,7 +267,10 @@ class _Queue:
             "-hold": job_views.held_fields(),
             "-hold-codes": job_views.held_fields(codes=True),
         }[self._asked.view]
-        return job_views.job_table(fields, self.jobs(job_views.projection(fields)))
+        projection = job_views.projection(fields)
+        if uses("-dag"):
+            return dag_views.tree_table(fields, self.jobs([*projection, *dag_views.NEEDS]))
+        return job_views.job_table(fields, self.jobs(projection))
 
 
 def _wants_summary() -> bool:

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 
 from ....shared.client.requests import Batch
 from ....shared.job.ids import JobId
+from ....shared.job.status import JobStatus
 from ..job import Job, QueuedCluster
 
 
 class _Line:
-    def __init__(self, first: JobId) -> None:
+    def __init__(self) -> None:
         self.counts: Counter[int] = Counter()
         self.clusters: dict[int, QueuedCluster] = {}
-        self.first = self.last = first
+        self.dags: dict[int, Job] = {}  # DAGMan's own jobs, by cluster
+        self.span: tuple[JobId, JobId] | None = None  # the first and last of the counted jobs
 
 
 class Batches:
@@ -40,17 +42,25 @@ class Batches:
         name = first.ad.string("JobBatchName")
         key = (cluster.owner, name, 0 if name else cluster.id)
         if key not in self._lines:
-            self._lines[key] = _Line(first.id)
+            self._lines[key] = _Line()
         line = self._lines[key]
-        line.counts.update(counts)
         line.clusters[cluster.id] = cluster
-        line.last = last.id
+        if first is last and "DAG_NodesTotal" in first.ad:
+            line.dags[cluster.id] = first
+            if first.status == JobStatus.RUNNING:  # as in HTCondor, its nodes stand for it
+                return
+        line.counts.update(counts)
+        line.span = (line.span[0] if line.span else first.id, last.id)
 
 
 def _batch(owner: str, name: str, line: _Line) -> Batch:
-    clusters = line.clusters.values()
-    total = sum(cluster.size for cluster in clusters)
-    remaining = sum(len(cluster.jobs) + len(cluster.unborn) for cluster in clusters)
-    submitted = min(cluster.ad.integer("QDate") for cluster in clusters)
-    counts = dict(+line.counts)
-    return Batch(owner, name, submitted, counts, total, total - remaining, line.first, line.last)
+    """A DAG's progress is counted in nodes, most of which are not in the queue."""
+    dags = list(line.dags.values())
+    plain = [each for each in line.clusters.values() if not {each.id, each.dag} & line.dags.keys()]
+    total = sum(cluster.size for cluster in plain)
+    finished = total - sum(len(cluster.jobs) + len(cluster.unborn) for cluster in plain)
+    total += sum(dag.ad.integer("DAG_NodesTotal") for dag in dags)
+    finished += sum(dag.ad.integer("DAG_NodesDone") for dag in dags)
+    submitted = min(cluster.ad.integer("QDate") for cluster in line.clusters.values())
+    first, last = line.span or (dags[0].id, dags[-1].id)
+    return Batch(owner, name, submitted, dict(+line.counts), total, finished, first, last)

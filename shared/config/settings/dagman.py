@@ -1,4 +1,4 @@
-"""DAGs"""
+"""Settings of `condor_dagman`. A DAG's `CONFIG` file may set them for that DAG alone."""
 
 from ..setting import Setting, at_least, boolean, integer, optional, path, text
 

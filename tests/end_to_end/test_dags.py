@@ -1,0 +1,273 @@
+"""DAGs on a real pool, through the commands."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from support.waiting import wait_until
+
+STEP = """#!/bin/sh
+cd "$(dirname "$0")"
+echo "$*" >>ran
+while [ -e "$1.wait" ]; do sleep 0.05; done
+[ ! -e "$1.broken" ]
+"""
+
+
+class Folder:
+    """Its step.sub adds the node's name to `ran`, waits while NAME.wait exists, and fails if
+    NAME.broken does."""
+
+    def __init__(self, pool, path):
+        self.pool, self.path, self.cluster = pool, path, None
+        self.write("step", STEP).chmod(0o755)
+        self.write(
+            "step.sub",
+            f"executable = {path}/step\nshould_transfer_files = no\narguments = $(JOB) $(x)\nqueue",
+        )
+
+    def write(self, name, text=""):
+        (self.path / name).write_text(text)
+        return self.path / name
+
+    def read(self, name):
+        return (self.path / name).read_text() if (self.path / name).exists() else ""
+
+    def ran(self):
+        return self.read("ran").splitlines()
+
+    def run(self, *command, **options):
+        return self.pool.run(*command, cwd=self.path, **options)
+
+    def submit(self, text=None, *options, file="x.dag"):
+        if text is not None:
+            self.write(file, text)
+        printed = self.run("condor_submit_dag", *options, file).stdout
+        self.cluster = int(re.search(r"submitted to cluster (\d+)\.", printed)[1])
+
+    def attributes(self, *names, command="condor_q"):
+        return self.run(command, self.cluster, "-af", *names).stdout.split()
+
+    def nodes(self, *names, command="condor_q"):
+        mine = f"DAGManJobId == {self.cluster}"
+        return sorted(self.run(command, "-constraint", mine, "-af", *names).stdout.splitlines())
+
+    def exit_code(self, file="x.dag"):
+        self.run("condor_wait", "-wait", 100, f"{file}.dagman.log", self.cluster)
+        return self.attributes("ExitCode", command="condor_history")[0]
+
+    def pids(self):
+        return [int(pid) for pid in re.findall(r"\*\* PID = (\d+)", self.read("x.dag.dagman.out"))]
+
+
+@pytest.fixture
+def here(pool, tmp_path):
+    folder = Folder(pool, tmp_path)
+    yield folder
+    if folder.cluster:
+        pool.run("condor_rm", folder.cluster, check=False)
+
+
+def chain(names):
+    edges = (f"PARENT {a} CHILD {b}\n" for a, b in pairwise(names))
+    return "".join([*(f"JOB {name} step.sub\n" for name in names), *edges])
+
+
+def test_the_example_counts_primes(here):
+    shutil.copytree(Path(__file__).parents[2] / "examples/dag", here.path, dirs_exist_ok=True)
+    here.submit(None, "-force", file="primes.dag")
+    assert here.exit_code("primes.dag") == "0"
+    assert here.read("total.out") == "25997\n"
+
+
+def test_files_and_attributes_are_htcondors(here):
+    dag = chain("ab") + "PRIORITY b 3\nDOT x.dot\nNODE_STATUS_FILE x.status\nSET_JOB_ATTR Mine = 4"
+    here.submit(dag, "-Priority", 2)
+    assert here.exit_code() == "0"
+    batch = f"x.dag+{here.cluster}"
+    names = ("DAGNodeName", "DAGParentNodeNames", "JobPrio", "JobBatchName")
+    assert here.nodes(*names, command="condor_history") == [f"a  2 {batch}", f"b a 5 {batch}"]
+    names = ("DAG_NodesDone", "DAG_JobsCompleted", "DAG_Status", "Mine")
+    assert here.attributes(*names, command="condor_history") == ["2", "2", "0", "4"]
+    lines = [line[18:] for line in here.read("x.dag.dagman.out").splitlines()]
+    assert lines[-5:-2] == [
+        " Done     Pre   Queued    Post   Ready   Un-Ready   Failed   Futile",
+        "  ===     ===      ===     ===     ===        ===      ===      ===",
+        "    2       0        0       0       0          0        0        0",
+    ]
+    assert re.findall(r"DAG Node: (\w+)", here.read("x.dag.nodes.log")) == ["a", "b"]
+    assert '"a" -> "b";' in here.read("x.dot")
+    assert 'DagStatus = 5; /* "STATUS_DONE (success)" */' in here.read("x.status")
+    assert json.loads(here.read("x.dag.metrics"))["jobs_succeeded"] == 2
+    assert here.read("x.dag.lib.err") == ""
+    assert not (here.path / "x.dag.lock").exists()
+
+
+def test_a_mistake_is_refused_and_leaves_no_file(here):
+    here.write("x.dag", chain("ab") + "PARENT b CHILD a\n")
+    result = here.run("condor_submit_dagman", "x.dag", check=False)
+    assert result.returncode == 1
+    assert result.stderr == "ERROR: x.dag, line 4: the DAG has a cycle: a -> b -> a\n"
+    assert list(here.path.glob("x.dag.*")) == []
+
+
+def test_rescue_files_add_up_until_force_starts_over(here):
+    here.write("b.broken")
+    here.submit(chain("abc"))
+    assert here.exit_code() == "1"
+    (here.path / "b.broken").rename(here.path / "c.broken")
+    here.submit()
+    assert here.exit_code() == "1"
+    assert re.findall("^DONE (.*)", here.read("x.dag.rescue002"), re.MULTILINE) == ["a", "b"]
+    (here.path / "c.broken").unlink()
+    here.submit(None, "-f")
+    assert here.exit_code() == "0"
+    assert here.ran() == list("ab" + "bc" + "abc")
+    assert (here.path / "x.dag.rescue002.old").exists()
+    assert "already exists" in here.run("condor_submit_dag", "x.dag", check=False).stderr
+
+
+def test_no_submit_writes_a_file_for_condor_submit_whatever_the_name(here):
+    name = 'it\'s $(a) "b".dag'
+    here.write(name, 'JOB $(x)a step.sub\nVARS ALL_NODES x="1"')
+    here.run("condor_submit_dag", "-no_submit", name)
+    assert here.ran() == []
+    here.cluster = int(
+        float(here.run("condor_submit", "-terse", f"{name}.condor.sub").stdout.split()[0])
+    )
+    assert here.exit_code(name) == "0"
+    assert here.ran() == ["$(x)a 1"]
+
+
+def test_earlier_nodes_may_write_submit_files_and_sub_dags(here):
+    here.write("inner.txt", "JOB deep step.sub")
+    here.submit(
+        "JOB a none NOOP\nSCRIPT PRE a /bin/cp step.sub late.sub\n"
+        "SCRIPT POST a /bin/cp inner.txt inner.dag\n"
+        "JOB b late.sub\nSUBDAG EXTERNAL c inner.dag\nPARENT a CHILD b\nPARENT b CHILD c"
+    )
+    assert here.exit_code() == "0"
+    assert here.ran() == ["b", "deep"]
+
+
+def test_a_bad_description_fails_its_node_with_its_line(here):
+    here.write("x.config", "DAGMAN_MAX_SUBMIT_ATTEMPTS = 1")
+    here.submit(
+        "CONFIG x.config\nJOB good step.sub\nJOB bad {\nexecutable = step\n\npriority = high\n}\n"
+        "SCRIPT POST bad step post $RETURN"
+    )
+    assert here.exit_code() == "0"
+    assert sorted(here.ran()) == ["good", "post -1001"]
+    assert "node bad: x.dag, line 6: priority = high" in here.read("x.dag.dagman.out")
+
+
+def test_a_failed_job_takes_the_rest_of_its_cluster_along(here):
+    here.write("p0.wait"), here.write("p1.broken")
+    description = here.read("step.sub").replace("$(JOB)", "p$(Process)") + " 2"
+    here.submit(f"JOB a {{\n{description}\n}}\nSCRIPT POST a step post $RETURN")
+    assert here.exit_code() == "0"
+    assert here.ran()[-1] == "post 1"
+    assert here.nodes("ProcId", "JobStatus", command="condor_history") == ["0 3", "1 4"]
+
+
+def test_a_service_node_ends_with_the_dag(here):
+    here.write("s.wait")
+    here.submit("SERVICE s step.sub\nJOB a step.sub", "-maxjobs", 1)
+    assert here.exit_code() == "0"
+    states = ["a 4", "s 3"]
+    wait_until(lambda: here.nodes("DAGNodeName", "JobStatus", command="condor_history") == states)
+
+
+def test_holding_a_dag_holds_its_nodes_and_releasing_resumes_it(here):
+    wait = here.write("a.wait")
+    here.submit(chain("ab"))
+    wait_until(here.ran)
+    assert "is running already" in here.run("condor_submit_dag", "-f", "x.dag", check=False).stderr
+    here.run("condor_hold", here.cluster)
+    assert here.nodes("DAGNodeName", "JobStatus") == ["a 5"]
+    here.run("condor_release", here.cluster)
+    wait.unlink()
+    assert here.exit_code() == "0"
+    assert here.nodes("DAGNodeName", command="condor_history") == ["a", "b"]
+
+
+def test_removal_reaches_sub_dags_retries_nothing_and_runs_the_final_node(here):
+    here.write("a.wait"), here.write("deep.wait"), here.write("inner.dag", "JOB deep step.sub")
+    here.submit(
+        "JOB a step.sub\nSUBDAG EXTERNAL in inner.dag\nRETRY ALL_NODES 5\n"
+        'FINAL z step.sub\nVARS z x="$(DAG_STATUS)"'
+    )
+    wait_until(lambda: len(here.ran()) == 2)
+    batch = rf"x\.dag\+{here.cluster} .* _ +2 +_ +4 \d+\.0 \.\.\. \d+\.0\n"
+    wait_until(lambda: re.search(batch, here.run("condor_q").stdout))
+    tree = here.run("condor_q", "-dag", "-nobatch", here.cluster).stdout
+    assert re.findall(r"\.0  ( +\|-\w+)", tree) == ["  |-a", "  |-in", "   |-deep"]
+    here.run("condor_rm", here.cluster)
+    here.exit_code()
+    assert sorted(here.ran()) == ["a", "deep", "z 4"]
+    assert "EXITING WITH STATUS 2" in here.read("x.dag.dagman.out")
+    assert (here.path / "x.dag.rescue001").exists()
+
+
+def test_limits_can_be_changed_while_it_runs(here):
+    here.write("a.wait")
+    here.submit("JOB a step.sub\nJOB b step.sub", "-maxjobs", 1)
+    wait_until(here.ran)
+    assert here.nodes("DAGNodeName") == ["a"]
+    here.run("condor_qedit", here.cluster, "DAGMan_MaxJobs", 2)
+    wait_until(lambda: here.ran() == ["a", "b"])
+
+
+def test_killed_again_and_again_it_submits_no_node_twice(here):
+    names = [f"n{n}" for n in range(30)]
+    here.submit(chain(names))
+    for lives in range(1, 6):
+        wait_until(lambda n=lives: len(here.pids()) >= n and len(here.ran()) >= 3 * n)
+        with suppress(ProcessLookupError):
+            os.kill(here.pids()[-1], signal.SIGKILL)
+    assert here.exit_code() == "0"
+    assert here.ran() == names
+    assert "RECOVERY" in here.read("x.dag.dagman.out")
+
+
+def test_it_rides_through_restarts_of_the_schedd(reconfigurable_pool, tmp_path):
+    here = Folder(reconfigurable_pool, tmp_path)
+    names = [f"n{n}" for n in range(30)]
+    here.submit(chain(names))
+    for reached in (3, 15):
+        wait_until(lambda n=reached: len(here.ran()) >= n)
+        os.kill(here.pool.pid("schedd"), signal.SIGKILL)
+    wait_until(lambda: "EXITING" in here.read("x.dag.dagman.out"), timeout=120)
+    assert here.exit_code() == "0"
+    assert (here.ran(), len(here.pids())) == (names, 1)
+
+
+def test_a_pycondor_dag_runs_unmodified(here):
+    here.write(
+        "make.py",
+        """
+import os
+from pycondor import Dagman, Job
+
+step = os.path.abspath("step")
+options = dict(submit="submit", log="log", extra_lines=["should_transfer_files = no"])
+dag, inner = Dagman("outer", submit="submit"), Dagman("inner", submit="submit")
+first = Job("first", step, arguments="first", retry=2, dag=dag, **options)
+many = Job("many", step, arguments=["one", "two"], dag=dag, **options)
+Job("last", step, arguments="last", dag=inner, **options)
+dag.add_subdag(inner)
+first.add_child(many)
+many.add_child(inner)
+dag.build_submit(fancyname=False)
+""",
+    )
+    printed = here.run("python", "make.py").stdout
+    here.cluster = int(re.search(r"submitted to cluster (\d+)", printed)[1])
+    assert here.exit_code("submit/outer.submit") == "0"
+    assert here.ran() in (["first", "one", "two", "last"], ["first", "two", "one", "last"])

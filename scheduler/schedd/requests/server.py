@@ -14,13 +14,14 @@ import structlog
 from ....shared.brokers.redis_link import OUTAGES
 from ....shared.client.requests import CLIENT_VERSION
 from ....shared.errors import KunturError
-from ....shared.local.packing import unpack, unpacker
+from ....shared.local.packing import pack, unpack, unpacker
 from ....shared.local.sockets import peer_uid
 from .. import metrics
 from ..options import user_name
 from ..remote.relay import Remote
 from . import acting, following, queries, submitting
 from .checks import RequestError
+from .gate import Gate, Tab
 from .session import Services, Session, Writer
 
 _READ_BYTES = 2**18
@@ -64,19 +65,33 @@ _REQUESTS = {handler.__name__: (handler, _arguments_of(handler)) for handler in 
 
 
 async def serve_user(
-    services: Services, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    services: Services, gate: Gate, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     session = Session(services, user_name(peer_uid(writer.get_extra_info("socket"))), writer)
-    requests = unpacker()
+    session.objection_to_jobs = gate.objection_to_jobs(session.user)
+    broken = (ConnectionError, ValueError, TypeError, msgpack.UnpackException)
     try:
-        with contextlib.suppress(ConnectionError, ValueError, TypeError, msgpack.UnpackException):
-            while data := await reader.read(_READ_BYTES):
-                requests.feed(data)
-                for request in requests:
-                    await _answer(session, request)
+        with gate.admit(session.user) as tab, contextlib.suppress(*broken):
+            await _converse(session, reader, tab)
+    except RequestError as error:
+        writer.write(pack(["error", str(error)]))
     finally:
         submitting.abandon(session)
+        # To wait until a caller has read the rest would keep a connection that is not counted.
+        if writer.transport.get_write_buffer_size():
+            writer.transport.abort()
         writer.close()
+
+
+async def _converse(session: Session, reader: asyncio.StreamReader, tab: Tab) -> None:
+    requests = unpacker()
+    while data := await reader.read(_READ_BYTES):
+        tab.receive(len(data))
+        requests.feed(data)
+        for request in requests:
+            await _answer(session, request)
+            jobs = sum(cluster.size for cluster, _ in session.staged.values())
+            tab.settle(len(session.reserved) + len(session.staged), jobs)
 
 
 async def serve_stranger(services: Services, user: str, packed: bytes, writer: Writer) -> None:
@@ -94,6 +109,8 @@ async def _answer(session: Session, request: Any) -> None:
         handler, arguments = _read(request)
         if session.is_stranger and handler not in _RELAYED:
             raise RequestError("Another submit host may only read this queue and its history.")
+        if session.flock and not session.remote and handler not in _ABOUT_THE_POOL:
+            session.remote = await session.flock.relay.find_only()
         if session.remote and handler not in _ABOUT_THE_POOL:
             value = await _pass_on(session, session.remote, handler, request)
         else:

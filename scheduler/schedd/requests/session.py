@@ -15,7 +15,9 @@ from ..job import Job, QueuedCluster
 from ..local_jobs import LocalJobs
 from ..machine_link import MachineLink
 from ..options import Options
-from ..remote.relay import Relay, Remote
+from ..pools.flocked import FlockedPool
+from ..pools.pools import Pools
+from ..remote.relay import Remote
 from ..shadow_link import ShadowLink
 
 
@@ -30,7 +32,7 @@ class Services:
     local_jobs: LocalJobs
     queue_redis: Redis
     collector: Redis
-    relay: Relay
+    pools: Pools
 
 
 class Writer(Protocol):
@@ -45,7 +47,9 @@ class Session:
     user: str
     writer: Writer
     is_stranger: bool = False  # of another host, whose word for who they are gives no rights
+    flock: FlockedPool | None = None  # the pool that the caller named, unless it is this one
     remote: Remote | None = None  # the schedd that the caller named, unless it is this one
+    objection_to_jobs: str = ""  # why the caller may not submit
     reserved: set[int] = field(default_factory=set)  # cluster ids
     staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
 

@@ -31,6 +31,8 @@ log = structlog.get_logger()
 
 
 async def new_cluster(session: Session) -> int:
+    if session.objection_to_jobs:
+        raise RequestError(session.objection_to_jobs)
     clerk = session.services.clerk
     cluster = clerk.new_cluster_id()
     session.reserved.add(cluster)

@@ -48,7 +48,7 @@ class Link:
     def call(
         self, operation: str, *arguments: object, descriptors: Sequence[int] = ()
     ) -> asyncio.Future[Any]:
-        self._lent += [os.dup(descriptor) for descriptor in descriptors]
+        self._lent += _copies(descriptors)
         number = next(self._numbers)
         packed = pack((number, operation, *arguments))
         answer = asyncio.get_running_loop().create_future()
@@ -167,18 +167,29 @@ class Link:
 
 
 async def _send(connection: socket.socket, batch: bytearray, descriptors: list[int]) -> None:
-    """Descriptors ride on the first bytes, so that they are there before the calls are whole."""
     while descriptors:
         some, rest = descriptors[: wire.MAX_DESCRIPTORS], descriptors[wire.MAX_DESCRIPTORS :]
+        heading = pack((0, wire.LEND, len(some)))
         try:
-            sent = socket.send_fds(connection, [batch[: 1 if rest else None]], some)
+            sent = socket.send_fds(connection, [heading], some)
         except BlockingIOError:
             await asyncio.sleep(_FULL_SECONDS)
         else:
-            del batch[:sent]
             descriptors = rest
-    if batch:
-        await asyncio.get_running_loop().sock_sendall(connection, batch)
+            if sent < len(heading):
+                await asyncio.get_running_loop().sock_sendall(connection, heading[sent:])
+    await asyncio.get_running_loop().sock_sendall(connection, batch)
+
+
+def _copies(descriptors: Sequence[int]) -> list[int]:
+    copies: list[int] = []
+    try:
+        for descriptor in descriptors:
+            copies.append(os.dup(descriptor))
+    except OSError:
+        _close_all(copies)
+        raise
+    return copies
 
 
 def _close_all(descriptors: list[int]) -> None:

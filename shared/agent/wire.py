@@ -3,7 +3,8 @@
 The agent opens with `GREETING`. After that each side sends msgpack lists: of calls
 `[number, operation, *arguments]`, where the number 0 asks for no answer, and of answers
 `[number, kind, value]`. A list of answers brings the descriptors that it mentions, in order.
-The descriptors that calls mention arrive in order too, no later than their calls.
+The descriptors that calls mention arrive in order too, ahead of them, each group with a call
+`[0, LEND, count]`. By the count, the agent can tell which ones the kernel dropped.
 """
 
 import socket
@@ -13,6 +14,8 @@ from typing import Any
 from .types import SpawnError
 
 GREETING = b"kuntur agent 1\n"
+
+LEND = "lend"
 
 VALUE, DESCRIPTOR, FAILURE = range(3)
 

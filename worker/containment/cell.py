@@ -32,7 +32,7 @@ class Cell:
 
     def open(self) -> str:
         """The name of the job's cgroup, if it gets one."""
-        if self._cgroups:
+        if self._cgroups and not self.cgroup:
             self.cgroup = self._cgroups.take(self._shape)
         return self.cgroup
 

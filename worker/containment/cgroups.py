@@ -70,6 +70,8 @@ class Cgroups:
                 pids = members.readall().split()
         except FileNotFoundError:
             return False
+        except OSError:  # there is no descriptor to look with, so there may be anything
+            return True
         for pid in filter(None, map(int, pids)):  # 0 stands for one in another namespace
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)

@@ -14,6 +14,8 @@ from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Start, Usage
 from ...shared.protocol.transfer import OutputFile
+from ...shared.transfer.access import patiently
+from ...shared.transfer.errors import SHORTAGES
 from ..containment.cell import Cell
 from ..staging import Shadows, Staging, StagingError
 from . import sandbox
@@ -24,6 +26,7 @@ from .verdict import AGENT_DIED, LEASE_EXPIRED, Verdict, trouble
 
 # A phase or a job that is briefer than this is not worth a report or a look at its folder.
 _BRIEF_SECONDS = 1.0
+_SHORTAGE_SECONDS = 30
 _VACATED = Verdict("evicted", "the schedd had the job vacate")
 _KILLED = Verdict("evicted", "the schedd had the job killed")
 
@@ -189,11 +192,9 @@ class Starter:
             sandbox.provide(self.agent, self.assignment.scratch)
             if not self._verdict and (self.staging.has_inputs or "DeferralTime" in self.job):
                 await self._interruptibly(self._prepare())
-            if boot_time() >= self.lease:
-                self._judge(LEASE_EXPIRED)
-            if self._verdict:
+            await self._launch_unless_stopped()
+            if self._start is None:
                 return
-            await self._launch()
         ended = await self._supervise()
         self.phase = "output"
         measure = ended.usage.seconds >= _BRIEF_SECONDS or self.cell.limits.disk.hard_kib
@@ -212,10 +213,25 @@ class Starter:
     async def _prepare(self) -> None:
         due = deferred_until(self.job, time.time())
         if self.staging.has_inputs:
-            await self.agent.make_folders(self.assignment.scratch, 0o700)
+            await patiently(lambda: self.agent.make_folders(self.assignment.scratch, 0o700))
             await self.staging.stage_in()
         if due is not None:
             await wait_until(due)
+
+    async def _launch_unless_stopped(self) -> None:
+        """A shortage of descriptors is waited out for a while, since the inputs are here now."""
+        deadline = boot_time() + _SHORTAGE_SECONDS
+        while self._start is None:
+            if boot_time() >= self.lease:
+                self._judge(LEASE_EXPIRED)
+            if self._verdict:
+                return
+            try:
+                await self._launch()
+            except OSError as error:
+                if error.errno not in SHORTAGES or boot_time() > deadline:
+                    raise
+                await asyncio.sleep(_BRIEF_SECONDS)
 
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch

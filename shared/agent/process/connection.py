@@ -5,6 +5,7 @@ import socket
 from array import array
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from ...local.packing import pack, unpacker
@@ -24,7 +25,8 @@ class Connection:
         self._answers: list[tuple[int, int, Any]] = []
         self._unsent = deque([(memoryview(wire.GREETING), array("i"))])
         self._blocked = False
-        self._received: deque[int] = deque()
+        self._groups: deque[array[int]] = deque()  # that have arrived before their counts
+        self._received: deque[int | None] = deque()
         peer.setblocking(False)
         loop.watch(peer.fileno(), self._read)
 
@@ -35,9 +37,15 @@ class Connection:
         if self.closed:
             self._discard()
 
-    def take_descriptors(self, count: int) -> list[int]:
-        """Those that came with the call being dispatched. The taker closes them."""
-        return [self._received.popleft() for _ in range(count)]
+    def take_descriptors(self, count: int) -> list[int] | None:
+        """Those of the call being dispatched, for the taker to close. None if any was dropped."""
+        taken = [self._received.popleft() for _ in range(count)]
+        arrived = [descriptor for descriptor in taken if descriptor is not None]
+        if len(arrived) == count:
+            return arrived
+        for descriptor in arrived:
+            os.close(descriptor)
+        return None
 
     def flush(self) -> None:
         if self.closed:
@@ -65,14 +73,18 @@ class Connection:
             return
         except ConnectionError:
             data, extras, flags = b"", [], 0
-        self._received += array("i", b"".join(extra[2] for extra in extras))
-        # If the kernel dropped some, the rest would be paired with the wrong calls.
-        if not data or flags & socket.MSG_CTRUNC:
+        if extras or flags & socket.MSG_CTRUNC:
+            self._groups.append(array("i", b"".join(extra[2] for extra in extras)))
+        if not data:
             self._close()
             return
         self._calls.feed(data)
         for call in self._calls:
-            self._dispatch(self, call)
+            if call[1] == wire.LEND:
+                group = self._groups.popleft()
+                self._received += [*group, *[None] * (call[2] - len(group))]
+            else:
+                self._dispatch(self, call)
 
     def _frame(self) -> None:
         answers, self._answers = self._answers, []
@@ -96,8 +108,9 @@ class Connection:
         self.closed = True
         self._loop.unwatch(self._socket.fileno())
         self._socket.close()
-        while self._received:
-            os.close(self._received.pop())
+        for descriptor in chain(self._received, *self._groups):
+            if descriptor is not None:
+                os.close(descriptor)
         self._discard()
 
     def _discard(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import signal
 import socket
 import time
@@ -114,7 +115,10 @@ class Server:
         elif operation == "spawn":
             launch = Launch(*arguments[0])
             cgroups = connection.take_descriptors(len(launch.cgroups))
-            self._supervisor.spawn(answer, launch._replace(cgroups=cgroups))
+            if cgroups is None:
+                answer(OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
+            else:
+                self._supervisor.spawn(answer, launch._replace(cgroups=cgroups))
         elif operation == "wait":
             self._supervisor.wait(answer, *arguments)
         elif operation == "clear_account":

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import resource
 
@@ -30,6 +31,20 @@ async def test_its_jobs_run_on(folder, tmp_path):
         assert "job" in await agent.usage(["job"])
         (tmp_path / "go").touch()
     assert (await agent.wait("job")).code == 7
+
+
+@in_event_loop
+async def test_a_job_whose_descriptors_are_dropped_fails_alone(folder, tmp_path):
+    agent = Agents(folder).for_user(ME)
+    await agent.jobs()
+    with (tmp_path / "tasks").open("wb") as tasks:
+        launch = Launch("job", ["/bin/true"], {}, str(tmp_path), cgroups=[tasks.fileno()] * 2)
+        with starved(agent_process(folder)):
+            calls = agent.spawn(launch), agent.stat(tmp_path)
+            refusal, info = await asyncio.gather(*calls, return_exceptions=True)
+        assert (refusal.errno, info.kind) == (errno.EMFILE, "folder")
+        await agent.spawn(launch)
+    assert (tmp_path / "tasks").read_text() == "00"
 
 
 @in_event_loop

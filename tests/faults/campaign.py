@@ -80,9 +80,9 @@ class Campaign:
         try:
             self._exercise()
             self._audit()
-        except Exception:
+        except (Exception, KeyboardInterrupt):
             self.problems.append(traceback.format_exc())
-            self._keep_queue()
+            self._give_up()
         for log in self.work.folder.glob("*.log"):
             shutil.copy(log, self.folder)
         self.problems += [problem for scene in self.scenes for problem in scene.problems]
@@ -206,11 +206,14 @@ class Campaign:
         rows = map(str.split, self.bed.insist("condor_history", "-af", *names).splitlines())
         return [audit.Past((int(cluster), int(proc)), *rest) for cluster, proc, *rest in rows]
 
-    def _keep_queue(self):
+    def _give_up(self):
+        """Keep what the queue looks like, and let the pool remove its cgroups."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             for command in ("condor_q", "condor_status"):
                 shown = self.bed.pool.run(command, "-long", check=False, timeout=30)
                 (self.folder / command).write_text(shown.stdout + shown.stderr)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.bed.pool.run("kuntur", "down", check=False)
 
     def _say(self, text):
         print(f"{now() - self._began:7.1f} s  {text}", flush=True)

@@ -9,7 +9,7 @@ import time
 import psutil
 
 from .moments import URGENT
-from .testbed import FAR_WORKER, family, machine, signal_each
+from .testbed import BROKEN_WORKER, FAR_WORKER, family, machine, signal_each
 from .workload import Plan
 
 _SHORT_LEASE_SECONDS = 6
@@ -80,22 +80,30 @@ def cut_off(scene, struck):
 def cut_off_past_the_lease(scene, struck):
     """One job has a short lease, and must move. The worker's other jobs must stay."""
     bed, work, gate = scene.bed, scene.work, f"lease{scene.number}"
-    first_there = f'(NumJobStarts == 0) == (Machine == "{machine(FAR_WORKER)}")'
-    terms = [f"+JobLeaseDuration = {_SHORT_LEASE_SECONDS}", URGENT]
     with work.gate(gate):
-        batch = work.submit(
-            [Plan(stream=True, gate=gate)],
-            f"requirements = $(requirements) && {first_there}",
-            *terms,
-        )
-        batch.may_rerun = True
-        bed.wait(lambda: work.runs_of(batch), "the job with a short lease to start")
-        starts = ("condor_q", batch.cluster, "-af", "NumJobStarts")
-        bed.wait(lambda: int(bed.insist(*starts)), "the schedd to hear of its start")
+        # Another fault may make so short a lease run out too early.
+        while work.runs_of(batch := _start_with_a_short_lease(scene, gate)) > 1:
+            pass
         _cut(scene)
         struck()
         bed.wait(lambda: work.runs_of(batch) > 1, "the job with a short lease to move")
         bed.relay.heal()
+
+
+def _start_with_a_short_lease(scene, gate):
+    bed, work = scene.bed, scene.work
+    first_there = f'(NumJobStarts == 0) == (Machine == "{machine(FAR_WORKER)}")'
+    batch = work.submit(
+        [Plan(stream=True, gate=gate)],
+        f'requirements = {first_there} && Machine != "{machine(BROKEN_WORKER)}"',
+        f"+JobLeaseDuration = {_SHORT_LEASE_SECONDS}",
+        URGENT,
+    )
+    batch.may_rerun = True
+    bed.wait(lambda: work.runs_of(batch), "the job with a short lease to start")
+    starts = ("condor_q", batch.cluster, "-af", "NumJobStarts")
+    bed.wait(lambda: int(bed.insist(*starts)), "the schedd to hear of its start")
+    return batch
 
 
 def fill(scene, struck):

@@ -50,7 +50,10 @@ class Fault(NamedTuple):
         if self.injury is injuries.kill_master:
             return _EVERYTHING
         needs = {self.worker or self.victim}
-        if self.moment is moments.during_a_transfer:
+        if (
+            self.moment is moments.during_a_transfer
+            or self.injury is injuries.cut_off_past_the_lease
+        ):
             needs |= {FAR_WORKER, "submit", "queue"}
         if self.moment is moments.during_a_commit:
             needs.add("agent shadow")

@@ -151,8 +151,8 @@ class Workload:
             f"output = out/{key}.stdout",
             "stream_output = $(live)",
             f"log = {self.log}",
-            "request_memory = 64",
-            "request_disk = 1",
+            "request_memory = 128",
+            "request_disk = 64MB",
             f'requirements = Machine != "{machine(BROKEN_WORKER)}"',
             # The audit sees every hold in the log, and judges its reason.
             "periodic_release = true",

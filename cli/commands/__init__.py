@@ -8,7 +8,25 @@ import click
 
 # Commands that HTCondor lacks are reached through `kuntur` alone.
 _KUNTUR_ONLY = frozenset(
-    {"backup", "completion", "down", "man", "metrics", "ps", "redis-cli", "restore", "up"}
+    {
+        "backup",
+        "completion",
+        "doctor",
+        "down",
+        "join",
+        "man",
+        "master",
+        "metrics",
+        "ps",
+        "redis-cli",
+        "renew",
+        "restore",
+        "revoke",
+        "setup",
+        "stop",
+        "token",
+        "up",
+    }
 )
 
 

@@ -5,19 +5,18 @@ from collections.abc import Iterator
 
 import click
 
-from ...shared.config import pool_home
-from ..pool.home import Home
 from ..pool.status import Status, no_pool, read_status
+from ..site.home import this_home
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print a list of {name, pid} objects.")
 def command(as_json: bool) -> None:
-    """List the personal pool's processes.
+    """List your personal pool's processes or, for root, this host's of a shared pool.
 
     With no pool running, the exit status is 1, and the JSON list is empty.
     """
-    home = Home(pool_home())
+    home = this_home()
     status = read_status(home)
     rows = list(_rows(status)) if status else []
     if as_json:
@@ -31,7 +30,8 @@ def command(as_json: bool) -> None:
     if not status or not rows:
         raise no_pool(home)
     if not status.master.is_alive:
-        click.echo("The master is gone. `kuntur up` replaces it, and keeps running jobs.", err=True)
+        advice = f"`{home.start_command}` replaces it, and keeps running jobs"
+        click.echo(f"The master is gone. {advice}.", err=True)
 
 
 def _rows(status: Status) -> Iterator[tuple[str, str, int | None, str]]:

@@ -48,8 +48,10 @@ def user_of(role: str, name: str) -> str:
 
 
 def new_account(role: str, name: str = "") -> Account:
-    check_name(name or role, f"A {role} account's name")
-    return Account(user_of(role, name), role, name or role, secrets.token_hex(24))
+    user = user_of(role, name)
+    name = role if user == role else name
+    check_name(name, f"A {role} account's name")
+    return Account(user, role, name, secrets.token_hex(24))
 
 
 def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[Account]:

@@ -1,0 +1,39 @@
+"""kuntur token"""
+
+import asyncio
+
+import click
+
+from ..pool.accounts import MACHINE, SUBMIT
+from ..pool.home import file_errors_explained
+from ..site.enrolment import Enrolment
+from ..site.home import site_home
+from ._site_options import say
+
+_MAX_SECONDS = 30 * 24 * 3600
+
+
+@click.command()
+@click.argument("name")
+@click.option("--worker", is_flag=True, help="The host runs jobs. This is the default.")
+@click.option("--submit", is_flag=True, help="The host has a queue. Give both for both.")
+@click.option(
+    "--lifetime",
+    type=click.IntRange(1, _MAX_SECONDS),
+    default=3600,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the token can be used.",
+)
+def command(name: str, worker: bool, submit: bool, lifetime: int) -> None:
+    """Print a token with which one host can join the pool, once, as NAME.
+
+    Run it as root on the central manager. NAME is normally the host's full name. Keep the token
+    secret until it is used. `kuntur revoke NAME` withdraws it.
+    """
+    home = site_home()
+    roles = [*[SUBMIT] * submit, *[MACHINE] * (worker or not submit)]
+    with file_errors_explained(), Enrolment.opened(home, say) as enrolment:
+        token = asyncio.run(enrolment.invite(name, roles, lifetime))
+    say(f"Within {lifetime} s, run as root on {name}: kuntur join TOKEN")
+    click.echo(token)

@@ -1,0 +1,1 @@
+"""A shared pool across hosts: setting up, joining, revoking and checking them."""

@@ -1,0 +1,102 @@
+"""Checks of the host itself."""
+
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from ....shared.config import Config
+from ....shared.config.settings import pool as settings
+from ....shared.config.settings.containment import BASE_CGROUP
+from ....worker.containment.hierarchies import Version2, find_hierarchy
+from ...pool.home import ADMIN, Home, PoolError
+from ...pool.status import read_status
+from ..home import SiteHome
+from ..installing import run_tool
+from ..service import UNIT, has_systemd
+from .findings import Finding, Level
+
+_GIB = 2**30
+_FAILING_BYTES = 100 * 2**20  # RabbitMQ stops all traffic at 50 MB
+
+
+def processes(home: Home, config: Config) -> Iterator[Finding]:
+    status = read_status(home)
+    if status is None or not status.master.is_alive:
+        why = f"; it last failed because {status.failure}" if status and status.failure else ""
+        fix = f"Run: {home.start_command}"
+        yield Finding(Level.FAIL, "processes", f"the master is not running{why}", fix)
+        return
+    late = [e for e in status.entries if not (e.ready and e.process and e.process.is_alive)]
+    for entry in late:
+        fix = f"Mend the other findings, or read {config[settings.LOG]}/{entry.label}.log"
+        yield Finding(Level.FAIL, "processes", f"{entry.label} is not ready", fix)
+    if not late:
+        labels = ", ".join(entry.label for entry in status.entries)
+        yield Finding(Level.OK, "processes", f"master, {labels}")
+
+
+def service(home: Home, config: Config) -> Iterator[Finding]:
+    if not has_systemd():
+        return
+    try:
+        run_tool("systemctl", "is-enabled", UNIT)
+    except PoolError:
+        yield Finding(Level.WARN, "service", f"{UNIT} does not start at boot", "Run: kuntur setup")
+    else:
+        yield Finding(Level.OK, "service", f"{UNIT} is enabled")
+
+
+def secrets(home: Home, config: Config) -> Iterator[Finding]:
+    paths = [home.credentials(ADMIN).parent, home.redis, home.rabbitmq]
+    if isinstance(home, SiteHome):
+        paths += [home.roster, home.authority.parent]
+    exposed = [p for p in paths if p.exists() and p.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)]
+    for path in exposed:
+        yield Finding(Level.FAIL, "secrets", f"others can read {path}", f"Run: chmod go= {path}")
+    if not exposed:
+        yield Finding(Level.OK, "secrets", "closed to other users")
+
+
+def disks(home: Home, config: Config) -> Iterator[Finding]:
+    named = (settings.SPOOL, settings.EXECUTE, settings.LOG, settings.RUN)
+    by_device: dict[int, Path] = {}
+    for folder in (home.path, *(config[setting] for setting in named)):
+        if folder.is_dir():
+            by_device.setdefault(folder.stat().st_dev, folder)
+        else:
+            fix = "Restart this host's master, which makes it."
+            yield Finding(Level.FAIL, "disk", f"{folder} is missing", fix)
+    for folder in by_device.values():
+        yield judge_space(folder, shutil.disk_usage(folder).free)
+
+
+def judge_space(folder: Path, free: int) -> Finding:
+    text = f"{free / _GIB:.1f} GiB free in {folder}"
+    if free >= _GIB:
+        return Finding(Level.OK, "disk", text)
+    fix = "Free some space there, or move EXECUTE, SPOOL or LOG to a larger disk."
+    return Finding(Level.FAIL if free < _FAILING_BYTES else Level.WARN, "disk", text, fix)
+
+
+def cgroups(home: Home, config: Config) -> Iterator[Finding]:
+    status = read_status(home)
+    startds = [e.process for e in status.entries if e.kind == "startd"] if status else []
+    startd = next((each for each in startds if each and each.is_alive), None)
+    if startd is None:
+        return
+    texts = (Path(f"/proc/{startd.pid}/{name}").read_text() for name in ("cgroup", "mountinfo"))
+    hierarchy = find_hierarchy(*texts)
+    sampled = "limits are checked by sampling, so a job can pass them briefly"
+    if not config[BASE_CGROUP]:
+        yield Finding(Level.WARN, "cgroups", f"turned off; {sampled}", "Unset BASE_CGROUP.")
+    elif hierarchy is None:
+        fix = (
+            f"Run the master as {UNIT}, on a host that offers the memory controller."
+            if isinstance(home, SiteHome)
+            else "Start the pool with: systemd-run --user --scope -p Delegate=yes kuntur up"
+        )
+        yield Finding(Level.WARN, "cgroups", f"none is delegated; {sampled}", fix)
+    else:
+        version = 2 if isinstance(hierarchy, Version2) else 1
+        yield Finding(Level.OK, "cgroups", f"v{version}, with {', '.join(hierarchy.tops)}")

@@ -12,7 +12,7 @@ from .states import REMOVED, Phase, outcome
 from .workflow import Workflow
 
 ATTRIBUTES = (
-    *("ClusterId", "ProcId", "JobStatus", "DAGNodeName"),
+    *("ClusterId", "ProcId", "JobStatus", "DAGNodeName", "DAGManJobId"),
     *("ExitBySignal", "ExitCode", "ExitSignal"),
 )
 
@@ -42,11 +42,12 @@ class NodeCluster:
 class Jobs:
     """Tells the workflow when the last job of a node has ended. Old news changes nothing."""
 
-    def __init__(self, workflow: Workflow) -> None:
+    def __init__(self, workflow: Workflow, dag_id: int) -> None:
         self.clusters: dict[int, NodeCluster] = {}
         self.counts: Counter[JobStatus] = Counter()
         self.spoilt: list[int] = []  # clusters in which a job failed, for the driver to remove
         self._workflow = workflow
+        self._dag_id = dag_id
         for node, progress in workflow.progress.items():
             if progress.phase is Phase.SUBMITTED:
                 self.track(node)
@@ -88,26 +89,31 @@ class Jobs:
             if cluster is None or ad.string("DAGNodeName") != cluster.node.name:
                 continue
             seen.setdefault(cluster.id, set()).add(proc)
+            status = JobStatus(ad.integer("JobStatus"))
+            if status is JobStatus.REMOVED and ad.integer("DAGManJobId") != self._dag_id:
+                self._start_over(cluster)  # it went with an earlier submission of this DAG
+                continue
             if self._workflow.progress[cluster.node].phase is Phase.SUBMITTED:
                 self._workflow.confirmed(cluster.node)
-            status = JobStatus(ad.integer("JobStatus"))
             if status in (JobStatus.SUSPENDED, JobStatus.TRANSFERRING_OUTPUT):
                 status = JobStatus.RUNNING
             code = _ad_code(ad) if status is JobStatus.COMPLETED else REMOVED
             self._move(cluster, proc, status, code)
         return seen
 
-    def vanished(self, cluster_id: int, now: float) -> None:
+    def vanished(self, cluster_id: int) -> None:
         """What is left of the cluster is in neither the queue nor the history."""
         cluster = self.clusters[cluster_id]
-        progress = self._workflow.progress[cluster.node]
-        if progress.confirmed:
+        if self._workflow.progress[cluster.node].confirmed:
             self._note(f"Cluster {cluster_id} of node {cluster.node.name} left no record.")
             self._lose(cluster)
         else:
-            self.forget(cluster_id)
-            if progress.phase is Phase.SUBMITTED:
-                self._workflow.not_submitted(cluster.node, now)
+            self._start_over(cluster)
+
+    def _start_over(self, cluster: NodeCluster) -> None:
+        self.forget(cluster.id)
+        if self._workflow.progress[cluster.node].phase is Phase.SUBMITTED:
+            self._workflow.not_submitted(cluster.node, now=0)
 
     def _lose(self, cluster: NodeCluster) -> None:
         for proc in list(cluster.live):

@@ -48,7 +48,7 @@ class Manager:
         self._log = log
         self._halt_file = DagFiles(options).halt
         self._inbox: queue.SimpleQueue[_News] = queue.SimpleQueue()
-        self._jobs = Jobs(workflow)
+        self._jobs = Jobs(workflow, own.id.cluster)
         submitter = Submitter(schedd, workflow, options, own.ad, workflow.notes.append)
         self._queue = NodeQueue(schedd, workflow, self._jobs, journal, submitter)
         self._scripts = Scripts(workflow, own.id.cluster, self._inbox.put)

@@ -72,7 +72,7 @@ class NodeQueue:
             jobs.observe_ads(self._schedd.history(Selection(clusters=missing), ATTRIBUTES))
             for cluster in missing:
                 if cluster in jobs.clusters and cluster not in waiting:
-                    jobs.vanished(cluster, time.monotonic())
+                    jobs.vanished(cluster)
 
     def _build(self, node: Node) -> dict[Node, Cluster]:
         workflow = self._workflow

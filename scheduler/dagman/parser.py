@@ -1,7 +1,9 @@
 """Reads DAG files. Nodes are declared first, so other commands may name them anywhere."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ...shared.macros import Line, Location, MacroError, Source
 from ...shared.macros.source import excerpt
@@ -26,6 +28,17 @@ _UNSUPPORTED = ("PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "DATA")
 _STRUCTURE = ("PARENT", "SPLICE", "INCLUDE", "SUBMIT-DESCRIPTION")
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Looking for garbage among objects that all stay would double the time of a large DAG."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_collection()
 def read_dag(files: Sequence[str], *, use_dag_dir: bool = False, directory: str = "") -> Dag:
     """Several files run as one DAG, with `0.`, `1.`... before their nodes' names."""
     parser = _Parser()
@@ -35,6 +48,8 @@ def read_dag(files: Sequence[str], *, use_dag_dir: bool = False, directory: str 
         scope = Scope(parser.dag, prefix, os.path.dirname(path) if use_dag_dir else directory)
         _ScopeReader(parser, scope, is_splice=False).read(path)
     parser.dag.refuse_cycles()
+    if not parser.dag.nodes:
+        parser.dag.warnings.append(f"{files[0]}: the DAG has no nodes")
     return parser.dag
 
 

@@ -46,7 +46,8 @@ class Scripts:
                 ScriptEnded(node, kind, _CANNOT_RUN, f"{error.filename}: {error.strerror}")
             )
             return
-        self._running[process] = node
+        if kind != "HOLD":  # which may outlast its node
+            self._running[process] = node
         threading.Thread(target=self._await, args=(process, node, kind), daemon=True).start()
 
     def kill_abandoned(self) -> None:
@@ -57,7 +58,7 @@ class Scripts:
 
     def _await(self, process: subprocess.Popen[bytes], node: Node, kind: ScriptKind) -> None:
         code = process.wait()
-        del self._running[process]
+        self._running.pop(process, None)
         self._report(ScriptEnded(node, kind, code))
 
     def _macros(self, node: Node, kind: ScriptKind) -> dict[str, object]:

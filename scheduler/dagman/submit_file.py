@@ -65,9 +65,10 @@ def prepare(options: DagOptions, extras: Extras, directory: str = "") -> Prepare
             with suppress(FileNotFoundError):
                 os.unlink(path)
     elif not (rescue or extras.update) and (found := list(filter(os.path.exists, leftovers))):
+        then = "resume where it stopped" if os.path.exists(files.lock) else "keep its files"
         raise DagError(
             "\nERROR: ".join(f'"{path}" already exists.' for path in found)
-            + "\n\nUse -force to run the DAG from the start, or -update_submit to keep its files."
+            + f"\n\nUse -force to run the DAG from the start, or -update_submit to {then}."
         )
     with suppress(FileNotFoundError):
         os.unlink(files.halt)

@@ -13,6 +13,8 @@ _LARGEST = 2**31 - 1
 class Words:
     """A word in double quotes may hold spaces. Keywords have any letter case."""
 
+    __slots__ = ("_at", "_text", "command")
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._at = 0

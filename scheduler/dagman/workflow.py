@@ -126,7 +126,7 @@ class Workflow:
 
     def not_submitted(self, node: Node, now: float, problem: str = "") -> None:
         """With no `problem`, the node is not to blame, and is tried again at once."""
-        self._put(node, self.progress[node]._replace(cluster=0, jobs=0))
+        self._put(node, self.progress[node]._replace(cluster=0, jobs=0, confirmed=False))
         self.submit_failures[node] += bool(problem)
         tries, allowed = self.submit_failures[node], self._policy.submit_attempts
         if tries >= allowed:

@@ -197,6 +197,21 @@ def test_holding_a_dag_holds_its_nodes_and_releasing_resumes_it(here):
     assert here.nodes("DAGNodeName", command="condor_history") == ["a", "b"]
 
 
+def test_a_dag_that_was_removed_while_held_can_resume(here):
+    wait = here.write("b.wait")
+    here.submit(chain("abc"))
+    wait_until(lambda: len(here.ran()) == 2)
+    here.run("condor_hold", here.cluster)
+    wait_until(lambda: here.attributes("RemoteHost") == ["undefined"])
+    here.run("condor_rm", here.cluster)
+    here.exit_code()
+    wait.unlink()
+    assert "to resume" in here.run("condor_submit_dag", "x.dag", check=False).stderr
+    here.submit(None, "-update_submit")
+    assert here.exit_code() == "0"
+    assert here.ran() == list("abbc")
+
+
 def test_removal_reaches_sub_dags_retries_nothing_and_runs_the_final_node(here):
     here.write("a.wait"), here.write("deep.wait"), here.write("inner.dag", "JOB deep step.sub")
     here.submit(

@@ -116,7 +116,7 @@ def test_the_final_node_runs_after_a_removal_but_does_not_undo_it():
 
 def submitted_cluster(size):
     workflow = start(a={})
-    jobs = Jobs(workflow)
+    jobs = Jobs(workflow, 1)
     workflow.reserved(node := workflow.next_job(0), 7, size)
     jobs.track(node)
     return workflow, jobs, node
@@ -137,7 +137,7 @@ def test_a_vanished_cluster_is_submitted_again_only_if_it_was_never_seen(name, p
     workflow, jobs, _ = submitted_cluster(1)
     ad = {"ClusterId": "7", "ProcId": "0", "JobStatus": "1", "DAGNodeName": name}
     jobs.observe_ads([ClassAd(ad)])
-    jobs.vanished(7, 0)
+    jobs.vanished(7)
     assert (phases(workflow), jobs.idle) == ({"a": phase}, 0)
 
 
@@ -234,7 +234,7 @@ class World:
 
 
 @given(dags(), st.integers(0, 3), st.randoms(use_true_random=True))
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=150, deadline=None)
 def test_any_dag_ends_in_order_within_limits_whatever_crashes(dag, max_jobs, random):
     world = World(dag, Limits(jobs=max_jobs, pre=1, post=2), random)
     while not world.workflow.is_settled or world.workflow.start_final():

@@ -5,19 +5,16 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from redis.asyncio import Redis
 
-from ...shared.brokers import keys
-from ...shared.brokers.redis_link import listen, persistently
+from ...shared.brokers.redis_link import persistently
 from ...shared.classad import Attributes, literal
 from ...shared.collector.schedds import advertise_schedd, publish_demand
 from ...shared.job.status import JobStatus
 from ...shared.version import CONDOR_VERSION
 from .clerk import Clerk
 from .options import Options
-from .pacing import in_turns
 
 _REFRESH_SECONDS = 5
 
@@ -50,13 +47,6 @@ class Advertiser:
             await persistently(self._publish)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), _REFRESH_SECONDS)
-
-    async def follow_significant_names(self) -> None:
-        """Regroup the waiting jobs whenever machines begin to look at another job attribute."""
-        async for _ in listen(self._collector, keys.SIGNIFICANT):
-            names = await persistently(partial(self._collector.smembers, keys.SIGNIFICANT))
-            async for job in in_turns(self._demand.widen(map(str, names))):
-                self._demand.regroup(job)
 
     async def advertise(self) -> None:
         queue = self._clerk.queue

@@ -55,12 +55,12 @@ class Clerk:
 
     def new_cluster_id(self) -> int:
         self._last_cluster += 1
-        self.journal.write(self._layout.count("last_cluster", self._last_cluster))
+        self.journal.count("last_cluster", self._last_cluster)
         return self._last_cluster
 
     def new_attempt_number(self) -> int:
         self._last_attempt += 1
-        self.journal.write(self._layout.count("last_attempt", self._last_attempt))
+        self.journal.count("last_attempt", self._last_attempt)
         return self._last_attempt
 
     def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:

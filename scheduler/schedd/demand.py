@@ -21,6 +21,8 @@ _ALWAYS_SIGNIFICANT = (
     "JobUniverse",
     "Owner",
     "User",
+    "ShouldTransferFiles",
+    "WantFlocking",
     *(f"Request{name}" for name in RESOURCES),
 )
 

@@ -6,7 +6,9 @@ from functools import partial
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.matching import Grant, Grants, Offer, Offers
+from ..flock import HOME, machine_in
 from .clerk import Clerk
+from .demand import Group
 from .job import Attempt, AttemptState, Job, public_part
 from .lifecycle.happenings import Granted, Hold
 from .match_macros import ExpansionError, expand_match_macros
@@ -17,15 +19,25 @@ _MAX_ANSWER_CHARACTERS = 2**22  # well within RabbitMQ's largest message
 
 class Dispatcher:
     def __init__(
-        self, clerk: Clerk, options: Callable[[], Options], send: Callable[[Grants], None]
+        self,
+        clerk: Clerk,
+        options: Callable[[], Options],
+        send: Callable[[Grants], None],
+        pool: str,
+        may_run: Callable[[Group], bool],
     ) -> None:
+        """`may_run` says which groups the negotiator of that `pool` can be granted."""
         self._clerk = clerk
         self._options = options
         self._send = send
+        self._pool = pool
+        self._may_run = may_run
         self._negotiator_epoch = 0
 
     @property
     def has_room(self) -> bool:
+        if self._clerk.journal.witness.note.forgotten:
+            return False
         return len(self._clerk.queue.attempts) < self._options().max_running
 
     def answer(self, offers: Offers) -> None:
@@ -53,11 +65,11 @@ class Dispatcher:
 
     def _waiting(self, name: str) -> int:
         group = self._clerk.queue.demand.groups.get(name)
-        return len(group.jobs) if group and self.has_room else 0
+        return len(group.jobs) if group and self.has_room and self._may_run(group) else 0
 
     def _grant(self, offer: Offer) -> Grant | None:
         group = self._clerk.queue.demand.groups.get(offer.group)
-        job = group.oldest() if group and not group.is_local and offer.machine else None
+        job = group.oldest() if group and self._may_run(group) and offer.machine else None
         if job is None:
             return None
         try:
@@ -67,14 +79,18 @@ class Dispatcher:
             return None
         attempt = Attempt(
             self._clerk.new_attempt_number(),
-            offer.machine,
+            machine_in(self._pool, offer.machine),
             offer.incarnation,
             offer.slot,
             AttemptState.OFFERED,
             public_part(expanded),
         )
         self._clerk.apply(job, Granted(attempt))
-        return Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded)
+        return Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded | self._terms())
+
+    def _terms(self) -> Attributes:
+        """Another pool's machine may name our file system as its own, yet has no account there."""
+        return {} if self._pool == HOME else {"ShouldTransferFiles": '"YES"'}
 
     def _expand(self, job: Job, offer: Offer) -> Attributes:
         return expand_match_macros(job.ad, ClassAd(offer.slot_ad)) if offer.slot_ad else {}

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-
-from redis.asyncio import Redis
+from collections.abc import Awaitable, Callable
 
 from ...shared.brokers.redis_link import OUTAGES
-from ...shared.collector.machines import Heartbeat, read_heartbeats
+from ...shared.collector.machines import Heartbeat
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.orders import Renew
+from ..flock import locate_machine
 from .clerk import Clerk
 from .job import SUBMIT_HOST, Attempt
 from .lifecycle.happenings import Lost
@@ -27,13 +26,17 @@ class LeaseWatch:
         self,
         name: str,
         clerk: Clerk,
-        collector: Redis,
         machines: MachineLink,
         options: Callable[[], Options],
+        *,
+        watches: Callable[[str], bool],
+        read: Callable[[list[str]], Awaitable[dict[str, Heartbeat]]],
     ) -> None:
+        """`name` is the schedd's in the pools that it `watches`."""
         self._name = name
         self._clerk = clerk
-        self._collector = collector
+        self._watches = watches
+        self._read = read
         self._machines = machines
         self._options = options
         # By attempt: a time that is no earlier than the start of its lease on the machine.
@@ -47,7 +50,7 @@ class LeaseWatch:
             await self._clerk.journal.stored()
             attempts = self._attempts_by_machine()
             try:
-                heartbeats = await read_heartbeats(self._collector, list(attempts))
+                heartbeats = await self._read(list(attempts))
             except OUTAGES:
                 continue
             now = time.monotonic()
@@ -71,13 +74,15 @@ class LeaseWatch:
         return {
             machine: [job.attempt for job in jobs.values() if job.attempt]
             for machine, jobs in self._clerk.queue.on_machine.items()
-            if machine != SUBMIT_HOST
+            if machine != SUBMIT_HOST and self._watches(locate_machine(machine)[0])
         }
 
     def _answer(
         self, machine: str, attempts: list[Attempt], heartbeat: Heartbeat, now: float
     ) -> None:
-        findings = reconcile(attempts, heartbeat, self._name)
+        incarnation, count = self._answered.get(machine, ("", 0))
+        is_alive = incarnation == heartbeat.incarnation and count < heartbeat.beat
+        findings = reconcile(attempts, heartbeat, self._name, may_be_old=not is_alive)
         for number in findings.missing:
             self._give_up(number, Lost(f"{machine} no longer has the job"))
         beat = (heartbeat.incarnation, heartbeat.beat)

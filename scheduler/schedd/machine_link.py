@@ -3,10 +3,9 @@
 import asyncio
 import itertools
 import secrets
+from collections.abc import Callable
 from functools import partial
 
-from ...shared.brokers import addresses
-from ...shared.brokers.amqp_link import Link
 from ...shared.client.requests import PeekSource
 from ...shared.errors import KunturError
 from ...shared.protocol.codec import Message
@@ -20,15 +19,12 @@ _PEEK_SECONDS = 15
 
 
 class MachineLink:
-    def __init__(self, link: Link, journal: Journal) -> None:
-        self._link = link
+    def __init__(self, send: Callable[[str, Message], None], journal: Journal) -> None:
+        self.send = send
         self._journal = journal
         # An answer meant for an earlier schedd must not pass for one of these.
         self._requests = itertools.count(secrets.randbits(48))
         self._peeks: dict[tuple[str, int], asyncio.Future[Peeked]] = {}
-
-    def send(self, machine: str, message: Message) -> None:
-        self._link.send(addresses.machine_control(machine), message)
 
     def send_once_stored(self, machine: str, message: Message) -> None:
         self._journal.then(partial(self.send, machine, message))

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self, get_args
 
 from ...shared.config import Config
-from ...shared.config.settings import operations, pool, submit
+from ...shared.config.settings import failover, operations, pool, submit
 from ...shared.config.settings import schedd as settings
+from ..flock import pool_name
 from .lifecycle.policy import PolicyAction, Rule
 
 
 class Options(NamedTuple):
     uid_domain: str
     pool_names: frozenset[str]
+    flock_to: tuple[str, ...]
+    flock_delay: float
     superusers: frozenset[str]
     max_per_submission: int
     max_per_owner: int
@@ -32,6 +35,8 @@ class Options(NamedTuple):
         return cls(
             uid_domain=config[pool.UID_DOMAIN],
             pool_names=frozenset({"localhost", *(config[host].lower() for host in hosts)}),
+            flock_to=tuple(map(pool_name, config[failover.FLOCK_TO])),
+            flock_delay=config[failover.FLOCK_DELAY],
             superusers=frozenset({user_name(os.getuid()), *config[settings.QUEUE_SUPER_USERS]}),
             max_per_submission=config[submit.MAX_JOBS_PER_SUBMISSION],
             max_per_owner=config[settings.MAX_JOBS_PER_OWNER],

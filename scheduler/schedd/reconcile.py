@@ -15,8 +15,14 @@ class Findings(NamedTuple):
     unseen: list[int]  # their matches may still arrive
 
 
-def reconcile(attempts: Iterable[Attempt], heartbeat: Heartbeat, schedd: str) -> Findings:
-    """The heartbeat must have been read after these attempts were granted."""
+def reconcile(
+    attempts: Iterable[Attempt], heartbeat: Heartbeat, schedd: str, *, may_be_old: bool = False
+) -> Findings:
+    """The heartbeat must have been read after these attempts were granted.
+
+    Until its startd is seen to beat again it `may_be_old`: a failover of Redis can bring back that
+    of an earlier startd, which knows nothing of what the present one runs.
+    """
     holdings = heartbeat.schedds.get(schedd, _NOTHING)
     held = set(holdings.attempts)
     findings = Findings([], [], [])
@@ -25,7 +31,9 @@ def reconcile(attempts: Iterable[Attempt], heartbeat: Heartbeat, schedd: str) ->
             findings.held.append(attempt.number)
         elif attempt.state is AttemptState.COMMITTING:
             continue  # its machine has no more to do with it
-        elif attempt.incarnation != heartbeat.incarnation or attempt.number <= holdings.mark:
+        elif attempt.number <= holdings.mark or (
+            attempt.incarnation != heartbeat.incarnation and not may_be_old
+        ):
             findings.missing.append(attempt.number)
         else:
             findings.unseen.append(attempt.number)

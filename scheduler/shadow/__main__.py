@@ -7,6 +7,7 @@ from ...shared.config.settings import pool
 from ...shared.config.settings import shadow as settings
 from ...shared.daemon.runtime import Daemon, run_daemon
 from ...shared.protocol.shadow import SOCKET_NAME
+from ..flock import read_admissions
 from .event_logs import write_event_logs
 from .shadow import Shadow
 
@@ -27,6 +28,8 @@ async def main(daemon: Daemon) -> None:
     logs = daemon.spawn(write_event_logs(redis, QueueKeys(credentials.name), agents, shadow.logged))
     try:
         await shadow.open()
+        shadow.pools.admit(read_admissions(daemon.config))
+        daemon.on_reconfig(lambda new: shadow.pools.admit(read_admissions(new)))
         await daemon.serve()
     finally:
         logs.cancel()

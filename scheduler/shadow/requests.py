@@ -1,12 +1,11 @@
 """Answering the requests on the data queue."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import structlog
 
-from ...shared.brokers import addresses
-from ...shared.brokers.amqp_link import Link
+from ...shared.protocol.codec import Message
 from ...shared.protocol.transfer import (
     Again,
     Answer,
@@ -43,9 +42,9 @@ log = structlog.get_logger()
 
 
 class Requests:
-    def __init__(self, link: Link, attempts: Attempts) -> None:
+    def __init__(self, send: Callable[[str, Message], None], attempts: Attempts) -> None:
         self.buffer_bytes = MAX_WINDOW_BYTES
-        self._link = link
+        self._send = send
         self._attempts = attempts
         self._working: dict[str, dict[int, int]] = {}  # by machine: each request's cost
         self._last_answered: dict[str, float] = {}  # by machine, oldest first
@@ -53,7 +52,7 @@ class Requests:
     def receive(self, machine: str, message: ToShadowData) -> None:
         working = self._working.setdefault(machine, {})
         if isinstance(message, Probe):
-            self._link.send(addresses.machine_data(machine), Working(message.number, [*working]))
+            self._send(machine, Working(message.number, [*working]))
         elif message.id not in working and sum(working.values()) < _MACHINE_BYTES:
             working[message.id] = max(_size(message), LEAST_COST_BYTES)
             attempt = self._attempts.get(message.attempt)
@@ -74,7 +73,7 @@ class Requests:
         del self._working[machine][request.id]
         # A request that gets no answer is made again.
         if not (isinstance(answer, Failed) and answer.errno in SHORTAGES):
-            self._link.send(addresses.machine_data(machine), answer)
+            self._send(machine, answer)
 
     def _window(self, machine: str, now: float) -> int:
         active = self._last_answered

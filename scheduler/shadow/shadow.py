@@ -1,16 +1,14 @@
-"""The shadow's parts, wired to the schedd and to its two queues."""
+"""The shadow's parts, wired to the schedd and to its queues."""
 
 import asyncio
 from pathlib import Path
 
 from ...shared.agent.client import Agents
-from ...shared.brokers import addresses
-from ...shared.brokers.amqp_link import Inbox, Link
 from ...shared.brokers.credentials import Credentials
-from ...shared.protocol.reports import Report
 from ...shared.protocol.shadow import Commit, Known, ToShadow
 from ...shared.protocol.transfer import ToShadowData
 from .attempts import Attempts, Spawn
+from .pools import Pools
 from .relay import Relay
 from .requests import Requests
 from .schedd_link import ScheddLink
@@ -27,28 +25,24 @@ class Shadow:
         buffer_mb: int,
         spawn: Spawn,
     ) -> None:
-        name = credentials.name
         self._spawn = spawn
         self._schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
         self._attempts = Attempts(self._schedd, agents, journals, spawn)
         self._relay = Relay(self._schedd, self._attempts, agents)
-        self._control = Link(
-            credentials, Inbox(addresses.shadow_control(name), Report, self._reported)
+        self.pools = Pools(
+            credentials, spawn, reported=self._relay.report, requested=self._requested
         )
-        self._data = Link(
-            credentials, Inbox(addresses.shadow_data(name), ToShadowData, self._requested)
-        )
-        self._requests = Requests(self._data, self._attempts)
+        self._requests = Requests(self.pools.send, self._attempts)
         self._connecting: asyncio.Task[None] | None = None
         self.set_buffer(buffer_mb)
 
     async def open(self) -> None:
         self._attempts.recover()
         self._connecting = self._spawn(self._schedd.stay_connected())
-        await asyncio.gather(self._control.open(), self._data.open())
+        await self.pools.open()
 
     async def close(self) -> None:
-        await asyncio.gather(self._control.close(), self._data.close())
+        await self.pools.close()
         self._attempts.cancel_all()
         if self._connecting is not None:
             self._connecting.cancel()
@@ -59,15 +53,8 @@ class Shadow:
     def logged(self, entry: str) -> None:
         self._schedd.logged(entry)
 
-    def _reported(self, sender: str, reports: list[Report]) -> None:
-        if machine := addresses.machine_of(sender):
-            for report in reports:
-                self._relay.report(machine, report)
-
-    def _requested(self, sender: str, messages: list[ToShadowData]) -> None:
-        if machine := addresses.machine_of(sender):
-            for message in messages:
-                self._requests.receive(machine, message)
+    def _requested(self, machine: str, message: ToShadowData) -> None:
+        self._requests.receive(machine, message)
 
     def _from_schedd(self, message: ToShadow) -> None:
         if isinstance(message, Commit):

@@ -16,9 +16,10 @@ from ..local.packing import pack_in_parts, unpack
 from ..protocol.codec import BadMessageError, Message, batch_from_plain, batch_to_plain
 from .addresses import Address
 from .credentials import Credentials
+from .retries import Retries
 from .urls import BrokerUrl, tls_context
 
-_RETRY_SECONDS = 0.25
+_MAX_NAME_CHARACTERS = 255
 _HEARTBEAT_SECONDS = 30
 _CLOSE_SECONDS = 2
 _BODY_BYTES = 2**20  # a larger batch is split: RabbitMQ 4 refuses bodies over 16 MiB
@@ -70,6 +71,7 @@ class Link:
         self._closing = False
         self._closed = asyncio.Event()
         self._complained = False
+        self._retries = Retries()
 
     @property
     def is_ready(self) -> bool:
@@ -104,6 +106,8 @@ class Link:
     def _publish(self, address: Address, messages: list[Message]) -> None:
         if self._channel is None or not self._channel.is_open or not self.is_ready:
             return
+        if not address.queue.isascii() or len(address.queue) > _MAX_NAME_CHARACTERS:
+            return  # another pool made this name up, and no queue can have it
         version, plain = batch_to_plain(messages)
         for body in pack_in_parts(version, plain, _BODY_BYTES):
             self._channel.basic_publish(address.exchange, address.queue, body, self._properties)
@@ -120,6 +124,9 @@ class Link:
         )
 
     def _connected(self, connection: Any) -> None:
+        if self._closing:
+            connection.close()
+            return
         connection.add_on_connection_blocked_callback(self._blocked)
         connection.add_on_connection_unblocked_callback(self._became_ready)
         connection.channel(on_open_callback=self._channel_opened)
@@ -139,6 +146,7 @@ class Link:
     def _became_ready(self, *_: object) -> None:
         log.info("rabbitmq_ready", queue=self._inbox.address.queue)
         self._complained = False
+        self._retries = Retries()
         self._ready.set()
         self._on_ready()
 
@@ -158,7 +166,7 @@ class Link:
             self._closed.set()
         else:
             self._complain(cause)
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._connect)
+            asyncio.get_running_loop().call_later(self._retries.next_pause(), self._connect)
 
     def _complain(self, cause: object) -> None:
         if not self._complained and not self._closing:

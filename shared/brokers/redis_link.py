@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 
 from ..errors import KunturError
 from .redis_servers import connection_pool
+from .retries import Retries
 from .urls import BrokerUrl
 
 Result = TypeVar("Result")
@@ -17,7 +18,6 @@ Result = TypeVar("Result")
 # What an outage looks like: Redis is down, loading, frozen, or out of disk or memory.
 OUTAGES = (exceptions.RedisError, OSError)
 
-_RETRY_SECONDS = 0.25
 _QUIET_SECONDS = 10
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ def connect_redis(url: str, authority: str = "") -> Redis:
 
 async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
     """Do `action`, which must be safe to repeat, waiting out any outage."""
-    complained = False
+    complained, retries = False, Retries()
     while True:
         try:
             result = await action()
@@ -38,7 +38,7 @@ async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
             if not complained:
                 log.warning("redis_unavailable", error=str(error))
             complained = True
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(retries.next_pause())
         else:
             if complained:
                 log.info("redis_available")
@@ -47,6 +47,7 @@ async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
 
 async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] | None]:
     """Yield (channel, text) for ever, and None on each (re)subscription: time to catch up."""
+    retries = Retries()
     while True:
         try:
             async with redis.pubsub() as subscription:
@@ -61,8 +62,9 @@ async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] 
                     elif message["type"] == "pmessage":
                         yield message["channel"], message["data"]
                     elif message["type"] == "psubscribe" and message["data"] == len(patterns):
+                        retries = Retries()
                         yield None
         except exceptions.NoPermissionError as error:
             raise KunturError(f"Redis refuses a subscription to {patterns}: {error}") from None
         except OUTAGES:
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(retries.next_pause())

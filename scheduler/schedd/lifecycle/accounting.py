@@ -78,7 +78,7 @@ def close_run(change: Change) -> None:
         change.add("CumulativeSlotTime", seconds * change.ad.integer("CpusProvisioned", 1))
         change.set(LastRemoteWallClockTime=seconds)
         close_suspension(change)
-        change.retire("RemoteHost")
+        change.retire("RemoteHost", "RemotePool")
         change.forget("ShadowBday", "TransferringInput", "TransferringOutput")
 
 

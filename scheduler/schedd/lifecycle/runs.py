@@ -4,6 +4,7 @@ from ....shared.eventlog.events import EventType
 from ....shared.job.hold_codes import HoldCode
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
+from ...flock import locate_machine
 from ..job import AttemptState
 from . import accounting, actions, policy
 from .change import Change, Refusal
@@ -85,8 +86,12 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
     attempt = change.attempt
     assert attempt is not None
     began = change.now - int(usage.seconds)
+    pool, machine = locate_machine(attempt.machine)
     if attempt.phase is None:
         accounting.open_run(change, attempt.slot, began)
+        change.forget("LastRemotePool")
+        if pool:
+            change.set(RemotePool=pool)
         change.revise_attempt(phase="running")
     if attempt.state is AttemptState.OFFERED:
         change.revise_attempt(state=AttemptState.RUNNING)
@@ -97,7 +102,7 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
         if change.status in _ACTIVE:
             change.log(
                 EventType.EXECUTE,
-                ExecuteHost=f"<{attempt.machine or start.slot}>",
+                ExecuteHost=f"<{machine or start.slot}>",
                 SlotName=start.slot,
                 ExecuteProps={"CondorScratchDir": start.scratch, **start.provisioned},
             )

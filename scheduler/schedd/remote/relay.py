@@ -8,6 +8,8 @@ from redis.asyncio import Redis
 from ....shared.brokers import addresses, keys
 from ....shared.brokers.amqp_link import Inbox, Link
 from ....shared.brokers.credentials import Credentials
+from ....shared.classad import ClassAd
+from ....shared.collector.schedds import read_schedd_ads
 from ....shared.protocol.codec import Message
 from ....shared.protocol.remote import Piece, Question
 from .answering import Answer, Answerer
@@ -35,6 +37,15 @@ class Relay:
         if not await self._collector.exists(keys.ScheddKeys(name).ad):
             raise RemoteError(f"Can't find address for schedd {name}: it is not running.")
         return Remote(name, self._asker)
+
+    async def find_only(self) -> Remote:
+        """For one who names a pool, and none of its schedds."""
+        ads = await read_schedd_ads(self._collector)
+        names = [ClassAd(ad).string("Name") for ad in ads]
+        if len(names) != 1:
+            found = f"the schedds {', '.join(names)}: add -name" if names else "no schedd running"
+            raise RemoteError(f"Can't find address for a schedd. That pool has {found}.")
+        return await self.find(names[0])
 
     def _send(self, schedd: str, message: Message) -> None:
         self.link.send(addresses.queries(schedd), message)

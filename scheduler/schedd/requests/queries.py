@@ -6,6 +6,7 @@ from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
 from ....shared.collector.machines import read_machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
+from ...flock import pool_name
 from ..metrics import exposition
 from ..pacing import in_turns
 from ..storage.history import naming
@@ -27,11 +28,19 @@ async def info(session: Session) -> ScheddInfo:
 
 async def locate(session: Session, name: str | None, pool: str | None) -> None:
     own_name = session.services.keys.name
+    pools = session.services.pools
     session.remote = None
-    if pool and pool.partition(":")[0].lower() not in session.services.options().pool_names:
-        raise RequestError(f"Can't find address for pool {pool}: this host belongs to another.")
-    if name and name.lower() not in (own_name.lower(), own_name.partition(".")[0].lower()):
-        session.remote = await session.services.relay.find(name)
+    session.flock = pools.flocked.get(pool_name(pool or ""))
+    if session.flock:
+        await session.flock.check_reachable()
+        session.remote = await session.flock.relay.find(name) if name else None
+    elif pool and pool_name(pool) not in session.services.options().pool_names:
+        others = f" and flocks to {', '.join(sorted(pools.flocked))}" if pools.flocked else ""
+        raise RequestError(
+            f"Can't find address for pool {pool}: this host belongs to another{others}."
+        )
+    elif name and name.lower() not in (own_name.lower(), own_name.partition(".")[0].lower()):
+        session.remote = await pools.home.relay.find(name)
 
 
 async def query(
@@ -102,7 +111,7 @@ async def metrics(session: Session) -> bytes:
 
 
 async def _collected(session: Session, kind: AdKind) -> list[ClassAd]:
-    collector = session.services.collector
+    collector = (session.flock or session.services).collector
     if kind == "slots":
         machines = [(ClassAd(m.ad), m.heartbeat.slots) for m in await read_machines(collector)]
         return [ClassAd(slot, shared) for shared, slots in machines for slot in slots]

@@ -67,6 +67,10 @@ class HistoryFile:
         [(last,)] = self._database.execute("SELECT coalesce(max(id), 0) FROM clusters")
         return int(last)
 
+    def procs(self, cluster: int) -> set[int]:
+        rows = self._database.execute("SELECT proc FROM jobs WHERE cluster = ?", [cluster])
+        return {proc for (proc,) in rows}
+
     def page(
         self, selection: Selection, beyond: int | None, size: int, *, forwards: bool
     ) -> list[tuple[int, PastJob]]:

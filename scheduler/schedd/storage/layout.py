@@ -25,9 +25,6 @@ class Layout:
     def __init__(self, keys: QueueKeys) -> None:
         self.keys = keys
 
-    def count(self, counter: str, value: int) -> Command:
-        return ["HSET", self.keys.meta, counter, str(value)]
-
     def event(self, entry: Entry) -> Command:
         return ["XADD", self.keys.events, "*", *chain.from_iterable(entry.to_fields().items())]
 

@@ -11,12 +11,14 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.errors import KunturError
 from ..job import Job, QueuedCluster
 from .layout import FORMAT_VERSION, read_cluster, read_environments, read_job
+from .witness import Position, parse_position
 
 _KEYS_PER_READ = 2000
 
 
 class Takeover(NamedTuple):
     epoch: int
+    position: Position  # of the last batch stored
     last_cluster: int
     last_attempt: int
     last_event: str
@@ -24,11 +26,14 @@ class Takeover(NamedTuple):
     staged: dict[int, int]  # of submissions that never finished
 
 
-async def take_over(redis: Redis, keys: QueueKeys) -> Takeover:
+async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
+    """The new epoch is `above` one that Redis may have forgotten."""
+
     async def claim() -> list[Any]:
+        behind = max(0, above - int(await redis.hget(keys.meta, "epoch") or 0))
         async with redis.pipeline() as commands:
             commands.hsetnx(keys.meta, "format", str(FORMAT_VERSION))
-            commands.hincrby(keys.meta, "epoch")
+            commands.hincrby(keys.meta, "epoch", behind + 1)
             for key in (keys.meta, keys.clusters, keys.staged):
                 commands.hgetall(key)
             return list(await commands.execute())
@@ -40,6 +45,7 @@ async def take_over(redis: Redis, keys: QueueKeys) -> Takeover:
         )
     return Takeover(
         int(meta["epoch"]),
+        parse_position(meta.get("batch")),
         int(meta.get("last_cluster", 0)),
         int(meta.get("last_attempt", 0)),
         meta.get("last_event", ""),

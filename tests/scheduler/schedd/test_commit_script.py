@@ -14,11 +14,13 @@ def test_a_batch_is_applied_once_however_late_its_repeat_comes(brokers):
         script = client.register_script(text)
 
         def commit(epoch, batch):
-            return script([meta], [epoch, batch, pack([["RPUSH", applied, f"{epoch}.{batch}"]])])
+            commands = pack([["RPUSH", applied, f"{epoch}.{batch}"]])
+            return script([meta], [epoch, batch, commands, 1])
 
-        client.hset(meta, "epoch", 1)
+        client.hset(meta, mapping={"epoch": 1, "batch": "1.8"})
         for batch in (9, 9, 10, 9):
             commit(1, batch)
+        assert commit(1, 12) == 10
         client.hset(meta, "epoch", 2)
         assert commit(1, 11) is None
         commit(2, 1)

@@ -1,0 +1,26 @@
+"""Failover and flocking"""
+
+from ..setting import Setting, at_least, integer, optional, real, words
+
+REDIS_COMMIT_REPLICAS = Setting(
+    "REDIS_COMMIT_REPLICAS",
+    at_least(0, integer),
+    "0",
+    "Replicas that must have a change to the queue before the schedd acknowledges or acts on it.",
+)
+REDIS_REPLAY_BUFFER_MB = Setting(
+    "REDIS_REPLAY_BUFFER_MB",
+    optional(at_least(0, integer)),
+    "",
+    "How much of its latest changes the schedd keeps, to store them again after a failover. "
+    "If empty: 64 with Sentinel, else 0.",
+)
+FLOCK_TO = Setting(
+    "FLOCK_TO", words, "", "Other pools that get the jobs for which this one has no room, in order."
+)
+FLOCK_DELAY = Setting(
+    "FLOCK_DELAY",
+    at_least(0.5, real),
+    "10",
+    "Seconds that jobs wait before the first pool of `FLOCK_TO` is asked, and before each next.",
+)

@@ -7,11 +7,14 @@ import time
 from collections.abc import Callable
 
 from ...shared.agent.client import Agent
+from ...shared.agent.identity import give_folder, take_folder
 from ...shared.agent.launching import ad_file, start_job, wait_until
 from ...shared.agent.types import JobExit, Launch
 from ...shared.classad import ClassAd
 from ...shared.config import Config
-from ...shared.config.settings import pool
+from ...shared.config.settings import containment, pool
+from ...shared.daemon.folders import PASSABLE
+from ...shared.job.accounts import AccountRules
 from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
@@ -34,6 +37,7 @@ class LocalRun:
         self._job = job
         self._attempt = job.attempt
         self._report = report
+        self._config = config
         self._key = str(job.attempt.number)
         self._scratch = str(config[pool.EXECUTE] / "local" / f"dir_{self._key}")
         self._wish = job.attempt.wish
@@ -76,7 +80,7 @@ class LocalRun:
         self._stopping.set()
         self._agent.forget(self._key)
         with contextlib.suppress(OSError):
-            await self._agent.remove_tree(self._scratch)
+            await take_folder(self._agent, self._scratch)
 
     async def _begin(self) -> bool:
         """False if it was told to stop while it waited for its deferral time."""
@@ -90,9 +94,21 @@ class LocalRun:
                 wait.cancel()
         if self._stopping.is_set():
             return False
-        os.makedirs(os.path.dirname(self._scratch), exist_ok=True)
+        self._provide_scratch()
         await start_job(self._agent, self._launch(), self._job.ad)
         return True
+
+    def _provide_scratch(self) -> None:
+        above, user = os.path.dirname(self._scratch), self._agent.user
+        os.makedirs(above, exist_ok=True)
+        if not self._config[containment.SHARED_POOL]:
+            return
+        # The job may have been queued under other settings.
+        if objection := AccountRules.read(self._config).objection_to_owner(user):
+            reason = f"The job cannot run as its owner: {user} {objection}."
+            raise CannotStartError(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT, 0, reason)
+        os.chmod(above, PASSABLE)
+        give_folder(self._scratch, user)
 
     def _launch(self) -> Launch:
         job, scratch = self._job.ad, self._scratch

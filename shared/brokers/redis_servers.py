@@ -18,6 +18,8 @@ _SENTINEL_TIMEOUT_SECONDS = 3
 _SENTINEL_POLL_SECONDS = 1
 
 log = structlog.get_logger()
+# Or users who follow events would take all of a daemon's connections, and stop its commits.
+_UNBOUNDED = 2**31
 
 
 def connection_pool(url: BrokerUrl, authority: str) -> ConnectionPool:
@@ -43,7 +45,7 @@ def _options(user: str, password: str, tls: ssl.SSLContext | None, seconds: int)
 
 
 def _pool_at(server: Server, options: dict[str, Any]) -> ConnectionPool:
-    return ConnectionPool(_Connection, host=server.host, port=server.port, **options)
+    return ConnectionPool(_Connection, _UNBOUNDED, host=server.host, port=server.port, **options)
 
 
 class _Connection(Connection):
@@ -95,7 +97,7 @@ class _FollowingPool(ConnectionPool):
     """It keeps asking, since a replaced primary may be frozen, or go on accepting writes."""
 
     def __init__(self, sentinels: Sentinels, options: dict[str, Any]) -> None:
-        super().__init__(_FollowingConnection, pool=self, **options)
+        super().__init__(_FollowingConnection, _UNBOUNDED, pool=self, **options)
         self._sentinels = sentinels
         self._primary: Primary | None = None
         self._watcher: asyncio.Task[None] | None = None

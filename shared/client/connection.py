@@ -4,6 +4,7 @@ A request is [version, name, arguments]. It is answered by any number of ["part"
 ["done", value] or ["error", message].
 """
 
+import contextlib
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -51,7 +52,8 @@ class Connection:
     def request(self, name: str, arguments: dict[str, object]) -> Generator[Any, None, Any]:
         """Yield the parts of the answer, and return its final value."""
         try:
-            self._socket.sendall(pack([CLIENT_VERSION, name, arguments]))
+            with contextlib.suppress(BrokenPipeError):  # it may have said why it hung up
+                self._socket.sendall(pack([CLIENT_VERSION, name, arguments]))
             while True:
                 for kind, value in self._replies:
                     if kind == "error":

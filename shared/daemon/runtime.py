@@ -17,6 +17,7 @@ from ..brokers.credentials import Credentials
 from ..config import Config, load_config
 from ..config.settings.operations import LOG_LEVEL
 from ..errors import KunturError
+from .folders import secure_folders
 from .logs import configure_logging, set_log_level
 from .notify import notify, watchdog_seconds
 
@@ -128,6 +129,7 @@ def run_daemon(kind: str, main: Callable[[Daemon], Awaitable[None]]) -> None:
     configure_logging(kind)
     try:
         daemon = Daemon(kind, Credentials.read(Path(sys.argv[1])))
+        secure_folders(daemon.config)
     except KunturError as error:
         log.error("failed", error=str(error))
         sys.exit(1)

@@ -8,6 +8,7 @@ from ..config import Config
 from ..config.settings import containment as settings
 
 _NOBODY = 65534
+_OWN_PREFIX = "kuntur-slot"  # `kuntur setup` makes these, with low ids, for this one purpose
 
 
 class AccountRules(NamedTuple):
@@ -27,6 +28,12 @@ class AccountRules(NamedTuple):
     def is_ordinary(self, account: pwd.struct_passwd) -> bool:
         """Neither root nor a system account."""
         return self.lowest_uid <= account.pw_uid != _NOBODY and account.pw_gid != 0
+
+    def may_serve_slots(self, name: str) -> bool:
+        """No account that a service of the host may have, since its processes get killed."""
+        rules = self._replace(lowest_uid=1) if name.startswith(_OWN_PREFIX) else self
+        account = find_account(name)
+        return account is not None and rules.is_ordinary(account)
 
     def is_slot_user(self, name: str) -> bool:
         listed = any(fnmatchcase(name, pattern) for pattern in self.slot_patterns)

@@ -11,7 +11,7 @@ from ...shared.config import Config
 from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool
 from ...shared.errors import KunturError
-from ...shared.job.accounts import AccountRules, find_account
+from ...shared.job.accounts import AccountRules
 
 
 class NoAccountError(KunturError):
@@ -49,7 +49,9 @@ class Accounts:
         return next((name for name in candidates if name not in taken), None)
 
     def is_dedicated(self, user: str) -> bool:
-        return self.is_shared and self._rules.is_slot_user(user) and self._is_ordinary(user)
+        return (
+            self.is_shared and self._rules.is_slot_user(user) and self._rules.may_serve_slots(user)
+        )
 
     def _objection_to_domain(self, schedd: str, job: ClassAd) -> str | None:
         if job.string("User").rpartition("@")[2].lower() != self._domain:
@@ -63,18 +65,14 @@ class Accounts:
         if not self._slot_users:
             self._slot_users = self._look_up_slot_users()
         own = [named[key] for key in (slot, slot.partition("_")[0]) if key in named]
-        return [*filter(self._is_ordinary, own), *self._slot_users]
+        return [*filter(self._rules.may_serve_slots, own), *self._slot_users]
 
     def _look_up_slot_users(self) -> list[str]:
         rules = self._rules
         # A directory service may not list its accounts, yet answer for a name.
         names = {*rules.slot_patterns, *(account.pw_name for account in pwd.getpwall())}
         listed = filter(rules.is_slot_user, names - set(rules.slot_users.values()))
-        return sorted(filter(self._is_ordinary, listed))
-
-    def _is_ordinary(self, name: str) -> bool:
-        account = find_account(name)
-        return account is not None and self._rules.is_ordinary(account)
+        return sorted(filter(rules.may_serve_slots, listed))
 
 
 @cache

@@ -7,7 +7,7 @@ from kuntur.shared.config import config_from_text
 from kuntur.worker.starter.accounts import Accounts, NoAccountError, own_account
 
 UIDS = {"root": 0, "mail": 8, "nobody": 65534, "ann": 1000, "spare": 1001}
-UIDS |= {"kuntur-slot1": 2001, "kuntur-slot2": 2002}
+UIDS |= {"kuntur-slot1": 990, "kuntur-slot2": 2002}
 
 
 @pytest.fixture(autouse=True)

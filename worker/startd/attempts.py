@@ -104,6 +104,10 @@ class Attempts:
         if starter.ended:
             entry = self._entries[assignment.schedd, assignment.attempt]
             entry.due = boot_time() + _REPEAT_SECONDS
+            # The report may be as cut off as the renewals were, while heartbeats get through.
+            if starter.ended.reason == LEASE_EXPIRED.reason:
+                self._ledger.release(assignment.schedd, assignment.attempt)
+                self._changed()
 
     def report_all(self) -> None:
         for starter in self:

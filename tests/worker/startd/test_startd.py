@@ -145,6 +145,7 @@ def test_only_a_renewed_lease_lasts(play):
         assert rig.about(kept, Progress)[-1].usage.processes >= 1
         ended = await rig.ended(kept)
         assert (ended.outcome, ended.reason) == ("evicted", "the job's lease ran out")
+        await rig.heartbeat(lambda beat: beat.schedds[SCHEDD].attempts == [])
 
 
 def test_a_new_startd_adopts_jobs_results_and_verdicts(play):

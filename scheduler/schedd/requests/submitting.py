@@ -13,7 +13,9 @@ from . import checks
 from .checks import RequestError
 from .session import Session
 
-_LOG_PATIENCE_SECONDS = 10
+# Long enough for the master to replace a shadow that hangs: condor_wait, run next, would take a log
+# without these jobs to mean that they have ended.
+_LOG_PATIENCE_SECONDS = 120
 
 _FRESH_JOB = {
     "MyType": '"Job"',

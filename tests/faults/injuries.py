@@ -138,4 +138,7 @@ def remove_many(scene, struck):
 
 def _cut(scene):
     relay = scene.bed.relay
-    scene.dice.choice([relay.stall, relay.sever])()
+    if protocols := scene.dice.choice([(), ("amqp", "redis"), ("amqp",), ("redis",)]):
+        relay.sever(*protocols)
+    else:
+        relay.stall()

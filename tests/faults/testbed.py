@@ -104,9 +104,12 @@ class Testbed:
         """Each start brings new ports, so the far worker is pointed at the relay each time."""
         self.pool.start()
         path = self.home.credentials(f"machine.{machine(FAR_WORKER)}")
-        port = re.compile(r"(?<=@127\.0\.0\.1:)\d+")
+
+        def relayed(url):
+            return f"{url[1]}:{self.relay.forward_to(url[2], int(url[3]))}"
+
         path.write_text(
-            port.sub(lambda at: str(self.relay.forward_to(int(at[0]))), path.read_text())
+            re.sub(r"((amqp|redis)://[^@]+@127\.0\.0\.1):(\d+)", relayed, path.read_text())
         )
         startd = self.process(f"startd {FAR_WORKER}")
         signal_each([startd], signal.SIGTERM)

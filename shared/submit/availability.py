@@ -35,7 +35,6 @@ MISSING = [
     Missing("limiting concurrency", "ConcurrencyLimits"),
     Missing("checkpointing", "SuccessCheckpointExitCode TransferCheckpoint CheckpointDestination"),
     Missing("cron scheduling", "CronMinute CronHour CronDayOfMonth CronMonth CronDayOfWeek"),
-    Missing("DAGMan", "DAGManNodesLog"),
     Missing("transfer by plug-in", "OutputDestination TransferPlugins PublicInputFiles"),
     Missing("limiting transfer size", "MaxTransferInputMB MaxTransferOutputMB"),
     Missing("encrypting job files", "EncryptInputFiles EncryptOutputFiles EncryptExecuteDirectory"),

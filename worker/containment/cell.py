@@ -40,7 +40,8 @@ class Cell:
     def around(self, launch: Launch) -> Iterator[Launch]:
         limits, cgroups = self.limits, self._cgroups
         enforced = cgroups.hierarchy.tops if cgroups else {}
-        with cgroups.doors(self.cgroup) if cgroups else contextlib.nullcontext([]) as doors:
+        with contextlib.ExitStack() as cleanup:
+            doors = cleanup.enter_context(cgroups.doors(self.cgroup)) if cgroups else []
             yield launch._replace(
                 max_memory_kib=limits.memory.hard_kib,  # holds even if the cgroup is lost
                 max_threads=0 if "pids" in enforced else limits.threads,

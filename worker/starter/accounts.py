@@ -49,9 +49,8 @@ class Accounts:
         return next((name for name in candidates if name not in taken), None)
 
     def is_dedicated(self, user: str) -> bool:
-        return (
-            self.is_shared and self._rules.is_slot_user(user) and self._rules.may_serve_slots(user)
-        )
+        rules = self._rules
+        return self.is_shared and rules.is_slot_user(user) and rules.may_serve_slots(user)
 
     def _objection_to_domain(self, schedd: str, job: ClassAd) -> str | None:
         if job.string("User").rpartition("@")[2].lower() != self._domain:

@@ -13,6 +13,7 @@ _KUNTUR_ONLY = frozenset(
         "completion",
         "doctor",
         "down",
+        "flock",
         "join",
         "man",
         "master",

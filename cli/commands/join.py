@@ -1,6 +1,5 @@
 """kuntur join"""
 
-import sys
 
 import click
 
@@ -8,10 +7,7 @@ from ..pool.home import file_errors_explained
 from ..site import service
 from ..site.home import site_home
 from ..site.joining import join
-from ..site.tokens import Token
-from ._site_options import say, systemd_option
-
-_MAX_TOKEN_CHARACTERS = 2**16
+from ._site_options import read_token, say, systemd_option
 
 
 @click.command()
@@ -23,7 +19,7 @@ def command(token: str, systemd: bool) -> None:
     TOKEN comes from `kuntur token` on the central manager, and says what this host is to be.
     With - it is read from standard input, where other users cannot see it.
     """
-    parsed = Token.parse(sys.stdin.read(_MAX_TOKEN_CHARACTERS) if token == "-" else token)
+    parsed = read_token(token)
     home = site_home()
     with file_errors_explained():
         unit = service.installed_unit() if systemd else None

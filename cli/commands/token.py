@@ -8,23 +8,14 @@ from ..pool.accounts import MACHINE, SUBMIT
 from ..pool.home import file_errors_explained
 from ..site.enrolment import Enrolment
 from ..site.home import site_home
-from ._site_options import say
-
-_MAX_SECONDS = 30 * 24 * 3600
+from ._site_options import lifetime_option, say
 
 
 @click.command()
 @click.argument("name")
 @click.option("--worker", is_flag=True, help="The host runs jobs. This is the default.")
 @click.option("--submit", is_flag=True, help="The host has a queue. Give both for both.")
-@click.option(
-    "--lifetime",
-    type=click.IntRange(1, _MAX_SECONDS),
-    default=3600,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long the token can be used.",
-)
+@lifetime_option
 def command(name: str, worker: bool, submit: bool, lifetime: int) -> None:
     """Print a token with which one host can join the pool, once, as NAME.
 

@@ -15,6 +15,7 @@ import msgspec
 from ...shared.brokers import addresses, keys
 from ...shared.brokers.credentials import Credentials
 from ...shared.brokers.urls import BrokerUrl
+from ...shared.job.guests import guest_name
 from .home import ADMIN, READER, Home, PoolError, write_private
 
 BROKER_CONFIG = Path(__file__).parents[2] / "broker_config"
@@ -63,6 +64,10 @@ def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[Accoun
     ]
 
 
+def is_guest(account: Account) -> bool:
+    return account.role == SUBMIT and guest_name(account.name) is not None
+
+
 def daemons_of(role: str, name: str) -> list[tuple[str, str]]:
     """The kind and the account of each daemon that fills a role."""
     return [(kind, user_of(role, name)) for kind in _DAEMONS.get(role, ())]
@@ -78,7 +83,7 @@ def credentials_of(
         name=account.name,
         amqp=login(amqp) if uses_rabbitmq(account) else "",
         collector=login(redis),
-        queue=login(redis) if account.role == SUBMIT else "",
+        queue=login(redis) if account.role == SUBMIT and not is_guest(account) else "",
         authority=authority,
     )
 
@@ -113,7 +118,9 @@ def rabbitmq_definitions(
     feeds = [feed for account in accounts for feed in queues_of(account)]
     exchanges = {name for role in _rules()["roles"].values() for name in role.get("writes", ())}
     lasting = {"vhost": vhost, "durable": True, "auto_delete": False}
-    arguments = _rules()["queue_arguments"] | ({"x-queue-type": "quorum"} if replicated else {})
+    arguments = _rules()["queue_arguments"] | (
+        _rules()["replicated_queue_arguments"] if replicated else {}
+    )
     return {
         "vhosts": [{"name": vhost}],
         "users": [rabbitmq_user(account) for account in accounts],
@@ -133,7 +140,7 @@ def _rules() -> dict[str, Any]:
 
 
 def _role(account: Account) -> Any:
-    return _rules()["roles"][account.role]
+    return _rules()["roles"]["guest" if is_guest(account) else account.role]
 
 
 def queues_of(account: Account) -> Iterator[addresses.Address]:

@@ -155,10 +155,11 @@ class RabbitServer:
         return ""
 
 
-def reserve_port() -> socket.socket:
+def reserve_port(port: int = 0) -> socket.socket:
     """A free port, which the kernel hands to no one else while a server may still listen on it."""
     holder = socket.socket()
-    holder.bind((LOOPBACK, 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, port != 0)
+    holder.bind((LOOPBACK, port))
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     return holder
 

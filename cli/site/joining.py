@@ -7,6 +7,7 @@ import time
 
 from redis.exceptions import AuthenticationError
 
+from ...shared.job.guests import guest_name
 from ..pool.accounts import check_name, write_credentials
 from ..pool.home import ADMIN, PoolError, write_whole
 from .home import Say, SiteHome
@@ -19,6 +20,8 @@ from .tokens import Grant, Token, grant_key
 def join(home: SiteHome, token: Token, say: Say) -> Host:
     if home.roster.exists():
         raise PoolError("This host is a central manager, and cannot join another pool.")
+    if guest_name(token.name) is not None:
+        raise PoolError("This token is for flocking. Run: kuntur flock join POOL TOKEN")
     grant = asyncio.run(redeem(token))
     for account in grant.credentials:
         check_name(account, "An account's name")
@@ -49,7 +52,7 @@ async def redeem(token: Token) -> Grant:
             sealed = None
     if sealed is None:
         fate = "has expired" if time.time() >= token.expires else "has been used, or was withdrawn"
-        raise PoolError(
-            f"This token {fate}. For another, run on the manager: kuntur token {token.name}"
-        )
+        guest = guest_name(token.name)
+        again = f"flock admit {guest}" if guest else f"token {token.name}"
+        raise PoolError(f"This token {fate}. For another, run on the manager: kuntur {again}")
     return token.unseal(str(sealed))

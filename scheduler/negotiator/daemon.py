@@ -77,6 +77,7 @@ class Negotiator:
         async for news in listen(self._redis, _HEARTBEATS, _DEMANDS):
             async with self._collector_turn:
                 if news is None:
+                    self._announced.clear()  # a failover may have lost them
                     await persistently(self._read_everything)
                 else:
                     await self._take_news(*news)
@@ -85,7 +86,7 @@ class Negotiator:
     async def _take_news(self, channel: str, text: str) -> None:
         kind, name, *_ = channel.split(":")
         if kind == "schedd":
-            self._negotiation.wants.update(name, parse_demands(text))
+            self._negotiation.wants.update(name, parse_demands(name, text))
         elif heartbeat := parse_heartbeat(name, text):
             if not self._take_heartbeat(name, heartbeat):
                 await persistently(partial(self._read_ads, [name]))
@@ -146,7 +147,13 @@ def _ranking(config: Config) -> Ranking:
     return Ranking(*(parse(text) if text else None for text in texts))
 
 
+async def _next_epoch(redis: Redis) -> int:
+    """It follows the clock, lest it repeat one that Redis has forgotten and schedds have not."""
+    behind = int(time.time()) - int(await redis.get(keys.NEGOTIATOR_EPOCH) or 0)
+    return int(await redis.incrby(keys.NEGOTIATOR_EPOCH, max(1, behind)))
+
+
 async def main(daemon: Daemon) -> None:
     redis = connect_redis(daemon.credentials.collector, daemon.credentials.authority)
-    epoch = await persistently(partial(redis.incr, keys.NEGOTIATOR_EPOCH))
+    epoch = await persistently(partial(_next_epoch, redis))
     await Negotiator(daemon, redis, int(epoch)).run()

@@ -4,13 +4,19 @@ import json
 from collections.abc import Mapping
 
 import msgspec
+import structlog
 from redis.asyncio import Redis
 
 from ..brokers import keys
 from ..brokers.keys import ScheddKeys
-from ..classad import Attributes
+from ..classad import Attributes, ClassAd
+from ..job.charges import submitter_of
+from ..job.guests import guest_identity, guest_name
 
 LIFETIME_SECONDS = 60
+MAX_GUEST_DEMAND_CHARACTERS = 2**22
+
+log = structlog.get_logger()
 
 Version = tuple[int, int]  # the schedd's epoch, and a count of changes within it
 
@@ -27,8 +33,21 @@ class Demand(msgspec.Struct):
     expands: bool  # whether its jobs use $$(), and so need the slot's ad
 
 
-def parse_demands(text: str) -> dict[str, Demand]:
-    return msgspec.convert(json.loads(text), dict[str, Demand])
+def parse_demands(schedd: str, text: str) -> dict[str, Demand]:
+    """A schedd may be another pool's, so nothing that it writes is taken on trust."""
+    try:
+        if guest_name(schedd) is not None and len(text) > MAX_GUEST_DEMAND_CHARACTERS:
+            raise ValueError("it is too large")
+        groups = msgspec.convert(json.loads(text), dict[str, Demand])
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        log.warning("demand_ignored", schedd=schedd, error=str(error))
+        return {}
+    if guest_name(schedd) is not None:
+        for group in groups.values():
+            ad = ClassAd(group.ad)
+            ad.update(guest_identity(schedd, ad))
+            group.ad, group.submitter = ad.own(), submitter_of(ad)
+    return groups
 
 
 async def publish_demand(
@@ -53,10 +72,11 @@ async def publish_demand(
 async def read_demand(redis: Redis) -> dict[str, dict[str, Demand]]:
     """Every schedd's groups."""
     hashes = await _of_each_schedd(redis, "demand")
-    return {
-        schedd: {name: msgspec.convert(json.loads(text), Demand) for name, text in groups.items()}
-        for schedd, groups in hashes.items()
-    }
+    return {schedd: parse_demands(schedd, _as_object(groups)) for schedd, groups in hashes.items()}
+
+
+def _as_object(fields: Mapping[str, str]) -> str:
+    return "{" + ",".join(f"{json.dumps(name)}:{text}" for name, text in fields.items()) + "}"
 
 
 async def advertise_schedd(

@@ -10,6 +10,7 @@ from ...shared.agent.client import Agent, Agents
 from ...shared.agent.types import boot_time
 from ...shared.brokers import addresses
 from ...shared.classad import ClassAd
+from ...shared.job.guests import guest_identity
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.matching import Match, Matches, Preempt
@@ -79,6 +80,7 @@ class Dispatcher:
                 self._refuse(batch.schedd, match.attempt, "the match came too late")
 
     def _match(self, batch: Matches, match: Match, job: ClassAd) -> None:
+        job.update(guest_identity(batch.schedd, job))
         beat_sent = self._ledger.sent_at(batch.incarnation, match.beat)
         answer = admit(job, self._machine.free_slot(match.slot), beat_sent, boot_time())
         if isinstance(answer, str):

@@ -17,7 +17,7 @@ from ....shared.brokers.credentials import Credentials
 from ....shared.brokers.keys import MachineKeys, ScheddKeys
 from ....shared.brokers.urls import BrokerUrl, Server, tls_context
 from ....shared.config import Config
-from ...pool.accounts import MACHINE, SUBMIT, uses_rabbitmq
+from ...pool.accounts import MACHINE, SUBMIT, is_guest, uses_rabbitmq
 from ...pool.home import ADMIN, Home, PoolError
 from ...pool.status import read_status
 from ..certificates import RENEW_WITHIN, read_certificates
@@ -165,7 +165,7 @@ async def _survey_redis(roster: Roster, authority: str) -> list[Finding]:
             key = {MACHINE: MachineKeys(name).heartbeat, SUBMIT: ScheddKeys(name).ad}.get(
                 account.role
             )
-            if key and not await redis.exists(key):
+            if key and not is_guest(account) and not await redis.exists(key):
                 fix = f"Run `kuntur doctor` there. If it is gone for good: kuntur revoke {name}"
                 findings.append(Finding(Level.WARN, "manager", f"{account.user} is silent", fix))
     return findings

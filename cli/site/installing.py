@@ -18,7 +18,7 @@ from .records import Host
 SLOT_USER_PREFIX = "kuntur-slot"
 _HEADING = "# `kuntur setup` rewrites this file. Put your own settings in files in config.d.\n"
 # Users pass through these to the schedd's socket, and to what is theirs inside.
-_FOLDER_MODES = {settings.RUN: 0o755, settings.EXECUTE: 0o755, settings.SPOOL: 0o711}
+_FOLDER_MODES = {settings.RUN: 0o711, settings.EXECUTE: 0o755}
 
 
 def install_host(home: SiteHome, host: Host, say: Say) -> None:

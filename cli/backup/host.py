@@ -1,67 +1,96 @@
 """Where this submit host keeps its state, whether its pool is personal or shared, up or down."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ...shared.brokers.addresses import submit_account
+from ...shared.brokers.addresses import NEGOTIATOR_ACCOUNT, submit_account
 from ...shared.brokers.credentials import Credentials
 from ...shared.client.requests import SOCKET_NAME
 from ...shared.config import Config, load_config, pool_home
 from ...shared.config.settings import pool as settings
 from ...shared.local import sockets
 from ..pool.choices import Choices
-from ..pool.home import ADMIN, Home, locked
+from ..pool.home import Home, locked
+from ..pool.hosting import Hosting
 from ..pool.lifecycle import Say
 from ..pool.setup import prepare
 from ..pool.status import read_status
+from ..site.home import BROKER_USER, SiteHome
+from ..site.own_brokers import programs_for
+from ..site.records import Roster
 from .archive import BackupError
 from .lone_redis import lone_redis
-
-_STOP_SHARED = "systemctl stop kuntur"
 
 
 class Host(NamedTuple):
     spool: Path
     submit: Credentials
-    admin: Credentials | None  # only a central manager has them
-    how_to_stop: str  # empty if its schedd is not running
+    negotiator: Credentials | None  # only a central manager has them
+    how_to_stop: str  # empty if its daemons are not running
+
+
+def this_host(say: Say, *, create: bool) -> AbstractContextManager[Host]:
+    """With `create`, a personal pool that does not exist yet is set up."""
+    config = load_config()
+    home = Home(pool_home())
+    is_home = config[settings.LOCAL_DIR].resolve() == home.path.resolve()
+    if is_home and home.choices.exists():
+        return _personal(home, say)
+    if not is_home or home.credentials(submit_account(config[settings.SCHEDD_NAME])).exists():
+        return _shared(SiteHome(config[settings.LOCAL_DIR]), config, say)
+    if not create:
+        raise BackupError(f"There is no pool in {home.path}.")
+    home.create()
+    return _personal(home, say)
 
 
 @contextmanager
-def this_host(say: Say, *, create: bool) -> Iterator[Host]:
-    """With `create`, a personal pool that does not exist yet is set up."""
-    home, config = Home(pool_home()), load_config()
-    has_account = _account(config, submit_account(config[settings.SCHEDD_NAME])).exists()
-    is_home = config[settings.LOCAL_DIR].resolve() == home.path.resolve()
-    if not is_home or (has_account and not home.choices.exists()):
-        yield _from_credentials(config, _STOP_SHARED if _schedd_listens(config) else "")
-        return
-    if not (create or home.choices.exists()):
-        raise BackupError(f"There is no pool in {home.path}.")
-    home.create()
+def _personal(home: Home, say: Say) -> Iterator[Host]:
+    home.check_owner()
     with locked(home.lock, lambda: say("Waiting for another command to finish with the pool...")):
         if _has_processes(home):
-            yield _from_credentials(home.load_config(), "kuntur down")
-            return
-        plan, config = prepare(home, Choices.read(home), Choices(), say)
-        with lone_redis(plan.programs.redis.server, home.redis) as url:
-            everything = Credentials(config[settings.SCHEDD_NAME], "", url, url)
-            yield Host(config[settings.SPOOL], everything, everything, "")
+            yield _from_credentials(home, home.load_config(), "kuntur down")
+        else:
+            plan, config = prepare(home, Choices.read(home), Choices(), say)
+            with lone_redis(plan.programs.redis.server, home.redis) as url:
+                yield _with_every_right(config, url)
 
 
-def _account(config: Config, account: str) -> Path:
-    return Home(config[settings.LOCAL_DIR]).credentials(account)
+@contextmanager
+def _shared(home: SiteHome, config: Config, say: Say) -> Iterator[Host]:
+    """A manager's own Redis stops with its daemons; any other goes on."""
+    if _has_processes(home) or _schedd_listens(config):
+        yield _from_credentials(home, config, "systemctl stop kuntur")
+    elif home.roster.exists() and (brokers := Roster.read(home).brokers).own_redis:
+        program = programs_for(home, brokers, say).redis.server
+        Hosting(BROKER_USER).prepare(home.redis)
+        home.master_lock.touch(0o600)
+        with locked(home.master_lock, _refuse_starting), lone_redis(program, home.redis) as url:
+            yield _with_every_right(config, url)
+    else:
+        yield _from_credentials(home, config, "")
 
 
-def _from_credentials(config: Config, how_to_stop: str) -> Host:
-    submit = Credentials.read(_account(config, submit_account(config[settings.SCHEDD_NAME])))
-    admin = _account(config, ADMIN)
+def _refuse_starting() -> None:
+    raise BackupError("The pool is starting, or another backup or restore is under way.")
+
+
+def _with_every_right(config: Config, url: str) -> Host:
+    credentials = Credentials(config[settings.SCHEDD_NAME], "", url, url)
+    return Host(config[settings.SPOOL], credentials, credentials, "")
+
+
+def _from_credentials(home: Home, config: Config, how_to_stop: str) -> Host:
+    submit = home.credentials(submit_account(config[settings.SCHEDD_NAME]))
+    if not submit.exists():
+        raise BackupError(f"This is no submit host, so it has no queue: there is no {submit}")
+    negotiator = home.credentials(NEGOTIATOR_ACCOUNT)
     return Host(
         config[settings.SPOOL],
-        submit,
-        Credentials.read(admin) if admin.exists() else None,
+        Credentials.read(submit),
+        Credentials.read(negotiator) if negotiator.exists() else None,
         how_to_stop,
     )
 

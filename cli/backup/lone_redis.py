@@ -1,8 +1,10 @@
-"""Opening a stopped personal pool's Redis for a moment, without the rest of the pool."""
+"""Opening a stopped pool's own Redis for a moment, without the rest of the pool."""
 
+import os
 import secrets
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,15 +23,17 @@ _POLL_SECONDS = 0.05
 def lone_redis(program: str, folder: Path) -> Iterator[str]:
     """Yields the URL of a server on the data in `folder`, which only this process can log in to."""
     folder.mkdir(mode=0o700, exist_ok=True)
-    password, log = secrets.token_hex(24), folder / "backup.log"
+    password, owner = secrets.token_hex(24), folder.stat()
     with socket.create_server((_LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
     settings = (BROKER_CONFIG / "redis.conf").read_text()
     settings += f"\nbind {_LOOPBACK}\nport {port}\nrequirepass {password}\n"
     # It must not outlive this process, or the pool's own Redis would share its files.
-    command = ["setpriv", "--pdeathsig", "TERM", program, "-"]
+    command = ["setpriv", "--pdeathsig=TERM", program, "-"]
+    if owner.st_uid != os.geteuid():
+        command[1:1] = [f"--reuid={owner.st_uid}", f"--regid={owner.st_gid}", "--clear-groups"]
     with (
-        log.open("wb") as output,
+        tempfile.TemporaryFile("w+", errors="replace") as output,
         subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=output) as server,
     ):
         try:
@@ -39,7 +43,8 @@ def lone_redis(program: str, folder: Path) -> Iterator[str]:
             url = f"redis://default:{password}@{_LOOPBACK}:{port}"
             while not _answers(url):
                 if server.poll() is not None:
-                    raise BackupError(f"Redis cannot open the pool's data. {log} says why.")
+                    output.seek(0)
+                    raise BackupError(f"Redis cannot open {folder}:\n{output.read()[-1000:]}")
                 time.sleep(_POLL_SECONDS)
             yield url
         finally:

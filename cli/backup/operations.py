@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import msgspec
 from redis.asyncio import Redis
 
 from ...scheduler.schedd.storage import layout
 from ...scheduler.schedd.storage.history_copy import FILE_NAME as HISTORY
 from ...scheduler.schedd.storage.history_copy import copy_history, count_history
+from ...scheduler.schedd.storage.witness import Note
 from ...shared.brokers.keys import QueueKeys
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
 from ...shared.job.ids import JobId
 from ...shared.version import VERSION
+from ..pool.home import write_private
 from . import archive, counters
 from .archive import BackupError, Manifest
 from .host import Host
@@ -35,6 +38,7 @@ from .records import (
 Result = TypeVar("Result")
 
 _STAGING = ".staging-"
+_WITNESS = "queue-position.json"
 
 
 class Contents(NamedTuple):
@@ -78,16 +82,20 @@ def restore(host: Host, source: Path, *, force: bool, say: Callable[[str], None]
         age = time.time() - manifest.time
         queue = counters.with_queue_counters(queue, present, schedd, age)
         _call(host.submit.queue, host.submit.authority, partial(replace, old=present, new=queue))
+        # The schedd then ends the runs that began since the backup, before it matches any job.
+        last_attempt = int(fields(queue, QueueKeys(schedd).meta)["last_attempt"])
+        note = msgspec.json.encode(Note(schedd, forgotten=last_attempt))
+        write_private(Path(folder, archive.SPOOL, _WITNESS), note.decode())
         _move_into(host.spool, Path(folder, archive.SPOOL))
     _restore_negotiator(host, beneath(NEGOTIATOR_PREFIXES, records), age, say)
     return Contents(len(_jobs(queue, schedd)), count_history(host.spool / HISTORY))
 
 
 def _restore_negotiator(host: Host, saved: Records, age: float, say: Callable[[str], None]) -> None:
-    if saved and host.admin:
+    if saved and (writer := host.negotiator):
         present = _read_negotiator(host)
         new = counters.with_negotiator_epoch(saved, present, age)
-        _call(host.admin.collector, host.admin.authority, partial(replace, old=present, new=new))
+        _call(writer.collector, writer.authority, partial(replace, old=present, new=new))
     elif saved:
         say("This host is no central manager, so the negotiator's state is not restored.")
 
@@ -98,8 +106,9 @@ def _read_queue(host: Host) -> Records:
 
 
 def _read_negotiator(host: Host) -> Records:
+    """With the schedd's account, since the negotiator's own may not list keys."""
     read = partial(snapshot, prefixes=NEGOTIATOR_PREFIXES)
-    return _call(host.admin.collector, host.admin.authority, read) if host.admin else {}
+    return _call(host.submit.collector, host.submit.authority, read) if host.negotiator else {}
 
 
 def _call(url: str, authority: str, use: Callable[[Redis], Awaitable[Result]]) -> Result:
@@ -121,7 +130,7 @@ def _jobs(queue: Records, schedd: str) -> list[JobId]:
 def _spool_files(spool: Path) -> Iterator[tuple[str, Path]]:
     for path in sorted(spool.rglob("*")):
         name = str(path.relative_to(spool))
-        if not name.startswith((HISTORY, _STAGING)):
+        if not name.startswith((HISTORY, _WITNESS, _STAGING)):
             yield name, path
 
 

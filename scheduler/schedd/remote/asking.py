@@ -42,7 +42,8 @@ class _Call:
                 )
             self._heard.clear()
             try:
-                await asyncio.wait_for(self._heard.wait(), patience)
+                async with asyncio.timeout(patience):
+                    await self._heard.wait()
             except TimeoutError:
                 raise RemoteError(
                     f"Failed to fetch ads from schedd {self._schedd}: no answer in {patience:g} "

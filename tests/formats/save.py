@@ -1,0 +1,151 @@
+"""`python tests/formats/save.py N` saves a state in today's formats as tests/formats/N.
+
+The product's own code writes it all. Only the machine's part is played here.
+"""
+
+import asyncio
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from kuntur.cli.backup import archive
+from kuntur.cli.backup.host import Host
+from kuntur.cli.backup.lone_redis import lone_redis
+from kuntur.cli.backup.operations import back_up
+from kuntur.cli.pool.programs import find_programs
+from kuntur.scheduler.schedd.job import Attempt, AttemptState, Job, Place, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle.happenings import Finished, Granted, Hold, Landed, Progressed
+from kuntur.scheduler.schedd.storage.opening import open_queue
+from kuntur.scheduler.shadow import journal as landing
+from kuntur.shared.agent.process import journal as agent
+from kuntur.shared.agent.types import JobExit
+from kuntur.shared.brokers.credentials import Credentials
+from kuntur.shared.brokers.redis_link import connect_redis
+from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.daemon.runtime import Daemon
+from kuntur.shared.protocol.reports import Ended, Exit, Progress, Start, Usage
+from kuntur.worker.staging import StagingNote
+from kuntur.worker.starter.assignment import Assignment, Claim, Note
+from kuntur.worker.starter.verdict import Verdict
+
+SCHEDD, MACHINE, SLOT = "submit.example", "worker.example", "slot1_1@worker.example"
+START = Start(1_700_000_000.0, SLOT, "/scratch/dir_1", {"Cpus": 1, "Memory": 128, "Disk": 1024})
+RENAME = ("/home/ann/.out.part", "/home/ann/out")
+
+
+@contextmanager
+def empty_host(folder, schedd=SCHEDD):
+    (folder / "spool").mkdir(parents=True)
+    (folder / "config").write_text(f"LOCAL_DIR = {folder}\nFULL_HOSTNAME = {schedd}\n")
+    server = find_programs("auto", False, print).redis.server
+    with (
+        lone_redis(server, folder / "redis") as url,
+        mock.patch.dict(os.environ, CONDOR_CONFIG=str(folder / "config")),
+    ):
+        yield Host(folder / "spool", Credentials(schedd, "", url, url), None, "")
+
+
+@asynccontextmanager
+async def opened(host):
+    """The queue and the history, as a schedd has them at its start."""
+    async with connect_redis(host.submit.queue) as redis:
+        clerk = await open_queue(Daemon("schedd", host.submit), redis)
+        yield clerk
+        await clerk.journal.stored()
+
+
+def submit(clerk, owner, count, place=Place.QUEUE, **extras):
+    number = clerk.new_cluster_id()
+    values = {"ClusterId": number, "Owner": owner, "JobStatus": 1, "JobUniverse": 5, **extras}
+    values |= {
+        "Cmd": "/bin/work",
+        "Iwd": f"/home/{owner}",
+        "UserLog": "log",
+        "Environment": "A=all",
+    }
+    cluster = QueuedCluster(number, ClassAd({name: literal(v) for name, v in values.items()}))
+    own = [{"ProcId": str(proc), "Arguments": literal(f"é {proc}")} for proc in range(count)]
+    own[0]["Environment"] = '"A=first"'
+    jobs = [Job(cluster, proc, attributes, place) for proc, attributes in enumerate(own)]
+    clerk.stage_cluster(cluster)
+    clerk.stage_jobs(cluster, jobs)
+    clerk.publish(cluster, jobs)
+    return jobs
+
+
+def start(clerk, job):
+    """Returns the report that would end it."""
+    number = clerk.new_attempt_number()
+    clerk.apply(job, Granted(Attempt(number, MACHINE, "boot", SLOT, AttemptState.OFFERED)))
+    clerk.apply(job, Progressed(Progress(number, "running", START, Usage())))
+    return Ended(number, "exited", start=START, exit=Exit(code=job.id.proc), usage=Usage(2.0))
+
+
+async def fill(host):
+    async with opened(host) as clerk:
+        _idle, held, running, committing, filed, unfiled = submit(clerk, "ann", 6)
+        submit(clerk, "bob", 2, Place.UNBORN, JobMaterializeLimit=1)
+        clerk.apply(held, Hold(1, "via condor_hold"))
+        start(clerk, running)
+        clerk.apply(committing, Landed(start(clerk, committing), (RENAME,)))
+        clerk.apply(filed, Finished(start(clerk, filed), 3))
+        done = asyncio.Event()
+        filing = asyncio.create_task(clerk.history.run(lambda jobs: (clerk.drop(jobs), done.set())))
+        await done.wait()
+        filing.cancel()
+        clerk.apply(unfiled, Finished(start(clerk, unfiled), 3))
+    landing.Journal.read_all(host.spool / "landing")
+    journal = landing.Journal(host.spool / "landing", committing.attempt.number)
+    journal.owner = "ann"
+    journal.add({"out": landing.Place(*RENAME)})
+
+
+def save_machine(folder):
+    folder.mkdir()
+    records = []
+    for attempt, proc, ended in ((1, 2, None), (2, 3, JobExit(code=3))):
+        claim = Claim(SLOT, 1, 1, attempt, START.provisioned, int(START.time))
+        assignment = Assignment(SCHEDD, attempt, claim, f"/scratch/dir_{attempt}")
+        note = Note(assignment, {"ClusterId": "1", "ProcId": str(proc)}, START, StagingNote(10))
+        records.append(agent.Record(assignment.scratch, note.to_bytes(), ended))
+    journal = agent.Journal(folder / "ann.agent")
+    for record in records:
+        journal.record(record)
+    journal.write(records)
+    Verdict("evicted", "the owner came back").save(folder / "verdict")
+
+
+def save(target):
+    """An unpacked backup with its history as SQL, and a machine's records."""
+    target.mkdir()
+    with tempfile.TemporaryDirectory() as name, empty_host(Path(name)) as host:
+        asyncio.run(fill(host))
+        back_up(host, Path(name, "backup"))
+        archive.unpack(Path(name, "backup"), target)
+    history = target / "spool" / "history.sqlite"
+    with closing(sqlite3.connect(history)) as database:
+        [(version,)] = database.execute("PRAGMA user_version")
+        lines = [*database.iterdump(), f"PRAGMA user_version = {version};"]
+    history.unlink()
+    history.with_suffix(".sql").write_text("\n".join(lines) + "\n")
+    save_machine(target / "machine")
+
+
+def pack(saved, folder):
+    """The backup file that `saved` stands for."""
+    shutil.copytree(saved, folder, ignore=shutil.ignore_patterns("machine"))
+    with closing(sqlite3.connect(folder / "spool" / "history.sqlite")) as database:
+        database.executescript((folder / "spool" / "history.sql").read_text())
+    (folder / "spool" / "history.sql").unlink()
+    members = [(str(path.relative_to(folder)), path) for path in sorted(folder.rglob("*"))]
+    archive.pack(folder / "backup", members)
+    return folder / "backup"
+
+
+if __name__ == "__main__":
+    save(Path(__file__).parent / sys.argv[1])

@@ -12,6 +12,7 @@ from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool
 from ...shared.errors import KunturError
 from ...shared.job.accounts import AccountRules
+from ...shared.job.guests import guest_name
 
 
 class NoAccountError(KunturError):
@@ -53,6 +54,8 @@ class Accounts:
         return self.is_shared and rules.is_slot_user(user) and rules.may_serve_slots(user)
 
     def _objection_to_domain(self, schedd: str, job: ClassAd) -> str | None:
+        if guest_name(schedd) is not None:
+            return "flocked here from another pool"
         if job.string("User").rpartition("@")[2].lower() != self._domain:
             return "is of another UID_DOMAIN"
         if not any(fnmatchcase(schedd.lower(), pattern) for pattern in self._believed):

@@ -4,8 +4,6 @@ import sys
 
 import click
 
-from ..site.doctor import examine
-from ..site.doctor.findings import Level
 from ..site.home import this_home
 
 
@@ -17,6 +15,9 @@ def command() -> None:
     processes, brokers, accounts, certificates, disks, cgroups and jobs' users. It changes nothing.
     The exit status is 1 if a check fails, and 0 if there are at most warnings.
     """
+    from ..site.doctor import examine
+    from ..site.doctor.findings import Level
+
     failed = False
     for finding in examine(this_home()):
         click.echo(f"{finding.level:<4}  {finding.subject}: {finding.text}")

@@ -5,6 +5,7 @@ from functools import partial
 import click
 
 from ...shared.config import pool_home
+from ...shared.config.detected import uses_site
 from ..pool import lifecycle
 from ..pool.home import Home, file_errors_explained
 
@@ -20,5 +21,7 @@ def command() -> None:
         was_running = lifecycle.down(home, partial(click.echo, err=True))
     if was_running:
         click.echo("The pool is down. Its queue and history are kept for the next `kuntur up`.")
+    elif uses_site():
+        click.echo("You run no personal pool. Root stops this host's shared one with: kuntur stop")
     else:
         click.echo(f"No pool is running in {home.path}. Start one with: kuntur up")

@@ -1,12 +1,9 @@
 """kuntur join"""
 
-
 import click
 
 from ..pool.home import file_errors_explained
-from ..site import service
 from ..site.home import site_home
-from ..site.joining import join
 from ._site_options import read_token, say, systemd_option
 
 
@@ -19,6 +16,9 @@ def command(token: str, systemd: bool) -> None:
     TOKEN comes from `kuntur token` on the central manager, and says what this host is to be.
     With - it is read from standard input, where other users cannot see it.
     """
+    from ..site import service
+    from ..site.joining import join
+
     parsed = read_token(token)
     home = site_home()
     with file_errors_explained():

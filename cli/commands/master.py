@@ -4,9 +4,7 @@ import sys
 
 import click
 
-from ..pool.home import file_errors_explained
 from ..site.home import site_home
-from ..site.master import run_master
 
 
 @click.command()
@@ -16,5 +14,6 @@ def command() -> None:
     Logs go to standard error as JSON lines. SIGTERM stops the daemons and leaves jobs running for
     the next master. Ctrl-C, SIGQUIT and `kuntur stop` evict the jobs too.
     """
-    with file_errors_explained():
-        sys.exit(run_master(site_home()))
+    from ..site.master import run_master
+
+    sys.exit(run_master(site_home()))

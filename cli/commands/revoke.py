@@ -1,11 +1,8 @@
 """kuntur revoke"""
 
-import asyncio
-
 import click
 
 from ..pool.home import file_errors_explained
-from ..site.enrolment import Enrolment
 from ..site.home import site_home
 from ._site_options import say
 
@@ -19,6 +16,10 @@ def command(name: str) -> None:
     and its ads removed. A worker's jobs run elsewhere when their leases end. A submit host's
     queue is kept, for when a host of that name joins again.
     """
+    import asyncio
+
+    from ..site.enrolment import Enrolment
+
     with file_errors_explained(), Enrolment.opened(site_home(), say) as enrolment:
         asyncio.run(enrolment.revoke(name))
     click.echo(f"{name} is revoked.")

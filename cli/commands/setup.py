@@ -5,10 +5,7 @@ from typing import Any
 import click
 
 from ..pool.home import file_errors_explained
-from ..site import service
-from ..site.choices import DEFAULT_PORT, Asked
-from ..site.home import site_home
-from ..site.setup import set_up
+from ..site.home import DEFAULT_PORT, site_home
 from ._site_options import say, systemd_option
 
 
@@ -64,6 +61,10 @@ def command(systemd: bool, **options: Any) -> None:
     It is safe to run again, on any host of the pool, and is the last step of an upgrade. Earlier
     options, the queue and running jobs are kept.
     """
+    from ..site import service
+    from ..site.choices import Asked
+    from ..site.setup import set_up
+
     home = site_home()
     with file_errors_explained():
         unit = service.installed_unit() if systemd else None

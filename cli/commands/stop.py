@@ -3,9 +3,7 @@
 import click
 
 from ..pool.home import file_errors_explained
-from ..site import service
 from ..site.home import site_home
-from ..site.records import Host
 
 
 @click.command()
@@ -15,6 +13,9 @@ def command() -> None:
     The jobs are evicted, and run again elsewhere. `systemctl stop kuntur` would leave them running.
     For a personal pool, use `kuntur down`.
     """
+    from ..site import service
+    from ..site.records import Host
+
     home = site_home()
     with file_errors_explained():
         host = Host.read(home)

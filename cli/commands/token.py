@@ -1,12 +1,8 @@
 """kuntur token"""
 
-import asyncio
-
 import click
 
-from ..pool.accounts import MACHINE, SUBMIT
 from ..pool.home import file_errors_explained
-from ..site.enrolment import Enrolment
 from ..site.home import site_home
 from ._site_options import lifetime_option, say
 
@@ -22,6 +18,11 @@ def command(name: str, worker: bool, submit: bool, lifetime: int) -> None:
     Run it as root on the central manager. NAME is normally the host's full name. Keep the token
     secret until it is used. `kuntur revoke NAME` withdraws it.
     """
+    import asyncio
+
+    from ..pool.accounts import MACHINE, SUBMIT
+    from ..site.enrolment import Enrolment
+
     home = site_home()
     roles = [*[SUBMIT] * submit, *[MACHINE] * (worker or not submit)]
     with file_errors_explained(), Enrolment.opened(home, say) as enrolment:

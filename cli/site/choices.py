@@ -7,9 +7,9 @@ from ...shared.brokers.urls import BadUrlError, BrokerUrl, Server
 from ..pool.accounts import VHOST, Account
 from ..pool.home import PoolError
 from ..pool.hosting import LOOPBACK
+from .home import DEFAULT_PORT
 from .records import Brokers
 
-DEFAULT_PORT = 9630
 _API_PORT = 15671
 
 
@@ -58,7 +58,8 @@ def updated_brokers(earlier: Brokers, asked: Asked) -> Brokers:
     if asked.rabbitmq:
         url = _parse(asked.rabbitmq, "--rabbitmq", "amqps")
         rabbitmq = str(url._replace(path=url.path or VHOST))
-        apis = [f"https://{Server(server.host, _API_PORT)}" for server in url.servers]
+        if url.servers != BrokerUrl.parse(earlier.rabbitmq).servers:
+            apis = [f"https://{Server(server.host, _API_PORT)}" for server in url.servers]
     apis = [_api_url(each) for each in asked.rabbitmq_api] or apis
     return Brokers(
         redis, rabbitmq, apis, earlier.own_redis, earlier.own_rabbitmq, earlier.redis_from_conda

@@ -11,6 +11,7 @@ from ..pool.home import Home, PoolError, locked
 Say = Callable[[str], None]
 
 BROKER_USER = "kuntur"
+DEFAULT_PORT = 9630
 CONDA_CACHE = Path("/var/cache/kuntur")
 
 

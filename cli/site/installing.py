@@ -6,9 +6,9 @@ import shutil
 import subprocess
 
 from ...shared.config import Config
-from ...shared.config.settings import pool as settings
 from ...shared.config.settings import site as site_settings
 from ...shared.config.settings.startd import NUM_CPUS
+from ...shared.daemon.folders import secure_folders
 from ..pool.accounts import MACHINE, check_name
 from ..pool.home import PoolError, write_whole
 from ..pool.setup import make_folders
@@ -17,8 +17,6 @@ from .records import Host
 
 SLOT_USER_PREFIX = "kuntur-slot"
 _HEADING = "# `kuntur setup` rewrites this file. Put your own settings in files in config.d.\n"
-# Users pass through these to the schedd's socket, and to what is theirs inside.
-_FOLDER_MODES = {settings.RUN: 0o711, settings.EXECUTE: 0o755}
 
 
 def install_host(home: SiteHome, host: Host, say: Say) -> None:
@@ -41,8 +39,7 @@ def prepare_host(config: Config, host: Host) -> None:
         make_folders(config)
     finally:
         os.umask(umask)
-    for setting, mode in _FOLDER_MODES.items():
-        config[setting].chmod(mode)
+    secure_folders(config)
     if MACHINE in host.roles:
         for name in slot_users(config):
             add_user(name, "Runs Kuntur's jobs")

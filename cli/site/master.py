@@ -10,12 +10,12 @@ from pathlib import Path
 
 import structlog
 
-from ...shared.config.settings import pool as settings
 from ...shared.daemon.logs import configure_logging
-from ...shared.daemon.notify import notify, watchdog_seconds
+from ...shared.daemon.notify import notify
+from ...shared.errors import KunturError
 from ...shared.supervision.relay import Relay
 from ..pool.accounts import NEGOTIATOR
-from ..pool.home import PoolError, locked
+from ..pool.home import PoolError, file_errors_explained, locked
 from ..pool.leftovers import end_services
 from ..pool.mastering import Master
 from ..pool.status import read_status
@@ -78,8 +78,7 @@ class SiteMaster(Master):
 
     async def _attend(self) -> None:
         while True:
-            if watchdog_seconds():
-                notify("WATCHDOG=1")
+            notify("WATCHDOG=1")
             self._relay()
             await asyncio.sleep(_RELAY_SECONDS)
 
@@ -89,15 +88,22 @@ class SiteMaster(Master):
 
 
 def run_master(home: SiteHome) -> int:
-    host = Host.read(home)
     configure_logging("master")
+    try:
+        with file_errors_explained():
+            return _take_over(home, Host.read(home))
+    except KunturError as error:
+        log.error("failed", error=str(error))
+        return 1
+
+
+def _take_over(home: SiteHome, host: Host) -> int:
     home.master_lock.touch(0o600)
     with locked(home.master_lock, _refuse_second):
-        config = home.load_config()
-        prepare_host(config, host)
+        prepare_host(home.load_config(), host)
         if status := read_status(home):
             end_services(status, keep_jobs=True)
-        log.info("starting", host=host.name, logs=str(config[settings.LOG]))
+        log.info("starting", host=host.name)
         return asyncio.run(_serve(home, host))
 
 
@@ -106,7 +112,7 @@ async def _serve(home: SiteHome, host: Host) -> int:
 
 
 def _refuse_second() -> None:
-    raise PoolError("This host's master is already running; `kuntur ps` shows it.")
+    raise PoolError("This host's master is already running, or a backup or restore is.")
 
 
 def _say(text: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
+from ..config.detected import uses_site
 from ..errors import KunturError
 from ..local import sockets
 from ..local.packing import pack, unpacker
@@ -27,6 +28,15 @@ class RefusedError(KunturError):
     """The schedd would not do what was asked."""
 
 
+def _absence(path: Path) -> str:
+    if uses_site():
+        return (
+            f"No schedd is running at {path}. Use one of the pool's submit hosts; "
+            "if this is one, root can learn more with: kuntur doctor"
+        )
+    return f"No pool is running (no schedd at {path}). Start one with: kuntur up"
+
+
 class Connection:
     def __init__(self, path: Path, patience: float) -> None:
         """Wait up to `patience` seconds for a schedd that is being restarted."""
@@ -40,9 +50,7 @@ class Connection:
             except OSError as error:
                 # A schedd that stops for good takes its socket away.
                 if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
-                    raise NoPoolError(
-                        f"No pool is running (no schedd at {path}). Start one with: kuntur up"
-                    ) from None
+                    raise NoPoolError(_absence(path)) from None
                 time.sleep(_RETRY_SECONDS)
         self._replies = unpacker()
 

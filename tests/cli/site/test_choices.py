@@ -1,0 +1,117 @@
+"""What the options of `kuntur setup` come to, and the files that follow from them."""
+
+import pytest
+
+from kuntur.cli.pool.accounts import new_account
+from kuntur.cli.pool.home import PoolError
+from kuntur.cli.site.choices import Asked, first_brokers, updated_brokers
+from kuntur.cli.site.home import SiteHome
+from kuntur.cli.site.installing import config_text, install_host
+from kuntur.cli.site.records import Host
+from kuntur.cli.site.service import unit_text
+from kuntur.cli.site.setup import manager_host
+from kuntur.shared.config import config_from_text, detected, load_config, loading
+
+REDIS = "rediss://boss:hush@r:1"
+RABBITMQ = "amqps://boss:hush@q1,q2"
+
+
+def brokers(**options):
+    return first_brokers(Asked(**options), "cm", new_account("admin"))
+
+
+def test_either_broker_may_be_an_existing_one():
+    assert brokers().own == {"redis", "rabbitmq"}
+    mixed = brokers(rabbitmq=RABBITMQ, authority="ca.pem", port=7000)
+    assert mixed.own == {"redis"}
+    assert mixed.redis.endswith("@cm:7000")
+    assert mixed.rabbitmq == "amqps://boss:hush@q1:5671,q2:5671/kuntur"
+    assert mixed.rabbitmq_api == ["https://q1:15671", "https://q2:15671"]
+
+
+def test_a_new_password_keeps_the_management_address():
+    first = brokers(rabbitmq=RABBITMQ, rabbitmq_api=("https://api:1",), authority="ca.pem")
+    later = updated_brokers(first, Asked(rabbitmq=RABBITMQ.replace("hush", "new")))
+    assert ":new@" in later.rabbitmq
+    assert later.rabbitmq_api == ["https://api:1"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"redis": "redis://boss:hush@r"}, "TLS"),
+        ({"rabbitmq": "amqp://boss:hush@q"}, "TLS"),
+        ({"redis": RABBITMQ}, "rediss://"),
+        ({"redis": "rediss://r"}, "administrator"),
+        ({"redis": f"{REDIS}/3"}, "database 0"),
+        ({"redis": "hush"}, "--redis: "),
+        ({"redis": REDIS, "authority": None}, "--authority"),
+        ({"rabbitmq": RABBITMQ, "rabbitmq_api": ("http://q1:15672",)}, "https://"),
+        ({"rabbitmq": RABBITMQ, "rabbitmq_api": ("https://q1:port",)}, "https://"),
+    ],
+)
+def test_a_bad_url_is_refused_without_showing_its_password(options, message):
+    with pytest.raises(PoolError, match=message) as refusal:
+        brokers(**{"authority": "ca.pem", **options})
+    assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("asked", [Asked(port=7000), Asked(redis=REDIS)])
+def test_what_other_hosts_rely_on_cannot_change(asked):
+    with pytest.raises(PoolError):
+        updated_brokers(brokers(), asked)
+
+
+@pytest.mark.parametrize(
+    ("name", "domain"), [("cm.lab.example", "lab.example"), ("cm", "cm"), ("10.0.0.1", "10.0.0.1")]
+)
+def test_the_uid_domain_follows_the_name(name, domain):
+    assert manager_host(None, Asked(name=name)).uid_domain == domain
+
+
+def test_a_second_run_keeps_earlier_choices():
+    first = manager_host(None, Asked(name="cm", uid_domain="lab", worker=True))
+    assert manager_host(first, Asked()) == first
+    assert "machine" not in manager_host(first, Asked(worker=False)).roles
+    with pytest.raises(PoolError, match="cannot change"):
+        manager_host(first, Asked(name="other"))
+
+
+def test_names_cannot_become_settings():
+    host = Host("w1", ["machine"], "cm", "lab")
+    config = config_from_text(config_text(SiteHome(), host))
+    assert [config.lookup(name) for name in ("SHARED_POOL", "SCHEDD_NAME")] == ["true", "w1"]
+    with pytest.raises(PoolError):
+        config_text(SiteHome(), Host("w1", ["machine"], "cm", "lab\nSTART = false"))
+
+
+def test_someone_elses_configuration_is_left_alone(tmp_path):
+    home = SiteHome(tmp_path / "state", tmp_path / "condor_config")
+    home.config.write_text("START = false\n")
+    with pytest.raises(PoolError, match=r"config\.d"):
+        install_host(home, Host("s2", ["submit"], "cm", "lab"), print)
+    assert home.config.read_text() == "START = false\n"
+
+
+def test_the_unit_names_the_running_program():
+    text = unit_text("/opt/kuntur/bin/kuntur")
+    assert "ExecStart=/opt/kuntur/bin/kuntur master\n" in text
+    assert "/usr/local" not in text
+    with pytest.raises(PoolError):
+        unit_text("/opt/my $tools/kuntur")
+
+
+def test_commands_mean_the_shared_pool_unless_a_personal_one_is_named_or_up(tmp_path, monkeypatch):
+    site, personal = tmp_path / "site", tmp_path / "kuntur"
+    site.write_text("WHOSE = site\n")
+    personal.mkdir()
+    (personal / "condor_config").write_text("WHOSE = mine\n")
+    for module in (detected, loading):
+        monkeypatch.setattr(module, "SITE_CONFIG", site)
+
+    def whose(**more):
+        return load_config(environ={"XDG_STATE_HOME": str(tmp_path), **more}).lookup("WHOSE")
+
+    assert (whose(), whose(KUNTUR_HOME=str(personal))) == ("site", "mine")
+    (personal / "master.json").touch()
+    assert whose() == "mine"

@@ -1,0 +1,270 @@
+"""A manager, two submit hosts and two workers that share only a network, set up by the manual.
+
+The manager is the first submit host. The tests run in order, and the later ones take hosts away.
+"""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from msgspec.structs import replace
+from support.network import Network
+from support.waiting import wait_until
+
+from kuntur.cli.site.certificates import as_text, new_authority
+from kuntur.cli.site.tokens import Token
+
+pytestmark = pytest.mark.timeout(900)
+
+SETTINGS = ["NUM_CPUS = 2", "MEMORY = 2048", "JOB_LEASE_MARGIN = 1"]
+OTHER_AUTHORITY = as_text([new_authority(datetime.now(UTC)).certificate])
+SWEEP = """
+executable = job.sh
+arguments = $(Process)
+transfer_input_files = in.$(Process)
+output = out.$(Process)
+log = sweep.log
+queue 6
+"""
+JOB = """#!/bin/sh
+echo "$(id -un) $(cat /proc/sys/kernel/hostname)"
+tr a-z A-Z <in.$1 >result.$1
+sleep 1
+"""
+PROBE = """
+import socket, ssl, sys
+port, authority, greeting = int(sys.argv[1]), sys.argv[2], bytes.fromhex(sys.argv[3])
+link = socket.create_connection(("cm.lab.example", port), 30)
+try:
+    if authority:
+        context = ssl.create_default_context(cafile=authority)
+        link = context.wrap_socket(link, server_hostname="cm.lab.example")
+    link.sendall(greeting)
+    print(link.recv(4096))
+except OSError as error:
+    print(error)
+"""
+
+
+def token(manager, host, *options):
+    return manager.run("kuntur", "token", host.name, *options).stdout
+
+
+def join(host, text):
+    host.run("kuntur", "join", "--no-systemd", "-", input=text)
+    host.start_master()
+
+
+def machines(manager):
+    return set(manager.run("condor_status", "-af", "Machine").stdout.split())
+
+
+def submit(host, user, text):
+    printed = host.run("condor_submit", "-terse", "-", user=user, input=text).stdout
+    return printed.split()[0]
+
+
+def attribute(host, job, name):
+    return host.run("condor_q", "-allusers", job, "-af", name).stdout.strip()
+
+
+def start_sleeper(host, user, *lines):
+    """A running job, and its machine."""
+    job = submit(host, user, "\n".join(["executable=/bin/sleep", "arguments=900", *lines, "queue"]))
+    wait_until(lambda: attribute(host, job, "JobStatus") == "2", "the job's start", timeout=120)
+    return job, attribute(host, job, "RemoteHost").partition("@")[2]
+
+
+def sleepers(host):
+    listed = (path.read_bytes() for path in host.path("/proc").glob("[0-9]*/cmdline"))
+    try:
+        return sum(line.endswith(b"\x00900\x00") for line in listed)
+    except OSError:  # a process ended meanwhile
+        return sleepers(host)
+
+
+@pytest.fixture(scope="module")
+def network():
+    with Network(["cm", "s2", "w1", "w2", "spare"], users=["ann", "bob"]) as hosts:
+        manager = hosts["cm"]
+        for name in ("cm", "s2", "w1", "w2"):
+            hosts[name].configure(*SETTINGS)
+        manager.run("kuntur", "setup", "--no-systemd")
+        manager.start_master()
+        manager.wait_until_ready()
+        hosts.used_token = token(manager, hosts["w1"])
+        join(hosts["w1"], hosts.used_token)
+        join(hosts["w2"], token(manager, hosts["w2"]))
+        join(hosts["s2"], token(manager, hosts["s2"], "--submit"))
+        for name in ("w1", "w2", "s2"):
+            hosts[name].wait_until_ready()
+        yield hosts
+
+
+def test_both_users_sweeps_run_as_their_owners_on_both_workers(network):
+    sweeps = {"ann": network["cm"], "bob": network["s2"]}
+    for user, host in sweeps.items():
+        inputs = f'for n in 0 1 2 3 4 5; do echo "{user} $n" >in.$n; done'
+        host.shell(f"cat >job.sh; chmod +x job.sh; {inputs}", user=user, input=JOB)
+        submit(host, user, SWEEP)
+    used = set()
+    for user, host in sweeps.items():
+        host.run("condor_wait", "-wait", 200, "sweep.log", user=user)
+        for number in range(6):
+            result = host.home(user) / f"result.{number}"
+            assert result.read_text() == f"{user.upper()} {number}\n"
+            assert result.stat().st_uid == network.users.uids[user]
+            ran_as, machine = (host.home(user) / f"out.{number}").read_text().split()
+            assert ran_as == user
+            used.add(machine)
+        assert not list(network["w1"].home(user).iterdir())
+    assert used == {network["w1"].name, network["w2"].name}
+
+
+def test_queries_span_submit_hosts(network):
+    manager, second = network["cm"], network["s2"]
+    held = "executable = /bin/true\nhold = true\nqueue"
+    jobs = [
+        (manager, "ann", submit(manager, "ann", held)),
+        (second, "bob", submit(second, "bob", held)),
+    ]
+
+    def owners(*options):
+        printed = manager.run("condor_q", *options, "-allusers", "-af", "Owner", user="ann").stdout
+        return sorted(printed.split())
+
+    wait_until(lambda: owners("-global") == ["ann", "bob"], "both queues")
+    assert owners("-name", second.name) == ["bob"]
+    for host, user, job in jobs:
+        host.run("condor_rm", job, user=user)
+
+
+@pytest.mark.parametrize(
+    ("port", "greeting", "answer"),
+    [(9630, b"PING\r\n", "NOAUTH"), (9631, b"AMQP\0\0\x09\x01", "RabbitMQ")],
+)
+def test_brokers_speak_only_tls_under_the_pools_authority(network, port, greeting, answer):
+    worker = network["w1"]
+    worker.path("/run/other.pem").write_text(OTHER_AUTHORITY)
+
+    def probe(authority):
+        return worker.run("python", "-c", PROBE, port, authority, greeting.hex()).stdout
+
+    assert answer in probe("/etc/kuntur/authority.pem")
+    assert answer not in probe("")
+    assert "CERTIFICATE_VERIFY_FAILED" in probe("/run/other.pem")
+
+
+def test_only_the_two_tls_ports_face_the_network(network):
+    listening = [line.split()[3] for line in network["cm"].run("ss", "-Hltn").stdout.splitlines()]
+    public = {
+        each.rpartition(":")[2] for each in listening if not each.startswith(("127.", "[::1]"))
+    }
+    assert public == {"9630", "9631"}
+
+
+def test_brokers_are_not_root_and_users_see_no_secrets(network):
+    manager = network["cm"]
+    processes = manager.processes()
+    for name in ("redis", "rabbitmq", "epmd"):
+        assert manager.run("stat", "-c%U", f"/proc/{processes[name][1]}").stdout == "kuntur\n"
+    readable = "find /var/lib/kuntur /etc/kuntur -type f -readable 2>/dev/null || true"
+    assert sorted(manager.shell(readable, user="bob").stdout.split()) == [
+        "/etc/kuntur/authority.pem",
+        "/etc/kuntur/condor_config",
+        "/etc/kuntur/config.d/test.conf",
+    ]
+    assert "Only root" in manager.refusal("kuntur", "token", "mine", user="bob")
+
+
+def test_a_token_works_once_and_not_late_and_only_under_its_authority(network):
+    manager, spare = network["cm"], network["spare"]
+
+    def refusal(text):
+        return spare.refusal("kuntur", "join", "--no-systemd", text)
+
+    assert "has been used" in refusal(network.used_token)
+    brief = Token.parse(token(manager, spare, "--lifetime", 1))
+    wait_until(lambda: time.time() > brief.expires + 2, "the token's end")
+    assert "has expired" in refusal(str(brief))
+    assert "This token" in refusal(str(replace(brief, expires=2**40)))
+    fresh = Token.parse(token(manager, spare))
+    assert "CERTIFICATE_VERIFY_FAILED" in refusal(str(replace(fresh, authority=OTHER_AUTHORITY)))
+    manager.run("kuntur", "revoke", spare.name)
+    assert "withdrawn" in refusal(str(fresh))
+    assert not spare.path("/etc/kuntur").exists()
+    assert "is in the pool" in manager.refusal("kuntur", "token", network["w1"].name)
+    assert "has no host" in manager.refusal("kuntur", "revoke", "w9")
+
+
+def test_root_manages_a_host_without_variables_and_setup_can_be_repeated(network):
+    manager, worker = network["cm"], network["w1"]
+    files = [manager.path(p) for p in ("/etc/kuntur/authority.pem", "/var/lib/kuntur/roster.json")]
+    before = [file.read_text() for file in files]
+    manager.run("kuntur", "setup", "--no-systemd")
+    assert [file.read_text() for file in files] == before
+    members = manager.run("kuntur", "redis-cli", "smembers", "pool:machines").stdout.split()
+    assert sorted(members) == [worker.name, network["w2"].name]
+    worker.configure(*SETTINGS, "HasLaser = true", "STARTD_ATTRS = HasLaser")
+    worker.run("condor_reconfig")
+    lasers = ("condor_status", "-constraint", "HasLaser", "-af", "Machine")
+    wait_until(lambda: worker.name in manager.run(*lasers).stdout, "the new attribute")
+    for host in (manager, worker):
+        assert "valid until" in host.run("kuntur", "doctor").stdout
+    logged = [json.loads(line) for line in manager.master_log().splitlines()]
+    assert {"master", "schedd", "negotiator", "redis"} <= {line["daemon"] for line in logged}
+
+
+def test_a_job_outlives_its_workers_master_but_not_kuntur_stop(network):
+    manager, worker = network["cm"], network["w1"]
+    job, _ = start_sleeper(manager, "ann", f'requirements = Machine == "{worker.name}"')
+    assert "already running" in worker.refusal("kuntur", "master")
+    worker.shell(f"kill {worker.processes()['master'][1]}")
+    assert worker.master.wait(120) == 0
+    assert sleepers(worker) == 1
+    worker.start_master()
+    worker.wait_until_ready()
+    assert (attribute(manager, job, "NumJobStarts"), sleepers(worker)) == ("1", 1)
+    worker.run("kuntur", "stop")
+    assert (worker.master.wait(120), sleepers(worker)) == (0, 0)
+    wait_until(lambda: attribute(manager, job, "JobStatus") == "1", "the eviction")
+    manager.run("condor_rm", job, user="ann")
+    worker.start_master()
+    worker.wait_until_ready()
+
+
+def test_a_revoked_worker_is_cut_off_for_good_and_its_job_moves(network):
+    manager, revoked, other = network["cm"], network["w2"], network["w1"]
+    lines = [f'rank = Machine == "{revoked.name}"', "job_lease_duration = 20"]
+    job, machine = start_sleeper(network["s2"], "bob", *lines)
+    assert machine == revoked.name
+    manager.run("kuntur", "revoke", revoked.name)
+    assert machines(manager) == {other.name}
+    links = ("ss", "-Htn", "state", "established")
+    before = set(revoked.run(*links).stdout.splitlines())
+    wait_until(
+        lambda: not before & set(revoked.run(*links).stdout.splitlines()), "closed links", 15
+    )
+    wait_until(lambda: sleepers(other), "the job's move", timeout=120)
+    assert not sleepers(revoked)
+    network["s2"].run("condor_rm", job, user="bob")
+
+
+def test_brokers_restart_for_a_new_certificate_and_remember_who_is_in_and_out(network):
+    manager, revoked, other = network["cm"], network["w2"], network["w1"]
+    job, _ = start_sleeper(network["s2"], "bob")
+    identity = manager.path("/var/lib/kuntur/redis/server.pem")
+    old = identity.read_text()
+    manager.run("kuntur", "renew")
+    assert identity.read_text() != old
+    assert "logs in to Redis and RabbitMQ" in other.run("kuntur", "doctor").stdout
+    assert revoked.refusal("kuntur", "doctor").count("This host was revoked") == 2
+    assert attribute(network["s2"], job, "NumJobStarts") == "1"
+
+
+def test_a_revoked_submit_host_leaves_the_pool(network):
+    manager, second = network["cm"], network["s2"]
+    manager.run("kuntur", "revoke", second.name)
+    assert manager.run("condor_status", "-schedd", "-af", "Name").stdout.split() == [manager.name]
+    assert "This host was revoked" in second.refusal("kuntur", "doctor")

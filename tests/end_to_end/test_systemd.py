@@ -1,0 +1,81 @@
+"""The real unit, under a real systemd, driven by the commands in docs/department.md.
+
+The first run downloads a Debian system, so this runs only with KUNTUR_TEST_SYSTEMD=1.
+"""
+
+import json
+import os
+
+import pytest
+from support.container import Container
+from support.waiting import wait_until
+
+pytestmark = [
+    pytest.mark.skipif(not os.environ.get("KUNTUR_TEST_SYSTEMD"), reason="set KUNTUR_TEST_SYSTEMD"),
+    pytest.mark.timeout(1800),
+]
+
+SUBMIT = """
+rm -f /tmp/go
+cat >job.sh <<'END'
+#!/bin/sh
+echo started as $(id -un)
+until [ -e /tmp/go ]; do sleep 0.2; done
+END
+chmod +x job.sh
+printf 'executable = job.sh\\noutput = out\\nlog = job.log\\nqueue\\n' >job.sub
+condor_submit job.sub
+"""
+
+
+def wait_for_a_running_job(host):
+    wait_until(lambda: host.shell("condor_q -af JobStatus", "ann") == "2", "a running job", 200)
+
+
+def finish_job(host):
+    """How often it was started."""
+    host.shell("touch /tmp/go; condor_wait -wait 200 job.log", "ann")
+    assert host.shell("cat out", "ann") == "started as ann"
+    return int(host.shell("grep -c '^001 ' job.log; rm job.log", "ann"))
+
+
+def job_processes(host):
+    return host.shell(
+        "grep -l 'job[.]sh\\|condor_exe[c]' /proc/[0-9]*/cmdline", check=False
+    ).split()
+
+
+def test_a_host_is_set_up_restarted_stopped_and_rebooted(tmp_path):
+    host = Container(tmp_path, "cm.lab.example")
+    with host:
+        host.shell("useradd --create-home ann; kuntur setup --worker")
+        shown = host.shell("systemctl show kuntur").splitlines()
+        wanted = {"Type=notify", "Delegate=yes", "WatchdogUSec=2min", "StatusText=Ready"}
+        assert wanted | {"ActiveState=active", "UnitFileState=enabled"} <= set(shown)
+        host.shell("systemd-analyze verify kuntur.service; systemctl reload kuntur; kuntur doctor")
+
+        host.shell(SUBMIT, "ann")
+        wait_for_a_running_job(host)
+        running = job_processes(host)
+        host.shell("systemctl restart kuntur")
+        host.shell("systemctl kill --kill-who=main --signal=KILL kuntur")
+        state = "systemctl show kuntur --value -p NRestarts -p ActiveState"
+        wait_until(lambda: set(host.shell(state).split()) == {"1", "active"}, "a new master", 200)
+        assert set(running) & set(job_processes(host))
+        assert finish_job(host) == 1
+
+        journal = host.shell("journalctl -t kuntur -o cat").splitlines()
+        daemons = {json.loads(line)["daemon"] for line in journal if line.startswith("{")}
+        assert {"master", "schedd", "shadow", "negotiator", "startd", "redis"} <= daemons
+
+        host.shell(SUBMIT, "ann")
+        wait_for_a_running_job(host)
+        host.shell("kuntur stop")
+        assert not job_processes(host)
+        wait_until(lambda: "inactive" in host.shell(state), "the service's end")
+        host.shell("kuntur setup")
+        wait_for_a_running_job(host)
+    with host:
+        # The shutdown evicted the job, so it need not wait for its lease.
+        assert host.shell("grep -c '^004 ' job.log", "ann") == "2"
+        assert finish_job(host) == 3

@@ -1,0 +1,301 @@
+"""What the users of a shared pool are refused. They are real accounts, and the daemons are root."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pika
+import psutil
+import pytest
+from support.agents import is_alive
+from support.pool import Pool
+from support.users import Users
+from support.waiting import wait_until
+
+from kuntur.cli.pool.home import Home
+from kuntur.shared.brokers import addresses
+from kuntur.shared.brokers.credentials import Credentials
+from kuntur.shared.brokers.keys import QueueKeys
+from kuntur.shared.local.packing import pack
+from kuntur.shared.protocol.codec import batch_to_plain
+from kuntur.shared.protocol.reports import Ended, Exit
+
+HELD, COMPLETED = 5, 4
+SECRET = "hunter2"
+SETTINGS = ["SHARED_POOL = true", "MAX_CONNECTIONS_PER_USER = 150", "MAX_PENDING_MB_PER_USER = 8"]
+
+
+class SharedPool(Pool):
+    def __init__(self, users):
+        self.users = users
+        self.public = users.folder / "public.config"
+        self.public.write_text(f"RUN = {users.folder}/run\nEXECUTE = {users.folder}/execute\n")
+        super().__init__(users.folder / "pool", cpus=8)
+
+    def configure(self, lines):
+        super().configure([self.public.read_text(), *SETTINGS, *lines])
+
+    def use(self, lines):
+        goal = self.log_of_startd().count('"reconfigured"') + 1
+        self.configure(lines)
+        self.run("condor_reconfig")
+        wait_until(lambda: self.log_of_startd().count('"reconfigured"') >= goal, "the startd")
+
+    def log_of_startd(self):
+        return next((self.home / "log").glob("startd*.log")).read_text()
+
+    def run(self, *command, user="root", **options):
+        folder = self.folder if user == "root" else self.users.home(user)
+        env = {} if user == "root" else {"CONDOR_CONFIG": str(self.public), "KUNTUR_HOME": ""}
+        return super().run(*self.users.command(command, user, folder), env=env, **options)
+
+    def client(self, code):
+        """The command line of a program that talks to the schedd without the usual commands."""
+        prelude = "from kuntur.shared.client.connection import *\n"
+        prelude += f"path = Path('{self.users.folder}/run/schedd.sock')\n"
+        prelude += "def connect(): return Connection(path, 0)\n"
+        prelude += "def ask(c, name, **arguments): return list(c.request(name, arguments))\n"
+        return [sys.executable, "-c", prelude + textwrap.dedent(code)]
+
+    def python(self, user, code):
+        return self.run(*self.client(code), user=user, check=False)
+
+    def script(self, user, name, script, *lines):
+        """Submit a shell script whose output goes to NAME.out in the user's home."""
+        self.run(
+            "sh", "-c", f"cat > {name}; chmod +x {name}", user=user, input=f"#!/bin/sh\n{script}"
+        )
+        text = "\n".join([f"executable = {name}", f"output = {name}.out", *lines, "queue"])
+        submit = ("condor_submit", "-terse", "-disable", "-")
+        return int(self.run(*submit, user=user, input=text).stdout.partition(".")[0])
+
+    def fate(self, cluster):
+        def settled():
+            held = ("condor_q", cluster, "-constraint", "JobStatus == 5", "-json")
+            shown = self.run(*held).stdout or self.run("condor_history", cluster, "-json").stdout
+            return json.loads(shown or "[]")
+
+        return wait_until(settled, f"job {cluster} to end or be held", timeout=120)[0]
+
+    def output(self, user, name):
+        path = self.users.home(user) / f"{name}.out"
+        return wait_until(lambda: path.exists() and path.read_text(), f"{path}", timeout=120)
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with Users("ann", "bob", "kuntur-slot1") as users, SharedPool(users) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def anns_job(shared):
+    """It runs, with a secret in its environment. Gives its id and its sandbox."""
+    lines = [f"environment = TOKEN={SECRET}$$(Arch)", "log = waits.log"]
+    cluster = shared.script("ann", "waits", "echo $TMPDIR; exec sleep 600", *lines)
+    return cluster, shared.output("ann", "waits").strip()
+
+
+def test_jobs_of_every_universe_run_as_their_owner_and_leave_no_sandbox(shared):
+    kinds = {name: f"universe = {name}" for name in ("vanilla", "local", "scheduler")}
+    kinds["moved"] = "should_transfer_files = YES"
+    script = "id -un; id -Gn; dirname $_CONDOR_JOB_AD"
+    for name, line in kinds.items():
+        shared.script("bob", name, script, line)
+    for name in kinds:
+        wait_until(lambda name=name: len(shared.output("bob", name).split()) >= 3, name)
+        user, groups, sandbox = shared.output("bob", name).splitlines()
+        assert (user, groups) == ("bob", "bob")
+        assert (shared.users.home("bob") / f"{name}.out").stat().st_uid == shared.users.uids["bob"]
+        wait_until(lambda sandbox=sandbox: not os.path.exists(sandbox), "the sandbox to go")
+
+
+@pytest.mark.parametrize("user", ["root", "kuntur-slot1"])
+def test_root_and_slot_users_cannot_submit(shared, user):
+    text = "executable = /bin/true\nqueue"
+    refused = shared.run("condor_submit", "-", user=user, input=text, check=False)
+    assert refused.returncode and "cannot submit jobs here" in refused.stderr
+
+
+def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_job):
+    _, sandbox = anns_job
+    folder, pids = shared.users.folder, [each["pid"] for each in shared.processes()]
+    known = [shared.home, folder / "run", folder / "execute"]
+    paths = [str(path) for top in known for path in top.rglob("*") if not path.is_dir()]
+    paths = [path for path in paths if "rabbitmq/" not in path]
+    paths += [f"/proc/{pid}/environ" for pid in [*pids, "$PPID"]]
+    assert f"{sandbox}/.job.ad" in paths
+    script = f"for p in {' '.join(paths)}; do test -r $p -o -w $p && echo $p; done; true"
+    assert shared.fate(shared.script("bob", "looks", script))["JobStatus"] == COMPLETED
+    assert shared.output("bob", "looks").split() == [f"{folder}/run/schedd.sock"]
+
+
+def test_a_job_can_neither_leave_its_cgroup_nor_raise_its_limits(shared):
+    lines = [line for line in shared.log_of_startd().splitlines() if "limits_by" in line]
+    if not (bases := json.loads(lines[0]).get("folders")):
+        pytest.skip("needs cgroups that it may write to")
+    places = " ".join(f"{base}/*/* {base}/* {base}/../tasks" for base in bases)
+    script = f"for p in {places}; do test -w $p && echo writable $p; done\n"
+    script += "ls /proc/self/fd | wc -l; grep -c /job_ /proc/self/cgroup"
+    shared.fate(shared.script("bob", "stays", script))
+    assert shared.output("bob", "stays").split() == ["4", str(len(bases))]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["rm", "hold", "suspend", "vacate_job", "tail", "prio +5", "qedit {} Arguments 1"],
+)
+def test_a_user_cannot_act_on_anothers_job(shared, anns_job, command):
+    job = f"{anns_job[0]}.0"
+    words = f"condor_{command if '{}' in command else command + ' {}'}".format(job).split()
+    refused = shared.run(*words, user="bob", check=False)
+    assert refused.returncode and anns_job[1] not in refused.stdout
+    shown = shared.run("condor_q", job, "-af", "JobStatus", "JobPrio", "Arguments =?= 1").stdout
+    assert shown.split() == ["2", "0", "false"]
+
+
+def test_a_user_cannot_read_anothers_environment(shared, anns_job):
+    cluster, _ = anns_job
+    past = shared.script("ann", "past", "true", f"environment = TOKEN={SECRET}$$(Arch)")
+    shared.fate(past)
+    guess = ("-constraint", f'regexp("{SECRET}", strcat(MY.Environment, ""))', "-af", "ClusterId")
+    for command, job in (("condor_q", cluster), ("condor_history", past)):
+        for view in (["-long"], ["-af", "Environment", 'eval("Environment")']):
+            assert SECRET in shared.run(command, job, *view, user="ann").stdout
+            assert SECRET not in shared.run(command, job, *view, user="bob").stdout
+        assert shared.run(command, job, *guess, user="ann").stdout
+        assert not shared.run(command, job, *guess, user="bob").stdout
+    events = "parts = connect().request('events', dict(clusters=[], after='0'))\n"
+    events += "print(next(parts), next(parts))"
+    told = shared.python("bob", events).stdout
+    assert "SubmitHost" in told and SECRET not in told
+
+
+def test_redis_shows_no_environment_and_is_closed_to_users(shared, anns_job):
+    assert shared.run("kuntur", "redis-cli", "ping", user="bob", check=False).returncode
+    keys = shared.run("kuntur", "redis-cli", "keys", "*").stdout.split()
+    reads = "".join(f"hgetall {key}\nget {key}\nxrange {key} - +\n" for key in keys)
+    shown = shared.run("kuntur", "redis-cli", input=reads).stdout
+    assert "waits.log" in shown and SECRET not in shown
+
+
+def test_owner_cannot_be_forged(shared, anns_job):
+    text = 'executable = /bin/true\n+Owner = "ann"\nqueue'
+    assert shared.run("condor_submit", "-", user="bob", input=text, check=False).returncode
+    lines = ['+User = "ann@elsewhere"', "+oWnEr = Alias", '+Alias = "ann"', "hold = true"]
+    cluster = shared.script("bob", "forges", "true", *lines)
+    assert shared.run("condor_qedit", cluster, "owner", '"ann"', user="bob", check=False).returncode
+    job = shared.fate(cluster)
+    assert (job["Owner"], job["User"].partition("@")[0]) == ("bob", "bob")
+
+
+def test_no_file_is_read_or_written_that_the_user_could_not_touch(shared):
+    anns, bobs = shared.users.home("ann") / "private", shared.users.home("bob")
+    shared.run("sh", "-c", f"echo {SECRET} > private", user="ann")
+    shared.run("ln", "-s", anns, "link", user="bob")
+    attempts = {
+        "input": ("cat private", f"transfer_input_files = {anns}"),
+        "linked_input": ("cat link", "transfer_input_files = link"),
+        "url": ("cat private", f"transfer_input_files = file://{anns}"),
+        "stdin": ("cat", f"input = {anns}"),
+        "stderr": ("echo x >&2", f"error = {anns}"),
+        "streamed": ("echo x >&2", "error = link", "stream_error = true"),
+        "remap": ("echo x > f", f'transfer_output_remaps = "f = {anns}"'),
+        "linked_output": (f"ln -s {anns} f", "transfer_output_files = f"),
+    }
+    moving = "should_transfer_files = YES"
+    jobs = {name: shared.script("bob", name, *rest, moving) for name, rest in attempts.items()}
+    assert {name: shared.fate(job)["JobStatus"] for name, job in jobs.items()} == dict.fromkeys(
+        jobs, HELD
+    )
+    shared.script("bob", "logs", "true", f"log = {anns}")
+    wait_until(lambda: "event_log_stuck" in shared.log("shadow"), "the log to be refused")
+    assert anns.read_text() == f"{SECRET}\n"
+    returned = [path for path in bobs.iterdir() if path.is_file() and not path.is_symlink()]
+    assert not [path for path in returned if SECRET in path.read_text()]
+
+
+def test_one_user_cannot_exhaust_the_schedd(shared):
+    code = """
+        followers = [connect().request("events", dict(clusters=[], after=None)) for _ in range(150)]
+        for follower in followers:
+            next(follower)
+        try:
+            ask(connect(), "info")
+        except RefusedError as error:
+            print(error, flush=True)
+        input()
+    """
+    command = shared.users.command(shared.client(code), "bob")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as bob:
+        assert "MAX_CONNECTIONS_PER_USER" in bob.stdout.readline()
+        assert shared.fate(shared.script("ann", "served", "true"))["JobStatus"] == COMPLETED
+        bob.communicate("\n")
+    code = """
+        ad, held = {"JobUniverse": "5", "Padding": '"%s"' % ("x" * 10**6)}, []
+        for _ in range(12):
+            held.append(connect())
+            try:
+                next(held[-1].request("new_cluster", {}))
+            except StopIteration as done:
+                ask(held[-1], "stage_cluster", cluster=done.value, ad=ad)
+    """
+    wait_until(lambda: "MAX_PENDING_MB_PER_USER" in shared.python("bob", code).stderr, "a refusal")
+    assert shared.run("condor_q", user="bob").returncode == 0
+
+
+def test_a_job_that_stops_its_agent_is_still_removed(shared):
+    cluster = shared.script("bob", "stops", "sleep 1; kill -STOP $PPID; echo $$; exec sleep 600")
+    pid = int(shared.output("bob", "stops"))
+    shared.run("condor_vacate_job", "-fast", cluster, user="bob")
+    shared.run("condor_rm", cluster, user="bob")
+    wait_until(lambda: not is_alive(pid), "the job's end")
+    shared.fate(cluster)
+
+
+def test_a_job_from_a_schedd_that_is_not_believed_runs_as_a_slot_user(shared):
+    shared.use(["UID_DOMAIN_SCHEDDS = another"])
+    # This stands for what a job may have had cron or the like start for it.
+    stray = subprocess.Popen(shared.users.command(["sleep", "600"], "kuntur-slot1"))
+    try:
+        wait_until(lambda: psutil.Process(stray.pid).name() == "sleep", "the stray process")
+        script = "id -un; ls -d $TMPDIR/../* | xargs stat -c %U | grep -c slot"
+        moving = "should_transfer_files = YES"
+        for user in ("ann", "bob"):
+            shared.script(user, "guest", script, moving)
+        for user in ("ann", "bob"):
+            assert shared.output(user, "guest").split() == ["kuntur-slot1", "1"]
+        assert stray.wait(timeout=60) == -9
+        shared.use(["UID_DOMAIN_SCHEDDS = another", "SLOT_USERS = root"])
+        job = shared.fate(shared.script("ann", "homeless", "true"))
+        assert job["HoldReasonCode"] == 23
+        assert "not in UID_DOMAIN_SCHEDDS" in job["HoldReason"]
+    finally:
+        stray.kill()
+        stray.wait()
+        shared.use([])
+
+
+@pytest.mark.filterwarnings("ignore:.*BlockingConnection:DeprecationWarning")
+def test_a_machine_cannot_report_for_anothers_job(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    cluster = pool.submit("executable = /bin/sleep\narguments = 600\nqueue", tmp_path)
+    wait_until(lambda: pool.run("condor_q", cluster, "-af", "JobStatus").stdout == "2\n", "a start")
+    schedd = pool.run("condor_config_val", "SCHEDD_NAME").stdout.strip()
+    stored = ("kuntur", "redis-cli", "hget", QueueKeys(schedd).job(cluster, 0), "@attempt")
+    attempt = json.loads(pool.run(*stored).stdout)
+    machines = pool.run("condor_status", "-af", "Name").stdout.split()
+    [other] = {name.partition("@")[2] for name in machines} - {attempt["machine"]}
+    for machine, code in ((other, 66), (attempt["machine"], 7)):
+        account = addresses.machine_account(machine)
+        url = Credentials.read(Home(pool.home).credentials(account)).amqp
+        body = pack(batch_to_plain([Ended(attempt["number"], "exited", exit=Exit(code))]))
+        with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+            channel = connection.channel()
+            channel.confirm_delivery()
+            signed = pika.BasicProperties(user_id=account)
+            channel.basic_publish(*addresses.shadow_control(schedd), body, signed)
+    ended = wait_until(lambda: pool.run("condor_history", cluster, "-af", "ExitCode").stdout)
+    assert ended == "7\n"

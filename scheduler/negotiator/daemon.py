@@ -11,16 +11,18 @@ from ...shared.brokers import addresses, keys
 from ...shared.brokers.amqp_link import Inbox, Link
 from ...shared.brokers.keys import MachineKeys, ScheddKeys
 from ...shared.brokers.redis_link import connect_redis, listen, persistently
-from ...shared.classad import parse
 from ...shared.collector.machines import Heartbeat, parse_heartbeat, read_heartbeats, read_machines
 from ...shared.collector.schedds import parse_demands, read_demand
 from ...shared.config import Config
 from ...shared.config.settings import negotiator as settings
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
+from ...shared.protocol.accounting import AccountRequest
 from ...shared.protocol.matching import Grants
-from .matchmaker import Ranking
+from .account_desk import AccountDesk, load_accounts
+from .accounts import Account
 from .negotiation import OFFERS_PER_ROUND, Negotiation
+from .policy import Policy
 
 _HEARTBEATS = MachineKeys("*").heartbeat
 _DEMANDS = ScheddKeys("*").demand
@@ -30,16 +32,21 @@ log = structlog.get_logger()
 
 
 class Negotiator:
-    def __init__(self, daemon: Daemon, redis: Redis, epoch: int) -> None:
+    def __init__(
+        self, daemon: Daemon, redis: Redis, epoch: int, accounts: dict[str, Account]
+    ) -> None:
         self._daemon = daemon
         self._redis = redis
-        self._negotiation = Negotiation(epoch, _ranking(daemon.config))
+        self._negotiation = Negotiation(epoch, Policy.read(daemon.config), accounts)
+        self._desk = AccountDesk(daemon, redis, self._negotiation.pool)
+        self._is_review_due = False
         self._wake = asyncio.Event()
-        inbox = Inbox(addresses.NEGOTIATOR, Grants, self._receive)
+        inbox = Inbox(addresses.NEGOTIATOR, Grants | AccountRequest, self._receive)
         self._link = Link(daemon.credentials, inbox, on_ready=self._wake.set)
         # What is read and what is announced must be applied in the order that Redis gave them.
         self._collector_turn = asyncio.Lock()
         self._announced: set[str] = set()
+        self._job_names = self._negotiation.pool.policy.job_names()
         daemon.on_reconfig(self._reconfigure)
 
     async def run(self) -> None:
@@ -48,6 +55,7 @@ class Negotiator:
         await self._link.open()
         await self._daemon.serve()
         await self._link.close()
+        await self._desk.close()
 
     async def _match(self) -> None:
         while True:
@@ -55,18 +63,33 @@ class Negotiator:
             self._wake.clear()
             if not self._link.is_ready:
                 continue
-            by_schedd = self._negotiation.make_offers(time.monotonic())
+            by_schedd = self._negotiation.make_offers(time.time())
             for schedd, offers in by_schedd.items():
                 self._link.send(addresses.schedd(schedd), offers)
             if sum(len(offers.offers) for offers in by_schedd.values()) == OFFERS_PER_ROUND:
                 self._wake.set()
                 await asyncio.sleep(0)
+            elif self._is_review_due:
+                self._finish_review()
 
-    def _receive(self, sender: str, batch: list[Grants]) -> None:
+    def _finish_review(self) -> None:
+        self._is_review_due = False
+        for machine, request in self._negotiation.make_room(time.time()):
+            self._link.send(addresses.machine_control(machine), request)
+            about = {"schedd": request.schedd, "attempt": request.attempt}
+            log.info("preempting", **about, machine=machine, reason=request.reason)
+        for schedd, offers in self._negotiation.roll_call().items():
+            self._link.send(addresses.schedd(schedd), offers)
+
+    def _receive(self, sender: str, batch: list[Grants | AccountRequest]) -> None:
         if (schedd := addresses.schedd_of(sender)) is None:
             return
         for answer in batch:
-            for machine, matches in self._negotiation.take_grants(schedd, answer).items():
+            if isinstance(answer, AccountRequest):
+                self._desk.take(schedd, answer)
+                continue
+            by_machine = self._negotiation.take_grants(schedd, answer, time.time())
+            for machine, matches in by_machine.items():
                 self._link.send(addresses.machine_control(machine), matches)
                 for match in matches.matches:
                     about = {"job": f"{match.cluster}.{match.proc}", "attempt": match.attempt}
@@ -112,8 +135,8 @@ class Negotiator:
             supply.update(machine.name, machine.heartbeat, machine.ad)
         for name in set(names) - {machine.name for machine in machines}:
             supply.remove(name)
-        fresh = supply.significant - self._announced
-        if fresh and len(supply.significant) <= _MAX_SIGNIFICANT_NAMES:
+        believed = supply.significant if len(supply.significant) <= _MAX_SIGNIFICANT_NAMES else ()
+        if fresh := self._job_names.union(believed) - self._announced:
             await self._redis.sadd(keys.SIGNIFICANT, *fresh)
             await self._redis.publish(keys.SIGNIFICANT, "")
             self._announced |= fresh
@@ -123,8 +146,8 @@ class Negotiator:
             await asyncio.sleep(self._daemon.config[settings.NEGOTIATOR_INTERVAL])
             async with self._collector_turn:
                 await persistently(self._read_everything)
-            self._negotiation.expire(time.monotonic())
             self._wake.set()
+            await self._desk.save()
 
     async def _read_everything(self) -> None:
         if int(await self._redis.get(keys.NEGOTIATOR_EPOCH) or 0) != self._negotiation.epoch:
@@ -136,15 +159,14 @@ class Negotiator:
         await self._read_ads(
             [name for name, beat in heartbeats.items() if not self._take_heartbeat(name, beat)]
         )
-        self._negotiation.wants.replace(await read_demand(self._redis))
+        self._negotiation.review(await read_demand(self._redis), time.time())
+        self._is_review_due = True
 
     def _reconfigure(self, config: Config) -> None:
-        self._negotiation.ranking = _ranking(config)
-
-
-def _ranking(config: Config) -> Ranking:
-    texts = config[settings.NEGOTIATOR_PRE_JOB_RANK], config[settings.NEGOTIATOR_POST_JOB_RANK]
-    return Ranking(*(parse(text) if text else None for text in texts))
+        policy = Policy.read(config)
+        self._negotiation.pool.configure(policy)
+        self._job_names = policy.job_names()
+        self._wake.set()
 
 
 async def _next_epoch(redis: Redis) -> int:
@@ -156,4 +178,5 @@ async def _next_epoch(redis: Redis) -> int:
 async def main(daemon: Daemon) -> None:
     redis = connect_redis(daemon.credentials.collector, daemon.credentials.authority)
     epoch = await persistently(partial(_next_epoch, redis))
-    await Negotiator(daemon, redis, int(epoch)).run()
+    accounts = await persistently(partial(load_accounts, redis))
+    await Negotiator(daemon, redis, int(epoch), accounts).run()

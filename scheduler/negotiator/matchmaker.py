@@ -1,94 +1,139 @@
 """A round of matching. It costs what has changed, as a want skips the slots that it has tried."""
 
 import heapq
+import itertools
+import operator
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...shared.classad import ClassAd, Expr, Value
+from ...shared.job.charges import Limits
 from ...shared.matching.fit import Resources, fit
-from .supply import FreeSlot, Supply
-from .wants import Want, Wants
+from .kinds import Kind, Rank, question_of
+from .pool import Pool
+from .supply import FreeSlot
+from .wants import Want, by_submitter
 
-
-class Ranking(NamedTuple):
-    """The pool's say in which slot a job gets, around the job's and the machine's own."""
-
-    before: Expr | None = None
-    after: Expr | None = None
-
-    def of(self, job: ClassAd, slot: ClassAd) -> tuple[float, ...]:
-        """Lower is better."""
-        ranks = (
-            self.before.evaluate(slot, job) if self.before else 0,
-            job.evaluate("Rank", slot),
-            slot.evaluate("Rank", job),
-            self.after.evaluate(slot, job) if self.after else 0,
-        )
-        return tuple(-_number(rank) for rank in ranks)
+_STAMP = operator.attrgetter("stamp")
 
 
 class Pairing(NamedTuple):
     want: Want
     slot: FreeSlot
     claim: Resources
+    limits: Limits
 
 
 class _Candidates:
     """The slots that suit one want, best first, kept current as the round uses them up."""
 
-    def __init__(self, want: Want, supply: Supply, ranking: Ranking) -> None:
-        self.want = want
-        self._supply = supply
-        self._ranking = ranking
+    def __init__(self, want: Want, pool: Pool) -> None:
+        self._want = want
+        self._pool = pool
+        self._question = want.question = want.question or question_of(want.ad, pool.policy.ranking)
         self._seen = want.tried
-        self._heap: list[tuple[tuple[float, ...], int, FreeSlot, Resources]] = []
+        self._heap: list[tuple[Rank, int, Kind]] = []
+        self._order = itertools.count(0, -1)  # kinds come newest first
+        self._queued: set[Kind] = set()
+        self._passed: dict[Kind, int] = {}  # the stamp up to which a kind has been searched
+        self.was_barred = False  # from a slot that suits it, by a limit or a quota
 
     def best(self) -> Pairing | None:
-        job = self.want.ad
-        for slot in self._supply.free_since(self._seen):
-            if claim := fit(job, slot.ad):
-                entry = (self._ranking.of(job, slot.ad), slot.stamp, slot, claim)
-                heapq.heappush(self._heap, entry)
-        self._seen = self._supply.stamp
+        pool = self._pool
+        for rank, kind in pool.catalogue.suitable(self._question, self._seen):
+            if kind not in self._queued:
+                self._queued.add(kind)
+                heapq.heappush(self._heap, (rank, next(self._order), kind))
+        self._seen = pool.supply.stamp
         while self._heap:
-            *_, slot, claim = heapq.heappop(self._heap)
-            if slot.machine.free.get(slot.name) is slot:
-                return Pairing(self.want, slot, claim)
-        self.want.tried = self._seen
+            if pairing := self._first_fit(self._heap[0][2]):
+                return pairing
+            self._queued.remove(heapq.heappop(self._heap)[2])
+        if not self.was_barred:
+            self._want.tried = self._seen
+        return None
+
+    def _first_fit(self, kind: Kind) -> Pairing | None:
+        want, pool, slots = self._want, self._pool, kind.slots
+        least = kind.least_size(want.ad)
+        start = bisect_right(slots, self._passed.get(kind, want.tried), key=_STAMP)
+        for index in range(start, len(slots)):
+            slot = slots[index]
+            if slot.is_gone or any(map(operator.lt, slot.size, least)):
+                continue
+            if not pool.reservations.holds(slot) and (claim := fit(want.ad, slot.ad)):
+                limits = want.limits(slot.ad)
+                if pool.allows(want, claim["Cpus"], limits):
+                    self._passed[kind] = slot.stamp
+                    return Pairing(want, slot, claim, limits)
+                self.was_barred = True
+        self._passed[kind] = self._seen
         return None
 
 
-def pairings(wants: Wants, supply: Supply, ranking: Ranking) -> Iterator[Pairing]:
-    """Each must be promised before the next is asked for.
+class Round:
+    """Whoever is due goes next, with their most urgent job that any slot suits."""
 
-    The submitter with the fewest cores goes next, with their most urgent job that any slot suits.
-    """
-    if not supply.has_free_slots:
-        return
-    queues: dict[str, list[_Candidates]] = {}
-    hopeful = (want for want in wants if want.unmet > 0 and want.tried < supply.stamp)
-    for want in sorted(hopeful, key=_urgency, reverse=True):
-        queues.setdefault(want.demand.submitter, []).append(_Candidates(want, supply, ranking))
-    turns = [(supply.cores[submitter], submitter) for submitter in queues]
-    heapq.heapify(turns)
-    while turns and supply.has_free_slots:
-        _, submitter = heapq.heappop(turns)
-        if pairing := _next_pairing(queues[submitter]):
+    def __init__(self, pool: Pool, now: float) -> None:
+        self._pool = pool
+        self._now = now
+        self._cores_given = 0
+        self._last_served = ""
+        self._unserved: list[tuple[Want, int]] = []  # with the cores given before its turn
+
+    def pairings(self) -> Iterator[Pairing]:
+        """Each must be promised before the next is asked for."""
+        pool, supply = self._pool, self._pool.supply
+        yield from self._for_reservations()
+        if not supply.has_free_slots:
+            return
+        queues = by_submitter(want for want in pool.wants if want.unmet > 0)
+        for submitter in queues:
+            pool.shares.open(submitter, self._now)
+        for pairing in pool.shares.in_turn({s: self._serve(q) for s, q in queues.items()}):
+            self._cores_given += pairing.claim["Cpus"]
+            self._last_served = pairing.want.submitter
             yield pairing
-            heapq.heappush(turns, (supply.cores[submitter], submitter))
+            if not supply.has_free_slots:
+                return
 
+    def close(self) -> None:
+        """Note who was overtaken, which is what earns a reservation."""
+        for want, given_before in self._unserved:
+            if given_before < self._cores_given:
+                want.overtaken_cores += self._cores_given - given_before
+                want.overtakers.add(self._last_served)
+                if want.overtaken_since is None:
+                    want.overtaken_since = self._now
 
-def _next_pairing(queue: list[_Candidates]) -> Pairing | None:
-    while queue:
-        if queue[-1].want.unmet > 0 and (pairing := queue[-1].best()):
-            return pairing
-        queue.pop()
-    return None
+    def _serve(self, queue: list[Want]) -> Iterator[Pairing]:
+        pool = self._pool
+        for want in queue:
+            candidates = _Candidates(want, pool) if want.tried < pool.supply.stamp else None
+            while want.unmet > 0 and pool.allows(want, want.cores, want.limits()):
+                if candidates and (pairing := candidates.best()):
+                    yield pairing
+                    continue
+                if not (candidates and candidates.was_barred):
+                    self._unserved.append((want, self._cores_given))
+                break
 
-
-def _urgency(want: Want) -> tuple[int, tuple[int, int]]:
-    return -want.demand.priority, want.demand.first
-
-
-def _number(rank: Value) -> float:
-    return float(rank) if isinstance(rank, int | float) and rank == rank else 0.0
+    def _for_reservations(self) -> Iterator[Pairing]:
+        pool = self._pool
+        for reservation in pool.reservations:
+            want, machine = reservation.want, reservation.machine
+            if want.unmet <= 0:
+                pool.reservations.drop(reservation)
+                continue
+            slot = machine.free.get(reservation.slot)
+            if slot is None or slot.stamp == reservation.tried:
+                continue
+            # What preemption frees is for those who preempted, not for one who merely waits.
+            if not reservation.victims and pool.reservations.on(machine, slot.name)[0].victims:
+                continue
+            reservation.tried = slot.stamp
+            if claim := fit(want.ad, slot.ad):
+                pool.reservations.drop(reservation)
+                pool.shares.open(want.submitter, self._now)
+                if pool.allows(want, claim["Cpus"], limits := want.limits(slot.ad)):
+                    yield Pairing(want, machine.free[slot.name], claim, limits)

@@ -2,11 +2,16 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Mapping
 
-from ...shared.protocol.matching import Grants, Match, Matches, Offer, Offers
-from .matchmaker import Pairing, Ranking, pairings
-from .supply import Promise, Supply
-from .wants import Wants
+from ...shared.collector.schedds import Demand
+from ...shared.protocol.matching import Grants, Match, Matches, Offer, Offers, Preempt
+from .accounts import Account
+from .matchmaker import Pairing, Round
+from .planning import Planner
+from .policy import Policy
+from .pool import Pool
+from .supply import Promise
 
 OFFERS_PER_ROUND = 512
 _OFFER_SECONDS = 10
@@ -16,29 +21,52 @@ _GRANT_SECONDS = 600
 
 
 class Negotiation:
-    def __init__(self, epoch: int, ranking: Ranking) -> None:
+    def __init__(self, epoch: int, policy: Policy, accounts: dict[str, Account]) -> None:
         self.epoch = epoch
-        self.ranking = ranking
-        self.supply = Supply()
-        self.wants = Wants()
+        self.pool = Pool(policy, accounts)
+        self.supply = self.pool.supply
+        self.wants = self.pool.wants
+        self._planner = Planner(self.pool)
         self._offer_ids = itertools.count(1)
         self._unanswered: dict[int, Promise] = {}
 
     def make_offers(self, now: float) -> dict[str, Offers]:
         """By schedd. If there are OFFERS_PER_ROUND in all, more may be possible."""
         by_schedd: dict[str, Offers] = {}
-        found = pairings(self.wants, self.supply, self.ranking)
-        for pairing in itertools.islice(found, OFFERS_PER_ROUND):
+        self.pool.settle(now)
+        this_round = Round(self.pool, now)
+        for pairing in itertools.islice(this_round.pairings(), OFFERS_PER_ROUND):
             want = pairing.want
             offers = by_schedd.setdefault(want.schedd, Offers(self.epoch, 0, []))
             offers.schedd_epoch = max(offers.schedd_epoch, want.demand.version[0])
             offers.offers.append(self._offer(pairing, now))
+        this_round.close()
         return by_schedd
 
-    def take_grants(self, schedd: str, answer: Grants) -> dict[str, Matches]:
+    def make_room(self, now: float) -> list[tuple[str, Preempt]]:
+        """With each one's machine. Only for when no more offers can be made."""
+        self.pool.settle(now)
+        return self._planner.plan(now)
+
+    def review(self, demand: Mapping[str, Mapping[str, Demand]], now: float) -> None:
+        """Start an interval, with every schedd's demand."""
+        pool = self.pool
+        self.expire(now)
+        self.wants.replace(demand)
+        pool.forget_answers()
+        pool.settle(now)
+        pool.shares.advance(now)
+        pool.limits.review(demand, self.supply.tenants(), now)
+
+    def roll_call(self) -> dict[str, Offers]:
+        """By schedd. An answer tells what limits it holds, and that it heeds no older epoch."""
+        return {schedd: Offers(self.epoch, 0, []) for schedd in self.wants.schedds}
+
+    def take_grants(self, schedd: str, answer: Grants, now: float) -> dict[str, Matches]:
         """By machine."""
         if answer.epoch != self.epoch:
             return {}
+        self.pool.limits.report(schedd, answer.limits or {}, now)
         self.wants.recount(schedd, answer.waiting, answer.version)
         for offer in answer.declined:
             if promise := self._answered(schedd, offer):
@@ -66,38 +94,41 @@ class Negotiation:
         """Take back what was set aside for messages that must have been lost."""
         for promise in [*self._unanswered.values(), *self.supply.promises.values()]:
             patience = _OFFER_SECONDS if promise.attempt is None else _GRANT_SECONDS
-            if now - promise.made > patience:
+            if abs(now - promise.made) > patience:
                 self._answered(promise.schedd, promise.id)
                 self._release(promise)
 
     def _offer(self, pairing: Pairing, now: float) -> Offer:
-        want, slot, claim = pairing
+        want, slot, claim, limits = pairing
         heartbeat = slot.machine.heartbeat
         promise = Promise(
             id=next(self._offer_ids),
             machine=slot.machine,
             slot=slot.name,
             claim=claim,
+            limits=limits,
             schedd=want.schedd,
             group=want.group,
-            submitter=want.demand.submitter,
+            submitter=want.submitter,
             incarnation=heartbeat.incarnation,
             beat=heartbeat.beat,
             made=now,
         )
         self.supply.promise(promise)
+        self.pool.settle(now)
+        self.pool.limits.set_aside(limits)
         self._unanswered[promise.id] = promise
         want.offered += 1
         ad = slot.ad.attributes() if want.demand.expands else None
-        return Offer(
-            promise.id, want.group, slot.machine.name, heartbeat.incarnation, slot.name, ad
-        )
+        place = slot.machine.name, heartbeat.incarnation, slot.name
+        return Offer(promise.id, want.group, *place, ad, limits or None)
 
     def _answered(self, schedd: str, offer: int) -> Promise | None:
         promise = self._unanswered.get(offer)
         if promise is None or promise.schedd != schedd:
             return None
         del self._unanswered[offer]
+        self.pool.limits.set_aside(promise.limits, -1)
         if want := self.wants.find(schedd, promise.group):
             want.offered -= 1
         return promise

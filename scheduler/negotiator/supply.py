@@ -1,22 +1,28 @@
 """The free slots: what machines last advertised, less what has been promised since."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.machines import Heartbeat
+from ...shared.job.charges import Limits
 from ...shared.matching.fit import RESOURCES, Resources, is_available
+from .tenants import Tenant, resized
+
+_MACHINE_POLICY = ("MY.Requirements", "MY.Rank")
 
 
 @dataclass(eq=False, slots=True)
 class FreeSlot:
-    """Never changes: when the slot does, another takes its place."""
+    """Never changes: when the slot does, it is marked as gone and another takes its place."""
 
     machine: "MachineView"
     name: str
     ad: ClassAd
+    size: tuple[int, ...]  # of RESOURCES
     stamp: int  # later ones are higher
+    is_gone: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +33,7 @@ class Promise:
     machine: "MachineView"
     slot: str
     claim: Resources
+    limits: Limits
     schedd: str
     group: str
     submitter: str
@@ -41,16 +48,30 @@ class MachineView:
     name: str
     ad: ClassAd
     heartbeat: Heartbeat
+    size: int = 0  # in cores
     promises: dict[int, Promise] = field(default_factory=dict)
+    available: dict[str, ClassAd] = field(default_factory=dict)  # as advertised, even if used up
     free: dict[str, FreeSlot] = field(default_factory=dict)
+    tenants: list[Tenant] = field(default_factory=list)
     cores: Counter[str] = field(default_factory=Counter)  # in use or promised, by submitter
+
+    def unpromised(self, slot: str, resources: Resources) -> Resources:
+        left = dict(resources)
+        for promise in self.promises.values():
+            if promise.slot == slot:
+                for name, amount in promise.claim.items():
+                    left[name] = left.get(name, self.available[slot].integer(name)) - amount
+        return left
 
 
 class Supply:
-    def __init__(self) -> None:
+    def __init__(self, max_machine_cores: int) -> None:
+        self.max_machine_cores = max_machine_cores
         self.machines: dict[str, MachineView] = {}
         self.promises: dict[int, Promise] = {}
+        self.size = 0  # in cores
         self.cores: Counter[str] = Counter()  # in use or promised, by submitter
+        self.moved: set[str] = set()  # submitters whose cores have changed
         self.stamp = 0
         self.significant: set[str] = set()  # the job attributes that machines look at
         self._free: dict[FreeSlot, None] = {}  # in order of stamp
@@ -60,25 +81,33 @@ class Supply:
         return bool(self._free)
 
     def free_since(self, stamp: int) -> Iterator[FreeSlot]:
+        """Newest first."""
         for slot in reversed(self._free):
             if slot.stamp <= stamp:
                 return
             yield slot
+
+    def tenants(self) -> Iterator[Tenant]:
+        for machine in self.machines.values():
+            yield from machine.tenants
 
     def update(self, name: str, heartbeat: Heartbeat, ad: Attributes | None = None) -> None:
         """`ad` is needed for a new machine, and whenever the heartbeat's revision moves."""
         machine = self.machines.get(name)
         if machine is None:
             machine = self.machines[name] = MachineView(name, ClassAd(), heartbeat)
-        machine.heartbeat = heartbeat
+        before, machine.heartbeat = machine.heartbeat, heartbeat
         if ad is not None:
             machine.ad = ClassAd(ad)
             for slot in heartbeat.slots:
-                self.significant |= references(ClassAd(slot, machine.ad), ("MY.Requirements", "MY.Rank"))[
-                    1
-                ]
-        for promise in [p for p in machine.promises.values() if _is_settled(p, heartbeat)]:
+                self.significant |= references(ClassAd(slot, machine.ad), _MACHINE_POLICY)[1]
+        settled = [p for p in machine.promises.values() if _is_settled(p, heartbeat)]
+        for promise in settled:
             del machine.promises[promise.id], self.promises[promise.id]
+        if ad is not None or heartbeat.slots != before.slots:
+            self._read_slots(machine, heartbeat.slots)
+        elif not settled:
+            return
         self._recount(machine)
 
     def remove(self, name: str) -> None:
@@ -86,7 +115,7 @@ class Supply:
             for promise in machine.promises:
                 del self.promises[promise]
             machine.promises.clear()
-            machine.heartbeat.slots = []
+            self._read_slots(machine, [])
             self._recount(machine)
 
     def promise(self, promise: Promise) -> None:
@@ -94,41 +123,69 @@ class Supply:
         self.promises[promise.id] = machine.promises[promise.id] = promise
         machine.cores[promise.submitter] += promise.claim["Cpus"]
         self.cores[promise.submitter] += promise.claim["Cpus"]
+        self.moved.add(promise.submitter)
         before = machine.free[promise.slot].ad
-        self._set_free(machine, promise.slot, _remainder(before, [promise]))
+        left = {name: before.integer(name) - amount for name, amount in promise.claim.items()}
+        self._set_free(machine, promise.slot, resized(before, left))
 
     def release(self, promise: Promise) -> None:
         del self.promises[promise.id], promise.machine.promises[promise.id]
         self._recount(promise.machine)
 
+    def restamp(self, machine: MachineView, name: str) -> None:
+        """Have the wants that passed over a slot look at it again."""
+        if slot := machine.free.get(name):
+            self._set_free(machine, name, None)
+            self._set_free(machine, name, slot.ad)
+
+    def _read_slots(self, machine: MachineView, slots: Iterable[Attributes]) -> None:
+        """A machine is not trusted, so it charges users for no more cores than it can have."""
+        most = self.max_machine_cores
+        most = max(0, min(most, machine.ad.integer("TotalCpus", most)))
+        machine.available, machine.tenants = {}, []
+        charged = advertised = 0
+        for attributes in slots:
+            slot = ClassAd(attributes, machine.ad)
+            cores = max(0, slot.integer("Cpus"))
+            advertised += cores
+            if is_available(slot):
+                machine.available[slot.string("Name")] = slot
+            elif submitter := slot.string("AccountingGroup") or slot.string("RemoteUser"):
+                cores = min(cores, most - charged)
+                charged += cores
+                machine.tenants.append(Tenant(submitter, cores, slot))
+        self.size += min(advertised, most) - machine.size
+        machine.size = min(advertised, most)
+
     def _recount(self, machine: MachineView) -> None:
         cores: Counter[str] = Counter()
-        remainders = {}
-        for attributes in machine.heartbeat.slots:
-            slot = ClassAd(attributes, machine.ad)
-            if is_available(slot):
-                name = slot.string("Name")
-                promises = [p for p in machine.promises.values() if p.slot == name]
-                remainders[name] = _remainder(slot, promises)
-            elif user := slot.string("RemoteUser"):
-                cores[user] += slot.integer("Cpus")
+        for tenant in machine.tenants:
+            cores[tenant.submitter] += tenant.cores
         for promise in machine.promises.values():
             cores[promise.submitter] += promise.claim["Cpus"]
-        self.cores.subtract(machine.cores)
-        self.cores.update(cores)
+        for submitter in cores.keys() | machine.cores.keys():
+            if change := cores[submitter] - machine.cores[submitter]:
+                self.moved.add(submitter)
+                self.cores[submitter] += change
+                if not self.cores[submitter]:
+                    del self.cores[submitter]
         machine.cores = cores
-        for name in machine.free.keys() | remainders.keys():
-            self._set_free(machine, name, remainders.get(name))
+        for name in [*machine.available, *(machine.free.keys() - machine.available.keys())]:
+            slot = machine.available.get(name)
+            if slot and (left := machine.unpromised(name, {})):
+                slot = resized(slot, left)
+            self._set_free(machine, name, slot)
 
     def _set_free(self, machine: MachineView, name: str, ad: ClassAd | None) -> None:
         old = machine.free.get(name)
         if old and ad and old.ad.parent is ad.parent and old.ad.own() == ad.own():
             return
         if old:
+            old.is_gone = True
             del self._free[old], machine.free[name]
-        if ad:
+        if ad and min(size := tuple(map(ad.integer, RESOURCES))) > 0:
             self.stamp += 1
-            slot = machine.free[name] = FreeSlot(machine, name, ad, self.stamp)
+            slot = machine.free[name] = FreeSlot(machine, name, ad, size, self.stamp)
             self._free[slot] = None
 
 
@@ -137,19 +194,3 @@ def _is_settled(promise: Promise, heartbeat: Heartbeat) -> bool:
         return True
     holdings = heartbeat.schedds.get(promise.schedd)
     return bool(holdings and promise.attempt is not None and promise.attempt <= holdings.mark)
-
-
-def _remainder(slot: ClassAd, promises: list[Promise]) -> ClassAd | None:
-    """What is left of a slot, or None if no job could use it."""
-    left = {
-        name: slot.integer(name) - sum(promise.claim[name] for promise in promises)
-        for name in RESOURCES
-    }
-    if min(left.values()) <= 0:
-        return None
-    if not promises:
-        return slot
-    remainder = ClassAd(slot.own(), slot.parent)
-    for name, amount in left.items():
-        remainder.set(name, amount)
-    return remainder

@@ -1,10 +1,12 @@
 """The schedds' demand, less what has been offered since."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from ...shared.classad import ClassAd
+from ...shared.classad import ClassAd, references
 from ...shared.collector.schedds import Demand, Version
+from ...shared.job.charges import Limits, parse_limits
+from .kinds import Question
 
 
 @dataclass(eq=False, slots=True)
@@ -17,6 +19,28 @@ class Want:
     ad: ClassAd
     offered: int = 0  # and not yet answered
     tried: int = 0  # no free slot with a stamp up to this suits it
+    question: Question | None = None
+    # Since when, by whom and by how many cores it was overtaken when its turn had come.
+    overtaken_since: float | None = None
+    overtakers: set[str] = field(default_factory=set)
+    overtaken_cores: int = 0
+    cores: int = field(init=False)  # that each job asks for
+    _limits: Limits | None = field(init=False)  # None if they depend on the slot
+
+    def __post_init__(self) -> None:
+        self.cores = max(1, self.ad.integer("RequestCpus", 1))
+        is_fixed = not references(self.ad, ["MY.ConcurrencyLimits"])[1]
+        self._limits = parse_limits(self.ad.string("ConcurrencyLimits")) if is_fixed else None
+
+    def limits(self, slot: ClassAd | None = None) -> Limits:
+        """Without a slot, those that it holds wherever it runs."""
+        if self._limits is None and slot is not None:
+            return parse_limits(self.ad.string("ConcurrencyLimits", target=slot))
+        return self._limits or {}
+
+    @property
+    def submitter(self) -> str:
+        return self.demand.submitter
 
     @property
     def unmet(self) -> int:
@@ -30,6 +54,10 @@ class Wants:
     def __iter__(self) -> Iterator[Want]:
         for wants in self._by_schedd.values():
             yield from wants.values()
+
+    @property
+    def schedds(self) -> list[str]:
+        return list(self._by_schedd)
 
     def find(self, schedd: str, group: str) -> Want | None:
         return self._by_schedd.get(schedd, {}).get(group)
@@ -58,5 +86,16 @@ class Wants:
                 want.demand.waiting = 0
                 if not want.offered:
                     del self._by_schedd[want.schedd][want.group]
+        for schedd in self._by_schedd.keys() - everything.keys():
+            if not self._by_schedd[schedd]:
+                del self._by_schedd[schedd]
         for schedd, groups in everything.items():
             self.update(schedd, groups)
+
+
+def by_submitter(wants: Iterable[Want]) -> dict[str, list[Want]]:
+    """Each submitter's, the most urgent first."""
+    queues: dict[str, list[Want]] = {}
+    for want in sorted(wants, key=lambda want: (-want.demand.priority, want.demand.first)):
+        queues.setdefault(want.submitter, []).append(want)
+    return queues

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.schedds import Demand, Version
+from ...shared.job.charges import submitter_of
 from ...shared.job.ids import JobId
 from ...shared.job.status import Universe
 from ...shared.matching.fit import RESOURCES
@@ -21,6 +22,9 @@ _ALWAYS_SIGNIFICANT = (
     "JobUniverse",
     "Owner",
     "User",
+    "AccountingGroup",
+    "NiceUser",
+    "ConcurrencyLimits",
     "ShouldTransferFiles",
     "WantFlocking",
     *(f"Request{name}" for name in RESOURCES),
@@ -59,7 +63,7 @@ class Group:
         oldest = self.oldest()
         ad: Attributes = dict(self.kind.attributes) if oldest else {}
         return Demand(
-            submitter=self.ad.string("User"),
+            submitter=submitter_of(self.ad),
             priority=self.ad.integer("JobPrio"),
             first=oldest.id if oldest else (0, 0),
             waiting=len(self.jobs),

@@ -7,8 +7,9 @@ from ...shared.classad import Attributes, ClassAd
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.matching import Grant, Grants, Offer, Offers
 from ..flock import HOME, machine_in
-from .clerk import Clerk
+from .clerk import AttemptChange, Clerk
 from .demand import Group
+from .held_limits import HeldLimits
 from .job import Attempt, AttemptState, Job, public_part
 from .lifecycle.happenings import Granted, Hold
 from .match_macros import ExpansionError, expand_match_macros
@@ -33,6 +34,8 @@ class Dispatcher:
         self._pool = pool
         self._may_run = may_run
         self._negotiator_epoch = 0
+        self._limits = HeldLimits(pool, clerk.queue.attempts.values())
+        clerk.on_attempt_change.append(self._attempt_changed)
 
     @property
     def has_room(self) -> bool:
@@ -61,6 +64,16 @@ class Dispatcher:
                 declined.append(offer.id)
         waiting = {name: self._waiting(name) for name in {offer.group for offer in offers.offers}}
         answer = Grants(offers.epoch, grants, declined, clusters, waiting, demand.version)
+        self._reply(answer)
+
+    def _attempt_changed(self, change: AttemptChange) -> None:
+        if change.before and not change.after and self._limits.release(change.before):
+            version = self._clerk.queue.demand.version
+            self._reply(Grants(self._negotiator_epoch, [], [], {}, {}, version))
+
+    def _reply(self, answer: Grants) -> None:
+        """Answers leave in order, so the last to arrive has the latest count of limits."""
+        answer.limits = self._limits.totals
         self._clerk.journal.then(partial(self._send, answer))
 
     def _waiting(self, name: str) -> int:
@@ -84,7 +97,9 @@ class Dispatcher:
             offer.slot,
             AttemptState.OFFERED,
             public_part(expanded),
+            offer.limits or {},
         )
+        self._limits.take(attempt)
         self._clerk.apply(job, Granted(attempt))
         return Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded | self._terms())
 

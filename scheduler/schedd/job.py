@@ -6,6 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from ...shared.classad import Attributes, ClassAd
+from ...shared.job.charges import Limits
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus
 from ...shared.protocol.orders import Order, Wish
@@ -48,6 +49,7 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     slot: str
     state: AttemptState
     expanded: Attributes = {}  # attributes whose $$() the match filled in
+    limits: Limits = {}  # the concurrency limits that it holds
     wish: Wish = "run"
     signal: int = 0  # that asks it to vacate
     phase: Phase | None = None  # as last reported

@@ -9,6 +9,7 @@ from ...shared.config import Config
 from ...shared.config.settings import failover, operations, pool, submit
 from ...shared.config.settings import schedd as settings
 from ..flock import pool_name
+from .charging import Charging
 from .lifecycle.policy import PolicyAction, Rule
 
 
@@ -18,6 +19,7 @@ class Options(NamedTuple):
     flock_to: tuple[str, ...]
     flock_delay: float
     superusers: frozenset[str]
+    charging: Charging
     max_per_submission: int
     max_per_owner: int
     max_queued: int
@@ -38,6 +40,7 @@ class Options(NamedTuple):
             flock_to=tuple(map(pool_name, config[failover.FLOCK_TO])),
             flock_delay=config[failover.FLOCK_DELAY],
             superusers=frozenset({user_name(os.getuid()), *config[settings.QUEUE_SUPER_USERS]}),
+            charging=Charging.read(config),
             max_per_submission=config[submit.MAX_JOBS_PER_SUBMISSION],
             max_per_owner=config[settings.MAX_JOBS_PER_OWNER],
             max_queued=config[settings.MAX_JOBS_SUBMITTED],

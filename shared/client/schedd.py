@@ -14,6 +14,7 @@ from .connection import Connection, NoPoolError, RefusedError
 from .requests import (
     EVERY_JOB,
     SOCKET_NAME,
+    AccountEdit,
     Action,
     ActionResult,
     AdKind,
@@ -152,6 +153,14 @@ class Schedd:
     def metrics(self) -> bytes:
         """In Prometheus's text format."""
         return bytes(self._call("metrics"))
+
+    def accounts(self) -> list[ClassAd]:
+        """The negotiator's record of each accounting group, followed by those of its users."""
+        return [ClassAd(ad) for ad in self._call("accounts")]
+
+    def edit_account(self, edit: AccountEdit, name: str = "", value: float = 0.0) -> None:
+        """On return the change is in force, and stored."""
+        self._call("edit_account", edit=edit, name=name, value=value)
 
     def reschedule(self) -> None:
         self._call("reschedule")

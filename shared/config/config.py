@@ -79,6 +79,7 @@ class Config:
                 self[setting]
         for definition in self.table:
             declaration = settings.find(definition.name.rpartition(".")[2])
+            declaration = declaration or settings.find(definition.name)
             if declaration and self.lookup(definition.name):
                 self[Setting(definition.name, declaration.kind, declaration.default, "")]
 

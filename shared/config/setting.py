@@ -15,6 +15,7 @@ T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
 _PLACEHOLDER = re.compile(r"<(\w+)>")
+_KEYS = {"N": r"\d+", "DOTTED_NAME": r"\w+(?:\.\w+)*"}
 _BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes"], True),
     **dict.fromkeys(["false", "f", "no"], False),
@@ -47,10 +48,11 @@ class Setting(Generic[T]):
     def key_in(self, name: str) -> str | None:
         """What stands for the placeholder in `name`, if it belongs to this family.
 
-        `<N>` stands for a number, and any other placeholder for a word.
+        `<N>` stands for a number, `<DOTTED_NAME>` for words joined by dots, and any other
+        placeholder for a word.
         """
         before, placeholder, after = _PLACEHOLDER.split(self.name)
-        key = r"\d+" if placeholder == "N" else r"\w+"
+        key = _KEYS.get(placeholder, r"\w+")
         found = re.fullmatch(f"{re.escape(before)}({key}){re.escape(after)}", name, re.IGNORECASE)
         return found[1] if found else None
 

@@ -72,10 +72,13 @@ def _has_effect(definition: Definition, used: set[str]) -> bool:
     name = definition.name.upper()
     if name in used or (definition.location == ENVIRONMENT and _JOB_VARIABLES.fullmatch(name)):
         return True
+    subsystem, _, rest = name.partition(".")
+    if settings.find(rest if subsystem in SUBSYSTEMS and rest else name):
+        return True
     prefix, _, plain = name.rpartition(".")
     if prefix and prefix not in SUBSYSTEMS:
         return False
-    return bool(settings.find(plain)) or _FOR_SOME_SLOTS.sub("", plain) in used
+    return _FOR_SOME_SLOTS.sub("", plain) in used
 
 
 def _why(name: str, guess: bool) -> str:

@@ -1,7 +1,8 @@
 """What `condor_userprio` asks of the negotiator, by way of a schedd."""
 
+from ..classad import Attributes
 from ..client.requests import AccountEdit
-from .codec import Message
+from .codec import Message, Record
 
 
 class AccountRequest(Message):
@@ -11,3 +12,8 @@ class AccountRequest(Message):
     edit: AccountEdit | None = None
     name: str = ""
     value: float = 0.0
+
+
+class AccountAnswer(Record):
+    ads: list[Attributes] = []  # noqa: RUF012 (msgspec copies it)
+    error: str = ""

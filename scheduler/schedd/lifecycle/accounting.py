@@ -2,6 +2,7 @@
 
 import math
 
+from ....shared.job.runs import as_earlier_runs, runs_of
 from ....shared.matching.fit import RESOURCES
 from ....shared.protocol.reports import Exit, Start, Usage
 from .change import Change
@@ -12,6 +13,7 @@ _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 def open_run(change: Change, slot: str, began: int) -> None:
     if "JobStartDate" in change.ad:
         change.set(JobLastStartDate=change.ad.integer("JobCurrentStartDate"))
+        change.set(EarlierRuns=as_earlier_runs(runs_of(change.ad, change.now)))
     else:
         change.set(JobStartDate=began)
     change.set(RemoteHost=slot, ShadowBday=began, JobCurrentStartDate=began)

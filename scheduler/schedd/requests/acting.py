@@ -44,6 +44,7 @@ async def act(
 
 async def edit(session: Session, selection: Selection, changes: Attributes) -> ActionResult:
     checks.check_edit(changes)
+    session.check_charging(ClassAd(changes))
 
     def edit_of(job: Job) -> Happening:
         # Redis tells letter cases apart, so a name keeps the spelling that it was stored under.

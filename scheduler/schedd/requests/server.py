@@ -19,7 +19,7 @@ from ....shared.local.sockets import peer_uid
 from .. import metrics
 from ..options import user_name
 from ..remote.relay import Remote
-from . import acting, following, queries, submitting
+from . import acting, following, priorities, queries, submitting
 from .checks import RequestError
 from .gate import Gate, Tab
 from .session import Services, Session, Writer
@@ -44,13 +44,15 @@ _HANDLERS: tuple[Handler, ...] = (
     acting.act,
     acting.edit,
     acting.reschedule,
+    priorities.accounts,
+    priorities.edit_account,
     following.events,
     following.peek,
 )
 # All that passes between submit hosts.
 _RELAYED = (queries.info, queries.query, queries.history, queries.summarize)
 # These are answered here, whichever schedd the caller named.
-_ABOUT_THE_POOL = (queries.locate, queries.ads)
+_ABOUT_THE_POOL = (queries.locate, queries.ads, priorities.accounts, priorities.edit_account)
 
 log = structlog.get_logger()
 

@@ -8,6 +8,7 @@ from typing import Protocol
 from redis.asyncio import Redis
 
 from ....shared.brokers.keys import QueueKeys
+from ....shared.classad import ClassAd
 from ....shared.local.packing import pack
 from ..advertiser import Advertiser
 from ..clerk import Clerk
@@ -19,6 +20,7 @@ from ..pools.flocked import FlockedPool
 from ..pools.pools import Pools
 from ..remote.relay import Remote
 from ..shadow_link import ShadowLink
+from .checks import RequestError
 
 
 @dataclass
@@ -59,6 +61,11 @@ class Session:
 
     def may_touch(self, owner: str) -> bool:
         return (owner == self.user and not self.is_stranger) or self.is_superuser
+
+    def check_charging(self, job: ClassAd) -> None:
+        charging = self.services.options().charging
+        if objection := charging.objection(job, self.user, is_superuser=self.is_superuser):
+            raise RequestError(objection)
 
     async def send(self, kind: str, value: object) -> None:
         self.writer.write(pack([kind, value]))

@@ -73,6 +73,8 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
         identity = {"ProcId": str(proc), "GlobalJobId": f'{host}#{cluster}.{proc}#{date}"'}
         job = Job(staged, proc, identity | checks.without_identity(own, session.user), place)
         checks.check_new_job(job.ad)
+        if "AccountingGroup" in job.ad:
+            session.check_charging(job.ad)
         fresh.append(job)
     members += fresh
     # The previous piece is stored while the client sends this one.

@@ -6,8 +6,8 @@ NEGOTIATOR_INTERVAL = Setting(
     "NEGOTIATOR_INTERVAL",
     at_least(0.1, real),
     "5",
-    "Seconds between full rounds, which notice expressions that changed with time alone. "
-    "New jobs and freed slots are matched at once.",
+    "Seconds between full rounds, which notice expressions that changed with time alone, "
+    "and consider preemption. New jobs and freed slots are matched at once.",
 )
 NEGOTIATOR_PRE_JOB_RANK = Setting(
     "NEGOTIATOR_PRE_JOB_RANK",
@@ -18,6 +18,7 @@ NEGOTIATOR_PRE_JOB_RANK = Setting(
 NEGOTIATOR_POST_JOB_RANK = Setting(
     "NEGOTIATOR_POST_JOB_RANK",
     optional(expression),
-    "MY.Cpus",
-    "Orders the slots that both ranks leave equal. The default spreads jobs over machines.",
+    "MY.Cpus - 1000000 * ((MY.TotalGPUs ?: MY.GPUs ?: 0) > 0)",
+    "Orders the slots that both ranks leave equal. The default spreads jobs over machines, "
+    "and takes those with GPUs last.",
 )

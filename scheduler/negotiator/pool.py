@@ -1,0 +1,45 @@
+"""All that the negotiator knows of the pool."""
+
+from ...shared.job.charges import Limits
+from .accounts import Account
+from .kinds import Catalogue
+from .limits import LimitBook
+from .policy import Policy
+from .reservations import Reservations
+from .shares import Shares
+from .supply import Supply
+from .wants import Want, Wants
+
+
+class Pool:
+    def __init__(self, policy: Policy, accounts: dict[str, Account]) -> None:
+        self.policy = policy
+        self.supply = Supply(policy.max_machine_cores)
+        self.wants = Wants()
+        self.shares = Shares(policy, accounts)
+        self.limits = LimitBook(policy)
+        self.reservations = Reservations(self.supply)
+        self.catalogue = Catalogue(self.supply, policy.ranking)
+
+    def configure(self, policy: Policy) -> None:
+        self.policy = self.limits.policy = policy
+        self.supply.max_machine_cores = policy.max_machine_cores
+        self.shares.configure(policy)
+        for want in self.wants:
+            want.question = None
+        self.forget_answers()
+
+    def forget_answers(self) -> None:
+        self.catalogue = Catalogue(self.supply, self.policy.ranking)
+
+    def settle(self, now: float) -> None:
+        """Bring the accounts up to date with the cores that have changed hands."""
+        supply = self.supply
+        while supply.moved:
+            submitter = supply.moved.pop()
+            self.shares.hold(submitter, supply.cores[submitter], now)
+        self.shares.resize(supply.size)
+
+    def allows(self, want: Want, cores: int, limits: Limits) -> bool:
+        """Whether ceilings, quotas and concurrency limits have room for one more of its jobs."""
+        return cores <= self.shares.room(want.submitter) and self.limits.allows(limits)

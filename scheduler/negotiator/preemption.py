@@ -1,0 +1,129 @@
+"""Whose jobs may be evicted to make room for another, and at what cost."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ...shared.classad import ClassAd, is_true
+from ...shared.matching.fit import Resources
+from .policy import as_rank
+from .pool import Pool
+from .shares import Shares
+from .sites import Occupant, Site, cheapest_leavers, work_of
+from .supply import MachineView
+from .wants import Want
+
+BY_RANK = "preempted by a job that the machine's RANK prefers"
+BY_PRIORITY = "preempted by a user with a better priority"
+
+# A user who is this little over their share loses no work for it.
+_TOLERANCE = 0.05
+
+
+class Clearing(NamedTuple):
+    """A way to make room for one job."""
+
+    cost: tuple[float, ...]  # lower is better
+    site: Site
+    claim: Resources
+    victims: list[tuple[Occupant, str]]
+
+
+class Challenger:
+    """One want, set against the jobs that are running."""
+
+    def __init__(self, want: Want, pool: Pool, now: float) -> None:
+        self._want = want
+        self._pool = pool
+        self._now = now
+        shares, policy = pool.shares, pool.policy
+        self._job = _described(want.ad, shares, Submitter=want.submitter)
+        holders = [name for name, cores in shares.held.items() if cores > 0]
+        never = policy.preemption_requirements.constant is False
+        self._worse = {name for name in holders if not never and self._outranks(name, want.cores)}
+
+    def has_chance_on(self, machine: MachineView, has_rank: bool) -> bool:
+        return has_rank or not self._worse.isdisjoint(machine.cores)
+
+    @property
+    def outranks_anyone(self) -> bool:
+        return bool(self._worse)
+
+    def clearing(self, site: Site) -> Clearing | None:
+        want, pool = self._want, self._pool
+        if not (claim := site.fit_without(want.ad, site.occupants)):
+            return None
+        judged = {id(each): self._judge(each) for each in site.occupants}
+        verdicts = {key: verdict for key, verdict in judged.items() if verdict}
+        willing = [each for each in site.occupants if id(each) in verdicts]
+        willing.sort(key=lambda each: verdicts[id(each)][:2])
+        # Only those who rank no lower than the last one needed may stand in for the others.
+        for tier in sorted({verdict[:2] for verdict in verdicts.values()}):
+            eligible = [each for each in willing if verdicts[id(each)][:2] <= tier]
+            if (leavers := cheapest_leavers(site, claim, eligible)) is not None:
+                break
+        else:
+            return None
+        victims = [(each, verdicts[id(each)][2]) for each in leavers]
+        if not (victims and site.fit_without(want.ad, leavers) and self._is_fair(claim, victims)):
+            return None
+        with pool.shares.supposing():
+            pool.shares.suppose((each.tenant.submitter, -each.tenant.cores) for each in leavers)
+            if not pool.allows(want, claim["Cpus"], want.limits(site.ad)):
+                return None
+        job_rank = as_rank(want.ad.evaluate("Rank", site.ad))
+        return Clearing((-job_rank, *tier, work_of(leavers)), site, claim, victims)
+
+    def _judge(self, occupant: Occupant) -> tuple[bool, float, str] | None:
+        """If it may be evicted: its place among those who may, and the reason."""
+        tenant, policy, shares = occupant.tenant, self._pool.policy, self._pool.shares
+        if tenant.is_protected(self._now) or tenant.submitter not in shares.accounts:
+            return None
+        rank = as_rank(tenant.ad.evaluate("Rank", self._job))
+        current = as_rank(tenant.ad.evaluate("CurrentRank"))
+        by_priority = rank <= current
+        if rank < current or (by_priority and tenant.submitter not in self._worse):
+            return None
+        slot = _described(
+            tenant.ad, shares, Remote=tenant.submitter, Submitter=self._want.submitter
+        )
+        slot.set("TotalJobRunTime", tenant.seconds_run(self._now))
+        if by_priority and not is_true(policy.preemption_requirements.evaluate(slot, self._job)):
+            return None
+        order = policy.preemption_rank.evaluate(slot, self._job) if policy.preemption_rank else 0
+        return by_priority, -as_rank(order), BY_PRIORITY if by_priority else BY_RANK
+
+    def _is_fair(self, claim: Resources, victims: list[tuple[Occupant, str]]) -> bool:
+        losses: Counter[str] = Counter()
+        for victim, reason in victims:
+            if reason == BY_PRIORITY:
+                losses[victim.tenant.submitter] += victim.tenant.cores
+        return all(self._outranks(name, claim["Cpus"], loss) for name, loss in losses.items())
+
+    def _outranks(self, other: str, gain: int, loss: int = 1) -> bool:
+        """Judged half-way through the exchange, so that the loser has no case to undo it."""
+        shares, own = self._pool.shares, self._want.submitter
+        same_group = shares.group_of(own) is shares.group_of(other)
+        if same_group and shares.priority(own) >= shares.priority(other):
+            return False
+        slack = loss / 2 + _TOLERANCE * max(0, shares.held[other] - loss)
+        return shares.precedes(own, gain / 2, other, -slack)
+
+
+def _described(ad: ClassAd, shares: Shares, **submitters: str) -> ClassAd:
+    """With the attributes that HTCondor's negotiator adds for preemption expressions."""
+    described = ClassAd(parent=ad)
+    for role, submitter in submitters.items():
+        group = shares.group_of(submitter)
+        values = {
+            "UserPrio": shares.priority(submitter),
+            "UserResourcesInUse": shares.held[submitter],
+            "Group": group.terms.name,
+            "NegotiatingGroup": group.terms.name,
+            "GroupQuota": group.quota if group.path else group.own_quota,
+            "GroupResourcesInUse": group.held if group.path else group.own_held,
+        }
+        for name, value in values.items():
+            described.set(role + name, value)
+    if "Submitter" in submitters:
+        described.set_text("SubmittorPrio", "SubmitterUserPrio")
+    return described

@@ -1,0 +1,75 @@
+"""Configured slots with the jobs in them, and who would have to leave for another to fit."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...shared.classad import ClassAd
+from ...shared.matching.fit import Resources, fit
+from .supply import MachineView
+from .tenants import Tenant, resized, resources_of
+
+
+class Occupant(NamedTuple):
+    tenant: Tenant
+    resources: Resources
+    work: int  # core-seconds so far, unless it is leaving anyway
+
+
+class Site(NamedTuple):
+    """A partitionable slot, or a static one that is in use."""
+
+    machine: MachineView
+    name: str
+    ad: ClassAd
+    spare: Resources
+    occupants: list[Occupant]
+
+    def fit_without(self, job: ClassAd, leavers: Iterable[Occupant]) -> Resources | None:
+        return fit(job, resized(self.ad, self.freed_by(leavers)))
+
+    def freed_by(self, leavers: Iterable[Occupant]) -> Resources:
+        free = dict(self.spare)
+        for leaver in leavers:
+            for name, amount in leaver.resources.items():
+                free[name] = free.get(name, 0) + amount
+        return free
+
+
+def sites_of(machine: MachineView, now: float) -> Iterator[Site]:
+    parts: dict[int, list[Occupant]] = {}
+    for tenant in machine.tenants:
+        work = 0 if tenant.is_leaving else tenant.cores * tenant.seconds_run(now)
+        occupant = Occupant(tenant, resources_of(tenant.ad), work)
+        if tenant.ad.boolean("DynamicSlot"):
+            parts.setdefault(tenant.ad.integer("SlotID"), []).append(occupant)
+        else:
+            yield Site(machine, tenant.ad.string("Name"), tenant.ad, {}, [occupant])
+    for name, ad in machine.available.items():
+        if occupants := parts.get(ad.integer("SlotID")):
+            occupants.sort(key=lambda occupant: occupant.work)
+            yield Site(machine, name, ad, machine.unpromised(name, resources_of(ad)), occupants)
+
+
+def cheapest_leavers(
+    site: Site, claim: Resources, willing: Sequence[Occupant]
+) -> list[Occupant] | None:
+    """Few and early of `willing`, whose leaving makes room; None if not even all would."""
+
+    def suffice(leavers: Iterable[Occupant]) -> bool:
+        free = site.freed_by(leavers)
+        return all(amount <= free.get(name, 0) for name, amount in claim.items())
+
+    count = next((n for n in range(len(willing) + 1) if suffice(willing[:n])), None)
+    if count is None:
+        return None
+    leavers = list(willing[:count])
+    for index in reversed(range(count - 1)):
+        if suffice(leavers[:index] + leavers[index + 1 :]):
+            del leavers[index]
+    # One large job may have less to lose than several small ones together.
+    alone = ([each] for each in willing[count:] if len(leavers) > 1 and suffice([each]))
+    return min([leavers, *alone], key=work_of)
+
+
+def work_of(occupants: Iterable[Occupant]) -> int:
+    return sum(occupant.work for occupant in occupants)

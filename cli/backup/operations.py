@@ -13,9 +13,9 @@ import msgspec
 from redis.asyncio import Redis
 
 from ...scheduler.schedd.storage import layout
-from ...scheduler.schedd.storage.history_copy import FILE_NAME as HISTORY
 from ...scheduler.schedd.storage.history_copy import copy_history, count_history
-from ...scheduler.schedd.storage.witness import Note
+from ...scheduler.schedd.storage.history_file import HISTORY_FILE
+from ...scheduler.schedd.storage.witness import WITNESS_FILE, Note
 from ...shared.brokers.keys import QueueKeys
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
 from ...shared.job.ids import JobId
@@ -38,7 +38,6 @@ from .records import (
 Result = TypeVar("Result")
 
 _STAGING = ".staging-"
-_WITNESS = "queue-position.json"
 
 
 class Contents(NamedTuple):
@@ -56,11 +55,11 @@ def back_up(host: Host, target: Path) -> Contents:
     queue = _read_queue(host)
     jobs = _jobs(queue, schedd)
     with tempfile.TemporaryDirectory(dir=host.spool, prefix=_STAGING) as folder:
-        files, copy = dict(_spool_files(host.spool)), Path(folder, HISTORY)
-        if (host.spool / HISTORY).exists():
+        files, copy = dict(_spool_files(host.spool)), Path(folder, HISTORY_FILE)
+        if (host.spool / HISTORY_FILE).exists():
             last_cluster = int(fields(queue, QueueKeys(schedd).meta).get("last_cluster", 0))
-            copy_history(host.spool / HISTORY, copy, jobs, last_cluster)
-            files[HISTORY] = copy
+            copy_history(host.spool / HISTORY_FILE, copy, jobs, last_cluster)
+            files[HISTORY_FILE] = copy
         archive.write(target, manifest, queue | _read_negotiator(host), files)
         return Contents(len(jobs), count_history(copy))
 
@@ -70,7 +69,7 @@ def restore(host: Host, source: Path, *, force: bool, say: Callable[[str], None]
     if host.how_to_stop:
         raise BackupError(f"The pool is running. Stop it first, with: {host.how_to_stop}")
     schedd, present = host.submit.name, _read_queue(host)
-    at_stake = Contents(len(_jobs(present, schedd)), count_history(host.spool / HISTORY))
+    at_stake = Contents(len(_jobs(present, schedd)), count_history(host.spool / HISTORY_FILE))
     if any(at_stake) and not force:
         raise BackupError(f"This host has {at_stake}. To replace them, add --force.")
     host.spool.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -85,10 +84,10 @@ def restore(host: Host, source: Path, *, force: bool, say: Callable[[str], None]
         # The schedd then ends the runs that began since the backup, before it matches any job.
         last_attempt = int(fields(queue, QueueKeys(schedd).meta)["last_attempt"])
         note = msgspec.json.encode(Note(schedd, forgotten=last_attempt))
-        write_private(Path(folder, archive.SPOOL, _WITNESS), note.decode())
+        write_private(Path(folder, archive.SPOOL, WITNESS_FILE), note.decode())
         _move_into(host.spool, Path(folder, archive.SPOOL))
     _restore_negotiator(host, beneath(NEGOTIATOR_PREFIXES, records), age, say)
-    return Contents(len(_jobs(queue, schedd)), count_history(host.spool / HISTORY))
+    return Contents(len(_jobs(queue, schedd)), count_history(host.spool / HISTORY_FILE))
 
 
 def _restore_negotiator(host: Host, saved: Records, age: float, say: Callable[[str], None]) -> None:
@@ -130,12 +129,14 @@ def _jobs(queue: Records, schedd: str) -> list[JobId]:
 def _spool_files(spool: Path) -> Iterator[tuple[str, Path]]:
     for path in sorted(spool.rglob("*")):
         name = str(path.relative_to(spool))
-        if not name.startswith((HISTORY, _WITNESS, _STAGING)):
+        if not name.startswith((HISTORY_FILE, WITNESS_FILE, _STAGING)):
             yield name, path
 
 
 def _move_into(spool: Path, restored: Path) -> None:
-    for old in spool.glob(f"{HISTORY}*"):  # SQLite would apply the old one's log to the new one
+    for old in spool.glob(
+        f"{HISTORY_FILE}*"
+    ):  # SQLite would apply the old one's log to the new one
         old.unlink()
     for path in restored.iterdir():
         if (spool / path.name).is_dir():

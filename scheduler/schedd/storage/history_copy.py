@@ -8,8 +8,6 @@ from pathlib import Path
 from ....shared.errors import KunturError
 from ....shared.job.ids import JobId
 
-FILE_NAME = "history.sqlite"
-
 
 def copy_history(source: Path, target: Path, queued: Iterable[JobId], last_cluster: int) -> None:
     """Leave out what came after an earlier copy of the queue, so that no job is in both."""

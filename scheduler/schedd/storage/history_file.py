@@ -13,6 +13,7 @@ from ....shared.errors import KunturError
 from ....shared.job.ids import JobId
 
 FORMAT_VERSION = 1
+HISTORY_FILE = "history.sqlite"  # in SPOOL
 
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS clusters (id INTEGER PRIMARY KEY, owner TEXT NOT NULL, ad TEXT NOT NULL);

@@ -18,11 +18,11 @@ from ..job import Job, QueuedCluster
 from ..queue import Queue
 from .batches import Batches, Durability
 from .history import History
-from .history_file import HistoryFile
+from .history_file import HISTORY_FILE, HistoryFile
 from .journal import Journal
 from .layout import Layout
 from .loading import Takeover, read_clusters, take_over
-from .witness import Witness
+from .witness import WITNESS_FILE, Witness
 
 _SENTINEL_REPLAY_MB = 64
 
@@ -34,8 +34,8 @@ async def open_queue(daemon: Daemon, redis: Redis) -> Clerk:
     gc.set_threshold(50_000, 20, 100)
     keys, spool = QueueKeys(daemon.credentials.name), daemon.config[pool.SPOOL]
     replicated = BrokerUrl.parse(daemon.credentials.queue).uses_sentinel
-    file = HistoryFile(spool / "history.sqlite")
-    witness = Witness(spool / "queue-position.json", keys.name, flushes=replicated)
+    file = HistoryFile(spool / HISTORY_FILE)
+    witness = Witness(spool / WITNESS_FILE, keys.name, flushes=replicated)
     takeover = await take_over(redis, keys, above=witness.note.position[0])
     if went_back := takeover.position < witness.note.position:
         takeover = await _pass_over_lost(takeover, witness)

@@ -10,6 +10,7 @@ from ....shared.errors import KunturError
 
 Position = tuple[int, int]  # a schedd's epoch, and the number of one of its batches
 
+WITNESS_FILE = "queue-position.json"  # in SPOOL
 _NOTE_BYTES = 512  # one sector, overwritten in place: never torn, and safe from a full disk
 
 

@@ -8,6 +8,7 @@ import click
 from ...shared.classad import ClassAd, parse
 from ...shared.client import AdKind, Schedd
 from ...shared.errors import KunturError
+from ..machines import is_named
 from ..options import CondorCommand, option, stacked, switch, unsupported, uses, without_effect
 from ..output.choice import Output, output_options
 from ..output.table import show
@@ -95,11 +96,7 @@ def _view() -> str:
 
 
 def _is_named(ad: ClassAd, names: Sequence[str]) -> bool:
-    """By its full name, or with the host's domain left out."""
-    if not names:
-        return True
-    known = [f"{ad.string(attribute).lower()}." for attribute in ("Name", "Machine")]
-    return any(each.startswith(f"{name.lower()}.") for name in names for each in known)
+    return not names or any(is_named(ad, name, by) for name in names for by in ("Name", "Machine"))
 
 
 def _sort_value(ad: ClassAd, key: str) -> tuple[int, float, str]:

@@ -53,6 +53,7 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     wish: Wish = "run"
     signal: int = 0  # that asks it to vacate
     phase: Phase | None = None  # as last reported
+    by_policy: bool = False  # suspended by its machine alone
     executed: bool = False  # whether its process is known to have begun
     result: Ended | None = None  # while committing
     renames: tuple[Rename, ...] = ()

@@ -9,13 +9,13 @@ from functools import partial
 from ...shared.client.requests import PeekSource
 from ...shared.errors import KunturError
 from ...shared.protocol.codec import Message
-from ...shared.protocol.orders import Confirm, Peek
-from ...shared.protocol.reports import Peeked
+from ...shared.protocol.orders import Confirm, Directive, Peek
+from ...shared.protocol.reports import Answer, Peeked
 from .clerk import AttemptChange
 from .job import SUBMIT_HOST, Attempt
 from .storage.journal import Journal
 
-_PEEK_SECONDS = 15
+_ANSWER_SECONDS = 15
 
 
 class MachineLink:
@@ -24,7 +24,7 @@ class MachineLink:
         self._journal = journal
         # An answer meant for an earlier schedd must not pass for one of these.
         self._requests = itertools.count(secrets.randbits(48))
-        self._peeks: dict[tuple[str, int], asyncio.Future[Peeked]] = {}
+        self._questions: dict[tuple[str, int], asyncio.Future[Answer]] = {}
 
     def send_once_stored(self, machine: str, message: Message) -> None:
         self._journal.then(partial(self.send, machine, message))
@@ -41,21 +41,27 @@ class MachineLink:
     async def peek(
         self, attempt: Attempt, source: PeekSource, name: str, offset: int | None, limit: int
     ) -> tuple[int, bytes]:
-        request = next(self._requests)
-        key = (attempt.machine, request)
-        self._peeks[key] = asyncio.get_running_loop().create_future()
-        self.send(attempt.machine, Peek(request, attempt.number, source, name, offset, limit))
-        try:
-            answer = await asyncio.wait_for(self._peeks[key], _PEEK_SECONDS)
-        except TimeoutError:
-            raise KunturError(f"{attempt.machine} does not answer.") from None
-        finally:
-            del self._peeks[key]
-        if answer.error:
-            raise KunturError(answer.error)
+        question = Peek(self.new_request(), attempt.number, source, name, offset, limit)
+        answer = await self.ask(attempt.machine, question)
+        if answer.error or not isinstance(answer, Peeked):
+            raise KunturError(answer.error or f"{attempt.machine} sent no data.")
         return answer.offset, answer.data
 
-    def peeked(self, machine: str, answer: Peeked) -> None:
-        waiting = self._peeks.get((machine, answer.request))
+    def new_request(self) -> int:
+        return next(self._requests)
+
+    async def ask(self, machine: str, question: Peek | Directive) -> Answer:
+        key = (machine, question.request)
+        self._questions[key] = asyncio.get_running_loop().create_future()
+        self.send(machine, question)
+        try:
+            return await asyncio.wait_for(self._questions[key], _ANSWER_SECONDS)
+        except TimeoutError:
+            raise KunturError(f"{machine} does not answer.") from None
+        finally:
+            del self._questions[key]
+
+    def answered(self, machine: str, answer: Answer) -> None:
+        waiting = self._questions.get((machine, answer.request))
         if waiting and not waiting.done():
             waiting.set_result(answer)

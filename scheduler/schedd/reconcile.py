@@ -43,5 +43,6 @@ def reconcile(
 def is_unheeded(attempt: Attempt) -> bool:
     """Whether the machine has yet to report what the schedd wishes of it."""
     if attempt.state is AttemptState.RUNNING:
-        return (attempt.wish == "suspend") != (attempt.phase == "suspended")
+        by_wish = attempt.phase == "suspended" and not attempt.by_policy
+        return (attempt.wish == "suspend") != by_wish
     return attempt.state is AttemptState.STOPPING

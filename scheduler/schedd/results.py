@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from ...shared.protocol.orders import Confirm
-from ...shared.protocol.reports import Ended, Hold, Peeked, Progress, Report
+from ...shared.protocol.reports import Answer, Ended, Hold, Progress, Report
 from ...shared.protocol.shadow import Rename
 from .clerk import Clerk
 from .job import AttemptState, Job, QueuedCluster
@@ -26,8 +26,8 @@ class Results:
         self._setbacks: WeakKeyDictionary[QueuedCluster, int] = WeakKeyDictionary()
 
     def receive(self, machine: str, report: Report, renames: tuple[Rename, ...] = ()) -> None:
-        if isinstance(report, Peeked):
-            self._machines.peeked(machine, report)
+        if isinstance(report, Answer):
+            self._machines.answered(machine, report)
             return
         job = self._clerk.queue.attempts.get(report.attempt)
         if job is None or job.attempt is None or job.attempt.machine != machine:

@@ -7,7 +7,7 @@ from pathlib import Path
 import structlog
 
 from ...shared.local.channel import Channel
-from ...shared.protocol.reports import Peeked
+from ...shared.protocol.reports import Answer
 from ...shared.protocol.shadow import FromShadow, Logged, Relayed, ToShadow
 
 _RETRY_SECONDS = 0.1
@@ -37,7 +37,7 @@ class ScheddLink:
     def relay(self, message: Relayed) -> None:
         if self._channel is not None:
             self._channel.send(message)
-        elif not isinstance(message.report, Peeked) and len(self._kept) < _KEPT_REPORTS:
+        elif not isinstance(message.report, Answer) and len(self._kept) < _KEPT_REPORTS:
             self._kept[message.machine, message.report.attempt] = message
 
     def logged(self, entry: str) -> None:

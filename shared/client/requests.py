@@ -11,6 +11,8 @@ AdKind = Literal["slots", "schedds", "submitters"]
 AccountEdit = Literal[
     "prio", "factor", "floor", "ceiling", "accum", "begin", "last", "reset", "resetall", "delete"
 ]
+Speed = Literal["graceful", "quick", "fast"]
+AfterDrain = Literal["stay", "resume", "reconfig", "restart"]
 PeekSource = Literal["stdout", "stderr", "file"]
 
 

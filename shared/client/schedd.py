@@ -18,10 +18,12 @@ from .requests import (
     Action,
     ActionResult,
     AdKind,
+    AfterDrain,
     Batch,
     PeekSource,
     ScheddInfo,
     Selection,
+    Speed,
     Summary,
 )
 
@@ -164,6 +166,17 @@ class Schedd:
 
     def reschedule(self) -> None:
         self._call("reschedule")
+
+    def drain(self, machine: str, speed: Speed, reason: str, then: AfterDrain) -> str:
+        """Returns the drain's id, once the machine has stored it."""
+        return str(self._call("drain", machine=machine, speed=speed, reason=reason, then=then))
+
+    def cancel_drain(self, machine: str, drain_id: str = "") -> None:
+        self._call("cancel_drain", machine=machine, drain_id=drain_id)
+
+    def vacate_slots(self, machine: str, slots: Sequence[str] | None, at_once: bool) -> None:
+        """Evict the jobs in these slots of a machine, or in all."""
+        self._call("vacate_slots", machine=machine, slots=slots, at_once=at_once)
 
     def _learn_fate(self, cluster: int) -> None:
         deadline = time.monotonic() + _RECOVERY_SECONDS

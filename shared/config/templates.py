@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from ..macros.source import excerpt
 from .config import ConfigError
+from .policies import FEATURES, POLICIES
 
 # `$(1:x)` is the first argument or else x; `$(2+:x)` is the second and all after it.
+# `$(1)` must be given.
 TEMPLATES: dict[str, dict[str, dict[str, str]]] = {
     "ROLE": {"Personal": {"CONDOR_HOST": "$(FULL_HOSTNAME)"}},
     "FEATURE": {
@@ -20,12 +22,13 @@ TEMPLATES: dict[str, dict[str, dict[str, str]]] = {
             "SLOT_TYPE_$(1:1)": "$(3+:auto)",
             "SLOT_TYPE_$(1:1)_PARTITIONABLE": "false",
         },
+        **FEATURES,
     },
-    "POLICY": {"Always_Run_Jobs": {"START": "true"}},
+    "POLICY": POLICIES,
     "SECURITY": {},
 }
 
-_PARAMETER = re.compile(r"\$\((\d)(\+?):((?:[^()]|\([^()]*\))*)\)")
+_PARAMETER = re.compile(r"\$\((\d)(\+?)(?::((?:[^()]|\([^()]*\))*))?\)")
 _USE = re.compile(r"(\w++)\s*+(?:\(((?:[^()]|\([^()]*+\))*+)\))?[\s,]*+")
 
 
@@ -64,6 +67,9 @@ def _fill(text: str, arguments: list[str]) -> str:
     def argument(parameter: re.Match[str]) -> str:
         number = int(parameter[1])
         given = arguments[number - 1 : None if parameter[2] else number]
-        return ",".join(given).strip() or parameter[3]
+        value = ",".join(given).strip() or parameter[3]
+        if value is None:
+            raise ConfigError(f"the template needs an argument in place {number}")
+        return value
 
     return _PARAMETER.sub(argument, text)

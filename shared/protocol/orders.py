@@ -1,7 +1,8 @@
-"""What a schedd tells a machine about its attempts. The sender's account says which schedd."""
+"""What a schedd tells a machine about its attempts, or itself. The account says which schedd."""
 
 from typing import Literal
 
+from ..client.requests import AfterDrain, Speed
 from .codec import Message
 
 Wish = Literal["run", "suspend", "vacate", "kill"]
@@ -44,3 +45,25 @@ class Peek(Message):
     name: str  # for "file": a path beneath the job's working folder
     offset: int | None  # None: the last `limit` bytes
     limit: int
+
+
+class Directive(Message):
+    """An administrator's order, sent once and answered by `reports.Answered`."""
+
+    request: int
+    incarnation: str  # so that one which lay in the queue does not surprise a later startd
+
+
+class Drain(Directive):
+    speed: Speed
+    reason: str
+    then: AfterDrain
+
+
+class CancelDrain(Directive):
+    drain: str = ""  # the request that began it; if empty, any
+
+
+class VacateSlots(Directive):
+    slots: list[str] | None  # None: all
+    at_once: bool

@@ -57,6 +57,7 @@ class Progress(Message):
     phase: Phase
     start: Start | None
     usage: Usage
+    by_policy: bool = False  # it is suspended, but not by the schedd's wish
 
 
 Outcome = Literal[
@@ -88,4 +89,10 @@ class Peeked(Message):
     error: str = ""
 
 
-Report = Progress | Ended | Peeked
+class Answered(Message):
+    request: int
+    error: str = ""
+
+
+Answer = Peeked | Answered
+Report = Progress | Ended | Answer

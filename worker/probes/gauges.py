@@ -1,13 +1,11 @@
 """What changes while the machine runs."""
 
-import os
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 
 class Gauges(NamedTuple):
-    load: float  # over the last minute
     free_disk_kib: int
     virtual_memory_kib: int  # memory and free swap
 
@@ -16,7 +14,6 @@ def probe_gauges(execute: Path) -> Gauges:
     lines = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
     memory = {name: int(value) for name, value, *_ in lines}
     return Gauges(
-        load=os.getloadavg()[0],
         free_disk_kib=shutil.disk_usage(execute).free // 1024,
         virtual_memory_kib=memory["MemTotal:"] + memory["SwapFree:"],
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...shared.classad import ClassAd
 from ...shared.job.terms import lease_seconds
-from ...shared.matching.fit import Resources, claim_size, job_accepts, slot_accepts
+from ...shared.matching.fit import Resources, claim_size, is_available, job_accepts, slot_accepts
 
 
 class Admitted(NamedTuple):
@@ -23,6 +23,8 @@ def admit(
         return "the job's lease ran out before the match arrived"
     if slot is None:
         return "the slot is not free"
+    if not is_available(slot):
+        return f"the slot is in the {slot.string('State')} state"
     if (resources := claim_size(job, slot)) is None:
         return "the job asks for more than the slot has left"
     if not job_accepts(job, slot):

@@ -9,17 +9,21 @@ import structlog
 from ...shared.agent.client import Agent
 from ...shared.agent.types import boot_time
 from ...shared.classad import ClassAd, literal
+from ...shared.client.requests import Speed
 from ...shared.config import Config
+from ...shared.config.settings import policy
 from ...shared.config.settings import starter as settings
 from ...shared.protocol.reports import Report
 from ..containment.warden import Warden
 from ..staging import Shadows
-from ..starter.assignment import Assignment, Note
+from ..starter.assignment import Assignment, Claim, Note
 from ..starter.meter import report_gap
 from ..starter.starter import Spawn, Starter
 from ..starter.verdict import LEASE_EXPIRED
+from . import states
 from .ledger import Ledger
 from .machine import Machine
+from .machine_ad import may_be_added
 from .preemption import advertise_retirement
 from .slots import tenant_attributes
 
@@ -33,6 +37,7 @@ class _Entry:
     starter: Starter
     accepted: float
     due: float  # when to report on it next
+    is_matched: bool  # it has inputs to fetch, and its schedd has not heard of it yet
 
 
 class Attempts:
@@ -50,12 +55,17 @@ class Attempts:
         """`send` takes a report to a schedd's shadow; `changed` asks for a heartbeat."""
         self.shadows = shadows
         self.spawn = spawn
+        self.past_cpu = 0.0  # the seconds that released attempts used
+        # These three are the steward's.
+        self.standings: dict[str, states.Standing] = {}  # by starter's key; few jobs have one
+        self.drain: Speed | None = None
+        self.on_release: Callable[[Claim], None] = lambda _: None
         self._machine = machine
         self._ledger = ledger
         self._send = send
         self._changed = changed
         self._entries: dict[tuple[str, int], _Entry] = {}
-        self.warden = Warden(machine.name, config, spawn, self._measured)
+        self.warden = Warden(machine.name, config, spawn, self.report)
         self.configure(config)
 
     def __iter__(self) -> Iterator[Starter]:
@@ -63,6 +73,7 @@ class Attempts:
 
     def configure(self, config: Config) -> None:
         self.warden.configure(config)
+        self._copied = list(filter(may_be_added, config[policy.STARTD_JOB_ATTRS]))
         self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
         self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]
         for starter in self:
@@ -82,7 +93,8 @@ class Attempts:
     ) -> Starter:
         slots, claim, now = self._machine.slots, assignment.claim, boot_time()
         tenant = tenant_attributes(assignment.schedd, assignment.attempt, job, claim.since)
-        slot = ClassAd(slots.occupy(claim, tenant), self._machine.ad)
+        copied = {name: literal(job.evaluate(name)) for name in self._copied if name in job}
+        slot = ClassAd(slots.occupy(claim, copied | tenant), self._machine.ad)
         if rank := slot.real("Rank", target=job):
             slots.annotate(claim, {"CurrentRank": literal(rank)})
         cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
@@ -90,19 +102,35 @@ class Attempts:
             slots.annotate(claim, {"ConcurrencyLimits": literal(limits)})
         starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
         advertise_retirement(starter, slots)
-        entry = _Entry(starter, now, now + self._first_gap)
+        entry = _Entry(starter, now, now + self._first_gap, not note and starter.staging.has_inputs)
         self._entries[assignment.schedd, assignment.attempt] = entry
+        if entry.is_matched:
+            self.show(starter)
+        if standing := self.standings.get(starter.key):
+            starter.pause(standing.suspended)
         self._ledger.hold(assignment.schedd, assignment.attempt)
         self.spawn(starter.run())
         return starter
 
+    def facts(self, starter: Starter) -> states.Facts:
+        entry = self._entries[starter.assignment.schedd, starter.assignment.attempt]
+        stage = "matched" if entry.is_matched else starter.stage
+        return states.Facts(stage, starter.is_frozen, starter.leaving, self.drain)
+
+    def show(self, starter: Starter) -> None:
+        """Bring its slot's State and Activity up to date."""
+        standing = self.standings.get(starter.key, states.WELCOME)
+        shown = states.occupied(standing, self.facts(starter))
+        if self._machine.slots.enter(starter.assignment.claim.name, *shown, int(time())):
+            self._changed()
+
     def report(self, starter: Starter) -> None:
         assignment = starter.assignment
+        entry = self._entries[assignment.schedd, assignment.attempt]
+        entry.is_matched = False
         self._send(assignment.schedd, starter.status())
-        if self._machine.slots.enter(assignment.claim, *starter.activity, int(time())):
-            self._changed()
+        self.show(starter)
         if starter.ended:
-            entry = self._entries[assignment.schedd, assignment.attempt]
             entry.due = boot_time() + _REPEAT_SECONDS
             # The report may be as cut off as the renewals were, while heartbeats get through.
             if starter.ended.reason == LEASE_EXPIRED.reason:
@@ -118,6 +146,9 @@ class Attempts:
         del self._entries[assignment.schedd, assignment.attempt]
         self._ledger.release(assignment.schedd, assignment.attempt)
         self._machine.slots.release(assignment.claim, int(time()))
+        self.standings.pop(starter.key, None)
+        self.past_cpu += starter.meter.cpu
+        self.on_release(assignment.claim)
         self._changed()
         assert starter.ended is not None
         log.info(
@@ -140,11 +171,4 @@ class Attempts:
             if now < entry.due:
                 continue
             entry.due = now + report_gap(now - entry.accepted, self._first_gap, self._longest_gap)
-            self._measured(starter)
-
-    def _measured(self, starter: Starter) -> None:
-        if starter.is_running:
-            load = literal(round(starter.meter.load, 2))
-            claim = starter.assignment.claim
-            self._machine.slots.annotate(claim, {"LoadAvg": load, "CondorLoadAvg": load})
-        self.report(starter)
+            self.report(starter)

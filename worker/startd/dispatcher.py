@@ -14,18 +14,28 @@ from ...shared.job.guests import guest_identity
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.matching import Match, Matches, Preempt
-from ...shared.protocol.orders import Confirm, Order, Peek, Renew
+from ...shared.protocol.orders import (
+    CancelDrain,
+    Confirm,
+    Directive,
+    Drain,
+    Order,
+    Peek,
+    Renew,
+    VacateSlots,
+)
 from ...shared.protocol.reports import Ended, Hold, Peeked, Report
 from ..starter.accounts import NoAccountError
 from ..starter.assignment import Assignment
 from ..starter.sandbox import Sandboxes
 from .admission import admit
 from .attempts import Attempts
+from .directives import Directives
 from .ledger import Ledger
 from .machine import Machine
 from .preemption import preempt
 
-ToMachine = Matches | Preempt | Order | Confirm | Renew | Peek
+ToMachine = Matches | Preempt | Order | Confirm | Renew | Peek | Drain | CancelDrain | VacateSlots
 
 log = structlog.get_logger()
 
@@ -38,6 +48,7 @@ class Dispatcher:
         attempts: Attempts,
         agents: Agents,
         sandboxes: Sandboxes,
+        directives: Directives,
         *,
         send: Callable[[str, Report], None],
         changed: Callable[[], None],
@@ -47,6 +58,7 @@ class Dispatcher:
         self._attempts = attempts
         self._agents = agents
         self._sandboxes = sandboxes
+        self._directives = directives
         self._send = send
         self._changed = changed
 
@@ -66,6 +78,8 @@ class Dispatcher:
                     self._renew(schedd, message)
                 case Peek() if schedd:
                     self._attempts.spawn(self._peek(schedd, message))
+                case Directive() if schedd:
+                    self._send(schedd, self._directives.obey(schedd, message))
                 case _:
                     log.warning("message_refused", sender=sender, kind=type(message).__name__)
 

@@ -1,14 +1,19 @@
 """Dividing a machine into slots, as SLOT_TYPE_n and its companions say."""
 
+import math
 import re
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
+from itertools import islice
 from typing import NamedTuple
 
 from ...shared.config import Config
 from ...shared.config.config import ConfigError
 from ...shared.config.setting import integer
 from ...shared.config.settings import startd as settings
+from ...shared.matching.devices import GPUS
 from ...shared.matching.fit import RESOURCES, Resources
+from .inventory import Device, Inventory, Stock
 
 MAX_SLOTS = 4096
 
@@ -20,6 +25,7 @@ _NAMES = {
     "Swap": r"s|swap|v|virt|virtual_?memory",  # old files divide it, but no job can ask for it
 }
 _UNITS = {"Cpus": "cores", "Memory": "MiB of memory", "Disk": "KiB of disk"}
+_SIZED = ("Memory", "Disk", "Swap")
 _KIB = {"k": 1, "m": 2**10, "g": 2**20, "t": 2**30}
 _NUMBER = r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
 
@@ -41,6 +47,7 @@ class Slot(NamedTuple):
     type: int
     partitionable: bool
     resources: Resources
+    devices: Mapping[str, tuple[Device, ...]] = {}
 
 
 class LayoutError(ConfigError):
@@ -56,9 +63,10 @@ def machine_totals(config: Config, usable_disk_kib: int) -> Resources:
     return {"Cpus": config[settings.NUM_CPUS], "Memory": memory, "Disk": max(0, disk)}
 
 
-def slot_types(config: Config) -> list[SlotType]:
+def slot_types(config: Config, further: Collection[str] = ()) -> list[SlotType]:
+    """`further` names the resources that the machine has besides cores, memory and disk."""
     counts = {int(key): count for key, count in config.members(settings.NUM_SLOTS_TYPE).items()}
-    types = [_slot_type(config, key, count) for key, count in sorted(counts.items()) if count]
+    types = [_slot_type(config, key, n, further) for key, n in sorted(counts.items()) if n]
     if not types:
         count = config[settings.NUM_SLOTS]
         types = [SlotType(0, count or 1, count is None, dict.fromkeys(RESOURCES))]
@@ -67,36 +75,40 @@ def slot_types(config: Config) -> list[SlotType]:
     return types
 
 
-def _slot_type(config: Config, key: int, count: int) -> SlotType:
+def _slot_type(config: Config, key: int, count: int, further: Collection[str]) -> SlotType:
     setting = settings.SLOT_TYPE.member(key)
     try:
-        shares = parse_shares(config[setting])
+        shares = parse_shares(config[setting], further)
     except ValueError as error:
         raise LayoutError(f"{setting.name}: {error}", config.source(setting.name)) from None
     return SlotType(key, count, config[settings.SLOT_TYPE_PARTITIONABLE.member(key)], shares)
 
 
-def parse_shares(text: str) -> dict[str, Share]:
+def parse_shares(text: str, further: Collection[str] = ()) -> dict[str, Share]:
     """Read `cpus=2, memory=1/4, 10%`; a share without a name is for the resources not named."""
     shares: dict[str, Share] = {}
     default = None
-    for item in re.split(r",|\s(?=[a-z_]+\s*=)", text.lower()):
+    for item in re.split(r",|\s(?=[a-z_]\w*\s*=)", text.lower()):
         name, equals, value = (part.strip() for part in item.partition("="))
         if equals:
-            resource = _resource_named(name)
+            resource = _resource_named(name, further)
             shares[resource] = _parse_share(value, resource)
         elif name and name != "auto":
             default = _parse_fraction(name)
             if default is None:
                 raise ValueError(f"`{name}` needs a resource's name, as in `cpus={name}`")
-    return {resource: shares.get(resource, default) for resource in RESOURCES}
+    return {resource: shares.get(resource, default) for resource in (*RESOURCES, *further, *shares)}
 
 
-def _resource_named(name: str) -> str:
+def _resource_named(name: str, further: Collection[str]) -> str:
+    for resource in (*further, GPUS):
+        if name == resource.lower():
+            return resource
     for resource, pattern in _NAMES.items():
         if re.fullmatch(pattern, name):
             return resource
-    raise ValueError(f"`{name}` is not a resource; a slot has cpus, memory and disk")
+    known = ", ".join(["cpus", "memory", *further])
+    raise ValueError(f"`{name}` is not a resource; a slot has {known} and disk")
 
 
 def _parse_fraction(text: str) -> Fraction | None:
@@ -112,7 +124,7 @@ def _parse_share(text: str, resource: str) -> Share:
         return None
     if (fraction := _parse_fraction(text)) is not None:
         return fraction
-    if resource != "Cpus" and (size := re.fullmatch(rf"{_NUMBER}\s*([kmgt])(i?b)?", text)):
+    if resource in _SIZED and (size := re.fullmatch(rf"{_NUMBER}\s*([kmgt])(i?b)?", text)):
         return int(Fraction(size[1]) * _KIB[size[2]] / (1 if resource == "Disk" else 1024))
     try:
         return integer(text)
@@ -127,6 +139,40 @@ def divide(totals: Resources, types: list[SlotType]) -> list[Slot]:
         Slot(number, each.id, each.partitionable, {r: amounts[r][each.id] for r in RESOURCES})
         for number, each in enumerate(copies, start=1)
     ]
+
+
+def equip(slots: Sequence[Slot], types: list[SlotType], inventory: Inventory) -> list[Slot]:
+    """The slots that `divide` made, with their shares of the further resources."""
+    copies = [each for each in types for _ in range(each.copies)]
+    equipped = list(slots)
+    for name, stock in {GPUS: Stock(0), **inventory}.items():
+        devices = iter(stock.devices)
+        for index, count in enumerate(_counts(name, stock.amount, copies)):
+            slot = equipped[index]
+            if count:
+                slot = slot._replace(resources={**slot.resources, name: count})
+            if own := tuple(islice(devices, count)):
+                slot = slot._replace(devices={**slot.devices, name: own})
+            equipped[index] = slot
+    return equipped
+
+
+def _counts(resource: str, total: int, copies: list[SlotType]) -> list[int]:
+    """For each slot. A device cannot be split, so the earlier slots' shares are rounded up."""
+    shares = [each.shares.get(resource) for each in copies]
+    stated = [share * total if isinstance(share, Fraction) else share for share in shares]
+    needed = sum(filter(None, stated))
+    if needed > total or any(share and share < 0 for share in stated):
+        origins = ", ".join(dict.fromkeys(map(_origin, copies)))
+        raise LayoutError(
+            f"the slots need {math.ceil(needed)} {resource} ({origins}), but the machine has {total}"
+        )
+    equal = Fraction(total - needed, stated.count(None) or 1)
+    counts, due = [], Fraction()
+    for share in stated:
+        before, due = due, due + (equal if share is None else share)
+        counts.append(math.ceil(due) - math.ceil(before))
+    return counts
 
 
 def _amounts(resource: str, total: int, types: list[SlotType]) -> dict[int, int]:

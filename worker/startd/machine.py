@@ -8,9 +8,11 @@ import structlog
 from ...shared.classad import Attributes, ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import pool
+from ..cron.cron import EVERY_SLOT
 from ..probes.benchmark import probe_speed
 from ..probes.gauges import probe_gauges
 from ..probes.system import probe_system
+from ..starter.assignment import Claim
 from . import machine_ad
 from .layout import LayoutError, divide, machine_totals, slot_types
 from .slots import SlotTable
@@ -27,7 +29,8 @@ class Machine:
         self._execute = config[pool.EXECUTE]
         self._probed = {**probe_system(), **probe_speed(), "DaemonStartTime": int(time.time())}
         self._gauges = probe_gauges(self._execute)
-        self._job_load = 0.0
+        self._scripted: dict[int, Attributes] = {}
+        self._drain: Attributes = {}
         self._job_disk_kib = 0
         self._closed = False
         self.configure(config)
@@ -40,13 +43,15 @@ class Machine:
         extras = {slot.id: machine_ad.slot_attributes(config, slot) for slot in slots}
         self._owners = machine_ad.owners_attributes(config)
         self._described = machine_ad.described(self.name, config, self._probed)
+        self.has_policy = any(map(machine_ad.has_policy, [self._owners, *extras.values()]))
+        self._noted: Attributes = {}
         self._config, self._totals, self._types, self._extras = config, totals, types, extras
-        self.slots.arrange(totals, slots, extras, int(time.time()))
+        self.slots.arrange(totals, slots, self._slot_extras(), int(time.time()))
         self._rewrite()
 
-    def measure(self, job_load: float, job_disk_kib: int) -> None:
+    def measure(self, job_disk_kib: int) -> None:
         """Read the gauges again. The disk that jobs fill counts as theirs, not as lost."""
-        self._job_load, self._job_disk_kib = job_load, job_disk_kib
+        self._job_disk_kib = job_disk_kib
         try:
             self._gauges = probe_gauges(self._execute)
         except OSError as error:
@@ -54,8 +59,26 @@ class Machine:
         # Slots that were given fixed amounts of disk keep them when it runs short.
         with contextlib.suppress(LayoutError):
             totals = machine_totals(self._config, self._gauges.free_disk_kib + job_disk_kib)
-            self.slots.arrange(totals, divide(totals, self._types), self._extras, int(time.time()))
+            slots = divide(totals, self._types)
+            self.slots.arrange(totals, slots, self.slots.extras, int(time.time()))
             self._totals = totals
+        self._rewrite()
+
+    def note(self, attributes: Attributes) -> None:
+        """Change the ad for the startd's own eyes, until `publish`. What the owner sets stands."""
+        self._noted.update(attributes)
+        self.ad.update({name: text for name, text in attributes.items() if name not in self._set})
+
+    def publish(self) -> None:
+        self.revision += 1
+
+    def set_scripted(self, by_slot: dict[int, Attributes]) -> None:
+        self._scripted = by_slot
+        self.slots.extras = self._slot_extras()
+        self._rewrite()
+
+    def set_drain(self, attributes: Attributes) -> None:
+        self._drain = attributes
         self._rewrite()
 
     def close(self) -> None:
@@ -67,12 +90,19 @@ class Machine:
         attributes = self.slots.free_ad(name)
         return None if attributes is None else ClassAd(attributes, self.ad)
 
+    def claimed_slot(self, claim: Claim) -> ClassAd:
+        return ClassAd(self.slots.claimed_ad(claim.name), self.ad)
+
+    def _slot_extras(self) -> dict[int, Attributes]:
+        return {slot: own | self._scripted.get(slot, {}) for slot, own in self._extras.items()}
+
     def _rewrite(self) -> None:
-        gauges = machine_ad.measured(self._totals, self._gauges, self._job_load, len(self.slots))
+        gauges = machine_ad.measured(self._totals, self._gauges, len(self.slots))
         closed: Attributes = {"Requirements": "false"} if self._closed else {}
-        fresh = ClassAd({**self._described, **gauges})
-        fresh.update(self._owners)
-        fresh.update(closed)
+        self._set = ClassAd(self._owners | self._scripted.get(EVERY_SLOT, {}))
+        fresh = ClassAd({**self._described, **gauges, **self._noted})
+        for layer in (self._set.own(), self._drain, closed):
+            fresh.update(layer)
         if fresh.own() != self.ad.own():
             for name in self.ad.own():
                 self.ad.delete(name)

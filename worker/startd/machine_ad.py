@@ -3,11 +3,11 @@
 import re
 import time
 
-from ...shared.classad import Attributes, literal
+from ...shared.classad import Attributes, ClassAd, literal, parse
 from ...shared.config import Config
 from ...shared.config.config import ConfigError
 from ...shared.config.setting import Setting, expression
-from ...shared.config.settings import pool
+from ...shared.config.settings import policy, pool
 from ...shared.config.settings import startd as settings
 from ...shared.matching.fit import Resources
 from ...shared.version import CONDOR_VERSION, VERSION
@@ -26,12 +26,17 @@ _CONSTANT = {
     "MachineResources": "Cpus Memory Disk",
     "CondorLoadAvg": 0.0,
     "CurrentRank": 0.0,
+    "CpuIsBusy": False,
+    "CpuBusyTime": 0,
 }
 # The startd keeps its accounts in these, so no setting may stand in for them.
 _RESERVED = re.compile(
     r"(?i)Name|Machine|MyType|State|Activity|Cpus|Memory|Disk|Requirements"
     r"|PartitionableSlot|DynamicSlot|SlotID"
 )
+_POLICY = {name.lower() for name in policy.EXPRESSIONS}
+# While these are false and START is constant, there is nothing to watch for.
+_TRIGGERS = ("IS_OWNER", "WANT_SUSPEND", "PREEMPT", "KILL")
 
 
 def literals(values: dict[str, object]) -> Attributes:
@@ -61,8 +66,8 @@ def described(name: str, config: Config, probed: dict[str, object]) -> Attribute
     )
 
 
-def measured(totals: Resources, gauges: Gauges, job_load: float, slots: int) -> Attributes:
-    """What is brought up to date at intervals. `job_load` is the cores that jobs keep busy."""
+def measured(totals: Resources, gauges: Gauges, slots: int) -> Attributes:
+    """What is brought up to date at intervals."""
     clock = time.localtime()
     return literals(
         {
@@ -72,9 +77,6 @@ def measured(totals: Resources, gauges: Gauges, job_load: float, slots: int) -> 
             "TotalSlots": slots,
             "TotalVirtualMemory": gauges.virtual_memory_kib,
             "VirtualMemory": gauges.virtual_memory_kib,
-            "TotalLoadAvg": round(gauges.load, 2),
-            "TotalCondorLoadAvg": round(job_load, 2),
-            "LoadAvg": round(max(0.0, gauges.load - job_load), 2),
             "ClockDay": (clock.tm_wday + 1) % 7,
             "ClockMin": clock.tm_hour * 60 + clock.tm_min,
         }
@@ -85,12 +87,9 @@ def owners_attributes(config: Config) -> Attributes:
     """The machine's policy, and STARTD_ATTRS."""
     return {
         "Requirements": "START",
-        "Start": config[settings.START],
-        "Rank": config[settings.RANK],
-        "MachineMaxVacateTime": config[settings.MACHINE_MAX_VACATE_TIME],
-        "MaxJobRetirementTime": config[settings.MAX_JOB_RETIREMENT_TIME],
+        **{name: config[setting] for name, setting in policy.EXPRESSIONS.items()},
         "SlotWeight": "Cpus",
-        **_copied(config, _listed(config), [""]),
+        **_copied(config, ["CpuBusy", *_listed(config)], [""]),
     }
 
 
@@ -102,9 +101,32 @@ def slot_attributes(config: Config, slot: Slot) -> Attributes:
         *config[settings.SLOT_TYPE_STARTD_ATTRS.member(slot.type)],
     ]
     return {
-        **_copied(config, ["Start", *_listed(config)], prefixes),
+        **_disconnected(config, slot),
+        **_copied(config, [*policy.EXPRESSIONS, *_listed(config)], prefixes),
         **_copied(config, own, [*prefixes, ""]),
     }
+
+
+def has_policy(attributes: Attributes) -> bool:
+    """Whether these attributes of the owner's can ever move a slot to another state."""
+    ad = ClassAd(attributes)
+    start, *triggers = (parse(ad.text(name) or "false") for name in ("Start", *_TRIGGERS))
+    return start.constant is None or any(each.constant is not False for each in triggers)
+
+
+def may_be_added(name: str) -> bool:
+    """Whether a script or a job may give the ads an attribute of this name."""
+    is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+    return bool(is_plain) and not _RESERVED.fullmatch(name) and name.lower() not in _POLICY
+
+
+def _disconnected(config: Config, slot: Slot) -> Attributes:
+    idle = f"time() - DaemonStartTime + {config[policy.DISCONNECTED_KEYBOARD_IDLE_BOOST]}"
+    connected = {
+        "KeyboardIdle": config[policy.SLOTS_CONNECTED_TO_KEYBOARD],
+        "ConsoleIdle": config[policy.SLOTS_CONNECTED_TO_CONSOLE],
+    }
+    return {name: idle for name, last in connected.items() if last is not None and slot.id > last}
 
 
 def _listed(config: Config) -> list[str]:
@@ -119,5 +141,5 @@ def _copied(config: Config, names: list[str], prefixes: list[str]) -> Attributes
             where = config.source(settings.STARTD_ATTRS.name)
             raise ConfigError(f"STARTD_ATTRS cannot set an attribute named `{name}`", where)
         if defined := [prefix + name for prefix in prefixes if config.lookup(prefix + name)]:
-            copied[name] = config[Setting(defined[0], expression, "", "")]
+            copied[name] = config[Setting(defined[0], expression, f"$({defined[0]})", "")]
     return copied

@@ -18,10 +18,11 @@ class SlotTable:
         self._machine = machine
         self._totals: Resources = {}
         self._slots: dict[str, Slot] = {}  # by name
-        self._extras: dict[int, Attributes] = {}
-        self._free_since: dict[int, int] = {}
+        self.extras: dict[int, Attributes] = {}  # by slot; its dynamic slots have them too
+        self._vacancies: dict[str, Attributes] = {}  # what changes of a slot while it is free
         self._claims: defaultdict[int, dict[int, Claim]] = defaultdict(dict)  # by slot, then part
         self._claimed_ads: dict[str, Attributes] = {}
+        self._claimed_in: dict[str, int] = {}
         self._used: defaultdict[str, int] = defaultdict(int)
 
     def __len__(self) -> int:
@@ -32,9 +33,16 @@ class SlotTable:
     ) -> None:
         """Take a new layout, with each slot's own attributes. Claims stay as they are."""
         self._totals = totals
-        self._slots = {f"slot{slot.id}@{self._machine}": slot for slot in slots}
-        self._extras = extras
-        self._free_since = {slot.id: self._free_since.get(slot.id, now) for slot in slots}
+        self._slots = {self.name_of(slot.id): slot for slot in slots}
+        self.extras = extras
+        self._vacancies = {name: self._vacancies.get(name) or _vacancy(now) for name in self._slots}
+
+    def name_of(self, slot: int) -> str:
+        return f"slot{slot}@{self._machine}"
+
+    def names(self) -> list[str]:
+        """Of the configured slots."""
+        return list(self._slots)
 
     def free_ad(self, name: str) -> Attributes | None:
         """The attributes of what is left of a configured slot, or None if it is not on offer."""
@@ -42,8 +50,11 @@ class SlotTable:
         free = slot and self._free(slot)
         if slot is None or free is None:
             return None
-        ad = self._ad(name, slot.id, slot.type, free, slot.resources, self._free_since[slot.id])
-        ad.update(State='"Unclaimed"', Activity='"Idle"', SlotType='"Static"')
+        ad = {
+            **self.extras.get(slot.id, {}),
+            **_sized(name, slot.id, slot.type, free, slot.resources),
+            **self._vacancies[name],
+        }
         if slot.partitionable:
             ad.update(
                 SlotType='"Partitionable"',
@@ -67,8 +78,8 @@ class SlotTable:
         for resource, amount in claim.resources.items():
             self._used[resource] += amount
         size = claim.resources
-        ad = self._ad(claim.name, claim.slot, claim.type, size, size, claim.since)
-        ad.update(tenant, State='"Claimed"', Activity='"Busy"', SlotType='"Static"')
+        ad = _sized(claim.name, claim.slot, claim.type, size, size) | _vacancy(claim.since)
+        ad.update(tenant, State='"Claimed"', Activity='"Busy"')
         if claim.part:
             ad.update(
                 SlotType='"Dynamic"',
@@ -76,31 +87,40 @@ class SlotTable:
                 DSlotId=str(claim.part),
                 ParentSlotId=str(claim.slot),
             )
-        self._claimed_ads[claim.name] = ad
-        return ad
+        self._claimed_ads[claim.name], self._claimed_in[claim.name] = ad, claim.slot
+        return self.claimed_ad(claim.name)
 
-    def enter(self, claim: Claim, state: str, activity: str, now: int) -> bool:
-        """Move a claimed slot to a state and an activity. True if that changed anything."""
-        ad = self._claimed_ads[claim.name]
+    def claimed_ad(self, name: str) -> Attributes:
+        extras, own = self.extras.get(self._claimed_in[name]), self._claimed_ads[name]
+        return extras | own if extras else own
+
+    def enter(self, name: str, state: str, activity: str, now: int) -> bool:
+        """Move a slot to a state and an activity. True if that changed anything."""
+        ad = self._claimed_ads.get(name) or self._vacancies[name]
         wanted = {"State": literal(state), "Activity": literal(activity)}
-        changed = [name for name, text in wanted.items() if ad[name] != text]
-        ad.update(wanted)
-        ad.update({f"EnteredCurrent{name}": str(now) for name in changed})
+        changed = [part for part, text in wanted.items() if ad[part] != text]
+        if changed:
+            ad.update(wanted)
+            ad.update({f"EnteredCurrent{part}": str(now) for part in (*changed, "Activity")})
         return bool(changed)
 
     def annotate(self, claim: Claim, attributes: Attributes) -> None:
         self._claimed_ads[claim.name].update(attributes)
 
+    def annotate_named(self, name: str, attributes: Attributes) -> None:
+        (self._claimed_ads.get(name) or self._vacancies[name]).update(attributes)
+
     def release(self, claim: Claim, now: int) -> None:
         del self._claims[claim.slot][claim.part]
-        del self._claimed_ads[claim.name]
+        del self._claimed_ads[claim.name], self._claimed_in[claim.name]
         for resource, amount in claim.resources.items():
             self._used[resource] -= amount
-        if not claim.part:
-            self._free_since[claim.slot] = now
+        if claim.name in self._vacancies:
+            self._vacancies[claim.name] = _vacancy(now)
 
     def ads(self) -> list[Attributes]:
-        return [*filter(None, map(self.free_ad, self._slots)), *self._claimed_ads.values()]
+        free = filter(None, map(self.free_ad, self._slots))
+        return [*free, *map(self.claimed_ad, self._claimed_ads)]
 
     def _free(self, slot: Slot) -> Resources | None:
         claims = self._claims[slot.id]
@@ -116,19 +136,25 @@ class SlotTable:
             free[resource] = min(free[resource], spare)
         return free if slot.partitionable or free == slot.resources else None
 
-    def _ad(
-        self, name: str, slot: int, slot_type: int, size: Resources, whole: Resources, since: int
-    ) -> Attributes:
-        return {
-            **self._extras.get(slot, {}),
-            "Name": literal(name),
-            "SlotID": str(slot),
-            "SlotTypeID": str(slot_type),
-            **{resource: str(amount) for resource, amount in size.items()},
-            **{f"TotalSlot{resource}": str(amount) for resource, amount in whole.items()},
-            "EnteredCurrentState": str(since),
-            "EnteredCurrentActivity": str(since),
-        }
+
+def _sized(name: str, slot: int, slot_type: int, size: Resources, whole: Resources) -> Attributes:
+    return {
+        "Name": literal(name),
+        "SlotID": str(slot),
+        "SlotTypeID": str(slot_type),
+        "SlotType": '"Static"',
+        **{resource: str(amount) for resource, amount in size.items()},
+        **{f"TotalSlot{resource}": str(amount) for resource, amount in whole.items()},
+    }
+
+
+def _vacancy(since: int) -> Attributes:
+    return {
+        "State": '"Unclaimed"',
+        "Activity": '"Idle"',
+        "EnteredCurrentState": str(since),
+        "EnteredCurrentActivity": str(since),
+    }
 
 
 def tenant_attributes(schedd: str, attempt: int, job: ClassAd, now: int) -> Attributes:

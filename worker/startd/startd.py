@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import time
 from collections.abc import Callable, Coroutine
 from itertools import count
 from typing import Any
@@ -12,22 +13,31 @@ from ...shared.agent.types import boot_time
 from ...shared.brokers import addresses
 from ...shared.brokers.amqp_link import Inbox, Link
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
+from ...shared.classad import Attributes
 from ...shared.collector.machines import withdraw
 from ...shared.config import Config
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.protocol.reports import Report
+from ..cron.cron import Cron
+from ..cron.scripts import read_scripts
 from ..staging import Shadows
 from ..starter.sandbox import Sandboxes
 from ..starter.verdict import Verdict
 from .adoption import adopt, sweep
 from .attempts import Attempts
+from .directives import Directives
 from .dispatcher import Dispatcher, ToMachine
 from .heartbeats import BEAT_SECONDS, Heartbeats
 from .ledger import Ledger
 from .machine import Machine
+from .machine_ad import may_be_added
+from .steward import Steward
 
 _MEASURE_SECONDS = 10
+_LOGIND_SECONDS = 2
+_IDLE_LOGIND_SECONDS = 30  # while no policy depends on it
+_FIRST_SCRIPTS_SECONDS = 3
 _LAST_VACATE_SECONDS = 3
 _LAST_CONFIRM_SECONDS = 2
 _TIDY_SECONDS = 1
@@ -56,12 +66,16 @@ class Startd:
             changed=self._heartbeats.soon,
             spawn=self._spawn,
         )
+        self._steward = Steward(self._machine, self._attempts, config, self._heartbeats.soon)
+        self._directives = Directives(self._steward, self._attempts, ledger.incarnation, config)
+        self._cron = Cron(self._spawn, may_be_added, self._scripts_spoke)
         dispatcher = Dispatcher(
             self._machine,
             ledger,
             self._attempts,
             self._agents,
             self._sandboxes,
+            self._directives,
             send=self._send,
             changed=self._heartbeats.soon,
         )
@@ -71,11 +85,17 @@ class Startd:
 
     async def run(self) -> None:
         try:
+            self._cron.configure(read_scripts(self._daemon.config))
             await adopt(self._agents, self._attempts, self._sandboxes)
+            await self._cron.first_words(_FIRST_SCRIPTS_SECONDS)
+            await self._steward.senses.ask_logind()
+            self._steward.take_over()
+            # The owner must get the machine back even while the brokers are away.
+            self._spawn(self._keep_time())
+            self._spawn(self._follow_logind())
             await self._link.open()
             await self._heartbeats.send()
             self._spawn(self._heartbeats.run())
-            self._spawn(self._keep_time())
             await self._daemon.serve()
             if self._daemon.final:
                 await self._evict_all()
@@ -92,19 +112,35 @@ class Startd:
         return task
 
     def _reconfigure(self, config: Config) -> None:
-        self._machine.configure(config)
+        scripts = read_scripts(config)
+        self._machine.configure(config)  # the last step that can refuse
         self._attempts.configure(config)
+        self._directives.configure(config)
+        self._steward.senses.configure(config)
+        self._cron.configure(scripts)
+        self._steward.review()
+        self._machine.publish()
+
+    def _scripts_spoke(self, by_slot: dict[int, Attributes]) -> None:
+        self._machine.set_scripted(by_slot)
         self._heartbeats.soon()
+
+    async def _follow_logind(self) -> None:
+        while True:
+            is_watched = self._machine.has_policy
+            await asyncio.sleep(_LOGIND_SECONDS if is_watched else _IDLE_LOGIND_SECONDS)
+            await self._steward.senses.ask_logind()
 
     async def _keep_time(self) -> None:
         for second in count(1):
             await asyncio.sleep(1)
             self._attempts.tick(boot_time())
             if second % _MEASURE_SECONDS == 0:
-                self._machine.measure(
-                    job_load=sum(each.meter.load for each in self._attempts if each.is_running),
-                    job_disk_kib=sum(each.meter.disk_kib for each in self._attempts),
-                )
+                self._steward.senses.weigh_load()
+                self._machine.measure(sum(each.meter.disk_kib for each in self._attempts))
+                self._steward.senses.refresh(time.time())
+                self._machine.publish()
+            self._steward.tick()
             if second % BEAT_SECONDS == 0:
                 self._heartbeats.soon()
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ...shared.agent.types import JobUsage
+from ...shared.agent.types import JobUsage, boot_time
 from ...shared.protocol.reports import Usage
 
 
@@ -11,9 +11,27 @@ class Meter:
         self.latest = JobUsage()
         self.disk_kib = 0  # the most that was seen
         self.load = 0.0  # the cores kept busy between the last two readings
+        self._read_at = 0.0
+        self._suspended_since: float | None = None
+        self._past_suspensions = 0.0
+
+    @property
+    def cpu(self) -> float:
+        return self.latest.user_cpu + self.latest.system_cpu
+
+    def cpu_by(self, now: float, is_running: bool) -> float:
+        """An estimate of its CPU seconds at a `boot_time` after the last reading."""
+        return self.cpu + (self.load * (now - self._read_at) if is_running else 0.0)
+
+    def note_suspension(self, is_suspended: bool, now: float) -> None:
+        self._past_suspensions = self.suspended_seconds(now)
+        self._suspended_since = now if is_suspended else None
+
+    def suspended_seconds(self, now: float) -> float:
+        return self._past_suspensions + now - (self._suspended_since or now)
 
     def record(self, usage: JobUsage, disk_kib: int) -> None:
-        earlier, self.latest = self.latest, usage
+        earlier, self.latest, self._read_at = self.latest, usage, boot_time()
         self.disk_kib = max(self.disk_kib, disk_kib)
         if (seconds := usage.seconds - earlier.seconds) > 0:
             cpu = usage.user_cpu + usage.system_cpu - earlier.user_cpu - earlier.system_cpu

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ...shared.agent.client import Agent
 from ...shared.agent.launching import start_job, wait_until
@@ -30,6 +30,8 @@ _SHORTAGE_SECONDS = 30
 _VACATED = Verdict("evicted", "the schedd had the job vacate")
 _KILLED = Verdict("evicted", "the schedd had the job killed")
 
+Stage = Literal["matched", "preparing", "running", "finished"]
+Leaving = Literal["", "Vacating", "Killing"]
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
@@ -40,7 +42,7 @@ class Host(Protocol):
     spawn: Spawn
 
     def report(self, starter: "Starter") -> None:
-        """Pass on the starter's `status`, and show its `activity` in the slot's ad."""
+        """Pass on the starter's `status`, and show what it is doing in the slot's ad."""
 
     def release(self, starter: "Starter") -> None:
         """The attempt is over and confirmed."""
@@ -88,7 +90,8 @@ class Starter:
         self._killed = False
         self._halted = False
         self._signal = 0
-        self._wants_suspension = False
+        self.is_frozen = False  # at its schedd's wish
+        self._is_paused = False  # by the machine's policy
         self._kill_timer: asyncio.TimerHandle | None = None
         self._interruption: asyncio.Timeout | None = None
         self._confirmed = asyncio.Event()
@@ -103,22 +106,36 @@ class Starter:
         return self._killed or self._halted
 
     @property
-    def activity(self) -> tuple[str, str]:
-        """The slot's State and Activity."""
-        if self._verdict and self.ended is None:
-            return "Preempting", "Killing" if self._killed else "Vacating"
-        return "Claimed", "Suspended" if self.phase == "suspended" else "Busy"
+    def stage(self) -> Stage:
+        if self.ended or self.phase == "output":
+            return "finished"
+        return "preparing" if self.phase == "input" else "running"
+
+    @property
+    def leaving(self) -> Leaving:
+        return "Killing" if self.is_doomed else "Vacating" if self._verdict_saved else ""
+
+    def run_seconds(self, now: float) -> int:
+        """Since its process began, without suspensions."""
+        began = self._start.time if self._start else now
+        return max(0, int(now - began - self.meter.suspended_seconds(now)))
 
     def status(self) -> Progress | Ended:
+        by_policy = self.phase == "suspended" and not self.is_frozen
         attempt = self.assignment.attempt
-        return self.ended or Progress(attempt, self.phase, self._start, self._usage())
+        return self.ended or Progress(attempt, self.phase, self._start, self._usage(), by_policy)
 
     def resume_from(self, held: HeldJob) -> None:
-        """Take up an adopted job where it was."""
+        """Take up an adopted job where it was. If it was frozen too, its schedd says so again."""
         if held.suspended and held.exit is None:
-            self.phase, self._wants_suspension = "suspended", True
+            self.is_frozen = not self._is_paused
+            self._follow_suspension()
         if self._verdict:
             self._ask_to_leave()
+
+    def pause(self, is_paused: bool) -> None:
+        self._is_paused = is_paused
+        self._follow_suspension()
 
     def obey(self, wish: Wish, signal: int = 0) -> None:
         self._signal = signal
@@ -127,7 +144,7 @@ class Starter:
         elif wish == "vacate":
             self.vacate(_VACATED)
         else:
-            self._wants_suspension = wish == "suspend"
+            self.is_frozen = wish == "suspend"
             self._follow_suspension()
         self._host.report(self)
 
@@ -303,15 +320,18 @@ class Starter:
     def _ask_to_leave(self) -> None:
         assert self._verdict is not None
         self.phase = "running"  # the agent continues a suspended job that it signals
+        self.meter.note_suspension(False, time.time())
         self.agent.signal(self.key, self._signal or kill_signal(self.job))
         self._kill_timer = asyncio.get_running_loop().call_later(
             vacate_seconds(self.job, self.slot), self.kill, self._verdict
         )
 
     def _follow_suspension(self) -> None:
-        wanted: Phase = "suspended" if self._wants_suspension else "running"
+        suspended = self.is_frozen or self._is_paused
+        wanted: Phase = "suspended" if suspended else "running"
         if self.is_running and not self._verdict and self.phase != wanted:
-            (self.agent.suspend if self._wants_suspension else self.agent.resume)(self.key)
+            (self.agent.suspend if suspended else self.agent.resume)(self.key)
+            self.meter.note_suspension(suspended, time.time())
             self.phase = wanted
 
     def _usage(self) -> Usage:

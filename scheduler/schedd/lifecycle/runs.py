@@ -33,6 +33,8 @@ def progressed(change: Change, news: Progressed) -> Refusal | None:
         return "wrong_state"
     before = change.attempt.phase
     _catch_up(change, report.start, report.usage)
+    if report.by_policy != change.attempt.by_policy:
+        change.revise_attempt(by_policy=report.by_policy)
     if report.phase != before:
         _enter_phase(change, before, report.phase, report.usage)
     if report.usage.seconds >= 1 and accounting.note_usage(change, report.usage):

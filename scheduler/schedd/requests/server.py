@@ -19,7 +19,7 @@ from ....shared.local.sockets import peer_uid
 from .. import metrics
 from ..options import user_name
 from ..remote.relay import Remote
-from . import acting, following, priorities, queries, submitting
+from . import acting, directing, following, priorities, queries, submitting
 from .checks import RequestError
 from .gate import Gate, Tab
 from .session import Services, Session, Writer
@@ -44,6 +44,9 @@ _HANDLERS: tuple[Handler, ...] = (
     acting.act,
     acting.edit,
     acting.reschedule,
+    directing.drain,
+    directing.cancel_drain,
+    directing.vacate_slots,
     priorities.accounts,
     priorities.edit_account,
     following.events,

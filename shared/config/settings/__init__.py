@@ -1,6 +1,7 @@
 """Every setting, declared once with its default and help, in a module for each part of Kuntur."""
 
 import os
+import re
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -29,6 +30,11 @@ def find(name: str) -> Setting[Any] | None:
     """The declaration that covers `name`: its own, or else the most specific family's."""
     if setting := declared().get(name.upper()):
         return setting
+    if for_slots := re.fullmatch(r"SLOT(?:_TYPE_)?[0-9]+_(.*)", name.upper()):
+        from .policy import EXPRESSIONS
+
+        if (setting := declared().get(for_slots[1])) in EXPRESSIONS.values():
+            return setting
     matching = [family for family in _families() if family.key_in(name) is not None]
     return max(matching, key=lambda family: len(family.name), default=None)
 

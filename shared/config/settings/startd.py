@@ -1,6 +1,6 @@
 """Machines and their slots"""
 
-from ..setting import Setting, at_least, boolean, expression, integer, optional, text, words
+from ..setting import Setting, at_least, boolean, integer, optional, text, words
 
 NUM_CPUS = Setting(
     "NUM_CPUS", at_least(1, integer), "$(DETECTED_CPUS)", "The cores that this machine offers."
@@ -38,25 +38,6 @@ SLOT_TYPE_PARTITIONABLE = Setting(
     boolean,
     "false",
     "Whether a slot of this type is shared out among jobs, or taken whole by one.",
-)
-
-START = Setting("START", expression, "true", "Which jobs the machine accepts.")
-SLOT_START = Setting("SLOT<N>_START", optional(expression), "", "`START` for one slot.")
-SLOT_TYPE_START = Setting(
-    "SLOT_TYPE_<N>_START", optional(expression), "", "`START` for the slots of one type."
-)
-RANK = Setting("RANK", expression, "0.0", "How much the machine likes a job: its ad's `Rank`.")
-MAX_JOB_RETIREMENT_TIME = Setting(
-    "MAXJOBRETIREMENTTIME",
-    expression,
-    "0",
-    "Seconds from a job's start during which it is not preempted. A job may ask for less.",
-)
-MACHINE_MAX_VACATE_TIME = Setting(
-    "MachineMaxVacateTime",
-    expression,
-    "10 * 60",
-    "The most seconds that a job is given to leave after its `kill_sig`.",
 )
 
 STARTD_ATTRS = Setting("STARTD_ATTRS", words, "", "Settings that are copied into the slots' ads.")

@@ -27,6 +27,7 @@ _KUNTUR_ONLY = frozenset(
         "stop",
         "token",
         "up",
+        "usage",
     }
 )
 

@@ -2,6 +2,7 @@
 
 import click
 
+from ...worker.startd.checks import check_policy
 from ..options import CondorCommand, without_effect
 from ..pool import lifecycle
 from ..pool.status import running_status
@@ -19,8 +20,9 @@ def command() -> None:
     """
     home = this_home()
     status = running_status(home)
-    for subsystem in ("SCHEDD", "SHADOW", "NEGOTIATOR", "STARTD"):
+    for subsystem in ("SCHEDD", "SHADOW", "NEGOTIATOR"):
         home.load_config(subsystem)
+    check_policy(home.load_config("STARTD"))
     for warning in home.load_config().warnings:
         click.echo(f"Warning: {warning}", err=True)
     lifecycle.reconfig(home, status)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from ...shared.classad import ClassAd, references
+from ...shared.matching.devices import demand_attributes, undivided_devices
 from ...shared.matching.fit import (
     RESOURCES,
     claim_size,
@@ -42,7 +43,7 @@ def like_jobs(jobs: Iterable[ClassAd], slots: Sequence[ClassAd]) -> list[list[Cl
     """The jobs, in groups whose members must get the same verdicts."""
     watched = {"Owner", "Requirements", *(f"Request{name}" for name in RESOURCES)}
     for slot in slots:
-        watched |= references(slot, ["Requirements"])[1]
+        watched |= references(slot, ["Requirements"])[1] | demand_attributes(slot)
     groups: dict[frozenset[tuple[str, str | None]], list[ClassAd]] = {}
     for job in jobs:
         used = references(job, watched)[0]
@@ -66,4 +67,5 @@ def _undivided(slot: ClassAd) -> ClassAd:
     if not slot.boolean("PartitionableSlot"):
         return slot
     totals = {name: slot.text(f"TotalSlot{name}") for name in RESOURCES}
+    totals |= undivided_devices(slot)
     return ClassAd({name: text for name, text in totals.items() if text}, slot)

@@ -53,6 +53,8 @@ def config_text(choices: Choices, host_cpus: int, host_memory: int, earlier: str
         f"NUM_CPUS = {choices.cpus or max(1, host_cpus // workers)}",
         f"MEMORY = {choices.memory or max(1, host_memory // workers)}",
     ]
+    if workers > 1:
+        lines.append(f"WORKERS_ON_HOST = {workers}")
     if choices.schedd:
         lines.append(f"SCHEDD_NAME = {choices.schedd}")
     if choices.config:

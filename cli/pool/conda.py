@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from ...shared.user_cache import user_cache
 from .home import PoolError, locked
 
 _PACKAGES = ["redis-server >=7,<9", "rabbitmq-server >=3.10,<5"]
@@ -16,7 +17,7 @@ _BY_HAND = "Or install them yourself, on Debian with: apt install redis-server r
 
 def installed_brokers(say: Callable[[str], None], cache: Path | None = None) -> Path:
     """The conda environment that has both."""
-    cache = cache or _cache()
+    cache = cache or user_cache()
     prefix = cache / f"brokers-{os.uname().machine}"
     # An environment holds its own path and cannot be renamed into place, so a file vouches for it.
     complete = prefix / "complete"
@@ -37,11 +38,6 @@ def installed_brokers(say: Callable[[str], None], cache: Path | None = None) -> 
     return prefix
 
 
-def _cache() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "kuntur")
-
-
 def _install_apart(prefix: Path) -> None:
     # In a process of its own, so that rattler's threads have ended when the lock is released.
     if subprocess.run([sys.executable, "-P", "-m", __name__, prefix]).returncode:
@@ -49,11 +45,11 @@ def _install_apart(prefix: Path) -> None:
         raise PoolError(f"Could not install Redis and RabbitMQ. Check the network. {_BY_HAND}")
 
 
-async def _install(prefix: Path) -> None:
+async def install(prefix: Path, packages: list[str]) -> None:
     import rattler
 
     records = await rattler.solve(
-        ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
     )
     megabytes = sum(record.size or 0 for record in records) / 1e6
     print(f"Fetching {len(records)} packages, {megabytes:.0f} MB...", file=sys.stderr)
@@ -64,7 +60,7 @@ if __name__ == "__main__":
     import asyncio
 
     try:
-        asyncio.run(_install(Path(sys.argv[1])))
+        asyncio.run(install(Path(sys.argv[1]), _PACKAGES))
     except KeyboardInterrupt:
         sys.exit(1)
     except Exception as error:  # rattler's errors have no base class of their own

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.machines import Heartbeat
 from ...shared.job.charges import Limits
+from ...shared.matching.devices import demand_attributes
 from ...shared.matching.fit import RESOURCES, Resources, is_available
 from .tenants import Tenant, resized
 
@@ -99,6 +100,7 @@ class Supply:
         before, machine.heartbeat = machine.heartbeat, heartbeat
         if ad is not None:
             machine.ad = ClassAd(ad)
+            self.significant |= demand_attributes(machine.ad)
             for slot in heartbeat.slots:
                 self.significant |= references(ClassAd(slot, machine.ad), _MACHINE_POLICY)[1]
         settled = [p for p in machine.promises.values() if _is_settled(p, heartbeat)]

@@ -26,6 +26,8 @@ _ALWAYS_SIGNIFICANT = (
     "NiceUser",
     "ConcurrencyLimits",
     "ShouldTransferFiles",
+    "RequestGPUs",
+    "RequireGPUs",
     "WantFlocking",
     *(f"Request{name}" for name in RESOURCES),
 )

@@ -3,6 +3,7 @@
 import math
 
 from ..classad import ClassAd, is_true
+from .devices import further_claim
 
 Resources = dict[str, int]
 
@@ -33,7 +34,8 @@ def claim_size(job: ClassAd, slot: ClassAd) -> Resources | None:
         if not request <= free:
             return None
         claim[name] = min(free, math.ceil(request / step) * step) if partitionable else free
-    return claim
+    further = further_claim(job, slot, whole=not partitionable)
+    return None if further is None else claim | further
 
 
 def fit(job: ClassAd, slot: ClassAd) -> Resources | None:

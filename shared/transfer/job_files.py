@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from ..classad import ClassAd
+from ..job.status import Universe
 from ..protocol.transfer import Stream
 
 NULL = "/dev/null"
@@ -53,10 +54,16 @@ def listed_inputs(job: ClassAd) -> list[Entry]:
     return _entries(job, job.string("TransferInput"))
 
 
+def jars(job: ClassAd) -> list[Entry]:
+    if "JarFiles" not in job or job.integer("JobUniverse") != Universe.JAVA:
+        return []
+    return _entries(job, re.sub(r"\s", ",", job.string("JarFiles")))
+
+
 def inputs(job: ClassAd) -> list[Entry]:
     """All that is in place before the job starts. Of two with one name, the later one counts."""
     standard = [None if streams_stdin(job) else stdin(job), executable(job)]
-    return listed_inputs(job) + [entry for entry in standard if entry]
+    return listed_inputs(job) + jars(job) + [entry for entry in standard if entry]
 
 
 def listed_outputs(job: ClassAd) -> list[Entry] | None:

@@ -33,7 +33,7 @@ def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     if not domain or domain != slot.string("FileSystemDomain").lower():
         return True
     # No shared file system holds what a URL names.
-    return any("://" in job.string(name) for name in ("TransferInput", "Cmd", "In"))
+    return any("://" in job.string(name) for name in ("TransferInput", "JarFiles", "Cmd", "In"))
 
 
 def lay_out(job: ClassAd, slot: ClassAd, scratch: str) -> Layout:

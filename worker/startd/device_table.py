@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from ...shared.classad import Attributes, literal
-from ...shared.matching.devices import Devices
+from ...shared.matching.devices import Devices, device_list
 from ..starter.assignment import Claim
-from .inventory import attribute_word
 from .layout import Slot
 
 
@@ -52,8 +51,7 @@ class DeviceTable:
         for name, ids in assigned.items():
             ad |= {f"{name}_{key}": text for key, text in self._common(name, ids).items()}
             ad[f"Assigned{name}"] = literal(",".join(ids))
-            ads = ", ".join(f"{name}_{attribute_word(each)}" for each in available[name])
-            ad[f"Available{name}"] = f"{{ {ads} }}"
+            ad[f"Available{name}"] = device_list(name, available[name])
         return ad
 
     def _common(self, name: str, ids: Sequence[str]) -> Attributes:

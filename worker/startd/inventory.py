@@ -11,7 +11,7 @@ from ...shared.classad import Attributes, ClassAd, ClassAdSyntaxError, literal, 
 from ...shared.config import Config
 from ...shared.config.config import ConfigError
 from ...shared.config.settings import resources as settings
-from ...shared.matching.devices import GPUS
+from ...shared.matching.devices import GPUS, device_attribute
 from ..probes.gpus import probe_gpus
 
 _SCRIPT_SECONDS = 20
@@ -97,7 +97,7 @@ def _listed(name: str, stock: int | list[str], report: ClassAd) -> int | list[De
         if stock > settings.MAX_DEVICES:
             raise ValueError(f"a machine may have at most {settings.MAX_DEVICES} GPUs")
         stock = [f"CUDA{number}" for number in range(stock)]  # jobs must be told which is theirs
-    if len({attribute_word(each).lower() for each in stock}) < len(set(stock)):
+    if len({device_attribute(name, each).lower() for each in stock}) < len(set(stock)):
         raise ValueError("ids must differ in more than letter case and punctuation")
     return [Device(each, _properties(name, each, report)) for each in stock]
 
@@ -105,7 +105,7 @@ def _listed(name: str, stock: int | list[str], report: ClassAd) -> int | list[De
 def _properties(name: str, device: str, report: ClassAd) -> Attributes:
     matching = [gpu for gpu in probe_gpus() if gpu.is_named(device)] if name == GPUS else []
     properties = _literals(matching[0].properties) if matching else {}
-    for part in ("Common", attribute_word(device)):
+    for part in ("Common", re.sub(r"\W", "_", device)):
         if isinstance(ad := report.evaluate(part), ClassAd):
             properties |= ad.own()
     return {key: text for key, text in properties.items() if key.lower() != "id"}
@@ -144,10 +144,6 @@ def _dealt(devices: Sequence[Device], machine: str, workers: int) -> list[Device
     return [device for device in devices if device.id in own]
 
 
-def attribute_word(device: str) -> str:
-    return re.sub(r"\W", "_", device)
-
-
 def _literals(values: dict[str, object]) -> Attributes:
     return {name: literal(value) for name, value in values.items()}
 
@@ -165,5 +161,5 @@ def inventory_attributes(inventory: Inventory) -> Attributes:
         for device in stock.devices:
             pairs = {"Id": literal(device.id), **device.properties}.items()
             body = "; ".join(f"{key} = {text}" for key, text in pairs)
-            ad[f"{name}_{attribute_word(device.id)}"] = f"[ {body} ]"
+            ad[device_attribute(name, device.id)] = f"[ {body} ]"
     return ad

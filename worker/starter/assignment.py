@@ -6,6 +6,7 @@ import msgspec
 
 from ...shared.classad import Attributes
 from ...shared.local.packing import pack, unpack
+from ...shared.matching.devices import Devices
 from ...shared.matching.fit import Resources
 from ...shared.protocol.codec import Record
 from ...shared.protocol.reports import Start
@@ -39,6 +40,7 @@ class Claim(Record):
     part: int  # the number of a dynamic slot; 0 for a static one
     resources: Resources
     since: int
+    devices: Devices = msgspec.field(default_factory=dict)
 
 
 class Assignment(Record):

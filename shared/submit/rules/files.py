@@ -6,6 +6,7 @@ from typing import Any
 
 from ...config.settings import pool
 from ...config.settings import submit as settings
+from ...job.status import Universe
 from .. import keys
 from ..draft import Draft
 from ..keys import Key
@@ -97,12 +98,20 @@ def logs(job: Draft) -> None:
             job.set(key.attribute, _inside(job.string("Iwd"), path))
 
 
+def _jars(job: Draft) -> list[str]:
+    is_java = job.value("JobUniverse") == Universe.JAVA
+    return job.string("JarFiles").replace(",", " ").split() if is_java else []
+
+
 def inputs(job: Draft) -> None:
     paths = job[keys.INPUT_FILES] or []
     for path in paths:
         _check(job, keys.INPUT_FILES, path, job.submission.checks.readable)
     if image := job.string("ContainerImageFullPath"):
-        paths = [*paths, image]
+        _check(job, keys.CONTAINER_IMAGE, image, job.submission.checks.readable)
+        paths = [*paths, image.rstrip("/")]  # with the slash, only its contents would travel
+    for jar in _jars(job):
+        _check(job, keys.BY_NAME["jar_files"], jar, job.submission.checks.file)
     job.set("TransferInput", ",".join(paths) or None)
 
 
@@ -116,7 +125,7 @@ def outputs(job: Draft) -> None:
 
 
 def url_schemes(job: Draft) -> None:
-    paths = [*job.string("TransferInput").split(","), job.string("OutputDestination")]
+    paths = [*job.string("TransferInput").split(","), *_jars(job), job.string("OutputDestination")]
     schemes = {scheme for path in paths if (scheme := url_scheme(path))}
     schemes.update(map(str.lower, REMAP_TO_URL.findall(job.string("TransferOutputRemaps"))))
     job.set("WantTransferPluginMethods", ",".join(sorted(schemes)) or None)
@@ -124,6 +133,9 @@ def url_schemes(job: Draft) -> None:
 
 def sizes(job: Draft) -> None:
     paths = job.string("TransferInput").split(",")
+    for jar in _jars(job):
+        if jar not in paths and _inside(job.string("Iwd"), jar) != job.string("Cmd"):
+            paths.append(jar)
     if job.text("TransferIn") != "false":
         paths.append(job.string("In"))
     size = job.value("ExecutableSize")

@@ -18,13 +18,17 @@ _CURLY_QUOTES = ("\u201c", "\u201d", "\u201e")
 def executable(job: Draft) -> None:
     shell = job[keys.SHELL]
     name = _SHELL if shell else job[keys.EXECUTABLE]
+    has_image = bool(job.text("DockerImage") or job.text("ContainerImage"))
     if name is None:
-        if not (job.text("DockerImage") or job.text("ContainerImage")):
+        if not has_image:
             raise SubmitError("no executable is given before this queue statement")
         name = ""
     checks = job.submission.checks
     path = os.path.join(job.submission.cwd, name)
-    if shell or not name or job[keys.TRANSFER_EXECUTABLE] is False:
+    travels = job[keys.TRANSFER_EXECUTABLE]
+    if travels is None:
+        travels = not (has_image and os.path.isabs(name))  # such a path is one inside the image
+    if shell or not name or not travels:
         job.set("TransferExecutable", False)
         path = name
     elif "$$(" not in name:

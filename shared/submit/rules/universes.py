@@ -21,6 +21,7 @@ _UNIVERSES = {
 }
 _BY_NUMBER = {str(number.value): number.name.lower() for number in Universe}
 _ABSENT = ("standard", "grid", "globus", "vm", "mpi", "pvm")
+_REGISTRIES = ("docker", "oras", "library", "shub")
 _SHARED_IMAGES = ("/cvmfs/",)
 
 
@@ -65,6 +66,9 @@ def container(job: Draft) -> None:
         raise job.error(keys.CONTAINER_IMAGE, "give docker_image or container_image, not both")
     if (name == "docker" and not docker) or (name == "container" and not (docker or image)):
         raise job.error(keys.UNIVERSE, f"the {name} universe needs {name}_image")
+    if (docker or image) and name in ("java", "local", "scheduler"):
+        key = keys.DOCKER_IMAGE if docker else keys.CONTAINER_IMAGE
+        raise job.error(key, f"{key.name} cannot be used in the {name} universe")
     job.set("DockerImage", docker)
     if name == "docker":
         job.set("WantDocker", True)
@@ -76,7 +80,7 @@ def container(job: Draft) -> None:
         )
         job.set(f"Want{kind}", True)
     if image:
-        sent = url_scheme(image) not in ("docker", "oras") and not image.startswith(_SHARED_IMAGES)
+        sent = url_scheme(image) not in _REGISTRIES and not image.startswith(_SHARED_IMAGES)
         if sent and job.value("TransferContainer") is not False:
             job.set("ContainerImageFullPath", image)
             image = os.path.basename(image.rstrip("/"))

@@ -15,21 +15,21 @@ log = structlog.get_logger()
 
 async def drain(session: Session, machine: str, speed: Speed, reason: str, then: AfterDrain) -> str:
     why = reason or f"by user {session.user}"
-    return str(await _direct(session, machine, lambda *head: Drain(*head, speed, why, then)))
+    return str(await _direct(session, machine, lambda n, i: Drain(n, i, speed, why, then)))
 
 
 async def cancel_drain(session: Session, machine: str, drain_id: str) -> None:
-    await _direct(session, machine, lambda *head: CancelDrain(*head, drain_id))
+    await _direct(session, machine, lambda n, i: CancelDrain(n, i, drain_id))
 
 
 async def vacate_slots(
     session: Session, machine: str, slots: list[str] | None, at_once: bool
 ) -> None:
-    await _direct(session, machine, lambda *head: VacateSlots(*head, slots, at_once))
+    await _direct(session, machine, lambda n, i: VacateSlots(n, i, slots, at_once))
 
 
 async def _direct(session: Session, machine: str, write: Callable[[int, str], Directive]) -> int:
-    """Returns the request's number, once the machine has obeyed."""
+    """`write` takes the request's number, which is returned, and the startd's incarnation."""
     if not session.is_superuser:
         raise RequestError("Only a user in QUEUE_SUPER_USERS may give orders to machines.")
     if session.flock:

@@ -20,7 +20,7 @@ from .supply import MachineView
 from .wants import Want, by_submitter
 
 _BUDGET = 2000  # slots to examine, for preemption and again for reservations
-_CHOICES = 32  # sites to choose from for one want
+_CHOICES = 16  # sites to choose from for one want
 # A job that has waited this long for one machine to empty may have a second one kept as well.
 _STUCK_SECONDS = 3600
 
@@ -164,7 +164,7 @@ class Planner:
 
         def clearing_of(site: Site) -> Clearing | None:
             self._preempting.spend(site)
-            return challenger.clearing(self._less_reserved(site))
+            return challenger.clearing(self._less_reserved(site), site.machine in self._ranked)
 
         found = ((c.cost, n, site) for n, site in enumerate(sites) if (c := clearing_of(site)))
         choices = sorted(itertools.islice(found, _CHOICES))

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ...shared.classad import ClassAd, is_true
+from ...shared.classad import Attributes, ClassAd, is_true, literal
 from ...shared.matching.fit import Resources
 from .policy import as_rank
 from .pool import Pool
@@ -36,7 +36,10 @@ class Challenger:
         self._pool = pool
         self._now = now
         shares, policy = pool.shares, pool.policy
-        self._job = _described(want.ad, shares, Submitter=want.submitter)
+        self._own = _description(shares, "Submitter", want.submitter)
+        self._job = ClassAd(self._own, want.ad)
+        self._others: dict[str, Attributes] = {}
+        self._verdicts: dict[int, tuple[bool, float, str] | None] = {}
         holders = [name for name, cores in shares.held.items() if cores > 0]
         never = policy.preemption_requirements.constant is False
         self._worse = {name for name in holders if not never and self._outranks(name, want.cores)}
@@ -48,11 +51,16 @@ class Challenger:
     def outranks_anyone(self) -> bool:
         return bool(self._worse)
 
-    def clearing(self, site: Site) -> Clearing | None:
+    def clearing(self, site: Site, has_rank: bool) -> Clearing | None:
         want, pool = self._want, self._pool
-        if not (claim := site.fit_without(want.ad, site.occupants)):
+        exposed = [each for each in site.occupants if has_rank or self._is_over_share(each)]
+        cores = site.spare.get("Cpus", 0) + sum(each.tenant.cores for each in exposed)
+        if not exposed or cores < want.cores or not (claim := site.fit_without(want.ad, exposed)):
             return None
-        judged = {id(each): self._judge(each) for each in site.occupants}
+        for each in exposed:
+            if id(each) not in self._verdicts:
+                self._verdicts[id(each)] = self._judge(each)
+        judged = {id(each): self._verdicts[id(each)] for each in exposed}
         verdicts = {key: verdict for key, verdict in judged.items() if verdict}
         willing = [each for each in site.occupants if id(each) in verdicts]
         willing.sort(key=lambda each: verdicts[id(each)][:2])
@@ -73,6 +81,10 @@ class Challenger:
         job_rank = as_rank(want.ad.evaluate("Rank", site.ad))
         return Clearing((-job_rank, *tier, work_of(leavers)), site, claim, victims)
 
+    def _is_over_share(self, occupant: Occupant) -> bool:
+        name, cores, _ = occupant.tenant
+        return name in self._worse and (cores <= 1 or self._outranks(name, self._want.cores, cores))
+
     def _judge(self, occupant: Occupant) -> tuple[bool, float, str] | None:
         """If it may be evicted: its place among those who may, and the reason."""
         tenant, policy, shares = occupant.tenant, self._pool.policy, self._pool.shares
@@ -83,9 +95,10 @@ class Challenger:
         by_priority = rank <= current
         if rank < current or (by_priority and tenant.submitter not in self._worse):
             return None
-        slot = _described(
-            tenant.ad, shares, Remote=tenant.submitter, Submitter=self._want.submitter
-        )
+        if tenant.submitter not in self._others:
+            remote = _description(shares, "Remote", tenant.submitter)
+            self._others[tenant.submitter] = self._own | remote
+        slot = ClassAd(self._others[tenant.submitter], tenant.ad)
         slot.set("TotalJobRunTime", tenant.seconds_run(self._now))
         if by_priority and not is_true(policy.preemption_requirements.evaluate(slot, self._job)):
             return None
@@ -109,21 +122,16 @@ class Challenger:
         return shares.precedes(own, gain / 2, other, -slack)
 
 
-def _described(ad: ClassAd, shares: Shares, **submitters: str) -> ClassAd:
-    """With the attributes that HTCondor's negotiator adds for preemption expressions."""
-    described = ClassAd(parent=ad)
-    for role, submitter in submitters.items():
-        group = shares.group_of(submitter)
-        values = {
-            "UserPrio": shares.priority(submitter),
-            "UserResourcesInUse": shares.held[submitter],
-            "Group": group.terms.name,
-            "NegotiatingGroup": group.terms.name,
-            "GroupQuota": group.quota if group.path else group.own_quota,
-            "GroupResourcesInUse": group.held if group.path else group.own_held,
-        }
-        for name, value in values.items():
-            described.set(role + name, value)
-    if "Submitter" in submitters:
-        described.set_text("SubmittorPrio", "SubmitterUserPrio")
-    return described
+def _description(shares: Shares, role: str, submitter: str) -> Attributes:
+    """The attributes that HTCondor's negotiator adds for preemption expressions."""
+    group = shares.group_of(submitter)
+    values = {
+        "UserPrio": shares.priority(submitter),
+        "UserResourcesInUse": shares.held[submitter],
+        "Group": group.terms.name,
+        "NegotiatingGroup": group.terms.name,
+        "GroupQuota": group.quota if group.path else group.own_quota,
+        "GroupResourcesInUse": group.held if group.path else group.own_held,
+    }
+    described = {role + name: literal(value) for name, value in values.items()}
+    return described | {"SubmittorPrio": "SubmitterUserPrio"}

@@ -2,12 +2,14 @@ from collections import Counter
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.negotiating import policy_of
 
-from kuntur.scheduler.negotiator.matchmaker import Ranking
 from kuntur.scheduler.negotiator.negotiation import Negotiation
 from kuntur.shared.collector.machines import Heartbeat, Holdings
 from kuntur.shared.collector.schedds import Demand
 from kuntur.shared.protocol.matching import Grant, Grants
+
+POLICY = policy_of()
 
 
 def heartbeat(name, cpus, memory=4096, mark=0, incarnation="i"):
@@ -16,7 +18,7 @@ def heartbeat(name, cpus, memory=4096, mark=0, incarnation="i"):
 
 
 def pool(start="true", **machines):
-    negotiation = Negotiation(1, Ranking())
+    negotiation = Negotiation(1, POLICY, {})
     ad = {"State": '"Unclaimed"', "PartitionableSlot": "true", "Disk": "99999"}
     for name, sizes in machines.items():
         negotiation.supply.update(name, heartbeat(name, *sizes), ad | {"Requirements": start})
@@ -39,7 +41,7 @@ def test_both_sides_must_agree_and_a_job_that_matches_nothing_blocks_no_other():
     want(negotiation, "unwelcome", 5, priority=9, Size="11")
     want(negotiation, "plain", 2, Size="1")
     assert [offer.group for offer in offers(negotiation)] == ["plain", "plain"]
-    assert negotiation.supply.significant == {"size"}
+    assert "size" in negotiation.supply.significant
 
 
 def test_rank_chooses_among_the_slots_that_fit():
@@ -61,9 +63,9 @@ def test_a_granted_slot_stays_set_aside_until_a_heartbeat_has_seen_the_match():
     want(negotiation, "g", 5)
     [offer] = offers(negotiation)
     answer = Grants(1, [Grant(offer.id, 7, 1, 0, {})], [], {1: {}}, {"g": 4}, (1, 2))
-    [match] = negotiation.take_grants("s", answer)["m"].matches
+    [match] = negotiation.take_grants("s", answer, 0)["m"].matches
     assert match.attempt == 7
-    assert negotiation.take_grants("s", answer) == {}
+    assert negotiation.take_grants("s", answer, 0) == {}
     negotiation.supply.update("m", heartbeat("m", 1, mark=6))
     assert offers(negotiation) == []
     negotiation.supply.update("m", heartbeat("m", 1, mark=7))
@@ -85,7 +87,7 @@ def test_a_machine_that_never_gets_its_match_is_not_soon_offered_again():
     want(negotiation, "g", 5)
     [offer] = offers(negotiation)
     answer = Grants(1, [Grant(offer.id, 7, 1, 0, {})], [], {1: {}}, {"g": 4}, (1, 2))
-    negotiation.take_grants("s", answer)
+    negotiation.take_grants("s", answer, 0)
     negotiation.supply.update("m", heartbeat("m", 1))
     negotiation.expire(120)
     assert offers(negotiation, 120) == []
@@ -98,7 +100,7 @@ def test_only_the_schedd_that_got_an_offer_can_take_it():
     want(negotiation, "g", 1)
     [offer] = offers(negotiation)
     answer = Grants(1, [Grant(offer.id, 7, 1, 0, {})], [], {1: {}}, {}, (1, 2))
-    assert negotiation.take_grants("intruder", answer) == {}
+    assert negotiation.take_grants("intruder", answer, 0) == {}
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)

@@ -13,18 +13,20 @@ from ..options import CondorCommand, option, stacked, switch, unsupported, uses,
 from ..output.choice import Output, output_options
 from ..output.table import show
 from ..selecting import all_of, constraint_option, expression, pool_options
-from ..views import schedds, slots
+from ..views import equipment, schedds, slots
 
 _CONDITIONS = {
     "-available": 'State == "Unclaimed" && Cpus > 0',
     "-claimed": 'State == "Claimed"',
     "-run": 'State == "Claimed"',
+    "-java": "HasJava",
+    "-gpus": "TotalSlotGPUs > 0",
 }
 _KINDS: dict[str, AdKind] = {"-schedd": "schedds", "-submitters": "submitters"}
-_VIEWS = ("-claimed", "-run", "-state", "-server", "-compact")
+_VIEWS = ("-claimed", "-run", "-state", "-server", "-java", "-gpus", "-compact")
 _OTHER_ADS = (
     *("-absent", "-any", "-annex-name", "-annex-slots", "-ckptsrvr", "-cod", "-collector"),
-    *("-data", "-defrag", "-generic", "-gpus", "-grid", "-java", "-license", "-master"),
+    *("-data", "-defrag", "-generic", "-grid", "-license", "-master"),
     *("-negotiator", "-offline", "-storage", "-subsystem", "-vm"),
 )
 _OTHER_SOURCES = ("-ads", "-direct", "-diagnose", "-merge", "-statistics", "-target")
@@ -39,6 +41,8 @@ _OTHER_SOURCES = ("-ads", "-direct", "-diagnose", "-merge", "-statistics", "-tar
 @switch("-compact", shortest="-com", help="Show a line for each machine.")
 @switch("-state", shortest="-sta", help="Show how long each slot has been as it is.")
 @switch("-server", shortest="-se", help="Show each slot's memory, disk and speed.")
+@switch("-gpus", shortest="-gpu", help="Show the slots that have GPUs, and of what kind.")
+@switch("-java", shortest="-j", help="Show the slots that run Java jobs, and their JVMs.")
 @switch("-slot", "-startd", shortest="-sl", help="Show slots, as by default.")
 @switch("-schedd", shortest="-sc", help="Show the schedds and their numbers of jobs.")
 @switch("-submitters", shortest="-sub", help="Show the users and their numbers of jobs.")
@@ -118,6 +122,10 @@ def _report(view: str, ads: Sequence[ClassAd], wide: bool) -> slots.Report:
             return slots.state_report(ads, int(time.time()))
         case "-server":
             return slots.server_report(ads)
+        case "-java":
+            return equipment.java_report(ads, int(time.time()))
+        case "-gpus":
+            return equipment.gpu_report(ads)
         case "-compact":
             return slots.compact_report(ads)
     return slots.default_report(ads, int(time.time()), wide)

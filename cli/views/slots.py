@@ -83,12 +83,12 @@ def default_report(slots: Slots, now: int, wide: bool = False) -> Report:
     rows = [
         [
             *map(slot.string, ("Name", "OpSys", "Arch", "State", "Activity")),
-            *(_load(slot), str(slot.integer("Memory"))),
-            _since(slot, "EnteredCurrentActivity", now),
+            *(load(slot), str(slot.integer("Memory"))),
+            since(slot, "EnteredCurrentActivity", now),
         ]
         for slot in slots
     ]
-    return Report(list(table(columns, rows)), _state_totals(slots, _platform, 0 if wide else 14))
+    return Report(list(table(columns, rows)), state_totals(slots, platform, 0 if wide else 14))
 
 
 def claimed_report(slots: Slots) -> Report:
@@ -99,18 +99,18 @@ def claimed_report(slots: Slots) -> Report:
     rows = [
         [
             *map(slot.string, ("Name", "OpSys", "Arch")),
-            _load(slot),
+            load(slot),
             *map(slot.string, ("RemoteUser", "ClientMachine")),
         ]
         for slot in slots
     ]
 
     def cells(group: Slots) -> list[object]:
-        load = sum(slot.real("LoadAvg") for slot in group) / len(group)
-        return [len(group), _sum(group, "Mips"), _sum(group, "KFlops"), f"  {load:<10.3f}"]
+        mean = sum(slot.real("LoadAvg") for slot in group) / len(group)
+        return [len(group), _sum(group, "Mips"), _sum(group, "KFlops"), f"  {mean:<10.3f}"]
 
     headings = ["Machines", "        MIPS", "      KFLOPS", "  AvgLoadAvg"]
-    totals = [line.rstrip() for line in _totals_table(slots, _platform, headings, cells)]
+    totals = [line.rstrip() for line in _totals_table(slots, platform, headings, cells)]
     return Report(list(table(columns, rows, ragged=False)), totals)
 
 
@@ -123,13 +123,13 @@ def state_report(slots: Slots, now: int) -> Report:
     rows = [
         [
             *(slot.string("Name"), str(slot.integer("Cpus")), str(slot.integer("Memory"))),
-            *(_load(slot), duration(slot.integer("KeyboardIdle"))),
-            *(slot.string("State"), _since(slot, "EnteredCurrentState", now)),
-            *(slot.string("Activity"), _since(slot, "EnteredCurrentActivity", now)),
+            *(load(slot), duration(slot.integer("KeyboardIdle"))),
+            *(slot.string("State"), since(slot, "EnteredCurrentState", now)),
+            *(slot.string("Activity"), since(slot, "EnteredCurrentActivity", now)),
         ]
         for slot in slots
     ]
-    totals = _state_totals(slots, lambda slot: slot.string("Activity"), 14, _STATE_VIEW_ORDER)
+    totals = state_totals(slots, lambda slot: slot.string("Activity"), 14, _STATE_VIEW_ORDER)
     return Report(list(table(columns, rows)), totals)
 
 
@@ -142,7 +142,7 @@ def server_report(slots: Slots) -> Report:
     rows = [
         [
             *map(slot.string, ("Name", "OpSys", "Arch")),
-            _load(slot),
+            load(slot),
             *(str(slot.integer(name)) for name in numbers),
         ]
         for slot in slots
@@ -157,7 +157,7 @@ def server_report(slots: Slots) -> Report:
         "Avail",
         *(name.rjust(11) for name in ("Memory", "Disk", "MIPS", "KFLOPS")),
     ]
-    return Report(list(table(columns, rows)), _totals_table(slots, _platform, headings, cells))
+    return Report(list(table(columns, rows)), _totals_table(slots, platform, headings, cells))
 
 
 def compact_report(slots: Slots) -> Report:
@@ -169,7 +169,7 @@ def compact_report(slots: Slots) -> Report:
     ]
     machines = grouped(slots, lambda slot: slot.string("Machine"))
     rows = [[name, *_machine_cells(group)] for name, group in machines.items()]
-    return Report(list(table(columns, rows)), _state_totals(slots, _short_platform, 14))
+    return Report(list(table(columns, rows)), state_totals(slots, _short_platform, 14))
 
 
 def _machine_cells(slots: Slots) -> list[str]:
@@ -178,7 +178,7 @@ def _machine_cells(slots: Slots) -> list[str]:
     leaves = [slot for slot in slots if not slot.boolean("PartitionableSlot")]
     free = [slot for slot in slots if slot.string("State") in ("Unclaimed", "Owner")]
     # A partitionable slot with nothing left to give says nothing about the machine's state.
-    states = {_state_letters(slot) for slot in slots if slot.integer("Cpus")}
+    states = {state_letters(slot) for slot in slots if slot.integer("Cpus")}
     starts = f"{_sum(roots, 'RecentJobStarts') / _RECENT_MINUTES:.2f}"
     return [
         _short_platform(first),
@@ -193,12 +193,12 @@ def _machine_cells(slots: Slots) -> list[str]:
     ]
 
 
-def _state_letters(slot: ClassAd) -> str:
+def state_letters(slot: ClassAd) -> str:
     activity = slot.string("Activity")
     return slot.string("State")[:1] + _ACTIVITY_LETTERS.get(activity, activity[:1].lower())
 
 
-def _state_totals(
+def state_totals(
     slots: Slots,
     key: Callable[[ClassAd], str],
     label_width: int,
@@ -206,14 +206,14 @@ def _state_totals(
 ) -> list[str]:
     def cells(group: Slots) -> list[object]:
         states = [slot.string("State") for slot in group]
-        spare = sum(_state_letters(slot) == "Bi" for slot in group)
+        spare = sum(state_letters(slot) == "Bi" for slot in group)
         return [len(group), *map(states.count, order), spare]
 
     headings = ["Total", *(_STATES[state] for state in order), "BkIdle"]
     return _totals_table(slots, key, headings, cells, label_width)
 
 
-def _platform(slot: ClassAd) -> str:
+def platform(slot: ClassAd) -> str:
     return f"{slot.string('Arch')}/{slot.string('OpSys')}"
 
 
@@ -222,11 +222,11 @@ def _short_platform(slot: ClassAd) -> str:
     return f"{slot.string('Arch').replace('X86_64', 'x64')}/{system}"
 
 
-def _load(slot: ClassAd) -> str:
+def load(slot: ClassAd) -> str:
     return f"{slot.real('CondorLoadAvg', slot.real('LoadAvg')):.3f}"
 
 
-def _since(slot: ClassAd, name: str, now: int) -> str:
+def since(slot: ClassAd, name: str, now: int) -> str:
     return duration(now - slot.integer(name, now))
 
 

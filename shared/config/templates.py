@@ -22,6 +22,7 @@ TEMPLATES: dict[str, dict[str, dict[str, str]]] = {
             "SLOT_TYPE_$(1:1)": "$(3+:auto)",
             "SLOT_TYPE_$(1:1)_PARTITIONABLE": "false",
         },
+        "GPUs": {"STARTD_DETECT_GPUS": "-properties $(1+:) $(GPU_DISCOVERY_EXTRA)"},
         **FEATURES,
     },
     "POLICY": POLICIES,

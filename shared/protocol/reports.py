@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from .codec import Message, Record
 from .transfer import OutputFile
@@ -17,7 +17,8 @@ class Start(Record):
     time: float  # by the machine's clock: for showing, never for deciding
     slot: str  # the Name of the static or dynamic slot
     scratch: str
-    provisioned: dict[str, int]  # Cpus, Memory (MB), Disk (KiB)
+    provisioned: dict[str, int]  # Cpus, Memory (MB), Disk (KiB), and any others such as GPUs
+    assigned: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the ids of its devices
 
 
 class Usage(Record):

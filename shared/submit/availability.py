@@ -21,17 +21,7 @@ class Missing(NamedTuple):
 
 # Delete a row when its feature arrives.
 MISSING = [
-    Missing("the Java universe", "JarFiles JavaVMArguments", universe=Universe.JAVA),
     Missing("the parallel universe", "", universe=Universe.PARALLEL),
-    Missing(
-        "running in containers",
-        "DockerImage ContainerImage DockerNetworkType DockerPullPolicy DockerOverrideEntrypoint "
-        "ContainerTargetDir TransferContainer",
-    ),
-    Missing(
-        "scheduling GPUs",
-        "RequestGPUs RequireGPUs GPUsMinCapability GPUsMaxCapability GPUsMinMemory GPUsMinRuntime",
-    ),
     Missing("checkpointing", "SuccessCheckpointExitCode TransferCheckpoint CheckpointDestination"),
     Missing("cron scheduling", "CronMinute CronHour CronDayOfMonth CronMonth CronDayOfWeek"),
     Missing("transfer by plug-in", "OutputDestination TransferPlugins PublicInputFiles"),
@@ -48,6 +38,7 @@ MISSING = [
     Missing("limiting the stack", "StackSize", harmless=True),
     Missing("pacing starts", "KeepClaimIdle NextJobStartDelay", harmless=True),
     Missing("recording extra attributes", "JobMachineAttrs JobAdInformationAttrs", harmless=True),
+    Missing("keeping images between jobs", "DockerPullPolicy", harmless=True),
     Missing("spooling", "CopyToSpool", harmless=True),
     Missing("choosing the account", "RunAsOwner", harmless=True),
 ]

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from ...shared.classad import ClassAd
 from ...shared.job.terms import lease_seconds
+from ...shared.matching.devices import Devices, choose_devices
 from ...shared.matching.fit import Resources, claim_size, is_available, job_accepts, slot_accepts
 
 
 class Admitted(NamedTuple):
     resources: Resources
     lease: float
+    devices: Devices
 
 
 def admit(
@@ -31,4 +33,4 @@ def admit(
         return "the job's Requirements are not met"
     if not slot_accepts(slot, job):
         return "the slot's Requirements are not met"
-    return Admitted(resources, lease)
+    return Admitted(resources, lease, choose_devices(job, slot, resources))

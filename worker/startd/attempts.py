@@ -20,6 +20,7 @@ from ..starter.assignment import Assignment, Claim, Note
 from ..starter.meter import report_gap
 from ..starter.starter import Spawn, Starter
 from ..starter.verdict import LEASE_EXPIRED
+from ..universes.universes import Universes
 from . import states
 from .ledger import Ledger
 from .machine import Machine
@@ -66,6 +67,7 @@ class Attempts:
         self._changed = changed
         self._entries: dict[tuple[str, int], _Entry] = {}
         self.warden = Warden(machine.name, config, spawn, self.report)
+        self.universes = Universes(config)
         self.configure(config)
 
     def __iter__(self) -> Iterator[Starter]:
@@ -73,6 +75,7 @@ class Attempts:
 
     def configure(self, config: Config) -> None:
         self.warden.configure(config)
+        self.universes.configure(config)
         self._copied = list(filter(may_be_added, config[policy.STARTD_JOB_ATTRS]))
         self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
         self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]

@@ -1,7 +1,7 @@
 """Which of a machine's devices are held, and what slots' ads say of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ...shared.classad import Attributes, literal
 from ...shared.matching.devices import Devices, device_list
@@ -30,7 +30,7 @@ class DeviceTable:
         for name, ids in claim.devices.items():
             self._held[name].subtract(ids)
 
-    def free(self, slot: Slot, claims: Iterable[Claim]) -> Devices:
+    def free(self, slot: Slot, claims: Collection[Claim]) -> Devices:
         """`claims` are the slot's own. Those of an earlier layout may hold its devices too."""
         free = {}
         for name, devices in slot.devices.items():
@@ -39,9 +39,9 @@ class DeviceTable:
             free[name] = _spread(own & (self._all[name] - self._held[name]))
         return free
 
-    def of_free_slot(self, slot: Slot, free: Devices) -> Attributes:
+    def of_free_slot(self, slot: Slot, claims: Collection[Claim]) -> Attributes:
         assigned = {name: tuple(each.id for each in own) for name, own in slot.devices.items()}
-        return self._attributes(assigned, free)
+        return self._attributes(assigned, self.free(slot, claims))
 
     def of_claim(self, claim: Claim) -> Attributes:
         return self._attributes(claim.devices, claim.devices)

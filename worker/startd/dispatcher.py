@@ -100,7 +100,9 @@ class Dispatcher:
         if isinstance(answer, str):
             self._refuse(batch.schedd, match.attempt, answer)
             return
-        claim = self._machine.slots.carve(match.slot, answer.resources, int(time.time()))
+        claim = self._machine.slots.carve(
+            match.slot, answer.resources, int(time.time()), answer.devices
+        )
         if (user := self._account(batch.schedd, match.attempt, job, claim.name)) is None:
             return
         assignment = Assignment(batch.schedd, match.attempt, claim, self._sandboxes.new())

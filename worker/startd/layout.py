@@ -164,9 +164,8 @@ def _counts(resource: str, total: int, copies: list[SlotType]) -> list[int]:
     needed = sum(filter(None, stated))
     if needed > total or any(share and share < 0 for share in stated):
         origins = ", ".join(dict.fromkeys(map(_origin, copies)))
-        raise LayoutError(
-            f"the slots need {math.ceil(needed)} {resource} ({origins}), but the machine has {total}"
-        )
+        wanted = f"{math.ceil(needed)} {resource}"
+        raise LayoutError(f"the slots need {wanted} ({origins}), but the machine has {total}")
     equal = Fraction(total - needed, stated.count(None) or 1)
     counts, due = [], Fraction()
     for share in stated:

@@ -14,7 +14,8 @@ from ..probes.gauges import probe_gauges
 from ..probes.system import probe_system
 from ..starter.assignment import Claim
 from . import machine_ad
-from .layout import LayoutError, divide, machine_totals, slot_types
+from .inventory import inventory_attributes, take_inventory
+from .layout import LayoutError, divide, equip, machine_totals, slot_types
 from .slots import SlotTable
 
 log = structlog.get_logger()
@@ -31,18 +32,23 @@ class Machine:
         self._gauges = probe_gauges(self._execute)
         self._scripted: dict[int, Attributes] = {}
         self._drain: Attributes = {}
+        self._universes: Attributes = {}
         self._job_disk_kib = 0
         self._closed = False
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """Changes nothing if it raises."""
+        inventory = take_inventory(config, self.name)
         totals = machine_totals(config, self._gauges.free_disk_kib + self._job_disk_kib)
-        types = slot_types(config)
-        slots = divide(totals, types)
+        totals |= {name: stock.amount for name, stock in inventory.items()}
+        types = slot_types(config, inventory)
+        slots = equip(divide(totals, types), types, inventory)
         extras = {slot.id: machine_ad.slot_attributes(config, slot) for slot in slots}
         self._owners = machine_ad.owners_attributes(config)
         self._described = machine_ad.described(self.name, config, self._probed)
+        self._described |= inventory_attributes(inventory)
+        self._inventory = inventory
         self.has_policy = any(map(machine_ad.has_policy, [self._owners, *extras.values()]))
         self._noted: Attributes = {}
         self._config, self._totals, self._types, self._extras = config, totals, types, extras
@@ -58,8 +64,9 @@ class Machine:
             log.warning("probe_failed", error=str(error))
         # Slots that were given fixed amounts of disk keep them when it runs short.
         with contextlib.suppress(LayoutError):
-            totals = machine_totals(self._config, self._gauges.free_disk_kib + job_disk_kib)
-            slots = divide(totals, self._types)
+            usable_kib = self._gauges.free_disk_kib + job_disk_kib
+            totals = self._totals | machine_totals(self._config, usable_kib)
+            slots = equip(divide(totals, self._types), self._types, self._inventory)
             self.slots.arrange(totals, slots, self.slots.extras, int(time.time()))
             self._totals = totals
         self._rewrite()
@@ -75,6 +82,10 @@ class Machine:
     def set_scripted(self, by_slot: dict[int, Attributes]) -> None:
         self._scripted = by_slot
         self.slots.extras = self._slot_extras()
+        self._rewrite()
+
+    def set_universes(self, attributes: Attributes) -> None:
+        self._universes = attributes
         self._rewrite()
 
     def set_drain(self, attributes: Attributes) -> None:
@@ -100,7 +111,7 @@ class Machine:
         gauges = machine_ad.measured(self._totals, self._gauges, len(self.slots))
         closed: Attributes = {"Requirements": "false"} if self._closed else {}
         self._set = ClassAd(self._owners | self._scripted.get(EVERY_SLOT, {}))
-        fresh = ClassAd({**self._described, **gauges, **self._noted})
+        fresh = ClassAd({**self._described, **self._universes, **gauges, **self._noted})
         for layer in (self._set.own(), self._drain, closed):
             fresh.update(layer)
         if fresh.own() != self.ad.own():

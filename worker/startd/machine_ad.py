@@ -23,7 +23,6 @@ _CONSTANT = {
     "HasFileTransferPluginMethods": "file,http,https",
     "HasJobDeferral": True,
     "HasReconnect": True,
-    "MachineResources": "Cpus Memory Disk",
     "CondorLoadAvg": 0.0,
     "CurrentRank": 0.0,
     "CpuIsBusy": False,
@@ -32,7 +31,7 @@ _CONSTANT = {
 # The startd keeps its accounts in these, so no setting may stand in for them.
 _RESERVED = re.compile(
     r"(?i)Name|Machine|MyType|State|Activity|Cpus|Memory|Disk|Requirements"
-    r"|PartitionableSlot|DynamicSlot|SlotID"
+    r"|PartitionableSlot|DynamicSlot|SlotID|MachineResources|(Assigned|Available)?GPUs"
 )
 _POLICY = {name.lower() for name in policy.EXPRESSIONS}
 # While these are false and START is constant, there is nothing to watch for.

@@ -5,12 +5,14 @@ from itertools import count
 
 from ...shared.classad import Attributes, ClassAd, literal
 from ...shared.job.charges import submitter_of
+from ...shared.matching.devices import Devices
 from ...shared.matching.fit import Resources
 from ..starter.assignment import Claim
+from .device_table import DeviceTable
 from .layout import Slot
 
 # Disk is measured afresh as jobs fill it, so claims may add up to more than the total.
-_FIXED = ("Cpus", "Memory")
+_ELASTIC = {"Disk"}
 
 
 class SlotTable:
@@ -24,6 +26,7 @@ class SlotTable:
         self._claimed_ads: dict[str, Attributes] = {}
         self._claimed_in: dict[str, int] = {}
         self._used: defaultdict[str, int] = defaultdict(int)
+        self._devices = DeviceTable()
 
     def __len__(self) -> int:
         return len(self.ads())
@@ -35,6 +38,7 @@ class SlotTable:
         self._totals = totals
         self._slots = {self.name_of(slot.id): slot for slot in slots}
         self.extras = extras
+        self._devices.arrange(slots)
         self._vacancies = {name: self._vacancies.get(name) or _vacancy(now) for name in self._slots}
 
     def name_of(self, slot: int) -> str:
@@ -53,6 +57,7 @@ class SlotTable:
         ad = {
             **self.extras.get(slot.id, {}),
             **_sized(name, slot.id, slot.type, free, slot.resources),
+            **self._devices.of_free_slot(slot, self._claims[slot.id].values()),
             **self._vacancies[name],
         }
         if slot.partitionable:
@@ -63,22 +68,26 @@ class SlotTable:
             )
         return ad
 
-    def carve(self, name: str, resources: Resources, now: int) -> Claim:
+    def carve(
+        self, name: str, resources: Resources, now: int, devices: Devices | None = None
+    ) -> Claim:
         """Name a claim on a slot that is on offer. `occupy` makes it count."""
         slot = self._slots[name]
         part = 0
         if slot.partitionable:
             part = next(number for number in count(1) if number not in self._claims[slot.id])
             name = f"slot{slot.id}_{part}@{self._machine}"
-        return Claim(name, slot.id, slot.type, part, resources, now)
+        return Claim(name, slot.id, slot.type, part, resources, now, devices or {})
 
     def occupy(self, claim: Claim, tenant: Attributes) -> Attributes:
         """Returns the claimed slot's attributes, which include `tenant`."""
         self._claims[claim.slot][claim.part] = claim
         for resource, amount in claim.resources.items():
             self._used[resource] += amount
+        self._devices.hold(claim)
         size = claim.resources
         ad = _sized(claim.name, claim.slot, claim.type, size, size) | _vacancy(claim.since)
+        ad.update(self._devices.of_claim(claim))
         ad.update(tenant, State='"Claimed"', Activity='"Busy"')
         if claim.part:
             ad.update(
@@ -115,6 +124,7 @@ class SlotTable:
         del self._claimed_ads[claim.name], self._claimed_in[claim.name]
         for resource, amount in claim.resources.items():
             self._used[resource] -= amount
+        self._devices.release(claim)
         if claim.name in self._vacancies:
             self._vacancies[claim.name] = _vacancy(now)
 
@@ -128,10 +138,12 @@ class SlotTable:
             return None
         free = dict(slot.resources)
         for claim in claims.values():
-            for resource, amount in claim.resources.items():
-                free[resource] = max(0, free[resource] - amount)
+            for resource in claim.resources.keys() & free.keys():
+                free[resource] = max(0, free[resource] - claim.resources[resource])
         # Claims from an earlier layout may hold what this one gives to other slots.
-        for resource in _FIXED:
+        for resource, ids in self._devices.free(slot, claims.values()).items():
+            free[resource] = len(ids)
+        for resource in free.keys() - _ELASTIC - slot.devices.keys():
             spare = max(0, self._totals[resource] - self._used[resource])
             free[resource] = min(free[resource], spare)
         return free if slot.partitionable or free == slot.resources else None

@@ -96,6 +96,7 @@ class Startd:
             await self._link.open()
             await self._heartbeats.send()
             self._spawn(self._heartbeats.run())
+            self._spawn(self._attempts.universes.keep_probing(self._universes_found))
             await self._daemon.serve()
             if self._daemon.final:
                 await self._evict_all()
@@ -120,6 +121,10 @@ class Startd:
         self._cron.configure(scripts)
         self._steward.review()
         self._machine.publish()
+
+    def _universes_found(self, attributes: Attributes) -> None:
+        self._machine.set_universes(attributes)
+        self._heartbeats.soon()
 
     def _scripts_spoke(self, by_slot: dict[int, Attributes]) -> None:
         self._machine.set_scripted(by_slot)

@@ -18,6 +18,8 @@ from ...shared.transfer.access import patiently
 from ...shared.transfer.errors import SHORTAGES
 from ..containment.cell import Cell
 from ..staging import Shadows, Staging, StagingError
+from ..universes.universe import Run
+from ..universes.universes import Universes
 from . import sandbox
 from .assignment import Assignment, Note
 from .launch import make_launch
@@ -40,6 +42,7 @@ class Host(Protocol):
 
     shadows: Shadows
     spawn: Spawn
+    universes: Universes
 
     def report(self, starter: "Starter") -> None:
         """Pass on the starter's `status`, and show what it is doing in the slot's ad."""
@@ -223,6 +226,7 @@ class Starter:
         if ended.lost or ended.lease_expired:
             self._verdict = self._verdict or (AGENT_DIED if ended.lost else LEASE_EXPIRED)
             return
+        await self._host.universes.check_exit(self._in_place(), ended)
         self._exit = Exit(ended.code, ended.signal, ended.core_dumped)
         if not self._killed:
             await self._interruptibly(self._stage_out())
@@ -252,10 +256,11 @@ class Starter:
 
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch
-        start = Start(time.time(), claim.name, scratch, claim.resources)
+        start = Start(time.time(), claim.name, scratch, claim.resources, claim.devices)
         cgroup = self.cell.open()
         note = Note(self.assignment, self.job.attributes(), start, self.staging.note, cgroup)
         launch = make_launch(note, self.job, self.slot, self.staging.layout, self.agent.user)
+        launch = self._host.universes.wrap(launch, self._in_place())
         lease = self.lease
         with self.cell.around(launch._replace(lease=lease, note=note.to_bytes())) as confined:
             await start_job(self.agent, confined, self.job)
@@ -269,6 +274,9 @@ class Starter:
             self._ask_to_leave()
         self._follow_suspension()
         self._host.report(self)
+
+    def _in_place(self) -> Run:
+        return Run(self.job, self.slot, self.staging.layout, self.assignment.scratch, self.agent)
 
     async def _supervise(self) -> JobExit:
         streams = self._host.spawn(self._stream()) if self.staging.has_streams else None

@@ -25,8 +25,23 @@ def open_run(change: Change, slot: str, began: int) -> None:
 def note_start(change: Change, start: Start, began: int) -> None:
     change.set(RemoteHost=start.slot, JobCurrentStartExecutingDate=began)
     change.set(**{f"{name}Provisioned": start.provisioned.get(name, 0) for name in RESOURCES})
+    _note_further_resources(change, start)
     change.add("NumJobStarts", 1)
     change.forget("NumStartFailures")
+
+
+def _note_further_resources(change: Change, start: Start) -> None:
+    """Only those that the job asked for, since a machine may not choose attributes' names."""
+    further = [n for n in start.provisioned if n not in RESOURCES and f"Request{n}" in change.ad]
+    if not further and "ProvisionedResources" not in change.ad:
+        return
+    change.set(ProvisionedResources=",".join([*RESOURCES, *further]))
+    for name in further:
+        change.set(**{f"{name}Provisioned": start.provisioned[name]})
+        if ids := start.assigned.get(name):
+            change.set(**{f"Assigned{name}": ",".join(ids)})
+        else:
+            change.forget(f"Assigned{name}")
 
 
 def note_usage(change: Change, usage: Usage) -> bool:
@@ -114,7 +129,9 @@ def usage_details(change: Change, usage: Usage) -> dict[str, object]:
         "DiskUsage": usage.disk_kib,
         "MemoryUsage": math.ceil(usage.peak_memory_kib / 1024),
     }
-    for name in RESOURCES:
+    for name in ad.string("ProvisionedResources", ",".join(RESOURCES)).split(","):
+        if assigned := ad.string(f"Assigned{name}"):
+            details[f"Assigned{name}"] = assigned
         provisioned = details[name] = ad.integer(f"{name}Provisioned")
         # The default requests follow the usage just recorded, which may exceed what was asked for.
         details[f"Request{name}"] = min(ad.integer(f"Request{name}", provisioned), provisioned)

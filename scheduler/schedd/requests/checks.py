@@ -13,7 +13,7 @@ MAX_AD_CHARACTERS = 2**21
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype"}
-_UNIVERSES = (Universe.VANILLA, Universe.LOCAL, Universe.SCHEDULER)
+_UNIVERSES = (Universe.VANILLA, Universe.JAVA, Universe.LOCAL, Universe.SCHEDULER)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
 
 

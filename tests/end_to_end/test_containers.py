@@ -1,0 +1,92 @@
+"""Containers through a real Apptainer, with images built here."""
+
+import subprocess
+
+import pytest
+from support.apptainer import build_images, installed_apptainer
+from support.needs import need, need_programs
+from support.waiting import wait_until
+
+OFFERS = "HasContainer && HasSingularity && HasSIF && HasSandboxImage && HasDocker"
+
+
+@pytest.fixture(scope="module")
+def images(second_pool, tmp_path_factory):
+    need_programs("ldd", "unshare")
+    need(subprocess.run(["unshare", "--user", "true"]).returncode == 0, "user namespaces")
+    apptainer, folder = installed_apptainer(), tmp_path_factory.mktemp("images")
+    build_images(apptainer, folder)
+    second_pool.use([f"SINGULARITY = {apptainer}", "MACHINE_RESOURCE_GPUs = GPU-a, GPU-b"])
+    offering = ("condor_status", "-constraint", OFFERS, "-af", "Name")
+    wait_until(lambda: second_pool.run(*offering).stdout, "the trial run")
+    yield folder
+    second_pool.reset()
+
+
+@pytest.fixture
+def submit(second_pool, images, tmp_path):
+    def submit(script, *lines):
+        (tmp_path / "job").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "job").chmod(0o755)
+        base = ["executable = job", "output = out", "log = job.log"]
+        return second_pool.submit("\n".join([*base, *lines, "queue"]), tmp_path)
+
+    return submit
+
+
+def log_with(folder, text):
+    def read():
+        log = (folder / "job.log").read_text() if (folder / "job.log").exists() else ""
+        assert text in log or "Job was held" not in log, log
+        return text in log and log.endswith("...\n") and log
+
+    return wait_until(read, text)
+
+
+@pytest.mark.parametrize(
+    ("image", "lines", "folder"),
+    [
+        ("image.sif", ["should_transfer_files = YES", "container_target_dir = /srv"], "/srv"),
+        ("root/", ["should_transfer_files = YES"], "$_CONDOR_SCRATCH_DIR"),
+        ("image.sif", ["should_transfer_files = NO"], "$_CONDOR_JOB_IWD"),
+    ],
+)
+def test_a_job_runs_inside_its_image(submit, images, tmp_path, image, lines, folder):
+    script = f"""
+        cat /etc/image; echo "$1|$WORD|${{CUDA_VISIBLE_DEVICES%-*}}"
+        [ "$PWD" = "{folder}" ] && [ -r "$_CONDOR_JOB_AD" ] && echo made > result
+        exit 255
+    """
+    words = ["arguments = \"'a `b`'\"", 'environment = "WORD=\'$HOME ""x"", y\'"']
+    submit(script, f"container_image = {images}/{image}", "request_GPUs = 1", *words, *lines)
+    assert "(return value 255)" in log_with(tmp_path, "Job terminated")
+    assert (tmp_path / "out").read_text() == 'inside\na `b`|$HOME "x", y|GPU\n'
+    assert (tmp_path / "result").read_text() == "made\n"
+
+
+def test_a_program_of_the_image_is_reported_killed_by_its_signal(submit, images, tmp_path):
+    lines = ["executable = /bin/sh", "arguments = \"-c 'kill -USR1 $$'\""]
+    submit("", f"container_image = {images}/root", "transfer_container = false", *lines)
+    assert "(signal 10)" in log_with(tmp_path, "Job terminated")
+
+
+def test_the_kill_signal_reaches_the_job(second_pool, submit, images, tmp_path):
+    script = "trap 'echo told > told; exit' USR2; echo > ready; while :; do sleep 0.1; done"
+    cluster = submit(script, f"container_image = {images}/image.sif", "kill_sig = SIGUSR2")
+    wait_until((tmp_path / "ready").exists, "the job")
+    second_pool.run("condor_rm", cluster)
+    assert wait_until((tmp_path / "told").exists, "the job's trap")
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        (["container_image = job"], "image format not recognized"),
+        (["container_image = {}/root", "executable = /bin/absent", "error = err"], "/bin/absent"),
+    ],
+)
+def test_what_cannot_start_is_held_with_the_reason(submit, images, tmp_path, lines, reason):
+    submit("", *(line.format(images) for line in lines))
+    log = log_with(tmp_path, "Job was held")
+    assert "Failed to start the job in the image" in log
+    assert reason in log

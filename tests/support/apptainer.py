@@ -1,0 +1,46 @@
+"""Apptainer from conda-forge, and an image made of this host's own programs."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from kuntur.shared.user_cache import user_cache
+from kuntur.worker.probes.apptainer import search_path
+
+from .needs import need
+
+_INSTALL = """
+import asyncio, pathlib, sys
+from kuntur.cli.pool.conda import install
+asyncio.run(install(pathlib.Path(sys.argv[1]), ["apptainer >=1.3,<2"]))
+"""
+
+
+def installed_apptainer():
+    if program := shutil.which("apptainer"):
+        return Path(program)
+    prefix = user_cache() / "test-apptainer"
+    if not (prefix / "complete").exists():
+        shutil.rmtree(prefix, ignore_errors=True)
+        subprocess.run([sys.executable, "-c", _INSTALL, prefix])
+        need((prefix / "bin/apptainer").exists(), "Apptainer from conda-forge")
+        (prefix / "complete").touch()
+    return prefix / "bin/apptainer"
+
+
+def build_images(apptainer, folder):
+    """Makes `root`, and `image.sif` of it. /etc/image tells them from the host."""
+    root = folder / "root"
+    for name in ("bin", "dev", "etc", "proc", "sys", "tmp", "var/tmp"):
+        (root / name).mkdir(parents=True)
+    (root / "etc/image").write_text("inside\n")
+    for program in ("/bin/sh", "/bin/cat", "/bin/sleep"):
+        libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True))
+        for path in (program, *libraries):
+            (copy := root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
+    env = {"PATH": search_path(str(apptainer)), "APPTAINER_CONFIGDIR": str(folder)}
+    build = [apptainer, "--silent", "build", "--disable-cache", "image.sif", "root"]
+    subprocess.run(build, cwd=folder, env=env, check=True)

@@ -1,8 +1,8 @@
 """Where a host of a shared pool keeps things, and which pool a command means."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ...shared.config.detected import SITE_CONFIG, pool_home, uses_site
@@ -43,6 +43,16 @@ class SiteHome(Home):
         """Held while the host's records change."""
         self.lock.touch(0o600)  # whoever can open a lock can hold it
         return locked(self.lock, lambda: say("Waiting for another change to this host..."))
+
+
+@contextmanager
+def readable_by_all() -> Iterator[None]:
+    """For what root makes on behalf of other users, however strict its own umask is."""
+    umask = os.umask(0o022)
+    try:
+        yield
+    finally:
+        os.umask(umask)
 
 
 def site_home() -> SiteHome:

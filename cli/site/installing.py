@@ -12,7 +12,7 @@ from ...shared.daemon.folders import secure_folders
 from ..pool.accounts import MACHINE, check_name
 from ..pool.home import PoolError, write_whole
 from ..pool.setup import make_folders
-from .home import Say, SiteHome
+from .home import Say, SiteHome, readable_by_all
 from .records import Host
 
 SLOT_USER_PREFIX = "kuntur-slot"
@@ -34,11 +34,8 @@ def install_host(home: SiteHome, host: Host, say: Say) -> None:
 
 def prepare_host(config: Config, host: Host) -> None:
     """What follows from the configuration, and so is done again at each start."""
-    umask = os.umask(0o022)  # for the folders above them
-    try:
+    with readable_by_all():  # for the folders above them
         make_folders(config)
-    finally:
-        os.umask(umask)
     secure_folders(config)
     if MACHINE in host.roles:
         for name in slot_users(config):

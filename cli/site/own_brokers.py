@@ -12,14 +12,15 @@ from ..pool.programs import Programs, find_programs
 from ..pool.rabbitmq_server import Administration, RabbitServer
 from ..pool.redis_server import RedisServer
 from .certificates import RENEW_WITHIN, Identity, new_server
-from .home import BROKER_USER, CONDA_CACHE, Say, SiteHome
+from .home import BROKER_USER, CONDA_CACHE, Say, SiteHome, readable_by_all
 from .records import Brokers, Host, Roster
 
 
 def programs_for(home: SiteHome, brokers: Brokers, say: Say) -> Programs:
     """Looked up afresh each time, since an upgrade of their packages moves them."""
     source = home.load_config()[BROKER_SOURCE]
-    return find_programs(source, brokers.redis_from_conda, say, CONDA_CACHE)
+    with readable_by_all():
+        return find_programs(source, brokers.redis_from_conda, say, CONDA_CACHE)
 
 
 def servers_of(home: SiteHome, brokers: Brokers, say: Say) -> list[BrokerServer]:

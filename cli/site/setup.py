@@ -120,6 +120,8 @@ def _fill_roles(roster: Roster, host: Host) -> None:
 def _trusted(home: SiteHome, brokers: Brokers, given: str | None) -> str:
     if home.roster.exists() and home.trusted.exists() and not given:
         return home.trusted.read_text()
+    if not given and not (brokers.own_redis and brokers.own_rabbitmq):
+        raise PoolError(f"{home.trusted} is missing. Name the brokers' authority with --authority.")
     certificates = read_certificates(Path(given)) if given else []
     if brokers.own:
         if not home.authority.exists():

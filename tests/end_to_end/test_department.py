@@ -236,7 +236,10 @@ def test_a_job_outlives_its_workers_master_but_not_kuntur_stop(network):
 
 def test_a_revoked_worker_is_cut_off_for_good_and_its_job_moves(network):
     manager, revoked, other = network["cm"], network["w2"], network["w1"]
-    lines = [f'rank = Machine == "{revoked.name}"', "job_lease_duration = 20"]
+    lines = [
+        f'requirements = Machine == "{revoked.name}" || NumJobStarts > 0',
+        "job_lease_duration = 20",
+    ]
     job, machine = start_sleeper(network["s2"], "bob", *lines)
     assert machine == revoked.name
     manager.run("kuntur", "revoke", revoked.name)

@@ -140,6 +140,23 @@ async def test_a_service_that_never_gets_ready_is_named(supervise, tmp_path):
 
 
 @in_own_process
+async def test_without_insisting_a_late_service_is_kept_like_any_other(supervise, tmp_path):
+    async with supervise(service(tmp_path, "slow", "time.sleep(60)")) as supervisor:
+        await supervisor.start(0.2, insist=False)
+        first = supervisor.runs["slow"]
+        first.process.send(signal.SIGKILL)
+        await eventually(lambda: supervisor.runs.get("slow", first) is not first, "a restart")
+
+
+@in_own_process
+async def test_a_stop_that_is_not_final_sends_sigterm(supervise, tmp_path):
+    async with supervise(service(tmp_path, "a", stop_signal=signal.SIGKILL)) as supervisor:
+        await supervisor.start(60)
+        await supervisor.stop(final=False)
+    assert (tmp_path / "notes").read_text() == "a stopped\n"
+
+
+@in_own_process
 async def test_nothing_outlasts_the_stop(supervise, tmp_path):
     setup = (
         "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"

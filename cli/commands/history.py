@@ -1,18 +1,17 @@
 """condor_history"""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
+from ...shared.classad import ClassAd, is_true, parse
 from ...shared.client import Schedd
 from ..options import CondorCommand, option, switch, unsupported, uses, without_effect
 from ..output.choice import Output, output_options
 from ..output.table import show
 from ..selecting import constraint_option, expression, is_id, schedd_options, select
 from ..views.jobs import HISTORY_PROJECTION, history_table
-
-_FROM_A_POOL = "It reads the history of a running pool."
 
 
 @click.command(cls=CondorCommand)
@@ -39,13 +38,18 @@ _FROM_A_POOL = "It reads the history of a running pool."
     shortest="-b",
     help="Newest first, as by default.",
 )
+@option(
+    "-file",
+    shortest="-fi",
+    metavar="FILE",
+    help="Read the jobs from saved -long or -json output, or from an HTCondor history file.",
+)
+@option("-userlog", shortest="-u", metavar="LOG", help="Show every job of this event log.")
 @output_options
 @schedd_options
 @without_effect("-local", "The local schedd is asked by default.", shortest="-loc")
 @without_effect("-stream-results", "Jobs are printed as they come.", shortest="-str")
-@unsupported("-file", _FROM_A_POOL, shortest="-fi")
-@unsupported("-search", _FROM_A_POOL, shortest="-sea")
-@unsupported("-userlog", _FROM_A_POOL, shortest="-u")
+@unsupported("-search", "Name one file with -file.", shortest="-sea")
 @unsupported("-startd", "Machines keep no history.", shortest="-sta")
 @unsupported("-epochs", "A job's event log has each of its runs.", shortest="-ep")
 def command(
@@ -55,6 +59,8 @@ def command(
     since: str | None,
     completedsince: int | None,
     scanlimit: int | None,
+    file: str | None,
+    userlog: str | None,
     name: str | None,
     pool: str | None,
 ) -> None:
@@ -65,23 +71,43 @@ def command(
     output = Output()
     selection = select(words, constraints)
     order = uses("-forwards", "-backwards")
+    forwards = bool(order) and order[-1].name == "-forwards"
+    stop = _stop_condition(since, completedsince)
+    if file or userlog:
+        from ..filed_jobs import among, logged_jobs, saved_jobs
+
+        filed = logged_jobs(userlog) if userlog else saved_jobs(file or "")
+        # As in HTCondor, a log's jobs come oldest first.
+        in_order = filed if forwards or (userlog and not order) else filed[::-1]
+        scanned = _until(stop, in_order[: _positive(scanlimit)])
+        _print(itertools.islice(among(scanned, selection), _positive(limit)), output)
+        return
     with Schedd(name, pool) as schedd:
         jobs = schedd.history(
             selection,
             HISTORY_PROJECTION if output.is_view else output.projection,
             _positive(limit),
-            since=_stop_condition(since, completedsince),
+            since=stop,
             scan_limit=_positive(scanlimit),
-            forwards=bool(order) and order[-1].name == "-forwards",
+            forwards=forwards,
         )
-        first = list(itertools.islice(jobs, 1))  # so that a failure comes before any heading
-        jobs = itertools.chain(first, jobs)
-        if output.is_view:
-            show(history_table(jobs), output.width)
-        elif output.form == "json" and not first:
-            print("[\n]")
-        else:
-            output.write(jobs)
+        _print(jobs, output)
+
+
+def _print(jobs: Iterator[ClassAd], output: Output) -> None:
+    first = list(itertools.islice(jobs, 1))  # so that a failure comes before any heading
+    jobs = itertools.chain(first, jobs)
+    if output.is_view:
+        show(history_table(jobs), output.width)
+    elif output.form == "json" and not first:
+        print("[\n]")
+    else:
+        output.write(jobs)
+
+
+def _until(condition: str, jobs: Iterable[ClassAd]) -> Iterator[ClassAd]:
+    stop = parse(condition or "false")
+    return itertools.takewhile(lambda job: not is_true(stop.evaluate(job)), jobs)
 
 
 def _positive(limit: int | None) -> int | None:

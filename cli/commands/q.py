@@ -3,6 +3,7 @@
 import itertools
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,7 +38,6 @@ _STATUSES = {
     "-hold-codes": (JobStatus.HELD,),
 }
 _CLOCKS: dict[str, job_views.Clock] = {"-cputime": "cpu", "-cumulative-time": "cumulative"}
-_FROM_A_POOL = "It reads the queue of a running pool."
 
 
 class _Asked(NamedTuple):
@@ -55,7 +55,13 @@ class _Asked(NamedTuple):
     totals: bool
     machine: Sequence[str]
     mconstraint: Sequence[str]
+    userlog: str | None
+    jobads: str | None
     view: str
+
+    @property
+    def most(self) -> int | None:
+        return self.limit if self.limit and self.limit > 0 else None
 
 
 @click.command(cls=CondorCommand)
@@ -106,6 +112,8 @@ class _Asked(NamedTuple):
 @output_options
 @option("-global", "everywhere", shortest="-g", is_flag=True, help="Ask every schedd of the pool.")
 @option("-schedd-constraint", shortest="-sc", metavar="EXPR", help="Ask every such schedd.")
+@option("-userlog", shortest="-userl", metavar="LOG", help="Show the jobs of this event log.")
+@option("-jobads", shortest="-joba", metavar="FILE", help="Show jobs saved by -long or -json.")
 @schedd_options
 @without_effect("-stream-results", "-af and -long print jobs as they come.", shortest="-str")
 @without_effect("-nouserprios", "The analysis ignores user priorities.", shortest="-nou")
@@ -118,9 +126,7 @@ class _Asked(NamedTuple):
 @unsupported("-grid", "It has no grid universe.", shortest="-gr")
 @unsupported("-factory", "The TOTAL column counts jobs that are still to come.", shortest="-fac")
 @unsupported("-jobset", "Use batch names.")
-@unsupported("-jobads", _FROM_A_POOL, shortest="-joba")
-@unsupported("-userlog", _FROM_A_POOL, shortest="-userl")
-@unsupported("-slotads", _FROM_A_POOL, shortest="-slot")
+@unsupported("-slotads", "It analyzes the slots of a running pool.", shortest="-slot")
 @unsupported("-userprios", "The analysis ignores user priorities.", shortest="-userp")
 def command(**options: Any) -> None:
     """Show the jobs in the queue.
@@ -136,6 +142,9 @@ def command(**options: Any) -> None:
     asked = _Asked(**options, view=views.pop() if views else "")
     output = Output()
     selection = select(asked.words, asked.constraints)
+    if asked.userlog or asked.jobads:
+        _show_file(asked, selection, output)
+        return
     silent: list[str] = []
     queues = (
         _Queue(schedd, asked, selection, output.is_view) for schedd in _schedds(asked, silent)
@@ -193,7 +202,7 @@ class _Queue:
         self._schedd = schedd
         self._asked = asked
         self._info = schedd.info()
-        self._limit = asked.limit if asked.limit and asked.limit > 0 else None
+        self._limit = asked.most
         is_batch_view = is_view and self._in_batches() and not uses("-analyze", "-better-analyze")
         if uses("-dag") or is_batch_view:
             selection = dag_views.with_nodes(schedd, selection)
@@ -205,8 +214,7 @@ class _Queue:
             selection = narrowed(
                 selection, f"Owner == {literal(asked.submitter.partition('@')[0])}"
             )
-        statuses = (f"JobStatus == {status:d}" for status in _STATUSES.get(asked.view, ()))
-        self._selection = narrowed(selection, " || ".join(statuses))
+        self._selection = _in_view(selection, asked.view)
 
     def jobs(self, projection: Sequence[str] | None) -> Iterator[ClassAd]:
         return self._schedd.query(self._selection, projection, self._limit)
@@ -258,19 +266,45 @@ class _Queue:
         return queue_views.batch_table(self.summary.batches, whole_batches, width)
 
     def _job_lines(self) -> Iterator[str]:
-        chosen = uses(*_CLOCKS)
-        clock = _CLOCKS[chosen[-1].name] if chosen else "current"
-        fields = {
-            "": job_views.all_fields(clock),
-            "-run": job_views.running_fields(clock),
-            "-idle": job_views.idle_fields(),
-            "-hold": job_views.held_fields(),
-            "-hold-codes": job_views.held_fields(codes=True),
-        }[self._asked.view]
+        fields = _fields(self._asked.view)
         projection = job_views.projection(fields)
         if uses("-dag"):
             return dag_views.tree_table(fields, self.jobs([*projection, *dag_views.NEEDS]))
         return job_views.job_table(fields, self.jobs(projection))
+
+
+def _show_file(asked: _Asked, selection: Selection, output: Output) -> None:
+    from ..filed_jobs import among, logged_jobs, saved_jobs
+
+    if rivals := uses("-analyze", "-better-analyze", "-batch", "-dag"):
+        raise click.UsageError(f"{rivals[0].name} cannot go with -userlog or -jobads")
+    filed = logged_jobs(asked.userlog) if asked.userlog else saved_jobs(asked.jobads or "")
+    jobs = list(among(filed, _in_view(selection, asked.view)))[: asked.most]
+    if not output.is_view:
+        output.write(jobs)
+        return
+    source = f"Userlog: {asked.userlog}" if asked.userlog else f"File: {asked.jobads}"
+    show(queue_views.source_banner(f"-- {source}", time.time()))
+    if not asked.totals:
+        show([*job_views.job_table(_fields(asked.view), jobs), ""], output.width)
+    show([queue_views.query_total(Counter(job.integer("JobStatus") for job in jobs)), ""])
+
+
+def _in_view(selection: Selection, view: str) -> Selection:
+    statuses = (f"JobStatus == {status:d}" for status in _STATUSES.get(view, ()))
+    return narrowed(selection, " || ".join(statuses))
+
+
+def _fields(view: str) -> list[job_views.Field]:
+    chosen = uses(*_CLOCKS)
+    clock = _CLOCKS[chosen[-1].name] if chosen else "current"
+    return {
+        "": job_views.all_fields(clock),
+        "-run": job_views.running_fields(clock),
+        "-idle": job_views.idle_fields(),
+        "-hold": job_views.held_fields(),
+        "-hold-codes": job_views.held_fields(codes=True),
+    }[view]
 
 
 def _wants_summary() -> bool:

@@ -27,6 +27,10 @@ def banner(schedd: ScheddInfo, now: float | None, submitter: str | None = None) 
     line = f"-- Schedd: {schedd.name} : {address}"
     if submitter:
         line = f"-- Submitter: {submitter} : {address} : {schedd.name.rpartition('@')[2]}"
+    return source_banner(line, now)
+
+
+def source_banner(line: str, now: float | None) -> list[str]:
     if now is not None:
         line += time.strftime(" @ %m/%d/%y %H:%M:%S", time.localtime(now))
     return ["", "", line]
@@ -80,9 +84,13 @@ def _id_range(batch: Batch) -> str:
     return f"{cluster}.{proc}" if proc == last_proc else f"{cluster}.{proc}-{last_proc}"
 
 
+def query_total(counts: Mapping[int, int]) -> str:
+    return f"Total for query: {_tally(counts)} "
+
+
 def total_lines(summary: Summary, user: str | None) -> list[str]:
     """`user` is the caller, if only their jobs were looked at."""
-    lines = [f"Total for query: {_tally(summary.selected)} "]
+    lines = [query_total(summary.selected)]
     if user:
         lines.append(f"Total for {user}: {_tally(summary.own)} ")
     return [*lines, f"Total for all users: {_tally(summary.everyone)}", ""]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
+from ...shared.matching.devices import device_list, further_resources
 from ...shared.matching.fit import Resources, fit
 from .supply import MachineView
 from .tenants import Tenant, resized, resources_of
@@ -24,8 +25,16 @@ class Site(NamedTuple):
     spare: Resources
     occupants: list[Occupant]
 
-    def fit_without(self, job: ClassAd, leavers: Iterable[Occupant]) -> Resources | None:
-        return fit(job, resized(self.ad, self.freed_by(leavers)))
+    def fit_without(self, job: ClassAd, leavers: Sequence[Occupant]) -> Resources | None:
+        ad = resized(self.ad, self.freed_by(leavers))
+        for name in further_resources(ad) if self.spare else ():
+            held = ",".join(each.tenant.ad.string(f"Assigned{name}") for each in leavers)
+            listed = ad.evaluate(f"Available{name}") if held.strip(",") else None
+            if isinstance(listed, list):
+                ids = [device.string("Id") for device in listed if isinstance(device, ClassAd)]
+                ids += filter(None, held.split(","))
+                ad.set_text(f"Available{name}", device_list(name, ids))
+        return fit(job, ad)
 
     def freed_by(self, leavers: Iterable[Occupant]) -> Resources:
         free = dict(self.spare)

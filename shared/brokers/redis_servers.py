@@ -77,8 +77,9 @@ class Sentinels:
         answers = await asyncio.gather(*map(self._ask, self._clients))
         if known := [each for each in answers if isinstance(each, Primary)]:
             return max(known)
+        causes = "; ".join(map(str, answers))
         raise exceptions.ConnectionError(
-            f"no Sentinel names a primary for {self._service}: {answers[0]}"
+            f"no Sentinel names a primary for {self._service}: {causes}"
         )
 
     async def close(self) -> None:

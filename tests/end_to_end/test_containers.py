@@ -70,6 +70,15 @@ def test_a_program_of_the_image_is_reported_killed_by_its_signal(submit, images,
     assert "(signal 10)" in log_with(tmp_path, "Job terminated")
 
 
+def test_a_job_can_do_without_the_network(submit, images, tmp_path):
+    lines = [f"container_image = {images}/root", "docker_network_type = none"]
+    submit("cat /proc/net/dev", *lines)
+    log_with(tmp_path, "Job terminated")
+    interfaces = (tmp_path / "out").read_text().splitlines()[2:]
+    assert "lo:" in interfaces[0]
+    assert all(line.split()[1] == "0" for line in interfaces)
+
+
 def test_the_kill_signal_reaches_the_job(second_pool, submit, images, tmp_path):
     script = "trap 'echo told > told; exit' USR2; echo > ready; while :; do sleep 0.1; done"
     cluster = submit(script, f"container_image = {images}/image.sif", "kill_sig = SIGUSR2")

@@ -47,7 +47,7 @@ class DeviceTable:
         return self._attributes(claim.devices, claim.devices)
 
     def _attributes(self, assigned: Devices, available: Devices) -> Attributes:
-        ad = {}
+        ad: Attributes = {}
         for name, ids in assigned.items():
             ad |= {f"{name}_{key}": text for key, text in self._common(name, ids).items()}
             ad[f"Assigned{name}"] = literal(",".join(ids))

@@ -115,7 +115,7 @@ def _properties(name: str, device: str, report: ClassAd) -> Attributes:
 def _output(command: tuple[str, ...]) -> str:
     try:
         return subprocess.check_output(
-            command, stdin=subprocess.DEVNULL, text=True, timeout=_SCRIPT_SECONDS
+            command, stdin=subprocess.DEVNULL, encoding="utf-8-sig", timeout=_SCRIPT_SECONDS
         )
     except (OSError, subprocess.SubprocessError) as error:
         raise ValueError(str(error)) from None

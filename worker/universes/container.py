@@ -61,7 +61,7 @@ class Container(Universe):
         argv = [
             *(apptainer.program, "--silent", _action(run.job), *ISOLATION, *apptainer.options),
             *("--workdir", work, "--home", f"{run.scratch}:{target}", "--pwd", inside(launch.cwd)),
-            *_binds(run, config),
+            *_binds(run, target, config),
             *(["--nv"] if own_devices(run.job, run.slot, GPUS) else []),
             *_network(run.job),
             _image(run),
@@ -129,19 +129,24 @@ def _program(run: Run) -> list[str]:
     return [command] if (command := run.job.string("Cmd")) else []
 
 
-def _binds(run: Run, config: Config) -> list[str]:
+def _binds(run: Run, target: str, config: Config) -> list[str]:
     layout, options = run.layout, []
     if not layout.transfers:
-        shared = [layout.folder]
+        options += _mount(layout.folder, layout.folder)
         if job_files.executable(run.job) and not layout.executable.startswith(f"{layout.folder}/"):
-            shared.append(layout.executable)
-        for path in (path.replace('"', '""') for path in shared):  # a mount is a row of CSV
-            options += ["--mount", f'type=bind,"source={path}","destination={path}"']
+            options += _mount(layout.executable, layout.executable)
+    options += _mount(run.scratch, target)  # as the home alone, it would be hidden beneath /tmp
     if text := config[settings.SINGULARITY_BIND_EXPR]:
         listed = parse(text).evaluate(run.slot, run.job)
         for bind in words(listed) if isinstance(listed, str) else []:
             options += ["--bind", bind]
     return options
+
+
+def _mount(source: str, destination: str) -> list[str]:
+    """Unlike --bind, this takes any path, as a row of CSV."""
+    fields = ("type=bind", f"source={source}", f"destination={destination}")
+    return ["--mount", ",".join('"' + field.replace('"', '""') + '"' for field in fields)]
 
 
 def _network(job: ClassAd) -> list[str]:

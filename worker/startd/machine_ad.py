@@ -1,7 +1,10 @@
 """The attributes that all of a machine's slots share, and those that its owner adds."""
 
+from __future__ import annotations
+
 import re
 import time
+from typing import TYPE_CHECKING
 
 from ...shared.classad import Attributes, ClassAd, literal, parse
 from ...shared.config import Config
@@ -9,10 +12,13 @@ from ...shared.config.config import ConfigError
 from ...shared.config.setting import Setting, expression
 from ...shared.config.settings import policy, pool
 from ...shared.config.settings import startd as settings
+from ...shared.host_address import host_address
 from ...shared.matching.fit import Resources
 from ...shared.version import CONDOR_VERSION, VERSION
 from ..probes.gauges import Gauges
-from .layout import Slot
+
+if TYPE_CHECKING:  # condor_reconfig checks a policy with this module, and needs no probes
+    from .layout import Slot
 
 _CONSTANT = {
     "MyType": "Machine",
@@ -50,8 +56,8 @@ def described(name: str, config: Config, probed: dict[str, object]) -> Attribute
             **_CONSTANT,
             **probed,
             "Machine": name,
-            "MyAddress": f"<{name}>",
-            "StartdIpAddr": f"<{name}>",
+            "MyAddress": host_address(name),
+            "StartdIpAddr": host_address(name),
             "Arch": arch,
             "OpSys": config[pool.OPSYS],
             "OpSysLegacy": config[pool.OPSYS],

@@ -11,8 +11,8 @@ from support.machine import CONTROL, SCHEDD, Rig
 from support.waiting import eventually
 
 from kuntur.shared.collector.machines import Holdings
-from kuntur.shared.protocol.orders import Confirm, Order, Renew
-from kuntur.shared.protocol.reports import Ended, Exit, Progress
+from kuntur.shared.protocol.orders import Confirm, Drain, Order, Renew
+from kuntur.shared.protocol.reports import Answered, Ended, Exit, Progress
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 
@@ -220,3 +220,37 @@ def test_a_job_that_cannot_start_is_held_with_the_cause(play):
         assert (await held("", DeferralTime=late, DeferralWindow="10"))[0] == 20
         attempt = await rig.run("", DeferralTime=late, DeferralWindow="1000")
         assert (await rig.ended(attempt)).outcome == "exited"
+
+
+def test_only_a_schedd_of_its_own_pool_may_drain_a_machine(play):
+    @play("TRUST_UID_DOMAIN = true", "UID_DOMAIN_SCHEDDS = *.example.org")
+    async def scene(rig):
+        async def drain(incarnation):
+            rig.reports.clear()
+            rig.tell(Drain(1, incarnation, "fast", "why", "stay"))
+            (answer,) = await eventually(lambda: [r for r in rig.reports if type(r) is Answered])
+            return answer.error
+
+        first = (await rig.heartbeat()).incarnation
+        assert "not in its UID_DOMAIN_SCHEDDS" in await drain(first)
+        rig.configure([f"UID_DOMAIN_SCHEDDS = {SCHEDD}"])
+        await rig.stop(signal.SIGTERM)
+        second = await rig.start()
+        assert "restarted" in await drain(first)
+        assert second.slots[0]["State"] == '"Unclaimed"'
+        assert await drain(second.incarnation) == ""
+        assert "Drained state" in (await rig.ended(await rig.run("true"))).reason
+
+
+def test_a_suspension_by_policy_is_reported_as_the_machines_own(play):
+    @play(
+        "WANT_SUSPEND = true", "SUSPEND = Room == 7", "CONTINUE = false", "STARTD_JOB_ATTRS = Room"
+    )
+    async def scene(rig):
+        attempt = await rig.run(UNTIL_GO, Room="3 + 4")
+        assert (await rig.reaches(attempt, "suspended")).by_policy
+        assert (await rig.heartbeat()).slots[1]["Room"] == "7"
+        rig.tell(Order(attempt, "suspend"))
+        await eventually(lambda: not rig.about(attempt, Progress)[-1].by_policy)
+        rig.tell(Order(attempt, "run"))
+        await eventually(lambda: rig.about(attempt, Progress)[-1].by_policy)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..shared.classad import ClassAd
 from ..shared.errors import KunturError
+from ..shared.host_address import host_of
 
 
 def is_named(ad: ClassAd, name: str, attribute: str) -> bool:
@@ -14,7 +15,7 @@ def is_named(ad: ClassAd, name: str, attribute: str) -> bool:
 def slots_named(slots: Sequence[ClassAd], name: str) -> list[ClassAd]:
     """The slots of the one machine that `name` stands for, or the one slot."""
     attribute = "Name" if any(is_named(ad, name, "Name") for ad in slots) else "Machine"
-    name = name.removeprefix("<").removesuffix(">")  # as in MyAddress
+    name = host_of(name)
     exact = [ad for ad in slots if ad.string(attribute).lower() == name.lower()]
     found = exact or [ad for ad in slots if is_named(ad, name, attribute)]
     machines = sorted({ad.string("Machine") for ad in found})

@@ -10,9 +10,9 @@ from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
 from .job import Attempt, Job, Place, QueuedCluster
-from .lifecycle import entries
+from .lifecycle import entries, waiting
 from .lifecycle.change import FINAL, Change, Refusal
-from .lifecycle.happenings import Edit, Happening, Remove
+from .lifecycle.happenings import Edit, Happening, Joined, Remove
 from .lifecycle.table import decide
 from .queue import Queue
 from .storage.history import History
@@ -92,9 +92,10 @@ class Clerk:
         if cluster.is_materialized_late:
             details = {"SubmitHost": self.address}
             self._record(entries.cluster_entry(cluster, EventType.CLUSTER_SUBMIT, details, now))
-            self._materialize(cluster, now)
+            if self._materialize(cluster, now):
+                self._log_if_over(cluster, now)
         else:
-            self._record(*entries.submit_entries(jobs, self.address, now))
+            self._welcome(jobs, now)
 
     def apply(self, job: Job, happening: Happening) -> Refusal | None:
         """What befalls a DAG befalls its nodes too, and theirs."""
@@ -113,6 +114,16 @@ class Clerk:
             self._abort_unborn(job)
             return None
         now = time.time()
+        change = self._change(job, happening, now)
+        if isinstance(change, str):
+            return change
+        if job.cluster.is_materialized_late:
+            any_born = self._materialize(job.cluster, now)
+            if any_born or any(event in _LAST_EVENTS for event, _ in change.events):
+                self._log_if_over(job.cluster, now)
+        return None
+
+    def _change(self, job: Job, happening: Happening, now: float) -> Change | Refusal:
         change = decide(job, happening, now)
         if isinstance(change, str):
             return change
@@ -129,11 +140,7 @@ class Clerk:
                 self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))
         if change.leaves:
             self.history.add(job)
-        if job.cluster.is_materialized_late:
-            self._materialize(job.cluster, now)
-            if any(event in _LAST_EVENTS for event, _ in change.events):
-                self._log_if_over(job.cluster, now)
-        return None
+        return change
 
     def pause_matching(self, job: Job, seconds: float) -> None:
         """Keep a waiting job from the negotiator for a while."""
@@ -160,14 +167,23 @@ class Clerk:
         job.place = Place.HISTORY
         self.drop([job])
 
-    def _materialize(self, cluster: QueuedCluster, now: float) -> None:
-        born = []
+    def _materialize(self, cluster: QueuedCluster, now: float) -> bool:
+        """Say whether any job has joined. One that ends as it joins makes room for more."""
+        waited = len(cluster.unborn)
         while cluster.unborn and cluster.has_room():
-            job = cluster.unborn.popleft()
-            self.queue.admit(job)
-            self.journal.write(*self._layout.save_job(job, {}, moved=True))
-            born.append(job)
-        self._record(*entries.submit_entries(born, self.address, now))
+            born = []
+            while cluster.unborn and cluster.has_room():
+                born.append(job := cluster.unborn.popleft())
+                self.queue.admit(job)
+                self.journal.write(*self._layout.save_job(job, {}, moved=True))
+            self._welcome(born, now)
+        return len(cluster.unborn) < waited
+
+    def _welcome(self, jobs: list[Job], now: float) -> None:
+        self._record(*entries.submit_entries(jobs, self.address, now))
+        for job in jobs:
+            if waiting.needs_attention(job.ad):
+                self._change(job, Joined(), now)
 
     def _log_if_over(self, cluster: QueuedCluster, now: float) -> None:
         """Whoever waits on a log cannot tell otherwise that no more jobs will join."""

@@ -18,7 +18,7 @@ from ...shared.job.accounts import AccountRules
 from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
-from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
+from ...shared.job.terms import CannotStartError, deferred_until, stack_bytes, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Report, Start, Usage
 from .job import Job
@@ -128,6 +128,7 @@ class LocalRun:
             stdout=stdout,
             stderr=stderr,
             core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
+            stack_bytes=stack_bytes(job),
             folders=[scratch],
             files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job.attributes()))],
         )

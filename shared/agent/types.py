@@ -76,6 +76,7 @@ class Launch(NamedTuple):
     max_cpus: int = 0
     # Descriptors of cgroups' member lists, in pairs: one to start the job in, then the agent's own.
     cgroups: Sequence[int] = ()
+    stack_bytes: int | None = None  # like `core_bytes`
 
 
 class JobUsage(NamedTuple):

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+OUT_OF_RESOURCE_SUBCODES = {"Memory": 102, "Disk": 104}
+
 
 class HoldCode(IntEnum):
     UNSPECIFIED = 0
@@ -21,7 +23,18 @@ class HoldCode(IntEnum):
     STARTD_HELD_JOB = 21
     UNABLE_TO_INIT_USER_LOG = 22
     FAILED_TO_ACCESS_USER_ACCOUNT = 23
+    INVALID_CRON_SETTINGS = 25
     SYSTEM_POLICY = 26
+    MAX_TRANSFER_INPUT_SIZE_EXCEEDED = 32
+    MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED = 33
     JOB_OUT_OF_RESOURCES = 34
     JOB_DURATION_EXCEEDED = 46
     JOB_EXECUTE_EXCEEDED = 47
+
+
+_NAMES = {code.value: code.name.title().replace("_", "") for code in HoldCode}
+
+
+def hold_name(code: int) -> str:
+    """As NumHoldsByReason spells it."""
+    return _NAMES.get(code, "Unspecified")

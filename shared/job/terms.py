@@ -5,6 +5,7 @@ from ..errors import KunturError
 from .hold_codes import HoldCode
 
 _DEFAULT_LEASE_SECONDS = 2400
+_SMALLEST_STACK_BYTES = 2**20  # the agent wears the job's limit while it starts it
 
 
 class CannotStartError(KunturError):
@@ -19,6 +20,12 @@ class CannotStartError(KunturError):
 def lease_seconds(job: ClassAd) -> int:
     seconds = job.integer("JobLeaseDuration")
     return seconds if seconds > 0 else _DEFAULT_LEASE_SECONDS
+
+
+def stack_bytes(job: ClassAd) -> int:
+    """Negative for no limit, which is HTCondor's default and what many Fortran programs need."""
+    size = job.integer("StackSize")
+    return max(size, _SMALLEST_STACK_BYTES) if size > 0 else -1
 
 
 def vacate_seconds(job: ClassAd, slot: ClassAd) -> int:

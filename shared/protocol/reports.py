@@ -19,6 +19,7 @@ class Start(Record):
     scratch: str
     provisioned: dict[str, int]  # Cpus, Memory (MB), Disk (KiB), and any others such as GPUs
     assigned: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the ids of its devices
+    recorded: dict[str, bool | int | float | str] = field(default_factory=dict)  # JobMachineAttrs
 
 
 class Usage(Record):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from ..job import crontab
 from ..job.recipients import MAX_RECIPIENTS, is_address, recipients
 from . import values as kinds
 from .values import amount, boolean, expression, integer, text
@@ -46,10 +47,32 @@ def _comma_names(value: str) -> str:
 
 
 def _addresses(value: str) -> str:
+    value = value.replace("<", "").replace(">", "")  # templates write <ann@example.org>
     names = recipients(value)
     if len(names) > MAX_RECIPIENTS or not all(map(is_address, names)):
-        raise kinds.SubmitError(f"expected up to {MAX_RECIPIENTS} addresses such as ann@example.org")
+        raise kinds.SubmitError(
+            f"expected up to {MAX_RECIPIENTS} addresses such as ann@example.org"
+        )
     return value
+
+
+def _cron(name: str, attribute: str, help: str) -> None:
+    def field(value: str) -> str:
+        try:
+            crontab.allowed(attribute, value)
+        except crontab.CrontabError as error:
+            raise kinds.SubmitError(str(error)) from None
+        return value
+
+    _direct(name, field, attribute, help)
+
+
+def _sizes(size: Callable[[str], kinds.Expression]) -> Callable[[str], kinds.Expression]:
+    def listed(value: str) -> kinds.Expression:
+        entries = [value] if "(" in value else value.split(",")
+        return expression("{" + ",".join(size(entry.strip()) for entry in entries) + "}")
+
+    return listed
 
 
 def _comma_paths(value: str) -> str:
@@ -81,6 +104,7 @@ ERROR = Key("error stderr", text, "Err", "The file for standard error.")
 LOG = Key("log UserLog", text, "UserLog", "The event log.")
 _direct("log_xml", boolean, "UserLogUseXML", "Write the event log as XML.")
 _direct("submit_event_notes", text, "SubmitEventNotes", "A note for the submit event.")
+_direct("submit_event_user_notes", text, "SubmitEventUserNotes", "A second note for that event.")
 _direct("batch_name", kinds.unquoted, "JobBatchName", "The name that `condor_q` groups by.")
 _direct("batch_id", kinds.unquoted, "JobBatchId", "An id that the jobs of a batch share.")
 _direct("description", text, "JobDescription", "Shown in place of the command.")
@@ -226,18 +250,20 @@ CHECKPOINT_EXIT_CODE = Key("checkpoint_exit_code", integer, "SuccessCheckpointEx
                            "The exit code that means a checkpoint was written.")
 _direct("transfer_checkpoint_files", text, "TransferCheckpoint", "A checkpoint's files.")
 _direct("checkpoint_destination", text, "CheckpointDestination", "A URL for checkpoints.")
-_direct("cron_minute", text, "CronMinute", "A crontab field.")
-_direct("cron_hour", text, "CronHour", "A crontab field.")
-_direct("cron_day_of_month", text, "CronDayOfMonth", "A crontab field.")
-_direct("cron_month", text, "CronMonth", "A crontab field.")
-_direct("cron_day_of_week", text, "CronDayOfWeek", "A crontab field.")
+_cron("cron_minute", "CronMinute", "The minutes at which to start, as in a crontab: `0,30`, `*/5`.")
+_cron("cron_hour", "CronHour", "The hours, 0 to 23, in the submit host's time zone.")
+_cron("cron_day_of_month", "CronDayOfMonth", "The days, 1 to 31.")
+_cron("cron_month", "CronMonth", "The months, 1 to 12.")
+_cron("cron_day_of_week", "CronDayOfWeek", "The weekdays, 0 or 7 for Sunday.")
 
 # Seldom used
 DAGMAN_LOG = Key("dagman_log", text, "DAGManNodesLog", "A second event log, for a DAG.")
 _direct("output_destination", text, "OutputDestination", "A URL for all outputs.")
 _direct("transfer_plugins", text, "TransferPlugins", "The job's own URL handlers.")
-_direct("max_transfer_input_mb", amount, "MaxTransferInputMB", "The most input to send.")
-_direct("max_transfer_output_mb", amount, "MaxTransferOutputMB", "The most output to return.")
+_direct("max_transfer_input_mb", expression, "MaxTransferInputMB",
+        "Hold a job with more input, URLs aside. Negative for no limit.")
+_direct("max_transfer_output_mb", expression, "MaxTransferOutputMB",
+        "Hold a job with more output, streamed output aside.")
 _direct("public_input_files", _comma_paths, "PublicInputFiles", "Inputs served by a web cache.")
 _direct("encrypt_input_files", _comma_paths, "EncryptInputFiles", "Inputs to encrypt in transit.")
 _direct("encrypt_output_files", _comma_paths, "EncryptOutputFiles", "The same for outputs.")
@@ -247,18 +273,35 @@ _direct("use_x509userproxy", boolean, "UseX509UserProxy", "Send the default grid
 _direct("use_scitokens", boolean, "UseScitokens", "Send a SciToken.")
 _direct("scitokens_file", text, "ScitokensFile", "The SciToken to send.")
 _direct("use_oauth_services", _comma_names, "OAuthServicesNeeded", "OAuth tokens to send.")
-_direct("noop_job", expression, "IsNoopJob", "Finish at once without running.")
+_direct("noop_job", expression, "IsNoopJob", "If true, finish at once without running.")
+_direct("noop_job_exit_code", expression, "NoopJobExitCode", "The exit code then. Default 0.")
+_direct("noop_job_exit_signal", expression, "NoopJobExitSignal", "Or the signal.")
 _direct("skip_if_dataflow", boolean, "SkipIfDataflow", "Skip a job whose outputs are up to date.")
 _direct("remote_initialdir", text, "RemoteIwd", "The working folder on the machine.")
 _direct("want_io_proxy", boolean, "WantIOProxy", "Let the job use `condor_chirp`.")
-_direct("stack_size", integer, "StackSize", "The stack limit, in bytes.")
-_direct("retry_request_memory", text, "RetryRequestMemory", "Larger requests to retry with.")
-_direct("retry_request_disk", text, "RetryRequestDisk", "Larger requests to retry with.")
+_direct("stack_size", integer, "StackSize", "The stack limit in bytes, from 1 MiB. Default: none.")
+_direct("retry_request_memory", _sizes(kinds.mebibytes), "RetryRequestMemory",
+        "Larger requests, as in `4GB, 16GB`, to run again with in place of a hold for memory.")
+MEMORY_INCREASE = Key("retry_request_memory_increase", kinds.mebibytes, "NextRequestMemory",
+                      "Or a size to add each time, or an expression such as `RequestMemory*2`.")
+MEMORY_MAX = Key("retry_request_memory_max", kinds.mebibytes, "MaxRequestMemory",
+                 "Where that increase stops.")
+_direct("retry_request_disk", _sizes(kinds.kibibytes), "RetryRequestDisk", "The same for disk.")
+DISK_INCREASE = Key("retry_request_disk_increase", kinds.kibibytes, "NextRequestDisk", "Likewise.")
+DISK_MAX = Key("retry_request_disk_max", kinds.kibibytes, "MaxRequestDisk", "Likewise.")
 _direct("want_graceful_removal", expression, "WantGracefulRemoval", "Signal before removing.")
 _direct("run_as_owner", boolean, "RunAsOwner", "Run in the submitter's account.")
 _direct("keep_claim_idle", integer, "KeepClaimIdle", "Seconds to keep the slot afterwards.")
 _direct("next_job_start_delay", amount, "NextJobStartDelay", "Seconds until the next start.")
-_direct("job_machine_attrs", text, "JobMachineAttrs", "Machine attributes to record.")
+_direct("job_machine_attrs", text, "JobMachineAttrs",
+        "Machine attributes to record at each start: `X` as `MachineAttrX0`.")
+_direct("job_machine_attrs_history_length", kinds.count, "JobMachineAttrsHistoryLength",
+        "How many runs to keep them for, as `MachineAttrX1` and so on. Default 1, at most 100.")
+_direct("ulog_execute_attrs", text, "UserLogExecuteEventAttrs", "Attributes for the execute event.")
+_direct("match_list_length", integer, "LastMatchListLength", "How many matches to record.")
+_direct("manifest", boolean, "ManifestDesired", "List the job's files and environment.")
+_direct("jobset", text, "JobSetName", "The set that the job belongs to.")
+_direct("output_directory", text, "OutputDirectory", "A folder for all outputs.")
 _direct("job_ad_information_attrs", text, "JobAdInformationAttrs", "Attributes to log.")
 _direct("copy_to_spool", boolean, "CopyToSpool", "Copy the executable at submit.")
 # fmt: on

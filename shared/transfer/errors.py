@@ -38,7 +38,24 @@ class TransferError(KunturError):
         return Hold(int(code), self.number, reason)
 
 
+class OverLimitError(TransferError):
+    """More than max_transfer_input_mb or max_transfer_output_mb allows."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        megabytes = -(-size // 2**20)
+        super().__init__(0, f"at least {megabytes} MB, over the limit of {limit // 2**20} MB")
+
+    def as_hold(self, code: HoldCode, exit_status: Exit | None = None) -> Hold:
+        return super().as_hold(_OVER_LIMIT[code], exit_status)
+
+
+_OVER_LIMIT = {
+    HoldCode.TRANSFER_INPUT_ERROR: HoldCode.MAX_TRANSFER_INPUT_SIZE_EXCEEDED,
+    HoldCode.TRANSFER_OUTPUT_ERROR: HoldCode.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED,
+}
 _OPENINGS = {
+    HoldCode.MAX_TRANSFER_INPUT_SIZE_EXCEEDED: "The inputs exceed MaxTransferInputMB",
+    HoldCode.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: "The outputs exceed MaxTransferOutputMB",
     HoldCode.TRANSFER_INPUT_ERROR: "Transfer input files failure",
     HoldCode.TRANSFER_OUTPUT_ERROR: "Transfer output files failure",
     HoldCode.UNABLE_TO_OPEN_INPUT_STREAM: "Failed to stream input",

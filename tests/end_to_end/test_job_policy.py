@@ -1,5 +1,7 @@
 """What the schedd does with jobs by their own and the pool's policy."""
 
+import re
+
 import pytest
 from support.waiting import wait_until
 
@@ -88,3 +90,23 @@ def test_a_machine_that_starts_to_look_at_a_job_attribute_tells_jobs_apart(
     pool.use(["START = Lab == 1"])
     pool.run("condor_wait", tmp_path / "log", f"{job}.1")
     assert attributes(pool, job, "ProcId", "NumJobStarts") == "0 0"
+
+
+def test_noop_jobs_make_room_for_late_ones_and_the_rest_run(pool, tmp_path):
+    lines = "noop_job = $(Process) != 600\nmax_materialize = 1\njob_machine_attrs = OpSys"
+    job = pool.submit(f"executable = /bin/false\nlog = log\n{lines}\nqueue 1200", tmp_path)
+    pool.run("condor_wait", tmp_path / "log")
+    ran = ("-constraint", "ExitCode != 0", "-af", "ProcId", "MachineAttrOpSys0")
+    assert pool.run("condor_history", job, *ran).stdout == "600 LINUX\n"
+    log = (tmp_path / "log").read_text()
+    assert (log.count("Job terminated.\n"), log.count("Cluster removed")) == (1200, 1)
+    # The shape that log analysers take apart.
+    assert len(re.findall(r"host: <[^:>]+:\d+\?alias=[^>]+>\n", log)) == log.count("host: ")
+
+
+def test_the_stack_is_unlimited_unless_the_job_says_otherwise(pool, tmp_path):
+    lines = "shell = ulimit -s; ulimit -Hs\noutput = out$(Process)\nlog = log"
+    pool.submit(f"{lines}\nqueue stack_size in (0, 2097152)", tmp_path)
+    pool.run("condor_wait", tmp_path / "log")
+    soft, hard = (tmp_path / "out0").read_text().split()
+    assert (soft, (tmp_path / "out1").read_text().split()[0]) == (hard, "2048")

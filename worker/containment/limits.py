@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self, TypeVar
 from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import containment as settings
-from ...shared.job.hold_codes import HoldCode
+from ...shared.job.hold_codes import OUT_OF_RESOURCE_SUBCODES, HoldCode
 from ...shared.job.requests import is_defaulted
 from ...shared.matching.fit import Resources
 from ...shared.protocol.reports import Hold
@@ -19,7 +19,6 @@ Key = TypeVar("Key")
 _KIB_PER_UNIT = {"Memory": 1024, "Disk": 1}
 # With less, not even a shell and the files that describe the job would fit.
 _LEAST_KIB = {"Memory": 32 * 1024, "Disk": 1024}
-_SUBCODES = {"Memory": 102, "Disk": 104}
 _MOST_THREADS = 2**22  # that the kernel can count
 
 
@@ -66,7 +65,7 @@ class Allowance(NamedTuple):
             f"{shortage}. Peak usage: {_megabytes(peak_kib)} MB. "
             f"Raise Request{self.resource} with condor_qedit, then release the job."
         )
-        return _hold(_SUBCODES[self.resource], reason)
+        return _hold(OUT_OF_RESOURCE_SUBCODES[self.resource], reason)
 
 
 class Limits(NamedTuple):

@@ -17,7 +17,7 @@ from ...shared.protocol.transfer import (
 )
 from ...shared.transfer.access import Files, Use, patiently
 from ...shared.transfer.chunks import is_intact, set_mode, write_at
-from ...shared.transfer.errors import TransferError, keeps_changing, os_error
+from ...shared.transfer.errors import OverLimitError, TransferError, keeps_changing, os_error
 from ...shared.transfer.job_files import is_plain_name
 from ...shared.transfer.limits import CHUNK_BYTES, MAX_TRIES, SMALL_FILE_BYTES
 from ...shared.transfer.sharing import in_lanes
@@ -31,12 +31,15 @@ class _ChangedError(Exception):
 
 
 class Inbound:
-    def __init__(self, shadow: Shadow, files: Files, scratch: str, mtime: int) -> None:
+    def __init__(
+        self, shadow: Shadow, files: Files, scratch: str, mtime: int, limit: int | None
+    ) -> None:
         """Every file gets `mtime`, by which it can later be told from one that the job wrote."""
         self._shadow = shadow
         self._files = files
         self._scratch = scratch
         self._mtime = mtime
+        self._limit = limit  # on the bytes of all files together
         self.sizes: dict[str, int] = {}  # of the files that have arrived
 
     async def fetch_all(self) -> None:
@@ -49,12 +52,15 @@ class Inbound:
     async def _fetch_listing(self) -> list[InputFile] | None:
         """Make the folders and small files, and return the rest. None if the list has changed."""
         large: list[InputFile] = []
-        start, listing = 0, None
+        start, total, listing = 0, 0, None
         while True:
             async with self._shadow.turn(4 * SMALL_FILE_BYTES):
                 page = await self._shadow.ask(Inputs, ListInputs, start)
                 if isinstance(page, Again) or listing not in (None, page.listing):
                     return None
+                total += sum(file.size for file in page.files)
+                if self._limit is not None and total > self._limit:
+                    raise OverLimitError(total, self._limit)
                 large += await self._store_page(page.files)
             if not page.more:
                 return large

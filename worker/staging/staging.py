@@ -17,7 +17,7 @@ from ...shared.protocol.reports import Exit, Hold, Peeked
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import files_of
-from ...shared.transfer.errors import TransferError
+from ...shared.transfer.errors import OverLimitError, TransferError
 from ...shared.transfer.sharing import together
 from .helpers import Helper
 from .input_stream import InputStream
@@ -134,7 +134,7 @@ class Staging:
             outgoing = await self._finish_streams(outbound.failures)
             if not only_streams and wants_outputs(self._job, exit_status):
                 outgoing += await self._select(exit_status, outbound.failures)
-            outputs = tuple(await outbound.send(outgoing))
+            outputs = tuple(await outbound.send(self._within_limit(outgoing, outbound.failures)))
         self.output_bytes = sum(file.size for file in outputs)
         self.output_bytes += sum(stream.offset or 0 for stream in self._live.values())
         if outbound.failures:
@@ -159,7 +159,8 @@ class Staging:
 
     async def _fetch_inputs(self, mtime: int) -> dict[str, int]:
         urls = [entry for entry in self._inputs if job_files.is_url(entry.source)]
-        inbound = Inbound(self._shadow, self._files, self.layout.folder, mtime)
+        limit = _byte_limit(self._job, "MaxTransferInputMB")
+        inbound = Inbound(self._shadow, self._files, self.layout.folder, mtime, limit)
         if len(urls) < len(self._inputs):
             await inbound.fetch_all()
         if not urls:
@@ -200,6 +201,17 @@ class Staging:
                 failures.append(error)
         return outgoing
 
+    def _within_limit(
+        self, outgoing: list[Outgoing], failures: list[TransferError]
+    ) -> list[Outgoing]:
+        """If they are too large together, only stdout and stderr go, and only if they fit."""
+        limit = _byte_limit(self._job, "MaxTransferOutputMB")
+        if limit is None or (total := sum(each.file.size for each in outgoing)) <= limit:
+            return outgoing
+        failures.insert(0, OverLimitError(total, limit))
+        streams = [each for each in outgoing if each.file.kind in ("stdout", "stderr")]
+        return streams if sum(each.file.size for each in streams) <= limit else []
+
     async def _select(self, ended: Exit | None, failures: list[TransferError]) -> list[Outgoing]:
         core_dumped = ended is not None and ended.core_dumped
         found, missing = await select_outputs(
@@ -210,6 +222,11 @@ class Staging:
             Outgoing(path, OutputFile(name, size, mode, "folder" if is_folder else "file"))
             for name, path, mode, size, is_folder in found
         ]
+
+
+def _byte_limit(job: ClassAd, attribute: str) -> int | None:
+    megabytes = job.integer(attribute, -1)
+    return megabytes * 2**20 if megabytes >= 0 else None
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from ...shared.classad import ClassAd
 from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE, command_line, launch_environment
-from ...shared.job.terms import CannotStartError
+from ...shared.job.terms import CannotStartError, stack_bytes
 from ..staging import Layout
 from .assignment import Note
 
@@ -31,6 +31,7 @@ def make_launch(note: Note, job: ClassAd, slot: ClassAd, layout: Layout, user: s
         stdout=layout.stdout,
         stderr=layout.stderr,
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
+        stack_bytes=stack_bytes(job),
         folders=[scratch],
         files=[(f"{scratch}/{name}", ad_file(ad)) for name, ad in ads.items()],
     )

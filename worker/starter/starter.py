@@ -9,6 +9,7 @@ from ...shared.agent.client import Agent
 from ...shared.agent.launching import start_job, wait_until
 from ...shared.agent.types import HeldJob, JobExit, boot_time
 from ...shared.classad import ClassAd
+from ...shared.job import machine_attrs
 from ...shared.job.launch import kill_signal
 from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
 from ...shared.protocol.orders import Wish
@@ -256,7 +257,8 @@ class Starter:
 
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch
-        start = Start(time.time(), claim.name, scratch, claim.resources, claim.devices)
+        recorded = machine_attrs.record(self.job, self.slot)
+        start = Start(time.time(), claim.name, scratch, claim.resources, claim.devices, recorded)
         cgroup = self.cell.open()
         note = Note(self.assignment, self.job.attributes(), start, self.staging.note, cgroup)
         launch = make_launch(note, self.job, self.slot, self.staging.layout, self.agent.user)

@@ -2,6 +2,8 @@
 
 import math
 
+from ....shared.classad import UNDEFINED
+from ....shared.job import machine_attrs
 from ....shared.job.runs import as_earlier_runs, runs_of
 from ....shared.matching.fit import RESOURCES
 from ....shared.protocol.reports import Exit, Start, Usage
@@ -26,6 +28,7 @@ def note_start(change: Change, start: Start, began: int) -> None:
     change.set(RemoteHost=start.slot, JobCurrentStartExecutingDate=began)
     change.set(**{f"{name}Provisioned": start.provisioned.get(name, 0) for name in RESOURCES})
     _note_further_resources(change, start)
+    _note_machine_attrs(change, start)
     change.add("NumJobStarts", 1)
     change.forget("NumStartFailures")
 
@@ -42,6 +45,20 @@ def _note_further_resources(change: Change, start: Start) -> None:
             change.set(**{f"Assigned{name}": ",".join(ids)})
         else:
             change.forget(f"Assigned{name}")
+
+
+def _note_machine_attrs(change: Change, start: Start) -> None:
+    """MachineAttrX0 is of this run, MachineAttrX1 of the one before, and so on."""
+    for name in machine_attrs.names_to_record(change.ad):
+        length = min(
+            change.ad.integer("JobMachineAttrsHistoryLength", 1), machine_attrs.MAX_HISTORY
+        )
+        stem = f"MachineAttr{name}"
+        for index in reversed(range(1, length)):
+            if (text := change.ad.text(f"{stem}{index - 1}")) is not None:
+                change.ad.set_text(f"{stem}{index}", text)
+        if length > 0:
+            change.ad.set(f"{stem}0", start.recorded.get(name, UNDEFINED))
 
 
 def note_usage(change: Change, usage: Usage) -> bool:
@@ -77,7 +94,6 @@ def note_exit(change: Change, exit: Exit) -> None:
     else:
         change.set(ExitSignal=exit.signal, JobCoreDumped=exit.core_dumped)
         change.forget("ExitCode")
-    change.add("NumJobCompletions", 1)
 
 
 def close_suspension(change: Change) -> None:

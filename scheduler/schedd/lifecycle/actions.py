@@ -1,6 +1,8 @@
 """What people and policies do to a job."""
 
+from ....shared.classad import ClassAd
 from ....shared.eventlog.events import EventType
+from ....shared.job.hold_codes import hold_name
 from ....shared.job.launch import kill_signal
 from ....shared.job.status import JobStatus
 from ....shared.protocol.orders import Wish
@@ -23,10 +25,18 @@ def hold(change: Change, order: Hold) -> Refusal | None:
         "HoldReasonSubCode": order.subcode,
     }
     change.set(**why)
-    change.add("NumHolds", 1)
+    _count_hold(change, order.code)
     change.forget("ReleaseReason")
     change.log(EventType.JOB_HELD, **why)
     return None
+
+
+def _count_hold(change: Change, code: int) -> None:
+    earlier = change.ad.evaluate("NumHoldsByReason")
+    counts = ClassAd(earlier.attributes() if isinstance(earlier, ClassAd) else None)
+    counts.set(hold_name(code), counts.integer(hold_name(code)) + 1)
+    change.set(NumHoldsByReason=counts)
+    change.add("NumHolds", 1)
 
 
 def release(change: Change, order: Release) -> Refusal | None:

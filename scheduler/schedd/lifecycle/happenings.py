@@ -9,6 +9,11 @@ from ..job import Attempt
 
 
 @dataclass(slots=True)
+class Joined:
+    """The job has come into the queue."""
+
+
+@dataclass(slots=True)
 class Hold:
     code: int
     reason: str
@@ -90,7 +95,8 @@ class Lost:
 
 
 Happening = (
-    Hold
+    Joined
+    | Hold
     | Release
     | Remove
     | ForceOut

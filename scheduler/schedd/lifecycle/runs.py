@@ -1,17 +1,24 @@
 """What an attempt's course does to its job."""
 
 from ....shared.eventlog.events import EventType
+from ....shared.host_address import host_address
 from ....shared.job.hold_codes import HoldCode
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
 from ..job import AttemptState
-from . import accounting, actions, policy
+from . import accounting, actions, growth, policy
 from .change import Change, Refusal
 from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove
 
 _MAX_REASON_CHARACTERS = 2000
 _ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
+# HTCondor counts a start before these can happen, and people bound periodic_release by the count.
+_FAILED_LAUNCHES = (
+    HoldCode.FAILED_TO_CREATE_PROCESS,
+    HoldCode.UNABLE_TO_OPEN_OUTPUT,
+    HoldCode.UNABLE_TO_OPEN_INPUT,
+)
 _TRANSFER_FLAGS = {"input": "TransferringInput", "output": "TransferringOutput"}
 
 
@@ -58,13 +65,16 @@ def finished(change: Change, news: Finished) -> Refusal | None:
     if report.start:
         _catch_up(change, report.start, usage)
         accounting.note_totals(change, usage)
+    elif report.outcome == "failed":
+        _catch_up(change, None, usage)
     executed = change.attempt.executed
     if not _close(change):
         return None
     if report.outcome == "exited" and report.exit:
         _exited(change, report.exit, usage)
     elif report.outcome == "failed" and report.hold:
-        _failed(change, report, Hold(report.hold.code, report.hold.reason, report.hold.subcode))
+        reason = report.hold.reason[:_MAX_REASON_CHARACTERS]
+        _failed(change, report, Hold(report.hold.code, reason, report.hold.subcode))
     elif report.outcome == "broken":
         _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)
     else:
@@ -104,7 +114,7 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
         if change.status in _ACTIVE:
             change.log(
                 EventType.EXECUTE,
-                ExecuteHost=f"<{machine or start.slot}>",
+                ExecuteHost=host_address(machine or start.slot.rpartition("@")[2]),
                 SlotName=start.slot,
                 ExecuteProps={"CondorScratchDir": start.scratch, **start.provisioned},
             )
@@ -147,6 +157,7 @@ def _exited(change: Change, exit: Exit, usage: Usage) -> None:
     if change.status == JobStatus.SUSPENDED:
         _unsuspend(change)
     accounting.note_exit(change, exit)
+    change.add("NumJobCompletions", 1)
     details = accounting.exit_details(exit) | accounting.usage_details(change, usage)
     match policy.at_exit(change.ad):
         case Hold() as order:
@@ -165,9 +176,19 @@ def _exited(change: Change, exit: Exit, usage: Usage) -> None:
 
 
 def _failed(change: Change, report: Ended, order: Hold) -> None:
+    if larger := growth.larger_request(change.ad, order):
+        attribute, size = larger
+        reason = f"The job outgrew its {attribute}, and will run again with {size}"
+        _evicted(change, reason, report.usage or Usage())
+        change.ad.set(attribute, size)
+        return
     if report.exit:
         accounting.note_exit(change, report.exit)
-    actions.hold(change, Hold(order.code, order.reason[:_MAX_REASON_CHARACTERS], order.subcode))
+    if order.code in _FAILED_LAUNCHES and not report.start:
+        change.add("NumJobStarts", 1)
+        reason = f"Error from {change.ad.string('LastRemoteHost')}: {order.reason}"
+        order = Hold(order.code, reason, order.subcode)
+    actions.hold(change, order)
 
 
 def _broken(change: Change, reason: str, max_failures: int) -> None:

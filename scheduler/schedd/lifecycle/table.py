@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from ....shared.job.status import JobStatus
 from ..job import Job
-from . import actions, happenings, runs
+from . import actions, happenings, runs, waiting
 from .change import Change, Refusal
 
 _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
+    happenings.Joined: waiting.joined,
     happenings.Hold: actions.hold,
     happenings.Release: actions.release,
     happenings.Remove: actions.remove,
@@ -27,4 +29,10 @@ _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
 
 def decide(job: Job, happening: happenings.Happening, now: float) -> Change | Refusal:
     change = Change(job, now)
-    return _RULES[type(happening)](change, happening) or change
+    if refusal := _RULES[type(happening)](change, happening):
+        return refusal
+    # One report can take an idle job through a whole run, so the old status does not tell.
+    turns_idle = change.status == JobStatus.IDLE and "JobStatus" in change.ad.own()
+    if turns_idle and waiting.needs_attention(change.ad):
+        waiting.begin(change)
+    return change

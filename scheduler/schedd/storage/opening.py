@@ -12,6 +12,7 @@ from ....shared.config import Config
 from ....shared.config.settings import failover as settings
 from ....shared.config.settings import pool
 from ....shared.daemon.runtime import Daemon
+from ....shared.host_address import host_address
 from ..clerk import Clerk
 from ..demand import DemandIndex
 from ..job import Job, QueuedCluster
@@ -48,7 +49,7 @@ async def open_queue(daemon: Daemon, redis: Redis) -> Clerk:
     journal, layout = Journal(batches, witness, keys, takeover.last_event), Layout(keys)
     journal.count("last_cluster", takeover.last_cluster)
     journal.count("last_attempt", takeover.last_attempt)
-    address = f"<{daemon.config[pool.FULL_HOSTNAME]}>"
+    address = host_address(daemon.config[pool.FULL_HOSTNAME])
     queue = Queue(DemandIndex(takeover.epoch))
     clerk = Clerk(queue, History(file, journal), journal, layout, takeover, address)
     async for cluster, jobs in read_clusters(redis, keys, takeover.sizes):

@@ -90,6 +90,7 @@ def _start(launch: Launch, program: str, streams: list[int], tag: int) -> int:
         _wearing_limits,
         _soft_limit(RLIMIT_LOCKS, tag),
         _soft_limit(resource.RLIMIT_CORE, launch.core_bytes),
+        _soft_limit(resource.RLIMIT_STACK, launch.stack_bytes),
         _visiting(launch.cgroups),
     ):
         process = subprocess.Popen(

@@ -41,6 +41,7 @@ _STANDARD: list[Rule] = [
     files.url_schemes,
     files.sizes,
     resources.requests,
+    resources.growth,
     resources.gpus,
     resources.rank,
     policy.status,

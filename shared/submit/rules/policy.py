@@ -1,6 +1,7 @@
 """When a job starts, stops and runs again."""
 
 from ...config.settings import submit as settings
+from ...job import crontab
 from ...job.hold_codes import HoldCode
 from ...job.status import JobStatus, Universe
 from .. import keys
@@ -10,14 +11,7 @@ from .universes import ON_SUBMIT_HOST
 
 _SHORTEST_LEASE = 20
 _PREPARATION_SECONDS = 300
-_SCHEDULES = (
-    "DeferralTime",
-    "CronMinute",
-    "CronHour",
-    "CronDayOfMonth",
-    "CronMonth",
-    "CronDayOfWeek",
-)
+_SCHEDULES = ("DeferralTime", *crontab.FIELDS)
 
 
 def status(job: Draft) -> None:

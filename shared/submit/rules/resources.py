@@ -12,6 +12,10 @@ _DEFAULTS = (
     (keys.REQUEST_MEMORY, settings.JOB_DEFAULT_REQUESTMEMORY),
     (keys.REQUEST_DISK, settings.JOB_DEFAULT_REQUESTDISK),
 )
+_GROWTH = (
+    ("RequestMemory", keys.MEMORY_INCREASE, keys.MEMORY_MAX),
+    ("RequestDisk", keys.DISK_INCREASE, keys.DISK_MAX),
+)
 _GPU_BOUNDS = (
     (keys.GPUS_MIN_CAPABILITY, "Capability", ">="),
     (keys.GPUS_MAX_CAPABILITY, "Capability", "<="),
@@ -32,6 +36,18 @@ def requests(job: Draft) -> None:
             if key is not keys.REQUEST_CPUS and request != "undefined":
                 job.set(default_attribute(key.attribute), request)
         job.set(key.attribute, None if request == "undefined" else request)
+
+
+def growth(job: Draft) -> None:
+    for request, increase_key, most_key in _GROWTH:
+        increase, most = job[increase_key], job[most_key]
+        if (increase is None) != (most is None):
+            problem = f"{increase_key.name} and {most_key.name} need each other"
+            raise job.error(most_key if increase is None else increase_key, problem)
+        if increase and increase.isdigit():
+            increase = values.expression(f"{request} + {increase}")
+        job.set(increase_key.attribute, increase)
+        job.set(most_key.attribute, most)
 
 
 def custom(macro: str, resource: str) -> Rule:

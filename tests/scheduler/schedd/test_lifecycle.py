@@ -191,3 +191,73 @@ def test_any_order_of_happenings_keeps_the_promises(happenings, attributes):
         if job.place is Place.HISTORY:
             assert is_over
             break
+
+
+@pytest.mark.parametrize(("code", "starts"), [(6, 1), (13, 0)])
+def test_a_job_that_cannot_start_leaves_the_counts_that_bound_its_releases(code, starts):
+    story = Story()
+    story.tell(GRANTED, ended("failed", hold=Hold(code, 2, "no such file")))
+    ad = story.job.ad
+    assert (ad.integer("NumShadowStarts"), ad.integer("NumJobStarts")) == (1, starts)
+    assert (story.codes, ad.string("LastRemoteHost")) == ([12], "slot1@m")
+    assert ad.string("HoldReason") == "Error from slot1@m: " * starts + "no such file"
+
+
+def test_a_run_whose_outputs_are_missing_uses_up_no_retry():
+    story = Story()
+    story.tell(GRANTED, ended("failed", start=START, exit=Exit(1), hold=Hold(12, 2, "missing")))
+    assert (story.job.ad.integer("ExitCode"), story.job.ad.integer("NumJobCompletions")) == (1, 0)
+
+
+def test_holds_are_counted_by_reason():
+    story = Story(Both="NumHoldsByReason.UserRequest * 10 + NumHoldsByReason.JobPolicy")
+    for code in (1, 3, 1):
+        story.tell(h.Hold(code, "stop"), h.Release("go"))
+    assert (story.job.ad.integer("Both"), story.job.ad.integer("NumHolds")) == (21, 3)
+
+
+def test_machines_attributes_are_kept_for_the_last_runs():
+    story = Story(JobMachineAttrs='"Machine"', JobMachineAttrsHistoryLength="2")
+    for name in "abc":
+        start = Start(0.0, "slot1@m", "/", {}, recorded={"Machine": name, "Unasked": 1})
+        story.tell(GRANTED, ended("evicted", start=start))
+    kept = {name: text for name, text in story.job.ad.own().items() if "MachineAttr" in name}
+    assert kept == {"MachineAttrMachine0": '"c"', "MachineAttrMachine1": '"b"'}
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"RetryRequestMemory": "{ 50,200,300 }"},
+        {"NextRequestMemory": "RequestMemory * 2", "MaxRequestMemory": "300"},
+    ],
+)
+def test_a_job_that_outgrows_its_memory_gets_each_larger_request_and_then_a_hold(terms):
+    story, requests = Story(RequestMemory="100", **terms), []
+    for _ in range(3):
+        story.tell(GRANTED, ended("failed", start=START, hold=Hold(34, 102, "too much")))
+        requests.append(story.job.ad.integer("RequestMemory"))
+    assert (requests, story.codes) == ([200, 300, 300], [1, 4, 1, 4, 1, 12])
+
+
+def test_a_noop_job_ends_as_soon_as_it_would_wait():
+    story = Story(JobStatus="5", IsNoopJob="true", NoopJobExitCode="3")
+    story.tell(h.Joined())
+    assert story.job.status == JobStatus.HELD
+    story.tell(h.Release("go"))
+    assert (story.codes, story.job.place) == ([13, 5], Place.HISTORY)
+    assert story.job.ad.integer("ExitCode") == 3
+
+
+def test_a_cron_job_gets_its_next_time_whenever_it_waits_again():
+    story = Story(CronMinute='"*"', DeferralWindow="0", OnExitRemove="false")
+    story.tell(h.Joined(), now=1000)
+    assert story.job.ad.integer("DeferralTime") == 1020
+    story.tell(GRANTED, exited(), now=1020)
+    assert story.job.ad.integer("DeferralTime") == 1080
+
+
+def test_a_schedule_that_no_date_meets_holds_the_job():
+    story = Story(CronMonth='"2"', CronDayOfMonth='"30"', DeferralWindow="0")
+    story.tell(h.Joined())
+    assert story.job.ad.integer("HoldReasonCode") == 25

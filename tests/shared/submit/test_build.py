@@ -47,6 +47,11 @@ def test_queue_forms(tmp_path, statement, expected):
         ("request_memory = -1", "not negative"),
         ("input = absent", "absent"),
         ("output = absent/out", "absent/"),
+        ("log = absent/log", "absent/"),
+        ("log = .", "Is a directory"),
+        ("cron_minute = 60", "from 0 to 59"),
+        ("retry_request_memory_max = 4GB", "need each other"),
+        ("output_directory = results", "output_directory cannot be used"),
         ("requirements = A >", "not a valid expression"),
         ("universe = grid", "grid universe is not available"),
         ("output_destination = https://example.org", "output_destination cannot be used"),
@@ -123,3 +128,20 @@ def test_a_row_that_is_not_read_as_csv_draws_a_warning(row):
     warnings = []
     jobs(f"env = A=$(a)$(b)\nqueue a, b from (\n{row}\n)", warn=warnings.append)
     assert [f"`{row}` gives" in warning for warning in warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("lines", "name", "value"),
+    [
+        ("retry_request_memory = 2GB, 3000", "RetryRequestMemory", [2048, 3000]),
+        (
+            "retry_request_memory_increase = 1G\nretry_request_memory_max = 4G",
+            "NextRequestMemory",
+            128 + 1024,
+        ),
+        ("max_transfer_input_mb = -1", "MaxTransferInputMB", -1),
+        ("notify_user = <ann@example.org>", "NotifyUser", "ann@example.org"),
+    ],
+)
+def test_a_key_gives_its_attribute(lines, name, value):
+    assert column(jobs(f"{lines}\nqueue"), name) == [value]

@@ -2,14 +2,17 @@ import asyncio
 import errno
 import os
 import random
+import ssl
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support.transfers import names_in, with_rig, write_files
 from support.waiting import eventually
 
+from kuntur.cli.site import certificates
 from kuntur.shared.protocol.reports import Exit
 from kuntur.worker.staging import StagingError
 
@@ -121,11 +124,15 @@ class Site(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def site():
+def site(identity=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        if identity:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(identity)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever).start()
         try:
-            yield f"http://me:secret@127.0.0.1:{server.server_port}"
+            yield f"{'https' if identity else 'http'}://me:secret@127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
@@ -159,3 +166,25 @@ async def test_a_url_that_fails_holds_the_job_and_keeps_its_secrets(rig):
             assert (hold.code, hold.subcode) == (13, subcode)
             assert source.partition("?")[0].rpartition("/")[2] in hold.reason
             assert "secret" not in hold.reason
+
+
+@with_rig
+async def test_an_https_url_is_fetched_only_from_a_server_that_the_job_trusts(rig):
+    authority = certificates.new_authority(now := datetime.now(UTC))
+    certificates.new_server(authority, ["127.0.0.1"], now).write(rig.iwd / "server.pem")
+    write_files(rig.iwd, {"ca.pem": certificates.as_text([authority.certificate])})
+    with site(rig.iwd / "server.pem") as url:
+        hold = await hold_of(rig.job(TransferInput=f"{url}/page"))
+        run = rig.job(TransferInput=f"{url}/page", Environment=f"SSL_CERT_FILE={rig.iwd}/ca.pem")
+        await run.staging.stage_in()
+    assert (hold.code, "certificate" in hold.reason) == (13, True)
+    assert (run.scratch / "page").read_text() == "web"
+
+
+@with_rig
+async def test_inputs_over_the_jobs_limit_hold_it_before_they_are_sent(rig):
+    write_files(rig.iwd, {"a": bytes(MIB), "b": "x"})
+    await rig.job(TransferInput="a", MaxTransferInputMB=1).staging.stage_in()
+    run = rig.job(TransferInput="a, b", MaxTransferInputMB=1)
+    assert (await hold_of(run)).code == 32
+    assert not (run.scratch / "a").exists()

@@ -135,3 +135,14 @@ async def test_on_success_returns_files_only_after_the_right_exit_code(rig):
         write_files(run.scratch, {"result": ""})
         await run.finish(await run.staging.stage_out(Exit(code)))
         assert rig.names() == returned
+
+
+@with_rig
+async def test_outputs_over_the_jobs_limit_hold_it_and_only_its_streams_come_back(rig):
+    run = rig.job(Err="err", MaxTransferOutputMB=2)
+    write_files(run.scratch, {"made": LARGE, "_condor_stderr": "why"})
+    with pytest.raises(StagingError) as raised:
+        await run.staging.stage_out(Exit(0))
+    assert raised.value.hold.code == 33
+    await run.finish(raised.value.outputs)
+    assert rig.names() == ["err"]

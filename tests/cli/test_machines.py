@@ -14,7 +14,7 @@ SLOTS = [
     ("name", "found"),
     [
         ("A", ["slot1@a.lab", "slot1_1@a.lab"]),
-        ("<a.lab>", ["slot1@a.lab", "slot1_1@a.lab"]),
+        ("<a.lab:0?alias=a.lab>", ["slot1@a.lab", "slot1_1@a.lab"]),
         ("slot1_1@a", ["slot1_1@a.lab"]),
         ("b", ["slot1@b"]),
     ],

@@ -125,9 +125,9 @@ class Agent:
         """Kill what runs as this user, but for the agent. Only for an account kept for jobs."""
         await self._link.call("clear_account")
 
-    def wake(self) -> None:
-        """A job has its agent's account, so it can stop the agent. This continues it."""
-        self._link.wake()
+    def wake(self) -> bool:
+        """Continue the agent, which any of its jobs can stop. True if it had been stopped."""
+        return self._link.wake()
 
     # The rest have no answer. They arrive in order, and do nothing to a job that is over.
 

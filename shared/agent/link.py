@@ -1,10 +1,8 @@
 """A daemon's connection to one agent: batches calls, and reconnects when there is one to make."""
 
 import asyncio
-import contextlib
 import errno
 import os
-import signal
 import socket
 from array import array
 from collections import deque
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..local.packing import pack, unpacker
 from ..local.sockets import peer_pid
-from . import wire
+from . import vigil, wire
 from .places import Place
 from .starting import reach
 from .types import AgentError
@@ -39,7 +37,7 @@ class Link:
         self._calls: dict[int, _Call] = {}
         self._outbox = bytearray()
         self._lent: list[int] = []  # copies of the descriptors that go with the outbox
-        self._agent_pid = 0
+        self._vigil: vigil.Vigil | None = None  # while it is connected
         self._to_send = asyncio.Event()
         self._all_sent = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -60,10 +58,8 @@ class Link:
     def tell(self, operation: str, *arguments: object) -> None:
         self._post(pack((0, operation, *arguments)))
 
-    def wake(self) -> None:
-        if self._agent_pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._agent_pid, signal.SIGCONT)
+    def wake(self) -> bool:
+        return self._vigil is not None and self._vigil.wake()
 
     async def close(self) -> None:
         """Send what is waiting, and hang up. Calls still unanswered are cancelled."""
@@ -110,10 +106,12 @@ class Link:
         loop = asyncio.get_running_loop()
         connection.setblocking(False)
         reader = _AnswerReader(connection)
+        watch = self._vigil = vigil.Vigil(peer_pid(connection))
         over = False
 
         def read() -> None:
             nonlocal over
+            watch.heard()
             try:
                 for answer in reader.read():
                     self._settle(*answer)
@@ -123,7 +121,7 @@ class Link:
                 self._to_send.set()
 
         loop.add_reader(connection, read)
-        self._agent_pid = peer_pid(connection)
+        watching = asyncio.create_task(self._keep_vigil(watch))
         try:
             while not over:
                 if self._outbox:
@@ -140,9 +138,17 @@ class Link:
         except ConnectionError:
             return
         finally:
-            self._agent_pid = 0
+            self._vigil = None
+            watching.cancel()
             loop.remove_reader(connection)
             reader.close()
+
+    async def _keep_vigil(self, watch: vigil.Vigil) -> None:
+        while True:
+            await asyncio.sleep(vigil.LOOK_SECONDS)
+            watch.unheard()
+            if watch.is_due:
+                self.call("usage", []).cancel()  # any answer will do
 
     def _settle(self, number: int, kind: int, value: Any) -> None:
         answer = self._calls.pop(number).answer

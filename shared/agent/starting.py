@@ -1,14 +1,13 @@
 """Reaching an agent, and starting it if there is none. These calls block."""
 
-import contextlib
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 
 from ..local import sockets
+from . import vigil
 from .places import Place
 from .types import AgentError
 from .wire import GREETING
@@ -22,7 +21,7 @@ _INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBR
 
 def reach(place: Place) -> socket.socket:
     """A connection that the agent has accepted, after which it will not leave for being idle."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + vigil.HUNG_SECONDS + _PATIENCE_SECONDS
     try:
         while (connection := _greeted(place)) is None:
             if time.monotonic() > deadline:
@@ -58,17 +57,26 @@ def _greeted(place: Place) -> socket.socket | None:
         connection = sockets.connect(place.socket)
     except (FileNotFoundError, ConnectionError):
         return None
-    connection.settimeout(_PATIENCE_SECONDS)
-    # One of its jobs may have stopped it.
-    with contextlib.suppress(OSError):
-        os.kill(sockets.peer_pid(connection) or os.getpid(), signal.SIGCONT)
-    try:
-        greeting = connection.recv(len(GREETING))
-    except OSError:
-        greeting = b""
+    greeting = _greeting(connection)
     if greeting == GREETING:
         return connection
     connection.close()
     if greeting:
         raise AgentError("its agent is of another release; stop the pool and start it again")
     return None
+
+
+def _greeting(connection: socket.socket) -> bytes:
+    """Empty if the agent has gone, as one that hangs is made to."""
+    watch = vigil.Vigil(sockets.peer_pid(connection))
+    connection.settimeout(vigil.LOOK_SECONDS)
+    deadline = time.monotonic() + vigil.HUNG_SECONDS + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        watch.wake()
+        try:
+            return connection.recv(len(GREETING))
+        except TimeoutError:
+            watch.unheard()
+        except OSError:
+            break
+    return b""

@@ -82,7 +82,6 @@ class Cell:
 
     def force(self) -> None:
         """For a job that lingers, perhaps because it has stopped the agent that should kill it."""
-        self._agent.wake()
         if self._cgroups and self.cgroup:
             self._cgroups.kill(self.cgroup)
 

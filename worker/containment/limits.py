@@ -93,6 +93,11 @@ class Limits(NamedTuple):
         return _hold(0, f"{reason} {count}. The limit is JOB_MAX_PROCESSES for each core.")
 
 
+def meddling(user: str) -> Verdict:
+    reason = f"A process of {user} keeps stopping the agent that keeps its jobs to their limits."
+    return _hold(0, f"{reason} A job must not send SIGSTOP to its parent.")
+
+
 def greediest(uses: Mapping[Key, tuple[Allowance, int]]) -> Key | None:
     """Who gives way when the machine is short: the job furthest over its request, if any is."""
     excesses = {key: allowance.excess_kib(kib) for key, (allowance, kib) in uses.items()}

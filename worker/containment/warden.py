@@ -24,13 +24,15 @@ from ..starter.starter import Spawn, Starter
 from .cell import Cell
 from .cgroups import Cgroups
 from .hierarchies import find_hierarchy
-from .limits import Allowance, Limits, Policy, greediest
+from .limits import Allowance, Limits, Policy, greediest, meddling
 
 _MEMORY_SECONDS = 1.5
 _DISK_SECONDS = 2.0
 _LENIENT_DISK_SECONDS = 10.0
 _DISK_TIME_SHARE = 0.05  # a folder of many files is measured less often
 _NEWSWORTHY_GROWTH = 1.1
+_MOST_STOPS = 5  # of a job's agent, within _STOPS_SECONDS
+_STOPS_SECONDS = 20
 _SPARE_MEMORY_KIB = 128 * 1024
 _SPARE_DISK_KIB = 64 * 1024
 
@@ -44,6 +46,11 @@ class _Watch:
         self.disk_kib = 0
         self.reported_kib = 0
         self.overdue = 0  # ticks for which it has run on although it was to end
+        self._stops: list[float] = []
+
+    def is_one_stop_too_many(self, now: float) -> bool:
+        self._stops = [*(then for then in self._stops if now - then < _STOPS_SECONDS), now]
+        return len(self._stops) > _MOST_STOPS
 
 
 class Warden:
@@ -84,8 +91,11 @@ class Warden:
     def tick(self, starters: Iterable[Starter], now: float) -> None:
         running = [starter for starter in starters if starter.is_running]
         due: defaultdict[Agent, list[Starter]] = defaultdict(list)
+        stopped = {agent for agent in {starter.agent for starter in running} if agent.wake()}
         for starter in running:
             watch = self._watches.setdefault(starter, _Watch(now))
+            if starter.agent in stopped and watch.is_one_stop_too_many(now):
+                starter.halt(meddling(starter.agent.user))
             if verdict := starter.cell.memory_verdict(starter.meter.latest.peak_memory_kib):
                 starter.halt(verdict)
             watch.overdue = watch.overdue + 1 if starter.is_doomed or now > starter.lease else 0

@@ -25,6 +25,7 @@ _KILLING_SECONDS = 5
 
 class Status(NamedTuple):
     dead: bool
+    stopped: bool
     parent: int
     session: int
     user_cpu: float  # with that of the children it has waited for
@@ -53,6 +54,7 @@ def status_of(pid: int) -> Status | None:
     user, system, children_user, children_system = map(int, fields[11:15])
     return Status(
         dead=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,  # other threads may live on
+        stopped=fields[0] == b"T",
         parent=int(fields[1]),
         session=int(fields[3]),
         user_cpu=(user + children_user) / _TICKS_PER_SECOND,

@@ -1,5 +1,6 @@
 """One attempt's files, as its starter sees them."""
 
+import errno
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ from .peek import peek
 from .selection import fingerprint, select_outputs, wants_outputs
 from .shadows import RefusedError, Shadow, Shadows
 from .urls import fetch_urls
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # for inputs, which another machine may have
 
 
 class StagingError(KunturError):
@@ -237,7 +240,8 @@ def _holding(
     try:
         yield
     except TransferError as error:
-        if code is None or isinstance(error.__cause__, AgentError):
+        lacks_room = code is HoldCode.TRANSFER_INPUT_ERROR and error.number in _NO_ROOM
+        if code is None or lacks_room or isinstance(error.__cause__, AgentError):
             raise StagingError(str(error), None) from error
         hold = error.as_hold(code, ended)
         raise StagingError(hold.reason, hold, outputs) from error

@@ -79,6 +79,7 @@ class Attempts:
         self._copied = list(filter(may_be_added, config[policy.STARTD_JOB_ATTRS]))
         self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
         self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]
+        self._keep_seconds = config[settings.KEEP_RESULT_AFTER_LEASE]
         for starter in self:
             advertise_retirement(starter, self._machine.slots)
 
@@ -152,8 +153,10 @@ class Attempts:
         self.standings.pop(starter.key, None)
         self.past_cpu += starter.meter.cpu
         self.on_release(assignment.claim)
-        self._changed()
         assert starter.ended is not None
+        if starter.ended.outcome == "broken":  # if the disk is full, the job should not come back
+            self.measure()
+        self._changed()
         log.info(
             "attempt_ended",
             job=f"{starter.job.integer('ClusterId')}.{starter.job.integer('ProcId')}",
@@ -163,6 +166,9 @@ class Attempts:
             reason=starter.ended.reason,
         )
 
+    def measure(self) -> None:
+        self._machine.measure(sum(starter.meter.disk_kib for starter in self))
+
     def tick(self, now: float) -> None:
         """End what has outstayed its lease, and report on what is due."""
         self.warden.tick(self, now)
@@ -171,7 +177,17 @@ class Attempts:
             # The agent ends a running job. A finished one's outputs may yet be wanted.
             if starter.phase == "input" and now >= starter.lease:
                 starter.kill(LEASE_EXPIRED)
+            # The lease of a job that had ended when it was adopted may be long past.
+            if now >= max(starter.lease, entry.accepted) + self._keep_seconds:
+                _abandon(starter)
             if now < entry.due:
                 continue
             entry.due = now + report_gap(now - entry.accepted, self._first_gap, self._longest_gap)
             self.report(starter)
+
+
+def _abandon(starter: Starter) -> None:
+    """Stop waiting for its schedd, which runs the job again if it ever returns."""
+    if starter.stage == "finished":
+        starter.kill(LEASE_EXPIRED)
+        starter.confirm()

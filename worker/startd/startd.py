@@ -142,7 +142,7 @@ class Startd:
             self._attempts.tick(boot_time())
             if second % _MEASURE_SECONDS == 0:
                 self._steward.senses.weigh_load()
-                self._machine.measure(sum(each.meter.disk_kib for each in self._attempts))
+                self._attempts.measure()
                 self._steward.senses.refresh(time.time())
                 self._machine.publish()
             self._steward.tick()

@@ -14,3 +14,9 @@ STARTER_UPDATE_INTERVAL = Setting(
     "60",
     "The most seconds between reports of a job's usage; the gaps grow to this.",
 )
+KEEP_RESULT_AFTER_LEASE = Setting(
+    "KEEP_RESULT_AFTER_LEASE",
+    at_least(0, integer),
+    "7200",
+    "Seconds past a finished job's lease for which its result, and its slot, wait for the schedd.",
+)

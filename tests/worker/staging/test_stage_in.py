@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 from support.transfers import names_in, with_rig, write_files
@@ -14,6 +15,7 @@ from support.waiting import eventually
 
 from kuntur.cli.site import certificates
 from kuntur.shared.protocol.reports import Exit
+from kuntur.shared.transfer.errors import os_error
 from kuntur.worker.staging import StagingError
 
 MIB = 2**20
@@ -188,3 +190,13 @@ async def test_inputs_over_the_jobs_limit_hold_it_before_they_are_sent(rig):
     run = rig.job(TransferInput="a, b", MaxTransferInputMB=1)
     assert (await hold_of(run)).code == 32
     assert not (run.scratch / "a").exists()
+
+
+@with_rig
+async def test_a_full_scratch_disk_is_the_machines_trouble(rig):
+    write_files(rig.iwd, {"in": "data"})
+    run = rig.job(TransferInput="in")
+    with mock.patch("os.pwrite", side_effect=os_error(errno.ENOSPC)):
+        with pytest.raises(StagingError, match="No space left") as raised:
+            await run.staging.stage_in()
+    assert raised.value.hold is None

@@ -254,3 +254,29 @@ def test_a_suspension_by_policy_is_reported_as_the_machines_own(play):
         await eventually(lambda: not rig.about(attempt, Progress)[-1].by_policy)
         rig.tell(Order(attempt, "run"))
         await eventually(lambda: rig.about(attempt, Progress)[-1].by_policy)
+
+
+def test_a_result_that_nobody_takes_gives_up_its_slot(play):
+    @play("KEEP_RESULT_AFTER_LEASE = 1")
+    async def scene(rig):
+        unconfirmed = await rig.run("true", JobLeaseDuration="8")
+        unsent = await rig.run(
+            "head -c 3000000 /dev/zero >large",
+            JobLeaseDuration="8",
+            RequestDisk="9000",
+            ShouldTransferFiles='"YES"',
+            TransferExecutable="false",
+        )
+        assert (await rig.ended(unconfirmed)).outcome == "exited"
+        await rig.reaches(unsent, "output")
+        assert (await rig.ended(unsent)).outcome == "evicted"
+        freed = await rig.heartbeat(lambda beat: len(beat.slots) == 1)
+        assert freed.schedds == {SCHEDD: Holdings(unsent, [])}
+        await eventually(lambda: not os.listdir(rig.folder / "execute" / "m1"))
+
+
+def test_a_job_that_keeps_stopping_its_agent_is_held(play):
+    @play("BASE_CGROUP =")
+    async def scene(rig):
+        ended = await rig.ended(await rig.run("while sleep 0.3; do kill -STOP $PPID; done"))
+        assert ended.hold.code == 34 and "keeps stopping the agent" in ended.hold.reason

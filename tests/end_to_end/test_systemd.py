@@ -1,4 +1,5 @@
-"""The real unit, under a real systemd, driven by the commands in docs/department.md.
+"""The real unit, under a real systemd, driven by the commands in docs/department.md
+and docs/operations.md.
 
 The first run downloads a Debian system, so this runs only with KUNTUR_TEST_SYSTEMD=1.
 """
@@ -79,3 +80,27 @@ def test_a_host_is_set_up_restarted_stopped_and_rebooted(tmp_path):
         # The shutdown evicted the job, so it need not wait for its lease.
         assert host.shell("grep -c '^004 ' job.log", "ann") == "2"
         assert finish_job(host) == 3
+
+
+def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(tmp_path):
+    manager = Container(tmp_path / "cm", "cm.lab.example")
+    worker = Container(tmp_path / "node1", "node1.lab.example", beside=manager)
+    with manager, worker:
+        manager.shell("useradd --create-home ann; kuntur setup")
+        token = manager.shell("kuntur token node1.lab.example")
+        worker.shell(f"useradd --create-home ann; echo {token} | kuntur join -; kuntur doctor")
+        assert worker.shell("systemctl is-enabled kuntur") == "enabled"
+        manager.shell(SUBMIT, "ann")
+        wait_for_a_running_job(manager)
+
+        manager.shell("kuntur backup saved")
+        for host in manager, worker:
+            host.shell("kuntur setup")
+
+        manager.shell("condor_submit -append hold=true -append log=later.log job.sub", "ann")
+        assert "systemctl stop kuntur" in manager.shell("! kuntur restore saved 2>&1")
+        manager.shell("systemctl stop kuntur; kuntur restore --force saved")
+        manager.shell("systemctl start kuntur; kuntur doctor")
+        assert manager.shell("condor_q -af ClusterId JobStatus", "ann") == "1 2"
+        worker.shell("touch /tmp/go")
+        assert finish_job(manager) == 1

@@ -42,10 +42,13 @@ def debian_tree():
 class Container:
     """What it changes is kept in `folder`, so entering it again is a reboot."""
 
-    def __init__(self, folder, hostname):
+    def __init__(self, folder, hostname, beside=None):
+        """It shares the loopback interface of the running container that it is `beside`."""
         need_root()
         need_programs("systemd-nspawn", "unshare", "nsenter")
+        folder.mkdir(exist_ok=True)
         self._folder = folder
+        self._beside = beside
         self._hostname = hostname
         self._tree = debian_tree()
 
@@ -97,12 +100,16 @@ class Container:
         yield _line("mount -t overlay overlay -o", layers, root)
         yield _line("chmod 755", root / "root")  # the interpreter may lie beneath it
         yield _line(f"echo {self._hostname} >", root / "etc/hostname")
-        yield _line(f"echo 127.0.0.1 {self._hostname} localhost >", root / "etc/hosts")
+        names, network = self._hostname, "--private-network"
+        if self._beside:
+            names += f" {self._beside._hostname}"
+            network = f"--network-namespace-path=/proc/{self._beside._init.pid}/ns/net"
+        yield _line(f"echo 127.0.0.1 {names} localhost >", root / "etc/hosts")
         yield _line("systemctl mask redis-server rabbitmq-server epmd.socket --root", root)
         shared = {Path(sys.base_prefix), Path(sys.prefix), _CHECKOUT} - {Path("/usr")}
         yield _line(
-            "exec systemd-nspawn --boot --register=no --keep-unit --private-network"
-            " --link-journal=no --console=pipe",
+            "exec systemd-nspawn --boot --register=no --keep-unit --link-journal=no --console=pipe",
+            network,
             f"--directory={root}",
             *(f"--bind-ro={path}" for path in sorted(shared)),
         )

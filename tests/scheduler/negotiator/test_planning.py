@@ -175,7 +175,6 @@ def test_no_machine_is_kept_for_a_job_that_it_could_never_run_or_that_has_gone()
 
 
 def test_a_campus_pool_is_shared_fairly_and_kept_busy():
-    outcome = simulate(machines=150, days=2)
+    outcome = simulate(machines=100)
     assert outcome.busy > 0.95
-    # In a pool this small, one of the largest jobs is a tenth of its user's share.
-    assert all(0.93 < share < 1.07 for share in outcome.shares.values()), outcome.shares
+    assert all(0.95 < share < 1.05 for share in outcome.shares.values()), outcome.shares

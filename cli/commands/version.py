@@ -9,7 +9,7 @@ from ..views.version import architecture, operating_system, version_lines
 @click.command(cls=CondorCommand)
 @option("-arch", shortest="-a", is_flag=True, help="Print only the kind of processor.")
 @option("-opsys", shortest="-o", is_flag=True, help="Print only the operating system.")
-@unsupported("-syscall", "It has no standard universe.", shortest="-s")
+@unsupported("-syscall", "Its standard universe makes no remote system calls.", shortest="-s")
 def command(arch: bool, opsys: bool) -> None:
     """Show the version and the platform.
 

@@ -17,6 +17,8 @@ from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.local import sockets
 from ...shared.protocol import shadow as shadow_protocol
+from ..checkpoint_files import checkpoints_folder
+from .checkpoint_sweeper import CheckpointSweeper
 from .clerk import Clerk
 from .local_jobs import LocalJobs
 from .mail.mailer import Mailer
@@ -64,6 +66,7 @@ class Schedd:
             clerk.on_attempt_change.append(listener.attempt_changed)
         self._mailer = Mailer(clerk, queue_redis, QueueKeys(name), daemon.config)
         daemon.on_reconfig(self._mailer.configure)
+        self._sweeper = CheckpointSweeper(clerk, checkpoints_folder(daemon.config))
         self._gate = Gate(daemon.config)
         daemon.on_reconfig(self._gate.configure)
         daemon.on_reconfig(self._reconfigure)
@@ -91,6 +94,7 @@ class Schedd:
                 self._pools.run(),
                 services.local_jobs.run(),
                 self._mailer.run(),
+                self._sweeper.run(),
                 apply_periodic_policy(clerk, self.options),
             )
         ]

@@ -55,12 +55,14 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     phase: Phase | None = None  # as last reported
     by_policy: bool = False  # suspended by its machine alone
     executed: bool = False  # whether its process is known to have begun
+    is_removed: bool = False  # whether its job is
+    checkpoint: int = 0  # the serial of the last one that was stored, or that failed
     result: Ended | None = None  # while committing
     renames: tuple[Rename, ...] = ()
 
     @property
     def order(self) -> Order:
-        return Order(self.number, self.wish, self.signal)
+        return Order(self.number, self.wish, self.signal, self.is_removed)
 
 
 class QueuedCluster:

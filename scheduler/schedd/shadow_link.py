@@ -10,6 +10,8 @@ from ...shared.protocol.shadow import (
     Committed,
     FromShadow,
     Gone,
+    Keep,
+    Kept,
     Known,
     Logged,
     Lookup,
@@ -17,6 +19,7 @@ from ...shared.protocol.shadow import (
 )
 from .clerk import AttemptChange, Clerk
 from .job import AttemptState, Job, public_part
+from .lifecycle.happenings import Checkpointed
 from .results import Results
 
 
@@ -77,12 +80,19 @@ class ShadowLink:
                 self._results.receive(message.machine, message.report, message.renames)
             case Committed():
                 self._results.committed(message.attempt, message.hold)
+            case Keep():
+                self._keep(channel, message)
             case Lookup():
                 self._look_up(channel, message.attempt)
             case Logged():
                 self._logged = _position(message.entry)
                 self._progress.set()
                 self._progress = asyncio.Event()
+
+    def _keep(self, channel: Channel[FromShadow], keep: Keep) -> None:
+        job = self._clerk.queue.attempts.get(keep.attempt)
+        if job and self._clerk.apply(job, Checkpointed(keep)) != "wrong_state":
+            self._clerk.journal.then(lambda: channel.send(Kept(keep.attempt, keep.serial)))
 
     def _look_up(self, channel: Channel[FromShadow], number: int) -> None:
         job = self._clerk.queue.attempts.get(number)

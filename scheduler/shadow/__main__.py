@@ -8,6 +8,7 @@ from ...shared.config.settings import shadow as settings
 from ...shared.daemon.runtime import Daemon, run_daemon
 from ...shared.protocol.shadow import SOCKET_NAME
 from ..flock import read_admissions
+from .checkpoints import Shelf
 from .event_logs import write_event_logs
 from .shadow import Shadow
 
@@ -15,11 +16,14 @@ from .shadow import Shadow
 async def main(daemon: Daemon) -> None:
     config, credentials = daemon.config, daemon.credentials
     agents = Agents(config[pool.RUN] / "agents" / "shadow")
+    shelf = Shelf.read(config)
+    daemon.on_reconfig(shelf.configure)
     shadow = Shadow(
         credentials,
         agents,
         socket=config[pool.RUN] / SOCKET_NAME,
         journals=config[pool.SPOOL] / "landing",
+        shelf=shelf,
         buffer_mb=config[settings.MAX_TRANSFER_BUFFER_MB],
         spawn=daemon.spawn,
     )

@@ -11,9 +11,10 @@ import structlog
 from ...shared.agent.client import Agents
 from ...shared.classad import ClassAd
 from ...shared.protocol.reports import Exit
-from ...shared.protocol.shadow import Known, Lookup
+from ...shared.protocol.shadow import Kept, Known, Lookup
 from ...shared.transfer.access import Files, files_of, patiently
 from ...shared.transfer.sharing import in_lanes
+from .checkpoints import Checkpoints, Shelf
 from .inputs import InputServer
 from .journal import Journal
 from .landing import Landing
@@ -29,10 +30,13 @@ log = structlog.get_logger()
 class JobFiles:
     """What one attempt may read and write, as the stored job says."""
 
-    def __init__(self, known: Known, files: Files, journal: Journal) -> None:
+    def __init__(
+        self, known: Known, ad: ClassAd, files: Files, journal: Journal, checkpoints: Checkpoints
+    ) -> None:
+        self.checkpoints = checkpoints
         self.id = known.job
         self.machine = known.machine
-        self._ad = ClassAd(known.ad)
+        self._ad = ad
         self._files = files
         self._journal = journal
 
@@ -75,7 +79,10 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, schedd: ScheddLink, agents: Agents, journals: Path, spawn: Spawn) -> None:
+    def __init__(
+        self, schedd: ScheddLink, agents: Agents, journals: Path, shelf: Shelf, spawn: Spawn
+    ) -> None:
+        self._shelf = shelf
         self._schedd = schedd
         self._agents = agents
         self._journals = journals
@@ -99,14 +106,21 @@ class Attempts:
             if attempt.job is None:
                 attempt.journal.owner = known.owner
                 files = files_of(self._agents.for_user(known.owner))
-                attempt.job = JobFiles(known, files, attempt.journal)
+                ad = ClassAd(known.ad)
+                checkpoints = Checkpoints(known, ad, self._shelf, self._schedd.send)
+                attempt.job = JobFiles(known, ad, files, attempt.journal, checkpoints)
                 attempt.earlier = self._unfinished.get(known.job, set())
             attempt.vouched.set()
+
+    def kept(self, kept: Kept) -> None:
+        if (attempt := self._attempts.get(kept.attempt)) and attempt.job:
+            attempt.job.checkpoints.heard(kept.serial)
 
     def gone(self, number: int) -> None:
         if attempt := self._attempts.pop(number, None):
             if attempt.job and attempt.tasks:
                 self._unfinished[attempt.job.id] = attempt.tasks
+                attempt.job.checkpoints.heard(None)
             attempt.job = None
             attempt.vouched.set()
             if attempt.tasks or attempt.journal.temporaries:
@@ -118,6 +132,8 @@ class Attempts:
         """Any attempt may end unnoticed while the schedd is away, so their transfers pause."""
         for attempt in self._attempts.values():
             attempt.vouched.clear()
+            if attempt.job:
+                attempt.job.checkpoints.heard(0)
 
     def look_up_all(self) -> None:
         for number in self._attempts:

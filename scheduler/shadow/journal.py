@@ -1,6 +1,6 @@
 """What an attempt has put in its owner's folders, kept so that a new shadow can go on or tidy up.
 
-One file for each attempt, of JSON lines: a heading, then `[key, temporary, final, mode]`.
+One file for each attempt, of JSON lines: a heading, then `[key, temporary, final, mode, start]`.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ class Place(NamedTuple):
     temporary: str  # empty: the file is written in place, or there is nothing to write
     final: str  # a folder's ends in a slash
     mode: int | None = None  # overrides the one that the machine gives
+    start: int = 0  # of this attempt's part, in a file that is written in place
 
 
 class Journal:
@@ -67,8 +68,8 @@ class Journal:
                 match json.loads(line):
                     case {"format": version, "owner": owner} if version == _FORMAT:
                         self.owner = owner
-                    case [key, temporary, final, mode] if self.owner:
-                        self._remember(key, Place(temporary, final, mode))
+                    case [key, temporary, final, mode, *start] if self.owner:
+                        self._remember(key, Place(temporary, final, mode, *start))
 
     def _remember(self, key: str, place: Place) -> None:
         self.places[key] = place

@@ -1,7 +1,6 @@
 """Receiving an attempt's outputs under temporary names."""
 
 import asyncio
-import errno
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, Use, patiently
 from ...shared.transfer.chunks import file_checksum, read_chunk, regular_file, set_mode, write_at
-from ...shared.transfer.errors import TransferError
+from ...shared.transfer.errors import TransferError, damaged
 from ...shared.transfer.limits import MAX_FILES
 from ...shared.transfer.sharing import in_lanes
 from ...shared.transfer.tree import too_many_files
@@ -25,8 +24,6 @@ from .placing import Placer
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 _READ = os.O_RDONLY | os.O_NOFOLLOW
 _STREAMS = 4  # besides its files, a journal holds stdout and stderr, live or not
-
-DAMAGED = errno.EBADMSG
 
 
 class Landing:
@@ -152,7 +149,7 @@ def _finishing(file: OutputFile, place: Place) -> Use[None]:
 def _write_whole(file: OutputFile, place: Place, descriptor: int) -> None:
     data = file.data or b""
     if (len(data), crc32(data)) != (file.size, file.checksum):
-        raise _damaged()
+        raise damaged()
     write_at(descriptor, 0, data)
     _seal(file, place, descriptor)
 
@@ -160,14 +157,10 @@ def _write_whole(file: OutputFile, place: Place, descriptor: int) -> None:
 def _check(file: OutputFile, place: Place, descriptor: int) -> None:
     size = regular_file(descriptor).st_size
     if size != file.size or file_checksum(descriptor, size) != file.checksum:
-        raise _damaged()
+        raise damaged()
     _seal(file, place, descriptor)
 
 
 def _seal(file: OutputFile, place: Place, descriptor: int) -> None:
     set_mode(descriptor, file.mode if place.mode is None else place.mode)
     os.fsync(descriptor)
-
-
-def _damaged() -> OSError:
-    return OSError(DAMAGED, "What arrived is not what was sent")

@@ -10,6 +10,7 @@ from ...shared.protocol.transfer import (
     Again,
     Answer,
     CheckOutput,
+    CheckpointRequest,
     DescribeInput,
     Done,
     Failed,
@@ -21,18 +22,18 @@ from ...shared.protocol.transfer import (
     Refused,
     ToShadowData,
     Working,
+    WriteCheckpoint,
     WriteOutput,
     WriteStream,
 )
 from ...shared.transfer.chunks import is_intact
-from ...shared.transfer.errors import SHORTAGES, TransferError
+from ...shared.transfer.errors import DAMAGED, SHORTAGES, TransferError
 from ...shared.transfer.limits import BATCH_FILES, CHUNK_BYTES, LEAST_COST_BYTES, MAX_WINDOW_BYTES
 from .attempts import Attempt, Attempts, JobFiles
-from .landing import DAMAGED
 
 FileRequest = (
     ListInputs | DescribeInput | ReadInput | WriteOutput | CheckOutput | FinishOutputs | WriteStream
-)
+) | CheckpointRequest
 
 # Past this, a machine's requests are dropped. It leaves room for those that it has given up on.
 _MACHINE_BYTES = 4 * MAX_WINDOW_BYTES
@@ -106,6 +107,8 @@ async def _serve(job: JobFiles, request: FileRequest) -> Answer:
             if not is_intact(request.chunk):
                 return Again(request.chunk.offset)
             return await job.streams.write(request)
+        case _:
+            return await job.checkpoints.serve(request)
 
 
 async def _finish(job: JobFiles, files: Sequence[OutputFile]) -> Answer:
@@ -123,7 +126,7 @@ async def _finish(job: JobFiles, files: Sequence[OutputFile]) -> Answer:
 
 def _size(request: FileRequest) -> int:
     match request:
-        case WriteOutput() | WriteStream():
+        case WriteOutput() | WriteStream() | WriteCheckpoint():
             return len(request.chunk.data)
         case FinishOutputs():
             return sum(len(file.data or b"") for file in request.files)

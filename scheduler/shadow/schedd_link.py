@@ -29,10 +29,11 @@ class ScheddLink:
         # Machines repeat their reports, but not soon: keeping the latest shortens a restart.
         self._kept: dict[tuple[str, int], Relayed] = {}
 
-    def send(self, message: FromShadow) -> None:
-        """Dropped if the schedd is away."""
+    def send(self, message: FromShadow) -> bool:
+        """False if it is dropped, because the schedd is away."""
         if self._channel is not None:
             self._channel.send(message)
+        return self._channel is not None
 
     def relay(self, message: Relayed) -> None:
         if self._channel is not None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ...shared.agent.client import Agents
 from ...shared.brokers.credentials import Credentials
-from ...shared.protocol.shadow import Commit, Known, ToShadow
+from ...shared.protocol.shadow import Commit, Kept, Known, ToShadow
 from ...shared.protocol.transfer import ToShadowData
 from .attempts import Attempts, Spawn
+from .checkpoints import Shelf
 from .pools import Pools
 from .relay import Relay
 from .requests import Requests
@@ -22,12 +23,13 @@ class Shadow:
         *,
         socket: Path,
         journals: Path,
+        shelf: Shelf,
         buffer_mb: int,
         spawn: Spawn,
     ) -> None:
         self._spawn = spawn
         self._schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
-        self._attempts = Attempts(self._schedd, agents, journals, spawn)
+        self._attempts = Attempts(self._schedd, agents, journals, shelf, spawn)
         self._relay = Relay(self._schedd, self._attempts, agents)
         self.pools = Pools(
             credentials, spawn, reported=self._relay.report, requested=self._requested
@@ -61,6 +63,8 @@ class Shadow:
             self._relay.commit(message)
         elif isinstance(message, Known):
             self._attempts.known(message)
+        elif isinstance(message, Kept):
+            self._attempts.kept(message)
         else:
             self._attempts.gone(message.attempt)
 

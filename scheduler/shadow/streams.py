@@ -6,6 +6,7 @@ import os
 from functools import partial
 
 from ...shared.classad import ClassAd
+from ...shared.job.checkpoints import continues_output, saves_checkpoints
 from ...shared.protocol.transfer import Again, Answer, Done, WriteStream
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, Use
@@ -13,11 +14,17 @@ from ...shared.transfer.chunks import regular_file, write_at
 from ...shared.transfer.errors import TransferError
 from .journal import Journal, Place
 
+_WRITE = os.O_WRONLY | os.O_CREAT
+
 
 class Streams:
     def __init__(self, job: ClassAd, files: Files, journal: Journal) -> None:
         live = job_files.live_streams(job) if job_files.transfer_mode(job) != "NO" else []
         self._paths = {s: path for s, path in job_files.returned_streams(job).items() if s in live}
+        # A checkpoint holds the output up to its moment, so the machine sends that part again.
+        self._appends = (
+            continues_output(job) and not saves_checkpoints(job) and "LastRemoteHost" in job
+        )
         self._files = files
         self._journal = journal
         self._writing = asyncio.Lock()
@@ -28,25 +35,31 @@ class Streams:
             raise TransferError(errno.EACCES, f"the job does not stream its {request.stream}")
         key = f"live {request.stream}"
         async with self._writing:
-            # Each attempt starts the file afresh, once, however often its first chunk comes.
-            is_first = key not in self._journal.places
-            flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if is_first else 0)
             try:
-                answer = await self._files.use(Use(path, partial(_write, request), flags, 0o644))
-                if is_first:
-                    self._journal.add({key: Place("", path)})
+                if key not in self._journal.places:
+                    start = await self._files.use(Use(path, self._begin, _WRITE, 0o644))
+                    self._journal.add({key: Place("", path, start=start)})
+                write = partial(_write, request, self._journal.places[key].start)
+                return await self._files.use(Use(path, write, _WRITE, 0o644))
             except OSError as error:
                 raise TransferError.writing(path, error) from error
-        return answer
+
+    def _begin(self, descriptor: int) -> int:
+        """Where this attempt's part starts. Done once, however often its first chunk comes."""
+        size = regular_file(descriptor).st_size
+        if self._appends:
+            return size
+        os.ftruncate(descriptor, 0)
+        return 0
 
 
-def _write(request: WriteStream, descriptor: int) -> Answer:
+def _write(request: WriteStream, start: int, descriptor: int) -> Answer:
     chunk = request.chunk
-    size = regular_file(descriptor).st_size
+    size = max(0, regular_file(descriptor).st_size - start)
     if size < chunk.offset:
         return Again(size)
-    write_at(descriptor, chunk.offset, chunk.data)
+    write_at(descriptor, start + chunk.offset, chunk.data)
     if request.last:
-        os.ftruncate(descriptor, chunk.offset + len(chunk.data))
+        os.ftruncate(descriptor, start + chunk.offset + len(chunk.data))
         os.fsync(descriptor)
     return Done()

@@ -4,6 +4,7 @@ An event's details use the keys of `htcondor2.JobEvent`. Every key is optional.
 
     SUBMIT                SubmitHost, LogNotes, UserNotes, Warnings
     EXECUTE               ExecuteHost, SlotName, ExecuteProps (a dict: CondorScratchDir, Cpus, ...)
+    CHECKPOINTED          RemoteUserCpu, RemoteSysCpu, SentBytes
     JOB_EVICTED           Checkpointed, Reason, ReasonCode, ReasonSubCode, TerminatedAndRequeued
                           (then also *exit*), *run*, *usage*
     JOB_TERMINATED        *exit*, *run*, *total*, *usage*
@@ -14,6 +15,7 @@ An event's details use the keys of `htcondor2.JobEvent`. Every key is optional.
     JOB_UNSUSPENDED       none
     JOB_HELD              HoldReason, HoldReasonCode, HoldReasonSubCode
     JOB_RELEASED          Reason
+    REMOTE_ERROR          Daemon, ExecuteHost, ErrorMsg, CriticalError (false for a warning)
     JOB_DISCONNECTED      DisconnectReason, StartdName, StartdAddr
     JOB_RECONNECTED       StartdName, StartdAddr, StarterAddr
     JOB_RECONNECT_FAILED  Reason, StartdName

@@ -59,7 +59,7 @@ def _as_ad(event: Event, stamp: str) -> dict[str, object]:
         "Subproc": 0,
     }
     details = _REQUIRED.get(event.type, {}) | _without_blanks(event.details)
-    if event.type in (EventType.JOB_TERMINATED, EventType.JOB_EVICTED):
+    if event.type in (EventType.JOB_TERMINATED, EventType.JOB_EVICTED, EventType.CHECKPOINTED):
         spans = {"Run": "", "Total": "Total"}
         for span in spans if event.type is EventType.JOB_TERMINATED else ["Run"]:
             user = details.pop(f"{spans[span]}RemoteUserCpu", 0)

@@ -6,7 +6,15 @@ from typing import Any
 
 from .events import Event, EventType, FileTransferType
 from .usage_table import write_table
-from .wording import LABELS, SUBMIT_WARNING, TRANSFER_TITLES, UNKNOWN, cpu_times, one_line
+from .wording import (
+    CHECKPOINT_LABEL,
+    LABELS,
+    SUBMIT_WARNING,
+    TRANSFER_TITLES,
+    UNKNOWN,
+    cpu_times,
+    one_line,
+)
 
 Details = dict[str, Any]
 
@@ -97,6 +105,11 @@ def _literal(value: object) -> str:
     return '"' + one_line(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
+def _checkpointed(details: Details) -> str:
+    sent = f"\t{_number(details, 'SentBytes')}  -  {CHECKPOINT_LABEL}\n"
+    return "Job was checkpointed.\n" + _cpu(details, "Run", "") + sent
+
+
 def _evicted(details: Details) -> str:
     title = "Job was evicted."
     if code := _number(details, "ReasonCode"):
@@ -148,6 +161,12 @@ def _held(details: Details) -> str:
     return f"Job was held.\n\t{reason}\n\tCode {code} Subcode {subcode}\n"
 
 
+def _remote_error(details: Details) -> str:
+    kind = "Error" if details.get("CriticalError", True) else "Warning"
+    daemon, host = _text(details, "Daemon", UNKNOWN), _text(details, "ExecuteHost", UNKNOWN)
+    return f"{kind} from {daemon} on {host}:\n" + _line(details, "ErrorMsg")
+
+
 def _disconnected(details: Details) -> str:
     name, address = _text(details, "StartdName", UNKNOWN), _text(details, "StartdAddr", UNKNOWN)
     return (
@@ -190,6 +209,7 @@ def _file_transfer(details: Details) -> str:
 _BODIES: dict[EventType, Callable[[Details], str]] = {
     EventType.SUBMIT: lambda details: "Job submitted from host: " + _submission(details),
     EventType.EXECUTE: _execute,
+    EventType.CHECKPOINTED: _checkpointed,
     EventType.JOB_EVICTED: _evicted,
     EventType.JOB_TERMINATED: _terminated,
     EventType.IMAGE_SIZE: _image_size,
@@ -199,6 +219,7 @@ _BODIES: dict[EventType, Callable[[Details], str]] = {
     EventType.JOB_UNSUSPENDED: lambda _: "Job was unsuspended.\n",
     EventType.JOB_HELD: _held,
     EventType.JOB_RELEASED: lambda details: "Job was released.\n" + _line(details, "Reason"),
+    EventType.REMOTE_ERROR: _remote_error,
     EventType.JOB_DISCONNECTED: _disconnected,
     EventType.JOB_RECONNECTED: _reconnected,
     EventType.JOB_RECONNECT_FAILED: _reconnect_failed,

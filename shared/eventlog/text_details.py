@@ -6,11 +6,11 @@ from typing import Any
 
 from .events import EventType
 from .usage_table import TITLE, read_table, read_value
-from .wording import LABELS, SUBMIT_WARNING, TRANSFER_TITLES, read_cpu_times
+from .wording import CHECKPOINT_LABEL, LABELS, SUBMIT_WARNING, TRANSFER_TITLES, read_cpu_times
 
 Details = dict[str, Any]
 
-_KEYS = {label: key for key, label in LABELS.items()}
+_KEYS = {label: key for key, label in LABELS.items()} | {CHECKPOINT_LABEL: "SentBytes"}
 _TRANSFERS = {title: int(kind) for kind, title in TRANSFER_TITLES.items()}
 _NUMBERS = re.compile(r".*Code|ReturnValue|TerminatedBySignal|Size|NumberOfPIDs|Next.*|.*Delay")
 _CODES = r"Code (?P<{0}Code>-?\d+) Subcode (?P<{0}SubCode>-?\d+)"
@@ -28,6 +28,8 @@ _SHAPES = {
     EventType.JOB_HELD: r".*\n(Reason unspecified$|(?P<HoldReason>.*))"
     rf"(\n{_CODES.format('HoldReason')})?",
     EventType.JOB_RELEASED: r".*\n(?P<Reason>.*)",
+    EventType.REMOTE_ERROR: r"\w+ from (?P<Daemon>\S*) on (?P<ExecuteHost>.*):$"
+    r"(\n(?P<ErrorMsg>.*))?",
     EventType.JOB_DISCONNECTED: r".*\n(?P<DisconnectReason>.*)\n"
     r"Trying to reconnect to (?P<StartdName>\S*) (?P<StartdAddr>.*)",
     EventType.JOB_RECONNECTED: r"Job reconnected to (?P<StartdName>.*)\n"
@@ -108,7 +110,9 @@ def _properties(lines: list[str]) -> Details:
 
 _MORE: dict[EventType, Callable[[list[str]], Details]] = {
     EventType.EXECUTE: _properties,
+    EventType.CHECKPOINTED: _end_of_run,
     EventType.JOB_EVICTED: _evicted,
+    EventType.REMOTE_ERROR: lambda lines: {"CriticalError": lines[0].startswith("Error")},
     EventType.JOB_TERMINATED: _end_of_run,
     EventType.NODE_TERMINATED: _end_of_run,
     EventType.POST_SCRIPT_TERMINATED: _end_of_run,

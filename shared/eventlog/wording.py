@@ -28,6 +28,7 @@ LABELS = {
     "ResidentSetSize": "ResidentSetSize of job (KB)",
     "ProportionalSetSize": "ProportionalSetSize of job (KB)",
 }
+CHECKPOINT_LABEL = "Run Bytes Sent By Job For Checkpoint"
 
 SUBMIT_WARNING = "WARNING: Committed job submission into the queue with the following warning(s):"
 

@@ -18,6 +18,7 @@ class Order(Message):
     attempt: int
     wish: Wish
     signal: int = 0  # for `vacate`, if not the KillSig
+    is_removed: bool = False  # the job will never run again, so it needs no checkpoint
 
 
 class Confirm(Message):

@@ -82,6 +82,7 @@ class Ended(Message):
     usage: Usage | None = None
     hold: Hold | None = None
     outputs: tuple[OutputFile, ...] = ()  # sent already, and to be committed
+    checkpointed: bool = False  # the job's checkpoint is of the moment at which it was stopped
 
 
 class Peeked(Message):

@@ -54,11 +54,28 @@ class Committed(Message):
     hold: Hold | None = None  # set if a file could not be put in place
 
 
+class Keep(Message):
+    """A checkpoint lies whole in SPOOL, or has failed. Answered by `Kept`, or by `Gone`."""
+
+    attempt: int
+    serial: int
+    size: int = 0
+    checksum: int = 0
+    trouble: str | None = None
+
+
+class Kept(Message):
+    """What a `Keep` has changed, if anything, is stored."""
+
+    attempt: int
+    serial: int
+
+
 class Logged(Message):
     """Every event of the stream up to this entry is in its logs, or its log is stuck."""
 
     entry: str
 
 
-FromShadow = Relayed | Lookup | Committed | Logged
-ToShadow = Known | Gone | Commit
+FromShadow = Relayed | Lookup | Committed | Keep | Logged
+ToShadow = Known | Gone | Commit | Kept

@@ -92,6 +92,35 @@ class WriteStream(Request):
     last: bool = False
 
 
+class ReadCheckpoint(Request):
+    """Answered by `InputChunk`, of the checkpoint that the job had when the attempt began."""
+
+    offset: Count
+
+
+class WriteCheckpoint(Request):
+    """Answered by `Done`, or by `Again` if the chunk was damaged."""
+
+    serial: Count  # higher for each checkpoint of the attempt
+    size: Count
+    chunk: Chunk
+
+
+class FinishCheckpoint(Request):
+    """Answered by `Done` once the schedd has stored it as the job's, and by `Again` until then."""
+
+    serial: Count
+    size: Count
+    checksum: int
+
+
+class CheckpointFailed(Request):
+    """A warning for the job's event log; answered like `FinishCheckpoint`."""
+
+    serial: Count
+    reason: str
+
+
 class Probe(Message):
     """Asks what became of the requests sent before it."""
 
@@ -138,6 +167,7 @@ class Working(Message):
     requests: list[int]
 
 
+CheckpointRequest = ReadCheckpoint | WriteCheckpoint | FinishCheckpoint | CheckpointFailed
 ToShadowData = (
     ListInputs
     | DescribeInput
@@ -146,6 +176,7 @@ ToShadowData = (
     | CheckOutput
     | FinishOutputs
     | WriteStream
+    | CheckpointRequest
     | Probe
 )
 ToMachineData = Inputs | InputChunk | Done | Again | Failed | Refused | Working

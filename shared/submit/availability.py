@@ -22,7 +22,7 @@ class Missing(NamedTuple):
 # Delete a row when its feature arrives.
 MISSING = [
     Missing("the parallel universe", "", universe=Universe.PARALLEL),
-    Missing("checkpointing", "SuccessCheckpointExitCode TransferCheckpoint CheckpointDestination"),
+    Missing("keeping checkpoints at a URL", "CheckpointDestination"),
     Missing("transfer by plug-in", "OutputDestination TransferPlugins PublicInputFiles"),
     Missing("a folder for all outputs", "OutputDirectory"),
     Missing("encrypting job files", "EncryptInputFiles EncryptOutputFiles EncryptExecuteDirectory"),

@@ -247,8 +247,13 @@ _direct("transfer_container", boolean, "TransferContainer", "`false` for an imag
 
 # Checkpoints and schedules
 CHECKPOINT_EXIT_CODE = Key("checkpoint_exit_code", integer, "SuccessCheckpointExitCode",
-                           "The exit code that means a checkpoint was written.")
-_direct("transfer_checkpoint_files", text, "TransferCheckpoint", "A checkpoint's files.")
+                           "The exit code by which the job asks to be saved and started again.")
+_direct("transfer_checkpoint_files", text, "TransferCheckpoint",
+        "A checkpoint's files and folders. Default: all that the job has made or changed.")
+_direct("checkpoint_interval", expression, "CheckpointInterval",
+        "Seconds between a standard universe job's checkpoints; 0 for none but on eviction.")
+_direct("erase_output_and_error_on_restart", boolean, "EraseOutputAndErrorOnRestart",
+        "If `false`, a later run adds to `output` and `error`.")
 _direct("checkpoint_destination", text, "CheckpointDestination", "A URL for checkpoints.")
 _cron("cron_minute", "CronMinute", "The minutes at which to start, as in a crontab: `0,30`, `*/5`.")
 _cron("cron_hour", "CronHour", "The hours, 0 to 23, in the submit host's time zone.")

@@ -11,6 +11,7 @@ from ..protocol.reports import Exit, Hold
 
 # No fault of any file or job, and soon over: what meets one of these is tried again.
 SHORTAGES = (errno.EMFILE, errno.ENFILE)
+DAMAGED = errno.EBADMSG
 
 
 class TransferError(KunturError):
@@ -58,6 +59,7 @@ _OPENINGS = {
     HoldCode.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: "The outputs exceed MaxTransferOutputMB",
     HoldCode.TRANSFER_INPUT_ERROR: "Transfer input files failure",
     HoldCode.TRANSFER_OUTPUT_ERROR: "Transfer output files failure",
+    HoldCode.FAILED_TO_CHECKPOINT: "Failed to save the job's checkpoint",
     HoldCode.UNABLE_TO_OPEN_INPUT_STREAM: "Failed to stream input",
     HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM: "Failed to stream output",
 }
@@ -69,6 +71,10 @@ def os_error(number: int) -> OSError:
 
 def not_a_file(is_folder: bool) -> OSError:
     return os_error(errno.EISDIR) if is_folder else OSError(errno.EINVAL, "Not a regular file")
+
+
+def damaged() -> OSError:
+    return OSError(DAMAGED, "What arrived is not what was sent")
 
 
 def keeps_changing() -> OSError:

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from ..classad import ClassAd
+from ..job.checkpoints import runs_in_stretches
 from ..job.status import Universe
 from ..protocol.transfer import Stream
 
@@ -46,7 +47,8 @@ def stdin(job: ClassAd) -> Entry | None:
 
 
 def streams_stdin(job: ClassAd) -> bool:
-    entry = stdin(job) if job.boolean("StreamIn") else None
+    """A pipe can be neither saved nor read again, so a job that may need that gets the file."""
+    entry = stdin(job) if job.boolean("StreamIn") and not runs_in_stretches(job) else None
     return entry is not None and not is_url(entry.source)
 
 

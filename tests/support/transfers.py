@@ -7,6 +7,7 @@ import asyncio
 import getpass
 from itertools import count
 
+from kuntur.scheduler.shadow.checkpoints import Shelf
 from kuntur.scheduler.shadow.shadow import Shadow
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.brokers import addresses
@@ -39,6 +40,7 @@ class Rig:
         self.folder = folder
         self.iwd = folder / "iwd"
         self.journals = folder / "journals"
+        self.shelf = Shelf(folder / "checkpoints", max_mb=8)
         self.heard = []  # all that the shadow has told the schedd
         self.known = {}
         self.agents = Agents(folder / "agents")
@@ -71,6 +73,7 @@ class Rig:
             self.agents,
             socket=self.folder / "shadow.sock",
             journals=self.journals,
+            shelf=self.shelf,
             buffer_mb=64,
             spawn=self._spawn,
         )
@@ -113,6 +116,9 @@ class Rig:
         since = len(self.heard)
         self._channel.send(Commit(number, self.known[number].owner, renames))
         return await self.hears(Committed, since)
+
+    def tell(self, message):
+        self._channel.send(message)
 
     async def hears(self, kind, since=0):
         found = await eventually(lambda: [m for m in self.heard[since:] if isinstance(m, kind)])

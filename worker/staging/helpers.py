@@ -1,7 +1,7 @@
 """The programs that run beside a job, as its user, through the agent."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...shared.agent.client import Agent
@@ -32,6 +32,10 @@ class Helper:
     ) -> None:
         argv = [sys.executable, "-I", "-X", "utf8", f"{_PROGRAMS}/{self._program}.py", *arguments]
         await self._agent.spawn(Launch(self._key, argv, env or {}, self._folder, stdout=stdout))
+
+    async def start_command(self, argv: Sequence[str], env: Mapping[str, str], stderr: str) -> None:
+        """Run a program of the system's in place of the helper's own."""
+        await self._agent.spawn(Launch(self._key, argv, env, "/", stderr=stderr))
 
     async def wait(self) -> JobExit:
         return await self._agent.wait(self._key)

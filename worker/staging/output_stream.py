@@ -33,6 +33,10 @@ class OutputStream:
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS) if quiet else _SHORTEST_PAUSE_SECONDS
             await asyncio.sleep(pause)
 
+    def rewind(self) -> None:
+        """The file has been replaced."""
+        self.offset = 0
+
     async def finish(self) -> None:
         await self._catch_up(last=True)
 

@@ -2,14 +2,15 @@
 
 import errno
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import AgentError
 from ...shared.classad import ClassAd
 from ...shared.errors import KunturError
+from ...shared.job.checkpoints import saves_checkpoints
 from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.codec import Record
@@ -17,7 +18,7 @@ from ...shared.protocol.orders import Peek
 from ...shared.protocol.reports import Exit, Hold, Peeked
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer import job_files
-from ...shared.transfer.access import files_of
+from ...shared.transfer.access import files_of, patiently
 from ...shared.transfer.errors import OverLimitError, TransferError
 from ...shared.transfer.sharing import together
 from .helpers import Helper
@@ -47,7 +48,7 @@ class StagingNote(Record):
     """What a restarted startd needs to carry on. It does not change after `stage_in`."""
 
     input_bytes: int = 0
-    inputs: tuple[int, ...] = ()  # fingerprints of the top-level inputs, as they arrived
+    inputs: tuple[int, ...] = ()  # fingerprints of inputs, as they arrived
     feeds_stdin: bool = False
 
 
@@ -74,12 +75,12 @@ class Staging:
         self._job = job
         self._schedd = schedd
         self._attempt = attempt
-        self._files = files_of(agent)
-        self._shadow = Shadow(shadows.conversation(schedd), attempt)
+        self.files = files_of(agent)
+        self.shadow = Shadow(shadows.conversation(schedd), attempt)
         self._inputs = job_files.inputs(job) if self.layout.transfers else []
         self._streams_stdin = self.layout.transfers and job_files.streams_stdin(job)
         self._live = {
-            stream: OutputStream(self._shadow, self._files, stream, self.layout.stream(stream))
+            stream: OutputStream(self.shadow, self.files, stream, self.layout.stream(stream))
             for stream in (job_files.live_streams(job) if self.layout.transfers else ())
         }
 
@@ -103,13 +104,24 @@ class Staging:
             return
         # In the past, so that the job's first write changes it on any file system's clock.
         mtime = int(time.time()) // 2 * 2 - 2
-        with _holding(HoldCode.TRANSFER_INPUT_ERROR):
+        with holding(HoldCode.TRANSFER_INPUT_ERROR):
             sizes = await self._fetch_inputs(mtime)
-        with _holding(HoldCode.UNABLE_TO_OPEN_INPUT_STREAM):
+        with holding(HoldCode.UNABLE_TO_OPEN_INPUT_STREAM):
             feeds_stdin = self._streams_stdin and await self._stdin.begin()
-        watched = sizes if job_files.listed_outputs(self._job) is None else {}
-        marks = (fingerprint(n, size, mtime * 10**9) for n, size in watched.items() if "/" not in n)
+        marks = (fingerprint(name, sizes[name], mtime * 10**9) for name in self._watched(sizes))
         self.note = StagingNote(sum(sizes.values()), tuple(marks), feeds_stdin)
+
+    async def stage_in_again(self) -> None:
+        """Bring the scratch folder back to what `stage_in` made of it."""
+        agent, scratch = self.files.agent, self.layout.folder
+        if self._streams_stdin:
+            self.helper("feed").stop()
+            self._stdin.size = 0
+        for info in await patiently(lambda: agent.list_tree(scratch, depth=1)):
+            await patiently(partial(agent.remove_tree, f"{scratch}/{info.name}"))
+        for stream in self._live.values():
+            stream.rewind()
+        await self.stage_in()
 
     async def stream(self) -> None:
         """Run from when the job has started; cancel it when the job has ended.
@@ -130,10 +142,10 @@ class Staging:
         if not self.layout.transfers:
             return ()
         if self.note.feeds_stdin and not only_streams:
-            with _holding(None):
+            with holding(None):
                 await self._stdin.check_feeder()
-        outbound = Outbound(self._shadow, self._files, resuming=self._is_adopted)
-        with _holding(None):
+        outbound = Outbound(self.shadow, self.files, resuming=self._is_adopted)
+        with holding(None):
             outgoing = await self._finish_streams(outbound.failures)
             if not only_streams and wants_outputs(self._job, exit_status):
                 outgoing += await self._select(exit_status, outbound.failures)
@@ -141,36 +153,43 @@ class Staging:
         self.output_bytes = sum(file.size for file in outputs)
         self.output_bytes += sum(stream.offset or 0 for stream in self._live.values())
         if outbound.failures:
-            with _holding(HoldCode.TRANSFER_OUTPUT_ERROR, exit_status, outputs):
+            with holding(HoldCode.TRANSFER_OUTPUT_ERROR, exit_status, outputs):
                 raise outbound.failures[0]
         return outputs
 
     async def peek(self, order: Peek) -> Peeked:
-        return await peek(self._files, self.layout, order)
+        return await peek(self.files, self.layout, order)
 
     async def close(self) -> None:
         """Call when the attempt is over, however it ended."""
         if self._streams_stdin:
-            self._helper("feed").stop()
+            self.helper("feed").stop()
 
     @cached_property
     def _stdin(self) -> InputStream:
-        return InputStream(self._shadow, self._files, self._helper("feed"), self.layout.folder)
+        return InputStream(self.shadow, self.files, self.helper("feed"), self.layout.folder)
 
-    def _helper(self, program: str) -> Helper:
-        return Helper(self._files.agent, program, self._schedd, self._attempt, self.layout.folder)
+    def helper(self, program: str) -> Helper:
+        return Helper(self.files.agent, program, self._schedd, self._attempt, self.layout.folder)
+
+    def _watched(self, inputs: Iterable[str]) -> Iterable[str]:
+        """Those of which it matters whether the job has changed them."""
+        if saves_checkpoints(self._job):
+            return inputs
+        returns_changes = job_files.listed_outputs(self._job) is None
+        return [name for name in inputs if "/" not in name] if returns_changes else []
 
     async def _fetch_inputs(self, mtime: int) -> dict[str, int]:
         urls = [entry for entry in self._inputs if job_files.is_url(entry.source)]
         limit = _byte_limit(self._job, "MaxTransferInputMB")
-        inbound = Inbound(self._shadow, self._files, self.layout.folder, mtime, limit)
+        inbound = Inbound(self.shadow, self.files, self.layout.folder, mtime, limit)
         if len(urls) < len(self._inputs):
             await inbound.fetch_all()
         if not urls:
             return inbound.sizes
         return inbound.sizes | await fetch_urls(
-            self._files,
-            self._helper("fetch"),
+            self.files,
+            self.helper("fetch"),
             self.layout.folder,
             urls,
             executable=job_files.executable(self._job),
@@ -179,13 +198,13 @@ class Staging:
         )
 
     async def _follow_output(self, stream: OutputStream) -> None:
-        with _holding(HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM):
+        with holding(HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM):
             await stream.follow()
 
     async def _follow_input(self) -> None:
-        with _holding(None):
+        with holding(None):
             await self._stdin.check_feeder()
-        with _holding(HoldCode.UNABLE_TO_OPEN_INPUT_STREAM):
+        with holding(HoldCode.UNABLE_TO_OPEN_INPUT_STREAM):
             await self._stdin.follow()
 
     async def _finish_streams(self, failures: list[TransferError]) -> list[Outgoing]:
@@ -197,7 +216,7 @@ class Staging:
                 if stream in self._live:
                     await self._live[stream].finish()
                 elif stream == "stdout" or path != self.layout.stdout:
-                    info = await self._files.find(path)
+                    info = await self.files.find(path)
                     size = info.size if info else 0
                     outgoing.append(Outgoing(path, OutputFile("", size, kind=stream)))
             except TransferError as error:
@@ -218,7 +237,7 @@ class Staging:
     async def _select(self, ended: Exit | None, failures: list[TransferError]) -> list[Outgoing]:
         core_dumped = ended is not None and ended.core_dumped
         found, missing = await select_outputs(
-            self._files, self._job, self.layout.folder, set(self.note.inputs), core_dumped
+            self.files, self._job, self.layout.folder, set(self.note.inputs), core_dumped
         )
         failures += missing
         return [
@@ -233,7 +252,7 @@ def _byte_limit(job: ClassAd, attribute: str) -> int | None:
 
 
 @contextmanager
-def _holding(
+def holding(
     code: HoldCode | None, ended: Exit | None = None, outputs: tuple[OutputFile, ...] = ()
 ) -> Iterator[None]:
     """Turn a file's failure into a hold with `code`, and the machine's own into none."""

@@ -131,7 +131,7 @@ class Dispatcher:
 
     def _order(self, schedd: str, order: Order) -> None:
         if starter := self._attempts.get(schedd, order.attempt):
-            starter.obey(order.wish, order.signal)
+            starter.obey(order)
         else:
             self._raise_mark(schedd, order.attempt)
             self._refuse(schedd, order.attempt, "the machine does not hold the attempt")

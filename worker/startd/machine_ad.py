@@ -10,7 +10,7 @@ from ...shared.classad import Attributes, ClassAd, literal, parse
 from ...shared.config import Config
 from ...shared.config.config import ConfigError
 from ...shared.config.setting import Setting, expression
-from ...shared.config.settings import policy, pool
+from ...shared.config.settings import checkpoints, policy, pool
 from ...shared.config.settings import startd as settings
 from ...shared.host_address import host_address
 from ...shared.matching.fit import Resources
@@ -29,6 +29,7 @@ _CONSTANT = {
     "HasFileTransferPluginMethods": "file,http,https",
     "HasJobDeferral": True,
     "HasReconnect": True,
+    "HasSelfCheckpointTransfers": True,
     "CondorLoadAvg": 0.0,
     "CurrentRank": 0.0,
     "CpuIsBusy": False,
@@ -65,6 +66,7 @@ def described(name: str, config: Config, probed: dict[str, object]) -> Attribute
             "UidDomain": config[pool.UID_DOMAIN],
             "FileSystemDomain": config[pool.FILESYSTEM_DOMAIN],
             "COLLECTOR_HOST_STRING": config[pool.COLLECTOR_HOST],
+            "PeriodicCheckpointInterval": config[checkpoints.PERIODIC_CHECKPOINT_INTERVAL],
             "DetectedCpus": config[pool.DETECTED_CPUS],
             "DetectedMemory": config[pool.DETECTED_MEMORY],
         }

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...shared.client.requests import Speed
-from ..starter.starter import Leaving, Stage
+from ..starter.controls import Leaving, Stage
 
 Holds = Callable[[str], bool]
 

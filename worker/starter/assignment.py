@@ -4,6 +4,7 @@ from typing import Self
 
 import msgspec
 
+from ...shared.agent.types import JobUsage
 from ...shared.classad import Attributes
 from ...shared.local.packing import pack, unpack
 from ...shared.matching.devices import Devices
@@ -58,3 +59,4 @@ class Note(Stored):
     start: Start
     staging: StagingNote
     cgroup: str = ""
+    earlier: JobUsage | None = None  # of the attempt's processes before these

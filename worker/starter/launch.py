@@ -3,6 +3,7 @@
 from ...shared.agent.launching import ad_file
 from ...shared.agent.types import Launch
 from ...shared.classad import ClassAd
+from ...shared.job import checkpoints
 from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE, command_line, launch_environment
@@ -21,6 +22,7 @@ def make_launch(note: Note, job: ClassAd, slot: ClassAd, layout: Layout, user: s
         )
     except QuotingError as error:
         raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
+    has_run = bool(note.earlier or job.integer("NumJobStarts") or checkpoints.NAME in job)
     ads = {JOB_AD_FILE: note.job, MACHINE_AD_FILE: slot.attributes()}
     return Launch(
         key=scratch,
@@ -30,6 +32,7 @@ def make_launch(note: Note, job: ClassAd, slot: ClassAd, layout: Layout, user: s
         stdin=layout.stdin,
         stdout=layout.stdout,
         stderr=layout.stderr,
+        append=has_run and checkpoints.continues_output(job),
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
         stack_bytes=stack_bytes(job),
         folders=[scratch],

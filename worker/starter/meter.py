@@ -9,6 +9,7 @@ from ...shared.protocol.reports import Usage
 class Meter:
     def __init__(self) -> None:
         self.latest = JobUsage()
+        self.earlier: JobUsage | None = None  # what the job used before it was started again
         self.disk_kib = 0  # the most that was seen
         self.load = 0.0  # the cores kept busy between the last two readings
         self._read_at = 0.0
@@ -31,6 +32,7 @@ class Meter:
         return self._past_suspensions + now - (self._suspended_since or now)
 
     def record(self, usage: JobUsage, disk_kib: int) -> None:
+        usage = _added(self.earlier, usage) if self.earlier else usage
         earlier, self.latest, self._read_at = self.latest, usage, boot_time()
         self.disk_kib = max(self.disk_kib, disk_kib)
         if (seconds := usage.seconds - earlier.seconds) > 0:
@@ -55,6 +57,15 @@ class Meter:
             input_bytes=input_bytes,
             output_bytes=output_bytes,
         )
+
+
+def _added(earlier: JobUsage, usage: JobUsage) -> JobUsage:
+    return usage._replace(
+        seconds=earlier.seconds + usage.seconds,
+        user_cpu=earlier.user_cpu + usage.user_cpu,
+        system_cpu=earlier.system_cpu + usage.system_cpu,
+        peak_memory_kib=max(earlier.peak_memory_kib, usage.peak_memory_kib),
+    )
 
 
 def report_gap(age: float, first: float, longest: float) -> float:

@@ -17,6 +17,7 @@ from .accounts import own_account
 
 _PREFIX = "dir_"
 _VERDICT_SUFFIX = ".verdict"
+_CHECKPOINT_SUFFIX = ".checkpoint"
 
 log = structlog.get_logger()
 
@@ -38,7 +39,7 @@ class Sandboxes:
 
     def strays(self, in_use: set[str]) -> list[str]:
         found = map(str, self._folder.glob(f"{_PREFIX}*"))
-        return [path for path in found if path.removesuffix(_VERDICT_SUFFIX) not in in_use]
+        return [path for path in found if os.path.splitext(path)[0] not in in_use]
 
 
 def provide(agent: Agent, scratch: str) -> None:
@@ -57,6 +58,10 @@ def owner_of(path: str) -> str:
 def verdict_file(scratch: str) -> Path:
     """Beside the scratch folder, where the job has no business."""
     return Path(scratch + _VERDICT_SUFFIX)
+
+
+def checkpoint_folder(scratch: str) -> str:
+    return scratch + _CHECKPOINT_SUFFIX
 
 
 async def disk_used_kib(agent: Agent, scratch: str) -> int:

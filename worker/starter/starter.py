@@ -1,40 +1,41 @@
 """One attempt, from its inputs to the removal of its sandbox."""
 
 import asyncio
+import signal
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, Literal, Protocol
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, Protocol
 
 from ...shared.agent.client import Agent
 from ...shared.agent.launching import start_job, wait_until
-from ...shared.agent.types import HeldJob, JobExit, boot_time
+from ...shared.agent.types import JobExit, boot_time
 from ...shared.classad import ClassAd
 from ...shared.job import machine_attrs
-from ...shared.job.launch import kill_signal
-from ...shared.job.terms import CannotStartError, deferred_until, vacate_seconds
-from ...shared.protocol.orders import Wish
-from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Start, Usage
+from ...shared.job.checkpoints import is_standard, restart_code, saves_on_eviction
+from ...shared.job.terms import CannotStartError, deferred_until
+from ...shared.protocol.orders import Order
+from ...shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer.access import patiently
 from ...shared.transfer.errors import SHORTAGES
+from ..checkpoints.checkpoints import Checkpoints
+from ..checkpoints.images import Images
 from ..containment.cell import Cell
 from ..staging import Shadows, Staging, StagingError
 from ..universes.universe import Run
 from ..universes.universes import Universes
 from . import sandbox
 from .assignment import Assignment, Note
+from .controls import Controls
+from .imaging import keep_saving
 from .launch import make_launch
-from .meter import Meter
 from .verdict import AGENT_DIED, LEASE_EXPIRED, Verdict, trouble
 
 # A phase or a job that is briefer than this is not worth a report or a look at its folder.
 _BRIEF_SECONDS = 1.0
 _SHORTAGE_SECONDS = 30
-_VACATED = Verdict("evicted", "the schedd had the job vacate")
-_KILLED = Verdict("evicted", "the schedd had the job killed")
 
-Stage = Literal["matched", "preparing", "running", "finished"]
-Leaving = Literal["", "Vacating", "Killing"]
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
@@ -52,7 +53,7 @@ class Host(Protocol):
         """The attempt is over and confirmed."""
 
 
-class Starter:
+class Starter(Controls):
     def __init__(
         self,
         host: Host,
@@ -65,15 +66,11 @@ class Starter:
         note: Note | None = None,
     ) -> None:
         """`note` is given for a job that an earlier startd began."""
-        self.agent = agent
+        super().__init__(agent, assignment.scratch, job, slot, is_adopted=note is not None)
         self.assignment = assignment
-        self.key = assignment.scratch
-        self.job = job
         self.cell = cell
         self.lease = lease
-        self.meter = Meter()
-        self.phase: Phase = "running" if note else "input"
-        self.ended: Ended | None = None
+        self.meter.earlier = note.earlier if note else None
         self.staging = Staging(
             host.shadows,
             agent,
@@ -85,39 +82,13 @@ class Starter:
             note=note.staging if note else None,
         )
         self._host = host
-        self.slot = slot
         self._start = note.start if note else None
         self._exit: Exit | None = None
         self._outputs: tuple[OutputFile, ...] = ()
-        self._verdict = Verdict.load(sandbox.verdict_file(self.key)) if note else None
-        self._verdict_saved = self._verdict is not None
-        self._killed = False
-        self._halted = False
-        self._signal = 0
-        self.is_frozen = False  # at its schedd's wish
-        self._is_paused = False  # by the machine's policy
-        self._kill_timer: asyncio.TimerHandle | None = None
-        self._interruption: asyncio.Timeout | None = None
-        self._confirmed = asyncio.Event()
-
-    @property
-    def is_running(self) -> bool:
-        return self.phase in ("running", "suspended") and self.ended is None
-
-    @property
-    def is_doomed(self) -> bool:
-        """Whether the agent has been told to kill the job."""
-        return self._killed or self._halted
-
-    @property
-    def stage(self) -> Stage:
-        if self.ended or self.phase == "output":
-            return "finished"
-        return "preparing" if self.phase == "input" else "running"
-
-    @property
-    def leaving(self) -> Leaving:
-        return "Killing" if self.is_doomed else "Vacating" if self._verdict_saved else ""
+        self._is_adopted = note is not None
+        self._checkpoints = Checkpoints.of(self.staging, job)
+        self._has_image = False
+        self._is_saved = False  # whether the job's checkpoint is as new as its last process
 
     def run_seconds(self, now: float) -> int:
         """Since its process began, without suspensions."""
@@ -129,58 +100,9 @@ class Starter:
         attempt = self.assignment.attempt
         return self.ended or Progress(attempt, self.phase, self._start, self._usage(), by_policy)
 
-    def resume_from(self, held: HeldJob) -> None:
-        """Take up an adopted job where it was. If it was frozen too, its schedd says so again."""
-        if held.suspended and held.exit is None:
-            self.is_frozen = not self._is_paused
-            self._follow_suspension()
-        if self._verdict:
-            self._ask_to_leave()
-
-    def pause(self, is_paused: bool) -> None:
-        self._is_paused = is_paused
-        self._follow_suspension()
-
-    def obey(self, wish: Wish, signal: int = 0) -> None:
-        self._signal = signal
-        if wish == "kill":
-            self.kill(_KILLED)
-        elif wish == "vacate":
-            self.vacate(_VACATED)
-        else:
-            self.is_frozen = wish == "suspend"
-            self._follow_suspension()
+    def obey(self, order: Order) -> None:
+        super().obey(order)
         self._host.report(self)
-
-    def confirm(self) -> None:
-        self.kill(_KILLED)
-        self._confirmed.set()
-
-    def vacate(self, verdict: Verdict) -> None:
-        if self.ended or self._verdict:
-            return
-        self._judge(verdict)
-        if self.is_running:
-            self._ask_to_leave()
-        else:
-            self._interrupt()
-
-    def kill(self, verdict: Verdict) -> None:
-        if self.ended or self._killed:
-            return
-        self._judge(verdict)
-        self._killed = True
-        if self.is_running:
-            self.agent.kill(self.key)
-        else:
-            self._interrupt()
-
-    def halt(self, verdict: Verdict) -> None:
-        """Kill a running job, but still return its output so far."""
-        if self.is_running and not self.is_doomed:
-            self._judge(verdict)
-            self._halted = True
-            self.agent.kill(self.key)
 
     async def run(self) -> None:
         try:
@@ -202,6 +124,8 @@ class Starter:
         if not self.cell.is_dedicated:
             self._host.release(self)
         await self.staging.close()
+        if self._checkpoints:
+            await self._checkpoints.workshop.close()
         await sandbox.remove(self.agent, self.assignment.scratch)
         if self.cell.is_dedicated:
             self._host.release(self)
@@ -211,13 +135,23 @@ class Starter:
     async def _perform(self) -> None:
         if self._start is None:
             sandbox.provide(self.agent, self.assignment.scratch)
-            if not self._verdict and (self.staging.has_inputs or "DeferralTime" in self.job):
+            has_work = self.staging.has_inputs or self._checkpoints or "DeferralTime" in self.job
+            if has_work and not self._verdict:
                 await self._interruptibly(self._prepare())
-            await self._launch_unless_stopped()
-            if self._start is None:
+            if not await self._launch_unless_stopped():
                 return
-        ended = await self._supervise()
-        self.phase = "output"
+        while ended := await self._see_out(await self._supervise()):
+            if not (await self._is_to_go_on(ended) and await self._launch_unless_stopped()):
+                self.phase = "output"
+                self._exit = Exit(ended.code, ended.signal, ended.core_dumped)
+                if not self._killed:
+                    await self._interruptibly(self._stage_out(ended))
+                return
+
+    async def _see_out(self, ended: JobExit) -> JobExit | None:
+        """Take stock once the job's processes are gone. None if their exit means nothing."""
+        if not self._asks_for_restart(ended):
+            self.phase = "output"
         measure = ended.usage.seconds >= _BRIEF_SECONDS or self.cell.limits.disk.hard_kib
         disk_kib = await sandbox.disk_used_kib(self.agent, self.key) if measure else 0
         self.meter.record(ended.usage, disk_kib)
@@ -226,30 +160,57 @@ class Starter:
         self.meter.raise_peak(self.cell.peak_kib)
         if ended.lost or ended.lease_expired:
             self._verdict = self._verdict or (AGENT_DIED if ended.lost else LEASE_EXPIRED)
-            return
+            return None
         await self._host.universes.check_exit(self._in_place(), ended)
-        self._exit = Exit(ended.code, ended.signal, ended.core_dumped)
-        if not self._killed:
-            await self._interruptibly(self._stage_out())
+        return ended
+
+    async def _is_to_go_on(self, ended: JobExit) -> bool:
+        """If the job is to be started again here, do what must come first."""
+        if self._verdict:
+            return False
+        if self._asks_for_restart(ended):
+            await self._interruptibly(self._save_for_restart())
+            return True
+        if not (self._checkpoints and is_standard(self.job)):
+            return False
+        if why := await Images(self._checkpoints, self.key).restore_failure():
+            self.phase, self._has_image = "input", False
+            if not self._verdict:
+                await self._interruptibly(self._checkpoints.start_afresh(why))
+        return bool(why)
+
+    def _asks_for_restart(self, ended: JobExit) -> bool:
+        return ended.code is not None and ended.code == restart_code(self.job)
+
+    async def _save_for_restart(self) -> None:
+        try:
+            if self._checkpoints:
+                await self._checkpoints.save_or_hold()
+                self._is_saved = True
+        except StagingError as error:
+            self._judge(trouble(str(error), error.hold))
 
     async def _prepare(self) -> None:
         due = deferred_until(self.job, time.time())
-        if self.staging.has_inputs:
+        if self.staging.has_inputs or self._checkpoints:
             await patiently(lambda: self.agent.make_folders(self.assignment.scratch, 0o700))
             await self.staging.stage_in()
+        if self._checkpoints and await self._checkpoints.restore() and is_standard(self.job):
+            self._has_image = await Images(self._checkpoints, self.key).lay_out()
         if due is not None:
             await wait_until(due)
 
-    async def _launch_unless_stopped(self) -> None:
+    async def _launch_unless_stopped(self) -> bool:
         """A shortage of descriptors is waited out for a while, since the inputs are here now."""
         deadline = boot_time() + _SHORTAGE_SECONDS
-        while self._start is None:
+        while True:
             if boot_time() >= self.lease:
                 self._judge(LEASE_EXPIRED)
             if self._verdict:
-                return
+                return False
             try:
                 await self._launch()
+                return True
             except OSError as error:
                 if error.errno not in SHORTAGES or boot_time() > deadline:
                     raise
@@ -258,94 +219,77 @@ class Starter:
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch
         recorded = machine_attrs.record(self.job, self.slot)
-        start = Start(time.time(), claim.name, scratch, claim.resources, claim.devices, recorded)
+        start = self._start or Start(
+            time.time(), claim.name, scratch, claim.resources, claim.devices, recorded
+        )
         cgroup = self.cell.open()
-        note = Note(self.assignment, self.job.attributes(), start, self.staging.note, cgroup)
+        earlier = self.meter.latest if self._start else None
+        attributes = self.job.attributes()
+        note = Note(self.assignment, attributes, start, self.staging.note, cgroup, earlier)
         launch = make_launch(note, self.job, self.slot, self.staging.layout, self.agent.user)
         launch = self._host.universes.wrap(launch, self._in_place())
         lease = self.lease
+        if earlier:
+            self.agent.forget(self.key)
         with self.cell.around(launch._replace(lease=lease, note=note.to_bytes())) as confined:
             await start_job(self.agent, confined, self.job)
         self._start, self.phase = start, "running"
-        # Catch up with what came while the agent was starting it.
+        self.meter.earlier, self._is_saved = earlier, False
         if self.lease != lease:
             self.agent.renew({self.key: self.lease})
-        if self._killed:
-            self.agent.kill(self.key)
-        elif self._verdict:
-            self._ask_to_leave()
-        self._follow_suspension()
+        self._catch_up()
         self._host.report(self)
 
     def _in_place(self) -> Run:
-        return Run(self.job, self.slot, self.staging.layout, self.assignment.scratch, self.agent)
+        layout = self.staging.layout
+        return Run(self.job, self.slot, layout, self.key, self.agent, self._has_image)
 
     async def _supervise(self) -> JobExit:
-        streams = self._host.spawn(self._stream()) if self.staging.has_streams else None
+        duties = [self._beside_job(self.staging.stream)] if self.staging.has_streams else []
+        if self._checkpoints and is_standard(self.job):
+            saving = partial(keep_saving, self, self._checkpoints, is_adopted=self._is_adopted)
+            duties.append(self._beside_job(saving))
         try:
             return await self.agent.wait(self.key)
         finally:
             if self._kill_timer:
                 self._kill_timer.cancel()
-            if streams:
-                streams.cancel()
-                await asyncio.wait([streams])
+            for duty in duties:
+                duty.cancel()
+            if duties:
+                await asyncio.wait(duties)
 
-    async def _stream(self) -> None:
-        try:
-            await self.staging.stream()
-        except StagingError as error:
-            self.kill(trouble(str(error), error.hold))
+    def _beside_job(self, duty: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        async def perform() -> None:
+            try:
+                await duty()
+            except StagingError as error:
+                self.kill(trouble(str(error), error.hold))
+            except OSError as error:
+                self.kill(trouble(str(error), None))
 
-    async def _stage_out(self) -> None:
-        stopped = self._verdict is not None
-        self._outputs = await self.staging.stage_out(self._exit, only_streams=stopped)
+        return self._host.spawn(perform())
 
-    async def _interruptibly(self, work: Coroutine[Any, Any, None]) -> None:
-        """Do the work of the input or output phase, until it is done or the attempt is stopped."""
+    async def _stage_out(self, ended: JobExit) -> None:
+        if self._checkpoints and self.may_save and not self._is_saved:
+            # What a job leaves when it is killed may be half written.
+            is_whole = saves_on_eviction(self.job) and ended.signal != signal.SIGKILL
+            if is_whole or is_standard(self.job) or self._asks_for_restart(ended):
+                self._is_saved = await self._checkpoints.save_on_leaving()
+        self._outputs = await self.staging.stage_out(self._exit, only_streams=self.is_stopping)
+
+    async def _interruptibly(self, work: Awaitable[None]) -> None:
+        """Move the job's files, until that is done or the attempt is stopped."""
         announce = asyncio.get_running_loop().call_later(_BRIEF_SECONDS, self._host.report, self)
-        interruption = asyncio.timeout(None)
         try:
-            async with interruption:
-                self._interruption = interruption
-                await work
-        except TimeoutError:
-            if not interruption.expired():
-                raise
+            await self._transfer.run(work)
         finally:
-            self._interruption = None
             announce.cancel()
 
-    def _interrupt(self) -> None:
-        if self._interruption:
-            self._interruption.reschedule(0)
-            self._interruption = None
-
-    def _judge(self, verdict: Verdict) -> None:
-        """The first reason to stop is the one that is reported."""
-        if self._verdict is None:
-            self._verdict, self._verdict_saved = verdict, True
-            verdict.save(sandbox.verdict_file(self.key))
-
-    def _ask_to_leave(self) -> None:
-        assert self._verdict is not None
-        self.phase = "running"  # the agent continues a suspended job that it signals
-        self.meter.note_suspension(False, time.time())
-        self.agent.signal(self.key, self._signal or kill_signal(self.job))
-        self._kill_timer = asyncio.get_running_loop().call_later(
-            vacate_seconds(self.job, self.slot), self.kill, self._verdict
-        )
-
-    def _follow_suspension(self) -> None:
-        suspended = self.is_frozen or self._is_paused
-        wanted: Phase = "suspended" if suspended else "running"
-        if self.is_running and not self._verdict and self.phase != wanted:
-            (self.agent.suspend if suspended else self.agent.resume)(self.key)
-            self.meter.note_suspension(suspended, time.time())
-            self.phase = wanted
-
     def _usage(self) -> Usage:
-        return self.meter.usage(self.staging.input_bytes, self.staging.output_bytes)
+        received, sent = self._checkpoints.traffic if self._checkpoints else (0, 0)
+        staging = self.staging
+        return self.meter.usage(staging.input_bytes + received, staging.output_bytes + sent)
 
     def _conclusion(self) -> Ended:
         verdict = self._verdict or Verdict("exited", "")
@@ -358,4 +302,5 @@ class Starter:
             usage=self._usage(),
             hold=verdict.hold,
             outputs=self._outputs,
+            checkpointed=self._is_saved,
         )

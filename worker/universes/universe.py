@@ -18,6 +18,7 @@ class Run(NamedTuple):
     layout: Layout
     scratch: str
     agent: Agent
+    has_image: bool = False  # whether its processes are to be restored, not started
 
 
 class Universe(ABC):

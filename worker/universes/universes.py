@@ -14,6 +14,7 @@ from ..probes.running import ProbeError
 from .container import Container
 from .device_variables import device_variables
 from .java import Java
+from .standard import Standard
 from .universe import Run, Universe
 
 log = structlog.get_logger()
@@ -21,7 +22,7 @@ log = structlog.get_logger()
 
 class Universes:
     def __init__(self, config: Config) -> None:
-        self._all: list[Universe] = [Java(), Container()]
+        self._all: list[Universe] = [Standard(), Java(), Container()]
         self._stale = asyncio.Event()
         self.configure(config)
 

@@ -56,6 +56,8 @@ def remove(change: Change, order: Remove) -> Refusal | None:
     has_ended = change.status == JobStatus.COMPLETED
     is_graceful = change.ad.boolean("WantGracefulRemoval", True)
     _stop_attempt(change, "vacate" if is_graceful else "kill", "RemoveKillSig")
+    if change.attempt and change.attempt.state is AttemptState.STOPPING:
+        change.revise_attempt(is_removed=True)
     change.enter(JobStatus.REMOVED)
     change.set(RemoveReason=order.reason)
     if has_ended:

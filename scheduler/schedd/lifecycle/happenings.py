@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ....shared.classad import Attributes
 from ....shared.protocol import reports
-from ....shared.protocol.shadow import Rename
+from ....shared.protocol.shadow import Keep, Rename
 from ..job import Attempt
 
 
@@ -71,6 +71,11 @@ class Progressed:
 
 
 @dataclass(slots=True)
+class Checkpointed:
+    keep: Keep
+
+
+@dataclass(slots=True)
 class Landed:
     """The attempt is over, and its outputs lie under temporary names."""
 
@@ -107,6 +112,7 @@ Happening = (
     | Edit
     | Granted
     | Progressed
+    | Checkpointed
     | Landed
     | Finished
     | Lost

@@ -78,7 +78,8 @@ def finished(change: Change, news: Finished) -> Refusal | None:
     elif report.outcome == "broken":
         _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)
     else:
-        _evicted(change, report.reason[:_MAX_REASON_CHARACTERS], usage if executed else None)
+        reason = report.reason[:_MAX_REASON_CHARACTERS]
+        _evicted(change, reason, usage if executed else None, checkpointed=report.checkpointed)
     return None
 
 
@@ -203,9 +204,12 @@ def _broken(change: Change, reason: str, max_failures: int) -> None:
         actions.hold(change, Hold(HoldCode.FAILED_TO_CREATE_PROCESS, why))
 
 
-def _evicted(change: Change, reason: str, usage: Usage | None) -> None:
+def _evicted(
+    change: Change, reason: str, usage: Usage | None, *, checkpointed: bool = False
+) -> None:
     """`usage` is None if the job's process never began, which its log need not hear of."""
     change.enter(JobStatus.IDLE)
     if usage is not None:
         change.set(LastVacateTime=change.now, VacateReason=reason)
-        change.log(EventType.JOB_EVICTED, Reason=reason, **accounting.usage_details(change, usage))
+        details = accounting.usage_details(change, usage)
+        change.log(EventType.JOB_EVICTED, Reason=reason, Checkpointed=checkpointed, **details)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....shared.job.status import JobStatus
 from ..job import Job
-from . import actions, happenings, runs, waiting
+from . import actions, checkpoints, happenings, runs, waiting
 from .change import Change, Refusal
 
 _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
@@ -21,6 +21,7 @@ _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
     happenings.Edit: actions.edit,
     happenings.Granted: runs.granted,
     happenings.Progressed: runs.progressed,
+    happenings.Checkpointed: checkpoints.checkpointed,
     happenings.Landed: runs.landed,
     happenings.Finished: runs.finished,
     happenings.Lost: runs.lost,

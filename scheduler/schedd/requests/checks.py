@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.errors import KunturError
+from ....shared.job import checkpoints
 from ....shared.job.status import JobStatus, Universe
 
 MAX_ATTRIBUTES = 2000
@@ -12,8 +13,15 @@ MAX_AD_CHARACTERS = 2**21
 
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
+IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype"}
-_UNIVERSES = (Universe.VANILLA, Universe.JAVA, Universe.LOCAL, Universe.SCHEDULER)
+_UNIVERSES = (
+    Universe.STANDARD,
+    Universe.VANILLA,
+    Universe.JAVA,
+    Universe.LOCAL,
+    Universe.SCHEDULER,
+)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
 
 

@@ -6,10 +6,11 @@ import structlog
 
 from ....shared.classad import Attributes, ClassAd, literal
 from ....shared.client.requests import Selection
+from ....shared.job.checkpoints import is_standard
 from ....shared.job.status import JobStatus
 from ..job import Job, Place, QueuedCluster
 from ..pacing import in_turns
-from . import checks
+from . import checks, standard_universe
 from .checks import RequestError
 from .session import Session
 
@@ -76,6 +77,8 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
         if "AccountingGroup" in job.ad:
             session.check_charging(job.ad)
         fresh.append(job)
+    if not members and any(is_standard(job.ad) for job in fresh):
+        await standard_universe.check_machines(session.services.collector)
     members += fresh
     # The previous piece is stored while the client sends this one.
     await session.services.clerk.journal.stored()

@@ -48,6 +48,11 @@ def initial_folder(job: Draft) -> None:
 
 def transfer_mode(job: Draft) -> None:
     mode, when = job[keys.SHOULD_TRANSFER], job[keys.WHEN_TO_TRANSFER]
+    if job.value("JobUniverse") == Universe.STANDARD:
+        if mode == "NO":
+            problem = "the standard universe saves a job's files with it, so it must transfer them"
+            raise job.error(keys.SHOULD_TRANSFER, f"should_transfer_files = NO: {problem}")
+        mode = "YES"
     if mode is None:
         mode = job.setting(settings.SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES)
         if when == "ON_EXIT_OR_EVICT" or (when and mode == "NO"):

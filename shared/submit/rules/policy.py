@@ -62,6 +62,10 @@ def stopping(job: Draft) -> None:
         lease = _SHORTEST_LEASE
     job.set("JobLeaseDuration", lease)
     if (code := job[keys.CHECKPOINT_EXIT_CODE]) is not None:
+        if universe in (*ON_SUBMIT_HOST, Universe.STANDARD):
+            job.warn(
+                keys.CHECKPOINT_EXIT_CODE, "checkpoint_exit_code has no effect in this universe"
+            )
         job.set("SuccessCheckpointExitCode", code)
         job.set("WantFTOnCheckpoint", True)
 

@@ -37,6 +37,8 @@ def requirements(job: Draft) -> None:
         clauses += _file_access(job, mentioned)
         if job.text("WantFTOnCheckpoint"):
             clauses.append("TARGET.HasSelfCheckpointTransfers")
+        if job.value("JobUniverse") == Universe.STANDARD:
+            clauses.append("TARGET.HasCheckpointing")
     if job.text("DeferralWindow"):
         clauses += ["TARGET.HasJobDeferral", _START_IS_NEAR] if remote else [_START_IS_NEAR]
     job.set("Requirements", Expression(" && ".join(clauses) or "true"))

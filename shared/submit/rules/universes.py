@@ -12,6 +12,7 @@ ON_SUBMIT_HOST = (Universe.LOCAL, Universe.SCHEDULER)
 
 _UNIVERSES = {
     "vanilla": Universe.VANILLA,
+    "standard": Universe.STANDARD,
     "local": Universe.LOCAL,
     "scheduler": Universe.SCHEDULER,
     "java": Universe.JAVA,
@@ -20,7 +21,7 @@ _UNIVERSES = {
     "container": Universe.VANILLA,
 }
 _BY_NUMBER = {str(number.value): number.name.lower() for number in Universe}
-_ABSENT = ("standard", "grid", "globus", "vm", "mpi", "pvm")
+_ABSENT = ("grid", "globus", "vm", "mpi", "pvm")
 _REGISTRIES = ("docker", "oras", "library", "shub")
 _SHARED_IMAGES = ("/cvmfs/",)
 
@@ -64,6 +65,8 @@ def container(job: Draft) -> None:
     name, docker, image = _name(job), job[keys.DOCKER_IMAGE], job[keys.CONTAINER_IMAGE]
     if docker and image:
         raise job.error(keys.CONTAINER_IMAGE, "give docker_image or container_image, not both")
+    if name == "standard" and (docker or image):
+        raise job.error(keys.UNIVERSE, "a container cannot be saved by the standard universe")
     if (name == "docker" and not docker) or (name == "container" and not (docker or image)):
         raise job.error(keys.UNIVERSE, f"the {name} universe needs {name}_image")
     if (docker or image) and name in ("java", "local", "scheduler"):

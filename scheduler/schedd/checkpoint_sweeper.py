@@ -1,0 +1,100 @@
+"""Removing from SPOOL the checkpoints that no job will use."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import structlog
+
+from ...shared.job import checkpoints
+from ...shared.job.checkpoints import CheckpointName
+from ...shared.job.ids import JobId
+from ..checkpoint_files import PARTIAL_SUFFIX
+from .clerk import Clerk
+from .job import Job
+from .lifecycle.change import Change
+
+# For what the shadow was still writing when its attempt ended.
+_FULL_SWEEP_SECONDS = 600
+
+log = structlog.get_logger()
+
+
+def is_wanted(job: Job | None, file: str) -> bool:
+    """The job's checkpoint is, and what may yet become it. Once false, it stays false."""
+    if job is None:
+        return False
+    if file == job.ad.string(checkpoints.NAME):
+        return True
+    name, attempt = CheckpointName.parse(file.removesuffix(PARTIAL_SUFFIX)), job.attempt
+    if name is None or attempt is None:
+        return False
+    return name.attempt == attempt.number and name.serial > attempt.checkpoint
+
+
+class CheckpointSweeper:
+    def __init__(self, clerk: Clerk, folder: Path) -> None:
+        self._clerk = clerk
+        self._folder = folder
+        self._due: set[str] = set()
+        self._has_work = asyncio.Event()
+        clerk.on_change.append(self._changed)
+
+    async def run(self) -> None:
+        while True:
+            await self._sweep(await asyncio.to_thread(_names_in, self._folder))
+            deadline = asyncio.get_running_loop().time() + _FULL_SWEEP_SECONDS
+            while await self._work_comes_by(deadline):
+                due, self._due = self._due, set()
+                await self._sweep(due)
+
+    def _changed(self, job: Job, change: Change) -> None:
+        if checkpoints.NAME in job.ad:
+            is_due = change.attempt is None or checkpoints.NAME in change.ad.own()
+        else:
+            is_due = change.attempt is None and checkpoints.saves_checkpoints(job.ad)
+        if is_due:
+            self._due.add(str(job.id))
+            self._has_work.set()
+
+    async def _work_comes_by(self, deadline: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self._has_work.wait()
+        self._has_work.clear()
+        return bool(self._due)
+
+    async def _sweep(self, job_ids: Iterable[str]) -> None:
+        found = await asyncio.to_thread(self._list, job_ids)
+        litter: list[Path] = []
+        for job_id, files in found.items():
+            cluster, _, proc = job_id.partition(".")
+            if cluster.isdecimal() and proc.isdecimal():
+                job = self._clerk.queue.find(JobId(int(cluster), int(proc)))
+                folder = self._folder / job_id
+                litter += [folder / file for file in files if not is_wanted(job, file)]
+                litter += [] if job else [folder]
+        if litter:
+            await self._clerk.journal.stored()  # until then, a crash would bring the old one back
+            await asyncio.to_thread(_remove, litter)
+
+    def _list(self, job_ids: Iterable[str]) -> dict[str, list[str]]:
+        present = (name for name in job_ids if os.path.isdir(self._folder / name))
+        return {name: _names_in(self._folder / name) for name in present}
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        try:
+            path.rmdir() if path.is_dir() else path.unlink(missing_ok=True)
+        except OSError as error:
+            log.warning("checkpoint_not_removed", path=str(path), error=str(error))

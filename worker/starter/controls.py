@@ -1,0 +1,183 @@
+"""The ways to stop and suspend an attempt, and what has been asked of it so far."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from ...shared.agent.client import Agent
+from ...shared.agent.types import HeldJob
+from ...shared.classad import ClassAd
+from ...shared.job.checkpoints import is_standard
+from ...shared.job.launch import kill_signal
+from ...shared.job.terms import vacate_seconds
+from ...shared.protocol.orders import Order
+from ...shared.protocol.reports import Ended, Phase
+from . import sandbox
+from .interruption import Interruption
+from .meter import Meter
+from .verdict import Verdict
+
+_VACATED = Verdict("evicted", "the schedd had the job vacate")
+_KILLED = Verdict("evicted", "the schedd had the job killed")
+
+Stage = Literal["matched", "preparing", "running", "finished"]
+Leaving = Literal["", "Vacating", "Killing"]
+
+
+class Controls:
+    def __init__(
+        self, agent: Agent, key: str, job: ClassAd, slot: ClassAd, *, is_adopted: bool
+    ) -> None:
+        self.agent = agent
+        self.key = key
+        self.job = job
+        self.slot = slot
+        self.meter = Meter()
+        self.phase: Phase = "running" if is_adopted else "input"
+        self.ended: Ended | None = None
+        self.is_frozen = False  # at its schedd's wish
+        # What a standard universe job's starter does until the job is asked to leave.
+        self.routine = Interruption()
+        self._transfer = Interruption()
+        self._verdict = Verdict.load(sandbox.verdict_file(key)) if is_adopted else None
+        self._verdict_saved = self._verdict is not None
+        self._killed = False
+        self._halted = False
+        self._is_removed = False
+        self._is_paused = False  # by the machine's policy
+        self._is_held_still = False
+        self._signal = 0
+        self._kill_timer: asyncio.TimerHandle | None = None
+        self._confirmed = asyncio.Event()
+
+    @property
+    def is_running(self) -> bool:
+        return self.phase in ("running", "suspended") and self.ended is None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._verdict is not None
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether the agent has been told to kill the job."""
+        return self._killed or self._halted
+
+    @property
+    def may_save(self) -> bool:
+        """Whether it is being evicted gently, and may run again."""
+        is_evicted = self._verdict is not None and self._verdict.outcome == "evicted"
+        return is_evicted and not self.is_doomed and not self._is_removed
+
+    @property
+    def stage(self) -> Stage:
+        if self.ended or self.phase == "output":
+            return "finished"
+        return "preparing" if self.phase == "input" else "running"
+
+    @property
+    def leaving(self) -> Leaving:
+        return "Killing" if self.is_doomed else "Vacating" if self._verdict_saved else ""
+
+    def resume_from(self, held: HeldJob) -> None:
+        """Take up an adopted job where it was. If it was frozen too, its schedd says so again."""
+        if held.suspended and held.exit is None:
+            self.is_frozen = not self._is_paused
+            self._follow_suspension()
+        if self._verdict:
+            self._ask_to_leave()
+
+    def pause(self, is_paused: bool) -> None:
+        self._is_paused = is_paused
+        self._follow_suspension()
+
+    def obey(self, order: Order) -> None:
+        self._signal, self._is_removed = order.signal, order.is_removed
+        if order.wish == "kill":
+            self.kill(_KILLED)
+        elif order.wish == "vacate":
+            self.vacate(_VACATED)
+        else:
+            self.is_frozen = order.wish == "suspend"
+            self._follow_suspension()
+
+    def confirm(self) -> None:
+        self.kill(_KILLED)
+        self._confirmed.set()
+
+    def vacate(self, verdict: Verdict) -> None:
+        if self.ended or self._verdict:
+            return
+        self._judge(verdict)
+        if self.is_running:
+            self._ask_to_leave()
+        else:
+            self._transfer.interrupt()
+
+    def kill(self, verdict: Verdict) -> None:
+        if self.ended or self._killed:
+            return
+        self._judge(verdict)
+        self._killed = True
+        if self.is_running:
+            self.agent.kill(self.key)
+        self._transfer.interrupt()
+
+    def halt(self, verdict: Verdict) -> None:
+        """Kill a running job, but still return its output so far."""
+        if self.is_running and not self.is_doomed:
+            self._judge(verdict)
+            self._halted = True
+            self.agent.kill(self.key)
+
+    def send_kill_signal(self) -> None:
+        self.agent.signal(self.key, self._signal or kill_signal(self.job))
+
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """For work that stops the job behind the agent's back. No order continues it meanwhile."""
+        self._is_held_still = True
+        try:
+            yield
+        finally:
+            self._is_held_still = False
+            self.agent.suspend(self.key)  # it continues only what it has stopped itself
+            if self.phase != "suspended":
+                self.agent.resume(self.key)
+
+    def _judge(self, verdict: Verdict) -> None:
+        """The first reason to stop is the one that is reported."""
+        if self._verdict is None:
+            self._verdict, self._verdict_saved = verdict, True
+            verdict.save(sandbox.verdict_file(self.key))
+
+    def _catch_up(self) -> None:
+        """Pass on what came while the agent was starting the job."""
+        if self._killed:
+            self.agent.kill(self.key)
+        elif self._verdict:
+            self._ask_to_leave()
+        self._follow_suspension()
+
+    def _ask_to_leave(self) -> None:
+        assert self._verdict is not None
+        self.phase = "running"  # the agent continues a suspended job that it signals
+        self.meter.note_suspension(False, time.time())
+        if is_standard(self.job):
+            self.routine.interrupt()  # it is saved instead, if that can be done
+        else:
+            self.send_kill_signal()
+        self._kill_timer = asyncio.get_running_loop().call_later(
+            vacate_seconds(self.job, self.slot), self.kill, self._verdict
+        )
+
+    def _follow_suspension(self) -> None:
+        suspended = self.is_frozen or self._is_paused
+        wanted: Phase = "suspended" if suspended else "running"
+        if self.is_running and not self._verdict and self.phase != wanted:
+            if not self._is_held_still:
+                (self.agent.suspend if suspended else self.agent.resume)(self.key)
+            self.meter.note_suspension(suspended, time.time())
+            self.phase = wanted

@@ -107,6 +107,10 @@ class _Order:
         self._count(result)
         if result.done:
             print(f"All jobs{description} have been {self._wording.done}")
+        elif not selection.clusters and self._is_queue_empty():
+            # Scripts begin with `condor_rm -all`, which HTCondor does not count as a failure.
+            _complain("There are no jobs in the queue")
+            return True
         else:
             _complain(f"\nCouldn't find/{self._wording.verb} all jobs{description}")
         return result.done > 0
@@ -125,6 +129,9 @@ class _Order:
         for job in named.jobs:
             self._report(JobId(*job), results.get(job, ActionResult()))
         return total.done > 0
+
+    def _is_queue_empty(self) -> bool:
+        return not list(self._schedd.query(Selection(), ["ProcId"], 1))
 
     def _alike(self, selection: Selection) -> list[list[JobId]]:
         """Groups whose members will meet one fate, so that each group takes one request.

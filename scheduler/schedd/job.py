@@ -85,11 +85,12 @@ class QueuedCluster:
         return "JobMaterializeLimit" in self.ad or "JobMaterializeMaxIdle" in self.ad
 
     def has_room(self) -> bool:
-        """Whether one more of its unborn jobs may join the queue."""
+        """Whether the next unborn job may join. Its ad has the limits as last edited."""
+        ad = self.unborn[0].ad
         waiting = self.counts[JobStatus.IDLE] + self.counts[JobStatus.HELD]
         unfinished = waiting + self.counts[JobStatus.RUNNING] + self.counts[JobStatus.SUSPENDED]
-        limit = self.ad.integer("JobMaterializeLimit", self.size)
-        return unfinished < limit and waiting < self.ad.integer("JobMaterializeMaxIdle", self.size)
+        limit = ad.integer("JobMaterializeLimit", self.size)
+        return unfinished < limit and waiting < ad.integer("JobMaterializeMaxIdle", self.size)
 
 
 class Job:

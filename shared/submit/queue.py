@@ -20,6 +20,7 @@ _FILTER = re.compile(r"(files|dirs|any)(?=[\s(\[])", re.IGNORECASE)
 _TABLE = re.compile(r"table(?=\s*[(\[]|\s+\S)", re.IGNORECASE)
 _SLICE = re.compile(r"\[((?:\s*+(?:-?[0-9]{1,18})?\s*+:?){1,3})\](?=[\s(]|(?<=[:\d]\])[^*?.])")
 _SEPARATOR = re.compile(r"[ \t]*+,[ \t]*+|[ \t]++")
+_TOTAL = re.compile(r"(grand )?totals?:?[,\t ]", re.IGNORECASE)
 _UNIT_SEPARATOR = "\x1f"
 
 Row = tuple[int, Mapping[str, str]]  # an item's index, and its macros under lower-case names
@@ -60,7 +61,10 @@ def read_queue(text: str, source: Source, directory: str, limit: int) -> Queue:
     items = list(enumerate(_at_most(limit, lines)))[selection]
     rows: list[Row] = [(index, _fields(item, names)) for index, item in items]
     doubts = (_doubt(item, row) for (_, item), (_, row) in zip(items, rows, strict=True))
-    return Queue(steps, variables, rows, next(filter(None, doubts), None))
+    doubt = next(filter(None, doubts), None)
+    if form == "from" and not doubt:
+        doubt = _doubt_about_ends([item for _, item in items], [row for _, row in rows])
+    return Queue(steps, variables, rows, doubt)
 
 
 def queue_of_items(text: str, items: Iterable[Item], limit: int) -> Queue:
@@ -191,3 +195,19 @@ def _doubt(item: str, row: Mapping[str, str]) -> str | None:
         return None
     shown = ", ".join(f"{name} = {value}" for name, value in row.items())
     return f"queue: `{excerpt(item)}` gives {excerpt(shown)}, since {reason}"
+
+
+def _doubt_about_ends(items: list[str], rows: list[Mapping[str, str]]) -> str | None:
+    """A spreadsheet's headings, title or total make jobs too, as they do in HTCondor."""
+    if len(rows) < 2:
+        return None
+    first, second = rows[:2]
+    if all(name == value.lower() for name, value in first.items()):
+        item, kind, rest = items[0], "headings", "[1:]"
+    elif all(second.values()) and len(first) > 1 and not _SEPARATOR.search(items[0]):
+        item, kind, rest = items[0], "a title", "[1:]"
+    elif len(first) > 1 and _TOTAL.match(items[-1]):
+        item, kind, rest = items[-1], "a total", "[:-1]"
+    else:
+        return None
+    return f"queue: `{excerpt(item)}` makes a job; if it is {kind}, write `from {rest}` to skip it"

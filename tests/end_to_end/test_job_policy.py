@@ -110,3 +110,15 @@ def test_the_stack_is_unlimited_unless_the_job_says_otherwise(pool, tmp_path):
     pool.run("condor_wait", tmp_path / "log")
     soft, hard = (tmp_path / "out0").read_text().split()
     assert (soft, (tmp_path / "out1").read_text().split()[0]) == (hard, "2048")
+
+
+def test_raising_max_idle_lets_more_in_and_clearing_an_empty_queue_succeeds(
+    reconfigurable_pool, tmp_path
+):
+    pool = reconfigurable_pool
+    job = pool.submit(f"{SLEEPER}requirements = false\nmax_idle = 1\nqueue 9", tmp_path)
+    pool.run("condor_qedit", job, "JobMaterializeMaxIdle", 3)
+    assert attributes(pool, job, "ProcId").split() == ["0", "1", "2"]
+    assert pool.run("condor_release", "-all", check=False).returncode == 1
+    pool.run("condor_rm", "-all")
+    assert "no jobs in the queue" in pool.run("condor_rm", "-all").stderr

@@ -124,7 +124,8 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
 def _enter_phase(change: Change, before: Phase | None, phase: Phase, usage: Usage) -> None:
     change.revise_attempt(phase=phase)
     change.forget(*(flag for name, flag in _TRANSFER_FLAGS.items() if name != phase))
-    if phase in _TRANSFER_FLAGS:
+    is_deferred = phase == "input" and change.ad.integer("DeferralTime") > change.now
+    if phase in _TRANSFER_FLAGS and not is_deferred:
         change.ad.set(_TRANSFER_FLAGS[phase], True)
     if phase == "suspended" and change.status == JobStatus.RUNNING:
         change.enter(JobStatus.SUSPENDED)

@@ -261,3 +261,10 @@ def test_a_schedule_that_no_date_meets_holds_the_job():
     story = Story(CronMonth='"2"', CronDayOfMonth='"30"', DeferralWindow="0")
     story.tell(h.Joined())
     assert story.job.ad.integer("HoldReasonCode") == 25
+
+
+@pytest.mark.parametrize(("due", "is_transferring"), [(2000, False), (0, True)])
+def test_a_job_that_waits_for_its_time_is_not_shown_as_transferring(due, is_transferring):
+    story = Story(DeferralTime=str(due))
+    story.tell(GRANTED, h.Progressed(Progress(1, "input", None, Usage())))
+    assert story.job.ad.boolean("TransferringInput") == is_transferring

@@ -145,3 +145,20 @@ def test_a_row_that_is_not_read_as_csv_draws_a_warning(row):
 )
 def test_a_key_gives_its_attribute(lines, name, value):
     assert column(jobs(f"{lines}\nqueue"), name) == [value]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("Name,Rate\nx,1\ny,2", "if it is headings, write `from [1:]`"),
+        ("Report\nx,1\ny,2", "if it is a title, write `from [1:]`"),
+        ("x,1\ny,2\nTotal,3", "if it is a total, write `from [:-1]`"),
+        ("x,\ny,2\nz", None),
+    ],
+)
+def test_a_row_that_may_be_no_item_makes_a_job_and_a_warning(tmp_path, text, advice):
+    (tmp_path / "rows").write_text(text)
+    warnings = []
+    description = "args = $(name)$(rate)\nqueue name, rate from rows"
+    assert len(jobs(description, directory=str(tmp_path), warn=warnings.append)) == 3
+    assert [advice in warning for warning in warnings] == [True] * bool(advice)

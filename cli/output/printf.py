@@ -7,14 +7,11 @@ from ...shared.classad import ClassAd, Value, parse
 from ...shared.classad.tree import bare_name
 from ...shared.classad.unparse import OLD
 from ...shared.errors import KunturError
+from ...shared.printf import REAL_LETTERS, read_format
 from .table import date, duration
 
 _ESCAPE = r"\\([abfnrtv\\'\"?]|[0-7]{1,3}|x[0-9A-Fa-f]{1,2})"
 _LETTERS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
-_CONVERSION = (
-    r"(?s)((?:[^%]|%%)*+)%([-+ #0]*)([0-9]{0,4})(\.[0-9]{0,4})?[hlLqjz]*"
-    r"([diuxXocfFeEgGsvVrRTY])((?:[^%]|%%)*)"
-)
 
 
 class Term:
@@ -53,18 +50,16 @@ class Format:
         self._term = term
         if "%" not in text.replace("%%", ""):
             text += "%.0v"  # nothing to fill in, so it is printed for every ad
-        found = re.fullmatch(_CONVERSION, text)
-        if not found:
+        conversion = read_format(text, "csvVrRTY")
+        if not conversion:
             raise KunturError(f"Error: -format takes one conversion, such as %d or %s, not {typed}")
-        before, flags, width, precision, self._letter, after = found.groups("")
-        self._blank = " " * int(width or 0)
-        letter = "s" if self._letter in "vVrRTY" else self._letter
-        self._template = f"{before}%{flags}{width}{precision}{letter}{after}"
+        self._conversion = conversion
+        self._letter = conversion.letter
 
     def __call__(self, ad: ClassAd) -> str:
         """A value of the wrong type prints nothing of the format but its width."""
         argument = self._argument(ad)
-        return self._blank if argument is None else self._template % (argument,)
+        return " " * self._conversion.width if argument is None else self._conversion.fill(argument)
 
     def _argument(self, ad: ClassAd) -> str | float | None:
         term = self._term
@@ -84,7 +79,7 @@ class Format:
 
 
 def _number(number: float, letter: str) -> str | float | None:
-    if letter in "fFeEgG":
+    if letter in REAL_LETTERS:
         return number
     if not math.isfinite(number):
         return None
@@ -95,8 +90,8 @@ def _number(number: float, letter: str) -> str | float | None:
         case "Y":
             return date(whole)
         case "c":
-            return whole % 128
-    return whole if letter in "di" else whole % 2**64
+            return chr(whole % 128)
+    return whole
 
 
 def _unescape(found: re.Match[str]) -> str:

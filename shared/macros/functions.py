@@ -3,18 +3,14 @@
 import math
 import os
 import random
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..printf import read_format
 from .source import MacroError, excerpt
 
 if TYPE_CHECKING:
     from .table import MacroTable
-
-_FORMAT = re.compile(
-    r"((?:[^%]|%%)*)%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)[hlL]{0,2}([diuoxXeEfFgGs])((?:[^%]|%%)*)"
-)
 
 
 def call(table: "MacroTable", function: str, arguments: str) -> str:
@@ -63,12 +59,10 @@ def _split_format(arguments: str) -> tuple[str, str | None]:
 
 
 def _printf(pattern: str, value: float | str) -> str:
-    match = _FORMAT.fullmatch(pattern)
-    if not match or (match[3] == "s") != isinstance(value, str):
+    conversion = read_format(pattern, "s")
+    if not conversion or (conversion.letter == "s") != isinstance(value, str):
         raise MacroError(f"`{excerpt(pattern)}` is not a printf format for one such value")
-    if match[3] in "diuoxX":
-        value = int(value)
-    return f"{match[1]}%{match[2]}{match[3]}{match[4]}" % value
+    return conversion.fill(value)
 
 
 def _int(table: "MacroTable", arguments: str) -> str:

@@ -61,7 +61,9 @@ class Link:
         """`on_ready` is called each time the link becomes usable, to repeat what matters."""
         nodes = amqp_parameters(credentials.amqp, credentials.authority)
         self._nodes = itertools.cycle(nodes)
-        self._properties = pika.BasicProperties(user_id=BrokerUrl.parse(credentials.amqp).user)
+        url = BrokerUrl.parse(credentials.amqp)
+        self._properties = pika.BasicProperties(user_id=url.user)
+        self._may_be_cluster = url.uses_tls or len(url.servers) > 1
         self._inbox = inbox
         self._on_ready = on_ready
         self._connection: AsyncioConnection | None = None
@@ -135,6 +137,8 @@ class Link:
         self._channel = channel
         channel.add_on_close_callback(self._channel_lost)
         channel.add_on_cancel_callback(self._channel_lost)
+        if self._may_be_cluster:
+            channel.confirm_delivery(self._confirmed)
         channel.basic_consume(
             self._inbox.address.queue,
             self._delivered,
@@ -149,6 +153,11 @@ class Link:
         self._retries = Retries()
         self._ready.set()
         self._on_ready()
+
+    def _confirmed(self, frame: Any) -> None:
+        # A channel opened during an election may hold on to a queue's dead leader for good.
+        if isinstance(frame.method, pika.spec.Basic.Nack):
+            self._channel_lost("RabbitMQ refused a message")
 
     def _blocked(self, *_: object) -> None:
         log.warning("rabbitmq_blocked", hint="the broker has a memory or disk alarm")

@@ -1,6 +1,8 @@
 """`$$(Name)`, `$$(Name:default)` and `$$([expression])`, filled in from the matched slot."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
 
 from ...shared.classad import (
     ERROR,
@@ -8,13 +10,22 @@ from ...shared.classad import (
     Attributes,
     ClassAd,
     ClassAdSyntaxError,
+    Value,
     literal,
     parse,
+    references,
 )
+from ...shared.classad.limits import MAX_LENGTH
 from ...shared.errors import KunturError
+from ...shared.transfer import job_files
+
+MAX_MACROS = 100
 
 _MACRO = re.compile(r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[\w.]+)(?::(?P<default>[^)]*))?)\)")
 _RECORD_PREFIXES = ("match_exp_", "holdreason", "lastholdreason")
+# The submit host opens these as the owner, so a machine may choose part of a name, and no more.
+_FILE_ATTRIBUTE = re.compile(r"(?i)Cmd|In|Out|Err|Iwd|JarFiles|Transfer(Input|Output(Remaps)?)")
+_LEADS_ELSEWHERE = re.compile(r"[/,;=\\]|\A[\s.]*\Z")
 
 
 class ExpansionError(KunturError):
@@ -27,13 +38,59 @@ def uses_match_macros(attributes: Attributes) -> bool:
 
 def expand_match_macros(job: ClassAd, slot: ClassAd) -> Attributes:
     """The job's string attributes that hold such macros, with them filled in."""
-    expanded = {}
+    templates = dict(_templates(job))
+    if sum(text.count("$$(") for text in templates.values()) > MAX_MACROS:
+        raise ExpansionError(f"A job may have at most {MAX_MACROS} $$ expressions.")
+    expanded, room = {}, MAX_LENGTH
+
+    def fill(name: str, macro: re.Match[str]) -> str:
+        nonlocal room
+        text = _fill(macro, job, slot)
+        if (room := room - len(text)) < 0:
+            raise ExpansionError(f"The job's $$ expressions give over {MAX_LENGTH} characters.")
+        if _names_files(name, job) and _is_misleading(text, name):
+            _check_origin(macro, name, job, slot)
+        return text
+
+    for name, text in templates.items():
+        expanded[name] = literal(_MACRO.sub(partial(fill, name), text))
+    return expanded
+
+
+def _templates(job: ClassAd) -> Iterator[tuple[str, str]]:
     for name, text in job.attributes().items():
         if "$$(" in text and not name.lower().startswith(_RECORD_PREFIXES):
             value = parse(text).constant
             if isinstance(value, str):
-                expanded[name] = literal(_MACRO.sub(lambda macro: _fill(macro, job, slot), value))
-    return expanded
+                yield name, value
+
+
+def _names_files(name: str, job: ClassAd) -> bool:
+    if name.lower() == "cmd" and job_files.executable(job) is None:
+        return False
+    return bool(_FILE_ATTRIBUTE.fullmatch(name)) and job_files.transfer_mode(job) != "NO"
+
+
+def _is_misleading(text: str, name: str) -> bool:
+    splits = name.lower() == "jarfiles" and text.split() != [text]
+    return splits or _LEADS_ELSEWHERE.search(text) is not None
+
+
+def _check_origin(macro: re.Match[str], name: str, job: ClassAd, slot: ClassAd) -> None:
+    """A path may be the job's own, such as one of two that the slot decides between."""
+    _, asked = references(job, [macro["name"] or macro["expression"]])
+    asked |= set((macro["name"] or "").split("."))  # a name is looked up in the slot first
+    for attribute in sorted(asked):
+        value = slot.evaluate(attribute, job)
+        if _is_misleading(_as_text(value), name):
+            raise ExpansionError(
+                f"Cannot expand {macro[0]} in {name}: {slot.string('Name')} gives "
+                f"{literal(value)[:100]}, and a machine may choose only part of a file's name."
+            )
+
+
+def _as_text(value: Value) -> str:
+    return value if isinstance(value, str) else literal(value)
 
 
 def _fill(macro: re.Match[str], job: ClassAd, slot: ClassAd) -> str:
@@ -47,7 +104,7 @@ def _fill(macro: re.Match[str], job: ClassAd, slot: ClassAd) -> str:
     except ClassAdSyntaxError:
         value = ERROR
     if value is not UNDEFINED and value is not ERROR:
-        return value if isinstance(value, str) else literal(value)
+        return _as_text(value)
     if macro["default"] is not None:
         return macro["default"]
     inner = macro[0].removeprefix("$$")

@@ -3,7 +3,7 @@ import pytest
 from kuntur.scheduler.schedd.demand import DemandIndex
 from kuntur.scheduler.schedd.job import Job, QueuedCluster
 from kuntur.scheduler.schedd.match_macros import ExpansionError, expand_match_macros
-from kuntur.shared.classad import ClassAd
+from kuntur.shared.classad import ClassAd, literal
 
 
 def demand_of(*jobs):
@@ -54,3 +54,41 @@ def test_match_macros_take_attributes_defaults_and_expressions():
 def test_a_match_macro_that_the_slot_lacks_is_named():
     with pytest.raises(ExpansionError, match=r"\(Gpus\)"):
         expand_match_macros(ClassAd({"Args": '"$$(Gpus)"'}), SLOT)
+
+
+def moving(**strings):
+    strings["ShouldTransferFiles"] = "IF_NEEDED"
+    return ClassAd({name: literal(text) for name, text in strings.items()})
+
+
+@pytest.mark.parametrize(
+    ("attribute", "macro"),
+    [
+        ("TransferInput", "$$(Arch)"),
+        ("Out", "$$(MY.Arch)"),
+        ("Cmd", "$$([toLower(TARGET.Arch)])"),
+        ("TransferOutputRemaps", "$$(Theirs)"),
+    ],
+)
+@pytest.mark.parametrize("answer", ["../../.ssh", "..", "", "a, secret", "a; out = .profile"])
+def test_a_machine_cannot_lead_a_file_name_elsewhere(macro, attribute, answer):
+    job = moving(**{attribute: f"{macro}/file"})
+    job.set_text("Theirs", "TARGET.Arch")
+    with pytest.raises(ExpansionError, match="only part of a file's name"):
+        expand_match_macros(job, ClassAd({"Arch": literal(answer)}))
+
+
+def test_paths_of_the_jobs_own_or_for_the_machine_itself_are_filled_in():
+    slot = ClassAd({"Arch": '"X86_64"', "Java": '"/usr/bin/java"'})
+    chosen = '$$([Arch == "X86_64" ? "a/b" : "c/d"]), lib/$$(Arch), $$(No..Site:e/f), $$(Mine)'
+    job = moving(TransferInput=chosen, Mine="g/h", Cmd="$$(Java)", Args="$$(Java)")
+    job.set("TransferExecutable", False)
+    filled = ClassAd(expand_match_macros(job, slot))
+    assert filled.string("TransferInput") == "a/b, lib/X86_64, e/f, g/h"
+    assert filled.string("Cmd") == filled.string("Args") == "/usr/bin/java"
+
+
+@pytest.mark.parametrize("text", ["$$([" * 200_000, "$$(Large)" * 50], ids=["many", "large"])
+def test_match_macros_are_bounded(text):
+    with pytest.raises(ExpansionError, match=r"at most|characters"):
+        expand_match_macros(moving(Args=text, Large="x" * 500_000), SLOT)

@@ -1,12 +1,11 @@
 """condor_q"""
 
-import itertools
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -30,6 +29,8 @@ from ..selecting import (
 from ..views import dags as dag_views
 from ..views import jobs as job_views
 from ..views import queue as queue_views
+
+Part = TypeVar("Part")
 
 _STATUSES = {
     "-run": job_views.ON_A_MACHINE,
@@ -146,33 +147,27 @@ def command(**options: Any) -> None:
         _show_file(asked, selection, output)
         return
     silent: list[str] = []
-    queues = (
-        _Queue(schedd, asked, selection, output.is_view) for schedd in _schedds(asked, silent)
-    )
+
+    def each(ask: Callable[[_Queue], Iterable[Part]]) -> Iterator[Part]:
+        def of(schedd: Schedd) -> Iterable[Part]:
+            return ask(_Queue(schedd, asked, selection, output.is_view))
+
+        return _answers(asked, of, silent)
+
     if uses("-analyze", "-better-analyze"):
-        for queue in queues:
-            show(queue.analysis())
+        show(each(_Queue.analysis))
     elif not output.is_view:
-        ads = (queue.ads(output.projection) for queue in queues)
-        output.write(itertools.chain.from_iterable(ads))
-    else:
-        if not _show_views(queues, asked, output.width) and not silent:
-            print("All queues are empty")
+        output.write(each(lambda queue: queue.ads(output.projection)))
+    elif not sum(each(lambda queue: [queue.show(output.width)])) and not silent:
+        print("All queues are empty")
     if silent:
         sys.exit(1)
 
 
-def _show_views(queues: Iterator["_Queue"], asked: _Asked, width: int | None) -> bool:
-    shown = False
-    for queue in queues:
-        if not asked.everywhere or queue.summary.batches:
-            queue.show(width)
-            shown = True
-    return shown
-
-
-def _schedds(asked: _Asked, silent: list[str]) -> Iterator[Schedd]:
-    """Of several, one that does not answer is reported, added to `silent` and passed over."""
+def _answers(
+    asked: _Asked, ask: Callable[[Schedd], Iterable[Part]], silent: list[str]
+) -> Iterator[Part]:
+    """Of several schedds, one that fails is reported, added to `silent` and passed over."""
     with Schedd(asked.name, asked.pool) as first:
         if asked.everywhere or asked.schedd_constraint:
             condition = expression(asked.schedd_constraint) if asked.schedd_constraint else ""
@@ -182,17 +177,15 @@ def _schedds(asked: _Asked, silent: list[str]) -> Iterator[Schedd]:
             ads = first.ads("submitters", f"splitUserName(Name)[0] == {user}")
             names = {first.info().name, *(ad.string("ScheddName") for ad in ads)} - {""}
         else:
-            yield first
+            yield from ask(first)
             return
     for name in sorted(names):
         with Schedd(name, asked.pool, first.config) as schedd:
             try:
-                schedd.info()
+                yield from ask(schedd)
             except RefusedError as error:
                 print(f"-- {error}", file=sys.stderr)
                 silent.append(name)
-            else:
-                yield schedd
 
 
 class _Queue:
@@ -230,16 +223,20 @@ class _Queue:
             return self._schedd.summarize(Selection(jobs=ids))
         return self._schedd.summarize(self._selection)
 
-    def show(self, width: int | None) -> None:
+    def show(self, width: int | None) -> bool:
+        """False if it is left out for being empty."""
         asked = self._asked
+        if asked.everywhere and not self.summary.batches:
+            return False
         show(queue_views.banner(self._info, time.time(), asked.submitter))
         in_batches = self._in_batches()
         if not asked.totals:
             show(self._batches(width) if in_batches else self._job_lines(), width)
             if asked.view in ("-run", "-idle") and not in_batches:
-                return
+                return True
             print()
         show(queue_views.total_lines(self.summary, self._info.user if self._own_only else None))
+        return True
 
     def analysis(self) -> Iterator[str]:
         from ..views.analysis import analysis_lines, summary_table

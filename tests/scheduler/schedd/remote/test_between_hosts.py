@@ -1,6 +1,8 @@
 import asyncio
 import getpass
+import json
 import signal
+import subprocess
 
 import pytest
 from support.submit_hosts import SubmitHost
@@ -100,6 +102,28 @@ def test_a_frozen_schedd_hides_no_other(hosts):
     assert result.returncode == 1
     assert "near" in result.stdout
     assert "Failed to fetch ads from schedd s2: no answer in 4 seconds" in result.stderr
+
+
+def test_a_schedd_that_falls_silent_in_mid_answer_hides_no_other(hosts):
+    here, there = hosts
+    jobs = [{"Filler": f'"{proc:010000d}"'} for proc in range(4 * WINDOW_BYTES // 10_000)]
+    command = ["condor_q", "-global", "-json", "-attributes", "Filler,JobBatchName"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with there.client() as local:
+        cluster = local.new_cluster()
+        local.submit([Cluster(cluster, {"JobUniverse": "5", "JobStatus": "5"}, jobs)])
+        with subprocess.Popen(command, env=here.env, bufsize=0, **pipes) as asking:
+            shown = b""
+            while b"Filler" not in shown:
+                shown += asking.stdout.read(4096) or pytest.fail(asking.stderr.read().decode())
+            there.daemons["schedd"].send_signal(signal.SIGSTOP)
+            try:
+                rest, complaint = asking.communicate()
+            finally:
+                there.daemons["schedd"].send_signal(signal.SIGCONT)
+        local.act("remove", Selection(clusters=[cluster]))
+    assert asking.returncode == 1 and b"-- Failed to fetch ads from schedd s2" in complaint
+    assert json.loads(shown + rest)[0] == {"JobBatchName": "near"}
 
 
 def test_the_asked_schedd_refuses_changes_too_and_sees_when_a_host_stops(hosts, brokers):

@@ -196,7 +196,7 @@ async def test_inputs_over_the_jobs_limit_hold_it_before_they_are_sent(rig):
 async def test_a_full_scratch_disk_is_the_machines_trouble(rig):
     write_files(rig.iwd, {"in": "data"})
     run = rig.job(TransferInput="in")
-    with mock.patch("os.pwrite", side_effect=os_error(errno.ENOSPC)):
-        with pytest.raises(StagingError, match="No space left") as raised:
-            await run.staging.stage_in()
+    full = mock.patch("os.pwrite", side_effect=os_error(errno.ENOSPC))
+    with full, pytest.raises(StagingError, match="No space left") as raised:
+        await run.staging.stage_in()
     assert raised.value.hold is None

@@ -66,7 +66,7 @@ class Negotiator:
             by_schedd = self._negotiation.make_offers(time.time())
             for schedd, offers in by_schedd.items():
                 self._link.send(addresses.schedd(schedd), offers)
-            if sum(len(offers.offers) for offers in by_schedd.values()) == OFFERS_PER_ROUND:
+            if sum(len(offers.offers) for offers in by_schedd.values()) >= OFFERS_PER_ROUND:
                 self._wake.set()
                 await asyncio.sleep(0)
             elif self._is_review_due:

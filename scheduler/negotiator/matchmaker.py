@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...shared.job.charges import Limits
 from ...shared.matching.fit import Resources, fit
+from .gangs import needs_of
 from .kinds import Kind, Rank, question_of
 from .pool import Pool
 from .supply import FreeSlot
@@ -22,6 +23,7 @@ class Pairing(NamedTuple):
     slot: FreeSlot
     claim: Resources
     limits: Limits
+    others: tuple["Pairing", ...] = ()  # for a gang's other nodes
 
 
 class _Candidates:
@@ -85,13 +87,14 @@ class Round:
         """Each must be promised before the next is asked for."""
         pool, supply = self._pool, self._pool.supply
         yield from self._for_reservations()
+        yield from self._for_favourite_gang()
         if not supply.has_free_slots:
             return
         queues = by_submitter(want for want in pool.wants if want.unmet > 0)
         for submitter in queues:
             pool.shares.open(submitter, self._now)
         for pairing in pool.shares.in_turn({s: self._serve(q) for s, q in queues.items()}):
-            self._cores_given += pairing.claim["Cpus"]
+            self._cores_given += sum(each.claim["Cpus"] for each in (pairing, *pairing.others))
             self._last_served = pairing.want.submitter
             yield pairing
             if not supply.has_free_slots:
@@ -109,6 +112,9 @@ class Round:
     def _serve(self, queue: list[Want]) -> Iterator[Pairing]:
         pool = self._pool
         for want in queue:
+            if want.nodes:
+                yield from self._serve_gangs(want)
+                continue
             candidates = _Candidates(want, pool) if want.tried < pool.supply.stamp else None
             while want.unmet > 0 and pool.allows(want, want.cores, want.limits()):
                 if candidates and (pairing := candidates.best()):
@@ -117,6 +123,31 @@ class Round:
                 if not (candidates and candidates.was_barred):
                     self._unserved.append((want, self._cores_given))
                 break
+
+    def _serve_gangs(self, want: Want) -> Iterator[Pairing]:
+        pool = self._pool
+        while want.unmet >= want.nodes:
+            if (seats := pool.gangs.seat(want)) is None:
+                self._unserved.append((want, self._cores_given))
+                return
+            if not pool.allows(want, *needs_of(seats)):
+                return
+            want.overtaken_since = None
+            first, *others = (
+                Pairing(want, site.machine.free[site.name], claim, limits)
+                for site, claim, limits in seats
+            )
+            if want is pool.gangs.favourite:
+                pool.gangs.favour(None)
+            yield first._replace(others=tuple(others))
+
+    def _for_favourite_gang(self) -> Iterator[Pairing]:
+        pool = self._pool
+        if (want := pool.gangs.favourite) and want.unmet < want.nodes:
+            pool.gangs.favour(None)
+        elif want:
+            pool.shares.open(want.submitter, self._now)
+            yield from itertools.islice(self._serve_gangs(want), 1)
 
     def _for_reservations(self) -> Iterator[Pairing]:
         pool = self._pool

@@ -31,7 +31,7 @@ class Negotiation:
         self._unanswered: dict[int, Promise] = {}
 
     def make_offers(self, now: float) -> dict[str, Offers]:
-        """By schedd. If there are OFFERS_PER_ROUND in all, more may be possible."""
+        """By schedd. If there are OFFERS_PER_ROUND or more, more may be possible."""
         by_schedd: dict[str, Offers] = {}
         self.pool.settle(now)
         this_round = Round(self.pool, now)
@@ -39,7 +39,10 @@ class Negotiation:
             want = pairing.want
             offers = by_schedd.setdefault(want.schedd, Offers(self.epoch, 0, []))
             offers.schedd_epoch = max(offers.schedd_epoch, want.demand.version[0])
-            offers.offers.append(self._offer(pairing, now))
+            offers.offers.append(first := self._offer(pairing, now))
+            for other in pairing.others:
+                offers.offers.append(offer := self._offer(other, now))
+                first.gang = offer.gang = first.id
         this_round.close()
         return by_schedd
 
@@ -99,7 +102,7 @@ class Negotiation:
                 self._release(promise)
 
     def _offer(self, pairing: Pairing, now: float) -> Offer:
-        want, slot, claim, limits = pairing
+        want, slot, claim, limits, _ = pairing
         heartbeat = slot.machine.heartbeat
         promise = Promise(
             id=next(self._offer_ids),

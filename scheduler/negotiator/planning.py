@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 from ...shared.classad import references
 from ...shared.protocol.matching import Preempt
+from .gangs import needs_of
 from .pool import Pool
 from .preemption import Challenger, Clearing
 from .reservations import Reservation
@@ -73,7 +74,8 @@ class Planner:
         self._sites, self._kept = {}, {}
         self._machines = list(pool.supply.machines.values())
         self._keep_what_is_needed()
-        queues = by_submitter(want for want in pool.wants if want.unmet > 0)
+        self._favour_a_gang()
+        queues = by_submitter(want for want in pool.wants if want.unmet > 0 and not want.nodes)
         for submitter in queues:
             pool.shares.open(submitter, now)
         with pool.shares.supposing():
@@ -114,6 +116,21 @@ class Planner:
         self._pool.shares.suppose(
             [*changes, (reservation.want.submitter, reservation.claim["Cpus"])]
         )
+
+    def _favour_a_gang(self) -> None:
+        """The one that was overtaken first, of those that could run if others left."""
+        pool, due = self._pool, self._now - self._pool.policy.reservation_delay
+        since = {w: w.overtaken_since for w in pool.wants if w.nodes and w.overtaken_since}
+        for want in sorted(since, key=since.__getitem__)[:_CHOICES]:
+            if since[want] > due or want.unmet < want.nodes:
+                continue
+            pool.shares.open(want.submitter, self._now)
+            seats = pool.gangs.seat_in_empty_pool(want, self._now)
+            if seats and pool.allows(want, *needs_of(seats)):
+                pool.gangs.favour(want, seats)
+                return
+            want.overtaken_since = None
+        pool.gangs.favour(None)
 
     def _keep_what_is_needed(self) -> None:
         reservations = self._pool.reservations
@@ -233,7 +250,7 @@ class Planner:
         """Jobs that have run for little time are the likeliest to end soon."""
         for machine in self._waiting.walk(self._machines):
             for site in self._sites_of(machine) if machine.size >= want.cores else ():
-                if not site.spare or self._pool.reservations.on(machine, site.name):
+                if not site.spare or self._pool.reservations.keeps(machine, site.name):
                     continue
                 self._waiting.spend(site)
                 claim = site.fit_without(want.ad, site.occupants)

@@ -2,6 +2,7 @@
 
 from ...shared.job.charges import Limits
 from .accounts import Account
+from .gangs import GangRoom
 from .kinds import Catalogue
 from .limits import LimitBook
 from .policy import Policy
@@ -19,6 +20,7 @@ class Pool:
         self.shares = Shares(policy, accounts)
         self.limits = LimitBook(policy)
         self.reservations = Reservations(self.supply)
+        self.gangs = GangRoom(self.supply, self.reservations)
         self.catalogue = Catalogue(self.supply, policy.ranking)
 
     def configure(self, policy: Policy) -> None:

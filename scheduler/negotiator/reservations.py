@@ -22,6 +22,7 @@ class Reservation:
 
 class Reservations:
     def __init__(self, supply: Supply) -> None:
+        self.for_gang: set[tuple[MachineView, str]] = set()
         self._supply = supply
         self._by_slot: dict[tuple[MachineView, str], list[Reservation]] = {}
 
@@ -33,7 +34,10 @@ class Reservations:
         return self._by_slot.get((machine, slot), [])
 
     def holds(self, slot: FreeSlot) -> bool:
-        return (slot.machine, slot.name) in self._by_slot
+        return self.keeps(slot.machine, slot.name)
+
+    def keeps(self, machine: MachineView, slot: str) -> bool:
+        return (place := (machine, slot)) in self._by_slot or place in self.for_gang
 
     def add(self, reservation: Reservation) -> None:
         on_slot = self._by_slot.setdefault((reservation.machine, reservation.slot), [])

@@ -25,10 +25,12 @@ class Want:
     overtakers: set[str] = field(default_factory=set)
     overtaken_cores: int = 0
     cores: int = field(init=False)  # that each job asks for
+    nodes: int = field(init=False)  # of each gang; 0 for serial jobs
     _limits: Limits | None = field(init=False)  # None if they depend on the slot
 
     def __post_init__(self) -> None:
         self.cores = max(1, self.ad.integer("RequestCpus", 1))
+        self.nodes = sum(count for _, count in self.demand.parts)
         is_fixed = not references(self.ad, ["MY.ConcurrencyLimits"])[1]
         self._limits = parse_limits(self.ad.string("ConcurrencyLimits")) if is_fixed else None
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
+from .gangs.gangs import Gangs
 from .job import Attempt, Job, Place, QueuedCluster
 from .lifecycle import entries, waiting
 from .lifecycle.change import FINAL, Change, Refusal
@@ -48,6 +49,7 @@ class Clerk:
         self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
         # Called at once, so that what they write is stored with the change.
         self.on_change: list[Callable[[Job, Change], None]] = []
+        self.gangs = Gangs(self, layout)
         self._layout = layout
         self._trail = Trail()
         self._last_cluster = takeover.last_cluster
@@ -69,6 +71,7 @@ class Clerk:
         for job in jobs:
             if job.place is Place.HISTORY:
                 self.history.add(job)
+        self.gangs.restore(cluster)
 
     def stage_cluster(self, cluster: QueuedCluster) -> None:
         self.journal.write(*self._layout.stage_cluster(cluster))
@@ -113,8 +116,10 @@ class Clerk:
         if job.place is Place.UNBORN and isinstance(happening, Remove):
             self._abort_unborn(job)
             return None
+        if job.cluster.is_gang:
+            return self.gangs.apply(job, happening)
         now = time.time()
-        change = self._change(job, happening, now)
+        change = self.change(job, happening, now)
         if isinstance(change, str):
             return change
         if job.cluster.is_materialized_late:
@@ -123,7 +128,8 @@ class Clerk:
                 self._log_if_over(job.cluster, now)
         return None
 
-    def _change(self, job: Job, happening: Happening, now: float) -> Change | Refusal:
+    def change(self, job: Job, happening: Happening, now: float) -> Change | Refusal:
+        """This job alone. All but gangs call `apply`."""
         change = decide(job, happening, now)
         if isinstance(change, str):
             return change
@@ -136,11 +142,14 @@ class Clerk:
         for observer in self.on_change:
             observer(job, change)
         if job.attempt is not before:
-            for listener in self.on_attempt_change:
-                self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))
+            self.announce(job, before)
         if change.leaves:
             self.history.add(job)
         return change
+
+    def announce(self, job: Job, before: Attempt | None) -> None:
+        for listener in self.on_attempt_change:
+            self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))
 
     def pause_matching(self, job: Job, seconds: float) -> None:
         """Keep a waiting job from the negotiator for a while."""
@@ -183,7 +192,7 @@ class Clerk:
         self._record(*entries.submit_entries(jobs, self.address, now))
         for job in jobs:
             if waiting.needs_attention(job.ad):
-                self._change(job, Joined(), now)
+                self.change(job, Joined(), now)
 
     def _log_if_over(self, cluster: QueuedCluster, now: float) -> None:
         """Whoever waits on a log cannot tell otherwise that no more jobs will join."""

@@ -64,6 +64,7 @@ class Schedd:
         )
         for listener in (machines, self._services.shadow, self._services.local_jobs):
             clerk.on_attempt_change.append(listener.attempt_changed)
+        clerk.gangs.on_begin.append(machines.send)
         self._mailer = Mailer(clerk, queue_redis, QueueKeys(name), daemon.config)
         daemon.on_reconfig(self._mailer.configure)
         self._sweeper = CheckpointSweeper(clerk, checkpoints_folder(daemon.config))

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.schedds import Demand, Version
 from ...shared.job.charges import submitter_of
+from ...shared.job.gangs import node_count
 from ...shared.job.ids import JobId
 from ...shared.job.status import Universe
 from ...shared.matching.fit import RESOURCES
@@ -38,6 +39,8 @@ class Kind(NamedTuple):
 
     attributes: tuple[tuple[str, str], ...]
     expands: bool
+    # Of gangs: each job's attributes and number of nodes.
+    parts: tuple[tuple[tuple[tuple[str, str], ...], int], ...] = ()
 
 
 class Group:
@@ -48,6 +51,11 @@ class Group:
         self.is_local = self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
         self.jobs: dict[JobId, Job] = {}
         self._order: list[JobId] = []  # a heap, which may still hold jobs that have gone
+        self._slots_each = sum(count for _, count in kind.parts) or 1
+
+    @property
+    def slots_wanted(self) -> int:
+        return len(self.jobs) * self._slots_each
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
@@ -68,10 +76,11 @@ class Group:
             submitter=submitter_of(self.ad),
             priority=self.ad.integer("JobPrio"),
             first=oldest.id if oldest else (0, 0),
-            waiting=len(self.jobs),
+            waiting=self.slots_wanted,
             version=version,
             ad=ad,
             expands=self.kind.expands,
+            parts=tuple((dict(attributes), count) for attributes, count in self.kind.parts),
         )
 
 
@@ -95,9 +104,23 @@ class DemandIndex:
         self._templates: WeakKeyDictionary[QueuedCluster, _Template] = WeakKeyDictionary()
 
     def add(self, job: Job) -> None:
-        if job in self._group_of:
-            return
-        kind = self._kind_of(job)
+        if job.cluster.is_gang:
+            self.review_gang(job.cluster)
+        elif job not in self._group_of:
+            self._add(job, self._kind_of(job))
+
+    def review_gang(self, cluster: QueuedCluster) -> None:
+        """Its first job stands for a gang, while all of them wait."""
+        for job in cluster.jobs.values():
+            self.discard(job)
+        jobs = cluster.unfinished()
+        if jobs and all(job.is_waiting for job in jobs):
+            kinds = {job: self._kind_of(job) for job in jobs}
+            parts = tuple((kind.attributes, node_count(job.ad)) for job, kind in kinds.items())
+            expands = any(kind.expands for kind in kinds.values())
+            self._add(jobs[0], Kind(parts[0][0], expands, parts))
+
+    def _add(self, job: Job, kind: Kind) -> None:
         group = self._by_kind.get(kind)
         if group is None:
             group = self._by_kind[kind] = Group(kind)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.hold_codes import HoldCode
@@ -9,6 +10,7 @@ from ...shared.protocol.matching import Grant, Grants, Offer, Offers
 from ..flock import HOME, machine_in
 from .clerk import AttemptChange, Clerk
 from .demand import Group
+from .gangs.granting import grant_gang
 from .held_limits import HeldLimits
 from .job import Attempt, AttemptState, Job, public_part
 from .lifecycle.happenings import Granted, Hold
@@ -49,19 +51,21 @@ class Dispatcher:
         self._negotiator_epoch = offers.epoch
         demand = self._clerk.queue.demand
         is_current = offers.schedd_epoch == demand.version[0]
-        grants, declined = [], []
+        grants: list[Grant] = []
+        declined: list[int] = []
         clusters: dict[int, Attributes] = {}
         size = 0
-        for offer in offers.offers:
+        for _, run in groupby(offers.offers, lambda offer: offer.gang or offer.id):
+            together = list(run)
             wanted = is_current and self.has_room and size < _MAX_ANSWER_CHARACTERS
-            if wanted and (grant := self._grant(offer)):
+            if not (granted := self._grant(together) if wanted else []):
+                declined += [offer.id for offer in together]
+            for grant in granted:
                 grants.append(grant)
                 size += _characters(grant.ad)
                 if grant.cluster not in clusters:
                     clusters[grant.cluster] = self._clerk.queue.clusters[grant.cluster].ad.own()
                     size += _characters(clusters[grant.cluster])
-            else:
-                declined.append(offer.id)
         waiting = {name: self._waiting(name) for name in {offer.group for offer in offers.offers}}
         answer = Grants(offers.epoch, grants, declined, clusters, waiting, demand.version)
         self._reply(answer)
@@ -78,18 +82,25 @@ class Dispatcher:
 
     def _waiting(self, name: str) -> int:
         group = self._clerk.queue.demand.groups.get(name)
-        return len(group.jobs) if group and self.has_room and self._may_run(group) else 0
+        return group.slots_wanted if group and self.has_room and self._may_run(group) else 0
 
-    def _grant(self, offer: Offer) -> Grant | None:
+    def _grant(self, offers: list[Offer]) -> list[Grant]:
+        """One job's offer, or those for all the nodes of a gang."""
+        offer = offers[0]
         group = self._clerk.queue.demand.groups.get(offer.group)
         job = group.oldest() if group and self._may_run(group) and offer.machine else None
         if job is None:
-            return None
+            return []
+        if job.cluster.is_gang:
+            granted = grant_gang(self._clerk, job, offers)
+            for _, attempt in granted:
+                self._limits.take(attempt)
+            return [grant for grant, _ in granted]
         try:
             expanded = self._expand(job, offer)
         except ExpansionError as error:
             self._clerk.apply(job, Hold(HoldCode.UNSPECIFIED, str(error)))
-            return None
+            return []
         attempt = Attempt(
             self._clerk.new_attempt_number(),
             machine_in(self._pool, offer.machine),
@@ -101,7 +112,7 @@ class Dispatcher:
         )
         self._limits.take(attempt)
         self._clerk.apply(job, Granted(attempt))
-        return Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded | self._terms())
+        return [Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded | self._terms())]
 
     def _terms(self) -> Attributes:
         """Another pool's machine may name our file system as its own, yet has no account there."""

@@ -7,13 +7,14 @@ import msgspec
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.charges import Limits
+from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus
 from ...shared.protocol.orders import Order, Wish
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
 
-SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself
+SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself, or a gang
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
 _PRIVATE_NAMES = frozenset({"environment", "env"})
@@ -79,6 +80,12 @@ class QueuedCluster:
         self.counts: Counter[int] = Counter()  # of `jobs`, by status
         self.stored = 0  # jobs that are still in Redis, in any place
         self.has_one_batch_name = True
+        self.is_gang = is_parallel(ad)
+        self.stored_nodes: dict[int, str] = {}  # a gang's, from loading until it is restored
+
+    def unfinished(self) -> list["Job"]:
+        final = (JobStatus.REMOVED, JobStatus.COMPLETED)
+        return [job for job in self.jobs.values() if job.status not in final]
 
     @property
     def is_materialized_late(self) -> bool:

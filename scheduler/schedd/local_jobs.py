@@ -44,7 +44,7 @@ class LocalJobs:
 
     async def adopt(self) -> None:
         """Take up the jobs that an earlier schedd left running."""
-        expected = dict(self._clerk.queue.on_machine.get(SUBMIT_HOST, {}))
+        expected = self._granted()
         for agent in self._agents.existing():
             for held in await agent.jobs():
                 if job := expected.pop(int(held.key), None):
@@ -65,7 +65,7 @@ class LocalJobs:
     def attempt_changed(self, change: AttemptChange) -> None:
         job, before, after = change
         attempt = before or after
-        if attempt is None or attempt.machine != SUBMIT_HOST:
+        if attempt is None or attempt.machine != SUBMIT_HOST or job.cluster.is_gang:
             return
         if before is None:
             if attempt.number in self._clerk.queue.attempts:
@@ -96,9 +96,13 @@ class LocalJobs:
         except OSError as error:
             raise KunturError(f"cannot read {name}: {error.strerror or error}") from None
 
+    def _granted(self) -> dict[int, Job]:
+        here = self._clerk.queue.on_machine.get(SUBMIT_HOST, {})
+        return {number: job for number, job in here.items() if not job.cluster.is_gang}
+
     def _grant_what_fits(self) -> None:
         queue = self._clerk.queue
-        running = Counter(map(_quota, queue.on_machine.get(SUBMIT_HOST, {}).values()))
+        running = Counter(map(_quota, self._granted().values()))
         groups = [group for group in queue.demand.groups.values() if group.is_local]
         for group in sorted(groups, key=lambda group: -group.ad.integer("JobPrio")):
             while (job := group.oldest()) and running[_quota(job)] < self._options().max_local:

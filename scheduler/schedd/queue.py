@@ -72,6 +72,8 @@ class Queue:
                 self.admit(job)
             elif job.place is Place.UNBORN:
                 cluster.unborn.append(job)
+        if cluster.is_gang:
+            self.demand.review_gang(cluster)
 
     def drop_cluster(self, cluster: QueuedCluster) -> None:
         del self.clusters[cluster.id]
@@ -103,6 +105,20 @@ class Queue:
             if is_edit:
                 self._note_settings(job)
             self._index(job)
+        if job.cluster.is_gang:
+            self.demand.review_gang(job.cluster)
+
+    def index_attempt(self, job: Job) -> None:
+        if attempt := job.attempt:
+            self.attempts[attempt.number] = job
+            self.on_machine.setdefault(attempt.machine, {})[attempt.number] = job
+
+    def unindex_attempt(self, job: Job) -> None:
+        if attempt := job.attempt:
+            del self.attempts[attempt.number]
+            del self.on_machine[attempt.machine][attempt.number]
+            if not self.on_machine[attempt.machine]:
+                del self.on_machine[attempt.machine]
 
     def _note_settings(self, job: Job) -> None:
         if has_periodic_policy(job.ad):
@@ -113,19 +129,15 @@ class Queue:
     def _index(self, job: Job) -> None:
         job.cluster.counts[job.status] += 1
         self.counts[job.cluster.owner][job.status] += 1
-        if attempt := job.attempt:
-            self.attempts[attempt.number] = job
-            self.on_machine.setdefault(attempt.machine, {})[attempt.number] = job
-        elif job.is_waiting:
+        if job.attempt:
+            self.index_attempt(job)
+        elif job.is_waiting and not job.cluster.is_gang:
             self.demand.add(job)
 
     def _unindex(self, job: Job) -> None:
         job.cluster.counts[job.status] -= 1
         self.counts[job.cluster.owner][job.status] -= 1
-        if attempt := job.attempt:
-            del self.attempts[attempt.number]
-            del self.on_machine[attempt.machine][attempt.number]
-            if not self.on_machine[attempt.machine]:
-                del self.on_machine[attempt.machine]
+        if job.attempt:
+            self.unindex_attempt(job)
         else:
             self.demand.discard(job)

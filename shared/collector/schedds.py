@@ -31,6 +31,8 @@ class Demand(msgspec.Struct):
     version: Version
     ad: Attributes  # only what matching looks at
     expands: bool  # whether its jobs use $$(), and so need the slot's ad
+    # Of gangs alone: each job's ad and number of nodes. `waiting` then counts nodes.
+    parts: tuple[tuple[Attributes, int], ...] = ()
 
 
 def parse_demands(schedd: str, text: str) -> dict[str, Demand]:
@@ -46,7 +48,7 @@ def parse_demands(schedd: str, text: str) -> dict[str, Demand]:
         for group in groups.values():
             ad = ClassAd(group.ad)
             ad.update(guest_identity(schedd, ad))
-            group.ad, group.submitter = ad.own(), submitter_of(ad)
+            group.ad, group.submitter, group.parts = ad.own(), submitter_of(ad), ()
     return groups
 
 

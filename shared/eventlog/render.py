@@ -59,14 +59,15 @@ def _as_ad(event: Event, stamp: str) -> dict[str, object]:
         "Subproc": 0,
     }
     details = _REQUIRED.get(event.type, {}) | _without_blanks(event.details)
-    if event.type in (EventType.JOB_TERMINATED, EventType.JOB_EVICTED, EventType.CHECKPOINTED):
+    is_end = event.type in (EventType.JOB_TERMINATED, EventType.NODE_TERMINATED)
+    if is_end or event.type in (EventType.JOB_EVICTED, EventType.CHECKPOINTED):
         spans = {"Run": "", "Total": "Total"}
-        for span in spans if event.type is EventType.JOB_TERMINATED else ["Run"]:
+        for span in spans if is_end else ["Run"]:
             user = details.pop(f"{spans[span]}RemoteUserCpu", 0)
             system = details.pop(f"{spans[span]}RemoteSysCpu", 0)
             ad[f"{span}RemoteUsage"] = cpu_times(user, system)
             ad[f"{span}LocalUsage"] = cpu_times(0, 0)
-    if event.type is EventType.JOB_TERMINATED:
+    if is_end:
         details.setdefault("TerminatedNormally", "TerminatedBySignal" not in details)
     return ad | {key: value for key, value in details.items() if key not in ad}
 

@@ -87,10 +87,10 @@ def _submission(details: Details) -> str:
     return f"{host}\n" + "".join(f"    {note}\n" for note in notes)
 
 
-def _execute(details: Details) -> str:
+def _execute(details: Details, subject: str = "Job") -> str:
     properties = details.get("ExecuteProps") or {}
     return (
-        f"Job executing on host: {_text(details, 'ExecuteHost')}\n"
+        f"{subject} executing on host: {_text(details, 'ExecuteHost')}\n"
         + _line(details, "SlotName", "\tSlotName: ")
         + "".join(
             f"\t{one_line(name)} = {_literal(properties[name])}\n"
@@ -128,15 +128,23 @@ def _evicted(details: Details) -> str:
     )
 
 
-def _terminated(details: Details) -> str:
+def _terminated(details: Details, subject: str = "Job") -> str:
     return (
-        "Job terminated.\n"
+        f"{subject} terminated.\n"
         + _exit(details)
         + _cpu(details, "Run", "")
         + _cpu(details, "Total", "Total")
         + _counts(details, "SentBytes", "ReceivedBytes", "TotalSentBytes", "TotalReceivedBytes")
         + write_table(details)
     )
+
+
+def _node_terminated(details: Details) -> str:
+    return _terminated(details, _node(details)).replace(" By Job\n", " By Node\n")
+
+
+def _node(details: Details) -> str:
+    return f"Node {_number(details, 'Node')}"
 
 
 def _image_size(details: Details) -> str:
@@ -220,6 +228,8 @@ _BODIES: dict[EventType, Callable[[Details], str]] = {
     EventType.JOB_HELD: _held,
     EventType.JOB_RELEASED: lambda details: "Job was released.\n" + _line(details, "Reason"),
     EventType.REMOTE_ERROR: _remote_error,
+    EventType.NODE_EXECUTE: lambda details: _execute(details, _node(details)),
+    EventType.NODE_TERMINATED: _node_terminated,
     EventType.JOB_DISCONNECTED: _disconnected,
     EventType.JOB_RECONNECTED: _reconnected,
     EventType.JOB_RECONNECT_FAILED: _reconnect_failed,

@@ -10,9 +10,15 @@ from .wording import CHECKPOINT_LABEL, LABELS, SUBMIT_WARNING, TRANSFER_TITLES, 
 
 Details = dict[str, Any]
 
-_KEYS = {label: key for key, label in LABELS.items()} | {CHECKPOINT_LABEL: "SentBytes"}
+_KEYS = {
+    label.replace("By Job", by): key
+    for key, label in LABELS.items()
+    for by in ("By Job", "By Node")
+} | {CHECKPOINT_LABEL: "SentBytes"}
 _TRANSFERS = {title: int(kind) for kind, title in TRANSFER_TITLES.items()}
-_NUMBERS = re.compile(r".*Code|ReturnValue|TerminatedBySignal|Size|NumberOfPIDs|Next.*|.*Delay")
+_NUMBERS = re.compile(
+    r".*Code|Node|ReturnValue|TerminatedBySignal|Size|NumberOfPIDs|Next.*|.*Delay"
+)
 _CODES = r"Code (?P<{0}Code>-?\d+) Subcode (?P<{0}SubCode>-?\d+)"
 
 # For each kind of event, what its first lines look like, once stripped and joined.
@@ -30,6 +36,9 @@ _SHAPES = {
     EventType.JOB_RELEASED: r".*\n(?P<Reason>.*)",
     EventType.REMOTE_ERROR: r"\w+ from (?P<Daemon>\S*) on (?P<ExecuteHost>.*):$"
     r"(\n(?P<ErrorMsg>.*))?",
+    EventType.NODE_EXECUTE: r"Node (?P<Node>\d+).*?: ?(?P<ExecuteHost>.*)"
+    r"(\nSlotName: (?P<SlotName>.*))?",
+    EventType.NODE_TERMINATED: r"Node (?P<Node>\d+)",
     EventType.JOB_DISCONNECTED: r".*\n(?P<DisconnectReason>.*)\n"
     r"Trying to reconnect to (?P<StartdName>\S*) (?P<StartdAddr>.*)",
     EventType.JOB_RECONNECTED: r"Job reconnected to (?P<StartdName>.*)\n"

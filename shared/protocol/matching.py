@@ -17,6 +17,7 @@ class Offer(Record):
     slot: str  # the slot's Name
     slot_ad: Attributes | None = None  # only for groups that expand $$()
     limits: Limits | None = None  # the concurrency limits that the job would hold
+    gang: int = 0  # the same in the offers for all of a gang's nodes, which come in their order
 
 
 class Offers(Message):

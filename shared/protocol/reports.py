@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from .codec import Message, Record
+from .gangs import Contact
 from .transfer import OutputFile
 
 # The bounds also keep NaN and infinity out of the schedd's sums.
@@ -60,6 +61,7 @@ class Progress(Message):
     start: Start | None
     usage: Usage
     by_policy: bool = False  # it is suspended, but not by the schedd's wish
+    contact: Contact | None = None  # a gang's node is waiting for `gangs.Begin`
 
 
 Outcome = Literal[

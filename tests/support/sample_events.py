@@ -54,6 +54,8 @@ DETAILS = [
     (EventType.JOB_UNSUSPENDED, {}),
     (EventType.JOB_HELD, {"HoldReason": "No <x>", "HoldReasonCode": 13, "HoldReasonSubCode": 2}),
     (EventType.JOB_RELEASED, {"Reason": "via condor_release (by user ana)"}),
+    (EventType.NODE_EXECUTE, {"Node": 2, "ExecuteHost": "<h>", "SlotName": "slot1_1@a"}),
+    (EventType.NODE_TERMINATED, {"Node": 2} | EXITED | RUN | TOTAL),
     (EventType.JOB_DISCONNECTED, STARTD | {"DisconnectReason": "No heartbeat"}),
     (EventType.JOB_RECONNECTED, STARTD | {"StarterAddr": "<10.0.0.2:2>"}),
     (EventType.JOB_RECONNECT_FAILED, {"Reason": "Lease expired", "StartdName": "slot1@a"}),

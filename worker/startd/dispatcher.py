@@ -13,6 +13,7 @@ from ...shared.classad import ClassAd
 from ...shared.job.guests import guest_identity
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import lease_seconds
+from ...shared.protocol.gangs import Begin
 from ...shared.protocol.matching import Match, Matches, Preempt
 from ...shared.protocol.orders import (
     CancelDrain,
@@ -35,7 +36,9 @@ from .ledger import Ledger
 from .machine import Machine
 from .preemption import preempt
 
-ToMachine = Matches | Preempt | Order | Confirm | Renew | Peek | Drain | CancelDrain | VacateSlots
+ToMachine = (
+    Matches | Preempt | Order | Begin | Confirm | Renew | Peek | Drain | CancelDrain | VacateSlots
+)
 
 log = structlog.get_logger()
 
@@ -72,6 +75,8 @@ class Dispatcher:
                     self._preempt(message)
                 case Order() if schedd:
                     self._order(schedd, message)
+                case Begin() if schedd:
+                    self._begin(schedd, message)
                 case Confirm() if schedd:
                     self._confirm(schedd, message)
                 case Renew() if schedd:
@@ -135,6 +140,10 @@ class Dispatcher:
         else:
             self._raise_mark(schedd, order.attempt)
             self._refuse(schedd, order.attempt, "the machine does not hold the attempt")
+
+    def _begin(self, schedd: str, begin: Begin) -> None:
+        if (starter := self._attempts.get(schedd, begin.attempt)) and starter.barrier:
+            starter.barrier.open(begin.peers)
 
     def _confirm(self, schedd: str, confirm: Confirm) -> None:
         for attempt in confirm.attempts:

@@ -13,6 +13,7 @@ from ...shared.agent.types import JobExit, boot_time
 from ...shared.classad import ClassAd
 from ...shared.job import machine_attrs
 from ...shared.job.checkpoints import is_standard, restart_code, saves_on_eviction
+from ...shared.job.gangs import is_parallel
 from ...shared.job.terms import CannotStartError, deferred_until
 from ...shared.protocol.orders import Order
 from ...shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
@@ -27,6 +28,7 @@ from ..universes.universe import Run
 from ..universes.universes import Universes
 from . import sandbox
 from .assignment import Assignment, Note
+from .barrier import Barrier
 from .controls import Controls
 from .imaging import keep_saving
 from .launch import make_launch
@@ -86,6 +88,7 @@ class Starter(Controls):
         self._exit: Exit | None = None
         self._outputs: tuple[OutputFile, ...] = ()
         self._is_adopted = note is not None
+        self.barrier = Barrier() if is_parallel(job) else None
         self._checkpoints = Checkpoints.of(self.staging, job)
         self._has_image = False
         self._is_saved = False  # whether the job's checkpoint is as new as its last process
@@ -98,7 +101,10 @@ class Starter(Controls):
     def status(self) -> Progress | Ended:
         by_policy = self.phase == "suspended" and not self.is_frozen
         attempt = self.assignment.attempt
-        return self.ended or Progress(attempt, self.phase, self._start, self._usage(), by_policy)
+        contact = self.barrier.contact if self.barrier else None
+        return self.ended or Progress(
+            attempt, self.phase, self._start, self._usage(), by_policy, contact=contact
+        )
 
     def obey(self, order: Order) -> None:
         super().obey(order)
@@ -136,7 +142,7 @@ class Starter(Controls):
         if self._start is None:
             sandbox.provide(self.agent, self.assignment.scratch)
             has_work = self.staging.has_inputs or self._checkpoints or "DeferralTime" in self.job
-            if has_work and not self._verdict:
+            if (has_work or self.barrier) and not self._verdict:
                 await self._interruptibly(self._prepare())
             if not await self._launch_unless_stopped():
                 return
@@ -199,6 +205,9 @@ class Starter(Controls):
             self._has_image = await Images(self._checkpoints, self.key).lay_out()
         if due is not None:
             await wait_until(due)
+        if self.barrier:
+            host, cores = self._host.universes.own_host, self.assignment.claim.resources["Cpus"]
+            await self.barrier.wait(host, cores, partial(self._host.report, self))
 
     async def _launch_unless_stopped(self) -> bool:
         """A shortage of descriptors is waited out for a while, since the inputs are here now."""
@@ -242,7 +251,9 @@ class Starter(Controls):
 
     def _in_place(self) -> Run:
         layout = self.staging.layout
-        return Run(self.job, self.slot, layout, self.key, self.agent, self._has_image)
+        run = Run(self.job, self.slot, layout, self.key, self.agent, self._has_image)
+        barrier = self.barrier
+        return run._replace(contact=barrier.own, peers=barrier.peers) if barrier else run
 
     async def _supervise(self) -> JobExit:
         duties = [self._beside_job(self.staging.stream)] if self.staging.has_streams else []

@@ -1,12 +1,14 @@
 """What a universe is to the starter."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import JobExit, Launch
 from ...shared.classad import ClassAd
 from ...shared.config import Config
+from ...shared.protocol.gangs import Contact
 from ..staging import Layout
 
 
@@ -19,6 +21,8 @@ class Run(NamedTuple):
     scratch: str
     agent: Agent
     has_image: bool = False  # whether its processes are to be restored, not started
+    contact: Contact | None = None  # if it is a gang's node
+    peers: Sequence[Contact] = ()  # as in `Begin`
 
 
 class Universe(ABC):

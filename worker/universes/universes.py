@@ -14,6 +14,7 @@ from ..probes.running import ProbeError
 from .container import Container
 from .device_variables import device_variables
 from .java import Java
+from .parallel import launched_universes, node_variables, own_host
 from .standard import Standard
 from .universe import Run, Universe
 
@@ -22,12 +23,13 @@ log = structlog.get_logger()
 
 class Universes:
     def __init__(self, config: Config) -> None:
-        self._all: list[Universe] = [Standard(), Java(), Container()]
+        self._all: list[Universe] = [Standard(), Java(), Container(), *launched_universes()]
         self._stale = asyncio.Event()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self._config = config
+        self.own_host = own_host(config)  # for a gang's other nodes
         self._stale.set()
 
     async def keep_probing(self, advertise: Callable[[Attributes], None]) -> None:
@@ -40,7 +42,7 @@ class Universes:
                 advertise({key: literal(each[key]) for each in offers.values() for key in each})
 
     def wrap(self, launch: Launch, run: Run) -> Launch:
-        if variables := device_variables(run.job, run.slot, self._config):
+        if variables := device_variables(run.job, run.slot, self._config) | node_variables(run):
             launch = launch._replace(env={**launch.env, **variables})
         universe = self._of(run)
         return universe.wrap(launch, run, self._config) if universe else launch

@@ -1,8 +1,10 @@
 """What can befall a job."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ....shared.classad import Attributes
+from ....shared.eventlog.events import EventType
 from ....shared.protocol import reports
 from ....shared.protocol.shadow import Keep, Rename
 from ..job import Attempt
@@ -99,6 +101,12 @@ class Lost:
     unreachable: bool = False
 
 
+@dataclass(slots=True)
+class NodeNews:
+    slots: list[str] | None  # of a gang's nodes, once all have begun; None when all have ended
+    events: list[tuple[EventType, dict[str, Any]]]
+
+
 Happening = (
     Joined
     | Hold
@@ -116,4 +124,5 @@ Happening = (
     | Landed
     | Finished
     | Lost
+    | NodeNews
 )

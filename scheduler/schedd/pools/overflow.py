@@ -8,7 +8,8 @@ from ..demand import Group
 
 def can_flock(group: Group) -> bool:
     wanted = group.ad.boolean("WantFlocking", True)
-    return wanted and not group.is_local and transfer_mode(group.ad) != "NO"
+    stays = group.is_local or group.kind.parts
+    return wanted and not stays and transfer_mode(group.ad) != "NO"
 
 
 class Overflow:

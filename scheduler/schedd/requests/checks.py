@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.errors import KunturError
-from ....shared.job import checkpoints
+from ....shared.job import checkpoints, gangs
 from ....shared.job.status import JobStatus, Universe
 
 MAX_ATTRIBUTES = 2000
@@ -14,11 +14,12 @@ MAX_AD_CHARACTERS = 2**21
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
 IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)}
-_NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype"}
+_NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _UNIVERSES = (
     Universe.STANDARD,
     Universe.VANILLA,
     Universe.JAVA,
+    Universe.PARALLEL,
     Universe.LOCAL,
     Universe.SCHEDULER,
 )
@@ -56,6 +57,20 @@ def check_new_job(ad: ClassAd) -> None:
         raise RequestError("A new job must be idle or held: JobStatus must be 1 or 5.")
     if parse(ad.text("JobUniverse") or "0").constant not in _UNIVERSES:
         raise RequestError(f"This pool does not run jobs of JobUniverse {ad.text('JobUniverse')}.")
+
+
+def check_gang(cluster: ClassAd, jobs: list[ClassAd]) -> None:
+    """Of a cluster that has a parallel job, or whose own ad says so."""
+    if not all(map(gangs.is_parallel, [cluster, *jobs])):
+        raise RequestError("Parallel jobs cannot share a cluster with jobs of another universe.")
+    if "JobMaterializeLimit" in cluster or "JobMaterializeMaxIdle" in cluster:
+        raise RequestError("max_materialize and max_idle cannot be used in the parallel universe.")
+    nodes = sum(max(1, job.integer("MaxHosts")) for job in jobs)
+    if len(jobs) > gangs.MAX_JOBS or nodes > gangs.MAX_NODES:
+        raise RequestError(
+            f"The parallel jobs of a cluster run together, and can be at most {gangs.MAX_JOBS} "
+            f"jobs with {gangs.MAX_NODES} nodes in all."
+        )
 
 
 def without_identity(attributes: Attributes, owner: str) -> Attributes:

@@ -53,9 +53,10 @@ async def peek(
         raise RequestError(f"Job {job} not found.")
     if not session.may_touch(found.cluster.owner):
         raise RequestError(f"Permission denied: job {job} belongs to {found.cluster.owner}.")
-    if found.attempt is None or not found.attempt.executed:
+    attempt = services.clerk.gangs.first_running(found) if found.cluster.is_gang else found.attempt
+    if attempt is None or not (found.attempt and found.attempt.executed):
         raise RequestError(f"Job {job} is not running.")
     limit = max(0, min(limit, _MAX_PEEK_BYTES))
-    if found.attempt.machine == SUBMIT_HOST:
+    if attempt.machine == SUBMIT_HOST:
         return await services.local_jobs.peek(found, source, name, offset, limit)
-    return await services.machines.peek(found.attempt, source, name, offset, limit)
+    return await services.machines.peek(attempt, source, name, offset, limit)

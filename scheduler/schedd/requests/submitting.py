@@ -7,6 +7,7 @@ import structlog
 from ....shared.classad import Attributes, ClassAd, literal
 from ....shared.client.requests import Selection
 from ....shared.job.checkpoints import is_standard
+from ....shared.job.gangs import is_parallel
 from ....shared.job.status import JobStatus
 from ..job import Job, Place, QueuedCluster
 from ..pacing import in_turns
@@ -79,6 +80,8 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
         fresh.append(job)
     if not members and any(is_standard(job.ad) for job in fresh):
         await standard_universe.check_machines(session.services.collector)
+    if staged.is_gang or any(is_parallel(job.ad) for job in fresh if "JobUniverse" in job.ad.own()):
+        checks.check_gang(staged.ad, [job.ad for job in (*members, *fresh)])
     members += fresh
     # The previous piece is stored while the client sends this one.
     await session.services.clerk.journal.stored()

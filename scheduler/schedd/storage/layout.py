@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 # No attribute's name starts with "@".
 _ATTEMPT = "@attempt"
 _PLACE = "@place"  # absent while in the queue
+_NODE = "@node:"  # and its number, while a gang holds slots
 _WHOLE_CLUSTER = "*"
 _KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments
 
@@ -66,6 +67,10 @@ class Layout:
         if dropped:
             yield ["HDEL", key, *dropped]
 
+    def save_node(self, job: Job, number: int, text: str | None) -> Command:
+        key, field = self.keys.job(*job.id), f"{_NODE}{number}"
+        return ["HDEL", key, field] if text is None else ["HSET", key, field, text]
+
     def drop_jobs(self, jobs: list[Job]) -> Iterator[Command]:
         for first in range(0, len(jobs), _KEYS_PER_COMMAND):
             some = jobs[first : first + _KEYS_PER_COMMAND]
@@ -103,6 +108,9 @@ def read_job(
     cluster: QueuedCluster, proc: int, fields: Attributes, environments: dict[str, Attributes]
 ) -> Job:
     place = Place(fields.pop(_PLACE, Place.QUEUE))
+    if cluster.is_gang:
+        for name in [name for name in fields if name.startswith(_NODE)]:
+            cluster.stored_nodes[int(name.removeprefix(_NODE))] = fields.pop(name)
     stored = fields.pop(_ATTEMPT, None)
     attempt = msgspec.convert(json.loads(stored), Attempt) if stored else None
     return Job(cluster, proc, fields | environments.get(str(proc), {}), place, attempt)

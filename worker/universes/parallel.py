@@ -1,0 +1,84 @@
+"""A gang's nodes: what each is told of the others, and the launcher of MPI and PVM programs."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from ...shared.agent.types import Launch
+from ...shared.classad import ClassAd
+from ...shared.config import Config
+from ...shared.config.setting import Setting
+from ...shared.config.settings import containment, pool
+from ...shared.config.settings import parallel as settings
+from ...shared.job import gangs
+from ...shared.job.environment import job_environment
+from ...shared.job.hold_codes import HoldCode
+from ...shared.job.terms import CannotStartError
+from ...shared.transfer.job_files import OWN_PREFIX
+from .programs import find_program
+from .universe import Run, Universe
+
+_LAUNCHER = Path(__file__).with_name("launcher")
+
+
+def own_host(config: Config) -> str:
+    default = config[pool.FULL_HOSTNAME] if config[containment.SHARED_POOL] else "127.0.0.1"
+    return config[settings.PARALLEL_ADDRESS] or default
+
+
+def node_variables(run: Run) -> dict[str, str]:
+    if not run.peers:
+        return {}
+    return {
+        "_CONDOR_PROCNO": str(run.job.integer(gangs.NODE)),
+        "_CONDOR_NPROCS": str(run.job.integer(gangs.NODES)),
+        "KUNTUR_LEADER_ADDRESS": run.peers[0].address,
+        "KUNTUR_LEADER_PORT": str(run.peers[0].port),
+    }
+
+
+class Launched(Universe):
+    """Programs that a system of their own starts from node 0, by what it takes for rsh."""
+
+    def __init__(self, name: str, setting: Setting[str], daemon: str) -> None:
+        """The system's `daemon` lies beside the program that the setting names."""
+        self._name = name
+        self._setting = setting
+        self._daemon = daemon
+        self._program: str | None = None
+
+    def takes(self, job: ClassAd) -> bool:
+        return gangs.is_parallel(job) and job.string(gangs.LAUNCHER) == self._name
+
+    async def probe(self, config: Config) -> dict[str, object]:
+        program = find_program(config, self._setting)
+        is_whole = program and os.access(Path(program).with_name(self._daemon), os.X_OK)
+        self._program = program if is_whole else None
+        return {gangs.LAUNCHERS[self._name]: True} if self._program else {}
+
+    def wrap(self, launch: Launch, run: Run, config: Config) -> Launch:
+        if not (self._program and run.contact):
+            reason = f"The machine has no {self._name.upper()}"
+            raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, reason)
+        folder = f"{run.scratch}/{OWN_PREFIX}gang"
+        threads = job_environment(run.job).get("OMP_NUM_THREADS", "")
+        plan = {
+            "system": self._name,
+            "program": self._program,
+            "argv": list(launch.argv),
+            "threads": max(1, int(threads)) if threads.isdecimal() else 1,
+            "node": run.job.integer(gangs.NODE),
+            "secret": run.job.string(gangs.SECRET),
+            "own": [run.contact.address, run.contact.port, run.contact.cores],
+            "peers": [[peer.address, peer.port, peer.cores] for peer in run.peers],
+        }
+        return launch._replace(
+            argv=[sys.executable, "-I", str(_LAUNCHER), "node", folder],
+            folders=[*launch.folders, folder],
+            files=[*launch.files, (f"{folder}/plan", json.dumps(plan).encode())],
+        )
+
+
+def launched_universes() -> list[Universe]:
+    return [Launched("mpi", settings.MPIRUN, "orted"), Launched("pvm", settings.PVM, "pvmd")]

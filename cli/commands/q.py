@@ -38,6 +38,7 @@ _STATUSES = {
     "-hold": (JobStatus.HELD,),
     "-hold-codes": (JobStatus.HELD,),
 }
+_ANALYSES = ("-analyze", "-better-analyze", "-reverse-analyze")
 _CLOCKS: dict[str, job_views.Clock] = {"-cputime": "cpu", "-cumulative-time": "cumulative"}
 
 
@@ -100,6 +101,11 @@ class _Asked(NamedTuple):
     modifiers=True,
     help="Like -analyze, and count the slots that meet each condition of the Requirements.",
 )
+@switch(
+    "-reverse-analyze",
+    shortest="-rev",
+    help="Analyze the other way round: count the jobs that each slot's START accepts.",
+)
 @option(
     "-machine",
     shortest="-mac",
@@ -119,7 +125,6 @@ class _Asked(NamedTuple):
 @without_effect("-stream-results", "-af and -long print jobs as they come.", shortest="-str")
 @without_effect("-nouserprios", "The analysis ignores user priorities.", shortest="-nou")
 @without_effect("-verbose", "-better-analyze gives the most detail.", shortest="-verb")
-@unsupported("-reverse-analyze", "Use -better-analyze with -machine.", shortest="-rev")
 @unsupported("-unmatchable", "Use -analyze:summary.", shortest="-unm")
 @unsupported("-autocluster", "Use -analyze:summary.", shortest="-au")
 @unsupported("-io", "Use -af BytesSent BytesRecvd.")
@@ -154,7 +159,7 @@ def command(**options: Any) -> None:
 
         return _answers(asked, of, silent)
 
-    if uses("-analyze", "-better-analyze"):
+    if uses(*_ANALYSES):
         show(each(_Queue.analysis))
     elif not output.is_view:
         output.write(each(lambda queue: queue.ads(output.projection)))
@@ -196,7 +201,7 @@ class _Queue:
         self._asked = asked
         self._info = schedd.info()
         self._limit = asked.most
-        is_batch_view = is_view and self._in_batches() and not uses("-analyze", "-better-analyze")
+        is_batch_view = is_view and self._in_batches() and not uses(*_ANALYSES)
         if uses("-dag") or is_batch_view:
             selection = dag_views.with_nodes(schedd, selection)
         anyone = asked.words or asked.submitter or asked.allusers or self._info.is_superuser
@@ -239,18 +244,20 @@ class _Queue:
         return True
 
     def analysis(self) -> Iterator[str]:
-        from ..views.analysis import analysis_lines, summary_table
+        from ..views.analysis import analysis_lines, reverse_lines, summary_table
 
-        brief = _wants_summary()
+        kinds, detailed = _analysis_kinds(), bool(uses("-better-analyze"))
         names = [literal(name) for name in self._asked.machine]
         named = " || ".join(f"Name == {name} || Machine == {name}" for name in names)
         condition = all_of([named, *map(expression, self._asked.mconstraint)])
         slots, jobs = list(self._schedd.ads("slots", condition)), list(self.jobs(None))
         yield from queue_views.banner(self._info, None)
-        if brief:
+        if "reverse" in kinds:
+            yield from reverse_lines(jobs, slots, detailed)
+        elif "summary" in kinds:
             yield from summary_table(jobs, slots)
         else:
-            yield from analysis_lines(jobs, slots, detailed=bool(uses("-better-analyze")))
+            yield from analysis_lines(jobs, slots, detailed)
 
     def _in_batches(self) -> bool:
         if chosen := uses("-batch", "-nobatch"):
@@ -273,7 +280,7 @@ class _Queue:
 def _show_file(asked: _Asked, selection: Selection, output: Output) -> None:
     from ..filed_jobs import among, logged_jobs, saved_jobs
 
-    if rivals := uses("-analyze", "-better-analyze", "-batch", "-dag"):
+    if rivals := uses(*_ANALYSES, "-batch", "-dag"):
         raise click.UsageError(f"{rivals[0].name} cannot go with -userlog or -jobads")
     filed = logged_jobs(asked.userlog) if asked.userlog else saved_jobs(asked.jobads or "")
     jobs = list(among(filed, _in_view(selection, asked.view)))[: asked.most]
@@ -304,10 +311,12 @@ def _fields(view: str) -> list[job_views.Field]:
     }[view]
 
 
-def _wants_summary() -> bool:
-    asked = uses("-analyze", "-better-analyze")
-    qualifiers = [word for use in asked for word in use.modifiers.split(",") if word]
-    for word in qualifiers:
-        if not "summary".startswith(word):
-            raise KunturError(f"Error: Kuntur does not support -analyze:{word}, only :summary.")
-    return bool(qualifiers)
+def _analysis_kinds() -> set[str]:
+    kinds = {"reverse"} if uses("-reverse-analyze") else set()
+    for word in [word for use in uses(*_ANALYSES) for word in use.modifiers.split(",") if word]:
+        if not (meant := {kind for kind in ("summary", "reverse") if kind.startswith(word)}):
+            raise KunturError(f"Error: -analyze takes :summary or :reverse, not :{word}.")
+        kinds |= meant
+    if len(kinds) > 1:
+        raise click.UsageError("a reverse analysis has no :summary")
+    return kinds

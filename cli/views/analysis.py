@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ...shared.classad import ClassAd
 from ...shared.classad.formats import to_old_syntax
 from ...shared.job.status import JobStatus
+from ...shared.matching.fit import job_accepts, slot_accepts
 from ..analysis.conditions import Condition, attributes_used, conditions
 from ..analysis.matching import Verdict, like_jobs, machine_verdicts
 from ..output.table import Column, table
@@ -50,6 +51,30 @@ def analysis_lines(
             yield from _details(job, steps)
         yield from _state(job)
         yield from _summary(job, verdicts)
+
+
+def reverse_lines(
+    jobs: Sequence[ClassAd], slots: Sequence[ClassAd], detailed: bool
+) -> Iterator[str]:
+    """For each slot, how many of the jobs it would take, and by which of its conditions."""
+    for slot in slots:
+        name, text = slot.string("Name"), slot.text("Requirements") or "undefined"
+        if text.lower() == "start":
+            text = slot.text("Start") or "undefined"
+        yield from ("", f"-- Slot: {name} : Analyzing matches for {len(jobs)} Jobs", "")
+        yield from ("The Requirements expression for this slot is", "")
+        yield from (*_wrapped(to_old_syntax(text)), "")
+        if detailed:
+            yield "The Requirements expression for this slot reduces to these conditions:"
+            yield from _step_table("Jobs", conditions(ClassAd({"Requirements": text}, slot), jobs))
+            yield ""
+        outcomes = [(slot_accepts(slot, job), job_accepts(job, slot)) for job in jobs]
+        both = sum(map(all, outcomes))
+        yield f"{name}: Run analysis summary of {len(jobs)} jobs."
+        share = 100 * both / (len(jobs) or 1)
+        yield f"{both:5} ({share:.2f} %) match both slot and job requirements."
+        yield f"{sum(taken for taken, _ in outcomes):5} match the requirements of this slot."
+        yield f"{sum(wants for _, wants in outcomes):5} have job requirements that match this slot."
 
 
 def summary_table(jobs: Sequence[ClassAd], slots: Sequence[ClassAd]) -> list[str]:
@@ -118,7 +143,11 @@ def _details(job: ClassAd, steps: Sequence[Condition]) -> Iterator[str]:
             yield f"    {name} = {to_old_syntax(text)}{_UNITS.get(name.lower(), '')}"
         yield ""
     yield f"The Requirements expression for job {_name(job)} reduces to these conditions:"
-    yield from ("", "         Slots", "Step    Matched  Condition", "-----  --------  ---------")
+    yield from _step_table("Slots", steps)
+
+
+def _step_table(counted: str, steps: Sequence[Condition]) -> Iterator[str]:
+    yield from ("", counted.rjust(14), "Step    Matched  Condition", "-----  --------  ---------")
     for step in steps:
         matched = ("always" if step.slots else "never") if step.constant else len(step.slots)
         yield f"{f'[{step.step}]':5} {matched:>9}  {step.text}"

@@ -1,6 +1,6 @@
 from kuntur.cli.analysis.conditions import attributes_used, conditions
 from kuntur.cli.analysis.matching import Verdict, like_jobs, machine_verdicts
-from kuntur.cli.views.analysis import analysis_lines, summary_table
+from kuntur.cli.views.analysis import analysis_lines, reverse_lines, summary_table
 from kuntur.shared.classad import ClassAd
 
 
@@ -80,3 +80,11 @@ def test_the_report():
         "      1 are rejected by your job's requirements",
         "WARNING:  Be advised:",
     } <= set(lines)
+
+
+def test_a_reverse_analysis_counts_the_jobs_that_meet_each_condition_of_start():
+    picky = slot("m", Requirements="START", Start='Cpus > 0 && TARGET.Owner == "bob"')
+    jobs = [job(), job(Owner='"bob"'), job("false", Owner='"bob"')]
+    lines = [" ".join(line.split()) for line in reverse_lines(jobs, [picky], detailed=True)]
+    assert '[1] 2 TARGET.Owner == "bob"' in lines
+    assert [line.split()[0] for line in lines[-3:]] == ["1", "2", "2"]

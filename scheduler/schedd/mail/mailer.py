@@ -27,7 +27,6 @@ from .sending import RejectedError, Route, send
 from .wording import Mail, compose
 
 _LOOK_SECONDS = 1
-_LONGEST_RETRY_SECONDS = 300
 _GIVE_UP_SECONDS = 24 * 3600
 
 log = structlog.get_logger()
@@ -63,14 +62,12 @@ class Mailer:
         for text in stored.values():
             bundle = msgspec.convert(json.loads(text), Bundle)
             self._outbox.bundles.setdefault(bundle.key, bundle)
-        pause = _LOOK_SECONDS
         while True:
             self._has_work.clear()
             if not self._outbox.bundles:
                 await self._has_work.wait()
-            await asyncio.sleep(pause)
-            worked = await self._send_what_is_due()
-            pause = _LOOK_SECONDS if worked else min(pause * 2, _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(_LOOK_SECONDS)
+            await self._send_what_is_due()
 
     def _note(self, job: Job, change: Change) -> None:
         if not change.events or job.ad.find("jobnotification") in (None, "0"):
@@ -87,15 +84,15 @@ class Mailer:
                 )
                 self._has_work.set()
 
-    async def _send_what_is_due(self) -> bool:
+    async def _send_what_is_due(self) -> None:
         while letter := self._outbox.next_letter(self._pace, self._is_over, time.time()):
             await self._clerk.journal.stored()
             if not await self._deliver(letter):
-                return False
+                self._outbox.failed(letter, time.time())
+                continue
             self._outbox.sent(letter, time.time())
             for bundle in letter.bundles:
                 self._store(bundle)
-        return True
 
     async def _deliver(self, letter: Letter) -> bool:
         """Whether the letter is done with, one way or the other."""

@@ -10,7 +10,7 @@ from ....shared.job.hold_codes import HoldCode
 
 _MAX_CHARACTERS = 500
 _MAX_EXTRA_ATTRIBUTES = 20
-_PERSONAL_HOLDS = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD)
+_PERSONAL_HOLDS = (HoldCode.USER_REQUEST, HoldCode.JOB_POLICY, HoldCode.SUBMITTED_ON_HOLD)
 
 
 class Notification(IntEnum):
@@ -77,7 +77,9 @@ def _what_happened(event: EventType, job: ClassAd) -> tuple[str, bool, str] | No
 
 
 def _details(job: ClassAd) -> list[str]:
-    lines = [f"Folder: {job.string('Iwd')}"]
+    lines = [f"It was submitted from directory {job.string('Iwd')}"]
+    if batch := job.string("JobBatchName"):
+        lines.append(f"It is from batch {batch}")
     if host := job.string("LastRemoteHost"):
         cpu = job.real("CumulativeRemoteUserCpu") + job.real("CumulativeRemoteSysCpu")
         lines += [

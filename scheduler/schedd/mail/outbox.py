@@ -11,6 +11,7 @@ from .notices import Notice
 LISTED_NOTICES = 20  # of one cluster; the rest are only counted
 
 _HOUR = 3600
+_LONGEST_RETRY_SECONDS = 300
 
 
 class Pace(NamedTuple):
@@ -52,11 +53,19 @@ class Letter(NamedTuple):
     is_digest: bool
 
 
+class _Setback(NamedTuple):
+    """After mail to a recipient has failed."""
+
+    until: float = 0
+    seconds: int = 1
+
+
 class Outbox:
     def __init__(self) -> None:
         self.bundles: dict[str, Bundle] = {}
         self._open: dict[tuple[int, str], Bundle] = {}  # those that may still grow
         self._sent: defaultdict[str, deque[float]] = defaultdict(deque)  # times, by owner
+        self._setbacks: dict[str, _Setback] = {}  # by recipient
 
     def add(
         self, notice: Notice, owner: str, recipient: str, cluster: int, size: int, now: float
@@ -78,7 +87,14 @@ class Outbox:
                 del self._open[bundle.cluster, bundle.recipient]
         return letter
 
+    def failed(self, letter: Letter, now: float) -> None:
+        """Only this recipient's mail is put off: the fault may lie with the address."""
+        recipient = letter.bundles[0].recipient
+        seconds = min(2 * self._setback(recipient).seconds, _LONGEST_RETRY_SECONDS)
+        self._setbacks[recipient] = _Setback(now + seconds, seconds)
+
     def sent(self, letter: Letter, now: float) -> None:
+        self._setbacks.pop(letter.bundles[0].recipient, None)
         self._sent[letter.bundles[0].owner].append(now)
         for bundle in letter.bundles:
             if not letter.is_digest:
@@ -86,12 +102,17 @@ class Outbox:
             if letter.is_digest or not bundle.notices:
                 del self.bundles[bundle.key]
 
+    def _setback(self, recipient: str) -> _Setback:
+        return self._setbacks.get(recipient, _Setback())
+
     def _due(self, pace: Pace, is_over: Callable[[int], bool], now: float) -> Iterator[Letter]:
         waiting: defaultdict[tuple[str, str], list[Bundle]] = defaultdict(list)
         for bundle in self.bundles.values():
             waiting[bundle.owner, bundle.recipient].append(bundle)
-        for (owner, _), bundles in waiting.items():
-            recent = self._sent[owner]
+        for owner, recipient in sorted(waiting, key=lambda pair: self._setback(pair[1])):
+            if now < self._setback(recipient).until:
+                return
+            bundles, recent = waiting[owner, recipient], self._sent[owner]
             while recent and now - recent[0] >= _HOUR:
                 recent.popleft()
             may_hurry = len(recent) < pace.mails_per_hour

@@ -26,7 +26,8 @@ def compose(letter: Letter, host: str) -> Mail:
 def _single(notice: Notice) -> tuple[str, list[str]]:
     # Users' text never begins a line, where a `mail` program could take ~ for a command.
     lines = [f"Job {notice.job}", f"    {notice.command}", f"    {notice.story}", ""]
-    return f"Job {notice.job} {notice.outcome}", lines + [f"  {line}" for line in notice.details]
+    outcome = "put on hold" if notice.outcome == "held" else notice.outcome
+    return f"Job {notice.job} {outcome}", lines + [f"  {line}" for line in notice.details]
 
 
 def _digest(bundles: list[Bundle]) -> tuple[str, list[str]]:

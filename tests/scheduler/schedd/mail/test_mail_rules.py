@@ -14,6 +14,7 @@ CASES = {
     "signal": (EventType.JOB_TERMINATED, {"ExitBySignal": "true", "ExitSignal": "9"}),
     "hold": (EventType.JOB_HELD, {"HoldReasonCode": "12"}),
     "condor_hold": (EventType.JOB_HELD, {"HoldReasonCode": "1"}),
+    "on_exit_hold": (EventType.JOB_HELD, {"HoldReasonCode": "3"}),
     "removal": (EventType.JOB_ABORTED, {}),
     "start": (EventType.EXECUTE, {"NumJobStarts": "1"}),
 }
@@ -36,7 +37,7 @@ def mails(outbox, now=0, is_over=False):
     ("notification", "cases"),
     [
         (0, ""),
-        (1, "success failure signal hold condor_hold removal"),
+        (1, "success failure signal hold condor_hold on_exit_hold removal"),
         (2, "success failure signal"),
         (3, "failure signal hold"),
         (4, "start"),
@@ -75,6 +76,18 @@ def test_a_notice_that_comes_while_a_digest_is_being_sent_is_kept():
     outbox.add(notice("failure"), "ann", "ann@x", 7, 50, 3601)
     outbox.sent(letter, 3602)
     assert [mail.subject for mail in mails(outbox, 3603, True)] == ["[Kuntur] Cluster 7: 1 failed"]
+
+
+def test_an_address_that_fails_holds_up_no_other_and_is_tried_ever_more_rarely():
+    outbox, tries = Outbox(), []
+    outbox.add(notice("success"), "ann", "ann@nowhere", 1, 1, 0)
+    outbox.add(notice("success"), "bob", "bob@x", 2, 1, 0)
+    for now in range(1200):
+        while letter := outbox.next_letter(PACE, lambda _: True, now):
+            tries.append((letter.bundles[0].owner, now))
+            (outbox.failed if tries[-1][0] == "ann" else outbox.sent)(letter, now)
+    assert tries[:4] == [("ann", 0), ("bob", 0), ("ann", 2), ("ann", 6)]
+    assert tries[-2:] == [("ann", 810), ("ann", 1110)]
 
 
 def test_a_users_text_cannot_begin_a_line():

@@ -5,8 +5,13 @@ from collections.abc import Mapping
 
 from ....shared.client.requests import Batch
 from ....shared.job.ids import JobId
-from ....shared.job.status import JobStatus
+from ....shared.job.status import JobStatus, Universe
 from ..job import Job, QueuedCluster
+
+
+def is_manager(job: Job) -> bool:
+    """As in HTCondor, the totals leave out such a job while it runs."""
+    return job.ad.integer("JobUniverse") == Universe.SCHEDULER
 
 
 class _Line:
@@ -21,6 +26,7 @@ class Batches:
     """Jobs are added in order of id."""
 
     def __init__(self) -> None:
+        self.totals: Counter[int] = Counter()
         self._lines: dict[tuple[str, str, int], _Line] = {}
 
     def add_cluster(self, cluster: QueuedCluster) -> None:
@@ -45,6 +51,9 @@ class Batches:
             self._lines[key] = _Line()
         line = self._lines[key]
         line.clusters[cluster.id] = cluster
+        self.totals.update(counts)
+        if is_manager(first):
+            self.totals[JobStatus.RUNNING] -= counts.get(JobStatus.RUNNING, 0)
         if first is last and "DAG_NodesTotal" in first.ad:
             line.dags[cluster.id] = first
             if first.status == JobStatus.RUNNING:  # as in HTCondor, its nodes stand for it

@@ -1,16 +1,16 @@
 """Requests that only read."""
 
-from collections import Counter
-
 from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
 from ....shared.collector.machines import read_machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
+from ....shared.job.status import JobStatus
 from ...flock import pool_name
+from ..job import SUBMIT_HOST
 from ..metrics import exposition
 from ..pacing import in_turns
 from ..storage.history import naming
-from .batches import Batches
+from .batches import Batches, is_manager
 from .checks import RequestError, expression
 from .session import Session
 from .visibility import AdSender, Condition, selected_jobs
@@ -91,9 +91,12 @@ async def summarize(session: Session, selection: Selection) -> Summary:
     else:
         async for cluster in in_turns(queue.whole_clusters(selection)):
             batches.add_cluster(cluster)
-    lines = batches.lines()
-    selected = sum((Counter(line.counts) for line in lines), Counter[int]())
-    return Summary(lines, dict(selected), dict(+queue.counts[session.user]), dict(queue.totals()))
+    own, everyone = queue.counts[session.user].copy(), queue.totals()
+    for job in queue.on_machine.get(SUBMIT_HOST, {}).values():
+        if job.status == JobStatus.RUNNING and is_manager(job):
+            everyone[job.status] -= 1
+            own[job.status] -= job.cluster.owner == session.user
+    return Summary(batches.lines(), dict(+batches.totals), dict(+own), dict(+everyone))
 
 
 async def ads(session: Session, kind: AdKind, constraint: str) -> None:

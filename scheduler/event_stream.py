@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     logs: tuple[LogFile, ...]
     # The same event befell this many jobs, from the event's own ProcId upwards.
     jobs: int = 1
+    dag: int = 0  # the cluster of the DAG whose node they are
 
     def events(self) -> Iterator[Event]:
         for offset in range(self.jobs):
@@ -34,6 +35,7 @@ class Entry(NamedTuple):
             "owner": self.owner,
             "logs": json.dumps(self.logs),
             "details": json.dumps(event.details),
+            **({"dag": str(self.dag)} if self.dag else {}),
         }
 
     @classmethod
@@ -45,4 +47,4 @@ class Entry(NamedTuple):
             json.loads(fields["details"]),
         )
         logs = tuple(LogFile(*log) for log in json.loads(fields["logs"]))
-        return cls(event, fields["owner"], logs, int(fields["jobs"]))
+        return cls(event, fields["owner"], logs, int(fields["jobs"]), int(fields.get("dag", 0)))

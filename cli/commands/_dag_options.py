@@ -7,7 +7,7 @@ import click
 from ..options import Callback, CondorCommand, option, without_effect
 
 _COUNT = click.IntRange(0)
-_NO_MAIL = "It sends no mail."
+_NOTIFICATIONS = click.Choice(["never", "complete", "error", "always"], case_sensitive=False)
 
 
 class DagCommand(CondorCommand):
@@ -82,11 +82,22 @@ def dag_options(callback: Callback) -> Callback:
             help="Give them these of its variables.",
         ),
         option("-insert_env", multiple=True, metavar="A=1;B=2", help="Give them these values."),
+        option(
+            "-notification",
+            shortest="-not",
+            type=_NOTIFICATIONS,
+            metavar="WHEN",
+            help="Mail about DAGMan's own job: Never, Complete, Error or Always.",
+        ),
+        option(
+            "-suppress_notification",
+            shortest="-sup",
+            is_flag=True,
+            help="Send no mail about the nodes' jobs, whatever their submit files say.",
+        ),
+        option("-dont_suppress_notification", shortest="-dont_sup", is_flag=True, help="Send it."),
         without_effect("-debug", "Its log has one level.", shortest="-de", takes_value=True),
         without_effect("-verbose", "Its messages have one level.", shortest="-verb"),
-        without_effect("-notification", _NO_MAIL, shortest="-not", takes_value=True),
-        without_effect("-suppress_notification", _NO_MAIL, shortest="-sup"),
-        without_effect("-dont_suppress_notification", _NO_MAIL, shortest="-dont_sup"),
         without_effect("-allowversionmismatch", "It compares no versions.", shortest="-allowver"),
         without_effect("-dorecovery", "A DAG that has a lock file resumes.", shortest="-dorec"),
         without_effect("-submitmethod", "Nodes are submitted directly.", takes_value=True),

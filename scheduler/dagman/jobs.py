@@ -29,7 +29,7 @@ _STATUS_AFTER = {
 
 
 class NodeCluster:
-    __slots__ = ("code", "id", "live", "node", "problem")
+    __slots__ = ("code", "exits", "id", "live", "node", "problem")
 
     def __init__(self, cluster: int, node: Node, jobs: int) -> None:
         self.id = cluster
@@ -37,6 +37,7 @@ class NodeCluster:
         self.live = dict.fromkeys(range(jobs), JobStatus.IDLE)  # by ProcId
         self.code = 0  # of the first job that failed
         self.problem = ""
+        self.exits: list[int] = []
 
 
 class Jobs:
@@ -133,6 +134,7 @@ class Jobs:
 
     def _end(self, cluster: NodeCluster, proc: int, code: int) -> None:
         del cluster.live[proc]
+        cluster.exits.append(code)
         name, job = cluster.node.name, f"proc ({cluster.id}.{proc}.0)"
         failure = "was removed" if code == REMOVED else f"failed with {outcome(code)}"
         self._note(f"Node {name} job {job} {failure if code else 'completed successfully'}.")
@@ -144,7 +146,7 @@ class Jobs:
         if not cluster.live:
             del self.clusters[cluster.id]
             self._note(f"Node {name} job completed")
-            self._workflow.job_ended(cluster.node, cluster.code, cluster.problem)
+            self._workflow.job_ended(cluster.node, cluster.code, cluster.problem, cluster.exits)
 
     def _note(self, line: str) -> None:
         self._workflow.notes.append(line)

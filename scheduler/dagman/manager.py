@@ -181,11 +181,14 @@ class Manager:
         self._inbox.put("signalled")
 
     def _follow(self) -> None:
-        """In a thread. What passed before a subscription began is learnt from the queue."""
+        """In a thread. What passed before a subscription began is learnt from the queue.
+
+        The clusters are named for those that an earlier submission of the DAG left.
+        """
         schedd = Schedd(config=self._schedd.config)
         while True:
             with suppress(NoPoolError, RefusedError):
-                stream = schedd.events()
+                stream = schedd.events(list(self._jobs.clusters), dag=self._own.id.cluster)
                 next(stream)
                 self._inbox.put("following")
                 for _, events in stream:

@@ -27,6 +27,7 @@ class DagOptions(NamedTuple):
     config: str | None = None
     outfile_dir: str | None = None
     dagman: str | None = None
+    notification: str | None = None
     include_env: Sequence[str] = ()
     insert_env: Sequence[str] = ()
     import_env: bool = False
@@ -34,6 +35,8 @@ class DagOptions(NamedTuple):
     force: bool = False
     alwaysrunpost: bool = False
     dontalwaysrunpost: bool = False
+    suppress_notification: bool = False
+    dont_suppress_notification: bool = False
 
     def arguments(self) -> list[str]:
         """The command line of `condor_dagman`."""
@@ -45,6 +48,10 @@ class DagOptions(NamedTuple):
                 values = value if isinstance(value, list | tuple) else [value]
                 words += [word for each in values for word in (f"-{name}", str(each))]
         return words
+
+    def silences_nodes(self, config: Config) -> bool:
+        wanted = self.suppress_notification or config[settings.DAGMAN_SUPPRESS_NOTIFICATION]
+        return wanted and not self.dont_suppress_notification
 
     def limits(self, config: Config) -> Limits:
         chosen = (

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from .graph import Node, Script, ScriptKind
-from .states import Phase
+from .states import REMOVED, Phase
 from .workflow import Workflow
 
 _CANNOT_RUN = 127
@@ -86,6 +86,10 @@ class Scripts:
             macros["$RETURN"] = progress.job_return
             macros["$PRE_SCRIPT_RETURN"] = progress.pre_return
             macros["$SUCCESS"] = progress.job_return == 0
+            exits = dict(progress.exits)
+            macros["$JOB_ABORT_COUNT"] = exits.pop(str(REMOVED), 0)
+            macros["$EXIT_CODES"] = ",".join(exits)
+            macros["$EXIT_CODE_COUNTS"] = ",".join(f"{code}:{n}" for code, n in exits.items())
         return macros
 
 

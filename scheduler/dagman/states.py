@@ -1,5 +1,6 @@
 """Where a node, and a whole DAG, can stand. The numbers are HTCondor's."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class Progress(NamedTuple):
     pre_return: int = -1
     job_return: int = 0
     problem: str = ""
+    exits: Mapping[str, int] = {}  # how many of its jobs ended with each $RETURN
 
 
 class Stop(NamedTuple):

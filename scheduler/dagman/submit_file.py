@@ -97,6 +97,7 @@ def _submit_text(dag: Dag, options: DagOptions, extras: Extras, config: Config) 
         # Killed, it is started again and resumes; a crash of the interpreter would only recur.
         "on_exit_remove": "ExitBySignal =!= true || ExitSignal =?= 11",
         "priority": str(options.priority or ""),
+        "notification": options.notification or "",
     }
     batch = as_text(literal(extras.batch_name or f"{os.path.basename(options.dags[0])}+"))
     if not extras.batch_name:

@@ -83,6 +83,8 @@ class Submitter:
             insert_env=outer.insert_env,
             import_env=outer.import_env,
             usedagdir=outer.usedagdir,
+            suppress_notification=outer.silences_nodes(self._schedd.config),
+            dont_suppress_notification=outer.dont_suppress_notification,
             # A retry goes on from the rescue file that the last try left.
             force=outer.force and not self._workflow.progress[node].retries,
         )
@@ -110,6 +112,8 @@ class Submitter:
         for variable, value, appended in node.variables:
             is_late = by_default if appended is None else appended
             (after if is_late else before).append((variable, value))
+        if self._options.silences_nodes(self._schedd.config):
+            after.append(("notification", "never"))
         return description._replace(macros=before, overrides=after)
 
     def _priority(self, node: Node) -> int:

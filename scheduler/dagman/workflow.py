@@ -145,11 +145,15 @@ class Workflow:
         if node.hold:
             self._scripts["HOLD"].append(node)
 
-    def job_ended(self, node: Node, code: int, problem: str = "") -> None:
+    def job_ended(
+        self, node: Node, code: int, problem: str = "", exits: Iterable[int] = ()
+    ) -> None:
+        """`exits` has the code of each of its jobs."""
         if self.progress[node].phase is not Phase.SUBMITTED:
             return
         self._put(node, self.progress[node]._replace(job_return=code, problem=problem))
         if node.post:
+            self._put(node, self.progress[node]._replace(exits=Counter(map(str, sorted(exits)))))
             self._enter(node, Phase.POSTRUN)
         else:
             self._conclude(node, code, problem)

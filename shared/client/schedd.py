@@ -142,14 +142,15 @@ class Schedd:
         return begin, data
 
     def events(
-        self, clusters: Sequence[int] = (), after: str | None = None
+        self, clusters: Sequence[int] = (), after: str | None = None, dag: int = 0
     ) -> Iterator[tuple[str, list[Event]]]:
         """Follow job events, of some clusters or of all, as (position, events), for ever.
 
         `after` is an earlier position, "0" for the oldest event kept, or None for now. The first
         item comes at once, and another at least every second, even if it holds no event.
+        With `dag`, the events are those of its nodes and of `clusters`, and may be rarer.
         """
-        for position, events in self._request("events", clusters=clusters, after=after):
+        for position, events in self._request("events", clusters=clusters, after=after, dag=dag):
             yield position, [Event(EventType(kind), *rest) for kind, *rest in events]
 
     def metrics(self) -> bytes:

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from support.waiting import wait_until
 
+from kuntur.shared.client import Schedd
+
 STEP = """#!/bin/sh
 cd "$(dirname "$0")"
 echo "$*" >>ran
@@ -107,6 +109,50 @@ def test_files_and_attributes_are_htcondors(here):
     assert json.loads(here.read("x.dag.metrics"))["jobs_succeeded"] == 2
     assert here.read("x.dag.lib.err") == ""
     assert not (here.path / "x.dag.lock").exists()
+
+
+def test_mail_is_asked_for_the_dag_and_can_be_kept_from_its_nodes(here):
+    here.write("loud.sub", "notification = Always\n" + here.read("step.sub"))
+    here.write("inner.dag", "JOB deep loud.sub")
+    options = ("-Notification", "Error", "-suppress_notification")
+    here.submit("JOB a loud.sub\nSUBDAG EXTERNAL inner inner.dag", *options)
+    assert here.exit_code() == "0"
+    assert here.attributes("JobNotification", command="condor_history") == ["3"]
+    nodes = f"DAGManJobId >= {here.cluster} && Iwd == {json.dumps(str(here.path))}"
+    printed = here.run("condor_history", "-constraint", nodes, "-af", "JobNotification").stdout
+    assert printed.split() == ["0", "0", "0"]
+
+
+def test_a_post_script_hears_how_each_job_ended(here):
+    here.write("pair.sub", here.read("step.sub") + " 2")
+    here.submit("JOB a pair.sub\nSCRIPT POST a step $EXIT_CODES $EXIT_CODE_COUNTS $JOB_ABORT_COUNT")
+    assert here.exit_code() == "0"
+    assert here.ran() == ["a", "a", "0 0:2 0"]
+
+
+def test_the_totals_count_a_running_dags_nodes_and_not_itself(here):
+    here.write("a.wait")
+    here.submit("JOB a step.sub")
+    wait_until(lambda: here.nodes("JobStatus") == ["2"], "the node to run")
+    totals = json.loads(here.run("condor_q", "-totals", "-json").stdout)[0]
+    listed = here.run("condor_q", "-af", "JobUniverse").stdout.split()
+    (here.path / "a.wait").unlink()
+    assert totals["Jobs"] == totals["MyJobs"] == totals["AllusersJobs"] == len(listed) - 1
+    assert here.exit_code() == "0"
+
+
+def test_a_dag_is_sent_the_events_of_its_own_nodes_only(here, monkeypatch):
+    here.pool.submit("executable = /bin/true\nqueue", here.path)
+    here.submit(chain("ab"))
+    assert here.exit_code() == "0"
+    nodes = set(map(int, here.nodes("ClusterId", command="condor_history")))
+    monkeypatch.setenv("KUNTUR_HOME", str(here.pool.home))
+    heard = set()
+    with Schedd() as schedd:
+        for _, events in schedd.events(after="0", dag=here.cluster):
+            if (heard := heard | {event.cluster for event in events}) >= nodes:
+                break
+    assert heard == nodes
 
 
 def test_a_mistake_is_refused_and_leaves_no_file(here):

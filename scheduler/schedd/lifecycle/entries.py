@@ -29,13 +29,15 @@ def logs_of(ad: ClassAd) -> tuple[LogFile, ...]:
 
 
 def job_entry(job: Job, event: EventType, details: dict[str, Any], now: float) -> Entry:
-    return Entry(Event(event, *job.id, now, details), job.cluster.owner, logs_of(job.ad))
+    told = Event(event, *job.id, now, details)
+    return Entry(told, job.cluster.owner, logs_of(job.ad), dag=job.cluster.dag)
 
 
 def cluster_entry(
     cluster: QueuedCluster, event: EventType, details: dict[str, Any], now: float
 ) -> Entry:
-    return Entry(Event(event, cluster.id, -1, now, details), cluster.owner, logs_of(cluster.ad))
+    told = Event(event, cluster.id, -1, now, details)
+    return Entry(told, cluster.owner, logs_of(cluster.ad), dag=cluster.dag)
 
 
 def submit_entries(jobs: Iterable[Job], host: str, now: float) -> Iterator[Entry]:

@@ -1,5 +1,6 @@
 """Requests that follow a job as it runs: its events, and its files."""
 
+import time
 from typing import cast
 
 from ....shared.brokers.redis_link import persistently
@@ -17,13 +18,18 @@ _QUIET_MILLISECONDS = 1000
 _Entries = list[tuple[str, dict[str, str]]]
 
 
-async def events(session: Session, clusters: list[int], after: str | None) -> None:
+async def events(session: Session, clusters: list[int], after: str | None, dag: int = 0) -> None:
     services = session.services
     await services.clerk.journal.stored()
     position = after or services.clerk.journal.last_event or "0"
     if not position.replace("-", "", 1).isdecimal() or len(position) > 32:
         raise RequestError(f"{position!r} is not a position in the event stream.")
     wanted = {str(cluster) for cluster in clusters}
+
+    def is_wanted(fields: dict[str, str]) -> bool:
+        if dag and fields.get("dag") == str(dag):
+            return True
+        return fields["job"].partition(".")[0] in wanted or not (wanted or dag)
 
     async def read() -> _Entries:
         streams = await services.queue_redis.xread(
@@ -32,16 +38,20 @@ async def events(session: Session, clusters: list[int], after: str | None) -> No
         return cast(list[tuple[str, _Entries]], streams)[0][1] if streams else []
 
     await session.send_part([position, []])
+    spoke = time.monotonic()
     while True:
         entries = await persistently(read)
         position = entries[-1][0] if entries else position
         found = [
             event
             for _, fields in entries
-            if not wanted or fields["job"].partition(".")[0] in wanted
+            if is_wanted(fields)
             for event in Entry.from_fields(fields).events()
         ]
-        await session.send_part([position, found])
+        # A busy queue must not wake every DAG for every job. A rare part shows who has gone.
+        if found or not dag or time.monotonic() - spoke >= _QUIET_MILLISECONDS / 1000:
+            await session.send_part([position, found])
+            spoke = time.monotonic()
 
 
 async def peek(

@@ -63,7 +63,11 @@ log = structlog.get_logger()
 def _arguments_of(handler: Handler) -> type[msgspec.Struct]:
     """A request takes its handler's name, and is checked against its annotations."""
     _, *parameters = inspect.signature(handler).parameters.values()
-    return msgspec.defstruct("Arguments", [(p.name, p.annotation) for p in parameters])
+    fields = [
+        (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default)
+        for p in parameters
+    ]
+    return msgspec.defstruct("Arguments", fields)
 
 
 _REQUESTS = {handler.__name__: (handler, _arguments_of(handler)) for handler in _HANDLERS}

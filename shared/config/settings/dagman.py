@@ -43,6 +43,12 @@ DAGMAN_DEFAULT_APPEND_VARS = Setting(
     "false",
     "Whether `VARS` replace a submit file's own values, unless marked `PREPEND`.",
 )
+DAGMAN_SUPPRESS_NOTIFICATION = Setting(
+    "DAGMAN_SUPPRESS_NOTIFICATION",
+    boolean,
+    "false",
+    "Send no mail about the jobs of a DAG's nodes.",
+)
 DAGMAN_AUTO_RESCUE = Setting(
     "DAGMAN_AUTO_RESCUE", boolean, "true", "Go on from a DAG's newest rescue file."
 )

@@ -86,7 +86,8 @@ _NOTIFICATIONS = {"never": 0, "always": 1, "complete": 2, "error": 3, "start": 4
 # fmt: off
 # The program
 UNIVERSE = Key("universe JobUniverse", text, "JobUniverse",
-               "`vanilla` (default), or `local` or `scheduler` to run on the submit host.")
+               "`vanilla` (default), `standard`, `java` or `container`; or `local` or `scheduler` "
+               "to run on the submit host.")
 EXECUTABLE = Key("executable", text, "Cmd",
                  "The program, relative to the current folder. PATH is not searched.")
 SHELL = Key("shell", text, "Cmd", "A command line for `/bin/sh`, in place of `executable`.")

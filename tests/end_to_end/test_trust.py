@@ -132,6 +132,28 @@ def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_jo
     assert shared.output("bob", "looks").split() == [f"{folder}/run/schedd.sock"]
 
 
+def test_a_checkpoint_is_made_and_unpacked_as_its_owner_and_closed_to_users(shared):
+    script = """[ -e state ] || { echo saved >state; exit 85; }
+        [ -e seen ] || { touch seen; echo $(stat -c %U state) $(cat state) >>~/runs.out; }
+        exec sleep 600"""
+    lines = ["checkpoint_exit_code = 85", "should_transfer_files = YES"]
+    cluster = shared.script("ann", "saves", script, *lines)
+    shared.output("ann", "runs")
+    [file] = (shared.home / "spool" / "checkpoints" / f"{cluster}.0").iterdir()
+    assert (file.stat().st_uid, file.stat().st_mode & 0o777) == (0, 0o600)
+    shared.run("condor_vacate_job", cluster, user="ann")
+    wait_until(lambda: shared.output("ann", "runs") == "ann saved\n" * 2, "the second run")
+    assert shared.run("condor_q", cluster, "-af", "NumCkpts").stdout == "1\n"
+    shared.run("condor_rm", cluster, user="ann")
+    wait_until(lambda: not list(shared.users.folder.glob("execute/*/*.checkpoint")), "tidiness")
+
+
+def test_the_standard_universe_is_refused(shared):
+    text = "universe = standard\nexecutable = /bin/true\nqueue"
+    refused = shared.run("condor_submit", user="ann", input=text, check=False)
+    assert refused.returncode and "more privilege than a job may have" in refused.stderr
+
+
 def test_a_job_can_neither_leave_its_cgroup_nor_raise_its_limits(shared):
     lines = [line for line in shared.log_of_startd().splitlines() if "limits_by" in line]
     if not (bases := json.loads(lines[0]).get("folders")):

@@ -28,6 +28,7 @@ EXITED = {"TerminatedNormally": True, "ReturnValue": 3}
 KILLED = {"TerminatedNormally": False, "TerminatedBySignal": 11, "CoreFile": "/data/core.1"}
 EVICTED = {"Checkpointed": False, "TerminatedAndRequeued": False, "Reason": "Owner is back"}
 STARTD = {"StartdName": "slot1@a", "StartdAddr": "<10.0.0.2:1>"}
+STARTER = {"Daemon": "starter", "ExecuteHost": "slot1@a"}
 
 DETAILS = [
     (EventType.SUBMIT, {"SubmitHost": "<10.0.0.1:9618?a=b&c>"}),
@@ -63,6 +64,8 @@ DETAILS = [
     (EventType.CLUSTER_REMOVE, {"NextProcId": 9, "NextRow": 3, "Completion": 1}),
     (EventType.FILE_TRANSFER, {"Type": 2, "Host": "<h>", "QueueingDelay": 7}),
     (EventType.FILE_TRANSFER, {"Type": 6}),
+    (EventType.CHECKPOINTED, {"RemoteUserCpu": 61, "RemoteSysCpu": 2, "SentBytes": 4096}),
+    (EventType.REMOTE_ERROR, STARTER | {"ErrorMsg": "Not saved: why", "CriticalError": False}),
 ]
 
 SAMPLES = [

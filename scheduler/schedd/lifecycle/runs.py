@@ -2,6 +2,7 @@
 
 from ....shared.eventlog.events import EventType
 from ....shared.host_address import host_address
+from ....shared.job import checkpoints
 from ....shared.job.hold_codes import HoldCode
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
@@ -167,6 +168,8 @@ def _exited(change: Change, exit: Exit, usage: Usage) -> None:
         case Remove() as order:
             actions.remove(change, order)
         case policy.RunAgain(reason):
+            if exit.code == 0:  # the next run is a repeat, not a retry
+                change.forget(checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)
             change.enter(JobStatus.IDLE)
             change.log(EventType.JOB_EVICTED, TerminatedAndRequeued=True, Reason=reason, **details)
         case None:

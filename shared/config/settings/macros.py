@@ -37,7 +37,7 @@ BIG_JOB = _macro("BigJob", "(TARGET.ImageSize >= 50 * 1024)", "One of 50 MiB or 
 MEDIUM_JOB = _macro("MediumJob", "(!$(SmallJob) && !$(BigJob))", "One in between.")
 VANILLA = _macro("VANILLA", "5", "The `JobUniverse` of most jobs.")
 IS_VANILLA = _macro("IsVanilla", "(TARGET.JobUniverse == $(VANILLA))", "The job is of it.")
+IS_STANDARD = _macro("IsStandard", "(TARGET.JobUniverse == 1)", "It is of the standard universe.")
 _LACKING = "Kuntur has no such universe."
-IS_STANDARD = _macro("IsStandard", "false", _LACKING)
 IS_MPI = _macro("IsMPI", "false", _LACKING)
 IS_VM = _macro("IsVM", "false", _LACKING)

@@ -53,6 +53,7 @@ def test_queue_forms(tmp_path, statement, expected):
         ("retry_request_memory_max = 4GB", "need each other"),
         ("output_directory = results", "output_directory cannot be used"),
         ("requirements = A >", "not a valid expression"),
+        ("should_transfer_files = NO\nuniverse = standard", "must transfer"),
         ("universe = grid", "grid universe is not available"),
         ("output_destination = https://example.org", "output_destination cannot be used"),
         ("queue 1000000000", "MAX_JOBS_PER_SUBMISSION"),

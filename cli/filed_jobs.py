@@ -11,24 +11,12 @@ from ..shared.classad.formats import read_ads
 from ..shared.client import Selection
 from ..shared.eventlog.events import Event, EventType
 from ..shared.eventlog.reader import LogReader
+from ..shared.eventlog.statuses import STATUS_AFTER
 from ..shared.job.status import JobStatus
 from ..shared.macros import Source
 from .selecting import job_id
 
 _HISTORY_BANNER = re.compile(r"^\*\*\*.*$", re.MULTILINE)  # ends each ad in HTCondor's history
-_STATUS_AFTER = {
-    EventType.SUBMIT: JobStatus.IDLE,
-    EventType.EXECUTE: JobStatus.RUNNING,
-    EventType.JOB_EVICTED: JobStatus.IDLE,
-    EventType.JOB_TERMINATED: JobStatus.COMPLETED,
-    EventType.SHADOW_EXCEPTION: JobStatus.IDLE,
-    EventType.JOB_ABORTED: JobStatus.REMOVED,
-    EventType.JOB_SUSPENDED: JobStatus.SUSPENDED,
-    EventType.JOB_UNSUSPENDED: JobStatus.RUNNING,
-    EventType.JOB_HELD: JobStatus.HELD,
-    EventType.JOB_RELEASED: JobStatus.IDLE,
-    EventType.JOB_RECONNECT_FAILED: JobStatus.IDLE,
-}
 _HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 _SAME = (*_HOLD, "MemoryUsage", "ResidentSetSize", "DiskUsage", "RemoteUserCpu", "RemoteSysCpu")
 _ATTRIBUTE_OF_DETAIL = {
@@ -70,7 +58,7 @@ def among(jobs: Iterable[ClassAd], selection: Selection) -> Iterator[ClassAd]:
 
 
 def _note(job: ClassAd, event: Event) -> None:
-    now, details, status = int(event.time), event.details, _STATUS_AFTER.get(event.type)
+    now, details, status = int(event.time), event.details, STATUS_AFTER.get(event.type)
     if status is not None:
         for name in _HOLD:
             job.delete(name)

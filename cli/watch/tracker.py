@@ -5,23 +5,10 @@ from collections import Counter
 from typing import NamedTuple, Self
 
 from ...shared.eventlog.events import Event, EventType
+from ...shared.eventlog.statuses import STATUS_AFTER
 from ...shared.job.status import JobStatus
 
 ACTIVE = frozenset([JobStatus.IDLE, JobStatus.RUNNING, JobStatus.HELD, JobStatus.SUSPENDED])
-
-_STATUS_AFTER = {
-    EventType.SUBMIT: JobStatus.IDLE,
-    EventType.EXECUTE: JobStatus.RUNNING,
-    EventType.JOB_EVICTED: JobStatus.IDLE,
-    EventType.JOB_TERMINATED: JobStatus.COMPLETED,
-    EventType.SHADOW_EXCEPTION: JobStatus.IDLE,
-    EventType.JOB_ABORTED: JobStatus.REMOVED,
-    EventType.JOB_SUSPENDED: JobStatus.SUSPENDED,
-    EventType.JOB_UNSUSPENDED: JobStatus.RUNNING,
-    EventType.JOB_HELD: JobStatus.HELD,
-    EventType.JOB_RELEASED: JobStatus.IDLE,
-    EventType.JOB_RECONNECT_FAILED: JobStatus.IDLE,
-}
 _STATUSES_CALLED = {
     "active": ACTIVE,
     "done": frozenset([JobStatus.COMPLETED]),
@@ -41,7 +28,7 @@ class TrackedCluster:
     def note(self, event: Event) -> None:
         if event.type in (EventType.CLUSTER_SUBMIT, EventType.CLUSTER_REMOVE):
             self.growing = event.type is EventType.CLUSTER_SUBMIT
-        status, before = _STATUS_AFTER.get(event.type), self.jobs.get(event.proc)
+        status, before = STATUS_AFTER.get(event.type), self.jobs.get(event.proc)
         # The end of a run may be logged after the hold or removal that caused it.
         settled = before in (JobStatus.HELD, JobStatus.REMOVED)
         if status is None or (settled and event.type is EventType.JOB_EVICTED):

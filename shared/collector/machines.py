@@ -61,7 +61,7 @@ async def withdraw(redis: Redis, name: str) -> None:
     await redis.publish(machine.heartbeat, "")
 
 
-def parse_heartbeat(machine: str, text: str | None) -> Heartbeat | None:
+def parse_heartbeat(machine: str, text: str | bytes | None) -> Heartbeat | None:
     if not text:
         return None
     try:
@@ -81,7 +81,7 @@ async def read_heartbeats(redis: Redis, names: list[str]) -> dict[str, Heartbeat
 
 async def read_machines(redis: Redis, names: Iterable[str] | None = None) -> list[Machine]:
     """The named machines, or all, as far as they are advertising."""
-    wanted = sorted(await redis.smembers(keys.MACHINES) if names is None else names)
+    wanted = sorted(map(str, await redis.smembers(keys.MACHINES)) if names is None else names)
     heartbeats = await read_heartbeats(redis, wanted)
     async with redis.pipeline(transaction=False) as commands:
         for name in heartbeats:

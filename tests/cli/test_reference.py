@@ -46,7 +46,11 @@ def test_one_page_by_either_name_with_or_without_man(tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "expected"),
-    [("condor_q -nob", "-nobatch"), ("kuntur hold -su", "-subcode"), ("kuntur vacate_", "vacate_job")],
+    [
+        ("condor_q -nob", "-nobatch"),
+        ("kuntur hold -su", "-subcode"),
+        ("kuntur vacate_", "vacate_job"),
+    ],
 )
 def test_completion_in_bash_and_fish(tmp_path, line, expected):
     words = line.split()

@@ -60,7 +60,7 @@ class Batches:
             await asyncio.sleep(_CHECK_SECONDS)
             expected = self.position
             found = await persistently(partial(self._redis.hget, self._meta, "batch"))
-            if expected[1] and parse_position(found and str(found)) < expected:
+            if expected[1] and parse_position(str(found) if found else None) < expected:
                 return
 
     async def _replay(self, after: int) -> None:

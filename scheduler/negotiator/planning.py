@@ -4,63 +4,33 @@ Unlike a round, this looks at busy machines. So it runs once an interval and wit
 on a large pool goes on next time where it left off.
 """
 
-import heapq
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ...shared.classad import references
+from ...shared.matching.fit import Resources
 from ...shared.protocol.matching import Preempt
 from .gangs import needs_of
 from .pool import Pool
 from .preemption import Challenger, Clearing
 from .reservations import Reservation
-from .sites import Site, cheapest_leavers, sites_of, work_of
+from .search import Cost, Search, Shortlist
+from .sites import Site, sites_of, turnover_needed
 from .supply import MachineView
 from .wants import Want, by_submitter
 
-_BUDGET = 2000  # slots to examine, for preemption and again for reservations
-_CHOICES = 16  # sites to choose from for one want
+_GANGS_CONSIDERED = 16
 # A job that has waited this long for one machine to empty may have a second one kept as well.
 _STUCK_SECONDS = 3600
-
-
-class _Search:
-    """A walk round the machines, which one want takes up where another stopped."""
-
-    def __init__(self) -> None:
-        self._position = 0
-        self._budget = 0
-        self._had_turn: set[Want] = set()
-
-    def begin(self) -> None:
-        if self._budget > 0:
-            self._had_turn.clear()
-        self._budget = _BUDGET
-
-    def admits(self, want: Want) -> bool:
-        if self._budget <= 0 or want in self._had_turn:
-            return False
-        self._had_turn.add(want)
-        return True
-
-    def spend(self, site: Site) -> None:
-        self._budget -= 1 + len(site.occupants)
-
-    def walk(self, machines: list[MachineView]) -> Iterator[MachineView]:
-        for _ in machines:
-            if self._budget <= 0:
-                return
-            self._position = (self._position + 1) % len(machines)
-            yield machines[self._position]
 
 
 class Planner:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._preempting = _Search()
-        self._waiting = _Search()
+        self._preempting = Search()
+        self._waiting = Search()
         self._now = 0.0
         self._machines: list[MachineView] = []
         self._ranked: set[MachineView] = set()
@@ -92,14 +62,14 @@ class Planner:
 
     def _plan(
         self,
-        search: _Search,
+        search: Search,
         reserve: Callable[[Want], Iterator[Reservation]],
         queues: dict[str, list[Want]],
         *,
         preempting: bool,
     ) -> None:
         pool = self._pool
-        search.begin()
+        search.begin(self._now)
         for reservation in pool.reservations:
             if bool(reservation.victims) == preempting:
                 self._suppose(reservation)
@@ -121,7 +91,7 @@ class Planner:
         """The one that was overtaken first, of those that could run if others left."""
         pool, due = self._pool, self._now - self._pool.policy.reservation_delay
         since = {w: w.overtaken_since for w in pool.wants if w.nodes and w.overtaken_since}
-        for want in sorted(since, key=since.__getitem__)[:_CHOICES]:
+        for want in sorted(since, key=since.__getitem__)[:_GANGS_CONSIDERED]:
             if since[want] > due or want.unmet < want.nodes:
                 continue
             pool.shares.open(want.submitter, self._now)
@@ -156,6 +126,8 @@ class Planner:
         if site is None or (victims and not self._pool.policy.preempts):
             return False
         if not victims:
+            if self._is_wanted_by_others(want, site):
+                return False
             is_allowed = self._pool.allows(want, reservation.claim["Cpus"], want.limits(site.ad))
             return is_allowed and bool(site.fit_without(want.ad, site.occupants))
         staying = [each.tenant for each in site.occupants if each.tenant.attempt in victims]
@@ -183,17 +155,17 @@ class Planner:
             self._preempting.spend(site)
             return challenger.clearing(self._less_reserved(site), site.machine in self._ranked)
 
-        found = ((c.cost, n, site) for n, site in enumerate(sites) if (c := clearing_of(site)))
-        choices = sorted(itertools.islice(found, _CHOICES))
-        while choices and is_short():
-            cost, number, site = heapq.heappop(choices)
+        choices = Shortlist((c.cost, site) for site in sites if (c := clearing_of(site)))
+        while is_short() and (choice := choices.take()):
+            cost, site = choice
             # Earlier turns may have changed the site, or the standings.
             if (clearing := clearing_of(site)) is None:
                 continue
             if clearing.cost <= cost:
                 victims = {victim.tenant.attempt: reason for victim, reason in clearing.victims}
                 yield Reservation(want, site.machine, site.name, clearing.claim, self._now, victims)
-            heapq.heappush(choices, (clearing.cost, number, site))
+                choices.widen()
+            choices.put_back(clearing.cost, site)
 
     def _less_reserved(self, site: Site) -> Site:
         """As it will be once the preemptions under way are over."""
@@ -216,12 +188,13 @@ class Planner:
         if not self._is_wronged(want):
             want.overtaken_since = None
         elif self._waiting.admits(want):
-            for *_, site, claim in sorted(itertools.islice(self._emptiable(want), _CHOICES)):
-                if not (self._may_wait(want) and self._is_wronged(want)):
-                    break
+            choices = Shortlist(self._emptiable(want))
+            while self._may_wait(want) and self._is_wronged(want) and (choice := choices.take()):
+                site, claim = choice[1]
                 if not self._pool.reservations.on(site.machine, site.name):
                     self._draining += 1
                     yield Reservation(want, site.machine, site.name, claim, self._now)
+                choices.widen()
         else:
             return
         want.overtakers.clear()
@@ -246,16 +219,28 @@ class Planner:
         others = want.overtakers & shares.accounts.keys() - {own}
         return any(shares.precedes(own, want.cores / 2, other, -0.5) for other in others)
 
-    def _emptiable(self, want: Want) -> Iterator[tuple[int, str, Site, dict[str, int]]]:
-        """Jobs that have run for little time are the likeliest to end soon."""
+    def _emptiable(self, want: Want) -> Iterator[tuple[Cost, tuple[Site, Resources]]]:
         for machine in self._waiting.walk(self._machines):
             for site in self._sites_of(machine) if machine.size >= want.cores else ():
                 if not site.spare or self._pool.reservations.keeps(machine, site.name):
                     continue
                 self._waiting.spend(site)
                 claim = site.fit_without(want.ad, site.occupants)
-                if claim and (leavers := cheapest_leavers(site, claim, site.occupants)):
-                    yield work_of(leavers), f"{machine.name} {site.name}", site, claim
+                cost = turnover_needed(site, claim) if claim else None
+                if claim and cost and not self._is_wanted_by_others(want, site):
+                    yield cost, (site, claim)
+
+    def _is_wanted_by_others(self, want: Want, site: Site) -> bool:
+        """No machine is kept for a nice job while an ordinary one could run there."""
+        pool = self._pool
+        if not pool.shares.group_of(want.submitter).is_nice:
+            return False
+        for other in pool.wants:
+            if other.unmet > 0 and not pool.shares.group_of(other.submitter).is_nice:
+                self._waiting.spend(site)
+                if site.fit_without(other.ad, site.occupants):
+                    return True
+        return False
 
     def _sites_of(self, machine: MachineView) -> list[Site]:
         if machine not in self._sites:

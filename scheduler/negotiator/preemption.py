@@ -17,6 +17,9 @@ BY_PRIORITY = "preempted by a user with a better priority"
 
 # A user who is this little over their share loses no work for it.
 _TOLERANCE = 0.05
+# How far a priority goes towards the cores held, in the two hours or so for which new jobs keep
+# them. A newcomer would otherwise clear the pool on the strength of one that is about to vanish.
+_FORESIGHT = 0.06
 
 
 class Clearing(NamedTuple):
@@ -118,8 +121,12 @@ class Challenger:
         same_group = shares.group_of(own) is shares.group_of(other)
         if same_group and shares.priority(own) >= shares.priority(other):
             return False
+        gained = gain / 2
+        if same_group:
+            cores, real = shares.held[own] + gained, shares.accounts[own].priority
+            gained += cores * _FORESIGHT * max(0, cores / real - 1)
         slack = loss / 2 + _TOLERANCE * max(0, shares.held[other] - loss)
-        return shares.precedes(own, gain / 2, other, -slack)
+        return shares.precedes(own, gained, other, -slack)
 
 
 def _description(shares: Shares, role: str, submitter: str) -> Attributes:

@@ -1,5 +1,6 @@
 """Configured slots with the jobs in them, and who would have to leave for another to fit."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -78,6 +79,24 @@ def cheapest_leavers(
     # One large job may have less to lose than several small ones together.
     alone = ([each] for each in willing[count:] if len(leavers) > 1 and suffice([each]))
     return min([leavers, *alone], key=work_of)
+
+
+def turnover_needed(site: Site, claim: Resources) -> tuple[float, float] | None:
+    """The part of the smaller jobs, and of all, that must end to make room; None if none must.
+
+    No one knows when a job will end, but the smaller the part, the sooner. Waiting for a job that
+    is as large gains nothing, as its room goes to whoever is due in any case.
+    """
+    lacking = {
+        n: lack for n, amount in claim.items() if (lack := amount - site.spare.get(n, 0)) > 0
+    }
+
+    def part_of(occupants: Sequence[Occupant]) -> float:
+        held = {name: sum(each.resources.get(name, 0) for each in occupants) for name in lacking}
+        return max(lack / held[name] if held[name] else math.inf for name, lack in lacking.items())
+
+    smaller = [o for o in site.occupants if any(o.resources.get(n, 0) < claim[n] for n in lacking)]
+    return (part_of(smaller), part_of(site.occupants)) if lacking else None
 
 
 def work_of(occupants: Iterable[Occupant]) -> int:

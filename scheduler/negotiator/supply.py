@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.machines import Heartbeat
@@ -44,6 +45,16 @@ class Promise:
     attempt: int | None = None  # once granted
 
 
+class _Reading(NamedTuple):
+    """A slot as a heartbeat gave it. Most are the same in the next, and are not read again."""
+
+    attributes: Attributes
+    ad: ClassAd
+    cores: int
+    is_available: bool
+    submitter: str
+
+
 @dataclass(eq=False, slots=True)
 class MachineView:
     name: str
@@ -55,6 +66,7 @@ class MachineView:
     free: dict[str, FreeSlot] = field(default_factory=dict)
     tenants: list[Tenant] = field(default_factory=list)
     cores: Counter[str] = field(default_factory=Counter)  # in use or promised, by submitter
+    readings: dict[str | None, _Reading] = field(default_factory=dict)  # by the text of Name
 
     def unpromised(self, slot: str, resources: Resources) -> Resources:
         left = dict(resources)
@@ -99,7 +111,7 @@ class Supply:
             machine = self.machines[name] = MachineView(name, ClassAd(), heartbeat)
         before, machine.heartbeat = machine.heartbeat, heartbeat
         if ad is not None:
-            machine.ad = ClassAd(ad)
+            machine.ad, machine.readings = ClassAd(ad), {}
             self.significant |= demand_attributes(machine.ad)
             for slot in heartbeat.slots:
                 self.significant |= references(ClassAd(slot, machine.ad), _MACHINE_POLICY)[1]
@@ -146,13 +158,16 @@ class Supply:
         most = max(0, min(most, machine.ad.integer("TotalCpus", most)))
         machine.available, machine.tenants = {}, []
         charged = advertised = 0
+        known, machine.readings = machine.readings, {}
         for attributes in slots:
-            slot = ClassAd(attributes, machine.ad)
-            cores = max(0, slot.integer("Cpus"))
+            reading = known.get(name := attributes.get("Name"))
+            if reading is None or reading.attributes != attributes:
+                reading = _read(attributes, machine.ad)
+            _, slot, cores, is_free, submitter = machine.readings[name] = reading
             advertised += cores
-            if is_available(slot):
+            if is_free:
                 machine.available[slot.string("Name")] = slot
-            elif submitter := slot.string("AccountingGroup") or slot.string("RemoteUser"):
+            elif submitter:
                 cores = min(cores, most - charged)
                 charged += cores
                 machine.tenants.append(Tenant(submitter, cores, slot))
@@ -189,6 +204,12 @@ class Supply:
             self.stamp += 1
             slot = machine.free[name] = FreeSlot(machine, name, ad, size, self.stamp)
             self._free[slot] = None
+
+
+def _read(attributes: Attributes, machine: ClassAd) -> _Reading:
+    slot = ClassAd(attributes, machine)
+    submitter = slot.string("AccountingGroup") or slot.string("RemoteUser")
+    return _Reading(attributes, slot, max(0, slot.integer("Cpus")), is_available(slot), submitter)
 
 
 def _is_settled(promise: Promise, heartbeat: Heartbeat) -> bool:

@@ -134,6 +134,6 @@ RESERVATION_DELAY = Setting(
 MAX_RESERVED_FRACTION = Setting(
     "MAX_RESERVED_FRACTION",
     _AMOUNT,
-    "0.05",
+    "0.15",
     "The fraction of machines, rounded up, that may be kept for large jobs at once.",
 )

@@ -1,3 +1,5 @@
+import math
+
 from support.campus import simulate
 from support.negotiating import SimulatedPool
 
@@ -172,6 +174,60 @@ def test_no_machine_is_kept_for_a_job_that_it_could_never_run_or_that_has_gone()
     pool.announce(large)
     pool.run()
     assert small.running == 4
+
+
+def kept_machines(pool):
+    return [each.machine.name for each in pool.negotiation.pool.reservations]
+
+
+def test_the_machine_that_is_kept_is_the_one_where_the_least_part_must_end():
+    pool = SimulatedPool()
+    for cores in (4, 16, 8):
+        pool.add_machine(cores)
+    lengths = iter([5] * 3 + [math.inf] * 25 + [5] + [math.inf] * 99)
+    pool.submit("ann", 99, seconds=lambda: next(lengths))
+    pool.run()
+    pool.submit("bob", 1, cpus=4)
+    pool.run(30)
+    assert kept_machines(pool) == ["m1"]
+
+
+def test_a_machine_is_kept_for_a_nice_job_only_until_an_ordinary_one_wants_it():
+    pool = SimulatedPool()
+    pool.add_machine(4)
+    lengths = iter([math.inf] + [3] * 999)
+    pool.submit("nice-user.ann", 900, seconds=lambda: next(lengths))
+    pool.run()
+    pool.submit("nice-user.bob", 1, cpus=4)
+    pool.run(60)
+    assert kept_machines(pool) == ["m0"]
+    ordinary = pool.submit("cy", 3)
+    pool.run(10)
+    assert ordinary.running == 3
+
+
+def crowded_pool(interval):
+    pool = SimulatedPool(interval=interval)
+    for _ in range(100):
+        pool.add_machine(2)
+    pool.edit("prio", "heavy", 200)
+    pool.submit("heavy", 999)
+    pool.run(2 * HOUR)
+    return pool
+
+
+def test_one_interval_makes_room_on_as_many_machines_as_are_due():
+    pool = crowded_pool(interval=HOUR)
+    light = pool.submit("light", 40, cpus=2)
+    pool.run(HOUR)
+    assert light.running == 40
+
+
+def test_a_newcomer_does_not_clear_the_pool_with_a_priority_that_will_not_last():
+    pool = crowded_pool(interval=HOUR)
+    light = pool.submit("light", 999)
+    pool.run(HOUR)
+    assert 100 < light.running < 190
 
 
 def test_a_campus_pool_is_shared_fairly_and_kept_busy():

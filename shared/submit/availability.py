@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from ..job.status import Universe
 from .draft import Draft
-from .keys import BY_NAME, INPUT_FILES, KEYS, UNIVERSE
+from .keys import BY_NAME, INPUT_FILES, KEYS
 from .values import REMAP_TO_URL, SubmitError
 
 URL_SCHEMES = ("file", "http", "https")
@@ -16,12 +15,10 @@ class Missing(NamedTuple):
     feature: str
     attributes: str  # a job uses the feature if one of these is set, and not to false or zero
     harmless: bool = False  # the job does its work without it, so a warning is enough
-    universe: Universe | None = None  # or else, if it is in this universe
 
 
 # Delete a row when its feature arrives.
 MISSING = [
-    Missing("the parallel universe", "", universe=Universe.PARALLEL),
     Missing("keeping checkpoints at a URL", "CheckpointDestination"),
     Missing("transfer by plug-in", "OutputDestination TransferPlugins PublicInputFiles"),
     Missing("a folder for all outputs", "OutputDirectory"),
@@ -49,9 +46,7 @@ MISSING = [
 def availability(job: Draft) -> None:
     """Refuse a job that needs what is missing. A dry run only warns."""
     for row in MISSING:
-        if row.universe and job.value("JobUniverse") == row.universe:
-            _report(job, job.error(UNIVERSE, f"{row.feature} is not available"), row.harmless)
-        elif used := [name for name in row.attributes.split() if job.text(name) not in _OFF]:
+        if used := [name for name in row.attributes.split() if job.text(name) not in _OFF]:
             _report(job, _blame(job, used[0], row), row.harmless)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from ..config import Config
 from ..config.settings import submit as settings
+from ..job import gangs
 from ..job.cluster import Cluster
 from ..macros import Line, Location, Reader, Source
 from . import keys
@@ -20,7 +21,6 @@ MAX_SUBMISSION_CHARACTERS = 2**29
 MAX_ITEMS = 2_000_000
 
 _COMMAND_LINE = "<command line>"
-_PARALLEL_NODE = "#pArAlLeLnOdE#"  # each node's starter puts its number in place of this
 
 
 def build(
@@ -172,8 +172,8 @@ class _SubmitReader(Reader):
 
     def _make_jobs(self, queue: Queue, cluster: Cluster) -> None:
         table, jobs = self._submission.table, cluster.jobs
-        parallel = self._static_value("$(universe)").lower() == "parallel"
-        table.provide(Node=_PARALLEL_NODE if parallel else "")
+        parallel = self._static_value("$(universe)").lower() in ("parallel", *gangs.LAUNCHERS)
+        table.provide(Node=gangs.NODE_MARK if parallel else "")
         own = {name.lower() for name in queue.variables}
         process, step_number, row_number = (
             [name for name in names if name not in own and not table.is_assigned(name)]

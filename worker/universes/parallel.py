@@ -1,9 +1,10 @@
 """A gang's nodes: what each is told of the others, and the launcher of MPI and PVM programs."""
 
-import json
 import os
 import sys
 from pathlib import Path
+
+from msgspec.structs import astuple
 
 from ...shared.agent.types import Launch
 from ...shared.classad import ClassAd
@@ -16,10 +17,10 @@ from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import CannotStartError
 from ...shared.transfer.job_files import OWN_PREFIX
+from . import launcher
+from .launcher.plan import PLAN_FILE, Peer, Plan
 from .programs import find_program
 from .universe import Run, Universe
-
-_LAUNCHER = Path(__file__).with_name("launcher")
 
 
 def own_host(config: Config) -> str:
@@ -63,20 +64,20 @@ class Launched(Universe):
             raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, reason)
         folder = f"{run.scratch}/{OWN_PREFIX}gang"
         threads = job_environment(run.job).get("OMP_NUM_THREADS", "")
-        plan = {
-            "system": self._name,
-            "program": self._program,
-            "argv": list(launch.argv),
-            "threads": max(1, int(threads)) if threads.isdecimal() else 1,
-            "node": run.job.integer(gangs.NODE),
-            "secret": run.job.string(gangs.SECRET),
-            "own": [run.contact.address, run.contact.port, run.contact.cores],
-            "peers": [[peer.address, peer.port, peer.cores] for peer in run.peers],
-        }
+        plan = Plan(
+            system=self._name,
+            program=self._program,
+            argv=list(launch.argv),
+            threads=max(1, int(threads)) if threads.isdecimal() else 1,
+            node=run.job.integer(gangs.NODE),
+            secret=run.job.string(gangs.SECRET),
+            own=Peer(*astuple(run.contact)),
+            peers=[Peer(*astuple(peer)) for peer in run.peers],
+        )
         return launch._replace(
-            argv=[sys.executable, "-I", str(_LAUNCHER), "node", folder],
+            argv=[sys.executable, "-I", "-m", launcher.__name__, "node", folder],
             folders=[*launch.folders, folder],
-            files=[*launch.files, (f"{folder}/plan", json.dumps(plan).encode())],
+            files=[*launch.files, (f"{folder}/{PLAN_FILE}", plan.to_bytes())],
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ...classad import ClassAd, literal, references
 from ...config.settings import pool
 from ...config.settings import submit as settings
+from ...job import gangs
 from ...job.status import Universe
 from .. import keys
 from ..draft import Draft
@@ -48,6 +49,8 @@ def _platform(job: Draft, mentioned: set[str]) -> Iterator[str]:
     if job.value("JobUniverse") == Universe.JAVA:
         yield "TARGET.HasJava"
         return
+    if capability := gangs.LAUNCHERS.get(job.string(gangs.LAUNCHER)):
+        yield f"TARGET.{capability}"
     if "arch" not in mentioned:
         yield f"(TARGET.Arch == {literal(job.setting(pool.ARCH))})"
     needs = [has for want, has in _CAPABILITIES.items() if job.text(want) == "true"]

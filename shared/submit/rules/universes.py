@@ -3,6 +3,7 @@
 import os
 
 from ...config.settings import submit as settings
+from ...job import gangs
 from ...job.status import Universe
 from .. import keys
 from ..draft import Draft
@@ -17,11 +18,12 @@ _UNIVERSES = {
     "scheduler": Universe.SCHEDULER,
     "java": Universe.JAVA,
     "parallel": Universe.PARALLEL,
+    **dict.fromkeys(gangs.LAUNCHERS, Universe.PARALLEL),
     "docker": Universe.VANILLA,
     "container": Universe.VANILLA,
 }
 _BY_NUMBER = {str(number.value): number.name.lower() for number in Universe}
-_ABSENT = ("grid", "globus", "vm", "mpi", "pvm")
+_ABSENT = ("grid", "globus", "vm")
 _REGISTRIES = ("docker", "oras", "library", "shub")
 _SHARED_IMAGES = ("/cvmfs/",)
 
@@ -46,7 +48,13 @@ def hosts(job: Draft) -> None:
     if job.value("JobUniverse") == Universe.PARALLEL:
         count = job[keys.MACHINE_COUNT] or 0
         if not count:
-            raise job.error(keys.UNIVERSE, "the parallel universe needs machine_count")
+            raise job.error(keys.UNIVERSE, f"the {_name(job)} universe needs machine_count")
+        if count > gangs.MAX_NODES:
+            raise job.error(keys.MACHINE_COUNT, f"machine_count can be at most {gangs.MAX_NODES}")
+        if job.text("SuccessCheckpointExitCode"):
+            raise job.error(keys.UNIVERSE, "a parallel job cannot use checkpoint_exit_code")
+        if _name(job) in gangs.LAUNCHERS:
+            job.set(gangs.LAUNCHER, _name(job))
     job.set("MinHosts", count)
     job.set("MaxHosts", count)
 
@@ -69,7 +77,7 @@ def container(job: Draft) -> None:
         raise job.error(keys.UNIVERSE, "a container cannot be saved by the standard universe")
     if (name == "docker" and not docker) or (name == "container" and not (docker or image)):
         raise job.error(keys.UNIVERSE, f"the {name} universe needs {name}_image")
-    if (docker or image) and name in ("java", "local", "scheduler"):
+    if (docker or image) and name in ("java", "local", "scheduler", *gangs.LAUNCHERS):
         key = keys.DOCKER_IMAGE if docker else keys.CONTAINER_IMAGE
         raise job.error(key, f"{key.name} cannot be used in the {name} universe")
     job.set("DockerImage", docker)

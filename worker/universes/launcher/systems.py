@@ -1,0 +1,134 @@
+"""What Open MPI and PVM each need: on every node, and on node 0 to run the job's program."""
+
+import ipaddress
+import os
+import re
+import shlex
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from .plan import Peer, Plan
+
+# PVM refuses 127.0.0.1, and so each node gets another address of the loopback network.
+_PVM_LOOPBACK = ipaddress.IPv4Address("127.1.0.1")
+
+
+class LaunchError(Exception):
+    pass
+
+
+class System(ABC):
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self._plan = plan
+        self._folder = folder
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Set up what the daemon that is started on this node will inherit."""
+
+    @abstractmethod
+    def leading(self, rsh: Path) -> AbstractContextManager[list[str]]:
+        """Gives the command to run on node 0. `rsh` knows each node as `nodeN`."""
+
+    def _write(self, name: str, lines: list[str]) -> str:
+        path = self._folder / name
+        path.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
+        return str(path)
+
+
+class OpenMPI(System):
+    """Node 0's processes are started like the others', so mpirun itself holds none."""
+
+    def prepare(self) -> None:
+        plan = self._plan
+        # mpirun hands on node 0's folder, arguments and OMPI_ variables; this restores the node's.
+        rank = [
+            f"cd {shlex.quote(os.getcwd())} || exit",
+            f"export OMPI_MCA_btl_vader_backing_directory={self._folder}",
+            f"exec {shlex.join(plan.argv)}",
+        ]
+        os.environ["KUNTUR_RANK_SCRIPT"] = self._write("rank", rank)
+        os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{os.path.dirname(plan.program)}"
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(plan.threads)
+        os.environ["MKL_NUM_THREADS"] = str(plan.threads)
+
+    @contextmanager
+    def leading(self, rsh: Path) -> Iterator[list[str]]:
+        plan = self._plan
+        ranks = [max(1, peer.cores // plan.threads) for peer in plan.peers]
+        hosts = [f"node{number} slots={count}" for number, count in enumerate(ranks)]
+        defaults = {"hwloc_base_binding_policy": "none"}
+        if _is_loopback(plan.own):
+            defaults |= {"oob_tcp_if_include": "lo", "btl_tcp_if_include": "lo"}
+        for name, value in defaults.items():
+            os.environ.setdefault(f"OMPI_MCA_{name}", value)
+        fixed = {
+            "plm": "rsh",
+            "plm_rsh_agent": str(rsh),
+            "plm_rsh_no_tree_spawn": "1",
+            "if_base_do_not_resolve": "1",
+        }
+        yield [
+            *(plan.program, "--allow-run-as-root", "--nolocal", "--wdir", "/"),
+            *(word for name, value in fixed.items() for word in ("--mca", name, value)),
+            *("--hostfile", self._write("hosts", hosts), "-n", str(sum(ranks))),
+            *("/bin/sh", "-c", '. "$KUNTUR_RANK_SCRIPT"'),
+        ]
+
+
+class PVM(System):
+    """The program runs once, on node 0, and spawns its tasks in a machine of all the nodes."""
+
+    def prepare(self) -> None:
+        os.environ["PVM_TMP"] = str(self._folder)
+        os.environ["PVM_ALLOW_ROOT"] = "1"
+        os.environ["KUNTUR_PROGRAM_FOLDER"] = os.path.dirname(self._plan.argv[0])
+        os.environ["KUNTUR_PVMD"] = os.path.join(os.path.dirname(self._plan.program), "pvmd")
+
+    @contextmanager
+    def leading(self, rsh: Path) -> Iterator[list[str]]:
+        os.environ["PVM_RSH"] = str(rsh)
+        addresses = [
+            str(_PVM_LOOPBACK + number) if _is_loopback(peer) else peer.address
+            for number, peer in enumerate(self._plan.peers)
+        ]
+        places = "wd=$_CONDOR_JOB_IWD ep=$_CONDOR_JOB_IWD:$KUNTUR_PROGRAM_FOLDER"
+        # "$" lets a host have several daemons.
+        hosts = [
+            f"{'$' * (address in addresses[:number])}{address} lo=node{number} dx=$KUNTUR_PVMD"
+            for number, address in enumerate(addresses)
+        ]
+        host_file = self._write("hosts", [f"{host} {places}" for host in hosts])
+        try:
+            printed = self._console("conf", f"-n{addresses[0]}", host_file)
+            if not re.search(rf"\b{len(hosts)} hosts?,", printed):
+                raise LaunchError(f"PVM did not start on every node:\n{printed}{self._log()}")
+            yield self._plan.argv
+        finally:
+            self._console("halt", f"-n{addresses[0]}")
+
+    def _console(self, command: str, *arguments: str) -> str:
+        """The daemon that it starts keeps its stderr open, so that cannot be a pipe."""
+        with (self._folder / "console").open("w+", errors="replace") as printed:
+            subprocess.run(
+                [self._plan.program, *arguments],
+                input=f"{command}\nquit\n".encode(),
+                stdout=printed,
+                stderr=printed,
+                check=False,
+            )
+            printed.seek(0)
+            return printed.read()
+
+    def _log(self) -> str:
+        return "".join(log.read_text(errors="replace") for log in self._folder.glob("pvml.*"))
+
+
+def _is_loopback(peer: Peer) -> bool:
+    return ipaddress.IPv4Address(peer.address).is_loopback
+
+
+SYSTEMS: dict[str, type[System]] = {"mpi": OpenMPI, "pvm": PVM}

@@ -15,6 +15,7 @@ from ...shared.brokers.redis_link import OUTAGES, persistently
 from ...shared.config.settings import fair_share as settings
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
+from ...shared.job.guests import guest_name
 from ...shared.protocol.accounting import AccountAnswer, AccountRequest
 from .account_ads import account_ads
 from .accounts import Account, AccountError
@@ -70,7 +71,8 @@ class AccountDesk:
             return AccountAnswer(list(account_ads(pool, now)))
         # A submit host of another pool has superusers too.
         trusted = self._daemon.config[settings.ACCOUNTING_ADMIN_SCHEDDS]
-        if "*" not in trusted and schedd.lower() not in map(str.lower, trusted):
+        is_listed = "*" in trusted or schedd.lower() in map(str.lower, trusted)
+        if not is_listed or guest_name(schedd) is not None:
             setting = settings.ACCOUNTING_ADMIN_SCHEDDS.name
             raise AccountError(f"The negotiator takes no edits from {schedd}: see {setting}.")
         pool.shares.edit(request.edit, request.name, request.value, now)

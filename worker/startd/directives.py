@@ -7,6 +7,7 @@ import structlog
 
 from ...shared.config import Config
 from ...shared.config.settings import containment, pool
+from ...shared.job.guests import guest_name
 from ...shared.protocol.orders import CancelDrain, Directive, Drain, VacateSlots
 from ...shared.protocol.reports import Answered
 from .attempts import Attempts
@@ -40,6 +41,8 @@ class Directives:
         return Answered(directive.request, error)
 
     def _objection(self, schedd: str, directive: Directive) -> str:
+        if guest_name(schedd) is not None:
+            return "it takes no orders from a schedd of another pool"
         if not any(fnmatchcase(schedd.lower(), pattern.lower()) for pattern in self._obeyed):
             return f"it takes no orders from {schedd}, which is not in its UID_DOMAIN_SCHEDDS"
         if directive.incarnation != self._incarnation:

@@ -17,6 +17,7 @@ from .parser import Parser
 from .unparse import CANONICAL, HTCONDOR, OLD, literal
 from .values import UNDEFINED, Special
 
+_SAME_IN_BOTH = re.compile(r'0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]{0,999}"')  # old and new syntax
 _OLD_LINE = r"(?sa)([A-Za-z_][\w.]*+|'(?:[^'\\]|\\.)*+')\s*+=(?!=)\s*+(.*)"
 _OLD_SEPARATORS = ("***", "--")  # the banners of history files and of condor_q
 _JSON_EXPRESSION = r"(?s)/Expr\((.*)\)/"
@@ -29,7 +30,7 @@ _XML_HEADER = '<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\
 
 def to_old_syntax(text: str) -> str:
     """One expression, as the old form spells it."""
-    return OLD.member(text)
+    return text if _SAME_IN_BOTH.fullmatch(text) else OLD.member(text)
 
 
 def from_old_syntax(text: str) -> str:

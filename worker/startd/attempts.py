@@ -1,5 +1,6 @@
 """The attempts that the machine holds: their slots, their starters, and reports on them."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import time
@@ -29,6 +30,7 @@ from .preemption import advertise_retirement
 from .slots import tenant_attributes
 
 _REPEAT_SECONDS = 3
+_FLEETING_SECONDS = 0.05
 
 log = structlog.get_logger()
 
@@ -66,6 +68,7 @@ class Attempts:
         self._send = send
         self._changed = changed
         self._entries: dict[tuple[str, int], _Entry] = {}
+        self._fleeting_until = 0.0  # while jobs here end almost as they start
         self.warden = Warden(machine.name, config, spawn, self.report)
         self.universes = Universes(config)
         self.configure(config)
@@ -128,6 +131,18 @@ class Attempts:
         if self._machine.slots.enter(starter.assignment.claim.name, *shown, int(time())):
             self._changed()
 
+    def report_start(self, starter: Starter) -> None:
+        """Among fleeting jobs, wait a moment: the report of an end tells of the start too."""
+
+        def unless_ended() -> None:
+            if not starter.ended:
+                self.report(starter)
+
+        if boot_time() < self._fleeting_until:
+            asyncio.get_running_loop().call_later(_FLEETING_SECONDS, unless_ended)
+        else:
+            self.report(starter)
+
     def report(self, starter: Starter) -> None:
         assignment = starter.assignment
         entry = self._entries[assignment.schedd, assignment.attempt]
@@ -154,6 +169,8 @@ class Attempts:
         self.past_cpu += starter.meter.cpu
         self.on_release(assignment.claim)
         assert starter.ended is not None
+        if starter.ended.exit and starter.meter.latest.seconds < _FLEETING_SECONDS:
+            self._fleeting_until = boot_time() + 2 * _FLEETING_SECONDS
         if starter.ended.outcome == "broken":  # if the disk is full, the job should not come back
             self.measure()
         self._changed()

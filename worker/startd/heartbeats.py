@@ -11,6 +11,7 @@ from .ledger import Ledger
 from .machine import Machine
 
 BEAT_SECONDS = 2
+_GATHER_SECONDS = 0.05
 _LIFETIME_SECONDS = 60
 # Writing the ad is what keeps it from expiring.
 _AD_SECONDS = _LIFETIME_SECONDS / 3
@@ -27,10 +28,16 @@ class Heartbeats:
         self._ledger = ledger
         self._clock = clock
         self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
         self._ad_written: tuple[int, float] | None = None  # its revision, and when
 
     def soon(self) -> None:
         self._due.set()
+
+    def shortly(self) -> None:
+        """For news that frees nothing, which can share a heartbeat with news that does."""
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.soon)
 
     async def run(self) -> None:
         while True:
@@ -42,6 +49,9 @@ class Heartbeats:
 
     async def _write(self) -> None:
         self._due.clear()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         machine, ledger, now = self._machine, self._ledger, self._clock()
         # Forgotten until the write succeeds: a Redis that was away may have lost the ad.
         written, self._ad_written = self._ad_written, None

@@ -77,7 +77,7 @@ class Startd:
             self._sandboxes,
             self._directives,
             send=self._send,
-            changed=self._heartbeats.soon,
+            changed=self._heartbeats.shortly,
         )
         inbox = Inbox(addresses.machine_control(name), ToMachine, dispatcher.receive)
         self._link = Link(credentials, inbox, self._attempts.report_all)

@@ -51,6 +51,9 @@ class Host(Protocol):
     def report(self, starter: "Starter") -> None:
         """Pass on the starter's `status`, and show what it is doing in the slot's ad."""
 
+    def report_start(self, starter: "Starter") -> None:
+        """The same, for the start of the job's process."""
+
     def release(self, starter: "Starter") -> None:
         """The attempt is over and confirmed."""
 
@@ -247,7 +250,7 @@ class Starter(Controls):
         if self.lease != lease:
             self.agent.renew({self.key: self.lease})
         self._catch_up()
-        self._host.report(self)
+        self._host.report_start(self)
 
     def _in_place(self) -> Run:
         layout = self.staging.layout

@@ -230,6 +230,7 @@ def test_an_evicted_counter_continues_on_another_worker(criu_pool, tmp_path):
     job = standard(criu_pool, tmp_path, COUNTER)
     assert job.evict()["Checkpointed"]
     await_more_output(job)
+    job.await_events(EventType.EXECUTE, 2)
     criu_pool.run("condor_suspend", job.id)
     job.await_events(EventType.JOB_SUSPENDED)
     assert job.evict(to=0)["Checkpointed"]

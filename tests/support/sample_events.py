@@ -64,7 +64,7 @@ DETAILS = [
     (EventType.CLUSTER_REMOVE, {"NextProcId": 9, "NextRow": 3, "Completion": 1}),
     (EventType.FILE_TRANSFER, {"Type": 2, "Host": "<h>", "QueueingDelay": 7}),
     (EventType.FILE_TRANSFER, {"Type": 6}),
-    (EventType.CHECKPOINTED, {"RemoteUserCpu": 61, "RemoteSysCpu": 2, "SentBytes": 4096}),
+    (EventType.CHECKPOINTED, {"RemoteUserCpu": 90061, "RemoteSysCpu": 2, "SentBytes": 4096}),
     (EventType.REMOTE_ERROR, STARTER | {"ErrorMsg": "Not saved: why", "CriticalError": False}),
 ]
 

@@ -26,6 +26,8 @@ def connection_pool(url: BrokerUrl, authority: str) -> ConnectionPool:
     tls = tls_context(authority) if url.uses_tls else None
     options = _options(url.user, url.password, tls, _TIMEOUT_SECONDS)
     if url.uses_sentinel:
+        # A connection that is being made to a dead primary cannot be abandoned.
+        options["socket_connect_timeout"] = _SENTINEL_TIMEOUT_SECONDS
         return _FollowingPool(Sentinels(url, tls), options)
     return _pool_at(url.servers[0], {**options, "db": int(url.path or 0)})
 
@@ -91,6 +93,9 @@ class Sentinels:
             state = await client.sentinel_master(self._service)
         except (exceptions.RedisError, OSError) as error:
             return error
+        if "failover_in_progress" in state["flags"]:
+            # It may give the new epoch with the old address.
+            return exceptions.ConnectionError("a failover is in progress")
         return Primary(int(state["config-epoch"]), Server(state["ip"], int(state["port"])))
 
 
@@ -130,7 +135,7 @@ class _FollowingPool(ConnectionPool):
 
     async def _follow(self, named: Primary) -> None:
         known = self._primary
-        if known is None or named.epoch <= known.epoch:
+        if known is None or named.epoch < known.epoch:
             return
         self._primary = named
         if named.server != known.server:

@@ -122,6 +122,26 @@ def test_both_users_sweeps_run_as_their_owners_on_both_workers(network):
     assert used == {network["w1"].name, network["w2"].name}
 
 
+def test_a_personal_pool_flocks_here_over_tls_and_gets_slot_users(network):
+    manager, guest = network["cm"], network["spare"]
+    admission = manager.run("kuntur", "flock", "admit", "desk").stdout
+    assert "kuntur flock join" in guest.refusal("kuntur", "join", "--no-systemd", admission)
+    settings = "FLOCK_TO = lab\nFLOCK_DELAY = 1\nUID_DOMAIN = lab.example\n"
+    guest.shell("cat >pool.conf; kuntur up --cpus 1 --config pool.conf", user="ann", input=settings)
+    try:
+        guest.run("kuntur", "flock", "join", "lab", admission, user="ann")
+        job = "executable=/usr/bin/id\narguments=-un\noutput=who\nlog=log\nrequest_cpus=2\nqueue"
+        submit(guest, "ann", job)
+        guest.run("condor_wait", "-wait", "120", "log", user="ann")
+        assert (guest.home("ann") / "who").read_text().startswith("kuntur-slot")
+        shares = guest.run("condor_userprio", "-pool", "lab", "-allusers", user="ann").stdout
+        assert "ann@flock.desk" in shares
+        manager.run("kuntur", "flock", "revoke", "desk")
+        assert "Can't reach pool lab" in guest.refusal("condor_status", "-pool", "lab", user="ann")
+    finally:
+        guest.run("kuntur", "down", user="ann")
+
+
 def test_queries_span_submit_hosts(network):
     manager, second = network["cm"], network["s2"]
     held = "executable = /bin/true\nhold = true\nqueue"

@@ -131,7 +131,7 @@ def test_each_pool_keeps_its_queue_to_itself(home, lender, token, tmp_path):
 
 
 def test_when_the_other_pool_disappears_its_jobs_come_back(home, lender, tmp_path):
-    away = submit(home, tmp_path, "away", 5, "job_lease_duration = 20", tmp_path / "gate")
+    away = submit(home, tmp_path, "away", 5, "job_lease_duration = 15", tmp_path / "gate")
     assert wait_until(lambda: running_at(home, away), "the job to flock") == ["big"]
     schedd = home.pid("schedd")
 

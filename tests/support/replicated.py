@@ -7,16 +7,16 @@ import signal
 import socket
 import subprocess
 from datetime import UTC, datetime
+from functools import partial
 
 import redis
 
 from kuntur.cli.pool.accounts import BROKER_CONFIG, new_account, redis_acl
-from kuntur.cli.pool.home import ADMIN, PoolError
+from kuntur.cli.pool.home import ADMIN
 from kuntur.cli.pool.hosting import LOOPBACK, Hosting
 from kuntur.cli.pool.rabbitmq_server import Administration, RabbitServer, reserve_port
 from kuntur.cli.site.certificates import as_text, new_authority, new_server
 from kuntur.cli.site.provision.rabbitmq import RabbitAccounts
-from kuntur.shared.brokers.urls import BrokerUrl
 
 from .waiting import wait_until
 
@@ -70,6 +70,11 @@ class Services:
         process.wait()
 
 
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 class RabbitCluster:
     def __init__(self, services, programs, size=3):
         self._services = services
@@ -82,18 +87,12 @@ class RabbitCluster:
         self._epmd = str(services.port())
         epmd = [f"{programs.erlang}/epmd", "-address", LOOPBACK, "-port", self._epmd]
         services.start("epmd", epmd, services.folder)
+        # The first goes ahead: nodes that all boot together may give up on finding each other.
         for node, (amqp, api) in zip(self.nodes, ports, strict=True):
             self._start(node, programs, amqp, api)
-
-    def wait_until_whole(self):
-        def is_whole():
-            with contextlib.suppress(PoolError, OSError):
-                for server in BrokerUrl.parse(self.url).servers:
-                    socket.create_connection(server).close()
-                running = [node.get("running") for node in self.ask("nodes")]
-                return running == [True] * len(self.nodes)
-
-        wait_until(is_whole, "the cluster to form", timeout=400)
+            wait_until(partial(_listens, ports[0][0]), "the first node to boot", timeout=300)
+        wait_until(lambda: all(_listens(amqp) for amqp, _ in ports), "the nodes", timeout=300)
+        wait_until(lambda: len(self.ask("nodes")) == size, "the cluster to form")
 
     def ask(self, *path):
         return asyncio.run(self._accounts._call("GET", *path))

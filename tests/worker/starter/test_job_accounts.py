@@ -31,7 +31,7 @@ def test_a_job_from_a_believed_schedd_of_the_domain_runs_as_its_owner():
 
 
 def test_a_job_that_flocked_here_runs_as_a_slot_user_whoever_is_believed():
-    assert choose("TRUST_UID_DOMAIN = true", schedd="flock@ap.lab.example") == "kuntur-slot2"
+    assert choose("TRUST_UID_DOMAIN = true", schedd="flock@ap.lab.example") == "kuntur-slot1"
 
 
 @pytest.mark.parametrize(

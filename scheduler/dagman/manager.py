@@ -62,6 +62,7 @@ class Manager:
         assert run is not None
         signal.signal(signal.SIGUSR1, self._on_removal)
         threading.Thread(target=self._follow, daemon=True).start()
+        self._outputs.begin()
         self._work_until_settled()
         workflow.end_services()
         if workflow.dag.final and workflow.status is not DagStatus.OK:

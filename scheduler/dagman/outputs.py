@@ -52,6 +52,11 @@ class Outputs:
         self._dot_due = 0.0
         self._dot_numbers = itertools.count()
 
+    def begin(self) -> None:
+        """A graph that is drawn only once shows the DAG before anything runs."""
+        if (dot := self._workflow.dag.dot) and not dot.update:
+            self._write_dot(time.time())
+
     def update(self, *, last: bool = False) -> None:
         workflow, now = self._workflow, time.time()
         table = list(reports.progress_table(workflow, self._jobs))
@@ -66,8 +71,7 @@ class Outputs:
             lines = reports.status_file(workflow, self._jobs, self._options.dags, now, due)
             self._write(status.path, lines)
             self._status_shown, self._status_due = state, now + max(status.seconds, _rest(now))
-        wanted = dot and (dot.update or self._dot_shown is None) and table != self._dot_shown
-        if wanted and (last or now >= self._dot_due):
+        if dot and dot.update and table != self._dot_shown and (last or now >= self._dot_due):
             self._write_dot(now)
             self._dot_shown, self._dot_due = table, now + _rest(now)
 

@@ -105,6 +105,7 @@ def test_files_and_attributes_are_htcondors(here):
     ]
     assert re.findall(r"DAG Node: (\w+)", here.read("x.dag.nodes.log")) == ["a", "b"]
     assert '"a" -> "b";' in here.read("x.dot")
+    assert 'label="a (I)"' in here.read("x.dot")
     assert 'DagStatus = 5; /* "STATUS_DONE (success)" */' in here.read("x.status")
     assert json.loads(here.read("x.dag.metrics"))["jobs_succeeded"] == 2
     assert here.read("x.dag.lib.err") == ""

@@ -132,7 +132,8 @@ def _enter_phase(change: Change, before: Phase | None, phase: Phase, usage: Usag
         change.enter(JobStatus.SUSPENDED)
         change.set(LastSuspensionTime=change.now)
         change.add("TotalSuspensions", 1)
-        change.log(EventType.JOB_SUSPENDED, NumberOfPIDs=usage.processes)
+        # A young job's processes have not been counted yet.
+        change.log(EventType.JOB_SUSPENDED, NumberOfPIDs=usage.processes or 1)
     elif before == "suspended" and change.status == JobStatus.SUSPENDED:
         _unsuspend(change)
 

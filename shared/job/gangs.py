@@ -20,6 +20,10 @@ def is_parallel(job: ClassAd) -> bool:
     return job.integer("JobUniverse") == Universe.PARALLEL
 
 
+def on_first_node(path: str) -> str:
+    return path.replace(NODE_MARK, "0")
+
+
 def node_count(job: ClassAd) -> int:
     """The nodes that this job adds to its gang."""
     return max(1, min(job.integer("MaxHosts", 1), MAX_NODES))

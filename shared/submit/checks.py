@@ -3,19 +3,25 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
+
+from ..job.gangs import on_first_node
+
+T = TypeVar("T")
 
 
 class FileChecks:
     """Remembers its answers, since the jobs of a sweep share most paths."""
 
     def __init__(self) -> None:
-        self.folder = cache(_folder_problem)
-        self.readable = cache(_read_problem)
-        self.file = cache(_file_problem)
-        self.has_crlf = cache(_has_crlf_interpreter)
-        self.kibibytes = cache(_kibibytes)
-        self._creatable = cache(_create_problem)
+        self.folder = _remembered(_folder_problem)
+        self.readable = _remembered(_read_problem)
+        self.file = _remembered(_file_problem)
+        self.has_crlf = _remembered(_has_crlf_interpreter)
+        self.kibibytes = _remembered(_kibibytes)
+        self._creatable = _remembered(_create_problem)
 
     def writable(self, path: str) -> str | None:
         if not os.access(path, os.F_OK):
@@ -23,6 +29,10 @@ class FileChecks:
         if os.path.isdir(path):
             return os.strerror(errno.EISDIR)
         return None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)
+
+
+def _remembered(check: Callable[[str], T]) -> Callable[[str], T]:
+    return cache(lambda path: check(on_first_node(path)))
 
 
 def _access_problem(path: str, mode: int) -> str | None:

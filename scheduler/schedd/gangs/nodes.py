@@ -7,6 +7,7 @@ from ....shared.classad import Attributes, ClassAd, literal
 from ....shared.eventlog.events import EventType
 from ....shared.host_address import host_address
 from ....shared.job import gangs
+from ....shared.job.checkpoints import saves_checkpoints
 from ....shared.job.status import JobStatus
 from ..job import Job
 from ..lifecycle.accounting import exit_details
@@ -35,6 +36,8 @@ def node_attributes(job: ClassAd, number: int, count: int) -> Attributes:
         # Node 0 gathers what the program prints, which the others' empty files must not replace.
         shared = (name for name in ("Out", "Err") if gangs.NODE_MARK not in job.string(name))
         numbered |= dict.fromkeys(shared, literal(os.devnull))
+    if saves_checkpoints(job):  # a job has room for only one, not one for each node
+        numbered |= {"WhenToTransferOutput": literal("ON_EXIT"), "SuccessCheckpointExitCode": "-1"}
     return numbered | {gangs.NODE: str(number), gangs.NODES: str(count)}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ....shared.classad import ClassAd
 from ....shared.eventlog.events import Event, EventType
+from ....shared.job.gangs import on_first_node
 from ...event_stream import Entry, LogFile
 from ..job import Job, QueuedCluster
 
@@ -22,7 +23,7 @@ def logs_of(ad: ClassAd) -> tuple[LogFile, ...]:
         ad.string("UserLog"): "xml" if ad.boolean("UserLogUseXML") else "text",
     }
     return tuple(
-        LogFile(os.path.join(ad.string("Iwd"), path), style)
+        LogFile(on_first_node(os.path.join(ad.string("Iwd"), path)), style)
         for path, style in styles.items()
         if path not in ("", os.devnull)
     )

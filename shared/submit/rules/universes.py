@@ -51,8 +51,11 @@ def hosts(job: Draft) -> None:
             raise job.error(keys.UNIVERSE, f"the {_name(job)} universe needs machine_count")
         if count > gangs.MAX_NODES:
             raise job.error(keys.MACHINE_COUNT, f"machine_count can be at most {gangs.MAX_NODES}")
-        if job.text("SuccessCheckpointExitCode"):
-            raise job.error(keys.UNIVERSE, "a parallel job cannot use checkpoint_exit_code")
+        if job[keys.CHECKPOINT_EXIT_CODE] is not None:
+            problem = "a parallel job cannot use checkpoint_exit_code"
+            raise job.error(keys.CHECKPOINT_EXIT_CODE, problem)
+        if job[keys.WHEN_TO_TRANSFER] == "ON_EXIT_OR_EVICT":
+            job.warn(keys.WHEN_TO_TRANSFER, "ON_EXIT_OR_EVICT acts as ON_EXIT in a parallel job")
         if _name(job) in gangs.LAUNCHERS:
             job.set(gangs.LAUNCHER, _name(job))
     job.set("MinHosts", count)

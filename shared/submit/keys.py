@@ -86,8 +86,8 @@ _NOTIFICATIONS = {"never": 0, "always": 1, "complete": 2, "error": 3, "start": 4
 # fmt: off
 # The program
 UNIVERSE = Key("universe JobUniverse", text, "JobUniverse",
-               "`vanilla` (default), `standard`, `java` or `container`; or `local` or `scheduler` "
-               "to run on the submit host.")
+               "`vanilla` (default), `standard`, `java`, `container`, `parallel`, `mpi` or `pvm`; "
+               "or `local` or `scheduler` to run on the submit host.")
 EXECUTABLE = Key("executable", text, "Cmd",
                  "The program, relative to the current folder. PATH is not searched.")
 SHELL = Key("shell", text, "Cmd", "A command line for `/bin/sh`, in place of `executable`.")
@@ -232,7 +232,7 @@ GPUS_MIN_RUNTIME = Key("gpus_minimum_runtime", kinds.cuda_version, "GPUsMinRunti
 
 # Other universes
 MACHINE_COUNT = Key("machine_count node_count", kinds.positive, "MinHosts",
-                    "Machines for a parallel job.")
+                    "Nodes of a parallel, MPI or PVM job.")
 _direct("jar_files", text, "JarFiles", "Archives for a Java job.")
 JAVA_VM_ARGUMENTS = Key("java_vm_args java_vm_arguments", kinds.argument_list, "JavaVMArguments",
                         "Options for the Java virtual machine.")

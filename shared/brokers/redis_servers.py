@@ -90,7 +90,7 @@ class Sentinels:
 
     async def _ask(self, client: Redis) -> Primary | Exception:
         try:
-            state = await client.sentinel_master(self._service)
+            state: Any = await client.sentinel_master(self._service)
         except (exceptions.RedisError, OSError) as error:
             return error
         if "failover_in_progress" in state["flags"]:

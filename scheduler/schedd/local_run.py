@@ -16,6 +16,7 @@ from ...shared.config.settings import containment, pool
 from ...shared.daemon.folders import PASSABLE
 from ...shared.job.accounts import AccountRules
 from ...shared.job.arguments import QuotingError
+from ...shared.job.checkpoints import continues_output
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
 from ...shared.job.terms import CannotStartError, deferred_until, stack_bytes, vacate_seconds
@@ -127,6 +128,7 @@ class LocalRun:
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
+            append=job.integer("NumJobStarts") > 0 and continues_output(job),
             core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
             stack_bytes=stack_bytes(job),
             folders=[scratch],

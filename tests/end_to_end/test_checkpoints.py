@@ -123,7 +123,10 @@ def test_an_evicted_jobs_files_follow_it(pool, tmp_path, erase, output):
     assert job.lines("out") == output
 
 
-@pytest.mark.parametrize("how", ["should_transfer_files = NO", "stream_output = true"])
+@pytest.mark.parametrize(
+    "how",
+    ["should_transfer_files = NO", "stream_output = true", "universe = local\nrequirements = true"],
+)
 def test_output_can_continue_without_a_checkpoint(pool, tmp_path, how):
     (tmp_path / "out").write_text("of another job\n")
     lines = ["should_transfer_files = YES", how, "erase_output_and_error_on_restart = false"]

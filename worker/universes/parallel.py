@@ -1,7 +1,6 @@
 """A gang's nodes: what each is told of the others, and the launcher of MPI and PVM programs."""
 
 import os
-import sys
 from pathlib import Path
 
 from msgspec.structs import astuple
@@ -75,7 +74,7 @@ class Launched(Universe):
             peers=[Peer(*astuple(peer)) for peer in run.peers],
         )
         return launch._replace(
-            argv=[sys.executable, "-I", "-m", launcher.__name__, "node", folder],
+            argv=launcher.command("node", folder),
             folders=[*launch.folders, folder],
             files=[*launch.files, (f"{folder}/{PLAN_FILE}", plan.to_bytes())],
         )

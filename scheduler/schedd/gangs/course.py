@@ -43,10 +43,8 @@ def advance(node: NodeState, happening: Happening) -> NodeState | None:
             contact, start = node.contact or report.contact, node.start or report.start
             return replace(node, attempt=attempt, contact=contact, start=start, usage=report.usage)
         case Landed(result, renames):
-            state = AttemptState.COMMITTING
-            return replace(
-                node, attempt=replace(attempt, state=state, result=result, renames=renames)
-            )
+            landed = replace(attempt, state=AttemptState.COMMITTING, result=result, renames=renames)
+            return replace(node, attempt=landed)
         case Lost(reason):
             return _ended(node, attempt, Ended(attempt.number, "evicted", reason))
     return None

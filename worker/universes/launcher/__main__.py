@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import shell
+from . import command, shell
 from .plan import Plan
 from .systems import SYSTEMS, LaunchError, System
 
@@ -40,8 +40,7 @@ def run_rsh(folder: str, host: str, *words: str) -> int:
 
 def _lead(plan: Plan, system: System, folder: Path) -> int:
     rsh = folder / "agent"
-    command = [sys.executable, "-I", "-m", str(__package__), "rsh", str(folder)]
-    rsh.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    rsh.write_text(f'#!/bin/sh\nexec {shlex.join(command("rsh", str(folder)))} "$@"\n')
     rsh.chmod(0o700)
     deadline = time.monotonic() + shell.MEETING_SECONDS
     with ExitStack() as stack:
@@ -50,7 +49,7 @@ def _lead(plan: Plan, system: System, folder: Path) -> int:
                 stack.enter_context(shell.lifeline(plan, node, deadline))
             except shell.FAILURES as error:
                 raise LaunchError(f"node {node} at {peer.address}:{peer.port}: {error}") from None
-        program = subprocess.Popen(stack.enter_context(system.leading(rsh)))
+        program = subprocess.Popen(system.lead(rsh))
         for number in _PASSED_ON:
             signal.signal(number, lambda received, _: program.send_signal(received))
         return program.wait()

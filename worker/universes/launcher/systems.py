@@ -6,8 +6,6 @@ import re
 import shlex
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from .plan import Peer, Plan
@@ -30,7 +28,7 @@ class System(ABC):
         """Set up what the daemon that is started on this node will inherit."""
 
     @abstractmethod
-    def leading(self, rsh: Path) -> AbstractContextManager[list[str]]:
+    def lead(self, rsh: Path) -> list[str]:
         """Gives the command to run on node 0. `rsh` knows each node as `nodeN`."""
 
     def _write(self, name: str, lines: list[str]) -> str:
@@ -55,8 +53,7 @@ class OpenMPI(System):
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(plan.threads)
         os.environ["MKL_NUM_THREADS"] = str(plan.threads)
 
-    @contextmanager
-    def leading(self, rsh: Path) -> Iterator[list[str]]:
+    def lead(self, rsh: Path) -> list[str]:
         plan = self._plan
         ranks = [max(1, peer.cores // plan.threads) for peer in plan.peers]
         hosts = [f"node{number} slots={count}" for number, count in enumerate(ranks)]
@@ -71,7 +68,7 @@ class OpenMPI(System):
             "plm_rsh_no_tree_spawn": "1",
             "if_base_do_not_resolve": "1",
         }
-        yield [
+        return [
             *(plan.program, "--allow-run-as-root", "--nolocal", "--wdir", "/"),
             *(word for name, value in fixed.items() for word in ("--mca", name, value)),
             *("--hostfile", self._write("hosts", hosts), "-n", str(sum(ranks))),
@@ -80,7 +77,10 @@ class OpenMPI(System):
 
 
 class PVM(System):
-    """The program runs once, on node 0, and spawns its tasks in a machine of all the nodes."""
+    """The program runs once, on node 0, and spawns its tasks in a machine of all the nodes.
+
+    The daemons end with their nodes' jobs. `halt` would wait for one that has been lost.
+    """
 
     def prepare(self) -> None:
         os.environ["PVM_TMP"] = str(self._folder)
@@ -88,8 +88,7 @@ class PVM(System):
         os.environ["KUNTUR_PROGRAM_FOLDER"] = os.path.dirname(self._plan.argv[0])
         os.environ["KUNTUR_PVMD"] = os.path.join(os.path.dirname(self._plan.program), "pvmd")
 
-    @contextmanager
-    def leading(self, rsh: Path) -> Iterator[list[str]]:
+    def lead(self, rsh: Path) -> list[str]:
         os.environ["PVM_RSH"] = str(rsh)
         addresses = [
             str(_PVM_LOOPBACK + number) if _is_loopback(peer) else peer.address
@@ -102,20 +101,17 @@ class PVM(System):
             for number, address in enumerate(addresses)
         ]
         host_file = self._write("hosts", [f"{host} {places}" for host in hosts])
-        try:
-            printed = self._console("conf", f"-n{addresses[0]}", host_file)
-            if not re.search(rf"\b{len(hosts)} hosts?,", printed):
-                raise LaunchError(f"PVM did not start on every node:\n{printed}{self._log()}")
-            yield self._plan.argv
-        finally:
-            self._console("halt", f"-n{addresses[0]}")
+        printed = self._start_machine(f"-n{addresses[0]}", host_file)
+        if not re.search(rf"\b{len(hosts)} hosts?,", printed):
+            raise LaunchError(f"PVM did not start on every node:\n{printed}{self._log()}")
+        return self._plan.argv
 
-    def _console(self, command: str, *arguments: str) -> str:
-        """The daemon that it starts keeps its stderr open, so that cannot be a pipe."""
+    def _start_machine(self, *arguments: str) -> str:
+        """The daemon keeps the console's stderr open, so that cannot be a pipe."""
         with (self._folder / "console").open("w+", errors="replace") as printed:
             subprocess.run(
                 [self._plan.program, *arguments],
-                input=f"{command}\nquit\n".encode(),
+                input=b"conf\nquit\n",
                 stdout=printed,
                 stderr=printed,
                 check=False,

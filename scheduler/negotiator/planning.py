@@ -24,6 +24,7 @@ from .wants import Want, by_submitter
 _GANGS_CONSIDERED = 16
 # A job that has waited this long for one machine to empty may have a second one kept as well.
 _STUCK_SECONDS = 3600
+_AWAITED_WEIGHT = 0.5
 
 
 class Planner:
@@ -83,9 +84,10 @@ class Planner:
         victims = reservation.victims
         leaving = [t for t in reservation.machine.tenants if victims and t.attempt in victims]
         changes = [(tenant.submitter, -tenant.cores) for tenant in leaving]
-        self._pool.shares.suppose(
-            [*changes, (reservation.want.submitter, reservation.claim["Cpus"])]
-        )
+        # Cores that are only awaited do no work for hours. Counted in full, they would leave
+        # users of large jobs always short by what they are waiting for.
+        cores = math.ceil(reservation.claim["Cpus"] * (1 if victims else _AWAITED_WEIGHT))
+        self._pool.shares.suppose([*changes, (reservation.want.submitter, cores)])
 
     def _favour_a_gang(self) -> None:
         """The one that was overtaken first, of those that could run if others left."""

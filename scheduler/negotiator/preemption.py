@@ -85,8 +85,10 @@ class Challenger:
         return Clearing((-job_rank, *tier, work_of(leavers)), site, claim, victims)
 
     def _is_over_share(self, occupant: Occupant) -> bool:
+        """A large job is slow to find a place again, so a user with others must spare it whole."""
         name, cores, _ = occupant.tenant
-        return name in self._worse and (cores <= 1 or self._outranks(name, self._want.cores, cores))
+        loss = min(2 * cores - 1, self._pool.shares.held[name])
+        return name in self._worse and (cores <= 1 or self._outranks(name, self._want.cores, loss))
 
     def _judge(self, occupant: Occupant) -> tuple[bool, float, str] | None:
         """If it may be evicted: its place among those who may, and the reason."""

@@ -42,6 +42,7 @@ def test_quotas_limits_and_factors_hold_across_a_restart_of_the_negotiator(pool,
     rows = [line.split() for line in pool.run("condor_userprio").stdout.splitlines()]
     assert ["lab", "3.00", "no"] in [row[:3] for row in rows]
     assert [ann, "7.00", "3"] in [[row[0], *row[2:4]] for row in rows]
+    assert "Number of Resources Used: 3" in pool.run("condor_userprio", "-getreslist", ann).stdout
     refused = pool.run("condor_userprio", "-setfactor", "ann", "7", check=False)
     assert refused.returncode == 1
     assert "full name" in refused.stderr
@@ -64,3 +65,6 @@ def test_rank_preempts_after_the_retirement_time_and_usage_counts_the_lost_run(p
     [row] = csv.DictReader(report.splitlines())
     assert (row["Research"], row["Jobs"], row["Runs"]) == ("true", "4", "6")
     assert float(row["Evicted core-hours"]) > 0
+    report = pool.run("kuntur", "usage", guests, "-by", "group", "-global", "-csv").stdout
+    [row] = csv.DictReader(report.splitlines())
+    assert (row["Group"], row["Jobs"]) == ("<none>", "4")

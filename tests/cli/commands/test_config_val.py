@@ -27,7 +27,7 @@ def config_val(tmp_path):
         ("-eval DETECTED_MEMORY SITE", "2048\nnorth-east\n"),
         ("-default LOG", "$(LOCAL_DIR)/log\n"),
         ("-macro <$(SITE)>", "<north-east>\n"),
-        ("use POLICY:always_run_jobs", "use POLICY:always_run_jobs is\n\tSTART=true\n"),
+        ("use ROLE:personal", "use ROLE:personal is\n\tCONDOR_HOST=$(FULL_HOSTNAME)\n"),
     ],
 )
 def test_values(config_val, arguments, expected):

@@ -43,7 +43,8 @@ def square(n):
 provider = CondorProvider(
     cores_per_slot=1,
     mem_per_slot=0.5,
-    worker_init=f"export PATH='{os.environ['PATH']}'",
+    # The test pool's folder lies too deep for the sockets that Parsl's workers make in TMPDIR.
+    worker_init=f"export PATH='{os.environ['PATH']}' TMPDIR=/tmp",
 )
 executor = HighThroughputExecutor(
     address="127.0.0.1", loopback_address="127.0.0.1", max_workers_per_node=1, provider=provider

@@ -15,6 +15,7 @@ from support.waiting import wait_until
 
 from kuntur.cli.pool.home import Home
 from kuntur.cli.pool.status import read_status
+from kuntur.worker.starter.sandbox import folder_name
 
 from .relay import Relay
 
@@ -80,8 +81,8 @@ class Testbed:
         self.patience = patience
         self.disks = {name: Disk(folder / name) for name in ("submit", "queue")}
         for worker in WORKERS:
-            self.disks[worker] = Disk(folder / "execute" / machine(worker))
-        Disk(folder / "execute" / machine(BROKEN_WORKER), files=1)
+            self.disks[worker] = Disk(folder / "execute" / folder_name(machine(worker)))
+        Disk(folder / "execute" / folder_name(machine(BROKEN_WORKER)), files=1)
         self.spool = folder / "queue" / "spool"
         settings = [
             f"FULL_HOSTNAME = {HOST}",

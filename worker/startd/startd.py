@@ -22,7 +22,7 @@ from ...shared.protocol.reports import Report
 from ..cron.cron import Cron
 from ..cron.scripts import read_scripts
 from ..staging import Shadows
-from ..starter.sandbox import Sandboxes
+from ..starter.sandbox import Sandboxes, folder_name
 from ..starter.verdict import Verdict
 from .adoption import adopt, sweep
 from .attempts import Attempts
@@ -51,7 +51,7 @@ class Startd:
         name = credentials.name
         self._daemon = daemon
         self._tasks: set[asyncio.Task[None]] = set()
-        self._sandboxes = Sandboxes(config[pool.EXECUTE] / name)
+        self._sandboxes = Sandboxes(config[pool.EXECUTE] / folder_name(name))
         self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}")
         self._machine = Machine(name, config)
         self._redis = connect_redis(credentials.collector, credentials.authority)

@@ -6,6 +6,7 @@ import pwd
 import secrets
 from itertools import count
 from pathlib import Path
+from zlib import crc32
 
 import structlog
 
@@ -15,11 +16,19 @@ from ...shared.errors import KunturError
 from ...shared.transfer.access import patiently
 from .accounts import own_account
 
+_LONGEST_FOLDER_NAME = 13
 _PREFIX = "dir_"
 _VERDICT_SUFFIX = ".verdict"
 _CHECKPOINT_SUFFIX = ".checkpoint"
 
 log = structlog.get_logger()
+
+
+def folder_name(machine: str) -> str:
+    """Short, as jobs make sockets beneath TMPDIR, and a socket's path has at most 107 bytes."""
+    if len(machine) <= _LONGEST_FOLDER_NAME:
+        return machine
+    return f"{machine.partition('.')[0][:8]}-{crc32(machine.encode()) % 2**16:04x}"
 
 
 class Sandboxes:

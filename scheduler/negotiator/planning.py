@@ -24,7 +24,7 @@ from .wants import Want, by_submitter
 _GANGS_CONSIDERED = 16
 # A job that has waited this long for one machine to empty may have a second one kept as well.
 _STUCK_SECONDS = 3600
-_AWAITED_WEIGHT = 0.5
+_AWAITED_WEIGHT = 0.25
 
 
 class Planner:

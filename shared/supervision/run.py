@@ -69,7 +69,7 @@ class Run:
         if self._has_spoken:
             self.process.send(self.service.stop_signal if final else signal.SIGTERM)
             self.process.send(signal.SIGCONT)
-            await asyncio.wait([self._status], timeout=patience)
+            await asyncio.wait([self._status], timeout=self.service.stop_seconds or patience)
         self.process.send(signal.SIGKILL)
         await asyncio.wait([self._status], timeout=patience)
 

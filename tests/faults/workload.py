@@ -102,7 +102,7 @@ class Workload:
         runs = defaultdict(list)
         for line in (self._records / "runs").read_text().split("\n")[:-1]:
             key, run, company, scratch = line.split(" ", 3)
-            worker = scratch.split("/")[-2].partition(".")[0]
+            worker = scratch.split("/")[-2].partition("-")[0]
             runs[key].append(Run(run, float(run.partition("-")[0]), company == "alone", worker))
         return runs
 

@@ -19,7 +19,6 @@ from .home import write_private
 from .hosting import AFTER_DAEMONS, IDENTITY_FILE, LOOPBACK, Hosting
 from .programs import RabbitPrograms
 
-_STOP_SECONDS = 4  # it sometimes lingers, and has nothing to save
 _EPMD_NAMES_REQUEST = b"\x00\x01n"
 
 
@@ -119,7 +118,6 @@ class RabbitServer:
             folder=self._folder,
             log=logs / "rabbitmq.log",
             stop_order=AFTER_DAEMONS,
-            stop_seconds=_STOP_SECONDS,
             after=["epmd"],
             user=self._hosting.user,
         )

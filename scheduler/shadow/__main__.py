@@ -6,6 +6,7 @@ from ...shared.brokers.redis_link import connect_redis
 from ...shared.config.settings import pool
 from ...shared.config.settings import shadow as settings
 from ...shared.daemon.runtime import Daemon, run_daemon
+from ...shared.daemon.tasks import end_tasks
 from ...shared.protocol.shadow import SOCKET_NAME
 from ..flock import read_admissions
 from .checkpoints import Shelf
@@ -36,7 +37,7 @@ async def main(daemon: Daemon) -> None:
         daemon.on_reconfig(lambda new: shadow.pools.admit(read_admissions(new)))
         await daemon.serve()
     finally:
-        logs.cancel()
+        await end_tasks([logs])
         await shadow.close()
         await (agents.shutdown() if daemon.final else agents.close())
         await redis.aclose()

@@ -20,6 +20,7 @@ from ..errors import KunturError
 from .folders import secure_folders
 from .logs import configure_logging, set_log_level
 from .notify import notify, watchdog_seconds
+from .tasks import end_tasks
 
 # The field in which every line of a daemon's log names it.
 _NAMED_AS = {"schedd": "schedd", "shadow": "schedd", "startd": "machine"}
@@ -69,7 +70,9 @@ class Daemon:
         self._main = asyncio.ensure_future(main(self))
         self._main.add_done_callback(self._task_done)
         await asyncio.wait([self._main])
-        return int(self._failed)
+        status = int(self._failed)
+        await end_tasks(task for task in asyncio.all_tasks() if task is not asyncio.current_task())
+        return status
 
     def _read_config(self) -> Config:
         config = load_config(subsystem=self.kind.upper())

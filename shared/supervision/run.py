@@ -5,6 +5,8 @@ import signal
 import time
 from collections.abc import Callable
 
+import structlog
+
 from . import logfiles
 from .children import Children
 from .notifications import NotifySocket
@@ -14,6 +16,8 @@ from .service import ALIVE, READY, Service
 _CHECKS_PER_SILENCE = 4
 _STARTING_SILENCE_SECONDS = 120  # a busy host takes its time to load a program
 _STARTING_PROBE_SECONDS = 0.05
+
+log = structlog.get_logger()
 
 
 class Run:
@@ -69,7 +73,9 @@ class Run:
         if self._has_spoken:
             self.process.send(self.service.stop_signal if final else signal.SIGTERM)
             self.process.send(signal.SIGCONT)
-            await asyncio.wait([self._status], timeout=self.service.stop_seconds or patience)
+            await asyncio.wait([self._status], timeout=patience)
+            if not self._status.done():
+                log.warning("process_lingered", process=self.service.label, seconds=patience)
         self.process.send(signal.SIGKILL)
         await asyncio.wait([self._status], timeout=patience)
 

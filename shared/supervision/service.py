@@ -24,7 +24,6 @@ class Service:
     log: Path
     stop_signal: signal.Signals = signal.SIGTERM  # for good; SIGTERM always precedes a restart
     stop_order: int = 0  # lower ones have ended before higher ones are asked to
-    stop_seconds: float | None = None  # its time to leave, if not the usual
     reloads: bool = False  # whether SIGHUP makes it read its configuration again
     after: Sequence[str] = ()  # the labels of services that must be ready before it first starts
     # For a program that sends no notifications: asks it, and returns READY, ALIVE or nothing.

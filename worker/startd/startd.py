@@ -18,6 +18,7 @@ from ...shared.collector.machines import withdraw
 from ...shared.config import Config
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
+from ...shared.daemon.tasks import end_tasks
 from ...shared.protocol.reports import Report
 from ..cron.cron import Cron
 from ..cron.scripts import read_scripts
@@ -163,9 +164,7 @@ class Startd:
 
     async def _close(self) -> None:
         await self._link.close()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await end_tasks(self._tasks)
         await self._attempts.shadows.close()
         if self._daemon.final:
             await self._leave_nothing()

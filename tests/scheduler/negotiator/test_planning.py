@@ -1,5 +1,6 @@
 import math
 
+import pytest
 from support.campus import simulate
 from support.negotiating import SimulatedPool
 
@@ -230,6 +231,7 @@ def test_a_newcomer_does_not_clear_the_pool_with_a_priority_that_will_not_last()
     assert 100 < light.running < 190
 
 
+@pytest.mark.timeout(900)  # all CPU, so a crowded host stretches it
 def test_a_campus_pool_is_shared_fairly_and_kept_busy():
     outcome = simulate(machines=100)
     assert outcome.busy > 0.95

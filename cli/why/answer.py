@@ -1,0 +1,51 @@
+"""What `kuntur why` finds. Any text in it may be a user's or a machine's: escape it to show it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from ...shared.job.ids import JobId
+
+# In the order in which groups are listed: what needs a person comes first.
+State = Literal["failed", "held", "idle", "running", "removed", "done"]
+Fact = str | int | float | Sequence[str] | None
+
+
+class Remedy(NamedTuple):
+    purpose: str  # such as "Ask for less"
+    command: str  # for a POSIX shell, quoted
+
+
+class Finding(NamedTuple):
+    state: State
+    cause: str  # a word for programs, such as "too-big" or "exit"; see docs/troubleshooting.md
+    summary: str  # a sentence that suits one job or many
+    details: Sequence[str] = ()  # further sentences
+    remedies: Sequence[Remedy] = ()
+    facts: Mapping[str, Fact] = {}  # what the sentences say, as values
+    variant: str = ""  # tells groups of one cause apart, as "3" does in "exit-3"
+
+    @property
+    def name(self) -> str:
+        return f"{self.cause}-{self.variant}" if self.variant else self.cause
+
+
+class Stderr(NamedTuple):
+    job: JobId
+    path: str
+    lines: Sequence[str]  # its last
+
+
+class Group(NamedTuple):
+    """Jobs that share a cause. The finding's particulars are those of the first."""
+
+    finding: Finding
+    jobs: Sequence[JobId]  # in order; none for the nodes of a DAG that have no job
+    stderr: Stderr | None = None  # only for a caller who may read it
+    nodes: Sequence[str] = ()  # of a DAG: the names of some of them
+
+
+class Answer(NamedTuple):
+    kind: Literal["job", "cluster", "dag"]
+    subject: str  # "12.3" or "12"
+    headline: str
+    groups: Sequence[Group]  # a job has exactly one

@@ -10,7 +10,7 @@ from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
 from .gangs.gangs import Gangs
-from .job import Attempt, Job, Place, QueuedCluster
+from .job import Attempt, Job, Place, QueuedCluster, alike
 from .lifecycle import entries, waiting
 from .lifecycle.change import FINAL, Change, Refusal
 from .lifecycle.happenings import Edit, Happening, Joined, Remove
@@ -23,6 +23,7 @@ from .storage.loading import Takeover
 from .trail import Trail
 
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
+_JOBS_PER_ABANDONING = 10_000
 
 
 class AttemptChange(NamedTuple):
@@ -78,13 +79,16 @@ class Clerk:
 
     def stage_jobs(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         cluster.size += len(jobs)
-        self.journal.write(self._layout.staged_size(cluster))
-        for job in jobs:
-            moved = job.place is not Place.QUEUE
-            self.journal.write(*self._layout.save_job(job, job.ad.own(), moved=moved))
+        self.journal.write(self._layout.staged_size(cluster), *self._layout.new_jobs(jobs))
 
     def abandon_staged(self, cluster_id: int, size: int) -> None:
-        self.journal.write(*self._layout.drop_cluster(cluster_id, size))
+        """In pieces, so that other commits get their turn. A new schedd would start over."""
+        kept = max(0, size - _JOBS_PER_ABANDONING)
+        self.journal.write(*self._layout.drop_procs(cluster_id, range(kept, size)))
+        if kept:
+            self.journal.then(partial(self.abandon_staged, cluster_id, kept))
+        else:
+            self.journal.write(*self._layout.drop_cluster(cluster_id))
 
     def publish(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Make a staged cluster part of the queue."""
@@ -190,8 +194,8 @@ class Clerk:
 
     def _welcome(self, jobs: list[Job], now: float) -> None:
         self._record(*entries.submit_entries(jobs, self.address, now))
-        for job in jobs:
-            if waiting.needs_attention(job.ad):
+        for like in alike(jobs, waiting.ATTENTION_KEYS):
+            for job in like if waiting.needs_attention(like[0].ad) else ():
                 self.change(job, Joined(), now)
 
     def _log_if_over(self, cluster: QueuedCluster, now: float) -> None:

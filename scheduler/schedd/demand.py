@@ -2,45 +2,20 @@
 
 import hashlib
 import heapq
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, islice, repeat
+from operator import attrgetter
 
-from ...shared.classad import Attributes, ClassAd, references
+from ...shared.classad import Attributes, ClassAd
 from ...shared.collector.schedds import Demand, Version
 from ...shared.job.charges import submitter_of
 from ...shared.job.gangs import node_count
 from ...shared.job.ids import JobId
 from ...shared.job.status import Universe
-from ...shared.matching.fit import RESOURCES
-from .job import Job, QueuedCluster, is_private
-from .match_macros import uses_match_macros
+from .job import Job, QueuedCluster
+from .kinds import Kind, Kinds
 
-_ALWAYS_SIGNIFICANT = (
-    "Requirements",
-    "Rank",
-    "JobPrio",
-    "JobUniverse",
-    "Owner",
-    "User",
-    "AccountingGroup",
-    "NiceUser",
-    "ConcurrencyLimits",
-    "ShouldTransferFiles",
-    "RequestGPUs",
-    "RequireGPUs",
-    "WantFlocking",
-    *(f"Request{name}" for name in RESOURCES),
-)
-
-
-class Kind(NamedTuple):
-    """What the jobs of a group have in common."""
-
-    attributes: tuple[tuple[str, str], ...]
-    expands: bool
-    # Of gangs: each job's attributes and number of nodes.
-    parts: tuple[tuple[tuple[tuple[str, str], ...], int], ...] = ()
+_JOBS_PER_REGROUPING = 5000
 
 
 class Group:
@@ -57,16 +32,22 @@ class Group:
     def slots_wanted(self) -> int:
         return len(self.jobs) * self._slots_each
 
-    def add(self, job: Job) -> None:
-        self.jobs[job.id] = job
-        if len(self._order) > 2 * len(self.jobs) + 64:
+    def add(self, jobs: list[Job]) -> None:
+        ids = list(map(attrgetter("id"), jobs))
+        self.jobs.update(zip(ids, jobs, strict=True))
+        if len(self._order) > 2 * len(self.jobs) + 64 or len(ids) > len(self._order):
             self._order = sorted(self.jobs)
         else:
-            heapq.heappush(self._order, job.id)
+            for job in ids:
+                heapq.heappush(self._order, job)
 
     def oldest(self) -> Job | None:
+        # After a mass removal, to sort what is left is quicker than to pop what has gone.
+        pops = 64 + len(self.jobs) // 64
         while self._order and self._order[0] not in self.jobs:
             heapq.heappop(self._order)
+            if not (pops := pops - 1):
+                self._order = sorted(self.jobs)
         return self.jobs[self._order[0]] if self._order else None
 
     def as_demand(self, version: Version) -> Demand:
@@ -84,13 +65,6 @@ class Group:
         )
 
 
-class _Template(NamedTuple):
-    """The kind of any job of a cluster that overrides none of `names`."""
-
-    names: frozenset[str]
-    kind: Kind
-
-
 class DemandIndex:
     def __init__(self, epoch: int) -> None:
         self.groups: dict[str, Group] = {}
@@ -98,16 +72,20 @@ class DemandIndex:
         self.on_growth: list[Callable[[], None]] = []
         self.on_local_growth: list[Callable[[], None]] = []
         self.version: Version = (epoch, 0)
-        self._significant = frozenset(name.lower() for name in _ALWAYS_SIGNIFICANT)
+        self._kinds = Kinds()
         self._by_kind: dict[Kind, Group] = {}
         self._group_of: dict[Job, Group] = {}
-        self._templates: WeakKeyDictionary[QueuedCluster, _Template] = WeakKeyDictionary()
 
     def add(self, job: Job) -> None:
         if job.cluster.is_gang:
             self.review_gang(job.cluster)
         elif job not in self._group_of:
-            self._add(job, self._kind_of(job))
+            self._add([job], self._kinds.of(job))
+
+    def add_all(self, jobs: list[Job]) -> None:
+        """Waiting jobs of one cluster that is no gang, which are in no group yet."""
+        for kind, like in self._kinds.sort(jobs):
+            self._add(like, kind)
 
     def review_gang(self, cluster: QueuedCluster) -> None:
         """Its first job stands for a gang, while all of them wait."""
@@ -115,18 +93,18 @@ class DemandIndex:
             self.discard(job)
         jobs = cluster.unfinished()
         if jobs and all(job.is_waiting for job in jobs):
-            kinds = {job: self._kind_of(job) for job in jobs}
+            kinds = {job: self._kinds.of(job) for job in jobs}
             parts = tuple((kind.attributes, node_count(job.ad)) for job, kind in kinds.items())
             expands = any(kind.expands for kind in kinds.values())
-            self._add(jobs[0], Kind(parts[0][0], expands, parts))
+            self._add(jobs[:1], Kind(parts[0][0], expands, parts))
 
-    def _add(self, job: Job, kind: Kind) -> None:
+    def _add(self, jobs: list[Job], kind: Kind) -> None:
         group = self._by_kind.get(kind)
         if group is None:
             group = self._by_kind[kind] = Group(kind)
             self.groups[group.name] = group
-        group.add(job)
-        self._group_of[job] = group
+        group.add(jobs)
+        self._group_of.update(zip(jobs, repeat(group)))
         self._touch(group)
         for wake in self.on_local_growth if group.is_local else self.on_growth:
             wake()
@@ -139,37 +117,26 @@ class DemandIndex:
         if not group.jobs:
             del self._by_kind[group.kind], self.groups[group.name]
 
-    def widen(self, names: Iterable[str]) -> list[Job]:
-        """Learn which job attributes machines look at. Returns the jobs to `regroup`."""
-        significant = self._significant | {name.lower() for name in names if name.isidentifier()}
-        if significant == self._significant:
-            return []
-        self._significant = significant
-        self._templates.clear()
-        return list(self._group_of)
+    def widen(self, names: Iterable[str]) -> Iterator[list[Job]]:
+        """Learn which job attributes machines look at. Gives the jobs to `regroup`, in pieces."""
+        waiting = list(self._group_of) if self._kinds.widen(names) else []
+        for _, jobs in groupby(waiting, attrgetter("cluster")):
+            while piece := list(islice(jobs, _JOBS_PER_REGROUPING)):
+                yield piece
 
-    def regroup(self, job: Job) -> None:
-        if job in self._group_of:
-            self.discard(job)
-            self.add(job)
+    def regroup(self, piece: list[Job]) -> None:
+        jobs = [job for job in piece if job in self._group_of]
+        if jobs and jobs[0].cluster.is_gang:
+            self.review_gang(jobs[0].cluster)
+            return
+        for kind, like in self._kinds.sort(jobs):
+            group = self._by_kind.get(kind)
+            if strays := [job for job in like if self._group_of[job] is not group]:
+                for job in strays:
+                    self.discard(job)
+                self._add(strays, kind)
 
     def _touch(self, group: Group) -> None:
         self.version = (self.version[0], self.version[1] + 1)
         if not group.is_local:
             self.changed[group.name] = group
-
-    def _kind_of(self, job: Job) -> Kind:
-        template = self._templates.get(job.cluster)
-        if template is None:
-            template = self._templates[job.cluster] = self._template(job.cluster.ad)
-        own = job.ad.own()
-        if template.names.isdisjoint(map(str.lower, own)) and not uses_match_macros(own):
-            return template.kind
-        return self._template(job.ad).kind
-
-    def _template(self, ad: ClassAd) -> _Template:
-        # A name that the ad lacks counts too: a job that has it may match differently.
-        names = frozenset().union(*references(ad, self._significant))
-        texts = ((name, ad.find(name)) for name in sorted(names) if not is_private(name))
-        attributes = tuple((name, text) for name, text in texts if text is not None)
-        return _Template(names, Kind(attributes, uses_match_macros(ad.attributes())))

@@ -1,7 +1,10 @@
 """Jobs, their clusters and their attempts, as the schedd holds them."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from enum import StrEnum
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 
@@ -13,15 +16,17 @@ from ...shared.job.status import JobStatus
 from ...shared.protocol.orders import Order, Wish
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
+from .match_macros import uses_match_macros
+from .rows import SEPARATOR, Shape, pack_row, picker, places
 
 SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself, or a gang
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
-_PRIVATE_NAMES = frozenset({"environment", "env"})
+PRIVATE_NAMES = frozenset({"environment", "env"})
 
 
 def is_private(name: str) -> bool:
-    return name.lower() in _PRIVATE_NAMES
+    return name.lower() in PRIVATE_NAMES
 
 
 def public_part(attributes: Attributes) -> Attributes:
@@ -74,6 +79,7 @@ class QueuedCluster:
         self.ad = ad
         self.owner = ad.string("Owner")
         self.dag = ad.integer("DAGManJobId")  # the cluster of the DAG that it is a node of, or 0
+        self.status = ad.integer("JobStatus")  # of a job that has none of its own
         self.size = 0
         self.jobs: dict[int, Job] = {}  # those in the queue, in order of ProcId
         self.unborn: deque[Job] = deque()
@@ -101,7 +107,9 @@ class QueuedCluster:
 
 
 class Job:
-    __slots__ = ("ad", "attempt", "cluster", "id", "place", "status")
+    """One that only waits keeps its own attributes as a row, and makes an ad of it when asked."""
+
+    __slots__ = ("_ad", "attempt", "cluster", "id", "place", "row", "shape", "status")
 
     def __init__(
         self,
@@ -113,12 +121,77 @@ class Job:
     ) -> None:
         self.id = JobId(cluster.id, proc)
         self.cluster = cluster
-        self.ad = ClassAd(own, cluster.ad)
         self.place = place
         self.attempt = attempt
-        self.status = self.ad.integer("JobStatus")
+        self.shape: Shape | None = None
+        self.row = ""
+        self._ad: ClassAd | None = None
+        if not self._pack(own):
+            self._ad = ClassAd(own, cluster.ad)
+        is_plain = self.shape is not None and "jobstatus" not in self.shape.keys
+        self.status = cluster.status if is_plain else self.ad.integer("JobStatus")
+
+    @property
+    def ad(self) -> ClassAd:
+        """To be read. It follows the job's changes only during an attempt, and in a gang."""
+        return self._ad or ClassAd(self.own(), self.cluster.ad)
+
+    def own(self) -> Attributes:
+        """The attributes in which it differs from its cluster."""
+        if self.shape is None:
+            return self.ad.own()
+        return dict(zip(self.shape.names, self.row.split(SEPARATOR), strict=True))
+
+    def own_among(self, keys: frozenset[str]) -> Attributes:
+        """Those of its own attributes whose names, in lower case, are among `keys`."""
+        if self.shape is None:
+            return {name: text for name, text in self.own().items() if name.lower() in keys}
+        texts = self.row.split(SEPARATOR)
+        return {name: texts[place] for name, place in places(self.shape, keys)}
+
+    @property
+    def expands(self) -> bool:
+        """Whether any of its own attributes holds `$$()`."""
+        return self.shape.expands if self.shape else uses_match_macros(self.own())
+
+    def open_ad(self) -> ClassAd:
+        """Its ad, to be changed. `settle` follows."""
+        self._ad = ad = self.ad
+        self.shape, self.row = None, ""
+        return ad
+
+    def settle(self) -> None:
+        if self.attempt is None and self.place is not Place.HISTORY and self._pack(self.own()):
+            self._ad = None
+
+    def _pack(self, own: Attributes) -> bool:
+        if self.attempt or self.cluster.is_gang or (packed := pack_row(own)) is None:
+            return False
+        self.shape, self.row = packed
+        return True
 
     @property
     def is_waiting(self) -> bool:
         """Whether it could be given a new attempt."""
         return self.status == JobStatus.IDLE and self.attempt is None and self.place is Place.QUEUE
+
+
+def alike(jobs: list[Job], keys: frozenset[str]) -> Iterable[list[Job]]:
+    """One cluster's jobs, sorted into lists that agree in these attributes and in `expands`.
+
+    What depends on those alone is then decided once for each list. A list keeps the jobs' order.
+    """
+    if len(jobs) == 1:
+        return [jobs]
+    sorts: defaultdict[object, list[Job]] = defaultdict(list)
+    for shape, run in groupby(jobs, attrgetter("shape")):
+        if shape is None:
+            for job in run:
+                sorts[job.expands, *job.own_among(keys).items()].append(job)
+        elif shape.keys.isdisjoint(keys):
+            sorts[shape.expands,] += run
+        else:
+            pick = picker(shape, keys)
+            for job in run:
+                sorts[shape, pick(job.row.split(SEPARATOR))].append(job)
+    return sorts.values()

@@ -2,13 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 
 from ...shared.client.requests import Selection
 from ...shared.job.ids import JobId
+from ...shared.job.status import JobStatus
 from .demand import DemandIndex
-from .job import Job, Place, QueuedCluster
+from .job import Job, Place, QueuedCluster, alike
 from .lifecycle.change import Change
-from .lifecycle.policy import has_periodic_policy
+from .lifecycle.policy import POLICY_KEYS, has_periodic_policy
+
+_SETTINGS_KEYS = POLICY_KEYS | {"jobbatchname"}
 
 
 class Queue:
@@ -67,11 +72,11 @@ class Queue:
         cluster.stored = len(jobs)
         if cluster.dag:
             self.nodes.setdefault(cluster.dag, set()).add(cluster.id)
-        for job in jobs:
-            if job.place is Place.QUEUE:
-                self.admit(job)
-            elif job.place is Place.UNBORN:
-                cluster.unborn.append(job)
+        for place, run in groupby(jobs, attrgetter("place")):
+            if place is Place.QUEUE:
+                self._admit_all(cluster, list(run))
+            elif place is Place.UNBORN:
+                cluster.unborn.extend(run)
         if cluster.is_gang:
             self.demand.review_gang(cluster)
 
@@ -85,17 +90,32 @@ class Queue:
     def admit(self, job: Job) -> None:
         job.place = Place.QUEUE
         job.cluster.jobs[job.id.proc] = job
-        self._note_settings(job)
+        self._note_settings([job])
         self._index(job)
+
+    def _admit_all(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        """`admit`, quick enough for a million jobs in one turn of the event loop."""
+        cluster.jobs.update(zip(map(attrgetter("id.proc"), jobs), jobs, strict=True))
+        for like in alike(jobs, _SETTINGS_KEYS):
+            self._note_settings(like)
+        counts = Counter(map(attrgetter("status"), jobs))
+        cluster.counts.update(counts)
+        self.counts[cluster.owner].update(counts)
+        for job in filter(attrgetter("attempt"), jobs):
+            self.index_attempt(job)
+        if not cluster.is_gang:
+            idle = JobStatus.IDLE
+            self.demand.add_all([job for job in jobs if job.status == idle and not job.attempt])
 
     def apply(self, job: Job, change: Change, *, is_edit: bool) -> None:
         in_queue = job.place is Place.QUEUE
         if in_queue:
             self._unindex(job)
-        job.ad.update(change.ad.own())
+        ad = job.open_ad()
+        ad.update(change.ad.own())
         for name in change.unset:
-            if name not in job.cluster.ad and job.ad.text(name) == "undefined":
-                job.ad.delete(name)
+            if name not in job.cluster.ad and ad.text(name) == "undefined":
+                ad.delete(name)
         job.status, job.attempt = change.status, change.attempt
         if change.leaves:
             job.place = Place.HISTORY
@@ -103,8 +123,9 @@ class Queue:
             self.with_policy.discard(job)
         elif in_queue:
             if is_edit:
-                self._note_settings(job)
+                self._note_settings([job])
             self._index(job)
+        job.settle()
         if job.cluster.is_gang:
             self.demand.review_gang(job.cluster)
 
@@ -120,11 +141,12 @@ class Queue:
             if not self.on_machine[attempt.machine]:
                 del self.on_machine[attempt.machine]
 
-    def _note_settings(self, job: Job) -> None:
-        if has_periodic_policy(job.ad):
-            self.with_policy.add(job)
-        if job.ad.find("jobbatchname") != job.cluster.ad.find("jobbatchname"):
-            job.cluster.has_one_batch_name = False
+    def _note_settings(self, like: list[Job]) -> None:
+        ad, cluster = like[0].ad, like[0].cluster
+        if has_periodic_policy(ad):
+            self.with_policy.update(like)
+        if ad.find("jobbatchname") != cluster.ad.find("jobbatchname"):
+            cluster.has_one_batch_name = False
 
     def _index(self, job: Job) -> None:
         job.cluster.counts[job.status] += 1

@@ -1,19 +1,19 @@
 """Events as entries of the stream, addressed to their jobs' logs."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ....shared.classad import ClassAd
 from ....shared.eventlog.events import Event, EventType
 from ....shared.job.gangs import on_first_node
 from ...event_stream import Entry, LogFile
-from ..job import Job, QueuedCluster
+from ..job import Job, QueuedCluster, alike
 
 _MAX_JOBS_PER_ENTRY = 1000
-_SUBMIT_NAMES = (
-    *("userlog", "userlogusexml", "dagmannodeslog", "iwd"),
-    *("dagnodename", "submiteventnotes", "submiteventusernotes"),
+_SUBMIT_KEYS = frozenset(
+    {"userlog", "userlogusexml", "dagmannodeslog", "iwd"}
+    | {"dagnodename", "submiteventnotes", "submiteventusernotes"}
 )
 
 
@@ -41,20 +41,18 @@ def cluster_entry(
     return Entry(told, cluster.owner, logs_of(cluster.ad), dag=cluster.dag)
 
 
-def submit_entries(jobs: Iterable[Job], host: str, now: float) -> Iterator[Entry]:
-    """For consecutive jobs of one cluster. Neighbours whose events are alike share an entry."""
-    run: list[Job] = []
-    likeness = None
-    for job in jobs:
-        texts = [job.ad.find(name) for name in _SUBMIT_NAMES]
-        is_next = run and job.id.proc == run[-1].id.proc + 1
-        if run and (texts != likeness or not is_next or len(run) == _MAX_JOBS_PER_ENTRY):
-            yield _submit_entry(run, host, now)
-            run = []
-        run.append(job)
-        likeness = texts
-    if run:
-        yield _submit_entry(run, host, now)
+def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[Entry]:
+    """For jobs of one cluster, in order. Neighbours whose events are alike share an entry."""
+    runs = [run for like in alike(jobs, _SUBMIT_KEYS) for run in _neighbours(like)]
+    runs.sort(key=lambda run: run[0].id)
+    return (_submit_entry(run, host, now) for run in runs)
+
+
+def _neighbours(jobs: list[Job]) -> Iterator[list[Job]]:
+    for first in range(0, len(jobs), _MAX_JOBS_PER_ENTRY):
+        some = jobs[first : first + _MAX_JOBS_PER_ENTRY]
+        has_gaps = some[-1].id.proc - some[0].id.proc >= len(some)
+        yield from ([job] for job in some) if has_gaps else [some]
 
 
 def _submit_entry(run: list[Job], host: str, now: float) -> Entry:

@@ -51,6 +51,7 @@ _WATCHED_NAMES = (
     *(limit.lower() for limit, *_ in _DURATIONS),
     "leavejobinqueue",
 )
+POLICY_KEYS = frozenset(_WATCHED_NAMES)  # all that `has_periodic_policy` reads
 _APPLIES_IN = {
     "hold": (JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED),
     "release": (JobStatus.HELD,),

@@ -10,10 +10,12 @@ from . import accounting, actions
 from .change import Change, Refusal
 from .happenings import Hold, Joined
 
+ATTENTION_KEYS = frozenset({"isnoopjob", "deferralwindow"})
+
 
 def needs_attention(ad: ClassAd) -> bool:
     """A quick test, as it is made of every job. Submit gives each cron job a DeferralWindow."""
-    return bool(ad.find("isnoopjob") or ad.find("deferralwindow"))
+    return any(map(ad.find, ATTENTION_KEYS))
 
 
 def joined(change: Change, _: Joined) -> Refusal | None:

@@ -95,8 +95,8 @@ class Pool(ABC):
         demand = self._host.clerk.queue.demand
         async for _ in listen(self.collector, keys.SIGNIFICANT):
             names = await persistently(partial(self.collector.smembers, keys.SIGNIFICANT))
-            async for job in in_turns(demand.widen(map(str, names))):
-                demand.regroup(job)
+            async for jobs in in_turns(demand.widen(map(str, names))):
+                demand.regroup(jobs)
 
     def _receive(self, sender: str, batch: list[Offers]) -> None:
         if sender == addresses.NEGOTIATOR_ACCOUNT:

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 
 import msgspec
 
 from ....shared.brokers.keys import QueueKeys
 from ....shared.classad import Attributes, ClassAd
 from ...event_stream import Entry
-from ..job import Attempt, Job, Place, QueuedCluster, is_private
+from ..job import PRIVATE_NAMES, Attempt, Job, Place, QueuedCluster, is_private
+from ..rows import SEPARATOR
 from .journal import Command
 
 FORMAT_VERSION = 1
@@ -41,18 +43,32 @@ class Layout:
         yield ["HDEL", self.keys.staged, str(cluster.id)]
         yield ["HSET", self.keys.clusters, str(cluster.id), str(cluster.size)]
 
-    def drop_cluster(self, cluster: int, leftover_jobs: int = 0) -> Iterator[Command]:
-        for first in range(0, leftover_jobs, _KEYS_PER_COMMAND):
-            procs = range(first, min(first + _KEYS_PER_COMMAND, leftover_jobs))
-            yield ["DEL", *(self.keys.job(cluster, proc) for proc in procs)]
+    def drop_procs(self, cluster: int, procs: range) -> Iterator[Command]:
+        for first in range(0, len(procs), _KEYS_PER_COMMAND):
+            some = procs[first : first + _KEYS_PER_COMMAND]
+            yield ["DEL", *(self.keys.job(cluster, proc) for proc in some)]
+
+    def drop_cluster(self, cluster: int) -> Iterator[Command]:
         yield ["DEL", self.keys.cluster(cluster), self.keys.environments(cluster)]
         yield ["HDEL", self.keys.staged, str(cluster)]
         yield ["HDEL", self.keys.clusters, str(cluster)]
 
+    def new_jobs(self, jobs: list[Job]) -> Iterator[Command]:
+        for shape, run in groupby(jobs, attrgetter("shape")):
+            if shape is None or not shape.keys.isdisjoint(PRIVATE_NAMES):
+                for job in run:
+                    yield from self.save_job(job, job.own(), moved=job.place is not Place.QUEUE)
+                continue
+            blank = ["HSET", "", *chain.from_iterable((name, "") for name in shape.names)]
+            for job in run:
+                command = blank.copy()
+                command[1], command[3::2] = self.keys.job(*job.id), job.row.split(SEPARATOR)
+                yield command if job.place is Place.QUEUE else [*command, _PLACE, job.place.value]
+
     def save_job(self, job: Job, changed: Attributes, *, moved: bool = False) -> Iterator[Command]:
         """`changed` may name attributes that the job has lost; `moved` means place or attempt."""
-        key = self.keys.job(*job.id)
-        fields = {name: text for name, text in changed.items() if name in job.ad}
+        key, ad = self.keys.job(*job.id), job.ad
+        fields = {name: text for name, text in changed.items() if name in ad}
         dropped = [name for name in changed if name not in fields]
         if moved:
             if job.attempt:

@@ -27,8 +27,8 @@ def test_jobs_are_grouped_by_what_matching_looks_at():
 def test_an_attribute_that_machines_look_at_splits_a_group_but_an_environment_stays_private():
     demand = demand_of({"Lab": '"a"'}, {"Lab": '"b"'})
     assert groups(demand) == [[0, 1]]
-    for job in demand.widen(["lab", "env"]):
-        demand.regroup(job)
+    for jobs in demand.widen(["lab", "env"]):
+        demand.regroup(jobs)
     assert groups(demand) == [[0], [1]]
     assert all("env" not in group.ad for group in demand.groups.values())
 

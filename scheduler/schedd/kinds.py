@@ -1,0 +1,105 @@
+"""A job's kind: the attributes that matching reads."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ...shared.classad import ClassAd, references
+from ...shared.matching.fit import RESOURCES
+from .job import Job, QueuedCluster, alike, is_private
+from .match_macros import uses_match_macros
+
+_RECENT_TEMPLATES = 16
+
+_ALWAYS_SIGNIFICANT = (
+    "Requirements",
+    "Rank",
+    "JobPrio",
+    "JobUniverse",
+    "Owner",
+    "User",
+    "AccountingGroup",
+    "NiceUser",
+    "ConcurrencyLimits",
+    "ShouldTransferFiles",
+    "RequestGPUs",
+    "RequireGPUs",
+    "WantFlocking",
+    *(f"Request{name}" for name in RESOURCES),
+)
+
+
+class Kind(NamedTuple):
+    """What the jobs of a group have in common."""
+
+    attributes: tuple[tuple[str, str], ...]
+    expands: bool
+    # Of gangs: each job's attributes and number of nodes.
+    parts: tuple[tuple[tuple[tuple[str, str], ...], int], ...] = ()
+
+
+class _Template(NamedTuple):
+    """What matching reads in any ad that has these texts."""
+
+    names: frozenset[str]
+    texts: dict[str, str | None]  # A name that the ad lacks counts: to have it may change a match.
+    attributes: tuple[tuple[str, str], ...]
+
+    def fits(self, ad: ClassAd) -> bool:
+        return all(ad.find(name) == text for name, text in self.texts.items())
+
+
+class Kinds:
+    def __init__(self) -> None:
+        self._significant = frozenset(name.lower() for name in _ALWAYS_SIGNIFICANT)
+        self._recent: deque[_Template] = deque(maxlen=_RECENT_TEMPLATES)
+        # Each one's template, and whether its ad holds $$().
+        self._clusters: WeakKeyDictionary[QueuedCluster, tuple[_Template, bool]]
+        self._clusters = WeakKeyDictionary()
+
+    def widen(self, names: Iterable[str]) -> bool:
+        """Learn which job attributes machines look at, and say whether any is new."""
+        significant = self._significant | {name.lower() for name in names if name.isidentifier()}
+        if significant == self._significant:
+            return False
+        self._significant = significant
+        self._recent.clear()
+        self._clusters.clear()
+        return True
+
+    def of(self, job: Job) -> Kind:
+        return self._read(job)[1]
+
+    def sort(
+        self, jobs: list[Job], names: frozenset[str] = frozenset()
+    ) -> Iterator[tuple[Kind, list[Job]]]:
+        """One cluster's jobs by kind, looking at one of each list that is alike in `names`."""
+        for like in alike(jobs, names):
+            read, kind = self._read(like[0])
+            if read <= names or len(like) == 1:
+                yield kind, like
+            else:
+                yield from self.sort(like, names | read)
+
+    def _read(self, job: Job) -> tuple[frozenset[str], Kind]:
+        """The names that its kind depends on, and that kind."""
+        cluster = job.cluster
+        if (known := self._clusters.get(cluster)) is None:
+            known = self._template(cluster.ad), uses_match_macros(cluster.ad.own())
+            self._clusters[cluster] = known
+        template, expands = known
+        if job.own_among(template.names):
+            template = self._template(job.ad)
+        return template.names, Kind(template.attributes, expands or job.expands)
+
+    def _template(self, ad: ClassAd) -> _Template:
+        for template in self._recent:
+            if template.fits(ad):
+                return template
+        names = frozenset().union(*references(ad, self._significant))
+        texts = {name: ad.find(name) for name in sorted(names)}
+        public = ((name, text) for name, text in texts.items() if not is_private(name))
+        attributes = tuple((name, text) for name, text in public if text is not None)
+        self._recent.appendleft(_Template(names, texts, attributes))
+        return self._recent[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from ...shared.classad import ClassAd, references
-from ...shared.matching.devices import demand_attributes, undivided_devices
+from ...shared.matching.devices import demand_attributes
 from ...shared.matching.fit import (
     RESOURCES,
     claim_size,
@@ -12,6 +12,7 @@ from ...shared.matching.fit import (
     is_available,
     job_accepts,
     slot_accepts,
+    undivided,
 )
 
 
@@ -54,18 +55,9 @@ def like_jobs(jobs: Iterable[ClassAd], slots: Sequence[ClassAd]) -> list[list[Cl
 def _verdict(job: ClassAd, slot: ClassAd, users: set[str]) -> Verdict:
     if is_available(slot) and fit(job, slot):
         return Verdict.AVAILABLE
-    whole = _undivided(slot)
+    whole = undivided(slot)
     if not (job_accepts(job, whole) and claim_size(job, whole)):
         return Verdict.REJECTED_BY_JOB
     if not (slot_accepts(whole, job) and users):
         return Verdict.REJECTS_JOB
     return Verdict.RUNNING_OWN_JOBS if job.string("Owner") in users else Verdict.SERVING_OTHERS
-
-
-def _undivided(slot: ClassAd) -> ClassAd:
-    """A partitionable slot as it would be with no job on it."""
-    if not slot.boolean("PartitionableSlot"):
-        return slot
-    totals = {name: slot.text(f"TotalSlot{name}") for name in RESOURCES}
-    totals |= undivided_devices(slot)
-    return ClassAd({name: text for name, text in totals.items() if text}, slot)

@@ -31,6 +31,7 @@ class HoldCode(IntEnum):
     FAILED_TO_CHECKPOINT = 36
     JOB_DURATION_EXCEEDED = 46
     JOB_EXECUTE_EXCEEDED = 47
+    CANARIES_FAILED = 2000  # Kuntur's own
 
 
 _NAMES = {code.value: code.name.title().replace("_", "") for code in HoldCode}

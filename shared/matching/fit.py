@@ -3,7 +3,7 @@
 import math
 
 from ..classad import ClassAd, is_true
-from .devices import further_claim
+from .devices import further_claim, undivided_devices
 
 Resources = dict[str, int]
 
@@ -42,3 +42,12 @@ def fit(job: ClassAd, slot: ClassAd) -> Resources | None:
     """What the job would take of an available slot, or None if either side objects."""
     claim = claim_size(job, slot)
     return claim if claim and job_accepts(job, slot) and slot_accepts(slot, job) else None
+
+
+def undivided(slot: ClassAd) -> ClassAd:
+    """A partitionable slot as it would be with no job on it."""
+    if not slot.boolean("PartitionableSlot"):
+        return slot
+    totals = {name: slot.text(f"TotalSlot{name}") for name in RESOURCES}
+    totals |= undivided_devices(slot)
+    return ClassAd({name: text for name, text in totals.items() if text}, slot)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from ..job import crontab
+from ..job import crontab, sweeps
 from ..job.recipients import MAX_RECIPIENTS, is_address, recipients
 from . import values as kinds
 from .values import amount, boolean, expression, integer, text
 
 T = TypeVar("T")
+
+_USUAL_CANARIES = 3
 
 KEYS: list["Key[Any]"] = []
 BY_NAME: dict[str, "Key[Any]"] = {}
@@ -54,6 +56,20 @@ def _addresses(value: str) -> str:
             f"expected up to {MAX_RECIPIENTS} addresses such as ann@example.org"
         )
     return value
+
+
+def _canaries(value: str) -> int:
+    number = _USUAL_CANARIES * boolean(value) if value.isalpha() else integer(value)
+    if not 0 <= number <= sweeps.MAX_CANARIES:
+        raise kinds.SubmitError(f"expected true, false or up to {sweeps.MAX_CANARIES} jobs")
+    return number
+
+
+def _some_mebibytes(value: str) -> int:
+    size = kinds.mebibytes(value)
+    if not size.isdecimal() or not int(size):
+        raise kinds.SubmitError("expected a size above zero, such as 512M or 2GB")
+    return int(size)
 
 
 def _cron(name: str, attribute: str, help: str) -> None:
@@ -123,7 +139,12 @@ ALLOW_CRLF_SCRIPT = Key("allow_crlf_script", boolean, "",
 # Resources and matching
 REQUEST_CPUS = Key("request_cpus RequestCpus", amount, "RequestCpus", "Cores. Default 1.")
 REQUEST_MEMORY = Key("request_memory RequestMemory", kinds.mebibytes, "RequestMemory",
-                     "MiB, or a size with K, M, G or T, or an expression. Default 128.")
+                     "MiB, a size with K, M, G or T, an expression, or [`auto`](sweeps.md). "
+                     "Default 128.")
+AUTO_MEMORY_START = Key("auto_memory_start", _some_mebibytes, "RequestMemory",
+                        "With `auto`, the request until something is known.")
+AUTO_MEMORY_MAX = Key("auto_memory_max", _some_mebibytes, "MaxRequestMemory",
+                      "With `auto`, the most that the job may ask for.")
 REQUEST_DISK = Key("request_disk RequestDisk", kinds.kibibytes, "RequestDisk",
                    "KiB, or a size with K, M, G or T, or an expression.")
 REQUIREMENTS = Key("requirements", expression, "Requirements", "What a machine must satisfy.")
@@ -165,6 +186,8 @@ STREAM_ERROR = Key("stream_error StreamErr", boolean, "StreamErr", "Write `error
 # Policy
 MAX_RETRIES = Key("max_retries JobMaxRetries", integer, "JobMaxRetries",
                   "How often to run a failing job again.")
+CANARY = Key("canary", _canaries, sweeps.CANARY_JOBS,
+             "Run this many jobs first, and [hold the rest](sweeps.md) if they all fail alike.")
 RETRY_UNTIL = Key("retry_until", expression, "OnExitRemove",
                   "An exit code or a condition that ends the retries.")
 SUCCESS_EXIT_CODE = Key("success_exit_code JobSuccessExitCode", integer, "JobSuccessExitCode",

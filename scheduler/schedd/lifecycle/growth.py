@@ -1,22 +1,58 @@
-"""`retry_request_memory` and `retry_request_disk`: a larger request in place of a hold."""
+"""A larger request in place of a hold: `retry_request_*`, and `request_memory = auto`."""
 
 import math
 
 from ....shared.classad import ClassAd
+from ....shared.job import sweeps
 from ....shared.job.hold_codes import OUT_OF_RESOURCE_SUBCODES, HoldCode
+from .change import Change
 from .happenings import Hold
 
 _RESOURCES = {subcode: resource for resource, subcode in OUT_OF_RESOURCE_SUBCODES.items()}
 
 
+def pin_request(change: Change) -> None:
+    """What the cluster learns from now on must not change the terms of a match."""
+    if sweeps.is_auto_memory(change.ad) and (request := change.ad.integer("RequestMemory")):
+        change.set(RequestMemory=request)
+
+
+def outgrown_resource(code: int, subcode: int) -> str | None:
+    return _RESOURCES.get(subcode) if code == HoldCode.JOB_OUT_OF_RESOURCES else None
+
+
 def larger_request(ad: ClassAd, hold: Hold) -> tuple[str, int] | None:
     """The attribute to raise and its new value, if the job has one left to try."""
-    if hold.code != HoldCode.JOB_OUT_OF_RESOURCES or hold.subcode not in _RESOURCES:
+    if not (resource := outgrown_resource(hold.code, hold.subcode)):
         return None
-    request = f"Request{_RESOURCES[hold.subcode]}"
-    listed = ad.evaluate(f"Retry{request}")
-    sizes = list(listed) if isinstance(listed, list) else []
-    sizes.append(min(ad.real(f"Next{request}"), ad.real(f"Max{request}")))
+    request = f"Request{resource}"
+    steps = sweeps.listed(ad, f"Retry{request}")
+    steps.append(min(ad.real(f"Next{request}"), ad.real(f"Max{request}")))
+    ceiling = min(_ceilings(ad)) if _is_auto(ad, hold) else math.inf
+    sizes = (min(step, ceiling) for step in steps if isinstance(step, int | float))
     current = ad.real(request)
-    larger = (size for size in sizes if isinstance(size, int | float) and current < size < 2**63)
-    return next(((request, math.ceil(size)) for size in larger), None)
+    return next(((request, math.ceil(size)) for size in sizes if current < size < 2**63), None)
+
+
+def explained(ad: ClassAd, hold: Hold) -> Hold:
+    """The hold of a job that has no larger request left, saying why `auto` stopped."""
+    if not _is_auto(ad, hold):
+        return hold
+    cap, largest = _ceilings(ad)
+    request = ad.real("RequestMemory")
+    if request >= cap:
+        limit = f"its cap of {cap:.0f} MB (auto_memory_max)"
+    elif request >= largest:
+        limit = f"{largest:.0f} MB, the most that any machine offers this job"
+    else:
+        limit = "its last step"
+    reason = f"request_memory = auto has reached {limit}. {hold.reason}"
+    return Hold(hold.code, reason, hold.subcode)
+
+
+def _is_auto(ad: ClassAd, hold: Hold) -> bool:
+    return sweeps.is_auto_memory(ad) and outgrown_resource(hold.code, hold.subcode) == "Memory"
+
+
+def _ceilings(ad: ClassAd) -> tuple[float, float]:
+    return ad.real("MaxRequestMemory", math.inf), ad.real(sweeps.LARGEST_MEMORY, math.inf)

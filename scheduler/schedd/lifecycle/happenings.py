@@ -63,6 +63,13 @@ class Edit:
 
 
 @dataclass(slots=True)
+class Relent:
+    """A retry stops keeping off the machines that it failed on."""
+
+    but_for_last: bool = False
+
+
+@dataclass(slots=True)
 class Granted:
     attempt: Attempt
 
@@ -86,11 +93,25 @@ class Landed:
 
 
 @dataclass(slots=True)
+class Standing:
+    """What is known against the machines that a job has run on."""
+
+    machine: str  # of the attempt that has ended
+    prefers_elsewhere: bool = True
+    is_suspect: bool = False
+    pardons: tuple[tuple[str, int, int], ...] = ()  # a machine, and from when to when it was bad
+
+    def pardons_run(self, machine: str, time: int) -> bool:
+        return any(bad == machine and since <= time <= until for bad, since, until in self.pardons)
+
+
+@dataclass(slots=True)
 class Finished:
     """The attempt is over, and its outputs, if any, are in place."""
 
     report: reports.Ended
     max_failures: int
+    standing: Standing | None = None  # None for a job that has not failed on a machine
 
 
 @dataclass(slots=True)
@@ -118,6 +139,7 @@ Happening = (
     | Continue
     | Vacate
     | Edit
+    | Relent
     | Granted
     | Progressed
     | Checkpointed

@@ -2,15 +2,15 @@
 
 from ....shared.eventlog.events import EventType
 from ....shared.host_address import host_address
-from ....shared.job import checkpoints
+from ....shared.job import checkpoints, sweeps
 from ....shared.job.hold_codes import HoldCode
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
 from ..job import AttemptState
-from . import accounting, actions, growth, policy
+from . import accounting, actions, growth, policy, retries
 from .change import Change, Refusal
-from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove
+from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove, Standing
 
 _MAX_REASON_CHARACTERS = 2000
 _ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
@@ -30,6 +30,7 @@ def granted(change: Change, grant: Granted) -> Refusal | None:
     change.attempt = grant.attempt
     for name, text in grant.attempt.expanded.items():
         change.ad.set_text(f"MATCH_EXP_{name}", text)
+    growth.pin_request(change)
     change.set(LastMatchTime=change.now)
     change.add("NumJobMatches", 1)
     return None
@@ -72,12 +73,14 @@ def finished(change: Change, news: Finished) -> Refusal | None:
     if not _close(change):
         return None
     if report.outcome == "exited" and report.exit:
-        _exited(change, report.exit, usage)
+        _exited(change, report.exit, usage, news.standing)
     elif report.outcome == "failed" and report.hold:
         reason = report.hold.reason[:_MAX_REASON_CHARACTERS]
         _failed(change, report, Hold(report.hold.code, reason, report.hold.subcode))
     elif report.outcome == "broken":
         _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)
+        if news.standing and not executed:
+            retries.note_failure(change, news.standing, is_charged=False)
     else:
         reason = report.reason[:_MAX_REASON_CHARACTERS]
         _evicted(change, reason, usage if executed else None, checkpointed=report.checkpointed)
@@ -157,11 +160,12 @@ def _close(change: Change) -> bool:
     return was_offered or change.status in _ACTIVE
 
 
-def _exited(change: Change, exit: Exit, usage: Usage) -> None:
+def _exited(change: Change, exit: Exit, usage: Usage, standing: Standing | None) -> None:
     if change.status == JobStatus.SUSPENDED:
         _unsuspend(change)
     accounting.note_exit(change, exit)
     change.add("NumJobCompletions", 1)
+    is_excused = standing is not None and retries.settle(change, standing)
     details = accounting.exit_details(exit) | accounting.usage_details(change, usage)
     match policy.at_exit(change.ad):
         case Hold() as order:
@@ -171,6 +175,10 @@ def _exited(change: Change, exit: Exit, usage: Usage) -> None:
         case policy.RunAgain(reason):
             if exit.code == 0:  # the next run is a repeat, not a retry
                 change.forget(checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)
+            if standing and not sweeps.has_succeeded(change.ad):
+                retries.note_failure(change, standing, is_charged=not is_excused)
+            if standing and is_excused:
+                reason = f"{standing.machine} is failing other jobs too, so this costs no retry"
             change.enter(JobStatus.IDLE)
             change.log(EventType.JOB_EVICTED, TerminatedAndRequeued=True, Reason=reason, **details)
         case None:
@@ -194,7 +202,7 @@ def _failed(change: Change, report: Ended, order: Hold) -> None:
         change.add("NumJobStarts", 1)
         reason = f"Error from {change.ad.string('LastRemoteHost')}: {order.reason}"
         order = Hold(order.code, reason, order.subcode)
-    actions.hold(change, order)
+    actions.hold(change, growth.explained(change.ad, order))
 
 
 def _broken(change: Change, reason: str, max_failures: int) -> None:

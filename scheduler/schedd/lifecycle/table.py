@@ -5,7 +5,7 @@ from typing import Any
 
 from ....shared.job.status import JobStatus
 from ..job import Job
-from . import actions, checkpoints, happenings, parallel, runs, waiting
+from . import actions, checkpoints, happenings, parallel, retries, runs, waiting
 from .change import Change, Refusal
 
 _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
@@ -19,6 +19,7 @@ _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
     happenings.Continue: actions.resume,
     happenings.Vacate: actions.vacate,
     happenings.Edit: actions.edit,
+    happenings.Relent: retries.relent,
     happenings.Granted: runs.granted,
     happenings.Progressed: runs.progressed,
     happenings.Checkpointed: checkpoints.checkpointed,

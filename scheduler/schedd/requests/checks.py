@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.errors import KunturError
-from ....shared.job import checkpoints, gangs
+from ....shared.job import checkpoints, gangs, sweeps
 from ....shared.job.status import JobStatus, Universe
 
 MAX_ATTRIBUTES = 2000
@@ -14,6 +14,7 @@ MAX_AD_CHARACTERS = 2**21
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
 IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)}
+IDENTITY |= {name.lower() for name in sweeps.SCHEDDS_OWN}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _UNIVERSES = (
     Universe.STANDARD,

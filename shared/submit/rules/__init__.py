@@ -46,6 +46,7 @@ _STANDARD: list[Rule] = [
     resources.rank,
     policy.status,
     policy.retries,
+    policy.canaries,
     policy.stopping,
     policy.deferral,
     accounting.groups,

@@ -50,6 +50,13 @@ def retries(job: Draft) -> None:
     job.set("OnExitHold", hold or False)
 
 
+def canaries(job: Draft) -> None:
+    if count := job[keys.CANARY]:
+        if job.value("JobUniverse") == Universe.PARALLEL:
+            raise job.error(keys.CANARY, "canary cannot be used in the parallel universe")
+        job.set(keys.CANARY.attribute, count)
+
+
 def stopping(job: Draft) -> None:
     universe = job.value("JobUniverse")
     job.set("KillSig", job[keys.KILL_SIG] or (None if universe == Universe.VANILLA else "SIGTERM"))

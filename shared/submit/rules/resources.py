@@ -2,7 +2,10 @@
 
 from ...classad import ClassAd, references
 from ...config.settings import submit as settings
+from ...config.settings import sweeps as sweep_settings
+from ...job import sweeps
 from ...job.requests import default_attribute
+from ...job.status import Universe
 from .. import keys, values
 from ..draft import Draft, Rule
 from ..values import Expression, SubmitError
@@ -15,6 +18,9 @@ _DEFAULTS = (
 _GROWTH = (
     ("RequestMemory", keys.MEMORY_INCREASE, keys.MEMORY_MAX),
     ("RequestDisk", keys.DISK_INCREASE, keys.DISK_MAX),
+)
+_NEXT_AUTO_MEMORY = Expression(
+    f"max({{RequestMemory * 2, MY.MemoryUsage * 5 / 4, MY.{sweeps.LEARNED_MEMORY}}})"
 )
 _GPU_BOUNDS = (
     (keys.GPUS_MIN_CAPABILITY, "Capability", ">="),
@@ -33,21 +39,49 @@ def requests(job: Draft) -> None:
             except SubmitError as error:
                 location = job.submission.config.source(setting.name)
                 raise SubmitError(f"{setting.name}: {error.problem}", location) from None
-            if key is not keys.REQUEST_CPUS and request != "undefined":
+            if key is not keys.REQUEST_CPUS and request.lower() not in ("undefined", "auto"):
                 job.set(default_attribute(key.attribute), request)
+        if request and request.lower() == "auto":
+            request = _auto_memory(job, key)
         job.set(key.attribute, None if request == "undefined" else request)
+
+
+def _auto_memory(job: Draft, key: keys.Key[Expression]) -> Expression:
+    """The schedd sets the two attributes on the cluster, and so changes all its waiting jobs."""
+    if key is not keys.REQUEST_MEMORY:
+        raise job.error(key, f"{key.name} cannot be auto; only request_memory can")
+    if job.value("JobUniverse") == Universe.PARALLEL:
+        raise job.error(key, "request_memory = auto cannot be used in the parallel universe")
+    job.set(sweeps.AUTO_MEMORY, True)
+    start = job[keys.AUTO_MEMORY_START] or job.setting(sweep_settings.AUTO_MEMORY_START)
+    learned = f"MY.{sweeps.LEARNED_MEMORY} ?: {start}"
+    return Expression(f"min({{{learned}, MY.MaxRequestMemory, MY.{sweeps.LARGEST_MEMORY}}})")
 
 
 def growth(job: Draft) -> None:
     for request, increase_key, most_key in _GROWTH:
         increase, most = job[increase_key], job[most_key]
-        if (increase is None) != (most is None):
+        if request == "RequestMemory" and _is_auto(job):
+            cap = job[keys.AUTO_MEMORY_MAX] or most or job.setting(sweep_settings.AUTO_MEMORY_MAX)
+            most = Expression(cap)
+            if not increase and not job.text("RetryRequestMemory"):
+                increase = _NEXT_AUTO_MEMORY
+        elif (increase is None) != (most is None):
             problem = f"{increase_key.name} and {most_key.name} need each other"
             raise job.error(most_key if increase is None else increase_key, problem)
         if increase and increase.isdigit():
             increase = values.expression(f"{request} + {increase}")
         job.set(increase_key.attribute, increase)
         job.set(most_key.attribute, most)
+
+
+def _is_auto(job: Draft) -> bool:
+    if job.text(sweeps.AUTO_MEMORY):
+        return True
+    for key in (keys.AUTO_MEMORY_START, keys.AUTO_MEMORY_MAX):
+        if job[key]:
+            job.warn(key, f"{key.name} has no effect without request_memory = auto")
+    return False
 
 
 def custom(macro: str, resource: str) -> Rule:

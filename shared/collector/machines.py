@@ -25,12 +25,23 @@ class Holdings(msgspec.Struct):
     attempts: list[int]  # accepted and not yet confirmed
 
 
+class Appetite(msgspec.Struct):
+    """A machine's backlog of one group of short jobs."""
+
+    schedd: str
+    group: str
+    slot: str  # a configured one that they have run in
+    waiting: int
+    size: int  # that it would like
+
+
 class Heartbeat(msgspec.Struct):
     incarnation: str  # new with each start of the startd
     beat: int  # counts up within an incarnation
     revision: int  # of the machine's ad; counts up when that is rewritten
     slots: list[Attributes]  # chained to the machine's ad, each is a slot's whole ad
     schedds: dict[str, Holdings]
+    appetites: list[Appetite] = []
 
 
 class Machine(NamedTuple):

@@ -18,6 +18,7 @@ class Offer(Record):
     slot_ad: Attributes | None = None  # only for groups that expand $$()
     limits: Limits | None = None  # the concurrency limits that the job would hold
     gang: int = 0  # the same in the offers for all of a gang's nodes, which come in their order
+    backlog: int = 0  # not a slot, but room for this many jobs to wait for one on the machine
 
 
 class Offers(Message):
@@ -56,6 +57,8 @@ class Match(Record):
     # The heartbeat that the match was made from. The job's lease runs from when that was sent,
     # so a match that lay in a queue for long cannot start beside its successor.
     beat: int
+    group: str = ""  # given if a backlog of its like may follow
+    is_backlog: bool = False
 
 
 class Matches(Message):
@@ -72,4 +75,12 @@ class Preempt(Message):
 
     schedd: str
     attempt: int
+    reason: str
+
+
+class Recall(Message):
+    """The negotiator wants the machine to send a backlog back. Repeated while it does."""
+
+    schedd: str
+    group: str
     reason: str

@@ -13,6 +13,7 @@ class Order(Message):
 
     `vacate` sends the job its KillSig and gives it time to leave; `kill` does not. Neither can be
     taken back. If the machine has not seen the attempt, it reports it refused and never starts it.
+    So too if it is in the backlog, whatever the wish.
     """
 
     attempt: int
@@ -42,9 +43,9 @@ class Peek(Message):
 
     request: int
     attempt: int
-    source: Literal["stdout", "stderr", "file"]
-    name: str  # for "file": a path beneath the job's working folder
-    offset: int | None  # None: the last `limit` bytes
+    source: Literal["stdout", "stderr", "file", "folder"]  # see `transfer.listing` for the last
+    name: str  # for "file" and "folder": a path beneath the job's working folder
+    offset: int | None  # None: the last `limit` bytes. In a folder it counts names.
     limit: int
 
 

@@ -16,16 +16,18 @@ log = structlog.get_logger()
 
 async def adopt(agents: Agents, attempts: Attempts, sandboxes: sandbox.Sandboxes) -> None:
     # Asking its own user's agent starts it, so that the first job need not wait for that.
-    for agent in {agents.for_user(own_account()), *agents.existing()}:
-        found = await agent.jobs()
-        for held in found:
-            if not helper_of(held.key):
-                _adopt_job(agent, held, attempts)
-        for held in found:
-            if (served := helper_of(held.key)) and not attempts.get(*served):
-                agent.forget(held.key)
-    attempts.warden.sweep(attempts)
-    strays = sandboxes.strays({starter.assignment.scratch for starter in attempts})
+    known = {agents.for_user(own_account()), *agents.existing()}
+    found = [(agent, held) for agent in known for held in await agent.jobs()]
+    # A job that has ended may have passed its slot on to one that runs.
+    for agent, held in sorted(found, key=lambda pair: pair[1].exit is None):
+        if not helper_of(held.key):
+            _adopt_job(agent, held, attempts)
+    for agent, held in found:
+        if (served := helper_of(held.key)) and not attempts.get(*served):
+            agent.forget(held.key)
+    adopted = attempts.unconfirmed()
+    attempts.warden.sweep(adopted)
+    strays = sandboxes.strays({starter.assignment.scratch for starter in adopted})
     attempts.spawn(sweep(agents, strays))
 
 
@@ -35,6 +37,8 @@ def _adopt_job(agent: Agent, held: HeldJob, attempts: Attempts) -> None:
         agent.forget(held.key)
         return
     assignment, job = note.assignment, ClassAd(note.job)
+    for earlier in [s for s in attempts if s.assignment.claim.name == assignment.claim.name]:
+        attempts.free_slot(earlier)
     attempts.begin(assignment, job, agent, held.lease or 0.0, note).resume_from(held)
     job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
     log.info("attempt_adopted", job=job_id, schedd=assignment.schedd, attempt=assignment.attempt)

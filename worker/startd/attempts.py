@@ -1,6 +1,5 @@
 """The attempts that the machine holds: their slots, their starters, and reports on them."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import time
@@ -14,7 +13,7 @@ from ...shared.client.requests import Speed
 from ...shared.config import Config
 from ...shared.config.settings import policy
 from ...shared.config.settings import starter as settings
-from ...shared.protocol.reports import Report
+from ...shared.protocol.reports import Ended, Report
 from ..containment.warden import Warden
 from ..staging import Shadows
 from ..starter.assignment import Assignment, Claim, Note
@@ -27,10 +26,10 @@ from .ledger import Ledger
 from .machine import Machine
 from .machine_ad import may_be_added
 from .preemption import advertise_retirement
+from .reporter import FLEETING_SECONDS, Reporter
 from .slots import tenant_attributes
 
 _REPEAT_SECONDS = 3
-_FLEETING_SECONDS = 0.05
 
 log = structlog.get_logger()
 
@@ -41,6 +40,7 @@ class _Entry:
     accepted: float
     due: float  # when to report on it next
     is_matched: bool  # it has inputs to fetch, and its schedd has not heard of it yet
+    has_ended: bool = False
 
 
 class Attempts:
@@ -52,10 +52,14 @@ class Attempts:
         config: Config,
         *,
         send: Callable[[str, Report], None],
+        freed: Callable[[], None],
         changed: Callable[[], None],
         spawn: Spawn,
     ) -> None:
-        """`send` takes a report to a schedd's shadow; `changed` asks for a heartbeat."""
+        """`send` takes a report to a schedd's shadow.
+
+        `freed` asks for a heartbeat at once, and `changed` for one before long.
+        """
         self.shadows = shadows
         self.spawn = spawn
         self.past_cpu = 0.0  # the seconds that released attempts used
@@ -63,18 +67,28 @@ class Attempts:
         self.standings: dict[str, states.Standing] = {}  # by starter's key; few jobs have one
         self.drain: Speed | None = None
         self.on_release: Callable[[Claim], None] = lambda _: None
+        # These two are the intake's. Each may free the slot for a job of the backlog.
+        self.on_end: Callable[[Starter], None] = lambda _: None
+        self.on_leaving: Callable[[Starter], None] = lambda _: None
         self._machine = machine
         self._ledger = ledger
-        self._send = send
+        self._reporter = Reporter(send)
+        self._freed = freed
         self._changed = changed
         self._entries: dict[tuple[str, int], _Entry] = {}
+        self._tenants: dict[Starter, None] = {}
         self._fleeting_until = 0.0  # while jobs here end almost as they start
         self.warden = Warden(machine.name, config, spawn, self.report)
         self.universes = Universes(config)
         self.configure(config)
 
     def __iter__(self) -> Iterator[Starter]:
-        return (entry.starter for entry in self._entries.values())
+        """Those that have a slot."""
+        return iter(self._tenants)
+
+    def unconfirmed(self) -> list[Starter]:
+        """Also those that have ended and passed their slots on."""
+        return [entry.starter for entry in self._entries.values()]
 
     def configure(self, config: Config) -> None:
         self.warden.configure(config)
@@ -111,6 +125,7 @@ class Attempts:
         advertise_retirement(starter, slots)
         entry = _Entry(starter, now, now + self._first_gap, not note and starter.staging.has_inputs)
         self._entries[assignment.schedd, assignment.attempt] = entry
+        self._tenants[starter] = None
         if entry.is_matched:
             self.show(starter)
         if standing := self.standings.get(starter.key):
@@ -132,14 +147,8 @@ class Attempts:
             self._changed()
 
     def report_start(self, starter: Starter) -> None:
-        """Among fleeting jobs, wait a moment: the report of an end tells of the start too."""
-
-        def unless_ended() -> None:
-            if not starter.ended:
-                self.report(starter)
-
         if boot_time() < self._fleeting_until:
-            asyncio.get_running_loop().call_later(_FLEETING_SECONDS, unless_ended)
+            self._reporter.start_unless_brief(starter)
         else:
             self.report(starter)
 
@@ -147,33 +156,40 @@ class Attempts:
         assignment = starter.assignment
         entry = self._entries[assignment.schedd, assignment.attempt]
         entry.is_matched = False
-        self._send(assignment.schedd, starter.status())
-        self.show(starter)
         if starter.ended:
             entry.due = boot_time() + _REPEAT_SECONDS
-            # The report may be as cut off as the renewals were, while heartbeats get through.
-            if starter.ended.reason == LEASE_EXPIRED.reason:
-                self._ledger.release(assignment.schedd, assignment.attempt)
-                self._changed()
+            if not entry.has_ended:
+                self._note_end(entry, starter.ended)
+        if starter in self._tenants:
+            self._reporter.at_once(starter)
+            self.show(starter)
+        else:  # no slot waits for the answer
+            self._reporter.end_with_others(starter)
 
     def report_all(self) -> None:
-        for starter in self:
+        for starter in self.unconfirmed():
             self.report(starter)
+
+    def free_slot(self, starter: Starter) -> None:
+        del self._tenants[starter]
+        self._machine.slots.release(starter.assignment.claim, int(time()))
+        self.standings.pop(starter.key, None)
+        self.past_cpu += starter.meter.cpu
+        self.on_release(starter.assignment.claim)
 
     def release(self, starter: Starter) -> None:
         assignment = starter.assignment
+        self.on_leaving(starter)
+        if starter in self._tenants:
+            self.free_slot(starter)
+            self._freed()
+        else:
+            self._changed()
         del self._entries[assignment.schedd, assignment.attempt]
         self._ledger.release(assignment.schedd, assignment.attempt)
-        self._machine.slots.release(assignment.claim, int(time()))
-        self.standings.pop(starter.key, None)
-        self.past_cpu += starter.meter.cpu
-        self.on_release(assignment.claim)
         assert starter.ended is not None
-        if starter.ended.exit and starter.meter.latest.seconds < _FLEETING_SECONDS:
-            self._fleeting_until = boot_time() + 2 * _FLEETING_SECONDS
         if starter.ended.outcome == "broken":  # if the disk is full, the job should not come back
             self.measure()
-        self._changed()
         log.info(
             "attempt_ended",
             job=f"{starter.job.integer('ClusterId')}.{starter.job.integer('ProcId')}",
@@ -189,7 +205,7 @@ class Attempts:
     def tick(self, now: float) -> None:
         """End what has outstayed its lease, and report on what is due."""
         self.warden.tick(self, now)
-        for entry in self._entries.values():
+        for entry in list(self._entries.values()):
             starter = entry.starter
             # The agent ends a running job. A finished one's outputs may yet be wanted.
             if starter.phase == "input" and now >= starter.lease:
@@ -201,6 +217,16 @@ class Attempts:
                 continue
             entry.due = now + report_gap(now - entry.accepted, self._first_gap, self._longest_gap)
             self.report(starter)
+
+    def _note_end(self, entry: _Entry, ended: Ended) -> None:
+        entry.has_ended, starter = True, entry.starter
+        if ended.exit and starter.meter.latest.seconds < FLEETING_SECONDS:
+            self._fleeting_until = boot_time() + 2 * FLEETING_SECONDS
+        # The report may be as cut off as the renewals were, while heartbeats get through.
+        if ended.reason == LEASE_EXPIRED.reason:
+            self._ledger.release(starter.assignment.schedd, starter.assignment.attempt)
+            self._freed()
+        self.on_end(starter)
 
 
 def _abandon(starter: Starter) -> None:

@@ -6,15 +6,14 @@ from collections.abc import Callable
 
 import structlog
 
-from ...shared.agent.client import Agent, Agents
+from ...shared.agent.client import Agent
 from ...shared.agent.types import boot_time
 from ...shared.brokers import addresses
 from ...shared.classad import ClassAd
 from ...shared.job.guests import guest_identity
-from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.gangs import Begin
-from ...shared.protocol.matching import Match, Matches, Preempt
+from ...shared.protocol.matching import Matches, Preempt, Recall
 from ...shared.protocol.orders import (
     CancelDrain,
     Confirm,
@@ -25,19 +24,27 @@ from ...shared.protocol.orders import (
     Renew,
     VacateSlots,
 )
-from ...shared.protocol.reports import Ended, Hold, Peeked, Report
-from ..starter.accounts import NoAccountError
-from ..starter.assignment import Assignment
-from ..starter.sandbox import Sandboxes
-from .admission import admit
+from ...shared.protocol.reports import Peeked, Report
 from .attempts import Attempts
+from .backlog import Arrival
 from .directives import Directives
+from .intake import Intake
 from .ledger import Ledger
 from .machine import Machine
 from .preemption import preempt
 
 ToMachine = (
-    Matches | Preempt | Order | Begin | Confirm | Renew | Peek | Drain | CancelDrain | VacateSlots
+    Matches
+    | Recall
+    | Preempt
+    | Order
+    | Begin
+    | Confirm
+    | Renew
+    | Peek
+    | Drain
+    | CancelDrain
+    | VacateSlots
 )
 
 log = structlog.get_logger()
@@ -49,8 +56,7 @@ class Dispatcher:
         machine: Machine,
         ledger: Ledger,
         attempts: Attempts,
-        agents: Agents,
-        sandboxes: Sandboxes,
+        intake: Intake,
         directives: Directives,
         *,
         send: Callable[[str, Report], None],
@@ -59,8 +65,7 @@ class Dispatcher:
         self._machine = machine
         self._ledger = ledger
         self._attempts = attempts
-        self._agents = agents
-        self._sandboxes = sandboxes
+        self._intake = intake
         self._directives = directives
         self._send = send
         self._changed = changed
@@ -73,6 +78,8 @@ class Dispatcher:
                     self._matches(message)
                 case Preempt() if sender == addresses.NEGOTIATOR_ACCOUNT:
                     self._preempt(message)
+                case Recall() if sender == addresses.NEGOTIATOR_ACCOUNT:
+                    self._intake.recall((message.schedd, message.group), message.reason)
                 case Order() if schedd:
                     self._order(schedd, message)
                 case Begin() if schedd:
@@ -89,45 +96,26 @@ class Dispatcher:
                     log.warning("message_refused", sender=sender, kind=type(message).__name__)
 
     def _matches(self, batch: Matches) -> None:
+        schedd, now = batch.schedd, boot_time()
         clusters = {number: ClassAd(ad) for number, ad in batch.clusters.items()}
+        backlogged = []
         for match in batch.matches:
-            if self._attempts.get(batch.schedd, match.attempt):
+            attempt = match.attempt
+            if self._ledger.holds(schedd, attempt) or self._attempts.get(schedd, attempt):
                 continue  # a repeat, which must not be answered with a refusal
-            if self._raise_mark(batch.schedd, match.attempt):
-                self._match(batch, match, ClassAd(match.ad, clusters.get(match.cluster)))
+            if not self._raise_mark(schedd, attempt):
+                self._intake.refuse(schedd, attempt, "the match came too late")
+                continue
+            job = ClassAd(match.ad, clusters.get(match.cluster))
+            job.update(guest_identity(schedd, job))
+            beat_sent = self._ledger.sent_at(batch.incarnation, match.beat)
+            arrival = Arrival(schedd, attempt, match.group, job, beat_sent, now)
+            if match.is_backlog:
+                backlogged.append(arrival)
             else:
-                self._refuse(batch.schedd, match.attempt, "the match came too late")
-
-    def _match(self, batch: Matches, match: Match, job: ClassAd) -> None:
-        job.update(guest_identity(batch.schedd, job))
-        beat_sent = self._ledger.sent_at(batch.incarnation, match.beat)
-        answer = admit(job, self._machine.free_slot(match.slot), beat_sent, boot_time())
-        if isinstance(answer, str):
-            self._refuse(batch.schedd, match.attempt, answer)
-            return
-        claim = self._machine.slots.carve(
-            match.slot, answer.resources, int(time.time()), answer.devices
-        )
-        if (user := self._account(batch.schedd, match.attempt, job, claim.name)) is None:
-            return
-        assignment = Assignment(batch.schedd, match.attempt, claim, self._sandboxes.new())
-        agent = self._agents.for_user(user)
-        about = {"job": f"{match.cluster}.{match.proc}", "attempt": match.attempt}
-        log.debug("attempt_accepted", **about, schedd=batch.schedd, scratch=assignment.scratch)
-        self._attempts.begin(assignment, job, agent, answer.lease)
-
-    def _account(self, schedd: str, attempt: int, job: ClassAd, slot: str) -> str | None:
-        """None if there is none, which the schedd is then told."""
-        busy = (starter.agent.user for starter in self._attempts)
-        try:
-            user = self._attempts.warden.accounts.choose(schedd, job, slot, busy)
-        except NoAccountError as error:
-            hold = Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, str(error))
-            self._send(schedd, Ended(attempt, "failed", hold.reason, hold=hold))
-            return None
-        if user is None:
-            self._refuse(schedd, attempt, "all the machine's slot users are busy")
-        return user
+                self._intake.begin(arrival, match.slot)
+        if backlogged:
+            self._intake.line_up(backlogged)
 
     def _preempt(self, request: Preempt) -> None:
         if starter := self._attempts.get(request.schedd, request.attempt):
@@ -137,9 +125,9 @@ class Dispatcher:
     def _order(self, schedd: str, order: Order) -> None:
         if starter := self._attempts.get(schedd, order.attempt):
             starter.obey(order)
-        else:
+        elif not self._intake.withdraw(schedd, order.attempt):
             self._raise_mark(schedd, order.attempt)
-            self._refuse(schedd, order.attempt, "the machine does not hold the attempt")
+            self._intake.refuse(schedd, order.attempt, "the machine does not hold the attempt")
 
     def _begin(self, schedd: str, begin: Begin) -> None:
         if (starter := self._attempts.get(schedd, begin.attempt)) and starter.barrier:
@@ -149,7 +137,7 @@ class Dispatcher:
         for attempt in confirm.attempts:
             if starter := self._attempts.get(schedd, attempt):
                 starter.confirm()
-            else:
+            elif not self._intake.withdraw(schedd, attempt):
                 self._raise_mark(schedd, attempt)
 
     def _renew(self, schedd: str, renew: Renew) -> None:
@@ -177,7 +165,3 @@ class Dispatcher:
         if raised:
             self._changed()
         return raised
-
-    def _refuse(self, schedd: str, attempt: int, reason: str) -> None:
-        log.info("attempt_refused", schedd=schedd, attempt=attempt, reason=reason)
-        self._send(schedd, Ended(attempt, "refused", reason))

@@ -7,6 +7,7 @@ from redis.asyncio import Redis
 
 from ...shared.brokers.redis_link import persistently
 from ...shared.collector.machines import Heartbeat, advertise
+from .backlog import Backlog
 from .ledger import Ledger
 from .machine import Machine
 
@@ -21,11 +22,17 @@ class Heartbeats:
     """One write is in flight at a time; what changes meanwhile goes into the next."""
 
     def __init__(
-        self, redis: Redis, machine: Machine, ledger: Ledger, clock: Callable[[], float]
+        self,
+        redis: Redis,
+        machine: Machine,
+        ledger: Ledger,
+        backlog: Backlog,
+        clock: Callable[[], float],
     ) -> None:
         self._redis = redis
         self._machine = machine
         self._ledger = ledger
+        self._backlog = backlog
         self._clock = clock
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -64,6 +71,7 @@ class Heartbeats:
             revision=machine.revision,
             slots=machine.slots.ads(),
             schedds=ledger.holdings(),
+            appetites=self._backlog.appetites(now),
         )
         await advertise(self._redis, machine.name, heartbeat, ad, _LIFETIME_SECONDS)
         self._ad_written = written

@@ -34,6 +34,10 @@ class Ledger:
         self.raise_mark(schedd, attempt)
         self._accounts.setdefault(schedd, _Account()).held.add(attempt)
 
+    def holds(self, schedd: str, attempt: int) -> bool:
+        account = self._accounts.get(schedd)
+        return account is not None and attempt in account.held
+
     def release(self, schedd: str, attempt: int) -> None:
         self._accounts[schedd].held.discard(attempt)
 

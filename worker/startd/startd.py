@@ -27,9 +27,11 @@ from ..starter.sandbox import Sandboxes, folder_name
 from ..starter.verdict import Verdict
 from .adoption import adopt, sweep
 from .attempts import Attempts
+from .backlog import Backlog
 from .directives import Directives
 from .dispatcher import Dispatcher, ToMachine
 from .heartbeats import BEAT_SECONDS, Heartbeats
+from .intake import Intake
 from .ledger import Ledger
 from .machine import Machine
 from .machine_ad import may_be_added
@@ -57,25 +59,37 @@ class Startd:
         self._machine = Machine(name, config)
         self._redis = connect_redis(credentials.collector, credentials.authority)
         ledger = Ledger(secrets.token_hex(8))
-        self._heartbeats = Heartbeats(self._redis, self._machine, ledger, boot_time)
+        backlog = Backlog()
+        self._heartbeats = Heartbeats(self._redis, self._machine, ledger, backlog, boot_time)
         self._attempts = Attempts(
             self._machine,
             ledger,
             Shadows(credentials),
             config,
             send=self._send,
-            changed=self._heartbeats.soon,
+            freed=self._heartbeats.soon,
+            changed=self._heartbeats.shortly,
             spawn=self._spawn,
         )
         self._steward = Steward(self._machine, self._attempts, config, self._heartbeats.soon)
         self._directives = Directives(self._steward, self._attempts, ledger.incarnation, config)
         self._cron = Cron(self._spawn, may_be_added, self._scripts_spoke)
+        self._intake = Intake(
+            self._machine,
+            ledger,
+            backlog,
+            self._attempts,
+            self._agents,
+            self._sandboxes,
+            config,
+            send=self._send,
+            changed=self._heartbeats.shortly,
+        )
         dispatcher = Dispatcher(
             self._machine,
             ledger,
             self._attempts,
-            self._agents,
-            self._sandboxes,
+            self._intake,
             self._directives,
             send=self._send,
             changed=self._heartbeats.shortly,
@@ -117,6 +131,7 @@ class Startd:
         scripts = read_scripts(config)
         self._machine.configure(config)  # the last step that can refuse
         self._attempts.configure(config)
+        self._intake.configure(config)
         self._directives.configure(config)
         self._steward.senses.configure(config)
         self._cron.configure(scripts)
@@ -141,6 +156,7 @@ class Startd:
         for second in count(1):
             await asyncio.sleep(1)
             self._attempts.tick(boot_time())
+            self._intake.expire()
             if second % _MEASURE_SECONDS == 0:
                 self._steward.senses.weigh_load()
                 self._attempts.measure()
@@ -160,7 +176,7 @@ class Startd:
         await _until(lambda: all(starter.ended for starter in attempts), _LAST_VACATE_SECONDS)
         for starter in attempts:
             starter.kill(_SHUTDOWN)
-        await _until(lambda: not any(attempts), _LAST_CONFIRM_SECONDS)
+        await _until(lambda: not attempts.unconfirmed(), _LAST_CONFIRM_SECONDS)
 
     async def _close(self) -> None:
         await self._link.close()

@@ -1,6 +1,6 @@
 """Machines and their slots"""
 
-from ..setting import Setting, at_least, boolean, integer, optional, text, words
+from ..setting import Setting, at_least, boolean, integer, optional, real, text, words
 
 NUM_CPUS = Setting(
     "NUM_CPUS", at_least(1, integer), "$(DETECTED_CPUS)", "The cores that this machine offers."
@@ -38,6 +38,19 @@ SLOT_TYPE_PARTITIONABLE = Setting(
     boolean,
     "false",
     "Whether a slot of this type is shared out among jobs, or taken whole by one.",
+)
+
+BACKLOG_PER_SLOT = Setting(
+    "BACKLOG_PER_SLOT",
+    at_least(0, integer),
+    "32",
+    "The most short jobs that wait on the machine for each slot. With 0 it keeps no backlog.",
+)
+BACKLOG_MAX_WAIT = Setting(
+    "BACKLOG_MAX_WAIT",
+    at_least(0.0, real),
+    "1",
+    "Seconds after which a backlogged job is sent back. Jobs of under a quarter of this are short.",
 )
 
 STARTD_ATTRS = Setting("STARTD_ATTRS", words, "", "Settings that are copied into the slots' ads.")

@@ -1,0 +1,56 @@
+"""How long a user waits for one thing on an idle pool."""
+
+import shlex
+
+from jobs import PATIENCE_SECONDS, describe, run_all
+
+_COMMAND_RUNS = 10
+
+# Timed inside the client, which alone knows when the acknowledgement came.
+_START_DELAY = """
+import time, kuntur
+job = {"executable": "/bin/date", "arguments": "+%s.%N", "output": "began", "log": "job.log"}
+kuntur.wait(kuntur.submit(job))
+time.sleep(1)
+submitted = kuntur.submit(job)
+acknowledged = time.time()
+kuntur.wait(submitted)
+print(float(open("began").read()) - acknowledged)
+"""
+
+
+def one_job(system, folder):
+    describe(folder)
+    return {"seconds": run_all(system, folder)}
+
+
+def start_delay(system, folder):
+    return {"ms": 1000 * float(system.shell(f"python -c {shlex.quote(_START_DELAY)}", folder))}
+
+
+def empty_queue(system, folder):
+    system.check(" 0 jobs;" in system.shell("condor_q", folder), "the queue is not empty")
+    return _mean_time(system, folder, "condor_q")
+
+
+def import_click(system, folder):
+    return _mean_time(system, folder, "python -c 'import click'")
+
+
+def _mean_time(system, folder, command):
+    seconds = system.timed("; ".join([command] * _COMMAND_RUNS), folder)
+    return {"ms": 1000 * seconds / _COMMAND_RUNS}
+
+
+def chain(system, folder, nodes):
+    describe(folder)
+    jobs = [f"JOB n{number} job.sub" for number in range(nodes)]
+    edges = [f"PARENT n{number - 1} CHILD n{number}" for number in range(1, nodes)]
+    (folder / "chain.dag").write_text("\n".join([*jobs, *edges, ""]))
+    # HTCondor otherwise aborts every DAG that lives under /tmp.
+    submit = "_CONDOR_DAGMAN_USE_STRICT=0 condor_submit_dag chain.dag"
+    wait = f"condor_wait -wait {PATIENCE_SECONDS} chain.dag.dagman.log"
+    seconds = system.timed(f"{submit}; {wait}", folder)
+    told = (folder / "chain.dag.dagman.out").read_text()
+    system.check("EXITING WITH STATUS 0" in told, "the DAG failed")
+    return {"seconds": seconds}

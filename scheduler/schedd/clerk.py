@@ -13,7 +13,7 @@ from .gangs.gangs import Gangs
 from .job import Attempt, Job, Place, QueuedCluster, alike
 from .lifecycle import entries, waiting
 from .lifecycle.change import FINAL, Change, Refusal
-from .lifecycle.happenings import Edit, Happening, Joined, Remove
+from .lifecycle.happenings import Happening, Joined, Remove
 from .lifecycle.table import decide
 from .queue import Queue
 from .storage.history import History
@@ -138,7 +138,7 @@ class Clerk:
         if isinstance(change, str):
             return change
         before = job.attempt
-        self.queue.apply(job, change, is_edit=isinstance(happening, Edit))
+        self.queue.apply(job, change)
         moved = change.leaves or job.attempt is not before
         self.journal.write(*self._layout.save_job(job, change.ad.own(), moved=moved))
         self._record(*(entries.job_entry(job, *event, now) for event in change.events))

@@ -1,6 +1,6 @@
 """Answering the negotiator's offers with jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import groupby
 
@@ -8,6 +8,7 @@ from ...shared.classad import Attributes, ClassAd
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.matching import Grant, Grants, Offer, Offers
 from ..flock import HOME, machine_in
+from .backlog import Backlog
 from .clerk import AttemptChange, Clerk
 from .demand import Group
 from .gangs.granting import grant_gang
@@ -24,6 +25,7 @@ class Dispatcher:
     def __init__(
         self,
         clerk: Clerk,
+        backlog: Backlog,
         options: Callable[[], Options],
         send: Callable[[Grants], None],
         pool: str,
@@ -31,6 +33,7 @@ class Dispatcher:
     ) -> None:
         """`may_run` says which groups the negotiator of that `pool` can be granted."""
         self._clerk = clerk
+        self._backlog = backlog
         self._options = options
         self._send = send
         self._pool = pool
@@ -43,7 +46,8 @@ class Dispatcher:
     def has_room(self) -> bool:
         if self._clerk.journal.witness.note.forgotten:
             return False
-        return len(self._clerk.queue.attempts) < self._options().max_running
+        queue = self._clerk.queue
+        return len(queue.attempts) - len(queue.backlogged) < self._options().max_running
 
     def answer(self, offers: Offers) -> None:
         if offers.epoch < self._negotiator_epoch:
@@ -58,14 +62,17 @@ class Dispatcher:
         for _, run in groupby(offers.offers, lambda offer: offer.gang or offer.id):
             together = list(run)
             wanted = is_current and self.has_room and size < _MAX_ANSWER_CHARACTERS
-            if not (granted := self._grant(together) if wanted else []):
-                declined += [offer.id for offer in together]
-            for grant in granted:
+            before = len(grants)
+            for grant in self._grant(together) if wanted else ():
                 grants.append(grant)
                 size += _characters(grant.ad)
                 if grant.cluster not in clusters:
                     clusters[grant.cluster] = self._clerk.queue.clusters[grant.cluster].ad.own()
                     size += _characters(clusters[grant.cluster])
+                if together[0].backlog and size >= _MAX_ANSWER_CHARACTERS:
+                    break
+            if len(grants) == before:
+                declined += [offer.id for offer in together]
         waiting = {name: self._waiting(name) for name in {offer.group for offer in offers.offers}}
         answer = Grants(offers.epoch, grants, declined, clusters, waiting, demand.version)
         self._reply(answer)
@@ -84,13 +91,15 @@ class Dispatcher:
         group = self._clerk.queue.demand.groups.get(name)
         return group.slots_wanted if group and self.has_room and self._may_run(group) else 0
 
-    def _grant(self, offers: list[Offer]) -> list[Grant]:
-        """One job's offer, or those for all the nodes of a gang."""
+    def _grant(self, offers: list[Offer]) -> Iterable[Grant]:
+        """One job's offer, a backlog's, or those for all the nodes of a gang."""
         offer = offers[0]
         group = self._clerk.queue.demand.groups.get(offer.group)
         job = group.oldest() if group and self._may_run(group) and offer.machine else None
-        if job is None:
+        if group is None or job is None:
             return []
+        if offer.backlog:
+            return self._grant_backlog(group, offer)
         if job.cluster.is_gang:
             granted = grant_gang(self._clerk, job, offers)
             for _, attempt in granted:
@@ -113,6 +122,19 @@ class Dispatcher:
         self._limits.take(attempt)
         self._clerk.apply(job, Granted(attempt))
         return [Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded | self._terms())]
+
+    def _grant_backlog(self, group: Group, offer: Offer) -> Iterator[Grant]:
+        """Not in another pool, whose negotiator cannot see slots come free in this one."""
+        if self._pool != HOME or group.kind.expands or group.kind.parts:
+            return
+        place = offer.machine, offer.incarnation, offer.slot
+        for _ in range(offer.backlog):
+            job = group.oldest()
+            if job is None or not self._backlog.may_take(job):
+                return
+            attempt = Attempt(self._clerk.new_attempt_number(), *place, AttemptState.BACKLOGGED)
+            self._clerk.apply(job, Granted(attempt))
+            yield Grant(offer.id, attempt.number, *job.id, job.own())
 
     def _terms(self) -> Attributes:
         """Another pool's machine may name our file system as its own, yet has no account there."""

@@ -43,6 +43,7 @@ class AttemptState(StrEnum):
     """An attempt that has ended is no longer held at all."""
 
     OFFERED = "offered"
+    BACKLOGGED = "backlogged"  # sent to wait on its machine for a slot
     RUNNING = "running"
     STOPPING = "stopping"
     COMMITTING = "committing"

@@ -22,6 +22,7 @@ class MachineLink:
     def __init__(self, send: Callable[[str, Message], None], journal: Journal) -> None:
         self.send = send
         self._journal = journal
+        self._confirmed: dict[str, list[int]] = {}  # by machine, until they are sent together
         # An answer meant for an earlier schedd must not pass for one of these.
         self._requests = itertools.count(secrets.randbits(48))
         self._questions: dict[tuple[str, int], asyncio.Future[Answer]] = {}
@@ -34,9 +35,19 @@ class MachineLink:
         if before is None or before.machine == SUBMIT_HOST:
             return
         if after is None:
-            self.send(before.machine, Confirm([before.number]))
+            self._confirm(before)
         elif after.wish != before.wish:
             self.send(after.machine, after.order)
+
+    def _confirm(self, attempt: Attempt) -> None:
+        if not self._confirmed:
+            asyncio.get_running_loop().call_soon(self._send_confirmations)
+        self._confirmed.setdefault(attempt.machine, []).append(attempt.number)
+
+    def _send_confirmations(self) -> None:
+        confirmed, self._confirmed = self._confirmed, {}
+        for machine, numbers in confirmed.items():
+            self.send(machine, Confirm(numbers))
 
     async def peek(
         self, attempt: Attempt, source: PeekSource, name: str, offset: int | None, limit: int

@@ -9,7 +9,7 @@ from ...shared.client.requests import Selection
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus
 from .demand import DemandIndex
-from .job import Job, Place, QueuedCluster, alike
+from .job import AttemptState, Job, Place, QueuedCluster, alike
 from .lifecycle.change import Change
 from .lifecycle.policy import POLICY_KEYS, has_periodic_policy
 
@@ -22,6 +22,7 @@ class Queue:
         self.clusters: dict[int, QueuedCluster] = {}
         self.counts: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by owner, by status
         self.attempts: dict[int, Job] = {}
+        self.backlogged: dict[int, Job] = {}  # those of the attempts that have no slot
         self.on_machine: dict[str, dict[int, Job]] = {}
         self.with_policy: set[Job] = set()
         self.nodes: dict[int, set[int]] = {}  # by a DAG's cluster, the clusters of its nodes
@@ -107,7 +108,7 @@ class Queue:
             idle = JobStatus.IDLE
             self.demand.add_all([job for job in jobs if job.status == idle and not job.attempt])
 
-    def apply(self, job: Job, change: Change, *, is_edit: bool) -> None:
+    def apply(self, job: Job, change: Change) -> None:
         in_queue = job.place is Place.QUEUE
         if in_queue:
             self._unindex(job)
@@ -122,7 +123,7 @@ class Queue:
             del job.cluster.jobs[job.id.proc]
             self.with_policy.discard(job)
         elif in_queue:
-            if is_edit:
+            if change.is_edit:
                 self._note_settings([job])
             self._index(job)
         job.settle()
@@ -132,11 +133,14 @@ class Queue:
     def index_attempt(self, job: Job) -> None:
         if attempt := job.attempt:
             self.attempts[attempt.number] = job
+            if attempt.state is AttemptState.BACKLOGGED:
+                self.backlogged[attempt.number] = job
             self.on_machine.setdefault(attempt.machine, {})[attempt.number] = job
 
     def unindex_attempt(self, job: Job) -> None:
         if attempt := job.attempt:
             del self.attempts[attempt.number]
+            self.backlogged.pop(attempt.number, None)
             del self.on_machine[attempt.machine][attempt.number]
             if not self.on_machine[attempt.machine]:
                 del self.on_machine[attempt.machine]

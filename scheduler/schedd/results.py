@@ -47,10 +47,13 @@ class Results:
             self.finish(job, report)
 
     def finish(self, job: Job, report: Ended) -> None:
+        is_sent_back = (
+            report.outcome == "refused" and report.attempt in self._clerk.queue.backlogged
+        )
         self._clerk.apply(job, Finished(report, self._options().max_failures))
         if report.outcome == "exited":
             self._setbacks.pop(job.cluster, None)
-        elif report.outcome in ("refused", "broken") and job.is_waiting:
+        elif report.outcome in ("refused", "broken") and job.is_waiting and not is_sent_back:
             self._back_off(job, report)
 
     def _back_off(self, job: Job, report: Ended) -> None:

@@ -8,7 +8,7 @@ from ...shared.eventlog.events import EventType
 from ...shared.job.status import JobStatus
 from ...shared.protocol.reports import Usage
 from . import metrics
-from .job import Attempt, Job, QueuedCluster
+from .job import Attempt, AttemptState, Job, QueuedCluster
 from .lifecycle.change import Change
 from .lifecycle.happenings import Finished, Happening, Landed, Lost, Progressed
 
@@ -62,6 +62,8 @@ class Trail:
             case _:
                 outcome, reason = "abandoned", ""
         write = log.warning if outcome == "lost" else log.info
+        if outcome == "refused" and attempt.state is AttemptState.BACKLOGGED:
+            write = log.debug
         facts = {"owner": job.cluster.owner, "status": JobStatus(job.status).name.lower()}
         write("attempt_ended", **_about(job, attempt), **facts, outcome=outcome, reason=reason)
 

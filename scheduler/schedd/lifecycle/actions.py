@@ -112,6 +112,7 @@ def vacate(change: Change, order: Vacate) -> Refusal | None:
 
 def edit(change: Change, order: Edit) -> Refusal | None:
     change.ad.update(order.changes)
+    change.is_edit = True
     if change.status in FINAL and change.attempt is None:
         leave_unless_kept(change)
     return None

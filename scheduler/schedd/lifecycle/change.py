@@ -15,7 +15,7 @@ FINAL = (JobStatus.REMOVED, JobStatus.COMPLETED)
 
 
 class Change:
-    __slots__ = ("ad", "attempt", "events", "leaves", "now", "status", "unset")
+    __slots__ = ("ad", "attempt", "events", "is_edit", "leaves", "now", "status", "unset")
 
     def __init__(self, job: Job, now: float) -> None:
         self.now = int(now)
@@ -25,6 +25,7 @@ class Change:
         self.attempt = job.attempt
         self.events: list[tuple[EventType, dict[str, Any]]] = []
         self.leaves = False
+        self.is_edit = False
 
     def set(self, **values: object) -> None:
         for name, value in values.items():

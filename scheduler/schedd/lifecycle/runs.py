@@ -13,6 +13,7 @@ from .change import Change, Refusal
 from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove, Standing
 
 _MAX_REASON_CHARACTERS = 2000
+_UNHEARD_OF = (AttemptState.OFFERED, AttemptState.BACKLOGGED)
 _ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
 # HTCondor counts a start before these can happen, and people bound periodic_release by the count.
 _FAILED_LAUNCHES = (
@@ -31,9 +32,14 @@ def granted(change: Change, grant: Granted) -> Refusal | None:
     for name, text in grant.attempt.expanded.items():
         change.ad.set_text(f"MATCH_EXP_{name}", text)
     growth.pin_request(change)
+    if grant.attempt.state is not AttemptState.BACKLOGGED:
+        _count_match(change)
+    return None
+
+
+def _count_match(change: Change) -> None:
     change.set(LastMatchTime=change.now)
     change.add("NumJobMatches", 1)
-    return None
 
 
 def progressed(change: Change, news: Progressed) -> Refusal | None:
@@ -110,7 +116,9 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
         if pool:
             change.set(RemotePool=pool)
         change.revise_attempt(phase="running")
-    if attempt.state is AttemptState.OFFERED:
+    if attempt.state is AttemptState.BACKLOGGED:
+        _count_match(change)
+    if attempt.state in _UNHEARD_OF:
         change.revise_attempt(state=AttemptState.RUNNING)
         change.enter(JobStatus.RUNNING)
     if start and not attempt.executed:
@@ -153,7 +161,7 @@ def _close(change: Change) -> bool:
     It is not, once the job has been held or removed: even if it has been released since.
     """
     assert change.attempt is not None
-    was_offered = change.attempt.state is AttemptState.OFFERED
+    was_offered = change.attempt.state in _UNHEARD_OF
     accounting.close_run(change)
     if change.status == JobStatus.REMOVED:
         actions.finish_removal(change)

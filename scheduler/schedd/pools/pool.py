@@ -15,6 +15,7 @@ from ....shared.collector.machines import Heartbeat, read_heartbeats
 from ....shared.collector.schedds import withdraw_schedd
 from ....shared.protocol.matching import Offers
 from ...flock import locate_machine, machine_in
+from ..backlog import Backlog
 from ..clerk import Clerk
 from ..demand import Group
 from ..dispatch import Dispatcher
@@ -35,6 +36,7 @@ class Host(NamedTuple):
 
     clerk: Clerk
     machines: MachineLink
+    backlog: Backlog
     options: Callable[[], Options]
     spawn: Callable[[Duty], asyncio.Task[None]]
 
@@ -50,7 +52,9 @@ class Pool(ABC):
         self.relay = Relay(credentials, self.collector, answer)
         self._host = host
         answer_offers = partial(self.link.send, addresses.NEGOTIATOR)
-        self._dispatcher = Dispatcher(host.clerk, host.options, answer_offers, name, self.may_run)
+        self._dispatcher = Dispatcher(
+            host.clerk, host.backlog, host.options, answer_offers, name, self.may_run
+        )
         self._tasks: list[asyncio.Task[None]] = []
 
     @abstractmethod

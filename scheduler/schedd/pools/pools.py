@@ -11,6 +11,7 @@ from ....shared.config import Config
 from ....shared.daemon.runtime import Daemon
 from ....shared.protocol.codec import Message
 from ...flock import HOME, locate_machine, read_admissions
+from ..backlog import Backlog
 from ..clerk import Clerk
 from ..leases import LeaseWatch
 from ..machine_link import MachineLink
@@ -29,7 +30,8 @@ class Pools:
         self, daemon: Daemon, clerk: Clerk, options: Callable[[], Options], answer: Answer
     ) -> None:
         self.machines = MachineLink(self._send, clerk.journal)
-        self._host = Host(clerk, self.machines, options, daemon.spawn)
+        self.backlog = Backlog(clerk, self.machines)
+        self._host = Host(clerk, self.machines, self.backlog, options, daemon.spawn)
         self.home = HomePool(daemon.credentials, self._host, answer)
         self.flocked: dict[str, FlockedPool] = {}
         self._daemon = daemon

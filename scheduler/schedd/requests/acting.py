@@ -11,6 +11,8 @@ from ....shared.job.hold_codes import HoldCode
 from ..job import Job, Place
 from ..lifecycle import happenings
 from ..lifecycle.happenings import Happening
+from ..storage.history import naming
+from ..storage.history_file import PastJob
 from . import checks
 from .session import Session
 from .visibility import selected_jobs
@@ -67,6 +69,22 @@ async def reschedule(session: Session) -> None:
 async def _apply(
     session: Session, selection: Selection, order: Callable[[Job], Happening], *, unborn: bool
 ) -> ActionResult:
+    is_named = naming(selection)
+
+    def is_at_stake(job: Job) -> bool:
+        owner = job.cluster.owner
+        return session.may_touch(owner) and is_named(PastJob(job.id, owner, job.cluster.ad))
+
+    async with session.services.pools.backlog.without(is_at_stake):
+        fates = await _apply_to_each(session, selection, order, unborn=unborn)
+    session.services.advertiser.announce_changes()
+    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+    return ActionResult(**fates)
+
+
+async def _apply_to_each(
+    session: Session, selection: Selection, order: Callable[[Job], Happening], *, unborn: bool
+) -> Counter[str]:
     clerk = session.services.clerk
     fates: Counter[str] = Counter()
     # Chosen first and changed afterwards, so that jobs released together are ranked together.
@@ -78,6 +96,4 @@ async def _apply(
             fates[clerk.apply(job, order(job)) or "done"] += 1
         if count % _JOBS_PER_COMMIT == 0:
             await clerk.journal.stored()
-    session.services.advertiser.announce_changes()
-    await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
-    return ActionResult(**fates)
+    return fates

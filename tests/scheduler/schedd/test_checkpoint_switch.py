@@ -24,7 +24,7 @@ def new_job(**attributes):
 
     def tell(happening):
         if not isinstance(change := decide(job, happening, 0), str):
-            queue.apply(job, change, is_edit=False)
+            queue.apply(job, change)
 
     return job, tell
 

@@ -43,7 +43,7 @@ class Story:
             change = decide(self.job, happening, now)
             if isinstance(change, str):
                 return change
-            self.queue.apply(self.job, change, is_edit=isinstance(happening, h.Edit))
+            self.queue.apply(self.job, change)
             self.events += [event for event, _ in change.events]
         return None
 

@@ -1,0 +1,1 @@
+"""Sweeps that look after themselves. `estimate`, `trial` and `evidence` decide; the rest act."""

@@ -1,0 +1,92 @@
+"""The parts of this package together, and what they learn from each attempt's end."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from redis.asyncio import Redis
+
+from ....shared.brokers.keys import QueueKeys
+from ....shared.job import sweeps
+from ....shared.protocol.reports import Ended
+from ..clerk import Clerk
+from ..job import SUBMIT_HOST, Job, QueuedCluster
+from ..lifecycle.happenings import Finished, Standing
+from ..lifecycle.retries import FailedRun, failed_runs
+from ..options import Options
+from .auto_memory import AutoMemory
+from .bad_machines import BadMachines
+from .canaries import Canaries
+from .chores import Chores, Spawn
+from .patience import Patience
+from .survey import Survey
+
+
+class Healer:
+    def __init__(
+        self,
+        clerk: Clerk,
+        keys: QueueKeys,
+        options: Callable[[], Options],
+        survey: Survey,
+        spawn: Spawn,
+    ) -> None:
+        chores = Chores(clerk, spawn)
+        self.machines = BadMachines(clerk, chores, keys.machines, lambda: options().set_aside)
+        self._clerk = clerk
+        self._options = options
+        self._memory = AutoMemory(clerk, chores, survey)
+        self._canaries = Canaries(clerk, chores)
+        self._patience = Patience(clerk, self.machines, survey, lambda: options().retry_wait)
+        clerk.on_publish.append(self._welcome)
+
+    async def restore(self, redis: Redis) -> None:
+        await self.machines.load(redis)
+        for cluster in self._clerk.queue.clusters.values():
+            self._welcome(cluster)
+
+    async def run(self) -> None:
+        await asyncio.gather(self.machines.run(), self._memory.run(), self._patience.run())
+
+    def finish(self, job: Job, report: Ended) -> None:
+        """End the job's attempt, and learn from how it went."""
+        ad, attempt = job.ad, job.attempt
+        news = Finished(report, self._options().max_failures)
+        if attempt is None or attempt.machine == SUBMIT_HOST or job.cluster.is_gang:
+            self._clerk.apply(job, news)
+            return
+        machine, was_left_alone = attempt.machine, attempt.wish in ("run", "suspend")
+        request = ad.integer("RequestMemory") if sweeps.is_auto_memory(ad) else 0
+        earlier = failed_runs(ad) if ad.find("failedruns") else []
+        if earlier or report.outcome == "broken" or ad.find("onexitremove"):
+            news.standing = self._standing(job, machine, earlier)
+        now = int(time.time())  # a case must open no later than the job says that it failed
+        self._clerk.apply(job, news)
+        if request and was_left_alone:
+            self._memory.ended(job, report, request)
+        if was_left_alone and (news.standing or not self.machines.is_blank):
+            self._weigh(job, machine, report, earlier, now)
+
+    def _welcome(self, cluster: QueuedCluster) -> None:
+        self._memory.welcome(cluster)
+        self._canaries.welcome(cluster)
+
+    def _standing(self, job: Job, machine: str, earlier: list[FailedRun]) -> Standing:
+        visited = {machine, *(run.machine for run in earlier)}
+        return Standing(
+            machine,
+            prefers_elsewhere=self._options().retry_wait > 0,
+            is_suspect=bool(earlier) and self.machines.is_suspect(machine, job.cluster),
+            pardons=self.machines.pardons(visited, job.cluster.owner),
+        )
+
+    def _weigh(
+        self, job: Job, machine: str, report: Ended, earlier: list[FailedRun], now: int
+    ) -> None:
+        has_exited = report.outcome == "exited"
+        if has_exited and sweeps.has_succeeded(job.ad):
+            seconds = report.usage.seconds if report.usage else 0
+            self.machines.succeeded(job, machine, earlier, seconds)
+        elif (has_exited and earlier) or failed_runs(job.ad) != earlier:
+            self.machines.failed(job, machine, earlier, now)
+            self._patience.wake()

@@ -23,6 +23,7 @@ _KUNTUR_ONLY = frozenset(
         "renew",
         "restore",
         "revoke",
+        "set-aside",
         "setup",
         "stop",
         "token",

@@ -89,6 +89,8 @@ def command(
     elif ads:
         width = output.width if output.is_wide else None
         show(_report(view, ads, output.is_wide).lines(totals), width)
+        if notes := slots.set_aside_lines(ads):
+            print("", *notes, sep="\n")
 
 
 def _view() -> str:

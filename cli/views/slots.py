@@ -1,10 +1,12 @@
 """condor_status's views of slots, each a table and then its totals."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
+from ...shared.job.sweeps import EVERYONE, set_asides
 from ..output.table import Column, duration, table
 
 Slots = Sequence[ClassAd]
@@ -89,6 +91,16 @@ def default_report(slots: Slots, now: int, wide: bool = False) -> Report:
         for slot in slots
     ]
     return Report(list(table(columns, rows)), state_totals(slots, platform, 0 if wide else 14))
+
+
+def set_aside_lines(slots: Slots) -> list[str]:
+    machines = {slot.string("Machine"): slot for slot in slots}
+    return [
+        f"{machine} is set aside for {'everyone' if user == EVERYONE else user} "
+        f"until {time.strftime('%m/%d %H:%M:%S', time.localtime(until))}: {reason}"
+        for machine, slot in machines.items()
+        for user, until, reason in set_asides(slot)
+    ]
 
 
 def claimed_report(slots: Slots) -> Report:

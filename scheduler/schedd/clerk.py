@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from ...shared.classad import literal
 from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
@@ -50,6 +51,8 @@ class Clerk:
         self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
         # Called at once, so that what they write is stored with the change.
         self.on_change: list[Callable[[Job, Change], None]] = []
+        # Called before the cluster's jobs join the queue.
+        self.on_publish: list[Callable[[QueuedCluster], None]] = []
         self.gangs = Gangs(self, layout)
         self._layout = layout
         self._trail = Trail()
@@ -95,6 +98,9 @@ class Clerk:
         now = time.time()
         self.journal.write(*self._layout.publish_cluster(cluster))
         self._trail.submitted(cluster, now)
+        cluster.stored = len(jobs)
+        for observer in self.on_publish:
+            observer(cluster)
         self.queue.add_cluster(cluster, jobs)
         if cluster.is_materialized_late:
             details = {"SubmitHost": self.address}
@@ -103,6 +109,17 @@ class Clerk:
                 self._log_if_over(cluster, now)
         else:
             self._welcome(jobs, now)
+
+    def revise_cluster(self, cluster: QueuedCluster, values: Mapping[str, object]) -> bool:
+        """One write for all its jobs. Says whether the caller has any to regroup."""
+        texts = ((name, literal(value)) for name, value in values.items())
+        changed = {name: text for name, text in texts if cluster.ad.text(name) != text}
+        if not changed or not cluster.stored:
+            return False
+        cluster.ad.update(changed)
+        self.queue.demand.kinds.forget(cluster)
+        self.journal.write(*self._layout.save_cluster(cluster, changed))
+        return True
 
     def apply(self, job: Job, happening: Happening) -> Refusal | None:
         """What befalls a DAG befalls its nodes too, and theirs."""

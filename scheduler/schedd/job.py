@@ -73,7 +73,7 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class QueuedCluster:
-    """Its ad never changes: an edit goes to each job."""
+    """An edit goes to each job. Its ad changes only by `Clerk.revise_cluster`."""
 
     def __init__(self, cluster_id: int, ad: ClassAd) -> None:
         self.id = cluster_id

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from prometheus_client import (
     CollectorRegistry,
     Counter,
+    Gauge,
     Histogram,
     ProcessCollector,
     generate_latest,
@@ -45,6 +46,11 @@ BY_EVENT = {
 }
 _BYTES = _counter("transferred_bytes", "Bytes of the files of runs that have ended.", "direction")
 INPUT_BYTES, OUTPUT_BYTES = _BYTES.labels("input"), _BYTES.labels("output")
+
+_SET_ASIDE = Gauge(
+    "kuntur_machines_set_aside", "Machines that are set aside.", ["scope"], registry=_REGISTRY
+)
+SET_ASIDE_FOR_SOME, SET_ASIDE_FOR_EVERYONE = map(_SET_ASIDE.labels, ("some_users", "everyone"))
 
 SUBMIT_TO_START = _seconds("submit_to_start", "From a job's submission to its first start.", _SLOW)
 MATCH_TO_START = _seconds("match_to_start", "From a match to the start, inputs included.", _SLOW)

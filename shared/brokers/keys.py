@@ -83,6 +83,11 @@ class QueueKeys(NamedTuple):
         """Hash of the notices that wait to be mailed, as JSON."""
         return f"queue:{self.name}:mail"
 
+    @property
+    def machines(self) -> str:
+        """Hash of the evidence against each machine that has failed jobs, as JSON."""
+        return f"queue:{self.name}:machines"
+
     def cluster(self, cluster: int) -> str:
         return f"queue:{self.name}:cluster:{cluster}"
 

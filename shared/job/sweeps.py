@@ -66,10 +66,18 @@ def is_auto_memory(job: ClassAd) -> bool:
 
 def awaits_canaries(job: ClassAd) -> bool:
     """Whether the job may not start yet, if it is idle."""
-    if job.string(CANARY_STATE) not in (CanaryState.RUNNING, CanaryState.FAILED):
+    if not is_on_trial(job) or is_exempt_from_trial(job):
         return False
-    is_exempt = job.integer(CANARY_JOBS) <= 0 or was_held_for_canaries(job)
-    return not is_exempt and job.integer("ProcId") not in listed(job, CANARY_PROCS)
+    return job.integer("ProcId") not in listed(job, CANARY_PROCS)
+
+
+def is_on_trial(cluster: ClassAd) -> bool:
+    """A quick test, as it is made at every change of a job."""
+    return cluster.find("canarystate") in ('"running"', '"failed"')
+
+
+def is_exempt_from_trial(job: ClassAd) -> bool:
+    return job.integer(CANARY_JOBS) <= 0 or was_held_for_canaries(job)
 
 
 def was_held_for_canaries(job: ClassAd) -> bool:

@@ -52,6 +52,8 @@ _WATCHED_NAMES = (
     "leavejobinqueue",
 )
 POLICY_KEYS = frozenset(_WATCHED_NAMES)  # all that `has_periodic_policy` reads
+# As in HTCondor, policy does not undo what a person did with condor_hold. Nor a canary's warning.
+_HELD_FOR_A_PERSON = (HoldCode.USER_REQUEST, HoldCode.CANARIES_FAILED)
 _APPLIES_IN = {
     "hold": (JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED),
     "release": (JobStatus.HELD,),
@@ -72,8 +74,7 @@ def periodically(job: Job, system_rules: Iterable[Rule], now: float) -> Happenin
         ad.set("RemoteWallClockTime", job.ad.real("RemoteWallClockTime") + int(now) - began)
     if job.status in _APPLIES_IN["vacate"] and (order := next(_overruns(ad, now), None)):
         return order
-    # As in HTCondor, policy does not undo what a person did with condor_hold.
-    may_release = ad.integer("HoldReasonCode") != HoldCode.USER_REQUEST
+    may_release = ad.integer("HoldReasonCode") not in _HELD_FOR_A_PERSON
     for rule in (*_OWN_PERIODIC, *system_rules):
         applies = job.status in _APPLIES_IN[rule.action]
         if applies and (may_release or rule.action != "release") and _fires(rule, ad):

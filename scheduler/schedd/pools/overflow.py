@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable
 
+from ....shared.classad import ClassAd
 from ....shared.transfer.job_files import transfer_mode
 from ..demand import Group
 
 
+def wants_flocking(job: ClassAd) -> bool:
+    return job.boolean("WantFlocking", True) and transfer_mode(job) != "NO"
+
+
 def can_flock(group: Group) -> bool:
-    wanted = group.ad.boolean("WantFlocking", True)
-    stays = group.is_local or group.kind.parts
-    return wanted and not stays and transfer_mode(group.ad) != "NO"
+    return not (group.is_local or group.kind.parts) and wants_flocking(group.ad)
 
 
 class Overflow:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from ...shared.classad import ClassAd
 from ...shared.job.charges import Limits, parse_limits
 from ...shared.matching.fit import Resources
+from .free_slots import FreeSlot
 from .policy import as_rank
 from .reservations import Reservations
 from .sites import Site, sites_of
-from .supply import FreeSlot, MachineView, Supply
+from .supply import MachineView, Supply
 from .tenants import resources_of
 from .wants import Want
 
@@ -83,7 +84,7 @@ class GangRoom:
 
     def seat(self, want: Want) -> list[Seat] | None:
         """In free slots, if there is one for each node. The favourite keeps those that it finds."""
-        if want.tried == self._supply.stamp:
+        if want.tried == self._supply.free.stamp:
             return None
         free = self._free_for(want)
         is_favourite = want is self.favourite
@@ -93,14 +94,14 @@ class GangRoom:
             return [seats[number] for number in range(want.nodes)]
         if is_favourite:
             self._keep(self._draining | {seat.place for seat in seats.values()})
-        want.tried = self._supply.stamp
+        want.tried = self._supply.free.stamp
         return None
 
     def seat_in_empty_pool(self, want: Want, now: float) -> list[Seat] | None:
         """Where there is least to wait for. None if the pool could never hold the gang."""
         busy = [s for machine in self._supply.machines.values() for s in sites_of(machine, now)]
         places = {(site.machine, site.name) for site in busy}
-        idle = [slot for slot in self._supply.free_since(0) if _place(slot) not in places]
+        idle = [slot for slot in self._supply.free.since(0) if _place(slot) not in places]
         sites = [*map(_as_site, idle), *sorted(busy, key=_wait_at)]
         seats = seat_nodes(want, sites)
         return list(seats.values()) if len(seats) == want.nodes else None
@@ -117,7 +118,7 @@ class GangRoom:
         reservations = self._reservations
         free = [
             slot
-            for slot in self._supply.free_since(0)
+            for slot in self._supply.free.since(0)
             if not (
                 reservations.on(*_place(slot))
                 if want is self.favourite

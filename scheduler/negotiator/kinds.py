@@ -1,131 +1,115 @@
 """Free slots sorted into kinds, so that like slots are evaluated once for like jobs.
 
-No two machines have quite the same free memory and disk, so those are compared as plain numbers
-and tell kinds apart only for jobs that ask more of them than to fit.
+Few machines are alike in all that a job looks at, but many are in what one clause of it does. So
+there is a sorting for each set of attributes, and a slot is sorted only once someone asks about it.
 """
 
-from collections.abc import Hashable, Iterator
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from ...shared.classad import ClassAd, ClassAdSyntaxError, clauses, is_true, parse, references
-from ...shared.matching.fit import RESOURCES, slot_accepts
-from .policy import Ranking, texts_of
-from .supply import FreeSlot, Supply
+from ...shared.classad import ClassAd, references
+from .free_slots import FreeSlot
+from .slot_sets import Scale, SlotSet, numbers_in, without
 
-Rank = tuple[float, ...]
+Names = tuple[str, ...]  # of attributes: in lower case, and sorted
 
-_REQUESTS = tuple(f"Request{name}" for name in RESOURCES)
-_SIZE_CLAUSES = frozenset(f"(TARGET.{name} >= Request{name})" for name in RESOURCES)
+# The clock, chance, a clause that reads its own whole, and reading attributes without naming them.
+_UNSTEADY = re.compile(
+    r"\b((currenttime|requirements)\b|(\w*time|random|eval\w*)\s*\()|[\w)]\s*\[", re.IGNORECASE
+)
 
 
-class Question(NamedTuple):
-    """What a job asks of a slot, apart from its size."""
+def is_unsteady(texts: Iterable[str | None]) -> bool:
+    """Whether the same attributes might give another answer another time."""
+    return any(map(_UNSTEADY.search, filter(None, texts)))
 
-    job: ClassAd
-    key: Hashable  # the same for jobs that must get the same answers
-    slot_names: frozenset[str]  # the attributes that the answers can depend on
+
+class Answers:
+    """The grades that one criterion has given, to jobs that it cannot tell apart."""
+
+    __slots__ = ("graded", "grades")
+
+    def __init__(self) -> None:
+        self.graded: SlotSet = 0
+        self.grades = Scale()
+
+    def record(self, kind: "Kind", grade: int) -> None:
+        kind.grades[self] = grade
+        self.graded |= kind.slots
+        self.grades.change(kind.slots, 0, grade)
 
 
 @dataclass(eq=False, slots=True)
 class Kind:
     sample: ClassAd
-    reads_job: bool  # so that only the very same job is sure of the same answer
-    slots: list[FreeSlot] = field(default_factory=list)  # by stamp; some may be gone
-    sweep_at: int = 8
-    ranks: dict[Hashable, Rank | None] = field(default_factory=dict)
-
-    def add(self, slot: FreeSlot) -> None:
-        if len(self.slots) >= self.sweep_at:
-            self.sweep()
-        self.slots.append(slot)
-
-    def sweep(self) -> None:
-        self.slots = [slot for slot in self.slots if not slot.is_gone]
-        self.sweep_at = 2 * len(self.slots) + 8
-
-    def least_size(self, job: ClassAd) -> tuple[float, ...]:
-        return tuple(job.real(name, 1.0, target=self.sample) for name in _REQUESTS)
+    names: Names  # the attributes in which its slots are alike
+    job_names: Names  # those of the job that they read in turn
+    is_unsteady: bool
+    slots: SlotSet = 0
+    grades: dict[Answers, int] = field(default_factory=dict)
 
 
-class _Sorting:
-    """The kinds that one set of attributes tells apart."""
+class Sorting:
+    """The kinds that some attributes, and those that they refer to, tell apart."""
 
-    def __init__(self, names: frozenset[str]) -> None:
-        self._texts = [f"MY.{name}" for name in sorted(names)]
-        self._kinds: dict[Hashable, Kind] = {}
-        self._seen = 0
-        self.stocked: dict[Kind, int] = {}  # in order of their newest slot's stamp
+    def __init__(self, names: Names, slots: Mapping[int, FreeSlot]) -> None:
+        self.names = names
+        self.reads = set(names)
+        self.sorted: SlotSet = 0
+        self.kinds: list[Kind] = []
+        self.answers: dict[Hashable, Answers] = {}
+        self._slots = slots
+        self._kind_at: dict[int, Kind] = {}
+        # For names and their texts: a kind, or the further names to look at.
+        self._steps: dict[tuple[Names, tuple[str | None, ...]], Kind | Names] = {}
 
-    def catch_up(self, supply: Supply) -> None:
-        if self._seen == supply.stamp:
-            return
-        for slot in reversed(list(supply.free_since(self._seen))):
-            kind = self._kind_of(slot.ad)
-            kind.add(slot)
-            self.stocked.pop(kind, None)
-            self.stocked[kind] = slot.stamp
-        self._seen = supply.stamp
+    def kind_at(self, number: int) -> Kind:
+        return self._kind_at.get(number) or self._sort(number)
+
+    def include(self, slots: SlotSet) -> None:
+        if unsorted := without(slots, self.sorted):
+            for number in numbers_in(unsorted):
+                self._sort(number)
+
+    def refresh(self, number: int) -> None:
+        """Another slot has this number now."""
+        if number in self._kind_at:
+            self._sort(number)
+
+    def _sort(self, number: int) -> Kind:
+        old, new = self._kind_at.get(number), self._kind_of(self._slots[number].ad)
+        if old is new:
+            return new
+        self._kind_at[number], bit = new, 1 << number
+        new.slots |= bit
+        if old:
+            old.slots ^= bit
+        else:
+            self.sorted |= bit
+        before = old.grades if old else {}
+        for answers in before.keys() | new.grades.keys():
+            answers.grades.change(bit, before.get(answers, 0), new.grades.get(answers, 0))
+            if (answers in before) != (answers in new.grades):
+                answers.graded ^= bit
+        return new
 
     def _kind_of(self, slot: ClassAd) -> Kind:
-        own, of_job = references(slot, self._texts)
-        key = frozenset(zip(own, map(slot.find, own), strict=True))
-        if key not in self._kinds:
-            self._kinds[key] = Kind(slot, bool(of_job))
-        return self._kinds[key]
+        step: Kind | Names = self.names
+        while not isinstance(step, Kind):
+            key = step, tuple(map(slot.find, step))
+            if key not in self._steps:
+                self._steps[key] = self._next_step(slot, *key)
+            step = self._steps[key]
+        return step
 
-
-class Catalogue:
-    """Answers may depend on the time, so a catalogue serves for one interval only."""
-
-    def __init__(self, supply: Supply, ranking: Ranking) -> None:
-        self._supply = supply
-        self._ranking = ranking
-        self._sortings: dict[frozenset[str], _Sorting] = {}
-
-    def suitable(self, question: Question, since: int) -> Iterator[tuple[Rank, Kind]]:
-        """The kinds that have gained a slot after this stamp, and that suit the job if it fits."""
-        sorting = self._sortings.get(question.slot_names)
-        if sorting is None:
-            sorting = self._sortings[question.slot_names] = _Sorting(question.slot_names)
-        sorting.catch_up(self._supply)
-        empty = []
-        for kind, stamp in reversed(sorting.stocked.items()):
-            if stamp <= since:
-                break
-            while kind.slots and kind.slots[-1].is_gone:
-                kind.slots.pop()
-            if not kind.slots:
-                empty.append(kind)
-            elif (rank := self._rank(question, kind)) is not None:
-                yield rank, kind
-        for kind in empty:
-            del sorting.stocked[kind]
-
-    def _rank(self, question: Question, kind: Kind) -> Rank | None:
-        job, slot = question.job, kind.sample
-        key = job if kind.reads_job else question.key
-        if key not in kind.ranks:
-            suits = is_true(job.evaluate("KunturRequirements", slot)) and slot_accepts(slot, job)
-            kind.ranks[key] = self._ranking.of(job, slot) if suits else None
-        return kind.ranks[key]
-
-
-def question_of(job: ClassAd, ranking: Ranking) -> Question:
-    asking = ClassAd({"KunturRequirements": _without_sizes(job.text("Requirements"))}, job)
-    pool_names = set().union(*references(ClassAd(), texts_of(ranking)))
-    asked = ["MY.KunturRequirements", "MY.Rank", *(f"MY.{n}" for n in pool_names if n in job)]
-    own = references(asking, asked)[0]
-    # A slot's policy may read any of the job's attributes, and those may read the slot's.
-    every = [text for name, text in job.own().items() if name.lower() != "requirements"]
-    of_slot = references(asking, [*asked, *every])[1] | pool_names | {"requirements", "rank"}
-    key = frozenset(zip(own, map(asking.find, own), strict=True))
-    return Question(asking, key, frozenset(filter(str.isidentifier, of_slot)))
-
-
-def _without_sizes(requirements: str | None) -> str:
-    try:
-        kept = [f"({clause})" for clause in clauses(parse(requirements or "undefined"))]
-    except ClassAdSyntaxError:
-        return "error"
-    return " && ".join(clause for clause in kept if clause not in _SIZE_CLAUSES) or "true"
+    def _next_step(
+        self, slot: ClassAd, names: Names, texts: tuple[str | None, ...]
+    ) -> Kind | Names:
+        # What this slot seeks in the job counts too, since another slot may have it itself.
+        own, of_job = references(slot, filter(None, texts))
+        if further := (own | of_job).difference(names):
+            self.reads |= further
+            return tuple(sorted(further.union(names)))
+        self.kinds.append(Kind(slot, names, tuple(sorted(of_job)), is_unsteady(texts)))
+        return self.kinds[-1]

@@ -1,21 +1,15 @@
 """A round of matching. It costs what has changed, as a want skips the slots that it has tried."""
 
-import heapq
 import itertools
-import operator
-from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...shared.job.charges import Limits
 from ...shared.matching.fit import Resources, fit
+from .free_slots import FreeSlot
 from .gangs import needs_of
-from .kinds import Kind, Rank, question_of
 from .pool import Pool
-from .supply import FreeSlot
 from .wants import Want, by_submitter
-
-_STAMP = operator.attrgetter("stamp")
 
 
 class Pairing(NamedTuple):
@@ -24,53 +18,6 @@ class Pairing(NamedTuple):
     claim: Resources
     limits: Limits
     others: tuple["Pairing", ...] = ()  # for a gang's other nodes
-
-
-class _Candidates:
-    """The slots that suit one want, best first, kept current as the round uses them up."""
-
-    def __init__(self, want: Want, pool: Pool) -> None:
-        self._want = want
-        self._pool = pool
-        self._question = want.question = want.question or question_of(want.ad, pool.policy.ranking)
-        self._seen = want.tried
-        self._heap: list[tuple[Rank, int, Kind]] = []
-        self._order = itertools.count(0, -1)  # kinds come newest first
-        self._queued: set[Kind] = set()
-        self._passed: dict[Kind, int] = {}  # the stamp up to which a kind has been searched
-        self.was_barred = False  # from a slot that suits it, by a limit or a quota
-
-    def best(self) -> Pairing | None:
-        pool = self._pool
-        for rank, kind in pool.catalogue.suitable(self._question, self._seen):
-            if kind not in self._queued:
-                self._queued.add(kind)
-                heapq.heappush(self._heap, (rank, next(self._order), kind))
-        self._seen = pool.supply.stamp
-        while self._heap:
-            if pairing := self._first_fit(self._heap[0][2]):
-                return pairing
-            self._queued.remove(heapq.heappop(self._heap)[2])
-        if not self.was_barred:
-            self._want.tried = self._seen
-        return None
-
-    def _first_fit(self, kind: Kind) -> Pairing | None:
-        want, pool, slots = self._want, self._pool, kind.slots
-        least = kind.least_size(want.ad)
-        start = bisect_right(slots, self._passed.get(kind, want.tried), key=_STAMP)
-        for index in range(start, len(slots)):
-            slot = slots[index]
-            if slot.is_gone or any(map(operator.lt, slot.size, least)):
-                continue
-            if not pool.reservations.holds(slot) and (claim := fit(want.ad, slot.ad)):
-                limits = want.limits(slot.ad)
-                if pool.allows(want, claim["Cpus"], limits):
-                    self._passed[kind] = slot.stamp
-                    return Pairing(want, slot, claim, limits)
-                self.was_barred = True
-        self._passed[kind] = self._seen
-        return None
 
 
 class Round:
@@ -85,10 +32,10 @@ class Round:
 
     def pairings(self) -> Iterator[Pairing]:
         """Each must be promised before the next is asked for."""
-        pool, supply = self._pool, self._pool.supply
+        pool, free = self._pool, self._pool.supply.free
         yield from self._for_reservations()
         yield from self._for_favourite_gang()
-        if not supply.has_free_slots:
+        if not free.numbered:
             return
         queues = by_submitter(want for want in pool.wants if want.unmet > 0)
         for submitter in queues:
@@ -97,7 +44,7 @@ class Round:
             self._cores_given += sum(each.claim["Cpus"] for each in (pairing, *pairing.others))
             self._last_served = pairing.want.submitter
             yield pairing
-            if not supply.has_free_slots:
+            if not free.numbered:
                 return
 
     def close(self) -> None:
@@ -110,19 +57,30 @@ class Round:
                     want.overtaken_since = self._now
 
     def _serve(self, queue: list[Want]) -> Iterator[Pairing]:
-        pool = self._pool
         for want in queue:
-            if want.nodes:
-                yield from self._serve_gangs(want)
-                continue
-            candidates = _Candidates(want, pool) if want.tried < pool.supply.stamp else None
-            while want.unmet > 0 and pool.allows(want, want.cores, want.limits()):
-                if candidates and (pairing := candidates.best()):
-                    yield pairing
+            yield from self._serve_gangs(want) if want.nodes else self._serve_jobs(want)
+
+    def _serve_jobs(self, want: Want) -> Iterator[Pairing]:
+        pool, free = self._pool, self._pool.supply.free
+        begun, passed = free.stamp, 0
+        was_barred = False  # from a slot that suits it, by a limit or a quota
+        while want.unmet > 0 and pool.allows(want, want.cores, want.limits()):
+            is_new = want.tried < free.stamp
+            for slot, claim in pool.candidates(want).in_order(passed, want.tried) if is_new else ():
+                if pool.reservations.holds(slot):
+                    pool.catalogue.withhold(slot.number)
                     continue
-                if not (candidates and candidates.was_barred):
+                limits = want.limits(slot.ad)
+                if claim and pool.allows(want, claim["Cpus"], limits):
+                    yield Pairing(want, slot, claim, limits)
+                    break
+                passed |= 1 << slot.number
+                was_barred |= bool(claim)
+            else:
+                if not was_barred:
+                    want.tried = begun if passed else free.stamp
                     self._unserved.append((want, self._cores_given))
-                break
+                return
 
     def _serve_gangs(self, want: Want) -> Iterator[Pairing]:
         pool = self._pool

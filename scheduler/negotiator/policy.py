@@ -19,16 +19,6 @@ class Ranking(NamedTuple):
     before: Expr | None = None
     after: Expr | None = None
 
-    def of(self, job: ClassAd, slot: ClassAd) -> tuple[float, ...]:
-        """Lower is better."""
-        ranks = (
-            self.before.evaluate(slot, job) if self.before else 0,
-            job.evaluate("Rank", slot),
-            slot.evaluate("Rank", job),
-            self.after.evaluate(slot, job) if self.after else 0,
-        )
-        return tuple(-as_rank(rank) for rank in ranks)
-
 
 class Policy(NamedTuple):
     ranking: Ranking

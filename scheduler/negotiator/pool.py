@@ -2,8 +2,10 @@
 
 from ...shared.job.charges import Limits
 from .accounts import Account
+from .candidates import Candidates
+from .catalogue import Catalogue
+from .criteria import question_of
 from .gangs import GangRoom
-from .kinds import Catalogue
 from .limits import LimitBook
 from .policy import Policy
 from .reservations import Reservations
@@ -21,7 +23,8 @@ class Pool:
         self.limits = LimitBook(policy)
         self.reservations = Reservations(self.supply)
         self.gangs = GangRoom(self.supply, self.reservations)
-        self.catalogue = Catalogue(self.supply, policy.ranking)
+        self.catalogue = Catalogue(self.supply.free)
+        self._candidates: dict[Want, Candidates] = {}
 
     def configure(self, policy: Policy) -> None:
         self.policy = self.limits.policy = policy
@@ -32,7 +35,15 @@ class Pool:
         self.forget_answers()
 
     def forget_answers(self) -> None:
-        self.catalogue = Catalogue(self.supply, self.policy.ranking)
+        """Answers may depend on the time, so they serve for one interval only."""
+        self.catalogue.forget_kinds()
+        self._candidates = {}
+
+    def candidates(self, want: Want) -> Candidates:
+        if want not in self._candidates:
+            want.question = want.question or question_of(want.ad, self.policy.ranking)
+            self._candidates[want] = Candidates(want.ad, want.question, self.catalogue)
+        return self._candidates[want]
 
     def settle(self, now: float) -> None:
         """Bring the accounts up to date with the cores that have changed hands."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...shared.matching.fit import Resources
-from .supply import FreeSlot, MachineView, Supply
+from .free_slots import FreeSlot
+from .supply import MachineView, Supply
 from .wants import Want
 
 

@@ -9,22 +9,11 @@ from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.machines import Heartbeat
 from ...shared.job.charges import Limits
 from ...shared.matching.devices import demand_attributes
-from ...shared.matching.fit import RESOURCES, Resources, is_available
-from .tenants import Tenant, resized
+from ...shared.matching.fit import Resources, is_available
+from .free_slots import FreeSlot, FreeSlots
+from .tenants import Tenant
 
 _MACHINE_POLICY = ("MY.Requirements", "MY.Rank")
-
-
-@dataclass(eq=False, slots=True)
-class FreeSlot:
-    """Never changes: when the slot does, it is marked as gone and another takes its place."""
-
-    machine: "MachineView"
-    name: str
-    ad: ClassAd
-    size: tuple[int, ...]  # of RESOURCES
-    stamp: int  # later ones are higher
-    is_gone: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -85,20 +74,8 @@ class Supply:
         self.size = 0  # in cores
         self.cores: Counter[str] = Counter()  # in use or promised, by submitter
         self.moved: set[str] = set()  # submitters whose cores have changed
-        self.stamp = 0
         self.significant: set[str] = set()  # the job attributes that machines look at
-        self._free: dict[FreeSlot, None] = {}  # in order of stamp
-
-    @property
-    def has_free_slots(self) -> bool:
-        return bool(self._free)
-
-    def free_since(self, stamp: int) -> Iterator[FreeSlot]:
-        """Newest first."""
-        for slot in reversed(self._free):
-            if slot.stamp <= stamp:
-                return
-            yield slot
+        self.free = FreeSlots()
 
     def tenants(self) -> Iterator[Tenant]:
         for machine in self.machines.values():
@@ -138,9 +115,12 @@ class Supply:
         machine.cores[promise.submitter] += promise.claim["Cpus"]
         self.cores[promise.submitter] += promise.claim["Cpus"]
         self.moved.add(promise.submitter)
-        before = machine.free[promise.slot].ad
-        left = {name: before.integer(name) - amount for name, amount in promise.claim.items()}
-        self._set_free(machine, promise.slot, resized(before, left))
+        slot = machine.free[promise.slot]
+        left = slot.left | {
+            name: (slot.left[name] if name in slot.left else slot.advertised.integer(name)) - amount
+            for name, amount in promise.claim.items()
+        }
+        self.free.put(machine, slot.name, slot.advertised, left)
 
     def release(self, promise: Promise) -> None:
         del self.promises[promise.id], promise.machine.promises[promise.id]
@@ -149,8 +129,8 @@ class Supply:
     def restamp(self, machine: MachineView, name: str) -> None:
         """Have the wants that passed over a slot look at it again."""
         if slot := machine.free.get(name):
-            self._set_free(machine, name, None)
-            self._set_free(machine, name, slot.ad)
+            self.free.withdraw(machine, name)
+            self.free.put(machine, name, slot.advertised, slot.left)
 
     def _read_slots(self, machine: MachineView, slots: Iterable[Attributes]) -> None:
         """A machine is not trusted, so it charges users for no more cores than it can have."""
@@ -187,23 +167,10 @@ class Supply:
                 if not self.cores[submitter]:
                     del self.cores[submitter]
         machine.cores = cores
-        for name in [*machine.available, *(machine.free.keys() - machine.available.keys())]:
-            slot = machine.available.get(name)
-            if slot and (left := machine.unpromised(name, {})):
-                slot = resized(slot, left)
-            self._set_free(machine, name, slot)
-
-    def _set_free(self, machine: MachineView, name: str, ad: ClassAd | None) -> None:
-        old = machine.free.get(name)
-        if old and ad and old.ad.parent is ad.parent and old.ad.own() == ad.own():
-            return
-        if old:
-            old.is_gone = True
-            del self._free[old], machine.free[name]
-        if ad and min(size := tuple(map(ad.integer, RESOURCES))) > 0:
-            self.stamp += 1
-            slot = machine.free[name] = FreeSlot(machine, name, ad, size, self.stamp)
-            self._free[slot] = None
+        for name in machine.free.keys() - machine.available.keys():
+            self.free.withdraw(machine, name)
+        for name, slot in machine.available.items():
+            self.free.put(machine, name, slot, machine.unpromised(name, {}))
 
 
 def _read(attributes: Attributes, machine: ClassAd) -> _Reading:

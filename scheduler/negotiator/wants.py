@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ...shared.classad import ClassAd, references
 from ...shared.collector.schedds import Demand, Version
 from ...shared.job.charges import Limits, parse_limits
-from .kinds import Question
+from .criteria import Question
 
 
 @dataclass(eq=False, slots=True)

@@ -1,6 +1,8 @@
 """Whether a job may have a slot, and what it would take of it."""
 
 import math
+import operator
+from collections.abc import Sequence
 
 from ..classad import ClassAd, is_true
 from .devices import further_claim, undivided_devices
@@ -24,17 +26,27 @@ def is_available(slot: ClassAd) -> bool:
     return slot.string("State") == "Unclaimed"
 
 
+def requests_of(job: ClassAd, slot: ClassAd | None = None) -> list[float]:
+    """Of RESOURCES."""
+    return [max(job.real(f"Request{name}", 1.0, target=slot), 1.0) for name in RESOURCES]
+
+
+def portion(requests: Sequence[float], free: Sequence[int]) -> Resources:
+    """What requests that fit take of a partitionable slot."""
+    return {
+        name: min(most, math.ceil(request / step) * step)
+        for (name, step), request, most in zip(_STEPS.items(), requests, free, strict=True)
+    }
+
+
 def claim_size(job: ClassAd, slot: ClassAd) -> Resources | None:
     """What the job would take, or None if it does not fit. A static slot is taken whole."""
-    partitionable = slot.boolean("PartitionableSlot")
-    claim = {}
-    for name, step in _STEPS.items():
-        free = slot.integer(name)
-        request = max(job.real(f"Request{name}", 1.0, target=slot), 1.0)
-        if not request <= free:
-            return None
-        claim[name] = min(free, math.ceil(request / step) * step) if partitionable else free
-    further = further_claim(job, slot, whole=not partitionable)
+    requests, free = requests_of(job, slot), [slot.integer(name) for name in RESOURCES]
+    if not all(map(operator.le, requests, free)):
+        return None
+    is_whole = not slot.boolean("PartitionableSlot")
+    claim = dict(zip(RESOURCES, free, strict=True)) if is_whole else portion(requests, free)
+    further = further_claim(job, slot, whole=is_whole)
     return None if further is None else claim | further
 
 

@@ -1,0 +1,135 @@
+"""The best free slot for a want, found by striking out whole sets of slots at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...shared.classad import ClassAd, references
+from ...shared.matching.fit import Resources, claim_size, fit, portion, requests_of
+from .catalogue import LARGEST, Catalogue
+from .criteria import Criterion, Question, least_size
+from .free_slots import FreeSlot
+from .kinds import Answers, Kind, Names, is_unsteady
+from .slot_sets import SlotSet, without
+
+
+class _Inquiry:
+    """One criterion for one job. Its answers are shared with all jobs that must get the same."""
+
+    def __init__(self, criterion: Criterion, job: ClassAd, catalogue: Catalogue) -> None:
+        self._criterion = criterion
+        self._job = job
+        self._catalogue = catalogue
+        self._sorting = catalogue.sorting(criterion.slot_names)
+        self._answers: dict[Names, Answers] = {}  # by what a kind of slot reads of the job
+        self.is_unsteady = False
+
+    def examine(self, number: int) -> tuple[Kind, Answers]:
+        """The slot's kind, which has its grade under these answers."""
+        kind = self._sorting.kind_at(number)
+        answers = self._answers.get(kind.job_names) or self._join(kind)
+        if answers is None:
+            return self.examine(number)
+        if answers not in kind.grades:
+            answers.record(kind, self._criterion.grade(self._job, kind.sample))
+        return kind, answers
+
+    def failing(self, slots: SlotSet) -> SlotSet:
+        """All that are alike to one that has failed. Some may lie outside `slots`."""
+        self._sorting.include(slots)
+        failed = 0
+        for answers in self._answers.values():
+            failed |= answers.grades.at_least(1)
+        return failed
+
+    def best(self, slots: SlotSet) -> SlotSet:
+        self._sorting.include(slots)
+        if len(self._sorting.kinds) == 1:
+            return slots
+        while ungraded := self._ungraded(slots):
+            self.examine(ungraded.bit_length() - 1)
+            self._sorting.include(slots)
+        bests: dict[int, SlotSet] = {}
+        for answers in self._answers.values():
+            if top := answers.grades.highest(slots & answers.graded):
+                grade = self._sorting.kind_at(top.bit_length() - 1).grades[answers]
+                bests[grade] = bests.get(grade, 0) | top
+        return bests[max(bests)]
+
+    def _ungraded(self, slots: SlotSet) -> SlotSet:
+        for answers in self._answers.values():
+            slots = without(slots, answers.graded)
+        return slots
+
+    def _join(self, kind: Kind) -> Answers | None:
+        """None if slots had to be sorted more finely, since the job reads them in return."""
+        job, criterion = self._job, self._criterion
+        names = {*criterion.job_names, *kind.job_names}
+        own, of_slot = references(job, filter(None, map(job.find, names)))
+        if not of_slot.issubset(self._sorting.names):
+            finer = tuple(sorted(of_slot.union(self._sorting.names)))
+            self._sorting, self._answers = self._catalogue.sorting(finer), {}
+            return None
+        texts = {name: job.find(name) for name in names | own}
+        self.is_unsteady |= is_unsteady([criterion.text, *texts.values()])
+        key = criterion.identity, kind.job_names, frozenset(texts.items())
+        self._answers[kind.job_names] = self._sorting.answers.setdefault(key, Answers())
+        return self._answers[kind.job_names]
+
+
+class Candidate(NamedTuple):
+    slot: FreeSlot
+    claim: Resources | None  # None if a closer look showed that it does not suit
+
+
+class Candidates:
+    """For one job, until the catalogue forgets its kinds."""
+
+    def __init__(self, job: ClassAd, question: Question, catalogue: Catalogue) -> None:
+        self._job = job
+        self._question = question
+        self._catalogue = catalogue
+        self._least = least_size(job, question, LARGEST)
+        self._is_size_unsteady = is_unsteady(question.size_texts)
+        self._conditions = [_Inquiry(each, job, catalogue) for each in question.conditions]
+        self._ranks = [_Inquiry(each, job, catalogue) for each in question.ranks]
+        self._objectors: set[_Inquiry] = set()
+        self._requests = requests_of(job)
+
+    def in_order(self, passed: SlotSet, tried: int) -> Iterator[Candidate]:
+        """Best first, until the supply changes. No slot with a stamp up to `tried` suits."""
+        catalogue = self._catalogue
+        catalogue.catch_up()
+        slots = catalogue.fitting(self._least) if self._least else 0
+        sizing = catalogue.having(self._question.size_names) if self._question.size_names else 0
+        if sizing:
+            slots = without(slots, sizing) | sizing & catalogue.newer_than(tried)
+        if not (slots := without(slots, passed)):
+            return
+        for condition in self._objectors:
+            slots = without(slots, condition.failing(slots))
+        equals = 0
+        while slots:
+            equals = equals & slots or self._best(slots)
+            slot = catalogue.next_of(equals)
+            slots ^= (bit := 1 << slot.number)
+            is_unsure = self._is_size_unsteady or bool(sizing & bit)
+            for condition in self._conditions:
+                kind, answers = condition.examine(slot.number)
+                if kind.grades[answers]:
+                    self._objectors.add(condition)
+                    slots = without(slots, condition.failing(slots))
+                    break
+                is_unsure = is_unsure or kind.is_unsteady or condition.is_unsteady
+            else:
+                yield Candidate(slot, fit(self._job, slot.ad) if is_unsure else self._claim(slot))
+
+    def _best(self, slots: SlotSet) -> SlotSet:
+        for rank in self._ranks:
+            if slots & (slots - 1):
+                slots = rank.best(slots)
+        return slots
+
+    def _claim(self, slot: FreeSlot) -> Resources | None:
+        if slot.is_partitionable and not self._question.needs_devices:
+            return portion(self._requests, slot.size)
+        return claim_size(self._job, slot.ad)

@@ -1,0 +1,101 @@
+"""An index of the free slots, by size and by kind, which follows the supply change by change."""
+
+from collections.abc import Set
+
+from ...shared.matching.fit import RESOURCES
+from .free_slots import FreeSlot, FreeSlots
+from .kinds import Names, Sorting
+from .slot_sets import Scale, SlotSet, first_from, without
+
+Size = tuple[int, ...]  # of RESOURCES
+
+LARGEST = 2**62  # an amount beyond this would only add digits to a scale
+
+
+class Catalogue:
+    def __init__(self, free: FreeSlots) -> None:
+        self._free = free
+        self._sortings: dict[Names, Sorting] = {}
+        self._scales = [Scale() for _ in RESOURCES]
+        self._fitting: list[dict[int, SlotSet]] = [{} for _ in RESOURCES]  # since the last change
+        self._latest: dict[int, FreeSlot] = {}  # by number; one that is gone waits for an heir
+        self._on_offer: SlotSet = 0
+        self._turn = 0
+
+    def forget_kinds(self) -> None:
+        self._sortings = {}
+
+    def sorting(self, names: Names) -> Sorting:
+        if names not in self._sortings:
+            self._sortings[names] = Sorting(names, self._free.numbered)
+        return self._sortings[names]
+
+    def catch_up(self) -> None:
+        """Comes before any question, once the supply has changed."""
+        changed = self._free.changed
+        if not changed:
+            return
+        for known in self._fitting:
+            known.clear()
+        while changed:
+            if slot := self._free.numbered.get(number := changed.pop()):
+                self._enter(slot)
+            else:
+                self.withhold(number)
+
+    def withhold(self, number: int) -> None:
+        """Leave a slot out until it changes."""
+        self._on_offer = without(self._on_offer, 1 << number)
+
+    def fitting(self, least: Size) -> SlotSet:
+        slots = self._on_offer
+        for scale, known, amount in zip(self._scales, self._fitting, least, strict=True):
+            if (enough := known.get(amount)) is None:
+                enough = known[amount] = scale.at_least(amount)
+            if not (slots := slots & enough):
+                break
+        return slots
+
+    def having(self, names: Names) -> SlotSet:
+        """The slots that have any of these attributes."""
+        sorting = self.sorting(names)
+        sorting.include(self._on_offer)
+        for kind in sorting.kinds:
+            if not any(map(kind.sample.find, names)):
+                return without(self._on_offer, kind.slots)
+        return self._on_offer
+
+    def newer_than(self, stamp: int) -> SlotSet:
+        if not stamp:
+            return self._on_offer
+        return sum(1 << slot.number for slot in self._free.since(stamp))
+
+    def next_of(self, equals: SlotSet) -> FreeSlot:
+        """They take turns, so that jobs spread, and a machine that fails them fast gets no more."""
+        slot = self._latest[first_from(equals, self._turn)]
+        self._turn = slot.number + 1
+        return slot
+
+    def _enter(self, slot: FreeSlot) -> None:
+        old, bit = self._latest.get(slot.number), 1 << slot.number
+        self._latest[slot.number] = slot
+        self._on_offer |= bit
+        sizes = zip(self._scales, old.size if old else (0, 0, 0), slot.size, strict=True)
+        for scale, before, after in sizes:
+            scale.change(bit, min(before, LARGEST), min(after, LARGEST))
+        names = _differing(old, slot) if old else set()
+        for sorting in self._sortings.values():
+            if names is None or not sorting.reads.isdisjoint(names):
+                sorting.refresh(slot.number)
+
+
+def _differing(old: FreeSlot, new: FreeSlot) -> Set[str] | None:
+    """The attributes that may differ; None for any."""
+    names = {*old.left, *new.left}
+    if old.advertised.parent is not new.advertised.parent:
+        return None
+    if old.advertised is not new.advertised:
+        names.update(
+            name for name, _ in old.advertised.own().items() ^ new.advertised.own().items()
+        )
+    return set(map(str.lower, names))

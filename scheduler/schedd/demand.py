@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, islice, repeat
+from itertools import repeat
 from operator import attrgetter
 
 from ...shared.classad import Attributes, ClassAd
@@ -14,8 +14,7 @@ from ...shared.job.ids import JobId
 from ...shared.job.status import Universe
 from .job import Job, QueuedCluster
 from .kinds import Kind, Kinds
-
-_JOBS_PER_REGROUPING = 5000
+from .likeness import in_pieces
 
 
 class Group:
@@ -119,10 +118,7 @@ class DemandIndex:
 
     def widen(self, names: Iterable[str]) -> Iterator[list[Job]]:
         """Learn which job attributes machines look at. Gives the jobs to `regroup`, in pieces."""
-        waiting = list(self._group_of) if self._kinds.widen(names) else []
-        for _, jobs in groupby(waiting, attrgetter("cluster")):
-            while piece := list(islice(jobs, _JOBS_PER_REGROUPING)):
-                yield piece
+        return in_pieces(list(self._group_of) if self._kinds.widen(names) else [])
 
     def regroup(self, piece: list[Job]) -> None:
         jobs = [job for job in piece if job in self._group_of]

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 from ...shared.classad import ClassAd, references
 from ...shared.matching.fit import RESOURCES
-from .job import Job, QueuedCluster, alike, is_private
+from .job import Job, QueuedCluster, is_private
+from .likeness import agreeing
 from .match_macros import uses_match_macros
 
 _RECENT_TEMPLATES = 16
@@ -71,16 +72,10 @@ class Kinds:
     def of(self, job: Job) -> Kind:
         return self._read(job)[1]
 
-    def sort(
-        self, jobs: list[Job], names: frozenset[str] = frozenset()
-    ) -> Iterator[tuple[Kind, list[Job]]]:
-        """One cluster's jobs by kind, looking at one of each list that is alike in `names`."""
-        for like in alike(jobs, names):
-            read, kind = self._read(like[0])
-            if read <= names or len(like) == 1:
-                yield kind, like
-            else:
-                yield from self.sort(like, names | read)
+    def sort(self, jobs: list[Job]) -> Iterator[tuple[Kind, list[Job]]]:
+        """One cluster's jobs, in lists of one kind each."""
+        for like in agreeing(jobs, lambda job: self._read(job)[0]):
+            yield self.of(like[0]), like
 
     def _read(self, job: Job) -> tuple[frozenset[str], Kind]:
         """The names that its kind depends on, and that kind."""

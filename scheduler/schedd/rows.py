@@ -8,6 +8,8 @@ from ...shared.classad import Attributes
 
 SEPARATOR = "\0"
 
+_COMMON_CHARACTERS = 2**14
+
 
 class Shape:
     """What the rows of a sweep have in common."""
@@ -21,6 +23,15 @@ class Shape:
 
 
 _shape = lru_cache(maxsize=1024)(Shape)
+_common = lru_cache(maxsize=1024)(str)
+
+
+def with_common_texts(attributes: Attributes) -> Attributes:
+    """For a cluster's ad, most of whose texts are those of the clusters before it."""
+    return {
+        name: _common(text) if len(text) < _COMMON_CHARACTERS else text
+        for name, text in attributes.items()
+    }
 
 
 def pack_row(own: Attributes) -> tuple[Shape, str] | None:

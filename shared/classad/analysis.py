@@ -25,6 +25,27 @@ def references(ad: ClassAd, names_or_exprs: Iterable[str]) -> tuple[set[str], se
     return set(internal), set(external)
 
 
+def sole_inputs(ad: ClassAd, text: str) -> frozenset[str] | None:
+    """Lower-case names such that ads which agree with `ad` in them give the expression one value.
+
+    None if a function or a subscript takes part, which may draw a number or make up a name.
+    """
+    names = frozenset().union(*references(ad, [text]))
+    texts = (text, *filter(None, map(ad.find, names)))
+    return names if all(_is_transparent(load(each).tree) for each in texts) else None
+
+
+def _is_transparent(node: Node) -> bool:
+    match node:
+        case tree.Select(base, _):
+            return tree.bare_name(base) in _SCOPES
+        case tree.Reference(name, _):
+            return name.lower() not in _SCOPES
+        case tree.Call() | tree.Subscript() | tree.Record():
+            return False
+    return all(map(_is_transparent, tree.children(node)))
+
+
 def spelled_references(
     ad: ClassAd, texts: Iterable[str], budget: Budget | None = None
 ) -> tuple[dict[str, str], dict[str, str]]:

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from ....shared.client.requests import Batch
 from ....shared.job.ids import JobId
 from ....shared.job.status import JobStatus, Universe
-from ..job import Job, QueuedCluster
+from ..job import Job, QueuedCluster, alike
+
+_LINE_KEYS = frozenset({"jobbatchname", "jobuniverse"})
 
 
 def is_manager(job: Job) -> bool:
@@ -23,43 +25,41 @@ class _Line:
 
 
 class Batches:
-    """Jobs are added in order of id."""
-
     def __init__(self) -> None:
         self.totals: Counter[int] = Counter()
         self._lines: dict[tuple[str, str, int], _Line] = {}
 
     def add_cluster(self, cluster: QueuedCluster) -> None:
-        jobs = cluster.jobs.values()
-        if cluster.has_one_batch_name and jobs:
+        """One whose jobs have one batch name."""
+        if jobs := cluster.jobs.values():
             self._add(next(iter(jobs)), next(reversed(jobs)), cluster.counts)
-        else:
-            for job in jobs:
-                self.add_job(job)
 
-    def add_job(self, job: Job) -> None:
-        self._add(job, job, {job.status: 1})
+    def add_jobs(self, jobs: list[Job]) -> None:
+        """Some of one cluster."""
+        for like in alike(jobs, _LINE_KEYS):
+            self._add(like[0], like[-1], Counter(job.status for job in like))
 
     def lines(self) -> list[Batch]:
         return [_batch(owner, name, line) for (owner, name, _), line in self._lines.items()]
 
     def _add(self, first: Job, last: Job, counts: Mapping[int, int]) -> None:
-        cluster = first.cluster
-        name = first.ad.string("JobBatchName")
+        cluster, ad = first.cluster, first.ad
+        name = ad.string("JobBatchName")
         key = (cluster.owner, name, 0 if name else cluster.id)
         if key not in self._lines:
             self._lines[key] = _Line()
         line = self._lines[key]
         line.clusters[cluster.id] = cluster
         self.totals.update(counts)
-        if is_manager(first):
-            self.totals[JobStatus.RUNNING] -= counts.get(JobStatus.RUNNING, 0)
-        if first is last and "DAG_NodesTotal" in first.ad:
+        if counts.get(JobStatus.RUNNING) and is_manager(first):
+            self.totals[JobStatus.RUNNING] -= counts[JobStatus.RUNNING]
+        if first is last and "DAG_NodesTotal" in ad:
             line.dags[cluster.id] = first
             if first.status == JobStatus.RUNNING:  # as in HTCondor, its nodes stand for it
                 return
         line.counts.update(counts)
-        line.span = (line.span[0] if line.span else first.id, last.id)
+        low, high = line.span or (first.id, last.id)
+        line.span = (min(low, first.id), max(high, last.id))
 
 
 def _batch(owner: str, name: str, line: _Line) -> Batch:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import chain
 
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.errors import KunturError
@@ -26,6 +27,9 @@ _UNIVERSES = (
 )
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
 
+# Matches most of the texts that are constants, much faster than they could be parsed.
+is_plain_literal = re.compile(r'"[ !#-\[\]-~]{0,9999}"|0|[1-9][0-9]{0,17}|true|false').fullmatch
+
 
 class RequestError(KunturError):
     pass
@@ -44,6 +48,22 @@ def check_attributes(attributes: Attributes) -> None:
         if not _NAME.fullmatch(name):
             raise RequestError(f"{name!r} cannot be the name of an attribute.")
         expression(text, name)
+
+
+def checked_jobs(jobs: list[Attributes], owner: str) -> list[Attributes]:
+    """`check_attributes` and `without_identity` for each; at once for a sweep's plain texts."""
+    names = set(chain.from_iterable(jobs))
+    texts = list(chain.from_iterable(map(dict.values, jobs)))
+    if (
+        len(names) <= MAX_ATTRIBUTES
+        and sum(map(len, texts)) <= MAX_AD_CHARACTERS
+        and all(_NAME.fullmatch(name) and name.lower() not in IDENTITY for name in names)
+        and all(map(is_plain_literal, texts))
+    ):
+        return jobs
+    for own in jobs:
+        check_attributes(own)
+    return [without_identity(own, owner) for own in jobs]
 
 
 def check_size(texts: Collection[str]) -> None:

@@ -1,5 +1,8 @@
 """Requests that only read."""
 
+from collections import Counter
+from collections.abc import Collection
+
 from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
 from ....shared.collector.machines import read_machines
@@ -9,11 +12,12 @@ from ...flock import pool_name
 from ..job import SUBMIT_HOST
 from ..metrics import exposition
 from ..pacing import in_turns
+from ..queue import Queue
 from ..storage.history import naming
 from .batches import Batches, is_manager
 from .checks import RequestError, expression
 from .session import Session
-from .visibility import AdSender, Condition, selected_jobs
+from .visibility import AdSender, Condition, selected_pieces
 
 # A script that sees a job gone from the queue expects its log to say so.
 _LOG_PATIENCE_SECONDS = 0.5
@@ -48,10 +52,11 @@ async def query(
 ) -> None:
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
     sender = AdSender(session, projection)
-    async for job in selected_jobs(session, selection):
+    async for jobs in selected_pieces(session, selection):
+        if wanted := jobs if limit is None or limit < 0 else jobs[: limit - sender.count]:
+            await sender.add_jobs(wanted)
         if sender.count == limit:
             break
-        await sender.add(job.ad, private=session.may_touch(job.cluster.owner))
     await sender.flush()
 
 
@@ -81,22 +86,34 @@ async def history(
     await sender.flush()
 
 
-async def summarize(session: Session, selection: Selection) -> Summary:
+async def summarize(session: Session, selection: Selection, totals_only: bool = False) -> Summary:
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
     queue = session.services.clerk.queue
     batches = Batches()
     if selection.constraint or selection.jobs:
-        async for job in selected_jobs(session, selection):
-            batches.add_job(job)
+        async for jobs in selected_pieces(session, selection):
+            batches.add_jobs(jobs)
+    elif totals_only and not selection.clusters:
+        batches.totals = _counts_of(queue, selection.owners)
     else:
         async for cluster in in_turns(queue.whole_clusters(selection)):
-            batches.add_cluster(cluster)
-    own, everyone = queue.counts[session.user].copy(), queue.totals()
+            if cluster.has_one_batch_name:
+                batches.add_cluster(cluster)
+            else:
+                async for jobs in selected_pieces(session, Selection(clusters=[cluster.id])):
+                    batches.add_jobs(jobs)
+    counts = (+batches.totals, _counts_of(queue, [session.user]), _counts_of(queue, ()))
+    return Summary([] if totals_only else batches.lines(), *map(dict, counts))
+
+
+def _counts_of(queue: Queue, owners: Collection[str]) -> Counter[int]:
+    """By status, the jobs of these owners, or of all if none is named."""
+    named = queue.counts.keys() & owners if owners else queue.counts.keys()
+    counts = sum((queue.counts[owner] for owner in named), Counter[int]())
     for job in queue.on_machine.get(SUBMIT_HOST, {}).values():
-        if job.status == JobStatus.RUNNING and is_manager(job):
-            everyone[job.status] -= 1
-            own[job.status] -= job.cluster.owner == session.user
-    return Summary(batches.lines(), dict(+batches.totals), dict(+own), dict(+everyone))
+        if job.status == JobStatus.RUNNING and job.cluster.owner in named and is_manager(job):
+            counts[job.status] -= 1
+    return +counts
 
 
 async def ads(session: Session, kind: AdKind, constraint: str) -> None:

@@ -9,8 +9,9 @@ from ....shared.client.requests import Selection
 from ....shared.job.checkpoints import is_standard
 from ....shared.job.gangs import is_parallel
 from ....shared.job.status import JobStatus
-from ..job import Job, Place, QueuedCluster
+from ..job import Job, Place, QueuedCluster, alike
 from ..pacing import in_turns
+from ..rows import with_common_texts
 from . import checks, standard_universe
 from .checks import RequestError
 from .session import Session
@@ -18,6 +19,8 @@ from .session import Session
 # Long enough for the master to replace a shadow that hangs: condor_wait, run next, would take a log
 # without these jobs to mean that they have ended.
 _LOG_PATIENCE_SECONDS = 120
+_JOBS_PER_CHECK = 200
+_CHECKED_KEYS = frozenset({"jobstatus", "jobuniverse", "accountinggroup"})
 
 _FRESH_JOB = {
     "MyType": '"Job"',
@@ -50,7 +53,7 @@ async def stage_cluster(session: Session, cluster: int, ad: Attributes) -> None:
     session.reserved.remove(cluster)
     checks.check_attributes(ad)
     shared = ClassAd(_FRESH_JOB)
-    shared.update(checks.without_identity(ad, session.user))
+    shared.update(with_common_texts(checks.without_identity(ad, session.user)))
     now = int(time.time())
     shared.set("ClusterId", cluster)
     shared.set("Owner", session.user)
@@ -69,18 +72,20 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
     _check_room(session, len(jobs))
     place = Place.UNBORN if staged.is_materialized_late else Place.QUEUE
     host, date = literal(session.services.keys.name)[:-1], staged.ad.text("QDate")
-    fresh = []
-    async for proc, own in in_turns(enumerate(jobs, staged.size)):
-        checks.check_attributes(own)
-        identity = {"ProcId": str(proc), "GlobalJobId": f'{host}#{cluster}.{proc}#{date}"'}
-        job = Job(staged, proc, identity | checks.without_identity(own, session.user), place)
-        checks.check_new_job(job.ad)
-        if "AccountingGroup" in job.ad:
-            session.check_charging(job.ad)
-        fresh.append(job)
-    if not members and any(is_standard(job.ad) for job in fresh):
+    fresh: list[Job] = []
+    async for first in in_turns(range(0, len(jobs), _JOBS_PER_CHECK)):
+        some = checks.checked_jobs(jobs[first : first + _JOBS_PER_CHECK], session.user)
+        for proc, own in enumerate(some, staged.size + first):
+            identity = {"ProcId": str(proc), "GlobalJobId": f'{host}#{cluster}.{proc}#{date}"'}
+            fresh.append(Job(staged, proc, identity | own, place))
+    samples = []
+    async for like in in_turns(alike(fresh, _CHECKED_KEYS)):
+        samples.append(ad := like[0].ad)
+        checks.check_new_job(ad)
+        session.check_charging(ad)
+    if not members and any(map(is_standard, samples)):
         await standard_universe.check_machines(session.services.collector)
-    if staged.is_gang or any(is_parallel(job.ad) for job in fresh if "JobUniverse" in job.ad.own()):
+    if staged.is_gang or any(map(is_parallel, samples)):
         checks.check_gang(staged.ad, [job.ad for job in (*members, *fresh)])
     members += fresh
     # The previous piece is stored while the client sends this one.

@@ -1,13 +1,15 @@
 """What a caller sees of jobs' ads, and how it travels."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Container, Sequence
 
 from ....shared.classad import Attributes, ClassAd, is_true, parse, references
+from ....shared.classad.analysis import sole_inputs
 from ....shared.client.requests import Selection
-from ..job import Job, public_part
+from ..job import Job, Place, public_part
+from ..likeness import agreeing, in_pieces
 from ..pacing import in_turns
-from .checks import expression
+from .checks import expression, is_plain_literal
 from .session import Session
 
 _HIDDEN = {"Environment": "undefined", "Env": "undefined"}
@@ -20,6 +22,7 @@ class Condition:
 
     def __init__(self, session: Session, text: str, when_empty: bool = True) -> None:
         self._session = session
+        self._text = text
         self._expression = expression(text, "The constraint") if text else None
         self._when_empty = when_empty
         self._extras = {"ServerTime": str(int(time.time()))}
@@ -30,13 +33,33 @@ class Condition:
         extras = self._extras if self._session.may_touch(owner) else self._extras | _HIDDEN
         return is_true(self._expression.evaluate(ClassAd(extras, ad)))
 
+    async def among(self, piece: list[Job]) -> list[Job]:
+        """Those of one cluster's jobs for which it holds."""
+        if self._expression is None:
+            return piece if self._when_empty else []
+        chosen: set[Job] = set()
+        async for like in in_turns(agreeing(piece, lambda job: sole_inputs(job.ad, self._text))):
+            if self.holds(like[0].ad, like[0].cluster.owner):
+                chosen.update(like)
+        return [job for job in piece if job in chosen and job.place is not Place.HISTORY]
+
+
+async def selected_pieces(
+    session: Session, selection: Selection, *, unborn: bool = False
+) -> AsyncIterator[list[Job]]:
+    """The selected jobs in order, in lists of one cluster each."""
+    condition = Condition(session, selection.constraint)
+    named = session.services.clerk.queue.named(selection, unborn=unborn)
+    async for piece in in_turns(in_pieces(named)):
+        if chosen := await condition.among(piece):
+            yield chosen
+
 
 async def selected_jobs(
     session: Session, selection: Selection, *, unborn: bool = False
 ) -> AsyncIterator[Job]:
-    condition = Condition(session, selection.constraint)
-    async for job in in_turns(session.services.clerk.queue.named(selection, unborn=unborn)):
-        if condition.holds(job.ad, job.cluster.owner):
+    async for jobs in selected_pieces(session, selection, unborn=unborn):
+        for job in jobs:
             yield job
 
 
@@ -49,30 +72,47 @@ class AdSender:
         self._projection = projection
         self._families: list[tuple[Attributes, list[Attributes]]] = []
         self._parent: ClassAd | None = None
-        self._names: set[str] = set()
+        self._names: frozenset[str] = frozenset()
         self._size = 0
 
     async def add(self, ad: ClassAd, *, private: bool = True) -> None:
         """Without `private`, the environment is left out."""
         if not self._families or ad.parent is not self._parent:
             self._begin_family(ad.parent, private)
-        own = self._own_part(ad)
-        self._families[-1][1].append(own if private else public_part(own))
-        self.count += 1
-        self._size += sum(map(len, own.values()))
-        if self.count % _ADS_PER_PART == 0 or self._size > _CHARACTERS_PER_PART:
+        if self._append(self._own_part(ad), private):
             await self.flush()
+
+    async def add_jobs(self, jobs: list[Job]) -> None:
+        """`add` for jobs of one cluster, without making an ad where a job's row will do."""
+        cluster = jobs[0].cluster
+        private = self._session.may_touch(cluster.owner)
+        for job in jobs:
+            if not self._families or cluster.ad is not self._parent:
+                self._begin_family(cluster.ad, private)
+            if self._projection is None:
+                own = job.own()
+            elif not all(map(is_plain_literal, (own := job.own_among(self._names)).values())):
+                own = self._own_part(job.ad)
+            if self._append(own, private):
+                await self.flush()
 
     async def flush(self) -> None:
         families, self._families, self._size = self._families, [], 0
         if families:
             await self._session.send_part(families)
 
+    def _append(self, own: Attributes, private: bool) -> bool:
+        """Say whether the part is full."""
+        self._families[-1][1].append(own if private else public_part(own))
+        self.count += 1
+        self._size += sum(map(len, own.values()))
+        return self.count % _ADS_PER_PART == 0 or self._size > _CHARACTERS_PER_PART
+
     def _begin_family(self, parent: ClassAd | None, private: bool) -> None:
         self._parent = parent
         shared = parent.own() if parent else {}
         if self._projection is not None:
-            self._names = set().union(*references(parent or ClassAd(), self._projection))
+            self._names = frozenset().union(*references(parent or ClassAd(), self._projection))
             shared = _restricted(shared, self._names)
         shared["ServerTime"] = str(int(time.time()))
         self._families.append((shared if private else public_part(shared), []))
@@ -88,5 +128,5 @@ class AdSender:
         return own
 
 
-def _restricted(attributes: Attributes, names: set[str]) -> Attributes:
+def _restricted(attributes: Attributes, names: Container[str]) -> Attributes:
     return {name: text for name, text in attributes.items() if name.lower() in names}

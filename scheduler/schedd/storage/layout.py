@@ -11,7 +11,7 @@ from ....shared.brokers.keys import QueueKeys
 from ....shared.classad import Attributes, ClassAd
 from ...event_stream import Entry
 from ..job import PRIVATE_NAMES, Attempt, Job, Place, QueuedCluster, is_private
-from ..rows import SEPARATOR
+from ..rows import SEPARATOR, with_common_texts
 from .journal import Command
 
 FORMAT_VERSION = 1
@@ -115,7 +115,8 @@ def read_environments(fields: Mapping[str, str]) -> dict[str, Attributes]:
 def read_cluster(
     cluster_id: int, size: int, fields: Attributes, environments: dict[str, Attributes]
 ) -> QueuedCluster:
-    cluster = QueuedCluster(cluster_id, ClassAd(fields | environments.get(_WHOLE_CLUSTER, {})))
+    shared = with_common_texts(fields | environments.get(_WHOLE_CLUSTER, {}))
+    cluster = QueuedCluster(cluster_id, ClassAd(shared))
     cluster.size = size
     return cluster
 
@@ -123,10 +124,12 @@ def read_cluster(
 def read_job(
     cluster: QueuedCluster, proc: int, fields: Attributes, environments: dict[str, Attributes]
 ) -> Job:
-    place = Place(fields.pop(_PLACE, Place.QUEUE))
+    place = Place(fields.pop(_PLACE)) if _PLACE in fields else Place.QUEUE
     if cluster.is_gang:
         for name in [name for name in fields if name.startswith(_NODE)]:
             cluster.stored_nodes[int(name.removeprefix(_NODE))] = fields.pop(name)
     stored = fields.pop(_ATTEMPT, None)
     attempt = msgspec.convert(json.loads(stored), Attempt) if stored else None
-    return Job(cluster, proc, fields | environments.get(str(proc), {}), place, attempt)
+    if environments:
+        fields |= environments.get(str(proc), {})
+    return Job(cluster, proc, fields, place, attempt)

@@ -1,7 +1,11 @@
 """Taking over a queue: fence off any earlier schedd, then read all that it stored."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
+from importlib.resources import files
+from itertools import islice
 from typing import Any, NamedTuple
 
 from redis.asyncio import Redis
@@ -13,7 +17,9 @@ from ..job import Job, QueuedCluster
 from .layout import FORMAT_VERSION, read_cluster, read_environments, read_job
 from .witness import Position, parse_position
 
+_SCRIPT = (files(__package__) / "read.lua").read_text()
 _KEYS_PER_READ = 2000
+_SENDING_SECONDS = 0.001  # a request takes a few turns of the event loop to leave
 
 
 class Takeover(NamedTuple):
@@ -57,12 +63,10 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
 async def read_clusters(
     redis: Redis, keys: QueueKeys, sizes: dict[int, int]
 ) -> AsyncIterator[tuple[QueuedCluster, list[Job]]]:
-    def every_key() -> list[str]:
-        names = []
+    def every_key() -> Iterator[str]:
         for cluster, size in sorted(sizes.items()):
-            names += [keys.cluster(cluster), keys.environments(cluster)]
-            names += [keys.job(cluster, proc) for proc in range(size)]
-        return names
+            yield from (keys.cluster(cluster), keys.environments(cluster))
+            yield from map(partial(keys.job, cluster), range(size))
 
     hashes = _read_hashes(redis, every_key())
     for cluster_id, size in sorted(sizes.items()):
@@ -77,13 +81,20 @@ async def read_clusters(
         yield cluster, jobs
 
 
-async def _read_hashes(redis: Redis, names: list[str]) -> AsyncIterator[dict[str, str]]:
-    async def read(some: list[str]) -> list[dict[str, str]]:
-        async with redis.pipeline(transaction=False) as commands:
-            for name in some:
-                commands.hgetall(name)
-            return list(await commands.execute())
+async def _read_hashes(redis: Redis, names: Iterator[str]) -> AsyncIterator[dict[str, str]]:
+    """Redis reads one page while the schedd takes in the page before."""
+    script = redis.register_script(_SCRIPT)
 
-    for first in range(0, len(names), _KEYS_PER_READ):
-        for fields in await persistently(partial(read, names[first : first + _KEYS_PER_READ])):
-            yield fields
+    def next_page() -> asyncio.Task[str] | None:
+        some = list(islice(names, _KEYS_PER_READ))
+        read = partial(script, args=[json.dumps(some)])
+        return asyncio.create_task(persistently(read)) if some else None
+
+    coming = next_page()
+    while coming:
+        page = await coming
+        coming = next_page()
+        await asyncio.sleep(_SENDING_SECONDS)
+        for flat in json.loads(page):
+            words = iter(flat)
+            yield dict(zip(words, words, strict=True))

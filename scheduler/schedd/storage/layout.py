@@ -33,8 +33,10 @@ class Layout:
 
     def stage_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
         yield self.staged_size(cluster)
-        key = self.keys.cluster(cluster.id)
-        yield from self._set(key, cluster.id, _WHOLE_CLUSTER, cluster.ad.own())
+        yield from self.save_cluster(cluster, cluster.ad.own())
+
+    def save_cluster(self, cluster: QueuedCluster, changed: Attributes) -> Iterator[Command]:
+        return self._set(self.keys.cluster(cluster.id), cluster.id, _WHOLE_CLUSTER, changed)
 
     def staged_size(self, cluster: QueuedCluster) -> Command:
         return ["HSET", self.keys.staged, str(cluster.id), str(cluster.size)]

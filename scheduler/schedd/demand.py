@@ -12,6 +12,7 @@ from ...shared.job.charges import submitter_of
 from ...shared.job.gangs import node_count
 from ...shared.job.ids import JobId
 from ...shared.job.status import Universe
+from .healing.gate import startable
 from .job import Job, QueuedCluster
 from .kinds import Kind, Kinds
 from .likeness import in_pieces
@@ -71,19 +72,22 @@ class DemandIndex:
         self.on_growth: list[Callable[[], None]] = []
         self.on_local_growth: list[Callable[[], None]] = []
         self.version: Version = (epoch, 0)
-        self._kinds = Kinds()
+        self.kinds = Kinds()
         self._by_kind: dict[Kind, Group] = {}
         self._group_of: dict[Job, Group] = {}
+
+    def __contains__(self, job: Job) -> bool:
+        return job in self._group_of
 
     def add(self, job: Job) -> None:
         if job.cluster.is_gang:
             self.review_gang(job.cluster)
-        elif job not in self._group_of:
-            self._add([job], self._kinds.of(job))
+        elif job not in self._group_of and startable([job]):
+            self._add([job], self.kinds.of(job))
 
     def add_all(self, jobs: list[Job]) -> None:
         """Waiting jobs of one cluster that is no gang, which are in no group yet."""
-        for kind, like in self._kinds.sort(jobs):
+        for kind, like in self.kinds.sort(startable(jobs)):
             self._add(like, kind)
 
     def review_gang(self, cluster: QueuedCluster) -> None:
@@ -92,7 +96,7 @@ class DemandIndex:
             self.discard(job)
         jobs = cluster.unfinished()
         if jobs and all(job.is_waiting for job in jobs):
-            kinds = {job: self._kinds.of(job) for job in jobs}
+            kinds = {job: self.kinds.of(job) for job in jobs}
             parts = tuple((kind.attributes, node_count(job.ad)) for job, kind in kinds.items())
             expands = any(kind.expands for kind in kinds.values())
             self._add(jobs[:1], Kind(parts[0][0], expands, parts))
@@ -118,19 +122,25 @@ class DemandIndex:
 
     def widen(self, names: Iterable[str]) -> Iterator[list[Job]]:
         """Learn which job attributes machines look at. Gives the jobs to `regroup`, in pieces."""
-        return in_pieces(list(self._group_of) if self._kinds.widen(names) else [])
+        return in_pieces(list(self._group_of) if self.kinds.widen(names) else [])
 
     def regroup(self, piece: list[Job]) -> None:
         jobs = [job for job in piece if job in self._group_of]
         if jobs and jobs[0].cluster.is_gang:
             self.review_gang(jobs[0].cluster)
             return
-        for kind, like in self._kinds.sort(jobs):
+        for kind, like in self.kinds.sort(jobs):
             group = self._by_kind.get(kind)
             if strays := [job for job in like if self._group_of[job] is not group]:
                 for job in strays:
                     self.discard(job)
                 self._add(strays, kind)
+
+    def reconsider(self, jobs: list[Job]) -> None:
+        """Of one cluster, whose ad or whose choice of machines has changed."""
+        self.regroup(jobs)
+        if jobs and not jobs[0].cluster.is_gang:
+            self.add_all([job for job in jobs if job.is_waiting and job not in self._group_of])
 
     def _touch(self, group: Group) -> None:
         self.version = (self.version[0], self.version[1] + 1)

@@ -1,12 +1,14 @@
 """A job's kind: the attributes that matching reads."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ...shared.classad import ClassAd, references
+from ...shared.classad import ClassAd, literal, references
+from ...shared.job import sweeps
 from ...shared.matching.fit import RESOURCES
+from ..flock import locate_machine
 from .job import Job, QueuedCluster, is_private
 from .likeness import agreeing
 from .match_macros import uses_match_macros
@@ -27,6 +29,7 @@ _ALWAYS_SIGNIFICANT = (
     "RequestGPUs",
     "RequireGPUs",
     "WantFlocking",
+    sweeps.AVOID_MACHINES,
     *(f"Request{name}" for name in RESOURCES),
 )
 
@@ -58,6 +61,7 @@ class Kinds:
         # Each one's template, and whether its ad holds $$().
         self._clusters: WeakKeyDictionary[QueuedCluster, tuple[_Template, bool]]
         self._clusters = WeakKeyDictionary()
+        self._set_aside: Mapping[str, list[str]] = {}
 
     def widen(self, names: Iterable[str]) -> bool:
         """Learn which job attributes machines look at, and say whether any is new."""
@@ -68,6 +72,16 @@ class Kinds:
         self._recent.clear()
         self._clusters.clear()
         return True
+
+    def set_aside(self, machines: Mapping[str, list[str]]) -> None:
+        """By user, those that no job is to match from now on."""
+        self._set_aside = machines
+        self._recent.clear()
+        self._clusters.clear()
+
+    def forget(self, cluster: QueuedCluster) -> None:
+        """Its ad has changed."""
+        self._clusters.pop(cluster, None)
 
     def of(self, job: Job) -> Kind:
         return self._read(job)[1]
@@ -94,7 +108,18 @@ class Kinds:
                 return template
         names = frozenset().union(*references(ad, self._significant))
         texts = {name: ad.find(name) for name in sorted(names)}
-        public = ((name, text) for name, text in texts.items() if not is_private(name))
+        shown = texts | {"requirements": self._requirements(ad)}
+        public = ((name, text) for name, text in shown.items() if not is_private(name))
         attributes = tuple((name, text) for name, text in public if text is not None)
         self._recent.appendleft(_Template(names, texts, attributes))
         return self._recent[0]
+
+    def _requirements(self, ad: ClassAd) -> str | None:
+        """The job's own, narrowed to keep it off the machines that fail it."""
+        own, machines = ad.find("requirements"), sweeps.avoided_machines(ad)
+        for user in (ad.string("Owner"), sweeps.EVERYONE):
+            machines += self._set_aside.get(user, ())
+        if not (own and machines):
+            return own
+        names = sorted({locate_machine(machine)[1] for machine in machines})
+        return f"({own}) && !member(TARGET.Machine, {literal(names)})"

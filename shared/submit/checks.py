@@ -1,5 +1,6 @@
 """Looks at the user's files without changing them. Each check gives a problem, or None."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -10,6 +11,8 @@ from typing import TypeVar
 from ..job.gangs import on_first_node
 
 T = TypeVar("T")
+
+_LOOKS_BEFORE_LISTING = 2000
 
 
 class FileChecks:
@@ -22,13 +25,26 @@ class FileChecks:
         self.has_crlf = _remembered(_has_crlf_interpreter)
         self.kibibytes = _remembered(_kibibytes)
         self._creatable = _remembered(_create_problem)
+        self._looks: dict[str, int] = {}  # by folder
+        self._listings: dict[str, set[str]] = {}
 
     def writable(self, path: str) -> str | None:
-        if not os.access(path, os.F_OK):
-            return self._creatable(path[: path.rfind("/") + 1])
+        folder, slash, name = path.rpartition("/")
+        folder += slash
+        listing = self._listings.get(folder) or self._listing(folder)
+        if (listing and name not in listing) or not os.access(path, os.F_OK):
+            return self._creatable(folder)
         if os.path.isdir(path):
             return os.strerror(errno.EISDIR)
         return None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)
+
+    def _listing(self, folder: str) -> set[str] | None:
+        """A folder for many outputs is read once, rather than asked about each."""
+        looks = self._looks[folder] = self._looks.get(folder, 0) + 1
+        if looks == _LOOKS_BEFORE_LISTING:
+            with contextlib.suppress(OSError):
+                self._listings[folder] = {"", ".", "..", *os.listdir(folder)}
+        return self._listings.get(folder)
 
 
 def _remembered(check: Callable[[str], T]) -> Callable[[str], T]:

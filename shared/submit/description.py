@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from ..job.cluster import Cluster
 from ..macros import Source
 
 Item = str | Mapping[str, object]
@@ -56,3 +57,5 @@ class Options(NamedTuple):
     warn_unused: bool = True
     max_jobs: int | None = None
     single_cluster: bool = False
+    # Called whenever a cluster has grown by many jobs, which can then be sent on ahead.
+    on_growth: Callable[[Cluster], None] | None = None

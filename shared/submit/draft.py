@@ -1,7 +1,7 @@
 """A job under construction, as the rules see it."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..classad import Attributes, literal, parse
 from ..config import Config
@@ -46,6 +46,15 @@ class Submission:
         return self._spellings.setdefault(attribute.lower(), attribute)
 
 
+class Shortcut(NamedTuple):
+    """What a rule comes to while nothing that it reads changes, but for one key."""
+
+    key: Key[Any]
+    attribute: str
+    # From the key's text to the attribute's; None if it needs the rule, as any with "$" does.
+    translate: Callable[[str], str | None]
+
+
 class Draft:
     """Gives a rule the keys and the attributes so far, and notes what the rule read and wrote.
 
@@ -61,6 +70,8 @@ class Draft:
         self.forced: set[str] = set()
         self.read: set[str] = set()
         self.written: Attributes = {}
+        self.varied: set[Key[Any]] = set()  # the keys it read that differ from job to job
+        self.shortcut: Shortcut | None = None
         self._spelling = submission.spelling
         self._constants: dict[Key[Any], Any] = {}
 
@@ -73,7 +84,9 @@ class Draft:
         for name in key.spellings:
             if (value := self.macro(name, key.kind)) is not None:
                 break
-        if not table.volatile:
+        if table.volatile:
+            self.varied.add(key)
+        else:
             self._constants[key] = value
             table.volatile = was_volatile
         return value

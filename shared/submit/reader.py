@@ -20,6 +20,7 @@ from .values import SubmitError
 MAX_SUBMISSION_CHARACTERS = 2**29
 MAX_ITEMS = 2_000_000
 
+_JOBS_PER_GROWTH = 2000
 _COMMAND_LINE = "<command line>"
 
 
@@ -180,6 +181,7 @@ class _SubmitReader(Reader):
             for names in (("process", "procid"), ("step",), ("row", "itemindex"))
         )
         factory = JobFactory(self._submission, cluster.ad)
+        on_growth = self._submission.options.on_growth
         for index, row in queue.rows:
             table.variables = variables = dict.fromkeys(own, "")
             variables.update(row)
@@ -195,4 +197,6 @@ class _SubmitReader(Reader):
                 if self._characters > MAX_SUBMISSION_CHARACTERS:
                     limit = MAX_SUBMISSION_CHARACTERS >> 20
                     raise SubmitError(f"queue: the jobs are larger than the limit of {limit} MiB")
+                if on_growth and not len(jobs) % _JOBS_PER_GROWTH:
+                    on_growth(cluster)
         table.variables = {}

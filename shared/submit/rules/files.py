@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ...config.settings import pool
 from ...config.settings import submit as settings
 from ...job.status import Universe
 from .. import keys
-from ..draft import Draft
+from ..draft import Draft, Shortcut
 from ..keys import Key
 from ..values import REMAP_TO_URL, url_scheme
 
 NULL = "/dev/null"
+_PLAIN_PATH = re.compile(r"[\w./+=,@%~-]{1,4096}", re.ASCII)
 _NEED_TRANSFER: list[Key[Any]] = [keys.INPUT_FILES, keys.OUTPUT_FILES, keys.TRANSFER_EXECUTABLE]
 
 
@@ -80,8 +82,17 @@ def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[b
     if url_scheme(path):
         raise job.error(key, f"{key.name} = {path}: a URL is not available here")
     checks = job.submission.checks
-    _check(job, key, path, checks.file if key is keys.INPUT else checks.writable)
+    check = checks.file if key is keys.INPUT else checks.writable
+    _check(job, key, path, check)
     job.set(stream.attribute, bool(streamed))
+    folder = job.string("Iwd") if _checking(job) else None
+    job.shortcut = Shortcut(key, key.attribute, partial(_plain_file, folder, check))
+
+
+def _plain_file(folder: str | None, check: Callable[[str], str | None], path: str) -> str | None:
+    if path == NULL or not _PLAIN_PATH.fullmatch(path):
+        return None
+    return None if folder and check(_inside(folder, path)) else f'"{path}"'
 
 
 def standard_input(job: Draft) -> None:

@@ -8,11 +8,13 @@ from ...config.settings import submit as settings
 from ...job.arguments import join_quoted
 from ...job.environment import format_quoted
 from .. import keys
-from ..draft import Draft, Submission
+from ..draft import Draft, Shortcut, Submission
 from ..values import SubmitError
 
 _SHELL = "/bin/sh"
 _CURLY_QUOTES = ("\u201c", "\u201d", "\u201e")
+# No quote, backslash or dollar sign, and one space between words.
+_PLAIN_WORDS = re.compile(r'"(?:[!#%&(-\[\]-~]{1,999}+(?: (?!")|(?="))){1,99}+"')
 
 
 def executable(job: Draft) -> None:
@@ -60,6 +62,17 @@ def arguments(job: Draft) -> None:
     if not quoted and text.startswith(_CURLY_QUOTES):
         job.warn(keys.ARGUMENTS, 'curly quotes do not quote arguments; did you mean "?')
     job.set("Arguments" if quoted else "Args", text)
+    if not command:
+        form = ("Arguments", _plain_and_quoted) if quoted else ("Args", _plain_words)
+        job.shortcut = Shortcut(keys.ARGUMENTS, *form)
+
+
+def _plain_words(text: str) -> str | None:
+    return _plain_and_quoted(f'"{text}"')
+
+
+def _plain_and_quoted(text: str) -> str | None:
+    return text if _PLAIN_WORDS.fullmatch(text) else None
 
 
 def environment(job: Draft) -> None:

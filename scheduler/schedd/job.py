@@ -66,6 +66,7 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     checkpoint: int = 0  # the serial of the last one that was stored, or that failed
     result: Ended | None = None  # while committing
     renames: tuple[Rename, ...] = ()
+    pin: tuple[str, str] | None = None  # RequestMemory before and after the match fixed it
 
     @property
     def order(self) -> Order:

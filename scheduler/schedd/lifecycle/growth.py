@@ -14,7 +14,17 @@ _RESOURCES = {subcode: resource for resource, subcode in OUT_OF_RESOURCE_SUBCODE
 def pin_request(change: Change) -> None:
     """What the cluster learns from now on must not change the terms of a match."""
     if sweeps.is_auto_memory(change.ad) and (request := change.ad.integer("RequestMemory")):
+        change.revise_attempt(pin=(change.ad.text("RequestMemory"), str(request)))
         change.set(RequestMemory=request)
+
+
+def unpin_request(change: Change) -> None:
+    """A job that comes back without having begun follows its siblings again, unless edited."""
+    attempt = change.attempt
+    if attempt and attempt.pin and not attempt.executed:
+        before, after = attempt.pin
+        if change.ad.text("RequestMemory") == after:
+            change.ad.set_text("RequestMemory", before)
 
 
 def outgrown_resource(code: int, subcode: int) -> str | None:

@@ -162,6 +162,7 @@ def _close(change: Change) -> bool:
     """
     assert change.attempt is not None
     was_offered = change.attempt.state in _UNHEARD_OF
+    growth.unpin_request(change)
     accounting.close_run(change)
     if change.status == JobStatus.REMOVED:
         actions.finish_removal(change)

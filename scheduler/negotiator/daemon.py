@@ -21,12 +21,14 @@ from ...shared.protocol.accounting import AccountRequest
 from ...shared.protocol.matching import Grants
 from .account_desk import AccountDesk, load_accounts
 from .accounts import Account
+from .backlogs import RECALL_SECONDS
 from .negotiation import OFFERS_PER_ROUND, Negotiation
 from .policy import Policy
 
 _HEARTBEATS = MachineKeys("*").heartbeat
 _DEMANDS = ScheddKeys("*").demand
 _MAX_SIGNIFICANT_NAMES = 1000
+_REST_PER_TENDING = 4
 
 log = structlog.get_logger()
 
@@ -41,6 +43,7 @@ class Negotiator:
         self._desk = AccountDesk(daemon, redis, self._negotiation.pool)
         self._is_review_due = False
         self._wake = asyncio.Event()
+        self._round_done = asyncio.Event()
         inbox = Inbox(addresses.NEGOTIATOR, Grants | AccountRequest, self._receive)
         self._link = Link(daemon.credentials, inbox, on_ready=self._wake.set)
         # What is read and what is announced must be applied in the order that Redis gave them.
@@ -50,7 +53,7 @@ class Negotiator:
         daemon.on_reconfig(self._reconfigure)
 
     async def run(self) -> None:
-        for duty in (self._follow_collector(), self._repair(), self._match()):
+        for duty in (self._follow_collector(), self._repair(), self._match(), self._tend()):
             self._daemon.spawn(duty)
         await self._link.open()
         await self._daemon.serve()
@@ -69,8 +72,30 @@ class Negotiator:
             if sum(len(offers.offers) for offers in by_schedd.values()) >= OFFERS_PER_ROUND:
                 self._wake.set()
                 await asyncio.sleep(0)
-            elif self._is_review_due:
+                continue
+            if self._is_review_due:
                 self._finish_review()
+            if self._negotiation.has_backlogs:
+                self._round_done.set()
+
+    async def _tend(self) -> None:
+        """Backlogs are looked at whole, so in a large pool this lets some rounds go by."""
+        loop = asyncio.get_running_loop()
+        reminder: asyncio.TimerHandle | None = None
+        while True:
+            await self._round_done.wait()
+            self._round_done.clear()
+            began = time.thread_time()
+            by_schedd, recalls = self._negotiation.tend_backlogs(time.time())
+            for schedd, offers in by_schedd.items():
+                self._link.send(addresses.schedd(schedd), offers)
+            for machine, recall in recalls:
+                self._link.send(addresses.machine_control(machine), recall)
+                log.debug("recalling", machine=machine, schedd=recall.schedd, reason=recall.reason)
+            if reminder:
+                reminder.cancel()
+            reminder = loop.call_later(RECALL_SECONDS, self._wake.set)
+            await asyncio.sleep((time.thread_time() - began) * _REST_PER_TENDING)
 
     def _finish_review(self) -> None:
         self._is_review_due = False

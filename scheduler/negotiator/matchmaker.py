@@ -37,7 +37,7 @@ class Round:
         yield from self._for_favourite_gang()
         if not free.numbered:
             return
-        queues = by_submitter(want for want in pool.wants if want.unmet > 0)
+        queues = by_submitter(want for want in pool.wants if want.idle > 0)
         for submitter in queues:
             pool.shares.open(submitter, self._now)
         for pairing in pool.shares.in_turn({s: self._serve(q) for s, q in queues.items()}):
@@ -64,7 +64,7 @@ class Round:
         pool, free = self._pool, self._pool.supply.free
         begun, passed = free.stamp, 0
         was_barred = False  # from a slot that suits it, by a limit or a quota
-        while want.unmet > 0 and pool.allows(want, want.cores, want.limits()):
+        while want.idle > 0 and pool.allows(want, want.cores, want.limits()):
             is_new = want.tried < free.stamp
             for slot, claim in pool.candidates(want).in_order(passed, want.tried) if is_new else ():
                 if pool.reservations.holds(slot):

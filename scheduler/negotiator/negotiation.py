@@ -1,17 +1,28 @@
 """The negotiator's bookkeeping, without I/O: offers out, grants in, matches out."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
 
 from ...shared.collector.schedds import Demand
-from ...shared.protocol.matching import Grants, Match, Matches, Offer, Offers, Preempt
+from ...shared.protocol.matching import (
+    Grant,
+    Grants,
+    Match,
+    Matches,
+    Offer,
+    Offers,
+    Preempt,
+    Recall,
+)
 from .accounts import Account
+from .backlogs import Backlogs, Refill
 from .matchmaker import Pairing, Round
 from .planning import Planner
 from .policy import Policy
 from .pool import Pool
 from .supply import Promise
+from .wants import Want
 
 OFFERS_PER_ROUND = 512
 _OFFER_SECONDS = 10
@@ -29,6 +40,10 @@ class Negotiation:
         self._planner = Planner(self.pool)
         self._offer_ids = itertools.count(1)
         self._unanswered: dict[int, Promise] = {}
+        self.backlogs = Backlogs(self.pool)
+        self._refills: dict[int, Refill] = {}  # those that are unanswered
+        # Offers that wait for a backlogged job to be back at its schedd. Their slots are kept.
+        self._withheld: dict[Want, list[Offer]] = {}
 
     def make_offers(self, now: float) -> dict[str, Offers]:
         """By schedd. If there are OFFERS_PER_ROUND or more, more may be possible."""
@@ -37,14 +52,40 @@ class Negotiation:
         this_round = Round(self.pool, now)
         for pairing in itertools.islice(this_round.pairings(), OFFERS_PER_ROUND):
             want = pairing.want
-            offers = by_schedd.setdefault(want.schedd, Offers(self.epoch, 0, []))
-            offers.schedd_epoch = max(offers.schedd_epoch, want.demand.version[0])
-            offers.offers.append(first := self._offer(pairing, now))
+            is_ready = want.unmet > 0
+            offers = self._for(want, by_schedd) if is_ready else self._withheld.setdefault(want, [])
+            offers.append(first := self._offer(pairing, now))
             for other in pairing.others:
-                offers.offers.append(offer := self._offer(other, now))
+                offers.append(offer := self._offer(other, now))
                 first.gang = offer.gang = first.id
         this_round.close()
         return by_schedd
+
+    def tend_backlogs(self, now: float) -> tuple[dict[str, Offers], list[tuple[str, Recall]]]:
+        """Offers by schedd, and recalls with their machines. Only for after a whole round."""
+        by_schedd: dict[str, Offers] = {}
+        self.pool.settle(now)
+        for want, withheld in list(self._withheld.items()):
+            back = want.unmet + len(withheld) if want.backlogged else len(withheld)
+            if back > 0:
+                self._for(want, by_schedd).extend(withheld[:back])
+                del withheld[:back]
+            if not withheld:
+                del self._withheld[want]
+        awaited = {want: len(withheld) for want, withheld in self._withheld.items()}
+        refills, recalls = self.backlogs.review(awaited, now)
+        for refill in refills:
+            self._refills[offer_id := next(self._offer_ids)] = refill
+            machine, want = refill.lane.machine, refill.want
+            place = machine.name, refill.incarnation, refill.lane.appetite.slot
+            self._for(want, by_schedd).append(
+                Offer(offer_id, want.group, *place, backlog=refill.offered)
+            )
+        return by_schedd, recalls
+
+    @property
+    def has_backlogs(self) -> bool:
+        return bool(self.backlogs or self._withheld)
 
     def make_room(self, now: float) -> list[tuple[str, Preempt]]:
         """With each one's machine. Only for when no more offers can be made."""
@@ -57,6 +98,7 @@ class Negotiation:
         self.expire(now)
         self.wants.replace(demand)
         pool.forget_answers()
+        self.backlogs.forget_answers()
         pool.settle(now)
         pool.shares.advance(now)
         pool.limits.review(demand, self.supply.tenants(), now)
@@ -74,24 +116,15 @@ class Negotiation:
         for offer in answer.declined:
             if promise := self._answered(schedd, offer):
                 self._release(promise)
-        granted: defaultdict[str, list[tuple[Promise, Match]]] = defaultdict(list)
-        for grant in answer.grants:
-            # An unknown one was given up on; its schedd finds that out from the heartbeats.
-            if promise := self._answered(schedd, grant.offer):
-                promise.attempt = grant.attempt
-                match = Match(
-                    grant.attempt, grant.cluster, grant.proc, promise.slot, grant.ad, promise.beat
-                )
-                granted[promise.machine.name].append((promise, match))
-        return {
-            machine: Matches(
-                schedd,
-                pairs[0][0].incarnation,
-                {match.cluster: answer.clusters.get(match.cluster, {}) for _, match in pairs},
-                [match for _, match in pairs],
-            )
-            for machine, pairs in granted.items()
-        }
+            self._refilled(schedd, offer, [])
+        by_machine: dict[str, Matches] = {}
+        for offer, grants in itertools.groupby(answer.grants, attrgetter("offer")):
+            for machine, incarnation, match in self._matches(schedd, offer, list(grants)):
+                batch = by_machine.get(machine) or Matches(schedd, incarnation, {}, [])
+                batch.clusters[match.cluster] = answer.clusters.get(match.cluster, {})
+                batch.matches.append(match)
+                by_machine[machine] = batch
+        return by_machine
 
     def expire(self, now: float) -> None:
         """Take back what was set aside for messages that must have been lost."""
@@ -100,6 +133,40 @@ class Negotiation:
             if abs(now - promise.made) > patience:
                 self._answered(promise.schedd, promise.id)
                 self._release(promise)
+        for offer, refill in list(self._refills.items()):
+            if abs(now - refill.made) > _OFFER_SECONDS:
+                self._refilled(refill.want.schedd, offer, [])
+
+    def _for(self, want: Want, by_schedd: dict[str, Offers]) -> list[Offer]:
+        offers = by_schedd.setdefault(want.schedd, Offers(self.epoch, 0, []))
+        offers.schedd_epoch = max(offers.schedd_epoch, want.demand.version[0])
+        return offers.offers
+
+    def _matches(
+        self, schedd: str, offer: int, grants: list[Grant]
+    ) -> Iterator[tuple[str, str, Match]]:
+        """With each one's machine and its incarnation.
+
+        None for an offer that was given up on; its schedd finds that out from the heartbeats.
+        """
+        if promise := self._answered(schedd, offer):
+            promise.attempt = grants[0].attempt
+            match = _match(grants[0], promise.slot, promise.beat, promise.group)
+            yield promise.machine.name, promise.incarnation, match
+        elif refill := self._refilled(schedd, offer, grants):
+            lane = refill.lane
+            for grant in grants[: refill.offered]:
+                match = _match(grant, lane.appetite.slot, refill.beat, refill.want.group)
+                match.is_backlog = True
+                yield lane.machine.name, refill.incarnation, match
+
+    def _refilled(self, schedd: str, offer: int, grants: list[Grant]) -> Refill | None:
+        refill = self._refills.get(offer)
+        if refill is None or refill.want.schedd != schedd:
+            return None
+        del self._refills[offer]
+        self.backlogs.answered(refill, [grant.attempt for grant in grants[: refill.offered]])
+        return refill
 
     def _offer(self, pairing: Pairing, now: float) -> Offer:
         want, slot, claim, limits, _ = pairing
@@ -139,3 +206,7 @@ class Negotiation:
     def _release(self, promise: Promise) -> None:
         if promise.id in self.supply.promises:
             self.supply.release(promise)
+
+
+def _match(grant: Grant, slot: str, beat: int, group: str) -> Match:
+    return Match(grant.attempt, grant.cluster, grant.proc, slot, grant.ad, beat, group)

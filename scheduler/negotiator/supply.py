@@ -1,12 +1,12 @@
 """The free slots: what machines last advertised, less what has been promised since."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...shared.classad import Attributes, ClassAd, references
-from ...shared.collector.machines import Heartbeat
+from ...shared.collector.machines import Appetite, Heartbeat
 from ...shared.job.charges import Limits
 from ...shared.matching.devices import demand_attributes
 from ...shared.matching.fit import Resources, is_available
@@ -76,6 +76,7 @@ class Supply:
         self.moved: set[str] = set()  # submitters whose cores have changed
         self.significant: set[str] = set()  # the job attributes that machines look at
         self.free = FreeSlots()
+        self.on_heartbeat: Callable[[MachineView, list[Appetite]], None] = lambda *_: None
 
     def tenants(self) -> Iterator[Tenant]:
         for machine in self.machines.values():
@@ -87,6 +88,7 @@ class Supply:
         if machine is None:
             machine = self.machines[name] = MachineView(name, ClassAd(), heartbeat)
         before, machine.heartbeat = machine.heartbeat, heartbeat
+        self.on_heartbeat(machine, heartbeat.appetites)
         if ad is not None:
             machine.ad, machine.readings = ClassAd(ad), {}
             self.significant |= demand_attributes(machine.ad)
@@ -106,6 +108,7 @@ class Supply:
             for promise in machine.promises:
                 del self.promises[promise]
             machine.promises.clear()
+            self.on_heartbeat(machine, [])
             self._read_slots(machine, [])
             self._recount(machine)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from ...shared.classad import ClassAd, references
 from ...shared.collector.schedds import Demand, Version
@@ -18,6 +19,7 @@ class Want:
     demand: Demand
     ad: ClassAd
     offered: int = 0  # and not yet answered
+    backlogged: int = 0  # its jobs that wait on machines, or are on their way there
     tried: int = 0  # no free slot with a stamp up to this suits it
     question: Question | None = None
     # Since when, by whom and by how many cores it was overtaken when its turn had come.
@@ -47,6 +49,16 @@ class Want:
     @property
     def unmet(self) -> int:
         return self.demand.waiting - self.offered
+
+    @property
+    def idle(self) -> int:
+        """The jobs that have a claim to a free slot. Those in a backlog lose none of theirs."""
+        return self.unmet + self.backlogged
+
+    @property
+    def urgency(self) -> tuple[int, tuple[int, int]]:
+        """Among one submitter's wants, the lowest goes first."""
+        return -self.demand.priority, self.demand.first
 
 
 class Wants:
@@ -86,7 +98,7 @@ class Wants:
             want.tried = 0
             if want.group not in everything.get(want.schedd, {}):
                 want.demand.waiting = 0
-                if not want.offered:
+                if not (want.offered or want.backlogged):
                     del self._by_schedd[want.schedd][want.group]
         for schedd in self._by_schedd.keys() - everything.keys():
             if not self._by_schedd[schedd]:
@@ -98,6 +110,6 @@ class Wants:
 def by_submitter(wants: Iterable[Want]) -> dict[str, list[Want]]:
     """Each submitter's, the most urgent first."""
     queues: dict[str, list[Want]] = {}
-    for want in sorted(wants, key=lambda want: (-want.demand.priority, want.demand.first)):
+    for want in sorted(wants, key=attrgetter("urgency")):
         queues.setdefault(want.submitter, []).append(want)
     return queues

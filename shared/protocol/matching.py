@@ -57,7 +57,7 @@ class Match(Record):
     # The heartbeat that the match was made from. The job's lease runs from when that was sent,
     # so a match that lay in a queue for long cannot start beside its successor.
     beat: int
-    group: str = ""  # given if a backlog of its like may follow
+    group: str = ""
     is_backlog: bool = False
 
 

@@ -57,7 +57,7 @@ class Intake:
 
     def begin(self, arrival: Arrival, slot: str) -> bool:
         """If the machine will not have it in this slot, its schedd is told why."""
-        schedd, attempt, group, job, beat_sent, _ = arrival
+        schedd, attempt, _, job, beat_sent, _ = arrival
         now = boot_time()
         answer = admit(job, self._machine.free_slot(slot), beat_sent, now)
         if isinstance(answer, str):
@@ -70,8 +70,7 @@ class Intake:
         job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
         about = {"job": job_id, "attempt": attempt, "schedd": schedd}
         log.debug("attempt_accepted", **about, scratch=assignment.scratch)
-        if group:
-            self.backlog.began(arrival, slot, now)
+        self.backlog.began(arrival, slot, now)
         self._attempts.begin(assignment, job, self._agents.for_user(user), answer.lease)
         return True
 

@@ -110,7 +110,7 @@ class Candidates:
         equals = 0
         while slots:
             equals = equals & slots or self._best(slots)
-            slot = catalogue.next_of(equals)
+            slot = catalogue.oldest(equals)
             slots ^= (bit := 1 << slot.number)
             is_unsure = self._is_size_unsteady or bool(sizing & bit)
             for condition in self._conditions:

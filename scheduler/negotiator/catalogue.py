@@ -5,7 +5,7 @@ from collections.abc import Set
 from ...shared.matching.fit import RESOURCES
 from .free_slots import FreeSlot, FreeSlots
 from .kinds import Names, Sorting
-from .slot_sets import Scale, SlotSet, first_from, without
+from .slot_sets import Scale, SlotSet, without
 
 Size = tuple[int, ...]  # of RESOURCES
 
@@ -20,7 +20,7 @@ class Catalogue:
         self._fitting: list[dict[int, SlotSet]] = [{} for _ in RESOURCES]  # since the last change
         self._latest: dict[int, FreeSlot] = {}  # by number; one that is gone waits for an heir
         self._on_offer: SlotSet = 0
-        self._turn = 0
+        self._stamps = Scale()
 
     def forget_kinds(self) -> None:
         self._sortings = {}
@@ -66,20 +66,19 @@ class Catalogue:
         return self._on_offer
 
     def newer_than(self, stamp: int) -> SlotSet:
-        if not stamp:
-            return self._on_offer
-        return sum(1 << slot.number for slot in self._free.since(stamp))
+        return self._on_offer & self._stamps.at_least(stamp + 1)
 
-    def next_of(self, equals: SlotSet) -> FreeSlot:
-        """They take turns, so that jobs spread, and a machine that fails them fast gets no more."""
-        slot = self._latest[first_from(equals, self._turn)]
-        self._turn = slot.number + 1
-        return slot
+    def oldest(self, slots: SlotSet) -> FreeSlot:
+        """So jobs spread over equal machines, and one that fails them fast gets no more for it."""
+        if slots & (slots - 1):
+            slots = self._stamps.lowest(slots)
+        return self._latest[slots.bit_length() - 1]
 
     def _enter(self, slot: FreeSlot) -> None:
         old, bit = self._latest.get(slot.number), 1 << slot.number
         self._latest[slot.number] = slot
         self._on_offer |= bit
+        self._stamps.change(bit, old.stamp if old else 0, slot.stamp)
         sizes = zip(self._scales, old.size if old else (0, 0, 0), slot.size, strict=True)
         for scale, before, after in sizes:
             scale.change(bit, min(before, LARGEST), min(after, LARGEST))

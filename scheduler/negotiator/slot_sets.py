@@ -16,13 +16,6 @@ def numbers_in(slots: SlotSet) -> Iterator[int]:
         slots ^= 1 << number
 
 
-def first_from(slots: SlotSet, start: int) -> int:
-    """The first number at or after `start`, going round to 0 if need be."""
-    if not (later := slots >> start):
-        later, start = slots, 0
-    return start + (later ^ (later - 1)).bit_length() - 1
-
-
 class Scale:
     """A whole number for each slot, at first 0, kept as one set of slots for each binary digit.
 
@@ -57,4 +50,9 @@ class Scale:
     def highest(self, slots: SlotSet) -> SlotSet:
         for digit in filter(None, reversed(self._digits)):
             slots = slots & digit or slots
+        return slots
+
+    def lowest(self, slots: SlotSet) -> SlotSet:
+        for digit in reversed(self._digits):
+            slots = slots ^ (slots & digit) or slots
         return slots

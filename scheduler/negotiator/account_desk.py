@@ -1,4 +1,4 @@
-"""Keeping the accounts in Redis, and answering `condor_userprio` about them."""
+"""Keeping the accounts in Redis, and answering questions about them."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,7 @@ from ...shared.protocol.accounting import AccountAnswer, AccountRequest
 from .account_ads import account_ads
 from .accounts import Account, AccountError
 from .pool import Pool
+from .prospects import prospects
 
 _FORMAT = "1"
 _ANSWER_SECONDS = 30
@@ -68,6 +69,8 @@ class AccountDesk:
         pool.settle(now)
         if request.edit is None:
             pool.shares.advance(now)
+            if request.groups is not None:
+                return AccountAnswer(prospects=prospects(pool, schedd, request.groups, now))
             return AccountAnswer(list(account_ads(pool, now)))
         # A submit host of another pool has superusers too.
         trusted = self._daemon.config[settings.ACCOUNTING_ADMIN_SCHEDDS]
@@ -81,7 +84,7 @@ class AccountDesk:
         return AccountAnswer()
 
     async def _deliver(self, token: str, answer: AccountAnswer) -> None:
-        if not answer.ads:
+        if not (answer.ads or answer.prospects):
             await self.save()
         key, text = keys.negotiator_answer(token), json.dumps(msgspec.to_builtins(answer))
         await persistently(partial(self._redis.set, key, text, ex=_ANSWER_SECONDS))

@@ -105,13 +105,20 @@ class Shares:
 
     def room(self, submitter: str) -> float:
         """The cores that the submitter's ceiling and quotas still allow."""
-        ceiling, group = self.accounts[submitter].ceiling, self.group_of(submitter)
-        room = math.inf if ceiling < 0 else ceiling - self.held[submitter]
+        room = math.inf
+        for _, _, held, allowed in self.caps(submitter):
+            room = min(room, allowed - held)
+        return room
+
+    def caps(self, submitter: str) -> Iterator[tuple[str, str, int, float]]:
+        """Each one's kind and name, and the cores that are held and allowed under it."""
+        if (ceiling := self.accounts[submitter].ceiling) >= 0:
+            yield "ceiling", submitter, self.held[submitter], ceiling
+        group = self.group_of(submitter)
         for each in () if group.terms.regroups else group.path:
             if not (each.terms.accepts_surplus or each.terms.regroups):
                 whole = max(math.floor(each.quota + 0.5), 1 if each.quota else 0)
-                room = min(room, whole - each.held)
-        return room
+                yield "quota", each.terms.name, each.held, whole
 
     def precedes(self, first: str, first_extra: float, second: str, second_extra: float) -> bool:
         """Whether `first` would stand before `second` if each held so many cores more."""

@@ -79,6 +79,9 @@ class DemandIndex:
     def __contains__(self, job: Job) -> bool:
         return job in self._group_of
 
+    def group_of(self, job: Job) -> Group | None:
+        return self._group_of.get(job)
+
     def add(self, job: Job) -> None:
         if job.cluster.is_gang:
             self.review_gang(job.cluster)

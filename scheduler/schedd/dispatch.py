@@ -46,8 +46,7 @@ class Dispatcher:
     def has_room(self) -> bool:
         if self._clerk.journal.witness.note.forgotten:
             return False
-        queue = self._clerk.queue
-        return len(queue.attempts) - len(queue.backlogged) < self._options().max_running
+        return self._clerk.queue.started < self._options().max_running
 
     def answer(self, offers: Offers) -> None:
         if offers.epoch < self._negotiator_epoch:

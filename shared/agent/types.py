@@ -88,6 +88,7 @@ class JobUsage(NamedTuple):
     peak_memory_kib: int = 0
     processes: int = 0
     held_memory_kib: int = 0  # just now, without cached files
+    quiet_seconds: float = 0.0  # since it last used the CPU or wrote anything
 
 
 class JobExit(NamedTuple):

@@ -34,6 +34,16 @@ class HoldCode(IntEnum):
     CANARIES_FAILED = 2000  # Kuntur's own
 
 
+# Each of these stands for many causes, which only the reason tells apart.
+TOLD_BY_REASON = frozenset(
+    {
+        HoldCode.UNSPECIFIED,
+        HoldCode.JOB_POLICY,
+        HoldCode.SYSTEM_POLICY,
+        HoldCode.STARTD_HELD_JOB,
+    }
+)
+
 _NAMES = {code.value: code.name.title().replace("_", "") for code in HoldCode}
 
 

@@ -1,5 +1,6 @@
 """How jobs are named."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 
@@ -15,3 +16,21 @@ class JobId(NamedTuple):
         """Read `12.3`; raises ValueError for anything else."""
         cluster, proc = text.split(".")
         return cls(int(cluster), int(proc))
+
+
+Span = tuple[int, int, int]  # a cluster, a first ProcId, and how many follow on from it
+
+
+def as_spans(jobs: Iterable[JobId]) -> list[Span]:
+    """`jobs` are in order."""
+    spans: list[Span] = []
+    for cluster, proc in jobs:
+        if spans and (last := spans[-1])[0] == cluster and last[1] + last[2] == proc:
+            spans[-1] = cluster, last[1], last[2] + 1
+        else:
+            spans.append((cluster, proc, 1))
+    return spans
+
+
+def from_spans(spans: Iterable[Span]) -> list[JobId]:
+    return [JobId(c, proc) for c, first, count in spans for proc in range(first, first + count)]

@@ -4,6 +4,8 @@ from ..classad import UNDEFINED, ClassAd
 from ..errors import KunturError
 from .hold_codes import HoldCode
 
+ENDLESS_WINDOW = 10**9  # a DeferralWindow with which no start is too late
+
 _DEFAULT_LEASE_SECONDS = 2400
 _SMALLEST_STACK_BYTES = 2**20  # the agent wears the job's limit while it starts it
 

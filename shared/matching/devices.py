@@ -42,7 +42,7 @@ def further_claim(job: ClassAd, slot: ClassAd, whole: bool) -> dict[str, int] | 
     claim = {}
     for name in further_resources(slot):
         request = requested(job, slot, name)
-        if not request <= 0 and not request <= _usable(job, slot, name):
+        if not request <= 0 and not request <= usable(job, slot, name):
             return None
         if amount := slot.integer(name) if whole else math.ceil(max(request, 0)):
             claim[name] = amount
@@ -82,7 +82,7 @@ def undivided_devices(slot: ClassAd) -> Attributes:
     return ad
 
 
-def _usable(job: ClassAd, slot: ClassAd, name: str) -> int:
+def usable(job: ClassAd, slot: ClassAd, name: str) -> int:
     count = slot.integer(name)
     if f"Require{name}" not in job or f"Available{name}" not in slot:
         return count

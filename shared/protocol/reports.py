@@ -32,6 +32,7 @@ class Usage(Record):
     processes: int = 0
     input_bytes: int = 0
     output_bytes: int = 0
+    quiet_seconds: int = 0  # since it last used the CPU or wrote anything
 
 
 class Exit(Record):

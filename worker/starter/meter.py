@@ -56,6 +56,7 @@ class Meter:
             processes=self.latest.processes,
             input_bytes=input_bytes,
             output_bytes=output_bytes,
+            quiet_seconds=int(self.latest.quiet_seconds),
         )
 
 

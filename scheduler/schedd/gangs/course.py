@@ -162,4 +162,5 @@ def _usage(nodes: Sequence[NodeState]) -> Usage:
         processes=sum(usage.processes for usage in usages),
         input_bytes=sum(usage.input_bytes for usage in usages),
         output_bytes=sum(usage.output_bytes for usage in usages),
+        quiet_seconds=min(usage.quiet_seconds for usage in usages),
     )

@@ -4,6 +4,7 @@ import math
 
 from ....shared.classad import UNDEFINED
 from ....shared.job import machine_attrs
+from ....shared.job.outcomes import QUIET_SECONDS
 from ....shared.job.runs import as_earlier_runs, runs_of
 from ....shared.matching.fit import RESOURCES
 from ....shared.protocol.reports import Exit, Start, Usage
@@ -78,6 +79,13 @@ def note_usage(change: Change, usage: Usage) -> bool:
     return usage.peak_memory_kib > 0
 
 
+def note_quiet(change: Change, seconds: int) -> None:
+    if seconds > 0:
+        change.ad.set(QUIET_SECONDS, seconds)
+    else:
+        change.forget(QUIET_SECONDS)
+
+
 def note_totals(change: Change, usage: Usage) -> None:
     note_usage(change, usage)
     change.add("CumulativeRemoteUserCpu", round(float(usage.user_cpu), 3))
@@ -112,7 +120,7 @@ def close_run(change: Change) -> None:
         change.set(LastRemoteWallClockTime=seconds)
         close_suspension(change)
         change.retire("RemoteHost", "RemotePool")
-        change.forget("ShadowBday", "TransferringInput", "TransferringOutput")
+        change.forget("ShadowBday", "TransferringInput", "TransferringOutput", QUIET_SECONDS)
 
 
 def size_details(change: Change) -> dict[str, object]:

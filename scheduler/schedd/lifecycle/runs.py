@@ -52,6 +52,7 @@ def progressed(change: Change, news: Progressed) -> Refusal | None:
         change.revise_attempt(by_policy=report.by_policy)
     if report.phase != before:
         _enter_phase(change, before, report.phase, report.usage)
+    accounting.note_quiet(change, report.usage.quiet_seconds if report.phase == "running" else 0)
     if report.usage.seconds >= 1 and accounting.note_usage(change, report.usage):
         change.log(EventType.IMAGE_SIZE, **accounting.size_details(change))
     return None

@@ -1,4 +1,4 @@
-"""Passing `condor_userprio`'s requests to the negotiator."""
+"""Passing the questions of `condor_userprio` and `kuntur why` to the negotiator."""
 
 import asyncio
 import json
@@ -11,11 +11,13 @@ import structlog
 from ....shared.brokers import addresses, keys
 from ....shared.classad import Attributes
 from ....shared.client.requests import AccountEdit
+from ....shared.client.standing import Prospect
 from ....shared.protocol.accounting import AccountAnswer, AccountRequest
 from .checks import RequestError
 from .session import Session
 
 _PATIENCE_SECONDS = 30
+_PROSPECTS_SECONDS = 5  # here, silence is an answer too
 _FIRST_POLL_SECONDS = 0.005
 _LONGEST_POLL_SECONDS = 0.25
 _REPEAT_SECONDS = 5
@@ -34,9 +36,16 @@ async def edit_account(session: Session, edit: AccountEdit, name: str, value: fl
     await _ask(session, AccountRequest(secrets.token_hex(16), edit, name, value))
 
 
-async def _ask(session: Session, request: AccountRequest) -> AccountAnswer:
+async def prospects(session: Session, groups: list[str]) -> dict[str, Prospect]:
+    request = AccountRequest(secrets.token_hex(16), groups=groups)
+    return (await _ask(session, request, _PROSPECTS_SECONDS)).prospects
+
+
+async def _ask(
+    session: Session, request: AccountRequest, patience: float = _PATIENCE_SECONDS
+) -> AccountAnswer:
     pool = session.flock or session.services.pools.home
-    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_POLL_SECONDS
+    deadline, pause = time.monotonic() + patience, _FIRST_POLL_SECONDS
     due = 0.0
     while not (text := await pool.collector.get(keys.negotiator_answer(request.token))):
         now = time.monotonic()

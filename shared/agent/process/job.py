@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..types import HeldJob, JobExit, JobUsage, boot_time
 from . import processes
+from .activity import Activity
 from .memory import MemoryGauge
 
 Answer = Callable[[Any], None]
@@ -47,6 +48,7 @@ class Job:
         self.next_sample = 0.0
         self.limits = Limits()
         self._memory = MemoryGauge()
+        self._activity = Activity()
         self._was_over = False
         self._began = boot_time()
         self._reaped_cpu = (0.0, 0.0)
@@ -109,13 +111,17 @@ class Job:
         now, before = boot_time(), self._usage
         user, system = self._reaped_cpu
         is_fresh = self._memory.read(pids)
+        age = now - self._began
+        user = max(before.user_cpu, user + sum(each.user_cpu for each in found))
+        system = max(before.system_cpu, system + sum(each.system_cpu for each in found))
         self._usage = JobUsage(
-            seconds=now - self._began,
-            user_cpu=max(before.user_cpu, user + sum(each.user_cpu for each in found)),
-            system_cpu=max(before.system_cpu, system + sum(each.system_cpu for each in found)),
+            seconds=age,
+            user_cpu=user,
+            system_cpu=system,
             peak_memory_kib=max(before.peak_memory_kib, self._memory.peak_kib),
             processes=sum(not each.dead for each in found),
             held_memory_kib=self._memory.held_kib,
+            quiet_seconds=self._activity.quiet_seconds(age, user + system, pids, self.suspended),
         )
         if not self.doomed:
             self._limit_cpus(pids)

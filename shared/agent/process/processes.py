@@ -68,6 +68,12 @@ def read_sizes(path: str) -> dict[bytes, int]:
     return {name: int(size) for name, size in _SIZE.findall(_read(path))}
 
 
+def bytes_written(pid: int) -> int:
+    """With those of the children that it has waited for."""
+    found = re.search(rb"wchar: (\d+)", _read(f"/proc/{pid}/io"))
+    return int(found[1]) if found else 0
+
+
 def make_nice(pids: Iterable[int], niceness: int) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):  # it has gone, or is nicer already

@@ -1,6 +1,6 @@
 """Settings of the commands."""
 
-from ..setting import Setting, boolean
+from ..setting import Setting, at_least, boolean, integer
 
 CONDOR_Q_ONLY_MY_JOBS = Setting(
     "CONDOR_Q_ONLY_MY_JOBS",
@@ -13,4 +13,10 @@ CONDOR_Q_DASH_BATCH_IS_DEFAULT = Setting(
     boolean,
     "true",
     "Whether `condor_q` shows batches unless it is given `-nobatch`.",
+)
+JOB_STALLED_AFTER = Setting(
+    "JOB_STALLED_AFTER",
+    at_least(1, integer),
+    "600",
+    "Seconds without CPU use or output after which `kuntur why` calls a running job stalled.",
 )

@@ -3,32 +3,16 @@
 import gc
 import io
 import os
-import signal
 import sys
 
 import click
 
 from ..shared.errors import KunturError
-from ..shared.version import VERSION
-from .commands import command_names, load_command
+from .commands import load_command
 
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return command_names()
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return load_command(cmd_name)
-
-
-@click.command(cls=_Commands, context_settings={"help_option_names": ["-h", "-help", "--help"]})
-@click.version_option(VERSION, "--version", "-version", message="kuntur %(version)s")
-def kuntur() -> None:
-    """Run batch jobs with HTCondor's commands and files.
-
-    `kuntur up` starts a personal pool. Each condor_x is also `kuntur x`, and `kuntur man x` shows
-    its manual.
-    """
+# What a shell reports of a process that the signal has killed.
+_BY_SIGINT = 130
+_BY_SIGPIPE = 141
 
 
 def main() -> int:
@@ -40,19 +24,27 @@ def main() -> int:
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     program = os.path.basename(sys.argv[0])
     try:
-        status = _run(load_command(program) or kuntur, program, sys.argv[1:])
+        status = _run(_command(program), program, sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()
-        return 128 + signal.SIGPIPE
+        return _BY_SIGPIPE
     except OSError as error:  # such as a full disk behind stdout
         print(f"{program}: {error}", file=sys.stderr)
         _discard_output()
         return 1
     except (KeyboardInterrupt, click.Abort):
-        return 128 + signal.SIGINT
+        return _BY_SIGINT
     gc.freeze()  # spares the collections at exit
     return status
+
+
+def _command(program: str) -> click.Command:
+    if command := load_command(program):
+        return command
+    from .umbrella import kuntur
+
+    return kuntur
 
 
 def _run(command: click.Command, program: str, arguments: list[str]) -> int:

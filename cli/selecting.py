@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import click
 
-from ..shared.classad import ClassAd, ClassAdSyntaxError, parse
 from ..shared.client import Selection
 from ..shared.errors import KunturError
 from ..shared.job.ids import JobId
 from .options import Callback, option, stacked, unsupported, without_effect
 
+if TYPE_CHECKING:
+    from ..shared.classad import ClassAd
+
 _ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?")
 
 
-def job_id(job: ClassAd) -> JobId:
+def job_id(job: "ClassAd") -> JobId:
     return JobId(job.integer("ClusterId"), job.integer("ProcId"))
 
 
@@ -37,7 +40,8 @@ def select(words: Iterable[str], constraints: Iterable[str] = ()) -> Selection:
 
 def expression(typed: str, role: str = "constraint") -> str:
     """An expression from a command line, where backslashes are plain, checked and in new syntax."""
-    from ..shared.classad.formats import from_old_syntax  # which loads json
+    from ..shared.classad import ClassAdSyntaxError, parse  # most commands have no expression
+    from ..shared.classad.formats import from_old_syntax
 
     text = from_old_syntax(typed)
     try:

@@ -10,9 +10,9 @@ import click
 
 from ...shared.errors import KunturError
 from ...shared.version import RELEASE_DATE, VERSION
-from ..main import kuntur
 from ..options import CondorCommand, option
 from ..reference import Reference, describe, describe_all
+from ..umbrella import kuntur
 
 _ROFF = str.maketrans({"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga"})
 

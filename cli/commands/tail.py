@@ -11,10 +11,9 @@ from ...shared.client import RefusedError, Schedd, Selection
 from ...shared.client.requests import PeekSource
 from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
-from ...shared.job.status import JobStatus
+from ...shared.job.status import ON_A_MACHINE, JobStatus
 from ..options import CondorCommand, option
 from ..selecting import is_id, schedd_options, select
-from ..views.jobs import ON_A_MACHINE
 
 _POLL_SECONDS = 0.5
 _PIECE_BYTES = 2**20

@@ -6,11 +6,14 @@ Each form's module is imported only when it is asked for, so that the commands s
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from ...shared.classad import ClassAd
 from ..options import option, stacked, switch, unsupported, uses, without_effect
+
+if TYPE_CHECKING:
+    from ...shared.classad import ClassAd
 
 _FORMS = ("long", "json", "jsonl", "xml", "new")
 
@@ -95,7 +98,7 @@ class Output:
             return self._columns.projection
         return self._names or None
 
-    def write(self, ads: Iterable[ClassAd]) -> None:
+    def write(self, ads: Iterable["ClassAd"]) -> None:
         if self._columns and not self.form:
             sys.stdout.writelines(self._columns.texts(ads))
         else:

@@ -1,16 +1,17 @@
 """Tables with a line for each job: those of condor_q and of condor_history."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from ...shared.classad import ClassAd
-from ...shared.job.status import JobStatus, Universe
+from ...shared.classad import ClassAd, references
+from ...shared.job.status import ON_A_MACHINE, JobStatus, Universe
 from ..output.table import Column, date, duration, table
 from ..selecting import job_id
 
 Clock = Literal["current", "cumulative", "cpu"]
 
-ON_A_MACHINE = (JobStatus.RUNNING, JobStatus.TRANSFERRING_OUTPUT, JobStatus.SUSPENDED)
 _LETTERS = dict(enumerate("UIRXCH>S"))
 _UNIVERSES = {universe.value: universe.name.capitalize() for universe in Universe}
 _OWNER_WIDTH = 14
@@ -27,15 +28,39 @@ def projection(fields: Sequence[Field]) -> list[str]:
 
 
 def job_table(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[str]:
-    shows = [field.show for field in fields]
-    ids, rows = [], []
-    for job in jobs:
-        ids.append(job_id(job))
-        rows.append([show(job) for show in shows])
-    before = max(4, len(str(max(ids, default=(0, 0))[0])))
-    for row, (cluster, proc) in zip(rows, ids, strict=True):
-        row.insert(0, f"{cluster:{before}}.{proc}")
+    rows = list(_rows([_number("", "ClusterId"), _number("", "ProcId"), *fields], jobs))
+    before = max(4, max((len(row[0]) for row in rows), default=0))
+    for row in rows:
+        row[:2] = [f"{row[0]:>{before}}.{row[1]}"]
     return table([Column(" ID", before + 4), *(field.column for field in fields)], rows)
+
+
+def _rows(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[list[str]]:
+    """Most cells are the same throughout a cluster, and are worked out once for it."""
+    for _, family in groupby(jobs, attrgetter("parent")):
+        firsts: dict[tuple[str, ...], list[str]] = {}
+        varying: dict[tuple[str, ...], list[tuple[int, Field]]] = {}
+        for job in family:
+            if (names := job.own_names()) not in firsts:
+                firsts[names] = [field.show(job) for field in fields]
+                yield firsts[names].copy()
+                continue
+            if names not in varying:
+                varying[names] = _varying(fields, job)
+            row = firsts[names].copy()
+            for place, field in varying[names]:
+                row[place] = field.show(job)
+            yield row
+
+
+def _varying(fields: Sequence[Field], job: ClassAd) -> list[tuple[int, Field]]:
+    """Those that may differ among ads of this parent that have the same names of their own."""
+    own = set(map(str.lower, job.own_names()))
+    return [
+        (place, field)
+        for place, field in enumerate(fields)
+        if not all(own.isdisjoint(names) for names in references(job, field.needs))
+    ]
 
 
 def all_fields(clock: Clock) -> list[Field]:

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from ...shared.classad import ClassAd
 from ...shared.client import Batch, Summary
 from ...shared.client.requests import ScheddInfo
 from ...shared.job.status import JobStatus
 from ..output.table import Column, date, table
+
+if TYPE_CHECKING:
+    from ...shared.classad import ClassAd
 
 _NO_BATCHES = "OWNER BATCH_NAME      SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS"
 _COUNTS = ("  DONE", "  RUN ", "  IDLE", "  HOLD", " TOTAL")
@@ -96,8 +99,10 @@ def total_lines(summary: Summary, user: str | None) -> list[str]:
     return [*lines, f"Total for all users: {_tally(summary.everyone)}", ""]
 
 
-def totals_ad(summary: Summary) -> ClassAd:
+def totals_ad(summary: Summary) -> "ClassAd":
     """The totals for scripts: Jobs, Idle, MyJobs, AllusersHeld and so on."""
+    from ...shared.classad import ClassAd
+
     ad = ClassAd({"MyType": '"Summary"'})
     groups = {"": summary.selected, "My": summary.own, "Allusers": summary.everyone}
     for prefix, counts in groups.items():

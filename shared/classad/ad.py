@@ -100,6 +100,9 @@ class ClassAd:
     def own(self) -> Attributes:
         return dict(zip(self._names, self._texts.values(), strict=True))
 
+    def own_names(self) -> tuple[str, ...]:
+        return tuple(self._names)
+
     def attributes(self) -> Attributes:
         """Every attribute, the parent's included."""
         if self.parent is None:

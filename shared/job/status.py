@@ -23,3 +23,6 @@ class Universe(IntEnum):
     PARALLEL = 11
     LOCAL = 12
     VM = 13
+
+
+ON_A_MACHINE = (JobStatus.RUNNING, JobStatus.TRANSFERRING_OUTPUT, JobStatus.SUSPENDED)

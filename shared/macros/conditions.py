@@ -2,7 +2,6 @@
 
 import operator
 import re
-from dataclasses import dataclass
 
 from ..version import HTCONDOR_VERSION
 from .limits import MAX_NESTING
@@ -55,12 +54,12 @@ def _simple_test(text: str, table: MacroTable) -> bool | None:
     return _WORDS.get(text.lower())
 
 
-@dataclass
 class _Block:
-    opened: Location
-    settled: bool  # no later branch can run
-    active: bool = False
-    has_else: bool = False
+    def __init__(self, opened: Location, settled: bool) -> None:
+        self.opened = opened
+        self.settled = settled  # no later branch can run
+        self.active = False
+        self.has_else = False
 
 
 class Branches:

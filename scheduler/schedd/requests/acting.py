@@ -1,7 +1,7 @@
 """Requests that change queued jobs."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import structlog
 
@@ -15,10 +15,11 @@ from ..storage.history import naming
 from ..storage.history_file import PastJob
 from . import checks
 from .session import Session
-from .visibility import selected_jobs
+from .visibility import selected_pieces
 
 _LOG_PATIENCE_SECONDS = 2
-_JOBS_PER_COMMIT = 2000
+_JOBS_PER_COMMIT = 500
+_JOBS_AHEAD_OF_LOGS = 20_000  # their events wait in Redis
 
 log = structlog.get_logger()
 
@@ -50,7 +51,7 @@ async def edit(session: Session, selection: Selection, changes: Attributes) -> A
 
     def edit_of(job: Job) -> Happening:
         # Redis tells letter cases apart, so a name keeps the spelling that it was stored under.
-        edited = ClassAd(job.ad.own())
+        edited = ClassAd(job.own())
         edited.update(changes)
         own = edited.own()
         checks.check_size(own.values())
@@ -64,6 +65,13 @@ async def edit(session: Session, selection: Selection, changes: Attributes) -> A
 
 async def reschedule(session: Session) -> None:
     session.services.advertiser.refresh_soon()
+
+
+def _draining(jobs: list[Job]) -> Iterator[Job]:
+    """Lets go of each job in turn, as one that has left the queue is several times as large."""
+    jobs.reverse()
+    while jobs:
+        yield jobs.pop()
 
 
 async def _apply(
@@ -88,12 +96,16 @@ async def _apply_to_each(
     clerk = session.services.clerk
     fates: Counter[str] = Counter()
     # Chosen first and changed afterwards, so that jobs released together are ranked together.
-    chosen = [job async for job in selected_jobs(session, selection, unborn=unborn)]
-    for count, job in enumerate(chosen, 1):
+    chosen = [
+        job async for jobs in selected_pieces(session, selection, unborn=unborn) for job in jobs
+    ]
+    for count, job in enumerate(_draining(chosen), 1):
         if not session.may_touch(job.cluster.owner):
             fates["denied"] += 1
         elif job.place is not Place.HISTORY:
             fates[clerk.apply(job, order(job)) or "done"] += 1
-        if count % _JOBS_PER_COMMIT == 0:
+        if count % _JOBS_AHEAD_OF_LOGS == 0:
+            await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
+        elif count % _JOBS_PER_COMMIT == 0:
             await clerk.journal.stored()
     return fates

@@ -55,14 +55,6 @@ async def selected_pieces(
             yield chosen
 
 
-async def selected_jobs(
-    session: Session, selection: Selection, *, unborn: bool = False
-) -> AsyncIterator[Job]:
-    async for jobs in selected_pieces(session, selection, unborn=unborn):
-        for job in jobs:
-            yield job
-
-
 class AdSender:
     """Sends ads in parts; those that share a parent ad send it once."""
 

@@ -52,7 +52,7 @@ class Manager:
         submitter = Submitter(schedd, workflow, options, own.ad, workflow.notes.append)
         self._queue = NodeQueue(schedd, workflow, self._jobs, journal, submitter)
         self._scripts = Scripts(workflow, own.id.cluster, self._inbox.put)
-        self._outputs = Outputs(workflow, self._jobs, options, log)
+        self._outputs = Outputs(workflow, self._jobs, options, log, own.id.cluster)
         self._was_signalled = False
         self._compare_at = self._report_at = self._refresh_at = 0.0
 

@@ -95,6 +95,7 @@ class DagFiles:
         self.lock = f"{first}.lock"
         self.halt = f"{first}.halt"
         self.metrics = f"{first}.metrics"
+        self.graph = f"{first}.graph"
         self.debug = f"{first}.dagman.out"
         if options.outfile_dir:
             self.debug = os.path.join(directory, options.outfile_dir, os.path.basename(self.debug))

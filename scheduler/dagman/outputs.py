@@ -7,12 +7,14 @@ from collections.abc import Iterable
 
 from ...shared.macros import MacroError, Source
 from . import reports
+from .graph_file import GraphWriter
 from .jobs import Jobs
 from .options import DagFiles, DagOptions
 from .workflow import Workflow
 
 # Rewriting a large file takes at most about a tenth of the time.
 _REST_PER_WORK = 10
+_GRAPH_THRIFT = 5  # nobody asked for that file, so it gets less
 
 
 class DebugLog:
@@ -39,7 +41,9 @@ def replace_file(path: str, lines: Iterable[str]) -> None:
 
 
 class Outputs:
-    def __init__(self, workflow: Workflow, jobs: Jobs, options: DagOptions, log: DebugLog) -> None:
+    def __init__(
+        self, workflow: Workflow, jobs: Jobs, options: DagOptions, log: DebugLog, dag: int
+    ) -> None:
         self._workflow = workflow
         self._jobs = jobs
         self._options = options
@@ -51,6 +55,9 @@ class Outputs:
         self._dot_shown: object = None
         self._dot_due = 0.0
         self._dot_numbers = itertools.count()
+        self._graph = GraphWriter(workflow, jobs, dag)
+        self._graph_shown: object = None
+        self._graph_due = 0.0
 
     def begin(self) -> None:
         """A graph that is drawn only once shows the DAG before anything runs."""
@@ -74,6 +81,9 @@ class Outputs:
         if dot and dot.update and table != self._dot_shown and (last or now >= self._dot_due):
             self._write_dot(now)
             self._dot_shown, self._dot_due = table, now + _rest(now)
+        if last or (state != self._graph_shown and now >= self._graph_due):
+            self._write(DagFiles(self._options).graph, [self._graph.text()])
+            self._graph_shown, self._graph_due = state, now + _GRAPH_THRIFT * _rest(now)
 
     def write_rescue(self, number: int) -> None:
         self._log.write(*reports.failures(self._workflow))

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from ...shared.classad import ClassAd
+from ...shared.classad import ClassAd, literal
 from ...shared.client import NoPoolError, Schedd, Selection
+from ...shared.client.browsing import GRAPH_ATTRIBUTE
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus
 from .graph import DagError
@@ -60,13 +61,16 @@ class OwnJob:
     def limits(self, defaults: Limits) -> Limits:
         return Limits._make(map(self.ad.integer, _LIMITS, defaults))
 
-    def publish_limits(self, limits: Limits) -> None:
-        self._edit({**dict(zip(_LIMITS, limits, strict=True)), "DAG_ExitCode": -1})
+    def publish_start(self, limits: Limits, graph_file: str) -> None:
+        fresh = {"DAG_ExitCode": -1, GRAPH_ATTRIBUTE: graph_file}
+        self._edit({**dict(zip(_LIMITS, limits, strict=True)), **fresh})
 
     def publish(self, attributes: Mapping[str, int]) -> None:
         if attributes != self._published:
             self._edit({**attributes, "DAG_AdUpdateTime": int(time.time())})
             self._published = attributes
 
-    def _edit(self, attributes: Mapping[str, int]) -> None:
-        self._schedd.edit(self._selection, {name: str(each) for name, each in attributes.items()})
+    def _edit(self, attributes: Mapping[str, object]) -> None:
+        self._schedd.edit(
+            self._selection, {name: literal(each) for name, each in attributes.items()}
+        )

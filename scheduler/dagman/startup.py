@@ -53,7 +53,7 @@ def _run(options: DagOptions, job: JobId, log: DebugLog) -> int:
         journal.discard()
         return code
     limits = own.limits(options.limits(config))
-    persistently(lambda: own.publish_limits(limits))
+    persistently(lambda: own.publish_start(limits, os.path.abspath(files.graph)))
     if journal.run:
         log.write(f"Lock file {files.lock} detected; running in RECOVERY mode...")
     else:

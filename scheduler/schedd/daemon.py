@@ -21,6 +21,7 @@ from ..checkpoint_files import checkpoints_folder
 from .checkpoint_sweeper import CheckpointSweeper
 from .clerk import Clerk
 from .local_jobs import LocalJobs
+from .logins import Logins
 from .mail.mailer import Mailer
 from .options import Options
 from .periodic import apply_periodic_policy
@@ -32,6 +33,7 @@ from .requests.session import Services
 from .results import Results
 from .shadow_link import ShadowLink
 from .storage.opening import open_queue
+from .trend import Trend
 
 _PARTING_SECONDS = 5
 
@@ -61,6 +63,9 @@ class Schedd:
             queue_redis=queue_redis,
             collector=pools.home.collector,
             pools=pools,
+            agents=self._agents,
+            logins=Logins(self._run_folder / "logins"),
+            trend=Trend(),
         )
         for listener in (machines, self._services.shadow, self._services.local_jobs):
             clerk.on_attempt_change.append(listener.attempt_changed)
@@ -94,6 +99,7 @@ class Schedd:
             for duty in (
                 self._pools.run(),
                 services.local_jobs.run(),
+                services.trend.run(clerk.queue, services.collector),
                 self._mailer.run(),
                 self._sweeper.run(),
                 apply_periodic_policy(clerk, self.options),

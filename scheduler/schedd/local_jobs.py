@@ -11,6 +11,7 @@ from ...shared.client.requests import PeekSource
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
+from ...shared.transfer.listing import list_folder
 from .clerk import AttemptChange, Clerk
 from .job import SUBMIT_HOST, Attempt, AttemptState, Job
 from .lifecycle.happenings import Granted, Lost
@@ -85,14 +86,26 @@ class LocalJobs:
             await asyncio.wait(self._tasks, timeout=_EVICTION_SECONDS)
 
     async def peek(
-        self, job: Job, source: PeekSource, name: str, offset: int | None, limit: int
+        self,
+        job: Job,
+        source: PeekSource,
+        name: str,
+        offset: int | None,
+        limit: int,
+        confined: bool,
     ) -> tuple[int, bytes]:
-        if source != "file":
+        """If `confined`, a name must lie beneath the job's folder, as it must on a machine."""
+        folder = job.ad.string("Iwd")
+        if source in _STREAM_NAMES:
+            confined = False
             name = job.ad.string(_STREAM_NAMES[source], os.devnull)
         try:
             agent = self._agents.for_user(job.cluster.owner)
-            descriptor = await agent.open(os.path.join(job.ad.string("Iwd"), name))
-            return await asyncio.to_thread(_read_and_close, descriptor, offset, limit)
+            if confined:
+                descriptor = await agent.open(name, beneath=folder)
+            else:
+                descriptor = await agent.open(os.path.join(folder, name))
+            return await asyncio.to_thread(_read_and_close, descriptor, source, offset, limit)
         except OSError as error:
             raise KunturError(f"cannot read {name}: {error.strerror or error}") from None
 
@@ -130,8 +143,12 @@ def _quota(job: Job) -> tuple[str, int]:
     return job.cluster.owner, job.ad.integer("JobUniverse")
 
 
-def _read_and_close(descriptor: int, offset: int | None, limit: int) -> tuple[int, bytes]:
+def _read_and_close(
+    descriptor: int, source: PeekSource, offset: int | None, limit: int
+) -> tuple[int, bytes]:
     try:
+        if source == "folder":
+            return 0, list_folder(descriptor, offset or 0)
         size = os.fstat(descriptor).st_size
         begin = max(0, size - limit if offset is None else min(offset, size))
         return begin, os.pread(descriptor, limit, begin)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self, get_args
 
 from ...shared.config import Config
-from ...shared.config.settings import failover, operations, pool, submit
+from ...shared.config.settings import failover, operations, pool, submit, web
 from ...shared.config.settings import schedd as settings
 from ..flock import pool_name
 from .charging import Charging
@@ -29,6 +29,7 @@ class Options(NamedTuple):
     lease_margin: float
     policy_interval: float
     query_timeout: float
+    token_lifetime: int
     system_rules: tuple[Rule, ...]
 
     @classmethod
@@ -50,6 +51,7 @@ class Options(NamedTuple):
             lease_margin=config[settings.JOB_LEASE_MARGIN],
             policy_interval=config[settings.PERIODIC_EXPR_INTERVAL],
             query_timeout=config[operations.Q_QUERY_TIMEOUT],
+            token_lifetime=config[web.WEB_TOKEN_LIFETIME],
             system_rules=tuple(_system_rules(config)),
         )
 

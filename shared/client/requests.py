@@ -13,7 +13,7 @@ AccountEdit = Literal[
 ]
 Speed = Literal["graceful", "quick", "fast"]
 AfterDrain = Literal["stay", "resume", "reconfig", "restart"]
-PeekSource = Literal["stdout", "stderr", "file"]
+PeekSource = Literal["stdout", "stderr", "file", "folder"]
 
 
 class Selection(NamedTuple):

@@ -210,9 +210,13 @@ class Schedd:
 
     def _connect(self) -> Connection:
         connection = Connection(self.config[pool_settings.RUN] / SOCKET_NAME, _RESTART_SECONDS)
+        self._introduce(connection)
         if self._target:
             _final_value(connection.request("locate", dict(self._target)))
         return connection
+
+    def _introduce(self, connection: Connection) -> None:
+        """The kernel says who calls, unless a subclass has other credentials."""
 
 
 def _final_value(answer: Generator[Any, None, Any]) -> Any:

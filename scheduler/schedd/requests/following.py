@@ -61,12 +61,12 @@ async def peek(
     found = services.clerk.queue.find(job)
     if found is None:
         raise RequestError(f"Job {job} not found.")
-    if not session.may_touch(found.cluster.owner):
-        raise RequestError(f"Permission denied: job {job} belongs to {found.cluster.owner}.")
+    session.check_owner(job, found.cluster.owner)
     attempt = services.clerk.gangs.first_running(found) if found.cluster.is_gang else found.attempt
     if attempt is None or not (found.attempt and found.attempt.executed):
         raise RequestError(f"Job {job} is not running.")
     limit = max(0, min(limit, _MAX_PEEK_BYTES))
     if attempt.machine == SUBMIT_HOST:
-        return await services.local_jobs.peek(found, source, name, offset, limit)
+        confined = session.login is not None
+        return await services.local_jobs.peek(found, source, name, offset, limit, confined)
     return await services.machines.peek(attempt, source, name, offset, limit)

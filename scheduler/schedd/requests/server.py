@@ -19,7 +19,17 @@ from ....shared.local.sockets import peer_uid
 from .. import metrics
 from ..options import user_name
 from ..remote.relay import Remote
-from . import acting, directing, following, priorities, queries, submitting
+from . import (
+    acting,
+    browsing,
+    directing,
+    following,
+    logging_in,
+    paging,
+    priorities,
+    queries,
+    submitting,
+)
 from .checks import RequestError
 from .gate import Gate, Tab
 from .session import Services, Session, Writer
@@ -51,11 +61,26 @@ _HANDLERS: tuple[Handler, ...] = (
     priorities.edit_account,
     following.events,
     following.peek,
+    paging.page,
+    browsing.overview,
+    browsing.job_events,
+    browsing.kept_file,
+    logging_in.issue_token,
+    logging_in.list_tokens,
+    logging_in.revoke_tokens,
+    logging_in.log_in,
+    logging_in.log_out,
 )
 # All that passes between submit hosts.
 _RELAYED = (queries.info, queries.query, queries.history, queries.summarize)
 # These are answered here, whichever schedd the caller named.
 _ABOUT_THE_POOL = (queries.locate, queries.ads, priorities.accounts, priorities.edit_account)
+# All that a token of the web pages allows: with it, nobody can run a program or make another.
+_WITH_A_TOKEN = (
+    *_RELAYED,
+    *(queries.locate, queries.ads, priorities.accounts, acting.act, following.peek, paging.page),
+    *(browsing.overview, browsing.job_events, browsing.kept_file, logging_in.log_out),
+)
 
 log = structlog.get_logger()
 
@@ -118,6 +143,8 @@ async def _answer(session: Session, request: Any) -> None:
         handler, arguments = _read(request)
         if session.is_stranger and handler not in _RELAYED:
             raise RequestError("Another submit host may only read this queue and its history.")
+        if session.login and handler not in _WITH_A_TOKEN:
+            raise RequestError("A token allows only what the web pages do.")
         if session.flock and not session.remote and handler not in _ABOUT_THE_POOL:
             session.remote = await session.flock.relay.find_only()
         if session.remote and handler not in _ABOUT_THE_POOL:

@@ -7,19 +7,24 @@ from typing import Protocol
 
 from redis.asyncio import Redis
 
+from ....shared.agent.client import Agents
 from ....shared.brokers.keys import QueueKeys
 from ....shared.classad import ClassAd
+from ....shared.client.browsing import Login
+from ....shared.job.ids import JobId
 from ....shared.local.packing import pack
 from ..advertiser import Advertiser
 from ..clerk import Clerk
 from ..job import Job, QueuedCluster
 from ..local_jobs import LocalJobs
+from ..logins import Logins
 from ..machine_link import MachineLink
 from ..options import Options
 from ..pools.flocked import FlockedPool
 from ..pools.pools import Pools
 from ..remote.relay import Remote
 from ..shadow_link import ShadowLink
+from ..trend import Trend
 from .checks import RequestError
 
 
@@ -35,6 +40,9 @@ class Services:
     queue_redis: Redis
     collector: Redis
     pools: Pools
+    agents: Agents
+    logins: Logins
+    trend: Trend
 
 
 class Writer(Protocol):
@@ -49,6 +57,7 @@ class Session:
     user: str
     writer: Writer
     is_stranger: bool = False  # of another host, whose word for who they are gives no rights
+    login: Login | None = None  # the token that says who the caller is, unless the kernel does
     flock: FlockedPool | None = None  # the pool that the caller named, unless it is this one
     remote: Remote | None = None  # the schedd that the caller named, unless it is this one
     objection_to_jobs: str = ""  # why the caller may not submit
@@ -61,6 +70,10 @@ class Session:
 
     def may_touch(self, owner: str) -> bool:
         return (owner == self.user and not self.is_stranger) or self.is_superuser
+
+    def check_owner(self, job: JobId, owner: str) -> None:
+        if not self.may_touch(owner):
+            raise RequestError(f"Permission denied: job {job} belongs to {owner}.")
 
     def check_charging(self, job: ClassAd) -> None:
         charging = self.services.options().charging

@@ -24,6 +24,7 @@ _RETRY_SECONDS = 5
 _JOBS_PER_WRITE = 2000
 _FIRST_PAGE = 16
 _LARGEST_PAGE = 512
+_LAST_POSITION = 2**63 - 1
 
 log = structlog.get_logger()
 
@@ -63,14 +64,27 @@ class History:
             if not self._recent:
                 self._has_work.clear()
 
-    async def named(self, selection: Selection, *, forwards: bool) -> AsyncIterator[PastJob]:
-        """The jobs that the selection names, whatever its constraint says; newest first."""
+    async def named(
+        self, selection: Selection, *, forwards: bool, after: JobId | None = None
+    ) -> AsyncIterator[PastJob]:
+        """The jobs that the selection names, whatever its constraint says; newest first.
+
+        With `after`, they begin beyond that job.
+        """
         recent = {job.id: _past(job) for job in self._recent.values()}
-        unfiled = list(filter(naming(selection), recent.values()))
+        unfiled, position = list(recent.values()), None
+        if after in recent:
+            index = list(recent).index(after)
+            unfiled = unfiled[index + 1 :] if forwards else unfiled[:index]
+            position = _LAST_POSITION if forwards else None
+        elif after:
+            position = await self._in_thread(partial(self._file.position, after))
+            unfiled = unfiled if forwards else []
+        unfiled = list(filter(naming(selection), unfiled))
         if not forwards:
             for job in reversed(unfiled):
                 yield job
-        position, size = None, _FIRST_PAGE
+        size = _FIRST_PAGE
         while page := await self._in_thread(
             partial(self._file.page, selection, position, size, forwards=forwards)
         ):

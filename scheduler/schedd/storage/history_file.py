@@ -72,6 +72,10 @@ class HistoryFile:
         rows = self._database.execute("SELECT proc FROM jobs WHERE cluster = ?", [cluster])
         return {proc for (proc,) in rows}
 
+    def position(self, job: JobId) -> int | None:
+        query = "SELECT position FROM jobs WHERE cluster = ? AND proc = ?"
+        return next((position for (position,) in self._database.execute(query, job)), None)
+
     def page(
         self, selection: Selection, beyond: int | None, size: int, *, forwards: bool
     ) -> list[tuple[int, PastJob]]:

@@ -25,9 +25,9 @@ def table(
         widths[-1] = 0
     sized = list(zip(columns, widths, strict=True))
     yield " ".join(column.heading.ljust(width) for column, width in sized)
-    template = " ".join(f"{{:{column.align}{width}}}" for column, width in sized)
+    template = " ".join(f"%{'-' * (column.align == '<')}{width}s" for column, width in sized)
     for row in rows:
-        yield template.format(*row)
+        yield template % tuple(row)
 
 
 def printable(text: str) -> str:

@@ -28,10 +28,10 @@ def projection(fields: Sequence[Field]) -> list[str]:
 
 
 def job_table(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[str]:
-    rows = list(_rows([_number("", "ClusterId"), _number("", "ProcId"), *fields], jobs))
+    rows = list(_rows([_number("", "ClusterId"), _PROC, *fields], jobs))
     before = max(4, max((len(row[0]) for row in rows), default=0))
     for row in rows:
-        row[:2] = [f"{row[0]:>{before}}.{row[1]}"]
+        row[:2] = [f"{row[0].rjust(before)}.{row[1]}"]
     return table([Column(" ID", before + 4), *(field.column for field in fields)], rows)
 
 
@@ -119,6 +119,12 @@ def _run_seconds(job: ClassAd, cumulative: bool) -> int:
     return earlier if cumulative else job.integer("LastRemoteWallClockTime")
 
 
+def _proc(job: ClassAd) -> str:
+    """Each job has another text, which is not worth parsing."""
+    text = job.find("procid") or ""
+    return text if text.isdecimal() else str(job.integer("ProcId"))
+
+
 def _universe(job: ClassAd) -> str:
     return _UNIVERSES.get(job.integer("JobUniverse"), "Unknown")
 
@@ -149,6 +155,7 @@ def _command(job: ClassAd) -> str:
     return _with_arguments(job.string("Cmd").rpartition("/")[2], job)
 
 
+_PROC = Field(Column(""), _proc, ["ProcId"])
 _OWNER = Field(
     Column("OWNER", _OWNER_WIDTH), lambda job: job.string("Owner")[:_OWNER_WIDTH], ["Owner"]
 )

@@ -1,6 +1,7 @@
 """Turns an event into the bytes that go into a log."""
 
 import time
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -27,8 +28,8 @@ def render(event: Event, style: str = "text", *, utc: bool = False) -> bytes:
     """The whole event, with its end mark. Times are local unless `utc` is set."""
     stamp = _stamp(int(event.time), utc)
     if style == "text":
-        job = f"{event.cluster:03d}.{event.proc:03d}.000"
-        rendered = f"{event.type:03d} ({job}) {stamp} {body(event)}...\n"
+        before, after = _around_proc(event, stamp)
+        rendered = f"{before}{event.proc:03d}{after}"
     elif style == "xml":
         rendered = _xml(_as_ad(event, stamp), "") + "\n"
     elif style == "json":
@@ -38,6 +39,19 @@ def render(event: Event, style: str = "text", *, utc: bool = False) -> bytes:
     else:
         raise ValueError(f"no event log style is called {style!r}")
     return rendered.encode(errors="replace")
+
+
+def render_run(event: Event, style: str, jobs: int) -> Iterator[bytes]:
+    """The same event for this many jobs, from its own ProcId upwards."""
+    procs = range(event.proc, event.proc + jobs)
+    if style != "text":
+        return (render(event._replace(proc=proc), style) for proc in procs)
+    before, after = _around_proc(event, _stamp(int(event.time), False))
+    return (f"{before}{proc:03d}{after}".encode(errors="replace") for proc in procs)
+
+
+def _around_proc(event: Event, stamp: str) -> tuple[str, str]:
+    return f"{event.type:03d} ({event.cluster:03d}.", f".000) {stamp} {body(event)}...\n"
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
 
 from ....shared.agent.client import Agent
-from ....shared.eventlog.render import render
+from ....shared.eventlog.render import render_run
 from ...event_stream import Entry
 from .backlog import Item, Log
 from .store import Store
@@ -83,5 +83,5 @@ class LogWriter:
                 yield item, entry or next(fetched)
 
     def _texts(self, entry: Entry | None) -> Iterator[bytes]:
-        for event in entry.events() if entry else ():
-            yield render(event, self._log.target.style)
+        if entry:
+            yield from render_run(entry.event, self._log.target.style, entry.jobs)

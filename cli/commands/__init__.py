@@ -29,6 +29,7 @@ _KUNTUR_ONLY = frozenset(
         "token",
         "up",
         "usage",
+        "web",
     }
 )
 

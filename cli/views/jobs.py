@@ -12,6 +12,10 @@ from ..selecting import job_id
 
 Clock = Literal["current", "cumulative", "cpu"]
 
+RUN_TIME_NEEDS = (
+    *("JobStatus", "ShadowBday", "ServerTime"),
+    *("RemoteWallClockTime", "LastRemoteWallClockTime"),
+)
 _LETTERS = dict(enumerate("UIRXCH>S"))
 _UNIVERSES = {universe.value: universe.name.capitalize() for universe in Universe}
 _OWNER_WIDTH = 14
@@ -106,12 +110,12 @@ def _time_field(clock: Clock) -> Field:
         return Field(column, lambda job: duration(job.integer("RemoteUserCpu")), ["RemoteUserCpu"])
     return Field(
         Column("    RUN_TIME", align=">"),
-        lambda job: duration(_run_seconds(job, clock == "cumulative")),
-        ["JobStatus", "ShadowBday", "ServerTime", "RemoteWallClockTime", "LastRemoteWallClockTime"],
+        lambda job: duration(run_seconds(job, clock == "cumulative")),
+        RUN_TIME_NEEDS,
     )
 
 
-def _run_seconds(job: ClassAd, cumulative: bool) -> int:
+def run_seconds(job: ClassAd, cumulative: bool) -> int:
     """Of the current run or else the last one; or of them all."""
     earlier = job.integer("RemoteWallClockTime") if cumulative else 0
     if job.integer("JobStatus") in ON_A_MACHINE and (start := job.integer("ShadowBday")):

@@ -25,7 +25,8 @@ def svg(results):
     y = 0
     for result in compared:
         y += _LINE
-        _text(root, result.title, 0, y, {"font-weight": "bold"})
+        better = "more" if result.is_rate else "less"
+        _text(root, f"{result.title} ({better} is better)", 0, y, {"font-weight": "bold"})
         longest = max(result.medians.values())
         for who, figure in result.medians.items():
             y += _LINE

@@ -16,27 +16,27 @@ def memory_per_job(system, folder, jobs):
     def running():
         return system.shell("condor_q -af JobStatus", folder).split().count("2")
 
-    def sleepers(parts):
-        return {
-            each for each, name in readings(parts, psutil.Process.name).items() if name == "sleep"
-        }
-
-    def own_memory():
-        time.sleep(_SETTLING_SECONDS)
-        parts = census(system)
-        theirs = sleepers(parts)
-        return pss_bytes({each: part for each, part in parts.items() if each not in theirs})
-
-    idle = own_memory()
-    describe(folder, "/bin/sleep", jobs, arguments=PATIENCE_SECONDS)
+    idle = _own_memory(system)
+    # With the default request, a small disk would keep some of the jobs from starting.
+    describe(folder, "/bin/sleep", jobs, arguments=PATIENCE_SECONDS, request_disk="10MB")
     system.shell("condor_submit job.sub", folder)
     wait_until(system, lambda: running() == jobs, f"{jobs} running jobs")
     try:
-        growth = own_memory() - idle
-        system.check(len(sleepers(census(system))) == jobs, "not every job has a process")
+        growth = _own_memory(system) - idle
+        system.check(len(_sleepers(census(system))) == jobs, "not every job has a process")
     finally:
         remove_all(system, folder)
     return {"megabytes": growth.total() / jobs / MEGABYTE}
+
+
+def _own_memory(system):
+    time.sleep(_SETTLING_SECONDS)
+    parts = census(system)
+    return pss_bytes({each: parts[each] for each in parts.keys() - _sleepers(parts)})
+
+
+def _sleepers(parts):
+    return {each for each, name in readings(parts, psutil.Process.name).items() if name == "sleep"}
 
 
 def idle_cpu(system, folder, seconds):

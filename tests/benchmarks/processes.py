@@ -25,17 +25,13 @@ _PARTS = {
 
 def census(system):
     """The part of each living process of the system."""
-    parts = {}
-
-    def visit(process, inherited):
+    master = psutil.Process(system.master)
+    parts = {master: "master"}
+    for process in master.children(recursive=True):  # each comes after its parent
         with contextlib.suppress(psutil.NoSuchProcess):
             line = " ".join(process.cmdline())
             fitting = (part for pattern, part in _PARTS.items() if re.search(pattern, line))
-            parts[process] = part = next(fitting, inherited)
-            for child in process.children():
-                visit(child, part)
-
-    visit(psutil.Process(system.master), "master")
+            parts[process] = next(fitting, parts.get(process.parent(), "master"))
     return parts
 
 

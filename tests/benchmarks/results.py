@@ -9,6 +9,7 @@ from targets import OWN, Verdict
 class Result:
     name: str
     title: str
+    is_rate: bool
     medians: dict[str, float]
     runs: dict[str, list[float]]
     unmeasured: dict[str, str]
@@ -34,7 +35,8 @@ def measure(bench, name, row):
     return Result(
         name,
         row.title,
-        medians,
+        is_rate=row.figure == "rate",
+        medians=medians,
         runs={who: [run[row.figure] for run in each.runs] for who, each in measured.items()},
         unmeasured={who: each.why_none for who, each in outcomes.items() if not each.runs},
         verdicts=[target.judge(medians) for target in row.targets],

@@ -88,7 +88,7 @@ def table(sizes, repeats):
     def trial(on, workload, repeats=repeats, **size):
         return Trial(on, partial(workload, **size), repeats)
 
-    groups = (_footprint_rows, _latency_rows, _throughput_rows, _input_rows, _long_queue_rows)
+    groups = (_throughput_rows, _latency_rows, _input_rows, _footprint_rows, _long_queue_rows)
     return {name: row for group in groups for name, row in group(sizes, trial).items()}
 
 

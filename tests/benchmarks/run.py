@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 from dataclasses import asdict
 from pathlib import Path
 
@@ -44,14 +45,22 @@ def main(htcondor, repeats, quick, json_file, svg_file, names):
     sizes = QUICK if quick else FULL
     rows = table(sizes, repeats)
     results = []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pools are stopped
     click.echo(tables.heading())
-    with Bench(htcondor) as bench:
-        for name in names or rows:
-            results.append(measure(bench, name, rows[name]))
-            click.echo(tables.line(results[-1]))
-    click.echo("\n" + "\n".join(tables.notes(results, repeats)))
-    for detail in tables.details(results):
-        click.echo(f"\n{detail}")
+    try:
+        with Bench(htcondor) as bench:
+            for name in names or rows:
+                results.append(measure(bench, name, rows[name]))
+                click.echo(tables.line(results[-1]))
+    finally:
+        if results:  # a late failure does not lose the earlier rows
+            click.echo("\n" + "\n".join(tables.notes(results, repeats)))
+            for detail in tables.details(results):
+                click.echo(f"\n{detail}")
+            _save(results, sizes, json_file, svg_file)
+
+
+def _save(results, sizes, json_file, svg_file):
     if json_file:
         saved = {"cores": len(os.sched_getaffinity(0)), "sizes": sizes._asdict(), "rows": results}
         json_file.write_text(json.dumps(saved, indent=2, default=asdict) + "\n")

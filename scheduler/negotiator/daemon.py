@@ -9,25 +9,20 @@ from redis.asyncio import Redis
 
 from ...shared.brokers import addresses, keys
 from ...shared.brokers.amqp_link import Inbox, Link
-from ...shared.brokers.keys import MachineKeys, ScheddKeys
-from ...shared.brokers.redis_link import connect_redis, listen, persistently
-from ...shared.collector.machines import Heartbeat, parse_heartbeat, read_heartbeats, read_machines
-from ...shared.collector.schedds import parse_demands, read_demand
+from ...shared.brokers.redis_link import connect_redis, persistently
 from ...shared.config import Config
 from ...shared.config.settings import negotiator as settings
 from ...shared.daemon.runtime import Daemon
-from ...shared.errors import KunturError
 from ...shared.protocol.accounting import AccountRequest
 from ...shared.protocol.matching import Grants
 from .account_desk import AccountDesk, load_accounts
 from .accounts import Account
 from .backlogs import RECALL_SECONDS
+from .following import Follower
 from .negotiation import OFFERS_PER_ROUND, Negotiation
 from .policy import Policy
+from .round_log import RoundLog
 
-_HEARTBEATS = MachineKeys("*").heartbeat
-_DEMANDS = ScheddKeys("*").demand
-_MAX_SIGNIFICANT_NAMES = 1000
 _REST_PER_TENDING = 4
 
 log = structlog.get_logger()
@@ -46,14 +41,12 @@ class Negotiator:
         self._round_done = asyncio.Event()
         inbox = Inbox(addresses.NEGOTIATOR, Grants | AccountRequest, self._receive)
         self._link = Link(daemon.credentials, inbox, on_ready=self._wake.set)
-        # What is read and what is announced must be applied in the order that Redis gave them.
-        self._collector_turn = asyncio.Lock()
-        self._announced: set[str] = set()
-        self._job_names = self._negotiation.pool.policy.job_names()
+        self._follower = Follower(redis, self._negotiation, self._collector_changed)
         daemon.on_reconfig(self._reconfigure)
 
     async def run(self) -> None:
-        for duty in (self._follow_collector(), self._repair(), self._match(), self._tend()):
+        following = self._follower.listen(), self._follower.apply(), self._repair()
+        for duty in (*following, self._match(), self._tend()):
             self._daemon.spawn(duty)
         await self._link.open()
         await self._daemon.serve()
@@ -61,15 +54,19 @@ class Negotiator:
         await self._desk.close()
 
     async def _match(self) -> None:
+        rounds = RoundLog()
         while True:
             await self._wake.wait()
             self._wake.clear()
             if not self._link.is_ready:
                 continue
+            rounds.begin_part()
             by_schedd = self._negotiation.make_offers(time.time())
             for schedd, offers in by_schedd.items():
                 self._link.send(addresses.schedd(schedd), offers)
-            if sum(len(offers.offers) for offers in by_schedd.values()) >= OFFERS_PER_ROUND:
+            made = sum(len(offers.offers) for offers in by_schedd.values())
+            rounds.end_part(made, is_last=made < OFFERS_PER_ROUND)
+            if made >= OFFERS_PER_ROUND:
                 self._wake.set()
                 await asyncio.sleep(0)
                 continue
@@ -121,76 +118,20 @@ class Negotiator:
                     log.debug("matched", **about, machine=machine, schedd=schedd, slot=match.slot)
         self._wake.set()
 
-    async def _follow_collector(self) -> None:
-        async for news in listen(self._redis, _HEARTBEATS, _DEMANDS):
-            async with self._collector_turn:
-                if news is None:
-                    self._announced.clear()  # a failover may have lost them
-                    await persistently(self._read_everything)
-                else:
-                    await self._take_news(*news)
-            self._wake.set()
-
-    async def _take_news(self, channel: str, text: str) -> None:
-        kind, name, *_ = channel.split(":")
-        if kind == "schedd":
-            self._negotiation.wants.update(name, parse_demands(name, text))
-        elif heartbeat := parse_heartbeat(name, text):
-            if not self._take_heartbeat(name, heartbeat):
-                await persistently(partial(self._read_ads, [name]))
-        else:
-            self._negotiation.supply.remove(name)
-
-    def _take_heartbeat(self, name: str, heartbeat: Heartbeat) -> bool:
-        """False if the machine's ad must be read first."""
-        known = self._negotiation.supply.machines.get(name)
-        if known is None or known.heartbeat.incarnation != heartbeat.incarnation:
-            return False
-        if heartbeat.beat <= known.heartbeat.beat:
-            return True
-        if heartbeat.revision != known.heartbeat.revision:
-            return False
-        self._negotiation.supply.update(name, heartbeat)
-        return True
-
-    async def _read_ads(self, names: list[str]) -> None:
-        supply = self._negotiation.supply
-        machines = await read_machines(self._redis, names)
-        for machine in machines:
-            supply.update(machine.name, machine.heartbeat, machine.ad)
-        for name in set(names) - {machine.name for machine in machines}:
-            supply.remove(name)
-        believed = supply.significant if len(supply.significant) <= _MAX_SIGNIFICANT_NAMES else ()
-        if fresh := self._job_names.union(believed) - self._announced:
-            await self._redis.sadd(keys.SIGNIFICANT, *fresh)
-            await self._redis.publish(keys.SIGNIFICANT, "")
-            self._announced |= fresh
+    def _collector_changed(self, is_new_interval: bool) -> None:
+        self._is_review_due |= is_new_interval
+        self._wake.set()
 
     async def _repair(self) -> None:
         while True:
             await asyncio.sleep(self._daemon.config[settings.NEGOTIATOR_INTERVAL])
-            async with self._collector_turn:
-                await persistently(self._read_everything)
-            self._wake.set()
+            self._follower.survey()
             await self._desk.save()
-
-    async def _read_everything(self) -> None:
-        if int(await self._redis.get(keys.NEGOTIATOR_EPOCH) or 0) != self._negotiation.epoch:
-            raise KunturError("another negotiator has taken over this pool")
-        names = sorted(map(str, await self._redis.smembers(keys.MACHINES)))
-        heartbeats = await read_heartbeats(self._redis, names)
-        for name in self._negotiation.supply.machines.keys() - heartbeats.keys():
-            self._negotiation.supply.remove(name)
-        await self._read_ads(
-            [name for name, beat in heartbeats.items() if not self._take_heartbeat(name, beat)]
-        )
-        self._negotiation.review(await read_demand(self._redis), time.time())
-        self._is_review_due = True
 
     def _reconfigure(self, config: Config) -> None:
         policy = Policy.read(config)
         self._negotiation.pool.configure(policy)
-        self._job_names = policy.job_names()
+        self._follower.job_names = policy.job_names()
         self._wake.set()
 
 

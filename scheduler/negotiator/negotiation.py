@@ -40,6 +40,7 @@ class Negotiation:
         self._planner = Planner(self.pool)
         self._offer_ids = itertools.count(1)
         self._unanswered: dict[int, Promise] = {}
+        self._last_answers: dict[str, tuple[int, float]] = {}  # by schedd: to which offer, and when
         self.backlogs = Backlogs(self.pool)
         self._refills: dict[int, Refill] = {}  # those that are unanswered
         # Offers that wait for a backlogged job to be back at its schedd. Their slots are kept.
@@ -113,6 +114,8 @@ class Negotiation:
             return {}
         self.pool.limits.report(schedd, answer.limits or {}, now)
         self.wants.recount(schedd, answer.waiting, answer.version)
+        if answered := [*answer.declined, *(grant.offer for grant in answer.grants)]:
+            self._last_answers[schedd] = max(answered), now
         for offer in answer.declined:
             if promise := self._answered(schedd, offer):
                 self._release(promise)
@@ -130,7 +133,10 @@ class Negotiation:
         """Take back what was set aside for messages that must have been lost."""
         for promise in [*self._unanswered.values(), *self.supply.promises.values()]:
             patience = _OFFER_SECONDS if promise.attempt is None else _GRANT_SECONDS
-            if abs(now - promise.made) > patience:
+            # A schedd answers in order, and may take a while to get through a large round.
+            offer, when = self._last_answers.get(promise.schedd, (promise.id, 0.0))
+            is_queued = offer < promise.id and abs(now - when) <= _OFFER_SECONDS
+            if abs(now - promise.made) > patience and not is_queued:
                 self._answered(promise.schedd, promise.id)
                 self._release(promise)
         for offer, refill in list(self._refills.items()):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 import structlog
 from redis.asyncio import Redis
+from redis.exceptions import NoPermissionError
 
 from ..brokers import keys
 from ..brokers.keys import MachineKeys
@@ -64,6 +65,14 @@ async def advertise(
         commands.set(machine.heartbeat, text, ex=lifetime)
         commands.publish(machine.heartbeat, text)
         await commands.execute()
+
+
+async def count_machines(redis: Redis) -> int:
+    """The enrolled ones. 0 for an account from before machines could ask."""
+    try:
+        return int(await redis.scard(keys.MACHINES))
+    except NoPermissionError:
+        return 0
 
 
 async def withdraw(redis: Redis, name: str) -> None:

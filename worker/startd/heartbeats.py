@@ -1,21 +1,23 @@
 """Telling the collector what the machine has: at once when that changes, and at intervals."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 from redis.asyncio import Redis
 
 from ...shared.brokers.redis_link import persistently
-from ...shared.collector.machines import Heartbeat, advertise
+from ...shared.collector.machines import Heartbeat, advertise, count_machines
+from ...shared.collector.pace import extra_rest
 from .backlog import Backlog
 from .ledger import Ledger
 from .machine import Machine
 
-BEAT_SECONDS = 2
 _GATHER_SECONDS = 0.05
 _LIFETIME_SECONDS = 60
 # Writing the ad is what keeps it from expiring.
 _AD_SECONDS = _LIFETIME_SECONDS / 3
+_COUNT_SECONDS = 60
 
 
 class Heartbeats:
@@ -37,6 +39,8 @@ class Heartbeats:
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._ad_written: tuple[int, float] | None = None  # its revision, and when
+        self._sent = self._counted = -math.inf
+        self._machines = 0  # in the pool
 
     def soon(self) -> None:
         self._due.set()
@@ -45,6 +49,11 @@ class Heartbeats:
         """For news that frees nothing, which can share a heartbeat with news that does."""
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.soon)
+
+    def keep_alive(self, leases: Iterable[float]) -> None:
+        """Called every BEAT_SECONDS, with the length of each job's lease."""
+        if self._clock() - self._sent >= extra_rest(self._machines, leases):
+            self.soon()
 
     async def run(self) -> None:
         while True:
@@ -74,4 +83,6 @@ class Heartbeats:
             appetites=self._backlog.appetites(now),
         )
         await advertise(self._redis, machine.name, heartbeat, ad, _LIFETIME_SECONDS)
-        self._ad_written = written
+        self._ad_written, self._sent = written, now
+        if now > self._counted + _COUNT_SECONDS:
+            self._machines, self._counted = await count_machines(self._redis), now

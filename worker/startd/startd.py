@@ -15,10 +15,12 @@ from ...shared.brokers.amqp_link import Inbox, Link
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
 from ...shared.classad import Attributes
 from ...shared.collector.machines import withdraw
+from ...shared.collector.pace import BEAT_SECONDS
 from ...shared.config import Config
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.daemon.tasks import end_tasks
+from ...shared.job.terms import lease_seconds
 from ...shared.protocol.reports import Report
 from ..cron.cron import Cron
 from ..cron.scripts import read_scripts
@@ -30,7 +32,7 @@ from .attempts import Attempts
 from .backlog import Backlog
 from .directives import Directives
 from .dispatcher import Dispatcher, ToMachine
-from .heartbeats import BEAT_SECONDS, Heartbeats
+from .heartbeats import Heartbeats
 from .intake import Intake
 from .ledger import Ledger
 from .machine import Machine
@@ -164,7 +166,7 @@ class Startd:
                 self._machine.publish()
             self._steward.tick()
             if second % BEAT_SECONDS == 0:
-                self._heartbeats.soon()
+                self._heartbeats.keep_alive(lease_seconds(each.job) for each in self._attempts)
 
     async def _evict_all(self) -> None:
         attempts = self._attempts

@@ -98,7 +98,9 @@ class QueueReport:
     def summary(self) -> Summary:
         if self._limit and (ids := [job_id(job) for job in self.jobs(["ClusterId", "ProcId"])]):
             return self._schedd.summarize(Selection(jobs=ids))
-        return self._schedd.summarize(self._selection)
+        lists_batches = self._in_batches() and not self._asked.totals
+        totals_only = not (lists_batches or self._asked.everywhere)
+        return self._schedd.summarize(self._selection, totals_only=totals_only)
 
     def show(self, width: int | None) -> bool:
         """False if it is left out for being empty."""

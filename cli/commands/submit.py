@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -111,6 +111,8 @@ def command(
             from ...shared.client import Schedd
 
             with Schedd(name, pool, config) as schedd:
+                ahead = _sender(schedd.stage, keep=verbose or "-" in words)
+                options = options._replace(on_growth=ahead)
                 if clusters := build(description, config, schedd.new_cluster, options):
                     schedd.submit(clusters)
         else:
@@ -119,6 +121,19 @@ def command(
     except SubmitError as error:
         raise KunturError(f"ERROR: {error}") from None
     _report(clusters, terse, verbose or "-" in words, dry_run is not None)
+
+
+def _sender(stage: Callable[[Cluster], None], keep: bool) -> Callable[[Cluster], None]:
+    """Sends jobs as they are made. Unless they are to be printed, only their number is kept."""
+    forgotten: dict[int, int] = {}
+
+    def send(cluster: Cluster) -> None:
+        stage(cluster)
+        if not keep:
+            first, forgotten[cluster.id] = forgotten.get(cluster.id, 0), len(cluster.jobs)
+            cluster.jobs[first:] = [{}] * (len(cluster.jobs) - first)
+
+    return send
 
 
 def _description(words: Sequence[str], file: str | None, queue: str | None) -> Description:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Callable, Coroutine
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from redis.asyncio import Redis
 
 from ...shared.agent.client import Agents
 from ...shared.brokers.keys import QueueKeys
-from ...shared.brokers.redis_link import connect_redis
+from ...shared.brokers.redis_link import connect_redis, persistently
 from ...shared.client import requests as client_requests
 from ...shared.config import Config
 from ...shared.config.settings import pool
@@ -20,6 +21,7 @@ from ...shared.protocol import shadow as shadow_protocol
 from ..checkpoint_files import checkpoints_folder
 from .checkpoint_sweeper import CheckpointSweeper
 from .clerk import Clerk
+from .event_feed import EventFeed
 from .local_jobs import LocalJobs
 from .logins import Logins
 from .mail.mailer import Mailer
@@ -61,6 +63,7 @@ class Schedd:
             machines=machines,
             local_jobs=LocalJobs(daemon, clerk, results, self._agents, options),
             queue_redis=queue_redis,
+            feed=EventFeed(queue_redis, QueueKeys(name).events),
             collector=pools.home.collector,
             pools=pools,
             agents=self._agents,
@@ -73,25 +76,19 @@ class Schedd:
         self._mailer = Mailer(clerk, queue_redis, QueueKeys(name), daemon.config)
         daemon.on_reconfig(self._mailer.configure)
         self._sweeper = CheckpointSweeper(clerk, checkpoints_folder(daemon.config))
-        self._gate = Gate(daemon.config)
-        daemon.on_reconfig(self._gate.configure)
         daemon.on_reconfig(self._reconfigure)
 
     def options(self) -> Options:
         return self._options
 
-    async def run(self) -> None:
+    async def run(self, users: socket.socket, gate: Gate) -> None:
         daemon, clerk, services = self._daemon, self._clerk, self._services
         daemon.spawn(clerk.history.run(clerk.drop))
         await services.local_jobs.adopt()
-        users_socket = self._run_folder / client_requests.SOCKET_NAME
+        shadow = _listener(self._run_folder / shadow_protocol.SOCKET_NAME)
         servers = [
-            await self._listen(
-                self._run_folder / shadow_protocol.SOCKET_NAME, services.shadow.serve
-            ),
-            await self._listen(
-                users_socket, partial(serve_user, services, self._gate), self._gate.socket_mode
-            ),
+            await self._accept(shadow, services.shadow.serve),
+            await self._accept(users, partial(serve_user, services, gate)),
         ]
         await self._pools.home.join()
         duties = [
@@ -112,7 +109,7 @@ class Schedd:
             server.close()
         await self._pools.close()
         if daemon.final:
-            users_socket.unlink(missing_ok=True)
+            (self._run_folder / client_requests.SOCKET_NAME).unlink(missing_ok=True)
             await services.local_jobs.evict_all()
         await self._part()
 
@@ -122,14 +119,11 @@ class Schedd:
                 await self._clerk.journal.stored()
         await (self._agents.shutdown() if self._daemon.final else self._agents.close())
 
-    async def _listen(
-        self, path: Path, converse: Conversation, mode: int = 0o600
-    ) -> asyncio.Server:
+    async def _accept(self, listener: socket.socket, converse: Conversation) -> asyncio.Server:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._daemon.spawn(converse(reader, writer))
 
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return await asyncio.start_unix_server(accept, sock=sockets.listen(path, mode))
+        return await asyncio.start_unix_server(accept, sock=listener)
 
     async def _serve_stranger(self, user: str, request: bytes, reply: Reply) -> None:
         await serve_stranger(self._services, user, request, reply)
@@ -138,7 +132,17 @@ class Schedd:
         self._options = Options.read(config)
 
 
+def _listener(path: Path, mode: int = 0o600) -> socket.socket:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return sockets.listen(path, mode)
+
+
 async def main(daemon: Daemon) -> None:
     redis = connect_redis(daemon.credentials.queue, daemon.credentials.authority)
+    await persistently(redis.ping)
+    # Commands wait at the socket while a long queue is read, rather than find no pool.
+    gate = Gate(daemon.config)
+    daemon.on_reconfig(gate.configure)
+    users = _listener(daemon.config[pool.RUN] / client_requests.SOCKET_NAME, gate.socket_mode)
     clerk = await open_queue(daemon, redis)
-    await Schedd(daemon, clerk, redis).run()
+    await Schedd(daemon, clerk, redis).run(users, gate)

@@ -6,6 +6,7 @@ A request is [version, name, arguments]. It is answered by any number of ["part"
 
 import contextlib
 import time
+from collections import deque
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -53,15 +54,28 @@ class Connection:
                     raise NoPoolError(_absence(path)) from None
                 time.sleep(_RETRY_SECONDS)
         self._replies = unpacker()
+        self._is_owed_answer = False
 
     def close(self) -> None:
         self._socket.close()
 
     def request(self, name: str, arguments: dict[str, object]) -> Generator[Any, None, Any]:
         """Yield the parts of the answer, and return its final value."""
+        self.post(name, arguments)
+        return (yield from self._answer())
+
+    def post(self, name: str, arguments: dict[str, object]) -> None:
+        """Send a request whose answer is of no interest. If it is refused, the next one raises."""
+        packed = pack([CLIENT_VERSION, name, arguments])
+        if self._is_owed_answer:
+            deque(self._answer(), maxlen=0)
+        self._is_owed_answer = True
+        with contextlib.suppress(ConnectionError):  # it may have said why it hung up
+            self._socket.sendall(packed)
+
+    def _answer(self) -> Generator[Any, None, Any]:
+        self._is_owed_answer = False
         try:
-            with contextlib.suppress(BrokenPipeError):  # it may have said why it hung up
-                self._socket.sendall(pack([CLIENT_VERSION, name, arguments]))
             while True:
                 for kind, value in self._replies:
                     if kind == "error":

@@ -1,14 +1,14 @@
 """The schedd's services, as methods."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, Self
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
 
-from ..classad import Attributes, ClassAd
 from ..config import Config, load_config
 from ..config.settings import pool as pool_settings
-from ..eventlog.events import Event, EventType
-from ..job.cluster import Cluster
 from ..job.ids import JobId
 from .connection import Connection, NoPoolError, RefusedError
 from .requests import (
@@ -27,6 +27,11 @@ from .requests import (
     Summary,
 )
 
+if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
+    from ..classad import Attributes, ClassAd
+    from ..eventlog.events import Event
+    from ..job.cluster import Cluster
+
 _RESTART_SECONDS = 10
 _RECOVERY_SECONDS = 60
 _PIECE_JOBS = 2000
@@ -43,6 +48,7 @@ class Schedd:
         self.config = config or load_config()
         self._target = {"name": name, "pool": pool} if name or pool else None
         self._idle: Connection | None = None
+        self._staged: dict[int, int] = {}  # by cluster, how many jobs have been sent
 
     def __enter__(self) -> Self:
         return self
@@ -62,12 +68,19 @@ class Schedd:
         """Reserve a cluster id for a `submit` on this connection."""
         return int(self._call("new_cluster"))
 
+    def stage(self, cluster: Cluster) -> None:
+        """Send ahead the jobs that a cluster has so far; the schedd takes them in meanwhile."""
+        if cluster.id not in self._staged:
+            self._call("stage_cluster", cluster=cluster.id, ad=cluster.ad)
+        for jobs in _pieces(cluster.jobs[self._staged.get(cluster.id, 0) :]):
+            self._post("stage_jobs", cluster=cluster.id, jobs=jobs)
+        self._staged[cluster.id] = len(cluster.jobs)
+
     def submit(self, clusters: Sequence[Cluster]) -> None:
         """Queue all the clusters or none; on return they are on disk and in their event logs."""
         for cluster in clusters:
-            self._call("stage_cluster", cluster=cluster.id, ad=cluster.ad)
-            for jobs in _pieces(cluster.jobs):
-                self._call("stage_jobs", cluster=cluster.id, jobs=jobs)
+            self.stage(cluster)
+        self._staged.clear()
         try:
             self._call("commit_clusters")
         except NoPoolError:
@@ -106,8 +119,8 @@ class Schedd:
         )
         return _chained_ads(parts)
 
-    def summarize(self, selection: Selection = EVERY_JOB) -> Summary:
-        batches, *counts = self._call("summarize", selection=selection)
+    def summarize(self, selection: Selection = EVERY_JOB, *, totals_only: bool = False) -> Summary:
+        batches, *counts = self._call("summarize", selection=selection, totals_only=totals_only)
         return Summary(
             [Batch._make([*batch[:-2], JobId(*batch[-2]), JobId(*batch[-1])]) for batch in batches],
             *counts,
@@ -150,6 +163,8 @@ class Schedd:
         item comes at once, and another at least every second, even if it holds no event.
         With `dag`, the events are those of its nodes and of `clusters`, and may be rarer.
         """
+        from ..eventlog.events import Event, EventType
+
         for position, events in self._request("events", clusters=clusters, after=after, dag=dag):
             yield position, [Event(EventType(kind), *rest) for kind, *rest in events]
 
@@ -159,6 +174,8 @@ class Schedd:
 
     def accounts(self) -> list[ClassAd]:
         """The negotiator's record of each accounting group, followed by those of its users."""
+        from ..classad import ClassAd
+
         return [ClassAd(ad) for ad in self._call("accounts")]
 
     def edit_account(self, edit: AccountEdit, name: str = "", value: float = 0.0) -> None:
@@ -196,17 +213,25 @@ class Schedd:
     def _call(self, request: str, /, **arguments: object) -> Any:
         return _final_value(self._request(request, **arguments))
 
+    def _post(self, request: str, /, **arguments: object) -> None:
+        with self._connection() as connection:
+            connection.post(request, arguments)
+
     def _request(self, request: str, /, **arguments: object) -> Generator[Any, None, Any]:
-        # A connection is taken while its answer is read, so a query may be acted on as it streams.
+        with self._connection() as connection:
+            return (yield from connection.request(request, arguments))
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        # It is taken while an answer is read, so a query may be acted on as it streams.
         connection, self._idle = self._idle or self._connect(), None
         try:
-            value = yield from connection.request(request, arguments)
+            yield connection
         except BaseException:
             connection.close()
             raise
         self.close()
         self._idle = connection
-        return value
 
     def _connect(self) -> Connection:
         connection = Connection(self.config[pool_settings.RUN] / SOCKET_NAME, _RESTART_SECONDS)
@@ -241,6 +266,8 @@ def _pieces(jobs: list[Attributes]) -> Iterator[list[Attributes]]:
 
 
 def _chained_ads(parts: Iterator[list[tuple[Attributes, list[Attributes]]]]) -> Iterator[ClassAd]:
+    from ..classad import ClassAd
+
     for families in parts:
         for shared, members in families:
             parent = ClassAd(shared)

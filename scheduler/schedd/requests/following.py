@@ -1,21 +1,16 @@
 """Requests that follow a job as it runs: its events, and its files."""
 
 import time
-from typing import cast
 
-from ....shared.brokers.redis_link import persistently
 from ....shared.client.requests import PeekSource
 from ....shared.job.ids import JobId
 from ...event_stream import Entry
+from ..event_feed import QUIET_SECONDS
 from ..job import SUBMIT_HOST
 from .checks import RequestError
 from .session import Session
 
 _MAX_PEEK_BYTES = 2**20
-_ENTRIES_PER_READ = 500
-_QUIET_MILLISECONDS = 1000
-
-_Entries = list[tuple[str, dict[str, str]]]
 
 
 async def events(session: Session, clusters: list[int], after: str | None, dag: int = 0) -> None:
@@ -31,16 +26,10 @@ async def events(session: Session, clusters: list[int], after: str | None, dag: 
             return True
         return fields["job"].partition(".")[0] in wanted or not (wanted or dag)
 
-    async def read() -> _Entries:
-        streams = await services.queue_redis.xread(
-            {services.keys.events: position}, _ENTRIES_PER_READ, _QUIET_MILLISECONDS
-        )
-        return cast(list[tuple[str, _Entries]], streams)[0][1] if streams else []
-
     await session.send_part([position, []])
     spoke = time.monotonic()
     while True:
-        entries = await persistently(read)
+        entries = await services.feed.after(position)
         position = entries[-1][0] if entries else position
         found = [
             event
@@ -49,7 +38,7 @@ async def events(session: Session, clusters: list[int], after: str | None, dag: 
             for event in Entry.from_fields(fields).events()
         ]
         # A busy queue must not wake every DAG for every job. A rare part shows who has gone.
-        if found or not dag or time.monotonic() - spoke >= _QUIET_MILLISECONDS / 1000:
+        if found or not dag or time.monotonic() - spoke >= QUIET_SECONDS:
             await session.send_part([position, found])
             spoke = time.monotonic()
 

@@ -15,6 +15,7 @@ from ....shared.job.ids import JobId
 from ....shared.local.packing import pack
 from ..advertiser import Advertiser
 from ..clerk import Clerk
+from ..event_feed import EventFeed
 from ..job import Job, QueuedCluster
 from ..local_jobs import LocalJobs
 from ..logins import Logins
@@ -38,6 +39,7 @@ class Services:
     machines: MachineLink
     local_jobs: LocalJobs
     queue_redis: Redis
+    feed: EventFeed
     collector: Redis
     pools: Pools
     agents: Agents

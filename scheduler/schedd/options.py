@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self, get_args
 
 from ...shared.config import Config
-from ...shared.config.settings import failover, operations, pool, submit, web
+from ...shared.config.settings import failover, operations, pool, submit, sweeps, web
 from ...shared.config.settings import schedd as settings
 from ..flock import pool_name
 from .charging import Charging
+from .healing.evidence import Rules
 from .lifecycle.policy import PolicyAction, Rule
 
 
@@ -26,6 +27,8 @@ class Options(NamedTuple):
     max_running: int
     max_local: int
     max_failures: int
+    retry_wait: int
+    set_aside: Rules
     lease_margin: float
     policy_interval: float
     query_timeout: float
@@ -48,6 +51,12 @@ class Options(NamedTuple):
             max_running=config[settings.MAX_JOBS_RUNNING],
             max_local=config[settings.MAX_LOCAL_JOBS_RUNNING],
             max_failures=config[settings.MAX_SHADOW_EXCEPTIONS],
+            retry_wait=config[sweeps.RETRY_ELSEWHERE_WAIT],
+            set_aside=Rules(
+                config[sweeps.SET_ASIDE_JOBS],
+                config[sweeps.SET_ASIDE_USERS],
+                config[sweeps.SET_ASIDE_TIME],
+            ),
             lease_margin=config[settings.JOB_LEASE_MARGIN],
             policy_interval=config[settings.PERIODIC_EXPR_INTERVAL],
             query_timeout=config[operations.Q_QUERY_TIMEOUT],

@@ -192,6 +192,10 @@ class Schedd:
     def cancel_drain(self, machine: str, drain_id: str = "") -> None:
         self._call("cancel_drain", machine=machine, drain_id=drain_id)
 
+    def take_back(self, machine: str) -> None:
+        """End the spell for which a machine is set aside: the caller's, or a superuser's all."""
+        self._call("take_back", machine=machine)
+
     def vacate_slots(self, machine: str, slots: Sequence[str] | None, at_once: bool) -> None:
         """Evict the jobs in these slots of a machine, or in all."""
         self._call("vacate_slots", machine=machine, slots=slots, at_once=at_once)

@@ -22,6 +22,8 @@ from ..checkpoint_files import checkpoints_folder
 from .checkpoint_sweeper import CheckpointSweeper
 from .clerk import Clerk
 from .event_feed import EventFeed
+from .healing.healer import Healer
+from .healing.survey import Survey
 from .local_jobs import LocalJobs
 from .logins import Logins
 from .mail.mailer import Mailer
@@ -52,7 +54,10 @@ class Schedd:
         options = self.options
         self._pools = pools = Pools(daemon, clerk, options, self._serve_stranger)
         machines = pools.machines
-        results = Results(clerk, machines, options)
+        self._healer = Healer(
+            clerk, QueueKeys(name), options, Survey(pools.collectors), daemon.spawn
+        )
+        results = Results(clerk, machines, self._healer)
         self._agents = Agents(self._run_folder / "agents" / "schedd")
         self._services = Services(
             keys=QueueKeys(name),
@@ -66,6 +71,7 @@ class Schedd:
             feed=EventFeed(queue_redis, QueueKeys(name).events),
             collector=pools.home.collector,
             pools=pools,
+            bad_machines=self._healer.machines,
             agents=self._agents,
             logins=Logins(self._run_folder / "logins"),
             trend=Trend(),
@@ -83,6 +89,7 @@ class Schedd:
 
     async def run(self, users: socket.socket, gate: Gate) -> None:
         daemon, clerk, services = self._daemon, self._clerk, self._services
+        await self._healer.restore(services.queue_redis)
         daemon.spawn(clerk.history.run(clerk.drop))
         await services.local_jobs.adopt()
         shadow = _listener(self._run_folder / shadow_protocol.SOCKET_NAME)
@@ -97,6 +104,7 @@ class Schedd:
                 self._pools.run(),
                 services.local_jobs.run(),
                 services.trend.run(clerk.queue, services.collector),
+                self._healer.run(),
                 self._mailer.run(),
                 self._sweeper.run(),
                 apply_periodic_policy(clerk, self.options),

@@ -1,6 +1,5 @@
 """Taking in what machines report about their attempts."""
 
-from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -9,20 +8,20 @@ from ...shared.protocol.orders import Confirm
 from ...shared.protocol.reports import Answer, Ended, Hold, Progress, Report
 from ...shared.protocol.shadow import Rename
 from .clerk import Clerk
+from .healing.healer import Healer
 from .job import AttemptState, Job, QueuedCluster
-from .lifecycle.happenings import Finished, Landed, Progressed
+from .lifecycle.happenings import Landed, Progressed
 from .machine_link import MachineLink
-from .options import Options
 
 _FREE_SETBACKS = 8
 _LONGEST_PAUSE_SECONDS = 30
 
 
 class Results:
-    def __init__(self, clerk: Clerk, machines: MachineLink, options: Callable[[], Options]) -> None:
+    def __init__(self, clerk: Clerk, machines: MachineLink, healer: Healer) -> None:
         self._clerk = clerk
         self._machines = machines
-        self._options = options
+        self._healer = healer
         self._setbacks: WeakKeyDictionary[QueuedCluster, int] = WeakKeyDictionary()
 
     def receive(self, machine: str, report: Report, renames: tuple[Rename, ...] = ()) -> None:
@@ -50,7 +49,7 @@ class Results:
         is_sent_back = (
             report.outcome == "refused" and report.attempt in self._clerk.queue.backlogged
         )
-        self._clerk.apply(job, Finished(report, self._options().max_failures))
+        self._healer.finish(job, report)
         if report.outcome == "exited":
             self._setbacks.pop(job.cluster, None)
         elif report.outcome in ("refused", "broken") and job.is_waiting and not is_sent_back:

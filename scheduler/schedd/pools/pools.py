@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 import structlog
+from redis.asyncio import Redis
 
 from ....shared.brokers import addresses
 from ....shared.collector.machines import Heartbeat
@@ -38,6 +39,11 @@ class Pools:
 
     def __iter__(self) -> Iterator[Pool]:
         return iter((self.home, *self.flocked.values()))
+
+    def collectors(self) -> list[Redis]:
+        """Of the pools in which jobs may run, the home pool's first."""
+        wanted = (HOME, *self._host.options().flock_to)
+        return [pool.collector for pool in self if pool.name in wanted]
 
     async def run(self) -> None:
         host = self._host

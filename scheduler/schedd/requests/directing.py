@@ -28,6 +28,20 @@ async def vacate_slots(
     await _direct(session, machine, lambda n, i: VacateSlots(n, i, slots, at_once))
 
 
+async def take_back(session: Session, machine: str) -> None:
+    """Any user may end a spell that is for them alone."""
+    bad_machines = session.services.bad_machines
+    if not bad_machines.end(machine, None if session.is_superuser else session.user):
+        if bad_machines.spells(machine):
+            raise RequestError(
+                f"{machine} is not set aside for you alone, so only a user in "
+                "QUEUE_SUPER_USERS may take it back."
+            )
+        raise RequestError(f"{machine} is not set aside.")
+    log.info("taking_back", machine=machine, user=session.user)
+    await session.services.clerk.journal.stored()
+
+
 async def _direct(session: Session, machine: str, write: Callable[[int, str], Directive]) -> int:
     """`write` takes the request's number, which is returned, and the startd's incarnation."""
     if not session.is_superuser:

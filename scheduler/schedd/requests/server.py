@@ -57,6 +57,7 @@ _HANDLERS: tuple[Handler, ...] = (
     directing.drain,
     directing.cancel_drain,
     directing.vacate_slots,
+    directing.take_back,
     priorities.accounts,
     priorities.edit_account,
     following.events,

@@ -16,6 +16,7 @@ from ....shared.local.packing import pack
 from ..advertiser import Advertiser
 from ..clerk import Clerk
 from ..event_feed import EventFeed
+from ..healing.bad_machines import BadMachines
 from ..job import Job, QueuedCluster
 from ..local_jobs import LocalJobs
 from ..logins import Logins
@@ -42,6 +43,7 @@ class Services:
     feed: EventFeed
     collector: Redis
     pools: Pools
+    bad_machines: BadMachines
     agents: Agents
     logins: Logins
     trend: Trend

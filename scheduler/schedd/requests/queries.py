@@ -5,10 +5,11 @@ from collections.abc import Collection
 
 from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
-from ....shared.collector.machines import read_machines
+from ....shared.collector.machines import Machine, read_machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
 from ....shared.job.status import JobStatus
-from ...flock import pool_name
+from ....shared.job.sweeps import SET_ASIDE
+from ...flock import HOME, machine_in, pool_name
 from ..job import SUBMIT_HOST
 from ..metrics import exposition
 from ..pacing import in_turns
@@ -130,10 +131,21 @@ async def metrics(session: Session) -> bytes:
     return exposition(session.services.clerk.queue.counts, slots)
 
 
+def _machine_ad(session: Session, machine: Machine) -> ClassAd:
+    ad = ClassAd(machine.ad)
+    ad.delete(SET_ASIDE)
+    name = machine_in(session.flock.name if session.flock else HOME, machine.name)
+    if spells := session.services.bad_machines.spells(name):
+        ad.set(SET_ASIDE, [spell.as_ad() for spell in spells])
+    return ad
+
+
 async def _collected(session: Session, kind: AdKind) -> list[ClassAd]:
     collector = (session.flock or session.services).collector
     if kind == "slots":
-        machines = [(ClassAd(m.ad), m.heartbeat.slots) for m in await read_machines(collector)]
+        machines = [
+            (_machine_ad(session, m), m.heartbeat.slots) for m in await read_machines(collector)
+        ]
         return [ClassAd(slot, shared) for shared, slots in machines for slot in slots]
     await session.services.advertiser.advertise()
     read = read_schedd_ads if kind == "schedds" else read_submitter_ads

@@ -1,0 +1,80 @@
+"""The pages' addresses, and the server that answers at them."""
+
+import socket
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from ...shared.config import Config
+from .address import Site, Tls
+from .guards import Guard
+from .pages import acting, dag, files, job, lists, login, pool
+from .visits import Page, Visit, endpoint
+
+_PARTING_SECONDS = 2
+
+# Those under /parts are slow or change often, so a page fetches them by itself.
+_PAGES: dict[str, Page] = {
+    "/": pool.overview,
+    "/machines": pool.machines,
+    "/queue": lists.queue,
+    "/history": lists.history,
+    "/find": lists.find,
+    "/jobs/{job}": job.summary,
+    "/jobs/{job}/attributes": job.attributes,
+    "/jobs/{job}/graph": dag.graph,
+    "/jobs/{job}/files": files.folder,
+    "/jobs/{job}/view": files.view,
+    "/jobs/{job}/download": files.download,
+    "/parts/shares": pool.shares,
+    "/parts/flocked": pool.flocked,
+    "/parts/why": job.why,
+    "/parts/timeline/{job}": job.timeline,
+    "/parts/output/{job}": files.output,
+}
+
+
+def application(config: Config, site: Site) -> ASGIApp:
+    app = Starlette(
+        routes=[
+            *(Route(path, endpoint(page)) for path, page in _PAGES.items()),
+            Route("/act", endpoint(acting.act), methods=["POST"]),
+            Route("/logout", endpoint(login.log_out), methods=["POST"]),
+            Route("/login", endpoint(login.log_in, is_public=True), methods=["GET", "POST"]),
+            Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+        ],
+        exception_handlers={HTTPException: _no_such_page, Exception: _own_fault},
+    )
+    app.state.config, app.state.site = config, site
+    return Guard(app, site)
+
+
+def serve(config: Config, listener: socket.socket, site: Site, tls: Tls | None) -> None:
+    settings = uvicorn.Config(
+        application(config, site),
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+        access_log=False,  # login links hold tokens
+        log_level="warning",
+        server_header=False,
+        proxy_headers=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=_PARTING_SECONDS,
+    )
+    uvicorn.Server(settings).run([listener])
+
+
+def _no_such_page(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return Visit(request).fail(error.status_code, "There is no such page.")
+
+
+def _own_fault(request: Request, _error: Exception) -> Response:
+    return Visit(request).fail(500, "The web server failed at this page. Its log says why.")

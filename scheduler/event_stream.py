@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from ..shared.eventlog.events import Event, EventType
@@ -13,6 +14,17 @@ class LogFile(NamedTuple):
     style: str  # as `eventlog.render` takes it
 
 
+# A sweep's jobs mostly share their logs.
+@lru_cache(maxsize=256)
+def _logs_text(logs: tuple[LogFile, ...]) -> str:
+    return json.dumps(logs)
+
+
+@lru_cache(maxsize=256)
+def _logs_in(text: str) -> tuple[LogFile, ...]:
+    return tuple(LogFile(*log) for log in json.loads(text))
+
+
 class Entry(NamedTuple):
     event: Event
     owner: str
@@ -22,7 +34,8 @@ class Entry(NamedTuple):
     dag: int = 0  # the cluster of the DAG whose node they are
 
     def events(self) -> Iterator[Event]:
-        for offset in range(self.jobs):
+        yield self.event
+        for offset in range(1, self.jobs):
             yield self.event._replace(proc=self.event.proc + offset)
 
     def to_fields(self) -> dict[str, str]:
@@ -33,7 +46,7 @@ class Entry(NamedTuple):
             "event": event.type.name,
             "time": f"{event.time:.3f}",
             "owner": self.owner,
-            "logs": json.dumps(self.logs),
+            "logs": _logs_text(self.logs),
             "details": json.dumps(event.details),
             **({"dag": str(self.dag)} if self.dag else {}),
         }
@@ -46,5 +59,5 @@ class Entry(NamedTuple):
             float(fields["time"]),
             json.loads(fields["details"]),
         )
-        logs = tuple(LogFile(*log) for log in json.loads(fields["logs"]))
+        logs = _logs_in(fields["logs"])
         return cls(event, fields["owner"], logs, int(fields["jobs"]), int(fields.get("dag", 0)))

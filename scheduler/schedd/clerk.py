@@ -124,7 +124,7 @@ class Clerk:
     def apply(self, job: Job, happening: Happening) -> Refusal | None:
         """What befalls a DAG befalls its nodes too, and theirs."""
         refusal = self._apply(job, happening)
-        leaders = [] if refusal else [(job, happening)]
+        leaders = [] if refusal or job.id.cluster not in self.queue.nodes else [(job, happening)]
         while leaders:
             for node, order in orders_for_nodes(*leaders.pop(), self.queue):
                 if self._apply(node, order) is None:
@@ -157,8 +157,9 @@ class Clerk:
         before = job.attempt
         self.queue.apply(job, change)
         moved = change.leaves or job.attempt is not before
-        self.journal.write(*self._layout.save_job(job, change.ad.own(), moved=moved))
-        self._record(*(entries.job_entry(job, *event, now) for event in change.events))
+        self.journal.write(*self._layout.save_job(job, change.ad.own(), change.unset, moved=moved))
+        if change.events:
+            self._record(*entries.job_entries(job, change.events, now))
         self._trail.changed(job, happening, before, change, now)
         for observer in self.on_change:
             observer(job, change)
@@ -169,8 +170,7 @@ class Clerk:
         return change
 
     def announce(self, job: Job, before: Attempt | None) -> None:
-        for listener in self.on_attempt_change:
-            self.journal.then(partial(listener, AttemptChange(job, before, job.attempt)))
+        self.journal.then(partial(self._tell_listeners, AttemptChange(job, before, job.attempt)))
 
     def pause_matching(self, job: Job, seconds: float) -> None:
         """Keep a waiting job from the negotiator for a while."""
@@ -186,6 +186,10 @@ class Clerk:
             if not cluster.stored:
                 self.queue.drop_cluster(cluster)
                 self.journal.write(*self._layout.drop_cluster(cluster.id))
+
+    def _tell_listeners(self, change: AttemptChange) -> None:
+        for listener in self.on_attempt_change:
+            listener(change)
 
     def _resume_matching(self, job: Job) -> None:
         if job.is_waiting:

@@ -118,7 +118,7 @@ class Queue:
         if in_queue:
             self._unindex(job)
         ad = job.open_ad()
-        ad.update(change.ad.own())
+        ad.absorb(change.ad)
         for name in change.unset:
             if name not in job.cluster.ad and ad.text(name) == "undefined":
                 ad.delete(name)

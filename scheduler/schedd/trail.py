@@ -4,6 +4,7 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
+from ...shared.daemon.logs import is_debugging
 from ...shared.eventlog.events import EventType
 from ...shared.job.status import JobStatus
 from ...shared.protocol.reports import Usage
@@ -32,9 +33,11 @@ class Trail:
         attempt = before or job.attempt
         if attempt and not before:
             self._matched[attempt.number] = now
-            log.debug("attempt_granted", **_about(job, attempt), slot=attempt.slot)
+            if is_debugging():
+                log.debug("attempt_granted", **_about(job, attempt), slot=attempt.slot)
         for event, _ in change.events:
-            log.debug("job_event", **_about(job, attempt), kind=event.name)
+            if is_debugging():
+                log.debug("job_event", **_about(job, attempt), kind=event.name)
             if counter := metrics.BY_EVENT.get(event):
                 counter.inc()
             if event is EventType.EXECUTE and attempt:
@@ -52,8 +55,10 @@ class Trail:
     def _ended(self, job: Job, attempt: Attempt, happening: Happening) -> None:
         self._matched.pop(attempt.number, None)
         usage = _usage(happening)
-        metrics.INPUT_BYTES.inc(max(0, usage.input_bytes))
-        metrics.OUTPUT_BYTES.inc(max(0, usage.output_bytes))
+        if usage.input_bytes > 0:
+            metrics.INPUT_BYTES.inc(usage.input_bytes)
+        if usage.output_bytes > 0:
+            metrics.OUTPUT_BYTES.inc(usage.output_bytes)
         match happening:
             case Finished(report=report):
                 outcome, reason = str(report.outcome), (report.hold or report).reason

@@ -6,6 +6,7 @@ import structlog
 from msgspec.structs import replace
 
 from ...shared.agent.client import Agents
+from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Report
 from ...shared.protocol.shadow import Commit, Committed, Relayed, Rename
@@ -26,7 +27,7 @@ class Relay:
         self._agents = agents
 
     def report(self, machine: str, report: Report) -> None:
-        if isinstance(report, Ended):
+        if isinstance(report, Ended) and is_debugging():
             log.debug("end_reported", attempt=report.attempt, machine=machine)
         if isinstance(report, Ended) and report.outputs:
             attempt = self._attempts.get(report.attempt)

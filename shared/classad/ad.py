@@ -41,10 +41,11 @@ class ClassAd:
 
     def evaluate(self, name: str, target: ClassAd | None = None) -> Value:
         """The value of this ad's attribute; UNDEFINED if it has none, whatever the target has."""
-        key = key_of(name)
-        text = self.find(key)
-        if text is None:
-            return UNDEFINED
+        key, ad = key_of(name), self
+        while (text := ad._texts.get(key)) is None:  # find, without a call
+            if ad.parent is None:
+                return UNDEFINED
+            ad = ad.parent
         constant = load(text).constant
         if constant is not None:
             return constant
@@ -60,6 +61,8 @@ class ClassAd:
     def integer(self, name: str, default: int = 0, *, target: ClassAd | None = None) -> int:
         """Reals are truncated and booleans count as 0 and 1."""
         value = self.evaluate(name, target)
+        if type(value) is int:
+            return value
         return int(value) if isinstance(value, (int, float)) and math.isfinite(value) else default
 
     def real(self, name: str, default: float = 0.0, *, target: ClassAd | None = None) -> float:
@@ -89,6 +92,15 @@ class ClassAd:
             if key not in texts:
                 names.append(intern(str(name)))
             texts[key] = text
+
+    def absorb(self, other: ClassAd) -> None:
+        """`update` with another ad's own attributes, whose names need no second look."""
+        texts, keys = self._texts, other._texts
+        self._names += [n for key, n in zip(keys, other._names, strict=True) if key not in texts]
+        texts.update(keys)
+
+    def has_own(self, name: str) -> bool:
+        return key_of(name) in self._texts
 
     def delete(self, name: str) -> None:
         """Remove the ad's own attribute, if it has one. The parent's then shows through."""
@@ -126,9 +138,9 @@ class ClassAd:
 
     def find(self, key: str) -> str | None:
         """`text`, for compiled code, which has the key already."""
-        text = self._texts.get(key)
-        if text is None and self.parent is not None:
-            return self.parent.find(key)
+        ad = self
+        while (text := ad._texts.get(key)) is None and ad.parent is not None:
+            ad = ad.parent
         return text
 
     def run(self, key: str, text: str, target: ClassAd | None, budget: Budget) -> Value:
@@ -178,6 +190,9 @@ class NestedAd(ClassAd):
     def update(self, attributes: Mapping[str, str]) -> None:
         self._detach()
         super().update(attributes)
+
+    def absorb(self, other: ClassAd) -> None:
+        self.update(other.own())
 
     def delete(self, name: str) -> None:
         self._detach()

@@ -162,6 +162,8 @@ OLD = OldWriter()
 
 def literal(value: object) -> str:
     """The expression text for a value. None is undefined, and a mapping of values is an ad."""
+    if type(value) is int and MIN_INTEGER <= value <= MAX_INTEGER:  # by far the commonest
+        return str(value)
     return CANONICAL.value(value)
 
 

@@ -16,6 +16,11 @@ def set_log_level(level: str) -> None:
     _muted.update(_LEVELS[: _LEVELS.index(level)])
 
 
+def is_debugging() -> bool:
+    """Code that runs for every job asks first: even a line that is dropped takes time."""
+    return "debug" not in _muted
+
+
 def _drop_muted(_: object, level: str, event: EventDict) -> EventDict:
     if level in _muted:
         raise structlog.DropEvent

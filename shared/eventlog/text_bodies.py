@@ -49,7 +49,8 @@ def _counts(details: Details, *keys: str) -> str:
 
 
 def _cpu(details: Details, span: str, prefix: str) -> str:
-    user, system = (_number(details, f"{prefix}Remote{part}Cpu") for part in ("User", "Sys"))
+    user = _number(details, f"{prefix}RemoteUserCpu")
+    system = _number(details, f"{prefix}RemoteSysCpu")
     return (
         f"\t\t{cpu_times(user, system)}  -  {span} Remote Usage\n"
         f"\t\t{_NO_CPU}  -  {span} Local Usage\n"

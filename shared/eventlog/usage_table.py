@@ -1,6 +1,7 @@
 """The table of resources used, requested and allocated that ends a run's last event."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from .wording import one_line
@@ -12,9 +13,13 @@ _TIMES = ("TimeExecute", "TimeSlotBusy")
 
 
 def write_table(details: dict[str, Any]) -> str:
-    rows = _rows(details)
-    if not rows:
-        return ""
+    cells = _cells(details)
+    return _lay_out(cells) if cells else ""
+
+
+@lru_cache(maxsize=256)  # a sweep's jobs mostly have the same
+def _lay_out(cells: tuple[tuple[str, ...], ...]) -> str:
+    rows = [[f"   {one_line(label)}", *rest] for label, *rest in cells]
     if any("." in row[1] for row in rows):
         for row in rows:  # whole numbers line up with the units of the fractions
             row[1] += "   " if row[1] and "." not in row[1] else ""
@@ -31,17 +36,14 @@ def write_table(details: dict[str, Any]) -> str:
     )
 
 
-def _rows(details: dict[str, Any]) -> list[list[str]]:
-    resources = sorted((key[7:] for key in details if key.startswith("Request")), key=str.lower)
+def _cells(details: dict[str, Any]) -> tuple[tuple[str, ...], ...]:
+    resources = sorted([key[7:] for key in details if key[:7] == "Request"], key=str.lower)
     rows = [
-        [
-            f"   {one_line(name)}{_UNITS.get(name, '')}",
-            *(_cell(details.get(key)) for key in _keys(name)),
-        ]
+        (name + _UNITS.get(name, ""), *map(_cell, map(details.get, _keys(name))))
         for name in resources
     ]
     times = [name for name in _TIMES if f"{name}Usage" in details]
-    return rows + [[f"   {name} (s)", _cell(details[f"{name}Usage"]), "", "", ""] for name in times]
+    return (*rows, *((f"{name} (s)", _cell(details[f"{name}Usage"]), "", "", "") for name in times))
 
 
 def _keys(resource: str) -> tuple[str, str, str, str]:

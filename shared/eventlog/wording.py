@@ -1,6 +1,7 @@
 """The phrases and small formats that writing and reading a log have in common."""
 
 import re
+from functools import lru_cache
 
 from .events import FileTransferType
 
@@ -38,9 +39,11 @@ _CPU_TIMES = re.compile(r"Usr (\d+) (\d+):(\d+):(\d+), Sys (\d+) (\d+):(\d+):(\d
 
 def one_line(value: object) -> str:
     """Text that stays on its line, and so can neither end an event nor begin another."""
-    return _BREAKS_A_LINE.sub(" ", str(value)[:MAX_TEXT])
+    text = str(value)[:MAX_TEXT]
+    return text if text.isprintable() else _BREAKS_A_LINE.sub(" ", text)
 
 
+@lru_cache(maxsize=256)
 def cpu_times(user: float, system: float) -> str:
     return f"Usr {_duration(user)}, Sys {_duration(system)}"
 

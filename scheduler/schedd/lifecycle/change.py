@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ....shared.classad import ClassAd
+from ....shared.classad import ClassAd, literal
 from ....shared.eventlog.events import EventType
 from ....shared.job.status import JobStatus
 from ..job import Job
@@ -28,12 +28,11 @@ class Change:
         self.is_edit = False
 
     def set(self, **values: object) -> None:
-        for name, value in values.items():
-            self.ad.set(name, value)
+        self.ad.update({name: literal(value) for name, value in values.items()})
 
     def add(self, name: str, amount: float) -> None:
         before = self.ad.integer(name) if isinstance(amount, int) else self.ad.real(name)
-        self.ad.set(name, before + amount)
+        self.ad.set_text(name, literal(before + amount))
 
     def forget(self, *names: str) -> None:
         for name in names:

@@ -1,7 +1,8 @@
 """Events as entries of the stream, addressed to their jobs' logs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from ....shared.classad import ClassAd
@@ -18,20 +19,28 @@ _SUBMIT_KEYS = frozenset(
 
 
 def logs_of(ad: ClassAd) -> tuple[LogFile, ...]:
-    styles = {
-        ad.string("DAGManNodesLog"): "text",
-        ad.string("UserLog"): "xml" if ad.boolean("UserLogUseXML") else "text",
-    }
+    paths = ad.string("Iwd"), ad.string("DAGManNodesLog"), ad.string("UserLog")
+    return _log_files(*paths, ad.boolean("UserLogUseXML"))
+
+
+@lru_cache(maxsize=256)
+def _log_files(folder: str, nodes_log: str, own_log: str, is_xml: bool) -> tuple[LogFile, ...]:
+    styles = {nodes_log: "text", own_log: "xml" if is_xml else "text"}
     return tuple(
-        LogFile(on_first_node(os.path.join(ad.string("Iwd"), path)), style)
+        LogFile(on_first_node(os.path.join(folder, path)), style)
         for path, style in styles.items()
         if path not in ("", os.devnull)
     )
 
 
-def job_entry(job: Job, event: EventType, details: dict[str, Any], now: float) -> Entry:
-    told = Event(event, *job.id, now, details)
-    return Entry(told, job.cluster.owner, logs_of(job.ad), dag=job.cluster.dag)
+def job_entries(
+    job: Job, events: Iterable[tuple[EventType, dict[str, Any]]], now: float
+) -> list[Entry]:
+    logs, cluster = logs_of(job.ad), job.cluster
+    return [
+        Entry(Event(event, *job.id, now, details), cluster.owner, logs, 1, cluster.dag)
+        for event, details in events
+    ]
 
 
 def cluster_entry(
@@ -64,4 +73,5 @@ def _submit_entry(run: list[Job], host: str, now: float) -> Entry:
         "UserNotes": ad.string("SubmitEventUserNotes"),
     }
     present = {key: value for key, value in details.items() if value}
-    return job_entry(run[0], EventType.SUBMIT, present, now)._replace(jobs=len(run))
+    [entry] = job_entries(run[0], [(EventType.SUBMIT, present)], now)
+    return entry._replace(jobs=len(run))

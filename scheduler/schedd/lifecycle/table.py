@@ -35,7 +35,7 @@ def decide(job: Job, happening: happenings.Happening, now: float) -> Change | Re
     if refusal := _RULES[type(happening)](change, happening):
         return refusal
     # One report can take an idle job through a whole run, so the old status does not tell.
-    turns_idle = change.status == JobStatus.IDLE and "JobStatus" in change.ad.own()
+    turns_idle = change.status == JobStatus.IDLE and change.ad.has_own("JobStatus")
     if turns_idle and waiting.needs_attention(change.ad):
         waiting.begin(change)
     return change

@@ -1,7 +1,7 @@
 """How clusters, jobs and events lie in Redis: the commands that write them, and their inverse."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, groupby
 from operator import attrgetter
 
@@ -10,7 +10,7 @@ import msgspec
 from ....shared.brokers.keys import QueueKeys
 from ....shared.classad import Attributes, ClassAd
 from ...event_stream import Entry
-from ..job import PRIVATE_NAMES, Attempt, Job, Place, QueuedCluster, is_private
+from ..job import PRIVATE_NAMES, Attempt, Job, Place, QueuedCluster, is_private, public_part
 from ..rows import SEPARATOR, with_common_texts
 from .journal import Command
 
@@ -67,11 +67,14 @@ class Layout:
                 command[1], command[3::2] = self.keys.job(*job.id), job.row.split(SEPARATOR)
                 yield command if job.place is Place.QUEUE else [*command, _PLACE, job.place.value]
 
-    def save_job(self, job: Job, changed: Attributes, *, moved: bool = False) -> Iterator[Command]:
-        """`changed` may name attributes that the job has lost; `moved` means place or attempt."""
-        key, ad = self.keys.job(*job.id), job.ad
-        fields = {name: text for name, text in changed.items() if name in ad}
-        dropped = [name for name in changed if name not in fields]
+    def save_job(
+        self, job: Job, changed: Attributes, unset: Iterable[str] = (), *, moved: bool = False
+    ) -> Iterator[Command]:
+        """The job may have lost those of `changed` that are `unset`. `moved`: place or attempt."""
+        key, fields = self.keys.job(*job.id), dict(changed)
+        dropped = [name for name in dict.fromkeys(unset) if name not in job.ad]
+        for name in dropped:
+            fields.pop(name, None)
         if moved:
             if job.attempt:
                 fields[_ATTEMPT] = json.dumps(msgspec.to_builtins(job.attempt))
@@ -95,14 +98,12 @@ class Layout:
             yield ["DEL", *(self.keys.job(*job.id) for job in some)]
 
     def _set(self, key: str, cluster: int, holder: str, fields: Attributes) -> Iterator[Command]:
-        public = ["HSET", key]
-        for name, text in fields.items():
-            if is_private(name):
-                yield ["HSET", self.keys.environments(cluster), f"{holder} {name}", text]
-            else:
-                public += (name, text)
-        if len(public) > 2:
-            yield public
+        if not PRIVATE_NAMES.isdisjoint(map(str.lower, fields)):
+            for name in filter(is_private, fields):
+                yield ["HSET", self.keys.environments(cluster), f"{holder} {name}", fields[name]]
+            fields = public_part(fields)
+        if fields:
+            yield ["HSET", key, *chain.from_iterable(fields.items())]
 
 
 def read_environments(fields: Mapping[str, str]) -> dict[str, Attributes]:

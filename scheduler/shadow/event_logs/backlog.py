@@ -59,7 +59,8 @@ class Item:
     id: EntryId
     position: int  # counts the entries read
     twins: int  # how many earlier events of this log read exactly like it
-    entry: Entry | None  # dropped while the log is stuck, and fetched again later
+    entry: Entry | None = None  # dropped while the log is stuck, and fetched again later
+    text: bytes = b""  # of the entry's first event, while that is kept
 
 
 @dataclass(slots=True, eq=False)
@@ -100,14 +101,16 @@ class Backlog:
             return
         for file in dict.fromkeys(entry.logs):
             target = Target(entry.owner, *file)
-            twins = self._twins.count(entry_id, target, render(entry.event, file.style))
+            text = render(entry.event, file.style)
+            twins = self._twins.count(entry_id, target, text)
             if self._stored.covers(target, entry_id):
                 continue
             if (log := self.logs.get(target)) is None:
                 log = self.logs[target] = Log(target, unsure=entry_id <= self._tip, progressed=now)
                 self.flowing.add(log)
-            kept = log in self.flowing and not self.replaying
-            log.items.append(Item(entry_id, self.position, twins, entry if kept else None))
+            log.items.append(item := Item(entry_id, self.position, twins))
+            if log in self.flowing and not self.replaying:
+                item.entry, item.text = entry, text
             self.load += log in self.flowing
 
     def written(self, log: Log, items: int, now: float) -> None:
@@ -125,7 +128,7 @@ class Backlog:
             self.load -= len(log.items)
             log.stuck_since = now
             for item in log.items:
-                item.entry = None
+                item.entry, item.text = None, b""
 
     def drop(self, log: Log) -> None:
         """Forget a log that has caught up, or a stuck one that is given up."""

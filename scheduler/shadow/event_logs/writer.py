@@ -38,7 +38,7 @@ class LogWriter:
         """Events are written in order, so all that precede one in the tail are there too."""
         present = seen = 0
         async for item, entry in self._with_entries(list(self._log.items)):
-            for text in self._texts(entry):
+            for text in self._texts(item, entry):
                 seen += 1
                 if self._tail.holds(text, item.twins):
                     present = seen
@@ -50,8 +50,8 @@ class LogWriter:
     async def _write(self, items: list[Item]) -> None:
         content = bytearray()
         whole = 0
-        async for _, entry in self._with_entries(items):
-            for text in self._texts(entry):
+        async for item, entry in self._with_entries(items):
+            for text in self._texts(item, entry):
                 content += self._missing_part(text)
                 if len(content) >= _BATCH_BYTES or self._present % _BREATH_EVENTS == 1:
                     await self._append(content, whole)
@@ -82,6 +82,8 @@ class LogWriter:
             for item, entry in batch:
                 yield item, entry or next(fetched)
 
-    def _texts(self, entry: Entry | None) -> Iterator[bytes]:
-        if entry:
+    def _texts(self, item: Item, entry: Entry | None) -> Iterator[bytes]:
+        if entry and entry.jobs == 1 and item.text:
+            yield item.text
+        elif entry:
             yield from render_run(entry.event, self._log.target.style, entry.jobs)

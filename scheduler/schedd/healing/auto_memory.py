@@ -41,9 +41,9 @@ class AutoMemory:
                 estimate.outgrew(proc, job.ad.integer("RequestMemory"))
             else:
                 estimate.forget(proc)
-        elif report.outcome == "exited" and sweeps.has_succeeded(job.ad):
-            if report.usage and report.usage.peak_memory_kib > 0:
-                estimate.succeeded(proc, math.ceil(report.usage.peak_memory_kib / 1024))
+        elif report.outcome == "exited" and report.usage and sweeps.has_succeeded(job.ad):
+            # A peak of 0 is that of a brief job, too small to tell from its agent.
+            estimate.succeeded(proc, math.ceil(report.usage.peak_memory_kib / 1024))
         if estimate.request != before:
             self._revise(cluster, sweeps.LEARNED_MEMORY, estimate.request)
 

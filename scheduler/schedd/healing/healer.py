@@ -8,6 +8,7 @@ from redis.asyncio import Redis
 
 from ....shared.brokers.keys import QueueKeys
 from ....shared.job import sweeps
+from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended
 from ..clerk import Clerk
 from ..job import SUBMIT_HOST, Job, QueuedCluster
@@ -18,6 +19,7 @@ from .auto_memory import AutoMemory
 from .bad_machines import BadMachines
 from .canaries import Canaries
 from .chores import Chores, Spawn
+from .node_retries import NodeRetries
 from .patience import Patience
 from .survey import Survey
 
@@ -37,6 +39,7 @@ class Healer:
         self._options = options
         self._memory = AutoMemory(clerk, chores, survey)
         self._canaries = Canaries(clerk, chores)
+        self._nodes = NodeRetries(clerk)
         self._patience = Patience(clerk, self.machines, survey, lambda: options().retry_wait)
         clerk.on_publish.append(self._welcome)
 
@@ -64,12 +67,14 @@ class Healer:
         self._clerk.apply(job, news)
         if request and was_left_alone:
             self._memory.ended(job, report, request)
-        if was_left_alone and (news.standing or not self.machines.is_blank):
+        if was_left_alone and (news.standing or job.cluster.dag or not self.machines.is_blank):
             self._weigh(job, machine, report, earlier, now)
 
     def _welcome(self, cluster: QueuedCluster) -> None:
         self._memory.welcome(cluster)
         self._canaries.welcome(cluster)
+        if self._nodes.welcome(cluster, prefers_elsewhere=self._options().retry_wait > 0):
+            self._patience.wake()
 
     def _standing(self, job: Job, machine: str, earlier: list[FailedRun]) -> Standing:
         visited = {machine, *(run.machine for run in earlier)}
@@ -87,6 +92,11 @@ class Healer:
         if has_exited and sweeps.has_succeeded(job.ad):
             seconds = report.usage.seconds if report.usage else 0
             self.machines.succeeded(job, machine, earlier, seconds)
-        elif (has_exited and earlier) or failed_runs(job.ad) != earlier:
+            return
+        may_be_retried = failed_runs(job.ad) != earlier
+        if has_exited and job.status == JobStatus.COMPLETED:
+            runs = [*earlier, FailedRun(machine, now, is_charged=False)]
+            may_be_retried |= self._nodes.failed(job.cluster, runs)
+        if may_be_retried or (has_exited and earlier):
             self.machines.failed(job, machine, earlier, now)
             self._patience.wake()

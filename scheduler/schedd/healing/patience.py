@@ -21,7 +21,7 @@ _MOST_GROUPS_PER_USER = 32
 _BUSY_SECONDS = 0.25
 # A job that is released or evicted comes back unannounced.
 _QUIET_SECONDS = 3
-_SECONDS_PER_GROUP = 0.0001
+_SECONDS_PER_GROUP = 0.0001  # of rest, so that looking through many takes a small share of the time
 
 
 class Patience:
@@ -41,7 +41,7 @@ class Patience:
         every = self._clerk.queue.demand.groups
         while True:
             self._has_news.clear()
-            groups = [group for group in every.values() if group.ad.find("avoidmachines")]
+            groups = [group for group in every.values() if sweeps.avoided_machines(group.ad)]
             counts = Counter[str]()
             for group in groups:
                 counts[owner := group.ad.string("Owner")] += 1

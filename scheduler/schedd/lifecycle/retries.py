@@ -32,8 +32,10 @@ def settle(change: Change, standing: Standing) -> bool:
     runs = failed_runs(change.ad)
     kept = [run for run in runs if not standing.pardons_run(run.machine, run.time)]
     excused = sum(run.is_charged for run in runs) - sum(run.is_charged for run in kept)
-    if len(kept) < len(runs):
-        _store(change, kept)
+    if not kept:
+        change.forget(sweeps.FAILED_RUNS)
+    elif len(kept) < len(runs):
+        change.set(**attributes_after(kept, prefers_elsewhere=False))
     limit = change.ad.integer("JobMaxRetries")
     is_excused = not sweeps.has_succeeded(change.ad) and (
         standing.pardons_run(standing.machine, change.now)
@@ -53,11 +55,15 @@ def settle(change: Change, standing: Standing) -> bool:
 def note_failure(change: Change, standing: Standing, *, is_charged: bool) -> None:
     """Of a job that will run again."""
     run = FailedRun(standing.machine, change.now, is_charged)
-    runs = [*failed_runs(change.ad), run][-_MOST_RUNS:]
-    _store(change, runs)
-    if standing.prefers_elsewhere:
+    change.set(**attributes_after([*failed_runs(change.ad), run], standing.prefers_elsewhere))
+
+
+def attributes_after(runs: list[FailedRun], prefers_elsewhere: bool) -> dict[str, object]:
+    values: dict[str, object] = {sweeps.FAILED_RUNS: [list(run) for run in runs[-_MOST_RUNS:]]}
+    if prefers_elsewhere:
         latest_first = list(dict.fromkeys(run.machine for run in reversed(runs)))
-        change.ad.set(sweeps.AVOID_MACHINES, latest_first[:_MOST_AVOIDED][::-1])
+        values[sweeps.AVOID_MACHINES] = latest_first[:_MOST_AVOIDED][::-1]
+    return values
 
 
 def relent(change: Change, order: Relent) -> Refusal | None:
@@ -68,10 +74,3 @@ def relent(change: Change, order: Relent) -> Refusal | None:
     else:
         change.forget(sweeps.AVOID_MACHINES)
     return None
-
-
-def _store(change: Change, runs: list[FailedRun]) -> None:
-    if runs:
-        change.ad.set(sweeps.FAILED_RUNS, [list(run) for run in runs])
-    else:
-        change.forget(sweeps.FAILED_RUNS)

@@ -69,6 +69,11 @@ class QueueKeys(NamedTuple):
         return f"queue:{self.name}:staged"
 
     @property
+    def unpublished(self) -> str:
+        """Hash of the first ProcId that lacks its submit event, for clusters just committed."""
+        return f"queue:{self.name}:unpublished"
+
+    @property
     def events(self) -> str:
         """Stream of job events."""
         return f"queue:{self.name}:events"

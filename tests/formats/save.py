@@ -59,7 +59,7 @@ async def opened(host):
         await clerk.journal.stored()
 
 
-def submit(clerk, owner, count, place=Place.QUEUE, **extras):
+async def submit(clerk, owner, count, place=Place.QUEUE, **extras):
     number = clerk.new_cluster_id()
     values = {"ClusterId": number, "Owner": owner, "JobStatus": 1, "JobUniverse": 5, **extras}
     values |= {
@@ -74,7 +74,8 @@ def submit(clerk, owner, count, place=Place.QUEUE, **extras):
     jobs = [Job(cluster, proc, attributes, place) for proc, attributes in enumerate(own)]
     clerk.stage_cluster(cluster)
     clerk.stage_jobs(cluster, jobs)
-    clerk.publish(cluster, jobs)
+    clerk.commit(cluster)
+    await clerk.publish(cluster, jobs)
     return jobs
 
 
@@ -88,8 +89,8 @@ def start(clerk, job):
 
 async def fill(host):
     async with opened(host) as clerk:
-        _idle, held, running, committing, filed, unfiled = submit(clerk, "ann", 6)
-        submit(clerk, "bob", 2, Place.UNBORN, JobMaterializeLimit=1)
+        _idle, held, running, committing, filed, unfiled = await submit(clerk, "ann", 6)
+        await submit(clerk, "bob", 2, Place.UNBORN, JobMaterializeLimit=1)
         clerk.apply(held, Hold(1, "via condor_hold"))
         start(clerk, running)
         clerk.apply(committing, Landed(start(clerk, committing), (RENAME,)))

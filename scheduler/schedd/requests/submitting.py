@@ -1,4 +1,4 @@
-"""A submission: staged in pieces, then made visible by one write."""
+"""A submission: staged in pieces, then committed by one write."""
 
 import time
 
@@ -95,15 +95,16 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
 
 async def commit_clusters(session: Session) -> None:
     clerk = session.services.clerk
-    for cluster, jobs in session.staged.values():
+    staged, session.staged = session.staged, {}
+    for cluster, jobs in staged.values():
         if jobs:
-            cluster.ad.set("TotalSubmitProcs", cluster.size)
-            clerk.stage_cluster(cluster)
-            clerk.publish(cluster, jobs)
-            log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
+            clerk.commit(cluster)
         else:
             clerk.abandon_staged(cluster.id, 0)
-    session.staged.clear()
+    async for cluster, jobs in in_turns(staged.values()):
+        if jobs:
+            await clerk.publish(cluster, jobs)
+            log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
 
 

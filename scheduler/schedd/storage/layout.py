@@ -41,9 +41,16 @@ class Layout:
     def staged_size(self, cluster: QueuedCluster) -> Command:
         return ["HSET", self.keys.staged, str(cluster.id), str(cluster.size)]
 
-    def publish_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
+    def commit_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
         yield ["HDEL", self.keys.staged, str(cluster.id)]
         yield ["HSET", self.keys.clusters, str(cluster.id), str(cluster.size)]
+        yield self.logged_before(cluster, 0)
+
+    def logged_before(self, cluster: QueuedCluster, proc: int) -> Command:
+        return ["HSET", self.keys.unpublished, str(cluster.id), str(proc)]
+
+    def published(self, cluster: QueuedCluster) -> Command:
+        return ["HDEL", self.keys.unpublished, str(cluster.id)]
 
     def drop_procs(self, cluster: int, procs: range) -> Iterator[Command]:
         for first in range(0, len(procs), _KEYS_PER_COMMAND):
@@ -54,6 +61,7 @@ class Layout:
         yield ["DEL", self.keys.cluster(cluster), self.keys.environments(cluster)]
         yield ["HDEL", self.keys.staged, str(cluster)]
         yield ["HDEL", self.keys.clusters, str(cluster)]
+        yield ["HDEL", self.keys.unpublished, str(cluster)]
 
     def new_jobs(self, jobs: list[Job]) -> Iterator[Command]:
         for shape, run in groupby(jobs, attrgetter("shape")):

@@ -30,6 +30,7 @@ class Takeover(NamedTuple):
     last_event: str
     sizes: dict[int, int]  # of the visible clusters
     staged: dict[int, int]  # of submissions that never finished
+    unpublished: dict[int, int]  # the first ProcId that lacks its submit event
 
 
 async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
@@ -40,11 +41,11 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
         async with redis.pipeline() as commands:
             commands.hsetnx(keys.meta, "format", str(FORMAT_VERSION))
             commands.hincrby(keys.meta, "epoch", behind + 1)
-            for key in (keys.meta, keys.clusters, keys.staged):
+            for key in (keys.meta, keys.clusters, keys.staged, keys.unpublished):
                 commands.hgetall(key)
             return list(await commands.execute())
 
-    *_, meta, sizes, staged = await persistently(claim)
+    *_, meta, sizes, staged, unpublished = await persistently(claim)
     if int(meta["format"]) > FORMAT_VERSION:
         raise KunturError(
             f"the queue has format {meta['format']}, written by a newer Kuntur; upgrade this one"
@@ -55,9 +56,14 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
         int(meta.get("last_cluster", 0)),
         int(meta.get("last_attempt", 0)),
         meta.get("last_event", ""),
-        {int(cluster): int(size) for cluster, size in sizes.items()},
-        {int(cluster): int(size) for cluster, size in staged.items()},
+        _by_cluster(sizes),
+        _by_cluster(staged),
+        _by_cluster(unpublished),
     )
+
+
+def _by_cluster(fields: dict[str, str]) -> dict[int, int]:
+    return {int(cluster): int(number) for cluster, number in fields.items()}
 
 
 async def read_clusters(

@@ -1,0 +1,86 @@
+"""What takes several commits is finished by the next schedd, in a real Redis."""
+
+import asyncio
+
+import pytest
+from formats.save import SCHEDD, empty_host, opened
+
+from kuntur.scheduler.event_stream import Entry
+from kuntur.scheduler.schedd.event_feed import EventFeed
+from kuntur.scheduler.schedd.job import Job, QueuedCluster
+from kuntur.shared.brokers.keys import QueueKeys
+from kuntur.shared.brokers.redis_link import connect_redis
+from kuntur.shared.classad import ClassAd, literal
+
+KEYS = QueueKeys(SCHEDD)
+
+
+@pytest.fixture
+def host(tmp_path):
+    with empty_host(tmp_path) as empty:
+        yield empty
+
+
+def stage(clerk, count):
+    cluster = QueuedCluster(clerk.new_cluster_id(), ClassAd({"JobStatus": "1", "Owner": '"ann"'}))
+    logs = (literal(f"/é/{proc}") for proc in range(count))
+    jobs = [Job(cluster, proc, {"UserLog": log}) for proc, log in enumerate(logs)]
+    clerk.stage_cluster(cluster)
+    clerk.stage_jobs(cluster, jobs)
+    return cluster, jobs
+
+
+def test_a_cluster_whose_events_were_half_logged_gets_the_rest_once(host):
+    async def interrupted():
+        async with opened(host) as clerk:
+            cluster, jobs = stage(clerk, 4500)
+            clerk.commit(cluster)
+            publishing = asyncio.create_task(clerk.publish(cluster, jobs))
+            await asyncio.sleep(0)
+            publishing.cancel()
+            assert not clerk.queue.clusters
+
+    async def stored():
+        async with connect_redis(host.submit.queue) as redis:
+            entries = [Entry.from_fields(fields) for _, fields in await redis.xrange(KEYS.events)]
+            return [each.logs[0].path for each in entries], await redis.exists(KEYS.unpublished)
+
+    async def resumed():
+        async with opened(host) as clerk:
+            await clerk.finish_publishing()
+            return clerk.queue.totals().total()
+
+    asyncio.run(interrupted())
+    assert 0 < len(asyncio.run(stored())[0]) < 4500
+    assert asyncio.run(resumed()) == 4500
+    assert asyncio.run(stored()) == ([f"/é/{proc}" for proc in range(4500)], 0)
+
+
+def test_a_large_submission_that_was_never_committed_leaves_nothing(host):
+    async def abandoned():
+        async with opened(host) as clerk:
+            stage(clerk, 10_500)
+
+    async def keys_left():
+        async with opened(host) as clerk:
+            assert not clerk.queue.clusters
+        async with connect_redis(host.submit.queue) as redis:
+            return await redis.keys()
+
+    asyncio.run(abandoned())
+    assert asyncio.run(keys_left()) == [KEYS.meta]
+
+
+def test_followers_at_one_position_share_a_read(host):
+    async def follow():
+        async with connect_redis(host.submit.queue) as redis:
+            feed = EventFeed(redis, KEYS.events)
+            leaving, *followers = [asyncio.create_task(feed.after("0")) for _ in range(20)]
+            await asyncio.sleep(0)
+            leaving.cancel()
+            entry = await redis.xadd(KEYS.events, {"job": "1.0"})
+            answers = [*await asyncio.gather(*followers), await feed.after("0")]
+            assert answers == [[(entry, {"job": "1.0"})]] * 20
+            return (await redis.info("commandstats"))["cmdstat_xread"]["calls"]
+
+    assert asyncio.run(follow()) == 1

@@ -1,0 +1,94 @@
+"""Deciding once for like jobs gives what deciding for each job would."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kuntur.scheduler.schedd.demand import DemandIndex
+from kuntur.scheduler.schedd.job import Job, Place, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle.entries import submit_entries
+from kuntur.scheduler.schedd.likeness import agreeing
+from kuntur.scheduler.schedd.queue import Queue
+from kuntur.shared.classad import ClassAd, parse
+from kuntur.shared.classad.analysis import sole_inputs
+
+SHARED = {"JobStatus": "1", "Requirements": "Memory >= A", "A": "1", "B": "2", "UserLog": '"/l"'}
+NAMES = st.sampled_from(["A", "a", "B", "C", "JobStatus", "UserLog", "PeriodicHold", "Args"])
+TEXTS = st.sampled_from(["1", "5", "B", "C + 1", '"$$(X)"', '"/m"', '"\0"', "ProcId"])
+SWEEPS = st.lists(st.dictionaries(NAMES, TEXTS, max_size=3), min_size=1, max_size=8)
+CONSTRAINTS = st.sampled_from(
+    ["A == 1", "MY.B > A", "C =?= 5", 'MY[strcat("C")] == 1', 'eval(strcat("C")) == 1', "true"]
+)
+seeded = settings(derandomize=True, max_examples=150, deadline=None)
+
+
+def sweep(owns):
+    cluster = QueuedCluster(1, ClassAd(SHARED))
+    return [Job(cluster, proc, {"ProcId": str(proc), **own}) for proc, own in enumerate(owns * 2)]
+
+
+def indexes(queue):
+    groups = {name: sorted(group.jobs) for name, group in queue.demand.groups.items()}
+    return groups, +queue.totals(), sorted(job.id for job in queue.with_policy)
+
+
+@seeded
+@given(SWEEPS)
+def test_a_row_holds_what_an_ad_would(owns):
+    for job, own in zip(sweep(owns), owns, strict=False):
+        ad = ClassAd({"ProcId": str(job.id.proc), **own}, job.cluster.ad)
+        assert (job.ad.attributes(), job.status) == (ad.attributes(), ad.integer("JobStatus"))
+        job.open_ad().set("C", 7)
+        job.settle()
+        ad.set("C", 7)
+        assert job.own() == ad.own()
+
+
+@seeded
+@given(SWEEPS)
+def test_jobs_admitted_together_are_indexed_and_regrouped_as_one_by_one(owns):
+    together, singly = Queue(DemandIndex(1)), Queue(DemandIndex(1))
+    jobs = sweep(owns)
+    together.add_cluster(jobs[0].cluster, jobs)
+    for piece in together.demand.widen(["B"]):
+        together.demand.regroup(piece)
+    assert not list(singly.demand.widen(["B"]))
+    for job in sweep(owns):
+        singly.admit(job)
+    assert indexes(together) == indexes(singly)
+    assert all(job.place is Place.QUEUE for job in jobs)
+
+
+@seeded
+@given(SWEEPS, CONSTRAINTS)
+def test_agreeing_jobs_give_a_constraint_one_value(owns, constraint):
+    jobs = sweep(owns)
+    lists = list(agreeing(jobs, lambda job: sole_inputs(job.ad, constraint)))
+    assert sorted(job.id for like in lists for job in like) == [job.id for job in jobs]
+    for like in lists:
+        assert len({parse(constraint).evaluate(job.ad) for job in like}) == 1
+
+
+def test_a_plain_sweep_is_one_list():
+    jobs = sweep([{"Args": f'"{number}"'} for number in range(50)])
+    assert list(agreeing(jobs, lambda job: sole_inputs(job.ad, "JobStatus == 1"))) == [jobs]
+
+
+@seeded
+@given(SWEEPS)
+def test_each_job_has_its_submit_event_in_order_and_in_its_own_log(owns):
+    jobs = sweep(owns)
+
+    def told(some):
+        entries = submit_entries(some, "host", 0)
+        return [(event, entry.logs) for entry in entries for event in entry.events()]
+
+    assert told(jobs) == [event for job in jobs for event in told([job])]
+
+
+def test_the_oldest_job_is_found_after_most_have_gone():
+    jobs, demand = sweep([{}] * 500), DemandIndex(1)
+    demand.add_all(jobs)
+    for job in jobs[:900]:
+        demand.discard(job)
+    [group] = demand.groups.values()
+    assert group.oldest() is jobs[900]

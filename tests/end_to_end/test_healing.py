@@ -6,6 +6,8 @@ import signal
 import sys
 
 import pytest
+from support.shared_pool import SharedPool
+from support.users import Users
 from support.waiting import wait_until
 
 HOG = """\
@@ -210,3 +212,37 @@ def test_a_dags_retry_goes_elsewhere_too(reconfigurable_pool, tmp_path):
     pool.run("condor_wait", "-wait", 90, tmp_path / "d.dag.dagman.log")
     log = (tmp_path / "d.dag.nodes.log").read_text()
     assert re.findall(r"SlotName: .*@(.*)", log) == [bad, good]
+
+
+def test_only_several_users_take_a_machine_from_the_others():
+    with Users("ann", "bob", "cy") as users, SharedPool(users, workers=2) as pool:
+        pool.configure(["SET_ASIDE_JOBS = 1", "SET_ASIDE_USERS = 2"])
+        pool.run("condor_reconfig")
+        wait_until(lambda: '"reconfigured"' in pool.log("schedd"), "the settings")
+        good, bad = machines(pool)
+
+        def frame(user):
+            first_there = f'requirements = Machine == "{bad}" || NumJobStarts > 0'
+            lines = ("arguments = $$(Machine)", "max_retries = 1", first_there)
+            assert pool.fate(pool.script(user, "j", f"[ $1 = {good} ]", *lines))["ExitCode"] == 0
+
+        def run_there():
+            return pool.script("cy", "j", "true", f'requirements = Machine == "{bad}"')
+
+        def take_back(user):
+            return pool.run("kuntur", "set-aside", "--end", bad, user=user, check=False)
+
+        frame("ann")
+        assert pool.fate(run_there())["ExitCode"] == 0
+        frame("bob")
+        listed = pool.run("kuntur", "set-aside").stdout
+        assert re.findall(r"for (\w+) until", listed) == ["ann", "bob"]
+        assert "QUEUE_SUPER_USERS" in take_back("cy").stderr
+        assert take_back("ann").returncode == 0
+        frame("ann")
+        assert f"{bad} is set aside for everyone" in pool.run("condor_status", user="cy").stdout
+        waiting = run_there()
+        assert pool.fate(pool.script("cy", "k", "true"))["LastRemoteHost"].endswith(good)
+        assert pool.run("condor_q", "-all", waiting, "-af", "JobStatus").stdout == "1\n"
+        assert take_back("root").returncode == 0
+        assert pool.fate(waiting)["ExitCode"] == 0

@@ -80,6 +80,12 @@ def check_new_job(ad: ClassAd) -> None:
         raise RequestError(f"This pool does not run jobs of JobUniverse {ad.text('JobUniverse')}.")
 
 
+def check_canaries(cluster: ClassAd, job: ClassAd) -> None:
+    """A job may stay out of its cluster's trial, but cannot have another."""
+    if job.integer(sweeps.CANARY_JOBS) not in (0, cluster.integer(sweeps.CANARY_JOBS)):
+        raise RequestError("A cluster has one number of canaries: set canary before any queue.")
+
+
 def check_gang(cluster: ClassAd, jobs: list[ClassAd]) -> None:
     """Of a cluster that has a parallel job, or whose own ad says so."""
     if not all(map(gangs.is_parallel, [cluster, *jobs])):

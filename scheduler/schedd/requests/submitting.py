@@ -20,7 +20,7 @@ from .session import Session
 # without these jobs to mean that they have ended.
 _LOG_PATIENCE_SECONDS = 120
 _JOBS_PER_CHECK = 200
-_CHECKED_KEYS = frozenset({"jobstatus", "jobuniverse", "accountinggroup"})
+_CHECKED_KEYS = frozenset({"jobstatus", "jobuniverse", "accountinggroup", "canaryjobs"})
 
 _FRESH_JOB = {
     "MyType": '"Job"',
@@ -82,6 +82,7 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
     async for like in in_turns(alike(fresh, _CHECKED_KEYS)):
         samples.append(ad := like[0].ad)
         checks.check_new_job(ad)
+        checks.check_canaries(staged.ad, ad)
         session.check_charging(ad)
     if not members and any(map(is_standard, samples)):
         await standard_universe.check_machines(session.services.collector)

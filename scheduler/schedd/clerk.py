@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import dropwhile
 from typing import NamedTuple
 
 from ...shared.classad import literal
@@ -12,12 +11,12 @@ from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
 from .gangs.gangs import Gangs
+from .intake import Intake
 from .job import Attempt, Job, Place, QueuedCluster, alike
 from .lifecycle import entries, waiting
 from .lifecycle.change import FINAL, Change, Refusal
 from .lifecycle.happenings import Happening, Joined, Remove
 from .lifecycle.table import decide
-from .likeness import in_pieces
 from .queue import Queue
 from .storage.history import History
 from .storage.journal import Journal
@@ -26,8 +25,6 @@ from .storage.loading import Takeover
 from .trail import Trail
 
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
-_ENTRIES_PER_COMMIT = 1000  # jobs with a log each have an entry each
-_JOBS_PER_ABANDONING = 10_000
 
 
 class AttemptChange(NamedTuple):
@@ -57,12 +54,11 @@ class Clerk:
         # Called before the cluster's jobs join the queue.
         self.on_publish: list[Callable[[QueuedCluster], None]] = []
         self.gangs = Gangs(self, layout)
+        self.intake = Intake(self, layout, takeover.unpublished)
         self._layout = layout
         self._trail = Trail()
         self._last_cluster = takeover.last_cluster
         self._last_attempt = takeover.last_attempt
-        self._unlogged = takeover.unpublished
-        self._unpublished: list[tuple[QueuedCluster, list[Job]]] = []
 
     def new_cluster_id(self) -> int:
         self._last_cluster += 1
@@ -76,58 +72,16 @@ class Clerk:
 
     def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Take in what an earlier schedd stored."""
-        if cluster.id in self._unlogged:
-            self._unpublished.append((cluster, jobs))
-            return
         self.queue.add_cluster(cluster, jobs)
         for job in jobs:
             if job.place is Place.HISTORY:
                 self.history.add(job)
         self.gangs.restore(cluster)
 
-    async def finish_publishing(self) -> None:
-        """What an earlier schedd had only committed. The observers must be in place by now."""
-        while self._unpublished:
-            cluster, jobs = self._unpublished.pop(0)
-            await self.publish(cluster, jobs, self._unlogged[cluster.id])
-
-    def stage_cluster(self, cluster: QueuedCluster) -> None:
-        self.journal.write(*self._layout.stage_cluster(cluster))
-
-    def stage_jobs(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
-        cluster.size += len(jobs)
-        self.journal.write(self._layout.staged_size(cluster), *self._layout.new_jobs(jobs))
-
-    def abandon_staged(self, cluster_id: int, size: int) -> None:
-        """In pieces, so that other commits get their turn. A new schedd would start over."""
-        kept = max(0, size - _JOBS_PER_ABANDONING)
-        self.journal.write(*self._layout.drop_procs(cluster_id, range(kept, size)))
-        if kept:
-            self.journal.then(partial(self.abandon_staged, cluster_id, kept))
-        else:
-            self.journal.write(*self._layout.drop_cluster(cluster_id))
-
-    def commit(self, cluster: QueuedCluster) -> None:
-        """With this write a staged cluster is queued, even if the next schedd must publish it."""
-        cluster.stored = cluster.size
-        self.revise_cluster(cluster, {"TotalSubmitProcs": cluster.size})
-        self.journal.write(*self._layout.commit_cluster(cluster))
-        self._trail.submitted(cluster, time.time())
-
-    async def publish(self, cluster: QueuedCluster, jobs: list[Job], logged: int = 0) -> None:
-        """Log a committed cluster's submit events from ProcId `logged` on, then let its jobs in."""
-        unstored = 0
-        unlogged = dropwhile(lambda job: job.id.proc < logged, jobs)
-        for piece in () if cluster.is_materialized_late else in_pieces(unlogged):
-            if unstored >= _ENTRIES_PER_COMMIT:
-                self.journal.write(self._layout.logged_before(cluster, piece[0].id.proc))
-                await self.journal.stored()
-                unstored = 0
-            new_entries = list(entries.submit_entries(piece, self.address, time.time()))
-            self._record(*new_entries)
-            unstored += len(new_entries)
+    def admit(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        """Make a new cluster part of the queue."""
         now = time.time()
-        self.journal.write(self._layout.published(cluster))
+        self._trail.submitted(cluster, now)
         cluster.stored = len(jobs)
         for observer in self.on_publish:
             observer(cluster)

@@ -91,7 +91,7 @@ class Schedd:
         daemon, clerk, services = self._daemon, self._clerk, self._services
         await self._healer.restore(services.queue_redis)
         daemon.spawn(clerk.history.run(clerk.drop))
-        await clerk.finish_publishing()
+        await clerk.intake.finish_publishing()
         await services.local_jobs.adopt()
         shadow = _listener(self._run_folder / shadow_protocol.SOCKET_NAME)
         servers = [

@@ -72,10 +72,10 @@ async def submit(clerk, owner, count, place=Place.QUEUE, **extras):
     own = [{"ProcId": str(proc), "Arguments": literal(f"é {proc}")} for proc in range(count)]
     own[0]["Environment"] = '"A=first"'
     jobs = [Job(cluster, proc, attributes, place) for proc, attributes in enumerate(own)]
-    clerk.stage_cluster(cluster)
-    clerk.stage_jobs(cluster, jobs)
-    clerk.commit(cluster)
-    await clerk.publish(cluster, jobs)
+    clerk.intake.stage_cluster(cluster)
+    clerk.intake.stage_jobs(cluster, jobs)
+    clerk.intake.commit(cluster)
+    await clerk.intake.publish(cluster, jobs)
     return jobs
 
 

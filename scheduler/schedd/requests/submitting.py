@@ -62,7 +62,7 @@ async def stage_cluster(session: Session, cluster: int, ad: Attributes) -> None:
     shared.set("EnteredCurrentStatus", now)
     staged = QueuedCluster(cluster, shared)
     session.staged[cluster] = (staged, [])
-    session.services.clerk.stage_cluster(staged)
+    session.services.clerk.intake.stage_cluster(staged)
 
 
 async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> None:
@@ -91,7 +91,7 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
     members += fresh
     # The previous piece is stored while the client sends this one.
     await session.services.clerk.journal.stored()
-    session.services.clerk.stage_jobs(staged, fresh)
+    session.services.clerk.intake.stage_jobs(staged, fresh)
 
 
 async def commit_clusters(session: Session) -> None:
@@ -99,12 +99,12 @@ async def commit_clusters(session: Session) -> None:
     staged, session.staged = session.staged, {}
     for cluster, jobs in staged.values():
         if jobs:
-            clerk.commit(cluster)
+            clerk.intake.commit(cluster)
         else:
-            clerk.abandon_staged(cluster.id, 0)
+            clerk.intake.abandon_staged(cluster.id, 0)
     async for cluster, jobs in in_turns(staged.values()):
         if jobs:
-            await clerk.publish(cluster, jobs)
+            await clerk.intake.publish(cluster, jobs)
             log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
 
@@ -121,7 +121,7 @@ async def was_submitted(session: Session, cluster: int) -> bool:
 
 def abandon(session: Session) -> None:
     for cluster, _ in session.staged.values():
-        session.services.clerk.abandon_staged(cluster.id, cluster.size)
+        session.services.clerk.intake.abandon_staged(cluster.id, cluster.size)
     session.staged.clear()
 
 

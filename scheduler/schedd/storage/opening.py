@@ -55,9 +55,9 @@ async def open_queue(daemon: Daemon, redis: Redis) -> Clerk:
     async for cluster, jobs in read_clusters(redis, keys, takeover.sizes):
         unfiled = _drop_filed(cluster, jobs, file, journal, layout) if went_back else jobs
         if unfiled or not went_back:
-            clerk.restore(cluster, unfiled)
+            clerk.intake.restore(cluster, unfiled)
     for cluster_id, size in takeover.staged.items():
-        clerk.abandon_staged(cluster_id, size)
+        clerk.intake.abandon_staged(cluster_id, size)
     daemon.spawn(journal.run())
     daemon.spawn(journal.keep_whole())
     # This fails if Redis went back while it was being read.

@@ -25,8 +25,8 @@ def stage(clerk, count):
     cluster = QueuedCluster(clerk.new_cluster_id(), ClassAd({"JobStatus": "1", "Owner": '"ann"'}))
     logs = (literal(f"/é/{proc}") for proc in range(count))
     jobs = [Job(cluster, proc, {"UserLog": log}) for proc, log in enumerate(logs)]
-    clerk.stage_cluster(cluster)
-    clerk.stage_jobs(cluster, jobs)
+    clerk.intake.stage_cluster(cluster)
+    clerk.intake.stage_jobs(cluster, jobs)
     return cluster, jobs
 
 
@@ -34,8 +34,8 @@ def test_a_cluster_whose_events_were_half_logged_gets_the_rest_once(host):
     async def interrupted():
         async with opened(host) as clerk:
             cluster, jobs = stage(clerk, 4500)
-            clerk.commit(cluster)
-            publishing = asyncio.create_task(clerk.publish(cluster, jobs))
+            clerk.intake.commit(cluster)
+            publishing = asyncio.create_task(clerk.intake.publish(cluster, jobs))
             await asyncio.sleep(0)
             publishing.cancel()
             assert not clerk.queue.clusters
@@ -47,7 +47,7 @@ def test_a_cluster_whose_events_were_half_logged_gets_the_rest_once(host):
 
     async def resumed():
         async with opened(host) as clerk:
-            await clerk.finish_publishing()
+            await clerk.intake.finish_publishing()
             return clerk.queue.totals().total()
 
     asyncio.run(interrupted())

@@ -32,6 +32,7 @@ class LogReader:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
+        self._opened = time.monotonic()
         self._offset = 0
         self._fingerprint = b""
         self._unfinished = b""
@@ -78,14 +79,15 @@ class LogReader:
         """Sleep until the log changes; false if `timeout` seconds pass first.
 
         This polls, because inotify does not see other hosts' writes to a shared file system.
-        The longer the log is quiet, the less often it is looked at.
+        The longer the log has been followed, the less often it is looked at.
         """
         start = time.monotonic()
         while not self.changed():
             waited = time.monotonic() - start
             if timeout is not None and waited >= timeout:
                 return False
-            time.sleep(min(max(waited / 1000, 0.002), 0.05))
+            followed = time.monotonic() - self._opened
+            time.sleep(min(max(followed / 200, 0.002), 0.05))
         return True
 
     def _fill(self) -> bool:

@@ -1,0 +1,116 @@
+import pytest
+from support.negotiating import SimulatedPool
+
+from kuntur.shared.collector.machines import Appetite, Heartbeat, Holdings
+from kuntur.shared.protocol.matching import Grant, Grants
+
+
+class Scene:
+    """Ann's jobs fill a machine of four cores, which would like a backlog of 20."""
+
+    def __init__(self, *config, count=100, **ad):
+        self.pool = SimulatedPool(*config)
+        self.machine = self.pool.add_machine(4)
+        self.jobs = self.pool.submit("ann", count, **ad)
+        self.pool.run()
+        self._beat, self._mark = 1, 1000
+        self.advertise(0)
+
+    def advertise(self, waiting):
+        self._beat += 1
+        appetite = Appetite("s", self.jobs.name, "slot1@m0", waiting, 20)
+        marks = {"s": Holdings(self._mark, [])}
+        beat = Heartbeat("i", self._beat, 1, self.machine.slots(), marks, [appetite])
+        self.pool.negotiation.supply.update("m0", beat)
+
+    def tend(self):
+        by_schedd, recalls = self.pool.negotiation.tend_backlogs(self.pool.now)
+        offers = [offer for each in by_schedd.values() for offer in each.offers]
+        return offers, [recall.reason for _, recall in recalls]
+
+    def fill(self):
+        [offer], _ = self.tend()
+        attempts = range(self._mark + 1, self._mark + 1 + offer.backlog)
+        self._mark += offer.backlog
+        self.jobs.waiting -= offer.backlog
+        self.pool.announce(self.jobs)
+        answer = Grants(1, [Grant(offer.id, n, 1, n, {}) for n in attempts], [], {}, {}, (1, 0))
+        matches = self.pool.negotiation.take_grants("s", answer, self.pool.now)["m0"].matches
+        self.advertise(len(matches))
+        return matches
+
+
+def test_a_backlog_is_filled_once_and_again_when_it_runs_low():
+    scene = Scene()
+    assert [match.is_backlog for match in scene.fill()] == [True] * 20
+    scene.advertise(19)
+    assert scene.tend() == ([], [])
+    scene.advertise(5)
+    assert [offer.backlog for offer in scene.tend()[0]] == [15]
+    assert scene.tend() == ([], [])
+
+
+def test_jobs_under_a_concurrency_limit_get_none():
+    assert Scene(ConcurrencyLimits='"licence"').tend() == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("user", "ad", "is_recalled"),
+    [
+        ("ann", {"JobPrio": "1"}, True),
+        ("ann", {"JobPrio": "-1"}, False),
+        ("ann", {"Later": "true"}, False),
+        ("bob", {}, True),
+        ("bob", {"cpus": 4}, True),
+        ("bob", {"cpus": 5}, False),
+        ("bob", {"Requirements": "false"}, False),
+        ("nice-user.bob", {}, False),
+    ],
+)
+def test_it_is_recalled_for_just_those_who_would_get_its_slots(user, ad, is_recalled):
+    scene = Scene()
+    scene.fill()
+    scene.pool.submit(user, 1, **ad)
+    assert scene.tend()[1] == ["a job that comes before it is waiting"] * is_recalled
+
+
+def test_users_who_have_their_shares_keep_their_backlogs():
+    scene = Scene()
+    scene.pool.submit("bob", 100)
+    scene.pool.add_machine(4)
+    scene.pool.match()
+    assert scene.pool.cores == {"ann@d": 4, "bob@d": 4}
+    assert len(scene.fill()) == 20
+
+
+def test_a_lowered_ceiling_recalls_it():
+    scene = Scene()
+    scene.fill()
+    scene.pool.edit("ceiling", "ann", 3)
+    assert scene.tend() == ([], ["its user is over a ceiling or a quota"])
+
+
+def test_a_free_slot_is_kept_for_a_backlogged_job_until_that_is_back():
+    scene = Scene(count=7)
+    scene.fill()
+    lesser = scene.pool.submit("ann", 1, JobPrio="-1")
+    scene.pool.add_machine(1)
+    scene.pool.match()
+    assert (lesser.started, scene.tend()) == (0, ([], ["a slot is free elsewhere"]))
+    scene.jobs.waiting = 3
+    scene.pool.announce(scene.jobs)
+    offers, _ = scene.tend()
+    assert [(offer.group, offer.machine) for offer in offers] == [(scene.jobs.name, "m1")]
+
+
+def test_a_machine_that_ignores_a_recall_keeps_no_slot_from_others():
+    scene = Scene(count=7)
+    scene.fill()
+    scene.pool.add_machine(1)
+    scene.pool.match()
+    scene.tend()
+    scene.pool.now += 2
+    scene.advertise(1000)
+    offers = scene.tend()[0] + scene.tend()[0]
+    assert [offer.machine for offer in offers] == ["m1"]
+    assert scene.pool.negotiation.wants.find("s", scene.jobs.name).backlogged == 0

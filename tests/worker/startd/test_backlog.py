@@ -1,0 +1,94 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kuntur.shared.classad import ClassAd
+from kuntur.worker.startd.backlog import Arrival, Backlog
+
+
+def arrival(attempt, time=0.0, group="g"):
+    return Arrival("s", attempt, group, ClassAd(), 0.0, time)
+
+
+def after_runs(seconds, count=100, succeeded=True):
+    """A backlog whose one slot has run so many jobs, and holds attempt 1000 from time 0."""
+    backlog = Backlog()
+    backlog.jobs_per_slot, backlog.longest_wait = 32, 1.0
+    for attempt in range(count):
+        backlog.began(arrival(attempt), "slot1@m", -seconds)
+        backlog.ended("s", attempt, 0.0, succeeded=succeeded)
+        backlog.left("s", attempt)
+    backlog.began(arrival(1000), "slot1@m", 0.0)
+    return backlog
+
+
+def size(backlog, now=0.0):
+    return sum(appetite.size for appetite in backlog.appetites(now))
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.001, 32), (0.0625, 4), (0.3, 0)])
+def test_a_backlog_is_sized_to_last_a_quarter_of_the_longest_wait(seconds, expected):
+    assert size(after_runs(seconds)) == expected
+
+
+def test_it_starts_small_and_a_machine_that_fails_jobs_draws_none():
+    assert size(after_runs(0.001, count=1)) == 4
+    assert size(after_runs(0.001, succeeded=False)) == 0
+
+
+def test_jobs_go_back_and_no_more_are_wanted_once_the_job_ahead_proves_long():
+    backlog = after_runs(0.001)
+    assert backlog.add(arrival(1001, 0.1)) and backlog.add(arrival(1002, 0.2))
+    assert (backlog.next_expiry(), list(backlog.expire(1.0))) == (1.1, [])
+    assert [each.attempt for each in backlog.expire(1.1)] == [1001, 1002]
+    assert (size(backlog, 1.1), backlog.next_expiry()) == (0, None)
+
+
+def test_a_slot_passes_only_to_a_job_of_the_same_group():
+    backlog = after_runs(0.001)
+    backlog.began(arrival(1001, group="other"), "slot1@m", 0.0)
+    backlog.add(arrival(1002))
+    assert backlog.take_successor("s", 1001) is None
+    assert backlog.take_successor("s", 1000).attempt == 1002
+
+
+STEPS = ("begin", "add", "end", "leave", "withdraw", "recall", "expire")
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.sampled_from("ab"), st.integers(0, 9))))
+def test_each_job_leaves_once_and_none_waits_without_a_slot_to_wait_for(steps):
+    backlog = Backlog()
+    backlog.jobs_per_slot, backlog.longest_wait = 32, 1.0
+    holders, waiting, now = {}, {}, 0.0
+
+    def leave(arrivals):
+        for each in filter(None, arrivals):
+            del waiting[each.attempt]
+
+    for attempt, (step, group, choice) in enumerate(steps):
+        now += 0.2
+        holder = list(holders)[choice % len(holders)] if holders else -1
+        if step == "begin":
+            backlog.began(arrival(attempt, now, group), "slot1@m", now)
+            holders[attempt] = group
+        elif step == "add" and backlog.add(arrival(attempt, now, group)):
+            waiting[attempt] = group, now
+        elif step in ("end", "leave"):
+            backlog.ended("s", holder, now, succeeded=True)
+            if step == "end" and (successor := backlog.take_successor("s", holder)):
+                assert successor.group == holders[holder]
+                leave([successor])
+                backlog.began(successor, "slot1@m", now)
+                holders[successor.attempt] = successor.group
+            leave(backlog.left("s", holder))
+            holders.pop(holder, None)
+        elif step == "withdraw":
+            leave([backlog.withdraw("s", attempt - choice)])
+        elif step == "recall":
+            leave(backlog.recall(("s", group)))
+        elif step == "expire":
+            leave(backlog.expire(now))
+            assert all(now < since + 1.0 for _, since in waiting.values())
+        assert {group for group, _ in waiting.values()} <= set(holders.values())
+        assert sum(each.waiting for each in backlog.appetites(now)) == len(waiting)

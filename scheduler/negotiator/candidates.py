@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...shared.classad import ClassAd, references
 from ...shared.matching.fit import Resources, claim_size, fit, portion, requests_of
-from .catalogue import LARGEST, Catalogue
+from .catalogue import Catalogue
 from .criteria import Criterion, Question, least_size
 from .free_slots import FreeSlot
 from .kinds import Answers, Kind, Names, is_unsteady
@@ -25,7 +25,7 @@ class _Inquiry:
 
     def examine(self, number: int) -> tuple[Kind, Answers]:
         """The slot's kind, which has its grade under these answers."""
-        kind = self._sorting.kind_at(number)
+        kind = self._sorting.kind_at.get(number) or self._sorting.sort(number)
         answers = self._answers.get(kind.job_names) or self._join(kind)
         if answers is None:
             return self.examine(number)
@@ -42,23 +42,26 @@ class _Inquiry:
         return failed
 
     def best(self, slots: SlotSet) -> SlotSet:
-        self._sorting.include(slots)
-        if len(self._sorting.kinds) == 1:
-            return slots
-        while ungraded := self._ungraded(slots):
-            self.examine(ungraded.bit_length() - 1)
-            self._sorting.include(slots)
-        bests: dict[int, SlotSet] = {}
+        if self._criterion.resource is not None:
+            return self._catalogue.largest(slots, self._criterion.resource)
+        best, highest, unseen = 0, -1, slots
         for answers in self._answers.values():
-            if top := answers.grades.highest(slots & answers.graded):
-                grade = self._sorting.kind_at(top.bit_length() - 1).grades[answers]
-                bests[grade] = bests.get(grade, 0) | top
-        return bests[max(bests)]
+            if top := slots & answers.graded:
+                unseen ^= top
+                if len(answers.given) > 1:
+                    top = answers.grades.highest(top)
+                grade = self._sorting.kind_at[top.bit_length() - 1].grades[answers]
+                if grade >= highest:
+                    best, highest = top | best if grade == highest else top, grade
+        if not unseen:
+            return best
+        self._grade(unseen)
+        return self.best(slots)
 
-    def _ungraded(self, slots: SlotSet) -> SlotSet:
-        for answers in self._answers.values():
-            slots = without(slots, answers.graded)
-        return slots
+    def _grade(self, slots: SlotSet) -> None:
+        self._sorting.include(slots)
+        while slots:
+            slots = without(slots, self.examine(slots.bit_length() - 1)[1].graded)
 
     def _join(self, kind: Kind) -> Answers | None:
         """None if slots had to be sorted more finely, since the job reads them in return."""
@@ -88,7 +91,7 @@ class Candidates:
         self._job = job
         self._question = question
         self._catalogue = catalogue
-        self._least = least_size(job, question, LARGEST)
+        self._least = least_size(job, question)
         self._is_size_unsteady = is_unsteady(question.size_texts)
         self._conditions = [_Inquiry(each, job, catalogue) for each in question.conditions]
         self._ranks = [_Inquiry(each, job, catalogue) for each in question.ranks]
@@ -103,7 +106,7 @@ class Candidates:
         sizing = catalogue.having(self._question.size_names) if self._question.size_names else 0
         if sizing:
             slots = without(slots, sizing) | sizing & catalogue.newer_than(tried)
-        if not (slots := without(slots, passed)):
+        if not (slots := without(slots, passed) if passed else slots):
             return
         for condition in self._objectors:
             slots = without(slots, condition.failing(slots))
@@ -125,8 +128,9 @@ class Candidates:
 
     def _best(self, slots: SlotSet) -> SlotSet:
         for rank in self._ranks:
-            if slots & (slots - 1):
-                slots = rank.best(slots)
+            if slots.bit_count() == 1:
+                break
+            slots = rank.best(slots)
         return slots
 
     def _claim(self, slot: FreeSlot) -> Resources | None:

@@ -1,6 +1,7 @@
 """An index of the free slots, by size and by kind, which follows the supply change by change."""
 
 from collections.abc import Set
+from functools import lru_cache
 
 from ...shared.matching.fit import RESOURCES
 from .free_slots import FreeSlot, FreeSlots
@@ -8,8 +9,6 @@ from .kinds import Names, Sorting
 from .slot_sets import Scale, SlotSet, without
 
 Size = tuple[int, ...]  # of RESOURCES
-
-LARGEST = 2**62  # an amount beyond this would only add digits to a scale
 
 
 class Catalogue:
@@ -74,27 +73,43 @@ class Catalogue:
             slots = self._stamps.lowest(slots)
         return self._latest[slots.bit_length() - 1]
 
+    def largest(self, slots: SlotSet, resource: int) -> SlotSet:
+        return self._scales[resource].highest(slots)
+
     def _enter(self, slot: FreeSlot) -> None:
-        old, bit = self._latest.get(slot.number), 1 << slot.number
-        self._latest[slot.number] = slot
+        number = slot.number
+        old, bit = self._latest.get(number), 1 << number
+        self._latest[number] = slot
         self._on_offer |= bit
         self._stamps.change(bit, old.stamp if old else 0, slot.stamp)
         sizes = zip(self._scales, old.size if old else (0, 0, 0), slot.size, strict=True)
         for scale, before, after in sizes:
-            scale.change(bit, min(before, LARGEST), min(after, LARGEST))
-        names = _differing(old, slot) if old else set()
-        for sorting in self._sortings.values():
-            if names is None or not sorting.reads.isdisjoint(names):
-                sorting.refresh(slot.number)
+            scale.change(bit, before, after)
+        if old is None:
+            return
+        if old.advertised is slot.advertised and old.left.keys() <= slot.left.keys():
+            for sorting in self._reading(number, _lowered(*slot.left)):
+                sorting.resize(slot)
+        else:
+            for sorting in self._reading(number, _differing(old, slot)):
+                sorting.sort(number)
+
+    def _reading(self, number: int, names: Set[str] | None) -> list[Sorting]:
+        """The sortings that have sorted this slot, and read any of these; None stands for all."""
+        return [
+            sorting
+            for sorting in self._sortings.values()
+            if (names is None or not sorting.reads.isdisjoint(names)) and number in sorting.kind_at
+        ]
 
 
 def _differing(old: FreeSlot, new: FreeSlot) -> Set[str] | None:
-    """The attributes that may differ; None for any."""
-    names = {*old.left, *new.left}
     if old.advertised.parent is not new.advertised.parent:
         return None
-    if old.advertised is not new.advertised:
-        names.update(
-            name for name, _ in old.advertised.own().items() ^ new.advertised.own().items()
-        )
-    return set(map(str.lower, names))
+    changes = old.advertised.own().items() ^ new.advertised.own().items()
+    return _lowered(*old.left, *new.left, *(name for name, _ in changes))
+
+
+@lru_cache(maxsize=64)
+def _lowered(*names: str) -> frozenset[str]:
+    return frozenset(map(str.lower, names))

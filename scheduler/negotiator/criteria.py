@@ -22,6 +22,7 @@ from ...shared.classad import (
 )
 from ...shared.matching.devices import further_claim
 from ...shared.matching.fit import RESOURCES, requests_of, slot_accepts
+from .free_slots import LARGEST
 from .kinds import Names
 from .policy import Ranking, as_rank
 
@@ -39,6 +40,7 @@ class Criterion(NamedTuple):
     # Of a job and a slot: 1 for a condition that fails and else 0, or the higher the better.
     grade: Callable[[ClassAd, ClassAd], int]
     text: str = ""
+    resource: int | None = None  # for a rank that is simply the amount of one of RESOURCES
 
 
 class Question(NamedTuple):
@@ -62,7 +64,7 @@ def question_of(job: ClassAd, ranking: Ranking) -> Question:
         conditions.append(devices)
     ranks = (
         _of_pool(ranking.before),
-        _of_job(job, "MY.Rank", _order),
+        _of_job(job, "MY.Rank", _order)._replace(resource=_ranked_resource(job)),
         Criterion("rank", ("rank",), (), lambda job, slot: _order(slot.evaluate("Rank", job))),
         _of_pool(ranking.after),
     )
@@ -72,12 +74,12 @@ def question_of(job: ClassAd, ranking: Ranking) -> Question:
     return Question(floors, _names(of_slot), texts, bool(devices), conditions, telling)
 
 
-def least_size(job: ClassAd, question: Question, largest: int) -> tuple[int, ...] | None:
+def least_size(job: ClassAd, question: Question) -> tuple[int, ...] | None:
     """Of a slot without the question's `size_names`. None if none is large enough."""
     least = {name: [amount] for name, amount in zip(RESOURCES, requests_of(job), strict=True)}
     for resource, name in question.floors:
         least[resource].append(job.real(name, math.nan))
-    if not all(amount <= largest for amounts in least.values() for amount in amounts):
+    if not all(amount <= LARGEST for amounts in least.values() for amount in amounts):
         return None
     return tuple(math.ceil(max(amounts)) for amounts in least.values())
 
@@ -95,6 +97,14 @@ def _of_job(job: ClassAd, text: str, grade: Callable[[Value], int]) -> Criterion
     own, of_slot = references(job, [text])
     judge = partial(_graded, parse(text), grade)
     return Criterion((text, grade), _names(of_slot), _names(own), judge, text)
+
+
+def _ranked_resource(job: ClassAd) -> int | None:
+    text = (job.text("Rank") or "").lower()
+    for index, name in enumerate(map(str.lower, RESOURCES)):
+        if text == f"target.{name}" or (text == name and name not in job):
+            return index
+    return None
 
 
 def _graded(expression: Expr, grade: Callable[[Value], int], job: ClassAd, slot: ClassAd) -> int:

@@ -28,14 +28,16 @@ def is_unsteady(texts: Iterable[str | None]) -> bool:
 class Answers:
     """The grades that one criterion has given, to jobs that it cannot tell apart."""
 
-    __slots__ = ("graded", "grades")
+    __slots__ = ("given", "graded", "grades")
 
     def __init__(self) -> None:
         self.graded: SlotSet = 0
         self.grades = Scale()
+        self.given: set[int] = set()
 
     def record(self, kind: "Kind", grade: int) -> None:
         kind.grades[self] = grade
+        self.given.add(grade)
         self.graded |= kind.slots
         self.grades.change(kind.slots, 0, grade)
 
@@ -48,6 +50,7 @@ class Kind:
     is_unsteady: bool
     slots: SlotSet = 0
     grades: dict[Answers, int] = field(default_factory=dict)
+    resized: dict[Hashable, "Kind"] = field(default_factory=dict)  # what promises make of it
 
 
 class Sorting:
@@ -60,39 +63,47 @@ class Sorting:
         self.kinds: list[Kind] = []
         self.answers: dict[Hashable, Answers] = {}
         self._slots = slots
-        self._kind_at: dict[int, Kind] = {}
+        self.kind_at: dict[int, Kind] = {}
         # For names and their texts: a kind, or the further names to look at.
         self._steps: dict[tuple[Names, tuple[str | None, ...]], Kind | Names] = {}
 
-    def kind_at(self, number: int) -> Kind:
-        return self._kind_at.get(number) or self._sort(number)
-
     def include(self, slots: SlotSet) -> None:
-        if unsorted := without(slots, self.sorted):
-            for number in numbers_in(unsorted):
-                self._sort(number)
+        for number in numbers_in(without(slots, self.sorted)):
+            self.sort(number)
 
-    def refresh(self, number: int) -> None:
-        """Another slot has this number now."""
-        if number in self._kind_at:
-            self._sort(number)
+    def sort(self, number: int) -> Kind:
+        kind = self._kind_of(self._slots[number].ad)
+        self._move(number, self.kind_at.get(number), kind)
+        return kind
 
-    def _sort(self, number: int) -> Kind:
-        old, new = self._kind_at.get(number), self._kind_of(self._slots[number].ad)
+    def resize(self, slot: FreeSlot) -> None:
+        """The slot differs from the last one of its number only in what it has `left`."""
+        old = self.kind_at[slot.number]
+        key = tuple([pair for pair in slot.left.items() if pair[0].lower() in self.reads])
+        if (new := old.resized.get(key)) is None:
+            new = self._kind_of(slot.ad)
+            if new.names == old.names:
+                old.resized[key] = new
+        self._move(slot.number, old, new)
+
+    def _move(self, number: int, old: Kind | None, new: Kind) -> None:
         if old is new:
-            return new
-        self._kind_at[number], bit = new, 1 << number
+            return
+        self.kind_at[number], bit = new, 1 << number
         new.slots |= bit
         if old:
             old.slots ^= bit
         else:
             self.sorted |= bit
-        before = old.grades if old else {}
-        for answers in before.keys() | new.grades.keys():
-            answers.grades.change(bit, before.get(answers, 0), new.grades.get(answers, 0))
-            if (answers in before) != (answers in new.grades):
+        before, after = old.grades if old else {}, new.grades
+        for answers, grade in before.items():
+            answers.grades.change(bit, grade, after.get(answers, 0))
+            if answers not in after:
                 answers.graded ^= bit
-        return new
+        for answers, grade in after.items():
+            if answers not in before:
+                answers.grades.change(bit, 0, grade)
+                answers.graded ^= bit
 
     def _kind_of(self, slot: ClassAd) -> Kind:
         step: Kind | Names = self.names

@@ -25,7 +25,7 @@ class LimitBook:
         self._offered: defaultdict[str, float] = defaultdict(float)
 
     def allows(self, limits: Limits) -> bool:
-        if self._awaited is None or self._awaited:
+        if not limits or self._awaited is None or self._awaited:
             return not limits
         return all(
             self.in_use(name) + count <= self.policy.limit(name) + _ROUNDING

@@ -41,7 +41,8 @@ class Round:
         for submitter in queues:
             pool.shares.open(submitter, self._now)
         for pairing in pool.shares.in_turn({s: self._serve(q) for s, q in queues.items()}):
-            self._cores_given += sum(each.claim["Cpus"] for each in (pairing, *pairing.others))
+            for each in (pairing, *pairing.others):
+                self._cores_given += each.claim["Cpus"]
             self._last_served = pairing.want.submitter
             yield pairing
             if not free.numbered:
@@ -70,7 +71,7 @@ class Round:
                 if pool.reservations.holds(slot):
                     pool.catalogue.withhold(slot.number)
                     continue
-                limits = want.limits(slot.ad)
+                limits = want.limits(slot.ad) if want.has_slot_limits else want.limits()
                 if claim and pool.allows(want, claim["Cpus"], limits):
                     yield Pairing(want, slot, claim, limits)
                     break

@@ -40,6 +40,7 @@ class Shares:
         self.groups = GroupTree(policy.groups, policy.oversubscribes)
         self.groups.divide(self._pool_cores)
         self._group_of: dict[str, Group] = {}
+        self._usual_factors: dict[str, float] = {}
         held, self.held = self.held, Counter()
         for submitter, cores in held.items():
             self._shift(submitter, cores)
@@ -89,6 +90,11 @@ class Shares:
     def factor(self, submitter: str) -> float:
         if own := self.accounts[submitter].factor:
             return own
+        if submitter not in self._usual_factors:
+            self._usual_factors[submitter] = self._usual_factor(submitter)
+        return self._usual_factors[submitter]
+
+    def _usual_factor(self, submitter: str) -> float:
         policy, group = self._policy, self.group_of(submitter)
         for each in reversed(group.path):
             if each.terms.factor:
@@ -169,6 +175,8 @@ class Shares:
 
     def _advance(self, submitter: str, account: Account, now: float) -> None:
         before, cores = account.priority, self.held[submitter]
+        if account.updated == now and account.last_used == now:
+            return  # a round comes here with each match
         account.advance(cores, now, self._policy.halflife)
         if cores or account.priority != before:
             self.unsaved.add(submitter)

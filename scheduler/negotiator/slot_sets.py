@@ -1,6 +1,7 @@
 """Sets of free slots as the bits of an integer, so that one operation deals with thousands."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 # Bit N stands for the free slot whose `number` is N.
 SlotSet = int
@@ -14,6 +15,11 @@ def numbers_in(slots: SlotSet) -> Iterator[int]:
     while slots:
         yield (number := slots.bit_length() - 1)
         slots ^= 1 << number
+
+
+@lru_cache(maxsize=2**14)
+def _places(number: int) -> tuple[int, ...]:
+    return tuple(numbers_in(number))
 
 
 class Scale:
@@ -31,10 +37,8 @@ class Scale:
         digits, differing = self._digits, old ^ new
         if differing >> len(digits):
             digits += [0] * (differing.bit_length() - len(digits))
-        while differing:
-            place = differing.bit_length() - 1
+        for place in _places(differing):
             digits[place] ^= slots
-            differing ^= 1 << place
 
     def at_least(self, least: int) -> SlotSet:
         """`least` is positive."""

@@ -118,12 +118,7 @@ class Supply:
         machine.cores[promise.submitter] += promise.claim["Cpus"]
         self.cores[promise.submitter] += promise.claim["Cpus"]
         self.moved.add(promise.submitter)
-        slot = machine.free[promise.slot]
-        left = slot.left | {
-            name: (slot.left[name] if name in slot.left else slot.advertised.integer(name)) - amount
-            for name, amount in promise.claim.items()
-        }
-        self.free.put(machine, slot.name, slot.advertised, left)
+        self.free.cut(machine.free[promise.slot], promise.claim)
 
     def release(self, promise: Promise) -> None:
         del self.promises[promise.id], promise.machine.promises[promise.id]

@@ -43,6 +43,10 @@ class Want:
         return self._limits or {}
 
     @property
+    def has_slot_limits(self) -> bool:
+        return self._limits is None
+
+    @property
     def submitter(self) -> str:
         return self.demand.submitter
 

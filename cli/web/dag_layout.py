@@ -12,11 +12,11 @@ from ...scheduler.dagman.graph_file import Graph, GraphNode, NodeState
 from ...shared.errors import KunturError
 
 BOX_WIDTH, BOX_HEIGHT = 168, 52
-MAX_ROWS, MAX_COLUMNS = 10, 40
+MAX_ROWS, MAX_COLUMNS, MAX_EDGES = 10, 40, 4000
 
-_GAP_ACROSS, _GAP_DOWN, _MARGIN = 56, 12, 6
+_GAP_ACROSS, _GAP_DOWN, _MARGIN = 56, 18, 14
 # A box of several nodes takes the first of these states that any has.
-_URGENCY = ("failed", "held", "running", "script", "idle", "waiting", "futile", "done")
+URGENCY = ("failed", "held", "running", "script", "idle", "waiting", "futile", "done")
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class Box:
 
     @property
     def state(self) -> NodeState:
-        return min(self.counts, key=_URGENCY.index)
+        return min(self.counts, key=URGENCY.index)
 
 
 class Layout(NamedTuple):
@@ -118,21 +118,31 @@ def _placed(columns: list[list[Box]]) -> Layout:
             box.y = _MARGIN + place * down + (rows - len(column)) * down // 2
             box.number = len(boxes) + 1
             boxes.append(box)
-    edges = sorted(_edge(parent, box) for box in boxes for parent in box.parents)
+    edges = sorted(_edge(parent, box, columns) for parent, box in _joins(boxes))
     width, height = len(columns) * across - _GAP_ACROSS, rows * down - _GAP_DOWN
     return Layout(boxes, edges, width + 2 * _MARGIN, height + 2 * _MARGIN)
 
 
-def _edge(parent: Box, child: Box) -> str:
-    """One that passes other columns runs between their rows, so it does not seem to end there."""
+def _joins(boxes: Sequence[Box]) -> list[tuple[Box, Box]]:
+    """If they are too many to follow, the shortest."""
+    joins = [(parent, box) for box in boxes for parent in box.parents]
+    return sorted(joins, key=lambda join: (join[1].x - join[0].x, join[0].number))[:MAX_EDGES]
+
+
+def _edge(parent: Box, child: Box, columns: Sequence[Sequence[Box]]) -> str:
+    """It passes a column through the nearest gap, so that it does not seem to end there."""
     x, y = parent.x + BOX_WIDTH, parent.y + BOX_HEIGHT // 2
-    stops = [(child.x, child.y + BOX_HEIGHT // 2)]
-    if child.x - x > _GAP_ACROSS:
-        lane = parent.y - _GAP_DOWN // 3
-        stops = [(x + _GAP_ACROSS, lane), (child.x - _GAP_ACROSS, lane), *stops]
     path = f"M{x},{y}"
-    for next_x, next_y in stops:
-        middle = (x + next_x) // 2
-        path += f"C{middle},{y} {middle},{next_y} {next_x},{next_y}"
-        x, y = next_x, next_y
+    for column in columns:
+        if parent.x < (left := column[0].x) <= child.x:
+            level = child.y + BOX_HEIGHT // 2
+            if left < child.x:
+                gaps = [box.y - _GAP_DOWN // 2 for box in column]
+                gaps.append(column[-1].y + BOX_HEIGHT + _GAP_DOWN // 2)
+                level = min((abs(2 * gap - y - level), gap) for gap in gaps)[1]
+                level += parent.number % 3 * 3 - 3  # edges that share a gap stay apart
+            middle = (x + left) // 2
+            path += f"C{middle},{y} {middle},{level} {left},{level}"
+            x, y = left + BOX_WIDTH, level
+            path += f"H{x}" if left < child.x else ""
     return path

@@ -14,7 +14,7 @@ ROW_NEEDS = (
     *("ClusterId", "ProcId", "Owner", "JobStatus", "ExitCode", "ExitBySignal", "ExitSignal"),
     *("JobSuccessExitCode", "JobBatchName", "DAGNodeName", "Cmd", "Args", "Arguments"),
     *("QDate", "EnteredCurrentStatus", "RemoteHost", "RemotePool", "HoldReason", "RemoveReason"),
-    *("DAG_NodesTotal", "DAG_NodesDone", *RUN_TIME_NEEDS),
+    *("LastRemoteHost", "LastRemotePool", "DAG_NodesTotal", "DAG_NodesDone", *RUN_TIME_NEEDS),
 )
 
 
@@ -76,4 +76,4 @@ def _remark(ad: ClassAd, state: JobState, is_dag: bool) -> str:
         return f"Signal {ad.integer('ExitSignal')}"
     if state == "failed":
         return f"Exit code {ad.integer('ExitCode')}"
-    return _place(ad, "Remote") if state in ("running", "suspended") else ""
+    return _place(ad, "Remote") if state != "succeeded" else _place(ad, "LastRemote")

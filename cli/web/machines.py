@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
-from ..views.slots import grouped, natural_order
+from ...shared.job.sweeps import EVERYONE, set_asides
+from ..views.slots import grouped, natural_order, set_aside_lines
 
 STATES = {
     "busy": "Busy",
@@ -13,6 +14,7 @@ STATES = {
     "free": "Free",
     "owner": "With its owner",
     "draining": "Draining",
+    "aside": "Set aside",
 }
 
 
@@ -27,6 +29,7 @@ class Machine(NamedTuple):
     busy_memory: int
     gpus: int
     load: float
+    notes: list[str]
 
 
 class Capacity(NamedTuple):
@@ -56,7 +59,9 @@ def _machine(slots: Sequence[ClassAd]) -> Machine:
     busy = [slot for slot in slots if slot.string("State") in ("Claimed", "Preempting")]
     cores, busy_cores = _sum(slots, "Cpus"), _sum(busy, "Cpus")
     states = {slot.string("State") for slot in slots}
-    if "Drained" in states or first.boolean("Draining"):
+    if any(spell.user == EVERYONE for spell in set_asides(first)):
+        state = "aside"
+    elif "Drained" in states or first.boolean("Draining"):
         state = "draining"
     elif busy:
         state = "busy" if busy_cores >= cores else "partly"
@@ -73,6 +78,7 @@ def _machine(slots: Sequence[ClassAd]) -> Machine:
         busy_memory=_sum(busy, "Memory") * 2**20,
         gpus=_sum(slots, "GPUs"),
         load=first.real("TotalLoadAvg"),
+        notes=set_aside_lines([first]),
     )
 
 

@@ -20,7 +20,7 @@ from .visits import Page, Visit, endpoint
 _PARTING_SECONDS = 2
 
 # Those under /parts are slow or change often, so a page fetches them by itself.
-_PAGES: dict[str, Page] = {
+PAGES: dict[str, Page] = {
     "/": pool.overview,
     "/machines": pool.machines,
     "/queue": lists.queue,
@@ -43,7 +43,7 @@ _PAGES: dict[str, Page] = {
 def application(config: Config, site: Site) -> ASGIApp:
     app = Starlette(
         routes=[
-            *(Route(path, endpoint(page)) for path, page in _PAGES.items()),
+            *(Route(path, endpoint(page)) for path, page in PAGES.items()),
             Route("/act", endpoint(acting.act), methods=["POST"]),
             Route("/logout", endpoint(login.log_out), methods=["POST"]),
             Route("/login", endpoint(login.log_in, is_public=True), methods=["GET", "POST"]),

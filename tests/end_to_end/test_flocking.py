@@ -10,6 +10,7 @@ import pytest
 import redis
 from support.pool import Pool
 from support.waiting import wait_until
+from support.web import Server
 
 FLOCK = ["FLOCK_TO = Big:9618", "FLOCK_DELAY = 2", "JOB_LEASE_MARGIN = 2"]
 # Each job says where it ran.
@@ -92,6 +93,14 @@ def test_only_what_finds_no_room_at_home_flocks_and_takes_its_files(home, lender
     user, group = wait_until(lambda: shown(home, "condor_status", "-pool", "big", *claimed))
     assert user.endswith("@flock.lab") and group == "undefined"
     assert home.run("condor_tail", f"{large}.0").stdout == ""
+    with Server(home) as server, server.client() as web:
+        job = f"/jobs/{large}.0"
+        wait_until(lambda: web.get(f"{job}/download?path=made.large").text == "from home\n")
+        listed = web.get(f"{job}/files").text
+        assert ">made.large<" in listed and "in pool big" in listed
+        assert "/parts/flocked?pool=big" in web.get("/").text
+        lent = web.get("/parts/flocked?pool=big").text
+        assert "1 job from here" in lent and "2 machines, 5 of 12 cores in use" in lent
     (tmp_path / "gate").touch()
     for cluster in (small, large):
         wait(home, tmp_path, cluster)

@@ -6,6 +6,7 @@ import sysconfig
 from pathlib import Path
 
 from support.pool import Pool
+from support.web import Server
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -32,4 +33,6 @@ def test_a_wheel_runs_a_job(tmp_path):
             "executable = /bin/echo\narguments = hi\noutput = out\nlog = log\nqueue", tmp_path
         )
         pool.run("condor_wait", "-wait", 60, tmp_path / "log")
+        with Server(pool) as server, server.client() as client:
+            assert "Succeeded" in client.get("/history").text and client.get("/static/live.js").ok
     assert (tmp_path / "out").read_text() == "hi\n"

@@ -11,6 +11,7 @@ from support.agents import is_alive
 from support.shared_pool import SharedPool
 from support.users import Users
 from support.waiting import wait_until
+from support.web import Server, jobs_in
 
 from kuntur.cli.pool.home import Home
 from kuntur.shared.brokers import addresses
@@ -116,6 +117,36 @@ def test_a_user_cannot_act_on_anothers_job(shared, anns_job, command):
     assert refused.returncode and anns_job[1] not in refused.stdout
     shown = shared.run("condor_q", job, "-af", "JobStatus", "JobPrio", "Arguments =?= 1").stdout
     assert shown.split() == ["2", "0", "false"]
+
+
+@pytest.mark.parametrize("account", ["bob", "root"])
+def test_the_web_pages_give_each_user_their_own_rights(shared, anns_job, account):
+    """Whoever runs the server."""
+    job, output = f"{anns_job[0]}.0", anns_job[1]
+    tokens = [shared.run("kuntur", "web", "token", user=u).stdout.strip() for u in ("ann", "bob")]
+    env = {"CONDOR_CONFIG": str(shared.public), "KUNTUR_HOME": "", "_CONDOR_SHARED_POOL": "true"}
+    with Server(shared, env=env, command=partial(shared.users.command, user=account)) as server:
+        ann, bob = map(server.client, tokens)
+        assert SECRET in ann.get(f"/jobs/{job}/attributes").text
+        assert output in ann.get(f"/jobs/{job}/download?stream=stdout").text
+        assert "Environment" not in bob.get(f"/jobs/{job}/attributes").text
+        assert "Permission denied" in bob.get(f"/parts/output/{job}?stream=stdout").text
+        for page in ("files", "graph", "view?path=.job.ad", "download?stream=stdout"):
+            assert bob.get(f"/jobs/{job}/{page}").status_code == 403
+        guess = {"user": "", "constraint": f'regexp("{SECRET}", Environment)'}
+        assert [job in jobs_in(u.get("/queue", params=guess)) for u in (ann, bob)] == [True, False]
+        assert "1 job of other users left alone" in bob.act("hold", job).text
+
+        unreadable = shared.script("bob", "points", "true", "hold = true")
+        shared.run("condor_qedit", unreadable, "Err", '"/etc/shadow"', user="bob")
+        refused = bob.get(f"/jobs/{unreadable}.0/download?stream=stderr")
+        assert not refused.ok and "Permission denied" in refused.text
+        shared.run("condor_rm", unreadable)
+
+        revoke = ("kuntur", "web", "revoke", "--all", "--user", "ann")
+        assert shared.run(*revoke, user="bob", check=False).returncode and ann.get("/").ok
+        shared.run(*revoke)
+        assert (ann.get("/").status_code, bob.get("/").status_code) == (401, 200)
 
 
 def test_a_user_cannot_read_anothers_environment(shared, anns_job):

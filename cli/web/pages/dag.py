@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from ....scheduler.dagman.graph_file import Graph, NodeState, read_graph
 from ....shared.errors import KunturError
-from ..dag_layout import BOX_HEIGHT, BOX_WIDTH, count_states, lay_out
+from ..dag_layout import BOX_HEIGHT, BOX_WIDTH, URGENCY, count_states, lay_out
 from ..jobs import Row, row
 from ..visits import Visit
 from .acting import notice
@@ -32,6 +32,7 @@ def graph(visit: Visit) -> Response:
     state, skip = visit.choice("state", get_args(NodeState)), visit.number("skip")
     box = next((each for each in layout.boxes if each.number == visit.number("box")), None)
     nodes = [node for node in (box or dag).nodes if state in ("", node.state)]
+    nodes.sort(key=lambda node: URGENCY.index(node.state))
     return visit.show(
         "graph.html",
         job=job,

@@ -29,7 +29,8 @@ function isInUse(region) {
 // Replaces what the region holds, but keeps the reader's place in it.
 function fill(region, fresh) {
   if (isInUse(region) || region.innerHTML === fresh.innerHTML) return;
-  const focused = [...region.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const focused = document.activeElement;
+  const place = [...region.querySelectorAll(FOCUSABLE)].indexOf(focused);
   const old = region.querySelector("[data-scrolls]");
   const [left, top] = [old?.scrollLeft ?? 0, old?.scrollTop ?? 0];
   const wasAtEnd = !old || top + old.clientHeight >= old.scrollHeight - 4;
@@ -37,7 +38,11 @@ function fill(region, fresh) {
   const scrolled = region.querySelector("[data-scrolls]");
   const follows = wasAtEnd && scrolled?.dataset.scrolls === "end";
   scrolled?.scrollTo(left, follows ? scrolled.scrollHeight : top);
-  region.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
+  if (place >= 0) {
+    const controls = [...region.querySelectorAll(FOCUSABLE)];
+    const same = controls.find((each) => each.isEqualNode(focused));
+    (same ?? controls[place])?.focus({ preventScroll: true });
+  }
 }
 
 function adopt(page) {

@@ -1,0 +1,76 @@
+"""What is worked out for pictures and timelines, without a pool."""
+
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kuntur.cli.web.charts import chart
+from kuntur.cli.web.dag_layout import MAX_COLUMNS, MAX_ROWS, lay_out
+from kuntur.cli.web.jobs import row
+from kuntur.cli.web.timeline import steps
+from kuntur.scheduler.dagman.graph_file import Graph, GraphNode, read_graph
+from kuntur.scheduler.schedd.trend import Trend
+from kuntur.shared.classad import ClassAd
+from kuntur.shared.client.browsing import Sample
+from kuntur.shared.errors import KunturError
+from kuntur.shared.eventlog.events import Event, EventType
+
+
+def graph(names, children, failed=()):
+    nodes = [GraphNode(name, "failed" if name in failed else "done", 0, 0, "") for name in names]
+    return Graph(1, 1, nodes, children)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.integers(0, 300), st.integers(1, 300), st.randoms(use_true_random=False))
+def test_each_node_is_in_one_box_after_its_parents(size, reach, random):
+    names = [f"{random.choice('abcdefghijklmn')}{index}" for index in range(size)]
+    later = [{n + random.randint(1, reach) for _ in range(2)} for n in range(size)]
+    layout = lay_out(graph(names, [[child for child in each if child < size] for each in later]))
+    where = {node.name: box.x for box in layout.boxes for node in box.nodes}
+    assert sum(len(box.nodes) for box in layout.boxes) == len(where) == size
+    assert all(
+        where[names[n]] <= where[names[c]] for n in range(size) for c in later[n] if c < size
+    )
+    columns = Counter(box.x for box in layout.boxes)
+    assert len(columns) <= MAX_COLUMNS and max(columns.values(), default=0) <= MAX_ROWS
+
+
+def test_thousands_of_like_nodes_share_a_box_that_shows_their_worst():
+    names = [*(f"map{n}" for n in range(3000)), "sum", "plot"]
+    junction = len(names)
+    layout = lay_out(graph(names, [*[[junction]] * 3000, [], [], [3000, 3001]], failed={"map7"}))
+    maps, *ends = layout.boxes
+    assert (maps.label, maps.state, maps.counts) == ("map*", "failed", {"done": 2999, "failed": 1})
+    assert [box.parents for box in ends] == [{maps}] * 2 and len(layout.edges) == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"\xff", b"[" * 10**5, b"{}", *(json.dumps(graph("a", c)) for c in ([], [[1]], [[0]]))],
+    ids=range(6),
+)
+def test_a_damaged_graph_file_is_named(content):
+    with pytest.raises(KunturError, match="damaged"):
+        lay_out(read_graph(content))
+
+
+def test_a_week_of_samples_is_kept_ever_more_coarsely():
+    trend, end = Trend(), 8 * 86400
+    for time in range(10, end + 1, 10):
+        trend.add(Sample(time, 8, 8 * (time // 10 % 2), 0, 0, 0))
+    for seconds, busy in ((3600, {0, 8}), (86400, {4}), (7 * 86400, {4})):
+        samples = trend.since(end - seconds)
+        assert 350 <= len(samples) <= 361 and {each.busy for each in samples[:-1]} == busy
+        assert chart(samples, {"cores": "Cores"}).lines[0].points.startswith("0,0.00 ")
+
+
+def test_a_timeline_falls_back_on_the_ad_where_events_are_gone():
+    times = {"QDate": "100", "JobStartDate": "200", "EnteredCurrentStatus": "300"}
+    job = row(ClassAd({"JobStatus": "4", "ExitCode": "3", **times}))
+    assert [step.title for step in steps(job, [])] == ["Submitted", "Started", "Failed"]
+    end = Event(EventType.JOB_TERMINATED, 0, 0, 300.5, {"ReturnValue": 3})
+    assert [step.title for step in steps(job, [end])][1:] == ["Started", "Exited with code 3"]

@@ -52,7 +52,7 @@ def test_queue_forms(tmp_path, statement, expected):
         ("cron_minute = 60", "from 0 to 59"),
         ("retry_request_memory_max = 4GB", "need each other"),
         ("request_disk = auto", "only request_memory"),
-        ("request_memory = auto\nauto_memory_max = 0", "above zero"),
+        ("auto_memory_max = 0\nrequest_memory = auto", "above zero"),
         ("request_memory = auto\nuniverse = parallel\nmachine_count = 2", "parallel universe"),
         ("canary = 101", "up to 100"),
         ("canary = some", "true or false"),

@@ -6,6 +6,7 @@ The first run downloads a Debian system, so this runs only with KUNTUR_TEST_SYST
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 from support.container import Container
@@ -104,3 +105,21 @@ def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(tmp_path):
         assert manager.shell("condor_q -af ClusterId JobStatus", "ann") == "1 2"
         worker.shell("touch /tmp/go")
         assert finish_job(manager) == 1
+
+
+def test_the_web_pages_are_served_without_rights(tmp_path):
+    unit = Path(__file__).resolve().parents[2] / "deploy/kuntur-web.service"
+    with Container(tmp_path, "cm.lab.example") as host:
+        host.shell("useradd --create-home ann; kuntur setup")
+        host.shell(
+            "ln -s $(command -v kuntur) /usr/local/bin; openssl req -x509 -newkey rsa:2048 -nodes "
+            "-subj /CN=web -addext subjectAltName=DNS:cm.lab.example "
+            "-out /etc/kuntur/web.crt -keyout /etc/kuntur/web.key; "
+            f"cp {unit} /etc/systemd/system; systemctl enable --now kuntur-web"
+        )
+        link = "https://cm.lab.example:8618/login?token=" + host.shell("kuntur web token", "ann")
+        fetch = f"import requests; print(requests.get('{link}', verify='/etc/kuntur/web.crt').text)"
+        page = wait_until(lambda: host.shell(f'python -c "{fetch}"', check=False), "the server")
+        assert ">ann<" in page and "No machines" in page
+        process = "/proc/$(systemctl show kuntur-web --value -p MainPID)"
+        assert host.shell(f"stat -c %u {process}") != "0"

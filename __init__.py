@@ -23,8 +23,10 @@ __all__ = [
     "query",
     "release",
     "remove",
+    "rerun",
     "submit",
     "wait",
+    "why",
 ]
 
 # Every command runs this file, so it imports nothing, not even `typing`, until a name is used.
@@ -44,8 +46,10 @@ if TYPE_CHECKING:
         query,
         release,
         remove,
+        rerun,
         submit,
         wait,
+        why,
     )
 else:
 

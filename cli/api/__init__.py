@@ -7,6 +7,7 @@ from ...shared.job.status import JobStatus
 from .acting import hold, release, remove
 from .errors import JobError
 from .executor import Executor
+from .explaining import rerun, why
 from .querying import history, query
 from .submitting import submit
 from .waiting import events, wait
@@ -25,6 +26,8 @@ __all__ = [
     "query",
     "release",
     "remove",
+    "rerun",
     "submit",
     "wait",
+    "why",
 ]

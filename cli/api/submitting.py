@@ -1,5 +1,6 @@
 """Queueing jobs."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from ...shared.job.environment import format_quoted
 from ...shared.job.ids import JobId
 from ...shared.submit import Description, Options, SubmitError, build, keys
 from ...shared.submit.description import macro_text
+from ..why.warning import warnings_about
 
 
 def submit(
@@ -38,6 +40,10 @@ def submit(
             warnings.warn(note, stacklevel=2)
         if clusters:
             schedd.submit(clusters)
+            for note in warnings_about(schedd, [cluster.id for cluster in clusters]):
+                # Made an error, it would hide the ids of jobs that have been queued.
+                with contextlib.suppress(UserWarning):
+                    warnings.warn(note, stacklevel=2)
     return job_ids(clusters)
 
 

@@ -21,6 +21,7 @@ _KUNTUR_ONLY = frozenset(
         "ps",
         "redis-cli",
         "renew",
+        "rerun",
         "restore",
         "revoke",
         "set-aside",
@@ -30,6 +31,7 @@ _KUNTUR_ONLY = frozenset(
         "up",
         "usage",
         "web",
+        "why",
     }
 )
 

@@ -109,12 +109,15 @@ def command(
         )
         if dry_run is None:
             from ...shared.client import Schedd
+            from ..why.warning import warnings_about
 
             with Schedd(name, pool, config) as schedd:
                 ahead = _sender(schedd.stage, keep=verbose or "-" in words)
                 options = options._replace(on_growth=ahead)
                 if clusters := build(description, config, schedd.new_cluster, options):
                     schedd.submit(clusters)
+                    for warning in warnings_about(schedd, [cluster.id for cluster in clusters]):
+                        options.warn(warning)
         else:
             clusters = build(description, config, itertools.count(1).__next__, options)
             _write_ads(clusters, dry_run)

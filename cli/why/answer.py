@@ -1,8 +1,9 @@
 """What `kuntur why` finds. Any text in it may be a user's or a machine's: escape it to show it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
+from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
 
 # In the order in which groups are listed: what needs a person comes first.
@@ -36,12 +37,12 @@ class Stderr(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Jobs that share a cause. The finding's particulars are those of the first."""
+    """Jobs that share a cause. The finding's particulars are those of one, which it names."""
 
     finding: Finding
     jobs: Sequence[JobId]  # in order; none for the nodes of a DAG that have no job
     stderr: Stderr | None = None  # only for a caller who may read it
-    nodes: Sequence[str] = ()  # of a DAG: the names of some of them
+    nodes: Sequence[str] = ()  # of a DAG, their names
 
 
 class Answer(NamedTuple):
@@ -49,3 +50,13 @@ class Answer(NamedTuple):
     subject: str  # "12.3" or "12"
     headline: str
     groups: Sequence[Group]  # a job has exactly one
+
+    def only(self, name: str) -> Self:
+        if not (groups := [group for group in self.groups if group.finding.name == name]):
+            raise no_such_group(name, [group.finding.name for group in self.groups], "jobs")
+        return self._replace(groups=groups)
+
+
+def no_such_group(name: str, names: Sequence[str], of_what: str) -> KunturError:
+    others = f"The groups are {', '.join(names)}." if names else "There are no such jobs."
+    return KunturError(f"There is no group of {of_what} named {name} just now. {others}")

@@ -32,7 +32,7 @@ class GraphNode(NamedTuple):
     state: NodeState
     cluster: int  # of its latest try, or 0
     retries: int
-    problem: str
+    problem: str  # why it failed, or why it is ready and not submitted
 
 
 class Graph(NamedTuple):
@@ -69,6 +69,8 @@ class GraphWriter:
             elif JobStatus.RUNNING in live:
                 state = "running"
         problem = progress.problem if state == "failed" else ""
+        if progress.phase is Phase.READY:
+            problem = self._workflow.hindrance(node, self._jobs.idle)
         return GraphNode(node.name, state, progress.cluster, progress.retries, problem)
 
 

@@ -81,9 +81,10 @@ class Outputs:
         if dot and dot.update and table != self._dot_shown and (last or now >= self._dot_due):
             self._write_dot(now)
             self._dot_shown, self._dot_due = table, now + _rest(now)
-        if last or (state != self._graph_shown and now >= self._graph_due):
+        shape = state, workflow.halted, workflow.limits, workflow.submit_failures.total()
+        if last or (shape != self._graph_shown and now >= self._graph_due):
             self._write(DagFiles(self._options).graph, [self._graph.text()])
-            self._graph_shown, self._graph_due = state, now + _GRAPH_THRIFT * _rest(now)
+            self._graph_shown, self._graph_due = shape, now + _GRAPH_THRIFT * _rest(now)
 
     def write_rescue(self, number: int) -> None:
         self._log.write(*reports.failures(self._workflow))

@@ -34,11 +34,20 @@ class ReadyNodes:
             return self._exempt.popleft()
         while self._heap and not crowded and not 0 < max_jobs <= self._total:
             entry = heapq.heappop(self._heap)
-            category = entry[-1].category
-            if category not in self._limits or self._queued[category] < self._limits[category]:
+            if not self._is_full(category := entry[-1].category):
                 return entry[-1]
             heapq.heappush(self._parked[category], entry)
         return None
+
+    def hindrance(self, node: Node, max_jobs: int) -> str:
+        if 0 < max_jobs <= self._total:
+            return f"the DAG has the {max_jobs} node(s) in the queue that -maxjobs allows"
+        if self._is_full(node.category):
+            return f"category {node.category} is at its MAXJOBS of {self._limits[node.category]}"
+        return ""
+
+    def _is_full(self, category: str) -> bool:
+        return category in self._limits and self._queued[category] >= self._limits[category]
 
     def occupy(self, node: Node) -> None:
         if node.is_ordinary:

@@ -101,6 +101,16 @@ class Workflow:
                 return node
         return None
 
+    def hindrance(self, node: Node, idle_jobs: int) -> str:
+        """Why `next_job` passes over a ready node; empty if it is merely not its turn."""
+        if self.halted and not self._in_final():
+            return "the DAG is halted by its .halt file"
+        if failures := self.submit_failures[node]:
+            return f"submitting it failed, on try {failures} of {self._policy.submit_attempts}"
+        if 0 < self.limits.idle <= idle_jobs:
+            return f"the DAG has the {self.limits.idle} idle or held job(s) that -maxidle allows"
+        return self._ready.hindrance(node, self.limits.jobs)
+
     def next_script(self) -> tuple[Node, ScriptKind] | None:
         """A script to run. Answer with `script_ended`."""
         for kind, waiting in self._scripts.items():

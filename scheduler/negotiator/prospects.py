@@ -1,31 +1,65 @@
 """Why a want goes unserved, by the same books that a round consults."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
 
 from ...shared.client.standing import Bar, Prospect, Share
 from .pool import Pool
+from .sites import sites_of
 from .wants import Want, by_submitter
 
 _MOST_NAMED = 5
 _NEXT_CORE = 0.5
+# Matching stands still meanwhile, so only a sample is asked who else wants the same slots.
+_MOST_SITES = 64
+_MOST_WANTS = 50
+_MOST_FITS = 2000
+_MOST_GROUPS = 2000
 
 
 def prospects(pool: Pool, schedd: str, groups: list[str], now: float) -> dict[str, Prospect]:
     """By group, for those that the negotiator has heard of."""
     queues = by_submitter(want for want in pool.wants if want.idle > 0)
-    wants = {group: want for group in groups if (want := pool.wants.find(schedd, group))}
+    wants = {
+        group: want for group in groups[:_MOST_GROUPS] if (want := pool.wants.find(schedd, group))
+    }
     for submitter in {*queues, *(want.submitter for want in wants.values())}:
         pool.shares.open(submitter, now)
-    return {group: _prospect(pool, want, queues) for group, want in wants.items()}
+    everywhere = (s for machine in pool.supply.machines.values() for s in sites_of(machine, now))
+    sites = list(islice(everywhere, _MOST_SITES))
+    effort = iter(range(_MOST_FITS))
+
+    @cache
+    def places(want: Want) -> frozenset[int] | None:
+        """The busy slots that it waits for. None once there is no more time to find out."""
+        if not pool.allows(want, want.cores, want.limits()):
+            return frozenset()
+        tried = list(zip(enumerate(sites), effort, strict=False))
+        fits = (n for (n, site), _ in tried if site.fit_without(want.ad, site.occupants))
+        return frozenset(fits) if len(tried) == len(sites) else None
+
+    def are_rivals(one: Want, other: Want) -> bool:
+        mine, theirs = places(one), places(other)
+        return theirs is None or bool(theirs & mine if mine else theirs)
+
+    return {group: _prospect(pool, want, queues, are_rivals) for group, want in wants.items()}
 
 
-def _prospect(pool: Pool, want: Want, queues: dict[str, list[Want]]) -> Prospect:
+def _prospect(
+    pool: Pool, want: Want, queues: dict[str, list[Want]], are_rivals: Callable[[Want, Want], bool]
+) -> Prospect:
     shares, own = pool.shares, want.submitter
 
     def share(submitter: str) -> Share:
         return Share(submitter, shares.priority(submitter), shares.held[submitter])
 
-    ahead = [each for each in queues if shares.precedes(each, _NEXT_CORE, own, _NEXT_CORE)]
+    due = (each for each in queues if shares.precedes(each, _NEXT_CORE, own, _NEXT_CORE))
+    ahead = (
+        each
+        for each in sorted(due, key=shares.priority)
+        if any(are_rivals(want, other) for other in queues[each][:_MOST_WANTS])
+    )
     queue = queues.get(own, [])
     earlier = queue[: queue.index(want)] if want in queue else []
     reservations = pool.reservations
@@ -38,8 +72,8 @@ def _prospect(pool: Pool, want: Want, queues: dict[str, list[Want]]) -> Prospect
     return Prospect(
         bars=list(_bars(pool, want)),
         own=share(own),
-        ahead=[share(each) for each in sorted(ahead, key=shares.priority)[:_MOST_NAMED]],
-        own_ahead=sum(each.idle for each in earlier),
+        ahead=list(map(share, islice(ahead, _MOST_NAMED))),
+        own_ahead=sum(each.idle for each in earlier[:_MOST_WANTS] if are_rivals(want, each)),
         kept=sorted(kept)[:_MOST_NAMED],
         kept_for_others=others,
     )

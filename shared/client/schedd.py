@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..config import Config, load_config
 from ..config.settings import pool as pool_settings
-from ..job.ids import JobId
+from ..job.ids import JobId, from_spans
+from .browsing import KeptFile
 from .connection import Connection, NoPoolError, RefusedError
 from .requests import (
     EVERY_JOB,
@@ -26,6 +27,7 @@ from .requests import (
     Speed,
     Summary,
 )
+from .standing import Crowd, Prospect, Standing
 
 if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
     from ..classad import Attributes, ClassAd
@@ -60,6 +62,10 @@ class Schedd:
         if self._idle is not None:
             self._idle.close()
             self._idle = None
+
+    def in_pool(self, pool: str) -> Schedd:
+        """The same caller, asking about a pool that this host flocks to."""
+        return Schedd(pool=pool, config=self.config)
 
     def info(self) -> ScheddInfo:
         return ScheddInfo(*self._call("info"))
@@ -154,6 +160,33 @@ class Schedd:
         )
         return begin, data
 
+    def kept_file(
+        self, job: JobId, which: KeptFile, offset: int | None, limit: int
+    ) -> tuple[int, bytes]:
+        """Like `peek`, for a queued or past job's file on the submit host."""
+        parts, begin = _whole(
+            self._request("kept_file", job=job, which=which, offset=offset, limit=limit)
+        )
+        return begin, b"".join(parts)
+
+    def census(self, selection: Selection, stalled_after: int, dag: int = 0) -> list[Crowd]:
+        """The named jobs and clusters, queued or past, and the queued nodes of `dag`."""
+        parts = self._request("census", selection=selection, dag=dag, stalled_after=stalled_after)
+        return [
+            Crowd(from_spans(spans), ClassAd(ad), Standing(*standing))
+            for part in parts
+            for spans, ad, standing in part
+        ]
+
+    def prospects(self, groups: Sequence[str]) -> dict[str, Prospect]:
+        """The negotiator's word on groups of waiting jobs, as far as it has heard of them."""
+        answer = self._call("prospects", groups=groups)
+        return {group: Prospect.from_plain(plain) for group, plain in answer.items()}
+
+    def unsuited(self, clusters: Sequence[int]) -> dict[JobId, int]:
+        """Each kind of job that no machine could ever run: one of them, and their number."""
+        return {JobId(*job): count for job, count in self._call("unsuited", clusters=clusters)}
+
     def events(
         self, clusters: Sequence[int] = (), after: str | None = None, dag: int = 0
     ) -> Iterator[tuple[str, list[Event]]]:
@@ -246,6 +279,15 @@ class Schedd:
 
     def _introduce(self, connection: Connection) -> None:
         """The kernel says who calls, unless a subclass has other credentials."""
+
+
+def _whole(answer: Generator[Any, None, Any]) -> tuple[list[Any], Any]:
+    parts = []
+    try:
+        while True:
+            parts.append(next(answer))
+    except StopIteration as end:
+        return parts, end.value
 
 
 def _final_value(answer: Generator[Any, None, Any]) -> Any:

@@ -1,7 +1,7 @@
 """How jobs stand with the schedd and with the negotiator."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ..classad import ClassAd
 from ..job.ids import JobId
@@ -55,3 +55,8 @@ class Prospect(NamedTuple):
     own_ahead: int  # the submitter's own waiting jobs that come first
     kept: list[str]  # machines that are being emptied for these jobs
     kept_for_others: int  # slots
+
+    @classmethod
+    def from_plain(cls, plain: Any) -> Self:
+        bars, own, ahead, *rest = plain
+        return cls(list(map(Bar._make, bars)), Share(*own), list(map(Share._make, ahead)), *rest)

@@ -1,14 +1,13 @@
 """The schedd's services for the web pages."""
 
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ..config import Config
 from ..eventlog.events import Event, EventType
 from ..job.ids import JobId
-from .browsing import JobFilter, JobPage, KeptFile, Login, Overview, Sample
+from .browsing import JobFilter, JobPage, Login, Overview, Sample
 from .connection import Connection, RefusedError
-from .schedd import Schedd, _chained_ads, _final_value
+from .schedd import Schedd, _chained_ads, _final_value, _whole
 
 
 class BadTokenError(RefusedError):
@@ -75,25 +74,7 @@ class WebSchedd(Schedd):
         """Those that the event stream still has, oldest first."""
         return [Event(EventType(kind), *rest) for kind, *rest in self._call("job_events", job=job)]
 
-    def kept_file(
-        self, job: JobId, which: KeptFile, offset: int | None, limit: int
-    ) -> tuple[int, bytes]:
-        """Like `peek`, for a queued or past job's file on the submit host."""
-        parts, begin = _whole(
-            self._request("kept_file", job=job, which=which, offset=offset, limit=limit)
-        )
-        return begin, b"".join(parts)
-
     def _introduce(self, connection: Connection) -> None:
         if not _final_value(connection.request("log_in", {"token": self._token})):
             connection.close()
             raise BadTokenError("This token has expired, was revoked, or is not of this pool.")
-
-
-def _whole(answer: Generator[Any, None, Any]) -> tuple[list[Any], Any]:
-    parts = []
-    try:
-        while True:
-            parts.append(next(answer))
-    except StopIteration as end:
-        return parts, end.value

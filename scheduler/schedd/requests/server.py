@@ -22,6 +22,7 @@ from ..remote.relay import Remote
 from . import (
     acting,
     browsing,
+    census,
     directing,
     following,
     logging_in,
@@ -29,6 +30,7 @@ from . import (
     priorities,
     queries,
     submitting,
+    suitability,
 )
 from .checks import RequestError
 from .gate import Gate, Tab
@@ -60,6 +62,9 @@ _HANDLERS: tuple[Handler, ...] = (
     directing.take_back,
     priorities.accounts,
     priorities.edit_account,
+    priorities.prospects,
+    census.census,
+    suitability.unsuited,
     following.events,
     following.peek,
     paging.page,
@@ -79,6 +84,7 @@ _ABOUT_THE_POOL = (queries.locate, queries.ads, priorities.accounts, priorities.
 # All that a token of the web pages allows: with it, nobody can run a program or make another.
 _WITH_A_TOKEN = (
     *_RELAYED,
+    *(census.census, priorities.prospects),
     *(queries.locate, queries.ads, priorities.accounts, acting.act, following.peek, paging.page),
     *(browsing.overview, browsing.job_events, browsing.kept_file, logging_in.log_out),
 )

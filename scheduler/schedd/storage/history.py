@@ -1,8 +1,9 @@
 """The history: jobs that have just left the queue, then the file that they move to."""
 
 import asyncio
+import json
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -97,6 +98,17 @@ class History:
         if forwards:
             for job in unfiled:
                 yield job
+
+    async def texts(self, selection: Selection, names: Sequence[str]) -> list[tuple[JobId, str]]:
+        """Far quicker than `named`. Jobs of a cluster that have equal texts agree in `names`."""
+        unfiled = filter(naming(selection), map(_past, self._recent.values()))
+        recent = {job.id: json.dumps(list(map(job.ad.text, names))) for job in unfiled}
+        filed = await self._in_thread(partial(self._file.texts, selection, names))
+        return [*(pair for pair in filed if pair[0] not in recent), *recent.items()]
+
+    async def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
+        """Of the file alone: a cluster stays in the queue until all its jobs are there."""
+        return await self._in_thread(partial(self._file.later_clusters, cluster, owner, name))
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
         try:

@@ -76,6 +76,23 @@ class HistoryFile:
         query = "SELECT position FROM jobs WHERE cluster = ? AND proc = ?"
         return next((position for (position,) in self._database.execute(query, job)), None)
 
+    def texts(self, selection: Selection, names: Sequence[str]) -> list[tuple[JobId, str]]:
+        """For each named job, a JSON list of the texts that it has of its own for `names`."""
+        conditions, values = _naming(selection)
+        paths = [f'$."{name}"' for name in names]
+        rows = self._database.execute(
+            f"SELECT cluster, proc, json_array({', '.join(['json_extract(ad, ?)'] * len(paths))}) "
+            f"FROM jobs WHERE {' AND '.join(conditions)}",
+            [*paths, *values],
+        )
+        return [(JobId(cluster, proc), texts) for cluster, proc, texts in rows]
+
+    def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
+        """The owner's that name this cluster in the attribute `name`."""
+        query = "SELECT id FROM clusters WHERE id > ? AND owner = ? AND json_extract(ad, ?) = ?"
+        rows = self._database.execute(query, [cluster, owner, f'$."{name}"', str(cluster)])
+        return [later for (later,) in rows]
+
     def page(
         self, selection: Selection, beyond: int | None, size: int, *, forwards: bool
     ) -> list[tuple[int, PastJob]]:

@@ -1,0 +1,1 @@
+"""Running a cluster's failed and held jobs again."""

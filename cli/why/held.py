@@ -1,0 +1,123 @@
+"""Why a job is held, and what would let it run."""
+
+import math
+import re
+import zlib
+
+from ...shared.classad import ClassAd
+from ...shared.job import sweeps
+from ...shared.job.hold_codes import OUT_OF_RESOURCE_SUBCODES, TOLD_BY_REASON, HoldCode
+from ...shared.job.terms import ENDLESS_WINDOW
+from ...shared.matching.objections import objections
+from .answer import Fact, Finding, Remedy
+from .commands import Commands
+from .ended import exit_facts, how_it_exited
+from .survey import Survey
+from .words import amount, clipped, job_name, period
+
+DELIBERATE = ("by-user", "on-submit")
+
+_MENDED = "Once that is mended"
+_NO_INPUT = ("input", "An input file could not be read.")
+_NO_OUTPUT = ("output", "An output file could not be returned or written.")
+_BY_POLICY = ("policy", "A policy expression put it on hold.")
+_CAUSES: dict[int, tuple[str, str]] = {
+    HoldCode.USER_REQUEST: ("by-user", "Someone put it on hold."),
+    HoldCode.SUBMITTED_ON_HOLD: ("on-submit", "It was submitted with hold = true."),
+    HoldCode.JOB_POLICY: _BY_POLICY,
+    HoldCode.JOB_POLICY_UNDEFINED: _BY_POLICY,
+    HoldCode.SYSTEM_POLICY: ("pool-policy", "The pool's policy put it on hold."),
+    HoldCode.STARTD_HELD_JOB: ("machine-policy", "Its machine's policy put it on hold."),
+    HoldCode.FAILED_TO_CREATE_PROCESS: ("cannot-start", "The program could not be started."),
+    HoldCode.UNABLE_TO_OPEN_INPUT: _NO_INPUT,
+    HoldCode.UNABLE_TO_OPEN_INPUT_STREAM: _NO_INPUT,
+    HoldCode.TRANSFER_INPUT_ERROR: _NO_INPUT,
+    HoldCode.UNABLE_TO_OPEN_OUTPUT: _NO_OUTPUT,
+    HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM: _NO_OUTPUT,
+    HoldCode.TRANSFER_OUTPUT_ERROR: _NO_OUTPUT,
+    HoldCode.IWD_ERROR: ("folder", "Its initialdir cannot be entered."),
+    HoldCode.UNABLE_TO_INIT_USER_LOG: ("log", "Its event log cannot be written."),
+    HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT: ("account", "There is no account for it to run as."),
+    HoldCode.MISSED_DEFERRED_EXECUTION_TIME: ("missed-start", "It missed its time to start."),
+    HoldCode.INVALID_CRON_SETTINGS: ("schedule", "Its cron schedule is not valid."),
+    HoldCode.MAX_TRANSFER_INPUT_SIZE_EXCEEDED: ("input-size", "Its inputs are over their limit."),
+    HoldCode.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: (
+        "output-size",
+        "Its outputs are over their limit.",
+    ),
+    HoldCode.JOB_OUT_OF_RESOURCES: ("resources", "It went over one of the machine's limits."),
+    HoldCode.FAILED_TO_CHECKPOINT: ("checkpoint", "Its checkpoint could not be saved."),
+    HoldCode.JOB_DURATION_EXCEEDED: ("job-duration", "It ran for longer than it is allowed to."),
+    HoldCode.JOB_EXECUTE_EXCEEDED: ("execute-duration", "It ran for longer than it is allowed to."),
+    HoldCode.CANARIES_FAILED: ("canaries-failed", "The cluster's canaries all failed alike."),
+}
+_DURATIONS: dict[int, tuple[str, str]] = {
+    HoldCode.JOB_DURATION_EXCEEDED: ("allowed_job_duration", "AllowedJobDuration"),
+    HoldCode.JOB_EXECUTE_EXCEEDED: ("allowed_execute_duration", "AllowedExecuteDuration"),
+}
+_LIFTED: dict[int, dict[str, str]] = {
+    HoldCode.MAX_TRANSFER_INPUT_SIZE_EXCEEDED: {"max_transfer_input_mb": "-1"},
+    HoldCode.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: {"max_transfer_output_mb": "-1"},
+    HoldCode.MISSED_DEFERRED_EXECUTION_TIME: {"deferral_window": str(ENDLESS_WINDOW)},
+}
+_OUTGROWN = {subcode: resource for resource, subcode in OUT_OF_RESOURCE_SUBCODES.items()}
+# The limit stopped the job, so nobody knows what it needs; a timid step would only fail again.
+_LEAST_ADVISED = {"Memory": 1024, "Disk": 2**20}
+_LEAST_SECONDS = 600
+
+
+def held(job: ClassAd, survey: Survey, commands: Commands) -> Finding:
+    code, subcode = job.integer("HoldReasonCode"), job.integer("HoldReasonSubCode")
+    reason = job.string("HoldReason")
+    facts: dict[str, Fact] = {"reason": reason, "code": code, "subcode": subcode, **exit_facts(job)}
+    cause, summary = _CAUSES.get(code, ("held", "It was put on hold."))
+    details = [f"Job {job_name(job)}: {clipped(reason)}"]
+    if code == HoldCode.JOB_OUT_OF_RESOURCES and subcode in _OUTGROWN:
+        return _outgrown(job, _OUTGROWN[subcode], survey, commands, facts)
+    if exit_ := how_it_exited(job):
+        details.append(f"The program last {exit_}.")
+    remedy = Remedy(
+        "To let it run" if cause in DELIBERATE else _MENDED, commands.act("condor_release")
+    )
+    if code in _DURATIONS:
+        key, attribute = _DURATIONS[code]
+        seconds = max(2 * job.integer(attribute), _LEAST_SECONDS)
+        remedy = Remedy(f"To allow it {period(seconds)}", commands.rerun(**{key: seconds}))
+    elif code in _LIFTED:
+        remedy = Remedy("To run it anyway", commands.rerun(**_LIFTED[code]))
+    elif code == HoldCode.CANARIES_FAILED:
+        cluster = job.integer("ClusterId")
+        remedy = Remedy(f"{_MENDED}, to run the canaries and the rest", f"kuntur rerun {cluster}")
+    pattern = ascii(re.sub("[0-9]+", "", reason)).encode()
+    variant = f"{zlib.crc32(pattern):08x}"[:6] if code in TOLD_BY_REASON else ""
+    return Finding("held", cause, summary, details, [remedy], facts, variant)
+
+
+def _outgrown(
+    job: ClassAd, resource: str, survey: Survey, commands: Commands, facts: dict[str, Fact]
+) -> Finding:
+    noun = resource.lower()
+    asked, used = job.integer(f"Request{resource}"), job.integer(f"{resource}Usage")
+    details = [
+        f"Job {job_name(job)} asked for {amount(resource, asked)} (request_{noun}), "
+        f"and was stopped at {amount(resource, max(asked, used))}."
+    ]
+    if resource == "Memory" and sweeps.is_auto_memory(job):
+        details.append(job.string("HoldReason").partition(". ")[0] + ".")
+    sizes = [
+        slot.whole.integer(resource)
+        for slot in survey.slots()
+        if not any(each.lasts for each in objections(job, slot.whole))
+    ]
+    wanted = 2 ** math.ceil(math.log2(max(2 * asked, 2 * used, _LEAST_ADVISED[resource])))
+    advised = min(wanted, max(sizes, default=wanted))
+    if advised > asked:
+        size = advised if resource == "Memory" else f"{advised}K"
+        remedy = Remedy("To run it with more", commands.rerun(**{f"request_{noun}": size}))
+    else:
+        details.append(f"No machine offers more than {amount(resource, advised)}.")
+        remedy = Remedy(f"Once the program needs less {noun}", commands.act("condor_release"))
+    facts |= {"requested": asked, "used": used}
+    return Finding(
+        "held", noun, f"It used more {noun} than it asked for.", details, [remedy], facts
+    )

@@ -1,0 +1,49 @@
+"""What a job that has a machine is doing."""
+
+from ...shared.client.standing import Crowd
+from ...shared.job.outcomes import QUIET_SECONDS, is_stalled
+from ...shared.job.status import JobStatus
+from .answer import Fact, Finding, Remedy
+from .commands import Commands
+from .idle import deferred
+from .words import job_name, period
+
+_TRANSFERS = {
+    "input": ("transferring-input", "Its input files are being sent to the machine."),
+    "output": ("transferring-output", "The program has ended; its output files are coming back."),
+}
+
+
+def running(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:
+    job, standing = crowd.ad, crowd.standing
+    name, host, now = job_name(job), job.string("RemoteHost"), job.integer("ServerTime")
+    facts: dict[str, Fact] = {"slot": host}
+    where = f"Job {name} has been on {host} for {period(now - job.integer('ShadowBday', now))}"
+    if job.integer("JobStatus") == JobStatus.SUSPENDED:
+        if standing.by_policy:
+            summary = "Suspended by its machine's policy, as when the machine's owner is back."
+            remedy = Remedy("To start it afresh elsewhere", commands.act("condor_vacate_job"))
+            return Finding(
+                "running", "suspended-by-machine", summary, [f"{where}."], [remedy], facts
+            )
+        remedy = Remedy("To let it go on", commands.act("condor_continue"))
+        summary = "Suspended with condor_suspend."
+        return Finding("running", "suspended", summary, [f"{where}."], [remedy], facts)
+    if standing.phase == "input" and job.integer("DeferralTime") > now:
+        return deferred(job, commands)
+    if standing.phase in _TRANSFERS:
+        return Finding("running", *_TRANSFERS[standing.phase], [f"{where}."], facts=facts)
+    quiet = job.integer(QUIET_SECONDS)
+    if "RemoteUserCpu" in job:
+        cpu = job.real("RemoteUserCpu") + job.real("RemoteSysCpu")
+        where += f", and has used {period(cpu)} of CPU and {job.integer('MemoryUsage')} MB"
+        facts |= {"cpu_seconds": cpu, "quiet_seconds": quiet}
+    details, output = [f"{where}."], Remedy("To see its output", f"condor_tail {name}")
+    if is_stalled(job, stalled_after):
+        details.append(f"It has been quiet for {period(quiet)}.")
+        restart = Remedy("To start it afresh", commands.act("condor_vacate_job -fast"))
+        summary = "It looks stalled: it has used no CPU and written nothing for a long time."
+        return Finding("running", "stalled", summary, details, [output, restart], facts)
+    if quiet:
+        details.append(f"It has been quiet for the last {period(quiet)}.")
+    return Finding("running", "running", "The program is running.", details, [output], facts)

@@ -132,7 +132,7 @@ class LocalRun:
             core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
             stack_bytes=stack_bytes(job),
             folders=[scratch],
-            files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job.attributes()))],
+            files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job))],
         )
 
     def _ask_to_leave(self) -> None:

@@ -7,7 +7,7 @@ with its errno and file name, or an `AgentError` if the agent itself is at fault
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +87,11 @@ class Agent:
         """Remove a folder, if it is there, whatever the modes inside it. Links are not followed."""
         await self._link.call("remove_tree", os.fspath(path))
 
+    async def is_untouched(self, folder: str, names: Sequence[str]) -> bool:
+        """Whether a job has left its folder with just these files, as its `Launch` made them."""
+        untouched: bool = await self._link.call("is_untouched", folder, names)
+        return untouched
+
     async def disk_used(self, folder: AnyPath) -> int:
         """The bytes of the files beneath a folder, without holes, and each file once."""
         used: int = await self._link.call("disk_used", os.fspath(folder))
@@ -103,13 +108,27 @@ class Agent:
 
     async def spawn(self, launch: Launch) -> int:
         """Start a job and return its process id, or raise `SpawnError`."""
-        plain = launch._replace(env=dict(launch.env))
-        pid: int = await self._link.call("spawn", plain, descriptors=launch.cgroups)
+        pid: int = await self._link.call("spawn", launch, descriptors=launch.cgroups)
         return pid
 
-    async def wait(self, key: str) -> JobExit:
+    async def run(self, launch: Launch) -> "asyncio.Future[Any]":
+        """`spawn` and `wait` in one exchange. The result is for `wait`, to use in place of the key.
+
+        It may return a few milliseconds late, so that a brief job's start and end come together.
+        """
+        started = self._link.call("run", launch, descriptors=launch.cgroups)
+        ending = self._link.call("wait", launch.key)
+        try:
+            await started
+        except BaseException:
+            ending.cancel()
+            raise
+        return ending
+
+    async def wait(self, job: "str | asyncio.Future[Any]") -> JobExit:
         """How the job ended, once all of it is gone. If the agent dies, the job is `lost`."""
-        return job_exit_from_plain(await self._link.call("wait", key))
+        ending = self._link.call("wait", job) if isinstance(job, str) else job
+        return job_exit_from_plain(await ending)
 
     async def usage(self, keys: Iterable[str]) -> dict[str, JobUsage]:
         """As measured just now. Keys that the agent does not hold are left out."""

@@ -5,9 +5,11 @@ import errno
 import os
 import time
 from functools import lru_cache
+from itertools import starmap
+from typing import Any
 
-from ..classad import Attributes, ClassAd
-from ..classad.formats import write_old
+from ..classad import ClassAd
+from ..classad.formats import old_line
 from ..job.hold_codes import HoldCode
 from ..job.terms import CannotStartError
 from .client import Agent
@@ -23,12 +25,13 @@ _HOLDS = {
     "stderr": (HoldCode.UNABLE_TO_OPEN_OUTPUT, "Failed to open '{}' as standard error"),
     "exec": (HoldCode.FAILED_TO_CREATE_PROCESS, "Failed to execute '{}'"),
 }
+_ad_line = lru_cache(maxsize=1024)(old_line)  # most are the same for one job as for the last
 
 
-async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> None:
-    """Raises CannotStartError if the job is at fault, and OSError if the host is."""
+async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> "asyncio.Future[Any]":
+    """As `Agent.run`. Raises CannotStartError if the job is at fault, OSError if the host is."""
     try:
-        await agent.spawn(launch)
+        return await agent.run(launch)
     except SpawnError as error:
         raise await _explain(agent, error, job, launch.argv[0]) from None
 
@@ -38,13 +41,25 @@ async def wait_until(due: int) -> None:
         await asyncio.sleep(min(left, _NAP_SECONDS))
 
 
-def ad_file(ad: Attributes) -> bytes:
-    return b"".join(map(_ad_line, ad.items()))
+def ad_file(ad: ClassAd) -> bytes:
+    names = ad.own_names()
+    own = os.fsencode("".join(map(_ad_line, names, ad.own_texts())))
+    return _inherited(ad.parent, names) + own
 
 
-@lru_cache(maxsize=1024)  # most lines are the same for one job as for the last
-def _ad_line(attribute: tuple[str, str]) -> bytes:
-    return os.fsencode(write_old(dict([attribute])))
+def _inherited(ad: ClassAd | None, hidden: tuple[str, ...]) -> bytes:
+    if ad is None:
+        return b""
+    names = ad.own_names()
+    earlier = _inherited(ad.parent, hidden + names) if ad.parent else b""
+    return earlier + _lines(names, ad.own_texts(), hidden)
+
+
+@lru_cache(maxsize=16)  # a cluster's, or the machine's
+def _lines(names: tuple[str, ...], texts: tuple[str, ...], hidden: tuple[str, ...]) -> bytes:
+    keys = {name.lower() for name in hidden}
+    shown = (each for each in zip(names, texts, strict=True) if each[0].lower() not in keys)
+    return os.fsencode("".join(starmap(_ad_line, shown)))
 
 
 async def _explain(agent: Agent, error: SpawnError, job: ClassAd, executable: str) -> Exception:

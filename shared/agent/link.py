@@ -51,7 +51,7 @@ class Link:
         packed = pack((number, operation, *arguments))
         answer = asyncio.get_running_loop().create_future()
         self._calls[number] = _Call(answer, operation, packed if operation in _REPEATABLE else b"")
-        self._may_have_jobs |= operation in ("spawn", "jobs")
+        self._may_have_jobs |= operation in ("spawn", "run", "jobs")
         self._post(packed)
         return answer
 
@@ -77,9 +77,10 @@ class Link:
             self._calls.popitem()[1].answer.cancel()
 
     def _post(self, packed: bytes) -> None:
+        if not self._outbox:
+            self._all_sent.clear()
+            self._to_send.set()
         self._outbox += packed
-        self._all_sent.clear()
-        self._to_send.set()
         if self._task is None:
             self._task = asyncio.create_task(self._keep_connected())
 
@@ -175,15 +176,16 @@ class Link:
 async def _send(connection: socket.socket, batch: bytearray, descriptors: list[int]) -> None:
     while descriptors:
         some, rest = descriptors[: wire.MAX_DESCRIPTORS], descriptors[wire.MAX_DESCRIPTORS :]
-        heading = pack((0, wire.LEND, len(some)))
+        message = pack((0, wire.LEND, len(some))) + (b"" if rest else batch)
         try:
-            sent = socket.send_fds(connection, [heading], some)
+            sent = socket.send_fds(connection, [message], some)
         except BlockingIOError:
             await asyncio.sleep(_FULL_SECONDS)
         else:
-            descriptors = rest
-            if sent < len(heading):
-                await asyncio.get_running_loop().sock_sendall(connection, heading[sent:])
+            if sent < len(message):
+                await asyncio.get_running_loop().sock_sendall(connection, message[sent:])
+            if not (descriptors := rest):
+                return
     await asyncio.get_running_loop().sock_sendall(connection, batch)
 
 

@@ -2,7 +2,7 @@
 
 import stat
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from ..errors import KunturError
@@ -56,7 +56,7 @@ class Launch(NamedTuple):
 
     key: str  # names the job in later calls
     argv: Sequence[str]
-    env: Mapping[str, str]
+    env: dict[str, str]
     cwd: str
     stdin: str = "/dev/null"
     stdout: str = "/dev/null"
@@ -115,5 +115,5 @@ class HeldJob(NamedTuple):
 
 
 def job_exit_from_plain(plain: Any) -> JobExit:
-    ended = JobExit(*plain)
-    return ended._replace(usage=JobUsage(*ended.usage))
+    code, signal, core_dumped, lease_expired, lost, usage, *excesses = plain
+    return JobExit(code, signal, core_dumped, lease_expired, lost, JobUsage(*usage), *excesses)

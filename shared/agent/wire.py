@@ -13,7 +13,8 @@ from typing import Any
 
 from .types import SpawnError
 
-GREETING = b"kuntur agent 1\n"
+# Its number rises whenever a call or one of the tuples in `types` changes its shape.
+GREETING = b"kuntur agent 2\n"
 
 LEND = "lend"
 

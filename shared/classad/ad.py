@@ -15,11 +15,20 @@ from .values import ERROR, UNDEFINED, Value
 
 Attributes: TypeAlias = dict[str, str]
 
+_MAX_SHAPE = 200
+
 
 @lru_cache(maxsize=4096)
 def key_of(name: str) -> str:
     """The lower-case name, as one object that every ad shares."""
     return intern(name.lower())
+
+
+@lru_cache(maxsize=128)
+def _shape(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """The keys and spellings that like ads share. None if two names differ only in case."""
+    keys = tuple(map(key_of, names))
+    return (keys, tuple(map(intern, map(str, names)))) if len(set(keys)) == len(keys) else None
 
 
 class ClassAd:
@@ -36,7 +45,12 @@ class ClassAd:
         self.parent = parent
         self._texts: dict[str, str] = {}  # by key
         self._names: list[str] = []  # as first spelled, in the order of _texts
-        if attributes:
+        if not attributes:
+            return
+        if len(attributes) <= _MAX_SHAPE and (shape := _shape(tuple(attributes))):
+            self._texts = dict(zip(shape[0], attributes.values(), strict=True))
+            self._names = list(shape[1])
+        else:
             self.update(attributes)
 
     def evaluate(self, name: str, target: ClassAd | None = None) -> Value:
@@ -75,6 +89,11 @@ class ClassAd:
 
     def text(self, name: str) -> str | None:
         return self.find(key_of(name))
+
+    def texts_under(self, keys: tuple[str, ...]) -> tuple[object, ...]:
+        """Equal only for ads that agree in these lower-case names."""
+        inherited = self.parent.texts_under(keys) if self.parent else None
+        return inherited, *map(self._texts.get, keys)
 
     def set(self, name: str, value: object) -> None:
         self.set_text(name, literal(value))
@@ -115,6 +134,9 @@ class ClassAd:
     def own_names(self) -> tuple[str, ...]:
         return tuple(self._names)
 
+    def own_texts(self) -> tuple[str, ...]:
+        return tuple(self._texts.values())
+
     def attributes(self) -> Attributes:
         """Every attribute, the parent's included."""
         if self.parent is None:
@@ -122,6 +144,8 @@ class ClassAd:
         merged = self.parent.attributes()
         if not self._texts:
             return merged
+        if self.parent.parent is None and self.parent._texts.keys().isdisjoint(self._texts):
+            return merged | self.own()
         spellings = dict(zip(map(key_of, merged), merged, strict=True))
         for name, (key, text) in zip(self._names, self._texts.items(), strict=True):
             merged[spellings.get(key, name)] = text

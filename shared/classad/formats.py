@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from . import tree
@@ -40,9 +41,14 @@ def from_old_syntax(text: str) -> str:
 
 def write_old(ad: Mapping[str, str]) -> str:
     """`Name = value` lines. A blank line, which is the caller's to add, separates ads."""
-    return "".join(f"{_old_name(name)} = {to_old_syntax(text)}\n" for name, text in ad.items())
+    return "".join(map(old_line, ad, ad.values()))
 
 
+def old_line(name: str, text: str) -> str:
+    return f"{_old_name(name)} = {to_old_syntax(text)}\n"
+
+
+@lru_cache(maxsize=1024)
 def _old_name(name: str) -> str:
     return name if re.fullmatch(r"(?a)[A-Za-z_][\w.]*", name) else OLD.name(name)
 

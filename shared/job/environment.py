@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 def job_environment(ad: "ClassAd") -> dict[str, str]:
     """The variables that the job's owner asked for."""
-    return parse_quoted(ad.string("Environment")) or parse_delimited(ad.string("Env"))
+    return parse_environment(ad.string("Environment"), ad.string("Env"))
+
+
+def parse_environment(quoted: str, delimited: str) -> dict[str, str]:
+    return parse_quoted(quoted) or parse_delimited(delimited)
 
 
 def parse_quoted(text: str) -> dict[str, str]:

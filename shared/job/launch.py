@@ -4,11 +4,11 @@ import os
 import pwd
 import signal
 import sysconfig
-from functools import cache
+from functools import cache, lru_cache
 
 from ..classad import ClassAd
 from .arguments import job_arguments
-from .environment import job_environment
+from .environment import parse_environment
 
 JOB_AD_FILE = ".job.ad"
 MACHINE_AD_FILE = ".machine.ad"
@@ -46,18 +46,8 @@ def launch_environment(
     As in HTCondor, the job's own variables win over the defaults, but not over those that say
     where it runs: with `getenv`, it would bring along the submit host's.
     """
-    own = job_environment(job)
-    defaults = {
-        "HOME": _home_of(user) or scratch,
-        "PATH": _default_path(),
-        "USER": user,
-        "LOGNAME": user,
-    }
-    if cpus is not None:
-        defaults |= dict.fromkeys(_THREAD_COUNTS, str(cpus))
-        if "OMP_NUM_THREADS" in own:
-            del defaults["OMP_THREAD_LIMIT"]  # it would overrule the job's choice
-    return defaults | own | _whereabouts(job, scratch, cwd, slot)
+    own = _with_defaults(job.string("Environment"), job.string("Env"), user, cpus)
+    return {"HOME": scratch, **own, **_whereabouts(job, scratch, cwd, slot)}
 
 
 def kill_signal(job: ClassAd, *preferred: str) -> int:
@@ -77,8 +67,21 @@ def signal_number(name: str) -> int | None:
     return None if known is None else int(known)
 
 
+@lru_cache(maxsize=16)
+def _with_defaults(quoted: str, delimited: str, user: str, cpus: int | None) -> dict[str, str]:
+    own = parse_environment(quoted, delimited)
+    defaults = {"PATH": _default_path(), "USER": user, "LOGNAME": user}
+    if home := _home_of(user):
+        defaults["HOME"] = home
+    if cpus is not None:
+        defaults |= dict.fromkeys(_THREAD_COUNTS, str(cpus))
+        if "OMP_NUM_THREADS" in own:
+            del defaults["OMP_THREAD_LIMIT"]  # it would overrule the job's choice
+    return defaults | own
+
+
 def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, str]:
-    job_ad = {"_CONDOR_JOB_AD": os.path.join(scratch, JOB_AD_FILE)}
+    job_ad = {"_CONDOR_JOB_AD": f"{scratch}/{JOB_AD_FILE}"}
     if job.integer("JobUniverse") == _SCHEDULER_UNIVERSE:
         return job_ad | {"CONDOR_ID": f"{job.integer('ClusterId')}.{job.integer('ProcId')}"}
     return {
@@ -88,7 +91,7 @@ def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, s
         "_CONDOR_BIN": _commands_folder(),
         "_CONDOR_JOB_IWD": cwd,
         "_CONDOR_JOB_PIDS": "",
-        "_CONDOR_MACHINE_AD": os.path.join(scratch, MACHINE_AD_FILE),
+        "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD_FILE}",
         "_CONDOR_SCRATCH_DIR": scratch,
         "_CONDOR_SLOT": slot.partition("@")[0],
     }

@@ -1,7 +1,6 @@
 """One attempt's limits, and the cgroup and account that keep it to them."""
 
 import contextlib
-from collections.abc import Iterator
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import JobExit, Launch
@@ -36,18 +35,17 @@ class Cell:
             self.cgroup = self._cgroups.take(self._shape)
         return self.cgroup
 
-    @contextlib.contextmanager
-    def around(self, launch: Launch) -> Iterator[Launch]:
+    def confine(self, launch: Launch, lease: float) -> Launch:
+        """The result must go to the agent at once, as it holds borrowed descriptors."""
         limits, cgroups = self.limits, self._cgroups
         enforced = cgroups.hierarchy.tops if cgroups else {}
-        with contextlib.ExitStack() as cleanup:
-            doors = cleanup.enter_context(cgroups.doors(self.cgroup)) if cgroups else []
-            yield launch._replace(
-                max_memory_kib=limits.memory.hard_kib,  # holds even if the cgroup is lost
-                max_threads=0 if "pids" in enforced else limits.threads,
-                max_cpus=0 if "cpu" in enforced else limits.cpus,
-                cgroups=doors,
-            )
+        return launch._replace(
+            lease=lease,
+            max_memory_kib=limits.memory.hard_kib,  # holds even if the cgroup is lost
+            max_threads=0 if "pids" in enforced else limits.threads,
+            max_cpus=0 if "cpu" in enforced else limits.cpus,
+            cgroups=cgroups.doors(self.cgroup) if cgroups else (),
+        )
 
     def memory_verdict(self, peak_kib: int) -> Verdict | None:
         """If the kernel has killed one of its processes for want of memory."""

@@ -5,7 +5,6 @@ import contextlib
 import os
 import secrets
 import signal
-from collections.abc import Iterator
 from itertools import count
 
 import structlog
@@ -52,16 +51,10 @@ class Cgroups:
             raise
         return name
 
-    @contextlib.contextmanager
-    def doors(self, name: str) -> Iterator[list[int]]:
-        """For `Launch.cgroups`."""
-        with contextlib.ExitStack() as cleanup:
-            descriptors = []
-            for folder, home in zip(self.hierarchy.folders(name), self._homes, strict=True):
-                theirs = os.open(f"{folder}/{self.hierarchy.MEMBERS}", os.O_WRONLY)
-                cleanup.callback(os.close, theirs)
-                descriptors += [theirs, home]
-            yield descriptors
+    def doors(self, name: str) -> list[int]:
+        """For `Launch.cgroups`. They are borrowed, and good until the caller next waits."""
+        pairs = zip(self.hierarchy.member_lists(name), self._homes, strict=True)
+        return [descriptor for pair in pairs for descriptor in pair]
 
     def kill(self, name: str) -> bool:
         """Say whether anything was in it."""
@@ -79,7 +72,8 @@ class Cgroups:
 
     async def give_back(self, name: str, shape: Shape | None) -> None:
         """Without a `shape` it is not used again."""
-        if shape and not self.kill(name) and self.hierarchy.memory_bytes(name) < _LEFTOVER_BYTES:
+        is_empty = shape and (self.hierarchy.is_empty(name) or not self.kill(name))
+        if shape and is_empty and self.hierarchy.memory_bytes(name) < _LEFTOVER_BYTES:
             self._idle[name] = shape
             if len(self._idle) <= _MAX_IDLE:
                 return
@@ -114,6 +108,7 @@ class Cgroups:
             folder.mkdir(0o755, exist_ok=True)
 
     def _remove(self, name: str) -> bool:
+        self.hierarchy.files.close(name)
         folders = self.hierarchy.folders(name)
         for folder in folders:
             with contextlib.suppress(OSError):

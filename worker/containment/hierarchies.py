@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from .open_files import OpenFiles
+
 _CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD_MICROSECONDS = 100_000
 _LEAF = "daemons"
@@ -29,9 +31,20 @@ class Hierarchy(ABC):
 
     def __init__(self, tops: dict[str, Path]) -> None:
         self.tops = tops  # by controller
+        self.files = OpenFiles()
+        self._paths = {controller: str(top) for controller, top in tops.items()}
 
     def folders(self, name: str) -> list[Path]:
         return [top / name for top in dict.fromkeys(self.tops.values())]
+
+    def member_lists(self, name: str) -> list[int]:
+        """Descriptors, in the order of `folders`."""
+        paths = [f"{top}/{name}/{self.MEMBERS}" for top in dict.fromkeys(self._paths.values())]
+        return [self.files.descriptor(name, path, os.O_WRONLY) for path in paths]
+
+    def is_empty(self, name: str) -> bool:
+        """False if it cannot be told so cheaply."""
+        return "pids" in self.tops and self._read("pids", name, "pids.current") == "0\n"
 
     def homes(self) -> list[Path]:
         """Where the daemon and its agents are."""
@@ -59,16 +72,11 @@ class Hierarchy(ABC):
     def reached_memory_limit(self, name: str) -> bool: ...
 
     def _read(self, controller: str, name: str, file: str) -> str:
-        """Empty if the cgroup or the file is not there."""
-        try:
-            with open(f"{self.tops[controller]}/{name}/{file}", "rb", buffering=0) as stream:
-                return stream.readall().decode()
-        except OSError:
-            return ""
+        return self.files.read(name, f"{self._paths[controller]}/{name}/{file}")
 
     def _count(self, name: str, file: str, key: str) -> int:
         words = self._read("memory", name, file).split()
-        return int(dict(zip(words[::2], words[1::2], strict=True)).get(key, 0))
+        return int(words[words.index(key) + 1]) if key in words else 0
 
     def _write(self, name: str, file: str, value: object) -> None:
         if top := self.tops.get(file.partition(".")[0]):

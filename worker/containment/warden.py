@@ -14,13 +14,15 @@ import structlog
 from ...shared.agent.client import Agent
 from ...shared.agent.types import AgentError, boot_time
 from ...shared.classad import ClassAd
+from ...shared.classad.memo import Memo
 from ...shared.config import Config
 from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool, startd
 from ..starter import sandbox
 from ..starter.accounts import Accounts
 from ..starter.assignment import Claim
-from ..starter.starter import Spawn, Starter
+from ..starter.host import Spawn
+from ..starter.starter import Starter
 from .cell import Cell
 from .cgroups import Cgroups
 from .hierarchies import find_hierarchy
@@ -74,7 +76,7 @@ class Warden:
         self._kept_disk_kib = config[startd.RESERVED_DISK] * 1024
 
     def cell(self, job: ClassAd, slot: ClassAd, claim: Claim, agent: Agent, cgroup: str) -> Cell:
-        limits = Limits.of(job, slot, claim.resources, self._policy)
+        limits = _limits_of(job, slot, self._policy, *claim.resources.items())
         dedicated = self.accounts.is_dedicated(agent.user)
         return Cell(limits, self._cgroups, agent, cgroup, dedicated=dedicated)
 
@@ -147,6 +149,11 @@ class Warden:
         watch.disk_due = began + max(gap, (boot_time() - began) / _DISK_TIME_SHARE)
         if verdict := starter.cell.disk_verdict(watch.disk_kib):
             starter.halt(verdict)
+
+
+@Memo
+def _limits_of(job: ClassAd, slot: ClassAd, policy: Policy, *claimed: tuple[str, int]) -> Limits:
+    return Limits.of(job, slot, dict(claimed), policy)
 
 
 def _relieve(uses: dict[Starter, tuple[Allowance, int]], is_short: Callable[[int], bool]) -> None:

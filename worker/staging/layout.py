@@ -1,8 +1,10 @@
 """Where a job runs, and where its executable and standard files are."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
+from ...shared.classad.memo import Memo
 from ...shared.protocol.transfer import Stream
 from ...shared.transfer import job_files
 from ...shared.transfer.job_files import NULL, STREAM_SUFFIXES, beneath
@@ -37,18 +39,27 @@ def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
 
 
 def lay_out(job: ClassAd, slot: ClassAd, scratch: str) -> Layout:
-    transfers = needs_transfer(job, slot)
-    iwd = job.string("Iwd", "/")
+    transfers, iwd = _whereabouts(job, slot)
     # A file that does not travel is expected on this machine, under the name that the job gives.
-    cmd, stdin, stdout, stderr = (job.string(name) or NULL for name in ("Cmd", "In", "Out", "Err"))
+    cmd, stdin, stdout, stderr = [job.string(name) or NULL for name in ("Cmd", "In", "Out", "Err")]
     if not transfers:
-        return Layout(False, iwd, *(beneath(iwd, path) for path in (cmd, stdin, stdout, stderr)))
+        return _in_place(iwd, cmd, stdin, stdout, stderr)
     if entry := job_files.executable(job):
         cmd = entry.name
     if entry := job_files.stdin(job):
         stdin = STREAMED_STDIN if job_files.streams_stdin(job) else entry.name
     paths = (cmd, stdin, *_stream_files(job))
     return Layout(True, scratch, *(beneath(scratch, path) for path in paths))
+
+
+@Memo
+def _whereabouts(job: ClassAd, slot: ClassAd) -> tuple[bool, str]:
+    return needs_transfer(job, slot), job.string("Iwd", "/")
+
+
+@lru_cache(maxsize=16)
+def _in_place(iwd: str, *paths: str) -> Layout:
+    return Layout(False, iwd, *(beneath(iwd, path) for path in paths))
 
 
 def _stream_files(job: ClassAd) -> list[str]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
+from ...shared.classad.memo import Memo
 from ...shared.job.terms import lease_seconds
 from ...shared.matching.devices import Devices, choose_devices
 from ...shared.matching.fit import Resources, claim_size, is_available, job_accepts, slot_accepts
@@ -25,6 +26,12 @@ def admit(
         return "the job's lease ran out before the match arrived"
     if slot is None:
         return "the slot is not free"
+    share = _share(job, slot)
+    return share if isinstance(share, str) else Admitted(share[0], lease, share[1])
+
+
+@Memo
+def _share(job: ClassAd, slot: ClassAd) -> tuple[Resources, Devices] | str:
     if not is_available(slot):
         return f"the slot is in the {slot.string('State')} state"
     if (resources := claim_size(job, slot)) is None:
@@ -33,4 +40,4 @@ def admit(
         return "the job's Requirements are not met"
     if not slot_accepts(slot, job):
         return "the slot's Requirements are not met"
-    return Admitted(resources, lease, choose_devices(job, slot, resources))
+    return resources, choose_devices(job, slot, resources)

@@ -13,12 +13,15 @@ from ...shared.client.requests import Speed
 from ...shared.config import Config
 from ...shared.config.settings import policy
 from ...shared.config.settings import starter as settings
+from ...shared.daemon.logs import is_debugging
 from ...shared.protocol.reports import Ended, Report
 from ..containment.warden import Warden
 from ..staging import Shadows
 from ..starter.assignment import Assignment, Claim, Note
+from ..starter.host import Spawn
 from ..starter.meter import report_gap
-from ..starter.starter import Spawn, Starter
+from ..starter.spares import Spares
+from ..starter.starter import Starter
 from ..starter.verdict import LEASE_EXPIRED
 from ..universes.universes import Universes
 from . import states
@@ -27,7 +30,7 @@ from .machine import Machine
 from .machine_ad import may_be_added
 from .preemption import advertise_retirement
 from .reporter import FLEETING_SECONDS, Reporter
-from .slots import tenant_attributes
+from .tenants import tenancy_attributes, tenant_attributes
 
 _REPEAT_SECONDS = 3
 
@@ -61,6 +64,7 @@ class Attempts:
         `freed` asks for a heartbeat at once, and `changed` for one before long.
         """
         self.shadows = shadows
+        self.spares = Spares(spawn)
         self.spawn = spawn
         self.past_cpu = 0.0  # the seconds that released attempts used
         # These three are the steward's.
@@ -116,13 +120,9 @@ class Attempts:
         tenant = tenant_attributes(assignment.schedd, assignment.attempt, job, claim.since)
         copied = {name: literal(job.evaluate(name)) for name in self._copied if name in job}
         slot = ClassAd(slots.occupy(claim, copied | tenant), self._machine.ad)
-        if rank := slot.real("Rank", target=job):
-            slots.annotate(claim, {"CurrentRank": literal(rank)})
+        slots.annotate(claim, tenancy_attributes(job, slot, claim.since))
         cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
-        if limits := job.string("ConcurrencyLimits", target=slot):
-            slots.annotate(claim, {"ConcurrencyLimits": literal(limits)})
         starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
-        advertise_retirement(starter, slots)
         entry = _Entry(starter, now, now + self._first_gap, not note and starter.staging.has_inputs)
         self._entries[assignment.schedd, assignment.attempt] = entry
         self._tenants[starter] = None
@@ -179,6 +179,7 @@ class Attempts:
 
     def release(self, starter: Starter) -> None:
         assignment = starter.assignment
+        is_routine = starter not in self._tenants  # it exited, and its slot went to one like it
         self.on_leaving(starter)
         if starter in self._tenants:
             self.free_slot(starter)
@@ -190,6 +191,8 @@ class Attempts:
         assert starter.ended is not None
         if starter.ended.outcome == "broken":  # if the disk is full, the job should not come back
             self.measure()
+        if is_routine and not is_debugging():
+            return
         log.info(
             "attempt_ended",
             job=f"{starter.job.integer('ClusterId')}.{starter.job.integer('ProcId')}",

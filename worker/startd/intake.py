@@ -10,6 +10,7 @@ from ...shared.agent.client import Agents
 from ...shared.agent.types import boot_time
 from ...shared.config import Config
 from ...shared.config.settings import startd as settings
+from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Hold, Report
 from ..starter.accounts import NoAccountError
@@ -67,9 +68,10 @@ class Intake:
         if (user := self._account(arrival, claim.name)) is None:
             return False
         assignment = Assignment(schedd, attempt, claim, self._sandboxes.new())
-        job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
-        about = {"job": job_id, "attempt": attempt, "schedd": schedd}
-        log.debug("attempt_accepted", **about, scratch=assignment.scratch)
+        if is_debugging():
+            job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+            about = {"job": job_id, "attempt": attempt, "schedd": schedd}
+            log.debug("attempt_accepted", **about, scratch=assignment.scratch)
         self.backlog.began(arrival, slot, now)
         self._attempts.begin(assignment, job, self._agents.for_user(user), answer.lease)
         return True

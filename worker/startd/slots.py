@@ -1,10 +1,10 @@
 """What is claimed of each slot and what is free, and the few attributes that say so."""
 
-from collections import defaultdict
-from itertools import count
+from collections import Counter, defaultdict
+from functools import lru_cache
+from itertools import count, filterfalse
 
-from ...shared.classad import Attributes, ClassAd, literal
-from ...shared.job.charges import submitter_of
+from ...shared.classad import Attributes, literal
 from ...shared.matching.devices import Devices
 from ...shared.matching.fit import Resources
 from ..starter.assignment import Claim
@@ -13,6 +13,8 @@ from .layout import Slot
 
 # Disk is measured afresh as jobs fill it, so claims may add up to more than the total.
 _ELASTIC = {"Disk"}
+
+_Amounts = tuple[tuple[str, int], ...]
 
 
 class SlotTable:
@@ -26,6 +28,7 @@ class SlotTable:
         self._claimed_ads: dict[str, Attributes] = {}
         self._claimed_in: dict[str, int] = {}
         self._used: defaultdict[str, int] = defaultdict(int)
+        self._used_of: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by slot
         self._devices = DeviceTable()
 
     def __len__(self) -> int:
@@ -54,17 +57,18 @@ class SlotTable:
         free = slot and self._free(slot)
         if slot is None or free is None:
             return None
+        claims = self._claims[slot.id]
         ad = {
             **self.extras.get(slot.id, {}),
             **_sized(name, slot.id, slot.type, free, slot.resources),
-            **self._devices.of_free_slot(slot, self._claims[slot.id].values()),
+            **(self._devices.of_free_slot(slot, claims.values()) if slot.devices else {}),
             **self._vacancies[name],
         }
         if slot.partitionable:
             ad.update(
                 SlotType='"Partitionable"',
                 PartitionableSlot="true",
-                NumDynamicSlots=str(len(self._claims[slot.id])),
+                NumDynamicSlots=str(len(claims)),
             )
         return ad
 
@@ -75,7 +79,7 @@ class SlotTable:
         slot = self._slots[name]
         part = 0
         if slot.partitionable:
-            part = next(number for number in count(1) if number not in self._claims[slot.id])
+            part = next(filterfalse(self._claims[slot.id].__contains__, count(1)))
             name = f"slot{slot.id}_{part}@{self._machine}"
         return Claim(name, slot.id, slot.type, part, resources, now, devices or {})
 
@@ -84,10 +88,12 @@ class SlotTable:
         self._claims[claim.slot][claim.part] = claim
         for resource, amount in claim.resources.items():
             self._used[resource] += amount
+            self._used_of[claim.slot][resource] += amount
         self._devices.hold(claim)
         size = claim.resources
         ad = _sized(claim.name, claim.slot, claim.type, size, size) | _vacancy(claim.since)
-        ad.update(self._devices.of_claim(claim))
+        if claim.devices:
+            ad.update(self._devices.of_claim(claim))
         ad.update(tenant, State='"Claimed"', Activity='"Busy"')
         if claim.part:
             ad.update(
@@ -124,6 +130,7 @@ class SlotTable:
         del self._claimed_ads[claim.name], self._claimed_in[claim.name]
         for resource, amount in claim.resources.items():
             self._used[resource] -= amount
+            self._used_of[claim.slot][resource] -= amount
         self._devices.release(claim)
         if claim.name in self._vacancies:
             self._vacancies[claim.name] = _vacancy(now)
@@ -136,27 +143,35 @@ class SlotTable:
         claims = self._claims[slot.id]
         if 0 in claims or (claims and not slot.partitionable):
             return None
-        free = dict(slot.resources)
-        for claim in claims.values():
-            for resource in claim.resources.keys() & free.keys():
-                free[resource] = max(0, free[resource] - claim.resources[resource])
+        used, free = self._used_of[slot.id], {}
         # Claims from an earlier layout may hold what this one gives to other slots.
-        for resource, ids in self._devices.free(slot, claims.values()).items():
-            free[resource] = len(ids)
-        for resource in free.keys() - _ELASTIC - slot.devices.keys():
-            spare = max(0, self._totals[resource] - self._used[resource])
-            free[resource] = min(free[resource], spare)
+        for resource, amount in slot.resources.items():
+            left = amount - used[resource]
+            if resource not in _ELASTIC:
+                left = min(left, self._totals[resource] - self._used[resource])
+            free[resource] = max(0, left)
+        if slot.devices:
+            for resource, ids in self._devices.free(slot, claims.values()).items():
+                free[resource] = len(ids)
         return free if slot.partitionable or free == slot.resources else None
 
 
 def _sized(name: str, slot: int, slot_type: int, size: Resources, whole: Resources) -> Attributes:
+    """Shared, so not to be changed."""
+    return _sized_once(name, slot, slot_type, tuple(size.items()), tuple(whole.items()))
+
+
+@lru_cache(maxsize=256)
+def _sized_once(
+    name: str, slot: int, slot_type: int, size: _Amounts, whole: _Amounts
+) -> Attributes:
     return {
         "Name": literal(name),
         "SlotID": str(slot),
         "SlotTypeID": str(slot_type),
         "SlotType": '"Static"',
-        **{resource: str(amount) for resource, amount in size.items()},
-        **{f"TotalSlot{resource}": str(amount) for resource, amount in whole.items()},
+        **{resource: str(amount) for resource, amount in size},
+        **{f"TotalSlot{resource}": str(amount) for resource, amount in whole},
     }
 
 
@@ -166,24 +181,4 @@ def _vacancy(since: int) -> Attributes:
         "Activity": '"Idle"',
         "EnteredCurrentState": str(since),
         "EnteredCurrentActivity": str(since),
-    }
-
-
-def tenant_attributes(schedd: str, attempt: int, job: ClassAd, now: int) -> Attributes:
-    """What a claimed slot's ad says of its job."""
-    user = literal(job.string("User") or f"{job.string('Owner')}@{schedd}")
-    job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
-    charged = submitter_of(job)
-    return {
-        **({"AccountingGroup": literal(charged)} if charged != job.string("User") else {}),
-        "KunturAttempt": str(attempt),
-        "JobId": literal(job_id),
-        "GlobalJobId": literal(job.string("GlobalJobId", f"{schedd}#{job_id}")),
-        "JobUniverse": str(job.integer("JobUniverse")),
-        "JobStart": str(now),
-        "RemoteUser": user,
-        "RemoteOwner": user,
-        "RemoteScheddName": literal(schedd),
-        "ClientMachine": literal(schedd.rpartition("@")[2]),
-        "LoadAvg": "0.0",
     }

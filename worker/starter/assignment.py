@@ -20,7 +20,10 @@ class Stored(Record):
     """A record that waits on disk for the next startd."""
 
     def to_bytes(self) -> bytes:
-        return pack([FORMAT_VERSION, msgspec.to_builtins(self)])
+        try:
+            return msgspec.msgpack.encode([FORMAT_VERSION, self])
+        except UnicodeEncodeError:  # only the slower packer keeps bytes that are not UTF-8
+            return pack([FORMAT_VERSION, msgspec.to_builtins(self)])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self | None:

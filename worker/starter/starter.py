@@ -1,61 +1,38 @@
 """One attempt, from its inputs to the removal of its sandbox."""
 
 import asyncio
-import signal
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from ...shared.agent.client import Agent
 from ...shared.agent.launching import start_job, wait_until
 from ...shared.agent.types import JobExit, boot_time
 from ...shared.classad import ClassAd
-from ...shared.job import machine_attrs
-from ...shared.job.checkpoints import is_standard, restart_code, saves_on_eviction
-from ...shared.job.gangs import is_parallel
 from ...shared.job.terms import CannotStartError, deferred_until
 from ...shared.protocol.orders import Order
 from ...shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer.access import patiently
 from ...shared.transfer.errors import SHORTAGES
-from ..checkpoints.checkpoints import Checkpoints
-from ..checkpoints.images import Images
+from ..checkpoints.restarts import Restarts
 from ..containment.cell import Cell
-from ..staging import Shadows, Staging, StagingError
+from ..staging import Staging, StagingError
 from ..universes.universe import Run
-from ..universes.universes import Universes
 from . import sandbox
 from .assignment import Assignment, Note
 from .barrier import Barrier
 from .controls import Controls
+from .host import Host
 from .imaging import keep_saving
 from .launch import make_launch
+from .terms import terms_of
 from .verdict import AGENT_DIED, LEASE_EXPIRED, Verdict, trouble
 
 # A phase or a job that is briefer than this is not worth a report or a look at its folder.
 _BRIEF_SECONDS = 1.0
 _SHORTAGE_SECONDS = 30
-
-Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
-
-
-class Host(Protocol):
-    """The startd, as a starter needs it."""
-
-    shadows: Shadows
-    spawn: Spawn
-    universes: Universes
-
-    def report(self, starter: "Starter") -> None:
-        """Pass on the starter's `status`, and show what it is doing in the slot's ad."""
-
-    def report_start(self, starter: "Starter") -> None:
-        """The same, for the start of the job's process."""
-
-    def release(self, starter: "Starter") -> None:
-        """The attempt is over and confirmed."""
 
 
 class Starter(Controls):
@@ -91,10 +68,11 @@ class Starter(Controls):
         self._exit: Exit | None = None
         self._outputs: tuple[OutputFile, ...] = ()
         self._is_adopted = note is not None
-        self.barrier = Barrier() if is_parallel(job) else None
-        self._checkpoints = Checkpoints.of(self.staging, job)
-        self._has_image = False
-        self._is_saved = False  # whether the job's checkpoint is as new as its last process
+        self._terms = terms = terms_of(job, slot)
+        self.barrier = Barrier() if terms.is_parallel else None
+        self._restarts = Restarts(self.staging, job, self.key) if terms.saves_checkpoints else None
+        self._ending: asyncio.Future[Any] | None = None  # of the processes that it has started
+        self._may_leave_spare = False
 
     def run_seconds(self, now: float) -> int:
         """Since its process began, without suspensions."""
@@ -133,9 +111,10 @@ class Starter(Controls):
         if not self.cell.is_dedicated:
             self._host.release(self)
         await self.staging.close()
-        if self._checkpoints:
-            await self._checkpoints.workshop.close()
-        await sandbox.remove(self.agent, self.assignment.scratch)
+        if self._restarts:
+            await self._restarts.close()
+        remove = self._host.spares.take_back if self._may_leave_spare else sandbox.remove
+        await remove(self.agent, self.assignment.scratch)
         if self.cell.is_dedicated:
             self._host.release(self)
         if self._verdict_saved:
@@ -143,23 +122,27 @@ class Starter(Controls):
 
     async def _perform(self) -> None:
         if self._start is None:
-            sandbox.provide(self.agent, self.assignment.scratch)
-            has_work = self.staging.has_inputs or self._checkpoints or "DeferralTime" in self.job
-            if (has_work or self.barrier) and not self._verdict:
-                await self._interruptibly(self._prepare())
+            has_work = self.staging.has_inputs or self._terms.is_deferred
+            if has_work or self._restarts or self.barrier or self.cell.is_dedicated:
+                sandbox.provide(self.agent, self.key)
+                if not self._verdict:
+                    await self._interruptibly(self._prepare())
+            else:
+                self._host.spares.provide(self.agent, self.key)
+                self._may_leave_spare = True
             if not await self._launch_unless_stopped():
                 return
         while ended := await self._see_out(await self._supervise()):
             if not (await self._is_to_go_on(ended) and await self._launch_unless_stopped()):
                 self.phase = "output"
                 self._exit = Exit(ended.code, ended.signal, ended.core_dumped)
-                if not self._killed:
+                if self.staging.layout.transfers and not self._killed:
                     await self._interruptibly(self._stage_out(ended))
                 return
 
     async def _see_out(self, ended: JobExit) -> JobExit | None:
         """Take stock once the job's processes are gone. None if their exit means nothing."""
-        if not self._asks_for_restart(ended):
+        if not (self._restarts and self._restarts.is_asked_for(ended)):
             self.phase = "output"
         measure = ended.usage.seconds >= _BRIEF_SECONDS or self.cell.limits.disk.hard_kib
         disk_kib = await sandbox.disk_used_kib(self.agent, self.key) if measure else 0
@@ -175,37 +158,27 @@ class Starter(Controls):
 
     async def _is_to_go_on(self, ended: JobExit) -> bool:
         """If the job is to be started again here, do what must come first."""
-        if self._verdict:
+        if self._verdict or not (restarts := self._restarts):
             return False
-        if self._asks_for_restart(ended):
-            await self._interruptibly(self._save_for_restart())
+        if restarts.is_asked_for(ended):
+            try:
+                await self._interruptibly(restarts.save_for_restart())
+            except StagingError as error:
+                self._judge(trouble(str(error), error.hold))
             return True
-        if not (self._checkpoints and is_standard(self.job)):
-            return False
-        if why := await Images(self._checkpoints, self.key).restore_failure():
-            self.phase, self._has_image = "input", False
+        if why := await restarts.restore_failure():
+            self.phase = "input"
             if not self._verdict:
-                await self._interruptibly(self._checkpoints.start_afresh(why))
+                await self._interruptibly(restarts.start_afresh(why))
         return bool(why)
-
-    def _asks_for_restart(self, ended: JobExit) -> bool:
-        return ended.code is not None and ended.code == restart_code(self.job)
-
-    async def _save_for_restart(self) -> None:
-        try:
-            if self._checkpoints:
-                await self._checkpoints.save_or_hold()
-                self._is_saved = True
-        except StagingError as error:
-            self._judge(trouble(str(error), error.hold))
 
     async def _prepare(self) -> None:
         due = deferred_until(self.job, time.time())
-        if self.staging.has_inputs or self._checkpoints:
+        if self.staging.has_inputs or (self._restarts and self._restarts.checkpoints):
             await patiently(lambda: self.agent.make_folders(self.assignment.scratch, 0o700))
             await self.staging.stage_in()
-        if self._checkpoints and await self._checkpoints.restore() and is_standard(self.job):
-            self._has_image = await Images(self._checkpoints, self.key).lay_out()
+        if self._restarts:
+            await self._restarts.restore()
         if due is not None:
             await wait_until(due)
         if self.barrier:
@@ -230,41 +203,42 @@ class Starter(Controls):
 
     async def _launch(self) -> None:
         claim, scratch = self.assignment.claim, self.assignment.scratch
-        recorded = machine_attrs.record(self.job, self.slot)
         start = self._start or Start(
-            time.time(), claim.name, scratch, claim.resources, claim.devices, recorded
+            time.time(), claim.name, scratch, claim.resources, claim.devices, self._terms.recorded
         )
         cgroup = self.cell.open()
         earlier = self.meter.latest if self._start else None
         attributes = self.job.attributes()
         note = Note(self.assignment, attributes, start, self.staging.note, cgroup, earlier)
-        launch = make_launch(note, self.job, self.slot, self.staging.layout, self.agent.user)
+        layout, user = self.staging.layout, self.agent.user
+        launch = make_launch(note, self.job, self.slot, self._terms, layout, user)
         launch = self._host.universes.wrap(launch, self._in_place())
         lease = self.lease
         if earlier:
             self.agent.forget(self.key)
-        with self.cell.around(launch._replace(lease=lease, note=note.to_bytes())) as confined:
-            await start_job(self.agent, confined, self.job)
+        self._ending = await start_job(self.agent, self.cell.confine(launch, lease), self.job)
         self._start, self.phase = start, "running"
-        self.meter.earlier, self._is_saved = earlier, False
+        self.meter.earlier = earlier
+        if self._restarts:
+            self._restarts.is_saved = False
         if self.lease != lease:
             self.agent.renew({self.key: self.lease})
         self._catch_up()
         self._host.report_start(self)
 
     def _in_place(self) -> Run:
-        layout = self.staging.layout
-        run = Run(self.job, self.slot, layout, self.key, self.agent, self._has_image)
+        has_image = self._restarts is not None and self._restarts.has_image
+        run = Run(self.job, self.slot, self.staging.layout, self.key, self.agent, has_image)
         barrier = self.barrier
         return run._replace(contact=barrier.own, peers=barrier.peers) if barrier else run
 
     async def _supervise(self) -> JobExit:
         duties = [self._beside_job(self.staging.stream)] if self.staging.has_streams else []
-        if self._checkpoints and is_standard(self.job):
-            saving = partial(keep_saving, self, self._checkpoints, is_adopted=self._is_adopted)
+        if (restarts := self._restarts) and restarts.images and restarts.checkpoints:
+            saving = partial(keep_saving, self, restarts.checkpoints, is_adopted=self._is_adopted)
             duties.append(self._beside_job(saving))
         try:
-            return await self.agent.wait(self.key)
+            return await self.agent.wait(self._ending or self.key)
         finally:
             if self._kill_timer:
                 self._kill_timer.cancel()
@@ -285,11 +259,8 @@ class Starter(Controls):
         return self._host.spawn(perform())
 
     async def _stage_out(self, ended: JobExit) -> None:
-        if self._checkpoints and self.may_save and not self._is_saved:
-            # What a job leaves when it is killed may be half written.
-            is_whole = saves_on_eviction(self.job) and ended.signal != signal.SIGKILL
-            if is_whole or is_standard(self.job) or self._asks_for_restart(ended):
-                self._is_saved = await self._checkpoints.save_on_leaving()
+        if self._restarts and self.may_save:
+            await self._restarts.save_on_leaving(ended)
         self._outputs = await self.staging.stage_out(self._exit, only_streams=self.is_stopping)
 
     async def _interruptibly(self, work: Awaitable[None]) -> None:
@@ -301,7 +272,8 @@ class Starter(Controls):
             announce.cancel()
 
     def _usage(self) -> Usage:
-        received, sent = self._checkpoints.traffic if self._checkpoints else (0, 0)
+        checkpoints = self._restarts and self._restarts.checkpoints
+        received, sent = checkpoints.traffic if checkpoints else (0, 0)
         staging = self.staging
         return self.meter.usage(staging.input_bytes + received, staging.output_bytes + sent)
 
@@ -316,5 +288,5 @@ class Starter(Controls):
             usage=self._usage(),
             hold=verdict.hold,
             outputs=self._outputs,
-            checkpointed=self._is_saved,
+            checkpointed=self._restarts is not None and self._restarts.is_saved,
         )

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import structlog
 
 from ...shared.agent.types import JobExit, Launch
-from ...shared.classad import Attributes, literal
+from ...shared.classad import Attributes, ClassAd, literal
+from ...shared.classad.memo import Memo
 from ...shared.config import Config
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import CannotStartError
@@ -29,6 +30,7 @@ class Universes:
 
     def configure(self, config: Config) -> None:
         self._config = config
+        self._needs_of = Memo(self._needs)
         self.own_host = own_host(config)  # for a gang's other nodes
         self._stale.set()
 
@@ -42,18 +44,20 @@ class Universes:
                 advertise({key: literal(each[key]) for each in offers.values() for key in each})
 
     def wrap(self, launch: Launch, run: Run) -> Launch:
-        if variables := device_variables(run.job, run.slot, self._config) | node_variables(run):
-            launch = launch._replace(env={**launch.env, **variables})
-        universe = self._of(run)
+        universe, variables = self._needs_of(run.job, run.slot)
+        if variables or run.peers:
+            launch = launch._replace(env=launch.env | variables | node_variables(run))
         return universe.wrap(launch, run, self._config) if universe else launch
 
     async def check_exit(self, run: Run, ended: JobExit) -> None:
         """Raises CannotStartError if the wrapper never got as far as the job."""
-        if (universe := self._of(run)) and (reason := await universe.startup_failure(run, ended)):
+        universe, _ = self._needs_of(run.job, run.slot)
+        if universe and (reason := await universe.startup_failure(run, ended)):
             raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, reason)
 
-    def _of(self, run: Run) -> Universe | None:
-        return next((universe for universe in self._all if universe.takes(run.job)), None)
+    def _needs(self, job: ClassAd, slot: ClassAd) -> tuple[Universe | None, dict[str, str]]:
+        universe = next((universe for universe in self._all if universe.takes(job)), None)
+        return universe, device_variables(job, slot, self._config)
 
     async def _offer(self, universe: Universe) -> dict[str, object]:
         try:

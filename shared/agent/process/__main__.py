@@ -18,6 +18,7 @@ from .server import Server
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _DESCRIPTORS = 16384  # each running job takes one
+_EARLY_DESCRIPTORS = 64
 
 
 def main() -> None:
@@ -48,6 +49,7 @@ def _set_up(place: Place) -> Server:
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot adopt the orphans of jobs")
     processes.check_tagging()
+    _keep_descriptors_from_jobs()
     return Server(listener, journal, has_dropped=account is not None)
 
 
@@ -70,12 +72,19 @@ def _shed_inheritance() -> None:
     os.chdir("/")
     os.umask(0o022)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    # Python ignores these two for its own sake, and `subprocess` restores them.
+    # Python ignores these two for its own sake, and they are restored for each job.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
+
+
+def _keep_descriptors_from_jobs() -> None:
+    """A directory service's library may have left one open."""
+    for descriptor in range(3, _EARLY_DESCRIPTORS):
+        with contextlib.suppress(OSError):
+            os.set_inheritable(descriptor, False)
 
 
 def _report(text: str) -> None:

@@ -1,7 +1,9 @@
 """An agent's side of its connection with one daemon. It never waits for the daemon."""
 
+import math
 import os
 import socket
+import time
 from array import array
 from collections import deque
 from collections.abc import Callable
@@ -12,12 +14,15 @@ from ...local.packing import pack, unpacker
 from .. import wire
 from .loop import Loop
 
+_LEISURE_SECONDS = 0.005
+
 
 class Connection:
     def __init__(
         self, loop: Loop, peer: socket.socket, dispatch: Callable[["Connection", list[Any]], None]
     ) -> None:
         self.closed = False
+        self.due = 0.0  # when its answers must leave, by the monotonic clock
         self._loop = loop
         self._socket = peer
         self._dispatch = dispatch
@@ -34,8 +39,16 @@ class Connection:
         if isinstance(result, OSError):
             kind, result = wire.FAILURE, wire.error_to_plain(result)
         self._answers.append((number, kind, result))
+        self.due = 0.0
         if self.closed:
             self._discard()
+
+    def answer_at_leisure(self, number: int, result: object) -> None:
+        """A success waits a moment for other answers, to wake the daemon once for all."""
+        due = self.due
+        self.answer(number, wire.VALUE, result)
+        if not isinstance(result, OSError):
+            self.due = min(due, time.monotonic() + _LEISURE_SECONDS)
 
     def take_descriptors(self, count: int) -> list[int] | None:
         """Those of the call being dispatched, for the taker to close. None if any was dropped."""
@@ -47,9 +60,10 @@ class Connection:
             os.close(descriptor)
         return None
 
-    def flush(self) -> None:
-        if self.closed:
+    def flush(self, now: float) -> None:
+        if self.closed or (now < self.due and not self._blocked):
             return
+        self.due = math.inf
         self._frame()
         try:
             while self._unsent:

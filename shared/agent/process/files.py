@@ -54,6 +54,17 @@ def write_file(path: str, content: bytes, mode: int = 0o666) -> None:
     _write(path, content, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
 
 
+def overwrite(path: str, content: bytes) -> None:
+    """As `write_file`, but never emptying the file, for which ext4 would flush it."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    try:
+        _write_all(descriptor, content)
+        if os.lseek(descriptor, 0, os.SEEK_END) > len(content):
+            os.ftruncate(descriptor, len(content))
+    finally:
+        os.close(descriptor)
+
+
 def append(path: str, content: bytes) -> None:
     _write(path, content, _APPEND, 0o666)
 
@@ -100,9 +111,13 @@ def _flush_folder(path: str) -> None:
 
 def _write(path: str, content: bytes, flags: int, mode: int) -> None:
     with _naming(path), _closing(open_now(path, flags | os.O_NONBLOCK, mode)) as descriptor:
-        rest = memoryview(content)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
+        _write_all(descriptor, content)
+
+
+def _write_all(descriptor: int, content: bytes) -> None:
+    rest = memoryview(content)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 def _parts(path: str) -> list[str]:

@@ -12,6 +12,7 @@ from .files import describe
 MAX_LISTED = 1_000_000
 
 _BLOCK_BYTES = 512
+_NEW_FOLDER, _NEW_FILE = stat.S_IFDIR | 0o700, stat.S_IFREG | 0o644
 _Identity = tuple[int, int]
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -60,6 +61,18 @@ def disk_used(top: str) -> int:
                 elif stat.S_ISREG(status.st_mode):
                     sizes[_identity(status)] = min(status.st_size, status.st_blocks * _BLOCK_BYTES)
     return sum(sizes.values())
+
+
+def is_untouched(folder: str, names: list[str]) -> bool:
+    """Whether it is as a `Launch` makes it with these files, whatever they now hold."""
+    if os.lstat(folder).st_mode != _NEW_FOLDER or set(os.listdir(folder)) != set(names):
+        return False
+    for name in names:
+        status = os.lstat(f"{folder}/{name}")
+        if status.st_mode != _NEW_FILE or status.st_nlink != 1:
+            return False
+    # A default ACL would pass to the next job's files.
+    return all(name.startswith("security.") for name in os.listxattr(folder))
 
 
 class _Level(NamedTuple):

@@ -15,6 +15,7 @@ class Loop:
         self._poller = select.epoll()
         self._handlers: dict[int, Action] = {}
         self._posted: deque[Action] = deque()
+        self._on_signals: dict[int, Action] = {}
         self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._wake_writer, warn_on_full_buffer=False)
         self.watch(self._wake_reader, self._drain)
@@ -31,7 +32,9 @@ class Loop:
         del self._handlers[descriptor]
 
     def on_signal(self, number: int, action: Action) -> None:
-        signal.signal(number, lambda *_: self._posted.append(action))
+        """The signal's number comes through the pipe, so any thread may be running the loop."""
+        self._on_signals[number] = action
+        signal.signal(number, lambda *_: None)
 
     def post(self, action: Action) -> None:
         """Run `action` in the loop's thread. Any thread may call this."""
@@ -47,4 +50,5 @@ class Loop:
             self._posted.popleft()()
 
     def _drain(self) -> None:
-        os.read(self._wake_reader, 4096)
+        for number in self._on_signals.keys() & os.read(self._wake_reader, 4096):
+            self._on_signals[number]()

@@ -21,6 +21,7 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _KILLING_SECONDS = 5
+_PAGE_BYTES = 4096
 
 
 class Status(NamedTuple):
@@ -82,17 +83,25 @@ def make_nice(pids: Iterable[int], niceness: int) -> None:
                     os.setpriority(os.PRIO_PROCESS, thread, niceness)
 
 
-def adopted() -> list[int]:
+class Children:
     """The orphans that have fallen to this process, perhaps among other children of its own.
 
-    Linux hands orphans to the first thread, while jobs are started by the others. Raises OSError
-    for want of a descriptor, since an empty list would mean that ended jobs have left nothing.
+    Linux hands orphans to the first thread, while jobs are started by the others.
     """
-    pid = os.getpid()
-    if not _KERNEL_LISTS_CHILDREN:
-        return _children(pid)
-    with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as file:
-        return [int(child) for child in file.readall().split()]
+
+    def __init__(self) -> None:
+        pid = os.getpid()
+        path = f"/proc/{pid}/task/{pid}/children"
+        self._list = os.open(path, os.O_RDONLY) if _KERNEL_LISTS_CHILDREN else None
+
+    def adopted(self) -> list[int]:
+        """Raises OSError if it cannot tell: an empty list means that ended jobs left nothing."""
+        if self._list is None:
+            return _children(os.getpid())
+        listed = b""
+        while more := os.pread(self._list, _PAGE_BYTES, len(listed)):
+            listed += more
+        return list(map(int, listed.split()))
 
 
 def with_descendants(roots: Iterable[int]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The agent's main loop: hands each call to the supervisor or to a worker thread."""
+"""The agent's main loop: hands each call to the supervisor, or has its work on files done."""
 
 import contextlib
 import errno
@@ -14,6 +14,8 @@ from .. import wire
 from ..types import Launch
 from . import files, folders, processes
 from .connection import Connection
+from .errands import Errands
+from .job import Answer
 from .journal import Journal
 from .loop import Loop
 from .supervisor import Supervisor
@@ -49,9 +51,11 @@ class Server:
         self._journal = journal
         self._loop = Loop()
         self._workers = Workers(self._loop)
-        self._supervisor = jobs = Supervisor(self._loop, self._workers, journal)
+        self._errands = Errands(self._loop, self._workers)
+        self._supervisor = jobs = Supervisor(self._loop, self._errands, journal)
         self._connections: list[Connection] = []
         self._next_tick = 0.0
+        self._last_needed = time.monotonic()
         self._stopping = False
         at_once: list[Callable[..., object]] = [jobs.usage, jobs.jobs, jobs.renew, jobs.forget]
         at_once += [jobs.signal, jobs.suspend, jobs.resume, jobs.kill]
@@ -63,8 +67,7 @@ class Server:
 
     def run(self) -> None:
         try:
-            self._serve()
-            self._end_jobs()
+            self._errands.keep_watch(self._serve)
         except BaseException:
             processes.kill_family(self._journal.family)
             raise
@@ -72,11 +75,9 @@ class Server:
             self._journal.clear()
 
     def _serve(self) -> None:
-        last_needed = time.monotonic()
-        while not self._stopping and time.monotonic() - last_needed < IDLE_SECONDS:
+        while not self._stopping and time.monotonic() - self._last_needed < IDLE_SECONDS:
             self._turn()
-            if self._connections or self._supervisor.busy:
-                last_needed = time.monotonic()
+        self._end_jobs()
 
     def _end_jobs(self) -> None:
         deadline = time.monotonic() + _STOPPING_SECONDS
@@ -86,19 +87,27 @@ class Server:
 
     def _turn(self) -> None:
         self._loop.turn(self._patience())
+        self._errands.run()
         if (now := time.monotonic()) >= self._next_tick:
             self._next_tick = now + _TICK_SECONDS
             self._supervisor.tick()
         self._supervisor.settle()
         self._workers.relieve()
         for connection in self._connections:
-            connection.flush()
+            connection.flush(now)
         self._connections = [each for each in self._connections if not each.closed]
+        if self._connections or self._supervisor.busy:
+            self._last_needed = now
 
     def _patience(self) -> float:
+        if self._errands.are_waiting:
+            return 0
+        longest = _TICK_SECONDS if self._supervisor.busy else IDLE_SECONDS / 10
         if self._workers.backlogged:
-            return STALL_SECONDS
-        return _TICK_SECONDS if self._supervisor.busy else IDLE_SECONDS / 10
+            longest = STALL_SECONDS
+        now = time.monotonic()
+        answers = [max(0, each.due - now) for each in self._connections]
+        return min(longest, self._supervisor.patience, *answers)
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
@@ -113,12 +122,11 @@ class Server:
             lane = arguments[0] if operation in _IN_ORDER_BY_PATH else None
             self._workers.submit(partial(_ON_FILES[operation], *arguments), answer, lane)
         elif operation == "spawn":
-            launch = Launch(*arguments[0])
-            cgroups = connection.take_descriptors(len(launch.cgroups))
-            if cgroups is None:
-                answer(OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
-            else:
-                self._supervisor.spawn(answer, launch._replace(cgroups=cgroups))
+            self._spawn(connection, answer, *arguments)
+        elif operation == "run":
+            self._spawn(connection, partial(connection.answer_at_leisure, number), *arguments)
+        elif operation == "is_untouched":
+            self._errands.add(partial(folders.is_untouched, *arguments), answer)
         elif operation == "wait":
             self._supervisor.wait(answer, *arguments)
         elif operation == "clear_account":
@@ -127,6 +135,14 @@ class Server:
             result = self._done_at_once[operation](*arguments)
             if number:
                 answer(result)
+
+    def _spawn(self, connection: Connection, answer: Answer, plain: list[Any]) -> None:
+        launch = Launch(*plain)
+        cgroups = connection.take_descriptors(len(launch.cgroups))
+        if cgroups is None:
+            answer(OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
+        else:
+            self._supervisor.spawn(answer, launch._replace(cgroups=cgroups))
 
     def _clear_account(self) -> None:
         if not self._has_dropped:

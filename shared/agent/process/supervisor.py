@@ -6,6 +6,7 @@ A job is therefore gone when none of those children is its own, which costs one 
 
 import contextlib
 import errno
+import math
 import os
 import signal
 from collections.abc import Iterator
@@ -14,19 +15,20 @@ from itertools import count
 
 from ..types import HeldJob, JobExit, JobUsage, Launch, SpawnError, boot_time
 from . import processes
+from .errands import Errands
 from .job import Answer, Job, Limits
 from .journal import Journal, Record
 from .loop import Loop
 from .spawning import spawn
-from .workers import Workers
 
 _LOST = JobExit(lost=True)
+_HASTE_SECONDS = 0.001
 
 
 class Supervisor:
-    def __init__(self, loop: Loop, workers: Workers, journal: Journal) -> None:
+    def __init__(self, loop: Loop, errands: Errands, journal: Journal) -> None:
         self._loop = loop
-        self._workers = workers
+        self._errands = errands
         self._journal = journal
         self._tags = count((journal.family << processes.FAMILY_SHIFT) + 1)
         self._jobs: dict[str, Job] = {}
@@ -36,7 +38,8 @@ class Supervisor:
         self._suspects: dict[int, list[Job]] = {}  # whose each orphan may be
         self._unwatched: set[Job] = set()  # for want of a descriptor, so each tick looks at them
         self._must_sweep = False
-        loop.on_signal(signal.SIGCHLD, self._ask_for_sweep)
+        self._children = processes.Children()
+        self._last_exit = 0.0
         self._succeed()
 
     @property
@@ -46,6 +49,11 @@ class Supervisor:
     @property
     def empty(self) -> bool:
         return not self._jobs
+
+    @property
+    def patience(self) -> float:
+        """Until the next sweep. What a job leaves behind mostly dies at once, but may be stuck."""
+        return max(_HASTE_SECONDS, boot_time() - self._last_exit) if self._ending else math.inf
 
     def spawn(self, answer: Answer, launch: Launch) -> None:
         if launch.key in self._jobs:
@@ -58,7 +66,7 @@ class Supervisor:
         self._jobs[job.key] = self._live[job.tag] = job
         self._journal.record(Record(job.key, job.note, None))
         start = partial(spawn, launch, job.tag, self._main_pids.add)
-        self._workers.submit(start, partial(self._spawned, job, answer))
+        self._errands.add(start, partial(self._spawned, job, answer))
 
     def wait(self, answer: Answer, key: str) -> None:
         job = self._jobs.get(key)
@@ -127,7 +135,7 @@ class Supervisor:
 
     def settle(self) -> None:
         """Called at the end of each turn of the loop, before any answer leaves."""
-        if self._must_sweep:
+        if self._must_sweep or self._ending:
             self._sweep()
         self._journal.write(self._records())
 
@@ -179,7 +187,7 @@ class Supervisor:
             self._unwatched.discard(job)
             self._main_pids.discard(job.pid)
             self._ending.add(job)
-            self._must_sweep = True
+            self._last_exit = boot_time()
 
     def _ask_for_sweep(self) -> None:
         self._must_sweep = True
@@ -188,7 +196,7 @@ class Supervisor:
         """Deal with orphans, and finish the jobs of which nothing is left."""
         self._must_sweep = False
         try:
-            adopted = processes.adopted()
+            adopted = self._children.adopted()
         except OSError:
             return  # the next tick asks again
         present = {self._visit(pid) for pid in adopted if pid not in self._main_pids}

@@ -31,8 +31,7 @@ def cgroups(tmp_path):
 async def test_a_job_starts_inside_and_its_agent_stays_out(cgroups, tmp_path):
     agent, name = Agents(tmp_path).for_user(ME), cgroups.take(SHAPE)
     launch = Launch("job", ["/bin/cat", "/proc/self/cgroup"], {}, str(tmp_path), stdout="seen")
-    with cgroups.doors(name) as doors:
-        await agent.spawn(launch._replace(cgroups=doors))
+    await agent.spawn(launch._replace(cgroups=cgroups.doors(name)))
     await agent.wait("job")
     folders = cgroups.hierarchy.folders(name)
     assert (tmp_path / "seen").read_text().count(name) == len(folders)
@@ -53,8 +52,7 @@ async def test_a_cgroup_serves_again_only_if_clean_and_of_the_same_shape(cgroups
     assert cgroups.take(SHAPE._replace(cpus=1)) != name
     assert cgroups.take(SHAPE) == name
     agent = Agents(tmp_path).for_user(ME)
-    with cgroups.doors(name) as doors:
-        await agent.spawn(Launch("stays", ["/bin/sleep", "600"], {}, "/", cgroups=doors))
+    await agent.spawn(Launch("stays", ["/bin/sleep", "600"], {}, "/", cgroups=cgroups.doors(name)))
     await cgroups.give_back(name, SHAPE)
     assert (await agent.wait("stays")).signal == 9
     assert name not in cgroups.existing()

@@ -78,8 +78,13 @@ def command(
     keys = [expression(key, "-sort") for key in sort if key != "no"]
     with Schedd(pool=pool) as schedd:
         kind = _KINDS.get(view, "slots")
-        ads = [ad for ad in schedd.ads(kind, condition) if _is_named(ad, names)]
-        if names and not ads and not any(_is_named(ad, names) for ad in schedd.ads(kind)):
+        hosts = [*names, *(name.partition("@")[2] for name in names if "@" in name)]
+        ads = [ad for ad in schedd.ads(kind, condition, hosts) if _is_named(ad, names)]
+        if (
+            names
+            and not ads
+            and not any(_is_named(ad, names) for ad in schedd.ads(kind, "", hosts))
+        ):
             raise KunturError(f"condor_status: unknown host {names[0]}")
     ads.sort(key=lambda ad: ([_sort_value(ad, key) for key in keys], slots.natural_order(ad)))
     if limit and limit > 0:

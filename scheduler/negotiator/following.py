@@ -10,7 +10,13 @@ from redis.asyncio import Redis
 from ...shared.brokers import keys
 from ...shared.brokers.keys import MachineKeys, ScheddKeys
 from ...shared.brokers.redis_link import listen, persistently
-from ...shared.collector.machines import Heartbeat, parse_heartbeat, read_heartbeats, read_machines
+from ...shared.collector.machines import (
+    Heartbeat,
+    each_machine,
+    enrolled_machines,
+    parse_heartbeat,
+    read_heartbeats,
+)
 from ...shared.collector.pace import BEAT_SECONDS, extra_rest
 from ...shared.collector.schedds import parse_demands, read_demand
 from ...shared.errors import KunturError
@@ -19,7 +25,6 @@ from .negotiation import Negotiation
 _HEARTBEATS = MachineKeys("*").heartbeat
 _DEMANDS = ScheddKeys("*").demand
 _MAX_SIGNIFICANT_NAMES = 1000
-_ADS_PER_READ = 250
 # New readings of load and disk are gathered for this part of a machine's rest, and read together.
 _GATHERING = 0.025
 
@@ -118,15 +123,13 @@ class Follower:
         self._due.set()
 
     async def _read_ads(self) -> None:
-        supply, unread = self._supply, sorted(self._unread)
-        for start in range(0, len(unread), _ADS_PER_READ):
-            names = unread[start : start + _ADS_PER_READ]
-            machines = await read_machines(self._redis, names)
-            for machine in machines:
-                supply.update(machine.name, machine.heartbeat, machine.ad)
-            for name in set(names) - {machine.name for machine in machines}:
-                supply.remove(name)
-            self._unread.difference_update(names)
+        supply, absent = self._supply, set(self._unread)
+        async for machine in each_machine(self._redis, self._unread):
+            supply.update(machine.name, machine.heartbeat, machine.ad)
+            absent.remove(machine.name)
+        for name in absent:
+            supply.remove(name)
+        self._unread.clear()
         believed = supply.significant if len(supply.significant) <= _MAX_SIGNIFICANT_NAMES else ()
         if fresh := self.job_names.union(believed) - self._announced:
             await self._redis.sadd(keys.SIGNIFICANT, *fresh)
@@ -141,7 +144,7 @@ class Follower:
             self._announced.clear()  # a failover may have lost them
         if int(await self._redis.get(keys.NEGOTIATOR_EPOCH) or 0) != self._negotiation.epoch:
             raise KunturError("another negotiator has taken over this pool")
-        members = set(map(str, await self._redis.smembers(keys.MACHINES)))
+        members = set(await enrolled_machines(self._redis))
         for name in self._supply.machines.keys() - members:
             self._supply.remove(name)
         await self._look_for_silent(members)

@@ -5,6 +5,7 @@ import time
 import structlog
 
 _NOTABLE_SECONDS = 0.25
+_NOTABLE_OFFERS = 250
 
 log = structlog.get_logger()
 
@@ -27,7 +28,8 @@ class RoundLog:
         self._offers += offers
         if not is_last:
             return
-        if (is_notable := self._seconds >= _NOTABLE_SECONDS) or self._offers:
+        is_notable = self._seconds >= _NOTABLE_SECONDS or self._offers >= _NOTABLE_OFFERS
+        if is_notable or self._offers:
             (log.info if is_notable else log.debug)(
                 "round",
                 offers=self._offers,

@@ -11,9 +11,8 @@ from redis.asyncio import Redis
 from ...shared.brokers.redis_link import OUTAGES
 from ...shared.classad import ClassAd
 from ...shared.client.browsing import Sample
-from ...shared.collector.machines import read_machines
+from ...shared.collector.machines import each_machine
 from ...shared.job.status import JobStatus
-from .pacing import in_turns
 from .queue import Queue
 
 _SAMPLE_SECONDS = 10
@@ -57,7 +56,7 @@ class Trend:
 
 async def _take(queue: Queue, collector: Redis) -> Sample:
     cores = busy = 0
-    async for machine in in_turns(await read_machines(collector)):
+    async for machine in each_machine(collector):
         for slot in map(ClassAd, machine.heartbeat.slots):
             cores += slot.integer("Cpus")
             busy += slot.integer("Cpus") * (slot.string("State") in ("Claimed", "Preempting"))

@@ -144,9 +144,11 @@ class Schedd:
     def edit(self, selection: Selection, changes: Attributes) -> ActionResult:
         return ActionResult(*self._call("edit", selection=selection, changes=changes))
 
-    def ads(self, kind: AdKind, constraint: str = "") -> Iterator[ClassAd]:
-        """What the pool's collector holds."""
-        return _chained_ads(self._request("ads", kind=kind, constraint=constraint))
+    def ads(
+        self, kind: AdKind, constraint: str = "", hosts: Sequence[str] = ()
+    ) -> Iterator[ClassAd]:
+        """What the pool's collector holds. `hosts`, with or without domains, narrow the slots."""
+        return _chained_ads(self._request("ads", kind=kind, constraint=constraint, hosts=hosts))
 
     def peek(
         self, job: JobId, source: PeekSource, name: str, offset: int | None, limit: int

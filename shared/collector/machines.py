@@ -1,7 +1,7 @@
 """Machines' ads and heartbeats. Machines are not trusted, so what they write is checked here."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from ..classad import Attributes
 
 MAX_HEARTBEAT_CHARACTERS = 2**21
 MAX_AD_CHARACTERS = 2**18
+_PER_READ = 100  # machines: a large pool read at once would stall both Redis and the reader
 
 log = structlog.get_logger()
 
@@ -93,16 +94,37 @@ def parse_heartbeat(machine: str, text: str | bytes | None) -> Heartbeat | None:
         return None
 
 
+async def enrolled_machines(redis: Redis) -> list[str]:
+    return sorted(map(str, await redis.smembers(keys.MACHINES)))
+
+
 async def read_heartbeats(redis: Redis, names: list[str]) -> dict[str, Heartbeat]:
-    texts = await redis.mget([MachineKeys(name).heartbeat for name in names]) if names else []
-    parsed = {name: parse_heartbeat(name, text) for name, text in zip(names, texts, strict=True)}
-    return {name: heartbeat for name, heartbeat in parsed.items() if heartbeat}
+    heartbeats = {}
+    for some in _in_parts(names):
+        texts = await redis.mget([MachineKeys(name).heartbeat for name in some])
+        for name, text in zip(some, texts, strict=True):
+            if heartbeat := parse_heartbeat(name, text):
+                heartbeats[name] = heartbeat
+    return heartbeats
 
 
 async def read_machines(redis: Redis, names: Iterable[str] | None = None) -> list[Machine]:
+    return [machine async for machine in each_machine(redis, names)]
+
+
+async def each_machine(redis: Redis, names: Iterable[str] | None = None) -> AsyncIterator[Machine]:
     """The named machines, or all, as far as they are advertising."""
-    wanted = sorted(map(str, await redis.smembers(keys.MACHINES)) if names is None else names)
-    heartbeats = await read_heartbeats(redis, wanted)
+    for some in _in_parts(await enrolled_machines(redis) if names is None else sorted(names)):
+        for machine in await _read_part(redis, some):
+            yield machine
+
+
+def _in_parts(names: list[str]) -> list[list[str]]:
+    return [names[start : start + _PER_READ] for start in range(0, len(names), _PER_READ)]
+
+
+async def _read_part(redis: Redis, names: list[str]) -> list[Machine]:
+    heartbeats = await read_heartbeats(redis, names)
     async with redis.pipeline(transaction=False) as commands:
         for name in heartbeats:
             commands.hgetall(MachineKeys(name).ad)

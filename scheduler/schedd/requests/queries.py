@@ -1,11 +1,11 @@
 """Requests that only read."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 
 from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
-from ....shared.collector.machines import Machine, read_machines
+from ....shared.collector.machines import Machine, each_machine, enrolled_machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
 from ....shared.job.status import JobStatus
 from ....shared.job.sweeps import SET_ASIDE
@@ -117,17 +117,18 @@ def _counts_of(queue: Queue, owners: Collection[str]) -> Counter[int]:
     return +counts
 
 
-async def ads(session: Session, kind: AdKind, constraint: str) -> None:
+async def ads(session: Session, kind: AdKind, constraint: str, hosts: Sequence[str] = ()) -> None:
     condition = expression(constraint or "true", "The constraint")
     sender = AdSender(session)
-    async for ad in in_turns(await _collected(session, kind)):
-        if is_true(condition.evaluate(ad)):
-            await sender.add(ad)
+    async for some in _collected(session, kind, hosts):
+        async for ad in in_turns(some):
+            if is_true(condition.evaluate(ad)):
+                await sender.add(ad)
     await sender.flush()
 
 
 async def metrics(session: Session) -> bytes:
-    slots = await _collected(session, "slots")
+    slots = [slot async for some in _collected(session, "slots") for slot in some]
     return exposition(session.services.clerk.queue.counts, slots)
 
 
@@ -140,13 +141,20 @@ def _machine_ad(session: Session, machine: Machine) -> ClassAd:
     return ad
 
 
-async def _collected(session: Session, kind: AdKind) -> list[ClassAd]:
+async def _collected(
+    session: Session, kind: AdKind, hosts: Sequence[str] = ()
+) -> AsyncIterator[list[ClassAd]]:
+    """A few at a time, so that a large pool is never held whole."""
     collector = (session.flock or session.services).collector
     if kind == "slots":
-        machines = [
-            (_machine_ad(session, m), m.heartbeat.slots) for m in await read_machines(collector)
-        ]
-        return [ClassAd(slot, shared) for shared, slots in machines for slot in slots]
+        wanted = tuple(f"{host.lower()}." for host in hosts) or ""
+        names = (
+            n for n in await enrolled_machines(collector) if f"{n.lower()}.".startswith(wanted)
+        )
+        async for machine in each_machine(collector, names):
+            shared = _machine_ad(session, machine)
+            yield [ClassAd(slot, shared) for slot in machine.heartbeat.slots]
+        return
     await session.services.advertiser.advertise()
     read = read_schedd_ads if kind == "schedds" else read_submitter_ads
-    return [ClassAd(ad) for ad in await read(collector)]
+    yield [ClassAd(ad) for ad in await read(collector)]

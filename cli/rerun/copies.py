@@ -60,7 +60,7 @@ _FAMILIES = re.compile(
 
 def copy_as_cluster(jobs: Iterable[ClassAd], cluster: int, changes: Attributes) -> Cluster:
     """`jobs` are of one cluster, and there is at least one."""
-    shared, members = ClassAd(), []
+    shared, members = ClassAd(), list[Attributes]()
     for job in jobs:
         if not members:
             assert job.parent is not None

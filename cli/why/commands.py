@@ -30,6 +30,11 @@ class Commands(NamedTuple):
             return cls(" ".join(map(str, jobs)), group)
         return cls(f"$(kuntur why {group} --ids)", group)
 
+    @property
+    def asks_again(self) -> bool:
+        """Whether the jobs are found when the command runs, as they are too many to list."""
+        return self.jobs.startswith("$(")
+
     def act(self, program: str) -> str:
         return f"{program} {self.jobs}"
 

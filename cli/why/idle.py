@@ -6,6 +6,7 @@ from ...shared.classad import ClassAd
 from ...shared.client.standing import Crowd, Standing
 from ...shared.config.detected import uses_site
 from ...shared.job import sweeps
+from ...shared.job.crontab import has_crontab
 from ...shared.job.gangs import is_parallel
 from ...shared.job.status import Universe
 from ...shared.job.terms import ENDLESS_WINDOW
@@ -97,7 +98,7 @@ def _throttled(standing: Standing) -> Finding:
 def _deferral(job: ClassAd, commands: Commands, *, is_matched: bool) -> Finding | None:
     due, now = job.integer("DeferralTime", -1), job.integer("ServerTime")
     if due > now:
-        return deferred(job, commands)
+        return deferred(job, commands, is_matched=is_matched)
     if is_matched or due < 0 or now < due + job.integer("DeferralWindow"):
         return None
     return Finding(
@@ -110,20 +111,21 @@ def _deferral(job: ClassAd, commands: Commands, *, is_matched: bool) -> Finding 
     )
 
 
-def deferred(job: ClassAd, commands: Commands) -> Finding:
+def deferred(job: ClassAd, commands: Commands, *, is_matched: bool) -> Finding:
     due, now = job.integer("DeferralTime"), job.integer("ServerTime")
     at_once = commands.edit({"DeferralTime": str(now), "DeferralWindow": str(ENDLESS_WINDOW)})
-    if "RemoteHost" in job or "LastMatchTime" in job:  # its machine has the old time
-        at_once = f"{commands.act('condor_hold')} && {at_once} && condor_release {commands.jobs}"
+    if is_matched:  # its machine keeps to the old time
+        at_once = f"{commands.act('condor_hold')} && {at_once} && {commands.act('condor_release')}"
+    # A schedule would set the time anew, and a group's name would not outlast the hold.
+    is_fixed = has_crontab(job) or (is_matched and commands.asks_again)
     return Finding(
         "idle",
         "deferred",
         "Waiting for the start time that deferral_time or a cron schedule sets.",
         [f"Job {job_name(job)} is due at {moment(due)}, in {period(due - now)}."],
-        []
-        if "CronMinute" in job or "--ids" in commands.jobs
-        else [Remedy("To start now", at_once)],
+        [] if is_fixed else [Remedy("To start now", at_once)],
         {"due": due},
+        "matched" if is_matched else "",
     )
 
 

@@ -30,7 +30,7 @@ def running(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:
         summary = "Suspended with condor_suspend."
         return Finding("running", "suspended", summary, [f"{where}."], [remedy], facts)
     if standing.phase == "input" and job.integer("DeferralTime") > now:
-        return deferred(job, commands)
+        return deferred(job, commands, is_matched=True)
     if standing.phase in _TRANSFERS:
         return Finding("running", *_TRANSFERS[standing.phase], [f"{where}."], facts=facts)
     quiet = job.integer(QUIET_SECONDS)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from ..classad import ClassAd
-from ..job.ids import JobId
+from ..job.ids import JobId, from_spans
 
 
 class Standing(NamedTuple):
@@ -28,6 +28,11 @@ class Crowd(NamedTuple):
     jobs: list[JobId]  # in order
     ad: ClassAd  # the first one's, without its environment
     standing: Standing
+
+    @classmethod
+    def from_plain(cls, plain: Any) -> Self:
+        spans, ad, standing = plain
+        return cls(from_spans(spans), ClassAd(ad), Standing(*standing))
 
 
 class Bar(NamedTuple):

@@ -94,6 +94,7 @@ def test_backlogged_jobs_are_idle_and_a_hold_keeps_them_from_starting(sweep):
         ),
         "just the backlogged jobs to show as idle, and never matched",
     )
+    assert "idle [backlog]" in sweep.pool.run("kuntur", "why", sweep.cluster).stdout
     sweep.on_idle_jobs("condor_hold")
     (sweep.folder / "go").touch()
     sweep.pool.run("condor_wait", "-num", sweep.size - len(sweep.waiting), sweep.folder / "log")

@@ -8,6 +8,7 @@ import signal
 import psutil
 import pytest
 import redis
+from support.explaining import Desk
 from support.pool import Pool
 from support.waiting import wait_until
 from support.web import Server
@@ -110,6 +111,15 @@ def test_only_what_finds_no_room_at_home_flocks_and_takes_its_files(home, lender
     pools = shown(home, "condor_history", small, large, "-af", "LastRemotePool")
     assert sorted(pools) == ["big", "undefined"]
     assert shown(home, "condor_q", *stays, "-af", "NumJobMatches") == ["undefined"] * 2
+
+
+def test_why_looks_at_the_other_pools_machines_too(home, lender, tmp_path):
+    home.use([*FLOCK, "FLOCK_DELAY = 600"])
+    desk = Desk(home, tmp_path)
+    fits_there, fits_nowhere = (desk.submit(f"request_cpus = {cpus}") for cpus in (6, 7))
+    assert desk.group(fits_there)["cause"] == "flocking" and not desk.warnings
+    assert "worker1" in desk.paste(desk.group(fits_there))
+    assert desk.group(fits_nowhere)["facts"]["most"] == 6
 
 
 def test_each_pool_keeps_its_queue_to_itself(home, lender, token, tmp_path):

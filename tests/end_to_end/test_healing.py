@@ -111,6 +111,7 @@ def test_canaries_that_fail_alike_hold_the_rest_until_released(reconfigurable_po
     sweep.wait_for("HoldReasonCode", ["2000"] * 4)
     assert sorted((tmp_path / "ran").read_text().split()) == ["0", "0", "1", "1"]
     assert "All 2 canary jobs failed with exit code 7" in sweep.queued("HoldReason")[0]
+    assert "4 held [canaries-failed]" in pool.run("kuntur", "why", sweep.id).stdout
     (tmp_path / "mended").touch()
     pool.run("condor_release", sweep.id)
     assert sweep.results("ExitCode") == ["7", "7", *["0"] * 7]
@@ -179,6 +180,7 @@ def test_a_bad_machine_is_set_aside_and_costs_no_retries(reconfigurable_pool, tm
     plain = Sweep(pool, tmp_path, "queue 12", script)
     assert plain.results("ExitCode") == ["0"] * 12
     pinned = Sweep(pool, tmp_path, f'requirements = Machine == "{bad}"\nqueue', script)
+    assert "[set-aside]" in pool.run("kuntur", "why", pinned.id).stdout
     pool.run("kuntur", "set-aside", "--end", bad)
     assert pinned.results("ExitCode", "NumJobStarts") == ["1 1"]
     assert pool.run("kuntur", "set-aside").stdout == "No machine is set aside.\n"

@@ -167,6 +167,18 @@ def test_a_user_cannot_read_anothers_environment(shared, anns_job):
     assert "SubmitHost" in told and SECRET not in told
 
 
+def test_why_and_rerun_keep_to_the_callers_own_jobs(shared):
+    lines = [f"environment = TOKEN={SECRET}", "error = fails.err"]
+    cluster = shared.script("ann", "fails", "echo $TOKEN >&2; exit 3", *lines)
+    shared.fate(cluster)
+    assert SECRET in shared.run("kuntur", "why", cluster, user="ann").stdout
+    told = shared.run("kuntur", "why", cluster, "--json", user="bob").stdout
+    assert "exit-3" in told and SECRET not in told and "kuntur rerun" not in told
+    for user in ("bob", "root"):
+        refusal = shared.run("kuntur", "rerun", cluster, user=user, check=False).stderr
+        assert refusal.startswith("Permission denied")
+
+
 def test_redis_shows_no_environment_and_is_closed_to_users(shared, anns_job):
     assert shared.run("kuntur", "redis-cli", "ping", user="bob", check=False).returncode
     keys = shared.run("kuntur", "redis-cli", "keys", "*").stdout.split()

@@ -12,4 +12,4 @@ def test_the_tutorial_works_as_written(pool, tmp_path):
         "a.count": "4\n",
         "b.count": "3\n",
     }
-    assert re.search(r"\b0 +.*Memory >= RequestMemory", printed)
+    assert "No machine has enough memory." in printed

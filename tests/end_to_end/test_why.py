@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 import time
 
@@ -52,12 +53,11 @@ def test_what_cannot_be_edited_away_is_offered_removal(desk):
 
 
 def test_a_sweep_is_grouped_and_each_command_keeps_to_its_group(desk):
-    cluster = desk.submit("request_memory = 100 + 9000 * ($(Process) % 2)\nhold = false", queue=16)
+    cluster = desk.submit("request_memory = 100 + 9000 * ($(Process) % 2)", queue=16)
     assert "8 of the 16 jobs" in desk.warnings
     wait_until(lambda: [g["count"] for g in desk.groups(cluster)] == [8, 8], "half to finish")
     big, _ = desk.groups(cluster)
     assert big["jobs"] == [f"{cluster}.{proc}" for proc in range(1, 16, 2)]
-    desk.submit("hold = true")
     desk.paste(big)
     desk.await_cause(cluster, "succeeded")
 
@@ -95,6 +95,36 @@ def test_drained_machines_and_a_silent_negotiator(desk):
     finally:
         os.kill(negotiator, signal.SIGCONT)
     assert not desk.warnings
+
+
+def test_a_pool_without_machines(desk):
+    master = desk.pool.pid("master")
+    workers = desk.pool.pids("startd")
+    os.kill(master, signal.SIGSTOP)  # or it would start them again
+    try:
+        for pid in workers:
+            os.kill(pid, signal.SIGTERM)
+        wait_until(lambda: not desk.run("condor_status", "-af", "Name").stdout, "them to leave")
+        cluster = desk.submit("")
+        assert (desk.group(cluster)["cause"], desk.warnings) == ("no-machines", "")
+    finally:
+        os.kill(master, signal.SIGCONT)
+    desk.await_cause(cluster, "succeeded")
+    wait_until(lambda: len(set(desk.run("condor_status", "-af", "Machine").stdout.split())) == 2)
+
+
+def test_jobs_that_have_a_machine_and_do_not_compute(desk):
+    desk.pool.use(["WANT_SUSPEND = true", "SUSPEND = TARGET.Polite =?= true", "CONTINUE = false"])
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/data"
+        fetching = desk.submit(f"transfer_input_files = {url}\nshould_transfer_files = YES")
+        polite = desk.submit("+Polite = true", "sleep 600")
+        soon = desk.submit(f"deferral_time = {int(time.time()) + 200}")
+        assert desk.await_cause(fetching, "transferring-input")["state"] == "running"
+        desk.paste(desk.await_cause(polite, "suspended-by-machine"))
+        wait_until(lambda: desk.group(soon)["name"] == "deferred-matched", "its match")
+        desk.paste(desk.group(soon))
+        desk.await_cause(soon, "succeeded")
 
 
 def test_limits_quotas_and_better_placed_users(desk):

@@ -41,14 +41,13 @@ class Desk:
         return only
 
     def await_cause(self, subject, cause):
-        def found():
-            self._seen = self.groups(subject)
-            return next((group for group in self._seen if group["cause"] == cause), None)
+        seen = []
 
-        try:
-            return wait_until(found, cause)
-        except AssertionError as error:
-            raise AssertionError(f"{error}: {self._seen}") from None
+        def found():
+            seen[:] = self.groups(subject)
+            return next((group for group in seen if group["cause"] == cause), None)
+
+        return wait_until(found, (cause, "but saw", seen))
 
     def paste(self, group):
         return self.shell(group["remedies"][0]["command"])

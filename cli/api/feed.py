@@ -25,7 +25,9 @@ class Feed:
         after: str | None = None,
         timeout: float | None = None,
         config: Config | None = None,
+        on_outage: Callable[[], None] | None = None,
     ) -> None:
+        self._on_outage = on_outage
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._timeout = timeout
         self._config = config or load_config()
@@ -75,12 +77,16 @@ class Feed:
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
         give_up = time.monotonic() + OUTAGE_SECONDS
+        tell = self._on_outage
         while True:
             try:
                 return attempt()
             except NoPoolError:
                 if time.monotonic() > give_up:
                     raise
+            if tell:
+                tell()
+                tell = None
             self._check_time()
             time.sleep(_RETRY_SECONDS)
 

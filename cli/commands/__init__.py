@@ -22,6 +22,7 @@ _KUNTUR_ONLY = frozenset(
         "redis-cli",
         "renew",
         "rerun",
+        "replay",
         "restore",
         "revoke",
         "set-aside",
@@ -30,6 +31,7 @@ _KUNTUR_ONLY = frozenset(
         "token",
         "up",
         "usage",
+        "watch",
         "web",
         "why",
     }

@@ -11,13 +11,12 @@ import click
 from ...shared.client import Schedd
 from ...shared.eventlog.reader import EventLogError, LogReader
 from ..options import Callback, CondorCommand, option, uses, without_effect
+from ..watch.screen import Screen
 from ..watch.sources import Sources, Wanted
 from ..watch.tracker import ExitCondition, Tracker
 from ..watch.view import Layout, frame
 
 _POLL_SECONDS = 0.05
-_REDRAW_SECONDS = 0.5
-_APPEND_SECONDS = 2.0
 
 
 def _switch(name: str, what: str, default: bool | None = True) -> Callable[[Callback], Callback]:
@@ -89,7 +88,7 @@ def command(
     if not sources.logs:
         _warn("No jobs found, exiting...")
         return
-    screen = _Screen(sys.stdout.isatty() if refresh is None else refresh, color)
+    screen = Screen(sys.stdout.isatty() if refresh is None else refresh, color)
     met = _watch(sources, conditions, Layout(**layout), screen)
     condition = f"{met.grouper} {met.status}"
     print(f'Exiting with code {met.code} because of condition "{condition}" at {_now()}')
@@ -109,29 +108,8 @@ def _sources(larger_than: int | None, schedd_name: str | None, pool: str | None)
     return sources
 
 
-class _Screen:
-    def __init__(self, refresh: bool, color: bool | None) -> None:
-        self.interval = _REDRAW_SECONDS if refresh else _APPEND_SECONDS
-        self._refresh = refresh
-        self._color = color
-        self._lines_shown = 0
-
-    def show(self, text: str) -> None:
-        if not self._refresh:
-            click.echo(f"{text}\n...", color=self._color)
-            return
-        # Lines that scroll off the top could not be drawn over.
-        lines, room = text.split("\n"), max(shutil.get_terminal_size().lines - 1, 10)
-        if len(lines) > room:
-            lines[room - 8 : -7] = [f"... {len(lines) - room + 1} more rows"]
-        if self._lines_shown:
-            sys.stdout.write(f"\x1b[{self._lines_shown}F\x1b[J")
-        click.echo("\n".join(lines), color=self._color)
-        self._lines_shown = len(lines)
-
-
 def _watch(
-    sources: Sources, conditions: Sequence[ExitCondition], layout: Layout, screen: _Screen
+    sources: Sources, conditions: Sequence[ExitCondition], layout: Layout, screen: Screen
 ) -> ExitCondition:
     tracker = Tracker()
     readers = [LogReader(log) for log in sources.logs]

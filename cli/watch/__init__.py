@@ -1,1 +1,1 @@
-"""The parts of condor_watch_q: finding logs, tracking the jobs in them, and drawing them."""
+"""condor_watch_q, which follows logs, and kuntur watch, which follows the event stream."""

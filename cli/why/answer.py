@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 from ...shared.errors import KunturError
+from ...shared.job.consumption import Consumption
 from ...shared.job.ids import JobId
 
 # In the order in which groups are listed: what needs a person comes first.
@@ -50,11 +51,12 @@ class Answer(NamedTuple):
     subject: str  # "12.3" or "12"
     headline: str
     groups: Sequence[Group]  # a job has exactly one
+    consumption: Consumption | None = None  # of a finished cluster
 
     def only(self, name: str) -> Self:
         if not (groups := [group for group in self.groups if group.finding.name == name]):
             raise no_such_group(name, [group.finding.name for group in self.groups], "jobs")
-        return self._replace(groups=groups)
+        return self._replace(groups=groups, consumption=None)
 
 
 def no_such_group(name: str, names: Sequence[str], of_what: str) -> KunturError:

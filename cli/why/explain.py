@@ -24,7 +24,6 @@ _STATE_WORDS: dict[State, str] = {"failed": "failed", "removed": "was removed", 
 def explain(schedd: Schedd, subject: JobId | int) -> Answer:
     """Of a job or a cluster, either of which may be a DAG. Raises KunturError if there is none."""
     info, stalled_after = schedd.info(), schedd.config[settings.JOB_STALLED_AFTER]
-    is_job = isinstance(subject, JobId)
     crowds = crowds_of(schedd, subject, stalled_after)
     first = crowds[0].ad
     is_own = first.string("Owner") == info.user
@@ -44,9 +43,11 @@ def explain(schedd: Schedd, subject: JobId | int) -> Answer:
         groups = [*finish(dag.gathered()), *(_pastable(each, is_own) for each in dag.groups())]
         return Answer("dag", str(dag.id), dag.headline(), sorted(groups, key=urgency))
     groups = finish(gather(schedd, subject, crowds, stalled_after))
-    if is_job:
+    if isinstance(subject, JobId):
         return Answer("job", str(subject), _job_headline(str(subject), first, groups[0]), groups)
-    return Answer("cluster", str(subject), f"Cluster {subject} has {_tally(groups)}.", groups)
+    is_over = all(group.finding.state in _STATE_WORDS for group in groups)
+    used = schedd.consumption(subject) if is_over else None
+    return Answer("cluster", str(subject), f"Cluster {subject} has {_tally(groups)}.", groups, used)
 
 
 def crowds_of(schedd: Schedd, subject: JobId | int, stalled_after: int = 0) -> list[Crowd]:

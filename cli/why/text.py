@@ -26,6 +26,8 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     if rest := answer.groups[_MOST_GROUPS:]:
         yield ""
         yield f"And {some(group.finding.name for group in rest)}; --group NAME or --json has them."
+    if answer.consumption:
+        yield from ("", *answer.consumption.lines())
 
 
 def group_lines(group: Group) -> Iterator[str]:
@@ -39,7 +41,10 @@ def group_lines(group: Group) -> Iterator[str]:
 
 
 def as_plain(answer: Answer) -> dict[str, Any]:
-    return {**answer._asdict(), "groups": list(map(_plain_group, answer.groups))}
+    plain = {**answer._asdict(), "groups": list(map(_plain_group, answer.groups))}
+    if used := answer.consumption:
+        plain["consumption"] = {"jobs": used.jobs, "uses": [use._asdict() for use in used.uses]}
+    return plain
 
 
 def _plain_group(group: Group) -> dict[str, Any]:

@@ -20,9 +20,10 @@ from ...shared.errors import KunturError
 from ...shared.transfer import job_files
 
 MAX_MACROS = 100
+MATCHED_PREFIX = "MATCH_EXP_"  # of the attributes that record what a match filled in
 
 _MACRO = re.compile(r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[\w.]+)(?::(?P<default>[^)]*))?)\)")
-_RECORD_PREFIXES = ("match_exp_", "holdreason", "lastholdreason")
+_RECORD_PREFIXES = (MATCHED_PREFIX.lower(), "holdreason", "lastholdreason")
 # The submit host opens these as the owner, so a machine may choose part of a name, and no more.
 _FILE_ATTRIBUTE = re.compile(r"(?i)Cmd|In|Out|Err|Iwd|JarFiles|Transfer(Input|Output(Remaps)?)")
 _LEADS_ELSEWHERE = re.compile(r"[/,;=\\]|\A[\s.]*\Z")

@@ -61,7 +61,7 @@ class Options(NamedTuple):
             policy_interval=config[settings.PERIODIC_EXPR_INTERVAL],
             query_timeout=config[operations.Q_QUERY_TIMEOUT],
             token_lifetime=config[web.WEB_TOKEN_LIFETIME],
-            system_rules=tuple(_system_rules(config)),
+            system_rules=tuple(system_rules(config)),
         )
 
 
@@ -72,7 +72,7 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def _system_rules(config: Config) -> Iterator[Rule]:
+def system_rules(config: Config) -> Iterator[Rule]:
     for action in get_args(PolicyAction):
         base = action.upper()
         listed = config[settings.SYSTEM_PERIODIC_NAMES.member(base)]

@@ -33,6 +33,7 @@ if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
     from ..classad import Attributes, ClassAd
     from ..eventlog.events import Event
     from ..job.cluster import Cluster
+    from ..job.consumption import Consumption
 
 _RESTART_SECONDS = 10
 _RECOVERY_SECONDS = 60
@@ -180,6 +181,13 @@ class Schedd:
             for spans, ad, standing in part
         ]
 
+    def consumption(self, cluster: int) -> Consumption | None:
+        """What its jobs requested and used. None if none has run to an exit."""
+        from ..job.consumption import Consumption
+
+        plain = self._call("consumption", cluster=cluster)
+        return Consumption.from_plain(plain) if plain else None
+
     def prospects(self, groups: Sequence[str]) -> dict[str, Prospect]:
         """The negotiator's word on groups of waiting jobs, as far as it has heard of them."""
         answer = self._call("prospects", groups=groups)
@@ -202,6 +210,12 @@ class Schedd:
 
         for position, events in self._request("events", clusters=clusters, after=after, dag=dag):
             yield position, [Event(EventType(kind), *rest) for kind, *rest in events]
+
+    def job_events(self, job: JobId) -> list[Event]:
+        """Those that the event stream still has, oldest first."""
+        from ..eventlog.events import Event, EventType
+
+        return [Event(EventType(kind), *rest) for kind, *rest in self._call("job_events", job=job)]
 
     def metrics(self) -> bytes:
         """In Prometheus's text format."""

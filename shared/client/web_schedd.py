@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ..config import Config
-from ..eventlog.events import Event, EventType
 from ..job.ids import JobId
 from .browsing import JobFilter, JobPage, Login, Overview, Sample
 from .connection import Connection, RefusedError
@@ -69,10 +68,6 @@ class WebSchedd(Schedd):
             )
         )
         return JobPage(list(_chained_ads(iter(parts))), total, looked_at, resume and JobId(*resume))
-
-    def job_events(self, job: JobId) -> list[Event]:
-        """Those that the event stream still has, oldest first."""
-        return [Event(EventType(kind), *rest) for kind, *rest in self._call("job_events", job=job)]
 
     def _introduce(self, connection: Connection) -> None:
         if not _final_value(connection.request("log_in", {"token": self._token})):

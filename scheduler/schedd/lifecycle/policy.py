@@ -82,6 +82,15 @@ def periodically(job: Job, system_rules: Iterable[Rule], now: float) -> Happenin
     return Linger() if job.status in FINAL else None
 
 
+def releases_in_time(held: ClassAd, system_rules: Iterable[Rule]) -> bool:
+    """Whether policy would release the job now, or once it has been held for long enough."""
+    if held.integer("HoldReasonCode") in _HELD_FOR_A_PERSON:
+        return False
+    later = ClassAd({"EnteredCurrentStatus": "0"}, held)
+    rules = (rule for rule in (*_OWN_PERIODIC, *system_rules) if rule.action == "release")
+    return any(_fires(rule, held) or _fires(rule, later) for rule in rules)
+
+
 def at_exit(ad: ClassAd) -> Hold | Remove | RunAgain | None:
     """The fate of a job whose exit is recorded in `ad`; None if it is complete."""
     for rule in (*_OWN_PERIODIC, _ON_EXIT_HOLD):

@@ -8,6 +8,7 @@ from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
 from ..job import AttemptState
+from ..match_macros import MATCHED_PREFIX
 from . import accounting, actions, growth, policy, retries
 from .change import Change, Refusal
 from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove, Standing
@@ -30,7 +31,7 @@ def granted(change: Change, grant: Granted) -> Refusal | None:
         return "wrong_state"
     change.attempt = grant.attempt
     for name, text in grant.attempt.expanded.items():
-        change.ad.set_text(f"MATCH_EXP_{name}", text)
+        change.ad.set_text(MATCHED_PREFIX + name, text)
     growth.pin_request(change)
     if grant.attempt.state is not AttemptState.BACKLOGGED:
         _count_match(change)

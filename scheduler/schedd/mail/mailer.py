@@ -16,9 +16,12 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.config import Config
 from ....shared.config.settings import mail as settings
 from ....shared.config.settings import pool
+from ....shared.errors import KunturError
+from ....shared.job.consumption import Consumption
 from ....shared.job.recipients import MAX_RECIPIENTS, is_address, recipients
 from ....shared.job.status import JobStatus
 from ..clerk import Clerk
+from ..consumption import consumption_of
 from ..job import Job
 from ..lifecycle.change import FINAL, Change
 from .notices import notice_of
@@ -96,7 +99,7 @@ class Mailer:
 
     async def _deliver(self, letter: Letter) -> bool:
         """Whether the letter is done with, one way or the other."""
-        mail = compose(letter, self._host)
+        mail = compose(letter, self._host, await self._consumption(letter))
         try:
             await _send_in_background(mail, self._route)
         except (RejectedError, OSError) as error:
@@ -106,6 +109,24 @@ class Mailer:
             return dropped
         log.info("mail_sent", to=mail.recipient, subject=mail.subject)
         return True
+
+    async def _consumption(self, letter: Letter) -> Consumption | None:
+        """For a recipient's last letter about a finished cluster."""
+        first = letter.bundles[0]
+        cluster = self._clerk.queue.clusters.get(first.cluster)
+        if any(each.cluster != first.cluster for each in letter.bundles):
+            return None
+        if cluster and (
+            cluster.unborn or sum(cluster.counts[s] for s in FINAL) < len(cluster.jobs)
+        ):
+            return None
+        if not self._outbox.is_last(letter):
+            return None
+        try:
+            return await consumption_of(self._clerk, first.cluster)
+        except KunturError as error:
+            log.warning("mail_without_summary", cluster=first.cluster, error=str(error))
+            return None
 
     def _is_over(self, cluster_id: int) -> bool:
         """Whether nothing more will happen to the cluster unless someone acts."""

@@ -87,6 +87,13 @@ class Outbox:
                 del self._open[bundle.cluster, bundle.recipient]
         return letter
 
+    def is_last(self, letter: Letter) -> bool:
+        """Whether it leaves its recipient nothing unsent about its first bundle's cluster."""
+        first = letter.bundles[0]
+        about = first.cluster, first.recipient
+        unsent = [each for each in self.bundles.values() if (each.cluster, each.recipient) == about]
+        return unsent == letter.bundles and (letter.is_digest or len(first.notices) == 1)
+
     def failed(self, letter: Letter, now: float) -> None:
         """Only this recipient's mail is put off: the fault may lie with the address."""
         recipient = letter.bundles[0].recipient

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from ....shared.job.consumption import Consumption
 from .notices import Notice
 from .outbox import Bundle, Letter
 
@@ -15,9 +16,11 @@ class Mail(NamedTuple):
     body: str
 
 
-def compose(letter: Letter, host: str) -> Mail:
+def compose(letter: Letter, host: str, used: Consumption | None = None) -> Mail:
     first = letter.bundles[0]
     subject, lines = _digest(letter.bundles) if letter.is_digest else _single(first.notices[0])
+    if used:
+        lines += ["", f"Cluster {first.cluster} has finished.", *used.lines()]
     opening = f"This is an automated mail from Kuntur on {host}, about jobs of {first.owner}."
     body = "".join(f"{_printable(line)}\n" for line in [opening, "", *lines])
     return Mail(first.recipient, _printable(f"[Kuntur] {subject}"), body)

@@ -7,9 +7,11 @@ from ....shared.classad import ClassAd, is_true
 from ....shared.client.requests import AdKind, ScheddInfo, Selection, Summary
 from ....shared.collector.machines import Machine, each_machine, enrolled_machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
+from ....shared.job.consumption import Consumption
 from ....shared.job.status import JobStatus
 from ....shared.job.sweeps import SET_ASIDE
 from ...flock import HOME, machine_in, pool_name
+from ..consumption import consumption_of
 from ..job import SUBMIT_HOST
 from ..metrics import exposition
 from ..pacing import in_turns
@@ -105,6 +107,10 @@ async def summarize(session: Session, selection: Selection, totals_only: bool = 
                     batches.add_jobs(jobs)
     counts = (+batches.totals, _counts_of(queue, [session.user]), _counts_of(queue, ()))
     return Summary([] if totals_only else batches.lines(), *map(dict, counts))
+
+
+async def consumption(session: Session, cluster: int) -> Consumption | None:
+    return await consumption_of(session.services.clerk, cluster)
 
 
 def _counts_of(queue: Queue, owners: Collection[str]) -> Counter[int]:

@@ -64,6 +64,7 @@ _HANDLERS: tuple[Handler, ...] = (
     priorities.edit_account,
     priorities.prospects,
     census.census,
+    queries.consumption,
     suitability.unsuited,
     following.events,
     following.peek,
@@ -84,7 +85,7 @@ _ABOUT_THE_POOL = (queries.locate, queries.ads, priorities.accounts, priorities.
 # All that a token of the web pages allows: with it, nobody can run a program or make another.
 _WITH_A_TOKEN = (
     *_RELAYED,
-    *(census.census, priorities.prospects),
+    *(census.census, queries.consumption, priorities.prospects),
     *(queries.locate, queries.ads, priorities.accounts, acting.act, following.peek, paging.page),
     *(browsing.overview, browsing.job_events, browsing.kept_file, logging_in.log_out),
 )

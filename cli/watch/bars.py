@@ -1,0 +1,117 @@
+"""What `kuntur watch` shows while jobs run: bars on a terminal, and plain lines elsewhere."""
+
+import math
+import os
+import shutil
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...shared.job.status import JobStatus
+from ..output.table import printable, show
+from ..why.words import period
+from .progress import Pace, Tally, Watched
+from .screen import Screen
+from .view import progress_bar
+
+_LINE_SECONDS = 5
+_LONGEST_LABEL = 24
+_NARROWEST_BAR = 10
+_WIDEST_BAR = 50
+_ALL = "all"
+
+
+class Row(NamedTuple):
+    label: str
+    tally: Tally
+    rate: float  # jobs a second
+
+    def words(self) -> list[str]:
+        """In the order in which a narrow terminal keeps them."""
+        tally = self.tally
+        trouble = [f"{n:,} {s}" for s in ("failed", "removed", "held") if (n := getattr(tally, s))]
+        rest = [f"{n:,} {s}" for s in ("running", "idle") if (n := getattr(tally, s))]
+        pace = []
+        if self.rate and (left := tally.running + tally.idle):
+            pace = [f"{period(math.ceil(left / self.rate))} left", _speed(self.rate)]
+        return [f"{tally.ended:,}/{tally.total:,}", *trouble, *pace, *rest]
+
+
+def frame(rows: Sequence[Row], width: int) -> str:
+    label_width = min(max(len(row.label) for row in rows), _LONGEST_LABEL, width // 4)
+    texts = [_fitted(row.words(), width - label_width - 1) for row in rows]
+    # A steady share of the line, so that the bars do not move as the words change.
+    bar_width = min((width - label_width) // 4, _WIDEST_BAR)
+    if bar_width >= _NARROWEST_BAR:
+        texts = [
+            f"{progress_bar(_shares(row.tally), bar_width)} "
+            + _fitted(row.words(), width - label_width - bar_width - 2)
+            for row in rows
+        ]
+    labels = (row.label[:label_width].ljust(label_width) for row in rows)
+    return "\n".join(f"{label} {text}" for label, text in zip(labels, texts, strict=True))
+
+
+class Display:
+    def __init__(self) -> None:
+        is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        color = not os.environ.get("NO_COLOR")
+        self._screen = Screen(refresh=True, color=color) if is_terminal else None
+        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
+        self._printed: dict[str, Tally] = {}
+        self._due = 0.0
+
+    def update(self, watched: Iterable[Watched], now: float, *, at_once: bool = False) -> None:
+        if now < self._due and not at_once:
+            return
+        tallies = {_label(each): each.tally() for each in watched}
+        if len(tallies) > 1:
+            tallies[_ALL] = Tally.of_all(tallies.values())
+        rows = [Row(key, t, self._paces[key].rate(t.ended, now)) for key, t in tallies.items()]
+        if self._screen:
+            self._screen.show(frame(rows, shutil.get_terminal_size().columns))
+        else:
+            news = [row for row in rows if row.tally != self._printed.get(row.label)]
+            self.say(f"{row.label}: {', '.join(row.words())}" for row in news)
+            self._printed = tallies
+        self._due = now + (self._screen.interval if self._screen else _LINE_SECONDS)
+
+    def say(self, lines: Iterable[str]) -> None:
+        """Text that stays, above the bars."""
+        if self._screen:
+            self._screen.clear()
+            self._due = 0
+        show(lines)
+        sys.stdout.flush()
+
+
+def _label(watched: Watched) -> str:
+    number, chosen = str(watched.number), watched.chosen
+    if len(chosen) == 1:
+        number += f".{chosen[0]}"
+    name = watched.ad.string("JobBatchName").removesuffix(f"+{watched.number}")
+    return printable(f"{number} {name or os.path.basename(watched.ad.string('Cmd'))}".rstrip())
+
+
+def _fitted(words: list[str], width: int) -> str:
+    while len(words) > 1 and len(", ".join(words)) > width:
+        words = words[:-1]
+    return ", ".join(words)[: max(width, 0)]
+
+
+def _shares(tally: Tally) -> Counter[JobStatus]:
+    return Counter(
+        {
+            JobStatus.COMPLETED: tally.done,
+            JobStatus.REMOVED: tally.failed + tally.removed,
+            JobStatus.HELD: tally.held,
+            JobStatus.RUNNING: tally.running,
+            JobStatus.IDLE: tally.idle,
+        }
+    )
+
+
+def _speed(rate: float) -> str:
+    unit, seconds = ("s", 1) if rate >= 1 else ("min", 60) if rate >= 1 / 60 else ("h", 3600)
+    return f"{rate * seconds:.{int(rate * seconds < 10)}f}/{unit}"

@@ -1,0 +1,73 @@
+"""Telling when jobs will go no further unless a person acts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...shared.client import Schedd, Selection
+from ...shared.client.standing import Crowd
+from ...shared.job.ids import JobId
+from ...shared.job.status import JobStatus, Universe
+from ..why.dag import is_dag
+from .progress import ENDED
+
+_SCRIPTS = ("DAG_NodesPrerun", "DAG_NodesPostrun")
+_MOST_ASKED = 500
+
+
+class Outlook(NamedTuple):
+    stuck: frozenset[int] = frozenset()  # clusters with jobs that are held, or suit no machine
+    goes_on: bool = False  # some job may yet end by itself
+
+    @property
+    def is_impasse(self) -> bool:
+        return bool(self.stuck) and not self.goes_on
+
+
+def outlook(schedd: Schedd, crowds: Sequence[Crowd]) -> Outlook:
+    """Jobs that only wait for others, such as for canaries or for room, count as neither."""
+    held: list[JobId] = []
+    waiting: list[Crowd] = []
+    inner: list[Outlook] = []
+    goes_on = False
+    for crowd in crowds:
+        status, standing = crowd.ad.integer("JobStatus"), crowd.standing
+        if status in ENDED or standing.place == "unborn":
+            continue
+        if status == JobStatus.HELD:
+            held += crowd.jobs
+        elif status == JobStatus.IDLE and standing.group:
+            waiting.append(crowd)
+        elif status == JobStatus.RUNNING and crowd.ad.integer("JobUniverse") == Universe.SCHEDULER:
+            inner += _of_managers(schedd, crowd.jobs)
+        elif status != JobStatus.IDLE or standing.slot or standing.is_mixed:
+            goes_on = True
+    unsuited = set(schedd.unsuited([crowd.jobs[0] for crowd in waiting])) if waiting else set()
+    hopeless = [job for crowd in waiting if crowd.jobs[0] in unsuited for job in crowd.jobs]
+    goes_on = goes_on or len(unsuited) < len(waiting) or any(each.goes_on for each in inner)
+    stuck = frozenset(job.cluster for job in [*held, *hopeless]).union(*(e.stuck for e in inner))
+    return Outlook(stuck, goes_on or (bool(held) and _awaits_release(schedd, held)))
+
+
+def _of_managers(schedd: Schedd, jobs: list[JobId]) -> list[Outlook]:
+    """A DAG is stuck if its nodes are."""
+    found = []
+    names = ["ClusterId", "Cmd", "JobUniverse", "DAG_ExitCode", *_SCRIPTS]
+    for ad in list(schedd.query(Selection(jobs=jobs), names)):
+        number = ad.integer("ClusterId")
+        crowds = schedd.census(Selection(), 0, dag=number) if is_dag(ad) else []
+        # A job may say that it is a node of anything, but a real node is younger than its DAG.
+        nodes = outlook(schedd, [crowd for crowd in crowds if crowd.jobs[0].cluster > number])
+        goes_on = not nodes.is_impasse or any(map(ad.integer, _SCRIPTS))
+        found.append(Outlook(nodes.stuck and nodes.stuck | {number}, goes_on))
+    return found
+
+
+def _awaits_release(schedd: Schedd, held: list[JobId]) -> bool:
+    from ...scheduler.schedd.lifecycle.policy import releases_in_time  # slow to load
+    from ...scheduler.schedd.options import system_rules
+
+    rules = list(system_rules(schedd.config))
+    conditions = [rule.condition for rule in rules if rule.action == "release"]
+    wanted = ["PeriodicRelease", "HoldReasonCode", *conditions]
+    some = Selection(jobs=held[:: len(held) // _MOST_ASKED + 1])
+    return any(releases_in_time(job, rules) for job in list(schedd.query(some, wanted)))

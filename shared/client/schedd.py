@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..config import Config, load_config
 from ..config.settings import pool as pool_settings
-from ..job.ids import JobId, from_spans
-from .browsing import KeptFile
+from ..job.ids import JobId
 from .connection import Connection, NoPoolError, RefusedError
 from .requests import (
     EVERY_JOB,
@@ -27,12 +26,13 @@ from .requests import (
     Speed,
     Summary,
 )
-from .standing import Crowd, Prospect, Standing
 
 if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
     from ..classad import Attributes, ClassAd
     from ..eventlog.events import Event
     from ..job.cluster import Cluster
+    from .browsing import KeptFile
+    from .standing import Crowd, Prospect
     from ..job.consumption import Consumption
 
 _RESTART_SECONDS = 10
@@ -174,12 +174,10 @@ class Schedd:
 
     def census(self, selection: Selection, stalled_after: int, dag: int = 0) -> list[Crowd]:
         """The named jobs and clusters, queued or past, and the queued nodes of `dag`."""
+        from .standing import Crowd
+
         parts = self._request("census", selection=selection, dag=dag, stalled_after=stalled_after)
-        return [
-            Crowd(from_spans(spans), ClassAd(ad), Standing(*standing))
-            for part in parts
-            for spans, ad, standing in part
-        ]
+        return [Crowd.from_plain(plain) for part in parts for plain in part]
 
     def consumption(self, cluster: int) -> Consumption | None:
         """What its jobs requested and used. None if none has run to an exit."""
@@ -190,6 +188,8 @@ class Schedd:
 
     def prospects(self, groups: Sequence[str]) -> dict[str, Prospect]:
         """The negotiator's word on groups of waiting jobs, as far as it has heard of them."""
+        from .standing import Prospect
+
         answer = self._call("prospects", groups=groups)
         return {group: Prospect.from_plain(plain) for group, plain in answer.items()}
 

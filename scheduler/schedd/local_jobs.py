@@ -11,7 +11,8 @@ from ...shared.client.requests import PeekSource
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
-from ...shared.transfer.listing import list_folder
+from ...shared.transfer.access import Use, files_of
+from ...shared.transfer.peeking import read_peek
 from .clerk import AttemptChange, Clerk
 from .job import SUBMIT_HOST, Attempt, AttemptState, Job
 from .lifecycle.happenings import Granted, Lost
@@ -98,14 +99,14 @@ class LocalJobs:
         folder = job.ad.string("Iwd")
         if source in _STREAM_NAMES:
             confined = False
-            name = job.ad.string(_STREAM_NAMES[source], os.devnull)
+            name = job.ad.string(_STREAM_NAMES[source]) or os.devnull
+        path = name if confined else os.path.join(folder, name)
+        if path == os.devnull and not confined:
+            return 0, b""
+        read = partial(read_peek, source, offset, limit)
         try:
-            agent = self._agents.for_user(job.cluster.owner)
-            if confined:
-                descriptor = await agent.open(name, beneath=folder)
-            else:
-                descriptor = await agent.open(os.path.join(folder, name))
-            return await asyncio.to_thread(_read_and_close, descriptor, source, offset, limit)
+            files = files_of(self._agents.for_user(job.cluster.owner))
+            return await files.use(Use(path, read, beneath=folder if confined else None))
         except OSError as error:
             raise KunturError(f"cannot read {name}: {error.strerror or error}") from None
 
@@ -141,16 +142,3 @@ class LocalJobs:
 def _quota(job: Job) -> tuple[str, int]:
     """Scheduler jobs wait for others, so they must not use up the room of local ones."""
     return job.cluster.owner, job.ad.integer("JobUniverse")
-
-
-def _read_and_close(
-    descriptor: int, source: PeekSource, offset: int | None, limit: int
-) -> tuple[int, bytes]:
-    try:
-        if source == "folder":
-            return 0, list_folder(descriptor, offset or 0)
-        size = os.fstat(descriptor).st_size
-        begin = max(0, size - limit if offset is None else min(offset, size))
-        return begin, os.pread(descriptor, limit, begin)
-    finally:
-        os.close(descriptor)

@@ -8,6 +8,7 @@ from ...shared.config.settings import shadow as settings
 from ...shared.daemon.runtime import Daemon, run_daemon
 from ...shared.daemon.tasks import end_tasks
 from ...shared.protocol.shadow import SOCKET_NAME
+from ...shared.transfer.buffers import reuse_buffers
 from ..flock import read_admissions
 from .checkpoints import Shelf
 from .event_logs import write_event_logs
@@ -15,6 +16,7 @@ from .shadow import Shadow
 
 
 async def main(daemon: Daemon) -> None:
+    reuse_buffers()
     config, credentials = daemon.config, daemon.credentials
     agents = Agents(config[pool.RUN] / "agents" / "shadow")
     shelf = Shelf.read(config)

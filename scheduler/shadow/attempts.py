@@ -12,12 +12,13 @@ from ...shared.agent.client import Agents
 from ...shared.classad import ClassAd
 from ...shared.protocol.reports import Exit
 from ...shared.protocol.shadow import Kept, Known, Lookup
-from ...shared.transfer.access import Files, files_of, patiently
+from ...shared.transfer.access import patiently
 from ...shared.transfer.sharing import in_lanes
 from .checkpoints import Checkpoints, Shelf
 from .inputs import InputServer
 from .journal import Journal
 from .landing import Landing
+from .owners import Owner, owner_of
 from .schedd_link import ScheddLink
 from .streams import Streams
 
@@ -31,26 +32,26 @@ class JobFiles:
     """What one attempt may read and write, as the stored job says."""
 
     def __init__(
-        self, known: Known, ad: ClassAd, files: Files, journal: Journal, checkpoints: Checkpoints
+        self, known: Known, ad: ClassAd, owner: Owner, journal: Journal, checkpoints: Checkpoints
     ) -> None:
         self.checkpoints = checkpoints
         self.id = known.job
         self.machine = known.machine
         self._ad = ad
-        self._files = files
+        self._owner = owner
         self._journal = journal
 
     @cached_property
     def inputs(self) -> InputServer:
-        return InputServer(self._ad, self._files)
+        return InputServer(self._ad, self._owner)
 
     @cached_property
     def landing(self) -> Landing:
-        return Landing(self._ad, self._files, self._journal)
+        return Landing(self._ad, self._owner, self._journal)
 
     @cached_property
     def streams(self) -> Streams:
-        return Streams(self._ad, self._files, self._journal)
+        return Streams(self._ad, self._owner.files, self._journal)
 
 
 class Attempt:
@@ -105,10 +106,10 @@ class Attempts:
         if attempt := self._attempts.get(known.attempt):
             if attempt.job is None:
                 attempt.journal.owner = known.owner
-                files = files_of(self._agents.for_user(known.owner))
+                owner = owner_of(self._agents.for_user(known.owner))
                 ad = ClassAd(known.ad)
                 checkpoints = Checkpoints(known, ad, self._shelf, self._schedd.send)
-                attempt.job = JobFiles(known, ad, files, attempt.journal, checkpoints)
+                attempt.job = JobFiles(known, ad, owner, attempt.journal, checkpoints)
                 attempt.earlier = self._unfinished.get(known.job, set())
             attempt.vouched.set()
 

@@ -7,15 +7,19 @@ from functools import partial
 from ...shared.protocol.shadow import Rename
 from ...shared.transfer.access import Files, patiently
 from ...shared.transfer.errors import TransferError
+from .owners import Owner
 
 # Each one means going through the list again, and they seldom come alone.
 _MAX_FAILURES = 8
 
 
-async def put_in_place(files: Files, renames: Sequence[Rename]) -> TransferError | None:
+async def put_in_place(owner: Owner, renames: Sequence[Rename]) -> TransferError | None:
     """The first failure, if any. A file that cannot be put in place does not stop the rest."""
+    files = owner.files
     failures = await _make_folders(files, renames)
     waiting = [rename for rename in renames if not rename[1].endswith("/")]
+    if waiting and await owner.rename(waiting):
+        waiting = []
     while waiting:
         try:
             await patiently(partial(files.agent.rename_all, waiting))

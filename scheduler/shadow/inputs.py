@@ -5,67 +5,98 @@ import errno
 import os
 import time
 from collections.abc import Sequence
-from functools import partial
 from zlib import crc32
 
+from ...shared.agent.contents import Content
 from ...shared.classad import ClassAd
-from ...shared.protocol.transfer import Again, Answer, Chunk, InputChunk, InputFile, Inputs
+from ...shared.protocol.transfer import (
+    Again,
+    Answer,
+    Chunk,
+    DescribeInput,
+    InputChunk,
+    InputFile,
+    Inputs,
+)
 from ...shared.transfer import job_files
-from ...shared.transfer.access import Files, Use
-from ...shared.transfer.chunks import read_chunk, regular_file
-from ...shared.transfer.errors import TransferError, keeps_changing
-from ...shared.transfer.limits import BATCH_FILES, MAX_TRIES, SMALL_FILE_BYTES
-from ...shared.transfer.tree import Found, expand
+from ...shared.transfer.errors import TransferError
+from ...shared.transfer.limits import BATCH_FILES
+from ...shared.transfer.tree import Found, expand, may_be_file
+from .file_times import TICK_SECONDS
+from .owners import Owner
 
-# File times move in ticks, so a second change within one leaves no trace.
-_TICK_SECONDS = 0.02
+# Hashing and keeping a larger file delays its job by seconds, so there must be a sign of sharing.
+_ALWAYS_CACHED_BYTES = 256 * 2**20
+
+Seen = dict[str, Content]  # by path: files that were opened for the request in hand
 
 
 class InputServer:
-    def __init__(self, job: ClassAd, files: Files) -> None:
+    def __init__(self, job: ClassAd, owner: Owner) -> None:
         self._job = job
-        self._files = files
+        self._owner = owner
         self._listing = asyncio.Lock()
         self._found: list[Found] | None = None
         self._by_name: dict[str, Found] = {}
         self._number = 0
 
     async def page(self, start: int) -> Inputs:
-        found = await self._list()
+        found, seen = await self._list(afresh=start == 0)  # it may have been read ahead, in vain
         end = start + BATCH_FILES
-        return Inputs(await self._describe(found[start:end]), end < len(found), self._number)
+        return Inputs(await self._describe(found[start:end], seen), end < len(found), self._number)
 
-    async def describe(self, name: str) -> Inputs:
-        return Inputs(await self._describe([await self._file(name)]))
+    async def describe(self, request: DescribeInput) -> Inputs:
+        item = await self._file(request.name)
+        [file] = await self._describe([item], {})
+        digests = self._owner.digests
+        if request.doubted and request.doubted == file.digest:
+            digests.forget(file.version)
+            file.digest = b""
+        if request.wants_digest and not file.digest and self._may_be_shared(file):
+            try:
+                file.digest = await digests.compute(item.path, file.version)
+            except OSError as error:
+                raise TransferError.reading(item.path, error) from error
+        return Inputs([file])
 
     async def read(self, name: str, version: str | None, offset: int) -> Answer:
         path = self._streamed_stdin() if version is None else (await self._file(name)).path
-        try:
-            chunk = await self._files.use(Use(path, partial(_read_version, version, offset)))
-        except OSError as error:
-            raise TransferError.reading(path, error) from error
+        chunk = await self._owner.read(path, version, offset)
+        if isinstance(chunk, OSError):
+            raise TransferError.reading(path, chunk)
         return Again() if chunk is None else InputChunk(chunk)
 
-    async def _list(self) -> list[Found]:
+    def _may_be_shared(self, file: InputFile) -> bool:
+        return (
+            file.size <= _ALWAYS_CACHED_BYTES
+            or self._job.integer("TotalSubmitProcs") > 1
+            or self._owner.digests.was_asked_for(file.version)
+        )
+
+    async def _list(self, *, afresh: bool = False) -> tuple[list[Found], Seen]:
+        seen: Seen = {}
         async with self._listing:
-            if self._found is None:
-                self._found = await self._expand()
+            if self._found is None or afresh:
+                self._found, seen = await self._expand()
                 self._by_name = {found.name: found for found in self._found}
                 self._number = crc32(os.fsencode("\0".join(self._by_name)))
-            return self._found
+            return self._found, seen
 
-    async def _expand(self) -> list[Found]:
+    async def _expand(self) -> tuple[list[Found], Seen]:
         if job_files.transfer_mode(self._job) == "NO":
-            return []
+            return [], {}
+        files, iwd = self._owner.files, job_files.in_iwd(self._job, "")
         entries = [e for e in job_files.inputs(self._job) if not job_files.is_url(e.source)]
-        found, failures = await expand(self._files, job_files.in_iwd(self._job, ""), entries)
+        # Most jobs list a few plain files, and then this is their only call to the agent.
+        sources = [entry.source for entry in entries[:BATCH_FILES] if may_be_file(entry)]
+        contents = await files.read_each([job_files.beneath(iwd, source) for source in sources])
+        read = {s: c for s, c in zip(sources, contents, strict=True) if isinstance(c, Content)}
+        found, failures = await expand(files, iwd, entries, {s: c.info for s, c in read.items()})
         if failures:
             raise failures[0]
-        executable = job_files.executable(self._job)
-        return [
-            item._replace(mode=0o755) if executable and item.name == executable.name else item
-            for item in found
-        ]
+        if executable := job_files.executable(self._job):
+            found = [f._replace(mode=0o755) if f.name == executable.name else f for f in found]
+        return found, {content.info.name: content for content in read.values()}
 
     async def _file(self, name: str) -> Found:
         await self._list()
@@ -79,37 +110,29 @@ class InputServer:
             raise TransferError(errno.EACCES, "the job does not stream its input")
         return job_files.in_iwd(self._job, self._job.string("In"))
 
-    async def _describe(self, items: Sequence[Found]) -> list[InputFile]:
-        uses = [Use(item.path, partial(_describe, item)) for item in items if not item.folder]
-        results = iter(await self._files.use_each(uses))
-        described = []
-        for item in items:
-            result = InputFile(item.name, item.mode, folder=True) if item.folder else next(results)
-            if isinstance(result, OSError):
-                raise TransferError.reading(item.path, result)
-            described.append(result)
-        return described
+    async def _describe(self, items: Sequence[Found], seen: Seen) -> list[InputFile]:
+        """Every file is opened as the owner, even one that the machine has in its cache."""
+        unseen = [item.path for item in items if not item.folder and item.path not in seen]
+        for path, content in zip(unseen, await self._owner.files.read_each(unseen), strict=True):
+            if isinstance(content, OSError):
+                raise TransferError.reading(path, content)
+            seen[path] = content
+        if any(content.data is None and _is_fresh(content) for content in seen.values()):
+            await asyncio.sleep(TICK_SECONDS)  # so that a change between two chunks shows
+        return [
+            InputFile(item.name, item.mode, folder=True)
+            if item.folder
+            else self._entry(item, seen[item.path])
+            for item in items
+        ]
+
+    def _entry(self, item: Found, content: Content) -> InputFile:
+        if content.data is None:
+            size, digest = content.info.size, self._owner.digests.known(content.version)
+            return InputFile(item.name, item.mode, False, size, content.version, digest=digest)
+        whole = Chunk(0, content.data, crc32(content.data))
+        return InputFile(item.name, item.mode, False, len(whole.data), content.version, whole)
 
 
-def _version(status: os.stat_result) -> str:
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def _describe(item: Found, descriptor: int) -> InputFile:
-    for _ in range(MAX_TRIES):
-        status = regular_file(descriptor)
-        version = _version(status)
-        if status.st_size > SMALL_FILE_BYTES:
-            if abs(time.time() - status.st_ctime) < _TICK_SECONDS:
-                time.sleep(_TICK_SECONDS)
-            return InputFile(item.name, item.mode, size=status.st_size, version=version)
-        whole = read_chunk(descriptor, 0, SMALL_FILE_BYTES)
-        if _version(os.fstat(descriptor)) == version:
-            return InputFile(item.name, item.mode, False, len(whole.data), version, whole)
-    raise keeps_changing()
-
-
-def _read_version(version: str | None, offset: int, descriptor: int) -> Chunk | None:
-    regular_file(descriptor)
-    chunk = read_chunk(descriptor, offset)
-    return chunk if version in (None, _version(os.fstat(descriptor))) else None
+def _is_fresh(content: Content) -> bool:
+    return abs(time.time() - content.ctime_ns / 1e9) < TICK_SECONDS

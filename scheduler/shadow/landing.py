@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from functools import partial
 from zlib import crc32
 
+from ...shared.agent.contents import Whole, set_mode
 from ...shared.classad import ClassAd
 from ...shared.protocol.shadow import Rename
 from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
-from ...shared.transfer.access import Files, Use, patiently
-from ...shared.transfer.chunks import file_checksum, read_chunk, regular_file, set_mode, write_at
+from ...shared.transfer.access import Use, patiently
+from ...shared.transfer.chunks import file_checksum, read_chunk, regular_file, write_at
 from ...shared.transfer.errors import TransferError, damaged
 from ...shared.transfer.limits import MAX_FILES
-from ...shared.transfer.sharing import in_lanes
 from ...shared.transfer.tree import too_many_files
-from .destinations import Destinations
+from .destinations import Destination, Destinations
 from .journal import Journal, Place
+from .owners import Owner
 from .placing import Placer
 
 # Never truncated: a repeat writes the same bytes, perhaps into a file that is being committed.
@@ -27,11 +28,13 @@ _STREAMS = 4  # besides its files, a journal holds stdout and stderr, live or no
 
 
 class Landing:
-    def __init__(self, job: ClassAd, files: Files, journal: Journal) -> None:
-        self._files = files
+    def __init__(self, job: ClassAd, owner: Owner, journal: Journal) -> None:
+        self._owner = owner
+        self._files = owner.files
+        self._iwd = job_files.in_iwd(job, "")
         self._journal = journal
         self._destinations = Destinations(job)
-        self._placer = Placer(files, job_files.in_iwd(job, ""))
+        self._placer = Placer(owner.files, self._iwd)
         self._landed: dict[str, tuple[int, int]] = {}  # size and checksum
 
     async def write(self, file: OutputFile, chunk: Chunk) -> None:
@@ -89,7 +92,7 @@ class Landing:
     async def _places(self, batch: Sequence[OutputFile]) -> list[Place | TransferError]:
         places = self._journal.places
         unplaced = {_key(file): file for file in batch if _key(file) not in places}
-        found = dict(zip(unplaced, await in_lanes([*unplaced.values()], self._place), strict=True))
+        found = await self._place_each(unplaced) if unplaced else {}
         # Another request may have placed some of them meanwhile.
         new = {
             k: place for k, place in found.items() if isinstance(place, Place) and k not in places
@@ -100,28 +103,44 @@ class Landing:
             found |= dict.fromkeys(new, TransferError.writing(error.filename or "in SPOOL", error))
         return [places.get(_key(file)) or found[_key(file)] for file in batch]
 
-    async def _place(self, file: OutputFile) -> Place | TransferError:
+    async def _place_each(self, files: dict[str, OutputFile]) -> dict[str, Place | TransferError]:
         if len(self._journal.places) > MAX_FILES + _STREAMS:
-            return too_many_files()
-        try:
-            destination = self._destinations.of(file)
-        except TransferError as error:
-            return error
-        try:
-            return await self._placer.place(file, destination)
-        except OSError as error:
-            return TransferError.writing(destination.path, error)
+            return dict.fromkeys(files, too_many_files())
+        found: dict[str, Place | TransferError] = {}
+        bound: dict[str, tuple[OutputFile, Destination]] = {}
+        for key, file in files.items():
+            try:
+                bound[key] = file, self._destinations.of(file)
+            except TransferError as error:
+                found[key] = error
+        await self._placer.look_ahead(bound.values())
+        for key, (file, destination) in bound.items():
+            try:
+                found[key] = await self._placer.place(file, destination)
+            except OSError as error:
+                found[key] = TransferError.writing(destination.path, error)
+        return found
 
     async def _land(self, items: Sequence[tuple[OutputFile, Place]]) -> list[OSError | None]:
-        uses = [_finishing(file, place) for file, place in items if file.kind != "folder"]
-        results = iter(await self._files.use_each(uses))
-        errors = []
-        for file, place in items:
-            error = await self._make_folder(file, place) if file.kind == "folder" else next(results)
-            if isinstance(error, PermissionError) and await self._is_there(file, place):
-                error = None  # it is read-only, and an earlier shadow wrote it
-            errors.append(error)
-        return errors
+        errors: dict[int, OSError | None] = {}
+        whole: dict[int, Whole] = {}
+        checks: dict[int, Use[None]] = {}
+        for index, (file, place) in enumerate(items):
+            if file.kind == "folder":
+                errors[index] = await self._make_folder(file, place)
+            elif file.data is None:
+                checks[index] = _checking(file, place)
+            elif (len(file.data), crc32(file.data)) == (file.size, file.checksum):
+                whole[index] = Whole(place.temporary, _mode(file, place), file.data)
+            else:
+                errors[index] = damaged()
+        errors |= zip(whole, await self._owner.land(self._iwd, [*whole.values()]), strict=True)
+        checked = await self._files.use_each([*checks.values()])
+        errors |= zip(checks, checked, strict=True)
+        for index, error in errors.items():
+            if isinstance(error, PermissionError) and await self._is_there(*items[index]):
+                errors[index] = None  # it is read-only, and an earlier shadow wrote it
+        return [errors[index] for index in range(len(items))]
 
     async def _make_folder(self, folder: OutputFile, place: Place) -> OSError | None:
         mode = folder.mode & 0o777 | 0o700
@@ -132,35 +151,23 @@ class Landing:
         return None
 
     async def _is_there(self, file: OutputFile, place: Place) -> bool:
-        check = Use(place.temporary, partial(_check, file, place), _READ)
-        return await self._files.use_each([check]) == [None]
+        return await self._files.use_each([_checking(file, place)]) == [None]
 
 
 def _key(file: OutputFile) -> str:
     return f"{file.kind} {file.name}"
 
 
-def _finishing(file: OutputFile, place: Place) -> Use[None]:
-    if file.data is None:
-        return Use(place.temporary, partial(_check, file, place), _READ)
-    return Use(place.temporary, partial(_write_whole, file, place), _WRITE, 0o600)
+def _mode(file: OutputFile, place: Place) -> int:
+    return file.mode if place.mode is None else place.mode
 
 
-def _write_whole(file: OutputFile, place: Place, descriptor: int) -> None:
-    data = file.data or b""
-    if (len(data), crc32(data)) != (file.size, file.checksum):
-        raise damaged()
-    write_at(descriptor, 0, data)
-    _seal(file, place, descriptor)
+def _checking(file: OutputFile, place: Place) -> Use[None]:
+    def check_and_flush(descriptor: int) -> None:
+        size = regular_file(descriptor).st_size
+        if size != file.size or file_checksum(descriptor, size) != file.checksum:
+            raise damaged()
+        set_mode(descriptor, _mode(file, place))
+        os.fsync(descriptor)
 
-
-def _check(file: OutputFile, place: Place, descriptor: int) -> None:
-    size = regular_file(descriptor).st_size
-    if size != file.size or file_checksum(descriptor, size) != file.checksum:
-        raise damaged()
-    _seal(file, place, descriptor)
-
-
-def _seal(file: OutputFile, place: Place, descriptor: int) -> None:
-    set_mode(descriptor, file.mode if place.mode is None else place.mode)
-    os.fsync(descriptor)
+    return Use(place.temporary, check_and_flush, _READ)

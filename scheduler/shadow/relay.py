@@ -10,11 +10,11 @@ from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Report
 from ...shared.protocol.shadow import Commit, Committed, Relayed, Rename
-from ...shared.transfer.access import files_of
 from ...shared.transfer.errors import SHORTAGES, TransferError
 from ...shared.transfer.sharing import batches
 from .attempts import Attempt, Attempts, JobFiles
 from .commit import put_in_place
+from .owners import owner_of
 from .schedd_link import ScheddLink
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class Relay:
     ) -> None:
         if earlier:
             await asyncio.wait(earlier)
-        failure = await put_in_place(files_of(self._agents.for_user(order.owner)), order.renames)
+        failure = await put_in_place(owner_of(self._agents.for_user(order.owner)), order.renames)
         about: dict[str, object] = {"attempt": order.attempt}
         if attempt.job:
             about |= {"job": attempt.job.id, "machine": attempt.job.machine}

@@ -90,7 +90,7 @@ async def _serve(job: JobFiles, request: FileRequest) -> Answer:
         case ListInputs():
             return await job.inputs.page(request.start)
         case DescribeInput():
-            return await job.inputs.describe(request.name)
+            return await job.inputs.describe(request)
         case ReadInput():
             return await job.inputs.read(request.name, request.version, request.offset)
         case FinishOutputs():

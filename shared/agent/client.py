@@ -7,16 +7,19 @@ with its errno and file name, or an `AgentError` if the agent itself is at fault
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from . import wire
+from .contents import Content, Look, Whole
 from .link import Link
 from .places import Place, places_in
 from .stopping import stop_agent
 from .types import FileInfo, HeldJob, JobExit, JobUsage, Launch, job_exit_from_plain
 
 AnyPath = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 
 class Agent:
@@ -106,6 +109,32 @@ class Agent:
         tail: bytes = await self._link.call("appended_tail", os.fspath(path), limit)
         return tail
 
+    async def stat_each(self, looks: Sequence[Look]) -> list[FileInfo | OSError]:
+        return _each(await self._link.call("stat_each", looks), FileInfo._make)
+
+    async def read_each(self, paths: Sequence[str], limit: int) -> list[Content | OSError]:
+        """Each is opened, but read only if it has at most `limit` bytes."""
+        outcomes = await self._link.call("read_each", paths, limit)
+        return _each(outcomes, lambda plain: Content(FileInfo(*plain[0]), *plain[1:]))
+
+    async def land_each(self, files: Sequence[Whole]) -> list[OSError | None]:
+        """Write and flush files, following no link at a path's end. Safe to repeat."""
+        return _each(await self._link.call("land_each", files), lambda _: None)
+
+    async def fill_folder(self, folder: str, files: Sequence[Whole], mtime: int) -> None:
+        """Make the folder if need be, and then these `beneath` it. An error names the path."""
+        await self._link.call("fill_folder", folder, files, mtime)
+
+    async def skim(
+        self, folder: str, names: Sequence[str] | None, unread: Sequence[str], room: int
+    ) -> tuple[list[FileInfo], dict[str, bytes]]:
+        """The regular files among `names`, or else at the folder's top, through links.
+
+        With them come the contents of the newest few that fit in `room` bytes together.
+        """
+        found, contents = await self._link.call("skim", folder, names, unread, room)
+        return [FileInfo(*info) for info in found], contents
+
     async def spawn(self, launch: Launch) -> int:
         """Start a job and return its process id, or raise `SpawnError`."""
         pid: int = await self._link.call("spawn", launch, descriptors=launch.cgroups)
@@ -180,6 +209,13 @@ class Agent:
     ) -> Any:
         folder = None if beneath is None else os.fspath(beneath)
         return await self._link.call(operation, os.fspath(path), folder, *arguments)
+
+
+def _each(outcomes: Any, build: Callable[[Any], Result]) -> list[Result | OSError]:
+    return [
+        wire.error_from_plain(value) if kind == wire.FAILURE else build(value)
+        for kind, value in outcomes
+    ]
 
 
 class Agents:

@@ -22,6 +22,7 @@ from .urls import BrokerUrl, tls_context
 _MAX_NAME_CHARACTERS = 255
 _HEARTBEAT_SECONDS = 30
 _CLOSE_SECONDS = 2
+_READ_BYTES = 2**17 - 2**10  # a larger buffer would be mapped afresh for each read
 _BODY_BYTES = 2**20  # a larger batch is split: RabbitMQ 4 refuses bodies over 16 MiB
 
 log = structlog.get_logger()
@@ -129,6 +130,9 @@ class Link:
         if self._closing:
             connection.close()
             return
+        # pika has no setting for it, and would take a dozen turns of the loop over one file chunk.
+        transport = connection._transport
+        transport._MAX_RECV_BYTES, transport._MAX_CONSUME_BYTES = _READ_BYTES, _BODY_BYTES
         connection.add_on_connection_blocked_callback(self._blocked)
         connection.add_on_connection_unblocked_callback(self._became_ready)
         connection.channel(on_open_callback=self._channel_opened)

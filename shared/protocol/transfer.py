@@ -27,6 +27,7 @@ class InputFile(Record):
     size: Count = 0
     version: str = ""  # differs whenever the content may
     whole: Chunk | None = None  # a small file comes with its entry
+    digest: bytes = b""  # BLAKE3 of the content at `version`, for the machine's cache
 
 
 class OutputFile(Record):
@@ -53,6 +54,8 @@ class DescribeInput(Request):
     """Answered by `Inputs` with this one file as it is now."""
 
     name: str
+    wants_digest: bool = False
+    doubted: bytes = b""  # a digest that the file's chunks did not have
 
 
 class ReadInput(Request):

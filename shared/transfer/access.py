@@ -5,16 +5,18 @@ No file stays open between two pieces of work, so a transfer that stops has noth
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
 from ..agent.client import Agent
+from ..agent.contents import Content
 from ..agent.identity import lower_thread
 from ..agent.types import AgentError, FileInfo
 from .errors import SHORTAGES
-from .sharing import Credit
+from .limits import SMALL_FILE_BYTES
+from .sharing import Credit, to_the_end
 
 Result = TypeVar("Result")
 
@@ -61,12 +63,7 @@ class Files:
         if not uses:
             return []
         async with self._descriptors.using(None, len(uses)):
-            working = asyncio.create_task(self._open_and_work(uses))
-            try:
-                return await asyncio.shield(working)
-            except asyncio.CancelledError:
-                await asyncio.wait([working])
-                raise
+            return await to_the_end(self._open_and_work(uses))
 
     async def stat(
         self, path: str, *, follow_links: bool = True, beneath: str | None = None
@@ -82,6 +79,10 @@ class Files:
             return await self.stat(path, follow_links=follow_links, beneath=beneath)
         except FileNotFoundError:
             return None
+
+    async def read_each(self, paths: Sequence[str]) -> Sequence[Content | OSError]:
+        """Small files come with their bytes."""
+        return await for_each(paths, lambda: self.agent.read_each(paths, SMALL_FILE_BYTES))
 
     async def real_path(self, path: str) -> str:
         return await self.use(Use(path, _path_of, os.O_PATH))
@@ -117,6 +118,16 @@ async def patiently(call: Callable[[], Awaitable[Result]]) -> Result:
             if not _is_shortage(error):
                 raise
         await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def for_each(
+    items: Sized, call: Callable[[], Awaitable[list[Result]]]
+) -> Sequence[Result | OSError]:
+    """`patiently` make a call with a result for each item. If it fails, so does every item."""
+    try:
+        return await patiently(call) if len(items) else []
+    except OSError as error:
+        return [error] * len(items)
 
 
 async def _despite_deaths(call: Callable[[], Awaitable[Result]]) -> Result:

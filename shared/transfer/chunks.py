@@ -1,13 +1,12 @@
 """Checked pieces of open files. These calls block, so daemons make them in threads."""
 
-import contextlib
 import os
-import stat
 from collections.abc import Iterable
-from zlib import crc32
 
+from zlib_ng.zlib_ng import crc32
+
+from ..agent.contents import regular
 from ..protocol.transfer import Chunk
-from .errors import not_a_file
 from .limits import CHUNK_BYTES
 
 
@@ -45,14 +44,5 @@ def file_checksum(descriptor: int, size: int) -> int:
     return checksum(map(share_of_checksum, chunks))
 
 
-def set_mode(descriptor: int, mode: int) -> None:
-    """Keep the permission bits alone, where the file system has any."""
-    with contextlib.suppress(PermissionError):
-        os.fchmod(descriptor, mode & 0o777)
-
-
 def regular_file(descriptor: int) -> os.stat_result:
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        raise not_a_file(stat.S_ISDIR(status.st_mode))
-    return status
+    return regular(os.fstat(descriptor))

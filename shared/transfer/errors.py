@@ -69,10 +69,6 @@ def os_error(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
-def not_a_file(is_folder: bool) -> OSError:
-    return os_error(errno.EISDIR) if is_folder else OSError(errno.EINVAL, "Not a regular file")
-
-
 def damaged() -> OSError:
     return OSError(DAMAGED, "What arrived is not what was sent")
 

@@ -3,6 +3,9 @@
 CHUNK_BYTES = 2**20
 MAX_WINDOW_BYTES = 8 * CHUNK_BYTES
 
+# Hashing or copying a file cannot be interrupted within this many bytes.
+STRETCH_BYTES = 32 * CHUNK_BYTES
+
 # Files up to this size travel whole, many to a message.
 SMALL_FILE_BYTES = 2**16
 BATCH_FILES = 32

@@ -12,6 +12,7 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from .limits import BATCH_FILES, CHUNK_BYTES, MAX_WINDOW_BYTES
 from .window import CreditWindow
@@ -27,6 +28,10 @@ class Credit:
 
     def __init__(self, size: int) -> None:
         self._window: CreditWindow[asyncio.Future[None]] = CreditWindow(size)
+
+    @property
+    def size(self) -> int:
+        return self._window.size
 
     def resize(self, size: int) -> None:
         self._window.size = size
@@ -52,6 +57,16 @@ class Credit:
                     self._window.release(cost)
                 else:
                     turn.set_result(None)
+
+
+class Locks:
+    """One for each key, for as long as anyone holds or awaits it."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    def __getitem__(self, key: Hashable) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
 
 
 async def in_lanes(
@@ -80,6 +95,16 @@ async def together(parts: Iterable[Awaitable[Result]]) -> list[Result]:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+        raise
+
+
+async def to_the_end(work: Awaitable[Result]) -> Result:
+    """A caller who is cancelled waits for `work` all the same."""
+    working = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        await asyncio.wait([working])
         raise
 
 

@@ -6,12 +6,13 @@ it is listed with a slash at its end. Sockets, pipes and devices inside a folder
 
 import errno
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..agent.contents import not_a_file
 from ..agent.types import FileInfo
 from .access import Files, patiently
-from .errors import TransferError, not_a_file
+from .errors import TransferError
 from .job_files import Entry, beneath, is_own, parents
 from .limits import MAX_FILES, MAX_NAME_BYTES
 from .sharing import in_lanes
@@ -28,13 +29,26 @@ class Found(NamedTuple):
 Finding = Found | TransferError
 
 
+def may_be_file(entry: Entry) -> bool:
+    return bool(entry.name) and not entry.source.endswith(("/", "/."))
+
+
 async def expand(
-    files: Files, folder: str, entries: Sequence[Entry]
+    files: Files, folder: str, entries: Sequence[Entry], regular: Mapping[str, FileInfo]
 ) -> tuple[list[Found], list[TransferError]]:
-    """What can be sent, each folder before its contents, and why the rest cannot."""
+    """What can be sent, each folder before its contents, and why the rest cannot.
+
+    `regular` has the sources that were just seen to be files.
+    """
     found: dict[str, Found] = {}
     failures: list[TransferError] = []
-    for findings in await in_lanes(entries, lambda entry: _expand_entry(files, folder, entry)):
+    unseen = [entry for entry in entries if not (may_be_file(entry) and entry.source in regular)]
+    expansions = await in_lanes(unseen, lambda entry: _expand_entry(files, folder, entry))
+    expanded = dict(zip(unseen, expansions, strict=True))
+    for entry in entries:
+        findings = expanded.get(entry)
+        if findings is None:
+            findings = _leading_to(entry, beneath(folder, entry.source), regular[entry.source])
         for finding in findings:
             if isinstance(finding, TransferError):
                 failures.append(finding)
@@ -53,18 +67,21 @@ def too_many_files() -> TransferError:
 async def _expand_entry(files: Files, folder: str, entry: Entry) -> list[Finding]:
     path = beneath(folder, entry.source)
     try:
-        if entry.source.endswith(("/", "/.")) or not entry.name:
-            info = await files.stat(path + "/")
-        else:
+        if may_be_file(entry):
             info = await _followed(files, path, await files.stat(path, follow_links=False))
+        else:
+            info = await files.stat(path + "/")
         if info.kind not in ("file", "folder"):
             raise not_a_file(is_folder=False)
         inside = await _contents(files, path, entry.name) if info.kind == "folder" else []
     except OSError as error:
         return [TransferError.reading(error.filename or path, error)]
-    above = [Found(parent, "", folder=True) for parent in parents(entry.name)]
-    itself = [_found(entry.name, path, info)] if entry.name else []
-    return [*above, *itself, *inside]
+    return _leading_to(entry, path, info) + inside
+
+
+def _leading_to(entry: Entry, path: str, info: FileInfo) -> list[Finding]:
+    above: list[Finding] = [Found(parent, "", folder=True) for parent in parents(entry.name)]
+    return [*above, _found(entry.name, path, info)] if entry.name else above
 
 
 async def _contents(files: Files, folder: str, name: str) -> list[Finding]:

@@ -74,6 +74,28 @@ def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_jo
     assert shared.output("bob", "looks").split() == [f"{folder}/run/schedd.sock"]
 
 
+@pytest.mark.parametrize("account", ["owners", "slots"])
+def test_cached_inputs_are_each_owners_own(shared, account):
+    def use_input(user):
+        before = shared.log_of_startd().count('"cached_input_used"')
+        script = "cd $TMPDIR/.. && test -d input-cache && ! ls input-cache && ! cd input-cache"
+        lines = ["should_transfer_files = YES", f"transfer_input_files = {path}"]
+        job = shared.fate(shared.script(user, "caches", script, *lines))
+        hits = shared.log_of_startd().count('"cached_input_used"') - before
+        return job.get("HoldReasonCode") or job["ExitCode"], hits
+
+    path = shared.users.folder / f"{account}.data"
+    path.write_bytes(account.encode() * 2**16)
+    path.chmod(0o644)
+    shared.use(["UID_DOMAIN_SCHEDDS = another"] if account == "slots" else [])
+    try:
+        assert [use_input(user) for user in ("ann", "bob", "ann")] == [(0, 0), (0, 0), (0, 1)]
+        path.chmod(0o600)
+        assert use_input("ann") == (13, 0)
+    finally:
+        shared.use([])
+
+
 def test_a_checkpoint_is_made_and_unpacked_as_its_owner_and_closed_to_users(shared):
     script = """[ -e state ] || { echo saved >state; exit 85; }
         [ -e seen ] || { touch seen; echo $(stat -c %U state) $(cat state) >>~/runs.out; }

@@ -43,6 +43,7 @@ class Rig:
         self.shelf = Shelf(folder / "checkpoints", max_mb=8)
         self.heard = []  # all that the shadow has told the schedd
         self.known = {}
+        self.cache = None
         self.agents = Agents(folder / "agents")
         self.agent = self.agents.for_user(USER)
         self._tasks = []
@@ -161,6 +162,7 @@ class Run:
             slot=ClassAd(),
             scratch=str(self.scratch),
             note=note,
+            cache=self.rig.cache,
         )
 
     async def land(self, outputs):

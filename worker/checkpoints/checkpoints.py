@@ -12,7 +12,7 @@ from ...shared.transfer.access import patiently
 from ...shared.transfer.errors import TransferError
 from ..staging import Staging, StagingError
 from ..staging.checkpoint_link import CheckpointLink, CheckpointLostError
-from ..staging.staging import holding
+from ..staging.failures import holding
 from .contents import members
 from .workshop import Workshop
 

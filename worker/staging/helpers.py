@@ -31,11 +31,11 @@ class Helper:
         self, *arguments: str, env: Mapping[str, str] | None = None, stdout: str = NULL
     ) -> None:
         argv = [sys.executable, "-I", "-X", "utf8", f"{_PROGRAMS}/{self._program}.py", *arguments]
-        await self._agent.spawn(Launch(self._key, argv, env or {}, self._folder, stdout=stdout))
+        await self._agent.spawn(Launch(self._key, argv, dict(env or {}), self._folder, stdout=stdout))
 
     async def start_command(self, argv: Sequence[str], env: Mapping[str, str], stderr: str) -> None:
         """Run a program of the system's in place of the helper's own."""
-        await self._agent.spawn(Launch(self._key, argv, env, "/", stderr=stderr))
+        await self._agent.spawn(Launch(self._key, argv, dict(env), "/", stderr=stderr))
 
     async def wait(self) -> JobExit:
         return await self._agent.wait(self._key)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
+from zlib import crc32
 
 from msgspec.structs import replace
 
+from ...shared.agent.contents import Content
 from ...shared.protocol.transfer import (
     Again,
     CheckOutput,
@@ -16,7 +18,7 @@ from ...shared.protocol.transfer import (
     WriteOutput,
 )
 from ...shared.transfer.access import Files, Use
-from ...shared.transfer.chunks import checksum, read_chunk, regular_file, share_of_checksum
+from ...shared.transfer.chunks import checksum, read_chunk, share_of_checksum
 from ...shared.transfer.errors import TransferError, keeps_changing
 from ...shared.transfer.limits import (
     BATCH_FILES,
@@ -32,6 +34,7 @@ from .shadows import FailedError, Shadow
 class Outgoing(NamedTuple):
     path: str
     file: OutputFile
+    data: bytes | None = None  # if it has been read already
 
 
 class Outbound:
@@ -53,17 +56,17 @@ class Outbound:
         return folders + await self._read_whole(in_report) + [f for part in sent for f in part]
 
     async def _read_whole(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
-        uses = [
-            Use(item.path, partial(_with_content, item.file)) for item in batch if item.file.size
-        ]
-        read = iter(await self._files.use_each(uses))
+        unread = [item.path for item in batch if item.file.size and item.data is None]
+        read = dict(zip(unread, await self._files.read_each(unread), strict=True))
         whole = []
         for item in batch:
-            result = next(read) if item.file.size else replace(item.file, data=b"")
+            result = _bytes_of(read[item.path]) if item.path in read else item.data or b""
             if isinstance(result, OSError):
                 self.failures.append(TransferError.reading(item.path, result))
             else:
-                whole.append(result)
+                whole.append(
+                    replace(item.file, size=len(result), checksum=crc32(result), data=result)
+                )
         return whole
 
     async def _send_small(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
@@ -124,7 +127,7 @@ def _by_size(items: Sequence[Outgoing]) -> tuple[list[Outgoing], list[Outgoing],
     return in_report, small, large
 
 
-def _with_content(file: OutputFile, descriptor: int) -> OutputFile:
-    regular_file(descriptor)
-    chunk = read_chunk(descriptor, 0, file.size)
-    return replace(file, size=len(chunk.data), checksum=chunk.crc, data=chunk.data)
+def _bytes_of(content: Content | OSError) -> bytes | OSError:
+    if isinstance(content, OSError):
+        return content
+    return keeps_changing() if content.data is None else content.data

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from hashlib import blake2b
+from typing import NamedTuple
 
 from ...shared.agent.types import FileInfo
 from ...shared.classad import ClassAd
@@ -11,11 +12,13 @@ from ...shared.protocol.reports import Exit
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, patiently
 from ...shared.transfer.errors import TransferError
-from ...shared.transfer.limits import MAX_FILES
-from ...shared.transfer.tree import Found, expand, too_many_files
+from ...shared.transfer.job_files import Entry
+from ...shared.transfer.limits import MAX_FILES, REPORT_BYTES
+from ...shared.transfer.tree import Found, expand, may_be_file, too_many_files
 from .layout import STREAM_FILES, STREAMED_STDIN
 
-_NEVER_RETURNED = frozenset({".job.ad", ".machine.ad", STREAMED_STDIN, *STREAM_FILES.values()})
+_ADS = (".job.ad", ".machine.ad")
+_NEVER_RETURNED = frozenset({*_ADS, STREAMED_STDIN, *STREAM_FILES.values()})
 _CORE = re.compile(r"core(\.\d+)?")
 
 
@@ -33,8 +36,7 @@ def new_or_changed(
     return [
         info
         for info in top_level
-        if info.kind == "file"
-        and info.name not in left_out
+        if info.name not in left_out
         and not job_files.is_own(info.name)
         and fingerprint(info.name, info.size, info.mtime_ns) not in inputs
     ]
@@ -46,20 +48,47 @@ def wants_outputs(job: ClassAd, ended: Exit | None) -> bool:
     return ended is not None and ended.code == job.integer("JobSuccessExitCode")
 
 
-async def select_outputs(
-    files: Files, job: ClassAd, scratch: str, inputs: Collection[int], core_dumped: bool
-) -> tuple[list[Found], list[TransferError]]:
-    listed = job_files.listed_outputs(job)
-    found, failures = await expand(files, scratch, listed or [])
-    if listed is not None and not core_dumped:
-        return found, failures
+class Survey(NamedTuple):
+    """One look at the scratch folder, which is all that most jobs' outputs need."""
+
+    files: dict[str, FileInfo]  # regular ones, by name
+    contents: dict[str, bytes]  # of some small ones, by path
+    failure: TransferError | None = None
+
+
+async def survey(
+    files: Files, scratch: str, listed: Sequence[Entry] | None, unread: Sequence[str]
+) -> Survey:
+    """Of stdout, stderr and what is `listed`; with None, of all that lies at the top."""
+    names = None
+    if listed is not None:
+        names = [*STREAM_FILES.values(), *(entry.source for entry in listed if may_be_file(entry))]
     try:
-        top_level = await patiently(
-            lambda: files.agent.list_tree(scratch, depth=1, follow_links=True)
+        found, contents = await patiently(
+            lambda: files.agent.skim(scratch, names, [*_ADS, *unread], REPORT_BYTES)
         )
     except OSError as error:
-        return found, [*failures, TransferError.reading(scratch, error)]
-    fresh = new_or_changed(job, top_level, inputs)
+        return Survey({}, {}, TransferError.reading(scratch, error))
+    by_path = {job_files.beneath(scratch, name): data for name, data in contents.items()}
+    return Survey({info.name: info for info in found}, by_path)
+
+
+async def select_outputs(
+    files: Files,
+    job: ClassAd,
+    scratch: str,
+    seen: Survey,
+    inputs: Collection[int],
+    core_dumped: bool,
+) -> tuple[list[Found], list[TransferError]]:
+    """If the job lists no outputs, or has dumped core, `seen` must be of the whole top."""
+    listed = job_files.listed_outputs(job)
+    found, failures = await expand(files, scratch, listed, seen.files) if listed else ([], [])
+    if listed is not None and not core_dumped:
+        return found, failures
+    if seen.failure:
+        return found, [*failures, seen.failure]
+    fresh = new_or_changed(job, seen.files.values(), inputs)
     if len(fresh) > MAX_FILES:
         return found, [*failures, too_many_files()]
     cores = [info for info in fresh if core_dumped and _CORE.fullmatch(info.name)]

@@ -16,15 +16,19 @@ from ...shared.protocol.transfer import (
     Again,
     Answer,
     Failed,
+    Inputs,
+    ListInputs,
     Probe,
     Request,
     ToMachineData,
     Working,
 )
+from ...shared.transfer.buffers import reuse_buffers
 from ...shared.transfer.errors import TransferError
-from ...shared.transfer.limits import CHUNK_BYTES, LEAST_COST_BYTES
+from ...shared.transfer.limits import CHUNK_BYTES, LEAST_COST_BYTES, SMALL_FILE_BYTES
 from ...shared.transfer.sharing import Credit
 from ...shared.transfer.window import Unanswered
+from .read_ahead import ReadAhead
 
 Expected = TypeVar("Expected", bound=Answer)
 
@@ -48,6 +52,7 @@ class Shadows:
     """One for the whole startd. It connects when a job first has a file to move."""
 
     def __init__(self, credentials: Credentials) -> None:
+        reuse_buffers()
         inbox = Inbox(addresses.machine_data(credentials.name), ToMachineData, self._receive)
         self._link = Link(credentials, inbox, self._probe_all)
         self._conversations: dict[str, Conversation] = {}
@@ -58,6 +63,8 @@ class Shadows:
         return self._conversations[schedd]
 
     async def close(self) -> None:
+        for conversation in self._conversations.values():
+            conversation.read_ahead.close()
         await self._link.close()
 
     def _receive(self, sender: str, messages: list[ToMachineData]) -> None:
@@ -75,6 +82,7 @@ class Conversation:
 
     def __init__(self, link: Link, schedd: str) -> None:
         self.credit = Credit(CHUNK_BYTES)
+        self.read_ahead = ReadAhead(lambda attempt: Shadow(self, attempt).list_inputs(0))
         self._link = link
         self._address = addresses.shadow_data(schedd)
         # Answers to an earlier startd may still be in the queue.
@@ -134,9 +142,21 @@ class Shadow:
         self._conversation = conversation
         self._attempt = attempt
 
+    @property
+    def window(self) -> int:
+        """The bytes that all of this machine's jobs may have under way with this shadow."""
+        return self._conversation.credit.size
+
     def turn(self, size: int) -> AbstractAsyncContextManager[None]:
         """Hold this from before `size` bytes are read until they are written."""
         return self._conversation.credit.using(self._attempt, max(size, LEAST_COST_BYTES))
+
+    async def list_inputs(self, start: int) -> Inputs | Again:
+        async with self.turn(4 * SMALL_FILE_BYTES):
+            return await self.ask(Inputs, ListInputs, start)
+
+    async def inputs_read_ahead(self) -> Inputs | None:
+        return await self._conversation.read_ahead.take(self._attempt)
 
     async def ask(
         self, expected: type[Expected], kind: Callable[..., Request], *fields: object

@@ -1,26 +1,26 @@
 """One attempt's files, as its starter sees them."""
 
-import errno
+import posixpath
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cached_property, partial
 
 from ...shared.agent.client import Agent
-from ...shared.agent.types import AgentError
 from ...shared.classad import ClassAd
-from ...shared.errors import KunturError
 from ...shared.job.checkpoints import saves_checkpoints
 from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.codec import Record
 from ...shared.protocol.orders import Peek
-from ...shared.protocol.reports import Exit, Hold, Peeked
+from ...shared.protocol.reports import Exit, Peeked
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import files_of, patiently
 from ...shared.transfer.errors import OverLimitError, TransferError
+from ...shared.transfer.limits import BATCH_FILES, SMALL_FILE_BYTES
 from ...shared.transfer.sharing import together
+from .cache import InputCache, OwnersCache
+from .failures import holding
 from .helpers import Helper
 from .input_stream import InputStream
 from .inputs import Inbound
@@ -28,20 +28,9 @@ from .layout import lay_out
 from .output_stream import OutputStream
 from .outputs import Outbound, Outgoing
 from .peek import peek
-from .selection import fingerprint, select_outputs, wants_outputs
-from .shadows import RefusedError, Shadow, Shadows
+from .selection import Survey, fingerprint, select_outputs, survey, wants_outputs
+from .shadows import Shadow, Shadows
 from .urls import fetch_urls
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # for inputs, which another machine may have
-
-
-class StagingError(KunturError):
-    """With a `hold`, the outcome is "failed"; without, it is the machine's trouble: "broken"."""
-
-    def __init__(self, reason: str, hold: Hold | None, outputs: tuple[OutputFile, ...] = ()):
-        super().__init__(reason)
-        self.hold = hold
-        self.outputs = outputs  # for `Ended`: what came back all the same
 
 
 class StagingNote(Record):
@@ -66,6 +55,7 @@ class Staging:
         slot: ClassAd,
         scratch: str,
         note: StagingNote | None = None,
+        cache: InputCache | None = None,
     ) -> None:
         """Does no I/O. `note` is given for an adopted job, whose `stage_in` is not repeated."""
         self.layout = lay_out(job, slot, scratch)
@@ -75,6 +65,7 @@ class Staging:
         self._job = job
         self._schedd = schedd
         self._attempt = attempt
+        self._cache = cache
         self.files = files_of(agent)
         self.shadow = Shadow(shadows.conversation(schedd), attempt)
         self._inputs = job_files.inputs(job) if self.layout.transfers else []
@@ -90,8 +81,12 @@ class Staging:
 
     @property
     def has_inputs(self) -> bool:
-        """If not, `stage_in` does nothing, and the scratch folder need not exist for it."""
+        """If not, `stage_in` does nothing, and makes no scratch folder."""
         return bool(self._inputs) or self._streams_stdin
+
+    @property
+    def had_small_inputs(self) -> bool:
+        return bool(self._inputs) and self.note.input_bytes <= SMALL_FILE_BYTES
 
     @property
     def has_streams(self) -> bool:
@@ -99,7 +94,7 @@ class Staging:
         return bool(self._live) or self.note.feeds_stdin
 
     async def stage_in(self) -> None:
-        """Fill the scratch folder, which must exist and belong to the job's account."""
+        """Fill the scratch folder, which the job's account must own or be able to make."""
         if not self.has_inputs:
             return
         # In the past, so that the job's first write changes it on any file system's clock.
@@ -146,9 +141,9 @@ class Staging:
                 await self._stdin.check_feeder()
         outbound = Outbound(self.shadow, self.files, resuming=self._is_adopted)
         with holding(None):
-            outgoing = await self._finish_streams(outbound.failures)
-            if not only_streams and wants_outputs(self._job, exit_status):
-                outgoing += await self._select(exit_status, outbound.failures)
+            returns_files = not only_streams and wants_outputs(self._job, exit_status)
+            core_dumped = exit_status is not None and exit_status.core_dumped
+            outgoing = await self._gather(outbound.failures, returns_files, core_dumped)
             outputs = tuple(await outbound.send(self._within_limit(outgoing, outbound.failures)))
         self.output_bytes = sum(file.size for file in outputs)
         self.output_bytes += sum(stream.offset or 0 for stream in self._live.values())
@@ -182,9 +177,15 @@ class Staging:
     async def _fetch_inputs(self, mtime: int) -> dict[str, int]:
         urls = [entry for entry in self._inputs if job_files.is_url(entry.source)]
         limit = _byte_limit(self._job, "MaxTransferInputMB")
-        inbound = Inbound(self.shadow, self.files, self.layout.folder, mtime, limit)
+        scratch = self.layout.folder
+        cache = (
+            OwnersCache(self._cache, self.files, self._schedd, self._job) if self._cache else None
+        )
+        inbound = Inbound(self.shadow, self.files, scratch, mtime, limit, cache)
         if len(urls) < len(self._inputs):
             await inbound.fetch_all()
+        else:
+            await patiently(lambda: self.files.agent.make_folders(scratch, 0o700))
         if not urls:
             return inbound.sizes
         return inbound.sizes | await fetch_urls(
@@ -207,7 +208,27 @@ class Staging:
         with holding(HoldCode.UNABLE_TO_OPEN_INPUT_STREAM):
             await self._stdin.follow()
 
-    async def _finish_streams(self, failures: list[TransferError]) -> list[Outgoing]:
+    async def _gather(
+        self, failures: list[TransferError], returns_files: bool, core_dumped: bool
+    ) -> list[Outgoing]:
+        job, scratch = self._job, self.layout.folder
+        listed = job_files.listed_outputs(job) if returns_files else []
+        whole_top = listed is None or (returns_files and core_dumped)
+        unread = [entry.name for entry in self._inputs[:BATCH_FILES]] if whole_top else []
+        seen = await survey(self.files, scratch, None if whole_top else listed, unread)
+        outgoing = await self._finish_streams(seen, failures)
+        if returns_files:
+            inputs = set(self.note.inputs)
+            found, missing = await select_outputs(
+                self.files, job, scratch, seen, inputs, core_dumped
+            )
+            failures += missing
+            for name, path, mode, size, is_folder in found:
+                file = OutputFile(name, size, mode, "folder" if is_folder else "file")
+                outgoing.append(Outgoing(path, file, seen.contents.get(path)))
+        return outgoing
+
+    async def _finish_streams(self, seen: Survey, failures: list[TransferError]) -> list[Outgoing]:
         """Complete those that are live, and return the others."""
         outgoing = []
         for stream in job_files.returned_streams(self._job):
@@ -216,9 +237,9 @@ class Staging:
                 if stream in self._live:
                     await self._live[stream].finish()
                 elif stream == "stdout" or path != self.layout.stdout:
-                    info = await self.files.find(path)
-                    size = info.size if info else 0
-                    outgoing.append(Outgoing(path, OutputFile("", size, kind=stream)))
+                    info = seen.files.get(posixpath.basename(path)) or await self.files.find(path)
+                    file = OutputFile("", info.size if info else 0, kind=stream)
+                    outgoing.append(Outgoing(path, file, seen.contents.get(path)))
             except TransferError as error:
                 failures.append(error)
         return outgoing
@@ -234,35 +255,7 @@ class Staging:
         streams = [each for each in outgoing if each.file.kind in ("stdout", "stderr")]
         return streams if sum(each.file.size for each in streams) <= limit else []
 
-    async def _select(self, ended: Exit | None, failures: list[TransferError]) -> list[Outgoing]:
-        core_dumped = ended is not None and ended.core_dumped
-        found, missing = await select_outputs(
-            self.files, self._job, self.layout.folder, set(self.note.inputs), core_dumped
-        )
-        failures += missing
-        return [
-            Outgoing(path, OutputFile(name, size, mode, "folder" if is_folder else "file"))
-            for name, path, mode, size, is_folder in found
-        ]
-
 
 def _byte_limit(job: ClassAd, attribute: str) -> int | None:
     megabytes = job.integer(attribute, -1)
     return megabytes * 2**20 if megabytes >= 0 else None
-
-
-@contextmanager
-def holding(
-    code: HoldCode | None, ended: Exit | None = None, outputs: tuple[OutputFile, ...] = ()
-) -> Iterator[None]:
-    """Turn a file's failure into a hold with `code`, and the machine's own into none."""
-    try:
-        yield
-    except TransferError as error:
-        lacks_room = code is HoldCode.TRANSFER_INPUT_ERROR and error.number in _NO_ROOM
-        if code is None or lacks_room or isinstance(error.__cause__, AgentError):
-            raise StagingError(str(error), None) from error
-        hold = error.as_hold(code, ended)
-        raise StagingError(hold.reason, hold, outputs) from error
-    except (RefusedError, OSError) as error:
-        raise StagingError(str(error), None) from error

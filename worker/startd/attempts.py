@@ -16,10 +16,11 @@ from ...shared.config.settings import starter as settings
 from ...shared.daemon.logs import is_debugging
 from ...shared.protocol.reports import Ended, Report
 from ..containment.warden import Warden
-from ..staging import Shadows
+from ..staging import InputCache, Shadows
 from ..starter.assignment import Assignment, Claim, Note
 from ..starter.host import Spawn
 from ..starter.meter import report_gap
+from ..starter.sandbox import Sandboxes
 from ..starter.spares import Spares
 from ..starter.starter import Starter
 from ..starter.verdict import LEASE_EXPIRED
@@ -52,6 +53,7 @@ class Attempts:
         machine: Machine,
         ledger: Ledger,
         shadows: Shadows,
+        sandboxes: Sandboxes,
         config: Config,
         *,
         send: Callable[[str, Report], None],
@@ -65,6 +67,7 @@ class Attempts:
         """
         self.shadows = shadows
         self.spares = Spares(spawn)
+        self.input_cache = InputCache(sandboxes.cache_folder, self._disk_asked_for)
         self.spawn = spawn
         self.past_cpu = 0.0  # the seconds that released attempts used
         # These three are the steward's.
@@ -97,6 +100,7 @@ class Attempts:
     def configure(self, config: Config) -> None:
         self.warden.configure(config)
         self.universes.configure(config)
+        self.input_cache.configure(config)
         self._copied = list(filter(may_be_added, config[policy.STARTD_JOB_ATTRS]))
         self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
         self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]
@@ -203,11 +207,21 @@ class Attempts:
         )
 
     def measure(self) -> None:
-        self._machine.measure(sum(starter.meter.disk_kib for starter in self))
+        """The cache's disk is on offer to jobs, since it gives way to them."""
+        self.input_cache.make_way()
+        cached_kib = self.input_cache.index.stored // 1024
+        self._machine.measure(cached_kib + sum(starter.meter.disk_kib for starter in self))
+
+    def _disk_asked_for(self) -> int:
+        """In bytes, beyond what the jobs have been seen to use."""
+        asked = ((s.job.integer("RequestDisk", target=s.slot), s.meter.disk_kib) for s in self)
+        return 1024 * sum(max(0, requested - used) for requested, used in asked)
 
     def tick(self, now: float) -> None:
         """End what has outstayed its lease, and report on what is due."""
         self.warden.tick(self, now)
+        if self.input_cache.index.stored:
+            self.input_cache.make_way()
         for entry in list(self._entries.values()):
             starter = entry.starter
             # The agent ends a running job. A finished one's outputs may yet be wanted.

@@ -6,6 +6,7 @@ Nothing here reads a clock or starts a job.
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
@@ -92,6 +93,9 @@ class Backlog:
         number, arrival = lane.waiting.popitem(last=False)
         del self._lane_of[schedd, number]
         return arrival
+
+    def next_up(self, key: LaneKey, most: int) -> list[int]:
+        return list(islice(self._lanes[key].waiting, most))
 
     def left(self, schedd: str, attempt: int) -> list[Arrival]:
         """It has its slot no more. Returns the jobs that now have none to wait for."""

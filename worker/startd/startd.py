@@ -67,6 +67,7 @@ class Startd:
             self._machine,
             ledger,
             Shadows(credentials),
+            self._sandboxes,
             config,
             send=self._send,
             freed=self._heartbeats.soon,
@@ -103,6 +104,7 @@ class Startd:
     async def run(self) -> None:
         try:
             self._cron.configure(read_scripts(self._daemon.config))
+            await self._attempts.input_cache.clear()
             await adopt(self._agents, self._attempts, self._sandboxes)
             await self._cron.first_words(_FIRST_SCRIPTS_SECONDS)
             await self._steward.senses.ask_logind()
@@ -184,6 +186,7 @@ class Startd:
         await self._link.close()
         await end_tasks(self._tasks)
         await self._attempts.shadows.close()
+        await self._attempts.input_cache.clear()
         if self._daemon.final:
             await self._leave_nothing()
         await self._agents.close()

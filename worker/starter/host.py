@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..staging import Shadows
+from ..staging import InputCache, Shadows
 from ..universes.universes import Universes
 from .spares import Spares
 
@@ -15,6 +15,7 @@ Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
 class Host(Protocol):
+    input_cache: InputCache
     shadows: Shadows
     spares: Spares
     spawn: Spawn

@@ -39,6 +39,7 @@ class Sandboxes:
         except OSError as error:
             raise KunturError(f"cannot make {folder} in EXECUTE: {error.strerror}") from None
         self._folder = folder.resolve()
+        self.cache_folder = self._folder / "input-cache"
         self._stem = f"{self._folder}/{_PREFIX}{secrets.token_hex(4)}_"
         self._numbers = count(1)
 

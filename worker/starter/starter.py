@@ -62,6 +62,7 @@ class Starter(Controls):
             slot=slot,
             scratch=assignment.scratch,
             note=note.staging if note else None,
+            cache=host.input_cache,
         )
         self._host = host
         self._start = note.start if note else None
@@ -174,9 +175,9 @@ class Starter(Controls):
 
     async def _prepare(self) -> None:
         due = deferred_until(self.job, time.time())
-        if self.staging.has_inputs or (self._restarts and self._restarts.checkpoints):
+        if self._restarts and self._restarts.checkpoints:
             await patiently(lambda: self.agent.make_folders(self.assignment.scratch, 0o700))
-            await self.staging.stage_in()
+        await self.staging.stage_in()
         if self._restarts:
             await self._restarts.restore()
         if due is not None:

@@ -12,6 +12,7 @@ from ....shared.client.requests import Selection
 from ....shared.eventlog.events import Event
 from ....shared.job.ids import JobId
 from ....shared.transfer.chunks import regular_file
+from ....shared.transfer.peeking import peek_range
 from ...event_stream import Entry
 from ...flock import locate_machine
 from .checks import RequestError
@@ -71,7 +72,7 @@ async def kept_file(
         agent = session.services.agents.for_user(owner)
         descriptor = await agent.open(os.path.join(ad.string("Iwd"), name))
         try:
-            return await _send(session, descriptor, offset, max(limit, 0))
+            return await _send(session, descriptor, offset, limit)
         finally:
             os.close(descriptor)
     except ConnectionError:
@@ -82,12 +83,11 @@ async def kept_file(
 
 async def _send(session: Session, descriptor: int, offset: int | None, limit: int) -> int:
     size = (await asyncio.to_thread(regular_file, descriptor)).st_size
-    begin = max(0, size - limit if offset is None else min(offset, size))
-    end = min(size, begin + limit)
-    for start in range(begin, end, _PART_BYTES):
-        count = min(_PART_BYTES, end - start)
+    wanted = peek_range(size, offset, limit)
+    for start in wanted[::_PART_BYTES]:
+        count = min(_PART_BYTES, wanted.stop - start)
         await session.send_part(await asyncio.to_thread(os.pread, descriptor, count, start))
-    return begin
+    return wanted.start
 
 
 async def _find(session: Session, job: JobId) -> tuple[ClassAd, bool]:

@@ -23,7 +23,7 @@ def open_now(path: str, flags: int, mode: int = 0o666, folder: int | None = None
 def open_file(path: str, beneath: str | None, flags: int, mode: int) -> int:
     if beneath is None:
         return open_now(path, flags, mode)
-    with _naming(os.path.join(beneath, path)):
+    with naming(os.path.join(beneath, path)):
         *above, name = _parts(path)
         with _descend(beneath, above) as folder:
             return open_now(name, flags | os.O_NOFOLLOW, mode, folder)
@@ -32,7 +32,7 @@ def open_file(path: str, beneath: str | None, flags: int, mode: int) -> int:
 def stat_file(path: str, beneath: str | None, follow_links: bool) -> FileInfo:
     if beneath is None:
         return describe(path, os.stat(path, follow_symlinks=follow_links))
-    with _naming(os.path.join(beneath, path)):
+    with naming(os.path.join(beneath, path)):
         *above, name = _parts(path)
         with _descend(beneath, above) as folder:
             return describe(path, os.lstat(name, dir_fd=folder))
@@ -46,7 +46,7 @@ def make_folders(path: str, beneath: str | None, mode: int) -> None:
     if beneath is None:
         os.makedirs(path, mode, exist_ok=True)
         return
-    with _naming(os.path.join(beneath, path)), _descend(beneath, _parts(path), create=mode):
+    with naming(os.path.join(beneath, path)), _descend(beneath, _parts(path), create=mode):
         pass
 
 
@@ -58,7 +58,7 @@ def overwrite(path: str, content: bytes) -> None:
     """As `write_file`, but never emptying the file, for which ext4 would flush it."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
     try:
-        _write_all(descriptor, content)
+        write_all(descriptor, content)
         if os.lseek(descriptor, 0, os.SEEK_END) > len(content):
             os.ftruncate(descriptor, len(content))
     finally:
@@ -73,12 +73,12 @@ def appended_tail(path: str, limit: int) -> bytes:
     append(path, b"")
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
-    with _naming(path), _closing(open_now(path, os.O_RDONLY)) as descriptor:
+    with naming(path), closing(open_now(path, os.O_RDONLY)) as descriptor:
         return os.pread(descriptor, limit, max(0, os.fstat(descriptor).st_size - limit))
 
 
 def symlink(target: str, path: str) -> None:
-    with _naming(path):
+    with naming(path):
         os.symlink(target, path)
 
 
@@ -89,7 +89,7 @@ def unlink(path: str) -> None:
 
 def rename_all(renames: Sequence[Sequence[str]]) -> None:
     for old, new in renames:
-        with _naming(new):
+        with naming(new):
             try:
                 os.rename(old, new)
             except FileNotFoundError:
@@ -101,7 +101,7 @@ def rename_all(renames: Sequence[Sequence[str]]) -> None:
 
 def _flush_folder(path: str) -> None:
     try:
-        with _naming(path), _closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+        with naming(path), closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
             os.fsync(folder)
     except OSError as error:
         # A folder may be a write-only drop box, or on a file system that cannot flush one.
@@ -110,11 +110,11 @@ def _flush_folder(path: str) -> None:
 
 
 def _write(path: str, content: bytes, flags: int, mode: int) -> None:
-    with _naming(path), _closing(open_now(path, flags | os.O_NONBLOCK, mode)) as descriptor:
-        _write_all(descriptor, content)
+    with naming(path), closing(open_now(path, flags | os.O_NONBLOCK, mode)) as descriptor:
+        write_all(descriptor, content)
 
 
-def _write_all(descriptor: int, content: bytes) -> None:
+def write_all(descriptor: int, content: bytes) -> None:
     rest = memoryview(content)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
@@ -153,7 +153,7 @@ def _step_into(name: str, folder: int) -> int:
 
 
 @contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
+def naming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -162,7 +162,7 @@ def _naming(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _closing(descriptor: int) -> Iterator[int]:
+def closing(descriptor: int) -> Iterator[int]:
     try:
         yield descriptor
     finally:

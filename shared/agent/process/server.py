@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import wire
 from ..types import Launch
-from . import files, folders, processes
+from . import files, folders, processes, small_files
 from .connection import Connection
 from .errands import Errands
 from .job import Answer
@@ -38,6 +38,15 @@ _ON_FILES: dict[str, Callable[..., object]] = {
     "list_tree": folders.list_tree,
     "remove_tree": folders.remove_tree,
     "disk_used": folders.disk_used,
+    "land_each": small_files.land_each,
+}
+# These flush nothing, and are usually over sooner than another thread would wake.
+_ERRANDS: dict[str, Callable[..., object]] = {
+    "is_untouched": folders.is_untouched,
+    "stat_each": small_files.stat_each,
+    "read_each": small_files.read_each,
+    "fill_folder": small_files.fill_folder,
+    "skim": small_files.skim,
 }
 # A daemon that takes over must see the appends that its predecessor had under way.
 _IN_ORDER_BY_PATH = ("append", "appended_tail")
@@ -125,8 +134,8 @@ class Server:
             self._spawn(connection, answer, *arguments)
         elif operation == "run":
             self._spawn(connection, partial(connection.answer_at_leisure, number), *arguments)
-        elif operation == "is_untouched":
-            self._errands.add(partial(folders.is_untouched, *arguments), answer)
+        elif operation in _ERRANDS:
+            self._errands.add(partial(_ERRANDS[operation], *arguments), answer)
         elif operation == "wait":
             self._supervisor.wait(answer, *arguments)
         elif operation == "clear_account":

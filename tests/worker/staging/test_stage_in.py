@@ -194,7 +194,7 @@ async def test_inputs_over_the_jobs_limit_hold_it_before_they_are_sent(rig):
 
 @with_rig
 async def test_a_full_scratch_disk_is_the_machines_trouble(rig):
-    write_files(rig.iwd, {"in": "data"})
+    write_files(rig.iwd, {"in": bytes(MIB)})
     run = rig.job(TransferInput="in")
     full = mock.patch("os.pwrite", side_effect=os_error(errno.ENOSPC))
     with full, pytest.raises(StagingError, match="No space left") as raised:

@@ -1,0 +1,62 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kuntur.worker.staging.cache_index import MAX_ENTRIES, CacheIndex, Key
+
+
+def key(name):
+    return Key("s1", "ann", str(name).encode())
+
+
+def store(index, name, size):
+    entry = index.reserve(size)
+    if entry:
+        index.evict()
+        index.settle(key(name), entry, is_good=True)
+        index.evict()
+    return entry
+
+
+def test_entries_that_are_being_written_take_room():
+    index = CacheIndex()
+    index.room = 10
+    first = index.reserve(6)
+    assert index.reserve(5) is None
+    index.settle(key("a"), first, is_good=False)
+    assert index.use(key("a")) is None
+    assert index.reserve(10)
+
+
+def test_dropping_a_damaged_entry_late_spares_its_successor():
+    index = CacheIndex()
+    index.room = 10
+    damaged = store(index, "a", 3)
+    index.drop(key("a"), damaged)
+    fresh = store(index, "a", 3)
+    index.drop(key("a"), damaged)
+    assert (index.use(key("a")), index.stored) == (fresh, 3)
+
+
+def test_the_number_of_entries_is_bounded():
+    index = CacheIndex()
+    index.room = 2**40
+    for name in range(MAX_ENTRIES + 2):
+        store(index, name, 1)
+    assert index.stored == MAX_ENTRIES
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(["want", "want", "room"]), st.integers(1, 12))))
+def test_it_keeps_the_most_recently_used_that_fit(steps):
+    index, kept = CacheIndex(), []
+    index.room = 20
+    for action, size in steps:
+        if action == "room":
+            index.room = 2 * size
+            index.evict()
+        elif index.use(key(size)) or store(index, size, size):
+            kept = [other for other in kept if other != size] + [size]
+        while sum(kept) > index.room:
+            del kept[0]
+        assert index.stored == sum(kept)
+    assert [size for size in range(1, 13) if index.use(key(size))] == sorted(kept)

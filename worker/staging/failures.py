@@ -1,0 +1,41 @@
+"""Whose fault it is when a file cannot be moved: the job's, or the machine's."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...shared.agent.types import AgentError
+from ...shared.errors import KunturError
+from ...shared.job.hold_codes import HoldCode
+from ...shared.protocol.reports import Exit, Hold
+from ...shared.protocol.transfer import OutputFile
+from ...shared.transfer.errors import TransferError
+from .shadows import RefusedError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # for inputs, which another machine may have
+
+
+class StagingError(KunturError):
+    """With a `hold`, the outcome is "failed"; without, it is the machine's trouble: "broken"."""
+
+    def __init__(self, reason: str, hold: Hold | None, outputs: tuple[OutputFile, ...] = ()):
+        super().__init__(reason)
+        self.hold = hold
+        self.outputs = outputs  # for `Ended`: what came back all the same
+
+
+@contextmanager
+def holding(
+    code: HoldCode | None, ended: Exit | None = None, outputs: tuple[OutputFile, ...] = ()
+) -> Iterator[None]:
+    """Turn a file's failure into a hold with `code`, and the machine's own into none."""
+    try:
+        yield
+    except TransferError as error:
+        lacks_room = code is HoldCode.TRANSFER_INPUT_ERROR and error.number in _NO_ROOM
+        if code is None or lacks_room or isinstance(error.__cause__, AgentError):
+            raise StagingError(str(error), None) from error
+        hold = error.as_hold(code, ended)
+        raise StagingError(hold.reason, hold, outputs) from error
+    except (RefusedError, OSError) as error:
+        raise StagingError(str(error), None) from error

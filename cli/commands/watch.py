@@ -1,5 +1,6 @@
 """kuntur watch"""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -36,6 +37,8 @@ def command(words: Sequence[str], patience: float) -> None:
     The exit status is 0 if every job succeeded, 1 if any failed or was removed, and 2 if the watch
     gave up on jobs that are held or that no machine could run. Ctrl-C leaves the jobs running.
     """
+    if math.isnan(patience):
+        raise click.BadParameter("nan is not a number of seconds.", param_hint="--patience")
     with Schedd() as schedd:
         watched = _watched([find_subject(schedd, word) for word in words] or _own(schedd))
     if not watched:

@@ -73,9 +73,10 @@ def _slot_in(whole: ClassAd, job: ClassAd, warn: Warn) -> ClassAd:
     if whole.boolean("PartitionableSlot", True):
         slot.delete("PartitionableSlot")
         slot.set("DynamicSlot", True)
-    size = claim_size(job, whole) or dict(zip(RESOURCES, requests_of(job), strict=True))
-    for resource in RESOURCES:
-        slot.set(resource, job.integer(f"{resource}Provisioned") or int(size[resource]))
+    size = claim_size(job, whole) or {}
+    for resource, request in zip(RESOURCES, requests_of(job), strict=True):
+        amount = job.integer(f"{resource}Provisioned") or size.get(resource) or int(request)
+        slot.set(resource, amount)
     devices = choose_devices(job, whole, further_claim(job, whole, whole=False) or {})
     for resource, ids in devices.items():
         slot.set(f"Assigned{resource}", given := job.string(f"Assigned{resource}", ",".join(ids)))

@@ -22,6 +22,7 @@ from ...worker.staging.layout import lay_out, needs_transfer
 from ...worker.starter.accounts import own_account
 from ...worker.starter.assignment import Assignment, Claim, Note
 from ...worker.starter.launch import make_launch
+from ...worker.starter.terms import terms_of
 from ...worker.universes.container import Container
 from ...worker.universes.device_variables import device_variables
 from ...worker.universes.java import Java
@@ -126,7 +127,7 @@ def _launch(run: Run) -> Launch:
     name, resources = slot.string("Name"), {each: slot.integer(each) for each in RESOURCES}
     assignment = Assignment("", 0, Claim(name, 0, 0, 0, resources, 0), scratch)
     note = Note(assignment, job.attributes(), Start(0, name, scratch, resources), StagingNote())
-    launch = make_launch(note, job, slot, run.layout, user)
+    launch = make_launch(note, job, slot, terms_of(job, slot), run.layout, user)
     if job.integer("JobUniverse") not in _ON_SUBMIT_HOST:
         return launch
     return launch._replace(env=launch_environment(job, user=user, scratch=scratch, cwd=launch.cwd))

@@ -1,6 +1,7 @@
 """A job that runs in its submit folder is given a copy of it, and its paths are led there."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -44,9 +45,13 @@ class SharedFolder:
         for path in wanted:
             if path.startswith(f"{self._iwd}/") and os.path.isfile(path):
                 self._copy_file(path, self.inside(path))
+        warn_of_changes([*paths, *filter(os.path.isfile, named)], self._original, warn)
+        self._copy_rest(wanted, limit_mib)
+
+    def _copy_rest(self, copied: set[str], limit_mib: int) -> None:
         room, files = limit_mib * 2**20, max(limit_mib * _FILES_PER_MIB, _LEAST_FILES)
-        left_out = []
-        for path, status in self._walk(wanted):
+        left_out, changes = [], {}
+        for path, status in self._walk(copied):
             if (files := files - 1) < 0:
                 left_out.append(f"all from {path} on")
                 break
@@ -56,11 +61,14 @@ class SharedFolder:
                 left_out.append(path)
             elif self._copy_file(path, self.inside(path)):
                 room -= status.st_size
-                paths.append(path)
+                changes[path] = status.st_ctime
         if left_out:
-            warn(f"Left out, for --copy-limit is {limit_mib}: {some(left_out)}")
-        paths += [path for path in named if os.path.isfile(path)]
-        warn_of_changes(paths, self._original, warn)
+            self._warn(f"Left out, as --copy-limit is {limit_mib}: {some(left_out)}")
+        # Which of these are inputs nobody has said, but a person's edits tend to come last.
+        started = self._original.started or math.inf
+        newer = sorted((p for p in changes if changes[p] > started), key=lambda p: -changes[p])
+        if names := [os.path.relpath(path, self._iwd) for path in newer]:
+            self._warn(f"Made or changed in the submit folder since the job began: {some(names)}")
 
     def inside(self, text: str) -> str:
         """With each path into the submit folder leading into the copy."""
@@ -92,7 +100,7 @@ class SharedFolder:
         """Links are followed, since writing through one would reach the real file."""
         records = (self._job.string(name) for name in ("Out", "Err", "UserLog", "DAGManNodesLog"))
         skipped = {*copied, *(job_files.in_iwd(self._job, path) for path in records if path)}
-        waiting = deque([(self._iwd, (os.path.realpath(self._iwd),))])
+        waiting = deque[tuple[str, tuple[str, ...]]]([(self._iwd, (os.path.realpath(self._iwd),))])
         while waiting:
             folder, above = waiting.popleft()
             for path, status in _entries(folder):

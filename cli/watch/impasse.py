@@ -7,7 +7,10 @@ from ...shared.client import Schedd, Selection
 from ...shared.client.standing import Crowd
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus, Universe
+from ..why.commands import Commands
 from ..why.dag import is_dag
+from ..why.survey import Survey
+from ..why.unmatched import unmatched
 from .progress import ENDED
 
 _SCRIPTS = ("DAG_NodesPrerun", "DAG_NodesPostrun")
@@ -41,11 +44,25 @@ def outlook(schedd: Schedd, crowds: Sequence[Crowd]) -> Outlook:
             inner += _of_managers(schedd, crowd.jobs)
         elif status != JobStatus.IDLE or standing.slot or standing.is_mixed:
             goes_on = True
-    unsuited = set(schedd.unsuited([crowd.jobs[0] for crowd in waiting])) if waiting else set()
-    hopeless = [job for crowd in waiting if crowd.jobs[0] in unsuited for job in crowd.jobs]
+    unsuited = _unsuited(schedd, waiting)
+    hopeless = [job for crowd in unsuited for job in crowd.jobs]
     goes_on = goes_on or len(unsuited) < len(waiting) or any(each.goes_on for each in inner)
     stuck = frozenset(job.cluster for job in [*held, *hopeless]).union(*(e.stuck for e in inner))
     return Outlook(stuck, goes_on or (bool(held) and _awaits_release(schedd, held)))
+
+
+def _unsuited(schedd: Schedd, waiting: list[Crowd]) -> list[Crowd]:
+    """The schedd's quick test spares most watches the reading of every slot."""
+    clusters = sorted({job.cluster for crowd in waiting for job in crowd.jobs})
+    if not (clusters and schedd.unsuited(clusters)):
+        return []
+    survey = Survey(schedd)
+    return [
+        crowd
+        for crowd in waiting
+        if (opinions := survey.opinions(crowd.ad, crowd.standing.flocks_to))
+        and unmatched(crowd.ad, opinions, Commands())
+    ]
 
 
 def _of_managers(schedd: Schedd, jobs: list[JobId]) -> list[Outlook]:

@@ -1,6 +1,9 @@
 """A real pseudo-terminal, with the test as both its user and its shell."""
 
 import os
+import re
+import select
+import termios
 import time
 
 
@@ -10,6 +13,7 @@ class Terminal:
     def __enter__(self):
         self._keyboard, self._shell = os.openpty()
         self.name = os.ttyname(self._shell).removeprefix("/dev/")
+        self._shown = b""
         self.leave(3600)
         return self
 
@@ -23,6 +27,20 @@ class Terminal:
 
     def print(self, text):
         os.write(self._shell, text.encode())
+
+    @property
+    def device(self):
+        """The descriptor to give a program."""
+        return self._shell
+
+    def resize(self, columns):
+        termios.tcsetwinsize(self._shell, (24, columns))
+
+    def shown(self):
+        """All that has been printed, without escape sequences."""
+        while select.select([self._keyboard], [], [], 0)[0]:
+            self._shown += os.read(self._keyboard, 4096)
+        return re.sub(r"\x1b\[[?\d;]*[A-Za-z]", "", self._shown.decode(errors="replace"))
 
     def leave(self, seconds):
         """As if the last key had been pressed this long ago."""

@@ -1,6 +1,7 @@
 """The best free slot for a want, found by striking out whole sets of slots at a time."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd, references
@@ -93,10 +94,17 @@ class Candidates:
         self._catalogue = catalogue
         self._least = least_size(job, question)
         self._is_size_unsteady = is_unsteady(question.size_texts)
-        self._conditions = [_Inquiry(each, job, catalogue) for each in question.conditions]
-        self._ranks = [_Inquiry(each, job, catalogue) for each in question.ranks]
         self._objectors: set[_Inquiry] = set()
         self._requests = requests_of(job)
+
+    # In a full pool most jobs fit nowhere, and never come as far as these.
+    @cached_property
+    def _conditions(self) -> list[_Inquiry]:
+        return [_Inquiry(each, self._job, self._catalogue) for each in self._question.conditions]
+
+    @cached_property
+    def _ranks(self) -> list[_Inquiry]:
+        return [_Inquiry(each, self._job, self._catalogue) for each in self._question.ranks]
 
     def in_order(self, passed: SlotSet, tried: int) -> Iterator[Candidate]:
         """Best first, until the supply changes. No slot with a stamp up to `tried` suits."""

@@ -1,6 +1,7 @@
 """The negotiator's I/O: it follows the collector, and runs a round whenever something changes."""
 
 import asyncio
+import gc
 import time
 from functools import partial
 
@@ -142,6 +143,8 @@ async def _next_epoch(redis: Redis) -> int:
 
 
 async def main(daemon: Daemon) -> None:
+    # The ads of a large pool are millions of objects, which the default would walk again and again.
+    gc.set_threshold(50_000, 20, 100)
     redis = connect_redis(daemon.credentials.collector, daemon.credentials.authority)
     epoch = await persistently(partial(_next_epoch, redis))
     accounts = await persistently(partial(load_accounts, redis))

@@ -28,7 +28,7 @@ class RoundLog:
         self._offers += offers
         if not is_last:
             return
-        is_notable = self._seconds >= _NOTABLE_SECONDS or self._offers >= _NOTABLE_OFFERS
+        is_notable = self._cpu_seconds >= _NOTABLE_SECONDS or self._offers >= _NOTABLE_OFFERS
         if is_notable or self._offers:
             (log.info if is_notable else log.debug)(
                 "round",

@@ -92,7 +92,8 @@ class Supply:
         if ad is not None:
             machine.ad, machine.readings = ClassAd(ad), {}
             self.significant |= demand_attributes(machine.ad)
-            for slot in heartbeat.slots:
+            # A dynamic slot has its parent's policy.
+            for slot in (each for each in heartbeat.slots if "DynamicSlot" not in each):
                 self.significant |= references(ClassAd(slot, machine.ad), _MACHINE_POLICY)[1]
         settled = [p for p in machine.promises.values() if _is_settled(p, heartbeat)]
         for promise in settled:

@@ -13,7 +13,13 @@ from kuntur.cli.pool.accounts import new_accounts, rabbitmq_definitions, redis_a
 from kuntur.cli.pool.home import PoolError
 from kuntur.shared.brokers import addresses, keys
 from kuntur.shared.brokers.redis_link import connect_redis
-from kuntur.shared.collector.machines import Heartbeat, advertise, read_machines, withdraw
+from kuntur.shared.collector.machines import (
+    Heartbeat,
+    advertise,
+    count_machines,
+    read_machines,
+    withdraw,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*BlockingConnection:DeprecationWarning")
 
@@ -114,6 +120,7 @@ def test_a_machine_advertises_to_the_others(accounts):
         ):
             await advertise(machine, "m1", Heartbeat("i", 1, 1, [], {}), {"Cpus": "2"}, 60)
             assert [each.ad for each in await read_machines(negotiator)] == [{"Cpus": "2"}]
+            assert await count_machines(machine) == 2
             await withdraw(machine, "m1")
             assert await read_machines(negotiator) == []
 

@@ -120,3 +120,16 @@ def test_a_round_never_overfills_a_machine_and_leaves_no_job_that_would_fit(mach
         waiting[int(offer.group)] -= 1
     assert min([*free.values(), *waiting.values()]) >= 0
     assert all(groups[n][0] > max(free.values()) for n, count in waiting.items() if count)
+
+
+def test_offers_outlast_their_time_only_while_the_schedd_is_working_up_to_them():
+    negotiation = pool(m=[3])
+    want(negotiation, "g", 3)
+    lost, answered, queued = offers(negotiation)
+    answer = Grants(1, [Grant(answered.id, 7, 1, 0, {})], [], {1: {}}, {"g": 2}, (1, 2))
+    negotiation.take_grants("s", answer, 15)
+    negotiation.expire(20)
+    assert lost.id not in negotiation.supply.promises
+    assert queued.id in negotiation.supply.promises
+    negotiation.expire(30)
+    assert list(negotiation.supply.promises) == [answered.id]

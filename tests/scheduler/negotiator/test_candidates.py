@@ -1,0 +1,123 @@
+"""The index must choose what a look at every slot would."""
+
+import random
+
+import pytest
+from support.negotiating import REQUIREMENTS, policy_of
+
+from kuntur.scheduler.negotiator.policy import as_rank
+from kuntur.scheduler.negotiator.pool import Pool
+from kuntur.scheduler.negotiator.slot_sets import Scale, numbers_in
+from kuntur.scheduler.negotiator.wants import Want
+from kuntur.shared.classad import ClassAd
+from kuntur.shared.collector.machines import Heartbeat
+from kuntur.shared.collector.schedds import Demand
+from kuntur.shared.matching.fit import fit
+
+# None leaves the attribute out.
+MACHINES = {
+    "Requirements": ["true", "START", "START", "TARGET.RequestMemory < Memory / 2"],
+    "Start": ["true", "Team =?= Lab", "Load < 0.5 || TARGET.Team == 1", "TARGET.Fond"],
+    "Rank": ["0", "0", "Team =?= MY.Lab", "-RequestCpus"],
+    "Lab": ["1", "2", None],
+    "Team": [None, None, None, "2"],
+    "Speed": ["1", "2.5", "-3", "1e300", '"fast"', "Cpus * 2", "TARGET.Team", None],
+    "MemoryUsage": [None, None, None, "3000"],
+    "MachineResources": ['"Cpus Memory Disk GPUs"'],
+}
+SLOTS = {
+    "Cpus": ["1", "4", "7", "16"],
+    "Memory": ["1000", "4096", "30000"],
+    "Disk": ["5000", "100000000"],
+    "GPUs": ["0", "0", "2"],
+    "Load": ["0.1", "0.9"],
+    "State": ['"Unclaimed"'] * 5 + ['"Owner"'],
+    "PartitionableSlot": ["true", "true", None],
+}
+JOBS = {
+    "Requirements": [
+        REQUIREMENTS,
+        "TARGET.Memory >= Floor && Lab =!= 1",
+        "Memory > 3000 && (Speed > 1 || Cpus == 4)",
+        "TARGET.Lab == Team",
+        " && ".join(["Cpus < 8"] * 30),
+        "((",
+        None,
+    ],
+    "Rank": ["0", "Memory", "TARGET.Cpus", "Speed", "-Memory", "Lab == Team", None],
+    "RequestCpus": ["1", "2", "2.5", "TARGET.Cpus", None],
+    "RequestMemory": ["100", "2000", "MemoryUsage ?: 500", "1e400"],
+    "RequestDisk": ["1", "6000"],
+    "RequestGPUs": [None, None, "0", "1"],
+    "Floor": ["4096", "Lab * 1000", "undefined", None],
+    "Team": ["1", "2", None],
+    "Fond": ["true", "TARGET.Speed > 1", None],
+}
+
+
+def drawn(choices, chance):
+    picked = {name: chance.choice(texts) for name, texts in choices.items()}
+    return {name: text for name, text in picked.items() if text}
+
+
+def standing(job, slot, ranking):
+    before, after = (rank.evaluate(slot.ad, job) if rank else 0 for rank in ranking)
+    ranks = before, job.evaluate("Rank", slot.ad), slot.ad.evaluate("Rank", job), after
+    return *map(as_rank, ranks), -slot.stamp
+
+
+def change_a_machine(supply, chance):
+    name = f"m{chance.randrange(25)}"
+    slots = [{"Name": f'"slot{n}"', **drawn(SLOTS, chance)} for n in range(chance.randrange(3))]
+    is_new = name not in supply.machines or chance.random() < 0.3
+    supply.update(
+        name, Heartbeat("i", 1, 1, slots, {}), drawn(MACHINES, chance) if is_new else None
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_candidates_are_the_slots_that_fit_from_best_to_worst(seed):
+    chance = random.Random(seed)
+    before = chance.choice(["", "MY.Lab =?= TARGET.Team", "Speed"])
+    pool = Pool(policy_of(f"NEGOTIATOR_PRE_JOB_RANK = {before}"), {})
+    demand = Demand("u@d", 0, (1, 0), 1, (1, 1), {}, False)
+    wants = [Want("s", str(n), demand, ClassAd(drawn(JOBS, chance))) for n in range(30)]
+    found_some = 0
+    for _ in range(200):
+        change_a_machine(pool.supply, chance)
+        want = chance.choice(wants)
+        fitting = [(s, fit(want.ad, s.ad)) for s in pool.supply.free.since(0)]
+        fitting = [(slot, claim) for slot, claim in fitting if claim]
+        fitting.sort(key=lambda pair: standing(want.ad, pair[0], pool.policy.ranking), reverse=True)
+        found = [each for each in pool.candidates(want).in_order(0, 0) if each.claim]
+        assert found == fitting, want.ad
+        if found:
+            found_some += 1
+            pool.supply.free.cut(*found[0])
+    assert found_some > 10
+
+
+def test_a_slot_whose_time_has_passed_is_not_offered_on_an_old_answer(monkeypatch):
+    pool = Pool(policy_of(), {})
+    slot = {"Name": '"s"', "State": '"Unclaimed"', "Cpus": "1", "Memory": "1", "Disk": "1"}
+    pool.supply.update("m", Heartbeat("i", 1, 1, [slot], {}), {"Requirements": "time() < 100"})
+    demand = Demand("u@d", 0, (1, 0), 1, (1, 1), {}, False)
+    candidates = pool.candidates(Want("s", "g", demand, ClassAd({"Requirements": "true"})))
+    for now, suits in ((99, True), (100, False)):
+        monkeypatch.setattr("time.time", lambda now=now: now)
+        assert any(each.claim for each in candidates.in_order(0, 0)) == suits
+
+
+def test_a_scale_answers_as_its_numbers_would():
+    chance, scale, values = random.Random(1), Scale(), [0] * 70
+    for _ in range(300):
+        number, new = chance.randrange(70), chance.getrandbits(chance.choice((2, 6, 40)))
+        scale.change(1 << number, values[number], new)
+        values[number] = new
+        least, some = chance.choice(values) + chance.randint(0, 1) or 1, chance.getrandbits(70)
+        assert set(numbers_in(scale.at_least(least))) == {
+            number for number, value in enumerate(values) if value >= least
+        }
+        for extreme, slots in ((max, scale.highest(some)), (min, scale.lowest(some))):
+            value = extreme(values[number] for number in numbers_in(some))
+            assert set(numbers_in(slots)) == {n for n in numbers_in(some) if values[n] == value}

@@ -34,9 +34,9 @@ def report(queued=QUEUED, finished=FINISHED, clusters=1, dispatched=DISPATCHED):
             f"{jobs:,} queued in {parts:,}": long_queue(jobs, parts, dispatched)
             for jobs, parts in sizes.items()
         }
-        yield _table("Jobs, in so many clusters", columns)
+        yield table_of("Jobs, in so many clusters", columns)
     if finished:
-        yield _table("Memory, MB", piling_up(finished))
+        yield table_of("Memory, MB", piling_up(finished))
 
 
 def long_queue(jobs, clusters, dispatched):
@@ -193,7 +193,7 @@ def _memory(system, prefix="", detailed=None):
     return {prefix + part: size / MEGABYTE for part, size in shown.items()}
 
 
-def _table(heading, columns):
+def table_of(heading, columns):
     names = dict.fromkeys(name for figures in columns.values() for name in figures)
     rows = [[heading, *columns], ["---", *["--:"] * len(columns)]]
     rows += [[name, *(_shown(each.get(name, 0)) for each in columns.values())] for name in names]

@@ -13,7 +13,7 @@ from .commands import Commands
 from .ended import ended
 from .held import held
 from .idle import idle, unborn
-from .running import running
+from .running import out_of_touch, running
 from .survey import Survey
 
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
@@ -33,13 +33,15 @@ def gather(
         status = crowd.ad.integer("JobStatus")
         if crowd.standing.place == "unborn":
             return unborn(crowd.ad, commands)
-        if status == JobStatus.IDLE:
-            return idle(crowd, survey, commands)
         if status == JobStatus.HELD:
             return held(crowd.ad, survey, commands)
-        return (
-            ended(crowd, commands) if status in _ENDED else running(crowd, stalled_after, commands)
-        )
+        if status in _ENDED:
+            return ended(crowd, commands)
+        if status == JobStatus.IDLE:
+            finding = idle(crowd, survey, commands)
+        else:
+            finding = running(crowd, stalled_after, commands)
+        return out_of_touch(crowd, finding) if survey.is_silent(crowd.standing.machine) else finding
 
     by_name: defaultdict[str, list[Crowd]] = defaultdict(list)
     for crowd in sorted(crowds, key=lambda crowd: -len(crowd.jobs)):

@@ -3,6 +3,7 @@
 from ...shared.client.standing import Crowd
 from ...shared.job.outcomes import QUIET_SECONDS, is_stalled
 from ...shared.job.status import JobStatus
+from ...shared.job.terms import lease_seconds
 from .answer import Fact, Finding, Remedy
 from .commands import Commands
 from .idle import deferred
@@ -12,6 +13,19 @@ _TRANSFERS = {
     "input": ("transferring-input", "Its input files are being sent to the machine."),
     "output": ("transferring-output", "The program has ended; its output files are coming back."),
 }
+
+
+def out_of_touch(crowd: Crowd, finding: Finding) -> Finding:
+    """What was last heard of the crowd's first job is stale: its machine has fallen silent."""
+    job, machine = crowd.ad, crowd.standing.machine
+    detail = (
+        f"Unless {machine} is back within the lease of {period(lease_seconds(job))}, "
+        f"job {job_name(job)} then starts again elsewhere."
+    )
+    if len(crowd.jobs) > 1:
+        return finding._replace(details=[*finding.details, f"{machine} has fallen silent.", detail])
+    summary = f"Its machine, {machine}, has fallen silent."
+    return Finding(finding.state, "machine-silent", summary, [detail], facts={"machine": machine})
 
 
 def running(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:

@@ -50,6 +50,11 @@ class Survey:
             self._slots[pool] = [Slot(ad, emptied(ad), pool) for ad in configured]
         return [slot for pool in ("", *flocks_to) for slot in self._slots[pool]]
 
+    def is_silent(self, machine: str) -> bool:
+        """Whether a machine of this host's own pool has stopped advertising."""
+        is_at_home = bool(machine) and "/" not in machine
+        return is_at_home and not list(self._schedd.ads("slots", hosts=[machine]))
+
     def opinions(self, job: ClassAd, flocks_to: Sequence[str] = ()) -> Opinions | None:
         """What each slot has against the job. None once too many jobs have been weighed."""
         if job not in self._opinions and self._pairs < _MOST_PAIRS:

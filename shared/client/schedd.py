@@ -31,9 +31,9 @@ if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
     from ..classad import Attributes, ClassAd
     from ..eventlog.events import Event
     from ..job.cluster import Cluster
+    from ..job.consumption import Consumption
     from .browsing import KeptFile
     from .standing import Crowd, Prospect
-    from ..job.consumption import Consumption
 
 _RESTART_SECONDS = 10
 _RECOVERY_SECONDS = 60

@@ -13,6 +13,7 @@ class Standing(NamedTuple):
     place: str  # "unborn", "queue" or "history"
     group: str = ""  # the name under which the negotiator is asked for its machines
     slot: str = ""  # that it has been matched with
+    machine: str = ""  # of that slot; POOL/MACHINE in another pool, and empty on this host
     phase: str = ""  # as its machine last reported, or "backlog"
     by_policy: bool = False  # its machine suspended it
     setting: str = ""  # of the schedd, which allows no more jobs to start

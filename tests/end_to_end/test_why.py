@@ -11,6 +11,8 @@ import pytest
 from support.explaining import Desk
 from support.waiting import wait_until
 
+from kuntur.shared.brokers.keys import MachineKeys
+
 
 @pytest.fixture
 def desk(reconfigurable_pool, tmp_path):
@@ -97,20 +99,23 @@ def test_drained_machines_and_a_silent_negotiator(desk):
     assert not desk.warnings
 
 
-def test_a_pool_without_machines(desk):
-    master = desk.pool.pid("master")
+def test_machines_that_have_fallen_silent(desk):
+    running = desk.submit("", "sleep 600")
+    desk.await_cause(running, "running")
+    machines = set(desk.run("condor_status", "-af", "Machine").stdout.split())
     workers = desk.pool.pids("startd")
-    os.kill(master, signal.SIGSTOP)  # or it would start them again
     try:
         for pid in workers:
-            os.kill(pid, signal.SIGTERM)
-        wait_until(lambda: not desk.run("condor_status", "-af", "Name").stdout, "them to leave")
-        cluster = desk.submit("")
-        assert (desk.group(cluster)["cause"], desk.warnings) == ("no-machines", "")
+            os.kill(pid, signal.SIGSTOP)
+        for heartbeat in (MachineKeys(machine).heartbeat for machine in machines):
+            desk.run("kuntur", "redis-cli", "DEL", heartbeat)  # as if it had expired
+            desk.run("kuntur", "redis-cli", "PUBLISH", heartbeat, "")
+        assert desk.group(desk.submit(""))["cause"] == "no-machines" and not desk.warnings
+        assert desk.group(running)["cause"] == "machine-silent"
     finally:
-        os.kill(master, signal.SIGCONT)
-    desk.await_cause(cluster, "succeeded")
-    wait_until(lambda: len(set(desk.run("condor_status", "-af", "Machine").stdout.split())) == 2)
+        for pid in workers:
+            os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: set(desk.run("condor_status", "-af", "Machine").stdout.split()) == machines)
 
 
 def test_jobs_that_have_a_machine_and_do_not_compute(desk):

@@ -102,9 +102,10 @@ class _Crowds:
                 if ad := self._ads.get(jobs[0]) or (
                     first.ad if first else await self._past(jobs[0])
                 ):
-                    slot = first.attempt.slot if first and first.attempt else ""
+                    if first and (attempt := first.attempt):
+                        standing = standing._replace(slot=attempt.slot, machine=attempt.machine)
                     shown = public_part(ad.attributes()) | {"ServerTime": str(int(time.time()))}
-                    part.append((as_spans(jobs), shown, standing._replace(slot=slot)))
+                    part.append((as_spans(jobs), shown, standing))
             await self._session.send_part(part)
 
     def _waiting(self, group: Group) -> Standing:

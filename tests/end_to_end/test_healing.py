@@ -44,9 +44,10 @@ class Sweep:
 
 
 def hogs(pool, folder, lines):
-    (folder / "hog.py").write_text(HOG)
+    if not (script := folder / "hog.py").exists():  # an earlier job may be reading it
+        script.write_text(HOG)
     program = f"executable = {sys.executable}\ntransfer_executable = false"
-    return Sweep(pool, folder, f"{program}\narguments = {folder}/hog.py $(use)\n{lines}")
+    return Sweep(pool, folder, f"{program}\narguments = {script} $(use)\n{lines}")
 
 
 def machines(pool):

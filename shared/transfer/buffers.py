@@ -11,7 +11,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 def reuse_buffers() -> None:
     """Left to itself, glibc gives each chunk's copies back to the kernel, which clears them anew.
 
-    That takes a quarter of a transfer's time. And each thread would keep a hoard of its own.
+    With one arena for all threads, what is kept stays within a single bound.
     """
     with contextlib.suppress(AttributeError):  # another C library
         set_option = ctypes.CDLL(None).mallopt

@@ -31,7 +31,8 @@ class Helper:
         self, *arguments: str, env: Mapping[str, str] | None = None, stdout: str = NULL
     ) -> None:
         argv = [sys.executable, "-I", "-X", "utf8", f"{_PROGRAMS}/{self._program}.py", *arguments]
-        await self._agent.spawn(Launch(self._key, argv, dict(env or {}), self._folder, stdout=stdout))
+        launch = Launch(self._key, argv, dict(env or {}), self._folder, stdout=stdout)
+        await self._agent.spawn(launch)
 
     async def start_command(self, argv: Sequence[str], env: Mapping[str, str], stderr: str) -> None:
         """Run a program of the system's in place of the helper's own."""

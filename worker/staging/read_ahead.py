@@ -20,7 +20,7 @@ class ReadAhead:
 
     def expect(self, attempts: Sequence[int]) -> None:
         """These start next, in this order. More are asked for only when few are left."""
-        if all(attempt in self._pages for attempt in attempts[: MOST_AHEAD // 4]):
+        if all(attempt in self._pages for attempt in attempts[: len(attempts) // 4 + 1]):
             return
         new = [attempt for attempt in attempts if attempt not in self._pages]
         self._pages |= {attempt: asyncio.create_task(self._ask(attempt)) for attempt in new}

@@ -94,8 +94,11 @@ class Backlog:
         del self._lane_of[schedd, number]
         return arrival
 
-    def next_up(self, key: LaneKey, most: int) -> list[int]:
-        return list(islice(self._lanes[key].waiting, most))
+    def next_up(self, key: LaneKey, most: int, seconds: float) -> list[int]:
+        """The first attempts that wait, if they are likely to begin within `seconds`."""
+        lane = self._lanes[key]
+        likely = int(seconds * len(lane.holders) / max(lane.seconds, 1e-6))
+        return list(islice(lane.waiting, min(most, likely)))
 
     def left(self, schedd: str, attempt: int) -> list[Arrival]:
         """It has its slot no more. Returns the jobs that now have none to wait for."""

@@ -13,7 +13,7 @@ from ...shared.config.settings import startd as settings
 from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Hold, Report
-from ..staging.read_ahead import MOST_AHEAD
+from ..staging.read_ahead import FRESH_SECONDS, MOST_AHEAD
 from ..starter.accounts import NoAccountError
 from ..starter.assignment import Assignment
 from ..starter.sandbox import Sandboxes
@@ -137,7 +137,8 @@ class Intake:
         if successor is None:
             return False
         if starter.staging.had_small_inputs:
-            next_up = self.backlog.next_up((successor.schedd, successor.group), MOST_AHEAD)
+            lane = successor.schedd, successor.group
+            next_up = self.backlog.next_up(lane, MOST_AHEAD, FRESH_SECONDS / 2)
             self._attempts.shadows.conversation(successor.schedd).read_ahead.expect(next_up)
         self._attempts.free_slot(starter)
         if not self.begin(successor, self._machine.slots.name_of(assignment.claim.slot)):

@@ -2,26 +2,29 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 from ...shared.agent.client import Agent
-from ...shared.agent.types import HeldJob
+from ...shared.agent.types import HeldJob, JobExit
 from ...shared.classad import ClassAd
 from ...shared.job.checkpoints import is_standard
 from ...shared.job.launch import kill_signal
 from ...shared.job.terms import vacate_seconds
 from ...shared.protocol.orders import Order
 from ...shared.protocol.reports import Ended, Phase
+from ..staging import StagingError
 from . import sandbox
+from .host import Spawn
 from .interruption import Interruption
 from .meter import Meter
-from .verdict import Verdict
+from .verdict import Verdict, trouble
 
 _VACATED = Verdict("evicted", "the schedd had the job vacate")
 _KILLED = Verdict("evicted", "the schedd had the job killed")
 
+Duty = Callable[[], Awaitable[None]]
 Stage = Literal["matched", "preparing", "running", "finished"]
 Leaving = Literal["", "Vacating", "Killing"]
 
@@ -146,6 +149,29 @@ class Controls:
             self.agent.suspend(self.key)  # it continues only what it has stopped itself
             if self.phase != "suspended":
                 self.agent.resume(self.key)
+
+    async def _attend(
+        self, job: "str | asyncio.Future[Any]", duties: list[Duty], spawn: Spawn
+    ) -> JobExit:
+        """As `Agent.wait`, with the duties done meanwhile. One that fails ends the job."""
+        tasks = [spawn(self._do(duty)) for duty in duties]
+        try:
+            return await self.agent.wait(job)
+        finally:
+            if self._kill_timer:
+                self._kill_timer.cancel()
+            for task in tasks:
+                task.cancel()
+            if tasks:
+                await asyncio.wait(tasks)
+
+    async def _do(self, duty: Duty) -> None:
+        try:
+            await duty()
+        except StagingError as error:
+            self.kill(trouble(str(error), error.hold))
+        except OSError as error:
+            self.kill(trouble(str(error), None))
 
     def _judge(self, verdict: Verdict) -> None:
         """The first reason to stop is the one that is reported."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ from ..universes.universe import Run
 from . import sandbox
 from .assignment import Assignment, Note
 from .barrier import Barrier
-from .controls import Controls
+from .controls import Controls, Duty
 from .host import Host
 from .imaging import keep_saving
 from .launch import make_launch
@@ -234,30 +234,11 @@ class Starter(Controls):
         return run._replace(contact=barrier.own, peers=barrier.peers) if barrier else run
 
     async def _supervise(self) -> JobExit:
-        duties = [self._beside_job(self.staging.stream)] if self.staging.has_streams else []
+        duties: list[Duty] = [self.staging.stream] if self.staging.has_streams else []
         if (restarts := self._restarts) and restarts.images and restarts.checkpoints:
-            saving = partial(keep_saving, self, restarts.checkpoints, is_adopted=self._is_adopted)
-            duties.append(self._beside_job(saving))
-        try:
-            return await self.agent.wait(self._ending or self.key)
-        finally:
-            if self._kill_timer:
-                self._kill_timer.cancel()
-            for duty in duties:
-                duty.cancel()
-            if duties:
-                await asyncio.wait(duties)
-
-    def _beside_job(self, duty: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        async def perform() -> None:
-            try:
-                await duty()
-            except StagingError as error:
-                self.kill(trouble(str(error), error.hold))
-            except OSError as error:
-                self.kill(trouble(str(error), None))
-
-        return self._host.spawn(perform())
+            adopted = self._is_adopted
+            duties.append(partial(keep_saving, self, restarts.checkpoints, is_adopted=adopted))
+        return await self._attend(self._ending or self.key, duties, self._host.spawn)
 
     async def _stage_out(self, ended: JobExit) -> None:
         if self._restarts and self.may_save:

@@ -1,7 +1,8 @@
-"""Work on files that the loop's own thread does, since passing it to another costs more than it.
+"""Work on files that the loop's own thread does, as passing it on costs more than doing it.
 
-A file system may hang. So the first thread only keeps watch, and gives the loop to a new thread
-when the one that has it stays too long in an errand.
+A file system may hang. So the first thread only keeps watch, while two others take turns with
+the loop: when one stays too long in an errand, the other carries on. Neither ever ends, which a
+job that has asked to be told of its parent's death would take for that.
 """
 
 import threading
@@ -20,7 +21,7 @@ _Errand = tuple[Callable[[], object], Callable[[Any], None]]
 
 
 class _ReplacedError(Exception):
-    """Ends a thread that comes back from an errand to find the loop in other hands."""
+    """Unwinds a thread that comes back from an errand to find the loop in other hands."""
 
 
 class Errands:
@@ -31,6 +32,8 @@ class Errands:
         self._current: _Errand | None = None
         self._changing_hands = threading.Lock()
         self._stalled = 0  # while any errand hangs, the next ones go to the workers
+        self._turns = threading.Semaphore(0)
+        self._threads = 0
         self._alert = threading.Event()
         self._ending: list[BaseException | None] = []
 
@@ -60,7 +63,7 @@ class Errands:
 
     def keep_watch(self, serve: Action) -> None:
         """Have other threads run `serve`, each from its start, until it returns or raises."""
-        self._start(serve)
+        self._hand_over(serve)
         while not self._ending:
             self._alert.wait()
             self._alert.clear()
@@ -68,17 +71,12 @@ class Errands:
                 time.sleep(_STALL_SECONDS)
                 if self._claim(errand):
                     self._stalled += 1
-                    self._start(serve)
+                    self._hand_over(serve)
                     break
             else:
-                self._rest()
+                time.sleep(_STALL_SECONDS)  # or a stream of errands would wake it for each
         if error := self._ending[0]:
             raise error
-
-    def _rest(self) -> None:
-        """So that a stream of errands does not wake the first thread for each."""
-        if not self._ending:
-            time.sleep(_STALL_SECONDS)
 
     def _claim(self, errand: _Errand) -> bool:
         """Whether the caller is the first to want the loop since the errand began."""
@@ -91,20 +89,23 @@ class Errands:
         self._stalled -= 1
         done(result)
 
-    def _start(self, serve: Action) -> None:
-        while True:
+    def _hand_over(self, serve: Action) -> None:
+        while self._threads <= self._stalled:
             try:
                 threading.Thread(target=self._lead, args=[serve], daemon=True).start()
-                return
+                self._threads += 1
             except RuntimeError:  # the user is out of processes
                 time.sleep(_STALL_SECONDS)
+        self._turns.release()
 
     def _lead(self, serve: Action) -> None:
-        try:
-            serve()
-            self._ending.append(None)
-        except _ReplacedError:
-            return
-        except BaseException as error:
-            self._ending.append(error)
+        while not self._ending:
+            self._turns.acquire()
+            try:
+                serve()
+                self._ending.append(None)
+            except _ReplacedError:
+                continue
+            except BaseException as error:
+                self._ending.append(error)
         self._alert.set()

@@ -132,6 +132,12 @@ class Job:
         self.next_sample = now if self._was_over else now + min(self._usage.seconds / 4, longest)
         return self._usage
 
+    def total(self) -> JobUsage:
+        """`sample`, for a job of which nothing is left to look at."""
+        before, (user, system) = self._usage, self._reaped_cpu
+        user, system = max(before.user_cpu, user), max(before.system_cpu, system)
+        return JobUsage(boot_time() - self._began, user, system, before.peak_memory_kib)
+
     def _limit_memory(self) -> None:
         is_over = 0 < self.limits.memory_kib < self._memory.held_kib
         if is_over and (self._was_over or self._memory.is_certain):

@@ -232,7 +232,7 @@ class Supervisor:
         return [job for job in live if status and status.session in job.sessions][-1:] or live
 
     def _finish(self, job: Job) -> None:
-        job.exit = job.ending._replace(usage=job.sample())
+        job.exit = job.ending._replace(usage=job.total())
         del self._live[job.tag]
         if self._jobs.get(job.key) is job:
             self._journal.record(Record(job.key, job.note, job.exit))

@@ -65,6 +65,8 @@ def _report(done: Rerun, subject: JobId | int, dry_run: bool) -> Iterator[str]:
         yield f"Some had outgrown their {key}, and may again: add {key}=SIZE to raise it."
     if not (old or done.released):
         yield "Nothing to run again."
+    if not (old or done.released or done.already or done.passed_over):
+        yield f"No job has failed or is held. To see where they stand: kuntur why {subject}"
     for cluster, jobs in done.already.items():
         yield f"Already queued again, as cluster {cluster}: {named(jobs)}. If those fail too:"
         yield f"  kuntur rerun {cluster}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ...shared.classad import ClassAd
 from ...shared.client import RefusedError, Schedd
+from ...shared.job.gangs import on_first_node
 from ...shared.job.ids import JobId
 from ..selecting import job_id
 from .answer import Group, Stderr
@@ -21,7 +22,8 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 def with_stderr(schedd: Schedd, group: Group, job: ClassAd) -> Group:
     """`job` is the group's example."""
-    finding, name = group.finding, job.string("Err") or os.devnull
+    finding = group.finding
+    name = on_first_node(job.string("MATCH_EXP_Err", job.string("Err"))) or os.devnull
     is_live = finding.cause == "stalled"
     has_stopped = finding.state in ("failed", "held") and finding.cause != "rerun"
     # A file that this run has not written is some other run's.

@@ -88,6 +88,16 @@ def test_held_jobs_are_released_unless_a_person_held_them(desk):
     desk.await_cause(cluster, "running")
 
 
+def test_a_gang_runs_again_whole(desk):
+    lines = "universe = parallel\nmachine_count = 2\nerror = $(Node).$$(OpSys).err"
+    cluster = desk.submit(lines, f"test -e {desk.folder}/fixed || ! echo no ring >&2")
+    group = desk.await_cause(cluster, "exit")
+    assert group["stderr"]["lines"] == ["no ring"]
+    (desk.folder / "fixed").touch()
+    desk.paste(group)
+    desk.await_cause(desk.group(cluster)["facts"]["rerun_as"], "succeeded")
+
+
 def test_mistakes_queue_nothing(desk):
     cluster = desk.submit("", "exit 1")
     desk.wait_for_empty_queue()

@@ -10,11 +10,13 @@ from ....shared.classad import ClassAd
 from ....shared.client.browsing import GRAPH_ATTRIBUTE, KeptFile, Overview
 from ....shared.client.requests import Selection
 from ....shared.eventlog.events import Event
+from ....shared.job.gangs import on_first_node
 from ....shared.job.ids import JobId
 from ....shared.transfer.chunks import regular_file
 from ....shared.transfer.peeking import peek_range
 from ...event_stream import Entry
 from ...flock import locate_machine
+from ..match_macros import MATCHED_PREFIX
 from .checks import RequestError
 from .session import Session
 
@@ -65,7 +67,8 @@ async def kept_file(
     ad, _ = await _find(session, job)
     owner = ad.string("Owner")
     session.check_owner(job, owner)
-    name = ad.string(_KEPT_NAMES[which]) or os.devnull
+    attribute = _KEPT_NAMES[which]
+    name = on_first_node(ad.string(MATCHED_PREFIX + attribute, ad.string(attribute))) or os.devnull
     if name == os.devnull:
         return 0
     try:

@@ -1,0 +1,88 @@
+"""Who is to blame when a job suits no machine, and whether the printed cure is one."""
+
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kuntur.cli.selecting import expression
+from kuntur.cli.why.commands import Commands
+from kuntur.cli.why.survey import Slot
+from kuntur.cli.why.unmatched import unmatched
+from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.job.ids import JobId, as_spans, from_spans
+from kuntur.shared.matching.objections import could_ever_run, emptied, objections
+
+
+def machine(name, memory=4096, **more):
+    """Full of other jobs just now."""
+    sizes = {"TotalSlotCpus": "4", "TotalSlotMemory": str(memory), "TotalSlotDisk": "9999"}
+    free = {"Cpus": "0", "Memory": "0", "Disk": "0", "PartitionableSlot": "true"}
+    policy = {"Requirements": "START", "Start": "true", "KeyboardIdle": "5"}
+    ad = ClassAd({"Machine": literal(name), **sizes, **free, **policy, **more})
+    return Slot(ad, emptied(ad), "")
+
+
+def finding_for(job, slots):
+    opinions = [(slot, objections(job, slot.whole)) for slot in slots]
+    return unmatched(job, opinions, Commands.for_one(1))
+
+
+def pasted(job, finding):
+    program, _, *words = shlex.split(finding.remedies[0].command)
+    assert program == "condor_qedit"
+    return ClassAd(dict(zip(words[::2], map(expression, words[1::2]), strict=True)), job)
+
+
+@pytest.mark.parametrize(
+    ("policy", "is_hopeless"),
+    [
+        ({"Start": "false"}, False),
+        ({"Start": "KeyboardIdle > 900"}, False),
+        ({"Start": 'IsNight || Owner == "bob"', "IsNight": "false"}, False),
+        ({"Start": "RequestMemory < 100 * (time() % 2)"}, False),
+        ({"Requirements": "false", "Draining": "true"}, False),
+        ({"Start": 'KeyboardIdle > 900 && Owner == "bob"'}, True),
+        ({"Start": 'Staff || Owner == "cy"', "Staff": 'Owner == "bob"'}, True),
+        ({"Start": 'Owner == "bob"', "Requirements": "false", "Draining": "true"}, True),
+    ],
+)
+def test_only_a_policy_about_the_job_itself_is_hopeless(policy, is_hopeless):
+    job = ClassAd({"Owner": '"ann"', "Requirements": "true", "RequestMemory": "128"})
+    finding = finding_for(job, [machine("m", **policy)])
+    assert (finding and finding.cause) == ("refused" if is_hopeless else None)
+
+
+def test_the_most_on_offer_is_of_the_machines_that_suit_otherwise():
+    job = ClassAd({"Requirements": 'Site == "north"', "RequestMemory": "9000"})
+    slots = [machine("small", Site='"north"'), machine("large", 64000, Site='"south"')]
+    finding = finding_for(job, slots)
+    assert finding.facts["most"] == 4096 and "enough on large" in finding.details[1]
+
+
+_CLAUSES = [
+    "Memroy > 1",
+    'Site == "nroth"',
+    'Site =!= "it\'s $(x) `y` \\"z\\""',
+    'regexp("^\\\\w+$", Site)',
+    "TARGET.Nothing",
+    "false",
+    'Site == "north" || Site == "east"',
+]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.sampled_from(_CLAUSES), unique=True, max_size=3), st.sampled_from([1, 9000]))
+def test_the_printed_edit_makes_the_job_fit(clauses, memory):
+    requirements = " && ".join(f"({each})" for each in [*clauses, "Memory >= RequestMemory"])
+    job = ClassAd({"Requirements": requirements, "RequestMemory": str(memory)})
+    slots = [machine("a", Site='"north"'), machine("b", 1024, Site='"south"')]
+    cured = pasted(job, finding) if (finding := finding_for(job, slots)) else job
+    assert any(could_ever_run(cured, slot.whole) for slot in slots)
+
+
+@settings(derandomize=True, max_examples=50)
+@given(st.sets(st.builds(JobId, st.integers(1, 3), st.integers(0, 9))))
+def test_spans_keep_every_job(jobs):
+    assert from_spans(as_spans(sorted(jobs))) == sorted(jobs)

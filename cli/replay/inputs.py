@@ -29,7 +29,7 @@ def input_entries(job: ClassAd) -> list[Entry]:
 async def list_inputs(agent: Agent, original: Original, warn: Warn) -> list[Found]:
     job = original.job
     entries = [entry for entry in input_entries(job) if not job_files.is_url(entry.source)]
-    found, failures = await expand(files_of(agent), job_files.in_iwd(job, ""), entries)
+    found, failures = await expand(files_of(agent), job_files.in_iwd(job, ""), entries, {})
     for failure in failures:
         warn(f"An input is gone or unreadable, and is left out: {failure}")
     # A folder's own time tells of what has been taken out of it.

@@ -40,17 +40,16 @@ class Row(NamedTuple):
 
 def frame(rows: Sequence[Row], width: int) -> str:
     label_width = min(max(len(row.label) for row in rows), _LONGEST_LABEL, width // 4)
-    texts = [_fitted(row.words(), width - label_width - 1) for row in rows]
     # A steady share of the line, so that the bars do not move as the words change.
     bar_width = min((width - label_width) // 4, _WIDEST_BAR)
-    if bar_width >= _NARROWEST_BAR:
-        texts = [
-            f"{progress_bar(_shares(row.tally), bar_width)} "
-            + _fitted(row.words(), width - label_width - bar_width - 2)
-            for row in rows
-        ]
-    labels = (row.label[:label_width].ljust(label_width) for row in rows)
-    return "\n".join(f"{label} {text}" for label, text in zip(labels, texts, strict=True))
+    has_bars = bar_width >= _NARROWEST_BAR
+    room = width - label_width - 1 - (bar_width + 1) * has_bars
+    lines = []
+    for row in rows:
+        bar = [progress_bar(_shares(row.tally), bar_width)] if has_bars else []
+        label = row.label[:label_width].ljust(label_width)
+        lines.append(" ".join([label, *bar, _fitted(row.words(), room)]))
+    return "\n".join(lines)
 
 
 class Display:

@@ -101,6 +101,7 @@ class Follower:
             raise KunturError(f"There is no {missing[0]} in the queue or the history.")
         for each in unsettled.values():
             each.is_settled = each.is_over
+            each.held_nodes = self._outlook.held_nodes.get(each.number, 0)
         self._cost = time.monotonic() - began
 
     def _describe(self, schedd: Schedd, watched: Iterable[Watched]) -> None:

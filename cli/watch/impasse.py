@@ -1,6 +1,6 @@
 """Telling when jobs will go no further unless a person acts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...shared.client import Schedd, Selection
@@ -20,6 +20,7 @@ _MOST_ASKED = 500
 class Outlook(NamedTuple):
     stuck: frozenset[int] = frozenset()  # clusters with jobs that are held, or suit no machine
     goes_on: bool = False  # some job may yet end by itself
+    held_nodes: Mapping[int, int] = {}  # by DAG; DAGMan misses those that were submitted on hold
 
     @property
     def is_impasse(self) -> bool:
@@ -48,7 +49,8 @@ def outlook(schedd: Schedd, crowds: Sequence[Crowd]) -> Outlook:
     hopeless = [job for crowd in unsuited for job in crowd.jobs]
     goes_on = goes_on or len(unsuited) < len(waiting) or any(each.goes_on for each in inner)
     stuck = frozenset(job.cluster for job in [*held, *hopeless]).union(*(e.stuck for e in inner))
-    return Outlook(stuck, goes_on or (bool(held) and _awaits_release(schedd, held)))
+    held_nodes = {dag: number for each in inner for dag, number in each.held_nodes.items()}
+    return Outlook(stuck, goes_on or (bool(held) and _awaits_release(schedd, held)), held_nodes)
 
 
 def _unsuited(schedd: Schedd, waiting: list[Crowd]) -> list[Crowd]:
@@ -75,7 +77,9 @@ def _of_managers(schedd: Schedd, jobs: list[JobId]) -> list[Outlook]:
         # A job may say that it is a node of anything, but a real node is younger than its DAG.
         nodes = outlook(schedd, [crowd for crowd in crowds if crowd.jobs[0].cluster > number])
         goes_on = not nodes.is_impasse or any(map(ad.integer, _SCRIPTS))
-        found.append(Outlook(nodes.stuck and nodes.stuck | {number}, goes_on))
+        held = (crowd for crowd in crowds if crowd.ad.integer("JobStatus") == JobStatus.HELD)
+        held_nodes = {number: len({job.cluster for crowd in held for job in crowd.jobs})}
+        found.append(Outlook(nodes.stuck and nodes.stuck | {number}, goes_on, held_nodes))
     return found
 
 

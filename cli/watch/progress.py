@@ -65,6 +65,7 @@ class Watched(TrackedCluster):
         self.chosen = sorted(chosen)
         self.ad = ClassAd()  # of its first job
         self.is_dag = False
+        self.held_nodes = 0  # at the last census
         self.is_settled = False  # a census has found it over
         self._failed: set[int] = set()
 
@@ -124,8 +125,7 @@ class Watched(TrackedCluster):
         rest = number("NodesTotal") - done - failed
         if self.is_over:
             return Tally(done, failed, removed=rest)
-        # DAGMan counts these by jobs, of which a node may have many.
-        held = min(number("JobsHeld"), number("NodesQueued"))
-        running = min(number("JobsRunning"), number("NodesQueued") - held)
+        held = min(self.held_nodes, number("NodesQueued"))
+        running = min(number("JobsRunning"), number("NodesQueued") - held)  # a node may have many
         running += number("NodesPrerun", "NodesPostrun")
         return Tally(done, failed, 0, held, running, rest - held - running)

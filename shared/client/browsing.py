@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from ..classad import ClassAd
+from ..job.ids import JobId
 from ..job.status import JobStatus
 
 # `failed` and `succeeded` tell completed jobs apart.
@@ -53,8 +54,7 @@ class JobFilter(NamedTuple):
 class JobPage(NamedTuple):
     jobs: list[ClassAd]
     total: int | None  # of all pages, where it is known without a search
-    looked_at: int
-    resume: tuple[int, int] | None  # the job after which to go on; None at the end
+    resume: JobId | None  # the job after which to go on; None at the end
 
 
 class Sample(NamedTuple):

@@ -56,7 +56,7 @@ class WebSchedd(Schedd):
         backwards: bool = False,
     ) -> JobPage:
         """Of the queue, newest cluster first; or of the history, the last to end first."""
-        parts, (total, looked_at, resume) = _whole(
+        parts, (total, resume) = _whole(
             self._request(
                 "page",
                 past=past,
@@ -67,7 +67,7 @@ class WebSchedd(Schedd):
                 backwards=backwards,
             )
         )
-        return JobPage(list(_chained_ads(iter(parts))), total, looked_at, resume and JobId(*resume))
+        return JobPage(list(_chained_ads(iter(parts))), total, resume and JobId(*resume))
 
     def _introduce(self, connection: Connection) -> None:
         if not _final_value(connection.request("log_in", {"token": self._token})):

@@ -11,15 +11,16 @@ from ....shared.classad import ClassAd
 from ....shared.client.browsing import STATUS_OF, JobFilter, state_of
 from ....shared.client.requests import Selection
 from ....shared.job.ids import JobId
-from ..job import QueuedCluster
+from ..job import Job, Place, QueuedCluster
+from ..likeness import in_pieces
 from ..pacing import in_turns
 from ..storage.history_file import PastJob
+from ..storage.sieve import SEARCHED, plain_word, sieve_for
 from .session import Session
 from .visibility import AdSender, Condition
 
 # A search that finds little answers with what it has, and says where to go on.
 _SEARCH_SECONDS = 1.5
-_SEARCHED = ("jobbatchname", "dagnodename", "cmd", "args", "arguments")
 
 
 async def page(
@@ -30,43 +31,55 @@ async def page(
     size: Annotated[int, msgspec.Meta(ge=1, le=1000)],
     after: JobId | None,
     backwards: bool,
-) -> tuple[int | None, int, JobId | None]:
+) -> tuple[int | None, JobId | None]:
     """Sends the ads; returns the rest of a `JobPage`."""
     condition = Condition(session, wanted.constraint)
     sender = AdSender(session, projection)
     if past:
         total = None
-        owners = Selection(owners=[wanted.owner] if wanted.owner else [])
-        history = session.services.clerk.history
-        jobs: AsyncIterator[PastJob] = history.named(owners, forwards=backwards, after=after)
+        history, named = session.services.clerk.history, await _narrowed(session, wanted)
+        sieve = sieve_for(wanted) if wanted.state or wanted.text else None
+        jobs = history.named(named, forwards=backwards, after=after, sieve=sieve)
     else:
         clusters = _clusters(session, wanted)
         total = _total(clusters, wanted)
-        jobs = in_turns(_queued(clusters, wanted, after, backwards))
+        jobs = _likely(_pieces(clusters, after, backwards), wanted, condition)
     deadline = time.monotonic() + _SEARCH_SECONDS
-    looked_at, last, resume = 0, None, None
+    last = resume = None
     async for job in jobs:
         is_wanted = _meets(job, wanted) and condition.holds(job.ad, job.owner)
         if last and ((is_wanted and sender.count == size) or time.monotonic() > deadline):
             resume = last
             break
-        looked_at, last = looked_at + 1, job.id
+        last = job.id
         if is_wanted:
             await sender.add(job.ad, private=session.may_touch(job.owner))
     await sender.flush()
-    return total, looked_at, resume
+    return total, resume
+
+
+async def _narrowed(session: Session, wanted: JobFilter) -> Selection:
+    """As much of the filter as the history's indexes serve."""
+    if not wanted.cluster:
+        return Selection(owners=[wanted.owner] if wanted.owner else [])
+    clerk, own = session.services.clerk, Selection(clusters=[wanted.cluster])
+    nodes = set(clerk.queue.nodes.get(wanted.cluster, ()))
+    first = clerk.queue.clusters.get(wanted.cluster)
+    if found := first or await anext(clerk.history.named(own, forwards=True), None):
+        nodes.update(await clerk.history.later_clusters(wanted.cluster, found.owner, "DAGManJobId"))
+    return Selection(clusters=[wanted.cluster, *nodes])
 
 
 def _meets(job: PastJob, wanted: JobFilter) -> bool:
     return (
-        (not wanted.cluster or wanted.cluster in (job.id.cluster, job.ad.integer("DAGManJobId")))
+        wanted.owner in ("", job.owner)
         and (not wanted.state or state_of(job.ad) == wanted.state)
         and (not wanted.text or _mentions(job.ad, wanted.text))
     )
 
 
 def _mentions(ad: ClassAd, text: str) -> bool:
-    return text.lower() in " ".join(ad.string(name) for name in _SEARCHED if ad.find(name)).lower()
+    return text.lower() in " ".join(ad.string(name) for name in SEARCHED if ad.find(name)).lower()
 
 
 def _clusters(session: Session, wanted: JobFilter) -> list[QueuedCluster]:
@@ -90,18 +103,31 @@ def _total(clusters: Sequence[QueuedCluster], wanted: JobFilter) -> int | None:
     return sum(_count(cluster, wanted) for cluster in clusters)
 
 
-def _queued(
-    clusters: Sequence[QueuedCluster], wanted: JobFilter, after: JobId | None, backwards: bool
-) -> Iterator[PastJob]:
+def _pieces(
+    clusters: Sequence[QueuedCluster], after: JobId | None, backwards: bool
+) -> Iterator[list[Job]]:
     """Each cluster's jobs are in order of ProcId. The job `after` need not exist any more."""
     way = -1 if backwards else 1
-    status = STATUS_OF[wanted.state] if wanted.state else None
     for cluster in clusters[::way]:
         if after and (cluster.id - after.cluster) * way > 0:
             continue
         procs = iter(list(cluster.jobs)[::way])
         if after and cluster.id == after.cluster:
             procs = dropwhile(after.proc.__le__ if backwards else after.proc.__ge__, procs)
-        for proc in procs:
-            if (job := cluster.jobs.get(proc)) and status in (None, job.status):
+        yield from in_pieces(filter(None, map(cluster.jobs.get, procs)))
+
+
+async def _likely(
+    pieces: Iterator[list[Job]], wanted: JobFilter, condition: Condition
+) -> AsyncIterator[PastJob]:
+    """Passes over most unwanted jobs without making their ads. A piece's last marks progress."""
+    word, keys = plain_word(wanted.text), frozenset(SEARCHED)
+    async for piece in in_turns(pieces):
+        cluster, jobs = piece[0].cluster, piece
+        if wanted.state:
+            jobs = [job for job in jobs if job.status == STATUS_OF[wanted.state]]
+        if word and not _mentions(cluster.ad, word):
+            jobs = [job for job in jobs if word in " ".join(job.own_among(keys).values()).lower()]
+        for job in dict.fromkeys([*await condition.among(jobs), piece[-1]]):
+            if job.place is Place.QUEUE:
                 yield PastJob(job.id, cluster.owner, job.ad)

@@ -17,6 +17,7 @@ from ....shared.job.ids import JobId
 from ..job import Job
 from .history_file import HistoryFile, PastJob
 from .journal import Journal
+from .sieve import Sieve
 
 Result = TypeVar("Result")
 
@@ -66,11 +67,16 @@ class History:
                 self._has_work.clear()
 
     async def named(
-        self, selection: Selection, *, forwards: bool, after: JobId | None = None
+        self,
+        selection: Selection,
+        *,
+        forwards: bool,
+        after: JobId | None = None,
+        sieve: Sieve | None = None,
     ) -> AsyncIterator[PastJob]:
         """The jobs that the selection names, whatever its constraint says; newest first.
 
-        With `after`, they begin beyond that job.
+        With `after`, they begin beyond that job. A `sieve` drops most of those that fail it.
         """
         recent = {job.id: _past(job) for job in self._recent.values()}
         unfiled, position = list(recent.values()), None
@@ -87,12 +93,12 @@ class History:
                 yield job
         size = _FIRST_PAGE
         while page := await self._in_thread(
-            partial(self._file.page, selection, position, size, forwards=forwards)
+            partial(self._file.page, selection, position, size, forwards=forwards, sieve=sieve)
         ):
             for _, job in page:
                 if job.id not in recent:
                     yield job
-            if len(page) < size:
+            if len(page) < size and not sieve:
                 break
             position, size = page[-1][0], min(size * 4, _LARGEST_PAGE)
         if forwards:

@@ -11,6 +11,7 @@ from ....shared.classad import Attributes, ClassAd
 from ....shared.client.requests import Selection
 from ....shared.errors import KunturError
 from ....shared.job.ids import JobId
+from .sieve import Sieve
 
 FORMAT_VERSION = 1
 HISTORY_FILE = "history.sqlite"  # in SPOOL
@@ -94,9 +95,18 @@ class HistoryFile:
         return [later for (later,) in rows]
 
     def page(
-        self, selection: Selection, beyond: int | None, size: int, *, forwards: bool
+        self,
+        selection: Selection,
+        beyond: int | None,
+        size: int,
+        *,
+        forwards: bool,
+        sieve: Sieve | None = None,
     ) -> list[tuple[int, PastJob]]:
-        """Up to `size` of the named jobs, with their positions, going on from `beyond`."""
+        """Up to `size` of the named jobs, with their positions, going on from `beyond`.
+
+        The last is there whatever the `sieve` says, to show how far the search has come.
+        """
         conditions, values = _naming(selection)
         if beyond is not None:
             conditions.append(f"position {'>' if forwards else '<'} {beyond:d}")
@@ -108,15 +118,17 @@ class HistoryFile:
         parents = {cluster: self._cluster(cluster) for cluster in {row[1] for row in rows}}
         page = []
         for position, cluster, proc, text in rows:
-            owner, parent = parents[cluster]
+            owner, shared, parent = parents[cluster]
+            if sieve and not sieve(shared, text) and position != rows[-1][0]:
+                continue
             ad = ClassAd(json.loads(text), parent)
             page.append((position, PastJob(JobId(cluster, proc), owner, ad)))
         return page
 
-    def _cluster(self, cluster: int) -> tuple[str, ClassAd]:
+    def _cluster(self, cluster: int) -> tuple[str, str, ClassAd]:
         query = "SELECT owner, ad FROM clusters WHERE id = ?"
         [(owner, text)] = self._database.execute(query, [cluster])
-        return owner, ClassAd(json.loads(text))
+        return owner, text, ClassAd(json.loads(text))
 
 
 def _shared_text(ad: ClassAd) -> str:

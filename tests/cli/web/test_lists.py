@@ -37,7 +37,9 @@ def test_every_job_is_on_one_page_in_either_direction(pool, client, submit, tmp_
 
 def test_filters(pool, client, submit, tmp_path):
     ended = submit("executable = /bin/sh\narguments = \"-c 'exit $(Step)'\"\nlog = log\nqueue 3")
-    held = submit("executable = /bin/true\nhold = true\n+Size = $(Step)\nqueue 4")
+    named = "arguments = größe-$(Step)\nqueue 4"
+    held = submit("executable = /bin/true\nhold = true\n+Size = $(Step)\n" + named)
+    odd = submit("executable = /bin/true\nsuccess_exit_code = 1\nmax_retries = 0\nlog = log\nqueue")
     pool.run("condor_wait", "-wait", 120, tmp_path / "log")
 
     def procs(path, **filters):
@@ -47,6 +49,9 @@ def test_filters(pool, client, submit, tmp_path):
     assert procs("/history", cluster=ended, state="succeeded") == [0]
     assert procs("/history", cluster=ended, constraint="ExitCode == 2") == [2]
     assert procs("/queue", cluster=held, constraint="Size > 1") == [2, 3]
+    assert procs("/history", cluster=ended, q="SH -c") == [0, 1, 2]
+    assert procs("/queue", cluster=held, q="true Größe-3") == [3]
+    assert procs("/history", cluster=odd, state="failed") == [0]
     assert procs("/queue", cluster=held, state="running") == []
     assert procs("/queue", cluster=held, user="nobody") == []
     assert procs("/find", q=ended) == [0, 1, 2]

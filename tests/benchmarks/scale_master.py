@@ -86,9 +86,12 @@ class LargePool:
             config.write(f"{line}\n")
 
     def _launch(self, words, log):
+        """In a session of its own, as `kuntur up` and the master start theirs."""
         with log.open("wb") as stream:
             command, env = [sys.executable, *words], self.system.env
-            return subprocess.Popen(command, cwd=self.folder, env=env, stderr=stream)
+            return subprocess.Popen(
+                command, cwd=self.folder, env=env, stderr=stream, start_new_session=True
+            )
 
 
 def admit_fleet(home):

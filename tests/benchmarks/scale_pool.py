@@ -222,7 +222,7 @@ async def _until(condition):
 
 
 @click.command()
-@click.argument("sizes", metavar="[MACHINES]...", nargs=-1, type=click.IntRange(50))
+@click.argument("sizes", metavar="[MACHINES]...", nargs=-1, type=click.IntRange(100))
 def main(sizes):
     """Measure pools of these sizes, by default 500 and 5000, with 100 users and 500 kinds of job.
 

@@ -74,12 +74,13 @@ class Backlog:
         return list(self._lanes[key].holders) if key in self._lanes else []
 
     def add(self, arrival: Arrival) -> bool:
-        """False if it has no slot to wait for."""
+        """False unless jobs like it have run here of late.
+
+        None need have a slot now. A refill travels further than the confirmation that frees the
+        last one, and the matches for the freed slots are behind it.
+        """
         lane = self._lanes.get((arrival.schedd, arrival.group))
         if lane is None or not self.jobs_per_slot:
-            return False
-        if not lane.holders:
-            lane.successes = 0
             return False
         lane.waiting[arrival.attempt] = arrival
         self._lane_of[arrival.schedd, arrival.attempt] = lane
@@ -116,13 +117,13 @@ class Backlog:
         return self._empty(self._lanes[key]) if key in self._lanes else []
 
     def expire(self, now: float) -> Iterator[Arrival]:
-        """All that wait behind a job which has proved long."""
+        """All that wait behind a job which has proved long, or for a slot that never came."""
         for key, lane in list(self._lanes.items()):
             if self._is_overdue(lane, now):
                 lane.successes = 0
                 yield from self._empty(lane)
             elif not lane.holders and now - lane.active > _REMEMBERED_SECONDS:
-                del self._lanes[key]
+                yield from self._empty(self._lanes.pop(key))
 
     def next_expiry(self) -> float | None:
         firsts = (

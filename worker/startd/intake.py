@@ -82,7 +82,7 @@ class Intake:
             if self.backlog.add(arrival):
                 self._ledger.hold(arrival.schedd, arrival.attempt)
             else:
-                self._send_back([arrival], "no job of its kind has a slot here")
+                self._send_back([arrival], "no job of its kind has run here of late")
         # Jobs that have ended keep their slots until their schedd confirms that.
         for schedd, group in {(arrival.schedd, arrival.group) for arrival in arrivals}:
             for attempt in self.backlog.holders((schedd, group)):

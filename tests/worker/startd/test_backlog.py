@@ -52,12 +52,29 @@ def test_a_slot_passes_only_to_a_job_of_the_same_group():
     assert backlog.take_successor("s", 1000).attempt == 1002
 
 
+def test_a_refill_that_finds_the_slots_just_freed_waits_for_the_next_match():
+    backlog = after_runs(0.001)
+    backlog.left("s", 1000)
+    assert backlog.add(arrival(1001)) and size(backlog) == 32
+    backlog.began(arrival(1002), "slot1@m", 0.0)
+    assert backlog.take_successor("s", 1002).attempt == 1001
+
+
+def test_a_job_goes_back_if_that_match_never_comes():
+    backlog = after_runs(0.001)
+    backlog.longest_wait = 3600
+    backlog.left("s", 1000)
+    backlog.add(arrival(1001))
+    assert [each.attempt for each in backlog.expire(6.0)] == [1001]
+    assert not backlog.add(arrival(1002))
+
+
 STEPS = ("begin", "add", "end", "leave", "withdraw", "recall", "expire")
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(STEPS), st.sampled_from("ab"), st.integers(0, 9))))
-def test_each_job_leaves_once_and_none_waits_without_a_slot_to_wait_for(steps):
+def test_each_job_leaves_once_and_none_waits_too_long(steps):
     backlog = Backlog()
     backlog.jobs_per_slot, backlog.longest_wait = 32, 1.0
     holders, waiting, now = {}, {}, 0.0
@@ -90,5 +107,4 @@ def test_each_job_leaves_once_and_none_waits_without_a_slot_to_wait_for(steps):
         elif step == "expire":
             leave(backlog.expire(now))
             assert all(now < since + 1.0 for _, since in waiting.values())
-        assert {group for group, _ in waiting.values()} <= set(holders.values())
         assert sum(each.waiting for each in backlog.appetites(now)) == len(waiting)

@@ -31,6 +31,7 @@ class Lane:
     believed: int = 0  # of the jobs said to wait: no more than it was given
     counted: int = 0  # in the want's `backlogged`
     refill: "Refill | None" = None  # until a heartbeat accounts for it
+    first: tuple[int, int] | None = None  # the oldest job of its last refill
     recalled: float | None = None
     recalled_at_beat: int = 0
 
@@ -71,18 +72,21 @@ class Backlogs:
         precedence = Precedence(self._pool, self._suitability, now)
         allowed: defaultdict[Want, list[Lane]] = defaultdict(list)
         for lane in self._live_lanes(now):
-            if lane.want is None:
+            if (want := lane.want) is None:
                 self._recall(lane, "the negotiator does not know its jobs", review, now)
-            elif objection := precedence.objection(lane.want, lane.machine, lane.appetite.slot):
+                continue
+            first = lane.first or want.demand.first
+            if objection := precedence.objection(want, lane.machine, lane.appetite.slot, first):
                 self._recall(lane, objection, review, now)
             else:
-                allowed[lane.want].append(lane)
+                allowed[want].append(lane)
         for want, lanes in allowed.items():
             if lacking := slots_awaiting.get(want, 0):
                 for lane in _fullest(lanes, lacking):
                     self._recall(lane, "a slot is free elsewhere", review, now)
             elif want.unmet > 0 and may_have_backlog(want):
-                for refill in _refills(want, lanes, now):
+                due = [lane for lane in lanes if precedence.is_next(want, lane.machine)]
+                for refill in _refills(want, due, now):
                     review.refills.append(refill)
                     self._count(refill.lane)
         return review
@@ -170,14 +174,15 @@ def _fullest(lanes: list[Lane], jobs: int) -> Iterator[Lane]:
 
 def _refills(want: Want, lanes: list[Lane], now: float) -> Iterator[Refill]:
     """The last jobs of a sweep are shared out evenly, so that its machines finish together."""
-    even_part = math.ceil(want.idle / len(lanes))
     for lane in lanes:
+        even_part = math.ceil(want.idle / len(lanes))
         size, waiting = min(lane.appetite.size, even_part), max(0, lane.appetite.waiting)
         has_slots = lane.machine.cores[want.submitter] > 0
         if lane.refill or lane.recalled or not has_slots or waiting >= size * _REFILL_BELOW:
             continue
         if (jobs := min(size - waiting, want.unmet, _MOST_PER_REFILL)) > 0:
             want.offered += jobs
+            lane.first = want.demand.first
             heartbeat = lane.machine.heartbeat
             lane.refill = Refill(lane, want, jobs, heartbeat.incarnation, heartbeat.beat, now, jobs)
             yield lane.refill

@@ -16,7 +16,7 @@ from ...shared.protocol.matching import (
     Recall,
 )
 from .accounts import Account
-from .backlogs import Backlogs, Refill
+from .backlog_offers import BacklogOffers
 from .matchmaker import Pairing, Round
 from .planning import Planner
 from .policy import Policy
@@ -41,10 +41,7 @@ class Negotiation:
         self._offer_ids = itertools.count(1)
         self._unanswered: dict[int, Promise] = {}
         self._last_answers: dict[str, tuple[int, float]] = {}  # by schedd: to which offer, and when
-        self.backlogs = Backlogs(self.pool)
-        self._refills: dict[int, Refill] = {}  # those that are unanswered
-        # Offers that wait for a backlogged job to be back at its schedd. Their slots are kept.
-        self._withheld: dict[Want, list[Offer]] = {}
+        self._backlog_offers = BacklogOffers(self.pool, self._offer_ids)
 
     def make_offers(self, now: float) -> dict[str, Offers]:
         """By schedd. If there are OFFERS_PER_ROUND or more, more may be possible."""
@@ -54,7 +51,7 @@ class Negotiation:
         for pairing in itertools.islice(this_round.pairings(), OFFERS_PER_ROUND):
             want = pairing.want
             is_ready = want.unmet > 0
-            offers = self._for(want, by_schedd) if is_ready else self._withheld.setdefault(want, [])
+            offers = self._for(want, by_schedd) if is_ready else self._backlog_offers.withheld(want)
             offers.append(first := self._offer(pairing, now))
             for other in pairing.others:
                 offers.append(offer := self._offer(other, now))
@@ -66,27 +63,14 @@ class Negotiation:
         """Offers by schedd, and recalls with their machines. Only for after a whole round."""
         by_schedd: dict[str, Offers] = {}
         self.pool.settle(now)
-        for want, withheld in list(self._withheld.items()):
-            back = want.unmet + len(withheld) if want.backlogged else len(withheld)
-            if back > 0:
-                self._for(want, by_schedd).extend(withheld[:back])
-                del withheld[:back]
-            if not withheld:
-                del self._withheld[want]
-        awaited = {want: len(withheld) for want, withheld in self._withheld.items()}
-        refills, recalls = self.backlogs.review(awaited, now)
-        for refill in refills:
-            self._refills[offer_id := next(self._offer_ids)] = refill
-            machine, want = refill.lane.machine, refill.want
-            place = machine.name, refill.incarnation, refill.lane.appetite.slot
-            self._for(want, by_schedd).append(
-                Offer(offer_id, want.group, *place, backlog=refill.offered)
-            )
+        offers, recalls = self._backlog_offers.tend(now)
+        for want, offer in offers:
+            self._for(want, by_schedd).append(offer)
         return by_schedd, recalls
 
     @property
     def has_backlogs(self) -> bool:
-        return bool(self.backlogs or self._withheld)
+        return bool(self._backlog_offers)
 
     def make_room(self, now: float) -> list[tuple[str, Preempt]]:
         """With each one's machine. Only for when no more offers can be made."""
@@ -99,7 +83,7 @@ class Negotiation:
         self.expire(now)
         self.wants.replace(demand)
         pool.forget_answers()
-        self.backlogs.forget_answers()
+        self._backlog_offers.backlogs.forget_answers()
         pool.settle(now)
         pool.shares.advance(now)
         pool.limits.review(demand, self.supply.tenants(), now)
@@ -119,7 +103,7 @@ class Negotiation:
         for offer in answer.declined:
             if promise := self._answered(schedd, offer):
                 self._release(promise)
-            self._refilled(schedd, offer, [])
+            self._backlog_offers.answered(schedd, offer, [])
         by_machine: dict[str, Matches] = {}
         for offer, grants in itertools.groupby(answer.grants, attrgetter("offer")):
             for machine, incarnation, match in self._matches(schedd, offer, list(grants)):
@@ -139,9 +123,7 @@ class Negotiation:
             if abs(now - promise.made) > patience and not is_queued:
                 self._answered(promise.schedd, promise.id)
                 self._release(promise)
-        for offer, refill in list(self._refills.items()):
-            if abs(now - refill.made) > _OFFER_SECONDS:
-                self._refilled(refill.want.schedd, offer, [])
+        self._backlog_offers.expire(now, _OFFER_SECONDS)
 
     def _for(self, want: Want, by_schedd: dict[str, Offers]) -> list[Offer]:
         offers = by_schedd.setdefault(want.schedd, Offers(self.epoch, 0, []))
@@ -159,20 +141,12 @@ class Negotiation:
             promise.attempt = grants[0].attempt
             match = _match(grants[0], promise.slot, promise.beat, promise.group)
             yield promise.machine.name, promise.incarnation, match
-        elif refill := self._refilled(schedd, offer, grants):
+        elif refill := self._backlog_offers.answered(schedd, offer, grants):
             lane = refill.lane
             for grant in grants[: refill.offered]:
                 match = _match(grant, lane.appetite.slot, refill.beat, refill.want.group)
                 match.is_backlog = True
                 yield lane.machine.name, refill.incarnation, match
-
-    def _refilled(self, schedd: str, offer: int, grants: list[Grant]) -> Refill | None:
-        refill = self._refills.get(offer)
-        if refill is None or refill.want.schedd != schedd:
-            return None
-        del self._refills[offer]
-        self.backlogs.answered(refill, [grant.attempt for grant in grants[: refill.offered]])
-        return refill
 
     def _offer(self, pairing: Pairing, now: float) -> Offer:
         want, slot, claim, limits, _ = pairing

@@ -28,16 +28,23 @@ class Precedence:
         for submitter in self._queues:
             pool.shares.open(submitter, now)
 
-    def objection(self, want: Want, machine: MachineView, slot: str) -> str:
-        pool = self._pool
+    def objection(self, want: Want, machine: MachineView, slot: str, first: tuple[int, int]) -> str:
+        """Against the want's jobs from `first` on, which may be older than any at its schedd."""
+        pool, urgency = self._pool, (-want.demand.priority, first)
         pool.shares.open(want.submitter, self._now)
         if pool.shares.room(want.submitter) < 0:
             return "its user is over a ceiling or a quota"
         if any(pool.reservations.keeps(machine, name) for name in (slot, *machine.available)):
             return "the machine is being kept for another job"
-        if any(self._could_run(rival, machine) for rival in self._rivals_of(want)):
-            return "a job that comes before it is waiting"
+        for rival in self._rivals_of(want):
+            is_ahead = rival.submitter != want.submitter or rival.urgency < urgency
+            if is_ahead and self._could_run(rival, machine):
+                return "a job that comes before it is waiting"
         return "" if self._could_run(want, machine) else "the machine no longer suits it"
+
+    def is_next(self, want: Want, machine: MachineView) -> bool:
+        """Whether the want's jobs that are still at their schedd come before all others there."""
+        return not any(self._could_run(rival, machine) for rival in self._rivals_of(want))
 
     def _rivals_of(self, want: Want) -> list[Want]:
         if want not in self._rivals:

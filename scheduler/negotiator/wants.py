@@ -88,6 +88,8 @@ class Wants:
                 if demand.waiting:
                     wants[group] = Want(schedd, group, demand, ClassAd(demand.ad))
             elif demand.version >= want.demand.version:
+                if not demand.waiting:  # its jobs in backlogs keep their place in the order
+                    demand.first = want.demand.first
                 want.demand = demand
 
     def recount(self, schedd: str, waiting: Mapping[str, int], version: Version) -> None:

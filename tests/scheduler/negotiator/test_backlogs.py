@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 from support.negotiating import SimulatedPool
 
 from kuntur.shared.collector.machines import Appetite, Heartbeat, Holdings
@@ -72,6 +73,27 @@ def test_it_is_recalled_for_just_those_who_would_get_its_slots(user, ad, is_reca
     scene.fill()
     scene.pool.submit(user, 1, **ad)
     assert scene.tend()[1] == ["a job that comes before it is waiting"] * is_recalled
+
+
+def test_kinds_that_alternate_in_a_cluster_stop_refills_but_recall_nothing():
+    scene = Scene()
+    other = scene.pool.submit("ann", 100, memory=256)
+
+    def set_oldest(jobs, proc, **changes):
+        wants = scene.pool.negotiation.wants
+        demand = replace(wants.find("s", jobs.name).demand, first=(1, proc), **changes)
+        wants.update("s", {jobs.name: demand})
+
+    set_oldest(scene.jobs, 10)
+    set_oldest(other, 11)
+    scene.fill()
+    set_oldest(scene.jobs, 50)
+    scene.advertise(5)
+    assert scene.tend() == ([], [])
+    set_oldest(other, 0, waiting=0)
+    assert scene.pool.negotiation.wants.find("s", other.name).demand.first == (1, 11)
+    set_oldest(other, 3, waiting=1)
+    assert scene.tend()[1] == ["a job that comes before it is waiting"]
 
 
 def test_users_who_have_their_shares_keep_their_backlogs():

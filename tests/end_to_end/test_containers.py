@@ -51,17 +51,21 @@ def log_with(folder, text):
         ("image.sif", ["should_transfer_files = NO"], "$_CONDOR_JOB_IWD"),
     ],
 )
-def test_a_job_runs_inside_its_image(submit, images, tmp_path, image, lines, folder):
+def test_a_job_runs_inside_its_image(second_pool, submit, images, tmp_path, image, lines, folder):
     script = f"""
         cat /etc/image; echo "$1|$WORD|${{CUDA_VISIBLE_DEVICES%-*}}"
         [ "$PWD" = "{folder}" ] && [ -r "$_CONDOR_JOB_AD" ] && echo made > result
         exit 255
     """
     words = ["arguments = \"'a `b`'\"", 'environment = "WORD=\'$HOME ""x"", y\'"']
-    submit(script, f"container_image = {images}/{image}", "request_GPUs = 1", *words, *lines)
+    job = submit(script, f"container_image = {images}/{image}", "request_GPUs = 1", *words, *lines)
     assert "(return value 255)" in log_with(tmp_path, "Job terminated")
     assert (tmp_path / "out").read_text() == 'inside\na `b`|$HOME "x", y|GPU\n'
     assert (tmp_path / "result").read_text() == "made\n"
+    (tmp_path / "result").unlink()
+    replayed = second_pool.run("kuntur", "replay", job, cwd=tmp_path, check=False)
+    assert (replayed.returncode, replayed.stdout) == (255, (tmp_path / "out").read_text())
+    assert list(tmp_path.rglob("result")) == [tmp_path / f"replay-{job}.0" / "result"]
 
 
 def test_a_program_of_the_image_is_reported_killed_by_its_signal(submit, images, tmp_path):

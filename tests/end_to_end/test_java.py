@@ -65,8 +65,10 @@ def test_a_job_gets_its_jars_options_and_heap(pool, compiled, tmp_path, executab
         log = job.log
         queue
     """
-    pool.submit(description, tmp_path)
+    cluster = pool.submit(description, tmp_path)
     pool.run("condor_wait", "job.log", cwd=tmp_path)
+    replayed = pool.run("kuntur", "replay", cluster, cwd=tmp_path, check=False)
+    assert (replayed.returncode, replayed.stdout) == (3, (tmp_path / "out").read_text())
     said, heap = (tmp_path / "out").read_text().splitlines()
     assert said == "library two words a value"
     assert 128 <= int(heap) <= 160

@@ -1,6 +1,6 @@
 """Choosing the jobs to run again. A finished one is copied, and a held one is released."""
 
-import fcntl
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -8,11 +8,11 @@ from typing import NamedTuple
 from ...shared.classad import Attributes, ClassAd
 from ...shared.client import Schedd, Selection
 from ...shared.client.standing import Crowd
+from ...shared.config import Config
 from ...shared.errors import KunturError
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
 from ...shared.job.status import JobStatus
-from ...shared.user_cache import user_cache
 from ..selecting import job_id
 from ..why.answer import Finding, no_such_group
 from ..why.commands import Commands
@@ -25,6 +25,7 @@ from .changes import changed_attributes
 from .copies import copy_as_cluster
 
 _JOBS_PER_REQUEST = 20_000
+_TURN_SECONDS = 0.1
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
@@ -47,7 +48,7 @@ def rerun(
     dry_run: bool = False,
 ) -> Rerun:
     changes = changed_attributes(requests or {}, schedd.config)
-    with _one_at_a_time():
+    with _one_at_a_time(schedd.config):
         crowds = _crowds(schedd, subject)
         finished, done = _choose(crowds, groups, Survey(schedd), changes)
         if finished and is_parallel(crowds[0].ad):
@@ -159,9 +160,8 @@ def _pieces(jobs: list[JobId]) -> Iterator[list[JobId]]:
 
 
 @contextmanager
-def _one_at_a_time() -> Iterator[None]:
-    """Of two reruns begun at once, the second must see the first one's copies."""
-    user_cache().mkdir(parents=True, exist_ok=True)
-    with open(user_cache() / "rerun.lock", "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+def _one_at_a_time(config: Config) -> Iterator[None]:
+    with Schedd(config=config) as turn:
+        while not turn.begin_rerun():
+            time.sleep(_TURN_SECONDS)
         yield

@@ -193,6 +193,10 @@ class Schedd:
         answer = self._call("prospects", groups=groups)
         return {group: Prospect.from_plain(plain) for group, plain in answer.items()}
 
+    def begin_rerun(self) -> bool:
+        """Whether this user's turn to rerun jobs is this connection's, until it is closed."""
+        return bool(self._call("begin_rerun"))
+
     def unsuited(self, clusters: Sequence[int]) -> dict[JobId, int]:
         """Each kind of job that no machine could ever run: one of them, and their number."""
         return {JobId(*job): count for job, count in self._call("unsuited", clusters=clusters)}

@@ -29,6 +29,7 @@ from . import (
     paging,
     priorities,
     queries,
+    reruns,
     submitting,
     suitability,
 )
@@ -53,6 +54,7 @@ _HANDLERS: tuple[Handler, ...] = (
     submitting.stage_jobs,
     submitting.commit_clusters,
     submitting.was_submitted,
+    reruns.begin_rerun,
     acting.act,
     acting.edit,
     acting.reschedule,
@@ -119,6 +121,7 @@ async def serve_user(
         writer.write(pack(["error", str(error)]))
     finally:
         submitting.abandon(session)
+        reruns.end_rerun(session)
         # To wait until a caller has read the rest would keep a connection that is not counted.
         if writer.transport.get_write_buffer_size():
             writer.transport.abort()

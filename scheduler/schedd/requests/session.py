@@ -47,6 +47,7 @@ class Services:
     agents: Agents
     logins: Logins
     trend: Trend
+    rerunning: dict[str, "Session"] = field(default_factory=dict)  # by user
 
 
 class Writer(Protocol):

@@ -142,6 +142,9 @@ class RabbitServer:
             "ERL_EPMD_ADDRESS": LOOPBACK,
             "ERL_EPMD_PORT": str(self._port_of("epmd")),
             "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            # Every minute it would boot a second Erlang, only to make sure of an epmd. Once its own
+            # boot is over, any other that it starts just prints its version.
+            "ERL_ZFLAGS": """-eval 'os:putenv("ERL_ZFLAGS","+V")'""",
             "ERL_CRASH_DUMP_SECONDS": "0",
         }
 

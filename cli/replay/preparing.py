@@ -107,11 +107,11 @@ async def _in_place(
     agent: Agent, original: Original, wishes: Wishes, warn: Warn
 ) -> tuple[Run, Launch]:
     job, slot = original.job, original.slot
-    folder = _new_folder(job, wishes.folder)
+    folder = _apart(job, _new_folder(job, wishes.folder))
     scratch, shared = f"{folder}/{OWN_FOLDER}/scratch", SharedFolder(original, folder, warn)
     shared.copy(wishes.copy_limit_mib)
     _, *paths = lay_out(ClassAd({"ShouldTransferFiles": '"NO"'}, job), slot, scratch)
-    run = Run(job, slot, Layout(False, *(shared.inside(str(p)) for p in paths)), scratch, agent)
+    run = Run(job, slot, Layout(False, *(shared.place(str(p)) for p in paths)), scratch, agent)
     launch = _launch(run)
     program, *words = launch.argv
     arguments = list(map(shared.argument, words))
@@ -131,6 +131,13 @@ def _launch(run: Run) -> Launch:
     if job.integer("JobUniverse") not in _ON_SUBMIT_HOST:
         return launch
     return launch._replace(env=launch_environment(job, user=user, scratch=scratch, cwd=launch.cwd))
+
+
+def _apart(job: ClassAd, folder: str) -> str:
+    """Beside the submit folder, the program's own ../results would be the real one."""
+    real = Path(job.string("Iwd", "/")).resolve()
+    is_beside = Path(folder).parent == real.parent
+    return _new_folder(job, f"{folder}/{real.name}") if is_beside else folder
 
 
 def _new_folder(job: ClassAd, chosen: str | None) -> str:

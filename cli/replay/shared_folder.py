@@ -9,6 +9,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from ...shared.errors import KunturError
 from ...shared.job.arguments import job_arguments
 from ...shared.transfer import job_files
 from ...shared.transfer.job_files import NULL, OWN_PREFIX
@@ -26,9 +27,11 @@ class SharedFolder:
     def __init__(self, original: Original, folder: str, warn: Warn) -> None:
         self._original = original
         self._job = original.job
-        self._iwd = job_files.in_iwd(self._job, "")
+        self._iwd = self._path("")
         self._folder = folder
         self._warn = warn
+        if self._iwd == "/":
+            raise KunturError("The job runs in /, which cannot be copied for a replay.")
         spellings = "|".join(map(re.escape, {self._iwd, os.path.realpath(self._iwd)}))
         self._mention = re.compile(rf"(?<![^\s=:,;'\"<>])(?:{spellings})(?![^/\s:,;'\"])")
 
@@ -37,13 +40,13 @@ class SharedFolder:
         job, warn = self._job, self._warn
         declared = [job.string("Cmd"), job.string("In") or NULL]
         declared += [entry.source for entry in job_files.listed_inputs(job) + job_files.jars(job)]
-        paths = [job_files.in_iwd(job, path) for path in declared if path not in ("", NULL)]
+        paths = [self._path(path) for path in declared if path not in ("", NULL)]
         if gone := [path for path in paths if not os.path.exists(path)]:
             warn(f"An input is gone, and is left out: {some(gone)}")
-        named = [job_files.in_iwd(job, _value(word)) for word in job_arguments(job)]
-        wanted = {os.path.normpath(path) for path in [*paths, *named]}
+        named = [self._path(_value(word)) for word in job_arguments(job)]
+        wanted = {*paths, *named}
         for path in wanted:
-            if path.startswith(f"{self._iwd}/") and os.path.isfile(path):
+            if self._mention.match(path) and os.path.isfile(path):
                 self._copy_file(path, self.inside(path))
         warn_of_changes([*paths, *filter(os.path.isfile, named)], self._original, warn)
         self._copy_rest(wanted, limit_mib)
@@ -74,10 +77,14 @@ class SharedFolder:
         """With each path into the submit folder leading into the copy."""
         return self._mention.sub(lambda _: self._folder, text)
 
+    def place(self, path: str) -> str:
+        """Where the replay finds a file that it only reads."""
+        return self.inside(self._path(path))
+
     def argument(self, word: str) -> str:
         """A file beyond the submit folder that the job may write is given a stand-in too."""
         value = _value(word)
-        path = os.path.normpath(job_files.in_iwd(self._job, value))
+        path = self._path(value)
         if not value.startswith(("/", "../")) or self._mention.match(path):
             return self.inside(word.removesuffix(value) + path if value.startswith("../") else word)
         if self._may_be_output(path):
@@ -90,6 +97,12 @@ class SharedFolder:
             self._warn(f"The job's arguments name the real folder {path}, which it can write to.")
         return word if value.startswith("/") else word.removesuffix(value) + path
 
+    def _path(self, name: str) -> str:
+        """Without `..`, which would mean something else in the copy."""
+        path = job_files.in_iwd(self._job, name)
+        head, up, tail = f"{path}/".rpartition("/../")
+        return job_files.beneath(os.path.realpath(head + up), tail) if up else path
+
     def _may_be_output(self, path: str) -> bool:
         if not os.path.exists(path):
             return os.path.dirname(path) != "/" and os.access(os.path.dirname(path), os.W_OK)
@@ -99,7 +112,7 @@ class SharedFolder:
     def _walk(self, copied: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
         """Links are followed, since writing through one would reach the real file."""
         records = (self._job.string(name) for name in ("Out", "Err", "UserLog", "DAGManNodesLog"))
-        skipped = {*copied, *(job_files.in_iwd(self._job, path) for path in records if path)}
+        skipped = {*copied, *map(self._path, filter(None, records))}
         waiting = deque[tuple[str, tuple[str, ...]]]([(self._iwd, (os.path.realpath(self._iwd),))])
         while waiting:
             folder, above = waiting.popleft()

@@ -32,9 +32,9 @@ class Row(NamedTuple):
         tally = self.tally
         trouble = [f"{n:,} {s}" for s in ("failed", "removed", "held") if (n := getattr(tally, s))]
         rest = [f"{n:,} {s}" for s in ("running", "idle") if (n := getattr(tally, s))]
-        pace = []
+        pace = [_speed(self.rate)] if self.rate else []
         if self.rate and (left := tally.running + tally.idle):
-            pace = [f"{period(math.ceil(left / self.rate))} left", _speed(self.rate)]
+            pace.insert(0, f"{period(math.ceil(left / self.rate))} left")
         return [f"{tally.ended:,}/{tally.total:,}", *trouble, *pace, *rest]
 
 

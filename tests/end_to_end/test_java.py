@@ -68,8 +68,10 @@ def test_a_job_gets_its_jars_options_and_heap(pool, compiled, tmp_path, executab
     cluster = pool.submit(description, tmp_path)
     pool.run("condor_wait", "job.log", cwd=tmp_path)
     replayed = pool.run("kuntur", "replay", cluster, cwd=tmp_path, check=False)
-    assert (replayed.returncode, replayed.stdout) == (3, (tmp_path / "out").read_text())
     said, heap = (tmp_path / "out").read_text().splitlines()
+    said_again, heap_again = replayed.stdout.splitlines()
+    assert (replayed.returncode, said_again) == (3, said)
+    assert int(heap_again) == pytest.approx(int(heap), rel=0.1)  # collectors count it differently
     assert said == "library two words a value"
     assert 128 <= int(heap) <= 160
     assert "(return value 3)" in (tmp_path / "job.log").read_text()

@@ -101,6 +101,16 @@ def test_a_job_that_runs_in_its_submit_folder_leaves_the_real_files_alone(desk, 
     assert contents(tmp_path) == before
 
 
+def test_a_job_with_a_folder_of_its_own_does_not_reach_the_one_above(desk):
+    write(desk.folder, {"run/own": "1", "common": "2"})
+    lines = "initialdir = run\ninput = ../common\nlog = ../log"
+    job = finish(desk, lines, "cat own -; echo $$ > ../result")
+    before = contents(desk.folder)
+    assert replay(desk, job).stdout == "12"
+    assert (desk.folder / f"replay-{job}" / "result").exists()
+    assert contents(desk.folder) == before
+
+
 def test_a_held_job_can_be_prepared_or_entered(desk, tmp_path):
     lines = f"{TRANSFER}hold = true\narguments = $$(OpSys)\nenvironment = \"WORD='it''s' a-b=c\""
     cluster = desk.submit(lines, 'echo "$1 $WORD $OMP_NUM_THREADS $LEAK"; kill -USR1 $$')

@@ -34,9 +34,9 @@ class EventFeed:
         return await asyncio.shield(self._reading[position])
 
     async def _read(self, position: str) -> Entries:
-        wanted = ({self._stream: position}, _ENTRIES_PER_READ, QUIET_SECONDS * 1000)
+        read = partial(self._redis.xread, count=_ENTRIES_PER_READ, block=QUIET_SECONDS * 1000)
         try:
-            streams = await persistently(partial(self._redis.xread, *wanted))
+            streams = await persistently(lambda: read({self._stream: position}))
         finally:
             del self._reading[position]
         if not streams:

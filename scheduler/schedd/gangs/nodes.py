@@ -19,7 +19,7 @@ class Node(Job):
 
     def __init__(self, job: Job, number: int, state: NodeState) -> None:
         super().__init__(job.cluster, job.id.proc, {}, attempt=state.attempt)
-        self.ad = ClassAd(parent=job.ad)
+        self._ad = ClassAd(parent=job.ad)
         self.status = JobStatus.RUNNING
         self.number = number
         self.state = state

@@ -1,5 +1,6 @@
 """`kuntur why` for each cause, with the command that it prints pasted into a shell."""
 
+import asyncio
 import json
 import os
 import signal
@@ -11,7 +12,11 @@ import pytest
 from support.explaining import Desk
 from support.waiting import wait_until
 
-from kuntur.shared.brokers.keys import MachineKeys
+from kuntur.cli.pool.home import Home
+from kuntur.shared.brokers import addresses
+from kuntur.shared.brokers.credentials import Credentials
+from kuntur.shared.brokers.redis_link import connect_redis
+from kuntur.shared.collector.machines import withdraw
 
 
 @pytest.fixture
@@ -99,6 +104,11 @@ def test_drained_machines_and_a_silent_negotiator(desk):
     assert not desk.warnings
 
 
+async def withdraw_as(machine):
+    async with connect_redis(machine.collector, machine.authority) as redis:
+        await withdraw(redis, machine.name)
+
+
 def test_machines_that_have_fallen_silent(desk):
     running = desk.submit("", "sleep 600")
     desk.await_cause(running, "running")
@@ -107,9 +117,9 @@ def test_machines_that_have_fallen_silent(desk):
     try:
         for pid in workers:
             os.kill(pid, signal.SIGSTOP)
-        for heartbeat in (MachineKeys(machine).heartbeat for machine in machines):
-            desk.run("kuntur", "redis-cli", "DEL", heartbeat)  # as if it had expired
-            desk.run("kuntur", "redis-cli", "PUBLISH", heartbeat, "")
+        for machine in machines:  # to wait for their ads to expire would take a minute
+            account = Home(desk.pool.home).credentials(addresses.machine_account(machine))
+            asyncio.run(withdraw_as(Credentials.read(account)))
         assert desk.group(desk.submit(""))["cause"] == "no-machines" and not desk.warnings
         assert desk.group(running)["cause"] == "machine-silent"
     finally:

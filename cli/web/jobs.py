@@ -8,11 +8,13 @@ from ...shared.client.browsing import JobState, state_of
 from ...shared.job.ids import JobId
 from ..selecting import job_id
 from ..views.jobs import RUN_TIME_NEEDS, run_seconds
+from ..why.dag import is_dag
 from .rendering import plural, size, span
 
 ROW_NEEDS = (
     *("ClusterId", "ProcId", "Owner", "JobStatus", "ExitCode", "ExitBySignal", "ExitSignal"),
     *("JobSuccessExitCode", "JobBatchName", "DAGNodeName", "Cmd", "Args", "Arguments"),
+    *("JobUniverse", "DAG_ExitCode"),
     *("QDate", "EnteredCurrentStatus", "RemoteHost", "RemotePool", "HoldReason", "RemoveReason"),
     *("LastRemoteHost", "LastRemotePool", "DAG_NodesTotal", "DAG_NodesDone", *RUN_TIME_NEEDS),
 )
@@ -30,12 +32,12 @@ class Row(NamedTuple):
 
 
 def row(ad: ClassAd) -> Row:
-    state, is_dag = state_of(ad), "DAG_NodesTotal" in ad
+    state = state_of(ad)
     words = (os.path.basename(ad.string("Cmd")), ad.string("Args") or ad.string("Arguments"))
     name = ad.string("DAGNodeName") or ad.string("JobBatchName")
     seconds = run_seconds(ad, cumulative=True)
     command = " ".join(filter(None, words))
-    return Row(job_id(ad), ad, state, name, command, _remark(ad, state, is_dag), seconds, is_dag)
+    return Row(job_id(ad), ad, state, name, command, _remark(ad, state), seconds, is_dag(ad))
 
 
 def facts(job: Row) -> dict[str, str]:
@@ -67,10 +69,10 @@ def _place(ad: ClassAd, prefix: str) -> str:
     return f"{machine}, in pool {pool}" if machine and pool else machine
 
 
-def _remark(ad: ClassAd, state: JobState, is_dag: bool) -> str:
+def _remark(ad: ClassAd, state: JobState) -> str:
     if state in ("held", "removed"):
         return ad.string("HoldReason" if state == "held" else "RemoveReason")
-    if is_dag:
+    if "DAG_NodesTotal" in ad:
         return f"{ad.integer('DAG_NodesDone'):,} of {ad.integer('DAG_NodesTotal'):,} nodes done"
     if state == "failed" and ad.boolean("ExitBySignal"):
         return f"Signal {ad.integer('ExitSignal')}"

@@ -11,7 +11,6 @@ from ..dag_layout import BOX_HEIGHT, BOX_WIDTH, URGENCY, count_states, lay_out
 from ..jobs import Row, row
 from ..visits import Visit
 from .acting import notice
-from .files import refusals_explained
 
 _MAX_GRAPH_BYTES = 64 * 2**20
 _NODES_PER_PAGE = 50
@@ -20,15 +19,17 @@ _NODES_PER_SECOND = 5000  # a larger graph is redrawn less often
 
 def graph(visit: Visit) -> Response:
     job = row(visit.job)
-    with refusals_explained(visit):
-        _, data = visit.schedd.kept_file(job.id, "graph", 0, _MAX_GRAPH_BYTES)
-    if not data:
-        raise HTTPException(404, f"Job {job.id} is not a DAG, or has not started.")
     try:
+        _, data = visit.schedd.kept_file(job.id, "graph", 0, _MAX_GRAPH_BYTES)
+        if not data:
+            raise KunturError("DAGMan has not begun yet." if job.is_dag else "This is not a DAG.")
         dag = _as_of_now(read_graph(data), job)
-        layout = lay_out(dag)
+        layout, problem = lay_out(dag), ""
     except KunturError as error:
-        raise HTTPException(404, str(error)) from None
+        if not visit.owns(job.ad):
+            raise HTTPException(403, str(error)) from None
+        dag = Graph(0, 0, [], [])
+        layout, problem = lay_out(dag), str(error)
     state, skip = visit.choice("state", get_args(NodeState)), visit.number("skip")
     box = next((each for each in layout.boxes if each.number == visit.number("box")), None)
     nodes = [node for node in (box or dag).nodes if state in ("", node.state)]
@@ -37,6 +38,7 @@ def graph(visit: Visit) -> Response:
         "graph.html",
         job=job,
         notice=notice(visit),
+        problem=problem,
         layout=layout,
         box_size=(BOX_WIDTH, BOX_HEIGHT),
         counts=count_states(dag.nodes),

@@ -87,7 +87,7 @@ def folder(visit: Visit) -> Response:
     path, skip = visit.text("path").rstrip("/"), visit.number("skip")
     listing = None
     if _is_running(visit) or not visit.owns(visit.job):
-        with refusals_explained(visit):
+        with _refusals_explained(visit):
             listing = read_listing(visit.schedd.peek(visit.job_id, "folder", path, skip, 0)[1])
     return visit.show(
         "files.html",
@@ -102,7 +102,7 @@ def folder(visit: Visit) -> Response:
 
 def view(visit: Visit) -> Response:
     file = _File.named_in(visit)
-    with refusals_explained(visit):
+    with _refusals_explained(visit):
         size = file.size()
         begin, data = file.read(visit.number("skip"), _VIEW_BYTES)
     return visit.show(
@@ -119,7 +119,7 @@ def view(visit: Visit) -> Response:
 def download(visit: Visit) -> Response:
     """As large as the file is now, a piece at a time."""
     file = _File.named_in(visit)
-    with refusals_explained(visit):
+    with _refusals_explained(visit):
         size = file.size()
     headers = {
         "Content-Length": str(size),
@@ -131,7 +131,7 @@ def download(visit: Visit) -> Response:
 
 
 @contextmanager
-def refusals_explained(visit: Visit) -> Iterator[None]:
+def _refusals_explained(visit: Visit) -> Iterator[None]:
     status = 404 if visit.owns(visit.job) else 403
     try:
         yield

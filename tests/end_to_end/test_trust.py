@@ -201,6 +201,15 @@ def test_why_and_rerun_keep_to_the_callers_own_jobs(shared):
         assert refusal.startswith("Permission denied")
 
 
+def test_only_its_owner_may_replay_a_job(shared):
+    lines = [f"environment = TOKEN={SECRET}", "should_transfer_files = YES", "hold = true"]
+    cluster = shared.script("ann", "replayed", "id -un; echo $TOKEN", *lines)
+    assert shared.run("kuntur", "replay", cluster, user="ann").stdout == f"ann\n{SECRET}\n"
+    for user in ("bob", "root"):
+        refusal = shared.run("kuntur", "replay", cluster, user=user, check=False).stderr
+        assert "only its owner" in refusal
+
+
 def test_redis_shows_no_environment_and_is_closed_to_users(shared, anns_job):
     assert shared.run("kuntur", "redis-cli", "ping", user="bob", check=False).returncode
     keys = shared.run("kuntur", "redis-cli", "keys", "*").stdout.split()

@@ -32,6 +32,7 @@ class Lane:
     counted: int = 0  # in the want's `backlogged`
     refill: "Refill | None" = None  # until a heartbeat accounts for it
     first: tuple[int, int] | None = None  # the oldest job of its last refill
+    declined_at_beat: int = 0  # it is not offered again before the next one
     recalled: float | None = None
     recalled_at_beat: int = 0
 
@@ -97,6 +98,7 @@ class Backlogs:
         refill.jobs, refill.last_attempt = len(attempts), max(attempts, default=None)
         if lane.refill is refill:
             lane.refill = refill if attempts else None
+            lane.declined_at_beat = 0 if attempts else refill.beat
             self._count(lane)
 
     def _hear(self, machine: MachineView, appetites: list[Appetite]) -> None:
@@ -180,9 +182,9 @@ def _refills(want: Want, lanes: list[Lane], now: float) -> Iterator[Refill]:
         has_slots = lane.machine.cores[want.submitter] > 0
         if lane.refill or lane.recalled or not has_slots or waiting >= size * _REFILL_BELOW:
             continue
-        if (jobs := min(size - waiting, want.unmet, _MOST_PER_REFILL)) > 0:
+        heartbeat, jobs = lane.machine.heartbeat, min(size - waiting, want.unmet, _MOST_PER_REFILL)
+        if jobs > 0 and heartbeat.beat != lane.declined_at_beat:
             want.offered += jobs
             lane.first = want.demand.first
-            heartbeat = lane.machine.heartbeat
             lane.refill = Refill(lane, want, jobs, heartbeat.incarnation, heartbeat.beat, now, jobs)
             yield lane.refill

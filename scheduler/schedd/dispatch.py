@@ -39,6 +39,7 @@ class Dispatcher:
         self._pool = pool
         self._may_run = may_run
         self._negotiator_epoch = 0
+        self._turned_away: set[str] = set()  # groups that were said to want nothing, for no room
         self._limits = HeldLimits(pool, clerk.queue.attempts.values())
         clerk.on_attempt_change.append(self._attempt_changed)
 
@@ -46,7 +47,8 @@ class Dispatcher:
     def has_room(self) -> bool:
         if self._clerk.journal.witness.note.forgotten:
             return False
-        return self._clerk.queue.started < self._options().max_running
+        # A backlogged job counts, since it may have begun unheard of.
+        return len(self._clerk.queue.attempts) < self._options().max_running
 
     def answer(self, offers: Offers) -> None:
         if offers.epoch < self._negotiator_epoch:
@@ -73,13 +75,21 @@ class Dispatcher:
             if len(grants) == before:
                 declined += [offer.id for offer in together]
         waiting = {name: self._waiting(name) for name in {offer.group for offer in offers.offers}}
+        if not self.has_room:
+            self._turned_away |= waiting.keys() & demand.groups.keys()
         answer = Grants(offers.epoch, grants, declined, clusters, waiting, demand.version)
         self._reply(answer)
 
     def _attempt_changed(self, change: AttemptChange) -> None:
-        if change.before and not change.after and self._limits.release(change.before):
+        if not change.before or change.after:
+            return
+        waiting = {}
+        if self._turned_away and self.has_room:
+            waiting = {name: self._waiting(name) for name in self._turned_away}
+            self._turned_away.clear()
+        if self._limits.release(change.before) or waiting:
             version = self._clerk.queue.demand.version
-            self._reply(Grants(self._negotiator_epoch, [], [], {}, {}, version))
+            self._reply(Grants(self._negotiator_epoch, [], [], {}, waiting, version))
 
     def _reply(self, answer: Grants) -> None:
         """Answers leave in order, so the last to arrive has the latest count of limits."""
@@ -127,7 +137,9 @@ class Dispatcher:
         if self._pool != HOME or group.kind.expands or group.kind.parts:
             return
         place = offer.machine, offer.incarnation, offer.slot
-        for _ in range(offer.backlog):
+        # Half of MAX_JOBS_RUNNING is kept for jobs that have a slot to go to.
+        room = self._options().max_running // 2 - len(self._clerk.queue.attempts)
+        for _ in range(min(offer.backlog, room)):
             job = group.oldest()
             if job is None or not self._backlog.may_take(job):
                 return

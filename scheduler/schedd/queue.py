@@ -27,11 +27,6 @@ class Queue:
         self.with_policy: set[Job] = set()
         self.nodes: dict[int, set[int]] = {}  # by a DAG's cluster, the clusters of its nodes
 
-    @property
-    def started(self) -> int:
-        """The attempts that count towards MAX_JOBS_RUNNING."""
-        return len(self.attempts) - len(self.backlogged)
-
     def find(self, job: JobId) -> Job | None:
         cluster = self.clusters.get(job.cluster)
         return cluster.jobs.get(job.proc) if cluster else None

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from itertools import accumulate
 
 import pytest
 from support.waiting import wait_until
@@ -136,6 +137,17 @@ def test_a_slot_that_comes_free_elsewhere_goes_to_a_backlogged_job_before_a_less
     sweep.pool.run("condor_rm", holder)
     wait_until(lambda: len(sweep.started()) >= before + 4, "the machine to be filled again")
     assert set(sweep.started()[before:][:4]) <= sweep.waiting
+
+
+def test_short_jobs_keep_within_max_jobs_running_without_stalling(sweep):
+    sweep.pool.use(["BACKLOG_MAX_WAIT = 3600", "MAX_JOBS_RUNNING = 6"])
+    (sweep.folder / "job.sh").write_text("#!/bin/sh\necho 1 >> started; echo -1 >> started\n")
+    try:
+        sweep.submit("job", 200)
+        sweep.finish()
+    finally:
+        sweep.pool.use(["BACKLOG_MAX_WAIT = 3600"])
+    assert max(accumulate(map(int, sweep.started()))) <= 6
 
 
 def test_a_new_startd_loses_no_job_and_runs_none_twice(sweep):

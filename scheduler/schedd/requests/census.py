@@ -114,7 +114,7 @@ class _Crowds:
         standing = Standing(Place.QUEUE, group.name)
         if group.is_local:
             return standing._replace(setting="MAX_LOCAL_JOBS_RUNNING", allowed=options.max_local)
-        if self._clerk.queue.started >= options.max_running:
+        if len(self._clerk.queue.attempts) >= options.max_running:
             standing = standing._replace(setting="MAX_JOBS_RUNNING", allowed=options.max_running)
         return standing._replace(flocks_to=flocks_to(self._session) if can_flock(group) else ())
 

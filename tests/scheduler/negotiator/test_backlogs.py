@@ -51,6 +51,15 @@ def test_a_backlog_is_filled_once_and_again_when_it_runs_low():
     assert scene.tend() == ([], [])
 
 
+def test_a_declined_refill_is_not_offered_again_until_the_next_heartbeat():
+    scene = Scene()
+    [offer], _ = scene.tend()
+    scene.pool.negotiation.take_grants("s", Grants(1, [], [offer.id], {}, {}, (1, 0)), 0)
+    assert scene.tend() == ([], [])
+    scene.advertise(0)
+    assert len(scene.fill()) == 20
+
+
 def test_jobs_under_a_concurrency_limit_get_none():
     assert Scene(ConcurrencyLimits='"licence"').tend() == ([], [])
 

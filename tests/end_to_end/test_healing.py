@@ -1,5 +1,6 @@
 """Sweeps that look after themselves: memory, canaries, retries and bad machines."""
 
+import json
 import os
 import re
 import signal
@@ -97,6 +98,8 @@ def test_waiting_jobs_ask_for_what_siblings_used_also_after_a_restart(
     sweep.wait_for("RequestMemory", ["128", "128", "2048"])
     restart_schedd(pool)
     assert sweep.queued("RequestMemory") == ["128", "128", "2048"]
+    in_full = json.loads(pool.run("condor_q", sweep.id, "-json").stdout)
+    assert [job["RequestMemory"] for job in in_full] == [128, 128, 2048]
     pool.run("condor_qedit", sweep.id, "Requirements", "true")
     assert sweep.results("MemoryProvisioned")[3:] == ["128", "128", "2048"]
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Container, Sequence
 from ....shared.classad import Attributes, ClassAd, is_true, parse, references
 from ....shared.classad.analysis import sole_inputs
 from ....shared.client.requests import Selection
+from ....shared.job import sweeps
 from ..job import Job, Place, public_part
 from ..likeness import agreeing, in_pieces
 from ..pacing import in_turns
@@ -71,13 +72,14 @@ class AdSender:
         """Without `private`, the environment is left out."""
         if not self._families or ad.parent is not self._parent:
             self._begin_family(ad.parent, private)
-        if self._append(self._own_part(ad), private):
+        if self._append(self._own_part(ad) | self._auto_request(ad), private):
             await self.flush()
 
     async def add_jobs(self, jobs: list[Job]) -> None:
         """`add` for jobs of one cluster, without making an ad where a job's row will do."""
         cluster = jobs[0].cluster
         private = self._session.may_touch(cluster.owner)
+        is_auto = sweeps.is_auto_memory(cluster.ad)
         for job in jobs:
             if not self._families or cluster.ad is not self._parent:
                 self._begin_family(cluster.ad, private)
@@ -85,6 +87,9 @@ class AdSender:
                 own = job.own()
             elif not all(map(is_plain_literal, (own := job.own_among(self._names)).values())):
                 own = self._own_part(job.ad)
+            is_own_formula = sweeps.LEARNED_MEMORY in own.get("RequestMemory", "")
+            if is_own_formula or (is_auto and "MaxRequestMemory" in own):
+                own |= self._auto_request(job.ad)
             if self._append(own, private):
                 await self.flush()
 
@@ -106,9 +111,18 @@ class AdSender:
         if self._projection is not None:
             self._names = frozenset().union(*references(parent or ClassAd(), self._projection))
             shared = _restricted(shared, self._names)
+        if parent:
+            shared |= self._auto_request(parent)
         shared["ServerTime"] = str(int(time.time()))
         self._families.append((shared if private else public_part(shared), []))
         self._size += sum(map(len, shared.values()))
+
+    def _auto_request(self, ad: ClassAd) -> Attributes:
+        """What `request_memory = auto` comes to now, in place of the formula that is stored."""
+        is_wanted = self._projection is None or "requestmemory" in self._names
+        if is_wanted and sweeps.LEARNED_MEMORY in (ad.find("requestmemory") or ""):
+            return {"RequestMemory": str(ad.integer("RequestMemory"))}
+        return {}
 
     def _own_part(self, ad: ClassAd) -> Attributes:
         if self._projection is None:

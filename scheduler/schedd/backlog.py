@@ -15,6 +15,7 @@ _PATIENCE_SECONDS = 3
 
 class Backlog:
     def __init__(self, clerk: Clerk, machines: MachineLink) -> None:
+        self._on_machine = clerk.queue.on_machine
         self._backlogged = clerk.queue.backlogged
         self._machines = machines
         self._kept_here: list[Callable[[Job], bool]] = []
@@ -24,6 +25,11 @@ class Backlog:
 
     def may_take(self, job: Job) -> bool:
         return not any(is_chosen(job) for is_chosen in self._kept_here)
+
+    def recall_from(self, machine: str, is_chosen: Callable[[Job], bool]) -> None:
+        for number, job in self._on_machine.get(machine, {}).items():
+            if job.attempt and number in self._backlogged and is_chosen(job):
+                self._ask_for(job.attempt)
 
     @contextlib.asynccontextmanager
     async def without(self, is_chosen: Callable[[Job], bool]) -> AsyncIterator[None]:

@@ -55,7 +55,7 @@ class Schedd:
         self._pools = pools = Pools(daemon, clerk, options, self._serve_stranger)
         machines = pools.machines
         self._healer = Healer(
-            clerk, QueueKeys(name), options, Survey(pools.collectors), daemon.spawn
+            clerk, pools.backlog, QueueKeys(name), options, Survey(pools.collectors), daemon.spawn
         )
         results = Results(clerk, machines, self._healer)
         self._agents = Agents(self._run_folder / "agents" / "schedd")

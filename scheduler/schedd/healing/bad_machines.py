@@ -16,6 +16,7 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.job.status import JobStatus
 from ....shared.job.sweeps import EVERYONE, SetAside
 from .. import metrics
+from ..backlog import Backlog
 from ..clerk import Clerk
 from ..job import Job, QueuedCluster
 from ..lifecycle.retries import FailedRun
@@ -31,8 +32,11 @@ log = structlog.get_logger()
 class BadMachines:
     """Machines go by the names that attempts have for them."""
 
-    def __init__(self, clerk: Clerk, chores: Chores, key: str, rules: Callable[[], Rules]) -> None:
+    def __init__(
+        self, clerk: Clerk, chores: Chores, backlog: Backlog, key: str, rules: Callable[[], Rules]
+    ) -> None:
         self._clerk = clerk
+        self._backlog = backlog
         self._chores = chores
         self._key = key
         self._rules = rules
@@ -143,6 +147,9 @@ class BadMachines:
         for user in before.keys() - spells.keys():
             log.info("machine_taken_back", machine=machine, user=user)
         self._tell_of_spells()
+        self._backlog.recall_from(
+            machine, lambda job: self.is_set_aside(machine, job.cluster.owner)
+        )
         for user in spells.keys() ^ before.keys():
             self._chores.soon(("set aside", user), partial(self._regroup, user))
 

@@ -7,13 +7,16 @@ from collections.abc import Callable
 from redis.asyncio import Redis
 
 from ....shared.brokers.keys import QueueKeys
+from ....shared.eventlog.events import EventType
 from ....shared.job import sweeps
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended
+from ..backlog import Backlog
 from ..clerk import Clerk
 from ..job import SUBMIT_HOST, Job, QueuedCluster
+from ..lifecycle.change import Change
 from ..lifecycle.happenings import Finished, Standing
-from ..lifecycle.retries import FailedRun, failed_runs
+from ..lifecycle.retries import FailedRun, failed_runs, releases_itself
 from ..options import Options
 from .auto_memory import AutoMemory
 from .bad_machines import BadMachines
@@ -28,13 +31,16 @@ class Healer:
     def __init__(
         self,
         clerk: Clerk,
+        backlog: Backlog,
         keys: QueueKeys,
         options: Callable[[], Options],
         survey: Survey,
         spawn: Spawn,
     ) -> None:
         chores = Chores(clerk, spawn)
-        self.machines = BadMachines(clerk, chores, keys.machines, lambda: options().set_aside)
+        self.machines = BadMachines(
+            clerk, chores, backlog, keys.machines, lambda: options().set_aside
+        )
         self._clerk = clerk
         self._options = options
         self._memory = AutoMemory(clerk, chores, survey)
@@ -42,6 +48,7 @@ class Healer:
         self._nodes = NodeRetries(clerk)
         self._patience = Patience(clerk, self.machines, survey, lambda: options().retry_wait)
         clerk.on_publish.append(self._welcome)
+        clerk.on_change.append(self._changed)
 
     async def restore(self, redis: Redis) -> None:
         await self.machines.load(redis)
@@ -61,7 +68,7 @@ class Healer:
         machine, was_left_alone = attempt.machine, attempt.wish in ("run", "suspend")
         request = ad.integer("RequestMemory") if sweeps.is_auto_memory(ad) else 0
         earlier = failed_runs(ad) if ad.find("failedruns") else []
-        if earlier or report.outcome == "broken" or ad.find("onexitremove"):
+        if earlier or report.outcome == "broken" or ad.find("onexitremove") or releases_itself(ad):
             news.standing = self._standing(job, machine, earlier)
         now = int(time.time())  # a case must open no later than the job says that it failed
         self._clerk.apply(job, news)
@@ -74,6 +81,11 @@ class Healer:
         self._memory.welcome(cluster)
         self._canaries.welcome(cluster)
         if self._nodes.welcome(cluster, prefers_elsewhere=self._options().retry_wait > 0):
+            self._patience.wake()
+
+    def _changed(self, job: Job, change: Change) -> None:
+        is_released = bool(change.events) and change.events[0][0] is EventType.JOB_RELEASED
+        if is_released and sweeps.avoided_machines(job.ad):
             self._patience.wake()
 
     def _standing(self, job: Job, machine: str, earlier: list[FailedRun]) -> Standing:

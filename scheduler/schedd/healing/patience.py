@@ -19,7 +19,7 @@ from .survey import Survey
 # Each set of machines makes a group of its own, which the negotiator must match apart.
 _MOST_GROUPS_PER_USER = 32
 _BUSY_SECONDS = 0.25
-# A job that is released or evicted comes back unannounced.
+# A job that is evicted comes back unannounced.
 _QUIET_SECONDS = 3
 _SECONDS_PER_GROUP = 0.0001  # of rest, so that looking through many takes a small share of the time
 

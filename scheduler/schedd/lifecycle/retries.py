@@ -26,6 +26,11 @@ def failed_runs(job: ClassAd) -> list[FailedRun]:
     return runs
 
 
+def releases_itself(job: ClassAd) -> bool:
+    """Then a hold is a step to a retry. After a person's release, a success may be their doing."""
+    return job.find("periodicrelease") not in (None, "false")
+
+
 def settle(change: Change, standing: Standing) -> bool:
     """Give back the retries that bad machines took. Says whether this exit is excused too."""
     change.forget(sweeps.AVOID_MACHINES)

@@ -85,6 +85,8 @@ def finished(change: Change, news: Finished) -> Refusal | None:
     elif report.outcome == "failed" and report.hold:
         reason = report.hold.reason[:_MAX_REASON_CHARACTERS]
         _failed(change, report, Hold(report.hold.code, reason, report.hold.subcode))
+        if report.hold.code != HoldCode.JOB_OUT_OF_RESOURCES:
+            _note_hold(change, news.standing, is_charged=False)
     elif report.outcome == "broken":
         _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)
         if news.standing and not executed:
@@ -181,6 +183,8 @@ def _exited(change: Change, exit: Exit, usage: Usage, standing: Standing | None)
     match policy.at_exit(change.ad):
         case Hold() as order:
             actions.hold(change, order)
+            if not sweeps.has_succeeded(change.ad):
+                _note_hold(change, standing, is_charged=not is_excused)
         case Remove() as order:
             actions.remove(change, order)
         case policy.RunAgain(reason):
@@ -198,6 +202,11 @@ def _exited(change: Change, exit: Exit, usage: Usage, standing: Standing | None)
             change.set(CompletionDate=change.now, CommittedTime=seconds)
             change.log(EventType.JOB_TERMINATED, **details)
             actions.leave_unless_kept(change)
+
+
+def _note_hold(change: Change, standing: Standing | None, *, is_charged: bool) -> None:
+    if standing and retries.releases_itself(change.ad):
+        retries.note_failure(change, standing, is_charged=is_charged)
 
 
 def _failed(change: Change, report: Ended, order: Hold) -> None:

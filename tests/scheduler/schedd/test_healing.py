@@ -3,6 +3,7 @@
 import json
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,7 +21,7 @@ from kuntur.shared.job import sweeps
 from kuntur.shared.job.ids import JobId
 from kuntur.shared.job.sweeps import EVERYONE, CanaryState
 from kuntur.shared.matching.fit import job_accepts
-from kuntur.shared.protocol.reports import Ended, Exit, Start
+from kuntur.shared.protocol.reports import Ended, Exit, Hold, Start
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 RULES = Rules(jobs=3, users=3, seconds=600)
@@ -174,7 +175,9 @@ def test_failures_alone_make_a_machine_suspect_at_most():
 class Retrying:
     def __init__(self, retries):
         ad = {
-            **{"JobStatus": "1", "Owner": '"ann"', "Requirements": "true"},
+            "JobStatus": "1",
+            "Owner": '"ann"',
+            "Requirements": "true",
             "JobMaxRetries": str(retries),
             "OnExitRemove": "NumJobCompletions > JobMaxRetries || ExitCode =?= 0",
         }
@@ -236,6 +239,20 @@ def test_a_job_without_retries_ends_at_its_first_failure():
     story = Retrying(0)
     story.fail_on("a", is_suspect=True, pardons=(("a", NOW, NOW),))
     assert (story.job.place, story.job.ad.integer("NumJobCompletions")) == (Place.HISTORY, 1)
+
+
+@pytest.mark.parametrize(("release", "machines"), [("true", "bc"), ("false", "abc")])
+@pytest.mark.parametrize("hold", [None, Hold(6, 2, "no such program")])
+def test_a_hold_is_a_failure_there_if_the_job_releases_itself(hold, release, machines):
+    story = Retrying(0)
+    story.job.cluster.ad.update({"OnExitHold": "true", "PeriodicRelease": release})
+    if hold:
+        story.tell(h.Granted(Attempt(1, "a", "i", "slot1@a", AttemptState.OFFERED)))
+        story.tell(h.Finished(Ended(1, "failed", hold=hold), 5, h.Standing("a")))
+    else:
+        story.fail_on("a")
+    story.tell(h.Release("by policy"))
+    assert story.matching() == list(machines)
 
 
 def test_a_match_fixes_the_request_unless_the_job_never_begins():

@@ -190,6 +190,15 @@ def test_a_bad_machine_is_set_aside_and_costs_no_retries(reconfigurable_pool, tm
     assert pool.run("kuntur", "set-aside").stdout == "No machine is set aside.\n"
 
 
+def test_siblings_bear_witness_for_jobs_without_retries(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    good, bad = machines(pool)
+    sweep = Sweep(pool, tmp_path, "queue 200", f"[ $2 = {good} ]")
+    assert sweep.results("ExitCode")[-20:] == ["0"] * 20
+    assert f"jobs of cluster {sweep.id} kept failing" in pool.run("kuntur", "set-aside").stdout
+    pool.run("kuntur", "set-aside", "--end", bad)
+
+
 def test_a_spell_ends_by_itself(reconfigurable_pool, tmp_path):
     pool = reconfigurable_pool
     good, bad = machines(pool)

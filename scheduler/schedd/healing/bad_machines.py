@@ -22,6 +22,7 @@ from ..job import Job, QueuedCluster
 from ..lifecycle.retries import FailedRun
 from .chores import Chores
 from .evidence import Record, Rules, Spell
+from .siblings import Siblings
 
 _TICK_SECONDS = 1
 _TICKS_PER_SWEEP = 600
@@ -44,6 +45,7 @@ class BadMachines:
         self._in_force: dict[str, dict[str, Spell]] = {}  # by machine, by user
         # Of the clusters that have had a failure, when a job last succeeded.
         self._successes: WeakKeyDictionary[QueuedCluster, int] = WeakKeyDictionary()
+        self._siblings: WeakKeyDictionary[QueuedCluster, Siblings] = WeakKeyDictionary()
 
     async def load(self, redis: Redis) -> None:
         for machine, text in (await persistently(partial(redis.hgetall, self._key))).items():
@@ -118,12 +120,36 @@ class BadMachines:
             if record and record.note_proof(user, job.id, run.time, rules, now):
                 self._store(run.machine)
 
+    def failed_at_once(self, job: Job, machine: str) -> None:
+        """Its first run was its last, so only its siblings can tell whose fault that was."""
+        if job.cluster.size > 1 and not self.is_set_aside(machine, job.cluster.owner):
+            self._siblings.setdefault(job.cluster, Siblings()).failed(machine, job.id.proc, _now())
+            self._hear_siblings(job.cluster)
+
+    def sibling_succeeded(self, job: Job, machine: str) -> None:
+        # The cause of a hold may have been mended by hand.
+        if (siblings := self._siblings.get(job.cluster)) and not job.ad.integer("NumHolds"):
+            siblings.succeeded(machine, job.id.proc)
+            self._hear_siblings(job.cluster)
+
     def end(self, machine: str, user: str | None) -> bool:
         """The user's own spell, or all. Says whether there was any."""
         has_ended = machine in self._in_force and self._records[machine].end(user, _now())
         if has_ended:
             self._store(machine)
         return has_ended
+
+    def _hear_siblings(self, cluster: QueuedCluster) -> None:
+        siblings, rules, user = self._siblings[cluster], self._rules(), cluster.owner
+        for machine in siblings.accused(rules.jobs) if rules.seconds else ():
+            there = self._clerk.queue.on_machine.get(machine, {}).values()
+            unfinished = (job.id.proc for job in there if job.cluster is cluster)
+            if siblings.convicts(machine, unfinished, rules.jobs):
+                since = siblings.streaks.pop(machine).since
+                if not self.is_set_aside(machine, user):
+                    record = self._records.setdefault(machine, Record())
+                    record.note_streak(user, cluster.id, since, rules, _now())
+                    self._store(machine)
 
     def _store(self, machine: str) -> None:
         self._enforce(machine)

@@ -106,6 +106,12 @@ class Record(msgspec.Struct):
             self._widen(rules, now)
         return True
 
+    def note_streak(self, user: str, cluster: int, since: int, rules: Rules, now: int) -> None:
+        """By the evidence of siblings, which is too weak to count against anyone else."""
+        self.cases.pop(user, None)
+        reason = f"jobs of cluster {cluster} kept failing there while others succeeded elsewhere"
+        self._begin(Spell(user, since, now + rules.seconds, reason))
+
     def is_suspect(self, user: str, sibling_seen: int, rules: Rules, now: int) -> bool:
         """Whether proof is likely to come, so that retries should not be spent here.
 

@@ -9,6 +9,7 @@ from redis.asyncio import Redis
 from ....shared.brokers.keys import QueueKeys
 from ....shared.eventlog.events import EventType
 from ....shared.job import sweeps
+from ....shared.job.hold_codes import HoldCode
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended
 from ..backlog import Backlog
@@ -76,6 +77,8 @@ class Healer:
             self._memory.ended(job, report, request)
         if was_left_alone and (news.standing or job.cluster.dag or not self.machines.is_blank):
             self._weigh(job, machine, report, earlier, now)
+        if was_left_alone:
+            self._compare_with_siblings(job, machine, report)
 
     def _welcome(self, cluster: QueuedCluster) -> None:
         self._memory.welcome(cluster)
@@ -96,6 +99,14 @@ class Healer:
             is_suspect=bool(earlier) and self.machines.is_suspect(machine, job.cluster),
             pardons=self.machines.pardons(visited, job.cluster.owner),
         )
+
+    def _compare_with_siblings(self, job: Job, machine: str, report: Ended) -> None:
+        if report.outcome == "exited" and sweeps.has_succeeded(job.ad):
+            self.machines.sibling_succeeded(job, machine)
+        elif report.outcome in ("exited", "failed") and not job.ad.find("failedruns"):
+            is_too_large = report.hold and report.hold.code == HoldCode.JOB_OUT_OF_RESOURCES
+            if job.status != JobStatus.IDLE and not is_too_large:
+                self.machines.failed_at_once(job, machine)
 
     def _weigh(
         self, job: Job, machine: str, report: Ended, earlier: list[FailedRun], now: int

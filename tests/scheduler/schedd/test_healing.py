@@ -11,6 +11,7 @@ from kuntur.scheduler.schedd.demand import DemandIndex
 from kuntur.scheduler.schedd.healing.estimate import Estimate
 from kuntur.scheduler.schedd.healing.evidence import Record, Rules
 from kuntur.scheduler.schedd.healing.gate import startable
+from kuntur.scheduler.schedd.healing.siblings import Siblings
 from kuntur.scheduler.schedd.healing.trial import Trial
 from kuntur.scheduler.schedd.job import Attempt, AttemptState, Job, Place, QueuedCluster
 from kuntur.scheduler.schedd.lifecycle import happenings as h
@@ -170,6 +171,31 @@ def test_failures_alone_make_a_machine_suspect_at_most():
     assert not record.is_set_aside("ann")
     assert record.is_suspect("ann", NOW, RULES, NOW)
     assert not record.is_suspect("ann", 0, RULES, NOW)
+
+
+@pytest.mark.parametrize(
+    ("ends", "convicted"),
+    [
+        ("AbAbAbbbb", ""),  # too few successes among the failures
+        ("bAbAbAbbb", "b"),
+        ("bcAbcAbcAbbbccc", "bc"),
+        ("AbAbAbAbAbAbAbAb", ""),  # the odd jobs are broken
+        ("AAAAbbbbbbbbAAAA", ""),  # a range of jobs is
+        ("baAbAbAbbb", ""),  # they also fail where they can succeed
+        ("bAbAbA-bbb", ""),
+        ("bAbAbABbbb", ""),
+    ],
+)
+def test_siblings_convict_only_a_machine_that_fails_whatever_it_gets(ends, convicted):
+    """By ProcId, each job's machine: a capital if it succeeded, and a dash if it runs on b."""
+    siblings = Siblings()
+    for proc, end in enumerate(ends):
+        if end.isupper():
+            siblings.succeeded(end.lower(), proc)
+        elif end.islower():
+            siblings.failed(end, proc, NOW)
+    running = [proc for proc, end in enumerate(ends) if end == "-"]
+    assert [m for m in siblings.accused(3) if siblings.convicts(m, running, 3)] == list(convicted)
 
 
 class Retrying:

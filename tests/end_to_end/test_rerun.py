@@ -89,7 +89,7 @@ def test_held_jobs_are_released_unless_a_person_held_them(desk):
 
 
 def test_a_gang_runs_again_whole(desk):
-    lines = "universe = parallel\nmachine_count = 2\nerror = $(Node).$$(OpSys).err"
+    lines = "universe = parallel\nmachine_count = 2\nerror = $(Node).err"
     cluster = desk.submit(lines, f"test -e {desk.folder}/fixed || ! echo no ring >&2")
     group = desk.await_cause(cluster, "exit")
     assert group["stderr"]["lines"] == ["no ring"]

@@ -198,7 +198,7 @@ def test_failures_are_grouped_with_their_last_words(desk):
         3) echo 'division by zero' >&2; exit 3;;
         4) kill -SEGV $$;;
     esac"""
-    cluster = desk.submit("error = $(Process).err", script, queue=5)
+    cluster = desk.submit("error = $(Process).$$(OpSys).err", script, queue=5)
     desk.wait_for_empty_queue()
     exited, killed, done = desk.groups(cluster)
     assert (exited["name"], exited["count"], exited["facts"]) == ("exit-3", 3, {"exit_code": 3})

@@ -37,7 +37,7 @@ def unmatched(job: ClassAd, opinions: Opinions, commands: Commands) -> Finding |
     near = [slot for slot, found in lasting if found == culprits]
     resources = [each.resource for each in culprits if each.resource]
     best = max(near, key=lambda slot: [slot.whole.integer(name) for name in resources])
-    mended, faults, purposes = ClassAd(parent=job), [], []
+    mended, faults, purposes = ClassAd(parent=job), list[_Fault](), list[str]()
     for culprit in culprits[:_MOST_FAULTS]:
         fault = _fault(culprit, job, mended, best, lasting)
         faults.append(fault)

@@ -2,12 +2,17 @@
 
 import contextlib
 import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from jobs import describe, run_all, wait_until_empty
+from processes import CpuMeter
 from systems import UnavailableError, bare_host, htcondor_pool, kuntur_pool, scratch_folder
+
+_RESTING_LOAD = 0.05
+_SETTLING_SECONDS = 30
 
 
 class On(Enum):
@@ -99,4 +104,10 @@ def _warmed(system):
         describe(folder)
         run_all(system, folder)
         wait_until_empty(system, folder)
+    # A new startd spends seconds of CPU time finding out which universes it can offer.
+    for _ in range(_SETTLING_SECONDS):
+        meter = CpuMeter(system)
+        time.sleep(1)
+        if meter.seconds().total() < _RESTING_LOAD:
+            break
     return system

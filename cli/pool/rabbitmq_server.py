@@ -20,6 +20,7 @@ from .hosting import AFTER_DAEMONS, IDENTITY_FILE, LOOPBACK, Hosting
 from .programs import RabbitPrograms
 
 _EPMD_NAMES_REQUEST = b"\x00\x01n"
+_START_SECONDS = 1800  # it declares two queues for each machine before it says a word
 
 
 class Administration(NamedTuple):
@@ -119,6 +120,7 @@ class RabbitServer:
             log=logs / "rabbitmq.log",
             stop_order=AFTER_DAEMONS,
             after=["epmd"],
+            start_seconds=_START_SECONDS,
             user=self._hosting.user,
         )
 

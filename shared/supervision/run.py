@@ -14,7 +14,6 @@ from .processes import Process
 from .service import ALIVE, READY, Service
 
 _CHECKS_PER_SILENCE = 4
-_STARTING_SILENCE_SECONDS = 120  # a busy host takes its time to load a program
 _STARTING_PROBE_SECONDS = 0.05
 
 log = structlog.get_logger()
@@ -82,7 +81,7 @@ class Run:
     async def _hangs(self) -> bool:
         # Counting checks instead of reading a clock blames no one for the supervisor's own pause.
         step = self._silence / _CHECKS_PER_SILENCE
-        starting = max(self._silence, _STARTING_SILENCE_SECONDS)
+        starting = max(self._silence, self.service.start_seconds)
         while self._quiet <= (starting if self.ready_at is None else self._silence):
             await asyncio.wait([self._status], timeout=step)
             if self._status.done():

@@ -29,6 +29,7 @@ class Service:
     # For a program that sends no notifications: asks it, and returns READY, ALIVE or nothing.
     probe: Callable[[], Awaitable[str]] | None = None
     user: str | None = None  # to run as, in place of the supervisor's own
+    start_seconds: float = 120  # that it may be silent until it is ready, as on a busy host
 
 
 @dataclass(frozen=True)

@@ -64,8 +64,8 @@ async def _narrowed(session: Session, wanted: JobFilter) -> Selection:
         return Selection(owners=[wanted.owner] if wanted.owner else [])
     clerk, own = session.services.clerk, Selection(clusters=[wanted.cluster])
     nodes = set(clerk.queue.nodes.get(wanted.cluster, ()))
-    first = clerk.queue.clusters.get(wanted.cluster)
-    if found := first or await anext(clerk.history.named(own, forwards=True), None):
+    past = await anext(clerk.history.named(own, forwards=True), None)
+    if found := clerk.queue.clusters.get(wanted.cluster) or past:
         nodes.update(await clerk.history.later_clusters(wanted.cluster, found.owner, "DAGManJobId"))
     return Selection(clusters=[wanted.cluster, *nodes])
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import chart
 import click
+import scale_pool
+import scale_queue
 import tables
 from results import measure
 from rows import FULL, QUICK, table
@@ -34,10 +36,11 @@ def _in_a_folder(_context, _option, path):
 )
 @click.option("--repeats", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--quick", is_flag=True, help="Use small sizes, to try the benchmark itself.")
+@click.option("--scale", is_flag=True, help="Go on to a million jobs and 5,000 machines.")
 @click.option("--json", "json_file", type=_FILE, callback=_in_a_folder, help="Save every figure.")
 @click.option("--svg", "svg_file", type=_FILE, callback=_in_a_folder, help="Save a chart.")
 @click.argument("names", metavar="[ROWS]...", nargs=-1, type=click.Choice(_NAMES))
-def main(htcondor, repeats, quick, json_file, svg_file, names):
+def main(htcondor, repeats, quick, scale, json_file, svg_file, names):
     """Start pools with default settings, measure ROWS (by default all), and print medians.
 
     The shared pool needs root and the `test` extra, and HyperQueue needs the `bench` extra.
@@ -58,6 +61,14 @@ def main(htcondor, repeats, quick, json_file, svg_file, names):
             for detail in tables.details(results):
                 click.echo(f"\n{detail}")
             _save(results, sizes, json_file, svg_file)
+    if scale:
+        for scale_table in _scale_tables(quick):
+            click.echo(f"\n{scale_table}")
+
+
+def _scale_tables(quick):
+    yield from scale_queue.report(5000, 1000) if quick else scale_queue.report()
+    yield from scale_pool.report([200]) if quick else scale_pool.report()
 
 
 def _save(results, sizes, json_file, svg_file):

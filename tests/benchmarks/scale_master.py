@@ -48,7 +48,6 @@ class LargePool:
         self.home.create()
         self.home.lock.touch()
         plan, _ = prepare(self.home, Choices(), Choices(), print)
-        self._configure(f"NOT_RESPONDING_TIMEOUT = {_START_SECONDS}")
         daemons = [daemon for daemon in plan.daemons if daemon[0] in ("schedd", "shadow")]
         plan = plan._replace(machines=self._machines, daemons=daemons)
         write_private(self.home.plan, plan.to_json())

@@ -1,7 +1,7 @@
 """Measure a pool of thousands of simulated machines: python tests/benchmarks/scale_pool.py --help
 
-The brokers, the schedd, the shadow and the negotiator are real. Settings are the defaults, but
-for the time that the master gives RabbitMQ to start.
+The brokers, the schedd, the shadow and the negotiator are real. Settings are the defaults. The
+pool is filled twice: with one job for each machine, and then with the machines shared out.
 """
 
 import asyncio
@@ -86,8 +86,12 @@ class _Trial:
             for kind in campus_site.jobs(self._site):
                 await self._submit(*kind)
             meter = CpuMeter(self._pool.system)
+            with self._pool.negotiator():
+                await self._full_round("Static slots", meter)
+            await self._make_partitionable()
+            meter = CpuMeter(self._pool.system)
             with self._pool.negotiator() as negotiator:
-                await self._full_round(meter)
+                await self._full_round("Partitionable slots", meter)
                 await self._steady("Full")
                 self._pool.log_every_round(negotiator)
                 await self._small_rounds("One slot freed", self._free_a_slot)
@@ -97,7 +101,16 @@ class _Trial:
         await self._submitter.wait()
         return self._figures | {"Matches that a machine refused": len(self._fleet.refusals)}
 
-    async def _full_round(self, meter):
+    async def _make_partitionable(self):
+        for machine in self._fleet.machines:
+            for attempt in list(machine.running):
+                machine.finish(*attempt)
+        await _until(lambda: not self._fleet.running)
+        for machine in self._fleet.machines:
+            machine.arrange(partitionable=True)
+        await asyncio.sleep(self._rest)
+
+    async def _full_round(self, slots, meter):
         fleet, launched = self._fleet, time.time()
         await _until(lambda: fleet.running and time.time() - _last_start(fleet) > _QUIET_SECONDS)
         while (shown := await self._running_jobs()) < fleet.running:  # noqa: ASYNC110
@@ -110,14 +123,14 @@ class _Trial:
         begun = _time_of(first) - first["elapsed"]
         self._note(
             {
-                "Full round: jobs matched": first["offers"],
-                "Full round: percent of the cores filled": 100 * busy / self._figures["Cores"],
-                "**Full round: seconds**": first["seconds"],
-                "Full round: CPU seconds": first["cpu_seconds"],
-                "Full round: seconds until the last job has started": _last_start(fleet) - begun,
-                "Seconds from the negotiator's launch to that round": begun - launched,
+                f"{slots}, full round: jobs matched": first["offers"],
+                f"{slots}: percent of the cores filled": 100 * busy / self._figures["Cores"],
+                f"**{slots}, full round: seconds**": first["seconds"],
+                f"{slots}, full round: CPU seconds": first["cpu_seconds"],
+                f"{slots}: seconds until the last job has started": _last_start(fleet) - begun,
+                f"{slots}: seconds from the negotiator's launch to its round": begun - launched,
                 **{
-                    f"Filling: CPU ms per start, {part}": 1000 * used[part] / shown
+                    f"{slots}: CPU ms per start, {part}": 1000 * used[part] / shown
                     for part in _PARTS
                 },
             }

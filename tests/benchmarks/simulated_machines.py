@@ -49,7 +49,7 @@ class SimulatedMachine:
         self.name, self.revision = hardware.name, 0
         self.ad = ClassAd(model.ad.own() | literals(hardware.attributes))
         self.slots = SlotTable(self.name)
-        self.slots.arrange(hardware.resources, [Slot(1, 1, True, hardware.resources)], {}, _now())
+        self._resources = hardware.resources
         self.ledger = Ledger(f"{random.getrandbits(64):016x}")
         self.heartbeats = Heartbeats(fleet.redis, self, self.ledger, Backlog(), time.monotonic)
         self.running = {}  # by schedd and attempt: its job, claim and start
@@ -57,7 +57,16 @@ class SimulatedMachine:
         self.freed = 0.0  # when a slot last became free
         self._fleet = fleet
         self._beats = itertools.count(random.randrange(_BEATS_PER_MEASUREMENT))
+        self.arrange(partitionable=False)
         self._measure()
+
+    def arrange(self, partitionable):
+        self.slots.arrange(
+            self._resources, [Slot(1, 1, partitionable, self._resources)], {}, _now()
+        )
+        self.starts.clear()
+        self.revision += 1
+        self.heartbeats.soon()
 
     def keep_time(self):
         if next(self._beats) % _BEATS_PER_MEASUREMENT == 0:

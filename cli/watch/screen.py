@@ -27,11 +27,12 @@ class Screen:
         if len(lines) > room:
             lines[room - 8 : -7] = [f"... {len(lines) - room + 1} more rows"]
         self.clear()
-        sys.stdout.write(_NO_WRAPPING)
+        before, after = (_NO_WRAPPING, _WRAPPING) if sys.stdout.isatty() else ("", "")
+        sys.stdout.write(before)
         try:
             click.echo("\n".join(lines), color=self._color)
         finally:
-            print(_WRAPPING, end="", flush=True)
+            print(after, end="", flush=True)
         self._lines_shown = len(lines)
 
     def clear(self) -> None:

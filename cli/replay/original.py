@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...scheduler.schedd.match_macros import MATCHED_PREFIX, ExpansionError, expand_match_macros
 from ...shared.classad import ClassAd
-from ...shared.client import Schedd, Selection
+from ...shared.client import Schedd
 from ...shared.config.settings import pool
 from ...shared.errors import KunturError
 from ...shared.eventlog.events import EventType
@@ -46,12 +46,11 @@ def find_original(schedd: Schedd, name: JobId, warn: Warn) -> Original:
 
 
 def _own_job(schedd: Schedd, name: JobId) -> ClassAd:
-    selection = Selection(jobs=[name])
-    if not (found := list(schedd.query(selection)) or list(schedd.history(selection))):
+    if (job := schedd.find(name)) is None:
         raise KunturError(f"There is no job {name} in the queue or the history.")
-    if (owner := found[0].string("Owner")) != schedd.info().user:
+    if (owner := job.string("Owner")) != schedd.info().user:
         raise KunturError(f"Job {name} is {owner}'s, and only its owner may replay it.")
-    return found[0]
+    return job
 
 
 def _last_slot(job: ClassAd) -> str:

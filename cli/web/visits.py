@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ...shared.classad import ClassAd
-from ...shared.client import NoPoolError, Selection
+from ...shared.client import NoPoolError
 from ...shared.client.requests import ScheddInfo
 from ...shared.client.web_schedd import BadTokenError, WebSchedd
 from ...shared.errors import KunturError
@@ -88,9 +88,8 @@ class Visit:
 
     @cached_property
     def job(self) -> ClassAd:
-        selection = Selection(jobs=[self.job_id])
-        if found := list(self.schedd.query(selection)) or list(self.schedd.history(selection)):
-            return found[0]
+        if (found := self.schedd.find(self.job_id)) is not None:
+            return found
         raise HTTPException(404, f"Job {self.job_id} is in neither the queue nor the history.")
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:

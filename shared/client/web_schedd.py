@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ..config import Config
 from ..job.ids import JobId
 from .browsing import JobFilter, JobPage, Login, Overview, Sample
+from .caller import chained_ads, final_value, whole
 from .connection import Connection, RefusedError
-from .schedd import Schedd, _chained_ads, _final_value, _whole
+from .schedd import Schedd
 
 
 class BadTokenError(RefusedError):
@@ -56,7 +57,7 @@ class WebSchedd(Schedd):
         backwards: bool = False,
     ) -> JobPage:
         """Of the queue, newest cluster first; or of the history, the last to end first."""
-        parts, (total, resume) = _whole(
+        parts, (total, resume) = whole(
             self._request(
                 "page",
                 past=past,
@@ -67,9 +68,9 @@ class WebSchedd(Schedd):
                 backwards=backwards,
             )
         )
-        return JobPage(list(_chained_ads(iter(parts))), total, resume and JobId(*resume))
+        return JobPage(list(chained_ads(iter(parts))), total, resume and JobId(*resume))
 
     def _introduce(self, connection: Connection) -> None:
-        if not _final_value(connection.request("log_in", {"token": self._token})):
+        if not final_value(connection.request("log_in", {"token": self._token})):
             connection.close()
             raise BadTokenError("This token has expired, was revoked, or is not of this pool.")

@@ -1,6 +1,7 @@
 """Gathering a cluster's jobs, queued and past, for the summary of what they used."""
 
 import json
+from collections import Counter
 
 from ...shared.classad import ClassAd
 from ...shared.client.requests import Selection
@@ -23,8 +24,11 @@ async def consumption_of(clerk: Clerk, cluster_id: int) -> Consumption | None:
         if job.status == JobStatus.COMPLETED:
             seen.add(job.id)
             ledger.add(job.ad)
-    async for job_id, texts in in_turns(await clerk.history.texts(selection, ATTRIBUTES)):
+    alike: Counter[str] = Counter()
+    async for job_id, texts in clerk.history.texts(selection, ATTRIBUTES):
         if job_id not in seen:
-            own = zip(ATTRIBUTES, json.loads(texts), strict=True)
-            ledger.add(ClassAd({name: text for name, text in own if text is not None}, shared))
+            alike[texts] += 1
+    async for texts, number in in_turns(alike.items()):
+        own = zip(ATTRIBUTES, json.loads(texts), strict=True)
+        ledger.add(ClassAd({name: text for name, text in own if text is not None}, shared), number)
     return ledger.consumption()

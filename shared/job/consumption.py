@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import median
 from typing import Any, NamedTuple, Self
 
@@ -84,18 +85,20 @@ class Ledger:
         self._worst: defaultdict[str, float] = defaultdict(float)  # use over request, of any job
         self._chosen: set[str] = set()  # requests that the user made
 
-    def add(self, job: ClassAd) -> None:
+    def add(self, job: ClassAd, number: int = 1) -> None:
+        """`number` jobs that are all like this one."""
         if job.integer("JobStatus") != JobStatus.COMPLETED:
             return
-        self._jobs += 1
-        self._successes += has_succeeded(job)
+        self._jobs += number
+        self._successes += number * has_succeeded(job)
         is_measured = "CpusUsage" in job  # it ran for a second at least
         memory, disk = job.real("ResidentSetSize") / 1024, job.real("DiskUsage") / 1024
-        self._note("memory", _request(job, "Memory"), memory or None)
-        self._note("cores", _request(job, "Cpus"), job.real("CpusUsage") if is_measured else None)
-        self._note("disk", _request(job, "Disk") / 1024, disk if is_measured else None)
+        note = partial(self._note, number)
+        note("memory", _request(job, "Memory"), memory or None)
+        note("cores", _request(job, "Cpus"), job.real("CpusUsage") if is_measured else None)
+        note("disk", _request(job, "Disk") / 1024, disk if is_measured else None)
         limit = job.real("AllowedExecuteDuration") or job.real("AllowedJobDuration")
-        self._note("run time", limit, job.real("LastRemoteWallClockTime"))
+        note("run time", limit, job.real("LastRemoteWallClockTime"))
         for name, request in (("memory", "RequestMemory"), ("disk", "RequestDisk")):
             if name not in self._chosen and not is_defaulted(job, request):
                 self._chosen.add(name)
@@ -104,12 +107,12 @@ class Ledger:
         """None if no job ran to an exit."""
         return Consumption(self._jobs, list(map(self._use, _RESOURCES))) if self._jobs else None
 
-    def _note(self, name: str, requested: float, used: float | None) -> None:
+    def _note(self, number: int, name: str, requested: float, used: float | None) -> None:
         has_request = 0 < requested < math.inf
         if has_request:
-            self._requested[name].append(requested)
+            self._requested[name] += [requested] * number
         if used is not None and 0 <= used < math.inf:
-            self._used[name].append(used)
+            self._used[name] += [used] * number
             if has_request:
                 self._worst[name] = max(self._worst[name], used / requested)
 

@@ -83,9 +83,7 @@ class _Crowds:
         history = self._clerk.history
         seen = {job for members in self._members.values() for job in members}
         sorts: defaultdict[tuple[int, str], list[JobId]] = defaultdict(list)
-        async for job, texts in in_turns(
-            await history.texts(selection, [*_ENDING, "RemoveReason"])
-        ):
+        async for job, texts in history.texts(selection, [*_ENDING, "RemoveReason"]):
             if job not in seen:
                 sorts[job.cluster, texts].append(job)
         firsts = {min(jobs): jobs for jobs in sorts.values()}
@@ -181,7 +179,7 @@ class _Crowds:
             (job.id, job.own_among(key).values())
             async for job in in_turns(queue.named(reruns, unborn=True))
         ]
-        found += [(job, [texts]) for job, texts in await history.texts(reruns, [RERUN_OF_PROC])]
+        found += [(job, [texts]) async for job, texts in history.texts(reruns, [RERUN_OF_PROC])]
         return {
             int(proc): job.cluster
             for job, texts in found

@@ -15,6 +15,7 @@ from ....shared.client.requests import Selection
 from ....shared.errors import KunturError
 from ....shared.job.ids import JobId
 from ..job import Job
+from ..pacing import in_turns
 from .history_file import HistoryFile, PastJob
 from .journal import Journal
 from .sieve import Sieve
@@ -105,12 +106,19 @@ class History:
             for job in unfiled:
                 yield job
 
-    async def texts(self, selection: Selection, names: Sequence[str]) -> list[tuple[JobId, str]]:
+    async def texts(
+        self, selection: Selection, names: Sequence[str]
+    ) -> AsyncIterator[tuple[JobId, str]]:
         """Far quicker than `named`. Jobs of a cluster that have equal texts agree in `names`."""
-        unfiled = filter(naming(selection), map(_past, self._recent.values()))
-        recent = {job.id: json.dumps(list(map(job.ad.text, names))) for job in unfiled}
-        filed = await self._in_thread(partial(self._file.texts, selection, names))
-        return [*(pair for pair in filed if pair[0] not in recent), *recent.items()]
+        recent, is_named = dict(self._recent), naming(selection)
+        pieces = self._file.texts(selection, names)
+        while piece := await self._in_thread(lambda: next(pieces, None)):
+            async for pair in in_turns(piece):
+                if pair[0] not in recent:
+                    yield pair
+        async for job in in_turns(map(_past, recent.values())):
+            if is_named(job):
+                yield job.id, json.dumps(list(map(job.ad.text, names)))
 
     async def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
         """Of the file alone: a cluster stays in the queue until all its jobs are there."""

@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from .sieve import Sieve
 FORMAT_VERSION = 1
 HISTORY_FILE = "history.sqlite"  # in SPOOL
 
+_TEXTS_PER_PIECE = 2000
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS clusters (id INTEGER PRIMARY KEY, owner TEXT NOT NULL, ad TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS jobs (
@@ -77,16 +78,23 @@ class HistoryFile:
         query = "SELECT position FROM jobs WHERE cluster = ? AND proc = ?"
         return next((position for (position,) in self._database.execute(query, job)), None)
 
-    def texts(self, selection: Selection, names: Sequence[str]) -> list[tuple[JobId, str]]:
-        """For each named job, a JSON list of the texts that it has of its own for `names`."""
+    def texts(
+        self, selection: Selection, names: Sequence[str]
+    ) -> Iterator[list[tuple[JobId, str]]]:
+        """For each named job, a JSON list that begins with its own texts for `names`.
+
+        They come in pieces, between which the file may be used for other things.
+        """
         conditions, values = _naming(selection)
-        paths = [f'$."{name}"' for name in names]
+        # Given two paths or more, SQLite answers with a list, and leaves its strings encoded.
+        paths = [f'$."{name}"' for name in [*names, ""][: max(len(names), 2)]]
         rows = self._database.execute(
-            f"SELECT cluster, proc, json_array({', '.join(['json_extract(ad, ?)'] * len(paths))}) "
+            f"SELECT cluster, proc, json_extract(ad{', ?' * len(paths)}) "
             f"FROM jobs WHERE {' AND '.join(conditions)}",
             [*paths, *values],
         )
-        return [(JobId(cluster, proc), texts) for cluster, proc, texts in rows]
+        while piece := rows.fetchmany(_TEXTS_PER_PIECE):
+            yield [(JobId(cluster, proc), texts) for cluster, proc, texts in piece]
 
     def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
         """The owner's that name this cluster in the attribute `name`."""

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 
 import pytest
@@ -50,3 +51,19 @@ def test_a_newer_format_is_refused(tmp_path):
     database.close()
     with pytest.raises(KunturError, match="newer"):
         HistoryFile(tmp_path / "history.sqlite")
+
+
+def test_texts_come_in_pieces_while_jobs_are_added(history):
+    def jobs(cluster):
+        own = {"Reason": '"\udcff"', "Code": "3"}
+        return [PastJob(JobId(cluster, proc), "ann", ClassAd(own)) for proc in range(2500)]
+
+    history.add(jobs(3))
+    pieces = history.texts(Selection(clusters=[3]), ["Reason", "Absent", "Code"])
+    first = next(pieces)
+    history.add(jobs(4))
+    [second] = pieces
+    assert sorted(job for job, _ in first + second) == [job.id for job in jobs(3)]
+    assert json.loads(first[0][1]) == ['"\udcff"', None, "3"]
+    [[(_, texts)]] = history.texts(Selection(jobs=[(4, 0)]), ["Code"])
+    assert json.loads(texts)[0] == "3"

@@ -1,6 +1,8 @@
 """Reaching an agent, and starting it if there is none. These calls block."""
 
+import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -60,10 +62,19 @@ def _greeted(place: Place) -> socket.socket | None:
     greeting = _greeting(connection)
     if greeting == GREETING:
         return connection
-    connection.close()
-    if greeting:
-        raise AgentError("its agent is of another release; stop the pool and start it again")
+    with connection:
+        if greeting:
+            _retire(sockets.peer_pid(connection), greeting)
     return None
+
+
+def _retire(pid: int, greeting: bytes) -> None:
+    """End an agent that has outlived an upgrade. Its jobs end with it, and will run again."""
+    is_older = (len(greeting), greeting) < (len(GREETING), GREETING)
+    if not (is_older and pid):
+        raise AgentError("its agent is of another release; stop the pool and start it again")
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
 
 
 def _greeting(connection: socket.socket) -> bytes:

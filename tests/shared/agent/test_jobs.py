@@ -13,7 +13,7 @@ from support.waiting import eventually, wait_until
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.agent.places import Place
 from kuntur.shared.agent.stopping import stop_all
-from kuntur.shared.agent.types import Launch, SpawnError, boot_time
+from kuntur.shared.agent.types import AgentError, Launch, SpawnError, boot_time
 
 # Each leaves a process that has written its id to the file "pid".
 LINGER = """bash -c 'trap "" TERM; echo $$ >pid.tmp; mv pid.tmp pid; exec sleep 100'"""
@@ -251,3 +251,29 @@ def test_an_idle_agent_leaves(folder):
     ran = subprocess.run([sys.executable, "-c", impatient, folder, ME], capture_output=True)
     assert (ran.stdout, ran.stderr) == (b"ready", b"")
     assert Place(folder, ME).is_vacant()
+
+
+def start_agent_of_release(folder, number):
+    folder.mkdir(parents=True)
+    program = (
+        "from kuntur.shared.agent import wire\nfrom kuntur.shared.agent.process import __main__\n"
+        f"wire.GREETING = b'kuntur agent {number}\\n'\n__main__.main()"
+    )
+    ran = subprocess.run([sys.executable, "-c", program, folder, ME], stdout=subprocess.PIPE)
+    assert ran.stdout == b"ready"
+    return agent_process(folder).pid
+
+
+@in_event_loop
+async def test_an_agent_that_has_outlived_an_upgrade_is_replaced(folder):
+    old = start_agent_of_release(folder, 1)
+    assert await Agents(folder).for_user(ME).jobs() == []
+    assert agent_process(folder).pid != old
+
+
+@in_event_loop
+async def test_an_agent_of_a_newer_release_is_left_alone(folder):
+    newer = start_agent_of_release(folder, 99)
+    with pytest.raises(AgentError, match="another release"):
+        await Agents(folder).for_user(ME).jobs()
+    assert is_alive(newer)

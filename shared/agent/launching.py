@@ -25,7 +25,8 @@ _HOLDS = {
     "stderr": (HoldCode.UNABLE_TO_OPEN_OUTPUT, "Failed to open '{}' as standard error"),
     "exec": (HoldCode.FAILED_TO_CREATE_PROCESS, "Failed to execute '{}'"),
 }
-_ad_line = lru_cache(maxsize=1024)(old_line)  # most are the same for one job as for the last
+_SHORT_CHARACTERS = 2**13
+_short_line = lru_cache(maxsize=1024)(old_line)  # most are the same for one job as for the last
 
 
 async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> "asyncio.Future[Any]":
@@ -45,6 +46,10 @@ def ad_file(ad: ClassAd) -> bytes:
     names = ad.own_names()
     own = os.fsencode("".join(map(_ad_line, names, ad.own_texts())))
     return _inherited(ad.parent, names) + own
+
+
+def _ad_line(name: str, text: str) -> str:
+    return _short_line(name, text) if len(text) < _SHORT_CHARACTERS else old_line(name, text)
 
 
 def _inherited(ad: ClassAd | None, hidden: tuple[str, ...]) -> bytes:

@@ -5,6 +5,7 @@ import contextlib
 
 import pika
 import pytest
+from pika.adapters.utils import io_services_utils
 from support.waiting import eventually
 
 from kuntur.shared.brokers import addresses
@@ -50,6 +51,11 @@ async def both_ends(brokers):
     finally:
         for end in ends:
             await end.link.close()
+
+
+def test_pika_still_has_the_private_read_limits_that_a_link_raises():
+    transport = io_services_utils._AsyncTransportBase
+    assert {"_MAX_RECV_BYTES", "_MAX_CONSUME_BYTES"} <= vars(transport).keys()
 
 
 def test_one_turn_of_the_loop_is_one_batch_with_its_sender(brokers):

@@ -1,12 +1,17 @@
 """Sorting jobs into lists of like ones, so that a decision about one holds for them all."""
 
-from collections.abc import Callable, Iterable, Iterator
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import groupby, islice
 from operator import attrgetter
 
 from .job import Job, alike
+from .pacing import TURN_SECONDS
 
 _PIECE_JOBS = 2000
+
+Reads = Callable[[Job], frozenset[str] | None]
 
 
 def in_pieces(jobs: Iterable[Job]) -> Iterator[list[Job]]:
@@ -17,9 +22,7 @@ def in_pieces(jobs: Iterable[Job]) -> Iterator[list[Job]]:
 
 
 def agreeing(
-    jobs: list[Job],
-    reads: Callable[[Job], frozenset[str] | None],
-    keys: frozenset[str] = frozenset(),
+    jobs: list[Job], reads: Reads, keys: frozenset[str] = frozenset()
 ) -> Iterator[list[Job]]:
     """`alike`, where a job's own formulas may lead to more attributes.
 
@@ -33,3 +36,20 @@ def agreeing(
             yield like
         else:
             yield from agreeing(like, reads, keys | read)
+
+
+async def agreeing_in_turns(jobs: list[Job], reads: Reads) -> AsyncIterator[list[Job]]:
+    """`agreeing`, with pauses. Jobs change during a pause, so the rest are then sorted anew."""
+    while jobs:
+        given: set[Job] = set()
+        deadline = 0.0  # the sorting does not count, or there might be time for little else
+        for like in agreeing(jobs, reads):
+            deadline = deadline or time.monotonic() + TURN_SECONDS
+            yield like
+            given.update(like)
+            if time.monotonic() > deadline:
+                break
+        else:
+            return
+        jobs = [job for job in jobs if job not in given]
+        await asyncio.sleep(0)

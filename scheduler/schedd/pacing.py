@@ -7,16 +7,16 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_TURN_SECONDS = 0.02
+TURN_SECONDS = 0.02
 _TURN_ITEMS = 2000
 
 
 async def in_turns(items: Iterable[Item]) -> AsyncIterator[Item]:
     """The items, with a pause whenever they and their handling have had a fair turn."""
-    deadline, count = time.monotonic() + _TURN_SECONDS, 0
+    deadline, count = time.monotonic() + TURN_SECONDS, 0
     for item in items:
         yield item
         count += 1
         if count == _TURN_ITEMS or time.monotonic() > deadline:
             await asyncio.sleep(0)
-            deadline, count = time.monotonic() + _TURN_SECONDS, 0
+            deadline, count = time.monotonic() + TURN_SECONDS, 0

@@ -8,7 +8,7 @@ from ....shared.classad.analysis import sole_inputs
 from ....shared.client.requests import Selection
 from ....shared.job import sweeps
 from ..job import Job, Place, public_part
-from ..likeness import agreeing, in_pieces
+from ..likeness import agreeing_in_turns, in_pieces
 from ..pacing import in_turns
 from .checks import expression, is_plain_literal
 from .session import Session
@@ -39,7 +39,7 @@ class Condition:
         if self._expression is None:
             return piece if self._when_empty else []
         chosen: set[Job] = set()
-        async for like in in_turns(agreeing(piece, lambda job: sole_inputs(job.ad, self._text))):
+        async for like in agreeing_in_turns(piece, lambda job: sole_inputs(job.ad, self._text)):
             if self.holds(like[0].ad, like[0].cluster.owner):
                 chosen.update(like)
         return [job for job in piece if job in chosen and job.place is not Place.HISTORY]
@@ -59,8 +59,11 @@ async def selected_pieces(
 class AdSender:
     """Sends ads in parts; those that share a parent ad send it once."""
 
-    def __init__(self, session: Session, projection: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, session: Session, projection: Sequence[str] | None = None, *, as_stored: bool = False
+    ) -> None:
         self.count = 0
+        self._as_stored = as_stored
         self._session = session
         self._projection = projection
         self._families: list[tuple[Attributes, list[Attributes]]] = []
@@ -120,7 +123,11 @@ class AdSender:
     def _auto_request(self, ad: ClassAd) -> Attributes:
         """What `request_memory = auto` comes to now, in place of the formula that is stored."""
         is_wanted = self._projection is None or "requestmemory" in self._names
-        if is_wanted and sweeps.LEARNED_MEMORY in (ad.find("requestmemory") or ""):
+        if (
+            is_wanted
+            and not self._as_stored
+            and sweeps.LEARNED_MEMORY in (ad.find("requestmemory") or "")
+        ):
             return {"RequestMemory": str(ad.integer("RequestMemory"))}
         return {}
 

@@ -1,12 +1,15 @@
 """Deciding once for like jobs gives what deciding for each job would."""
 
+import asyncio
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kuntur.scheduler.schedd import likeness
 from kuntur.scheduler.schedd.demand import DemandIndex
 from kuntur.scheduler.schedd.job import Job, Place, QueuedCluster
 from kuntur.scheduler.schedd.lifecycle.entries import submit_entries
-from kuntur.scheduler.schedd.likeness import agreeing
+from kuntur.scheduler.schedd.likeness import agreeing, agreeing_in_turns
 from kuntur.scheduler.schedd.queue import Queue
 from kuntur.shared.classad import ClassAd, parse
 from kuntur.shared.classad.analysis import sole_inputs
@@ -66,6 +69,18 @@ def test_agreeing_jobs_give_a_constraint_one_value(owns, constraint):
     assert sorted(job.id for like in lists for job in like) == [job.id for job in jobs]
     for like in lists:
         assert len({parse(constraint).evaluate(job.ad) for job in like}) == 1
+
+
+def test_a_job_that_changes_during_a_pause_does_not_speak_for_its_old_likes(monkeypatch):
+    monkeypatch.setattr(likeness, "TURN_SECONDS", -1)
+    jobs = sweep([{"JobStatus": "5"}, {}, {}])
+
+    async def lists():
+        asyncio.get_running_loop().call_soon(lambda: jobs[1].open_ad().set("JobStatus", 2))
+        found = agreeing_in_turns(jobs, lambda job: sole_inputs(job.ad, "JobStatus == 2"))
+        return [[job.id.proc for job in like] async for like in found]
+
+    assert asyncio.run(lists()) == [[0, 3], [1], [2, 4, 5]]
 
 
 def test_a_plain_sweep_is_one_list():

@@ -37,8 +37,14 @@ async def revoke_tokens(session: Session, user: str, ids: list[str] | None) -> l
 async def log_in(session: Session, token: str) -> bool:
     """From now on the caller is the token's user, whoever they were."""
     if login := session.services.logins.find(token, time.time()):
-        session.user, session.login = login.user, login
+        session.user, session.login, session.token = login.user, login, token
     return login is not None
+
+
+def check_login(session: Session) -> None:
+    """A connection that is kept open does not outlast its token."""
+    if session.login and not session.services.logins.find(session.token, time.time()):
+        raise RequestError("This token has expired, or was revoked.")
 
 
 async def log_out(session: Session) -> None:

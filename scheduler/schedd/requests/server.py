@@ -154,6 +154,7 @@ async def _answer(session: Session, request: Any) -> None:
         handler, arguments = _read(request)
         if session.is_stranger and handler not in _RELAYED:
             raise RequestError("Another submit host may only read this queue and its history.")
+        logging_in.check_login(session)
         if session.login and handler not in _WITH_A_TOKEN:
             raise RequestError("A token allows only what the web pages do.")
         if session.flock and not session.remote and handler not in _ABOUT_THE_POOL:

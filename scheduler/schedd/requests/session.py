@@ -63,6 +63,7 @@ class Session:
     writer: Writer
     is_stranger: bool = False  # of another host, whose word for who they are gives no rights
     login: Login | None = None  # the token that says who the caller is, unless the kernel does
+    token: str = field(default="", repr=False)
     flock: FlockedPool | None = None  # the pool that the caller named, unless it is this one
     remote: Remote | None = None  # the schedd that the caller named, unless it is this one
     objection_to_jobs: str = ""  # why the caller may not submit

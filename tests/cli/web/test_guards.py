@@ -68,6 +68,15 @@ def test_a_token_ends_when_it_expires_is_revoked_or_logs_out(pool, server):
     assert "WEB_TOKEN_LIFETIME" in too_long.stderr
 
 
+def test_an_open_connection_does_not_outlast_its_token(pool):
+    token, name = token_of(pool)
+    with WebSchedd(token, load_config(environ=pool.env)) as schedd:
+        assert schedd.info().user
+        pool.run("kuntur", "web", "revoke", name)
+        with pytest.raises(RefusedError, match="revoked"):
+            schedd.info()
+
+
 def test_a_token_cannot_run_a_program_or_make_another(pool):
     with WebSchedd(token_of(pool)[0], load_config(environ=pool.env)) as schedd:
         for forbidden in (

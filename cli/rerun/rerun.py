@@ -16,7 +16,7 @@ from ...shared.job.status import JobStatus
 from ..selecting import job_id
 from ..why.answer import Finding, no_such_group
 from ..why.commands import Commands
-from ..why.dag import is_dag, is_node_of, resubmission
+from ..why.dag import is_dag, resubmission
 from ..why.ended import ended
 from ..why.explain import crowds_of
 from ..why.held import DELIBERATE, held
@@ -71,12 +71,12 @@ def _crowds(schedd: Schedd, subject: JobId | int) -> list[Crowd]:
     if not is_dag(first):
         return crowds
     if first.integer("JobStatus") in _ENDED:
-        raise KunturError(
-            f"{subject} is a DAG. It goes on from its rescue file:\n  {resubmission(first)}"
-        )
+        _check_owner(schedd, first, will_copy=True)
+        command = resubmission(first)
+        how = f":\n  {command}" if command.isprintable() else ", with condor_submit_dag."
+        raise KunturError(f"{subject} is a DAG. It goes on from its rescue file{how}")
     nodes = schedd.census(Selection(), 0, dag=first.integer("ClusterId"))
-    held_nodes = (each for each in nodes if each.ad.integer("JobStatus") == JobStatus.HELD)
-    return [*crowds, *(each for each in held_nodes if is_node_of(each.ad, first))]
+    return [*crowds, *(each for each in nodes if each.ad.integer("JobStatus") == JobStatus.HELD)]
 
 
 def _choose(
@@ -142,7 +142,9 @@ def _queue_copies(schedd: Schedd, jobs: list[JobId], changes: Attributes) -> int
         for piece in _pieces(jobs):
             selection = Selection(jobs=piece)
             found = {
-                job_id(ad): ad for ask in (schedd.query, schedd.history) for ad in ask(selection)
+                job_id(ad): ad
+                for ask in (schedd.query, schedd.history)
+                for ad in ask(selection, as_stored=True)
             }
             if lost := [job for job in piece if job not in found]:
                 raise KunturError(f"Job {lost[0]} is no longer in the history. Nothing was queued.")

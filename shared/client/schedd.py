@@ -80,9 +80,16 @@ class Schedd(PoolServices):
         selection: Selection = EVERY_JOB,
         projection: Sequence[str] | None = None,
         limit: int | None = None,
+        *,
+        as_stored: bool = False,
     ) -> Iterator[ClassAd]:
-        """Queued jobs in order of id. A projection lists the names or expressions to be used."""
-        parts = self._request("query", selection=selection, projection=projection, limit=limit)
+        """Queued jobs in order of id. A projection lists the names or expressions to be used.
+
+        `as_stored` gives the formula of `request_memory = auto`, and not what it comes to now.
+        """
+        parts = self._request(
+            "query", selection=selection, projection=projection, limit=limit, as_stored=as_stored
+        )
         return chained_ads(parts)
 
     def history(
@@ -94,6 +101,7 @@ class Schedd(PoolServices):
         since: str = "",
         scan_limit: int | None = None,
         forwards: bool = False,
+        as_stored: bool = False,
     ) -> Iterator[ClassAd]:
         """Jobs that left the queue, newest first, up to the first for which `since` is true."""
         parts = self._request(
@@ -104,6 +112,7 @@ class Schedd(PoolServices):
             since=since,
             scan_limit=scan_limit,
             forwards=forwards,
+            as_stored=as_stored,
         )
         return chained_ads(parts)
 

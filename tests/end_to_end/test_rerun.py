@@ -88,6 +88,16 @@ def test_held_jobs_are_released_unless_a_person_held_them(desk):
     desk.await_cause(cluster, "running")
 
 
+def test_a_copy_goes_on_learning_its_memory(desk):
+    cluster = desk.submit("request_memory = auto\nauto_memory_start = 2000", "exit 1")
+    desk.wait_for_empty_queue()
+    copy = new_cluster(desk.run("kuntur", "rerun", cluster))
+    desk.wait_for_empty_queue()
+    formula = 'regexp("LearnedRequestMemory", unparse(RequestMemory))'
+    learning = desk.run("condor_history", "-constraint", formula, "-af", "ClusterId").stdout
+    assert {str(cluster), str(copy)} <= set(learning.split())
+
+
 def test_a_gang_runs_again_whole(desk):
     lines = "universe = parallel\nmachine_count = 2\nerror = $(Node).err"
     cluster = desk.submit(lines, f"test -e {desk.folder}/fixed || ! echo no ring >&2")

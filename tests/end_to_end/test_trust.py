@@ -201,6 +201,20 @@ def test_why_and_rerun_keep_to_the_callers_own_jobs(shared):
         assert refusal.startswith("Permission denied")
 
 
+def test_a_job_that_poses_as_a_node_or_a_dag_misleads_nobody_else(shared):
+    posing = ["universe = scheduler", "+DAG_ExitCode = 0"]
+    dag = shared.script("ann", "manager", "true", *posing, "hold = true")
+    claim = [f"+DAGManJobId = {dag}", "hold = true"]
+    shared.script("bob", "false-node", "true", *claim)
+    node = shared.script("ann", "node", "true", *claim)
+    groups = json.loads(shared.run("kuntur", "why", dag, "--json", user="ann").stdout)["groups"]
+    assert [g["jobs"] for g in groups if g["cause"] == "on-submit"] == [[f"{node}.0"]]
+
+    shared.run("condor_rm", dag, user="ann")
+    refusal = shared.run("kuntur", "rerun", dag, user="bob", check=False).stderr
+    assert refusal.startswith("Permission denied")
+
+
 def test_only_its_owner_may_replay_a_job(shared):
     lines = [f"environment = TOKEN={SECRET}", "should_transfer_files = YES", "hold = true"]
     cluster = shared.script("ann", "replayed", "id -un; echo $TOKEN", *lines)

@@ -164,6 +164,30 @@ def test_limits_quotas_and_better_placed_users(desk):
     assert not desk.warnings
 
 
+def test_a_ceiling_and_a_gang_that_lacks_a_job(desk):
+    capped = desk.submit("accounting_group_user = capped", "sleep 600")
+    desk.await_cause(capped, "running")
+    names = desk.run("condor_userprio", "-allusers", "-af", "Name").stdout.split()
+    [name] = [each for each in names if each.startswith("capped@")]
+    desk.run("condor_userprio", "-setceiling", name, 1)
+    group = desk.await_cause(desk.submit("accounting_group_user = capped"), "ceiling")
+    assert group["facts"] == {"name": name, "used": 1, "allowed": 1, "wanted": 1}
+    assert name in desk.paste(group)
+
+    gang = desk.submit("universe = parallel\nmachine_count = 1\nhold = true", queue=2)
+    desk.run("condor_release", f"{gang}.0")
+    assert f"{gang}.1" in desk.paste(desk.await_cause(f"{gang}.0", "gang-incomplete"))
+
+
+def test_a_retry_waits_for_another_machine(desk):
+    desk.pool.use(["RETRY_ELSEWHERE_WAIT = 600"])
+    full = desk.submit("request_cpus = 4", "sleep 600")
+    desk.await_cause(full, "running")
+    retried = desk.submit("max_retries = 1", "exit 1")
+    group = desk.await_cause(retried, "busy")
+    assert "is where it failed, so a retry prefers another" in " ".join(group["details"])
+
+
 def test_the_submit_hosts_own_limits(desk):
     desk.pool.use(["MAX_JOBS_RUNNING = 2", "MAX_LOCAL_JOBS_RUNNING = 1"])
     local = desk.submit("universe = local\nrequest_memory = 64GB", "sleep 600", queue=2)

@@ -33,8 +33,7 @@ async def census(session: Session, selection: Selection, dag: int, stalled_after
     """Of the named jobs, wherever they are; with `dag`, also of its nodes that are in the queue."""
     queue = session.services.clerk.queue
     crowds = _Crowds(session, stalled_after)
-    nodes = sorted(queue.nodes.get(dag, ()))
-    wider = Selection(selection.jobs, [*selection.clusters, *nodes])
+    wider = Selection(selection.jobs, [*selection.clusters, *await _nodes_of(session, dag)])
     queued = list(queue.named(wider, unborn=True)) if wider.jobs or wider.clusters else []
     async for _, jobs in in_turns(groupby(queued, attrgetter("cluster"))):
         await crowds.add_queued(list(jobs))
@@ -42,6 +41,20 @@ async def census(session: Session, selection: Selection, dag: int, stalled_after
     if selection.jobs or selection.clusters:
         await crowds.add_past(Selection(selection.jobs, selection.clusters))
     await crowds.send()
+
+
+async def _nodes_of(session: Session, dag: int) -> list[int]:
+    """Anyone's job can claim to be a node, and would then speak for a crowd of the real ones."""
+    queue, history = session.services.clerk.queue, session.services.clerk.history
+    if dag not in queue.nodes:
+        return []
+    if manager := queue.clusters.get(dag):
+        owner = manager.owner
+    elif past := await anext(history.named(Selection(clusters=[dag]), forwards=True), None):
+        owner = past.owner
+    else:
+        return []
+    return sorted(n for n in queue.nodes.get(dag, ()) if queue.clusters[n].owner == owner)
 
 
 class _Crowds:

@@ -51,10 +51,14 @@ async def locate(session: Session, name: str | None, pool: str | None) -> None:
 
 
 async def query(
-    session: Session, selection: Selection, projection: list[str] | None, limit: int | None
+    session: Session,
+    selection: Selection,
+    projection: list[str] | None,
+    limit: int | None,
+    as_stored: bool = False,
 ) -> None:
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
-    sender = AdSender(session, projection)
+    sender = AdSender(session, projection, as_stored=as_stored)
     async for jobs in selected_pieces(session, selection):
         if wanted := jobs if limit is None or limit < 0 else jobs[: limit - sender.count]:
             await sender.add_jobs(wanted)
@@ -71,6 +75,7 @@ async def history(
     since: str,
     scan_limit: int | None,
     forwards: bool,
+    as_stored: bool = False,
 ) -> None:
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
     wanted = Condition(session, selection.constraint)
@@ -78,7 +83,7 @@ async def history(
     # Where to stop is told by every job, also by those that the selection does not name.
     scanned = Selection() if since or scan_limit is not None else selection
     is_named = naming(selection)
-    sender = AdSender(session, projection)
+    sender = AdSender(session, projection, as_stored=as_stored)
     seen = 0
     async for job in session.services.clerk.history.named(scanned, forwards=forwards):
         if sender.count == limit or seen == scan_limit or stop.holds(job.ad, job.owner):

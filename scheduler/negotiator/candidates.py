@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from ...shared.classad import ClassAd, references
+from ...shared.classad import ClassAd
 from ...shared.matching.fit import Resources, claim_size, fit, portion, requests_of
 from .catalogue import Catalogue
 from .criteria import Criterion, Question, least_size
 from .free_slots import FreeSlot
-from .kinds import Answers, Kind, Names, is_unsteady
+from .inputs import OWN_JOB, UNSTEADY, Names, inputs
+from .kinds import Answers, Kind
 from .slot_sets import SlotSet, without
 
 
@@ -22,7 +23,6 @@ class _Inquiry:
         self._catalogue = catalogue
         self._sorting = catalogue.sorting(criterion.slot_names)
         self._answers: dict[Names, Answers] = {}  # by what a kind of slot reads of the job
-        self.is_unsteady = False
 
     def examine(self, number: int) -> tuple[Kind, Answers]:
         """The slot's kind, which has its grade under these answers."""
@@ -68,14 +68,14 @@ class _Inquiry:
         """None if slots had to be sorted more finely, since the job reads them in return."""
         job, criterion = self._job, self._criterion
         names = {*criterion.job_names, *kind.job_names}
-        own, of_slot = references(job, filter(None, map(job.find, names)))
+        own, of_slot = inputs(job, list(filter(None, map(job.find, names))))
         if not of_slot.issubset(self._sorting.names):
             finer = tuple(sorted(of_slot.union(self._sorting.names)))
             self._sorting, self._answers = self._catalogue.sorting(finer), {}
             return None
         texts = {name: job.find(name) for name in names | own}
-        self.is_unsteady |= is_unsteady([criterion.text, *texts.values()])
-        key = criterion.identity, kind.job_names, frozenset(texts.items())
+        likeness = job if OWN_JOB in texts else frozenset(texts.items())
+        key = criterion.identity, kind.job_names, likeness
         self._answers[kind.job_names] = self._sorting.answers.setdefault(key, Answers())
         return self._answers[kind.job_names]
 
@@ -93,7 +93,7 @@ class Candidates:
         self._question = question
         self._catalogue = catalogue
         self._least = least_size(job, question)
-        self._is_size_unsteady = is_unsteady(question.size_texts)
+        self._is_size_unsteady = UNSTEADY in question.size_names
         self._objectors: set[_Inquiry] = set()
         self._requests = requests_of(job)
 
@@ -130,7 +130,7 @@ class Candidates:
                     self._objectors.add(condition)
                     slots = without(slots, condition.failing(slots))
                     break
-                is_unsure = is_unsure or kind.is_unsteady or condition.is_unsteady
+                is_unsure = is_unsure or kind.is_unsteady
             else:
                 yield Candidate(slot, fit(self._job, slot.ad) if is_unsure else self._claim(slot))
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from ...shared.matching.fit import RESOURCES
 from .free_slots import FreeSlot, FreeSlots
-from .kinds import Names, Sorting
+from .inputs import OWN_SLOT, Names
+from .kinds import Sorting
 from .slot_sets import Scale, SlotSet, without
 
 Size = tuple[int, ...]  # of RESOURCES
@@ -56,7 +57,7 @@ class Catalogue:
         return slots
 
     def having(self, names: Names) -> SlotSet:
-        """The slots that have any of these attributes."""
+        """The slots that have any of these attributes; with OWN_SLOT among them, all."""
         sorting = self.sorting(names)
         sorting.include(self._on_offer)
         for kind in sorting.kinds:
@@ -88,7 +89,7 @@ class Catalogue:
         if old is None:
             return
         if old.advertised is slot.advertised and old.left.keys() <= slot.left.keys():
-            for sorting in self._reading(number, _lowered(*slot.left)):
+            for sorting in self._reading(number, _touched_by(*slot.left)):
                 sorting.resize(slot)
         else:
             for sorting in self._reading(number, _differing(old, slot)):
@@ -107,9 +108,9 @@ def _differing(old: FreeSlot, new: FreeSlot) -> Set[str] | None:
     if old.advertised.parent is not new.advertised.parent:
         return None
     changes = old.advertised.own().items() ^ new.advertised.own().items()
-    return _lowered(*old.left, *new.left, *(name for name, _ in changes))
+    return _touched_by(*old.left, *new.left, *(name for name, _ in changes))
 
 
 @lru_cache(maxsize=64)
-def _lowered(*names: str) -> frozenset[str]:
-    return frozenset(map(str.lower, names))
+def _touched_by(*changed: str) -> frozenset[str]:
+    return frozenset((*map(str.lower, changed), OWN_SLOT))

@@ -7,23 +7,15 @@ import math
 import re
 import struct
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ...shared.classad import (
-    ClassAd,
-    ClassAdSyntaxError,
-    Expr,
-    Value,
-    clauses,
-    is_true,
-    parse,
-    references,
-)
+from ...shared.classad import ClassAd, ClassAdSyntaxError, Expr, Value, clauses, is_true, parse
 from ...shared.matching.devices import further_claim
 from ...shared.matching.fit import RESOURCES, requests_of, slot_accepts
 from .free_slots import LARGEST
-from .kinds import Names
+from .inputs import Names, inputs
 from .policy import Ranking, as_rank
 
 # Each clause has the whole budget of an evaluation, so a longer list is judged in one piece.
@@ -39,14 +31,12 @@ class Criterion(NamedTuple):
     job_names: Names
     # Of a job and a slot: 1 for a condition that fails and else 0, or the higher the better.
     grade: Callable[[ClassAd, ClassAd], int]
-    text: str = ""
     resource: int | None = None  # for a rank that is simply the amount of one of RESOURCES
 
 
 class Question(NamedTuple):
     floors: list[tuple[str, str]]  # a resource, and the job's attribute that it must reach
     size_names: Names  # slots with any of these make the job ask for another size
-    size_texts: list[str]
     needs_devices: bool
     conditions: list[Criterion]
     ranks: list[Criterion]  # the weightiest first
@@ -68,10 +58,9 @@ def question_of(job: ClassAd, ranking: Ranking) -> Question:
         Criterion("rank", ("rank",), (), lambda job, slot: _order(slot.evaluate("Rank", job))),
         _of_pool(ranking.after),
     )
-    own, of_slot = references(job, [*(f"MY.{n}" for n in _REQUESTS), *(n for _, n in floors)])
-    texts = list(filter(None, map(job.find, own)))
+    _, of_slot = inputs(job, [*(f"MY.{n}" for n in _REQUESTS), *(n for _, n in floors)])
     telling = [each for each in ranks if each and each.slot_names]
-    return Question(floors, _names(of_slot), texts, bool(devices), conditions, telling)
+    return Question(floors, _names(of_slot), bool(devices), conditions, telling)
 
 
 def least_size(job: ClassAd, question: Question) -> tuple[int, ...] | None:
@@ -86,17 +75,17 @@ def least_size(job: ClassAd, question: Question) -> tuple[int, ...] | None:
 
 @lru_cache(maxsize=1024)
 def _clauses_of(requirements: str) -> list[str]:
-    try:
-        parts = clauses(parse(requirements))
-    except ClassAdSyntaxError:
-        return ["error"]
-    return [str(part) for part in parts] if len(parts) <= _MOST_CLAUSES else ["MY.Requirements"]
+    with suppress(ClassAdSyntaxError):
+        if len(parts := clauses(parse(requirements))) <= _MOST_CLAUSES:
+            # Written out, a clause may grow past what the parser takes.
+            return [text for text in map(str, parts) if parse(text)]
+    return ["MY.Requirements"]
 
 
 def _of_job(job: ClassAd, text: str, grade: Callable[[Value], int]) -> Criterion:
-    own, of_slot = references(job, [text])
+    own, of_slot = inputs(job, [text])
     judge = partial(_graded, parse(text), grade)
-    return Criterion((text, grade), _names(of_slot), _names(own), judge, text)
+    return Criterion((text, grade), _names(of_slot), _names(own), judge)
 
 
 def _ranked_resource(job: ClassAd) -> int | None:
@@ -115,7 +104,7 @@ def _graded(expression: Expr, grade: Callable[[Value], int], job: ClassAd, slot:
 def _of_pool(rank: Expr | None) -> Criterion | None:
     if rank is None:
         return None
-    own, either = references(ClassAd(), [str(rank)])
+    own, either = inputs(ClassAd(), [str(rank)])
     return Criterion(
         rank,
         _names(own | either),
@@ -131,6 +120,8 @@ def _devices(job: ClassAd) -> Criterion | None:
     if all(job.find(f"request{name}") == "0" for name in resources):
         return None
     of_slot = ["machineresources", *resources, *(f"available{name}" for name in resources)]
+    # A device is judged within its slot, whose attributes hide the job's.
+    of_slot += inputs(job, [job.find(f"require{name}") or "true" for name in resources])[0]
     of_job = _names(verb + name for name in resources for verb in ("request", "require"))
     return Criterion(
         "devices",
@@ -156,4 +147,4 @@ def _order(value: Value) -> int:
 
 
 def _names(names: Iterable[str]) -> Names:
-    return tuple(sorted(names))
+    return tuple(sorted(set(names)))

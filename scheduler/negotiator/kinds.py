@@ -4,25 +4,13 @@ Few machines are alike in all that a job looks at, but many are in what one clau
 there is a sorting for each set of attributes, and a slot is sorted only once someone asks about it.
 """
 
-import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from ...shared.classad import ClassAd, references
+from ...shared.classad import ClassAd
 from .free_slots import FreeSlot
+from .inputs import OWN_SLOT, UNSTEADY, Names, inputs
 from .slot_sets import Scale, SlotSet, numbers_in, without
-
-Names = tuple[str, ...]  # of attributes: in lower case, and sorted
-
-# The clock, chance, a clause that reads its own whole, and reading attributes without naming them.
-_UNSTEADY = re.compile(
-    r"\b((currenttime|requirements)\b|(\w*time|random|eval\w*)\s*\()|[\w)]\s*\[", re.IGNORECASE
-)
-
-
-def is_unsteady(texts: Iterable[str | None]) -> bool:
-    """Whether the same attributes might give another answer another time."""
-    return any(map(_UNSTEADY.search, filter(None, texts)))
 
 
 class Answers:
@@ -60,7 +48,7 @@ class Sorting:
         self.names = names
         self.reads = set(names)
         self.sorted: SlotSet = 0
-        self.kinds: list[Kind] = []
+        self.kinds: list[Kind] = []  # one with OWN_SLOT is only a pattern, and has no slots
         self.answers: dict[Hashable, Answers] = {}
         self._slots = slots
         self.kind_at: dict[int, Kind] = {}
@@ -112,15 +100,17 @@ class Sorting:
             if key not in self._steps:
                 self._steps[key] = self._next_step(slot, *key)
             step = self._steps[key]
+        if step.is_unsteady and OWN_SLOT in step.names:
+            return Kind(slot, step.names, step.job_names, is_unsteady=True)
         return step
 
     def _next_step(
         self, slot: ClassAd, names: Names, texts: tuple[str | None, ...]
     ) -> Kind | Names:
         # What this slot seeks in the job counts too, since another slot may have it itself.
-        own, of_job = references(slot, filter(None, texts))
+        own, of_job = inputs(slot, list(filter(None, texts)))
         if further := (own | of_job).difference(names):
             self.reads |= further
             return tuple(sorted(further.union(names)))
-        self.kinds.append(Kind(slot, names, tuple(sorted(of_job)), is_unsteady(texts)))
+        self.kinds.append(Kind(slot, names, tuple(sorted(of_job)), UNSTEADY in names))
         return self.kinds[-1]

@@ -5,19 +5,28 @@ import random
 import pytest
 from support.negotiating import REQUIREMENTS, policy_of
 
+from kuntur.scheduler.negotiator.negotiation import Negotiation
 from kuntur.scheduler.negotiator.policy import as_rank
 from kuntur.scheduler.negotiator.pool import Pool
 from kuntur.scheduler.negotiator.slot_sets import Scale, numbers_in
 from kuntur.scheduler.negotiator.wants import Want
 from kuntur.shared.classad import ClassAd
+from kuntur.shared.classad.limits import MAX_NESTING
 from kuntur.shared.collector.machines import Heartbeat
 from kuntur.shared.collector.schedds import Demand
 from kuntur.shared.matching.fit import fit
+from kuntur.shared.protocol.matching import Grants
 
 # None leaves the attribute out.
 MACHINES = {
     "Requirements": ["true", "START", "START", "TARGET.RequestMemory < Memory / 2"],
-    "Start": ["true", "Team =?= Lab", "Load < 0.5 || TARGET.Team == 1", "TARGET.Fond"],
+    "Start": [
+        "true",
+        "Team =?= Lab",
+        "Load < 0.5 || TARGET.Team == 1",
+        "TARGET.Fond",
+        'TARGET[strcat("Te", "am")] =?= 1 || MY[strcat("Lo", "ad")] < 0.5',
+    ],
     "Rank": ["0", "0", "Team =?= MY.Lab", "-RequestCpus"],
     "Lab": ["1", "2", None],
     "Team": [None, None, None, "2"],
@@ -40,12 +49,23 @@ JOBS = {
         "TARGET.Memory >= Floor && Lab =!= 1",
         "Memory > 3000 && (Speed > 1 || Cpus == 4)",
         "TARGET.Lab == Team",
+        'TARGET[strcat("La", "b")] =?= 1',
+        'eval(strcat("Cpus > ", "Team"))',
         " && ".join(["Cpus < 8"] * 30),
         "((",
         None,
     ],
-    "Rank": ["0", "Memory", "TARGET.Cpus", "Speed", "-Memory", "Lab == Team", None],
-    "RequestCpus": ["1", "2", "2.5", "TARGET.Cpus", None],
+    "Rank": [
+        "0",
+        "Memory",
+        "TARGET.Cpus",
+        "Speed",
+        "-Memory",
+        "Lab == Team",
+        "(TARGET).Load",
+        None,
+    ],
+    "RequestCpus": ["1", "2", "2.5", "TARGET.Cpus", 'TARGET[toLower("Lab")]', None],
     "RequestMemory": ["100", "2000", "MemoryUsage ?: 500", "1e400"],
     "RequestDisk": ["1", "6000"],
     "RequestGPUs": [None, None, "0", "1"],
@@ -55,9 +75,24 @@ JOBS = {
 }
 
 
+POLICIES = [
+    policy_of(f"NEGOTIATOR_PRE_JOB_RANK = {rank}")
+    for rank in ("", "MY.Lab =?= TARGET.Team", "Speed", 'MY[toLower("Lab")] =?= Team')
+]
+FREE = {"State": '"Unclaimed"', "Cpus": "1", "Memory": "1", "Disk": "1"}
+DEMAND = Demand("u@d", 0, (1, 0), 1, (1, 1), {}, False)
+
+
 def drawn(choices, chance):
     picked = {name: chance.choice(texts) for name, texts in choices.items()}
     return {name: text for name, text in picked.items() if text}
+
+
+def drawn_demand(chance):
+    return {
+        str(n): Demand(f"u{n % 3}@d", 0, (n, 0), 2, (1, 1), drawn(JOBS, chance), False)
+        for n in range(30)
+    }
 
 
 def standing(job, slot, ranking):
@@ -68,6 +103,9 @@ def standing(job, slot, ranking):
 
 def change_a_machine(supply, chance):
     name = f"m{chance.randrange(25)}"
+    if chance.random() < 0.1:
+        supply.remove(name)
+        return
     slots = [{"Name": f'"slot{n}"', **drawn(SLOTS, chance)} for n in range(chance.randrange(3))]
     is_new = name not in supply.machines or chance.random() < 0.3
     supply.update(
@@ -78,14 +116,14 @@ def change_a_machine(supply, chance):
 @pytest.mark.parametrize("seed", range(6))
 def test_candidates_are_the_slots_that_fit_from_best_to_worst(seed):
     chance = random.Random(seed)
-    before = chance.choice(["", "MY.Lab =?= TARGET.Team", "Speed"])
-    pool = Pool(policy_of(f"NEGOTIATOR_PRE_JOB_RANK = {before}"), {})
-    demand = Demand("u@d", 0, (1, 0), 1, (1, 1), {}, False)
-    wants = [Want("s", str(n), demand, ClassAd(drawn(JOBS, chance))) for n in range(30)]
+    pool = Pool(chance.choice(POLICIES), {})
+    pool.wants.update("s", drawn_demand(chance))
     found_some = 0
-    for _ in range(200):
+    for step in range(200):
+        if step == 150:
+            pool.configure(chance.choice(POLICIES))
         change_a_machine(pool.supply, chance)
-        want = chance.choice(wants)
+        want = chance.choice(list(pool.wants))
         fitting = [(s, fit(want.ad, s.ad)) for s in pool.supply.free.since(0)]
         fitting = [(slot, claim) for slot, claim in fitting if claim]
         fitting.sort(key=lambda pair: standing(want.ad, pair[0], pool.policy.ranking), reverse=True)
@@ -97,12 +135,65 @@ def test_candidates_are_the_slots_that_fit_from_best_to_worst(seed):
     assert found_some > 10
 
 
-def test_a_slot_whose_time_has_passed_is_not_offered_on_an_old_answer(monkeypatch):
+@pytest.mark.parametrize("seed", range(3))
+def test_rounds_leave_no_job_that_a_free_slot_suits_as_machines_and_offers_come_and_go(seed):
+    chance = random.Random(seed)
+    negotiation = Negotiation(1, chance.choice(POLICIES), {})
+    negotiation.wants.update("s", drawn_demand(chance))
+    unanswered, made = [], 0
+    for _ in range(100):
+        change_a_machine(negotiation.supply, chance)
+        declined, unanswered = unanswered[::4], [o for n, o in enumerate(unanswered) if n % 4]
+        negotiation.take_grants("s", Grants(1, [], declined, {}, {}, (1, 1)), 0)
+        while by_schedd := negotiation.make_offers(0):
+            unanswered += [offer.id for offer in by_schedd["s"].offers]
+            made += len(by_schedd["s"].offers)
+        for want in negotiation.wants:
+            suitable = [s for s in negotiation.supply.free.since(0) if fit(want.ad, s.ad)]
+            assert not (want.unmet and suitable), want.ad
+    assert made > 50
+
+
+def like_slots(count, requirements="true"):
     pool = Pool(policy_of(), {})
-    slot = {"Name": '"s"', "State": '"Unclaimed"', "Cpus": "1", "Memory": "1", "Disk": "1"}
-    pool.supply.update("m", Heartbeat("i", 1, 1, [slot], {}), {"Requirements": "time() < 100"})
-    demand = Demand("u@d", 0, (1, 0), 1, (1, 1), {}, False)
-    candidates = pool.candidates(Want("s", "g", demand, ClassAd({"Requirements": "true"})))
+    slots = [{"Name": f'"s{n}"', **FREE} for n in range(count)]
+    pool.supply.update("m", Heartbeat("i", 1, 1, slots, {}), {"Requirements": requirements})
+    return pool
+
+
+def suitable_names(pool, **job):
+    candidates = pool.candidates(Want("s", "g", DEMAND, ClassAd({"Requirements": "true", **job})))
+    return [each.slot.name for each in candidates.in_order(0, 0) if each.claim]
+
+
+def test_a_random_rank_is_drawn_for_each_slot():
+    pool = like_slots(50)
+    in_order, shuffled = suitable_names(pool), suitable_names(pool, Rank="random()")
+    assert shuffled != in_order
+    assert sorted(shuffled) == sorted(in_order)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [{"RequestGPUs": "1"}, {"Requirements": "countMatches(MY.RequireGPUs, AvailableGPUs) > 0"}],
+)
+def test_slots_differ_by_an_attribute_that_hides_the_jobs_from_their_devices(job):
+    pool = Pool(policy_of(), {})
+    slots = [{"Name": f'"s{need}"', "Need": str(need), **FREE} for need in (9, 7)]
+    machine = {"Requirements": "true", "GPUs": "1", "AvailableGPUs": "{[Capability = 8]}"}
+    pool.supply.update("m", Heartbeat("i", 1, 1, slots, {}), machine)
+    assert suitable_names(pool, RequireGPUs="Capability > Need", Need="0", **job) == ["s7"]
+
+
+def test_requirements_nested_to_the_limit_are_judged_like_any_others():
+    # Written out again, the number becomes a call, which is one level too many.
+    deep = "(" * (MAX_NESTING - 2) + "1e400" + ")" * (MAX_NESTING - 2)
+    assert suitable_names(like_slots(1), Requirements=f"Memory < {deep}") == ["s0"]
+
+
+def test_a_slot_whose_time_has_passed_is_not_offered_on_an_old_answer(monkeypatch):
+    pool = like_slots(1, "time() < 100")
+    candidates = pool.candidates(Want("s", "g", DEMAND, ClassAd({"Requirements": "true"})))
     for now, suits in ((99, True), (100, False)):
         monkeypatch.setattr("time.time", lambda now=now: now)
         assert any(each.claim for each in candidates.in_order(0, 0)) == suits

@@ -24,7 +24,6 @@ from .negotiation import Negotiation
 
 _HEARTBEATS = MachineKeys("*").heartbeat
 _DEMANDS = ScheddKeys("*").demand
-_MAX_SIGNIFICANT_NAMES = 1000
 # New readings of load and disk are gathered for this part of a machine's rest, and read together.
 _GATHERING = 0.025
 
@@ -130,8 +129,7 @@ class Follower:
         for name in absent:
             supply.remove(name)
         self._unread.clear()
-        believed = supply.significant if len(supply.significant) <= _MAX_SIGNIFICANT_NAMES else ()
-        if fresh := self.job_names.union(believed) - self._announced:
+        if fresh := (self.job_names | supply.significant) - self._announced:
             await self._redis.sadd(keys.SIGNIFICANT, *fresh)
             await self._redis.publish(keys.SIGNIFICANT, "")
             self._announced |= fresh

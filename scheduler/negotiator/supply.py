@@ -14,6 +14,7 @@ from .free_slots import FreeSlot, FreeSlots
 from .tenants import Tenant
 
 _MACHINE_POLICY = ("MY.Requirements", "MY.Rank")
+_MAX_SIGNIFICANT_NAMES = 1000
 
 
 @dataclass(eq=False, slots=True)
@@ -91,10 +92,7 @@ class Supply:
         self.on_heartbeat(machine, heartbeat.appetites)
         if ad is not None:
             machine.ad, machine.readings = ClassAd(ad), {}
-            self.significant |= demand_attributes(machine.ad)
-            # A dynamic slot has its parent's policy.
-            for slot in (each for each in heartbeat.slots if "DynamicSlot" not in each):
-                self.significant |= references(ClassAd(slot, machine.ad), _MACHINE_POLICY)[1]
+            self._read_policy(machine.ad, heartbeat.slots)
         settled = [p for p in machine.promises.values() if _is_settled(p, heartbeat)]
         for promise in settled:
             del machine.promises[promise.id], self.promises[promise.id]
@@ -130,6 +128,15 @@ class Supply:
         if slot := machine.free.get(name):
             self.free.withdraw(machine, name)
             self.free.put(machine, name, slot.advertised, slot.left)
+
+    def _read_policy(self, machine: ClassAd, slots: Iterable[Attributes]) -> None:
+        """Every schedd groups its jobs by these names, so a machine with too many is not heeded."""
+        names = demand_attributes(machine)
+        # A dynamic slot has its parent's policy.
+        for slot in (each for each in slots if "DynamicSlot" not in each):
+            names |= references(ClassAd(slot, machine), _MACHINE_POLICY)[1]
+        if len(self.significant) + len(names - self.significant) <= _MAX_SIGNIFICANT_NAMES:
+            self.significant |= names
 
     def _read_slots(self, machine: MachineView, slots: Iterable[Attributes]) -> None:
         """A machine is not trusted, so it charges users for no more cores than it can have."""

@@ -44,6 +44,13 @@ def test_both_sides_must_agree_and_a_job_that_matches_nothing_blocks_no_other():
     assert "size" in negotiation.supply.significant
 
 
+def test_a_machine_whose_policy_reads_thousands_of_attributes_does_not_silence_the_others():
+    negotiation = pool(start=" || ".join(f"A{n}" for n in range(2000)), m=[4])
+    negotiation.supply.update("other", heartbeat("other", 4), {"Requirements": "Size < 10"})
+    assert "size" in negotiation.supply.significant
+    assert "a0" not in negotiation.supply.significant
+
+
 def test_rank_chooses_among_the_slots_that_fit():
     negotiation = pool(small=[1, 1024], large=[1, 8192], middle=[1, 2048])
     want(negotiation, "g", 2, Rank="Memory")

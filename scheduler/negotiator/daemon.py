@@ -15,12 +15,12 @@ from ...shared.config import Config
 from ...shared.config.settings import negotiator as settings
 from ...shared.daemon.runtime import Daemon
 from ...shared.protocol.accounting import AccountRequest
-from ...shared.protocol.matching import Grants
+from ...shared.protocol.matching import Grants, Offers
 from .account_desk import AccountDesk, load_accounts
 from .accounts import Account
 from .backlogs import RECALL_SECONDS
 from .following import Follower
-from .negotiation import OFFERS_PER_ROUND, Negotiation
+from .negotiation import Negotiation
 from .policy import Policy
 from .round_log import RoundLog
 
@@ -63,11 +63,10 @@ class Negotiator:
                 continue
             rounds.begin_part()
             by_schedd = self._negotiation.make_offers(time.time())
-            for schedd, offers in by_schedd.items():
-                self._link.send(addresses.schedd(schedd), offers)
+            self._send(by_schedd)
             made = sum(len(offers.offers) for offers in by_schedd.values())
-            rounds.end_part(made, is_last=made < OFFERS_PER_ROUND)
-            if made >= OFFERS_PER_ROUND:
+            rounds.end_part(made, is_last=self._negotiation.is_round_whole)
+            if not self._negotiation.is_round_whole:
                 self._wake.set()
                 await asyncio.sleep(0)
                 continue
@@ -85,8 +84,7 @@ class Negotiator:
             self._round_done.clear()
             began = time.thread_time()
             by_schedd, recalls = self._negotiation.tend_backlogs(time.time())
-            for schedd, offers in by_schedd.items():
-                self._link.send(addresses.schedd(schedd), offers)
+            self._send(by_schedd)
             for machine, recall in recalls:
                 self._link.send(addresses.machine_control(machine), recall)
                 log.debug("recalling", machine=machine, schedd=recall.schedd, reason=recall.reason)
@@ -101,7 +99,10 @@ class Negotiator:
             self._link.send(addresses.machine_control(machine), request)
             about = {"schedd": request.schedd, "attempt": request.attempt}
             log.info("preempting", **about, machine=machine, reason=request.reason)
-        for schedd, offers in self._negotiation.roll_call().items():
+        self._send(self._negotiation.roll_call())
+
+    def _send(self, by_schedd: dict[str, Offers]) -> None:
+        for schedd, offers in by_schedd.items():
             self._link.send(addresses.schedd(schedd), offers)
 
     def _receive(self, sender: str, batch: list[Grants | AccountRequest]) -> None:

@@ -24,7 +24,7 @@ from .pool import Pool
 from .supply import Promise
 from .wants import Want
 
-OFFERS_PER_ROUND = 512
+_PAIRINGS_PER_PART = 512  # of a round, so that grants and heartbeats are heard in between
 _OFFER_SECONDS = 10
 # A machine that can be reached accounts for a lost match within seconds, since the schedd fences
 # it off. One that cannot would strand more jobs, each for a lease, every time its slots came back.
@@ -37,6 +37,7 @@ class Negotiation:
         self.pool = Pool(policy, accounts)
         self.supply = self.pool.supply
         self.wants = self.pool.wants
+        self.is_round_whole = True  # or else `make_offers` may have more to give
         self._planner = Planner(self.pool)
         self._offer_ids = itertools.count(1)
         self._unanswered: dict[int, Promise] = {}
@@ -44,11 +45,12 @@ class Negotiation:
         self._backlog_offers = BacklogOffers(self.pool, self._offer_ids)
 
     def make_offers(self, now: float) -> dict[str, Offers]:
-        """By schedd. If there are OFFERS_PER_ROUND or more, more may be possible."""
+        """By schedd, for a round or its next part."""
         by_schedd: dict[str, Offers] = {}
         self.pool.settle(now)
-        this_round = Round(self.pool, now)
-        for pairing in itertools.islice(this_round.pairings(), OFFERS_PER_ROUND):
+        this_round, made = Round(self.pool, now), 0
+        for pairing in itertools.islice(this_round.pairings(), _PAIRINGS_PER_PART):
+            made += 1
             want = pairing.want
             is_ready = want.unmet > 0
             offers = self._for(want, by_schedd) if is_ready else self._backlog_offers.withheld(want)
@@ -57,6 +59,7 @@ class Negotiation:
                 offers.append(offer := self._offer(other, now))
                 first.gang = offer.gang = first.id
         this_round.close()
+        self.is_round_whole = made < _PAIRINGS_PER_PART
         return by_schedd
 
     def tend_backlogs(self, now: float) -> tuple[dict[str, Offers], list[tuple[str, Recall]]]:

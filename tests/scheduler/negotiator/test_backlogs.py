@@ -134,6 +134,17 @@ def test_a_free_slot_is_kept_for_a_backlogged_job_until_that_is_back():
     assert [(offer.group, offer.machine) for offer in offers] == [(scene.jobs.name, "m1")]
 
 
+def test_a_round_that_is_cut_short_says_so_even_if_its_offers_are_withheld(monkeypatch):
+    monkeypatch.setattr("kuntur.scheduler.negotiator.negotiation._PAIRINGS_PER_PART", 2)
+    scene = Scene(count=7)
+    scene.fill()
+    scene.pool.add_machine(4)
+    negotiation = scene.pool.negotiation
+    for is_whole in (False, True):
+        assert negotiation.make_offers(scene.pool.now) == {}
+        assert negotiation.is_round_whole == is_whole
+
+
 def test_a_machine_that_ignores_a_recall_keeps_no_slot_from_others():
     scene = Scene(count=7)
     scene.fill()

@@ -1,6 +1,5 @@
 """The negotiator's settings, read once for each configuration."""
 
-from collections.abc import Iterable
 from typing import NamedTuple, Self, TypeVar
 
 from ...shared.classad import ClassAd, Expr, Value, parse, references
@@ -72,11 +71,7 @@ class Policy(NamedTuple):
     def job_names(self) -> set[str]:
         """The job attributes that these expressions may read."""
         own = (*self.ranking, self.preemption_requirements, self.preemption_rank)
-        return references(ClassAd(), texts_of(own))[1]
-
-
-def texts_of(expressions: Iterable[Expr | None]) -> list[str]:
-    return [str(expression) for expression in expressions if expression]
+        return references(ClassAd(), [str(each) for each in own if each])[1]
 
 
 def as_rank(value: Value) -> float:

@@ -2,6 +2,7 @@
 
 from ...shared.job.guests import guest_name
 from .pool import Pool
+from .shares import NEXT_CORE
 from .sites import sites_of
 from .supply import MachineView
 from .wants import Want, by_submitter
@@ -60,7 +61,8 @@ class Precedence:
         if submitter == want.submitter:
             return [other for other in queue if other.urgency < want.urgency]
         # The two stand as they would once the job has left its slot.
-        is_due = self._pool.shares.precedes(submitter, 0.5, want.submitter, 0.5 - want.cores)
+        shares = self._pool.shares
+        is_due = shares.precedes(submitter, NEXT_CORE, want.submitter, NEXT_CORE - want.cores)
         return queue if is_due else []
 
     def _cores_gained(self, rival: Want, want: Want) -> int:

@@ -6,11 +6,11 @@ from itertools import islice
 
 from ...shared.client.standing import Bar, Prospect, Share
 from .pool import Pool
+from .shares import NEXT_CORE
 from .sites import sites_of
 from .wants import Want, by_submitter
 
 _MOST_NAMED = 5
-_NEXT_CORE = 0.5
 # Matching stands still meanwhile, so only a sample is asked who else wants the same slots.
 _MOST_SITES = 64
 _MOST_WANTS = 50
@@ -54,7 +54,7 @@ def _prospect(
     def share(submitter: str) -> Share:
         return Share(submitter, shares.priority(submitter), shares.held[submitter])
 
-    due = (each for each in queues if shares.precedes(each, _NEXT_CORE, own, _NEXT_CORE))
+    due = (each for each in queues if shares.precedes(each, NEXT_CORE, own, NEXT_CORE))
     ahead = (
         each
         for each in sorted(due, key=shares.priority)

@@ -20,7 +20,7 @@ from .quotas import Group, GroupTree
 T = TypeVar("T")
 
 # Standing at the middle of the next core rounds shares to the nearest whole one.
-_NEXT_CORE = 0.5
+NEXT_CORE = 0.5
 _WITHOUT_QUOTA = 1e30
 # Beyond this, names that only machines have uttered get no account.
 _MAX_ACCOUNTS = 20_000
@@ -169,7 +169,7 @@ class Shares:
                 submitter, cores = self._supposed.pop()
                 self._shift(submitter, -cores)
 
-    def _standing(self, submitter: str, extra: float = _NEXT_CORE) -> tuple[bool, float]:
+    def _standing(self, submitter: str, extra: float = NEXT_CORE) -> tuple[bool, float]:
         cores = self.held[submitter] + extra
         return cores >= self.accounts[submitter].floor, cores * self.priority(submitter)
 
@@ -190,7 +190,7 @@ class Shares:
 
 
 def _group_standing(
-    group: Group, extra: float = _NEXT_CORE, depth: int = 0
+    group: Group, extra: float = NEXT_CORE, depth: int = 0
 ) -> list[tuple[float, str]]:
     """Level by level, so that a surplus goes to siblings before cousins."""
     levels = [(each.held, each.quota, each.terms.name) for each in group.path[depth:]]

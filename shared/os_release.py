@@ -16,12 +16,15 @@ _DISTRIBUTIONS = {
 }
 
 
-def this_release() -> dict[str, object]:
+def read_release() -> dict[str, str]:
     try:
-        release = platform.freedesktop_os_release()
+        return platform.freedesktop_os_release()
     except OSError:  # a bare container has no such file
-        release = {}
-    return describe_release(release)
+        return {}
+
+
+def this_release() -> dict[str, object]:
+    return describe_release(read_release())
 
 
 def describe_release(release: Mapping[str, str]) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import platform
 
+from ...shared.os_release import describe_release, read_release
 from ...shared.version import CONDOR_VERSION
 
 
@@ -12,11 +13,8 @@ def architecture() -> str:
 
 def operating_system() -> str:
     """Such as `Debian_13`."""
-    try:
-        release = platform.freedesktop_os_release()
-    except OSError:
-        return "Linux"
-    name = release["NAME"].split()[0]
+    release = read_release()
+    name = str(describe_release(release)["OpSysName"])
     return f"{name}_{release['VERSION_ID']}" if "VERSION_ID" in release else name
 
 

@@ -1,11 +1,12 @@
 """The expected lines are what HTCondor 23.9 prints for the same ads."""
 
+import platform
 import time
 
 import pytest
 
 from kuntur.cli.output.table import date, show
-from kuntur.cli.views import jobs, queue, schedds, slots
+from kuntur.cli.views import jobs, queue, schedds, slots, version
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.client import Batch, Summary
 
@@ -154,3 +155,16 @@ def test_submitters():
         "",
         "  Total          2          4          2",
     ]
+
+
+@pytest.mark.parametrize(
+    ("release", "expected"),
+    [
+        ({"ID": "rhel", "NAME": "Red Hat Enterprise Linux", "VERSION_ID": "9.4"}, "RedHat_9.4"),
+        ({"ID": "ubuntu", "NAME": "Ubuntu", "VERSION_ID": "22.04"}, "Ubuntu_22.04"),
+        ({"ID": "arch", "NAME": "Arch Linux"}, "Arch"),
+    ],
+)
+def test_the_platform_is_named_as_machines_name_it(monkeypatch, release, expected):
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
+    assert version.operating_system() == expected

@@ -36,7 +36,9 @@ def command(subject: str, words: Sequence[str], groups: Sequence[str], dry_run: 
     """
     pairs = [word.partition("=") for word in words]
     if odd := [key for key, _, value in pairs if not value.strip()]:
-        raise click.UsageError(f"expected a change such as request_memory=4GB, not {odd[0]}")
+        raise click.UsageError(
+            f"expected a change without spaces, such as request_memory=4GB, not {odd[0]}"
+        )
     requests = {key.strip(): value.strip() for key, _, value in pairs}
     with Schedd() as schedd:
         named = find_subject(schedd, subject)

@@ -69,6 +69,8 @@ def copy_as_cluster(jobs: Iterable[ClassAd], cluster: int, changes: Attributes) 
             shared.update({**changes, RERUN_OF_CLUSTER: str(job.integer("ClusterId"))})
         resources = job.string("ProvisionedResources", "Cpus,Memory,Disk").lower().split(",")
         held = {text for name in resources for text in (f"{name}provisioned", f"assigned{name}")}
+        if _learns_afresh(job, shared):
+            held.add("requestmemory")
         own = ClassAd(_as_submitted(job.own(), {*held, *map(str.lower, changes)}))
         own.set(RERUN_OF_PROC, job.integer("ProcId"))
         own.update(_unhindered(job))
@@ -82,6 +84,12 @@ def _as_submitted(attributes: Attributes, also: set[str]) -> Attributes:
         for name, text in attributes.items()
         if not ((key := name.lower()) in _LEFT_BY_RUNS or key in also or _FAMILIES.fullmatch(key))
     }
+
+
+def _learns_afresh(job: ClassAd, cluster: ClassAd) -> bool:
+    """A match turns `auto` into a number, which is worth keeping only if it has grown."""
+    is_auto = sweeps.is_auto_memory(job) and sweeps.is_auto_memory(cluster)
+    return is_auto and job.integer("RequestMemory") <= cluster.integer("RequestMemory")
 
 
 def _unhindered(job: ClassAd) -> Attributes:

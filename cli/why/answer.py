@@ -45,6 +45,10 @@ class Group(NamedTuple):
     stderr: Stderr | None = None  # only for a caller who may read it
     nodes: Sequence[str] = ()  # of a DAG, their names
 
+    @property
+    def size(self) -> int:
+        return len(self.jobs) or len(self.nodes)
+
 
 class Answer(NamedTuple):
     kind: Literal["job", "cluster", "dag"]
@@ -60,5 +64,5 @@ class Answer(NamedTuple):
 
 
 def no_such_group(name: str, names: Sequence[str], of_what: str) -> KunturError:
-    others = f"The groups are {', '.join(names)}." if names else "There are no such jobs."
+    others = f"Choose from: {', '.join(names)}" if names else "There are no such jobs."
     return KunturError(f"There is no group of {of_what} named {name} just now. {others}")

@@ -91,11 +91,11 @@ def test_held_jobs_are_released_unless_a_person_held_them(desk):
 def test_a_copy_goes_on_learning_its_memory(desk):
     cluster = desk.submit("request_memory = auto\nauto_memory_start = 2000", "exit 1")
     desk.wait_for_empty_queue()
-    copy = new_cluster(desk.run("kuntur", "rerun", cluster))
-    desk.wait_for_empty_queue()
+    # A match fixes the number, so this copy must find no machine.
+    copy = new_cluster(desk.run("kuntur", "rerun", cluster, "request_cpus=99"))
     formula = 'regexp("LearnedRequestMemory", unparse(RequestMemory))'
-    learning = desk.run("condor_history", "-constraint", formula, "-af", "ClusterId").stdout
-    assert {str(cluster), str(copy)} <= set(learning.split())
+    learning = desk.run("condor_q", copy, "-constraint", formula, "-af", "RequestMemory")
+    assert learning.stdout == "2000\n"
 
 
 def test_a_gang_runs_again_whole(desk):
@@ -112,7 +112,7 @@ def test_mistakes_queue_nothing(desk):
     cluster = desk.submit("", "exit 1")
     desk.wait_for_empty_queue()
     for words, complaint in (
-        (["--group", "exit-2"], "The groups are exit-1"),
+        (["--group", "exit-2"], "Choose from: exit-1"),
         (["request_memory=lots"], "not an amount"),
         (["request_memory=4 GB GB"], "Cannot change"),
         (["executable=/bin/sh"], "cannot change executable"),

@@ -9,7 +9,7 @@ from ...shared.job.status import JobStatus
 from ...shared.job.sweeps import has_succeeded
 from .answer import Fact, Finding, Remedy
 from .commands import Commands
-from .words import clipped, count, job_name, period
+from .words import clipped, count, in_pool, job_name, period
 
 _BY_A_PERSON = re.compile(r"\(by user [^()]*\)$|^removed with its DAG")
 _SHELL_CODES = {
@@ -92,6 +92,7 @@ def _removed(job: ClassAd) -> Finding:
 def _last_run(job: ClassAd) -> list[str]:
     if not (host := job.string("LastRemoteHost")):
         return []
+    host += in_pool(job.string("LastRemotePool"))
     tries = job.integer("NumJobCompletions")
     after = f", the last of {count(tries, 'run')}" if tries > 1 else ""
     seconds = job.real("LastRemoteWallClockTime")

@@ -71,6 +71,8 @@ def held(job: ClassAd, survey: Survey, commands: Commands) -> Finding:
     reason = job.string("HoldReason")
     facts: dict[str, Fact] = {"reason": reason, "code": code, "subcode": subcode, **exit_facts(job)}
     cause, summary = _CAUSES.get(code, ("held", "It was put on hold."))
+    if code == HoldCode.CANARIES_FAILED:  # its advice would leave the canaries out
+        reason = _first_sentence(reason)
     details = [f"Job {job_name(job)}: {clipped(reason)}"]
     if code == HoldCode.JOB_OUT_OF_RESOURCES and subcode in _OUTGROWN:
         return _outgrown(job, _OUTGROWN[subcode], survey, commands, facts)
@@ -93,6 +95,10 @@ def held(job: ClassAd, survey: Survey, commands: Commands) -> Finding:
     return Finding("held", cause, summary, details, [remedy], facts, variant)
 
 
+def _first_sentence(reason: str) -> str:
+    return reason.partition(". ")[0] + "."
+
+
 def _outgrown(
     job: ClassAd, resource: str, survey: Survey, commands: Commands, facts: dict[str, Fact]
 ) -> Finding:
@@ -103,7 +109,7 @@ def _outgrown(
         f"and was stopped at {amount(resource, max(asked, used))}."
     ]
     if resource == "Memory" and sweeps.is_auto_memory(job):
-        details.append(job.string("HoldReason").partition(". ")[0] + ".")
+        details.append(_first_sentence(job.string("HoldReason")))
     sizes = [
         slot.whole.integer(resource)
         for slot in survey.slots()

@@ -7,7 +7,7 @@ from ...shared.job.terms import lease_seconds
 from .answer import Fact, Finding, Remedy
 from .commands import Commands
 from .idle import deferred
-from .words import job_name, period
+from .words import in_pool, job_name, period
 
 _TRANSFERS = {
     "input": ("transferring-input", "Its input files are being sent to the machine."),
@@ -32,7 +32,8 @@ def running(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:
     job, standing = crowd.ad, crowd.standing
     name, host, now = job_name(job), job.string("RemoteHost"), job.integer("ServerTime")
     facts: dict[str, Fact] = {"slot": host}
-    where = f"Job {name} has been on {host} for {period(now - job.integer('ShadowBday', now))}"
+    place = host + in_pool(job.string("RemotePool"))
+    where = f"Job {name} has been on {place} for {period(now - job.integer('ShadowBday', now))}"
     if job.integer("JobStatus") == JobStatus.SUSPENDED:
         if standing.by_policy:
             summary = "Suspended by its machine's policy, as when the machine's owner is back."

@@ -9,6 +9,7 @@ from ...shared.classad import ClassAd
 from ...shared.client import RefusedError, Schedd
 from ...shared.job.gangs import on_first_node
 from ...shared.job.ids import JobId
+from ..output.job_text import as_text
 from ..selecting import job_id
 from .answer import Group, Stderr
 from .words import clipped, count
@@ -17,7 +18,6 @@ _TAIL_BYTES = 4096
 _TAIL_LINES = 6
 _SAMPLED = 40
 _MOST_ENDINGS = 4
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def with_stderr(schedd: Schedd, group: Group, job: ClassAd) -> Group:
@@ -49,7 +49,7 @@ def _tail(schedd: Schedd, job: JobId, is_live: bool = False) -> list[str]:
         _, data = schedd.peek(job, "stderr", "", None, _TAIL_BYTES)
     else:
         _, data = schedd.kept_file(job, "stderr", None, _TAIL_BYTES)
-    lines = _COLOURS.sub("", data.decode(errors="replace")).splitlines()
+    lines = as_text(data).splitlines()
     return [clipped(line.rstrip()) for line in lines if line.strip()][-_TAIL_LINES:]
 
 

@@ -24,4 +24,7 @@ def find_subject(schedd: Schedd, word: str) -> JobId | int:
         for job in ask(runs, ["ClusterId", "UserLog"]):
             if os.path.realpath(os.path.dirname(job.string("UserLog"))) == os.path.realpath(folder):
                 return job.integer("ClusterId")
-    raise KunturError(f"You have not submitted {word} as a DAG to this pool.")
+    raise KunturError(
+        f"You have not submitted {word} as a DAG to this pool. "
+        "Other jobs go by their numbers, which condor_q and condor_history show."
+    )

@@ -6,7 +6,7 @@ from typing import Any
 from .answer import Answer, Group
 from .words import some, some_jobs
 
-_MOST_GROUPS = 20
+MOST_GROUPS = 20
 
 
 def answer_lines(answer: Answer) -> Iterator[str]:
@@ -14,16 +14,16 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     if answer.kind == "job":
         yield from group_lines(answer.groups[0])
         return
-    for group in answer.groups[:_MOST_GROUPS]:
+    for group in answer.groups[:MOST_GROUPS]:
         who = some(group.nodes) if group.nodes else some_jobs(group.jobs)
         if group.nodes and group.jobs:
             who += f" ({some_jobs(group.jobs)})"
-        number = f"{size:,} " if (size := len(group.jobs) or len(group.nodes)) else ""
+        number = f"{group.size:,} " if group.size else ""
         yield ""
         yield f"{number}{group.finding.state} [{group.finding.name}]" + (f": {who}" if who else "")
         if group.finding.state != "done":
             yield from group_lines(group)
-    if rest := answer.groups[_MOST_GROUPS:]:
+    if rest := answer.groups[MOST_GROUPS:]:
         yield ""
         yield f"And {some(group.finding.name for group in rest)}; --group NAME or --json has them."
     if answer.consumption:
@@ -58,7 +58,7 @@ def _plain_group(group: Group) -> dict[str, Any]:
         "facts": dict(finding.facts),
         "stderr": stderr and {"job": str(stderr.job), "path": stderr.path, "lines": stderr.lines},
         "remedies": [remedy._asdict() for remedy in finding.remedies],
-        "count": len(group.jobs) or len(group.nodes),
+        "count": group.size,
         "jobs": list(map(str, group.jobs)),
         "nodes": list(group.nodes),
     }

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.gangs import is_parallel, node_count
+from ...shared.matching.fit import RESOURCES
 from ...shared.matching.objections import Objection, could_ever_run, objections, room_for
 from . import clauses
 from .answer import Fact, Finding, Remedy
 from .commands import Commands
 from .survey import Opinions, Slot
-from .words import amount, count, job_name, some
+from .words import amount, count, in_pool, job_name, some
 
 _NOUNS = {"Cpus": "cores", "Memory": "memory", "Disk": "disk"}
 _MOST_FAULTS = 4
@@ -77,14 +78,30 @@ def _fault(culprit: Objection, job: ClassAd, mended: ClassAd, best: Slot, all_: 
         return _refusal(culprit.clause, job, best, len(machines - meeting), len(machines))
     if culprit.resource:
         return _shortage(culprit.resource, job, best, meeting)
-    return _false_clause(culprit.clause, job, mended, [slot.whole for slot, _ in all_], meeting)
+    fault = _false_clause(culprit.clause, job, mended, [slot.whole for slot, _ in all_], meeting)
+    return _no_amount(culprit.clause, job, best, fault) or fault
+
+
+def _no_amount(clause: str, job: ClassAd, best: Slot, fault: _Fault) -> _Fault | None:
+    """A request such as `GB` reads as an attribute. To drop its clause would hide the mistake."""
+    for resource in RESOURCES:
+        name, most = f"Request{resource}", best.whole.integer(resource)
+        text, value = job.text(name), job.evaluate(name, best.whole)
+        if text and name.lower() in clause.lower() and not isinstance(value, int | float):
+            summary = f"Its request_{resource.lower()} is not an amount: {clauses.shown(text)}"
+            repairs = fault.repairs[:1] if fault.facts["likely"] else []
+            repairs.append((f"To ask for the most, {amount(resource, most)}", {name: str(most)}))
+            return _Fault(
+                "bad-request", summary, fault.details, fault.facts, repairs, _digest(text)
+            )
+    return None
 
 
 def _shortage(resource: str, job: ClassAd, best: Slot, meeting: set[str]) -> _Fault:
     asked, most = job.real(f"Request{resource}", target=best.whole), best.whole.integer(resource)
     noun = _NOUNS.get(resource, resource)
     which = "No machine that suits the job otherwise" if meeting else "No machine"
-    offer = f"the most on offer is {amount(resource, most)}, on {best.machine}"
+    offer = f"the most on offer is {amount(resource, most)}, on {best.machine}{in_pool(best.pool)}"
     details = [
         f"Job {job_name(job)} asks for {amount(resource, asked)} (request_{resource.lower()}); "
         f"{offer if most else 'there is none on offer'}."

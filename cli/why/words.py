@@ -63,3 +63,8 @@ def clipped(text: str) -> str:
 
 def job_name(job: ClassAd) -> str:
     return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+
+
+def in_pool(pool: str) -> str:
+    """What follows a machine's name, which may be any pool's."""
+    return f" in pool {pool}" if pool else ""

@@ -17,6 +17,7 @@ FLOCK = ["FLOCK_TO = Big:9618", "FLOCK_DELAY = 2", "JOB_LEASE_MARGIN = 2"]
 # Each job says where it ran.
 JOB = """#!/bin/sh
 cat input >made.$1
+echo "working on $1" >&2
 while [ -n "$2" ] && [ ! -e "$2" ]; do sleep 0.2; done
 pwd
 """
@@ -48,7 +49,7 @@ def home(token, reconfigurable_pool, tmp_path):
 def submit(pool, folder, name, cpus, more="", gate=""):
     text = (
         f"executable = job.sh\narguments = {name} {gate}\noutput = {name}.out\nlog = log\n"
-        f"request_cpus = {cpus}\n{more}\nqueue\n"
+        f"error = {name}.err\nrequest_cpus = {cpus}\n{more}\nqueue\n"
     )
     return pool.submit(text, folder)
 
@@ -97,6 +98,11 @@ def test_only_what_finds_no_room_at_home_flocks_and_takes_its_files(home, lender
     with Server(home) as server, server.client() as web:
         job = f"/jobs/{large}.0"
         wait_until(lambda: web.get(f"{job}/download?path=made.large").text == "from home\n")
+        live = f"/parts/output/{large}.0?stream=stderr"
+        wait_until(lambda: "working on large" in web.get(live).text, "its stderr")
+        assert "in pool big" in web.get(job).text
+        assert "in pool big" in web.get(f"/parts/why?job={large}.0").text
+        assert "from home" in web.get(f"{job}/view?path=input").text
         listed = web.get(f"{job}/files").text
         assert ">made.large<" in listed and "in pool big" in listed
         assert "/parts/flocked?pool=big" in web.get("/").text
@@ -108,6 +114,7 @@ def test_only_what_finds_no_room_at_home_flocks_and_takes_its_files(home, lender
 
     assert (tmp_path / "large.out").read_text().startswith(str(lender.home))
     assert (tmp_path / "made.large").read_text() == "from home\n"
+    assert "in pool big" in home.run("kuntur", "why", f"{large}.0").stdout
     pools = shown(home, "condor_history", small, large, "-af", "LastRemotePool")
     assert sorted(pools) == ["big", "undefined"]
     assert shown(home, "condor_q", *stays, "-af", "NumJobMatches") == ["undefined"] * 2
@@ -119,7 +126,8 @@ def test_why_looks_at_the_other_pools_machines_too(home, lender, tmp_path):
     fits_there, fits_nowhere = (desk.submit(f"request_cpus = {cpus}") for cpus in (6, 7))
     assert desk.group(fits_there)["cause"] == "flocking" and not desk.warnings
     assert "worker1" in desk.paste(desk.group(fits_there))
-    assert desk.group(fits_nowhere)["facts"]["most"] == 6
+    too_big = desk.group(fits_nowhere)
+    assert too_big["facts"]["most"] == 6 and too_big["details"][0].endswith(" in pool big.")
 
 
 def test_each_pool_keeps_its_queue_to_itself(home, lender, token, tmp_path):

@@ -115,7 +115,9 @@ def test_canaries_that_fail_alike_hold_the_rest_until_released(reconfigurable_po
     sweep.wait_for("HoldReasonCode", ["2000"] * 4)
     assert sorted((tmp_path / "ran").read_text().split()) == ["0", "0", "1", "1"]
     assert "All 2 canary jobs failed with exit code 7" in sweep.queued("HoldReason")[0]
-    assert "4 held [canaries-failed]" in pool.run("kuntur", "why", sweep.id).stdout
+    told = pool.run("kuntur", "why", sweep.id).stdout
+    assert "4 held [canaries-failed]" in told and "exit code 7.\n" in told
+    assert f"kuntur rerun {sweep.id}\n" in told and "condor_release" not in told
     (tmp_path / "mended").touch()
     pool.run("condor_release", sweep.id)
     assert sweep.results("ExitCode") == ["7", "7", *["0"] * 7]

@@ -174,8 +174,8 @@ def test_a_ceiling_and_a_gang_that_lacks_a_job(desk):
     assert group["facts"] == {"name": name, "used": 1, "allowed": 1, "wanted": 1}
     assert name in desk.paste(group)
 
-    gang = desk.submit("universe = parallel\nmachine_count = 1\nhold = true", queue=2)
-    desk.run("condor_release", f"{gang}.0")
+    second_held = "hold = $CHOICE(Process, false, true)"
+    gang = desk.submit(f"universe = parallel\nmachine_count = 1\n{second_held}", queue=2)
     assert f"{gang}.1" in desk.paste(desk.await_cause(f"{gang}.0", "gang-incomplete"))
 
 
@@ -186,6 +186,16 @@ def test_a_retry_waits_for_another_machine(desk):
     retried = desk.submit("max_retries = 1", "exit 1")
     group = desk.await_cause(retried, "busy")
     assert "is where it failed, so a retry prefers another" in " ".join(group["details"])
+
+
+def test_requirements_that_time_will_meet_or_that_are_no_amount(desk):
+    later = desk.submit(f"requirements = time() > {int(time.time()) + 86400}")
+    assert "time() >" in desk.await_cause(later, "not-now")["details"][0] and not desk.warnings
+    mistyped = desk.submit("request_memory = $(unset)GB")
+    assert "Its request_memory is not an amount: GB" in desk.warnings
+    assert desk.warnings.endswith(f"condor_qedit {mistyped} RequestMemory 4096\n")
+    desk.paste(desk.group(mistyped))
+    desk.await_cause(mistyped, "succeeded")
 
 
 def test_the_submit_hosts_own_limits(desk):
@@ -218,7 +228,8 @@ def test_jobs_that_wait_by_their_own_keys(desk):
 def test_failures_are_grouped_with_their_last_words(desk):
     script = """case $1 in
         0) ;;
-        1|2) printf 'warming up\\n\\033[31mno such table\\033]0;x\\a\\n' >&2; exit 3;;
+        1|2) printf '%s%%\\r' $(seq 9) >&2
+            printf 'warming up\\n\\033[31mno such table\\033]0;x\\a\\n' >&2; exit 3;;
         3) echo 'division by zero' >&2; exit 3;;
         4) kill -SEGV $$;;
     esac"""
@@ -258,6 +269,21 @@ def test_holds_and_their_cures(desk):
     assert desk.await_cause(judged, "removed-by-policy")["state"] == "failed"
     desk.paste(desk.await_cause(greedy, "memory"))
     for cluster in (lacking, greedy):
+        desk.await_cause(cluster, "succeeded")
+
+
+def test_a_program_that_cannot_start_or_runs_for_too_long(desk):
+    broken = desk.submit("hold = true")
+    program = desk.folder / "job0.sh"
+    program.write_text("#!/no/such/shell\n")
+    desk.run("condor_release", broken)
+    slow = desk.submit("allowed_execute_duration = 1", f"test -e {desk.folder}/quick || sleep 600")
+    groups = [desk.await_cause(broken, "cannot-start"), desk.await_cause(slow, "execute-duration")]
+    assert "job0.sh" in groups[0]["details"][0]
+    program.write_text("#!/bin/sh\n")
+    (desk.folder / "quick").touch()
+    for group, cluster in zip(groups, (broken, slow), strict=True):
+        desk.paste(group)
         desk.await_cause(cluster, "succeeded")
 
 

@@ -1,7 +1,6 @@
 """A job's output, and the files in its sandbox. The schedd has them opened as the job's user."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
@@ -15,6 +14,7 @@ from ....shared.client.browsing import state_of
 from ....shared.client.web_schedd import BadTokenError
 from ....shared.errors import KunturError
 from ....shared.transfer.listing import MAX_NAMES, NAMES_PER_PAGE, read_listing
+from ...output.job_text import as_text
 from ..guards import CutShortError
 from ..jobs import row
 from ..visits import Visit
@@ -26,7 +26,6 @@ _VIEW_BYTES = 2**17
 _PIECE_BYTES = 2**20
 # No browser runs anything in these. Every other file goes as bytes, whatever its name.
 _PICTURES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif"}
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class _File(NamedTuple):
@@ -75,7 +74,7 @@ def output(visit: Visit) -> Response:
     return visit.show(
         "parts/output.html",
         stream=file.stream,
-        text=_as_text(whole_lines),
+        text=as_text(whole_lines),
         size=begin + len(data),
         is_cut=begin > 0,
         problem=problem,
@@ -111,7 +110,7 @@ def view(visit: Visit) -> Response:
         notice=notice(visit),
         file=file,
         size=size,
-        text=None if b"\0" in data else _as_text(data),
+        text=None if b"\0" in data else as_text(data),
         paging=(begin, _VIEW_BYTES, size),
     )
 
@@ -158,9 +157,3 @@ def _pieces(file: _File, size: int) -> Iterator[bytes]:
 
 def _is_running(visit: Visit) -> bool:
     return state_of(visit.job) in ("running", "suspended")
-
-
-def _as_text(data: bytes) -> str:
-    """As a terminal would leave it: without colours, and with a progress bar's last state."""
-    text = _TERMINAL_CODES.sub("", data.decode(errors="replace"))
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))

@@ -61,6 +61,16 @@ def test_the_most_on_offer_is_of_the_machines_that_suit_otherwise():
     assert finding.facts["most"] == 4096 and "enough on large" in finding.details[1]
 
 
+@pytest.mark.parametrize(("asked", "cure"), [("GB", 4096), ("Wieght * 2", 600)])
+def test_a_request_that_is_no_amount_is_mended_and_its_clause_kept(asked, cure):
+    requirements = "TARGET.Memory >= RequestMemory"
+    job = ClassAd({"Requirements": requirements, "RequestMemory": asked, "Weight": "300"})
+    finding = finding_for(job, [machine("m")])
+    assert finding.cause == "bad-request" and asked in finding.summary
+    cured = pasted(job, finding)
+    assert (cured.integer("RequestMemory"), cured.text("Requirements")) == (cure, requirements)
+
+
 _CLAUSES = [
     "Memroy > 1",
     'Site == "nroth"',

@@ -12,6 +12,21 @@ def pool(tmp_path_factory):
         yield running
 
 
+@pytest.fixture
+def submit(pool, tmp_path):
+    """Submits a description to `pool`, and removes its cluster afterwards."""
+    clusters = []
+
+    def submit(text):
+        clusters.append(pool.submit(text, tmp_path))
+        return clusters[-1]
+
+    yield submit
+    if clusters:
+        pool.run("condor_rm", *clusters, check=False)
+        pool.run("condor_rm", "-forcex", *clusters, check=False)
+
+
 @pytest.fixture(scope="session")
 def brokers(tmp_path_factory):
     """Redis and RabbitMQ alone, with accounts for machines m1 and m2 and schedds s1 and s2."""

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ...shared.version import VERSION
+from ..why.words import some
 
 # A state is never told by its colour alone.
 MARKS = {
@@ -81,5 +82,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {each.__name__: each for each in (count, plural, size, span, moment, percent)}
+_TEMPLATES.filters |= {
+    each.__name__: each for each in (count, plural, size, span, moment, percent, some)
+}
 _TEMPLATES.globals |= {"marks": MARKS, "version": VERSION}

@@ -13,20 +13,6 @@ SLEEPER = "executable = /bin/sleep\narguments = 300\n"
 
 
 @pytest.fixture
-def submit(pool, tmp_path):
-    clusters = []
-
-    def submit(text):
-        clusters.append(pool.submit(text, tmp_path))
-        return clusters[-1]
-
-    yield submit
-    if clusters:
-        pool.run("condor_rm", *clusters, check=False)
-        pool.run("condor_rm", "-forcex", *clusters, check=False)
-
-
-@pytest.fixture
 def out(pool):
     return lambda *command: pool.run(*command).stdout
 

@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from ...why.explain import explain
+from ...why.text import MOST_GROUPS
 from ..jobs import facts, row
 from ..timeline import is_whole, steps
 from ..visits import Visit, parse_job
@@ -32,4 +33,4 @@ def timeline(visit: Visit) -> Response:
 
 def why(visit: Visit) -> Response:
     subject = visit.number("cluster") or parse_job(visit.text("job"))
-    return visit.show("parts/why.html", answer=explain(visit.schedd, subject))
+    return visit.show("parts/why.html", answer=explain(visit.schedd, subject), shown=MOST_GROUPS)

@@ -126,6 +126,23 @@ def test_a_dag_is_drawn_by_state_and_fits_a_phone(page, pool, tmp_path):
     expect(page.locator("h1")).to_contain_text("Removed")
 
 
+def test_a_dags_many_like_nodes_are_summed_up(page, pool, tmp_path):
+    (tmp_path / "x.sub").write_text("executable = /bin/true\nhold = true\nqueue")
+    names = [f"map_{number}" for number in range(1000)]
+    lines = [f"JOB {name} x.sub" for name in ("gate", *names)]
+    (tmp_path / "x.dag").write_text("\n".join([*lines, f"PARENT gate CHILD {' '.join(names)}"]))
+    dag = pool.run("condor_submit_dag", "x.dag", cwd=tmp_path).stdout.split("to cluster ")[1]
+    dag = dag.partition(".")[0]
+    try:
+        page.goto(f"/jobs/{dag}.0/graph")
+        expect(page.locator(".node.waiting text").last).to_have_text("⋯ 1,000 waiting")
+        page.get_by_role("link", name="Summary").click()
+        expect(page.locator("#why")).to_contain_text("map_3 and 996 more")
+        expect(page.locator("#why")).to_contain_text("1,000 idle")
+    finally:
+        pool.run("condor_rm", dag)
+
+
 def test_logging_in_by_the_form_leads_to_the_page_that_was_asked_for(page, pool):
     page.context.clear_cookies()
     page.goto("/history?state=failed")

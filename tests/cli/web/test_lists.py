@@ -2,9 +2,13 @@
 
 import html
 import re
+import time
+from functools import partial
 
 import pytest
-from support.web import jobs_in
+from support.pool import Pool
+from support.waiting import wait_until
+from support.web import Server, jobs_in
 
 
 def walk(client, response, relation):
@@ -56,6 +60,30 @@ def test_filters(pool, client, submit, tmp_path):
     assert procs("/queue", cluster=held, user="nobody") == []
     assert procs("/find", q=ended) == [0, 1, 2]
     assert client.get(f"/find?q={held}.1").url.endswith(f"/jobs/{held}.1")
+    assert "Requested and used by 3 jobs" in client.get(f"/parts/why?cluster={ended}").text
+
+
+def test_a_queue_of_100000_jobs_is_paged_quickly(tmp_path):
+    """The pool is its own, as it is quicker to stop one than to remove so many jobs."""
+    text = "executable = /bin/true\narguments = n$(Process)\nrequirements = false\nqueue 100000"
+    with Pool(tmp_path) as pool, Server(pool) as server, server.client() as client:
+        pool.submit(text, tmp_path)
+
+        def is_quick(path):
+            began = time.monotonic()
+            return client.get(path).ok and time.monotonic() - began < 0.5
+
+        deep, near_end = "/queue?before=1.50000", "/queue?after=1.99990"
+        for path in ("/", "/queue", deep, near_end, "/queue?state=held", "/jobs/1.99999"):
+            # To read every job takes seconds. A try may be slow because other tests run.
+            wait_until(partial(is_quick, path), f"{path} to come within half a second")
+        assert "50 of 100,000 jobs" in client.get("/queue").text
+        assert jobs_in(client.get(deep)) == [f"1.{proc}" for proc in range(49950, 50000)]
+        assert jobs_in(client.get(near_end))[-1] == "1.99999"
+        # A search may stop short, and then goes on where it stopped.
+        for search in ("q=n99999", "constraint=ProcId==99999"):
+            pages = walk(client, client.get(f"/queue?after=1.70000&{search}"), "next")
+            assert [job for page in pages for job in jobs_in(page)] == ["1.99999"]
 
 
 @pytest.mark.parametrize(

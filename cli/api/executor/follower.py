@@ -26,7 +26,8 @@ class Follower:
         self._lock = threading.Lock()
         self._calls: dict[JobId, Call] = {}
         self._being_queued: set[JobId] = set()
-        self._thread: threading.Thread | None = None
+        self._thread: threading.Thread | None = None  # the latest, which may be on its way out
+        self._is_following = False
         self._next_survey = 0.0
 
     def calls(self) -> list[Call]:
@@ -38,7 +39,7 @@ class Follower:
         """Surrounds a submission, whose first events may come before it has returned."""
         jobs = [call.job for call in calls]
         with self._lock:
-            if self._thread is None:
+            if not self._is_following:
                 self._start(Feed(config=self._config))
             self._calls.update(zip(jobs, calls, strict=True))
             self._being_queued.update(jobs)
@@ -75,7 +76,7 @@ class Follower:
         self._next_survey = time.monotonic() + SURVEY_SECONDS
         thread = threading.Thread(target=self._run, args=[feed], name="kuntur-executor")
         thread.start()
-        self._thread = thread
+        self._thread, self._is_following = thread, True
         # Reached only if the wait for the thread, as the program ends, is interrupted.
         atexit.register(self.abandon)
 
@@ -95,7 +96,7 @@ class Follower:
     def _stop_if_idle(self) -> bool:
         with self._lock:
             if not self._calls:
-                self._thread = None
+                self._is_following = False
                 atexit.unregister(self.abandon)
             return not self._calls
 

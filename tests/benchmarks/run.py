@@ -68,7 +68,7 @@ def main(htcondor, repeats, quick, scale, json_file, svg_file, names):
 
 def _scale_tables(quick):
     yield from scale_queue.report(5000, 1000) if quick else scale_queue.report()
-    yield from scale_pool.report([200]) if quick else scale_pool.report()
+    yield from scale_pool.report([scale_pool.FEWEST]) if quick else scale_pool.report()
 
 
 def _save(results, sizes, json_file, svg_file):

@@ -25,6 +25,7 @@ from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.collector.pace import BEAT_SECONDS, extra_rest
 
 MACHINES = 5000
+FEWEST = 300  # a round for fewer may be too small for the negotiator to log
 _PARTS = ("negotiator", "schedd", "shadow", "Redis", "RabbitMQ")
 _TRIALS = 15
 _PATIENCE_SECONDS = 600
@@ -235,7 +236,7 @@ async def _until(condition):
 
 
 @click.command()
-@click.argument("sizes", metavar="[MACHINES]...", nargs=-1, type=click.IntRange(100))
+@click.argument("sizes", metavar="[MACHINES]...", nargs=-1, type=click.IntRange(FEWEST))
 def main(sizes):
     """Measure pools of these sizes, by default 500 and 5000, with 100 users and 500 kinds of job.
 

@@ -1,8 +1,17 @@
 """Fixtures that every test may use. Brokers take seconds to boot, so each is started once."""
 
+import signal
+
 import pytest
 from support.pool import Pool
 from support.reconfigurable import ReconfigurablePool
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` leave these ignored, which commands under test would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # unlike SIG_IGN, this ends at an exec
 
 
 @pytest.fixture(scope="session")

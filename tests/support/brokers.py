@@ -1,7 +1,9 @@
 """Real Redis and RabbitMQ with a pool's accounts and queues, but none of its daemons."""
 
 import signal
+import warnings
 
+import pika
 import redis
 
 from kuntur.cli.pool import lifecycle
@@ -55,6 +57,15 @@ class Brokers:
             admin.sadd(keys.MACHINES, *MACHINES)
             admin.sadd(keys.SCHEDDS, *SCHEDDS)
 
+    def clear_queues(self):
+        """Of machines and shadows. A test that stops a transfer leaves messages in them."""
+        for name in MACHINES:
+            _purge(
+                self.machine(name), addresses.machine_control(name), addresses.machine_data(name)
+            )
+        for name in SCHEDDS:
+            _purge(self.schedd(name), addresses.shadow_control(name), addresses.shadow_data(name))
+
     def kill(self, kind):
         """Kill "redis" or "rabbitmq", which the master then restarts."""
         [process] = [
@@ -68,3 +79,13 @@ class Brokers:
 
     def _read(self, account):
         return Credentials.read(self.home.credentials(account))
+
+
+def _purge(credentials, *inboxes):
+    with (
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+        pika.BlockingConnection(pika.URLParameters(credentials.amqp)) as connection,
+    ):
+        channel = connection.channel()
+        for inbox in inboxes:
+            channel.queue_purge(inbox.queue)

@@ -195,6 +195,7 @@ def with_rig(test):
             async with Rig(brokers, tmp_path) as rig:
                 await asyncio.wait_for(test(rig), 120)
 
+        brokers.clear_queues()
         asyncio.run(main())
 
     return run

@@ -41,6 +41,11 @@ class End:
         self.times_ready += 1
 
 
+@pytest.fixture(autouse=True)
+def empty_queues(brokers):
+    brokers.clear_queues()
+
+
 @contextlib.asynccontextmanager
 async def both_ends(brokers):
     ends = End(brokers.machine("m2"), TO_MACHINE), End(brokers.schedd("s2"), TO_SHADOW)

@@ -21,6 +21,8 @@ UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 def play(brokers, tmp_path):
     """`@play()` runs the coroutine function beneath it against a fresh startd."""
 
+    brokers.clear_queues()
+
     def with_config(*config):
         async def run(scene):
             async with Rig(brokers, tmp_path, config) as rig:

@@ -13,7 +13,7 @@ from ...shared.job import checkpoints
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
 from ...shared.matching.devices import choose_devices, further_claim
-from ...shared.matching.fit import RESOURCES, claim_size, requests_of
+from ...shared.matching.fit import RESOURCES, as_claimed, claim_size, requests_of
 from ...shared.matching.objections import could_ever_run, emptied
 from ..why.dag import is_dag
 
@@ -39,7 +39,7 @@ def find_original(schedd: Schedd, name: JobId, warn: Warn) -> Original:
         whole = ClassAd()
         whole.set("Name", f"slot1@{schedd.config[pool.FULL_HOSTNAME]}")
         whole.set("FileSystemDomain", schedd.config[pool.FILESYSTEM_DOMAIN])
-    matched = _as_matched(job, whole, warn)
+    matched = _as_matched(job, as_claimed(whole, claim_size(job, whole) or {}), warn)
     if job.string("RemotePool") or job.string("LastRemotePool"):
         matched.set("ShouldTransferFiles", "YES")
     return Original(matched, _slot_in(whole, job, warn), _start_time(schedd, name, job))

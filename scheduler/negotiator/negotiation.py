@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
 from ...shared.collector.schedds import Demand
+from ...shared.matching.fit import as_claimed
 from ...shared.protocol.matching import (
     Grant,
     Grants,
@@ -172,7 +173,7 @@ class Negotiation:
         self.pool.limits.set_aside(limits)
         self._unanswered[promise.id] = promise
         want.offered += 1
-        ad = slot.ad.attributes() if want.demand.expands else None
+        ad = as_claimed(slot.ad, claim).attributes() if want.demand.expands else None
         place = slot.machine.name, heartbeat.incarnation, slot.name
         return Offer(promise.id, want.group, *place, ad, limits or None)
 

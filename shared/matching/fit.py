@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 
 from ..classad import ClassAd, is_true
-from .devices import further_claim, undivided_devices
+from .devices import further_claim, further_resources, undivided_devices
 
 Resources = dict[str, int]
 
@@ -63,3 +63,16 @@ def undivided(slot: ClassAd) -> ClassAd:
     totals = {name: slot.text(f"TotalSlot{name}") for name in RESOURCES}
     totals |= undivided_devices(slot)
     return ClassAd({name: text for name, text in totals.items() if text}, slot)
+
+
+def as_claimed(slot: ClassAd, claim: Resources) -> ClassAd:
+    """The slot as its job will find it: of a partitionable one, only the part that is claimed."""
+    if not slot.boolean("PartitionableSlot"):
+        return slot
+    ad = ClassAd(slot.attributes())
+    for name in (*RESOURCES, *further_resources(slot)):
+        ad.set(name, claim.get(name, 0))
+        ad.set(f"TotalSlot{name}", claim.get(name, 0))
+    ad.delete("PartitionableSlot")
+    ad.update({"SlotType": '"Dynamic"', "DynamicSlot": "true"})
+    return ad

@@ -81,6 +81,13 @@ def test_a_match_macro_that_no_machine_defines_holds_the_job(pool, tmp_path):
     pool.run("condor_rm", job)
 
 
+def test_match_macros_give_the_size_of_the_jobs_own_slot(pool, tmp_path):
+    lines = "arguments = $$(Cpus) $$([TARGET.Memory / 2]) $$(SlotType)\nrequest_memory = 200"
+    pool.submit(f"executable = /bin/echo\n{lines}\noutput = out\nlog = log\nqueue", tmp_path)
+    pool.run("condor_wait", str(tmp_path / "log"))
+    assert (tmp_path / "out").read_text() == "1 128 Dynamic\n"
+
+
 def test_a_machine_that_starts_to_look_at_a_job_attribute_tells_jobs_apart(
     reconfigurable_pool, tmp_path
 ):

@@ -138,23 +138,23 @@ class _Order:
 
         Idle jobs come first: otherwise they could start on the slots that the others give up.
         """
-        groups: dict[tuple[int, str], list[JobId]] = {}
-        for job in self._schedd.query(selection, ["ClusterId", "ProcId", "JobStatus", "Owner"]):
-            key = job.integer("JobStatus"), job.string("Owner")
+        groups: dict[tuple[int, str, int], list[JobId]] = {}
+        needed = ["ClusterId", "ProcId", "JobStatus", "Owner", "HoldReasonCode"]
+        for job in self._schedd.query(selection, needed):
+            key = job.integer("JobStatus"), job.string("Owner"), job.integer("HoldReasonCode")
             groups.setdefault(key, []).append(job_id(job))
         return [groups[key] for key in sorted(groups)]
 
     def _send(self, selection: Selection) -> ActionResult:
-        result = self._schedd.act(self._action, selection, self._reason, self._subcode)
-        if self._action == "hold":  # holding a held job is no mistake
-            return result._replace(done=result.done + result.already, already=0)
-        return result
+        return self._schedd.act(self._action, selection, self._reason, self._subcode)
 
     def _report(self, job: JobId, result: ActionResult) -> None:
         if result.done:
             print(f"Job {job} {self._wording.done}")
         elif result.denied:
             _complain(f"Permission denied to {self._wording.verb} job {job}")
+        elif result.already and self._action == "hold":
+            _complain(f"Job {job} already held")
         else:
             _complain(f"Job {job} {self._wording.wrong_state if any(result) else 'not found'}")
 

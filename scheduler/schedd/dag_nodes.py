@@ -22,6 +22,7 @@ def orders_for_nodes(dag: Job, befell: Happening, queue: Queue) -> Iterator[tupl
         if dag.status == JobStatus.REMOVED:
             yield node, Remove(f"removed with its DAG, job {dag.id}")
         elif dag.status == JobStatus.HELD and node.id.proc in node.cluster.jobs:
-            yield node, Hold(HoldCode.USER_REQUEST, held_with_it)
+            if node.status != JobStatus.HELD:  # its own hold is to outlast the DAG's
+                yield node, Hold(HoldCode.USER_REQUEST, held_with_it)
         elif isinstance(befell, Release) and node.ad.string("HoldReason") == held_with_it:
             yield node, Release(f"released with its DAG, job {dag.id}")

@@ -112,7 +112,7 @@ def test_actions_report_on_each_job(pool, submit, out, refusal):
     first, second = f"{cluster}.0", f"{cluster}.1"
     assert out("condor_hold", "-reason", "lunch", "-subcode", 3, first) == f"Job {first} held\n"
     assert re.search(r" 1 +3 lunch \(by user", out("condor_q", cluster, "-hold-codes"))
-    assert out("condor_hold", first) == f"Job {first} held\n"
+    assert refusal("condor_hold", first) == f"Job {first} already held"
     mixed = pool.run("condor_release", second, first)
     assert mixed.stdout == f"Job {first} released\n"
     assert mixed.stderr == f"Job {second} not held to be released\n"

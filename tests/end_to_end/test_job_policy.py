@@ -81,6 +81,14 @@ def test_a_match_macro_that_no_machine_defines_holds_the_job(pool, tmp_path):
     pool.run("condor_rm", job)
 
 
+def test_a_persons_hold_replaces_one_that_policy_would_release(pool, tmp_path):
+    job = pool.submit(f"{SLEEPER}periodic_hold = true\nqueue", tmp_path)
+    wait_for(pool, job, "HoldReasonCode", "3")
+    pool.run("condor_hold", job)
+    assert attributes(pool, job, "JobStatus", "HoldReasonCode", "LastHoldReasonCode") == "5 1 3"
+    pool.run("condor_rm", job)
+
+
 def test_match_macros_give_the_size_of_the_jobs_own_slot(pool, tmp_path):
     lines = "arguments = $$(Cpus) $$([TARGET.Memory / 2]) $$(SlotType)\nrequest_memory = 200"
     pool.submit(f"executable = /bin/echo\n{lines}\noutput = out\nlog = log\nqueue", tmp_path)

@@ -2,7 +2,7 @@
 
 from ....shared.classad import ClassAd
 from ....shared.eventlog.events import EventType
-from ....shared.job.hold_codes import hold_name
+from ....shared.job.hold_codes import HoldCode, hold_name
 from ....shared.job.launch import kill_signal
 from ....shared.job.status import JobStatus
 from ....shared.protocol.orders import Wish
@@ -14,7 +14,11 @@ from .happenings import Continue, Edit, ForceOut, Hold, Linger, Release, Remove,
 
 def hold(change: Change, order: Hold) -> Refusal | None:
     if change.status == JobStatus.HELD:
-        return "already"
+        # A person's hold replaces any other, so that policy no longer releases the job.
+        earlier = change.ad.integer("HoldReasonCode")
+        if order.code != HoldCode.USER_REQUEST or earlier == HoldCode.USER_REQUEST:
+            return "already"
+        change.retire("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
     if change.status in FINAL:
         return "wrong_state"
     _stop_attempt(change, "vacate", "HoldKillSig")

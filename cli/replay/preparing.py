@@ -13,6 +13,7 @@ from ...shared.config import Config
 from ...shared.errors import KunturError
 from ...shared.job.launch import launch_environment
 from ...shared.job.status import Universe
+from ...shared.matching.devices import further_resources
 from ...shared.matching.fit import RESOURCES
 from ...shared.protocol.reports import Start
 from ...shared.transfer import job_files
@@ -24,7 +25,7 @@ from ...worker.starter.assignment import Assignment, Claim, Note
 from ...worker.starter.launch import make_launch
 from ...worker.starter.terms import terms_of
 from ...worker.universes.container import Container
-from ...worker.universes.device_variables import device_variables
+from ...worker.universes.device_variables import device_variables, own_devices
 from ...worker.universes.java import Java
 from ...worker.universes.universe import Run
 from ...worker.universes.universe import Universe as Wrapper
@@ -125,7 +126,8 @@ async def _in_place(
 def _launch(run: Run) -> Launch:
     job, slot, scratch, user = run.job, run.slot, run.scratch, run.agent.user
     name, resources = slot.string("Name"), {each: slot.integer(each) for each in RESOURCES}
-    assignment = Assignment("", 0, Claim(name, 0, 0, 0, resources, 0), scratch)
+    devices = {each: tuple(own_devices(job, slot, each)) for each in further_resources(slot)}
+    assignment = Assignment("", 0, Claim(name, 0, 0, 0, resources, 0, devices), scratch)
     note = Note(assignment, job.attributes(), Start(0, name, scratch, resources), StagingNote())
     launch = make_launch(note, job, slot, terms_of(job, slot), run.layout, user)
     if job.integer("JobUniverse") not in _ON_SUBMIT_HOST:

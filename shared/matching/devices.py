@@ -62,6 +62,11 @@ def choose_devices(job: ClassAd, slot: ClassAd, claim: dict[str, int]) -> Device
     return chosen
 
 
+def assignment_macro(name: str) -> str:
+    """Stands for a job's devices from its match until its machine has chosen them."""
+    return f"$$(Assigned{name})"
+
+
 def device_attribute(name: str, device: str) -> str:
     """The machine's attribute that holds a device's own ad."""
     return re.sub(r"\W", "_", f"{name}_{device}", flags=re.ASCII)

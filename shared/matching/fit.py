@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 
 from ..classad import ClassAd, is_true
-from .devices import further_claim, further_resources, undivided_devices
+from .devices import assignment_macro, further_claim, further_resources, undivided_devices
 
 Resources = dict[str, int]
 
@@ -73,6 +73,10 @@ def as_claimed(slot: ClassAd, claim: Resources) -> ClassAd:
     for name in (*RESOURCES, *further_resources(slot)):
         ad.set(name, claim.get(name, 0))
         ad.set(f"TotalSlot{name}", claim.get(name, 0))
+        if name not in claim:
+            ad.delete(f"Assigned{name}")
+        elif f"Assigned{name}" in slot:
+            ad.set(f"Assigned{name}", assignment_macro(name))
     ad.delete("PartitionableSlot")
     ad.update({"SlotType": '"Dynamic"', "DynamicSlot": "true"})
     return ad

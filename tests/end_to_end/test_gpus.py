@@ -59,6 +59,15 @@ def test_choosy_jobs_take_turns_on_the_one_gpu_that_suits(reconfigurable_pool, t
     assert ["GPUs", ":", "1", "1", '"GPU-big"'] in rows
 
 
+def test_a_match_macro_names_the_jobs_own_gpu(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    equip(pool, tmp_path, ["MACHINE_RESOURCE_GPUs = GPU-a, GPU-b, GPU-c"], ["2", "1"])
+    script(tmp_path / "waiter", WAITER.replace("$CUDA_VISIBLE_DEVICES", "$2,$OWN"))
+    lines = ["arguments = 0 $$(GPUs):$$(AssignedGPUs)", "environment = OWN=$$(AssignedGPUs)"]
+    submit(pool, tmp_path, "request_GPUs = 1", *lines, count=3)
+    assert sorted(started(tmp_path, 3)) == [f"[1:GPU-{each},GPU-{each}]" for each in "abc"]
+
+
 def test_other_jobs_go_elsewhere_first_and_see_no_gpu(reconfigurable_pool, tmp_path):
     pool = reconfigurable_pool
     equip(pool, tmp_path, ["MACHINE_RESOURCE_GPUs = GPU-only"], ["1", "0"])

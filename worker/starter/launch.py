@@ -7,6 +7,7 @@ from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE, command_line, launch_environment
 from ...shared.job.terms import CannotStartError
+from ...shared.matching.devices import assignment_macro
 from ..staging import Layout
 from .assignment import Note
 from .terms import Terms
@@ -24,6 +25,10 @@ def make_launch(
         )
     except QuotingError as error:
         raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
+    for resource, ids in claim.devices.items():
+        macro, listed = assignment_macro(resource), ",".join(ids)
+        argv = [word.replace(macro, listed) for word in argv]
+        env = {name: value.replace(macro, listed) for name, value in env.items()}
     return Launch(
         key=scratch,
         argv=argv,

@@ -71,7 +71,8 @@ def command(
             if jobs.ended == num:
                 print(f"Specifed number of jobs ({num}) done.")  # HTCondor's spelling
                 return
-        if jobs.done and not allevents:
+        # More jobs may yet join the log, as a DAG's nodes do.
+        if jobs.done and not allevents and num is None:
             if not jobs.mentioned:
                 print(f"Warning: {log} mentions no job {job or 'at all'}.", file=sys.stderr)
             print("All jobs done.")

@@ -25,6 +25,7 @@ def wait(tmp_path):
         ("-all log 2", EXPIRED),
         ("-num 2 log", (0, "Specifed number of jobs (2) done.\n")),
         ("-num 3 log", EXPIRED),
+        ("-num 2 log 2", EXPIRED),
         ("-status log 2.0.0", (0, "2.0.0 submitted\n2.0.0 aborted\nAll jobs done.\n")),
     ],
 )

@@ -48,10 +48,11 @@ class Placer:
             return Place("", NULL)
         if present is not None and present.kind in ("folder", "other"):
             raise not_a_file(present.kind == "folder")
+        temporary = _temporary_in(await self._nearest_folder(final))
         if file.kind == "file":
-            return Place(_temporary_in(await self._nearest_folder(final)), final)
+            return Place(temporary, final)
         mode = present.mode if present and present.kind == "file" else _STREAM_MODE
-        return Place(_temporary_in(posixpath.dirname(final)), final, mode)
+        return Place(temporary, final, mode)
 
     async def _place_folder(self, destination: Destination) -> Place:
         present = await self._find(_look_at(destination, follow_links=True))

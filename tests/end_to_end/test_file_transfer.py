@@ -40,6 +40,14 @@ def own_pool(tmp_path_factory):
         yield running
 
 
+def test_missing_folders_are_made_for_output_and_error(pool, tmp_path):
+    lines = ["output = logs/$(Process)/out", "error = logs/err.$(Process)"]
+    submit(pool, tmp_path, "echo out; echo err >&2", *lines, count=2)
+    finish(pool, tmp_path)
+    texts = [(tmp_path / "logs" / name).read_text() for name in ("0/out", "1/out", "err.1")]
+    assert texts == ["out\n", "out\n", "err\n"]
+
+
 def test_a_sweep_returns_each_jobs_own_files(pool, tmp_path):
     (tmp_path / "data").mkdir()
     for number in range(12):

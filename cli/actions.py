@@ -10,7 +10,7 @@ from ..shared.classad import literal
 from ..shared.client import Action, ActionResult, Schedd, Selection
 from ..shared.job.ids import JobId
 from .options import option, stacked, unsupported
-from .selecting import all_of, constraint_option, job_id, schedd_options, select
+from .selecting import all_of, constraint_option, is_id, job_id, schedd_options, select
 
 
 class _Wording(NamedTuple):
@@ -67,6 +67,9 @@ def act(
         raise click.UsageError("-all cannot go with jobs, users or -constraint")
     if not (everything or words or constraints):
         raise click.UsageError("You did not specify any jobs")
+    # A script's `$cluster.$proc` with an empty variable must not reach the whole cluster.
+    if cut_short := next((word for word in words if word.endswith(".") and is_id(word)), None):
+        raise click.UsageError(f"{cut_short} lacks its process number")
     named = select(words, constraints)
     with Schedd(name, pool) as schedd:
         order = _Order(schedd, action, reason, subcode, totals)

@@ -88,6 +88,7 @@ def test_an_unknown_id(out, refusal):
     assert "0 jobs" in out("condor_q", "999999")
     assert out("condor_q", "999999.0", "-json") == ""
     assert json.loads(out("condor_history", "999999", "-json")) == []
+    assert "lacks its process number" in refusal("condor_rm", "999999.")
     assert refusal("condor_rm", "999999.0") == "Job 999999.0 not found"
     assert refusal("condor_hold", "999999") == "Couldn't find/hold all jobs in cluster 999999"
     assert "No attributes were set" in refusal("condor_qedit", "999999.0", "A", "1")

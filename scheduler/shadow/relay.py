@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ...shared.agent.client import Agents
 from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
-from ...shared.protocol.reports import Ended, Report
+from ...shared.protocol.reports import Ended, Exit, Hold, Report
 from ...shared.protocol.shadow import Commit, Committed, Relayed, Rename
 from ...shared.transfer.errors import SHORTAGES, TransferError
 from ...shared.transfer.sharing import batches
@@ -69,8 +69,7 @@ class Relay:
             self._schedd.send(Committed(order.attempt))
         else:
             log.info("commit_failed", **about, error=str(failure))
-            hold = failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, attempt.exit)
-            self._schedd.send(Committed(order.attempt, hold))
+            self._schedd.send(Committed(order.attempt, _hold(failure, attempt.exit)))
 
 
 async def _land(job: JobFiles, report: Ended) -> Relayed | None:
@@ -89,6 +88,10 @@ async def _land(job: JobFiles, report: Ended) -> Relayed | None:
         about = {"job": job.id, "attempt": report.attempt, "machine": job.machine}
         log.info("transfer_failed", **about, error=str(failure))
         if report.outcome == "exited":
-            hold = failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, report.exit)
+            hold = _hold(failure, report.exit)
             report = replace(report, outcome="failed", reason=hold.reason, hold=hold)
     return Relayed(job.machine, report, tuple(renames))
+
+
+def _hold(failure: TransferError, exit: Exit | None) -> Hold:
+    return failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, exit, on_submit_host=True)

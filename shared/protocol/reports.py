@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from ..job.hold_codes import HoldCode
 from .codec import Message, Record
 from .gangs import Contact
 from .transfer import OutputFile
@@ -45,6 +46,11 @@ class Hold(Record):
     code: int
     subcode: int
     reason: str
+    on_submit_host: bool = False  # where a file could not be read or written
+
+    @property
+    def may_be_machines_fault(self) -> bool:
+        return not self.on_submit_host and self.code != HoldCode.JOB_OUT_OF_RESOURCES
 
 
 Phase = Literal["input", "running", "suspended", "output"]

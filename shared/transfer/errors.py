@@ -34,9 +34,15 @@ class TransferError(KunturError):
         error.__cause__ = cause
         return error
 
-    def as_hold(self, code: HoldCode, exit_status: Exit | None = None) -> Hold:
+    def as_hold(
+        self, code: HoldCode, exit_status: Exit | None = None, *, on_submit_host: bool = False
+    ) -> Hold:
+        code = self._code_for(code)
         reason = f"{_OPENINGS[code]}: {self}{_how_it_ended(exit_status)}"
-        return Hold(int(code), self.number, reason)
+        return Hold(int(code), self.number, reason, on_submit_host)
+
+    def _code_for(self, usual: HoldCode) -> HoldCode:
+        return usual
 
 
 class OverLimitError(TransferError):
@@ -46,8 +52,8 @@ class OverLimitError(TransferError):
         megabytes = -(-size // 2**20)
         super().__init__(0, f"at least {megabytes} MB, over the limit of {limit // 2**20} MB")
 
-    def as_hold(self, code: HoldCode, exit_status: Exit | None = None) -> Hold:
-        return super().as_hold(_OVER_LIMIT[code], exit_status)
+    def _code_for(self, usual: HoldCode) -> HoldCode:
+        return _OVER_LIMIT[usual]
 
 
 _OVER_LIMIT = {

@@ -217,6 +217,39 @@ def test_jobs_that_fail_everywhere_set_nothing_aside(reconfigurable_pool, tmp_pa
     assert "set aside" not in reconfigurable_pool.run("condor_status").stdout
 
 
+@pytest.mark.parametrize(
+    ("needs", "code"),
+    [
+        ("transfer_input_files = data/in", 13),
+        ("output = data/out", 12),
+        ("output = data/out\nstream_output = true", 12),
+    ],
+)
+def test_the_submit_hosts_trouble_sets_nothing_aside(reconfigurable_pool, tmp_path, needs, code):
+    pool, data = reconfigurable_pool, tmp_path / "data"
+    first, _ = machines(pool)
+    pool.use(["SET_ASIDE_JOBS = 1"])
+    data.mkdir()
+    (data / "in").touch()
+    lines = f"""{needs}
+        should_transfer_files = YES
+        requirements = (Machine == "{first}") == (MY.Mended =!= true)
+        periodic_release = MY.Mended
+        hold = true
+        queue"""
+    sweep = Sweep(pool, tmp_path, lines, "echo done")
+    away = data.rename(tmp_path / "away")
+    data.touch()
+    pool.run("condor_release", sweep.id)
+    sweep.wait_for("HoldReasonCode", [str(code)])
+    data.unlink()
+    away.rename(data)
+    pool.run("condor_qedit", sweep.id, "Mended", "true")
+    pool.run("condor_release", sweep.id, check=False)  # unless its own policy was quicker
+    assert sweep.results("ExitCode") == ["0"]
+    assert pool.run("kuntur", "set-aside").stdout == "No machine is set aside.\n"
+
+
 def test_a_dags_retry_goes_elsewhere_too(reconfigurable_pool, tmp_path):
     pool = reconfigurable_pool
     good, bad = machines(pool)

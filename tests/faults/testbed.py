@@ -90,6 +90,7 @@ class Testbed:
             f"EXECUTE = {folder / 'execute'}",
             "JOB_LEASE_MARGIN = 3",
             "MAX_SHADOW_EXCEPTIONS = 3",
+            "SET_ASIDE_TIME = 5",  # some faults wait for a job on the worker that another has hurt
             "MASTER_BACKOFF_CEILING = 2",
             "NOT_RESPONDING_TIMEOUT = 12",
             "MAX_DEFAULT_LOG = 1000000000",

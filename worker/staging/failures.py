@@ -10,7 +10,7 @@ from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Exit, Hold
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer.errors import TransferError
-from .shadows import RefusedError
+from .shadows import FailedError, RefusedError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # for inputs, which another machine may have
 
@@ -35,7 +35,7 @@ def holding(
         lacks_room = code is HoldCode.TRANSFER_INPUT_ERROR and error.number in _NO_ROOM
         if code is None or lacks_room or isinstance(error.__cause__, AgentError):
             raise StagingError(str(error), None) from error
-        hold = error.as_hold(code, ended)
+        hold = error.as_hold(code, ended, on_submit_host=isinstance(error, FailedError))
         raise StagingError(hold.reason, hold, outputs) from error
     except (RefusedError, OSError) as error:
         raise StagingError(str(error), None) from error

@@ -9,7 +9,6 @@ from redis.asyncio import Redis
 from ....shared.brokers.keys import QueueKeys
 from ....shared.eventlog.events import EventType
 from ....shared.job import sweeps
-from ....shared.job.hold_codes import HoldCode
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended
 from ..backlog import Backlog
@@ -104,8 +103,8 @@ class Healer:
         if report.outcome == "exited" and sweeps.has_succeeded(job.ad):
             self.machines.sibling_succeeded(job, machine)
         elif report.outcome in ("exited", "failed") and not job.ad.find("failedruns"):
-            is_too_large = report.hold and report.hold.code == HoldCode.JOB_OUT_OF_RESOURCES
-            if job.status != JobStatus.IDLE and not is_too_large:
+            may_be_at_fault = report.hold is None or report.hold.may_be_machines_fault
+            if job.status != JobStatus.IDLE and may_be_at_fault:
                 self.machines.failed_at_once(job, machine)
 
     def _weigh(

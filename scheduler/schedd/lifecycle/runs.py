@@ -85,7 +85,7 @@ def finished(change: Change, news: Finished) -> Refusal | None:
     elif report.outcome == "failed" and report.hold:
         reason = report.hold.reason[:_MAX_REASON_CHARACTERS]
         _failed(change, report, Hold(report.hold.code, reason, report.hold.subcode))
-        if report.hold.code != HoldCode.JOB_OUT_OF_RESOURCES:
+        if report.hold.may_be_machines_fault:
             _note_hold(change, news.standing, is_charged=False)
     elif report.outcome == "broken":
         _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)

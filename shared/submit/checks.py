@@ -38,14 +38,6 @@ class FileChecks:
             return os.strerror(errno.EISDIR)
         return None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)
 
-    def landable(self, path: str) -> str | None:
-        """For a transferred output, whose missing folders are made when it comes back."""
-        problem = self.writable(path)
-        folder = os.path.dirname(path)
-        if problem and folder != path and not os.path.lexists(folder):
-            return self.landable(folder)
-        return problem
-
     def _listing(self, folder: str) -> set[str] | None:
         """A folder for many outputs is read once, rather than asked about each."""
         looks = self._looks[folder] = self._looks.get(folder, 0) + 1

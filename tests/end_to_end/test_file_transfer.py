@@ -4,6 +4,7 @@ import filecmp
 import os
 import random
 import signal
+from functools import partial
 
 import pytest
 from support.pool import Pool
@@ -41,8 +42,11 @@ def own_pool(tmp_path_factory):
 
 
 def test_missing_folders_are_made_for_output_and_error(pool, tmp_path):
-    lines = ["output = logs/$(Process)/out", "error = logs/err.$(Process)"]
-    submit(pool, tmp_path, "echo out; echo err >&2", *lines, count=2)
+    (tmp_path / "job.sh").write_text("#!/bin/sh\necho out; echo err >&2\n")
+    text = f"{TRANSFERRED}output = logs/$(Process)/out\nerror = logs/err.$(Process)\nqueue 2"
+    run = partial(pool.run, "condor_submit", "-", cwd=tmp_path, input=text)
+    assert "No such file" in run(check=False).stderr
+    run(env={"_CONDOR_SUBMIT_SKIP_FILECHECKS": "true"})
     finish(pool, tmp_path)
     texts = [(tmp_path / "logs" / name).read_text() for name in ("0/out", "1/out", "err.1")]
     assert texts == ["out\n", "out\n", "err\n"]

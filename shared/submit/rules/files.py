@@ -73,11 +73,6 @@ def transfer_mode(job: Draft) -> None:
     job.set("FileSystemDomain", None if mode == "YES" else job.setting(pool.FILESYSTEM_DOMAIN))
 
 
-def _runs_in_scratch(job: Draft) -> bool:
-    runs_here = job.value("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
-    return job.string("ShouldTransferFiles") == "YES" and not runs_here
-
-
 def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[bool]) -> None:
     path, transferred, streamed = job[key] or NULL, job[transfer] is not False, job[stream]
     job.set(key.attribute, path)
@@ -87,8 +82,7 @@ def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[b
     if url_scheme(path):
         raise job.error(key, f"{key.name} = {path}: a URL is not available here")
     checks = job.submission.checks
-    writable = checks.landable if _runs_in_scratch(job) and not streamed else checks.writable
-    check = checks.file if key is keys.INPUT else writable
+    check = checks.file if key is keys.INPUT else checks.writable
     _check(job, key, path, check)
     job.set(stream.attribute, bool(streamed))
     folder = job.string("Iwd") if _checking(job) else None

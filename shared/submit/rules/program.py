@@ -23,7 +23,7 @@ def executable(job: Draft) -> None:
     has_image = bool(job.text("DockerImage") or job.text("ContainerImage"))
     if name is None:
         if not has_image:
-            raise SubmitError("no executable is given before this queue statement")
+            raise SubmitError("no executable is given; add `executable = PROGRAM` before `queue`")
         name = ""
     checks = job.submission.checks
     path = os.path.join(job.submission.cwd, name)

@@ -39,16 +39,6 @@ def test_a_job_is_the_same_in_a_sweep_as_alone(lines, values):
         assert jobs(text, items, check_files=False) == alone
 
 
-@pytest.mark.parametrize(
-    "line", ["should_transfer_files = IF_NEEDED", "stream_output = true", "universe = local"]
-)
-def test_an_output_that_is_written_in_place_needs_its_folder(tmp_path, line):
-    text = "should_transfer_files = YES\noutput = logs/out.$(Process)\n"
-    assert len(jobs(f"{text}queue 3", directory=str(tmp_path))) == 3
-    with pytest.raises(SubmitError, match="No such file"):
-        jobs(f"{text}{line}\nqueue 3", directory=str(tmp_path))
-
-
 def test_each_output_of_a_large_sweep_is_checked(tmp_path):
     (tmp_path / "out.2400").mkdir()
     assert len(jobs("output = out.$(Process)\nqueue 2400", directory=str(tmp_path))) == 2400

@@ -157,7 +157,7 @@ class Campaign:
         self.problems += left
         self.problems += self._broken_promises()
         self.bed.pool.stop()
-        self.problems += leaks.processes()
+        self.problems += leaks.of_stopped_pool(self.bed)
         for log in self.bed.home.path.glob("log/*.log"):
             self.problems += audit.crashes(log.stem, log.read_text(errors="replace"))
 

@@ -10,7 +10,7 @@ from .testbed import BROKEN_WORKER, CPUS, WORKERS, family, machine
 
 def of_idle_pool(bed):
     yield from _slots(bed)
-    yield from _files(bed)
+    yield from _files(bed, spared="input-cache")
     for pattern in ("queue:*:job:*", "queue:*:cluster*", "queue:*:staged"):
         keys = bed.insist("kuntur", "redis-cli", "KEYS", pattern).split()
         yield from (f"Redis still has {key}" for key in keys)
@@ -20,10 +20,15 @@ def of_idle_pool(bed):
         expected |= (
             {p.pid for p in family(psutil.Process(service.pid))} if has_helpers else {service.pid}
         )
-    yield from processes(expected)
+    yield from _processes(expected)
 
 
-def processes(expected=()):
+def of_stopped_pool(bed):
+    yield from _files(bed)
+    yield from _processes()
+
+
+def _processes(expected=()):
     """The suite has a PID namespace to itself, so any other process is the pool's."""
     for process in psutil.process_iter():
         if process.pid not in (1, os.getpid(), *expected):
@@ -37,8 +42,8 @@ def _slots(bed):
         yield f"the slots are not all free: {slots}"
 
 
-def _files(bed):
+def _files(bed, spared=None):
     left = [*bed.disks["submit"].path.rglob(".kuntur-*"), *bed.spool.glob("landing/*")]
     for worker in WORKERS:
         left += bed.disks[worker].path.iterdir()
-    yield from (f"{path} is left" for path in left)
+    yield from (f"{path} is left" for path in left if path.name != spared)

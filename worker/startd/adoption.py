@@ -1,5 +1,8 @@
 """Taking over what an earlier startd left: running jobs, unconfirmed results and sandboxes."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import structlog
 
 from ...shared.agent.client import Agent, Agents
@@ -14,14 +17,23 @@ from .attempts import Attempts
 log = structlog.get_logger()
 
 
+class _Found(NamedTuple):
+    agent: Agent
+    held: HeldJob
+    note: Note
+
+
 async def adopt(agents: Agents, attempts: Attempts, sandboxes: sandbox.Sandboxes) -> None:
     # Asking its own user's agent starts it, so that the first job need not wait for that.
     known = {agents.for_user(own_account()), *agents.existing()}
     found = [(agent, held) for agent in known for held in await agent.jobs()]
-    # A job that has ended may have passed its slot on to one that runs.
-    for agent, held in sorted(found, key=lambda pair: pair[1].exit is None):
-        if not helper_of(held.key):
-            _adopt_job(agent, held, attempts)
+    # A job that has ended may have passed its slot and its cgroup on to a later one.
+    jobs = sorted(_noted(found), key=lambda job: (job.held.exit is None, job.note.start.time))
+    last_in_cgroup = {job.note.cgroup: job for job in jobs}
+    for job in jobs:
+        if last_in_cgroup[job.note.cgroup] is not job:
+            job.note.cgroup = ""
+        _adopt_job(*job, attempts)
     for agent, held in found:
         if (served := helper_of(held.key)) and not attempts.get(*served):
             agent.forget(held.key)
@@ -31,11 +43,18 @@ async def adopt(agents: Agents, attempts: Attempts, sandboxes: sandbox.Sandboxes
     attempts.spawn(sweep(agents, strays))
 
 
-def _adopt_job(agent: Agent, held: HeldJob, attempts: Attempts) -> None:
-    if (note := Note.from_bytes(held.note)) is None:
-        log.warning("job_not_adopted", key=held.key, error="its note cannot be read")
-        agent.forget(held.key)
-        return
+def _noted(found: list[tuple[Agent, HeldJob]]) -> Iterator[_Found]:
+    for agent, held in found:
+        if helper_of(held.key):
+            continue
+        if note := Note.from_bytes(held.note):
+            yield _Found(agent, held, note)
+        else:
+            log.warning("job_not_adopted", key=held.key, error="its note cannot be read")
+            agent.forget(held.key)
+
+
+def _adopt_job(agent: Agent, held: HeldJob, note: Note, attempts: Attempts) -> None:
     assignment, job = note.assignment, ClassAd(note.job)
     for earlier in [s for s in attempts if s.assignment.claim.name == assignment.claim.name]:
         attempts.free_slot(earlier)

@@ -150,6 +150,21 @@ def test_only_a_renewed_lease_lasts(play):
         await rig.heartbeat(lambda beat: beat.schedds[SCHEDD].attempts == [])
 
 
+def test_adopting_a_result_spares_the_job_that_has_its_cgroup_now(play):
+    @play()
+    async def scene(rig):
+        done = await rig.run("true")
+        await rig.ended(done)
+        successor = await rig.run(UNTIL_GO)
+        await rig.reaches(successor, "running")
+        await rig.stop(signal.SIGKILL)
+        await rig.start()
+        rig.tell(Confirm([done]))
+        await rig.heartbeat(lambda beat: beat.schedds[SCHEDD].attempts == [successor])
+        (rig.folder / "go").touch()
+        assert (await rig.ended(successor)).exit == Exit(0)
+
+
 def test_a_new_startd_adopts_jobs_results_and_verdicts(play):
     @play("NUM_CPUS = 3")
     async def scene(rig):

@@ -151,15 +151,18 @@ class Campaign:
 
     def _audit(self):
         self._say("auditing")
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while (left := list(leaks.of_idle_pool(self.bed))) and time.monotonic() < deadline:
-            time.sleep(1)
-        self.problems += left
+        self.problems += self._lasting(leaks.of_idle_pool)
         self.problems += self._broken_promises()
         self.bed.pool.stop()
-        self.problems += leaks.of_stopped_pool(self.bed)
+        self.problems += self._lasting(leaks.of_stopped_pool)  # Erlang's helpers leave after it
         for log in self.bed.home.path.glob("log/*.log"):
             self.problems += audit.crashes(log.stem, log.read_text(errors="replace"))
+
+    def _lasting(self, find_leaks):
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while (left := list(find_leaks(self.bed))) and time.monotonic() < deadline:
+            time.sleep(1)
+        return left
 
     def _broken_promises(self):
         work, runs, history = self.work, self.work.runs(), self._history()

@@ -48,11 +48,10 @@ class Placer:
             return Place("", NULL)
         if present is not None and present.kind in ("folder", "other"):
             raise not_a_file(present.kind == "folder")
-        temporary = _temporary_in(await self._nearest_folder(final))
         if file.kind == "file":
-            return Place(temporary, final)
+            return Place(_temporary_in(await self._nearest_folder(final)), final)
         mode = present.mode if present and present.kind == "file" else _STREAM_MODE
-        return Place(temporary, final, mode)
+        return Place(_temporary_in(posixpath.dirname(final)), final, mode)
 
     async def _place_folder(self, destination: Destination) -> Place:
         present = await self._find(_look_at(destination, follow_links=True))

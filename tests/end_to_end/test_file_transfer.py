@@ -4,7 +4,6 @@ import filecmp
 import os
 import random
 import signal
-from functools import partial
 
 import pytest
 from support.pool import Pool
@@ -39,17 +38,6 @@ def write_large(path, mebibytes):
 def own_pool(tmp_path_factory):
     with Pool(tmp_path_factory.mktemp("transfers")) as running:
         yield running
-
-
-def test_missing_folders_are_made_for_output_and_error(pool, tmp_path):
-    (tmp_path / "job.sh").write_text("#!/bin/sh\necho out; echo err >&2\n")
-    text = f"{TRANSFERRED}output = logs/$(Process)/out\nerror = logs/err.$(Process)\nqueue 2"
-    run = partial(pool.run, "condor_submit", "-", cwd=tmp_path, input=text)
-    assert "No such file" in run(check=False).stderr
-    run(env={"_CONDOR_SUBMIT_SKIP_FILECHECKS": "true"})
-    finish(pool, tmp_path)
-    texts = [(tmp_path / "logs" / name).read_text() for name in ("0/out", "1/out", "err.1")]
-    assert texts == ["out\n", "out\n", "err\n"]
 
 
 def test_a_sweep_returns_each_jobs_own_files(pool, tmp_path):

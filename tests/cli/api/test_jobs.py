@@ -124,8 +124,8 @@ def test_waiting_for_a_job_whose_turn_has_not_come():
 
 def test_events_tell_the_whole_story_however_late():
     job, other = kuntur.submit({**TRUE, "hold": True}, count=2)
-    from_now = kuntur.events(timeout=60)
     assert kuntur.hold(job) == 1
+    from_now = kuntur.events(timeout=60)
     assert (kuntur.hold(job), kuntur.release(job, reason="go"), kuntur.release(job)) == (0, 1, 0)
     live = list(kuntur.events(job, timeout=60))
     kinds = [event.type for event in live]

@@ -14,6 +14,7 @@ from typing import Any
 import structlog
 
 from ..brokers.credentials import Credentials
+from ..classad import functions  # noqa: F401 (else loaded on first use, perhaps with no descriptor)
 from ..config import Config, load_config
 from ..config.settings.operations import LOG_LEVEL
 from ..errors import KunturError

@@ -22,6 +22,7 @@ from ...shared.daemon.runtime import Daemon
 from ...shared.daemon.tasks import end_tasks
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.reports import Report
+from ...shared.transfer.errors import SHORTAGES
 from ..cron.cron import Cron
 from ..cron.scripts import read_scripts
 from ..staging import Shadows
@@ -162,13 +163,21 @@ class Startd:
             self._attempts.tick(boot_time())
             self._intake.expire()
             if second % _MEASURE_SECONDS == 0:
-                self._steward.senses.weigh_load()
-                self._attempts.measure()
-                self._steward.senses.refresh(time.time())
-                self._machine.publish()
+                self._measure()
             self._steward.tick()
             if second % BEAT_SECONDS == 0:
                 self._heartbeats.keep_alive(lease_seconds(each.job) for each in self._attempts)
+
+    def _measure(self) -> None:
+        try:
+            self._steward.senses.weigh_load()
+            self._attempts.measure()
+        except OSError as error:
+            if error.errno not in SHORTAGES:
+                raise
+            return  # old figures cost less than a restart, which drops the inputs under way
+        self._steward.senses.refresh(time.time())
+        self._machine.publish()
 
     async def _evict_all(self) -> None:
         attempts = self._attempts

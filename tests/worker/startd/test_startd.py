@@ -190,6 +190,18 @@ def test_a_new_startd_adopts_jobs_results_and_verdicts(play):
         await eventually(lambda: not os.listdir(stray.parent))
 
 
+def test_it_outlasts_a_measurement_without_descriptors(play):
+    @play()
+    async def scene(rig):
+        first, startd = await rig.heartbeat(), psutil.Process(rig.process.pid)
+        await eventually(lambda: not startd.children(), "its probes to end")
+        limits = startd.rlimit(psutil.RLIMIT_NOFILE)
+        startd.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+        await rig.heartbeat(lambda beat: beat.beat > first.beat + 9)  # one every other second
+        startd.rlimit(psutil.RLIMIT_NOFILE, limits)
+        assert (await rig.ended(await rig.run("true"))).exit == Exit(0)
+
+
 def test_a_final_stop_evicts_and_leaves_nothing(play):
     @play()
     async def scene(rig):

@@ -5,6 +5,7 @@ and leaves the library's own two signals ignored in the child.
 """
 
 import ctypes
+import errno
 import os
 from collections.abc import Mapping, Sequence
 
@@ -32,7 +33,9 @@ def posix_spawn(
     _check(_LIBC.posix_spawn_file_actions_init(actions))
     try:
         for number, descriptor in enumerate(streams):
-            _check(_LIBC.posix_spawn_file_actions_adddup2(actions, descriptor, number))
+            failure = _LIBC.posix_spawn_file_actions_adddup2(actions, descriptor, number)
+            # It says EBADF of an open descriptor that lies above a limit lowered since.
+            _check(errno.EMFILE if failure == errno.EBADF else failure)
         _check(
             _LIBC.posix_spawn(ctypes.byref(pid), path, actions, _attributes, arguments, variables)
         )

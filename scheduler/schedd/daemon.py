@@ -132,7 +132,9 @@ class Schedd:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._daemon.spawn(converse(reader, writer))
 
-        return await asyncio.start_unix_server(accept, sock=listener)
+        # Since Python 3.13 `start_unix_server` looks up the name that the socket was bound to,
+        # which led through a descriptor that is now closed.
+        return await asyncio.start_server(accept, sock=listener)
 
     async def _serve_stranger(self, user: str, request: bytes, reply: Reply) -> None:
         await serve_stranger(self._services, user, request, reply)

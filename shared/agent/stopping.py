@@ -1,12 +1,11 @@
 """Ending agents, and their jobs with them. These calls block."""
 
 import contextlib
-import os
 import select
 import signal
 from pathlib import Path
 
-from ..local import sockets
+from ..local import pidfd, sockets
 from .places import Place, places_in
 from .starting import start
 
@@ -42,10 +41,10 @@ def _listener(place: Place) -> int | None:
 
 
 def _end(pid: int, patience: float) -> None:
-    with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", 0) as process:
+    with contextlib.suppress(ProcessLookupError), open(pidfd.open_process(pid), "rb", 0) as process:
         gone = select.poll()
         gone.register(process, select.POLLIN)
         for number in (signal.SIGTERM, signal.SIGKILL):
-            signal.pidfd_send_signal(process.fileno(), number)
+            pidfd.send_signal(process.fileno(), number)
             if gone.poll(patience * 1000):
                 return

@@ -52,7 +52,7 @@ class Rig:
     async def __aenter__(self):
         self.iwd.mkdir()
         listener = sockets.listen(self.folder / "shadow.sock")
-        self._server = await asyncio.start_unix_server(self._serve_shadow, sock=listener)
+        self._server = await asyncio.start_server(self._serve_shadow, sock=listener)
         self.machines = {name: Shadows(self.brokers.machine(name)) for name in ("m1", "m2")}
         inbox = Inbox(addresses.machine_control("m1"), Order, lambda *_: None)
         self._control = Link(self.brokers.machine("m1"), inbox)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Callable
 
+from ...shared.local import pidfd
 from .output import OutputReader, Printed, TooMuchOutputError
 from .scripts import Script
 
@@ -62,7 +63,7 @@ class Run:
         pipes = {out, err}
         for pipe in pipes:
             os.set_blocking(pipe, False)
-        exited = os.pidfd_open(self._process.pid)
+        exited = pidfd.open_process(self._process.pid)
         try:
             while True:
                 has_exited = self._process.poll() is not None

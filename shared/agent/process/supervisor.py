@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
+from ...local import pidfd
 from ..types import HeldJob, JobExit, JobUsage, Launch, SpawnError, boot_time
 from . import processes
 from .errands import Errands
@@ -167,7 +168,7 @@ class Supervisor:
     def _watch(self, job: Job, pid: int) -> None:
         job.began(pid)
         try:
-            handle = os.pidfd_open(pid)
+            handle = pidfd.open_process(pid)
         except OSError:
             self._unwatched.add(job)
         else:

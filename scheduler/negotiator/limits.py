@@ -55,7 +55,8 @@ class LimitBook:
         shown: dict[str, defaultdict[str, float]] = {s: defaultdict(float) for s in silent}
         for tenant in tenants if silent else ():
             if (counts := shown.get(tenant.schedd)) is not None:
-                for name, count in parse_limits(tenant.ad.string("ConcurrencyLimits")).items():
+                held = parse_limits(tenant.ad.short_string("ConcurrencyLimits"))
+                for name, count in held.items():
                     counts[name] += count
         self._held.update(shown)
         # A schedd that joins later holds nothing but what this negotiator gives it.

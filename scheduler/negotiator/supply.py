@@ -181,7 +181,7 @@ class Supply:
 
 def _read(attributes: Attributes, machine: ClassAd) -> _Reading:
     slot = ClassAd(attributes, machine)
-    submitter = slot.string("AccountingGroup") or slot.string("RemoteUser")
+    submitter = slot.short_string("AccountingGroup") or slot.short_string("RemoteUser")
     return _Reading(attributes, slot, max(0, slot.integer("Cpus")), is_available(slot), submitter)
 
 

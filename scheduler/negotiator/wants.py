@@ -34,12 +34,12 @@ class Want:
         self.cores = max(1, self.ad.integer("RequestCpus", 1))
         self.nodes = sum(count for _, count in self.demand.parts)
         is_fixed = not references(self.ad, ["MY.ConcurrencyLimits"])[1]
-        self._limits = parse_limits(self.ad.string("ConcurrencyLimits")) if is_fixed else None
+        self._limits = parse_limits(self.ad.short_string("ConcurrencyLimits")) if is_fixed else None
 
     def limits(self, slot: ClassAd | None = None) -> Limits:
         """Without a slot, those that it holds wherever it runs."""
         if self._limits is None and slot is not None:
-            return parse_limits(self.ad.string("ConcurrencyLimits", target=slot))
+            return parse_limits(self.ad.short_string("ConcurrencyLimits", target=slot))
         return self._limits or {}
 
     @property

@@ -15,6 +15,11 @@ from .values import ERROR, UNDEFINED, Value
 
 Attributes: TypeAlias = dict[str, str]
 
+# The bounds of the typed accessors. Sums of such numbers stay finite, and fit in a message.
+LARGEST_INTEGER = 2**53
+LARGEST_REAL = 1e30
+MAX_SHORT_STRING = 1024
+
 _MAX_SHAPE = 200
 
 
@@ -34,7 +39,8 @@ def _shape(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]] | 
 class ClassAd:
     """Attributes, parsed only when evaluated. What the ad lacks, its parent supplies.
 
-    Text that does not parse evaluates to ERROR.
+    Text that does not parse evaluates to ERROR. Anyone may have written an ad, so Kuntur's own
+    code reads it through the typed accessors, which give their default for a value of another type.
     """
 
     __slots__ = ("_names", "_texts", "parent")
@@ -72,16 +78,25 @@ class ClassAd:
         value = self.evaluate(name, target)
         return value if isinstance(value, str) else default
 
+    def short_string(self, name: str, default: str = "", *, target: ClassAd | None = None) -> str:
+        """For a name or a list of names, which daemons copy into other ads and messages."""
+        return self.string(name, default, target=target)[:MAX_SHORT_STRING]
+
     def integer(self, name: str, default: int = 0, *, target: ClassAd | None = None) -> int:
-        """Reals are truncated and booleans count as 0 and 1."""
+        """Reals are truncated, booleans count as 0 and 1, and a huge number is the largest."""
         value = self.evaluate(name, target)
-        if type(value) is int:
+        if type(value) is int and abs(value) <= LARGEST_INTEGER:
             return value
-        return int(value) if isinstance(value, (int, float)) and math.isfinite(value) else default
+        if isinstance(value, (int, float)) and math.isfinite(value):
+            return max(-LARGEST_INTEGER, min(int(value), LARGEST_INTEGER))
+        return default
 
     def real(self, name: str, default: float = 0.0, *, target: ClassAd | None = None) -> float:
+        """NaN counts as missing, and a huge or infinite number is the largest."""
         value = self.evaluate(name, target)
-        return float(value) if isinstance(value, (int, float)) else default
+        if not isinstance(value, (int, float)) or math.isnan(value):
+            return default
+        return float(value) if abs(value) <= LARGEST_REAL else math.copysign(LARGEST_REAL, value)
 
     def boolean(self, name: str, default: bool = False, *, target: ClassAd | None = None) -> bool:
         value = self.evaluate(name, target)

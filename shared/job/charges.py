@@ -11,9 +11,9 @@ Limits = dict[str, float]  # by lower-case name
 
 def submitter_of(job: ClassAd) -> str:
     """`ann@domain`, or `physics.ann@domain` for a job of an accounting group."""
-    user = job.string("User")
+    user = job.short_string("User")
     name, at, domain = user.rpartition("@")
-    if charged := job.string("AccountingGroup"):
+    if charged := job.short_string("AccountingGroup"):
         return f"{charged}@{domain}" if at else charged
     return f"{NICE_GROUP}.{user}" if name and job.boolean("NiceUser") else user
 

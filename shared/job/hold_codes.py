@@ -31,7 +31,8 @@ class HoldCode(IntEnum):
     FAILED_TO_CHECKPOINT = 36
     JOB_DURATION_EXCEEDED = 46
     JOB_EXECUTE_EXCEEDED = 47
-    CANARIES_FAILED = 2000  # Kuntur's own
+    CANARIES_FAILED = 2000  # Kuntur's own, from here on
+    INTERNAL_ERROR = 2001
 
 
 # Each of these stands for many causes, which only the reason tells apart.
@@ -41,6 +42,7 @@ TOLD_BY_REASON = frozenset(
         HoldCode.JOB_POLICY,
         HoldCode.SYSTEM_POLICY,
         HoldCode.STARTD_HELD_JOB,
+        HoldCode.INTERNAL_ERROR,
     }
 )
 

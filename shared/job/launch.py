@@ -53,7 +53,7 @@ def launch_environment(
 def kill_signal(job: ClassAd, *preferred: str) -> int:
     """The signal that asks the job to leave: by `preferred` (RemoveKillSig, say), else KillSig."""
     for attribute in (*preferred, "KillSig"):
-        if number := signal_number(job.string(attribute) or str(job.integer(attribute))):
+        if number := signal_number(job.short_string(attribute) or str(job.integer(attribute))):
             return number
     return int(signal.SIGTERM)
 
@@ -61,7 +61,7 @@ def kill_signal(job: ClassAd, *preferred: str) -> int:
 def signal_number(name: str) -> int | None:
     """For "SIGTERM", "term" or "15"."""
     name = name.strip().upper()
-    if name.isdecimal():
+    if name.isdecimal() and len(name) < 10:
         return int(name) if int(name) in signal.valid_signals() else None
     known = signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
     return None if known is None else int(known)

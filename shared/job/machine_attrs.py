@@ -11,7 +11,7 @@ _NAME = re.compile(r"\w+", re.ASCII)
 
 
 def names_to_record(job: ClassAd) -> list[str]:
-    asked = _NAME.findall(job.string("JobMachineAttrs"))
+    asked = _NAME.findall(job.short_string("JobMachineAttrs"))
     return list({name.lower(): name for name in asked}.values())
 
 

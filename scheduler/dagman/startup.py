@@ -50,8 +50,7 @@ def _run(options: DagOptions, job: JobId, log: DebugLog) -> int:
     own = OwnJob(schedd, job)
     journal = Journal(files.lock)
     if (code := own.unheard_exit_code) is not None:
-        journal.discard()
-        return code
+        return _end(journal, files, code, own.ad.integer("DAG_NodesFailed"))
     limits = own.limits(options.limits(config))
     persistently(lambda: own.publish_start(limits, os.path.abspath(files.graph)))
     if journal.run:
@@ -75,6 +74,13 @@ def _run(options: DagOptions, job: JobId, log: DebugLog) -> int:
         f"Number of pre-completed nodes: {workflow.counts[Phase.DONE]}",
     )
     code = Manager(workflow, options, schedd, own, journal, log).run()
+    return _end(journal, files, code, workflow.counts[Phase.ERROR])
+
+
+def _end(journal: Journal, files: DagFiles, code: int, failed_nodes: int) -> int:
+    # A FINAL node can make the code 0 though nodes have failed.
+    if code == 0 and not failed_nodes:
+        files.retire_rescues(after=0)  # or the next run would skip nodes
     with suppress(FileNotFoundError):
         journal.discard()
     return code

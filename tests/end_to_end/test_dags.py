@@ -180,6 +180,17 @@ def test_rescue_files_add_up_until_force_starts_over(here):
     assert "already exists" in here.run("condor_submit_dag", "x.dag", check=False).stderr
 
 
+def test_a_rescue_file_is_not_used_after_the_dag_has_succeeded(here):
+    here.write("b.broken")
+    here.submit(chain("ab"))
+    assert here.exit_code() == "1"
+    (here.path / "b.broken").unlink()
+    for options in ([], ["-update_submit"]):
+        here.submit(None, *options)
+        assert here.exit_code() == "0"
+    assert here.ran() == list("ab" + "b" + "ab")
+
+
 def test_no_submit_writes_a_file_for_condor_submit_whatever_the_name(here):
     name = 'it\'s $(a) "b".dag'
     here.write(name, 'JOB $(x)a step.sub\nVARS ALL_NODES x="1"')

@@ -137,3 +137,13 @@ def test_raising_max_idle_lets_more_in_and_clearing_an_empty_queue_succeeds(
     assert pool.run("condor_release", "-all", check=False).returncode == 1
     pool.run("condor_rm", "-all")
     assert "no jobs in the queue" in pool.run("condor_rm", "-all").stderr
+
+
+def test_finished_jobs_that_stay_are_outside_their_owners_limit(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    pool.use(["MAX_JOBS_PER_OWNER = 2"])
+    pool.submit("executable = /bin/true\nleave_in_queue = true\nlog = log\nqueue 2", tmp_path)
+    pool.run("condor_wait", "-wait", 60, tmp_path / "log")
+    held = "executable = /bin/true\nhold = true\nqueue 2"
+    pool.submit(held, tmp_path)
+    assert "MAX_JOBS_PER_OWNER" in pool.run("condor_submit", input=held, check=False).stderr

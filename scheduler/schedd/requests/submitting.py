@@ -1,6 +1,7 @@
 """A submission: staged in pieces, then committed by one write."""
 
 import time
+from collections import Counter
 
 import structlog
 
@@ -125,13 +126,17 @@ def abandon(session: Session) -> None:
     session.staged.clear()
 
 
+def _unfinished(counts: Counter[int]) -> int:
+    return counts.total() - counts[JobStatus.COMPLETED] - counts[JobStatus.REMOVED]
+
+
 def _check_room(session: Session, more: int) -> None:
     options, queue = session.services.options(), session.services.clerk.queue
     submitting = more + sum(cluster.size for cluster, _ in session.staged.values())
     limits = (
         ("MAX_JOBS_PER_SUBMISSION", options.max_per_submission, 0),
-        ("MAX_JOBS_PER_OWNER", options.max_per_owner, queue.counts[session.user].total()),
-        ("MAX_JOBS_SUBMITTED", options.max_queued, queue.totals().total()),
+        ("MAX_JOBS_PER_OWNER", options.max_per_owner, _unfinished(queue.counts[session.user])),
+        ("MAX_JOBS_SUBMITTED", options.max_queued, _unfinished(queue.totals())),
     )
     for name, limit, queued in limits:
         if queued + submitting > limit:

@@ -9,10 +9,10 @@ QUEUE_SUPER_USERS = Setting(
     "Who may act on anyone's jobs, besides the user that the schedd runs as.",
 )
 MAX_JOBS_SUBMITTED = Setting(
-    "MAX_JOBS_SUBMITTED", at_least(0, integer), "5000000", "The most jobs in the queue."
+    "MAX_JOBS_SUBMITTED", at_least(0, integer), "5000000", "The most unfinished jobs in the queue."
 )
 MAX_JOBS_PER_OWNER = Setting(
-    "MAX_JOBS_PER_OWNER", at_least(0, integer), "2000000", "The most queued jobs of one user."
+    "MAX_JOBS_PER_OWNER", at_least(0, integer), "2000000", "The most unfinished jobs of one user."
 )
 MAX_JOBS_RUNNING = Setting(
     "MAX_JOBS_RUNNING",

@@ -48,6 +48,12 @@ def wants_outputs(job: ClassAd, ended: Exit | None) -> bool:
     return ended is not None and ended.code == job.integer("JobSuccessExitCode")
 
 
+def excuses_missing_outputs(job: ClassAd, ended: Exit | None) -> bool:
+    """A failed run's fate is up to the job's exit policy or its DAG, which a hold would pre-empt."""
+    has_failed = ended is not None and ended.code != job.integer("JobSuccessExitCode")
+    return has_failed and ("OnExitRemove" in job or "DAGManJobId" in job)
+
+
 class Survey(NamedTuple):
     """One look at the scratch folder, which is all that most jobs' outputs need."""
 

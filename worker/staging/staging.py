@@ -1,5 +1,6 @@
 """One attempt's files, as its starter sees them."""
 
+import errno
 import posixpath
 import time
 from collections.abc import Iterable
@@ -28,7 +29,14 @@ from .layout import lay_out
 from .output_stream import OutputStream
 from .outputs import Outbound, Outgoing
 from .peek import peek
-from .selection import Survey, fingerprint, select_outputs, survey, wants_outputs
+from .selection import (
+    Survey,
+    excuses_missing_outputs,
+    fingerprint,
+    select_outputs,
+    survey,
+    wants_outputs,
+)
 from .shadows import Shadow, Shadows
 from .urls import fetch_urls
 
@@ -144,6 +152,8 @@ class Staging:
             returns_files = not only_streams and wants_outputs(self._job, exit_status)
             core_dumped = exit_status is not None and exit_status.core_dumped
             outgoing = await self._gather(outbound.failures, returns_files, core_dumped)
+            if excuses_missing_outputs(self._job, exit_status):
+                outbound.failures[:] = [e for e in outbound.failures if e.number != errno.ENOENT]
             outputs = tuple(await outbound.send(self._within_limit(outgoing, outbound.failures)))
         self.output_bytes = sum(file.size for file in outputs)
         self.output_bytes += sum(stream.offset or 0 for stream in self._live.values())

@@ -250,6 +250,25 @@ def test_the_submit_hosts_trouble_sets_nothing_aside(reconfigurable_pool, tmp_pa
     assert pool.run("kuntur", "set-aside").stdout == "No machine is set aside.\n"
 
 
+def test_a_crash_before_a_listed_output_uses_its_retries(pool, tmp_path):
+    script = "[ -e tried ] || { touch tried; exit 1; }; echo done > $_CONDOR_SCRATCH_DIR/result"
+    lines = "should_transfer_files = YES\ntransfer_output_files = result\nmax_retries = 1\nqueue"
+    assert Sweep(pool, tmp_path, lines, script).results("ExitCode", "NumJobStarts") == ["0 2"]
+    assert (tmp_path / "result").read_text() == "done\n"
+    assert Sweep(pool, tmp_path, lines, "exit 3").results("ExitCode", "NumJobStarts") == ["3 2"]
+
+
+def test_jobs_that_restart_themselves_set_nothing_aside(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    pool.use(["SET_ASIDE_JOBS = 1"])
+    first, _ = machines(pool)
+    lines = f'requirements = (Machine == "{first}") == (NumJobStarts == 0)\n'
+    lines += "on_exit_remove = ExitCode =!= 99\nqueue 3"
+    sweep = Sweep(pool, tmp_path, lines, "[ -e saved.$1 ] || { touch saved.$1; exit 99; }")
+    assert sweep.results("ExitCode", "NumJobStarts") == ["0 2"] * 3
+    assert "No machine is set aside" in pool.run("kuntur", "set-aside").stdout
+
+
 def test_a_dags_retry_goes_elsewhere_too(reconfigurable_pool, tmp_path):
     pool = reconfigurable_pool
     good, bad = machines(pool)

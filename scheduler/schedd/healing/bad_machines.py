@@ -115,6 +115,9 @@ class BadMachines:
         # Else two machines could bear witness against each other, and leave none.
         if self.is_set_aside(machine, user) or not rules.seconds:
             return
+        # A job that failed here too needed another run, not another machine.
+        if any(run.machine == machine for run in earlier):
+            return
         for run in earlier:
             record = self._records.get(run.machine)
             if record and record.note_proof(user, job.id, run.time, rules, now):

@@ -16,6 +16,7 @@ from ..clerk import Clerk
 from ..job import SUBMIT_HOST, Job, QueuedCluster
 from ..lifecycle.change import Change
 from ..lifecycle.happenings import Finished, Standing
+from ..lifecycle.policy import asks_to_run_again
 from ..lifecycle.retries import FailedRun, failed_runs, releases_itself
 from ..options import Options
 from .auto_memory import AutoMemory
@@ -74,6 +75,8 @@ class Healer:
         self._clerk.apply(job, news)
         if request and was_left_alone:
             self._memory.ended(job, report, request)
+        if report.outcome == "exited" and _restarts_itself(job):
+            return
         if was_left_alone and (news.standing or job.cluster.dag or not self.machines.is_blank):
             self._weigh(job, machine, report, earlier, now)
         if was_left_alone:
@@ -122,3 +125,8 @@ class Healer:
         if may_be_retried or (has_exited and earlier):
             self.machines.failed(job, machine, earlier, now)
             self._patience.wake()
+
+
+def _restarts_itself(job: Job) -> bool:
+    is_kept = job.status in (JobStatus.IDLE, JobStatus.HELD)
+    return is_kept and not sweeps.has_succeeded(job.ad) and asks_to_run_again(job.ad)

@@ -54,6 +54,8 @@ _WATCHED_NAMES = (
 POLICY_KEYS = frozenset(_WATCHED_NAMES)  # all that `has_periodic_policy` reads
 # As in HTCondor, policy does not undo what a person did with condor_hold. Nor a canary's warning.
 _HELD_FOR_A_PERSON = (HoldCode.USER_REQUEST, HoldCode.CANARIES_FAILED)
+_ERROR_CODES = (1, 2, 3)
+_CHECKPOINT_CODE = 85  # by HTCondor's convention, "I have saved my state"
 _APPLIES_IN = {
     "hold": (JobStatus.IDLE, JobStatus.RUNNING, JobStatus.SUSPENDED),
     "release": (JobStatus.HELD,),
@@ -102,6 +104,18 @@ def at_exit(ad: ClassAd) -> Hold | Remove | RunAgain | None:
         return None
     text = ad.text("OnExitRemove")
     return RunAgain(f"The job attribute OnExitRemove expression '{text}' evaluated to FALSE")
+
+
+def asks_to_run_again(ad: ClassAd) -> bool:
+    """Whether the exit recorded in `ad` is the job's way to be restarted, and so no failure.
+
+    It is if the job's policy keeps it for this code, and would let it go after a plain error.
+    """
+    code = ad.evaluate("ExitCode")
+    if not isinstance(code, int) or at_exit(ad) is None:
+        return False
+    others = (ClassAd({"ExitCode": str(other)}, ad) for other in _ERROR_CODES if other != code)
+    return code == _CHECKPOINT_CODE or all(at_exit(other) is None for other in others)
 
 
 def _overruns(ad: ClassAd, now: float) -> Iterator[Hold]:

@@ -180,17 +180,18 @@ def _exited(change: Change, exit: Exit, usage: Usage, standing: Standing | None)
     change.add("NumJobCompletions", 1)
     is_excused = standing is not None and retries.settle(change, standing)
     details = accounting.exit_details(exit) | accounting.usage_details(change, usage)
+    if standing and (sweeps.has_succeeded(change.ad) or policy.asks_to_run_again(change.ad)):
+        standing = None  # this run says nothing against its machine
     match policy.at_exit(change.ad):
         case Hold() as order:
             actions.hold(change, order)
-            if not sweeps.has_succeeded(change.ad):
-                _note_hold(change, standing, is_charged=not is_excused)
+            _note_hold(change, standing, is_charged=not is_excused)
         case Remove() as order:
             actions.remove(change, order)
         case policy.RunAgain(reason):
             if exit.code == 0:  # the next run is a repeat, not a retry
                 change.forget(checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)
-            if standing and not sweeps.has_succeeded(change.ad):
+            if standing:
                 retries.note_failure(change, standing, is_charged=not is_excused)
             if standing and is_excused:
                 reason = f"{standing.machine} is failing other jobs too, so this costs no retry"

@@ -211,10 +211,10 @@ class Retrying:
         self.queue = Queue(DemandIndex(1))
         self.queue.add_cluster(self.job.cluster, [self.job])
 
-    def fail_on(self, machine, **standing):
+    def fail_on(self, machine, code=1, **standing):
         start = Start(0.0, f"slot1@{machine}", "/", {})
         self.tell(h.Granted(Attempt(1, machine, "i", start.slot, AttemptState.OFFERED)))
-        report = Ended(1, "exited", start=start, exit=Exit(1))
+        report = Ended(1, "exited", start=start, exit=Exit(code))
         self.tell(h.Finished(report, 5, h.Standing(machine, **standing)))
 
     def tell(self, happening):
@@ -290,3 +290,27 @@ def test_a_match_fixes_the_request_unless_the_job_never_begins():
     assert job.ad.integer("RequestMemory") == 512
     story.tell(h.Finished(Ended(1, "refused"), 5))
     assert job.ad.integer("RequestMemory") == 128
+
+
+@pytest.mark.parametrize(
+    ("policy", "code", "machines"),
+    [
+        ({"OnExitRemove": "ExitCode =!= 99"}, 99, "abc"),
+        ({"OnExitRemove": "ExitCode < 100"}, 140, "abc"),
+        ({"OnExitRemove": "ExitCode =?= 0"}, 85, "abc"),
+        (
+            {"OnExitRemove": "true", "OnExitHold": "ExitCode == 9", "PeriodicRelease": "true"},
+            9,
+            "abc",
+        ),
+        ({"OnExitRemove": "ExitCode =?= 0"}, 99, "bc"),
+        ({"OnExitRemove": "ExitCode =?= 0 || ExitCode =?= 1"}, 2, "bc"),
+    ],
+)
+def test_a_job_that_asks_to_be_restarted_has_not_failed_there(policy, code, machines):
+    story = Retrying(5)
+    story.job.cluster.ad.update(policy)
+    story.fail_on("a", code)
+    if "OnExitHold" in policy:
+        story.tell(h.Release("by policy"))
+    assert story.matching() == list(machines)

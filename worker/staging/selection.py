@@ -49,7 +49,7 @@ def wants_outputs(job: ClassAd, ended: Exit | None) -> bool:
 
 
 def excuses_missing_outputs(job: ClassAd, ended: Exit | None) -> bool:
-    """A failed run's fate is up to the job's exit policy or its DAG, which a hold would pre-empt."""
+    """A failed run's fate is up to the job's exit policy or its DAG, so it is not held."""
     has_failed = ended is not None and ended.code != job.integer("JobSuccessExitCode")
     return has_failed and ("OnExitRemove" in job or "DAGManJobId" in job)
 

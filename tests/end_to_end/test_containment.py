@@ -21,8 +21,9 @@ def until_removed():
 print("so far", flush=True)
 """
 JOBS = {
-    "hog": ("request_memory = 40", "a = hold(100); until_removed()"),
-    "hog_child": ("request_memory = 40", "a = os.fork() or hold(100); until_removed()"),
+    "hog": ("request_memory = 40", "a = hold(150); until_removed()"),
+    "hog_child": ("request_memory = 40", "a = os.fork() or hold(150); until_removed()"),
+    "told": ("request_memory = 40", "a = hold(96); time.sleep(2)"),
     "reserves": (
         "request_memory = 40",
         "a = mmap.mmap(-1, 2**30, mmap.MAP_PRIVATE); time.sleep(2)",
@@ -31,13 +32,12 @@ JOBS = {
     "caches": (
         "request_memory = 40",
         "f = open(os.environ['TMPDIR'] + '/big', 'w+b')\n"
-        "for _ in range(100): f.write(hold(1))\n"
+        "for _ in range(150): f.write(hold(1))\n"
         "m = mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ); m[::4096]; time.sleep(2)",
     ),
     "defaulted": ("", "a = hold(200); time.sleep(2)"),
-    "fills": ("request_disk = 2MB", "open('f', 'wb').write(hold(9)); until_removed()"),
+    "fills": ("request_disk = 2MB", "open('f', 'wb').write(hold(9)); time.sleep(4)"),
     "fills_at_once": ("request_disk = 2MB", "open('f', 'wb').write(hold(9))"),
-    "sparse": ("request_disk = 2MB", "open('f', 'wb').truncate(2**30)"),
     "threads": (
         "",
         "for _ in range(100): threading.Thread(target=until_removed, daemon=True).start()\n"
@@ -96,16 +96,14 @@ def test_only_jobs_that_really_pass_a_limit_are_held(jobs, means):
     java = f"os.execvp('java', ['java', '-Xmx32g', '-Xms16m', '{jobs.folder}/Main.java'])"
     fates = jobs.fates(jobs.submit(JOBS | {"java": ("request_memory = 300", java)}))
 
-    for name in ("reserves", "shares", "caches", "defaulted", "sparse", "java"):
+    for name in fates.keys() - {"hog", "hog_child", "threads"}:
         assert (name, fates[name]["JobStatus"], fates[name].get("ExitCode")) == (name, COMPLETED, 0)
     assert fates["shares"]["ResidentSetSize"] < 80 * 1024
-    for name in ("hog", "hog_child", "fills", "fills_at_once"):
+    for name in ("hog", "hog_child"):
         assert fates[name]["HoldReasonCode"] == 34
         assert (jobs.folder / f"{name}.out").read_text() == "so far\n"
-    for name in ("hog", "hog_child"):
-        assert "request_memory of 40 MB. Peak usage: " in fates[name]["HoldReason"]
-        assert fates[name]["ResidentSetSize"] > 40 * 1024
-    assert "request_disk of 2 MB. Peak usage: " in fates["fills"]["HoldReason"]
+        assert "request_memory of 40 MB and its slot's 128 MB. Peak usage: " in fates[name]["HoldReason"]
+        assert fates[name]["ResidentSetSize"] > 128 * 1024
     if means == "cgroups":
         assert fates["threads"]["ExitCode"] == 1  # the kernel refused it a thread
     else:
@@ -116,7 +114,20 @@ def test_a_job_without_a_request_gives_way_when_the_machine_is_short(jobs):
     jobs.pool.use(["MEMORY = 128", "JOB_DEFAULT_REQUESTMEMORY = 50"])
     fate = jobs.fates(jobs.submit({"big": ("", "a = hold(150); until_removed()")}))["big"]
     assert fate["HoldReasonCode"] == 34
-    assert "default request_memory of 50 MB while the machine was short" in fate["HoldReason"]
+    assert "default request_memory of 50 MB and its slot's 128 MB while the" in fate["HoldReason"]
+
+
+@pytest.mark.parametrize("setting", ["DISK = 40960", "DISK_LIMIT_POLICY = hard"])
+def test_a_running_job_is_stopped_for_disk_only_by_a_shortage_or_the_sites_rule(jobs, setting):
+    jobs.pool.use([setting])
+    fills = {
+        "running": ("request_disk = 2MB", "open('f', 'wb').write(hold(45)); until_removed()"),
+        "finished": ("request_disk = 2MB", "open('f', 'wb').write(hold(9))"),
+        "sparse": ("request_disk = 2MB", "open('f', 'wb').truncate(2**30); time.sleep(2)"),
+    }
+    fates = jobs.fates(jobs.submit(fills))
+    assert (fates["running"]["HoldReasonCode"], fates["running"]["HoldReasonSubCode"]) == (34, 104)
+    assert fates["finished"]["JobStatus"] == fates["sparse"]["JobStatus"] == COMPLETED
 
 
 def test_size_is_live_and_limits_outlast_the_startd(jobs):

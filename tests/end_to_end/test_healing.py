@@ -67,17 +67,17 @@ def test_memory_grows_by_auto_and_by_steps_then_holds(reconfigurable_pool, tmp_p
     pool = reconfigurable_pool
     if not cgroups:
         pool.use(["BASE_CGROUP ="], restart=["startd"])
-    auto = "use = 60 1.5\nrequest_memory = auto\nauto_memory_start = 40\n"
+    auto = "use = 140 1.5\nrequest_memory = auto\nauto_memory_start = 100\n"
     grows = hogs(pool, tmp_path, f"{auto}queue")
     stepped = hogs(
-        pool, tmp_path, "use = 60 1.5\nrequest_memory = 40\nretry_request_memory = 200\nqueue"
+        pool, tmp_path, "use = 140 1.5\nrequest_memory = 40\nretry_request_memory = 200\nqueue"
     )
-    capped = hogs(pool, tmp_path, f"{auto}use = 60 300\nauto_memory_max = 50\nqueue")
-    assert grows.results("ExitCode", "NumJobCompletions", "RequestMemory >= 80") == ["0 1 true"]
+    capped = hogs(pool, tmp_path, f"{auto}use = 140 300\nauto_memory_max = 120\nqueue")
+    assert grows.results("ExitCode", "NumJobCompletions", "RequestMemory >= 200") == ["0 1 true"]
     assert "outgrew its RequestMemory" in grows.log
     assert stepped.results("ExitCode", "NumJobStarts", "RequestMemory") == ["0 2 200"]
-    capped.wait_for("HoldReasonCode NumJobStarts RequestMemory", ["34 2 50"])
-    assert "reached its cap of 50 MB" in capped.log
+    capped.wait_for("HoldReasonCode NumJobStarts RequestMemory", ["34 2 120"])
+    assert "reached its cap of 120 MB" in capped.log
 
 
 def test_auto_memory_stops_at_the_largest_machine(reconfigurable_pool, tmp_path):

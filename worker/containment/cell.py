@@ -60,11 +60,7 @@ class Cell:
             return _OUT_OF_MEMORY
         return memory.exceeded(max(peak_kib, self.peak_kib))
 
-    def disk_verdict(self, used_kib: int) -> Verdict | None:
-        disk = self.limits.disk
-        return disk.exceeded(used_kib) if 0 < disk.hard_kib < used_kib else None
-
-    async def conclude(self, ended: JobExit, disk_kib: int) -> Verdict | None:
+    async def conclude(self, ended: JobExit) -> Verdict | None:
         """The job's processes are gone. Says which limit it passed, if any."""
         if self.is_dedicated:
             await self._agent.clear_account()
@@ -76,7 +72,7 @@ class Cell:
             return self.limits.too_many_threads(ended.excess_threads)
         verdict = self.memory_verdict(peak_kib)
         self._is_reusable = verdict is None and not ended.lost
-        return verdict or self.disk_verdict(disk_kib)
+        return verdict
 
     def force(self) -> None:
         """For a job that lingers, perhaps because it has stopped the agent that should kill it."""

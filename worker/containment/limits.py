@@ -39,14 +39,13 @@ class Policy(NamedTuple):
 
 
 class Allowance(NamedTuple):
+    """How much of one resource a job may use: all of its slot's, since that is what it is told."""
+
     resource: Resource
     requested_kib: int
+    kib: int
     is_default: bool
     policy: str
-
-    @property
-    def kib(self) -> int:
-        return max(self.requested_kib, _LEAST_KIB[self.resource])
 
     @property
     def hard_kib(self) -> int:
@@ -60,9 +59,11 @@ class Allowance(NamedTuple):
         name = self.resource.lower()
         whose = "the default" if self.is_default else "its"
         shortage = "" if self.hard_kib else f" while the machine was short of {name}"
+        requested, allowed = _megabytes(self.requested_kib), _megabytes(self.kib)
+        slot = f" and its slot's {allowed} MB" if allowed > requested else ""
         reason = (
-            f"Job has gone over {whose} request_{name} of {_megabytes(self.requested_kib)} MB"
-            f"{shortage}. Peak usage: {_megabytes(peak_kib)} MB. "
+            f"Job has gone over {whose} request_{name} of {requested} MB{slot}{shortage}. "
+            f"Peak usage: {_megabytes(peak_kib)} MB. "
             f"Raise Request{self.resource} with condor_qedit, then release the job."
         )
         return _hold(OUT_OF_RESOURCE_SUBCODES[self.resource], reason)
@@ -80,8 +81,10 @@ class Limits(NamedTuple):
         def allowance(resource: Resource, how: str) -> Allowance:
             request, most = f"Request{resource}", claimed[resource]
             asked = job.real(request, most, target=slot)
-            kib = math.ceil((max(asked, 0) if asked < most else most) * _KIB_PER_UNIT[resource])
-            return Allowance(resource, kib, is_defaulted(job, request), how)
+            unit = _KIB_PER_UNIT[resource]
+            requested_kib = math.ceil((max(asked, 0) if asked < most else most) * unit)
+            kib = max(most * unit, _LEAST_KIB[resource])
+            return Allowance(resource, requested_kib, kib, is_defaulted(job, request), how)
 
         cpus = max(1, claimed["Cpus"])
         memory, disk = allowance("Memory", policy.memory), allowance("Disk", policy.disk)
@@ -99,7 +102,7 @@ def meddling(user: str) -> Verdict:
 
 
 def greediest(uses: Mapping[Key, tuple[Allowance, int]]) -> Key | None:
-    """Who gives way when the machine is short: the job furthest over its request, if any is."""
+    """Who gives way when the machine is short: the job furthest over its slot's share, if any is."""
     excesses = {key: allowance.excess_kib(kib) for key, (allowance, kib) in uses.items()}
     worst = max(excesses, key=excesses.__getitem__, default=None)
     return worst if worst is not None and excesses[worst] else None

@@ -145,10 +145,11 @@ class Warden:
         began, watch.disk_due = boot_time(), float("inf")
         watch.disk_kib = await sandbox.disk_used_kib(starter.agent, starter.key)
         starter.meter.disk_kib = max(starter.meter.disk_kib, watch.disk_kib)
-        gap = _DISK_SECONDS if starter.cell.limits.disk.hard_kib else _LENIENT_DISK_SECONDS
+        disk = starter.cell.limits.disk
+        gap = _LENIENT_DISK_SECONDS if disk.is_default else _DISK_SECONDS
         watch.disk_due = began + max(gap, (boot_time() - began) / _DISK_TIME_SHARE)
-        if verdict := starter.cell.disk_verdict(watch.disk_kib):
-            starter.halt(verdict)
+        if 0 < disk.hard_kib < watch.disk_kib:
+            starter.halt(disk.exceeded(watch.disk_kib))
 
 
 @Memo

@@ -179,6 +179,12 @@ class Controls:
             self._verdict, self._verdict_saved = verdict, True
             verdict.save(sandbox.verdict_file(self.key))
 
+    def _cancel_halt(self) -> None:
+        """The job exited before the kill reached it, so its results count."""
+        if self._halted and not self._killed and self._verdict and self._verdict.hold:
+            self._verdict, self._verdict_saved, self._halted = None, False, False
+            sandbox.verdict_file(self.key).unlink(missing_ok=True)
+
     def _catch_up(self) -> None:
         """Pass on what came while the agent was starting the job."""
         if self._killed:

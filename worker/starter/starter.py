@@ -145,10 +145,12 @@ class Starter(Controls):
         """Take stock once the job's processes are gone. None if their exit means nothing."""
         if not (self._restarts and self._restarts.is_asked_for(ended)):
             self.phase = "output"
-        measure = ended.usage.seconds >= _BRIEF_SECONDS or self.cell.limits.disk.hard_kib
+        measure = ended.usage.seconds >= _BRIEF_SECONDS
         disk_kib = await sandbox.disk_used_kib(self.agent, self.key) if measure else 0
         self.meter.record(ended.usage, disk_kib)
-        if excess := await self.cell.conclude(ended, disk_kib):
+        if ended.code is not None:
+            self._cancel_halt()
+        if excess := await self.cell.conclude(ended):
             self._judge(excess)
         self.meter.raise_peak(self.cell.peak_kib)
         if ended.lost or ended.lease_expired:

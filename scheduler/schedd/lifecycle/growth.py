@@ -41,7 +41,10 @@ def larger_request(ad: ClassAd, hold: Hold) -> tuple[str, int] | None:
     ceiling = min(_ceilings(ad)) if _is_auto(ad, hold) else math.inf
     sizes = (min(step, ceiling) for step in steps if isinstance(step, int | float))
     current = ad.real(request)
-    return next(((request, math.ceil(size)) for size in sizes if current < size < 2**63), None)
+    larger = [math.ceil(size) for size in sizes if current < size < 2**63]
+    # Its slot may have been larger than its request, and a step within that would fail again.
+    enough = [size for size in larger if size > ad.real(f"{resource}Provisioned")] or larger
+    return (request, enough[0]) if enough else None
 
 
 def explained(ad: ClassAd, hold: Hold) -> Hold:

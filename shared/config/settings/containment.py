@@ -70,10 +70,13 @@ CGROUP_MEMORY_LIMIT_POLICY = Setting(
     "CGROUP_MEMORY_LIMIT_POLICY",
     one_of("hard", "soft", "none"),
     "hard",
-    "When a job over its `request_memory` is held: at once, when the machine is short, or never.",
+    "When a job over its slot's memory is held: at once, when the machine is short, or never.",
 )
 DISK_LIMIT_POLICY = Setting(
-    "DISK_LIMIT_POLICY", one_of("hard", "soft", "none"), "hard", "The same for `request_disk`."
+    "DISK_LIMIT_POLICY",
+    one_of("hard", "soft", "none"),
+    "soft",
+    "The same for its disk. A job that has finished is never held for it.",
 )
 CPU_LIMIT_POLICY = Setting(
     "CPU_LIMIT_POLICY",

@@ -240,6 +240,13 @@ def test_a_job_that_outgrows_its_memory_gets_each_larger_request_and_then_a_hold
     assert (requests, story.codes) == ([200, 300, 300], [1, 4, 1, 4, 1, 12])
 
 
+def test_a_step_that_its_last_slot_already_covered_is_skipped():
+    story = Story(RequestMemory="150", RetryRequestMemory="{ 200,300 }")
+    start = Start(0.0, "slot1@m", "/", {"Memory": 256})
+    story.tell(GRANTED, ended("failed", start=start, hold=Hold(34, 102, "too much")))
+    assert story.job.ad.integer("RequestMemory") == 300
+
+
 def test_a_noop_job_ends_as_soon_as_it_would_wait():
     story = Story(JobStatus="5", IsNoopJob="true", NoopJobExitCode="3")
     story.tell(h.Joined())

@@ -29,8 +29,26 @@ def uses_site(environ: Mapping[str, str] = os.environ) -> bool:
     )
 
 
-def _cpus(_: MacroTable) -> int:
-    return len(os.sched_getaffinity(0))
+def _cpus(table: MacroTable) -> int:
+    from ..own_cgroup import bounds_of, folders_of
+
+    quota = bounds_of(folders_of().values()).cpus
+    granted = _slurms(table, "SLURM_CPUS_ON_NODE")
+    return max(1, int(min(len(os.sched_getaffinity(0)), quota, *granted)))
+
+
+def _memory(table: MacroTable) -> int:
+    from ..own_cgroup import bounds_of, folders_of
+
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    allowed = int(min(installed, bounds_of(folders_of().values()).memory_bytes)) >> 20
+    return min([allowed, *_slurms(table, "SLURM_MEM_PER_NODE")])
+
+
+def _slurms(table: MacroTable, variable: str) -> list[int]:
+    """What Slurm granted the job that this runs in, if any. It need not enforce that by cgroups."""
+    text = table.environ.get(variable, "")
+    return [int(text)] if text.isdecimal() and int(text) else []
 
 
 def _arch(_: MacroTable) -> str:
@@ -69,7 +87,7 @@ DETECTED: dict[str, Callable[[MacroTable], object]] = {
     "DETECTED_CPUS": _cpus,
     "DETECTED_CORES": _cpus,
     "DETECTED_CPUS_LIMIT": _cpus,
-    "DETECTED_MEMORY": lambda _: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+    "DETECTED_MEMORY": _memory,
     "USERNAME": _username,
     "REAL_UID": lambda _: os.getuid(),
     "REAL_GID": lambda _: os.getgid(),

@@ -102,7 +102,10 @@ def test_only_jobs_that_really_pass_a_limit_are_held(jobs, means):
     for name in ("hog", "hog_child"):
         assert fates[name]["HoldReasonCode"] == 34
         assert (jobs.folder / f"{name}.out").read_text() == "so far\n"
-        assert "request_memory of 40 MB and its slot's 128 MB. Peak usage: " in fates[name]["HoldReason"]
+        assert (
+            "request_memory of 40 MB and its slot's 128 MB. Peak usage: "
+            in fates[name]["HoldReason"]
+        )
         assert fates[name]["ResidentSetSize"] > 128 * 1024
     if means == "cgroups":
         assert fates["threads"]["ExitCode"] == 1  # the kernel refused it a thread

@@ -1,7 +1,10 @@
-/* The part of NVML that discovery calls, for a host with two unlike GPUs and a lost one. */
+/* The parts of NVML and CUDA that discovery calls, for a host with two unlike GPUs and a lost one.
+ * The faster card is the first on the bus, or the second if FASTER_CARD is set. With MIG_INSTANCES
+ * set, the big card is in MIG mode and has that many instances. */
 #include <stdio.h>
+#include <stdlib.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, GPU_IS_LOST = 15 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, GPU_IS_LOST = 15 };
 
 typedef struct {
     const char *uuid, *name;
@@ -12,6 +15,11 @@ typedef struct {
 static Gpu gpus[] = {
     {"GPU-aaaa1111-0000-4000-8000-000000000001", "Big Card", 8, 0, 1, 40960},
     {"GPU-bbbb2222-0000-4000-8000-000000000002", "Small Card", 7, 5, 0, 8192},
+};
+
+static Gpu instances[] = {
+    {"MIG-cccc3333-0000-5000-8000-000000000003", "Big Card MIG 3g.20gb", 0, 0, 0, 20096},
+    {"MIG-dddd4444-0000-5000-8000-000000000004", "Big Card MIG 1g.5gb", 0, 0, 0, 4864},
 };
 
 static int copy(char *to, unsigned size, const char *from) {
@@ -56,4 +64,41 @@ int nvmlDeviceGetMemoryInfo(Gpu *gpu, unsigned long long total_free_used[3]) {
 int nvmlDeviceGetEccMode(Gpu *gpu, int *current, int *pending) {
     *current = *pending = 1;
     return gpu->has_ecc ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *current, unsigned *pending) {
+    *current = *pending = getenv("MIG_INSTANCES") != NULL;
+    return gpu == gpus ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *count) {
+    *count = 7;
+    return SUCCESS;
+}
+
+/* As on a real card, the indexes in use need not be consecutive. */
+int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **instance) {
+    if (index % 2 || index / 2 >= atoi(getenv("MIG_INSTANCES"))) return NOT_FOUND;
+    *instance = &instances[index / 2];
+    return SUCCESS;
+}
+
+int cuInit(unsigned flags) { return getenv("CUDA_VISIBLE_DEVICES") != NULL; }
+
+int cuDeviceGetCount(int *count) {
+    *count = 2;
+    return SUCCESS;
+}
+
+int cuDeviceGet(int *device, int index) {
+    *device = getenv("FASTER_CARD") ? 1 - index : index;
+    return SUCCESS;
+}
+
+int cuDeviceGetUuid(unsigned char *uuid, int device) {
+    for (const char *digits = gpus[device].uuid + 4; *digits; digits += 2) {
+        if (*digits == '-') digits++;
+        sscanf(digits, "%2hhx", uuid++);
+    }
+    return SUCCESS;
 }

@@ -102,7 +102,7 @@ def meddling(user: str) -> Verdict:
 
 
 def greediest(uses: Mapping[Key, tuple[Allowance, int]]) -> Key | None:
-    """Who gives way when the machine is short: the job furthest over its slot's share, if any is."""
+    """Who gives way when the machine is short: the job furthest over its share, if any is."""
     excesses = {key: allowance.excess_kib(kib) for key, (allowance, kib) in uses.items()}
     worst = max(excesses, key=excesses.__getitem__, default=None)
     return worst if worst is not None and excesses[worst] else None

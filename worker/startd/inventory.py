@@ -12,13 +12,13 @@ from ...shared.config import Config
 from ...shared.config.config import ConfigError
 from ...shared.config.settings import resources as settings
 from ...shared.matching.devices import GPUS, device_attribute
-from ..probes.gpus import probe_gpus
+from ..probes.gpus import Discovery, Gpu, probe_gpus
 
 _SCRIPT_SECONDS = 20
 _HTCONDORS_SCRIPT = "condor_gpu_discovery"
 _TAKEN = r"(?i)Cpus|Memory|Disk|Swap|Slots?|Name|Machine|State|Activity|Start|Rank|Requirements"
 _DISCOVERY_OPTION = re.compile(
-    r"-+(repeat|divide)(?:\s+([1-9]\d?)\b)?|-+(?:prop\w*|extra|nested|short-uuid|cuda)\b|true"
+    r"-+(repeat|divide)(?:\s+([1-9]\d?)\b)?|-+(?:prop\w*|extra|nested|(?:short-)?uuid|cuda)\b|true"
 )
 
 
@@ -47,8 +47,8 @@ def take_inventory(config: Config, machine: str) -> Inventory:
         found = _find(config, name)
         if isinstance(found, int):
             inventory[name] = Stock(found)
-        # A worker whose sibling was dealt the only GPU must still hide it from its jobs.
-        elif found:
+        # A worker that may use none of the host's GPUs must still hide them from its jobs.
+        elif found or (name == GPUS and probe_gpus().hides_some):
             offline = config[settings.OFFLINE.member(name)]
             own = _dealt(found, machine, config[settings.WORKERS_ON_HOST] or 1)
             usable = tuple(device for device in own if device.id not in offline)
@@ -82,7 +82,7 @@ def _discovered(options: str) -> list[Device]:
         raise ValueError(f"GPU discovery has no option `{unknown[0]}`; try -repeat N or -divide N")
     sharing = {way: int(times or 2) for way, times in _DISCOVERY_OPTION.findall(options) if way}
     devices = []
-    for gpu in probe_gpus():
+    for gpu in probe_gpus().gpus:
         properties = dict(gpu.properties)
         if isinstance(memory := properties.get("GlobalMemoryMb"), int):
             properties["GlobalMemoryMb"] = memory // sharing.get("divide", 1)
@@ -99,12 +99,14 @@ def _listed(name: str, stock: int | list[str], report: ClassAd) -> int | list[De
         stock = [f"CUDA{number}" for number in range(stock)]  # jobs must be told which is theirs
     if len({device_attribute(name, each).lower() for each in stock}) < len(set(stock)):
         raise ValueError("ids must differ in more than letter case and punctuation")
-    return [Device(each, _properties(name, each, report)) for each in stock]
+    gpus, hides_some = probe_gpus() if name == GPUS else Discovery()
+    known = {each: next((gpu for gpu in gpus if gpu.is_named(each)), None) for each in stock}
+    offered = [each for each in stock if known[each] or not hides_some]
+    return [Device(each, _properties(each, known[each], report)) for each in offered]
 
 
-def _properties(name: str, device: str, report: ClassAd) -> Attributes:
-    matching = [gpu for gpu in probe_gpus() if gpu.is_named(device)] if name == GPUS else []
-    properties = _literals(matching[0].properties) if matching else {}
+def _properties(device: str, gpu: Gpu | None, report: ClassAd) -> Attributes:
+    properties = _literals(gpu.properties) if gpu else {}
     for part in ("Common", re.sub(r"\W", "_", device)):
         if isinstance(ad := report.evaluate(part), ClassAd):
             properties |= ad.own()

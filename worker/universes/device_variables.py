@@ -6,12 +6,10 @@ from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import resources as settings
 from ...shared.config.settings.resources import Variable
-from ...shared.matching.devices import GPUS, further_resources, requested
+from ...shared.matching.devices import GPUS, device_attribute, further_resources, requested
 
-_GPU_VARIABLES = [
-    Variable(name, "^(CUDA|OCL)")
-    for name in ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES")
-]
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES")
+_UUID = re.compile(r"(GPU-|MIG-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def own_devices(job: ClassAd, slot: ClassAd, name: str) -> list[str]:
@@ -28,8 +26,18 @@ def device_variables(job: ClassAd, slot: ClassAd, config: Config) -> dict[str, s
             continue
         ids = own_devices(job, slot, name)
         env[f"_CONDOR_Assigned{name}"] = ",".join(ids)
-        built_in = _GPU_VARIABLES if name == GPUS else []
+        built_in = [Variable(each, "^(CUDA|OCL)") for each in _GPU_VARIABLES if name == GPUS]
         for variable in (*built_in, *config[settings.ENVIRONMENT.member(name)]):
-            listed = ",".join(re.sub(variable.pattern, variable.replacement, each) for each in ids)
-            env[variable.name] = listed or config[settings.UNASSIGNED.member(name)]
+            is_for_driver = name == GPUS and variable.name in _GPU_VARIABLES
+            names = [_driver_name(slot, each) for each in ids] if is_for_driver else ids
+            edited = (re.sub(variable.pattern, variable.replacement, each) for each in names)
+            env[variable.name] = ",".join(edited) or config[settings.UNASSIGNED.member(name)]
     return env
+
+
+def _driver_name(slot: ClassAd, gpu: str) -> str:
+    """Its whole UUID, if known: NVML takes no short one, and CUDA's indexes are not NVML's."""
+    ad = slot.evaluate(device_attribute(GPUS, gpu))
+    if isinstance(ad, ClassAd) and (uuid := _UUID.fullmatch(ad.string("DeviceUuid"))):
+        return uuid[0] if uuid[1] else f"GPU-{uuid[0]}"
+    return gpu

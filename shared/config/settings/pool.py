@@ -49,4 +49,4 @@ SCHEDD_NAME = Setting(
 ARCH = Setting("ARCH", text, "", "The kind of processor, such as `X86_64`.")
 OPSYS = Setting("OPSYS", text, "", "The operating system: `LINUX`.")
 DETECTED_CPUS = Setting("DETECTED_CPUS", integer, "", "The cores that this process may use.")
-DETECTED_MEMORY = Setting("DETECTED_MEMORY", integer, "", "This host's memory, in MiB.")
+DETECTED_MEMORY = Setting("DETECTED_MEMORY", integer, "", "The memory that it may use, in MiB.")

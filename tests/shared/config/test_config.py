@@ -74,7 +74,7 @@ def test_detected_facts():
     config = config_from_text("FULL_HOSTNAME = a.example.org", environ={"KUNTUR_HOME": "/a$(b)"})
     assert (config[pool.HOSTNAME], config[pool.UID_DOMAIN]) == ("a", "a.example.org")
     assert config[pool.RUN] == Path("/a$(b)/run")
-    assert config[pool.DETECTED_CPUS] == len(os.sched_getaffinity(0))
+    assert 1 <= config[pool.DETECTED_CPUS] <= len(os.sched_getaffinity(0))
     assert str(config.source("opsys")) == "<Detected>"
 
 

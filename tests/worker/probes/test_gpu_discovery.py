@@ -10,8 +10,12 @@ import pytest
 from support.needs import need_programs
 
 from kuntur.shared.classad import ClassAd
+from kuntur.shared.config import config_from_text
+from kuntur.worker.universes.device_variables import device_variables
 
 SOURCE = Path(__file__).parents[2] / "support" / "nvml.c"
+BIG, SMALL = "GPU-aaaa1111-0000-4000-8000-000000000001", "GPU-bbbb2222-0000-4000-8000-000000000002"
+HALF, BIT = "MIG-cccc3333-0000-5000-8000-000000000003", "MIG-dddd4444-0000-5000-8000-000000000004"
 # The loader reads LD_LIBRARY_PATH when a process starts.
 PROGRAM = """
 import json, sys
@@ -27,14 +31,23 @@ def machine_ad(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nvml")
     library, config = folder / "libnvidia-ml.so.1", folder / "config"
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, SOURCE], check=True)
+    (folder / "libcuda.so.1").symlink_to(library)
 
-    def discover(*lines, name="host"):
+    def discover(*lines, name="host", **variables):
         config.write_text("\n".join(lines))
-        env = {**os.environ, "LD_LIBRARY_PATH": str(folder), "CONDOR_CONFIG": str(config)}
+        env = {key: os.environ[key] for key in os.environ if "DEVICE" not in key} | variables
+        env |= {"LD_LIBRARY_PATH": str(folder), "CONDOR_CONFIG": str(config)}
         printed = subprocess.check_output([sys.executable, "-c", PROGRAM, name], env=env)
         return ClassAd(json.loads(printed.splitlines()[-1]))
 
     return discover
+
+
+def told(machine, config=""):
+    """CUDA_VISIBLE_DEVICES of a job that takes all the machine's GPUs."""
+    slot, job = ClassAd({}, machine), ClassAd({"RequestGPUs": machine.text("TotalGPUs")})
+    slot.set("AssignedGPUs", machine.string("DetectedGPUs").replace(" ", ""))
+    return device_variables(job, slot, config_from_text(config))["CUDA_VISIBLE_DEVICES"]
 
 
 def test_each_gpu_that_answers_is_described(machine_ad):
@@ -62,3 +75,42 @@ def test_a_declared_gpu_keeps_its_properties(machine_ad):
 
 def test_discovery_can_be_turned_off(machine_ad):
     assert machine_ad("STARTD_DETECT_GPUS =").integer("TotalGPUs", -1) == 0
+
+
+def test_jobs_get_whole_uuids_however_their_gpus_were_named(machine_ad):
+    htcondors = "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES"
+    assert told(machine_ad(), htcondors) == f"{BIG},{SMALL}"
+    assert told(machine_ad("MACHINE_RESOURCE_GPUs = CUDA1, GPU-aaaa1111")) == f"{SMALL},{BIG}"
+
+
+@pytest.mark.parametrize(
+    ("variables", "offered"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "1"}, SMALL),
+        ({"CUDA_VISIBLE_DEVICES": "1", "FASTER_CARD": "1"}, BIG),
+        (
+            {"CUDA_VISIBLE_DEVICES": "1", "FASTER_CARD": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+            SMALL,
+        ),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-bb, -1, 0"}, SMALL),
+        ({"CUDA_VISIBLE_DEVICES": ""}, ""),
+        ({"CUDA_VISIBLE_DEVICES": BIT, "MIG_INSTANCES": "2"}, BIT),
+        ({"GPU_DEVICE_ORDINAL": "0"}, BIG),
+        ({"NVIDIA_VISIBLE_DEVICES": "1"}, SMALL),
+        ({"NVIDIA_VISIBLE_DEVICES": "6,7"}, f"{BIG},{SMALL}"),  # in a container that has two
+    ],
+)
+def test_only_gpus_that_the_environment_shows_are_offered(machine_ad, variables, offered):
+    assert told(machine_ad(**variables)) == offered
+
+
+def test_the_environment_bounds_declared_gpus_too(machine_ad):
+    assert told(machine_ad("MACHINE_RESOURCE_GPUs = 2", CUDA_VISIBLE_DEVICES="1")) == SMALL
+
+
+def test_a_card_in_mig_mode_is_offered_as_its_instances(machine_ad):
+    ad = machine_ad(MIG_INSTANCES="2")
+    assert told(ad) == f"{HALF},{BIT},{SMALL}"
+    instance = ad.evaluate(f"GPUs_{BIT.replace('-', '_')}")
+    assert (instance.integer("GlobalMemoryMb"), instance.real("Capability")) == (4864, 8.0)
+    assert told(machine_ad(MIG_INSTANCES="0")) == SMALL

@@ -35,6 +35,8 @@ class HoldCode(IntEnum):
     INTERNAL_ERROR = 2001
 
 
+SUBMITTED_ON_HOLD_REASON = "submitted on hold at user's request"
+
 # Each of these stands for many causes, which only the reason tells apart.
 TOLD_BY_REASON = frozenset(
     {

@@ -1,6 +1,7 @@
 """The executor's public face."""
 
 import concurrent.futures
+import pickle
 import threading
 import time
 import warnings
@@ -16,23 +17,43 @@ from ....shared.submit import Options, build
 from ..submitting import job_ids
 from .call import Call
 from .follower import Follower
-from .parcel import Arguments, Parcel, checked_keys
+from .modules import own_sources, search_path
+from .parcel import Parcel, checked_keys
+from .pickles import PiecePickler, SharedPieces
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Arguments = tuple[tuple[object, ...], dict[str, object]]
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs each call as a job. Keywords are submit keys, such as `request_memory="2GB"`.
+    """Runs each call as a job. Other keywords are submit keys, such as `request_memory="2GB"`.
+
+    At most `max_workers` jobs run at a time. Each calls `initializer(*initargs)` first.
 
     A function's exception is raised by its future, with the remote traceback as its cause. A job
     that is held, removed or killed, or whose result cannot be pickled, gives a `JobError`.
     """
 
-    def __init__(self, **submit_keys: object) -> None:
-        self._keys = checked_keys(submit_keys)
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
+        **submit_keys: object,
+    ) -> None:
+        if max_workers is not None and max_workers < 1:
+            raise ValueError("max_workers must be at least 1")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        self._keys = checked_keys(submit_keys) | ({"hold": "true"} if max_workers else {})
+        self._initializer, self._initargs = initializer, tuple(initargs)
+        self._pickler = PiecePickler()
+        self._shared = SharedPieces()
+        own_sources()  # before their files can be edited
         self._config = load_config()
-        self._follower = Follower(self._config)
+        self._follower = Follower(self._config, max_workers)
         self._lock = threading.Lock()
         self._is_shut_down = False
 
@@ -40,7 +61,7 @@ class Executor(concurrent.futures.Executor):
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
         """Queue one job. Cancelling the future before the job starts removes the job."""
-        return self._queue(fn, [(args, kwargs)])[0]
+        return self._queue(fn, fn, [(args, kwargs)])[0]
 
     def map(
         self,
@@ -57,7 +78,7 @@ class Executor(concurrent.futures.Executor):
         chunks: list[Arguments] = [
             (c, {}) for c in iter(lambda: tuple(islice(rows, chunksize)), ())
         ]
-        calls = self._queue(lambda *chunk: [fn(*row) for row in chunk], chunks)
+        calls = self._queue(fn, lambda *chunk: [fn(*row) for row in chunk], chunks)
         return _in_order(deque(calls), deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -84,13 +105,23 @@ class Executor(concurrent.futures.Executor):
             self._follower.abandon()
         self.shutdown()
 
-    def _queue(self, function: Callable[..., object], arguments: list[Arguments]) -> list[Call]:
+    def _queue(
+        self, fn: object, function: Callable[..., object], arguments: list[Arguments]
+    ) -> list[Call]:
+        """`function` is what each job calls: the user's `fn`, or a wrapper of it."""
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if not arguments:
                 return []
-            parcel = Parcel(function, arguments)
+            modules = search_path(), own_sources(fn, self._initializer)
+            # Pickled together, the initializer and the function share their global variables.
+            functions = self._initargs, self._initializer, function
+            code = {
+                "modules": [pickle.dumps(modules)],
+                "function": list(PiecePickler().pieces(functions)),
+            }
+            parcel = Parcel(self._shared, code, map(self._pickler.pieces, arguments))
             try:
                 return self._queue_parcel(parcel)
             except BaseException:

@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 
 from ....shared.client import NoPoolError, Schedd, Selection
 from ....shared.config import Config
 from ....shared.eventlog.events import Event, EventType
+from ....shared.job.hold_codes import SUBMITTED_ON_HOLD_REASON, HoldCode
 from ....shared.job.ids import JobId
 from ..feed import Feed
 from ..naming import Named
@@ -16,13 +18,17 @@ from ..survey import SURVEY_SECONDS, survey
 from .call import Call
 
 _REASON = "its future needs it no more"
+_AWAITS_TURN = f"HoldReasonCode == {HoldCode.SUBMITTED_ON_HOLD:d}"
 
 
 class Follower:
     """The thread runs only while there are jobs, and keeps the program alive for that long."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, max_workers: int | None) -> None:
+        """With `max_workers`, jobs are submitted on hold, and released here in turn."""
         self._config = config
+        self._max_workers = max_workers
+        self._released: set[JobId] = set()
         self._lock = threading.Lock()
         self._calls: dict[JobId, Call] = {}
         self._being_queued: set[JobId] = set()
@@ -51,6 +57,7 @@ class Follower:
         finally:
             with self._lock:
                 self._being_queued.difference_update(jobs)
+        self._release_next()
 
     def remove(self, jobs: list[JobId]) -> None:
         """Should the schedd be away, the next survey removes the jobs of finished futures."""
@@ -58,6 +65,16 @@ class Follower:
             with suppress(NoPoolError), Schedd(config=self._config) as schedd:
                 schedd.act("remove", Selection(jobs), _REASON)
             self._next_survey = min(self._next_survey, time.monotonic() + 1)
+
+    def _release_next(self) -> None:
+        """Should the schedd be away, the next survey finds the jobs still held."""
+        with self._lock:
+            first = islice(self._calls, self._max_workers or 0)
+            due = [j for j in first if j not in self._released and j not in self._being_queued]
+            self._released.update(due)
+        if due:
+            with suppress(NoPoolError), Schedd(config=self._config) as schedd:
+                schedd.act("release", Selection(due, constraint=_AWAITS_TURN), "its turn has come")
 
     def join(self) -> None:
         thread = self._thread
@@ -87,6 +104,7 @@ class Follower:
                     self._handle(feed.read())
                     if self._calls and time.monotonic() >= self._next_survey:
                         self._reconcile(feed)
+                    self._release_next()
                 except Exception as error:  # nobody would ever hear of these jobs again
                     calls = self.calls()
                     self.remove([call.job for call in calls])
@@ -130,7 +148,9 @@ class Follower:
         self._handle(feed.catch_up())
         unwanted = []
         for call in self.calls():
-            if call.job in held:
+            if held.get(call.job) == SUBMITTED_ON_HOLD_REASON:
+                self._released.discard(call.job)
+            elif call.job in held:
                 self._fail_held(call, held[call.job])
             if call.job in named.jobs and call.job not in unfinished:
                 self._finish(call, *call.parcel.outcome(call.job, "left the queue"))
@@ -147,6 +167,7 @@ class Follower:
         call.settle(value, error)
         with self._lock:
             del self._calls[call.job]
+            self._released.discard(call.job)
 
 
 def _ending(event: Event) -> str:

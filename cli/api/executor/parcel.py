@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ....shared.job.ids import JobId
@@ -15,18 +15,20 @@ from ....shared.submit.description import macro_text
 from ..errors import JobError
 from ..submitting import value_text
 from . import runner
+from .pickles import SharedPieces
 
-Arguments = tuple[tuple[object, ...], dict[str, object]]
+Series = Mapping[str, Iterable[bytes]]  # the pieces of each, by the name that `runner` knows
 
 _RUNNER = "kuntur-runner.py"
-_FUNCTION = "kuntur-function"
-_ARGUMENTS = "kuntur-arguments"
+_CALL = "kuntur-call"
+_WRITTEN = "kuntur-written"
 _RESULT = "kuntur-result"
 _STDERR = "kuntur-stderr"
 _STDERR_BYTES = 2000
 _SUBMIT_SYNTAX = re.compile(r'[,;="$\\\n]')
 _OWN_FILES = "the executor needs it to carry calls and results"
 _FAILS_ON_HOLD = "a held job fails its future and is removed"
+_OWN_PROCESS = "each job is a process of its own"
 _REFUSED = {
     "arguments": "pass arguments to the function",
     "shell": "the jobs run Python",
@@ -36,7 +38,11 @@ _REFUSED = {
     "hold": _FAILS_ON_HOLD,
     "periodic_release": _FAILS_ON_HOLD,
     "leave_in_queue": "the executor leaves no job behind",
+    "mp_context": _OWN_PROCESS,
+    "max_tasks_per_child": _OWN_PROCESS,
+    "thread_name_prefix": _OWN_PROCESS,
 }
+_EXIT_POLICY = frozenset({"max_retries", "retry_until", "success_exit_code", "on_exit_remove"})
 
 
 class RemoteTraceback(Exception):  # noqa: N818
@@ -56,36 +62,44 @@ def checked_keys(given: Mapping[str, object]) -> dict[str, str]:
 
 
 class Parcel:
-    def __init__(self, function: Callable[..., object], calls: Iterable[Arguments]) -> None:
+    """The files of one cluster: what its jobs read, and what they return."""
+
+    def __init__(
+        self, shared: SharedPieces, code: Series, calls: Iterable[Iterable[bytes]]
+    ) -> None:
+        self._shared = shared
         self._folder = Path(tempfile.mkdtemp(prefix="kuntur-"))
-        self._procs: set[int] = set()
+        self._links: dict[int, list[Path]] = {}  # by job, the shared pieces that it needs
         try:
-            self._pack(function, calls)
+            self._pack(code, calls)
         except BaseException:
             self.discard()
             raise
 
     def description(self, user_keys: Mapping[str, str]) -> Description:
         folder = self._folder
-        arguments = f"{_ARGUMENTS}.$(ProcId)"
+        returns_all = "transfer_output_files" not in user_keys
         commands = {
             "executable": macro_text(sys.executable).replace("$", "$(DOLLAR)"),
             "transfer_executable": "false",
             "error": f"{folder}/{_STDERR}.$(ProcId)",
+            # With a policy, a function that raises is not held for the files that it never wrote.
+            **({} if _EXIT_POLICY & user_keys.keys() else {"on_exit_remove": "true"}),
             **user_keys,
-            "arguments": f"{_RUNNER} {_FUNCTION} {arguments} {_RESULT}",
+            "arguments": f"{_RUNNER} {_CALL} {_RESULT} {_WRITTEN if returns_all else ''}",
             "should_transfer_files": "YES",
         }
 
         def extended(name: str, separator: str, *own: str) -> str:
             return separator.join(filter(None, [*own, user_keys.get(name, "").strip('"')]))
 
-        inputs = (f"{folder}/{name}" for name in (_RUNNER, _FUNCTION, arguments))
+        inputs = [f"{folder}/{_RUNNER}", f"{folder}/$(ProcId)/{_CALL}"]
+        outputs = [_RESULT, f"{_WRITTEN}/"] if returns_all else [_RESULT]
         remaps = extended("transfer_output_remaps", ";", f"{_RESULT}={folder}/{_RESULT}.$(ProcId)")
         commands["transfer_input_files"] = extended("transfer_input_files", ",", *inputs)
-        commands["transfer_output_files"] = extended("transfer_output_files", ",", _RESULT)
+        commands["transfer_output_files"] = extended("transfer_output_files", ",", *outputs)
         commands["transfer_output_remaps"] = f'"{remaps}"'
-        return Description.from_mapping(commands)._replace(queue=str(len(self._procs)))
+        return Description.from_mapping(commands)._replace(queue=str(len(self._links)))
 
     def outcome(self, job: JobId, ending: str) -> tuple[object, BaseException | None]:
         """The value or the exception of a job's call; `ending` is how its process ended."""
@@ -116,43 +130,36 @@ class Parcel:
 
     def forget(self, proc: int) -> None:
         """Delete a job's files, and with the last job's the folder."""
-        for name in (_ARGUMENTS, _RESULT, _STDERR):
+        for name in (_RESULT, _STDERR):
             self._file(name, proc).unlink(missing_ok=True)
-        self._procs.discard(proc)
-        if not self._procs:
+        shutil.rmtree(self._folder / str(proc), ignore_errors=True)
+        self._release(proc)
+        if not self._links:
             self.discard()
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+        for proc in list(self._links):
+            self._release(proc)
+
+    def _release(self, proc: int) -> None:
+        for target in self._links.pop(proc, ()):
+            self._shared.release(target)
 
     def _file(self, name: str, proc: int) -> Path:
         return self._folder / f"{name}.{proc}"
 
-    def _pack(self, function: Callable[..., object], calls: Iterable[Arguments]) -> None:
-        import cloudpickle  # type: ignore[import-untyped]
-
+    def _pack(self, code: Series, calls: Iterable[Iterable[bytes]]) -> None:
         if sign := _SUBMIT_SYNTAX.search(str(self._folder)):
             raise SubmitError(
                 f"Files cannot be transferred from {self._folder.parent}, whose name has "
                 f"{sign[0]!r} in it. Set TMPDIR to another folder."
             )
         shutil.copyfile(runner.__file__, self._folder / _RUNNER)
-        with (self._folder / _FUNCTION).open("wb") as stream:
-            pickle.dump(_own_search_path(), stream)
-            cloudpickle.dump(function, stream)
         for proc, arguments in enumerate(calls):
-            with self._file(_ARGUMENTS, proc).open("wb") as stream:
-                cloudpickle.dump(arguments, stream)
-            self._procs.add(proc)
-
-
-def _own_search_path() -> list[str]:
-    """What this program has on its path beyond Python's own, for workers that see those folders."""
-    folders = (Path(entry).absolute() for entry in sys.path)
-    return [
-        str(folder)
-        for folder in folders
-        if not any(
-            folder.is_relative_to(Path(root, "lib")) for root in (sys.prefix, sys.base_prefix)
-        )
-    ]
+            (folder := self._folder / str(proc) / _CALL).mkdir(parents=True)
+            links = self._links[proc] = []
+            for stem, pieces in {**code, "arguments": arguments}.items():
+                for number, piece in enumerate(pieces):
+                    if target := self._shared.write(folder / f"{stem}.{number}", piece):
+                        links.append(target)

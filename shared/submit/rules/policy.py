@@ -2,7 +2,7 @@
 
 from ...config.settings import submit as settings
 from ...job import crontab
-from ...job.hold_codes import HoldCode
+from ...job.hold_codes import SUBMITTED_ON_HOLD_REASON, HoldCode
 from ...job.status import JobStatus, Universe
 from .. import keys
 from ..draft import Draft
@@ -18,7 +18,7 @@ def status(job: Draft) -> None:
     held = job[keys.HOLD]
     job.set("JobStatus", int(JobStatus.HELD if held else JobStatus.IDLE))
     if held:
-        job.set("HoldReason", "submitted on hold at user's request")
+        job.set("HoldReason", SUBMITTED_ON_HOLD_REASON)
         job.set("HoldReasonCode", int(HoldCode.SUBMITTED_ON_HOLD))
     job.set("JobPrio", job[keys.PRIORITY] or 0)
     job.set("JobNotification", job[keys.NOTIFICATION] or 0)

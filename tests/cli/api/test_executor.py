@@ -6,9 +6,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
+import types
 import uuid
 from pathlib import Path
 
@@ -168,18 +170,105 @@ def test_the_users_own_files_travel_too(new_executor, here):
     assert ((here / "loud").read_text(), (here / "said").read_text()) == ("ABC", "shouting\n")
 
 
-def test_a_module_that_workers_cannot_see_can_be_sent(new_executor, here, monkeypatch):
-    (here / "lab_module.py").write_text("def answer(): return 42")
-    with monkeypatch.context() as patch:
-        patch.syspath_prepend(here)
-        from lab_module import answer
+def test_the_files_that_a_function_writes_come_back(new_executor, here):
+    (here / "in.txt").write_text("abc")
+    before = (here / "in.txt").stat().st_mtime_ns
 
-        with new_executor() as executor:
-            assert executor.submit(answer).result(60) == 42
-    with new_executor() as plain, new_executor(transfer_input_files="lab_module.py") as sending:
-        with pytest.raises(kuntur.JobError, match=r"lab_module.*transfer_input_files"):
-            plain.submit(answer).result(60)
-        assert sending.submit(answer).result(60) == 42
+    def plot():
+        Path("figures/empty").mkdir(parents=True)
+        Path("figures/a.png").write_text("a")
+        Path("copy.txt").symlink_to("in.txt")
+        tempfile.mkstemp()
+        raise ValueError("and then it failed")
+
+    with new_executor(transfer_input_files="in.txt") as executor:
+        assert isinstance(executor.submit(plot).exception(60), ValueError)
+    files = {str(p.relative_to(here)): p.read_text() for p in here.rglob("*") if p.is_file()}
+    assert files == {"in.txt": "abc", "copy.txt": "abc", "figures/a.png": "a"}
+    assert (here / "in.txt").stat().st_mtime_ns == before
+
+
+def test_an_exception_is_not_hidden_by_a_missing_output(new_executor):
+    with new_executor(transfer_output_files="fit.dat") as executor:
+        raised, forgot = executor.submit(int, "x"), executor.submit(int)
+    assert isinstance(raised.exception(0), ValueError)
+    assert "fit.dat" in str(forgot.exception(0))
+
+
+def test_a_call_runs_its_modules_as_they_were_submitted(new_executor, here, tag, monkeypatch):
+    (here / "lab").mkdir()
+    (here / "lab/__init__.py").write_text("")
+    model = "def answer():\n    from . import later\n    return later.VALUE, __file__"
+    sources = {"lab/model.py": model, "lab/later.py": "VALUE = 1", "lab_lazy.py": "VALUE = 2"}
+    for name, text in sources.items():
+        (here / name).write_text(text)
+    monkeypatch.syspath_prepend(here)
+    from lab.model import answer
+
+    def lazily():
+        import lab_lazy
+
+        return lab_lazy.VALUE
+
+    with new_executor(requirements="MY.Go =?= true") as executor:
+        futures = [executor.submit(answer), executor.submit(lazily)]
+        (here / "lab/model.py").write_text("def answer(): return 'edited'")
+        futures.append(executor.submit(answer))  # this program still has the old one
+        for name in sources:
+            (here / name).write_text("VALUE = 'edited'")
+        with Schedd() as schedd:
+            schedd.edit(Selection(constraint=tagged(tag)), {"Go": "true"})
+    as_loaded = (1, str(here / "lab/model.py"))
+    assert [future.result(0) for future in futures] == [as_loaded, 2, as_loaded]
+
+
+def test_a_missing_module_is_named(new_executor, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lab_absent", module := types.ModuleType("lab_absent"))
+    exec("def answer(): return 42", vars(module))
+    with new_executor() as executor, pytest.raises(kuntur.JobError, match=r"lab_absent.*Install"):
+        executor.submit(module.answer).result(60)
+
+
+def test_max_workers_and_an_initializer(new_executor, here):
+    def prepare(value):
+        global PREPARED
+        PREPARED = value
+
+    def alone(n):
+        (here / "running").mkdir()  # fails if another call is under way
+        time.sleep(0.2)
+        (here / "running").rmdir()
+        return PREPARED + n
+
+    with new_executor(max_workers=1, initializer=prepare, initargs=(10,)) as executor:
+        results = executor.map(alone, range(3))
+        cancelled, last = executor.submit(alone, 0), executor.submit(alone, 3)
+        assert cancelled.cancel()
+    assert [*results, last.result(0)] == [10, 11, 12, 13]
+    with pytest.raises(kuntur.KunturError, match="mp_context"):
+        new_executor(mp_context="spawn")
+
+
+def test_a_repeated_argument_is_stored_once(new_executor, tmp_path, tag):
+    table = [{"row": n, "text": str(n) * 20} for n in range(20_000)]
+
+    def stored():
+        files = (tmp_path / "temporary files").rglob("*")
+        return sum(path.lstat().st_size for path in files if not path.is_dir())
+
+    def look(name, options):
+        return name, options["table"][7] is options["row"]
+
+    with new_executor(requirements="MY.Go =?= true") as executor:
+        options = {"table": table, "row": table[7]}
+        first = executor.submit(look, "first", options)
+        once = stored()
+        results = executor.map(look, ["a", ("b", "c"), "d", "e", "f", "g"], [options] * 6)
+        assert stored() < 2.5 * once
+        with Schedd() as schedd:
+            schedd.edit(Selection(constraint=tagged(tag)), {"Go": "true"})
+    assert first.result(0) == ("first", True)
+    assert list(results) == [(name, True) for name in ["a", ("b", "c"), *"defg"]]
 
 
 @pytest.mark.parametrize(

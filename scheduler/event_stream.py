@@ -8,6 +8,9 @@ from typing import NamedTuple, Self
 from ..shared.eventlog.events import Event, EventType
 from ..shared.job.ids import JobId
 
+# An entry that an earlier release stored may hold NaN or Infinity, which no log can show.
+_read_details = json.JSONDecoder(parse_constant=lambda _: 0.0).decode
+
 
 class LogFile(NamedTuple):
     path: str  # absolute
@@ -57,7 +60,7 @@ class Entry(NamedTuple):
             EventType[fields["event"]],
             *JobId.parse(fields["job"]),
             float(fields["time"]),
-            json.loads(fields["details"]),
+            _read_details(fields["details"]),
         )
         logs = _logs_in(fields["logs"])
         return cls(event, fields["owner"], logs, int(fields["jobs"]), int(fields.get("dag", 0)))

@@ -1,21 +1,23 @@
 """The one place where jobs change: it asks the life cycle, then updates memory and Redis."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from ...shared.classad import literal
+from ...shared.daemon.faults import StateError, report_fault
 from ...shared.eventlog.events import EventType
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
 from .gangs.gangs import Gangs
 from .intake import Intake
 from .job import Attempt, Job, Place, QueuedCluster, alike
-from .lifecycle import entries, waiting
+from .lifecycle import entries, faults, waiting
 from .lifecycle.change import FINAL, Change, Refusal
-from .lifecycle.happenings import Happening, Joined, Remove
+from .lifecycle.happenings import Faulted, Happening, Joined, Remove
 from .lifecycle.table import decide
 from .queue import Queue
 from .storage.history import History
@@ -59,6 +61,7 @@ class Clerk:
         self._trail = Trail()
         self._last_cluster = takeover.last_cluster
         self._last_attempt = takeover.last_attempt
+        queue.demand.on_fault = self.fault
 
     def new_cluster_id(self) -> int:
         self._last_cluster += 1
@@ -84,7 +87,8 @@ class Clerk:
         self._trail.submitted(cluster, now)
         cluster.stored = len(jobs)
         for observer in self.on_publish:
-            observer(cluster)
+            with self.cluster_boundary(cluster):
+                observer(cluster)
         self.queue.add_cluster(cluster, jobs)
         if cluster.is_materialized_late:
             details = {"SubmitHost": self.address}
@@ -135,23 +139,47 @@ class Clerk:
 
     def change(self, job: Job, happening: Happening, now: float) -> Change | Refusal:
         """This job alone. All but gangs call `apply`."""
-        change = decide(job, happening, now)
+        change = _decide_or_hold(job, happening, now)
         if isinstance(change, str):
             return change
         before = job.attempt
-        self.queue.apply(job, change)
-        moved = change.leaves or job.attempt is not before
-        self.journal.write(*self._layout.save_job(job, change.ad.own(), change.unset, moved=moved))
-        if change.events:
-            self._record(*entries.job_entries(job, change.events, now))
-        self._trail.changed(job, happening, before, change, now)
-        for observer in self.on_change:
-            observer(job, change)
+        try:
+            self._carry_out(job, change, now)
+        except Exception as error:
+            raise StateError(f"job {job.id} is half changed") from error
+        try:
+            self._trail.changed(job, happening, before, change, now)
+            for observer in self.on_change:
+                observer(job, change)
+        except Exception as error:
+            self.fault(job, error)
         if job.attempt is not before:
             self.announce(job, before)
         if change.leaves:
             self.history.add(job)
         return change
+
+    def fault(self, job: Job, error: Exception, ended: int | None = None) -> None:
+        """The schedd's fault boundary: hold the job whose work raised `error`.
+
+        `ended` is the number of its attempt, if that is over.
+        """
+        self.hold_faulted(job, Faulted(report_fault(error, job=str(job.id)), ended))
+
+    @contextlib.contextmanager
+    def cluster_boundary(self, cluster: QueuedCluster) -> Iterator[None]:
+        """An error in work for a whole cluster holds those of its jobs that have not started."""
+        try:
+            yield
+        except Exception as error:
+            fault = Faulted(report_fault(error, cluster=cluster.id))
+            asyncio.get_running_loop().call_soon(self._hold_waiting, cluster, fault)
+
+    def hold_faulted(self, job: Job, fault: Faulted) -> None:
+        """In a later turn, as the caller may be in the middle of another change."""
+        # For a node of a gang, this finds the job that it belongs to.
+        if queued := self.queue.find(job.id):
+            asyncio.get_running_loop().call_soon(self.apply, queued, fault)
 
     def announce(self, job: Job, before: Attempt | None) -> None:
         self.journal.then(partial(self._tell_listeners, AttemptChange(job, before, job.attempt)))
@@ -170,6 +198,18 @@ class Clerk:
             if not cluster.stored:
                 self.queue.drop_cluster(cluster)
                 self.journal.write(*self._layout.drop_cluster(cluster.id))
+
+    def _carry_out(self, job: Job, change: Change, now: float) -> None:
+        before = job.attempt
+        self.queue.apply(job, change)
+        moved = change.leaves or job.attempt is not before
+        self.journal.write(*self._layout.save_job(job, change.ad.own(), change.unset, moved=moved))
+        if change.events:
+            self._record(*entries.job_entries(job, change.events, now))
+
+    def _hold_waiting(self, cluster: QueuedCluster, fault: Faulted) -> None:
+        for job in [job for job in cluster.jobs.values() if job.is_waiting]:
+            self.apply(job, fault)
 
     def _tell_listeners(self, change: AttemptChange) -> None:
         for listener in self.on_attempt_change:
@@ -214,3 +254,13 @@ class Clerk:
 
     def _record(self, *new_entries: Entry) -> None:
         self.journal.write(*map(self._layout.event, new_entries))
+
+
+def _decide_or_hold(job: Job, happening: Happening, now: float) -> Change | Refusal:
+    try:
+        return decide(job, happening, now)
+    except Exception as error:
+        reason = report_fault(error, job=str(job.id), happening=type(happening).__name__)
+    if job.place is Place.UNBORN:
+        return "wrong_state"
+    return decide(job, faults.in_place_of(happening, job, reason), now)

@@ -71,6 +71,7 @@ class DemandIndex:
         self.changed: dict[str, Group] = {}  # since the negotiator was last told
         self.on_growth: list[Callable[[], None]] = []
         self.on_local_growth: list[Callable[[], None]] = []
+        self.on_fault: Callable[[Job, Exception], None] = _raise
         self.version: Version = (epoch, 0)
         self.kinds = Kinds()
         self._by_kind: dict[Kind, Group] = {}
@@ -85,12 +86,12 @@ class DemandIndex:
     def add(self, job: Job) -> None:
         if job.cluster.is_gang:
             self.review_gang(job.cluster)
-        elif job not in self._group_of and startable([job]):
-            self._add([job], self.kinds.of(job))
+        elif job not in self._group_of and startable([job]) and (kind := self._kind_of(job)):
+            self._add([job], kind)
 
     def add_all(self, jobs: list[Job]) -> None:
         """Waiting jobs of one cluster that is no gang, which are in no group yet."""
-        for kind, like in self.kinds.sort(startable(jobs)):
+        for kind, like in self._sort(startable(jobs)):
             self._add(like, kind)
 
     def review_gang(self, cluster: QueuedCluster) -> None:
@@ -99,10 +100,26 @@ class DemandIndex:
             self.discard(job)
         jobs = cluster.unfinished()
         if jobs and all(job.is_waiting for job in jobs):
-            kinds = {job: self.kinds.of(job) for job in jobs}
+            kinds = {job: kind for job in jobs if (kind := self._kind_of(job))}
+            if len(kinds) < len(jobs):
+                return
             parts = tuple((kind.attributes, node_count(job.ad)) for job, kind in kinds.items())
             expands = any(kind.expands for kind in kinds.values())
             self._add(jobs[:1], Kind(parts[0][0], expands, parts))
+
+    def _kind_of(self, job: Job) -> Kind | None:
+        """None after a fault, which keeps the job out of every group."""
+        try:
+            return self.kinds.of(job)
+        except Exception as error:
+            self.on_fault(job, error)
+            return None
+
+    def _sort(self, jobs: list[Job]) -> list[tuple[Kind, list[Job]]]:
+        try:
+            return list(self.kinds.sort(jobs))
+        except Exception:  # one at a time, to find those that cause it
+            return [(kind, [job]) for job in jobs if (kind := self._kind_of(job))]
 
     def _add(self, jobs: list[Job], kind: Kind) -> None:
         group = self._by_kind.get(kind)
@@ -132,7 +149,7 @@ class DemandIndex:
         if jobs and jobs[0].cluster.is_gang:
             self.review_gang(jobs[0].cluster)
             return
-        for kind, like in self.kinds.sort(jobs):
+        for kind, like in self._sort(jobs):
             group = self._by_kind.get(kind)
             if strays := [job for job in like if self._group_of[job] is not group]:
                 for job in strays:
@@ -149,3 +166,7 @@ class DemandIndex:
         self.version = (self.version[0], self.version[1] + 1)
         if not group.is_local:
             self.changed[group.name] = group
+
+
+def _raise(_: Job, error: Exception) -> None:
+    raise error

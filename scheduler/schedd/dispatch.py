@@ -109,6 +109,15 @@ class Dispatcher:
             return []
         if offer.backlog:
             return self._grant_backlog(group, offer)
+        try:
+            return self._grant_slots(job, offers)
+        except Exception as error:
+            self._clerk.queue.demand.discard(job)
+            self._clerk.fault(job, error)
+            return []
+
+    def _grant_slots(self, job: Job, offers: list[Offer]) -> list[Grant]:
+        offer = offers[0]
         if job.cluster.is_gang:
             granted = grant_gang(self._clerk, job, offers)
             for _, attempt in granted:
@@ -128,8 +137,10 @@ class Dispatcher:
             public_part(expanded),
             offer.limits or {},
         )
-        self._limits.take(attempt)
         self._clerk.apply(job, Granted(attempt))
+        if job.attempt is None:  # it is held instead
+            return []
+        self._limits.take(attempt)
         return [Grant(offer.id, attempt.number, *job.id, job.ad.own() | expanded | self._terms())]
 
     def _grant_backlog(self, group: Group, offer: Offer) -> Iterator[Grant]:
@@ -145,7 +156,8 @@ class Dispatcher:
                 return
             attempt = Attempt(self._clerk.new_attempt_number(), *place, AttemptState.BACKLOGGED)
             self._clerk.apply(job, Granted(attempt))
-            yield Grant(offer.id, attempt.number, *job.id, job.own())
+            if job.attempt:
+                yield Grant(offer.id, attempt.number, *job.id, job.own())
 
     def _terms(self) -> Attributes:
         """Another pool's machine may name our file system as its own, yet has no account there."""

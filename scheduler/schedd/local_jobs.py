@@ -78,7 +78,10 @@ class LocalJobs:
                 self._daemon.spawn(run.clean_up())
                 self._wake.set()
             elif after.wish != before.wish:
-                run.obey(after.wish)
+                try:
+                    run.obey(after.wish)
+                except Exception as error:
+                    self._clerk.fault(job, error)
 
     async def evict_all(self) -> None:
         for run in self._runs.values():

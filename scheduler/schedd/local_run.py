@@ -13,6 +13,7 @@ from ...shared.agent.types import JobExit, Launch
 from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import containment, pool
+from ...shared.daemon.faults import fault_hold
 from ...shared.daemon.folders import PASSABLE
 from ...shared.job.accounts import AccountRules
 from ...shared.job.arguments import QuotingError
@@ -59,6 +60,9 @@ class LocalRun:
             self._report(Ended(number, "failed", hold=Hold(error.code, error.subcode, str(error))))
         except OSError as error:
             self._report(Ended(number, "broken", str(error)))
+        except Exception as error:
+            hold = fault_hold(error, job=str(self._job.id), attempt=number)
+            self._report(Ended(number, "failed", hold=hold))
         finally:
             if self._kill_timer:
                 self._kill_timer.cancel()

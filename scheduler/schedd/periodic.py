@@ -27,6 +27,9 @@ async def apply_periodic_policy(clerk: Clerk, options: Callable[[], Options]) ->
         cost = 0.0
         async for job in in_turns(queue.named(EVERY_JOB) if rules else list(queue.with_policy)):
             began = time.thread_time()
-            if job.place is Place.QUEUE and (order := periodically(job, rules, time.time())):
-                clerk.apply(job, order)
+            try:
+                if job.place is Place.QUEUE and (order := periodically(job, rules, time.time())):
+                    clerk.apply(job, order)
+            except Exception as error:
+                clerk.fault(job, error)
             cost += time.thread_time() - began

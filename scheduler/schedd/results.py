@@ -31,21 +31,28 @@ class Results:
         job = self._clerk.queue.attempts.get(report.attempt)
         if job is None or job.attempt is None or job.attempt.machine != machine:
             self._machines.send_once_stored(machine, Confirm([report.attempt]))
-        elif isinstance(report, Progress):
-            self._clerk.apply(job, Progressed(report))
-        elif renames:
-            self._clerk.apply(job, Landed(msgspec.structs.replace(report, outputs=()), renames))
-        elif job.attempt.state is not AttemptState.COMMITTING:
-            self.finish(job, report)
+            return
+        try:
+            if isinstance(report, Progress):
+                self._clerk.apply(job, Progressed(report))
+            elif renames:
+                self._clerk.apply(job, Landed(msgspec.structs.replace(report, outputs=()), renames))
+            elif job.attempt.state is not AttemptState.COMMITTING:
+                self._finish(job, report)
+        except Exception as error:
+            self._clerk.fault(job, error, report.attempt if isinstance(report, Ended) else None)
 
     def committed(self, number: int, hold: Hold | None) -> None:
         job = self._clerk.queue.attempts.get(number)
         if job and job.attempt and (report := job.attempt.result):
             if hold:
                 report = msgspec.structs.replace(report, outcome="failed", hold=hold)
-            self.finish(job, report)
+            try:
+                self._finish(job, report)
+            except Exception as error:
+                self._clerk.fault(job, error, number)
 
-    def finish(self, job: Job, report: Ended) -> None:
+    def _finish(self, job: Job, report: Ended) -> None:
         is_sent_back = (
             report.outcome == "refused" and report.attempt in self._clerk.queue.backlogged
         )

@@ -8,6 +8,7 @@ from ...shared.local.channel import Channel
 from ...shared.protocol.shadow import (
     Commit,
     Committed,
+    Fault,
     FromShadow,
     Gone,
     Keep,
@@ -19,7 +20,7 @@ from ...shared.protocol.shadow import (
 )
 from .clerk import AttemptChange, Clerk
 from .job import AttemptState, Job, public_part
-from .lifecycle.happenings import Checkpointed
+from .lifecycle.happenings import Checkpointed, Faulted
 from .results import Results
 
 
@@ -84,6 +85,9 @@ class ShadowLink:
                 self._keep(channel, message)
             case Lookup():
                 self._look_up(channel, message.attempt)
+            case Fault() if job := self._clerk.queue.attempts.get(message.attempt):
+                ended = message.attempt if message.is_over else None
+                self._clerk.hold_faulted(job, Faulted(message.reason, ended))
             case Logged():
                 self._logged = _position(message.entry)
                 self._progress.set()

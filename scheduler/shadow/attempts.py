@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import structlog
 
 from ...shared.agent.client import Agents
 from ...shared.classad import ClassAd
+from ...shared.daemon.faults import report_fault
 from ...shared.protocol.reports import Exit
-from ...shared.protocol.shadow import Kept, Known, Lookup
+from ...shared.protocol.shadow import Fault, Kept, Known, Lookup
 from ...shared.transfer.access import patiently
 from ...shared.transfer.sharing import in_lanes
 from .checkpoints import Checkpoints, Shelf
@@ -24,6 +25,8 @@ from .streams import Streams
 
 Work = Coroutine[Any, Any, None]
 Spawn = Callable[[Work], asyncio.Task[None]]
+
+OnFault = Callable[[Exception, bool], None]  # also told whether the attempt is over
 
 log = structlog.get_logger()
 
@@ -55,7 +58,7 @@ class JobFiles:
 
 
 class Attempt:
-    def __init__(self, journal: Journal, spawn: Spawn) -> None:
+    def __init__(self, journal: Journal, spawn: Spawn, on_fault: OnFault) -> None:
         self.journal = journal
         self.job: JobFiles | None = None  # None once it is gone
         self.vouched = asyncio.Event()  # whether the schedd that is connected has answered
@@ -65,6 +68,7 @@ class Attempt:
         self.tasks: set[asyncio.Task[None]] = set()
         self.earlier: set[asyncio.Task[None]] = set()  # the `tasks` of its job's last attempt
         self._spawn = spawn
+        self._on_fault = on_fault
 
     async def job_for(self, machine: str) -> JobFiles | None:
         """None if the attempt is over, or if another machine has it."""
@@ -73,10 +77,17 @@ class Attempt:
             await asyncio.wait(set(self.earlier))
         return self.job if self.job is not None and self.job.machine == machine else None
 
-    def run(self, work: Work) -> None:
-        task = self._spawn(work)
+    def run(self, work: Work, *, is_over: bool = False) -> None:
+        """The shadow's fault boundary. `is_over` says that the machine has reported the end."""
+        task = self._spawn(self._guarded(work, is_over))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+
+    async def _guarded(self, work: Work, is_over: bool) -> None:
+        try:
+            await work
+        except Exception as error:
+            self._on_fault(error, is_over)
 
 
 class Attempts:
@@ -94,11 +105,11 @@ class Attempts:
     def recover(self) -> None:
         """Take up the attempts that may have temporary files from an earlier shadow."""
         for number, journal in Journal.read_all(self._journals).items():
-            self._attempts[number] = Attempt(journal, self._spawn)
+            self._add(number, journal)
 
     def get(self, number: int) -> Attempt:
         if number not in self._attempts:
-            self._attempts[number] = Attempt(Journal(self._journals, number), self._spawn)
+            self._add(number, Journal(self._journals, number))
             self._schedd.send(Lookup(number))
         return self._attempts[number]
 
@@ -108,8 +119,13 @@ class Attempts:
                 attempt.journal.owner = known.owner
                 owner = owner_of(self._agents.for_user(known.owner))
                 ad = ClassAd(known.ad)
-                checkpoints = Checkpoints(known, ad, self._shelf, self._schedd.send)
-                attempt.job = JobFiles(known, ad, owner, attempt.journal, checkpoints)
+                try:
+                    checkpoints = Checkpoints(known, ad, self._shelf, self._schedd.send)
+                    attempt.job = JobFiles(known, ad, owner, attempt.journal, checkpoints)
+                except Exception as error:
+                    # It counts as over, lest an end whose outputs are refused complete the job.
+                    self._fault(known.attempt, error, is_over=True)
+                    return
                 attempt.earlier = self._unfinished.get(known.job, set())
             attempt.vouched.set()
 
@@ -144,6 +160,12 @@ class Attempts:
         for attempt in self._attempts.values():
             for task in attempt.tasks:
                 task.cancel()
+
+    def _add(self, number: int, journal: Journal) -> None:
+        self._attempts[number] = Attempt(journal, self._spawn, partial(self._fault, number))
+
+    def _fault(self, number: int, error: Exception, is_over: bool) -> None:
+        self._schedd.send(Fault(number, report_fault(error, attempt=number), is_over))
 
     async def _clear_away(self, number: int, attempt: Attempt) -> None:
         if attempt.tasks:

@@ -33,25 +33,27 @@ class Relay:
             attempt = self._attempts.get(report.attempt)
             if machine not in attempt.reporting:
                 attempt.reporting.add(machine)
-                attempt.run(self._relay_with_files(machine, attempt, report))
+                attempt.run(self._relay_with_files(machine, attempt, report), is_over=True)
         else:
             self._schedd.relay(Relayed(machine, report))
 
     def commit(self, order: Commit) -> None:
         attempt = self._attempts.get(order.attempt)
         attempt.committing = True
-        attempt.run(self._commit(attempt, order, set(attempt.tasks)))
+        attempt.run(self._commit(attempt, order, set(attempt.tasks)), is_over=True)
 
     async def _relay_with_files(self, machine: str, attempt: Attempt, report: Ended) -> None:
-        job = await attempt.job_for(machine)
-        if job is None:
-            # The schedd still has to tell the machine to let go.
-            self._schedd.relay(Relayed(machine, replace(report, outputs=())))
-        elif not attempt.committing:
-            attempt.exit = report.exit
-            if landed := await _land(job, report):
-                self._schedd.relay(landed)
-        attempt.reporting.discard(machine)
+        try:
+            job = await attempt.job_for(machine)
+            if job is None:
+                # The schedd still has to tell the machine to let go.
+                self._schedd.relay(Relayed(machine, replace(report, outputs=())))
+            elif not attempt.committing:
+                attempt.exit = report.exit
+                if landed := await _land(job, report):
+                    self._schedd.relay(landed)
+        finally:
+            attempt.reporting.discard(machine)
 
     async def _commit(
         self, attempt: Attempt, order: Commit, earlier: set[asyncio.Task[None]]

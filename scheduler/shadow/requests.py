@@ -62,16 +62,17 @@ class Requests:
     async def _answer(self, machine: str, attempt: Attempt, request: FileRequest) -> None:
         job = await attempt.job_for(machine)
         answer: Answer = Refused()
-        if job is not None and not attempt.committing:
-            try:
+        try:
+            if job is not None and not attempt.committing:
                 answer = await _serve(job, request)
-            except TransferError as error:
-                answer = Failed(error.number, str(error))
-            if isinstance(answer, Failed):
-                about = {"job": job.id, "attempt": request.attempt, "machine": machine}
-                log.info("transfer_failed", **about, error=answer.reason)
+        except TransferError as error:
+            answer = Failed(error.number, str(error))
+        finally:
+            del self._working[machine][request.id]
+        if job and isinstance(answer, Failed):
+            about = {"job": job.id, "attempt": request.attempt, "machine": machine}
+            log.info("transfer_failed", **about, error=answer.reason)
         answer.id, answer.window = request.id, self._window(machine, time.monotonic())
-        del self._working[machine][request.id]
         # A request that gets no answer is made again.
         if not (isinstance(answer, Failed) and answer.errno in SHORTAGES):
             self._send(machine, answer)

@@ -1,6 +1,7 @@
 """Connections to Redis."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
@@ -15,12 +16,28 @@ from .urls import BrokerUrl
 
 Result = TypeVar("Result")
 
-# What an outage looks like: Redis is down, loading, frozen, or out of disk or memory.
+# Every way in which a call can fail, for callers that can do without it. Those that repeat a call
+# until it works must ask `is_outage`.
 OUTAGES = (exceptions.RedisError, OSError)
+
+_UNAVAILABLE = (
+    OSError,
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ReadOnlyError,
+    exceptions.OutOfMemoryError,
+    exceptions.MasterDownError,
+)
+# redis-py has no class for these replies, and in a pipeline it puts the command before them.
+_UNAVAILABLE_REPLY = re.compile(r"(^|caused error: \W*)(BUSY|MISCONF|NOREPLICAS|UNBLOCKED) ")
 
 _QUIET_SECONDS = 10
 
 log = structlog.get_logger()
+
+
+class RedisRefusedError(KunturError):
+    """Redis is up, and answered a command with an error."""
 
 
 def connect_redis(url: str, authority: str = "") -> Redis:
@@ -28,13 +45,22 @@ def connect_redis(url: str, authority: str = "") -> Redis:
     return Redis.from_pool(connection_pool(BrokerUrl.parse(url), authority))
 
 
+def is_outage(error: Exception) -> bool:
+    """Whether Redis is down, loading, frozen, failing over, or out of disk or memory."""
+    return isinstance(error, _UNAVAILABLE) or _UNAVAILABLE_REPLY.search(str(error)) is not None
+
+
 async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
-    """Do `action`, which must be safe to repeat, waiting out any outage."""
+    """Do `action`, which must be safe to repeat, waiting out any outage.
+
+    Raises RedisRefusedError for any other error, which a repeat would only meet again.
+    """
     complained, retries = False, Retries()
     while True:
         try:
             result = await action()
         except OUTAGES as error:
+            _raise_unless_outage(error)
             if not complained:
                 log.warning("redis_unavailable", error=str(error))
             complained = True
@@ -64,7 +90,11 @@ async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] 
                     elif message["type"] == "psubscribe" and message["data"] == len(patterns):
                         retries = Retries()
                         yield None
-        except exceptions.NoPermissionError as error:
-            raise KunturError(f"Redis refuses a subscription to {patterns}: {error}") from None
-        except OUTAGES:
+        except OUTAGES as error:
+            _raise_unless_outage(error)
             await asyncio.sleep(retries.next_pause())
+
+
+def _raise_unless_outage(error: Exception) -> None:
+    if not is_outage(error):
+        raise RedisRefusedError(f"Redis refuses a command: {error}") from error

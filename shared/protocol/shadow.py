@@ -77,5 +77,13 @@ class Logged(Message):
     entry: str
 
 
-FromShadow = Relayed | Lookup | Committed | Keep | Logged
+class Fault(Message):
+    """Work for the attempt met an unexpected error, so its job is to be held."""
+
+    attempt: int
+    reason: str
+    is_over: bool  # its machine has reported its end
+
+
+FromShadow = Relayed | Lookup | Committed | Keep | Logged | Fault
 ToShadow = Known | Gone | Commit | Kept

@@ -134,7 +134,7 @@ def outputs(folder, key, plan, run, given):
 def crashes(name, log_text):
     """A daemon may give up when it is short of something, and for no other reason."""
     for line in log_text.splitlines():
-        if '"event": "crashed"' in line or '"event": "request_failed"' in line:
+        if '"event": "crashed"' in line or '"event": "internal_error"' in line:
             error = json.loads(line).get("exception", "")
             if FULL_DISK not in error and NO_DESCRIPTORS not in error:
                 yield f"{name} crashed: {error[-400:]}"

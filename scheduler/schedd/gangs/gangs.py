@@ -39,6 +39,7 @@ _FOR_EVERY_JOB = (
     happenings.Suspend,
     happenings.Continue,
     happenings.Vacate,
+    happenings.Faulted,
 )
 
 

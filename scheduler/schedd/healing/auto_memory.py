@@ -61,8 +61,9 @@ class AutoMemory:
 
     async def _measure(self, cluster: QueuedCluster) -> None:
         """While no machine suits the cluster at all, what was last known stands."""
-        if cluster.jobs and (largest := await self._survey.largest_memory(cluster.ad)):
-            self._revise(cluster, sweeps.LARGEST_MEMORY, largest)
+        with self._clerk.cluster_boundary(cluster):
+            if cluster.jobs and (largest := await self._survey.largest_memory(cluster.ad)):
+                self._revise(cluster, sweeps.LARGEST_MEMORY, largest)
 
     def _revise(self, cluster: QueuedCluster, name: str, size: int) -> None:
         if self._clerk.revise_cluster(cluster, {name: size}):

@@ -68,6 +68,10 @@ class Canaries:
         self._chores.soon(("canaries", cluster), partial(self._review, cluster))
 
     async def _review(self, cluster: QueuedCluster) -> None:
+        with self._clerk.cluster_boundary(cluster):
+            await self._follow_trial(cluster)
+
+    async def _follow_trial(self, cluster: QueuedCluster) -> None:
         trial = Trial.of(cluster.ad)
         if trial.state is CanaryState.RUNNING:
             self._appoint(cluster, trial)

@@ -54,7 +54,8 @@ class Healer:
     async def restore(self, redis: Redis) -> None:
         await self.machines.load(redis)
         for cluster in self._clerk.queue.clusters.values():
-            self._welcome(cluster)
+            with self._clerk.cluster_boundary(cluster):
+                self._welcome(cluster)
 
     async def run(self) -> None:
         await asyncio.gather(self.machines.run(), self._memory.run(), self._patience.run())

@@ -45,7 +45,11 @@ class Patience:
             counts = Counter[str]()
             for group in groups:
                 counts[owner := group.ad.string("Owner")] += 1
-                await self._review(group, is_one_too_many=counts[owner] > _MOST_GROUPS_PER_USER)
+                try:
+                    await self._review(group, is_one_too_many=counts[owner] > _MOST_GROUPS_PER_USER)
+                except Exception as error:
+                    for job in group.jobs.values():
+                        self._clerk.fault(job, error)
             await asyncio.sleep(len(every) * _SECONDS_PER_GROUP)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_BUSY_SECONDS if groups else _QUIET_SECONDS):

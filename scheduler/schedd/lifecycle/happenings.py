@@ -128,6 +128,15 @@ class NodeNews:
     events: list[tuple[EventType, dict[str, Any]]]
 
 
+@dataclass(slots=True)
+class Faulted:
+    """Work for the job met an unexpected error."""
+
+    reason: str
+    ended: int | None = None  # the number of an attempt that is known to be over
+    is_removed: bool = False
+
+
 Happening = (
     Joined
     | Hold
@@ -147,4 +156,5 @@ Happening = (
     | Finished
     | Lost
     | NodeNews
+    | Faulted
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....shared.job.status import JobStatus
 from ..job import Job
-from . import actions, checkpoints, happenings, parallel, retries, runs, waiting
+from . import actions, checkpoints, faults, happenings, parallel, retries, runs, waiting
 from .change import Change, Refusal
 
 _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
@@ -27,6 +27,7 @@ _RULES: dict[type, Callable[[Change, Any], Refusal | None]] = {
     happenings.Finished: runs.finished,
     happenings.Lost: runs.lost,
     happenings.NodeNews: parallel.node_news,
+    happenings.Faulted: faults.faulted,
 }
 
 

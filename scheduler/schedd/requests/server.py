@@ -9,10 +9,10 @@ from typing import Any
 
 import msgpack
 import msgspec
-import structlog
 
 from ....shared.brokers.redis_link import OUTAGES
 from ....shared.client.requests import CLIENT_VERSION
+from ....shared.daemon.faults import report_fault
 from ....shared.errors import KunturError
 from ....shared.local.packing import pack, unpack, unpacker
 from ....shared.local.sockets import peer_uid
@@ -92,8 +92,6 @@ _WITH_A_TOKEN = (
     *(browsing.overview, browsing.job_events, browsing.kept_file, logging_in.log_out),
 )
 
-log = structlog.get_logger()
-
 
 def _arguments_of(handler: Handler) -> type[msgspec.Struct]:
     """A request takes its handler's name, and is checked against its annotations."""
@@ -163,17 +161,16 @@ async def _answer(session: Session, request: Any) -> None:
             value = await _pass_on(session, session.remote, handler, request)
         else:
             value = await handler(session, *msgspec.structs.astuple(arguments))
+        await session.send("done", value)
     except KunturError as error:
         await _refuse(session, str(error))
     except ConnectionError:
         raise
     except OUTAGES as error:
         await _refuse(session, f"The schedd cannot reach Redis: {error}")
-    except Exception:
-        log.exception("request_failed", user=session.user)
-        await _refuse(session, "The schedd failed at this request; its log says why.")
+    except Exception as error:
+        await _refuse(session, report_fault(error, user=session.user))
     else:
-        await session.send("done", value)
         metrics.REQUESTS.labels(handler.__name__).observe(time.monotonic() - began)
 
 

@@ -34,6 +34,11 @@ class _Batch(NamedTuple):
     milliseconds: int  # gives its events the same ids each time that it is stored
 
 
+async def finish_commit(redis: Redis, keys: QueueKeys, epoch: int) -> None:
+    """Do the rest of a batch that failed half way. Batch 0 counts as stored, and adds nothing."""
+    await persistently(partial(redis.register_script(_SCRIPT), [keys.meta], [epoch, 0, "", 0]))
+
+
 class Batches:
     def __init__(self, redis: Redis, keys: QueueKeys, epoch: int) -> None:
         self.durability = Durability()

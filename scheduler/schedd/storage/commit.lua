@@ -7,11 +7,50 @@
 -- ARGV[4]  the batch's time in milliseconds, from which its events take their ids
 -- Returns the id of the newest event in the stream ("" if none); false if fenced off; or, if
 -- batches before this one are missing, the number of the last that is not.
-local meta = redis.call('HMGET', KEYS[1], 'epoch', 'batch', 'last_event')
+--
+-- Redis does not undo a script that fails half way. So the commands that are left are kept in the
+-- field `unfinished`, and every later call does those first, or returns their error again.
+
+local meta = redis.call('HMGET', KEYS[1], 'epoch', 'batch', 'last_event', 'unfinished')
 if meta[1] ~= ARGV[1] then
   return false
 end
 local last_event = meta[3] or ''
+
+-- Returns an error reply if a command fails.
+local function apply(commands)
+  local done = 0
+  local succeeded, problem = pcall(function()
+    for _, command in ipairs(commands) do
+      local reply = redis.call(unpack(command))
+      if command[1] == 'XADD' then
+        last_event = reply
+      end
+      done = done + 1
+    end
+  end)
+  if succeeded then
+    return nil
+  end
+  local rest = {}
+  for index = done + 1, #commands do
+    rest[index - done] = commands[index]
+  end
+  redis.call('HSET', KEYS[1], 'unfinished', cjson.encode(rest), 'last_event', last_event)
+  return redis.error_reply(
+    'UNFINISHED commit stopped at ' .. rest[1][1] .. ' ' .. tostring(rest[1][2]) ..
+    ', and goes on once that can be done: ' .. (type(problem) == 'table' and problem.err or problem))
+end
+
+if meta[4] then
+  local failure = apply(cjson.decode(meta[4]))
+  if failure then
+    return failure
+  end
+  redis.call('HDEL', KEYS[1], 'unfinished')
+  redis.call('HSET', KEYS[1], 'last_event', last_event)
+end
+
 local epoch, number = string.match(meta[2] or '', '(%d+)%.(%d+)')
 local stored = epoch == ARGV[1] and tonumber(number) or 0
 if stored >= tonumber(ARGV[2]) then
@@ -27,13 +66,12 @@ local time = string.match(last_event, '%d+')
 if not time or tonumber(time) < tonumber(ARGV[4]) then
   time = ARGV[4]
 end
-for _, command in ipairs(cmsgpack.unpack(ARGV[3])) do
+local commands = cmsgpack.unpack(ARGV[3])
+for _, command in ipairs(commands) do
   if command[1] == 'XADD' then
     command[3] = time .. '-*'
-    last_event = redis.call(unpack(command))
-  else
-    redis.call(unpack(command))
   end
 end
+local failure = apply(commands)
 redis.call('HSET', KEYS[1], 'batch', ARGV[1] .. '.' .. ARGV[2], 'last_event', last_event)
-return last_event
+return failure or last_event

@@ -21,7 +21,7 @@ _ATTEMPT = "@attempt"
 _PLACE = "@place"  # absent while in the queue
 _NODE = "@node:"  # and its number, while a gang holds slots
 _WHOLE_CLUSTER = "*"
-_KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments
+_KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments. It is even, to keep pairs whole.
 
 
 class Layout:
@@ -94,7 +94,7 @@ class Layout:
                 fields[_PLACE] = job.place.value
         yield from self._set(key, job.id.cluster, str(job.id.proc), fields)
         if dropped:
-            yield ["HDEL", key, *dropped]
+            yield from _in_parts("HDEL", key, dropped)
 
     def save_node(self, job: Job, number: int, text: str | None) -> Command:
         key, field = self.keys.job(*job.id), f"{_NODE}{number}"
@@ -111,7 +111,12 @@ class Layout:
                 yield ["HSET", self.keys.environments(cluster), f"{holder} {name}", fields[name]]
             fields = public_part(fields)
         if fields:
-            yield ["HSET", key, *chain.from_iterable(fields.items())]
+            yield from _in_parts("HSET", key, [*chain.from_iterable(fields.items())])
+
+
+def _in_parts(command: str, key: str, arguments: list[str]) -> Iterator[Command]:
+    for first in range(0, len(arguments), _KEYS_PER_COMMAND):
+        yield [command, key, *arguments[first : first + _KEYS_PER_COMMAND]]
 
 
 def read_environments(fields: Mapping[str, str]) -> dict[str, Attributes]:

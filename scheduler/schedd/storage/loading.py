@@ -14,6 +14,7 @@ from ....shared.brokers.keys import QueueKeys
 from ....shared.brokers.redis_link import persistently
 from ....shared.errors import KunturError
 from ..job import Job, QueuedCluster
+from .batches import finish_commit
 from .layout import FORMAT_VERSION, read_cluster, read_environments, read_job
 from .witness import Position, parse_position
 
@@ -50,6 +51,9 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
         raise KunturError(
             f"the queue has format {meta['format']}, written by a newer Kuntur; upgrade this one"
         )
+    if "unfinished" in meta:
+        await finish_commit(redis, keys, int(meta["epoch"]))
+        return await take_over(redis, keys, above)
     return Takeover(
         int(meta["epoch"]),
         parse_position(meta.get("batch")),

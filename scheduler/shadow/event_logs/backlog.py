@@ -6,11 +6,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from ....shared.eventlog.render import render
+from ....shared.daemon.faults import report_fault
+from ....shared.eventlog.events import Event
+from ....shared.eventlog.render import render, render_run
 from ...event_stream import Entry
 
 # Events that read alike share a second, so their entries are never further apart than this.
 TWIN_MILLISECONDS = 5000
+
+
+def texts_of(event: Event, style: str, jobs: int = 1) -> Iterator[bytes]:
+    """An event that cannot be rendered is cut down to its whole numbers, as a log must not lack it.
+
+    They include its exit code.
+    """
+    try:
+        first = render(event, style)
+    except Exception as error:
+        report_fault(error, job=f"{event.cluster}.{event.proc}", kind=event.type.name)
+        numbers = {name: value for name, value in event.details.items() if isinstance(value, int)}
+        event = event._replace(details=numbers)
+        first = render(event, style)
+    yield first
+    yield from render_run(event._replace(proc=event.proc + 1), style, jobs - 1)
 
 
 class EntryId(NamedTuple):
@@ -101,7 +119,7 @@ class Backlog:
             return
         for file in dict.fromkeys(entry.logs):
             target = Target(entry.owner, *file)
-            text = render(entry.event, file.style)
+            text = next(texts_of(entry.event, file.style))
             twins = self._twins.count(entry_id, target, text)
             if self._stored.covers(target, entry_id):
                 continue

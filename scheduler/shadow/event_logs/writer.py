@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
 
 from ....shared.agent.client import Agent
-from ....shared.eventlog.render import render_run
 from ...event_stream import Entry
-from .backlog import Item, Log
+from .backlog import Item, Log, texts_of
 from .store import Store
 from .tail import TAIL_BYTES, Tail
 
@@ -86,4 +85,4 @@ class LogWriter:
         if entry and entry.jobs == 1 and item.text:
             yield item.text
         elif entry:
-            yield from render_run(entry.event, self._log.target.style, entry.jobs)
+            yield from texts_of(entry.event, self._log.target.style, entry.jobs)

@@ -1,9 +1,18 @@
 """The script that stores the schedd's batches, in a real Redis."""
 
+import asyncio
 from importlib.resources import files
 
+import pytest
 import redis
 
+from kuntur.scheduler.schedd.job import Job, QueuedCluster
+from kuntur.scheduler.schedd.storage.batches import Batches
+from kuntur.scheduler.schedd.storage.layout import Layout
+from kuntur.scheduler.schedd.storage.loading import take_over
+from kuntur.shared.brokers.keys import QueueKeys
+from kuntur.shared.brokers.redis_link import RedisRefusedError, connect_redis, persistently
+from kuntur.shared.classad import ClassAd
 from kuntur.shared.local.packing import pack
 
 
@@ -26,3 +35,80 @@ def test_a_batch_is_applied_once_however_late_its_repeat_comes(brokers):
         commit(2, 1)
         assert client.lrange(applied, 0, -1) == ["1.9", "1.10", "2.1"]
         client.delete(meta, applied)
+
+
+def test_a_batch_that_fails_half_way_is_finished_once_by_the_next_schedd(brokers):
+    keys = QueueKeys("half-way")
+    before, blocked, after = (f"{keys.meta}-{name}" for name in ("before", "blocked", "after"))
+    event = ["XADD", keys.events, "*", "text", "caf\udce9"]
+    commands = [["RPUSH", before, "1"], event, ["RPUSH", blocked, "1"], event]
+    commands.append(["RPUSH", after, "1"])
+
+    async def main(client):
+        await client.set(blocked, "of the wrong type")
+        batches = Batches(client, keys, (await take_over(client, keys, above=0)).epoch)
+        for _ in range(2):
+            with pytest.raises(RedisRefusedError, match=f"RPUSH {blocked}.*WRONGTYPE"):
+                await batches.store(pack(commands))
+        with pytest.raises(RedisRefusedError, match="WRONGTYPE"):
+            await take_over(client, keys, above=0)
+
+        await client.delete(blocked)
+        takeover = await take_over(client, keys, above=0)
+        assert [await client.llen(key) for key in (before, blocked, after)] == [1, 1, 1]
+        entries = await client.xrange(keys.events)
+        assert [fields for _, fields in entries] == [{"text": "caf\udce9"}] * 2
+        assert takeover.last_event == entries[-1][0]
+        assert not await client.hexists(keys.meta, "unfinished")
+        await client.delete(keys.meta, keys.events, before, blocked, after)
+
+    run_with_redis(brokers, main)
+
+
+def test_a_job_with_more_attributes_than_lua_can_unpack_is_stored(brokers):
+    keys = QueueKeys("many")
+    attributes = {f"A{number}": "1" for number in range(9000)}
+    job = Job(QueuedCluster(1, ClassAd()), 0, attributes)
+
+    async def main(client):
+        batches = Batches(client, keys, (await take_over(client, keys, above=0)).epoch)
+        await batches.store(pack(list(Layout(keys).save_job(job, attributes))))
+        assert await client.hgetall(keys.job(1, 0)) == attributes
+        await client.delete(keys.meta, keys.job(1, 0))
+
+    run_with_redis(brokers, main)
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_repeated"),
+    [
+        *((f"{code} for now", True) for code in ("BUSY", "MISCONF", "NOREPLICAS", "READONLY")),
+        *((f"{code} for now", True) for code in ("OOM", "LOADING", "MASTERDOWN")),
+        *((f"{code} for good", False) for code in ("ERR", "WRONGTYPE", "NOPERM")),
+    ],
+)
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_only_an_outage_is_waited_out(brokers, reply, is_repeated, in_pipeline):
+    scripts = ["return redis.error_reply(ARGV[1])", "return 'done'"]
+
+    async def main(client):
+        async def call():
+            if in_pipeline:
+                return (await client.pipeline().eval(scripts.pop(0), 0, reply).execute())[0]
+            return await client.eval(scripts.pop(0), 0, reply)
+
+        if is_repeated:
+            assert await persistently(call) == "done"
+        else:
+            with pytest.raises(RedisRefusedError, match="for good"):
+                await persistently(call)
+
+    run_with_redis(brokers, main)
+
+
+def run_with_redis(brokers, main):
+    async def connected():
+        async with connect_redis(brokers.admin.collector) as client:
+            await main(client)
+
+    asyncio.run(connected())

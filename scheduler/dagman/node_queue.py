@@ -1,6 +1,7 @@
 """The nodes' dealings with the schedd: submitting, removing, and catching up on missed events."""
 
 import time
+import traceback
 from collections.abc import Iterator
 
 from ...shared.client import NoPoolError, RefusedError, Schedd, Selection
@@ -91,6 +92,9 @@ class NodeQueue:
         except (KunturError, OSError) as error:
             self._refused(node, error)
             return {}
+        except Exception as error:
+            self._refused(node, self._fault(error))
+            return {}
         workflow.reserved(node, cluster.id, len(cluster.jobs))
         self._jobs.track(node)
         return {node: cluster}
@@ -98,12 +102,18 @@ class NodeQueue:
     def _prepare_subdag(self, node: Node) -> bool:
         try:
             self._submitter.prepare_subdag(node)
-        except (KunturError, OSError) as error:
+        except Exception as error:
+            problem = error if isinstance(error, KunturError | OSError) else self._fault(error)
             # As if its own DAGMan had found the mistake, and exited.
-            self._workflow.notes.append(f"ERROR: {error}")
-            self._workflow.job_ended(node, 1, str(error))
+            self._workflow.notes.append(f"ERROR: {problem}")
+            self._workflow.job_ended(node, 1, str(problem))
             return False
         return True
+
+    def _fault(self, error: Exception) -> KunturError:
+        """An unexpected error in one node's files fails that node, and not the whole DAG."""
+        self._workflow.notes.extend("".join(traceback.format_exception(error)).splitlines())
+        return KunturError(f"Internal error in DAGMan ({error!r}). This is Kuntur's fault.")
 
     def _commit(self, batch: dict[Node, Cluster]) -> None:
         if not batch:

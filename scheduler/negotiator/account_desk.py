@@ -13,6 +13,7 @@ from redis.asyncio import Redis
 from ...shared.brokers import keys
 from ...shared.brokers.redis_link import OUTAGES, persistently
 from ...shared.config.settings import fair_share as settings
+from ...shared.daemon.faults import report_fault
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
 from ...shared.job.guests import guest_name
@@ -49,6 +50,8 @@ class AccountDesk:
             answer = self._answer(schedd, request)
         except AccountError as error:
             answer = AccountAnswer(error=str(error))
+        except Exception as error:
+            answer = AccountAnswer(error=report_fault(error, schedd=schedd))
         self._daemon.spawn(self._deliver(request.token, answer))
 
     async def save(self) -> None:

@@ -59,7 +59,8 @@ class Round:
 
     def _serve(self, queue: list[Want]) -> Iterator[Pairing]:
         for want in queue:
-            yield from self._serve_gangs(want) if want.nodes else self._serve_jobs(want)
+            serve = self._serve_gangs if want.nodes else self._serve_jobs
+            yield from self._pool.guarded(want, serve(want))
 
     def _serve_jobs(self, want: Want) -> Iterator[Pairing]:
         pool, free = self._pool, self._pool.supply.free
@@ -106,7 +107,7 @@ class Round:
             pool.gangs.favour(None)
         elif want:
             pool.shares.open(want.submitter, self._now)
-            yield from itertools.islice(self._serve_gangs(want), 1)
+            yield from itertools.islice(pool.guarded(want, self._serve_gangs(want)), 1)
 
     def _for_reservations(self) -> Iterator[Pairing]:
         pool = self._pool

@@ -4,7 +4,6 @@ Unlike a round, this looks at busy machines. So it runs once an interval and wit
 on a large pool goes on next time where it left off.
 """
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -74,7 +73,10 @@ class Planner:
         for reservation in pool.reservations:
             if bool(reservation.victims) == preempting:
                 self._suppose(reservation)
-        takers = {s: itertools.chain.from_iterable(map(reserve, q)) for s, q in queues.items()}
+        takers = {
+            submitter: (each for want in queue for each in pool.guarded(want, reserve(want)))
+            for submitter, queue in queues.items()
+        }
         for reservation in pool.shares.in_turn(takers):
             pool.reservations.add(reservation)
             self._kept.setdefault(reservation.want, []).append(reservation)

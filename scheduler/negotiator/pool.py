@@ -1,5 +1,9 @@
 """All that the negotiator knows of the pool."""
 
+from collections.abc import Iterator
+from typing import TypeVar
+
+from ...shared.daemon.faults import report_fault
 from ...shared.job.charges import Limits
 from .accounts import Account
 from .candidates import Candidates
@@ -12,6 +16,8 @@ from .reservations import Reservations
 from .shares import Shares
 from .supply import Supply
 from .wants import Want, Wants
+
+Item = TypeVar("Item")
 
 
 class Pool:
@@ -44,6 +50,18 @@ class Pool:
             want.question = want.question or question_of(want.ad, self.policy.ranking)
             self._candidates[want] = Candidates(want.ad, want.question, self.catalogue)
         return self._candidates[want]
+
+    def guarded(self, want: Want, work: Iterator[Item]) -> Iterator[Item]:
+        """The fault boundary for one want: an error drops it until its schedd announces it again.
+
+        Its jobs are not held, since a machine's ad may be the cause.
+        """
+        try:
+            yield from work
+        except Exception as error:
+            report_fault(error, schedd=want.schedd, job="{}.{}".format(*want.demand.first))
+            want.demand.waiting = 0
+            self.forget_answers()  # they may be half recorded
 
     def settle(self, now: float) -> None:
         """Bring the accounts up to date with the cores that have changed hands."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...shared.classad import Attributes, ClassAd, references
 from ...shared.collector.machines import Appetite, Heartbeat
+from ...shared.daemon.faults import report_fault
 from ...shared.job.charges import Limits
 from ...shared.matching.devices import demand_attributes
 from ...shared.matching.fit import Resources, is_available
@@ -84,7 +85,17 @@ class Supply:
             yield from machine.tenants
 
     def update(self, name: str, heartbeat: Heartbeat, ad: Attributes | None = None) -> None:
-        """`ad` is needed for a new machine, and whenever the heartbeat's revision moves."""
+        """`ad` is needed for a new machine, and whenever the heartbeat's revision moves.
+
+        This is the fault boundary for one machine: an error drops it until its next heartbeat.
+        """
+        try:
+            self._update(name, heartbeat, ad)
+        except Exception as error:
+            report_fault(error, machine=name)
+            self.remove(name)
+
+    def _update(self, name: str, heartbeat: Heartbeat, ad: Attributes | None) -> None:
         machine = self.machines.get(name)
         if machine is None:
             machine = self.machines[name] = MachineView(name, ClassAd(), heartbeat)

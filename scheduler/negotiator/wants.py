@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from ...shared.classad import ClassAd, references
 from ...shared.collector.schedds import Demand, Version
+from ...shared.daemon.faults import report_fault
 from ...shared.job.charges import Limits, parse_limits
 from .criteria import Question
 
@@ -85,8 +86,11 @@ class Wants:
         for group, demand in groups.items():
             want = wants.get(group)
             if want is None:
-                if demand.waiting:
-                    wants[group] = Want(schedd, group, demand, ClassAd(demand.ad))
+                try:
+                    if demand.waiting:
+                        wants[group] = Want(schedd, group, demand, ClassAd(demand.ad))
+                except Exception as error:
+                    report_fault(error, schedd=schedd, job="{}.{}".format(*demand.first))
             elif demand.version >= want.demand.version:
                 if not demand.waiting:  # its jobs in backlogs keep their place in the order
                     demand.first = want.demand.first

@@ -12,6 +12,7 @@ from redis.exceptions import NoPermissionError
 from ..brokers import keys
 from ..brokers.keys import MachineKeys
 from ..classad import Attributes
+from ..local.packing import packable
 
 MAX_HEARTBEAT_CHARACTERS = 2**21
 MAX_AD_CHARACTERS = 2**18
@@ -88,7 +89,7 @@ def parse_heartbeat(machine: str, text: str | bytes | None) -> Heartbeat | None:
     try:
         if len(text) > MAX_HEARTBEAT_CHARACTERS:
             raise ValueError("it is too large")
-        return msgspec.convert(json.loads(text), Heartbeat)
+        return msgspec.convert(packable(json.loads(text)), Heartbeat)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         log.warning("heartbeat_ignored", machine=machine, error=str(error))
         return None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 import structlog
@@ -12,12 +13,14 @@ from ..brokers.keys import ScheddKeys
 from ..classad import Attributes, ClassAd
 from ..job.charges import submitter_of
 from ..job.guests import guest_identity, guest_name
+from ..local.packing import packable
 
 LIFETIME_SECONDS = 60
 MAX_GUEST_DEMAND_CHARACTERS = 2**22
 
 log = structlog.get_logger()
 
+_GroupName = Annotated[str, msgspec.Meta(max_length=64)]  # machines repeat it in their heartbeats
 Version = tuple[int, int]  # the schedd's epoch, and a count of changes within it
 
 
@@ -40,7 +43,7 @@ def parse_demands(schedd: str, text: str) -> dict[str, Demand]:
     try:
         if guest_name(schedd) is not None and len(text) > MAX_GUEST_DEMAND_CHARACTERS:
             raise ValueError("it is too large")
-        groups = msgspec.convert(json.loads(text), dict[str, Demand])
+        groups = msgspec.convert(packable(json.loads(text)), dict[_GroupName, Demand])
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         log.warning("demand_ignored", schedd=schedd, error=str(error))
         return {}
@@ -106,7 +109,14 @@ async def read_schedd_ads(redis: Redis) -> list[Attributes]:
 
 async def read_submitter_ads(redis: Redis) -> list[Attributes]:
     hashes = await _of_each_schedd(redis, "submitters")
-    return [json.loads(text) for ads in hashes.values() for _, text in sorted(ads.items())]
+    ads = []
+    for schedd, texts in hashes.items():
+        try:
+            plain = packable([json.loads(text) for _, text in sorted(texts.items())])
+            ads += msgspec.convert(plain, list[Attributes])
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            log.warning("ad_ignored", schedd=schedd, error=str(error))
+    return ads
 
 
 async def _of_each_schedd(redis: Redis, key: str) -> dict[str, dict[str, str]]:
@@ -114,4 +124,7 @@ async def _of_each_schedd(redis: Redis, key: str) -> dict[str, dict[str, str]]:
     async with redis.pipeline(transaction=False) as commands:
         for name in names:
             commands.hgetall(getattr(ScheddKeys(name), key))
-        return dict(zip(names, await commands.execute(), strict=True))
+        found = await commands.execute(raise_on_error=False)
+    # A guest may have given its own key another type.
+    hashes = (each if isinstance(each, dict) else {} for each in found)
+    return dict(zip(names, hashes, strict=True))

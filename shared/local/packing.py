@@ -16,6 +16,15 @@ def pack(value: object) -> bytes:
     return packed
 
 
+def packable(value: object) -> object:
+    """Raises ValueError for the numbers and text that JSON allows and no message can carry."""
+    try:
+        pack(value)
+    except OverflowError:
+        raise ValueError("a number in it is too large") from None
+    return value
+
+
 def pack_in_parts(head: object, items: Iterable[object], limit: int) -> Iterator[bytes]:
     """Packed pairs of `head` and the next items that fit in `limit` bytes, or else the next one."""
     packer = msgpack.Packer(unicode_errors=_TEXT_ERRORS)

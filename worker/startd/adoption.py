@@ -8,6 +8,7 @@ import structlog
 from ...shared.agent.client import Agent, Agents
 from ...shared.agent.types import HeldJob
 from ...shared.classad import ClassAd
+from ...shared.daemon.faults import report_fault
 from ..staging import helper_of
 from ..starter import sandbox
 from ..starter.accounts import own_account
@@ -33,7 +34,12 @@ async def adopt(agents: Agents, attempts: Attempts, sandboxes: sandbox.Sandboxes
     for job in jobs:
         if last_in_cgroup[job.note.cgroup] is not job:
             job.note.cgroup = ""
-        _adopt_job(*job, attempts)
+        try:
+            _adopt_job(*job, attempts)
+        except Exception as error:
+            # Its schedd finds it missing, and matches it again.
+            report_fault(error, attempt=job.note.assignment.attempt)
+            job.agent.forget(job.held.key)
     for agent, held in found:
         if (served := helper_of(held.key)) and not attempts.get(*served):
             agent.forget(held.key)
@@ -58,7 +64,9 @@ def _adopt_job(agent: Agent, held: HeldJob, note: Note, attempts: Attempts) -> N
     assignment, job = note.assignment, ClassAd(note.job)
     for earlier in [s for s in attempts if s.assignment.claim.name == assignment.claim.name]:
         attempts.free_slot(earlier)
-    attempts.begin(assignment, job, agent, held.lease or 0.0, note).resume_from(held)
+    starter = attempts.begin(assignment, job, agent, held.lease or 0.0, note)
+    with starter.fault_boundary():
+        starter.resume_from(held)
     job_id = f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
     log.info("attempt_adopted", job=job_id, schedd=assignment.schedd, attempt=assignment.attempt)
 

@@ -31,7 +31,7 @@ from .machine import Machine
 from .machine_ad import may_be_added
 from .preemption import advertise_retirement
 from .reporter import FLEETING_SECONDS, Reporter
-from .tenants import tenancy_attributes, tenant_attributes
+from .tenants import as_room_allows, tenancy_attributes, tenant_attributes
 
 _REPEAT_SECONDS = 3
 
@@ -123,11 +123,17 @@ class Attempts:
         slots, claim, now = self._machine.slots, assignment.claim, boot_time()
         tenant = tenant_attributes(assignment.schedd, assignment.attempt, job, claim.since)
         copied = {name: literal(job.evaluate(name)) for name in self._copied if name in job}
-        slot = ClassAd(slots.occupy(claim, copied | tenant), self._machine.ad)
-        slots.annotate(claim, tenancy_attributes(job, slot, claim.since))
-        cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
-        starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
-        entry = _Entry(starter, now, now + self._first_gap, not note and starter.staging.has_inputs)
+        tenant = as_room_allows(copied, self._machine.ad) | tenant
+        slot = ClassAd(slots.occupy(claim, tenant), self._machine.ad)
+        try:
+            slots.annotate(claim, tenancy_attributes(job, slot, claim.since))
+            cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
+            starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
+            is_matched = not note and starter.staging.has_inputs
+        except Exception:
+            slots.release(claim, int(time()))  # the caller's fault boundary does the rest
+            raise
+        entry = _Entry(starter, now, now + self._first_gap, is_matched)
         self._entries[assignment.schedd, assignment.attempt] = entry
         self._tenants[starter] = None
         if entry.is_matched:

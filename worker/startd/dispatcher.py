@@ -10,6 +10,7 @@ from ...shared.agent.client import Agent
 from ...shared.agent.types import boot_time
 from ...shared.brokers import addresses
 from ...shared.classad import ClassAd
+from ...shared.daemon.faults import report_fault
 from ...shared.job.guests import guest_identity
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.gangs import Begin
@@ -119,12 +120,14 @@ class Dispatcher:
 
     def _preempt(self, request: Preempt) -> None:
         if starter := self._attempts.get(request.schedd, request.attempt):
-            preempt(starter, self._machine.slots, request.reason, time.time())
+            with starter.fault_boundary():
+                preempt(starter, self._machine.slots, request.reason, time.time())
             self._attempts.report(starter)
 
     def _order(self, schedd: str, order: Order) -> None:
         if starter := self._attempts.get(schedd, order.attempt):
-            starter.obey(order)
+            with starter.fault_boundary():
+                starter.obey(order)
         elif not self._intake.withdraw(schedd, order.attempt):
             self._raise_mark(schedd, order.attempt)
             self._intake.refuse(schedd, order.attempt, "the machine does not hold the attempt")
@@ -156,9 +159,13 @@ class Dispatcher:
 
     async def _peek(self, schedd: str, peek: Peek) -> None:
         if starter := self._attempts.get(schedd, peek.attempt):
-            self._send(schedd, await starter.staging.peek(peek))
+            try:
+                answer = await starter.staging.peek(peek)
+            except Exception as error:
+                answer = Peeked(peek.request, error=report_fault(error, attempt=peek.attempt))
         else:
-            self._send(schedd, Peeked(peek.request, error="the job is not running"))
+            answer = Peeked(peek.request, error="the job is not running")
+        self._send(schedd, answer)
 
     def _raise_mark(self, schedd: str, attempt: int) -> bool:
         raised = self._ledger.raise_mark(schedd, attempt)

@@ -10,6 +10,7 @@ from ...shared.agent.client import Agents
 from ...shared.agent.types import boot_time
 from ...shared.config import Config
 from ...shared.config.settings import startd as settings
+from ...shared.daemon.faults import StateError, fault_hold
 from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Hold, Report
@@ -59,6 +60,17 @@ class Intake:
 
     def begin(self, arrival: Arrival, slot: str) -> bool:
         """If the machine will not have it in this slot, its schedd is told why."""
+        try:
+            return self._begin(arrival, slot)
+        except Exception as error:
+            schedd, attempt = arrival.schedd, arrival.attempt
+            if self._attempts.get(schedd, attempt):
+                raise StateError(f"attempt {attempt} of {schedd} has half begun") from error
+            self._fail(arrival, fault_hold(error, schedd=schedd, attempt=attempt))
+            self._send_back(self.backlog.left(schedd, attempt), "a job of its kind failed here")
+            return False
+
+    def _begin(self, arrival: Arrival, slot: str) -> bool:
         schedd, attempt, _, job, beat_sent, _ = arrival
         now = boot_time()
         answer = admit(job, self._machine.free_slot(slot), beat_sent, now)
@@ -112,6 +124,10 @@ class Intake:
         log.info("attempt_refused", schedd=schedd, attempt=attempt, reason=reason)
         self._ledger.release(schedd, attempt)
         self._send(schedd, Ended(attempt, "refused", reason))
+
+    def _fail(self, arrival: Arrival, hold: Hold) -> None:
+        self._ledger.release(arrival.schedd, arrival.attempt)
+        self._send(arrival.schedd, Ended(arrival.attempt, "failed", hold.reason, hold=hold))
 
     def _ended(self, starter: Starter) -> None:
         assert starter.ended is not None
@@ -168,9 +184,7 @@ class Intake:
         try:
             user = self._attempts.warden.accounts.choose(schedd, arrival.job, slot, busy)
         except NoAccountError as error:
-            hold = Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, str(error))
-            self._ledger.release(schedd, attempt)
-            self._send(schedd, Ended(attempt, "failed", hold.reason, hold=hold))
+            self._fail(arrival, Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, str(error)))
             return None
         if user is None:
             self.refuse(schedd, attempt, "all the machine's slot users are busy")

@@ -99,7 +99,8 @@ class Steward:
         longest = max(left.values(), default=0)
         before = dict(self._attempts.standings)
         for starter, slot in slots.items():
-            self._review_job(starter, slot, left.get(starter, 0), longest)
+            with starter.fault_boundary():
+                self._review_job(starter, slot, left.get(starter, 0), longest)
         if self._attempts.standings != before:
             self._remember()
 

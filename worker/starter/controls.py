@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ...shared.agent.client import Agent
 from ...shared.agent.types import HeldJob, JobExit
 from ...shared.classad import ClassAd
+from ...shared.daemon.faults import fault_hold
 from ...shared.job.checkpoints import is_standard
 from ...shared.job.launch import kill_signal
 from ...shared.job.terms import vacate_seconds
@@ -135,6 +136,14 @@ class Controls:
             self._halted = True
             self.agent.kill(self.key)
 
+    @contextmanager
+    def fault_boundary(self) -> Iterator[None]:
+        """An unexpected error in work for this attempt kills it, and its job is held."""
+        try:
+            yield
+        except Exception as error:
+            self._fault(error)
+
     def send_kill_signal(self) -> None:
         self.agent.signal(self.key, self._signal or kill_signal(self.job))
 
@@ -172,6 +181,13 @@ class Controls:
             self.kill(trouble(str(error), error.hold))
         except OSError as error:
             self.kill(trouble(str(error), None))
+        except Exception as error:
+            self._fault(error)
+
+    def _fault(self, error: Exception) -> None:
+        job_id = f"{self.job.integer('ClusterId')}.{self.job.integer('ProcId')}"
+        hold = fault_hold(error, job=job_id)
+        self.kill(trouble(hold.reason, hold))
 
     def _judge(self, verdict: Verdict) -> None:
         """The first reason to stop is the one that is reported."""

@@ -103,6 +103,10 @@ class Starter(Controls):
             self._verdict = self._verdict or trouble(str(error), hold)
         except OSError as error:
             self._verdict = self._verdict or trouble(str(error), None)
+        except Exception as error:
+            self._fault(error)
+            if self.is_running:  # the report of its end says that every process is gone
+                await self.agent.wait(self.key)
         self.ended = self._conclusion()
         self._host.report(self)
         await self.cell.close()

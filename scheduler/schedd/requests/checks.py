@@ -7,6 +7,7 @@ from itertools import chain
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.errors import KunturError
 from ....shared.job import checkpoints, gangs, sweeps
+from ....shared.job.attribute_types import has_type, type_error
 from ....shared.job.status import JobStatus, Universe
 
 MAX_ATTRIBUTES = 2000
@@ -48,6 +49,12 @@ def check_attributes(attributes: Attributes) -> None:
         if not _NAME.fullmatch(name):
             raise RequestError(f"{name!r} cannot be the name of an attribute.")
         expression(text, name)
+        _check_type(name, text)
+
+
+def _check_type(name: str, text: str) -> None:
+    if problem := type_error(name, text):
+        raise RequestError(problem)
 
 
 def checked_jobs(jobs: list[Attributes], owner: str) -> list[Attributes]:
@@ -60,6 +67,9 @@ def checked_jobs(jobs: list[Attributes], owner: str) -> list[Attributes]:
         and all(_NAME.fullmatch(name) and name.lower() not in IDENTITY for name in names)
         and all(map(is_plain_literal, texts))
     ):
+        for name in filter(has_type, names):
+            for text in {own[name] for own in jobs if name in own}:
+                _check_type(name, text)
         return jobs
     for own in jobs:
         check_attributes(own)

@@ -19,7 +19,7 @@ from .job import Answer
 from .journal import Journal
 from .loop import Loop
 from .supervisor import Supervisor
-from .workers import STALL_SECONDS, Workers
+from .workers import STALL_SECONDS, Workers, outcome
 
 IDLE_SECONDS = 60.0
 _TICK_SECONDS = 0.1
@@ -141,7 +141,7 @@ class Server:
         elif operation == "clear_account":
             self._workers.submit(self._clear_account, answer)
         else:
-            result = self._done_at_once[operation](*arguments)
+            result = outcome(partial(self._done_at_once[operation], *arguments))
             if number:
                 answer(result)
 

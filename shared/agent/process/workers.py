@@ -96,7 +96,7 @@ class Workers:
 
 
 def outcome(work: Callable[[], object]) -> object:
-    """The result of `work`, or its failure as an OSError."""
+    """The result of `work`, or its failure as an OSError. This is the agent's fault boundary."""
     try:
         return work()
     except OSError as error:
@@ -105,4 +105,6 @@ def outcome(work: Callable[[], object]) -> object:
         return OSError(errno.EINVAL, str(error))
     except Exception as error:
         traceback.print_exc()
-        return OSError(errno.EIO, repr(error))
+        return OSError(
+            errno.EIO, f"Internal error in the agent ({error!r}). This is Kuntur's fault"
+        )

@@ -160,3 +160,4 @@ class Server:
 
     def _stop(self) -> None:
         self._stopping = True
+        self._supervisor.abandon_all()

@@ -118,8 +118,11 @@ class Supervisor:
             self._journal.forget(key)
 
     def abandon_all(self) -> None:
+        """End every job as lost, but for those that were ending anyway."""
         for job in self._live.values():
-            job.ending = job.ending._replace(lost=not job.doomed)
+            # Whoever stops the agent with SIGTERM, as at a shutdown, may send it to the jobs too.
+            if not job.doomed or job.ending.signal == signal.SIGTERM:
+                job.ending = job.ending._replace(lost=True)
             job.kill()
 
     def tick(self) -> None:

@@ -277,3 +277,15 @@ async def test_an_agent_of_a_newer_release_is_left_alone(folder):
     with pytest.raises(AgentError, match="another release"):
         await Agents(folder).for_user(ME).jobs()
     assert is_alive(newer)
+
+
+@in_event_loop
+async def test_the_jobs_of_an_agent_that_gets_sigterm_are_lost_and_not_ended(folder, tmp_path):
+    agent = Agents(folder).for_user(ME)
+    launches = [shell(tmp_path / str(number), "sleep 100 & sleep 100") for number in range(8)]
+    for launch in launches:
+        await agent.spawn(launch)
+    ends = asyncio.gather(*(agent.wait(launch.key) for launch in launches))
+    await agent.usage([])  # the waits have arrived by now
+    agent_process(folder).terminate()
+    assert [end.lost for end in await ends] == [True] * len(launches)

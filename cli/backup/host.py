@@ -15,7 +15,9 @@ from ..pool.choices import Choices
 from ..pool.home import Home, locked
 from ..pool.hosting import Hosting
 from ..pool.lifecycle import Say
+from ..pool.redis_repair import repair
 from ..pool.setup import prepare
+from ..pool.shared_home import require_no_other_host
 from ..pool.status import read_status
 from ..site.home import BROKER_USER, SiteHome
 from ..site.own_brokers import programs_for
@@ -50,10 +52,12 @@ def this_host(say: Say, *, create: bool) -> AbstractContextManager[Host]:
 def _personal(home: Home, say: Say) -> Iterator[Host]:
     home.check_owner()
     with locked(home.lock, lambda: say("Waiting for another command to finish with the pool...")):
+        require_no_other_host(home, say)
         if _has_processes(home):
             yield _from_credentials(home, home.load_config(), "kuntur down")
         else:
             plan, config = prepare(home, Choices.read(home), Choices(), say)
+            _repair(home, say)
             with lone_redis(plan.programs.redis.server, home.redis) as url:
                 yield _with_every_right(config, url)
 
@@ -67,10 +71,17 @@ def _shared(home: SiteHome, config: Config, say: Say) -> Iterator[Host]:
         program = programs_for(home, brokers, say).redis.server
         Hosting(BROKER_USER).prepare(home.redis)
         home.master_lock.touch(0o600)
-        with locked(home.master_lock, _refuse_starting), lone_redis(program, home.redis) as url:
-            yield _with_every_right(config, url)
+        with locked(home.master_lock, _refuse_starting):
+            _repair(home, say)
+            with lone_redis(program, home.redis) as url:
+                yield _with_every_right(config, url)
     else:
         yield _from_credentials(home, config, "")
+
+
+def _repair(home: Home, say: Say) -> None:
+    if done := repair(home.redis):
+        say(done)
 
 
 def _refuse_starting() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...shared.config import Config, load_config
 from ...shared.errors import KunturError
+from ...shared.supervision.hosts import STATUS_FILE
 
 # The Redis accounts that belong to no daemon.
 READER = "reader"
@@ -28,8 +29,9 @@ class Home:
         self.config = path / "condor_config"
         self.choices = path / "pool.json"
         self.plan = path / "plan.json"
-        self.status = path / "master.json"
+        self.status = path / STATUS_FILE
         self.lock = path / "lock"  # held by `kuntur up` and `kuntur down`
+        self.master_lock = path / "master.lock"
         self.redis = path / "redis"
         self.rabbitmq = path / "rabbitmq"
 
@@ -69,13 +71,17 @@ def write_whole(path: Path, text: str, mode: int) -> None:
     draft.unlink(missing_ok=True)
     # Exclusive, since root also writes in the brokers' folders, where a link may be waiting.
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    with open(descriptor, "w", encoding="utf-8", errors="surrogateescape") as stream:
-        os.fchmod(descriptor, mode)
-        if (owner := path.parent.stat().st_uid) != os.geteuid():
-            os.fchown(descriptor, owner, -1)
-        stream.write(text)
-        stream.flush()
-        os.fsync(descriptor)
+    try:
+        with open(descriptor, "w", encoding="utf-8", errors="surrogateescape") as stream:
+            os.fchmod(descriptor, mode)
+            if (owner := path.parent.stat().st_uid) != os.geteuid():
+                os.fchown(descriptor, owner, -1)
+            stream.write(text)
+            stream.flush()
+            os.fsync(descriptor)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     draft.replace(path)
 
 

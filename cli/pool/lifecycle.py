@@ -16,6 +16,7 @@ from .home import Home, PoolError, locked, write_private
 from .leftovers import end_services
 from .plan import Plan
 from .setup import prepare
+from .shared_home import require_no_other_host
 from .status import Status, read_status, running_status
 
 Say = Callable[[str], None]
@@ -30,6 +31,7 @@ def up(home: Home, asked: Choices, say: Say) -> bool:
     """Return once a job could run, with whether the pool had to be started."""
     home.create()
     with _turn(home, say):
+        require_no_other_host(home, say)
         earlier = Choices.read(home)
         status = read_status(home)
         if status and status.master.is_alive and status.phase != "stopping":
@@ -42,6 +44,8 @@ def up(home: Home, asked: Choices, say: Say) -> bool:
             end_services(status, keep_jobs=True)
         say("Starting the pool...")
         start_master(home, plan, config[settings.LOG])
+        for repair in running_status(home).repairs:
+            say(repair)
         return True
 
 
@@ -51,6 +55,7 @@ def down(home: Home, say: Say) -> bool:
         return False
     home.check_owner()
     with _turn(home, say):
+        require_no_other_host(home, say)
         status = read_status(home)
         if status is None:
             return False

@@ -9,7 +9,7 @@ import structlog
 from ...shared.daemon.logs import configure_logging
 from ...shared.errors import KunturError
 from .brokers import PrivateBrokers
-from .home import Home
+from .home import Home, locked
 from .mastering import Master
 from .plan import Plan
 
@@ -29,4 +29,6 @@ async def _main(home: Home) -> int:
 
 if __name__ == "__main__":
     configure_logging("master")
-    sys.exit(asyncio.run(_main(Home(Path(sys.argv[1])))))
+    home = Home(Path(sys.argv[1]))
+    with locked(home.master_lock, lambda: log.info("awaiting_lock", path=str(home.master_lock))):
+        sys.exit(asyncio.run(_main(home)))

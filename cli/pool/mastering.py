@@ -4,8 +4,10 @@ SIGHUP is passed on to the daemons. SIGQUIT and SIGINT stop everything, jobs inc
 """
 
 import asyncio
+import contextlib
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +24,7 @@ from ...shared.supervision.service import Policy, Service
 from ...shared.supervision.supervisor import Supervisor
 from .home import Home, file_errors_explained
 from .hosting import BrokerServer
-from .status import Entry, Phase, Status
+from .status import Entry, Phase, Status, read_status
 
 _MODULES = {
     "schedd": "kuntur.scheduler.schedd",
@@ -62,6 +64,8 @@ class Master:
         self._reconfigs = 0
         self._failure = ""
         self._final = False  # whether jobs end with it
+        self._is_published = True  # whether the status file is up to date
+        self._is_replaced = False
 
     async def run(self) -> int:
         serving = asyncio.create_task(self._serve())
@@ -117,14 +121,33 @@ class Master:
         await self._start()
         self._enter("running")
         # With its folder deleted, no command could reach the pool or stop it.
-        while self._home.status.exists():
+        while self._home.status.exists() and not self._is_replaced:
+            self._show_life()
             for path in (self._logs / "master.log", *(s.log for s in self._supervisor.services)):
                 self._rotate(path)
             await asyncio.sleep(_CHORE_SECONDS)
-        log.warning("stopping", reason=f"{self._home.status} is gone")
+        log.warning("stopping", reason=f"{self._home.status} is gone, or is another host's")
+
+    def _show_life(self) -> None:
+        """Hosts that share the folder go by the status file's time."""
+        if not self._is_published:
+            self._publish()
+        elif self._owns_status():
+            with contextlib.suppress(OSError):
+                os.utime(self._home.status)
+
+    def _owns_status(self) -> bool:
+        """Another host takes the pool over if this one is cut off from the folder for long."""
+        with contextlib.suppress(KunturError):
+            if (status := read_status(self._home)) and status.master != self._process:
+                self._is_replaced = True
+        return not self._is_replaced
 
     async def _stop(self, final: bool) -> None:
         self._enter("stopping")
+        if self._is_replaced:  # an orderly end would write to files that are now the other's
+            await self._supervisor.kill_descendants()
+            return
         try:
             await self._supervisor.stop(final)
             if final:
@@ -156,10 +179,13 @@ class Master:
 
     def _publish(self) -> None:
         try:
-            if self._home.status.exists():
+            if self._home.status.exists() and self._owns_status():
                 self._status().write(self._home)
+            self._is_published = True
         except OSError as error:  # a full disk is no reason to stop supervising
-            log.warning("status_not_written", error=error.strerror)
+            if self._is_published:
+                log.warning("status_not_written", error=error.strerror)
+            self._is_published = False
 
     def _status(self) -> Status:
         entries = []
@@ -174,4 +200,6 @@ class Master:
             self._reconfigs,
             self._failure,
             str(self._run_folder),
+            socket.gethostname(),
+            list(self._supervisor.repairs.values()),
         )

@@ -121,8 +121,14 @@ class RabbitServer:
             stop_order=AFTER_DAEMONS,
             after=["epmd"],
             start_seconds=_START_SECONDS,
+            repair=self._discard_data,
             user=self._hosting.user,
         )
+
+    def _discard_data(self) -> str:
+        """A full disk can leave files that it cannot start from, and none of them must last."""
+        shutil.rmtree(self._folder / "data", ignore_errors=True)
+        return ""  # which leaves the next start to the usual delay
 
     def _environment(self) -> dict[str, str]:
         # RabbitMQ puts its paths into shell commands and patterns, so it is not told the real one.

@@ -1,6 +1,7 @@
 """A pool's own Redis, as a service for the master."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from redis.asyncio import Redis
@@ -12,6 +13,7 @@ from ...shared.supervision.service import ALIVE, READY, Service
 from .accounts import BROKER_CONFIG, MEMBER_SETS, Account, redis_acl
 from .home import write_private
 from .hosting import AFTER_DAEMONS, IDENTITY_FILE, LOOPBACK, Hosting
+from .redis_repair import repair
 
 
 class RedisServer:
@@ -50,6 +52,7 @@ class RedisServer:
             log=logs / "redis.log",
             stop_order=AFTER_DAEMONS,
             probe=self._probe,
+            repair=partial(repair, self._folder),
             user=self._hosting.user,
         )
         return [service]

@@ -1,8 +1,11 @@
 """The file in which the master says what it is running."""
 
 import json
+import os
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from ...shared.supervision.hosts import elsewhere, other_host
 from ...shared.supervision.processes import Process
 from .home import Home, PoolError, file_errors_explained, write_private
 
@@ -24,6 +27,8 @@ class Status(NamedTuple):
     reconfigs: int  # how many it has passed on
     failure: str  # why the pool did not start
     run_folder: str  # where its agents are, whatever the configuration says by now
+    host: str = ""
+    repairs: Sequence[str] = ()  # what it has mended, in words
 
     @property
     def is_ready(self) -> bool:
@@ -33,7 +38,15 @@ class Status(NamedTuple):
 
     def write(self, home: Home) -> None:
         entries = [entry._asdict() for entry in self.entries]
-        write_private(home.status, json.dumps({**self._asdict(), "entries": entries}))
+        text = json.dumps({**self._asdict(), "entries": entries})
+        try:
+            write_private(home.status, text)
+        except OSError:
+            if not home.status.exists():
+                raise
+            # A full disk takes no new file, but this one has room in the blocks that it holds.
+            with home.status.open("r+b") as file:
+                file.write(text.encode().ljust(os.fstat(file.fileno()).st_size))
 
 
 def read_status(home: Home) -> Status | None:
@@ -58,4 +71,6 @@ def running_status(home: Home) -> Status:
 
 
 def no_pool(home: Home) -> PoolError:
+    if host := other_host(home.path):
+        return PoolError(elsewhere(home.path, host))
     return PoolError(f"No pool is running in {home.path}. Start one with: {home.start_command}")

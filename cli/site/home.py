@@ -24,7 +24,6 @@ class SiteHome(Home):
         self.local_configs = config.with_name("config.d")
         self.trusted = config.with_name("authority.pem")  # all that the daemons trust
         self.host = path / "host.json"
-        self.master_lock = path / "master.lock"
         # Only a central manager has these.
         self.roster = path / "roster.json"
         self.authority = path / "tls" / "authority.pem"  # each holds a key and its certificate

@@ -1,13 +1,30 @@
 """Logs as JSON, one event a line, on stderr: the master or the journal keeps them."""
 
+import contextlib
 import logging
-import sys
+import os
 
 import structlog
 from structlog.typing import EventDict
 
 _LEVELS = ("debug", "info", "warning")
 _muted = {"debug"}
+
+
+class _StderrLogger:
+    """Writes each line to stderr, and drops what does not fit: a full disk must end no task."""
+
+    def __init__(self) -> None:
+        self._is_torn = False
+
+    def msg(self, line: str) -> None:
+        rest = b"\n" * self._is_torn + line.encode() + b"\n"
+        with contextlib.suppress(OSError):
+            while rest:
+                rest = rest[os.write(2, rest) :]
+                self._is_torn = bool(rest)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def set_log_level(level: str) -> None:
@@ -28,6 +45,7 @@ def _drop_muted(_: object, level: str, event: EventDict) -> EventDict:
 
 
 def configure_logging(daemon: str) -> None:
+    logger = _StderrLogger()
     structlog.configure(
         processors=[
             _drop_muted,
@@ -37,7 +55,7 @@ def configure_logging(daemon: str) -> None:
             structlog.processors.format_exc_info,
             structlog.processors.JSONRenderer(),
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: logger,
         cache_logger_on_first_use=True,
     )
     structlog.contextvars.bind_contextvars(daemon=daemon)

@@ -21,6 +21,7 @@ def rotate(log: Path, limit: int) -> None:
     if size(log) > limit:
         with log.open("r+b") as current, open(f"{log}.old", "wb") as old:
             shutil.copyfileobj(current, old)
+            old.flush()
             current.truncate(0)
 
 

@@ -28,6 +28,8 @@ class Service:
     after: Sequence[str] = ()  # the labels of services that must be ready before it first starts
     # For a program that sends no notifications: asks it, and returns READY, ALIVE or nothing.
     probe: Callable[[], Awaitable[str]] | None = None
+    # Called in a thread if it ends before it is ready. Says what it has mended, if anything.
+    repair: Callable[[], str] | None = None
     user: str | None = None  # to run as, in place of the supervisor's own
     start_seconds: float = 120  # that it may be silent until it is ready, as on a busy host
 

@@ -32,6 +32,7 @@ class Supervisor:
         self.services = services
         self.policy = policy
         self.runs: dict[str, Run] = {}  # by label
+        self.repairs: dict[str, str] = {}  # the latest, by label
         self._on_change = on_change
         self._children = Children()
         self._keepers: list[asyncio.Task[None]] = []
@@ -69,7 +70,8 @@ class Supervisor:
             keeper.cancel()
 
     async def kill_descendants(self) -> None:
-        """End whatever the services started and left behind."""
+        """End the services and whatever they started, and restart none."""
+        self._stopping = True
         await self._children.kill_all()
 
     async def _keep(self, service: Service) -> None:
@@ -78,6 +80,12 @@ class Supervisor:
         delay = None
         while not self._stopping:
             how, run = await self._run_once(service)
+            if run and run.ready_at is None and not self._stopping:
+                try:
+                    if await self._repair(service):
+                        continue
+                except (KunturError, OSError) as failure:
+                    how += f", and cannot be repaired ({failure})"
             if self._stopping:
                 return
             if not self._started.done():
@@ -89,6 +97,13 @@ class Supervisor:
             delay = self.policy.restart_delay(delay, served)
             log.warning("process_ended", process=service.label, how=how, restart_in=delay)
             await asyncio.sleep(delay)
+
+    async def _repair(self, service: Service) -> bool:
+        done = await asyncio.to_thread(service.repair) if service.repair else ""
+        if done:
+            log.warning("process_repaired", process=service.label, repair=done)
+            self.repairs[service.label] = done
+        return bool(done)
 
     async def _run_once(self, service: Service) -> tuple[str, Run | None]:
         silence = self.policy.silence_seconds

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ....shared.config import Config
 from ....shared.errors import KunturError
+from ....shared.supervision.hosts import other_host
 from ...pool.home import Home
 from ..home import SiteHome
 from . import brokers, host, users
@@ -30,6 +31,10 @@ def examine(home: Home) -> Iterator[Finding]:
     if not home.config.exists():
         fix = f"Run `{home.start_command}`, or for a shared pool `kuntur setup` or `kuntur join`."
         yield Finding(Level.FAIL, "pool", f"there is none in {home.path}", fix)
+        return
+    if other := other_host(home.path):
+        fix = f"Run this on {other}. If that host has crashed, run: {home.start_command}"
+        yield Finding(Level.FAIL, "pool", f"it was started on {other}", fix)
         return
     try:
         config = home.load_config()

@@ -1,4 +1,7 @@
-"""Installs Redis and RabbitMQ from conda-forge into the user's cache, once."""
+"""Installs Redis and RabbitMQ from conda-forge into the user's cache, once.
+
+`python -m kuntur.cli.pool.conda PREFIX PACKAGE...` installs any packages.
+"""
 
 import os
 import re
@@ -40,12 +43,12 @@ def installed_brokers(say: Callable[[str], None], cache: Path | None = None) -> 
 
 def _install_apart(prefix: Path) -> None:
     # In a process of its own, so that rattler's threads have ended when the lock is released.
-    if subprocess.run([sys.executable, "-P", "-m", __name__, prefix]).returncode:
+    if subprocess.run([sys.executable, "-P", "-m", __name__, prefix, *_PACKAGES]).returncode:
         shutil.rmtree(prefix, ignore_errors=True)
         raise PoolError(f"Could not install Redis and RabbitMQ. Check the network. {_BY_HAND}")
 
 
-async def install(prefix: Path, packages: list[str]) -> None:
+async def _install(prefix: Path, packages: list[str]) -> None:
     import rattler
 
     records = await rattler.solve(
@@ -60,7 +63,7 @@ if __name__ == "__main__":
     import asyncio
 
     try:
-        asyncio.run(install(Path(sys.argv[1]), _PACKAGES))
+        asyncio.run(_install(Path(sys.argv[1]), sys.argv[2:]))
     except KeyboardInterrupt:
         sys.exit(1)
     except Exception as error:  # rattler's errors have no base class of their own

@@ -4,8 +4,8 @@ import os
 import signal
 from collections import Counter
 
-import htcondor2
 import pytest
+from support.needs import htcondor_bindings
 from support.pool import Pool
 from support.waiting import wait_until
 
@@ -41,6 +41,7 @@ def starts(folder):
 def finish_sweep(pool, folder, cluster):
     (folder / "go").touch()
     pool.run("condor_wait", "-wait", 120, folder / "log")
+    htcondor2 = htcondor_bindings()
     events = Counter(event.type for event in htcondor2.JobEventLog(str(folder / "log")).events(0))
     assert events[htcondor2.JobEventType.SUBMIT] == JOBS
     assert events[htcondor2.JobEventType.JOB_TERMINATED] == JOBS

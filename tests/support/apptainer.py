@@ -6,16 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kuntur.cli.pool import conda
 from kuntur.shared.user_cache import user_cache
 from kuntur.worker.probes.apptainer import search_path
 
 from .needs import need
-
-_INSTALL = """
-import asyncio, pathlib, sys
-from kuntur.cli.pool.conda import install
-asyncio.run(install(pathlib.Path(sys.argv[1]), ["apptainer >=1.3,<2"]))
-"""
 
 
 def installed_apptainer():
@@ -24,7 +19,7 @@ def installed_apptainer():
     prefix = user_cache() / "test-apptainer"
     if not (prefix / "complete").exists():
         shutil.rmtree(prefix, ignore_errors=True)
-        subprocess.run([sys.executable, "-c", _INSTALL, prefix])
+        subprocess.run([sys.executable, "-P", "-m", conda.__name__, prefix, "apptainer >=1.3,<2"])
         need((prefix / "bin/apptainer").exists(), "Apptainer from conda-forge")
         (prefix / "complete").touch()
     return prefix / "bin/apptainer"

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -18,3 +19,11 @@ def need_root():
 def need_programs(*names):
     for name in names:
         need(shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"), name)
+
+
+def htcondor_bindings():
+    if sys.version_info >= (3, 15):
+        pytest.skip("needs HTCondor's own bindings, which have no wheel for this Python")
+    import htcondor2
+
+    return htcondor2

@@ -1,8 +1,11 @@
 """A pool that several temporary users share."""
 
 import json
+import os
 import sys
 import textwrap
+
+from kuntur.cli.pool.programs import find_programs
 
 from .pool import Pool
 from .waiting import wait_until
@@ -12,6 +15,8 @@ SETTINGS = ["SHARED_POOL = true", "MAX_CONNECTIONS_PER_USER = 150", "MAX_PENDING
 
 class SharedPool(Pool):
     def __init__(self, users, workers=1):
+        # Fetched here if need be: the users' namespace hides what a download needs of root's home.
+        find_programs(os.environ.get("_CONDOR_BROKER_SOURCE", "auto"), False, print)
         self.users = users
         self.public = users.folder / "public.config"
         self.public.write_text(f"RUN = {users.folder}/run\nEXECUTE = {users.folder}/execute\n")

@@ -1,7 +1,8 @@
 """Temporary Unix users, who exist only in a mount namespace that the test makes.
 
-There /etc is an overlay, so `useradd` leaves the host's accounts alone, and this interpreter and
-checkout can be reached by everyone even if they lie beneath a private folder such as /root.
+There /etc is an overlay, so `useradd` leaves the host's accounts alone, and this interpreter,
+checkout and brokers can be reached by everyone even if they lie beneath a private folder such
+as /root.
 """
 
 import os
@@ -13,6 +14,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from kuntur.shared.user_cache import user_cache
 
 from .needs import need_programs, need_root
 
@@ -82,7 +85,10 @@ def _mounts(stage):
     layers = f"lowerdir=/etc,upperdir={stage}/etc,workdir={stage}/work"
     yield _line("mount", "-t", "overlay", "-o", layers, "overlay", "/etc")
     # A private folder is covered by an empty one that shows only what the tests need of it.
-    needed = sorted({Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), _CHECKOUT})
+    user_cache().mkdir(parents=True, exist_ok=True)  # it may hold the brokers
+    needed = sorted(
+        {Path(p).resolve() for p in (sys.base_prefix, sys.prefix, _CHECKOUT, user_cache())}
+    )
     hidden = {path: cover for path in needed if (cover := _private_above(path))}
     for number, path in enumerate(hidden):
         yield _line("mkdir", stage / str(number))

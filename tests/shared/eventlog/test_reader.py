@@ -1,10 +1,10 @@
 import threading
 from pathlib import Path
 
-import htcondor2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.needs import htcondor_bindings
 from support.sample_events import NOW, SAMPLES, append, event
 
 from kuntur.shared.eventlog.events import EventType
@@ -34,7 +34,7 @@ def test_what_is_rendered_reads_back(sample, style):
 
 @pytest.mark.parametrize("name", ["text.txt", "xml.txt"])
 def test_htcondors_own_logs_read_as_htcondor_reads_them(name):
-    with htcondor2.JobEventLog(str(RECORDED / name)) as log:
+    with htcondor_bindings().JobEventLog(str(RECORDED / name)) as log:
         theirs = list(log.events(stop_after=0))
     ours = list(LogReader(RECORDED / name).read())
     assert len(ours) == len(theirs) > 5

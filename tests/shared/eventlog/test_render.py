@@ -1,7 +1,7 @@
-import htcondor2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.needs import htcondor_bindings
 from support.sample_events import EXITED, NOW, SAMPLES, USAGE, event
 
 from kuntur.shared.eventlog.events import Event, EventType
@@ -11,7 +11,7 @@ from kuntur.shared.eventlog.text_bodies import WRITABLE
 
 
 def read_by_htcondor(path):
-    with htcondor2.JobEventLog(str(path)) as log:
+    with htcondor_bindings().JobEventLog(str(path)) as log:
         return list(log.events(stop_after=0))
 
 
@@ -20,7 +20,7 @@ def test_every_kind_of_event_has_a_sample():
 
 
 def test_types_have_htcondors_numbers():
-    theirs = {each.name: int(each) for each in htcondor2.JobEventType}
+    theirs = {each.name: int(each) for each in htcondor_bindings().JobEventType}
     assert {each.name: int(each) for each in WRITABLE}.items() <= theirs.items()
 
 

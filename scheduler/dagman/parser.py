@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ...shared.macros import Line, Location, MacroError, Source
 from ...shared.macros.source import excerpt
@@ -69,6 +69,17 @@ def apply_rescue(dag: Dag, path: str) -> None:
                 dag.warnings.append(f"{line.location}: the DAG has no node {excerpt(wanted)}")
         except MacroError as error:
             raise error.at(line.location) from None
+
+
+def refuse_recursion(subdag: Node, enclosing: Sequence[str]) -> None:
+    """A SUBDAG node must not run a file that it is a part of, under any name."""
+    path = os.path.join(subdag.directory, subdag.file)
+    for outer in enclosing:
+        with suppress(OSError, ValueError):  # a PRE script may yet write it
+            if os.path.samefile(path, outer):
+                raise DagError(
+                    f"SUBDAG {subdag.name} would run {outer} inside itself, which makes a cycle"
+                )
 
 
 class _Parser:
@@ -156,6 +167,8 @@ class _ScopeReader:
                 node.directory = self._scope.path(words.take("a folder after DIR"))
             else:
                 node.noop, node.done = node.noop or word == "NOOP", node.done or word == "DONE"
+        if kind is Kind.SUBDAG and not (node.noop or node.done):
+            refuse_recursion(node, self._parser.open_files)
         if kind is Kind.FINAL:
             self._make_final(node)
         if len(self._dag.nodes) == MAX_NODES:

@@ -9,12 +9,17 @@ from ...shared.config.settings import dagman as settings
 from ...shared.job.cluster import Cluster
 from ...shared.macros import Location, MacroError
 from ...shared.submit import Description, Options, SubmitError, build
-from .graph import Kind, Node
+from .graph import DagError, Kind, Node
 from .options import DagFiles, DagOptions
+from .parser import refuse_recursion
 from .states import Phase
 from .submit_file import Extras, as_text, prepare
 from .workflow import Workflow
 
+MAX_SUBDAG_DEPTH = 100
+
+# In the ad of an inner DAG's manager: for each DAG around it, the list of that one's files.
+_OUTER_DAGS = "DAGManOuterDags"
 _INLINE = "<inline>"
 _MAX_PARENT_CHARACTERS = 2000
 _MAX_WARNINGS = 100
@@ -39,6 +44,11 @@ class Submitter:
         self._log = log
         self._warned: set[str] = set()
         self._environ = {key: text for key, text in os.environ.items() if key not in _OF_THIS_JOB}
+        outer = manager.evaluate(_OUTER_DAGS)
+        self._lineage = [
+            *(outer if isinstance(outer, list) else ()),
+            [*map(os.path.abspath, options.dags)],
+        ]
         self._shared = {
             "DAGManJobId": str(manager.integer("ClusterId")),
             "DAGManNodesLog": literal(os.path.abspath(DagFiles(options).nodes_log)),
@@ -68,10 +78,16 @@ class Submitter:
         if not clusters:
             raise SubmitError("its description makes no jobs", node.location)
         own = {"DAGNodeName": literal(node.name), "DAGParentNodeNames": literal(parents)}
+        if node.kind is Kind.SUBDAG:
+            own[_OUTER_DAGS] = literal(self._lineage)
         return _with_attributes(clusters[0], self._shared | own)
 
     def prepare_subdag(self, node: Node) -> None:
         """Check the inner DAG, and write its submit file."""
+        if len(self._lineage) > MAX_SUBDAG_DEPTH:
+            raise DagError(f"SUBDAGs are nested deeper than the limit of {MAX_SUBDAG_DEPTH}")
+        levels = (files for files in self._lineage if isinstance(files, list))
+        refuse_recursion(node, [str(file) for files in levels for file in files])
         outer = self._options
         inner = DagOptions(
             [node.file],

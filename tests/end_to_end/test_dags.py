@@ -344,3 +344,12 @@ dag.build_submit(fancyname=False)
     here.cluster = int(re.search(r"submitted to cluster (\d+)", printed)[1])
     assert here.exit_code("submit/outer.submit") == "0"
     assert here.ran() in (["first", "one", "two", "last"], ["first", "two", "one", "last"])
+
+
+def test_a_chain_of_subdags_that_comes_back_to_its_start_fails(here):
+    here.write("inner.dag", "SUBDAG EXTERNAL back link.dag")
+    (here.path / "link.dag").symlink_to("x.dag")
+    here.submit("SUBDAG EXTERNAL in inner.dag")
+    wait_until(lambda: "EXITING WITH STATUS 1" in here.read("x.dag.dagman.out"))
+    assert "x.dag inside itself, which makes a cycle" in here.read("inner.dag.dagman.out")
+    assert not here.read("link.dag.condor.sub")

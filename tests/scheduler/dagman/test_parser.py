@@ -188,3 +188,13 @@ def test_any_text_gives_a_dag_or_a_line_number(read, lines):
         assert error.location.line > 1
     else:
         assert dag.nodes["a"].kind is Kind.JOB
+
+
+@pytest.mark.parametrize("command", ["SUBDAG EXTERNAL a", "SPLICE a", "INCLUDE"])
+@pytest.mark.parametrize("name", ["x.dag", "./in/../x.dag", "soft.dag", "hard.dag"])
+def test_a_dag_cannot_name_its_own_file(read, tmp_path, command, name):
+    read("", in__other="")
+    (tmp_path / "soft.dag").symlink_to("x.dag")
+    (tmp_path / "hard.dag").hardlink_to("x.dag")
+    with pytest.raises(MacroError, match="makes a cycle"):
+        read(f"{command} {name}")

@@ -10,6 +10,7 @@ from ...shared.agent.client import Agent, Agents
 from ...shared.agent.types import Launch
 from ...shared.classad import ClassAd
 from ...shared.config import Config
+from ...shared.directory import own_account
 from ...shared.errors import KunturError
 from ...shared.job.launch import launch_environment
 from ...shared.job.status import Universe
@@ -20,7 +21,6 @@ from ...shared.transfer import job_files
 from ...worker.probes.running import ProbeError
 from ...worker.staging import Layout, StagingNote
 from ...worker.staging.layout import lay_out, needs_transfer
-from ...worker.starter.accounts import own_account
 from ...worker.starter.assignment import Assignment, Claim, Note
 from ...worker.starter.launch import make_launch
 from ...worker.starter.terms import terms_of

@@ -15,6 +15,7 @@ from ...shared.config import Config
 from ...shared.config.settings import containment, pool
 from ...shared.daemon.faults import fault_hold
 from ...shared.daemon.folders import PASSABLE
+from ...shared.directory import DirectoryError, fetch_account
 from ...shared.job.accounts import AccountRules
 from ...shared.job.arguments import QuotingError
 from ...shared.job.checkpoints import continues_output
@@ -97,11 +98,20 @@ class LocalRun:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
             for wait in waits:
                 wait.cancel()
+        await self._await_account()
         if self._stopping.is_set():
             return False
         self._provide_scratch()
         await start_job(self._agent, self._launch(), self._job.ad)
         return True
+
+    async def _await_account(self) -> None:
+        """An outage of the directory service only delays the job."""
+        while self._config[containment.SHARED_POOL] and not self._stopping.is_set():
+            with contextlib.suppress(DirectoryError):
+                await fetch_account(self._agent.user)
+                return
+            await asyncio.sleep(1)
 
     def _provide_scratch(self) -> None:
         above, user = os.path.dirname(self._scratch), self._agent.user

@@ -1,13 +1,12 @@
 """The schedd's settings, read once for each configuration."""
 
-import os
-import pwd
 from collections.abc import Iterator
 from typing import NamedTuple, Self, get_args
 
 from ...shared.config import Config
 from ...shared.config.settings import failover, operations, pool, submit, sweeps, web
 from ...shared.config.settings import schedd as settings
+from ...shared.directory import own_account
 from ..flock import pool_name
 from .charging import Charging
 from .healing.evidence import Rules
@@ -43,7 +42,7 @@ class Options(NamedTuple):
             pool_names=frozenset({"localhost", *(config[host].lower() for host in hosts)}),
             flock_to=tuple(map(pool_name, config[failover.FLOCK_TO])),
             flock_delay=config[failover.FLOCK_DELAY],
-            superusers=frozenset({user_name(os.getuid()), *config[settings.QUEUE_SUPER_USERS]}),
+            superusers=frozenset({own_account(), *config[settings.QUEUE_SUPER_USERS]}),
             charging=Charging.read(config),
             max_per_submission=config[submit.MAX_JOBS_PER_SUBMISSION],
             max_per_owner=config[settings.MAX_JOBS_PER_OWNER],
@@ -63,13 +62,6 @@ class Options(NamedTuple):
             token_lifetime=config[web.WEB_TOKEN_LIFETIME],
             system_rules=tuple(system_rules(config)),
         )
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def system_rules(config: Config) -> Iterator[Rule]:

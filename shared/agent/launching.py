@@ -12,6 +12,7 @@ from ..classad import ClassAd
 from ..classad.formats import old_line
 from ..job.hold_codes import HoldCode
 from ..job.terms import CannotStartError
+from ..transfer.access import Use, files_of
 from .client import Agent
 from .types import Launch, SpawnError
 
@@ -81,10 +82,10 @@ async def _explain(agent: Agent, error: SpawnError, job: ClassAd, executable: st
 
 async def _script_trouble(agent: Agent, path: str) -> str:
     try:
-        with open(await agent.open(path), "rb") as file:  # noqa: ASYNC230
-            line = file.readline(256)
+        start = await files_of(agent).use(Use(path, lambda opened: os.pread(opened, 256, 0)))
     except OSError:
         return ""
+    line = b"".join(start.partition(b"\n")[:2])
     if not line.startswith(b"#!"):
         return ""
     if line.endswith(b"\r\n"):

@@ -7,9 +7,11 @@ import socket
 from array import array
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
+from ..blocking import in_own_thread, start_thread
 from ..local.packing import pack, unpacker
 from ..local.sockets import peer_pid
 from . import vigil, wire
@@ -87,7 +89,7 @@ class Link:
     async def _keep_connected(self) -> None:
         while self._outbox or self._may_have_jobs:
             try:
-                connection = await asyncio.to_thread(reach, self._place)
+                connection = await in_own_thread(partial(reach, self._place))
             except AgentError as error:
                 if getattr(error.__cause__, "errno", None) in (errno.EMFILE, errno.ENFILE):
                     await asyncio.sleep(_RETRY_SECONDS)
@@ -155,7 +157,7 @@ class Link:
         answer = self._calls.pop(number).answer
         if answer.cancelled():
             if kind == wire.DESCRIPTOR:
-                os.close(value)
+                start_thread(partial(os.close, value))  # closing waits for a file server
         elif kind == wire.FAILURE:
             answer.set_exception(wire.error_from_plain(value))
         else:

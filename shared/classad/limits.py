@@ -6,7 +6,8 @@ MAX_NESTING = 150
 MAX_TREE_DEPTH = 300  # brackets and the operators between them; keeps walks within Python's stack
 MAX_PATTERN_LENGTH = 1 << 16
 MAX_REFERENCE_DEPTH = 200
-MAX_STEPS = 250_000  # a step is about a microsecond of work
+MAX_STEPS = 250_000
+STEPS_PER_SECOND = 1_000_000  # roughly
 CHARACTERS_PER_STEP = 32
 
 

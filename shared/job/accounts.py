@@ -6,12 +6,15 @@ from typing import NamedTuple, Self
 
 from ..config import Config
 from ..config.settings import containment as settings
+from ..directory import find_account
 
 _NOBODY = 65534
 _OWN_PREFIX = "kuntur-slot"  # `kuntur setup` makes these, with low ids, for this one purpose
 
 
 class AccountRules(NamedTuple):
+    """The rules. Those that take a name raise DirectoryError if its account is in doubt."""
+
     lowest_uid: int
     slot_patterns: tuple[str, ...]
     slot_users: dict[str, str]  # by slot, as in "slot1_3"
@@ -45,10 +48,3 @@ class AccountRules(NamedTuple):
         if not self.is_ordinary(account):
             return "is a system account"
         return "is an account kept for slots" if self.is_slot_user(name) else None
-
-
-def find_account(name: str) -> pwd.struct_passwd | None:
-    try:
-        return pwd.getpwnam(name)
-    except (KeyError, ValueError):
-        return None

@@ -1,12 +1,13 @@
 """What a job's process is started with: its command line, environment and signals."""
 
 import os
-import pwd
 import signal
 import sysconfig
 from functools import cache, lru_cache
 
+from ..blocking import Lookups
 from ..classad import ClassAd
+from ..directory import DirectoryError, find_account, own_account
 from .arguments import job_arguments
 from .environment import parse_environment
 
@@ -47,7 +48,7 @@ def launch_environment(
     where it runs: with `getenv`, it would bring along the submit host's.
     """
     own = _with_defaults(job.string("Environment"), job.string("Env"), user, cpus)
-    return {"HOME": scratch, **own, **_whereabouts(job, scratch, cwd, slot)}
+    return {"HOME": _home_of(user) or scratch, **own, **_whereabouts(job, scratch, cwd, slot)}
 
 
 def kill_signal(job: ClassAd, *preferred: str) -> int:
@@ -71,8 +72,6 @@ def signal_number(name: str) -> int | None:
 def _with_defaults(quoted: str, delimited: str, user: str, cpus: int | None) -> dict[str, str]:
     own = parse_environment(quoted, delimited)
     defaults = {"PATH": _default_path(), "USER": user, "LOGNAME": user}
-    if home := _home_of(user):
-        defaults["HOME"] = home
     if cpus is not None:
         defaults |= dict.fromkeys(_THREAD_COUNTS, str(cpus))
         if "OMP_NUM_THREADS" in own:
@@ -97,13 +96,20 @@ def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, s
     }
 
 
-@cache
+_folders = Lookups(os.path.isdir)
+
+
 def _home_of(user: str) -> str | None:
     try:
-        home = pwd.getpwnam(user).pw_dir
-    except KeyError:
-        return None
-    return home if os.path.isdir(home) else None
+        home = account.pw_dir if (account := find_account(user)) else None
+    except DirectoryError:
+        if user != own_account():
+            raise
+        home = os.environ.get("HOME")
+    try:
+        return home if home and _folders.get(home) else None
+    except TimeoutError:  # it is on a file server, and a job that needs it will wait for that
+        return home
 
 
 @cache

@@ -40,7 +40,7 @@ class Files:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self._descriptors = Credit(_DESCRIPTORS)
-        self._threads = ThreadPoolExecutor(_THREADS, "files", lower_thread, (agent.user,))
+        self._threads = ThreadPoolExecutor(_THREADS, "files")
 
     async def use(self, use: Use[Result]) -> Result:
         [result] = await self.use_each([use])
@@ -93,7 +93,9 @@ class Files:
         else:
             opened = await asyncio.gather(*map(self._open, uses))
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, _work_on_each, uses, opened)
+        return await loop.run_in_executor(
+            self._threads, _work_on_each, self.agent.user, uses, opened
+        )
 
     async def _open(self, use: Use[Result]) -> int | OSError:
         try:
@@ -144,17 +146,18 @@ def _is_shortage(result: object) -> bool:
 
 
 def _work_on_each(
-    uses: Sequence[Use[Result]], opened: Sequence[int | OSError]
+    user: str, uses: Sequence[Use[Result]], opened: Sequence[int | OSError]
 ) -> list[Result | OSError]:
     return [
-        descriptor if isinstance(descriptor, OSError) else _work_on(use, descriptor)
+        descriptor if isinstance(descriptor, OSError) else _work_on(user, use, descriptor)
         for use, descriptor in zip(uses, opened, strict=True)
     ]
 
 
-def _work_on(use: Use[Result], descriptor: int) -> Result | OSError:
+def _work_on(user: str, use: Use[Result], descriptor: int) -> Result | OSError:
     try:
         try:
+            lower_thread(user)
             return use.work(descriptor)
         finally:
             os.close(descriptor)  # a file server may report a failed write only now

@@ -9,9 +9,9 @@ from ...shared.agent.client import Agent, Agents
 from ...shared.agent.types import HeldJob
 from ...shared.classad import ClassAd
 from ...shared.daemon.faults import report_fault
+from ...shared.directory import own_account
 from ..staging import helper_of
 from ..starter import sandbox
-from ..starter.accounts import own_account
 from ..starter.assignment import Note
 from .attempts import Attempts
 
@@ -73,4 +73,4 @@ def _adopt_job(agent: Agent, held: HeldJob, note: Note, attempts: Attempts) -> N
 
 async def sweep(agents: Agents, strays: list[str]) -> None:
     for path in strays:
-        await sandbox.remove(agents.for_user(sandbox.owner_of(path)), path)
+        await sandbox.remove(agents.for_user(await sandbox.owner_of(path)), path)

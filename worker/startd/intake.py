@@ -12,10 +12,11 @@ from ...shared.config import Config
 from ...shared.config.settings import startd as settings
 from ...shared.daemon.faults import StateError, fault_hold
 from ...shared.daemon.logs import is_debugging
+from ...shared.directory import DirectoryError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Hold, Report
 from ..staging.read_ahead import FRESH_SECONDS, MOST_AHEAD
-from ..starter.accounts import NoAccountError
+from ..starter.accounts import NoAccountError, UnknownOwnerError
 from ..starter.assignment import Assignment
 from ..starter.sandbox import Sandboxes
 from ..starter.starter import Starter
@@ -185,6 +186,14 @@ class Intake:
             user = self._attempts.warden.accounts.choose(schedd, arrival.job, slot, busy)
         except NoAccountError as error:
             self._fail(arrival, Hold(HoldCode.FAILED_TO_ACCESS_USER_ACCOUNT.value, 0, str(error)))
+            return None
+        except DirectoryError as error:
+            self.refuse(schedd, attempt, str(error))
+            return None
+        except UnknownOwnerError as error:
+            log.warning("owner_unknown", schedd=schedd, attempt=attempt, error=str(error))
+            self._ledger.release(schedd, attempt)
+            self._send(schedd, Ended(attempt, "broken", str(error)))
             return None
         if user is None:
             self.refuse(schedd, attempt, "all the machine's slot users are busy")

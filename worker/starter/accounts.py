@@ -1,15 +1,19 @@
 """Which local account a job runs as."""
 
-import os
-import pwd
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import cache
 
 from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool
+from ...shared.directory import (
+    DirectoryError,
+    find_account,
+    listed_accounts,
+    network_sources,
+    own_account,
+)
 from ...shared.errors import KunturError
 from ...shared.job.accounts import AccountRules
 from ...shared.job.guests import guest_name
@@ -17,6 +21,10 @@ from ...shared.job.guests import guest_name
 
 class NoAccountError(KunturError):
     """The machine has no account that the job could ever run as."""
+
+
+class UnknownOwnerError(KunturError):
+    """The machine's directory service should know the job's owner, and says that it does not."""
 
 
 class Accounts:
@@ -31,14 +39,18 @@ class Accounts:
             ["*"] if config[settings.TRUST_UID_DOMAIN] else config[settings.UID_DOMAIN_SCHEDDS]
         )
         self._believed = [pattern.lower() for pattern in believed]
+        self._sources = [] if config[settings.SLOT_USER_FOR_UNKNOWN_OWNERS] else network_sources()
         self._slot_users: list[str] = []  # looked up when they are first needed
 
     def choose(self, schedd: str, job: ClassAd, slot: str, busy: Iterable[str]) -> str | None:
-        """None if all slot users are `busy`. `schedd` is as the negotiator names it."""
+        """None if all slot users are `busy`. `schedd` is as the negotiator names it.
+
+        Raises DirectoryError rather than guess.
+        """
         if not self.is_shared:
             return own_account()
         owner = job.string("Owner")
-        objection = self._objection_to_domain(schedd, job) or self._rules.objection_to_owner(owner)
+        objection = self._objection_to_domain(schedd, job) or self._objection_to_owner(owner)
         if objection is None:
             return owner
         if not (candidates := self._candidates(slot.partition("@")[0])):
@@ -51,7 +63,20 @@ class Accounts:
 
     def is_dedicated(self, user: str) -> bool:
         rules = self._rules
-        return self.is_shared and rules.is_slot_user(user) and rules.may_serve_slots(user)
+        try:
+            return self.is_shared and rules.is_slot_user(user) and rules.may_serve_slots(user)
+        except DirectoryError:  # in doubt, the account's other processes are spared
+            return False
+
+    def _objection_to_owner(self, owner: str) -> str | None:
+        # sssd and winbind say "not found" while they are offline, and so does any source that
+        # follows a failed one in nsswitch.conf.
+        if self._sources and find_account(owner) is None:
+            raise UnknownOwnerError(
+                f"the machine's directory service ({', '.join(self._sources)}) does not know "
+                f"{owner}, and may be down; see SLOT_USER_FOR_UNKNOWN_OWNERS"
+            )
+        return self._rules.objection_to_owner(owner)
 
     def _objection_to_domain(self, schedd: str, job: ClassAd) -> str | None:
         if guest_name(schedd) is not None:
@@ -71,15 +96,6 @@ class Accounts:
 
     def _look_up_slot_users(self) -> list[str]:
         rules = self._rules
-        # A directory service may not list its accounts, yet answer for a name.
-        names = {*rules.slot_patterns, *(account.pw_name for account in pwd.getpwall())}
+        names = {*rules.slot_patterns, *listed_accounts()}
         listed = filter(rules.is_slot_user, names - set(rules.slot_users.values()))
         return sorted(filter(rules.may_serve_slots, listed))
-
-
-@cache
-def own_account() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # as in a container that was started with a bare user id
-        return str(os.getuid())

@@ -2,7 +2,6 @@
 
 import math
 import os
-import pwd
 import secrets
 from itertools import count
 from pathlib import Path
@@ -12,9 +11,9 @@ import structlog
 
 from ...shared.agent.client import Agent
 from ...shared.agent.identity import give_folder, take_folder
+from ...shared.directory import fetch_account, own_account
 from ...shared.errors import KunturError
 from ...shared.transfer.access import patiently
-from .accounts import own_account
 
 _LONGEST_FOLDER_NAME = 13
 _PREFIX = "dir_"
@@ -58,11 +57,12 @@ def provide(agent: Agent, scratch: str) -> None:
         give_folder(scratch, agent.user)
 
 
-def owner_of(path: str) -> str:
+async def owner_of(path: str) -> str:
     try:
-        return pwd.getpwuid(os.lstat(path).st_uid).pw_name
-    except (OSError, KeyError):
-        return own_account()
+        account = await fetch_account(os.lstat(path).st_uid)
+    except OSError:
+        account = None
+    return account.pw_name if account else own_account()
 
 
 def verdict_file(scratch: str) -> Path:

@@ -1,6 +1,5 @@
 """Jobs that name an image: Apptainer runs them inside it."""
 
-import asyncio
 import os
 import re
 
@@ -15,6 +14,7 @@ from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import CannotStartError
 from ...shared.matching.devices import GPUS
 from ...shared.transfer import job_files
+from ...shared.transfer.access import Use, files_of
 from ...shared.transfer.job_files import NULL, OWN_PREFIX
 from ..probes.apptainer import ISOLATION, Apptainer, probe_apptainer, search_path
 from .device_variables import own_devices
@@ -78,7 +78,7 @@ class Container(Universe):
         if ended.code != _OWN_FAILURE:
             return None
         try:
-            printed = await asyncio.to_thread(_first_lines, await run.agent.open(_stderr(run)))
+            printed = await files_of(run.agent).use(Use(_stderr(run), _first_lines))
         except OSError:
             return None
         if not _COMPLAINT.match(printed):
@@ -89,10 +89,7 @@ class Container(Universe):
 
 
 def _first_lines(descriptor: int) -> str:
-    try:
-        return os.pread(descriptor, _COMPLAINT_BYTES, 0).decode(errors="replace")
-    finally:
-        os.close(descriptor)
+    return os.pread(descriptor, _COMPLAINT_BYTES, 0).decode(errors="replace")
 
 
 def _work_folder(run: Run) -> str:

@@ -1,9 +1,9 @@
 """What the web pages show beyond ads: the pool over time, a job's past, and its files here."""
 
-import asyncio
 import os
 import time
 from collections import Counter
+from functools import partial
 from importlib.resources import files
 
 from ....shared.classad import ClassAd
@@ -12,6 +12,7 @@ from ....shared.client.requests import Selection
 from ....shared.eventlog.events import Event
 from ....shared.job.gangs import on_first_node
 from ....shared.job.ids import JobId
+from ....shared.transfer.access import Files, Use, files_of
 from ....shared.transfer.chunks import regular_file
 from ....shared.transfer.peeking import peek_range
 from ...event_stream import Entry
@@ -72,25 +73,25 @@ async def kept_file(
     if name == os.devnull:
         return 0
     try:
-        agent = session.services.agents.for_user(owner)
-        descriptor = await agent.open(os.path.join(ad.string("Iwd"), name))
-        try:
-            return await _send(session, descriptor, offset, limit)
-        finally:
-            os.close(descriptor)
+        owners = files_of(session.services.agents.for_user(owner))
+        return await _send(session, owners, os.path.join(ad.string("Iwd"), name), offset, limit)
     except ConnectionError:
         raise
     except OSError as error:
         raise RequestError(f"cannot read {name}: {error.strerror or error}") from None
 
 
-async def _send(session: Session, descriptor: int, offset: int | None, limit: int) -> int:
-    size = (await asyncio.to_thread(regular_file, descriptor)).st_size
+async def _send(session: Session, owners: Files, path: str, offset: int | None, limit: int) -> int:
+    size = (await owners.use(Use(path, regular_file))).st_size
     wanted = peek_range(size, offset, limit)
     for start in wanted[::_PART_BYTES]:
         count = min(_PART_BYTES, wanted.stop - start)
-        await session.send_part(await asyncio.to_thread(os.pread, descriptor, count, start))
+        await session.send_part(await owners.use(Use(path, partial(_read, start, count))))
     return wanted.start
+
+
+def _read(start: int, count: int, descriptor: int) -> bytes:
+    return os.pread(descriptor, count, start)
 
 
 async def _find(session: Session, job: JobId) -> tuple[ClassAd, bool]:

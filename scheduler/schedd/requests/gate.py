@@ -1,12 +1,14 @@
 """Who may use the users' socket of a shared pool, and how much of the schedd each may take up."""
 
 import contextlib
+import os
 import resource
 from collections import Counter
 from collections.abc import Iterator
 
 from ....shared.config import Config
 from ....shared.config.settings import containment as settings
+from ....shared.directory import fetch_account, own_account
 from ....shared.job.accounts import AccountRules
 from .checks import RequestError
 
@@ -34,8 +36,17 @@ class Gate:
         self._most_connections = config[settings.MAX_CONNECTIONS_PER_USER]
         self._most_megabytes = config[settings.MAX_PENDING_MB_PER_USER]
 
-    def objection_to_jobs(self, user: str) -> str:
-        """Why the user may not submit; empty if they may."""
+    async def identify(self, uid: int) -> tuple[str, str]:
+        """The caller's name, and why they may not submit, if so. Raises DirectoryError."""
+        if uid == os.getuid():
+            user = own_account()
+        else:
+            user = account.pw_name if (account := await fetch_account(uid)) else str(uid)
+        if self._is_shared:
+            await fetch_account(user)
+        return user, self._objection_to_jobs(user)
+
+    def _objection_to_jobs(self, user: str) -> str:
         if self._is_shared and (objection := self._rules.objection_to_owner(user)):
             return f"{user} {objection}, and cannot submit jobs here. Submit as an ordinary user."
         return ""

@@ -13,11 +13,11 @@ import msgspec
 from ....shared.brokers.redis_link import OUTAGES
 from ....shared.client.requests import CLIENT_VERSION
 from ....shared.daemon.faults import report_fault
+from ....shared.directory import DirectoryError
 from ....shared.errors import KunturError
 from ....shared.local.packing import pack, unpack, unpacker
 from ....shared.local.sockets import peer_uid
 from .. import metrics
-from ..options import user_name
 from ..remote.relay import Remote
 from . import (
     acting,
@@ -109,8 +109,13 @@ _REQUESTS = {handler.__name__: (handler, _arguments_of(handler)) for handler in 
 async def serve_user(
     services: Services, gate: Gate, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    session = Session(services, user_name(peer_uid(writer.get_extra_info("socket"))), writer)
-    session.objection_to_jobs = gate.objection_to_jobs(session.user)
+    try:
+        user, objection = await gate.identify(peer_uid(writer.get_extra_info("socket")))
+    except DirectoryError as error:
+        writer.write(pack(["error", f"The schedd cannot tell who you are: {error}."]))
+        writer.close()
+        return
+    session = Session(services, user, writer, objection_to_jobs=objection)
     broken = (ConnectionError, ValueError, TypeError, msgpack.UnpackException)
     try:
         with gate.admit(session.user) as tab, contextlib.suppress(*broken):

@@ -1,9 +1,10 @@
 """Functions of job arguments, environments and accounts."""
 
-import pwd
 import re
+import time
 from collections.abc import Iterable
 
+from ..limits import MAX_STEPS, STEPS_PER_SECOND
 from ..operators import unfit
 from ..values import ERROR, UNDEFINED, Value, to_bytes
 from .registry import Site, builtin
@@ -90,11 +91,17 @@ def user_home(site: Site, user: Value, default: Value = UNDEFINED) -> Value:
     fallback = default if isinstance(default, str) and default else None
     if not isinstance(user, str):
         return fallback or unfit(user)
-    site.budget.spend(_STEPS_PER_ACCOUNT)
+    from ...directory import DirectoryError, find_account  # it brings threads and asyncio
+
+    began = time.monotonic()
     try:
-        return pwd.getpwnam(user).pw_dir
-    except KeyError:
-        return fallback or UNDEFINED
+        account = find_account(user)
+    except DirectoryError:
+        return ERROR
+    finally:
+        waited = min(int((time.monotonic() - began) * STEPS_PER_SECOND), MAX_STEPS // 2)
+        site.budget.spend(_STEPS_PER_ACCOUNT + waited)
+    return account.pw_dir if account else fallback or UNDEFINED
 
 
 @builtin("userMap")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from ..limits import MAX_PATTERN_LENGTH, Budget, TooCostlyError
+from ..limits import MAX_PATTERN_LENGTH, STEPS_PER_SECOND, Budget, TooCostlyError
 from ..values import to_bytes
 
 _OPTIONS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
@@ -55,7 +55,6 @@ _PIECE = rf"""(?sx)
     | \[ \^?+ \]?+ (?: \[:\^?\w+:\] | {_ESCAPE} | [^\]] )*+ \]
     | \(\? [imsx-]+ \) | \(\? [<'] \w+ [>'] | . """
 _CLASS_PIECE = rf"(?s)\[:\^?\w+:\]|{_ESCAPE}|--|[\[&~|]"
-_STEPS_PER_SECOND = 1_000_000
 
 
 @lru_cache(maxsize=256)
@@ -127,13 +126,13 @@ def time_limit(budget: Budget) -> Iterator[None]:
     started = time.thread_time()
     interruptible = _claim_timer()
     if interruptible:
-        signal.setitimer(signal.ITIMER_VIRTUAL, (budget.steps + 1) / _STEPS_PER_SECOND)
+        signal.setitimer(signal.ITIMER_VIRTUAL, (budget.steps + 1) / STEPS_PER_SECOND)
     try:
         yield
     finally:
         if interruptible:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    budget.spend(int((time.thread_time() - started) * _STEPS_PER_SECOND))
+    budget.spend(int((time.thread_time() - started) * STEPS_PER_SECOND))
 
 
 def _claim_timer() -> bool:

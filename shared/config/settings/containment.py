@@ -27,6 +27,13 @@ UID_DOMAIN_SCHEDDS = Setting(
 TRUST_UID_DOMAIN = Setting(
     "TRUST_UID_DOMAIN", boolean, "false", "Believe every schedd about its `UID_DOMAIN`."
 )
+SLOT_USER_FOR_UNKNOWN_OWNERS = Setting(
+    "SLOT_USER_FOR_UNKNOWN_OWNERS",
+    boolean,
+    "false",
+    "Run a job as a slot user if the machine's directory service does not know its owner, although "
+    "an outage can look the same.",
+)
 MIN_JOB_UID = Setting(
     "MIN_JOB_UID",
     at_least(1, integer),

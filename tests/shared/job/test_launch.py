@@ -1,9 +1,13 @@
+import asyncio
 import os
 import signal
+import threading
 
 import pytest
 
+from kuntur.shared.blocking import Lookups
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.job import launch
 from kuntur.shared.job.launch import command_line, kill_signal, launch_environment
 
 
@@ -35,6 +39,17 @@ def test_a_job_is_told_where_it_runs():
     assert environment(job()).items() >= expected.items()
     assert "/usr/bin" in environment(job())["PATH"].split(":")
     assert environment(job(), "no such user")["HOME"] == "/s"
+
+
+def test_a_hung_home_folder_does_not_hold_the_loop(monkeypatch):
+    server = threading.Event()
+    monkeypatch.setattr(launch, "_folders", Lookups(lambda _: server.wait()))
+
+    async def on_a_loop():
+        return environment(job())["HOME"]
+
+    assert asyncio.run(on_a_loop()) == os.path.expanduser("~root")
+    server.set()
 
 
 def test_the_jobs_own_variables_win_over_defaults_only():

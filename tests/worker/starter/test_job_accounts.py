@@ -2,9 +2,12 @@ import pwd
 
 import pytest
 
+from kuntur.shared import directory
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.config import config_from_text
-from kuntur.worker.starter.accounts import Accounts, NoAccountError, own_account
+from kuntur.shared.directory import DirectoryError, own_account
+from kuntur.worker.starter import accounts
+from kuntur.worker.starter.accounts import Accounts, NoAccountError, UnknownOwnerError
 
 UIDS = {"root": 0, "mail": 8, "nobody": 65534, "ann": 1000, "spare": 1001}
 UIDS |= {"kuntur-slot1": 990, "kuntur-slot2": 2002}
@@ -13,9 +16,9 @@ UIDS |= {"kuntur-slot1": 990, "kuntur-slot2": 2002}
 @pytest.fixture(autouse=True)
 def passwd(monkeypatch):
     rows = {n: pwd.struct_passwd((n, "x", uid, uid, "", "/", "")) for n, uid in UIDS.items()}
-    own_account()  # remembered from the real accounts
-    monkeypatch.setattr(pwd, "getpwnam", rows.__getitem__)
-    monkeypatch.setattr(pwd, "getpwall", rows.values)
+    monkeypatch.setattr(directory._accounts, "get", rows.get)
+    monkeypatch.setattr(accounts, "listed_accounts", rows.keys)
+    monkeypatch.setattr(accounts, "network_sources", list)
 
 
 def choose(*lines, owner="ann", domain="lab.example", schedd="ap.lab.example", busy=()):
@@ -61,6 +64,24 @@ def test_a_slots_own_user_comes_first_and_serves_no_other():
 def test_a_system_account_is_never_a_slot_user():
     with pytest.raises(NoAccountError, match="root is a system account"):
         choose("SLOT_USERS = root mail nobody", "SLOT1_USER = root", owner="root")
+
+
+def test_an_outage_never_leads_to_a_slot_user(monkeypatch):
+    def hang(_):
+        raise TimeoutError
+
+    monkeypatch.setattr(directory._accounts, "get", hang)
+    with pytest.raises(DirectoryError, match="has not answered about the account ann"):
+        choose()
+
+
+def test_a_directory_service_is_not_believed_that_an_owner_is_unknown(monkeypatch):
+    monkeypatch.setattr(accounts, "network_sources", lambda: ["sss"])
+    with pytest.raises(UnknownOwnerError, match="does not know bob"):
+        choose(owner="bob")
+    assert choose() == "ann"
+    assert choose(owner="bob", domain="elsewhere.example") == "kuntur-slot1"
+    assert choose("SLOT_USER_FOR_UNKNOWN_OWNERS = true", owner="bob") == "kuntur-slot1"
 
 
 def test_a_personal_pool_runs_everything_as_its_own_user():

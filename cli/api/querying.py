@@ -60,18 +60,23 @@ def id_of(ad: ClassAd) -> JobId:
     return JobId(*map(ad.integer, ID_ATTRIBUTES))
 
 
-def _whole(ad: ClassAd) -> dict[str, Any]:
-    return {name: _plain(ad.evaluate(name)) for name in ad.attributes()}
+def _whole(ad: ClassAd, outer: tuple[object, ...] = ()) -> dict[str, Any]:
+    attributes = ad.attributes()
+    return {name: _plain(ad.evaluate(name), (*outer, attributes)) for name in attributes}
 
 
-def _plain(value: Value) -> object:
-    match value:
-        case ClassAd():
-            return _whole(value)
-        case list():
-            return list(map(_plain, value))
-        case AbsTime(seconds, offset):
-            return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=offset)))
-        case RelTime(length):
-            return timedelta(seconds=length)
+def _plain(value: Value, outer: tuple[object, ...] = ()) -> object:
+    """None for what Python cannot hold: a time out of its range, or an ad within itself."""
+    try:
+        match value:
+            case ClassAd():
+                return None if value.attributes() in outer else _whole(value, outer)
+            case list():
+                return [_plain(each, outer) for each in value]
+            case AbsTime(seconds, offset):
+                return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=offset)))
+            case RelTime(length):
+                return timedelta(seconds=length)
+    except (ValueError, OverflowError):
+        return None
     return None if value is UNDEFINED or value is ERROR else value

@@ -1,0 +1,257 @@
+"""Every attribute that Kuntur reads gets odd values of every type, through a job's whole life.
+
+No daemon may restart or meet an unexpected error, and no command may end in a traceback. Each job
+has several odd attributes, and the seed chooses which. Set ODD_VALUES_SEED to try another.
+"""
+
+import ast
+import os
+import random
+import re
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from support.waiting import wait_until
+
+import kuntur
+from kuntur.cli.commands import load_command
+from kuntur.cli.umbrella import kuntur as umbrella
+from kuntur.scheduler.schedd.requests.checks import check_edit
+from kuntur.shared.client import Schedd
+from kuntur.shared.client.requests import Selection
+from kuntur.shared.errors import KunturError
+from kuntur.shared.job.attribute_types import type_error
+from kuntur.shared.job.hold_codes import HoldCode
+from kuntur.shared.submit import Description, Options, build
+
+SEED = int(os.environ.get("ODD_VALUES_SEED", 1))
+ATTRIBUTES_PER_JOB = 24
+ODD_VALUES = [
+    'real("INF")',
+    'real("NaN")',
+    "1e30",
+    "-1e308",
+    "9223372036854775807",
+    "-1",
+    "0.5",
+    '""',
+    '"' + "9" * 5000 + '"',
+    '"\\377\\n\\t\\033 \'%s {0} \u00b2,=;: $$(Name) $$("',
+    '{1e30, "", {real("NaN"), -1, 9223372036854775807, true}, {1, 2, 3, 9223372036854775807}}',
+    "[Unspecified = 1e30; UserRequest = {}; Self = parent]",
+    "absTime(1e14)",
+    "error",
+    "true",
+]
+KINDS_OF_JOB = [
+    "should_transfer_files = NO",
+    "should_transfer_files = YES\ntransfer_executable = false\ntransfer_input_files = in",
+    "should_transfer_files = YES\ntransfer_executable = false\nlog_xml = true\nlog = xml.log",
+    "universe = local\nnotification = always",
+    "request_memory = auto\nmax_retries = 1\ncanary = 1",
+]
+SETTINGS = [
+    "MAIL = /bin/true",
+    "PERIODIC_EXPR_INTERVAL = 1",
+    "STARTD_JOB_ATTRS = JobBatchName, Args",
+    "RANK = TARGET.NumHolds",
+]
+QUEUE_VIEWS = [
+    *("", "-nobatch", "-dag -nobatch", "-run", "-idle", "-hold", "-hold-codes", "-totals"),
+    *("-nobatch -cputime", "-nobatch -cumulative-time", "-better-analyze -limit 40"),
+    *("-long -limit 20", "-json -limit 20", "-xml -limit 20", "-userlog log"),
+]
+
+
+def attributes_in_source():
+    """Whatever is spelled like an attribute in the daemons, or is read as one by a command."""
+    root, names = Path(kuntur.__file__).parent, set()
+    daemons = ["scheduler", "worker", "shared/job", "shared/transfer", "shared/matching"]
+    daemons.append("shared/submit")  # it spells out names that the daemons put together
+    for folder in [*daemons, "cli"]:
+        for file in (root / folder).rglob("*.py"):
+            if file.parent.name != "probes":  # they describe machines
+                names.update(_names_in(ast.parse(file.read_text()), folder in daemons))
+    spellings = {name.lower(): name for name in sorted(names, reverse=True)}
+    return sorted(name for name in spellings.values() if re.fullmatch(r"[A-Za-z]\w+", name))
+
+
+def _names_in(module, is_daemon):
+    readers = {"string", "short_string", "integer", "real", "boolean", "evaluate", "text", "find"}
+    for node in ast.walk(module):
+        match node:
+            case ast.Call(ast.Attribute(attr=method), [ast.Constant(str(name)), *_]) if (
+                method in readers
+            ):
+                yield name
+            case ast.Call(ast.Attribute(attr="set"), [], keywords) if is_daemon:
+                yield from (keyword.arg for keyword in keywords if keyword.arg)
+            case ast.Call(ast.Attribute(attr=method), [ast.JoinedStr(parts), *_]) if (
+                method in readers
+            ):
+                for word in ("Cpus", "Memory", "Disk", "GPUs", "RequestMemory"):
+                    yield "".join(p.value if isinstance(p, ast.Constant) else word for p in parts)
+            case ast.Constant(str(name)) if is_daemon and re.fullmatch(r"[A-Z]\w*[a-z]\w*", name):
+                yield name
+
+
+def past_the_checks(name, value):
+    """A constant that the schedd would refuse can still come out of a formula."""
+    return f"ifThenElse(ProcId >= 0, {value}, 0)" if type_error(name, value) else value
+
+
+def is_editable(name):
+    try:
+        check_edit({name: "undefined"})
+    except KunturError:
+        return False
+    return name != "AccountingGroup"
+
+
+class Trial:
+    """Submits odd jobs and runs commands, all in this process, which is much quicker."""
+
+    def __init__(self, schedd, seed):
+        self.schedd = schedd
+        self.chance = random.Random(seed)
+        self.odd = {}  # by cluster: a value, and the attributes that have it
+
+    def submit(self, *lines, program="/bin/true"):
+        usual = [f"executable = {program}", "log = log", "output = out.$(Cluster)", "hold = true"]
+        text = "\n".join([*usual, *lines, "queue"])
+        options = Options(warn=lambda _: None)
+        made = build(Description(text, "odd"), self.schedd.config, self.schedd.new_cluster, options)
+        self.schedd.submit(made)
+        return made[0].id
+
+    def add(self, value, names, *lines, by_edit, program="/bin/true"):
+        texts = {name: past_the_checks(name, value) for name in names}
+        if by_edit:
+            cluster = self.submit(*lines, program=program)
+            assert self.schedd.edit(Selection(clusters=[cluster]), texts).done == 1
+        else:
+            forced = (f"+{name} = {text}" for name, text in texts.items())
+            cluster = self.submit(*lines, *forced, program=program)
+        self.odd[cluster] = value, names
+        return cluster
+
+    def add_short_jobs(self, names, by_edit):
+        for value in ODD_VALUES:
+            self.chance.shuffle(names)
+            for first in range(0, len(names), ATTRIBUTES_PER_JOB):
+                some, kind = names[first:][:ATTRIBUTES_PER_JOB], self.chance.choice(KINDS_OF_JOB)
+                try:
+                    self.add(value, some, kind, by_edit=by_edit)
+                except KunturError:  # condor_submit reads some attributes itself
+                    self.add(value, some, kind, by_edit=True)
+
+    def release_and_wait(self):
+        """Some jobs can never run, so the wait is for an ordinary job at the end of the line."""
+        last = self.submit("priority = -10")
+        self.schedd.act("release", Selection())
+        wait_until(lambda: self.past(last), "an ordinary job to end", timeout=300)
+
+    def past(self, *clusters):
+        return list(self.schedd.history(Selection(clusters=list(clusters))))
+
+    def count(self, constraint):
+        return len(list(self.schedd.query(Selection(constraint=constraint), ["ProcId"])))
+
+    def run(self, line):
+        name, *arguments = line.split()
+        result = CliRunner().invoke(load_command(name) or umbrella, arguments)
+        if not isinstance(result.exception, KunturError | SystemExit | None):
+            raise AssertionError(line) from result.exception
+        assert "Kuntur's fault" not in f"{result.exception}", line
+
+    def look(self):
+        for view in QUEUE_VIEWS:
+            self.run(f"condor_q {view}")
+        for cluster in self.chance.sample(sorted(self.odd), 25):
+            self.run(f"kuntur why {cluster}")
+        self.run(f"condor_history -limit {len(self.odd)}")
+        self.run("condor_history -userlog xml.log")
+        self.run("condor_status -claimed")
+        self.run("kuntur usage")
+        assert kuntur.query() is not None
+
+
+@pytest.fixture
+def odd_pool(reconfigurable_pool, tmp_path, monkeypatch):
+    pool = reconfigurable_pool
+    pool.use(SETTINGS)
+    monkeypatch.setenv("KUNTUR_HOME", str(pool.home))
+    monkeypatch.delenv("CONDOR_CONFIG", raising=False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").write_text("input")
+    sizes = {log: log.stat().st_size for log in (pool.home / "log").glob("*.log")}
+    yield pool
+    lines = [line for log, size in sizes.items() for line in log.read_bytes()[size:].splitlines()]
+    assert not [line for line in lines if re.search(rb'"(crashed|internal_error)"', line)]
+
+
+@pytest.mark.parametrize("by_edit", [False, True], ids=["plus", "qedit"])
+def test_odd_values_harm_no_daemon_and_no_command(odd_pool, by_edit):
+    names = list(filter(is_editable, attributes_in_source()))
+    assert {"CoreSize", "KillSig", "DAG_NodesTotal", "CumulativeRemoteUserCpu"} <= set(names)
+    with Schedd() as schedd:
+        trial = Trial(schedd, 2 * SEED + by_edit)
+        trial.add_short_jobs(names, by_edit)
+        trial.release_and_wait()
+        trial.look()
+
+        # The attributes with which a job could run now go together into one that runs for long.
+        harmless = {value: set() for value in ODD_VALUES}
+        for job in trial.past(*trial.odd):
+            value, some = trial.odd[job.integer("ClusterId")]
+            harmless[value].update(some)
+        assert sum(map(len, harmless.values())) > len(names) * len(ODD_VALUES) // 5
+        assert not trial.count(f"HoldReasonCode == {HoldCode.INTERNAL_ERROR}")
+        schedd.act("hold", Selection())
+        Path("long").write_text("#!/bin/sh\nexec sleep 600\n")
+        Path("long").chmod(0o755)
+        running = [
+            trial.add(value, sorted(some), "universe = vanilla", by_edit=True, program="long")
+            for value, some in harmless.items()
+        ]
+        for first in range(0, len(running), 8):
+            wave = Selection(clusters=running[first:][:8])
+            for action in ("suspend", "vacate", "hold", "remove"):
+                schedd.act("release", wave)
+                wait_until(lambda: trial.count("JobStatus == 2"), "a long job to start")
+                trial.run("condor_q -run")
+                schedd.act(action, wave)
+                schedd.act("continue", wave)
+
+        # The daemons start again on a queue that holds such jobs.
+        odd_pool.use(SETTINGS, restart=["schedd", "shadow"])
+    with Schedd() as trial.schedd:
+        trial.schedd.act("remove", Selection())
+        wait_until(lambda: trial.schedd.act("forcex", Selection()) == (0, 0, 0, 0), "no jobs")
+        trial.look()
+        trial.run("kuntur watch --patience 0 " + " ".join(map(str, trial.odd)))
+        trial.release_and_wait()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('CumulativeRemoteUserCpu = real("INF")', "must be a finite number"),
+        ("CoreSize = 1e30", "must be a finite number"),
+        ('RequestMemory = "2GB"', "must be a finite number"),
+        (f'KillSig = "{"9" * 5000}"', "must be a signal's name or number"),
+        (f'ConcurrencyLimits = "{"a" * 5000}"', "must be a string of at most 1024 characters"),
+    ],
+    ids=lambda text: text.split()[0],
+)
+def test_a_constant_that_cannot_be_right_is_refused(pool, submit, tmp_path, line, message):
+    name, _, value = line.partition(" = ")
+    text = f"executable = /bin/true\nhold = true\n+{line}\nqueue"
+    submitted = pool.run("condor_submit", "-", cwd=tmp_path, input=text, check=False)
+    cluster = submit("executable = /bin/true\nhold = true\nqueue")
+    edited = pool.run("condor_qedit", cluster, name, value, check=False)
+    for result in (submitted, edited):
+        assert result.returncode == 1
+        assert f"{name} {message}" in result.stderr
+        assert len(result.stderr) < 300

@@ -11,6 +11,13 @@ from ...shared.job.ids import JobId
 State = Literal["failed", "held", "idle", "running", "removed", "done"]
 Fact = str | int | float | Sequence[str] | None
 
+_LABELS = {
+    "paced": "not queued yet",
+    "suspended": "suspended",
+    "suspended-by-machine": "suspended",
+    "removed-by-policy": "removed by policy",
+}
+
 
 class Remedy(NamedTuple):
     purpose: str  # such as "Ask for less"
@@ -29,6 +36,11 @@ class Finding(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.cause}-{self.variant}" if self.variant else self.cause
+
+    @property
+    def label(self) -> str:
+        """The word by which its jobs are counted, so that the counts agree with the queue's."""
+        return _LABELS.get(self.cause, self.state)
 
 
 class Stderr(NamedTuple):

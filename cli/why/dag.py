@@ -23,6 +23,7 @@ LOG_SUFFIX = ".dagman.log"
 
 _GRAPH_BYTES = 2**28
 _MOST_TOLD = 5
+_LONGEST_PROBLEM = 1000  # the cause comes last, after the paths of files
 _COUNTED = {
     "Failed": "failed",
     "Futile": "given up",
@@ -33,6 +34,7 @@ _COUNTED = {
     "Unready": "waiting for parents",
     "Done": "done",
 }
+_FINAL_COUNTS = ("Failed", "Futile", "Done")
 
 
 def is_dag(job: ClassAd) -> bool:
@@ -69,9 +71,11 @@ class Dag:
         state = JobStatus(self._status).name.lower()
         if self._status == JobStatus.COMPLETED:
             state = "done" if ad.integer("ExitCode", 1) == 0 else "over, and failed"
-        counts = Counter(
-            {words: ad.integer(f"DAG_Nodes{name}") for name, words in _COUNTED.items()}
-        )
+        counts: Counter[str] = Counter()
+        for name, words in _COUNTED.items():
+            # A DAGMan that was removed while held has left its last counts behind.
+            is_stale = self._own.standing.place == "history" and name not in _FINAL_COUNTS
+            counts["not finished" if is_stale else words] += ad.integer(f"DAG_Nodes{name}")
         parts = ", ".join(f"{number:,} {words}" for words, number in counts.items() if number)
         nodes = f" It has {count(counts.total(), 'node')}: {parts}." if parts else ""
         return f"DAG {self.id} is {state}.{nodes}"
@@ -121,7 +125,11 @@ class Dag:
         if waiting := by_state["waiting"]:
             yield self._waiting(waiting)
         if ready := by_state["ready"]:
-            reasons = [f"{node.name}: {clipped(node.problem)}" for node in ready if node.problem]
+            reasons = [
+                f"{node.name}: {clipped(node.problem, _LONGEST_PROBLEM)}"
+                for node in ready
+                if node.problem
+            ]
             summary = "Ready, and not submitted yet."
             yield _group("idle", "ready", summary, reasons, [self._log()] if reasons else [], ready)
         if scripts := by_state["script"]:
@@ -129,7 +137,10 @@ class Dag:
             yield _group("running", "script", summary, [], [], scripts)
 
     def _failed(self, failed: "list[GraphNode]", futile: "list[GraphNode]") -> Group:
-        details = [f"{node.name}: {clipped(node.problem)}" for node in failed[:_MOST_TOLD]]
+        details = [
+            f"{node.name}: {clipped(node.problem, _LONGEST_PROBLEM)}"
+            for node in failed[:_MOST_TOLD]
+        ]
         if futile:
             details.append(f"So {some(node.name for node in futile)} will not run.")
         if not self._has_ended:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import get_args
 
 from ...shared.classad import ClassAd
 from ...shared.client import Schedd, Selection
@@ -21,10 +20,13 @@ _MOST_WITH_STDERR = 12
 _STATE_WORDS: dict[State, str] = {"failed": "failed", "removed": "was removed", "done": "is done"}
 
 
-def explain(schedd: Schedd, subject: JobId | int) -> Answer:
-    """Of a job or a cluster, either of which may be a DAG. Raises KunturError if there is none."""
+def explain(schedd: Schedd, subject: JobId | int, crowds: Sequence[Crowd] = ()) -> Answer:
+    """Of a job or a cluster, either of which may be a DAG. Raises KunturError if there is none.
+
+    `crowds` is the subject's census, if the caller has taken it already.
+    """
     info, stalled_after = schedd.info(), schedd.config[settings.JOB_STALLED_AFTER]
-    crowds = crowds_of(schedd, subject, stalled_after)
+    crowds = crowds or crowds_of(schedd, subject, stalled_after)
     first = crowds[0].ad
     is_own = first.string("Owner") == info.user
     may_read = is_own or info.is_superuser
@@ -79,6 +81,6 @@ def _job_headline(name: str, job: ClassAd, group: Group) -> str:
 def _tally(groups: Sequence[Group]) -> str:
     counts: Counter[str] = Counter()
     for group in groups:
-        counts[group.finding.state] += len(group.jobs)
-    parts = (f"{counts[state]:,} {state}" for state in get_args(State) if counts[state])
+        counts[group.finding.label] += len(group.jobs)
+    parts = (f"{number:,} {label}" for label, number in counts.items())
     return f"{count(counts.total(), 'job')}: {', '.join(parts)}"

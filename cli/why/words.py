@@ -57,8 +57,8 @@ def some_jobs(jobs: Sequence[JobId]) -> str:
     return ", ".join(texts) + (f" and {rest:,} more" if rest else "")
 
 
-def clipped(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+def clipped(text: str, longest: int = _LONGEST_QUOTE) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}..."
 
 
 def job_name(job: ClassAd) -> str:

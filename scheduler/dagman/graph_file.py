@@ -14,7 +14,10 @@ from .workflow import Workflow
 
 FORMAT_VERSION = 1
 
-NodeState = Literal["done", "running", "script", "idle", "held", "failed", "waiting", "futile"]
+# DAGMan never writes "removed". Readers tell that from the state of the DAG's job.
+NodeState = Literal[
+    "done", "running", "script", "idle", "held", "failed", "waiting", "futile", "removed"
+]
 
 _STATES: dict[Phase, NodeState] = {
     Phase.NOT_READY: "waiting",

@@ -161,9 +161,9 @@ class Manager:
     def _script_ended(self, news: ScriptEnded) -> None:
         result = f"failed with {outcome(news.code)}" if news.code else "completed successfully."
         if news.problem:
-            result += f": cannot run {news.problem}"
+            result += f": {news.problem}"
         self._workflow.notes.append(f"{news.kind} Script of node {news.node.name} {result}")
-        self._workflow.script_ended(news.node, news.kind, news.code, time.monotonic())
+        self._workflow.script_ended(news.node, news.kind, news.code, time.monotonic(), news.problem)
 
     def _heed_removal(self) -> None:
         if (self._was_signalled or self._own.is_removed) and self._workflow.stopped != _REMOVAL:

@@ -3,23 +3,25 @@
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from .graph import Node, Script, ScriptKind
 from .states import REMOVED, Phase
 from .workflow import Workflow
 
 _CANNOT_RUN = 127
+_TAIL_BYTES = 300
 
 
 class ScriptEnded(NamedTuple):
     node: Node
     kind: ScriptKind
     code: int  # negative for a signal
-    problem: str = ""  # why it did not start
+    problem: str = ""  # why it did not start, or the last line of its stderr if it failed
 
 
 class Scripts:
@@ -40,15 +42,18 @@ class Scripts:
         macros = self._macros(node, kind)
         arguments = [str(macros.get(word.upper(), word)) for word in script.words[1:]]
         try:
-            process = _spawn(script, arguments, node.directory)
+            with ExitStack() as stack:
+                errors = stack.enter_context(tempfile.TemporaryFile())
+                process = _spawn(script, arguments, node.directory, errors)
+                stack.pop_all()
         except OSError as error:
-            self._report(
-                ScriptEnded(node, kind, _CANNOT_RUN, f"{error.filename}: {error.strerror}")
-            )
+            problem = f"cannot run {error.filename}: {error.strerror}"
+            self._report(ScriptEnded(node, kind, _CANNOT_RUN, problem))
             return
         if kind != "HOLD":  # which may outlast its node
             self._running[process] = node
-        threading.Thread(target=self._await, args=(process, node, kind), daemon=True).start()
+        awaited = process, node, kind, errors
+        threading.Thread(target=self._await, args=awaited, daemon=True).start()
 
     def kill_abandoned(self) -> None:
         for process, node in self._running.copy().items():
@@ -56,10 +61,14 @@ class Scripts:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
-    def _await(self, process: subprocess.Popen[bytes], node: Node, kind: ScriptKind) -> None:
+    def _await(
+        self, process: subprocess.Popen[bytes], node: Node, kind: ScriptKind, errors: IO[bytes]
+    ) -> None:
         code = process.wait()
         self._running.pop(process, None)
-        self._report(ScriptEnded(node, kind, code))
+        with errors:
+            problem = _last_line(errors) if code else ""
+        self._report(ScriptEnded(node, kind, code, problem))
 
     def _macros(self, node: Node, kind: ScriptKind) -> dict[str, object]:
         workflow, counts = self._workflow, self._workflow.counts
@@ -93,7 +102,15 @@ class Scripts:
         return macros
 
 
-def _spawn(script: Script, arguments: list[str], directory: str) -> subprocess.Popen[bytes]:
+def _last_line(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+    return "".join(file.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()[-1:])
+
+
+def _spawn(
+    script: Script, arguments: list[str], directory: str, errors: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    """`errors` takes its stderr, unless the script's DEBUG file does."""
     with ExitStack() as stack:
         debug = subprocess.DEVNULL
         if script.debug_file:
@@ -105,6 +122,6 @@ def _spawn(script: Script, arguments: list[str], directory: str) -> subprocess.P
             cwd=directory or None,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL if script.debug_streams == "STDERR" else debug,
-            stderr=subprocess.DEVNULL if script.debug_streams == "STDOUT" else debug,
+            stderr=debug if script.debug_file and script.debug_streams != "STDOUT" else errors,
             process_group=0,
         )

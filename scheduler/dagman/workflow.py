@@ -47,6 +47,7 @@ class Workflow:
         self.abandoned: list[int] = []  # clusters for the driver to remove
         self.notes: list[str] = []  # lines for the driver to log
         self._policy = policy
+        self._submit_problems: dict[Node, str] = {}
         self._ready = ReadyNodes(dag.category_limits, depth_first=policy.depth_first)
         self._scripts = {kind: deque[Node]() for kind in _SCRIPT_KINDS}
         self._running = dict.fromkeys(_SCRIPT_KINDS, 0)
@@ -106,7 +107,8 @@ class Workflow:
         if self.halted and not self._in_final():
             return "the DAG is halted by its .halt file"
         if failures := self.submit_failures[node]:
-            return f"submitting it failed, on try {failures} of {self._policy.submit_attempts}"
+            tries = f"on try {failures} of {self._policy.submit_attempts}"
+            return f"submitting it failed, {tries}: {self._submit_problems[node]}"
         if 0 < self.limits.idle <= idle_jobs:
             return f"the DAG has the {self.limits.idle} idle or held job(s) that -maxidle allows"
         return self._ready.hindrance(node, self.limits.jobs)
@@ -137,7 +139,9 @@ class Workflow:
     def not_submitted(self, node: Node, now: float, problem: str = "") -> None:
         """With no `problem`, the node is not to blame, and is tried again at once."""
         self._put(node, self.progress[node]._replace(cluster=0, jobs=0, confirmed=False))
-        self.submit_failures[node] += bool(problem)
+        if problem:
+            self.submit_failures[node] += 1
+            self._submit_problems[node] = problem
         tries, allowed = self.submit_failures[node], self._policy.submit_attempts
         if tries >= allowed:
             self.notes.append(f"Job submit failed after {tries} tries.")
@@ -168,12 +172,16 @@ class Workflow:
         else:
             self._conclude(node, code, problem)
 
-    def script_ended(self, node: Node, kind: ScriptKind, code: int, now: float) -> None:
+    def script_ended(
+        self, node: Node, kind: ScriptKind, code: int, now: float, cause: str = ""
+    ) -> None:
         self._running[kind] -= 1
         script = node.script(kind)
         if kind == "HOLD" or not script or not self.is_active(node):
             return
-        problem = f"{kind} Script failed with {outcome(code)}"
+        problem = f"{kind} Script failed with {outcome(code)}" + (cause and f": {cause}")
+        if self.progress[node].job_return == NOT_SUBMITTED:
+            problem += f". {self.progress[node].problem}"
         if code == script.defer_status:
             self.notes.append(f"Deferring it for {script.defer_seconds} second(s).")
             heapq.heappush(self._delayed, (now + script.defer_seconds, node.name))

@@ -41,7 +41,7 @@ def command(
     if key and not certificate:
         raise click.UsageError("--key needs --certificate")
     tls = Tls(certificate, key or config[settings.WEB_KEY]) if certificate else None
-    listener, site = open_site(listen or config[settings.WEB_LISTEN], tls, config[settings.WEB_URL])
+    sockets, site = open_site(listen or config[settings.WEB_LISTEN], tls, config[settings.WEB_URL])
     # A service's output goes to a log, which is no place for a token.
     if config[containment.SHARED_POOL] and not sys.stdout.isatty():
         click.echo(f"Serving {site.url}/ . Users get a token for it with: kuntur web token")
@@ -51,7 +51,7 @@ def command(
         click.echo(
             f"Serving until you press Ctrl-C. This link logs you in:\n{_link(site.url, secret)}"
         )
-    serve(config, listener, site, tls)
+    serve(config, sockets, site, tls)
 
 
 @command.command()

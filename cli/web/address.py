@@ -1,5 +1,6 @@
 """Where the server listens, and under which names it may be asked."""
 
+import errno
 import ipaddress
 import socket
 import ssl
@@ -15,6 +16,7 @@ from ...shared.errors import KunturError
 DEFAULT_PORT = 8618
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_OTHER_LOOPBACK = {"127.0.0.1": (socket.AF_INET6, "::1"), "::1": (socket.AF_INET, "127.0.0.1")}
 
 
 class Site(NamedTuple):
@@ -56,7 +58,7 @@ class Tls(NamedTuple):
         return [*map(str.lower, listed.get_values_for_type(x509.DNSName)), *map(str, addresses)]
 
 
-def open_site(listen: str, tls: Tls | None, public_url: str) -> tuple[socket.socket, Site]:
+def open_site(listen: str, tls: Tls | None, public_url: str) -> tuple[list[socket.socket], Site]:
     """`listen` is HOST:PORT, a port of the loopback interface, or empty."""
     host, _, port = (listen or str(DEFAULT_PORT)).rpartition(":")
     if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
@@ -72,16 +74,16 @@ def open_site(listen: str, tls: Tls | None, public_url: str) -> tuple[socket.soc
                 f"{host} can be reached from other hosts, so it needs TLS: give --certificate and "
                 "--key. Or stay on loopback, and forward the port with ssh -L."
             )
-        listener = _bind(family, str(address), int(port), or_any_port=not listen)
+        listeners = _bind(family, str(address), int(port), or_any_port=not listen)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise KunturError(f"Cannot listen on {listen}: {reason}") from None
     if address.is_unspecified:
         host = next((name for name in certified if "*" not in name), socket.gethostname().lower())
     shown = f"[{host}]" if ":" in host else host
-    url = f"{'https' if tls else 'http'}://{shown}:{listener.getsockname()[1]}"
+    url = f"{'https' if tls else 'http'}://{shown}:{listeners[0].getsockname()[1]}"
     names = (*_LOOPBACK_NAMES, host, *certified, *public)
-    return listener, Site(public_url.rstrip("/") or url, names)
+    return listeners, Site(public_url.rstrip("/") or url, names)
 
 
 def _public_name(url: str) -> str:
@@ -97,10 +99,20 @@ def _public_name(url: str) -> str:
     raise KunturError(f"WEB_URL must be like https://submit.example.org:8618, not {url!r}.")
 
 
-def _bind(family: int, address: str, port: int, *, or_any_port: bool) -> socket.socket:
+def _bind(family: int, address: str, port: int, *, or_any_port: bool) -> list[socket.socket]:
+    """`localhost` is two addresses. A browser would take a server on the other for this one."""
+    listeners = []
     try:
-        return socket.create_server((address, port), family=family)
-    except OSError:
+        listeners.append(socket.create_server((address, port), family=family))
+        if other := _OTHER_LOOPBACK.get(address):
+            same_port = listeners[0].getsockname()[1]
+            listeners.append(socket.create_server((other[1], same_port), family=other[0]))
+    except OSError as error:
+        if listeners and error.errno != errno.EADDRINUSE:
+            return listeners  # the host has no such address
+        for listener in listeners:
+            listener.close()
         if not or_any_port:
             raise
-        return socket.create_server((address, 0), family=family)
+        return _bind(family, address, 0, or_any_port=False)
+    return listeners

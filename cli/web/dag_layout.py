@@ -16,7 +16,7 @@ MAX_ROWS, MAX_COLUMNS, MAX_EDGES = 10, 40, 4000
 
 _GAP_ACROSS, _GAP_DOWN, _MARGIN = 56, 18, 14
 # A box of several nodes takes the first of these states that any has.
-URGENCY = ("failed", "held", "running", "script", "idle", "waiting", "futile", "done")
+URGENCY = ("failed", "held", "running", "script", "idle", "waiting", "removed", "futile", "done")
 
 
 @dataclass(eq=False)

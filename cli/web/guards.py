@@ -2,6 +2,7 @@
 
 import logging
 
+from cryptography.fernet import Fernet, InvalidToken
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -12,7 +13,7 @@ MAX_FORM_BYTES = 2**16
 
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -27,6 +28,26 @@ log = logging.getLogger("kuntur.web")
 
 class CutShortError(Exception):
     """A response that has begun cannot be finished. The browser must see it fail."""
+
+
+class Keys:
+    """Turns a token into the key that a browser keeps, which only this process can turn back.
+
+    A tab that is left open sends its key to whoever has the port next. By then it is worthless.
+    """
+
+    def __init__(self) -> None:
+        self._cipher = Fernet(Fernet.generate_key())
+
+    def seal(self, token: str) -> str:
+        return self._cipher.encrypt(token.encode()).decode()
+
+    def token_in(self, key: str) -> str:
+        """Empty if the key is not of this process."""
+        try:
+            return self._cipher.decrypt(key).decode()
+        except (InvalidToken, ValueError):
+            return ""
 
 
 class Guard:

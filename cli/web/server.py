@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from ...shared.config import Config
 from .address import Site, Tls
-from .guards import Guard
+from .guards import Guard, Keys
 from .pages import acting, dag, files, job, lists, login, pool
 from .visits import Page, Visit, endpoint
 
@@ -26,12 +26,14 @@ PAGES: dict[str, Page] = {
     "/queue": lists.queue,
     "/history": lists.history,
     "/find": lists.find,
+    "/node": dag.node,
     "/jobs/{job}": job.summary,
     "/jobs/{job}/attributes": job.attributes,
     "/jobs/{job}/graph": dag.graph,
     "/jobs/{job}/files": files.folder,
     "/jobs/{job}/view": files.view,
     "/jobs/{job}/download": files.download,
+    "/parts/login": login.check,
     "/parts/shares": pool.shares,
     "/parts/flocked": pool.flocked,
     "/parts/why": job.why,
@@ -44,6 +46,7 @@ def application(config: Config, site: Site) -> ASGIApp:
     app = Starlette(
         routes=[
             *(Route(path, endpoint(page)) for path, page in PAGES.items()),
+            Route("/jobs/{job}/download", endpoint(files.download), methods=["POST"]),
             Route("/act", endpoint(acting.act), methods=["POST"]),
             Route("/logout", endpoint(login.log_out), methods=["POST"]),
             Route("/login", endpoint(login.log_in, is_public=True), methods=["GET", "POST"]),
@@ -51,11 +54,11 @@ def application(config: Config, site: Site) -> ASGIApp:
         ],
         exception_handlers={HTTPException: _no_such_page, Exception: _own_fault},
     )
-    app.state.config, app.state.site = config, site
+    app.state.config, app.state.site, app.state.keys = config, site, Keys()
     return Guard(app, site)
 
 
-def serve(config: Config, listener: socket.socket, site: Site, tls: Tls | None) -> None:
+def serve(config: Config, listeners: list[socket.socket], site: Site, tls: Tls | None) -> None:
     settings = uvicorn.Config(
         application(config, site),
         ssl_certfile=tls.certificate if tls else None,
@@ -68,7 +71,7 @@ def serve(config: Config, listener: socket.socket, site: Site, tls: Tls | None) 
         ws="none",
         timeout_graceful_shutdown=_PARTING_SECONDS,
     )
-    uvicorn.Server(settings).run([listener])
+    uvicorn.Server(settings).run(listeners)
 
 
 def _no_such_page(request: Request, error: Exception) -> Response:

@@ -1,6 +1,5 @@
 """One request: who makes it, what it asks, and how its failures are told."""
 
-import hmac
 import re
 from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
@@ -13,12 +12,13 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ...shared.classad import ClassAd
-from ...shared.client import NoPoolError
+from ...shared.client import NoPoolError, Selection
 from ...shared.client.requests import ScheddInfo
 from ...shared.client.web_schedd import BadTokenError, WebSchedd
 from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
 from .address import Site
+from .guards import Keys
 from .rendering import render
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
@@ -29,24 +29,22 @@ class Visit:
     def __init__(self, request: Request, body: bytes = b"") -> None:
         self.request = request
         self.site: Site = request.app.state.site
+        self.keys: Keys = request.app.state.keys
         self.who: ScheddInfo | None = None
+        self.is_unborn = False  # said of `job`
         self._query = _fields(request.scope["query_string"])
-        self.fields = _fields(body) if request.method == "POST" else self._query
+        self._form = _fields(body)
+        self.fields = self._query | self._form
 
     @property
-    def cookie_name(self) -> str:
-        """Cookies ignore ports, and one host may have several pools."""
-        port = (self.request.scope.get("server") or ("", 0))[1]
-        return f"{'__Host-' * self.site.is_secure}kuntur-{port}"
+    def key(self) -> str:
+        """The login's. No browser sends it unasked, so no other site or port can get or use it."""
+        header = self.request.headers.get("authorization", "")
+        return header[7:] if header.startswith("Bearer ") else self._form.get("key", [""])[-1]
 
-    @property
+    @cached_property
     def token(self) -> str:
-        return self.request.cookies.get(self.cookie_name, "")
-
-    @property
-    def form_key(self) -> str:
-        """Only a page that was served to the token's holder has it."""
-        return hmac.new(self.token.encode(), b"form", "sha256").hexdigest()
+        return self.keys.token_in(self.key)
 
     @cached_property
     def schedd(self) -> WebSchedd:
@@ -90,6 +88,10 @@ class Visit:
     def job(self) -> ClassAd:
         if (found := self.schedd.find(self.job_id)) is not None:
             return found
+        # max_idle or max_materialize may be keeping it out of the queue.
+        if crowds := self.schedd.census(Selection(jobs=[self.job_id]), 0):
+            self.is_unborn = crowds[0].standing.place == "unborn"
+            return crowds[0].ad
         raise HTTPException(404, f"Job {self.job_id} is in neither the queue nor the history.")
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:
@@ -129,7 +131,8 @@ def _answer(visit: Visit, page: Page, is_public: bool) -> Response:
             return page(visit)
     except BadTokenError as error:
         back = visit.link() if visit.request.method == "GET" else "/"
-        return visit.show("login.html", 401, problem=str(error), back=back)
+        visit.who = None
+        return visit.show("login.html", 401, problem=str(error), back=back, is_locked=True)
     except NoPoolError as error:
         return visit.fail(503, str(error), "The schedd does not answer")
     except KunturError as error:
@@ -140,11 +143,8 @@ def _answer(visit: Visit, page: Page, is_public: bool) -> Response:
 
 def _admit(visit: Visit) -> None:
     if not visit.token:
-        raise BadTokenError("")
+        raise BadTokenError("The web server has restarted. Log in again." if visit.key else "")
     visit.who = visit.schedd.info()
-    key = visit.text("key").encode(errors="replace")
-    if visit.request.method == "POST" and not hmac.compare_digest(key, visit.form_key.encode()):
-        raise HTTPException(403, "That form is not of this login. Reload its page, and try again.")
 
 
 def _fields(encoded: bytes) -> dict[str, list[str]]:

@@ -12,7 +12,7 @@ from support.agents import is_alive
 from support.shared_pool import SharedPool
 from support.users import Users
 from support.waiting import wait_until
-from support.web import Server, jobs_in
+from support.web import Server, jobs_in, make_certificate
 
 from kuntur.cli.pool.home import Home
 from kuntur.shared.brokers import addresses
@@ -144,11 +144,13 @@ def test_a_user_cannot_act_on_anothers_job(shared, anns_job, command):
 
 @pytest.mark.parametrize("account", ["bob", "root"])
 def test_the_web_pages_give_each_user_their_own_rights(shared, anns_job, account):
-    """Whoever runs the server."""
+    """Whoever runs the server, which has TLS as a department's does."""
     job, output = f"{anns_job[0]}.0", anns_job[1]
     tokens = [shared.run("kuntur", "web", "token", user=u).stdout.strip() for u in ("ann", "bob")]
     env = {"CONDOR_CONFIG": str(shared.public), "KUNTUR_HOME": "", "_CONDOR_SHARED_POOL": "true"}
-    with Server(shared, env=env, command=partial(shared.users.command, user=account)) as server:
+    as_account = partial(shared.users.command, user=account)
+    certificate = make_certificate(shared.users.home("bob"))
+    with Server(shared, env=env, command=as_account, certificate=certificate) as server:
         ann, bob = map(server.client, tokens)
         assert SECRET in ann.get(f"/jobs/{job}/attributes").text
         assert output in ann.get(f"/jobs/{job}/download?stream=stdout").text
@@ -156,6 +158,15 @@ def test_the_web_pages_give_each_user_their_own_rights(shared, anns_job, account
         assert "Permission denied" in bob.get(f"/parts/output/{job}?stream=stdout").text
         for page in ("files", "graph", "view?path=.job.ad", "download?stream=stdout"):
             assert bob.get(f"/jobs/{job}/{page}").status_code == 403
+        summary, listed = (bob.get(path).text for path in (f"/jobs/{job}", f"/find?q={job[:-2]}"))
+        assert "Only ann can see them" in summary and "/parts/output" not in summary
+        assert "1 job: 1 running" in listed and "Choose job" not in listed
+        assert 'value="hold"' not in summary + listed and "condor_tail" not in listed
+        assert "Started" in bob.get(f"/parts/timeline/{job}").text
+        assert bob.get(f"/node?cluster={job[:-2]}").url.endswith(job)
+        by_form = bob.post(f"/jobs/{job}/download?stream=stdout", data={"key": bob.key})
+        assert by_form.status_code == 403
+        assert "left alone" in bob.act("hold", cluster=job[:-2], state="running").text
         guess = {"user": "", "constraint": f'regexp("{SECRET}", Environment)'}
         assert [job in jobs_in(u.get("/queue", params=guess)) for u in (ann, bob)] == [True, False]
         assert "1 job of other users left alone" in bob.act("hold", job).text

@@ -1,16 +1,23 @@
 """A real `kuntur web`, and a client of it that is logged in."""
 
+import datetime
+import ipaddress
 import re
 import subprocess
 
 import requests
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 
 class Server:
     """`with Server(pool) as server:`. `command` wraps the command line, as `Users.command` does."""
 
-    def __init__(self, pool, *options, env=(), command=list):
-        self._words = command(["kuntur", "web", "--listen", "0", *map(str, options)])
+    def __init__(self, pool, *options, env=(), command=list, certificate=None):
+        tls = ["--certificate", certificate] if certificate else []
+        self._words = command(["kuntur", "web", "--listen", "0", *map(str, [*options, *tls])])
+        self._certificate = certificate
         self._env = {**pool.env, **dict(env)}
 
     def __enter__(self):
@@ -29,7 +36,10 @@ class Server:
     def client(self, token=None):
         """Logged in with the token, or else by the printed link."""
         client = Client(self.url)
-        assert client.get(f"/login?token={token}" if token else self.link).ok
+        client.verify = str(self._certificate) if self._certificate else True
+        page = client.get(f"/login?token={token}" if token else self.link).text
+        client.key = re.search(r'data-key="([^"]+)"', page)[1]
+        client.headers["Authorization"] = f"Bearer {client.key}"
         return client
 
 
@@ -42,12 +52,29 @@ class Client(requests.Session):
     def request(self, method, url, **options):
         return super().request(method, url if "://" in url else self.url + url, **options)
 
-    def form_key(self):
-        return re.search(r'name="key" value="(\w+)"', self.get("/machines").text)[1]
-
     def act(self, action, *jobs, **more):
-        fields = {"key": self.form_key(), "action": action, "job": jobs, "back": "/queue"}
-        return self.post("/act", data=fields | more)
+        return self.post("/act", data={"action": action, "job": jobs, "back": "/queue"} | more)
+
+
+def make_certificate(folder):
+    """One file with a self-signed certificate for 127.0.0.1 and web.test, and its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name.from_rfc4514_string("CN=web")
+    names = [x509.DNSName("web.test"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    day, pem = datetime.timedelta(1), serialization.Encoding.PEM
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
+    plain = (serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path = folder / "web.pem"
+    path.write_bytes(
+        draft.sign(key, hashes.SHA256()).public_bytes(pem) + key.private_bytes(pem, *plain)
+    )
+    return path
+
+
+def tab_counts(response):
+    found = re.findall(r'>(\w+) <span class="muted">([0-9,]+)</span></a>', response.text)
+    return {label: int(number.replace(",", "")) for label, number in found}
 
 
 def jobs_in(response):

@@ -23,14 +23,18 @@ def attributes(visit: Visit) -> Response:
 
 
 def timeline(visit: Visit) -> Response:
-    job, events = row(visit.job), visit.schedd.job_events(visit.job_id)
+    job = row(visit.job)
+    events = [] if visit.is_unborn else visit.schedd.job_events(visit.job_id)
     told = steps(job, events)
     hidden = max(len(told) - _STEPS_SHOWN, 0)
     return visit.show(
-        "parts/timeline.html", steps=told[hidden:], hidden=hidden, is_whole=is_whole(events)
+        "parts/timeline.html",
+        steps=told[hidden:],
+        hidden=hidden,
+        is_whole=visit.is_unborn or is_whole(events),
     )
 
 
 def why(visit: Visit) -> Response:
-    subject = visit.number("cluster") or parse_job(visit.text("job"))
+    subject = parse_job(visit.text("job"))
     return visit.show("parts/why.html", answer=explain(visit.schedd, subject), shown=MOST_GROUPS)

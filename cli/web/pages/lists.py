@@ -8,14 +8,19 @@ from starlette.responses import Response
 
 from ....shared.classad import ClassAdSyntaxError, parse
 from ....shared.client import Selection
-from ....shared.client.browsing import STATUS_OF, JobFilter, JobState
+from ....shared.client.browsing import STATUS_OF, JobFilter, JobState, state_of
+from ....shared.client.standing import Crowd
+from ....shared.config.settings import commands as settings
 from ...selecting import is_id
+from ...why.dag import is_dag
+from ...why.explain import explain
+from ...why.text import MOST_GROUPS
 from ..jobs import ROW_NEEDS, row
 from ..visits import Visit, parse_job, redirect
 from .acting import notice
 
 _JOBS_PER_PAGE = 50
-_QUEUE_STATES: tuple[JobState, ...] = ("running", "idle", "held")
+_QUEUE_STATES: tuple[JobState, ...] = ("running", "idle", "held", "suspended")
 _PAST_STATES: tuple[JobState, ...] = ("succeeded", "failed", "removed")
 
 
@@ -48,6 +53,8 @@ def _list(visit: Visit, *, past: bool) -> Response:
         return visit.show("list.html", 400, problem=error.detail, counts={}, **values)
     before, after = visit.text("before"), visit.text("after")
     start = parse_job(before or after) if before or after else None
+    # One census gives both the tabs' counts and the Why, so that they agree.
+    crowds = _census(visit, wanted.cluster) if wanted.cluster else []
     page = visit.schedd.page(
         wanted, ROW_NEEDS, _JOBS_PER_PAGE, past=past, after=start, backwards=bool(before)
     )
@@ -57,14 +64,18 @@ def _list(visit: Visit, *, past: bool) -> Response:
     rows = [row(ad) for ad in page.jobs][:: -1 if before else 1]
     newer, older = (rows[0].id, rows[-1].id) if rows else (start, start)
     newer, older = (page.resume, older) if before else (start and newer, page.resume)
+    counts = _counts(visit, wanted, crowds, past=past)
     return visit.show(
         "list.html",
         problem="",
         wanted=wanted,
         rows=rows,
-        page=page,
+        can_choose=not past and any(visit.owns(job.ad) for job in rows),
+        total=counts.get(wanted.state or "", page.total),
+        answer=explain(visit.schedd, wanted.cluster, crowds) if crowds and not start else None,
+        shown=MOST_GROUPS,
         is_cut_short=page.resume and len(rows) < _JOBS_PER_PAGE,
-        counts={} if past else _counts(visit, wanted),
+        counts=counts,
         first=first if start else "",
         previous=newer and visit.link(before=newer, after=None),
         next=older and visit.link(before=None, after=older),
@@ -90,10 +101,24 @@ def _filter(visit: Visit) -> JobFilter:
     return JobFilter(_user(visit), visit.number("cluster"), state, text, constraint)
 
 
-def _counts(visit: Visit, wanted: JobFilter) -> dict[str, int]:
+def _census(visit: Visit, cluster: int) -> list[Crowd]:
+    stalled_after = visit.schedd.config[settings.JOB_STALLED_AFTER]
+    return visit.schedd.census(Selection(clusters=[cluster]), stalled_after, dag=cluster)
+
+
+def _counts(visit: Visit, wanted: JobFilter, crowds: list[Crowd], *, past: bool) -> dict[str, int]:
     """For the tabs, where they need no search."""
-    if wanted.cluster or wanted.text or wanted.constraint:
+    if wanted.text or wanted.constraint or (past and (not crowds or is_dag(crowds[0].ad))):
         return {}
-    owners = visit.schedd.overview(0).counts.items()
-    totals = sum((Counter(n) for owner, n in owners if wanted.owner in ("", owner)), Counter[int]())
-    return {"": totals.total(), **{state: totals[STATUS_OF[state]] for state in _QUEUE_STATES}}
+    totals: Counter[str] = Counter()
+    for crowd in crowds:
+        is_listed = crowd.standing.place == ("history" if past else "queue")
+        if is_listed and wanted.owner in ("", crowd.ad.string("Owner")):
+            totals[state_of(crowd.ad)] += len(crowd.jobs)
+    if not wanted.cluster:
+        states = {status.value: state for state, status in STATUS_OF.items()}
+        for owner, counts in visit.schedd.overview(0).counts.items():
+            for status, number in counts.items() if wanted.owner in ("", owner) else ():
+                totals[states.get(status, "running")] += number
+    tabs = _PAST_STATES if past else _QUEUE_STATES
+    return {"": totals.total(), **{state: totals[state] for state in tabs}}

@@ -1,17 +1,13 @@
 """What the server refuses, asked over HTTP."""
 
-import datetime
-import ipaddress
 import re
+import socket
 import subprocess
 import sys
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from support.waiting import wait_until
-from support.web import Client, Server
+from support.web import Client, Server, make_certificate
 
 from kuntur.cli.web.server import PAGES
 from kuntur.shared.client import RefusedError, Selection
@@ -33,13 +29,11 @@ def test_no_page_shows_without_a_token(server):
         assert response.status_code == 401 and "kuntur web token" in response.text
     assert stranger.post("/act", data={"action": "hold", "job": "1.0"}).status_code == 401
     assert stranger.get("/login?token=%FF../x").status_code == 401
-    assert not stranger.cookies
 
 
-def test_the_cookie_and_the_headers(server):
-    response = Client(server.url).get(server.link, allow_redirects=False)
-    assert response.headers["Location"] == "/"
-    assert {"HttpOnly", "SameSite=lax"} <= set(response.headers["Set-Cookie"].split("; "))
+def test_logging_in_sets_no_cookie_and_every_answer_has_the_headers(server):
+    response = Client(server.url).get(server.link)
+    assert "data-key" in response.text and "Set-Cookie" not in response.headers
     for path in ("/login", "/nowhere", "/static/live.js"):
         headers = Client(server.url).get(path).headers
         assert headers["Content-Security-Policy"].startswith("default-src 'none'; ")
@@ -61,8 +55,8 @@ def test_a_token_ends_when_it_expires_is_revoked_or_logs_out(pool, server):
     pool.run("kuntur", "web", "revoke", revoked_id)
     assert (first.get("/").status_code, second.get("/").status_code) == (401, 200)
     assert "no token" in pool.run("kuntur", "web", "revoke", revoked_id, check=False).stderr
-    second.post("/logout", data={"key": second.form_key()})
-    assert not second.cookies and second.get(f"/login?token={leaving}").status_code == 401
+    second.post("/logout")
+    assert second.get("/").status_code == second.get(f"/login?token={leaving}").status_code == 401
     wait_until(lambda: not second.get(f"/login?token={brief}").ok, "the token to expire")
     too_long = pool.run("kuntur", "web", "token", "--lifetime", 10**7, check=False)
     assert "WEB_TOKEN_LIFETIME" in too_long.stderr
@@ -90,10 +84,10 @@ def test_a_token_cannot_run_a_program_or_make_another(pool):
 
 def test_another_site_cannot_act(pool, server, client, submit):
     job = f"{submit(HELD)}.0"
-    form = {"action": "remove", "job": job, "confirmed": "yes", "key": client.form_key()}
-    other_key = server.client(token_of(pool)[0]).form_key()
-    for key in ("", "é", other_key):
-        assert client.post("/act", data=form | {"key": key}).status_code == 403
+    form = {"action": "remove", "job": job, "confirmed": "yes"}
+    for key in ("", "é", token_of(pool)[0]):
+        assert Client(server.url).post("/act", data=form | {"key": key}).status_code == 401
+    assert Client(server.url).get("/queue", params={"key": client.key}).status_code == 401
     for header in (
         {"Origin": "http://example.org"},
         {"Origin": "http://127.0.0.1:1"},
@@ -111,10 +105,21 @@ def test_another_site_cannot_act(pool, server, client, submit):
 def test_another_site_cannot_log_a_visitor_in_or_lead_them_away(server):
     visitor = Client(server.url)
     asked = visitor.get(server.link, headers={"Sec-Fetch-Site": "cross-site"})
-    assert "Go on only if that is you" in asked.text and not visitor.cookies
+    assert "Go on only if that is you" in asked.text and "data-key" not in asked.text
     for back in ("//example.org", "/\\example.org", "https://example.org", "/\t/example.org"):
-        response = visitor.get(server.link, params={"back": back}, allow_redirects=False)
-        assert response.headers["Location"] == "/"
+        assert 'data-back="/"' in visitor.get(server.link, params={"back": back}).text
+
+
+def test_a_key_is_of_use_to_no_other_run_of_the_server(pool, client):
+    with Server(pool) as later:
+        response = client.get(f"{later.url}/queue")
+    assert response.status_code == 401 and "has restarted" in response.text
+
+
+def test_no_other_server_can_answer_as_localhost_on_its_port(server):
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        with pytest.raises(OSError):
+            socket.create_server((address, int(server.url.rpartition(":")[2])), family=family)
 
 
 def test_only_its_own_names_are_answered(server):
@@ -136,24 +141,10 @@ def test_it_does_not_start_unsafely(pool, options, complaint):
 
 
 def test_tls(pool, tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name.from_rfc4514_string("CN=web")
-    names = [x509.DNSName("web.test"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-    day, pem = datetime.timedelta(1), serialization.Encoding.PEM
-    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
-    (tmp_path / "cert").write_bytes(draft.sign(key, hashes.SHA256()).public_bytes(pem))
-    plain = (serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (tmp_path / "key").write_bytes(key.private_bytes(pem, *plain))
-
-    with Server(pool, "--certificate", tmp_path / "cert", "--key", tmp_path / "key") as server:
-        client = Client(server.url)
-        client.verify = str(tmp_path / "cert")
-        assert server.url.startswith("https://") and client.get(server.link).ok
-        [cookie] = client.cookies
-        assert cookie.secure and cookie.name.startswith("__Host-")
+    with Server(pool, certificate=make_certificate(tmp_path)) as server, server.client() as client:
+        assert server.url.startswith("https://") and client.get("/queue").ok
+        assert not client.cookies
         assert client.get("/login", headers={"Host": "web.test"}).ok
-        client.close()
 
 
 def test_a_service_prints_no_token_and_outlasts_its_schedd(pool, tmp_path):

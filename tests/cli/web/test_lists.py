@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 from support.pool import Pool
 from support.waiting import wait_until
-from support.web import Server, jobs_in
+from support.web import Server, jobs_in, start_script, tab_counts
 
 
 def walk(client, response, relation):
@@ -60,7 +60,47 @@ def test_filters(pool, client, submit, tmp_path):
     assert procs("/queue", cluster=held, user="nobody") == []
     assert procs("/find", q=ended) == [0, 1, 2]
     assert client.get(f"/find?q={held}.1").url.endswith(f"/jobs/{held}.1")
-    assert "Requested and used by 3 jobs" in client.get(f"/parts/why?cluster={ended}").text
+    assert "Requested and used by 3 jobs" in client.get(f"/history?cluster={ended}").text
+
+
+def test_a_tabs_buttons_act_only_on_what_it_lists(pool, client, submit):
+    text = "executable = /bin/sleep\narguments = 600\nrequirements = ProcId == 0\nqueue 4"
+    cluster = submit(text)
+    address = f"/queue?cluster={cluster}"
+    wait_until(lambda: tab_counts(client.get(address))["Running"], "one job to run")
+    page = client.get(f"{address}&state=idle").text
+    assert "Hold all idle" in page and 'name="state" value="idle"' in page
+    assert "Hold cluster" not in page + client.get(f"{address}&q=sleep").text
+    assert "3 jobs held" in client.act("hold", cluster=cluster, state="idle").text
+    assert "every held job" in client.act("remove", cluster=cluster, state="held").text
+    page = client.get(address)
+    assert tab_counts(page) == {"All": 4, "Running": 1, "Idle": 0, "Held": 3, "Suspended": 0}
+    assert "4 jobs: 3 held, 1 running." in page.text
+    assert (
+        '"notice idle" role="status">1 job not on hold'
+        in client.act("release", f"{cluster}.0").text
+    )
+
+
+def test_a_suspended_job_has_a_tab(pool, client, tmp_path):
+    job = start_script(pool, tmp_path, "true")
+    wait_until(lambda: job in jobs_in(client.get("/queue?state=running")), "the job to run")
+    pool.run("condor_suspend", job)
+    wait_until(lambda: job in jobs_in(client.get("/queue?state=suspended")), "its suspension")
+    assert tab_counts(client.get("/queue"))["Suspended"] >= 1
+    assert "1 job: 1 suspended." in client.get(f"/queue?cluster={job[:-2]}").text
+    pool.run("condor_rm", job)
+
+
+def test_every_job_that_why_links_to_has_its_pages(client, submit):
+    cluster = submit("executable = /bin/true\nrequirements = false\nmax_idle = 2\nqueue 9")
+    page = client.get(f"/queue?cluster={cluster}")
+    assert "7 not queued yet, 2 idle" in page.text and tab_counts(page)["Idle"] == 2
+    first = re.search(r'href="/jobs/([0-9.]+)"', page.text)[1]
+    assert first == f"{cluster}.2" and "Not queued yet" in client.get(f"/jobs/{first}").text
+    assert "max_idle = 2" in client.get(f"/parts/why?job={first}").text
+    for path in ("/jobs/{}/files", "/jobs/{}/attributes", "/parts/timeline/{}", "/parts/output/{}"):
+        assert client.get(path.format(first)).ok
 
 
 def test_a_queue_of_100000_jobs_is_paged_quickly(tmp_path):

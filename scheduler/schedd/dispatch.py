@@ -6,6 +6,7 @@ from itertools import groupby
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.job.hold_codes import HoldCode
+from ...shared.local.packing import packed_size
 from ...shared.protocol.matching import Grant, Grants, Offer, Offers
 from ..flock import HOME, machine_in
 from .backlog import Backlog
@@ -18,7 +19,7 @@ from .lifecycle.happenings import Granted, Hold
 from .match_macros import ExpansionError, expand_match_macros
 from .options import Options
 
-_MAX_ANSWER_CHARACTERS = 2**22  # well within RabbitMQ's largest message
+_MAX_ANSWER_BYTES = 2**22  # well within RabbitMQ's largest message
 
 
 class Dispatcher:
@@ -62,15 +63,15 @@ class Dispatcher:
         size = 0
         for _, run in groupby(offers.offers, lambda offer: offer.gang or offer.id):
             together = list(run)
-            wanted = is_current and self.has_room and size < _MAX_ANSWER_CHARACTERS
+            wanted = is_current and self.has_room and size < _MAX_ANSWER_BYTES
             before = len(grants)
             for grant in self._grant(together) if wanted else ():
                 grants.append(grant)
-                size += _characters(grant.ad)
+                size += packed_size(grant.ad.values())
                 if grant.cluster not in clusters:
                     clusters[grant.cluster] = self._clerk.queue.clusters[grant.cluster].ad.own()
-                    size += _characters(clusters[grant.cluster])
-                if together[0].backlog and size >= _MAX_ANSWER_CHARACTERS:
+                    size += packed_size(clusters[grant.cluster].values())
+                if together[0].backlog and size >= _MAX_ANSWER_BYTES:
                     break
             if len(grants) == before:
                 declined += [offer.id for offer in together]
@@ -165,7 +166,3 @@ class Dispatcher:
 
     def _expand(self, job: Job, offer: Offer) -> Attributes:
         return expand_match_macros(job.ad, ClassAd(offer.slot_ad)) if offer.slot_ad else {}
-
-
-def _characters(attributes: Attributes) -> int:
-    return sum(map(len, attributes.values()))

@@ -16,6 +16,11 @@ def pack(value: object) -> bytes:
     return packed
 
 
+def packed_size(texts: Iterable[str]) -> int:
+    """In bytes, of which a character may take four."""
+    return len("".join(texts).encode(errors=_TEXT_ERRORS))
+
+
 def packable(value: object) -> object:
     """Raises ValueError for the numbers and text that JSON allows and no message can carry."""
     try:

@@ -11,15 +11,18 @@ from .transfer import OutputFile
 
 # The bounds also keep NaN and infinity out of the schedd's sums.
 Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
+Name = Annotated[str, Meta(max_length=4096)]  # it goes into the job's ad and its events
 
 
 class Start(Record):
     """Where and when the job's process began."""
 
     time: float  # by the machine's clock: for showing, never for deciding
-    slot: str  # the Name of the static or dynamic slot
-    scratch: str
-    provisioned: dict[str, int]  # Cpus, Memory (MB), Disk (KiB), and any others such as GPUs
+    slot: Name  # the Name of the static or dynamic slot
+    scratch: Name
+    # Cpus, Memory (MB), Disk (KiB), and any others such as GPUs
+    provisioned: Annotated[dict[Name, Count], Meta(max_length=256)]
     assigned: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the ids of its devices
     recorded: dict[str, bool | int | float | str] = field(default_factory=dict)  # JobMachineAttrs
 
@@ -28,12 +31,12 @@ class Usage(Record):
     seconds: Seconds = 0.0  # since the process began
     user_cpu: Seconds = 0.0
     system_cpu: Seconds = 0.0
-    peak_memory_kib: int = 0
-    disk_kib: int = 0
-    processes: int = 0
-    input_bytes: int = 0
-    output_bytes: int = 0
-    quiet_seconds: int = 0  # since it last used the CPU or wrote anything
+    peak_memory_kib: Count = 0
+    disk_kib: Count = 0
+    processes: Count = 0
+    input_bytes: Count = 0
+    output_bytes: Count = 0
+    quiet_seconds: Count = 0  # since it last used the CPU or wrote anything
 
 
 class Exit(Record):

@@ -18,6 +18,7 @@ import kuntur
 from kuntur.cli.commands import load_command
 from kuntur.cli.umbrella import kuntur as umbrella
 from kuntur.scheduler.schedd.requests.checks import check_edit
+from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.client import Schedd
 from kuntur.shared.client.requests import Selection
 from kuntur.shared.errors import KunturError
@@ -53,6 +54,7 @@ KINDS_OF_JOB = [
 ]
 SETTINGS = [
     "MAIL = /bin/true",
+    "MAX_MAILS_PER_HOUR = 100000",
     "PERIODIC_EXPR_INTERVAL = 1",
     "STARTD_JOB_ATTRS = JobBatchName, Args",
     "RANK = TARGET.NumHolds",
@@ -187,6 +189,9 @@ def odd_pool(reconfigurable_pool, tmp_path, monkeypatch):
     (tmp_path / "in").write_text("input")
     sizes = {log: log.stat().st_size for log in (pool.home / "log").glob("*.log")}
     yield pool
+    # Mail that still waited would go out by the host's own mail program.
+    outbox = QueueKeys(pool.run("condor_status", "-schedd", "-af", "Name").stdout.strip()).mail
+    wait_until(lambda: pool.run("kuntur", "redis-cli", "exists", outbox).stdout.strip() == "0")
     lines = [line for log, size in sizes.items() for line in log.read_bytes()[size:].splitlines()]
     assert not [line for line in lines if re.search(rb'"(crashed|internal_error)"', line)]
 

@@ -22,5 +22,7 @@ def advertise_retirement(starter: Starter, slots: SlotTable) -> int:
 
 def preempt(starter: Starter, slots: SlotTable, reason: str, now: float) -> None:
     """A job that is not to go yet is left alone: the negotiator asks again if it still cares."""
+    if starter.ended:  # its slot may have gone to a job of the backlog
+        return
     if now >= advertise_retirement(starter, slots) and starter.phase != "output":
         starter.vacate(Verdict("evicted", reason))

@@ -10,6 +10,7 @@ from ....shared.matching.fit import RESOURCES
 from ....shared.protocol.reports import Exit, Start, Usage
 from .change import Change
 
+_MAX_CHARACTERS = 4096  # of a text that a machine chooses
 _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 
 
@@ -43,7 +44,7 @@ def _note_further_resources(change: Change, start: Start) -> None:
     for name in further:
         change.set(**{f"{name}Provisioned": start.provisioned[name]})
         if ids := start.assigned.get(name):
-            change.set(**{f"Assigned{name}": ",".join(ids)})
+            change.set(**{f"Assigned{name}": ",".join(ids)[:_MAX_CHARACTERS]})
         else:
             change.forget(f"Assigned{name}")
 
@@ -59,7 +60,8 @@ def _note_machine_attrs(change: Change, start: Start) -> None:
             if (text := change.ad.text(f"{stem}{index - 1}")) is not None:
                 change.ad.set_text(f"{stem}{index}", text)
         if length > 0:
-            change.ad.set(f"{stem}0", start.recorded.get(name, UNDEFINED))
+            value = start.recorded.get(name, UNDEFINED)
+            change.ad.set(f"{stem}0", value[:_MAX_CHARACTERS] if isinstance(value, str) else value)
 
 
 def note_usage(change: Change, usage: Usage) -> bool:
@@ -153,7 +155,7 @@ def usage_details(change: Change, usage: Usage) -> dict[str, object]:
         "DiskUsage": usage.disk_kib,
         "MemoryUsage": math.ceil(usage.peak_memory_kib / 1024),
     }
-    for name in ad.string("ProvisionedResources", ",".join(RESOURCES)).split(","):
+    for name in ad.short_string("ProvisionedResources", ",".join(RESOURCES)).split(","):
         if assigned := ad.string(f"Assigned{name}"):
             details[f"Assigned{name}"] = assigned
         provisioned = details[name] = ad.integer(f"{name}Provisioned")

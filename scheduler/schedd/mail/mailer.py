@@ -16,6 +16,7 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.config import Config
 from ....shared.config.settings import mail as settings
 from ....shared.config.settings import pool
+from ....shared.daemon.faults import report_fault
 from ....shared.errors import KunturError
 from ....shared.job.consumption import Consumption
 from ....shared.job.recipients import MAX_RECIPIENTS, is_address, recipients
@@ -99,14 +100,17 @@ class Mailer:
 
     async def _deliver(self, letter: Letter) -> bool:
         """Whether the letter is done with, one way or the other."""
-        mail = compose(letter, self._host, await self._consumption(letter))
         try:
+            mail = compose(letter, self._host, await self._consumption(letter))
             await _send_in_background(mail, self._route)
         except (RejectedError, OSError) as error:
             age = time.time() - letter.bundles[0].since
             dropped = isinstance(error, RejectedError) or age > _GIVE_UP_SECONDS
             log.warning("mail_failed", to=mail.recipient, error=str(error), dropped=dropped)
             return dropped
+        except Exception as error:
+            report_fault(error, cluster=letter.bundles[0].cluster)
+            return True
         log.info("mail_sent", to=mail.recipient, subject=mail.subject)
         return True
 

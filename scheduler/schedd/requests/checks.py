@@ -9,9 +9,10 @@ from ....shared.errors import KunturError
 from ....shared.job import checkpoints, gangs, sweeps
 from ....shared.job.attribute_types import has_type, type_error
 from ....shared.job.status import JobStatus, Universe
+from ....shared.local.packing import packed_size
 
 MAX_ATTRIBUTES = 2000
-MAX_AD_CHARACTERS = 2**21
+MAX_AD_BYTES = 2**21
 
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
@@ -63,7 +64,7 @@ def checked_jobs(jobs: list[Attributes], owner: str) -> list[Attributes]:
     texts = list(chain.from_iterable(map(dict.values, jobs)))
     if (
         len(names) <= MAX_ATTRIBUTES
-        and sum(map(len, texts)) <= MAX_AD_CHARACTERS
+        and sum(map(len, texts)) <= MAX_AD_BYTES
         and all(_NAME.fullmatch(name) and name.lower() not in IDENTITY for name in names)
         and all(map(is_plain_literal, texts))
     ):
@@ -77,9 +78,9 @@ def checked_jobs(jobs: list[Attributes], owner: str) -> list[Attributes]:
 
 
 def check_size(texts: Collection[str]) -> None:
-    if len(texts) > MAX_ATTRIBUTES or sum(map(len, texts)) > MAX_AD_CHARACTERS:
+    if len(texts) > MAX_ATTRIBUTES or packed_size(texts) > MAX_AD_BYTES:
         raise RequestError(
-            f"A job has at most {MAX_ATTRIBUTES} attributes and {MAX_AD_CHARACTERS} characters."
+            f"A job has at most {MAX_ATTRIBUTES} attributes and {MAX_AD_BYTES} bytes."
         )
 
 

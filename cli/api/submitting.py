@@ -3,14 +3,16 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ...shared.client import Schedd
 from ...shared.job.arguments import join_quoted
 from ...shared.job.cluster import Cluster
-from ...shared.job.environment import format_quoted
 from ...shared.job.ids import JobId
+from ...shared.macros import data
 from ...shared.submit import Description, Options, SubmitError, build, keys
+from ...shared.submit.columns import as_list, column_name, holds_arguments
 from ...shared.submit.description import macro_text
 from ..why.warning import warnings_about
 
@@ -24,14 +26,14 @@ def submit(
     """Queue all the jobs of a description, or on any mistake none, and return their ids.
 
     `description` is the text of a submit file, a mapping of submit keys, or a `Path`. Each of
-    `items` makes a job: a mapping sets macros, and any other value sets `$(Item)`. `count` is the
-    number of jobs, or of jobs for each item.
+    `items` makes a job: a mapping or a DataFrame's row sets macros, and any other value sets
+    `$(Item)`. `count` is the number of jobs, or of jobs for each item.
     """
     if isinstance(items, str | bytes | Mapping):
         raise TypeError("items takes one value for each job; put this one in a list")
     described = _describe(description)._replace(
         queue=None if count is None else f"{count:d}",
-        items=None if items is None else map(_item, items),
+        items=None if items is None else _items(items),
     )
     notes: list[str] = []
     with Schedd() as schedd:
@@ -57,12 +59,12 @@ def value_text(name: str, value: object) -> str:
     if isinstance(value, Mapping):
         if key is not keys.ENVIRONMENT:
             raise TypeError(f"{name} cannot be a mapping; only environment can")
-        return _double_quoted(format_quoted({str(k): _word(v) for k, v in value.items()}))
+        return _word_list([f"{variable}={_word(text)}" for variable, text in value.items()])
     if not isinstance(value, list | tuple):
         return macro_text(value)
     words = [_word(word) for word in value]
     if key is keys.ARGUMENTS:
-        return _double_quoted(join_quoted(words))
+        return _word_list(words)
     if split := [word for word in words if "," in word]:
         raise SubmitError(f"{name}: commas part the entries, so {split[0]!r} cannot be one")
     return ", ".join(words)
@@ -72,16 +74,55 @@ def _word(value: object) -> str:
     return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
 
 
-def _double_quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
+def _word_list(words: list[str]) -> str:
+    if any("$" in word for word in words):  # no quotes would be safe from what a macro holds
+        return data.WORD_BREAK.join(["", *words, ""])
+    return '"' + join_quoted(words).replace('"', '""') + '"'
 
 
 def _texts(values: Mapping[str, object]) -> dict[str, str]:
     return {name: value_text(name, value) for name, value in values.items()}
 
 
+def _items(items: Iterable[object]) -> Iterable[dict[str, str]]:
+    return _frame_rows(items) if hasattr(items, "columns") else map(_item, items)
+
+
 def _item(item: object) -> dict[str, str]:
-    return _texts(item if isinstance(item, Mapping) else {"Item": item})
+    given = item if isinstance(item, Mapping) else {"Item": item}
+    return {
+        # The lines of an open file still have their ends.
+        name: value.rstrip("\r\n") if isinstance(value, str) else value_text(name, value)
+        for name, value in given.items()
+    }
+
+
+def _frame_rows(frame: Any) -> Iterator[dict[str, str]]:
+    """The rows of a pandas, Polars or Arrow table, which itself iterates over its columns."""
+    if hasattr(frame, "to_dicts"):
+        records = frame.to_dicts()
+    elif hasattr(frame, "to_pylist"):
+        records = frame.to_pylist()
+    elif hasattr(frame, "to_dict"):
+        index = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name]
+        if index and not any(name in frame.columns for name in index):
+            frame = frame.reset_index()
+        records = frame.to_dict("records")
+    else:
+        raise TypeError("items cannot be this kind of table; pass its rows, as mappings")
+    names = {heading: column_name(str(heading)) for heading in next(iter(records), ())}
+    if len({name.lower() for name in names.values()}) < len(names):
+        raise SubmitError(f"items: two columns have one name, among {', '.join(names.values())}")
+    for record in records:
+        yield {name: _cell(name, record[heading]) for heading, name in names.items()}
+
+
+def _cell(name: str, value: object) -> str:
+    is_missing = not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+    text = "" if is_missing else value if isinstance(value, str) else value_text(name, value)
+    if holds_arguments(name):
+        return text if isinstance(value, list | tuple) else as_list(text)
+    return data.mask(text)
 
 
 def _describe(description: str | Mapping[str, object] | os.PathLike[str]) -> Description:

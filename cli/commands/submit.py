@@ -13,6 +13,7 @@ from ...shared.job.cluster import Cluster
 from ...shared.macros import Source
 from ...shared.submit import Description, Options, SubmitError, build, listing
 from ..options import CondorCommand, option, unsupported, without_effect
+from ._warnings import warnings_last
 
 _ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(.*)", re.DOTALL)
 _COUNT_THEN_FILE = re.compile(r"([0-9]+) (\S+)")
@@ -91,7 +92,7 @@ def command(
     """
     config = load_config()
     options = Options(
-        warn=lambda message: click.echo(f"WARNING: {message}", err=True),
+        warn=warnings_last(),
         dry_run=dry_run is not None,
         check_files=not disable,
         warn_unused=not unused,
@@ -153,7 +154,7 @@ def _description(words: Sequence[str], file: str | None, queue: str | None) -> D
     if files and files[0] != "-":
         description = Description.from_file(files[0])
     elif files or queue is None:
-        description = Description(Source.from_stream(sys.stdin.buffer, "<stdin>").text, "<stdin>")
+        description = Description.from_source(Source.from_stream(sys.stdin.buffer, "<stdin>"))
     else:
         description = Description(name="<command line>")
     return description._replace(macros=macros, queue=queue)

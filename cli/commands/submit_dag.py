@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -15,6 +15,7 @@ from ...shared.macros import MacroError
 from ...shared.submit import Description, Options, build, listing
 from ..options import option, unsupported, without_effect
 from ._dag_options import DagCommand, dag_options
+from ._warnings import warnings_last
 
 _RULE = "-" * 71
 _NESTED = "A sub-DAG's submit file is written when its node starts."
@@ -69,6 +70,7 @@ def command(
     `condor_wait FILE.dagman.log` waits for its end. Several files run as one DAG.
     """
     options = DagOptions(**for_dagman)
+    warn = warnings_last()
     try:
         with Schedd(remote) as schedd:
             if not no_submit:
@@ -76,7 +78,7 @@ def command(
             extras = Extras(update_submit, batch_name, insert_sub_file, append)
             dag, files, rescue = prepare(options, extras)
             for warning in dag.warnings:
-                _warn(warning)
+                warn(warning)
             if rescue:
                 print(f"Running rescue DAG {rescue}")
             _list(files)
@@ -84,16 +86,16 @@ def command(
                 print("-no_submit given, not submitting DAG to HTCondor.  You can do this with:")
                 print(f'"condor_submit {files.submit}"')
             else:
-                _submit(schedd, files.submit)
+                _submit(schedd, files.submit, warn)
             print(_RULE)
     except MacroError as error:
         raise KunturError(f"ERROR: {error}") from None
 
 
-def _submit(schedd: Schedd, path: str) -> None:
+def _submit(schedd: Schedd, path: str, warn: Callable[[str], None]) -> None:
     try:
         description = Description.from_file(path)
-        clusters = build(description, schedd.config, schedd.new_cluster, Options(warn=_warn))
+        clusters = build(description, schedd.config, schedd.new_cluster, Options(warn=warn))
         schedd.submit(clusters)
     except KunturError:
         os.unlink(path)  # or the next try would need -force
@@ -113,7 +115,3 @@ def _list(files: DagFiles) -> None:
     ):
         print(f"{what:<51}: {path}")
     print()
-
-
-def _warn(message: str) -> None:
-    click.echo(f"WARNING: {message}", err=True)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from ...shared.macros.source import decode
 from .home import Home, PoolError, write_private
 
 _DIVIDER = "# `kuntur up` rewrites the lines above this one, and keeps any below it.\n"
@@ -64,7 +65,7 @@ def config_text(choices: Choices, host_cpus: int, host_memory: int, earlier: str
 
 def read_config_text(home: Home) -> str:
     try:
-        text = home.config.read_text(encoding="utf-8", errors="surrogateescape")
+        text = re.sub(r"\r\n?", "\n", decode(home.config.read_bytes()))
     except FileNotFoundError:
         return ""
     if text and _DIVIDER not in text:

@@ -75,8 +75,9 @@ def dag_config(dag: Dag, options: DagOptions) -> Config:
     path = dag.config_file or options.config or config[settings.DAGMAN_CONFIG_FILE]
     if not path:
         return config
-    Reader(config.table).read(Source.from_file(path))
-    config = Config(config.table)
+    reader = Reader(config.table)
+    reader.read(Source.from_file(path))
+    config = Config(config.table, notices=reader.warnings)
     config.check()
     dag.warnings += [line for line in config.warnings if line.startswith(f"{path},")]
     return config

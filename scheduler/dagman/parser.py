@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ...shared.macros import Line, Location, MacroError, Source
+from ...shared.macros.pasted import misleading, with_cause
 from ...shared.macros.source import excerpt
 from .commands import FOR_NODES, FOR_THE_DAG, Scope
 from .graph import Dag, DagError, Inline, Kind, Node
@@ -121,7 +122,7 @@ class _ScopeReader:
                 self._configure(words, location)
                 words.end()
             except MacroError as error:
-                raise error.at(location) from None
+                raise _placed(error, Line(words.text, location)) from None
 
     def _declare_all(self, path: str) -> None:
         source = self._parser.enter(path)
@@ -130,7 +131,9 @@ class _ScopeReader:
                 if line.text:
                     self._declare(line, source)
             except MacroError as error:
-                raise error.at(line.location) from None
+                raise _placed(error, line) from None
+            if cause := misleading(line.text):
+                self._dag.warnings.append(f"{line.location}: `{excerpt(line.text)}`: {cause}")
         self._parser.open_files.pop()
 
     def _declare(self, line: Line, source: Source) -> None:
@@ -237,6 +240,12 @@ class _ScopeReader:
         if not node.is_ordinary:
             raise DagError(f"the {node.kind.name} node {name} cannot have parents or children")
         return node
+
+
+def _placed(error: MacroError, line: Line) -> MacroError:
+    if not error.location:
+        error.problem = with_cause(error.problem, line.text)
+    return error.at(line.location)
 
 
 def _ends(splice: Scope, location: Location) -> tuple[Node, Node]:

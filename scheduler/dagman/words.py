@@ -13,18 +13,18 @@ _LARGEST = 2**31 - 1
 class Words:
     """A word in double quotes may hold spaces. Keywords have any letter case."""
 
-    __slots__ = ("_at", "_text", "command")
+    __slots__ = ("_at", "command", "text")
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self.text = text
         self._at = 0
         self.command = self.take("a command").upper()
 
     def __bool__(self) -> bool:
-        return self._at < len(self._text)
+        return self._at < len(self.text)
 
     def take(self, what: str) -> str:
-        match = _WORD.match(self._text, self._at)
+        match = _WORD.match(self.text, self._at)
         if not match:
             raise DagError(f"{self.command} needs {what}")
         self._at = match.end()
@@ -32,7 +32,7 @@ class Words:
 
     def accept(self, *keywords: str) -> str:
         """Take the next word if it is one of these, and say which."""
-        match = _WORD.match(self._text, self._at)
+        match = _WORD.match(self.text, self._at)
         if match and (word := (match[2] or "").upper()) in keywords:
             self._at = match.end()
             return word
@@ -53,14 +53,13 @@ class Words:
         return int(word)
 
     def rest(self) -> str:
-        text, self._at = self._text[self._at :].strip(), len(self._text)
+        text, self._at = self.text[self._at :].strip(), len(self.text)
         return text
 
     def go_on_with(self, text: str) -> None:
         """Read on after a block of lines."""
-        self._text, self._at = text.strip(), 0
+        self.text, self._at = text.strip(), 0
 
     def end(self) -> None:
         if extra := self.rest():
-            hint = "; a comment needs a line of its own" if extra.startswith("#") else ""
-            raise DagError(f"{self.command} does not take `{excerpt(extra)}`{hint}")
+            raise DagError(f"{self.command} does not take `{excerpt(extra)}`")

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from ..macros import Definition, Location, MacroError
+from ..macros.pasted import pasted_character
 from ..macros.source import excerpt
 from . import settings
 from .detected import DETECTED
@@ -86,9 +87,9 @@ class Config:
     @cached_property
     def warnings(self) -> list[str]:
         """The files' own warnings, then one for each line that has no effect."""
-        from .unused import unused_warnings
+        from .unused import quoted_values, unused_warnings
 
-        return [*self._notices, *unused_warnings(self.table)]
+        return [*self._notices, *quoted_values(self.table), *unused_warnings(self.table)]
 
     def _assigned_names(self) -> list[str]:
         prefix = f"{self.table.subsystem}."
@@ -118,4 +119,6 @@ class Config:
 
 def _invalid(name: str, value: str, error: ValueError, where: Location | None) -> ConfigError:
     hint = "; a comment needs a line of its own" if "#" in value else ""
+    if cause := pasted_character(value):
+        hint += f"; {cause}"
     return ConfigError(f"{name} is `{excerpt(value)}`: {error}{hint}", where)

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from ..macros.pasted import trailing_comment
+
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
@@ -63,11 +65,14 @@ def text(value: str) -> str:
 
 def words(value: str) -> list[str]:
     """A list, separated by commas or spaces."""
-    return value.replace(",", " ").split()
+    listed = value.replace(",", " ").split()
+    if any(word.startswith("#") or word.endswith("#") for word in listed):
+        raise ValueError("expected a list without `#`, since the words after it would count")
+    return listed
 
 
 def path(value: str) -> Path:
-    if not value or "\0" in value:
+    if not value or "\0" in value or trailing_comment(value):
         raise ValueError("expected a path")
     return Path(os.path.expanduser(value))
 

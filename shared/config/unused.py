@@ -55,6 +55,16 @@ def unused_warnings(table: ConfigTable) -> Iterator[str]:
         yield f"{definition.location}: {definition.name} {why}"
 
 
+def quoted_values(table: ConfigTable) -> Iterator[str]:
+    """Other programs' files put values in quotes, but here they become part of a name."""
+    for definition in table:
+        if re.fullmatch(r"""(["']).+\1""", definition.value):
+            setting = settings.find(definition.name.rpartition(".")[2])
+            if setting and setting.kind.__name__ in ("text", "words", "path"):
+                problem = "its quotes are part of the value; leave them out"
+                yield f"{definition.location}: {definition.name} = {definition.value}: {problem}"
+
+
 def _used_names(table: ConfigTable) -> set[str]:
     """The names that other lines use as macros or list as attributes, in upper case."""
     mentions = []

@@ -19,12 +19,12 @@ def parse_environment(quoted: str, delimited: str) -> dict[str, str]:
 
 
 def parse_quoted(text: str) -> dict[str, str]:
-    return _variables(split_quoted(text))
+    return parse_entries(split_quoted(text))
 
 
 def parse_delimited(text: str) -> dict[str, str]:
     entries = (entry.lstrip() for entry in text.replace("\n", ";").split(";"))
-    return _variables(filter(None, entries))
+    return parse_entries(filter(None, entries))
 
 
 def format_quoted(variables: Mapping[str, str]) -> str:
@@ -32,7 +32,7 @@ def format_quoted(variables: Mapping[str, str]) -> str:
     return join_quoted(f"{name}={value}" for name, value in variables.items())
 
 
-def _variables(entries: Iterable[str]) -> dict[str, str]:
+def parse_entries(entries: Iterable[str]) -> dict[str, str]:
     variables = {}
     for entry in entries:
         name, equals, value = entry.partition("=")

@@ -48,7 +48,8 @@ def launch_environment(
     where it runs: with `getenv`, it would bring along the submit host's.
     """
     own = _with_defaults(job.string("Environment"), job.string("Env"), user, cpus)
-    return {"HOME": _home_of(user) or scratch, **own, **_whereabouts(job, scratch, cwd, slot)}
+    folders = {"HOME": _home_of(user) or scratch, "PWD": cwd}
+    return {**folders, **own, **_whereabouts(job, scratch, cwd, slot)}
 
 
 def kill_signal(job: ClassAd, *preferred: str) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..printf import read_format
+from .data import EMPTY, is_masked, mask, unmask
 from .source import MacroError, excerpt
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def call(table: "MacroTable", function: str, arguments: str) -> str:
 
 def evaluate(text: str) -> object:
     """The value of a ClassAd expression that stands alone, or None if it is not one."""
+    text = unmask(text)
     if len(text) < 19 and text.isascii() and text.isdigit():
         return int(text)
     from ..classad import ClassAdSyntaxError, parse
@@ -38,7 +40,7 @@ def evaluate(text: str) -> object:
 
 def _value_or_text(table: "MacroTable", name: str) -> str:
     value = table.lookup(name.strip())
-    return name.strip() if value is None else value
+    return name.strip() if value is None else value.replace(EMPTY, "")
 
 
 def _number(table: "MacroTable", name: str) -> int | float:
@@ -81,7 +83,7 @@ def _string(table: "MacroTable", arguments: str) -> str:
     name, pattern = _split_format(arguments)
     text = _value_or_text(table, name)
     if isinstance(value := evaluate(text), str):
-        text = value
+        text = mask(value) if is_masked(text) else value
     return _printf(pattern, text) if pattern else text
 
 
@@ -91,10 +93,11 @@ def _eval(table: "MacroTable", arguments: str) -> str:
 
     text = _value_or_text(table, arguments)
     try:
-        value = parse(text).evaluate()
+        value = parse(unmask(text)).evaluate()
     except ClassAdSyntaxError:
         return text
-    return value if isinstance(value, str) else HTCONDOR.value(value)
+    result = value if isinstance(value, str) else HTCONDOR.value(value)
+    return mask(result) if is_masked(text) else result
 
 
 def _env(table: "MacroTable", arguments: str) -> str:
@@ -154,7 +157,7 @@ def _file_parts(table: "MacroTable", name: str, options: str) -> str:
     if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'":
         path = path[1:-1]
     if "u" in options:
-        path = path.replace("\\", "/")
+        path = path.replace("\\", "/").replace(mask("\\"), "/")
     if "f" in options and path:
         path = os.path.join(os.path.abspath(table.directory), path.removeprefix("./"))
     if not set(options).isdisjoint("pdnx"):

@@ -5,6 +5,7 @@ import re
 
 from .conditions import KEYWORDS, Branches
 from .limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES
+from .pasted import misleading, with_cause
 from .source import Line, Location, MacroError, Source, excerpt
 from .table import MacroTable
 
@@ -39,6 +40,8 @@ class Reader:
                 try:
                     self._run(line, source, branches)
                 except MacroError as error:
+                    if not error.location:
+                        error.problem = with_cause(error.problem, line.text)
                     raise error.at(line.location) from None
             branches.finish()
         finally:
@@ -48,6 +51,10 @@ class Reader:
         if not _NAME.fullmatch(name):
             raise MacroError(f"{excerpt(name)!r} is not a valid name")
         self.table.define(name, value, location)
+
+    def doubt(self, name: str, value: str) -> str | None:
+        """Why a value may not mean what it seems to."""
+        return misleading(f" {value}")
 
     def statement(self, line: Line, source: Source) -> None:
         """Handle a line that is none of the common statements."""
@@ -63,6 +70,8 @@ class Reader:
             value = _read_block(value.strip(), source) if sign == "@=" else value.strip()
             if branches.active:
                 self.assign(self.table.expand(name), value, line.location)
+                if sign == "=" and (cause := self.doubt(name, value)):
+                    self.warnings.append(f"{line.location}: {name} = {excerpt(value)}: {cause}")
         elif line.keyword in KEYWORDS:
             branches.follow(line)
         elif not branches.active or not line.text:

@@ -1,5 +1,6 @@
 """Text from files and commands, as logical lines that know where they came from."""
 
+import codecs
 import io
 import os
 import re
@@ -7,11 +8,14 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple, Self
 
 from ..errors import KunturError
+from .data import unmask
 from .limits import MAX_FILE_BYTES
 
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
+# Some valid UTF-8, or a word of stray bytes, shows that the rest is not Windows-1252.
+_OTHER_ENCODING = "[\x80-\ud7ff\ue000-\U0010ffff]|[\udc80-\udcff]{4}"
 _KEYWORD = re.compile(r"[A-Za-z_]*(?![\w.])")
-_SAVE_AS_UTF8 = "this is not UTF-8 text; save the file as plain UTF-8"
+_SAVE_AS_UTF8 = "this is not UTF-8, UTF-16 or Windows-1252 text; save it as plain UTF-8 or CSV"
 
 
 class Location(NamedTuple):
@@ -43,7 +47,21 @@ class MacroError(KunturError):
 
 def excerpt(text: str) -> str:
     """Users' text, cut to a length that suits a message."""
-    return text if len(text) <= 200 else f"{text[:200]}..."
+    return unmask(text if len(text) <= 200 else f"{text[:200]}...")
+
+
+def decode(data: bytes) -> str:
+    """The text of a user's file. What fits no encoding is left as stray bytes."""
+    text = data.decode("utf-8-sig", "surrogateescape")
+    if not _UNDECODED.search(text) or ("\0" not in text and re.search(_OTHER_ENCODING, text)):
+        return text
+    from charset_normalizer import from_bytes  # slow to import
+
+    # By default, a short table of numbers and symbols is taken for noise.
+    found = from_bytes(
+        data, cp_isolation=["utf_16", "cp1252"], threshold=100, preemptive_behaviour=False
+    ).best()
+    return str(found) if found else text
 
 
 class Line(NamedTuple):
@@ -74,6 +92,7 @@ class Source:
             raise MacroError(_SAVE_AS_UTF8, Location(name))
         self.name = name
         self.text = text
+        self.was_utf16 = False
         self._lines = enumerate(io.StringIO(text, newline=None), 1)
 
     @classmethod
@@ -82,7 +101,9 @@ class Source:
         if len(data) > MAX_FILE_BYTES:
             raise _too_large(name)
         # Stray bytes are harmless in a comment, so only the lines that count are checked.
-        return cls(data.decode("utf-8-sig", "surrogateescape"), name)
+        source = cls(decode(data), name)
+        source.was_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return source
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
@@ -135,11 +156,10 @@ class Source:
             raise StopIteration
         return Line("".join(pieces).strip(), Location(self.name, first))
 
-    def rows(self) -> Iterator[str]:
-        """The remaining lines as data: trimmed, not blank, and with no meaning for # or \\."""
+    def rows(self) -> Iterator[tuple[int, str]]:
+        """The remaining lines and their numbers, as data: # and \\ have no meaning."""
         for number, physical in self._lines:
-            if text := _trim(physical):
-                yield self._checked(text, number)
+            yield number, self._checked(physical.lstrip("\ufeff").removesuffix("\n"), number)
 
     def _checked(self, text: str, number: int) -> str:
         if not text.isascii() and _UNDECODED.search(text):

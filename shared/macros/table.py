@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 
+from .data import EMPTY
 from .limits import MAX_NESTING, MAX_REFERENCES_PER_VALUE, MAX_VALUE_CHARACTERS
 from .source import Location, MacroError
 from .template import Call, Reference, Template, parse_template, unparse
@@ -126,7 +127,9 @@ class MacroTable:
 
             return call(self, part.function, self._render(part.arguments))
         value = self.lookup(part.key or self._render(part.name))
-        return value or (self._render(part.default) if part.default else "")
+        if part.default and (not value or value == EMPTY):
+            return self._render(part.default)
+        return value or ""
 
     def _resolve_self(self, template: Template, key: str) -> Template:
         parts: list[str | Reference | Call] = []

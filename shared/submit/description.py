@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from ..job.cluster import Cluster
-from ..macros import Source
+from ..macros import Location, MacroError, Source
 
 Item = str | Mapping[str, object]
 
@@ -27,7 +27,14 @@ class Description(NamedTuple):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        source = Source.from_file(path)
+        return cls.from_source(Source.from_file(path))
+
+    @classmethod
+    def from_source(cls, source: Source) -> Self:
+        if source.was_utf16:  # HTCondor cannot read one either
+            raise MacroError(
+                "a submit file cannot be UTF-16; save it as UTF-8", Location(source.name)
+            )
         return cls(source.text, source.name)
 
     @classmethod

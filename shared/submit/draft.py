@@ -1,12 +1,16 @@
 """A job under construction, as the rules see it."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ..classad import Attributes, literal, parse
 from ..config import Config
 from ..config.setting import Setting
+from ..macros import data
+from ..macros.pasted import with_cause
 from ..macros.source import excerpt
+from . import values
 from .checks import FileChecks
 from .description import Options
 from .keys import Key
@@ -14,6 +18,8 @@ from .table import SubmitTable
 from .values import Expression, SubmitError
 
 T = TypeVar("T")
+
+_ONE_MACRO = re.compile(r"\$\([^()]*\)")
 
 
 class Submission:
@@ -95,16 +101,25 @@ class Draft:
         text = self.table.lookup(name)
         if not text or not (text := text.strip()):
             return None
+        masked = data.is_masked(text) and not self._keeps_data(name, kind)
+        if masked and not (text := values.as_typed(text)):
+            return None
         try:
             return kind(text)
         except SubmitError as error:
             definition = None if name in self.table.variables else self.table.definition(name)
             shown = definition.name if definition else name
-            hint = " (a comment needs a line of its own)" if " #" in text else ""
             raise SubmitError(
-                f"{shown} = {excerpt(text)}: {error.problem}{hint}",
+                with_cause(f"{shown} = {excerpt(text)}: {data.unmask(error.problem)}", text),
                 definition.location if definition else None,
             ) from None
+
+    def _keeps_data(self, name: str, kind: Callable[[str], object]) -> bool:
+        """A cell that is a key's whole value is in that key's notation, but is one argument."""
+        if kind is values.argument_list or kind not in values.READ_DATA:
+            return kind is values.argument_list
+        line = None if name in self.table.variables else self.table.definition(name)
+        return line is not None and not _ONE_MACRO.fullmatch(line.value)
 
     def error(self, key: Key[Any], problem: str) -> SubmitError:
         """A mistake on the line that set `key`."""

@@ -106,7 +106,8 @@ UNIVERSE = Key("universe JobUniverse", text, "JobUniverse",
                "or `local` or `scheduler` to run on the submit host.")
 EXECUTABLE = Key("executable", text, "Cmd",
                  "The program, relative to the current folder. PATH is not searched.")
-SHELL = Key("shell", text, "Cmd", "A command line for `/bin/sh`, in place of `executable`.")
+SHELL = Key("shell", kinds.shell_command, "Cmd",
+            "A command line for `/bin/sh`, in place of `executable`.")
 ARGUMENTS = Key("arguments args", kinds.argument_list, "Arguments",
                 "The program's arguments, in either quoting style.")
 ENVIRONMENT = Key("environment env", kinds.variables, "Environment",

@@ -3,25 +3,27 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ..macros import Source
+from ..macros import Location, Source, data
+from ..macros.pasted import misleading
 from ..macros.source import excerpt
 from . import values
 from .description import Item, macro_text
-from .table import macro_name
+from .item_lines import Lines, doubt_about, split_items
+from .table import SubmitTable, macro_name
 from .values import SubmitError
+
+T = TypeVar("T")
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE)
 _VARIABLE = re.compile(r"[^\W\d][\w.]*")
 _FILTER = re.compile(r"(files|dirs|any)(?=[\s(\[])", re.IGNORECASE)
 _TABLE = re.compile(r"table(?=\s*[(\[]|\s+\S)", re.IGNORECASE)
 _SLICE = re.compile(r"\[((?:\s*+(?:-?[0-9]{1,18})?\s*+:?){1,3})\](?=[\s(]|(?<=[:\d]\])[^*?.])")
-_SEPARATOR = re.compile(r"[ \t]*+,[ \t]*+|[ \t]++")
-_TOTAL = re.compile(r"(grand )?totals?:?[,\t ]", re.IGNORECASE)
-_UNIT_SEPARATOR = "\x1f"
+_REFERENCE = re.compile(r"(?<!\$)\$(?=\(([\w./]+)\))")
 
 Row = tuple[int, Mapping[str, str]]  # an item's index, and its macros under lower-case names
 
@@ -30,10 +32,11 @@ class Queue(NamedTuple):
     steps: int  # jobs for each row
     variables: list[str]
     rows: list[Row]
-    doubt: str | None = None  # a warning about a row that may not mean what it seems to
+    doubts: Sequence[str] = ()  # warnings about rows that may not mean what they seem to
+    spare: Sequence[str] = ()  # the variables that need not be used
 
 
-def read_queue(text: str, source: Source, directory: str, limit: int) -> Queue:
+def read_queue(text: str, source: Source, table: SubmitTable, where: Location, limit: int) -> Queue:
     """Read a statement, taking any list in parentheses from `source`; at most `limit` items."""
     keyword = _KEYWORD.search(text)
     if not keyword:
@@ -45,29 +48,70 @@ def read_queue(text: str, source: Source, directory: str, limit: int) -> Queue:
     selection, rest = _slice(rest)
     if not rest:
         raise SubmitError(f"queue: nothing follows `{form}`")
-    if form == "from":
-        lines = _inline(rest, source) if rest.startswith("(") else _external(rest, directory)
-        if modifier:
-            header = values.names(next(lines, ""))
-            variables = variables or [macro_name(name) for name in header]
+    doubts = []
+    if rest.startswith("(") or form != "from":
+        file, lines = source.name or where.file, _inline(rest, source, where.line)
     else:
-        lines = _words(_inline(rest, source) if rest.startswith("(") else [rest])
+        external = _external(rest, table.directory)
+        file, lines = external.name, _at_most(limit, external.rows(), slack=limit)
+    if form == "from" and modifier:
+        queue = _from_table(lines, file, variables, selection, table)
+        _at_most(limit, queue.rows)
+        return queue._replace(steps=steps)
+    if form != "from":
+        found = ((number, line, misleading(line)) for number, line in lines)
+        doubts = [
+            f"{Location(file, number)}: queue: `{excerpt(line)}`: {cause}"
+            for number, line, cause in found
+            if cause
+        ][:1]
+        words: Iterable[str] = (word for _, line in lines for word in values.names(line))
         if form == "matching":
-            lines = _matches(lines, directory, modifier[1].lower() if modifier else "any")
+            words = _matches(words, table.directory, modifier[1].lower() if modifier else "any")
+        lines = [(where.line, word) for word in _at_most(limit, words)]
     variables = variables or ["Item"]
-    names = [name.lower() for name in variables]
-    if len(names) > 1:  # spreadsheets save an empty row as bare commas
-        lines = (line for line in lines if line.strip(", \t"))
-    items = list(enumerate(_at_most(limit, lines)))[selection]
-    rows: list[Row] = [(index, _fields(item, names)) for index, item in items]
-    doubts = (_doubt(item, row) for (_, item), (_, row) in zip(items, rows, strict=True))
-    doubt = next(filter(None, doubts), None)
-    if form == "from" and not doubt:
-        doubt = _doubt_about_ends([item for _, item in items], [row for _, row in rows])
-    return Queue(steps, variables, rows, doubt)
+    items = _at_most(limit, split_items(lines, [name.lower() for name in variables], file))
+    chosen = list(enumerate(items))[selection]
+    if form == "from" and (doubt := doubt_about([item for _, item in chosen], file)):
+        doubts.append(doubt)
+    return Queue(steps, variables, [(index, item.fields) for index, item in chosen], doubts)
 
 
-def queue_of_items(text: str, items: Iterable[Item], limit: int) -> Queue:
+def _from_table(
+    lines: Lines, file: str, variables: list[str], selection: slice, table: SubmitTable
+) -> Queue:
+    from . import columns, sheets  # most descriptions have no table
+
+    wanted = set(variables) or {name for name in table.references() if not table.is_assigned(name)}
+    headings, records, doubts = sheets.read_sheet(lines, file, wanted, variables)
+    if not headings.cells:
+        return Queue(1, [], [])
+    where = Location(file, headings.line)
+    if variables:
+        places = columns.place_variables(variables, headings.cells, where)
+    else:
+        places = columns.name_columns(headings.cells, table, where, doubts.append)
+    if len(records) > 1 and selection == slice(None) and sheets.has_total_label(records[-1]):
+        last = records[-1]
+        row = f"{Location(file, last.line)}: `{excerpt(last.text)}`"
+        if sheets.is_total(last, records[:-1]):
+            records.pop()
+            doubts.append(f"{row} is the total, and makes no job; `from table [0:]` keeps it")
+        else:
+            doubts.append(f"{row} makes a job; if it is a total, write `from table [:-1]`")
+    lists = [name.lower() for name in places if columns.holds_arguments(name)]
+    lowered = [(name.lower(), column) for name, column in places.items()]
+    rows: list[Row] = []
+    for index, record in list(enumerate(records))[selection]:
+        fields = {name: record.cells[column] for name, column in lowered}
+        for name in lists:
+            fields[name] = columns.as_list(fields[name])
+        rows.append((index, fields))
+    spare = [name for name in places if not variables and not columns.resembles_key(name)]
+    return Queue(1, list(places), rows, doubts, spare)
+
+
+def queue_of_items(text: str, items: Iterable[Item], table: SubmitTable, limit: int) -> Queue:
     """The statement for item data from a program; `text` is only a count."""
     variables: dict[str, str] = {}
     rows: list[Row] = []
@@ -77,14 +121,27 @@ def queue_of_items(text: str, items: Iterable[Item], limit: int) -> Queue:
         for name, value in given.items():
             if name not in variables:
                 variables[name] = macro_name(str(name))
-            row[variables[name].lower()] = macro_text(value)
+            row[variables[name].lower()] = value if isinstance(value, str) else macro_text(value)
+        for name, value in row.items():
+            if "$(" in value:
+                row[name] = _with_known_macros(value, table, row.keys() - {name})
         rows.append((index, row))
     return Queue(_count(text), list(variables.values()), rows)
 
 
-def _at_most(limit: int, items: Iterator[str]) -> list[str]:
-    found = list(islice(items, limit + 1))
-    if len(found) > limit:
+def _with_known_macros(value: str, table: SubmitTable, others: set[str]) -> str:
+    """An item may use macros, but a `$(name)` that is none stays as it was typed."""
+
+    def dollar(match: re.Match[str]) -> str:
+        return "$" if match[1].lower() in others or table.knows(match[1]) else data.DOLLAR
+
+    return _REFERENCE.sub(dollar, value)
+
+
+def _at_most(limit: int, items: Iterable[T], slack: int = 0) -> list[T]:
+    """`slack` leaves room for lines that will turn out to be no items."""
+    found = list(islice(items, limit + slack + 1))
+    if len(found) > limit + slack:
         raise SubmitError(f"queue: more items than the limit of {limit}")
     return found
 
@@ -93,10 +150,9 @@ def _count(text: str) -> int:
     try:
         return values.count(text.strip()) if text.strip() else 1
     except SubmitError:
-        hint = "; a comment needs a line of its own" if "#" in text else ""
         raise SubmitError(
             f"queue: `{excerpt(text.strip())}` is not a number of jobs, "
-            f"nor variables followed by in, from or matching{hint}"
+            "nor variables followed by in, from or matching"
         ) from None
 
 
@@ -125,29 +181,28 @@ def _slice(text: str) -> tuple[slice, str]:
     return slice(start, stop, step), text[match.end() :].strip()
 
 
-def _inline(text: str, source: Source) -> Iterator[str]:
+def _inline(text: str, source: Source, number: int) -> Lines:
+    if not text.startswith("("):
+        return [(number, text)]
     if text.endswith(")"):
-        yield from filter(None, [text[1:-1].strip()])
-        return
-    yield from filter(None, [text[1:].strip()])
+        return [(number, text[1:-1].strip())]
+    lines = [(number, text[1:].strip())]
     for line in source:
         if line.text.startswith(")"):
-            return
-        yield line.text
+            return lines
+        lines.append((line.location.line, line.text))
     raise SubmitError("queue: the list needs a `)` at the start of a line to close it")
 
 
-def _external(name: str, directory: str) -> Iterator[str]:
+def _external(name: str, directory: str) -> Source:
     if name.endswith("|"):
-        return Source.from_command(name[:-1].strip(), directory).rows()
+        return Source.from_command(name[:-1].strip(), directory)
     if name == "-":
-        return Source.from_stream(sys.stdin.buffer, "<stdin>").rows()
-    return Source.from_file(name if directory == "." else os.path.join(directory, name)).rows()
-
-
-def _words(lines: Iterable[str]) -> Iterator[str]:
-    for line in lines:
-        yield from values.names(line)
+        return Source.from_stream(sys.stdin.buffer, "<stdin>")
+    path = os.path.join("" if directory == "." else directory, name)
+    if not os.path.exists(path):  # a name with spaces is often put in quotes
+        path = os.path.join("" if directory == "." else directory, values.unquoted(name))
+    return Source.from_file(path)
 
 
 def _matches(patterns: Iterable[str], directory: str, kind: str) -> Iterator[str]:
@@ -161,53 +216,3 @@ def _matches(patterns: Iterable[str], directory: str, kind: str) -> Iterator[str
             if item not in seen and kind in ("any", "dirs" if is_folder else "files"):
                 seen.add(item)
                 yield item
-
-
-def _fields(item: str, names: list[str]) -> dict[str, str]:
-    """The last variable takes the rest of the line; those without a field are empty."""
-    if len(names) == 1:
-        return {names[0]: item}
-    if _UNIT_SEPARATOR in item:
-        fields = [field.strip() for field in item.split(_UNIT_SEPARATOR)]
-    else:
-        fields = _SEPARATOR.split(item, len(names) - 1)
-        if len(fields) < len(names) and item.count(";") >= len(names) - 1:
-            raise SubmitError(
-                f"queue: `{excerpt(item)}` is parted by semicolons; use commas or spaces"
-            )
-    return dict(zip(names, fields + [""] * len(names), strict=False))
-
-
-def _doubt(item: str, row: Mapping[str, str]) -> str | None:
-    """Item files look like CSV, but HTCondor's rules for them differ."""
-    *leading, last = row.values()
-    if item.startswith(("#", "sep=")):
-        reason = "every line of an item file is an item"
-    elif not leading or _UNIT_SEPARATOR in item:
-        return None
-    elif any(field.startswith('"') for field in leading):
-        reason = "quotes do not group fields"
-    elif last.endswith(","):
-        reason = "the last variable takes the rest of the line"
-    elif "," in last and item.count(",") == len(leading):
-        reason = "spaces part fields, as commas do"
-    else:
-        return None
-    shown = ", ".join(f"{name} = {value}" for name, value in row.items())
-    return f"queue: `{excerpt(item)}` gives {excerpt(shown)}, since {reason}"
-
-
-def _doubt_about_ends(items: list[str], rows: list[Mapping[str, str]]) -> str | None:
-    """A spreadsheet's headings, title or total make jobs too, as they do in HTCondor."""
-    if len(rows) < 2:
-        return None
-    first, second = rows[:2]
-    if all(name == value.lower() for name, value in first.items()):
-        item, kind, rest = items[0], "headings", "[1:]"
-    elif all(second.values()) and len(first) > 1 and not _SEPARATOR.search(items[0]):
-        item, kind, rest = items[0], "a title", "[1:]"
-    elif len(first) > 1 and _TOTAL.match(items[-1]):
-        item, kind, rest = items[-1], "a total", "[:-1]"
-    else:
-        return None
-    return f"queue: `{excerpt(item)}` makes a job; if it is {kind}, write `from {rest}` to skip it"

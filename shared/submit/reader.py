@@ -8,6 +8,7 @@ from ..config.settings import submit as settings
 from ..job import gangs
 from ..job.cluster import Cluster
 from ..macros import Line, Location, Reader, Source
+from ..macros.pasted import pasted_character, trailing_comment
 from . import keys
 from .description import Description, Item, Options
 from .draft import Submission
@@ -22,6 +23,7 @@ MAX_ITEMS = 2_000_000
 
 _JOBS_PER_GROWTH = 2000
 _COMMAND_LINE = "<command line>"
+_PROSE = ("description", "batch_name", "submit_event_notes", "submit_event_user_notes")
 
 
 def build(
@@ -102,6 +104,14 @@ class _SubmitReader(Reader):
             raise SubmitError("queue takes no `=`; write `queue 5`")
         self.table.define(name, value, location)
 
+    def doubt(self, name: str, value: str) -> str | None:
+        key = keys.BY_NAME.get(name.lower())
+        if key is keys.SHELL:  # the shell has comments of its own
+            return pasted_character(value)
+        if (key and key.name in _PROSE) or name.lower().startswith(("+", "my.")):
+            return trailing_comment(value)
+        return super().doubt(name, value)
+
     def statement(self, line: Line, source: Source) -> None:
         if line.keyword == "use":
             raise SubmitError("submit templates (`use`) are not available; use `include : FILE`")
@@ -128,18 +138,19 @@ class _SubmitReader(Reader):
         self.read(Source("\n".join(self._append), _COMMAND_LINE))
         for name, value in self._description.overrides:
             self.table.define(name, value)
-        text = self.table.expand(text)
+        table = self._submission.table
+        text = table.expand(text)
         if items is None:
-            queue = read_queue(text, source, self.table.directory, MAX_ITEMS)
+            queue = read_queue(text, source, table, location, MAX_ITEMS)
         else:
-            queue = queue_of_items(text, items, self._max_jobs)
-        if queue.doubt:
-            self.warnings.append(f"{location}: {queue.doubt}")
+            queue = queue_of_items(text, items, table, self._max_jobs)
+        self.warnings += queue.doubts
         self._count(queue.steps * len(queue.rows))
         if queue.steps and queue.rows:
             for name in queue.variables:
-                self._submission.table.declare(name)
-                self.variables.setdefault(name.lower(), (name, location))
+                table.declare(name)
+                if name not in queue.spare:
+                    self.variables.setdefault(name.lower(), (name, location))
             self._make_jobs(queue, self._cluster())
 
     def _count(self, jobs: int) -> None:

@@ -2,18 +2,20 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..config import Config
 from ..macros import Definition, Location, MacroTable
 from ..macros.source import excerpt
+from ..macros.template import Call, Reference, Template, parse_template
 from .keys import BY_NAME, Key
 from .values import SubmitError
 
 _NAME = re.compile(r"[\w./]+")
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _FROM_CONFIG = ("arch", "opsys", "opsysandver", "opsysmajorver", "opsysver", "spool")
+_LATER = ("cluster", "clusterid", "node", "dollar")  # built in, but not defined from the start
 _NOT_RESOURCES = ("request_mem", "request_dsik", "request_cups")  # slips of the pen
 
 
@@ -61,6 +63,21 @@ class SubmitTable(MacroTable):
     def is_assigned(self, name: str) -> bool:
         return super().definition(name) is not None
 
+    def references(self) -> dict[str, bool]:
+        """The names that definitions refer to, and whether one of them needs a value for it."""
+        found: dict[str, bool] = {}
+        for definition in self:
+            for name, required in _references(parse_template(definition.value)):
+                found[name] = required or found.get(name, False)
+        return found
+
+    def mentions(self, text: str) -> bool:
+        return any(text.lower() in definition.value.lower() for definition in self)
+
+    def knows(self, name: str) -> bool:
+        """Whether a macro has a value by the time that jobs are made."""
+        return name in self or name.lower() in _LATER
+
     def definition(self, name: str) -> Definition | None:
         key = name.lower()
         found = self._definitions.get(key) or self._built_in.get(key)
@@ -83,6 +100,20 @@ class SubmitTable(MacroTable):
             self.attributes.setdefault(lower, name[3:])
         elif lower.startswith("request_") and is_resource(lower):
             self.resources.setdefault(lower, name.partition("_")[2])
+
+
+def _references(template: Template) -> Iterator[tuple[str, bool]]:
+    for part in template:
+        if isinstance(part, Reference):
+            if part.key:
+                yield part.key, part.default is None
+            yield from _references(part.name)
+            yield from ((name, False) for name, _ in _references(part.default or ()))
+        elif isinstance(part, Call):
+            first = next(iter(part.arguments), None)
+            if isinstance(first, str) and part.function != "ENV":  # a name, or else plain text
+                yield first.partition(",")[0].strip().lower(), False
+            yield from _references(part.arguments)
 
 
 def is_resource(lower: str) -> bool:

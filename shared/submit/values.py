@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar
 
-from ..classad import ClassAdSyntaxError, parse
+from ..classad import ClassAdSyntaxError, literal, parse
 from ..job import arguments, environment
-from ..macros import MacroError
+from ..macros import MacroError, data
 
 T = TypeVar("T")
 
@@ -22,8 +22,15 @@ _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _SIZE = re.compile(r"\+?(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([KMGT])(?:i?B)?)?", re.I | re.A)
 _OLD_STRING = re.compile(r'"(?:\\"(?!\Z)|[^"])*+"')
 _LONE_BACKSLASH = re.compile(r'\\(?!"(?!\Z))')
+_STRING = re.compile(r'"(?:\\.|[^"\\])*+"', re.DOTALL)
+_SHELL_PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\\'"]+""", re.DOTALL)
+_MASKED_RUN = re.compile("[\ud800-\ud882]+")
 _DOUBLE_QUOTED = re.compile(r'"((?:[^"]|"")*+)"(.*)', re.DOTALL)
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+
+# Two ways to write a `$$(` that a match leaves alone. The second is for quoted lists.
+_KEPT_OPENING = "$$(DOLLARDOLLAR)("
+_QUOTED_OPENING = "$'$'("
 
 
 class Expression(str):
@@ -32,6 +39,11 @@ class Expression(str):
 
 def text(value: str) -> str:
     return value
+
+
+def as_typed(value: str) -> str:
+    """A value with its data put back, for a kind that does not look for data itself."""
+    return data.unmask(value.replace(data.EMPTY, "").strip(), _KEPT_OPENING)
 
 
 def unquoted(value: str) -> str:
@@ -58,10 +70,21 @@ def expression(value: str) -> Expression:
     """An expression in old syntax, where a backslash escapes only a quote inside the line."""
     if "\\" in value:
         value = _OLD_STRING.sub(lambda match: _LONE_BACKSLASH.sub(r"\\\\", match[0]), value)
+    if data.is_masked(value):
+        value = as_typed(_STRING.sub(lambda string: _fill(string[0], _in_string), value))
     try:
         return Expression(parse(value))
     except ClassAdSyntaxError as error:
         raise SubmitError(f"not a valid expression: {error}") from None
+
+
+def _fill(text: str, escape: Callable[[str], str]) -> str:
+    """Put data back, escaped for the place where it stands."""
+    return _MASKED_RUN.sub(lambda run: escape(data.unmask(run[0], _KEPT_OPENING)), text)
+
+
+def _in_string(text: str) -> str:
+    return literal(text)[1:-1]
 
 
 def constant(value: Expression) -> object:
@@ -177,31 +200,65 @@ def _inside_quotes(value: str) -> str:
     return match[1].replace('""', '"')
 
 
+def quoted_list(words: Iterable[str]) -> str:
+    """The text of `Arguments` or `Environment` for words that may hold data."""
+    unmasked = (data.unmask(word, data.MATCH_OPENING) for word in words)
+    return arguments.join_quoted(unmasked).replace(data.MATCH_OPENING, _QUOTED_OPENING)
+
+
+def _listed(value: str) -> list[str] | None:
+    """The words of a list that a program gave, or of one in double quotes."""
+    if value.startswith(data.WORD_BREAK):
+        return value.split(data.WORD_BREAK)[1:-1]
+    try:
+        return arguments.split_quoted(_inside_quotes(value)) if value.startswith('"') else None
+    except arguments.QuotingError as error:
+        raise SubmitError(str(error)) from None
+
+
 def argument_list(value: str) -> tuple[bool, str]:
     """Whether the list is in the quoted notation, and its text for the job's attribute."""
-    if value.startswith('"'):
-        inside = _inside_quotes(value)
-        try:
-            return True, arguments.join_quoted(arguments.split_quoted(inside))
-        except arguments.QuotingError as error:
-            raise SubmitError(str(error)) from None
+    if (words := _listed(value)) is not None:
+        return True, quoted_list(words)
     if '"' in value and '"' in value.replace('\\"', ""):
         raise SubmitError(
             'a bare double quote; write \\" for a literal one, or put the whole list in double '
             "quotes and group words with single quotes"
         )
-    return False, " ".join(arguments.split_plain(value.replace('\\"', '"')))
+    words = arguments.split_plain(value.replace('\\"', '"'))
+    return (True, quoted_list(words)) if data.is_masked(value) else (False, " ".join(words))
 
 
 def variables(value: str) -> dict[str, str]:
+    """Data in the values is still masked."""
     try:
-        if value.startswith('"'):
-            return environment.parse_quoted(_inside_quotes(value))
+        if (entries := _listed(value)) is not None:
+            return environment.parse_entries(entries)
         if value.startswith("|"):  # a leading delimiter chooses it
             value = value.replace("|", ";")
         return environment.parse_delimited(value)
     except arguments.QuotingError as error:
         raise SubmitError(str(error)) from None
+
+
+def shell_command(value: str) -> str:
+    """Data is quoted, so that the shell takes it for text."""
+    return _SHELL_PIECE.sub(_quote_data, value) if data.is_masked(value) else value
+
+
+def _quote_data(piece: re.Match[str]) -> str:
+    # Outside the quotes that it stands in, data goes in single quotes of its own.
+    around = piece[0][0] if piece[0][0] in "'\"" else ""
+
+    def quoted(run: re.Match[str]) -> str:
+        text = data.unmask(run[0]).replace("'", "'\\''").replace("$$(", "$''$(")
+        return f"{around}'{text}'{around}"
+
+    return _MASKED_RUN.sub(quoted, piece[0])
+
+
+# These kinds keep data apart from their own notation; all others get it `as_typed`.
+READ_DATA: set[Callable[[str], object]] = {argument_list, variables, expression, shell_command}
 
 
 def cuda_version(value: str) -> Expression:

@@ -108,6 +108,14 @@ def test_a_warning_leaves_the_exit_status_alone(pool, tmp_path):
     assert re.fullmatch(r"\d+\.0 - \d+\.0\n", result.stdout) and "reqest_cpus" in result.stderr
 
 
+def test_ids_come_before_warnings_when_the_streams_are_merged(pool, tmp_path):
+    (tmp_path / "a.sub").write_text("executable = /bin/true\nmachine_count = 1\nqueue")
+    (tmp_path / "a.dag").write_text("JOB a a.sub NOOP\nJOBSTATE_LOG states")
+    for command in ("condor_submit a.sub", "condor_submit_dag a.dag"):
+        printed = pool.run("sh", "-c", f"{command} 2>&1", cwd=tmp_path).stdout
+        assert printed.index("submitted to cluster") < printed.index("WARNING")
+
+
 def test_actions_report_on_each_job(pool, submit, out, refusal):
     cluster = submit(f"{PARKED}queue 3")
     first, second = f"{cluster}.0", f"{cluster}.1"

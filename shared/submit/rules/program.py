@@ -4,15 +4,17 @@ import os
 import re
 from functools import lru_cache
 
+from ...classad import literal
 from ...config.settings import submit as settings
 from ...job.arguments import join_quoted
-from ...job.environment import format_quoted
-from .. import keys
+from ...macros import data
+from ...macros.limits import MAX_VALUE_CHARACTERS
+from .. import keys, values
 from ..draft import Draft, Shortcut, Submission
 from ..values import SubmitError
 
 _SHELL = "/bin/sh"
-_CURLY_QUOTES = ("\u201c", "\u201d", "\u201e")
+_FOLDERS = ("PWD", "OLDPWD")  # the submitter's, which getenv copies only if it names them
 # No quote, backslash or dollar sign, and one space between words.
 _PLAIN_WORDS = re.compile(r'"(?:[!#%&(-\[\]-~]{1,999}+(?: (?!")|(?="))){1,99}+"')
 
@@ -59,20 +61,26 @@ def arguments(job: Draft) -> None:
         quoted, text = True, join_quoted(["-c", command])
     else:
         quoted, text = job[keys.ARGUMENTS] or (True, "")
-    if not quoted and text.startswith(_CURLY_QUOTES):
-        job.warn(keys.ARGUMENTS, 'curly quotes do not quote arguments; did you mean "?')
     job.set("Arguments" if quoted else "Args", text)
     if not command:
-        form = ("Arguments", _plain_and_quoted) if quoted else ("Args", _plain_words)
+        form = ("Arguments", _quoted_words) if quoted else ("Args", _plain_words)
         job.shortcut = Shortcut(keys.ARGUMENTS, *form)
 
 
 def _plain_words(text: str) -> str | None:
-    return _plain_and_quoted(f'"{text}"')
+    return quoted if _PLAIN_WORDS.fullmatch(quoted := f'"{text}"') else None
 
 
-def _plain_and_quoted(text: str) -> str | None:
-    return text if _PLAIN_WORDS.fullmatch(text) else None
+def _quoted_words(text: str) -> str | None:
+    if _PLAIN_WORDS.fullmatch(text):
+        return text
+    if "$" in text or len(text) > MAX_VALUE_CHARACTERS:
+        return None
+    try:
+        quoted, words = values.argument_list(text.strip())
+    except SubmitError:
+        return None  # the rule reports it, with its line
+    return literal(words) if quoted else None
 
 
 def environment(job: Draft) -> None:
@@ -82,7 +90,8 @@ def environment(job: Draft) -> None:
         if selection.lower() == "true" and not job.setting(settings.SUBMIT_ALLOW_GETENV):
             raise job.error(keys.GETENV, "this pool forbids getenv = true; list the variables")
         inherited = _inherited(job.submission, selection, frozenset(variables))
-    job.set("Environment", f"{inherited} {format_quoted(dict(sorted(variables.items())))}".strip())
+    own = values.quoted_list(f"{name}={value}" for name, value in sorted(variables.items()))
+    job.set("Environment", f"{inherited} {own}".strip())
 
 
 @lru_cache(maxsize=1)  # a sweep copies the same variables into every job
@@ -100,10 +109,9 @@ def _inherited(submission: Submission, selection: str, hidden: frozenset[str]) -
     def matches(name: str, candidates: list[str]) -> bool:
         return any(fnmatchcase(name.lower(), pattern) for pattern in candidates)
 
-    return format_quoted(
-        {
-            name: value
-            for name, value in sorted(submission.options.environ.items())
-            if name not in hidden and matches(name, wanted) and not matches(name, unwanted)
-        }
+    hidden |= {name for name in _FOLDERS if name.lower() not in wanted}
+    return values.quoted_list(
+        f"{name}={data.mask_dollars(value)}"
+        for name, value in sorted(submission.options.environ.items())
+        if name not in hidden and matches(name, wanted) and not matches(name, unwanted)
     )

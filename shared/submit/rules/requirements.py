@@ -53,7 +53,9 @@ def _platform(job: Draft, mentioned: set[str]) -> Iterator[str]:
         yield f"TARGET.{capability}"
     if "arch" not in mentioned:
         yield f"(TARGET.Arch == {literal(job.setting(pool.ARCH))})"
-    needs = [has for want, has in _CAPABILITIES.items() if job.text(want) == "true"]
+    # Without an image, +WantDocker is only an attribute that some site's policy reads.
+    has_image = job.text("DockerImage") or job.text("ContainerImage")
+    needs = [has for want, has in _CAPABILITIES.items() if has_image and job.text(want) == "true"]
     yield from (f"TARGET.{capability}" for capability in needs)
     if not needs and mentioned.isdisjoint(_SYSTEM_NAMES):
         yield f"(TARGET.OpSys == {literal(job.setting(pool.OPSYS))})"

@@ -39,6 +39,30 @@ def test_text_file_and_mapping_describe_the_same_jobs(here):
         assert done == [{"Colour": "red", "exitcode": 0}] * 2
 
 
+def test_each_entry_of_a_list_is_one_word(here):
+    items = ["plain", "liver 3", "", " 5'UTR ", '12" disk', "cost$(x)", "$(DOLLAR)(y) $(ProcId)"]
+    keys = {
+        **TRUE,
+        "executable": "/bin/sh",
+        "arguments": ["-c", 'printf "[%s]" "$@" "$A"', "sh", "$(Item)", "last"],
+        "environment": {"A": "$(Item)"},
+        "output": "out.$(ProcId)",
+    }
+    kuntur.wait(kuntur.submit(keys, items=items), timeout=60)
+    printed = [(here / f"out.{number}").read_text() for number in range(len(items))]
+    assert printed == [f"[{item}][last][{item}]" for item in [*items[:-1], "$(y) 6"]]
+
+
+def test_a_data_frame_makes_a_job_for_each_row():
+    import pandas
+
+    frame = pandas.DataFrame({"id": ["a b", "$(c)"], "n": [1, 2], "dose (mg)": [0.5, None]})
+    keys = {**NEVER, "arguments": "$(id) $(n) $(dose_mg)"}
+    jobs = kuntur.submit(keys, items=frame.set_index("id"))
+    assert values(kuntur.query(jobs), "Arguments") == ["a' 'b 1 0.5", "$(c) 2 ''"]
+    kuntur.remove(jobs)
+
+
 def test_item_data(here):
     plain = kuntur.submit(shell("exit $(Item)"), items=range(3), count=2)
     rows = [{"word": "it's", "n": 1}, {"word": 'a "b"', "n": 2}]

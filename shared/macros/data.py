@@ -1,0 +1,46 @@
+"""Data, such as a table's cell, inside text that is still to be expanded and parsed.
+
+`mask` replaces each character that a notation could read as syntax with a lone surrogate, which no
+file, argument or variable can hold. Expansion and splitting pass over those, and `unmask` puts the
+characters back once the words are known.
+"""
+
+import re
+
+EMPTY = "\ud880"  # data of no length, which is still a word
+WORD_BREAK = "\ud881"  # opens each word of a list that was never text
+MATCH_OPENING = "\ud882"  # `$$(`, which would be expanded once more, at the match
+
+_OFFSET = 0xD800
+_SYNTAX = re.compile(r"""[\s!"#$&'()*;<>?\[\\\]^`{|}~]""", re.ASCII)
+_MASKED = re.compile("[\ud800-\ud882]")
+_MASKS = {code: code + _OFFSET for code in range(128) if _SYNTAX.match(chr(code))}
+_CHARACTERS = {
+    **{masked: chr(code) for code, masked in _MASKS.items()},
+    ord(EMPTY): "",
+    ord(WORD_BREAK): " ",
+}
+
+DOLLAR = chr(ord("$") + _OFFSET)
+
+
+def mask(text: str) -> str:
+    if not _SYNTAX.search(text):
+        return text or EMPTY
+    return text.replace("$$(", MATCH_OPENING).translate(_MASKS)
+
+
+def is_masked(text: str) -> bool:
+    return not text.isascii() and _MASKED.search(text) is not None
+
+
+def unmask(text: str, match_opening: str = "$$(") -> str:
+    """`match_opening` is how to write a `$$(` that was data."""
+    if text.isascii():
+        return text
+    return text.translate(_CHARACTERS).replace(MATCH_OPENING, match_opening)
+
+
+def mask_dollars(text: str) -> str:
+    """For text that has a notation of its own, but no macros."""
+    return text.replace("$$(", MATCH_OPENING).replace("$", DOLLAR)

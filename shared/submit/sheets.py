@@ -1,0 +1,392 @@
+"""Reads the file of `queue from table` into headings and rows.
+
+A file has several possible readings, one for each separator. The macros that the description uses
+tell which one is meant, and which row holds the headings.
+"""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from ..macros import Location, data
+from ..macros.source import excerpt
+from .item_lines import FIELD_SEPARATOR, Lines
+from .values import SubmitError
+
+MAX_ROWS_ABOVE_HEADINGS = 100
+
+_SPACE = " "
+_SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", "\x1f": "separators"}
+_EXCEL_HINT = re.compile(r'"?sep=([\t,;|])"?[,; \t]*', re.IGNORECASE)
+_FENCE = re.compile(r"```\w*\s*")
+_RULE = re.compile(r"(?=.*(?:---|===))[-=+|:\s]+")
+_WORD = re.compile(r'"((?:[^"\\]|""|\\.)*+)"(?!\S)|(\S+)')
+_GAP = re.compile(r"\s{2,}")
+_QUOTE_IN_WORD = re.compile(r'["\\]"')
+_UNIT = re.compile(r"\s*[(\[\uff08].*", re.DOTALL)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
+
+
+class Record(NamedTuple):
+    """The cells of one row, and the line on which it starts."""
+
+    line: int
+    text: str
+    cells: list[str]
+
+
+class Sheet(NamedTuple):
+    """A table's headings, and rows that have one masked cell for each."""
+
+    headings: Record
+    rows: list[Record]
+    doubts: list[str]
+
+
+class _Reading(NamedTuple):
+    """One way to part a table into cells."""
+
+    separator: str
+    escape: str | None = None  # R writes \" for a quote inside quotes
+    quotes: bool = True  # without them, as most programs write tab-separated text
+
+
+def spellings(heading: str) -> list[str]:
+    """The folded names by which a column can be asked for: with its unit, and without."""
+    return [folded(heading), folded(_UNIT.sub("", heading))]
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def read_sheet(lines: Lines, name: str, wanted: set[str], names: Sequence[str]) -> Sheet:
+    """`wanted` are the macros that the table may supply; `names` may stand in for its headings."""
+    return _SheetReader(lines, name, {folded(each) for each in wanted}, names).read()
+
+
+def is_total(last: Record, others: Sequence[Record]) -> bool:
+    """Whether a row is labelled as a total, and adds up a column."""
+    if not has_total_label(last):
+        return False
+    for column, cell in enumerate(last.cells):
+        if (total := _number(cell)) is not None:
+            parts = (_number(row.cells[column]) or 0 for row in others)
+            if math.isclose(total, sum(parts)):
+                return True
+    return False
+
+
+def has_total_label(row: Record) -> bool:
+    return _TOTAL.fullmatch(next(filter(None, map(data.unmask, row.cells)), "")) is not None
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _filled(record: Record) -> int:
+    return sum(map(bool, record.cells))
+
+
+class _SheetReader:
+    """Tries the readings of one table, the likeliest first."""
+
+    def __init__(self, lines: Lines, name: str, wanted: set[str], names: Sequence[str]) -> None:
+        self._name = name
+        self._wanted = wanted
+        self._names = names
+        self._separators = [*_SEPARATORS, _SPACE]
+        written = [at for at, (_, text) in enumerate(lines) if text.strip()]
+        if written and _FENCE.fullmatch(lines[written[0]][1]):
+            closed = _FENCE.fullmatch(lines[written[-1]][1])
+            lines = lines[written[0] + 1 : written[-1] if closed else None]
+        if lines and (hint := _EXCEL_HINT.fullmatch(lines[0][1])):
+            lines, self._separators = lines[1:], [hint[1]]
+        self._lines = lines
+
+    def read(self) -> Sheet:
+        found = [(each, self._headings(each)) for each in self._separators]
+        candidates = [(each, headings) for each, headings in found if headings]
+        if not candidates:
+            return Sheet(Record(0, "", []), [], [])
+        separator, headings = max(candidates, key=lambda pair: self._likelihood(*pair))
+        if separator == _SPACE:
+            return self._lined_up(headings) or self._spaced(headings)
+        readings = [_Reading(separator), _Reading(separator, escape="\\")]
+        if separator == "\t":
+            readings.append(_Reading(separator, quotes=False))
+        errors = []
+        for reading in readings:
+            try:
+                return self._separated(reading, headings)
+            except SubmitError as error:
+                errors.append(error)
+        if self._is_typed_with_spaces(separator, headings):
+            return self._spaced(headings._replace(cells=_words(headings.text, separator)))
+        raise errors[0]
+
+    def _likelihood(self, separator: str, headings: Record) -> tuple[int, bool, bool, int, int]:
+        several = _filled(headings) > 1 or len(headings.cells) > 1
+        # A single column is read as CSV if its heading is quoted, and else as whole lines.
+        width = _filled(headings) if several else separator == "," and '"' in headings.text
+        separated = several and separator != _SPACE
+        return self._matches(headings), separated, several, width, -headings.line
+
+    def _matches(self, record: Record) -> int:
+        return len(self._wanted & {name for cell in record.cells for name in spellings(cell)})
+
+    def _headings(self, separator: str) -> Record | None:
+        """The row that names the most wanted macros, or else the first that is no title."""
+        lines = self._lines[: MAX_ROWS_ABOVE_HEADINGS + 2]
+        top = [
+            Record(number, text, _loose_cells(text.strip().removeprefix("#"), separator))
+            if text.lstrip().startswith("#")
+            else Record(number, text, _loose_cells(text, separator))
+            for number, text in lines
+        ]
+        if separator != _SPACE:  # a heading may have a line break in it
+            whole = self._records(_Reading(separator), lines, strict=False)
+            joined = {record.line: record for record in whole if "\n" in record.text}
+            top = [joined.get(record.line, record) for record in top]
+        top = [record for record in top if any(record.cells)]
+        plain = [record for record in top if not record.text.lstrip().startswith("#")]
+        if (most := max(map(self._matches, top), default=0)) > 0:
+            best = [record for record in plain if self._matches(record) == most]
+            best = best or [record for record in top if self._matches(record) == most][-1:]
+            if separator == _SPACE and len(best) > 1 and most == 1:
+                # A title may use the one wanted word too, but a blank line follows it.
+                starts = {record.line for record in top}
+                best = [record for record in best if record.line + 1 in starts] or best
+            return max(best, key=lambda record: _filled(record) > 1)
+        if separator == _SPACE or not plain:
+            return next(iter(plain), None)
+        wide = [record for record in plain if _filled(record) > 1]
+        is_titled = len(wide) > 1 and (separator in plain[0].text or len(wide) * 2 > len(plain))
+        is_indexed = not plain[0].cells[0] and len(plain[0].cells) == 2
+        return wide[0] if is_titled and not is_indexed else plain[0]
+
+    def _records(self, reading: _Reading, lines: Lines, strict: bool = True) -> Iterator[Record]:
+        reader = csv.reader(
+            (f"{text}\n" for _, text in lines),
+            delimiter=reading.separator,
+            escapechar=reading.escape,
+            quoting=csv.QUOTE_MINIMAL if reading.quotes else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
+        )
+        start = 0
+        try:
+            for cells in reader:
+                number, text = lines[start]
+                if reader.line_num > start + 1:
+                    text = "\n".join(text for _, text in lines[start : reader.line_num])
+                start = reader.line_num
+                yield Record(number, text, _trimmed(cells, text))
+        except csv.Error as error:
+            if strict:
+                problem = f"cannot be read ({error}); look at its quotes"
+                raise self._error(Record(*lines[start], []), problem) from None
+
+    def _below(self, headings: Record) -> Lines:
+        start = next(at for at, (number, _) in enumerate(self._lines) if number == headings.line)
+        return self._lines[start + 1 + headings.text.count("\n") :]
+
+    def _separated(self, reading: _Reading, headings: Record) -> Sheet:
+        cells = list(headings.cells)
+        while not cells[-1]:
+            cells.pop()
+        width = len(cells)
+        records = [
+            record
+            for record in self._records(reading, self._below(headings))
+            if any(record.cells) and not _is_decoration(record, headings)
+        ]
+        if _has_row_names(records, headings, counted=reading.separator == "\t"):
+            records = [record._replace(cells=record.cells[1:]) for record in records]
+        rows = []
+        for record in records:
+            if len(record.cells) >= width and not any(record.cells[len(headings.cells) :]):
+                rows.append(Record(*record[:2], list(map(data.mask, record.cells[:width]))))
+            elif not record.text.lstrip().startswith("#"):
+                parted = _SEPARATORS[reading.separator]
+                advice = (
+                    f"put a cell that holds {parted} in double quotes"
+                    if len(record.cells) > width
+                    else f"an empty cell needs its {parted} too"
+                )
+                count = f"{len(record.cells)} cell(s), but line {headings.line} has {width}"
+                raise self._error(record, f"has {count} heading(s); {advice}")
+        return Sheet(headings._replace(cells=cells), rows, self._doubts(headings, rows))
+
+    def _is_typed_with_spaces(self, separator: str, headings: Record) -> bool:
+        """Whether columns are lined up with tabs, or only the headings have commas."""
+        width = len(_words(headings.text, separator))
+        texts = [text for _, text in self._below(headings) if text.strip()]
+        return (
+            separator in "\t,"
+            and width == _filled(headings)
+            and all(len(_words(text, separator)) == width for text in texts)
+            and not any(_is_mixed(text, separator, width) for text in texts)
+        )
+
+    def _lined_up(self, headings: Record) -> Sheet | None:
+        """Where wider gaps part the columns, a single space is inside a cell."""
+        top, *records = (
+            Record(number, text, _GAP.split(text.strip()))
+            for number, text in [headings[:2], *self._below(headings)]
+            if text.strip()
+        )
+        records = [record for record in records if not _is_decoration(record, top)]
+        spaced = [*top.cells, *(cell for record in records for cell in record.cells[:-1])]
+        if (
+            not any(" " in cell for cell in spaced)
+            or any(len(record.cells) != len(top.cells) or '"' in record.text for record in records)
+            or self._matches(top) < self._matches(headings)
+            or len(top.cells) < max(2, len(self._names))
+            or all(len(record.text.split()) == len(headings.cells) for record in records)
+        ):
+            return None
+        rows = [Record(*record[:2], list(map(data.mask, record.cells))) for record in records]
+        return Sheet(top, rows, self._doubts(top, rows))
+
+    def _spaced(self, headings: Record) -> Sheet:
+        """As in an item file, the last column takes the rest of the line, and may be missing."""
+        named = {name for cell in headings.cells for name in spellings(cell)}
+        renamed = self._names and not named.issuperset(map(folded, self._names))
+        width = len(self._names if renamed else headings.cells)
+        records = [
+            Record(number, text, _words(text))
+            for number, text in self._below(headings)
+            if text.strip().strip(",") and text.split()[0] != "#"
+        ]
+        records = [record for record in records if not _is_decoration(record, headings)]
+        is_indented = headings.text[0] == " " and any(row.text[0] != " " for row in records)
+        if _has_row_names(records, headings, counted=is_indented):
+            records = [record._replace(cells=record.cells[1:]) for record in records]
+        if len(records) > 1 and all(len(_words(row.text, ",")) < width for row in records):
+            problem = "has more words than any row has cells; part the columns with commas or tabs"
+            raise self._error(headings, problem)
+        rows, doubts = [], list[str]()
+        for record in records:
+            cells = record.cells
+            if len(cells) == width and not any(cell.endswith(",") for cell in cells[:-1]):
+                rows.append(Record(*record[:2], list(map(data.mask, cells))))
+                continue
+            cells = _leading_fields(record.text.strip(), width)
+            if not doubts and (len(cells) < width or FIELD_SEPARATOR.search(cells[-1])):
+                shown = ", ".join(map(" = ".join, zip(headings.cells, cells, strict=False)))
+                advice = "part the cells with commas or tabs if that is wrong"
+                doubts.append(str(self._error(record, f"gives {excerpt(shown)}; {advice}")))
+            *leading, rest = cells + [""] * (width - len(cells))
+            masked = [cell and data.mask(cell) for cell in leading]
+            rows.append(Record(*record[:2], [*masked, _mask_words(rest)]))
+        if renamed:
+            headings = headings._replace(cells=[*headings.cells, *[""] * width][:width])
+        return Sheet(headings, rows, doubts + self._doubts(headings, rows))
+
+    def _doubts(self, headings: Record, rows: list[Record]) -> list[str]:
+        doubts = []
+        if any(_number(cell) is not None for cell in headings.cells) and not self._matches(
+            headings
+        ):
+            doubts.append(self._error(headings, "is taken for the headings, and makes no job"))
+        if comment := next((row for row in rows if row.text.lstrip().startswith("#")), None):
+            doubts.append(self._error(comment, "makes a job; delete it if it is a comment"))
+        if len(rows) > 1 and _has_units(rows):
+            advice = "if it holds units, write `from table [1:]`"
+            doubts.append(self._error(rows[0], f"makes a job; {advice}"))
+        return list(map(str, doubts))
+
+    def _error(self, record: Record, problem: str) -> SubmitError:
+        where = Location(self._name, record.line)
+        return SubmitError(f"`{excerpt(record.text.strip())}` {problem}", where)
+
+
+def _loose_cells(text: str, separator: str) -> list[str]:
+    """The cells of a line that may be no part of the table."""
+    if separator == _SPACE:
+        return _words(text)
+    try:
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _trimmed(cells: list[str], text: str) -> list[str]:
+    """Spaces around a cell count only inside its quotes."""
+    trimmed = [cell.strip() for cell in cells]
+    if trimmed == cells or '"' not in text:
+        return trimmed
+    return [cell if '"' + cell.replace('"', '""') + '"' in text else cell.strip() for cell in cells]
+
+
+def _words(text: str, separator: str = _SPACE) -> list[str]:
+    text = text.replace(separator, " ")
+    if '"' not in text:
+        return text.split()
+    return [bare or _QUOTE_IN_WORD.sub('"', quoted) for quoted, bare in _WORD.findall(text)]
+
+
+def _leading_fields(text: str, width: int) -> list[str]:
+    """At most `width` fields, of which the last is the rest of the line."""
+    fields: list[str] = []
+    while len(fields) < width - 1:
+        quoted = _WORD.match(text) if text.startswith('"') else None
+        start = quoted.end() if quoted and quoted[1] is not None else 0
+        if not (separator := FIELD_SEPARATOR.search(text, start)):
+            break
+        field, text = text[: separator.start()], text[separator.end() :]
+        fields.append(_words(field)[0] if start else field)
+    return [*fields, text]
+
+
+def _mask_words(text: str) -> str:
+    return re.sub(r"\S+", lambda word: data.mask(word[0]), text)
+
+
+def _is_mixed(text: str, separator: str, width: int) -> bool:
+    """Whether a line has the separator, and cells that spaces would part in another way."""
+    if separator not in text:
+        return False
+    if separator == "," and text.count(",") != width - 1:
+        return True
+    return re.search(r'"|[^\s,] [^\s,]', text) is not None
+
+
+def _is_decoration(record: Record, headings: Record) -> bool:
+    """A rule under the headings, or the headings again where two files were joined."""
+    if record.line == headings.line + 1 and _RULE.fullmatch(record.text):
+        return True
+    return len(record.cells) > 1 and record.cells == headings.cells
+
+
+def _has_row_names(records: list[Record], headings: Record, counted: bool) -> bool:
+    """R and pandas start each row with a name or a number that has no heading."""
+    width = len(headings.cells) + 1
+    if not records or any(len(record.cells) != width for record in records):
+        return False
+    if not any(record.cells[-1] for record in records):
+        return False
+    names = [record.cells[0] for record in records]
+    if all(record.text.startswith('"') for record in (headings, *records)):
+        return len(set(names)) == len(names)
+    counts = ([str(first + at) for at in range(len(names))] for first in (0, 1))
+    return counted and names in counts
+
+
+def _has_units(rows: list[Record]) -> bool:
+    """Whether the first row has only words, and those above numbers."""
+    filled = [at for at, cell in enumerate(rows[0].cells) if data.unmask(cell) not in ("", "-")]
+    return 0 < len(filled) < len(rows[0].cells) and all(
+        _number(rows[0].cells[at]) is None
+        and all(_number(row.cells[at]) is not None for row in islice(rows, 1, 20))
+        for at in filled
+    )

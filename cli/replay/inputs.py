@@ -43,7 +43,9 @@ def copy_inputs(found: Iterable[Found], job: ClassAd, folder: str, warn: Warn) -
     for item in found:
         target = os.path.join(folder, item.name)
         try:
-            if item.folder:
+            if item.link:
+                os.symlink(item.link, target)
+            elif item.folder:
                 os.makedirs(target, item.mode | 0o700, exist_ok=True)
             else:
                 shutil.copyfile(item.path, target)

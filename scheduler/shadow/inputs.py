@@ -120,7 +120,7 @@ class InputServer:
         if any(content.data is None and _is_fresh(content) for content in seen.values()):
             await asyncio.sleep(TICK_SECONDS)  # so that a change between two chunks shows
         return [
-            InputFile(item.name, item.mode, folder=True)
+            InputFile(item.name, item.mode, folder=True, link=item.link)
             if item.folder
             else self._entry(item, seen[item.path])
             for item in items

@@ -63,10 +63,37 @@ class Agent:
         return [FileInfo(*info) for info in found]
 
     async def make_folders(
-        self, path: AnyPath, mode: int = 0o777, *, beneath: AnyPath | None = None
+        self, path: AnyPath, mode: int = 0o755, *, beneath: AnyPath | None = None
     ) -> None:
         """Make a folder and any that are missing above it. It may exist already."""
         await self._on_path("make_folders", path, beneath, mode)
+
+    async def real_path(self, path: str) -> str:
+        """The path with its links followed, even one that leads to nothing yet."""
+        real: str = await self._link.call("real_path", path)
+        return real
+
+    async def create_output(self, path: str, umask: int) -> None:
+        """Make a missing file, and its missing folders, as a user with this umask would."""
+        await self._link.call("create_output", path, umask)
+
+    async def keep_earlier(
+        self, pairs: Sequence[tuple[str, str]], *, is_renamed_over: bool = False
+    ) -> None:
+        """For each (path, copy), keep the file's bytes as `copy`, unless it has none.
+
+        An existing copy stays as it is, so this is safe to repeat. Afterwards the file may be gone.
+        With `is_renamed_over` the caller will not write into it, so a hard link can be the copy.
+        """
+        await self._link.call("keep_earlier", pairs, is_renamed_over)
+
+    async def discard(self, paths: Sequence[str]) -> None:
+        """Remove those of the files that can be removed."""
+        await self._link.call("discard", paths)
+
+    async def concatenate(self, sources: Sequence[str], path: str) -> None:
+        """Join files into a new, flushed one, with the last one's mode and time. Safe to repeat."""
+        await self._link.call("concatenate", sources, path)
 
     async def write_file(self, path: AnyPath, content: bytes, mode: int = 0o666) -> None:
         await self._link.call("write_file", os.fspath(path), content, mode)
@@ -100,12 +127,12 @@ class Agent:
         used: int = await self._link.call("disk_used", os.fspath(folder))
         return used
 
-    async def append(self, path: AnyPath, content: bytes) -> None:
-        """Add to the end of a file, creating it if need be."""
-        await self._link.call("append", os.fspath(path), content)
+    async def append(self, path: AnyPath, content: bytes, umask: int | None = None) -> None:
+        """Add to the end of a file, creating it if need be: with a `umask`, as `create_output`."""
+        await self._link.call("append", os.fspath(path), content, umask)
 
     async def appended_tail(self, path: AnyPath, limit: int) -> bytes:
-        """The last bytes of a file, after every earlier `append`. Fails where `append` would."""
+        """The last bytes of a file, after every earlier `append`. Fails if it is read-only."""
         tail: bytes = await self._link.call("appended_tail", os.fspath(path), limit)
         return tail
 
@@ -196,6 +223,10 @@ class Agent:
     def renew(self, leases: Mapping[str, float]) -> None:
         """Set these jobs' lease deadlines, in `boot_time`."""
         self._link.tell("renew", dict(leases))
+
+    def discard_later(self, paths: Sequence[str]) -> None:
+        """`discard`, without waiting for it."""
+        self._link.tell("discard", paths)
 
     def forget(self, key: str) -> None:
         """Drop the job's record. If it still runs, it is killed first."""

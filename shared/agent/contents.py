@@ -24,6 +24,8 @@ class Whole(NamedTuple):
     path: str
     mode: int
     data: bytes | None  # None: a folder
+    mtime_ns: int = 0  # for `land_each`; 0 is now
+    link: str = ""  # for `fill_folder`: it is a link with this text
 
 
 class Look(NamedTuple):
@@ -44,6 +46,13 @@ def set_mode(descriptor: int, mode: int) -> None:
     """Keep the permission bits alone, where the file system has any."""
     with contextlib.suppress(PermissionError):
         os.fchmod(descriptor, mode & 0o777)
+
+
+def set_time(descriptor: int, mtime_ns: int) -> None:
+    """Some file servers let only a file's nominal owner set it."""
+    if mtime_ns:
+        with contextlib.suppress(PermissionError):
+            os.utime(descriptor, ns=(mtime_ns, mtime_ns))
 
 
 def regular(status: os.stat_result) -> os.stat_result:

@@ -77,6 +77,9 @@ class Launch(NamedTuple):
     # Descriptors of cgroups' member lists, in pairs: one to start the job in, then the agent's own.
     cgroups: Sequence[int] = ()
     stack_bytes: int | None = None  # like `core_bytes`
+    umask: int = 0o022  # the job's, and for a missing stdout or stderr and its folders
+    # For stdout and stderr, as (absolute path, copy): see `Agent.keep_earlier`.
+    earlier_copies: Sequence[tuple[str, str]] = ()
 
 
 class JobUsage(NamedTuple):

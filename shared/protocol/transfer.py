@@ -12,6 +12,7 @@ from .codec import Message, Record
 
 Stream = Literal["stdout", "stderr"]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+MAX_AGE_NS = 2**61
 
 
 class Chunk(Record):
@@ -28,6 +29,7 @@ class InputFile(Record):
     version: str = ""  # differs whenever the content may
     whole: Chunk | None = None  # a small file comes with its entry
     digest: bytes = b""  # BLAKE3 of the content at `version`, for the machine's cache
+    link: str = ""  # with `folder`: it is a link with this text, to another of the input folders
 
 
 class OutputFile(Record):
@@ -37,6 +39,9 @@ class OutputFile(Record):
     kind: Literal["file", "folder", "stdout", "stderr"] = "file"
     checksum: int = 0  # of the whole file
     data: bytes | None = None  # a small file comes with its entry
+    # How much older it is than the attempt's newest output.
+    age_ns: Annotated[int, Meta(ge=-MAX_AGE_NS, le=MAX_AGE_NS)] = 0
+    is_unchanged_input: bool = False
 
 
 class Request(Message):

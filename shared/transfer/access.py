@@ -85,7 +85,7 @@ class Files:
         return await for_each(paths, lambda: self.agent.read_each(paths, SMALL_FILE_BYTES))
 
     async def real_path(self, path: str) -> str:
-        return await self.use(Use(path, _path_of, os.O_PATH))
+        return await patiently(lambda: self.agent.real_path(path))
 
     async def _open_and_work(self, uses: Sequence[Use[Result]]) -> list[Result | OSError]:
         if len(uses) == 1:
@@ -163,7 +163,3 @@ def _work_on(user: str, use: Use[Result], descriptor: int) -> Result | OSError:
             os.close(descriptor)  # a file server may report a failed write only now
     except OSError as error:
         return error
-
-
-def _path_of(descriptor: int) -> str:
-    return os.readlink(f"/proc/self/fd/{descriptor}")

@@ -63,7 +63,7 @@ def jars(job: ClassAd) -> list[Entry]:
 
 
 def inputs(job: ClassAd) -> list[Entry]:
-    """All that is in place before the job starts. Of two with one name, the later one counts."""
+    """All that is in place before the job starts."""
     standard = [None if streams_stdin(job) else stdin(job), executable(job)]
     return listed_inputs(job) + jars(job) + [entry for entry in standard if entry]
 

@@ -1,16 +1,19 @@
 """From the files and folders that a job lists to each single thing that travels.
 
-As in HTCondor, a link to a file travels as that file, and a link to a folder is an error unless
-it is listed with a slash at its end. Sockets, pipes and devices inside a folder are left behind.
+A link travels as the file or folder that it leads to. Only an input's link to a folder within the
+same listed folder stays a link: machines are not trusted to make links on the submit host. Sockets,
+pipes, devices and other links to a folder above themselves are left behind.
 """
 
 import errno
 import posixpath
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from itertools import count
+from typing import NamedTuple, Self
 
 from ..agent.contents import not_a_file
 from ..agent.types import FileInfo
+from ..job.output_names import with_tag
 from .access import Files, patiently
 from .errors import TransferError
 from .job_files import Entry, beneath, is_own, parents
@@ -24,6 +27,14 @@ class Found(NamedTuple):
     mode: int = 0o755
     size: int = 0
     folder: bool = False
+    mtime_ns: int = 0
+    link: str = ""  # with `folder`: it stays a link, with this text
+
+    @classmethod
+    def of(cls, name: str, path: str, info: FileInfo) -> Self:
+        is_folder = info.kind == "folder"
+        size = 0 if is_folder else info.size
+        return cls(name, path, info.mode & 0o777, size, is_folder, info.mtime_ns)
 
 
 Finding = Found | TransferError
@@ -34,16 +45,24 @@ def may_be_file(entry: Entry) -> bool:
 
 
 async def expand(
-    files: Files, folder: str, entries: Sequence[Entry], regular: Mapping[str, FileInfo]
+    files: Files,
+    folder: str,
+    entries: Sequence[Entry],
+    regular: Mapping[str, FileInfo],
+    *,
+    are_outputs: bool = False,
 ) -> tuple[list[Found], list[TransferError]]:
     """What can be sent, each folder before its contents, and why the rest cannot.
 
-    `regular` has the sources that were just seen to be files.
+    `regular` has the sources that were just seen to be files. Of two different files with one name,
+    the second is a failure among inputs, and gets a number among outputs.
     """
     found: dict[str, Found] = {}
     failures: list[TransferError] = []
     unseen = [entry for entry in entries if not (may_be_file(entry) and entry.source in regular)]
-    expansions = await in_lanes(unseen, lambda entry: _expand_entry(files, folder, entry))
+    expansions = await in_lanes(
+        unseen, lambda entry: _expand_entry(files, folder, entry, not are_outputs)
+    )
     expanded = dict(zip(unseen, expansions, strict=True))
     for entry in entries:
         findings = expanded.get(entry)
@@ -52,8 +71,17 @@ async def expand(
         for finding in findings:
             if isinstance(finding, TransferError):
                 failures.append(finding)
-            elif finding.path or finding.name not in found:
+            elif (first := found.get(finding.name)) is None or not first.path:
                 found[finding.name] = finding
+            elif await _are_one(files, first, finding):
+                continue
+            elif are_outputs:
+                names = (with_tag(finding.name, str(number)) for number in count(2))
+                name = next(name for name in names if name not in found)
+                found[name] = finding._replace(name=name)
+            else:
+                reason = f"{first.path} and {finding.path} would both arrive as {first.name}"
+                failures.append(TransferError(errno.EEXIST, reason))
     if len(found) > MAX_FILES or sum(map(len, found)) > MAX_NAME_BYTES:
         return [], [too_many_files()]
     return list(found.values()), failures
@@ -64,49 +92,72 @@ def too_many_files() -> TransferError:
     return TransferError(errno.E2BIG, reason)
 
 
-async def _expand_entry(files: Files, folder: str, entry: Entry) -> list[Finding]:
+async def _are_one(files: Files, first: Found, second: Found) -> bool:
+    """Folders of one name are merged."""
+    if second.path in ("", first.path) or (first.folder and second.folder):
+        return True
+    return await files.real_path(first.path) == await files.real_path(second.path)
+
+
+async def _expand_entry(
+    files: Files, folder: str, entry: Entry, keeps_links: bool
+) -> list[Finding]:
     path = beneath(folder, entry.source)
+    walk = _Walk(files, keeps_links)
     try:
-        if may_be_file(entry):
-            info = await _followed(files, path, await files.stat(path, follow_links=False))
-        else:
-            info = await files.stat(path + "/")
+        info = await files.stat(path if may_be_file(entry) else path + "/")
         if info.kind not in ("file", "folder"):
             raise not_a_file(is_folder=False)
-        inside = await _contents(files, path, entry.name) if info.kind == "folder" else []
+        if info.kind == "folder":
+            await walk.add_contents(path, entry.name)
     except OSError as error:
         return [TransferError.reading(error.filename or path, error)]
-    return _leading_to(entry, path, info) + inside
+    except TransferError as error:
+        return [error]
+    return _leading_to(entry, path, info) + walk.findings
 
 
 def _leading_to(entry: Entry, path: str, info: FileInfo) -> list[Finding]:
     above: list[Finding] = [Found(parent, "", folder=True) for parent in parents(entry.name)]
-    return [*above, _found(entry.name, path, info)] if entry.name else above
+    return [*above, Found.of(entry.name, path, info)] if entry.name else above
 
 
-async def _contents(files: Files, folder: str, name: str) -> list[Finding]:
-    findings: list[Finding] = []
-    for listed in await patiently(lambda: files.agent.list_tree(folder)):
-        path = posixpath.join(folder, listed.name)
-        try:
-            info = await _followed(files, path, listed)
-        except OSError as error:
-            findings.append(TransferError.reading(path, error))
-            continue
-        if info.kind != "other" and not is_own(listed.name):
-            findings.append(_found(posixpath.join(name, listed.name), path, info))
-    return findings
+class _Walk:
+    """Collects what lies beneath one listed folder, through its links."""
+
+    def __init__(self, files: Files, keeps_links: bool) -> None:
+        self._files = files
+        self._keeps_links = keeps_links
+        self.findings: list[Finding] = []
+
+    async def add_contents(self, folder: str, name: str, way: tuple[str, ...] = ()) -> None:
+        """`way` has the real folders of the links that led here."""
+        for listed in await patiently(lambda: self._files.agent.list_tree(folder)):
+            if is_own(listed.name):
+                continue
+            path = posixpath.join(folder, listed.name)
+            try:
+                info = await self._files.stat(path) if listed.kind == "link" else listed
+            except OSError as error:
+                self.findings.append(TransferError.reading(path, error))
+                continue
+            found = Found.of(posixpath.join(name, listed.name), path, info)
+            if listed.kind == "link" and found.folder:
+                await self._add_link(found, await self._files.real_path(folder), way)
+            elif info.kind != "other":
+                self.findings.append(found)
+            if len(self.findings) > MAX_FILES:
+                raise too_many_files()
+
+    async def _add_link(self, link: Found, top: str, way: tuple[str, ...]) -> None:
+        target = await self._files.real_path(link.path)
+        here = await self._files.real_path(posixpath.dirname(link.path))
+        if self._keeps_links and _is_within(target, top):
+            self.findings.append(link._replace(link=posixpath.relpath(target, here)))
+        elif not any(_is_within(folder, target) for folder in (*way, here)):
+            self.findings.append(link)
+            await self.add_contents(link.path, link.name, (*way, here))
 
 
-async def _followed(files: Files, path: str, info: FileInfo) -> FileInfo:
-    if info.kind != "link":
-        return info
-    target = await files.stat(path)
-    if target.kind == "folder":
-        raise OSError(errno.EISDIR, "Links to folders are not transferred")
-    return target
-
-
-def _found(name: str, path: str, info: FileInfo) -> Found:
-    is_folder = info.kind == "folder"
-    return Found(name, path, info.mode & 0o777, 0 if is_folder else info.size, is_folder)
+def _is_within(path: str, folder: str) -> bool:
+    return posixpath.commonpath([path, folder]) == folder

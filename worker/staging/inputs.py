@@ -83,7 +83,9 @@ class Inbound:
         for file in page:
             if not is_plain_name(file.name):
                 raise TransferError.writing(self._path(file), os_error(errno.EINVAL))
-            if file.folder:
+            if file.link:
+                whole.append(Whole(file.name, file.mode, None, link=file.link))
+            elif file.folder:
                 whole.append(Whole(file.name, file.mode & 0o777 | 0o700, None))
             elif file.whole is not None and is_intact(file.whole):
                 whole.append(Whole(file.name, file.mode, file.whole.data))

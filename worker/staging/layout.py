@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ...shared.classad import ClassAd
 from ...shared.classad.memo import Memo
+from ...shared.job.output_names import WANTS_SCRATCH
 from ...shared.protocol.transfer import Stream
 from ...shared.transfer import job_files
 from ...shared.transfer.job_files import NULL, STREAM_SUFFIXES, beneath
@@ -26,6 +27,12 @@ class Layout(NamedTuple):
     def stream(self, stream: Stream) -> str:
         return self.stdout if stream == "stdout" else self.stderr
 
+    @property
+    def streams_in_place(self) -> list[str]:
+        """The files for stdout and stderr that outlast the scratch folder."""
+        paths = [path for path in {self.stdout, self.stderr} if path != NULL]
+        return [p for p in paths if not (self.transfers and p.startswith(f"{self.folder}/"))]
+
 
 def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     mode = job_files.transfer_mode(job)
@@ -33,6 +40,8 @@ def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
         return mode == "YES"
     domain = job.string("FileSystemDomain").lower()
     if not domain or domain != slot.string("FileSystemDomain").lower():
+        return True
+    if job.string("TransferOutputRemaps") or job.boolean(WANTS_SCRATCH):
         return True
     # No shared file system holds what a URL names.
     return any("://" in job.string(name) for name in ("TransferInput", "JarFiles", "Cmd", "In"))

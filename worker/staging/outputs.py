@@ -1,5 +1,6 @@
 """Sending a finished job's files to the shadow, which keeps them under temporary names."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from ...shared.agent.contents import Content
 from ...shared.protocol.transfer import (
+    MAX_AGE_NS,
     Again,
     CheckOutput,
     Chunk,
@@ -34,7 +36,17 @@ from .shadows import FailedError, Shadow
 class Outgoing(NamedTuple):
     path: str
     file: OutputFile
+    mtime_ns: int  # 0 if it is not known
     data: bytes | None = None  # if it has been read already
+
+
+def note_ages(outgoing: Sequence[Outgoing]) -> None:
+    """Ages keep the files' order whatever the two hosts' clocks say, and after a restart."""
+    now = time.time_ns()
+    newest = max((item.mtime_ns for item in outgoing if 0 < item.mtime_ns <= now), default=now)
+    for item in outgoing:
+        if item.mtime_ns:
+            item.file.age_ns = max(-MAX_AGE_NS, min(MAX_AGE_NS, newest - item.mtime_ns))
 
 
 class Outbound:

@@ -89,7 +89,7 @@ async def select_outputs(
 ) -> tuple[list[Found], list[TransferError]]:
     """If the job lists no outputs, or has dumped core, `seen` must be of the whole top."""
     listed = job_files.listed_outputs(job)
-    found, failures = await expand(files, scratch, listed, seen.files) if listed else ([], [])
+    found, failures = await expand(files, scratch, listed or (), seen.files, are_outputs=True)
     if listed is not None and not core_dumped:
         return found, failures
     if seen.failure:
@@ -102,5 +102,5 @@ async def select_outputs(
     for info in fresh:
         if info is core or listed is None:
             name = job_files.core_name(job) if info is core else info.name
-            found.append(Found(name, f"{scratch}/{info.name}", info.mode & 0o777, info.size))
+            found.append(Found.of(name, f"{scratch}/{info.name}", info))
     return found, failures

@@ -11,6 +11,7 @@ from ...shared.classad import ClassAd
 from ...shared.job.checkpoints import saves_checkpoints
 from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
+from ...shared.job.output_names import earlier_copy, is_success
 from ...shared.protocol.codec import Record
 from ...shared.protocol.orders import Peek
 from ...shared.protocol.reports import Exit, Peeked
@@ -27,7 +28,7 @@ from .input_stream import InputStream
 from .inputs import Inbound
 from .layout import lay_out
 from .output_stream import OutputStream
-from .outputs import Outbound, Outgoing
+from .outputs import Outbound, Outgoing, note_ages
 from .peek import peek
 from .selection import (
     Survey,
@@ -162,6 +163,12 @@ class Staging:
                 raise outbound.failures[0]
         return outputs
 
+    def discard_earlier(self, exit_status: Exit) -> None:
+        """Call when the job has ended by itself: a success replaces earlier outputs for good."""
+        paths = self.layout.streams_in_place
+        if paths and is_success(self._job, exit_status.code):
+            self.files.agent.discard_later([earlier_copy(path, self._job) for path in paths])
+
     async def peek(self, order: Peek) -> Peeked:
         return await peek(self.files, self.layout, order)
 
@@ -181,8 +188,10 @@ class Staging:
         """Those of which it matters whether the job has changed them."""
         if saves_checkpoints(self._job):
             return inputs
-        returns_changes = job_files.listed_outputs(self._job) is None
-        return [name for name in inputs if "/" not in name] if returns_changes else []
+        if (listed := job_files.listed_outputs(self._job)) is None:
+            return [name for name in inputs if "/" not in name]
+        tops = {posixpath.normpath(entry.source).partition("/")[0] for entry in listed}
+        return [name for name in inputs if "." in tops or name.partition("/")[0] in tops]
 
     async def _fetch_inputs(self, mtime: int) -> dict[str, int]:
         urls = [entry for entry in self._inputs if job_files.is_url(entry.source)]
@@ -233,9 +242,16 @@ class Staging:
                 self.files, job, scratch, seen, inputs, core_dumped
             )
             failures += missing
-            for name, path, mode, size, is_folder in found:
-                file = OutputFile(name, size, mode, "folder" if is_folder else "file")
-                outgoing.append(Outgoing(path, file, seen.contents.get(path)))
+            for item in found:
+                file = OutputFile(
+                    item.name, item.size, item.mode, "folder" if item.folder else "file"
+                )
+                mark = fingerprint(item.path[len(scratch) + 1 :], item.size, item.mtime_ns)
+                file.is_unchanged_input = mark in inputs
+                outgoing.append(
+                    Outgoing(item.path, file, item.mtime_ns, seen.contents.get(item.path))
+                )
+        note_ages(outgoing)
         return outgoing
 
     async def _finish_streams(self, seen: Survey, failures: list[TransferError]) -> list[Outgoing]:
@@ -249,7 +265,8 @@ class Staging:
                 elif stream == "stdout" or path != self.layout.stdout:
                     info = seen.files.get(posixpath.basename(path)) or await self.files.find(path)
                     file = OutputFile("", info.size if info else 0, kind=stream)
-                    outgoing.append(Outgoing(path, file, seen.contents.get(path)))
+                    mtime_ns = info.mtime_ns if info else 0
+                    outgoing.append(Outgoing(path, file, mtime_ns, seen.contents.get(path)))
             except TransferError as error:
                 failures.append(error)
         return outgoing

@@ -6,6 +6,7 @@ from ...shared.classad import ClassAd
 from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE, command_line, launch_environment
+from ...shared.job.output_names import earlier_copies
 from ...shared.job.terms import CannotStartError
 from ...shared.matching.devices import assignment_macro
 from ..staging import Layout
@@ -41,6 +42,8 @@ def make_launch(
         core_bytes=terms.core_bytes,
         note=note.to_bytes(),
         stack_bytes=terms.stack_bytes,
+        umask=terms.umask,
+        earlier_copies=earlier_copies(layout.streams_in_place, job),
         folders=[scratch],
         files=[
             (f"{scratch}/{JOB_AD_FILE}", ad_file(job)),

@@ -108,6 +108,8 @@ class Starter(Controls):
             if self.is_running:  # the report of its end says that every process is gone
                 await self.agent.wait(self.key)
         self.ended = self._conclusion()
+        if self._exit and not self._verdict:
+            self.staging.discard_earlier(self._exit)
         self._host.report(self)
         await self.cell.close()
         await self._confirmed.wait()

@@ -6,6 +6,7 @@ from ...shared.classad import ClassAd
 from ...shared.classad.memo import Memo
 from ...shared.job import checkpoints, machine_attrs
 from ...shared.job.gangs import is_parallel
+from ...shared.job.output_names import umask_of
 from ...shared.job.terms import stack_bytes
 
 
@@ -17,6 +18,7 @@ class Terms(NamedTuple):
     has_run: bool
     core_bytes: int | None
     stack_bytes: int
+    umask: int
     recorded: machine_attrs.Recorded
 
 
@@ -30,5 +32,6 @@ def terms_of(job: ClassAd, slot: ClassAd) -> Terms:
         has_run=bool(job.integer("NumJobStarts")) or checkpoints.NAME in job,
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
         stack_bytes=stack_bytes(job),
+        umask=umask_of(job),
         recorded=machine_attrs.record(job, slot),
     )

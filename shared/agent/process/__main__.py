@@ -12,6 +12,7 @@ from pathlib import Path
 from ...local import sockets
 from ..places import Place
 from . import processes
+from .files import OWN_UMASK
 from .journal import Journal
 from .server import Server
 
@@ -70,7 +71,7 @@ def _account_to_become(user: str) -> pwd.struct_passwd | None:
 def _shed_inheritance() -> None:
     """What the agent keeps here, its jobs would inherit."""
     os.chdir("/")
-    os.umask(0o022)
+    os.umask(OWN_UMASK)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # Python ignores these two for its own sake, and they are restored for each job.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from ..types import FileInfo
 
 _STEP = os.O_PATH | os.O_DIRECTORY
-_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+_APPEND = os.O_WRONLY | os.O_APPEND
+OWN_UMASK = 0o022
 
 
 def open_now(path: str, flags: int, mode: int = 0o666, folder: int | None = None) -> int:
@@ -18,6 +19,33 @@ def open_now(path: str, flags: int, mode: int = 0o666, folder: int | None = None
     if not flags & (os.O_NONBLOCK | os.O_PATH):
         os.set_blocking(descriptor, True)
     return descriptor
+
+
+def open_output(path: str, flags: int, umask: int, *, makes_folders: bool = True) -> int:
+    """Open a file, which is made as under `umask` if it is missing."""
+    with contextlib.suppress(FileNotFoundError):
+        return open_now(path, flags)
+    mode = 0o666 & ~umask
+    try:
+        descriptor = open_now(path, flags | os.O_CREAT, mode)
+    except FileNotFoundError:
+        if not makes_folders:
+            raise
+        make_folders(os.path.dirname(path), None, 0o777 & ~umask)
+        descriptor = open_now(path, flags | os.O_CREAT, mode)
+    _allow(descriptor, mode)
+    return descriptor
+
+
+def create_output(path: str, umask: int) -> None:
+    os.close(open_output(path, os.O_WRONLY, umask))
+
+
+def _allow(file: int | str, mode: int) -> None:
+    """Give a new file those bits of `mode` that the agent's own umask took from it."""
+    if mode & OWN_UMASK:
+        with contextlib.suppress(OSError):  # not every file system has modes
+            os.chmod(file, stat.S_IMODE(os.stat(file).st_mode) | mode & OWN_UMASK)
 
 
 def open_file(path: str, beneath: str | None, flags: int, mode: int) -> int:
@@ -44,14 +72,31 @@ def describe(name: str, status: os.stat_result) -> FileInfo:
 
 def make_folders(path: str, beneath: str | None, mode: int) -> None:
     if beneath is None:
-        os.makedirs(path, mode, exist_ok=True)
+        _make_missing(path, mode)
         return
     with naming(os.path.join(beneath, path)), _descend(beneath, _parts(path), create=mode):
         pass
 
 
+def _make_missing(path: str, mode: int) -> None:
+    missing = []
+    while path and not os.path.isdir(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for folder in reversed(missing):
+        try:
+            os.mkdir(folder, mode)
+        except FileExistsError:
+            if not os.path.isdir(folder):
+                raise
+        else:
+            _allow(folder, mode)
+
+
 def write_file(path: str, content: bytes, mode: int = 0o666) -> None:
-    _write(path, content, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
+    with naming(path), closing(open_now(path, flags, mode)) as descriptor:
+        write_all(descriptor, content)
 
 
 def overwrite(path: str, content: bytes) -> None:
@@ -65,12 +110,19 @@ def overwrite(path: str, content: bytes) -> None:
         os.close(descriptor)
 
 
-def append(path: str, content: bytes) -> None:
-    _write(path, content, _APPEND, 0o666)
+def append(path: str, content: bytes, umask: int | None = None) -> None:
+    flags, is_new = _APPEND | os.O_NONBLOCK, umask is not None
+    with naming(path):
+        opened = open_output(
+            path, flags, OWN_UMASK if umask is None else umask, makes_folders=is_new
+        )
+        with closing(opened) as descriptor:
+            write_all(descriptor, content)
 
 
 def appended_tail(path: str, limit: int) -> bytes:
-    append(path, b"")
+    with naming(path), contextlib.suppress(FileNotFoundError):
+        os.close(open_now(path, _APPEND))
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
     with naming(path), closing(open_now(path, os.O_RDONLY)) as descriptor:
@@ -80,6 +132,15 @@ def appended_tail(path: str, limit: int) -> bytes:
 def symlink(target: str, path: str) -> None:
     with naming(path):
         os.symlink(target, path)
+
+
+def make_link(target: str, path: str, beneath: str) -> None:
+    with naming(os.path.join(beneath, path)):
+        *above, name = _parts(path)
+        with _descend(beneath, above) as folder:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+            os.symlink(target, name, dir_fd=folder)
 
 
 def unlink(path: str) -> None:
@@ -107,11 +168,6 @@ def _flush_folder(path: str) -> None:
         # A folder may be a write-only drop box, or on a file system that cannot flush one.
         if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOENT):
             raise
-
-
-def _write(path: str, content: bytes, flags: int, mode: int) -> None:
-    with naming(path), closing(open_now(path, flags | os.O_NONBLOCK, mode)) as descriptor:
-        write_all(descriptor, content)
 
 
 def write_all(descriptor: int, content: bytes) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import wire
 from ..types import Launch
-from . import files, folders, processes, small_files
+from . import earlier, files, folders, processes, small_files
 from .connection import Connection
 from .errands import Errands
 from .job import Answer
@@ -29,6 +29,10 @@ _ON_FILES: dict[str, Callable[..., object]] = {
     "open": files.open_file,
     "stat": files.stat_file,
     "make_folders": files.make_folders,
+    "real_path": os.path.realpath,
+    "create_output": files.create_output,
+    "keep_earlier": earlier.keep_each,
+    "concatenate": earlier.concatenate,
     "write_file": files.write_file,
     "symlink": files.symlink,
     "rename_all": files.rename_all,
@@ -43,6 +47,7 @@ _ON_FILES: dict[str, Callable[..., object]] = {
 # These flush nothing, and are usually over sooner than another thread would wake.
 _ERRANDS: dict[str, Callable[..., object]] = {
     "is_untouched": folders.is_untouched,
+    "discard": earlier.discard,
     "stat_each": small_files.stat_each,
     "read_each": small_files.read_each,
     "fill_folder": small_files.fill_folder,
@@ -50,6 +55,10 @@ _ERRANDS: dict[str, Callable[..., object]] = {
 }
 # A daemon that takes over must see the appends that its predecessor had under way.
 _IN_ORDER_BY_PATH = ("append", "appended_tail")
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 class Server:
@@ -135,7 +144,9 @@ class Server:
         elif operation == "run":
             self._spawn(connection, partial(connection.answer_at_leisure, number), *arguments)
         elif operation in _ERRANDS:
-            self._errands.add(partial(_ERRANDS[operation], *arguments), answer)
+            self._errands.add(
+                partial(_ERRANDS[operation], *arguments), answer if number else _ignore
+            )
         elif operation == "wait":
             self._supervisor.wait(answer, *arguments)
         elif operation == "clear_account":

@@ -8,9 +8,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .. import wire
-from ..contents import Content, Whole, regular, set_mode, version_of
+from ..contents import Content, Whole, regular, set_mode, set_time, version_of
 from ..types import FileInfo
-from .files import closing, describe, make_folders, naming, open_file, stat_file, write_all
+from .files import (
+    closing,
+    describe,
+    make_folders,
+    make_link,
+    naming,
+    open_file,
+    stat_file,
+    write_all,
+)
 from .folders import list_tree
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -47,7 +56,10 @@ def skim(
 def fill_folder(folder: str, files: Sequence[Sequence[Any]], mtime: int) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(folder, 0o700)
-    for name, mode, data in files:
+    for name, mode, data, _, link in files:
+        if link:
+            make_link(link, name, folder)
+            continue
         if data is None:
             make_folders(name, folder, mode)
             continue
@@ -65,6 +77,7 @@ def land_each(files: Sequence[Sequence[Any]]) -> list[Outcome]:
         opened[index] = open_file(file.path, None, _LAND, 0o600)
         write_all(opened[index], file.data or b"")
         set_mode(opened[index], file.mode)
+        set_time(opened[index], file.mtime_ns)
 
     def flush(index: int) -> None:
         with closing(opened.pop(index)) as descriptor:

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from ..types import Launch, SpawnError, Step
-from .files import open_now, overwrite
+from .earlier import keep
+from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
 from .processes import RLIMIT_LOCKS
 from .workers import outcome
@@ -19,8 +20,8 @@ from .workers import outcome
 # folder, limits and cgroups itself, for the moment of the spawn.
 _standing_in = threading.Lock()
 _SELF = b"0"
-# Appending lets stdout and stderr, or several jobs, share a file.
-_WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+# Appending lets stdout and stderr share a file.
+_WRITING = os.O_WRONLY | os.O_APPEND
 
 
 def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
@@ -44,7 +45,7 @@ def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
         opened.append(folder := os.open(f"{path}/.", os.O_PATH))
         for step, name, flags in wanted:  # noqa: B007
             path = _from(launch.cwd, name)
-            opened.append(os.open(path, flags) if path == os.devnull else open_now(path, flags))
+            opened.append(_open_standard(launch, path, flags))
         step, path = "exec", _from(launch.cwd, launch.executable or launch.argv[0])
         _touch(path)
         start = partial(_start, launch, path, folder, opened[-3:], tag, born)
@@ -58,6 +59,16 @@ def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
     finally:
         for descriptor in opened:
             os.close(descriptor)
+
+
+def _open_standard(launch: Launch, path: str, flags: int) -> int:
+    if path == os.devnull:
+        return os.open(path, flags)
+    if flags == os.O_RDONLY:
+        return open_now(path, flags)
+    if not launch.append and (copy := dict(launch.earlier_copies).get(path)):
+        keep(path, copy)
+    return open_output(path, flags, launch.umask)
 
 
 def _from(folder: str, path: str) -> str:
@@ -92,6 +103,7 @@ def _start(
     with _standing_in:
         try:
             os.fchdir(folder)
+            os.umask(launch.umask)
             for kind, value in limits.items():
                 if value is not None:
                     own_limits.append((kind, _set_soft_limit(kind, value)))
@@ -102,6 +114,7 @@ def _start(
         finally:
             for kind, limit in own_limits:
                 resource.setrlimit(kind, limit)
+            os.umask(OWN_UMASK)
             os.chdir("/")
             for own in ways_back:
                 os.write(own, _SELF)

@@ -1,0 +1,56 @@
+"""The names under which a result is kept when its own name is taken, and a job's umask."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from zlib import crc32
+
+from ..classad import ClassAd
+
+UMASK, USUAL_UMASK = "JobUmask", 0o022
+# Set by submit for a job that would write another's listed outputs if it ran in place.
+WANTS_SCRATCH = "WantScratchFolder"
+# Set by the schedd: which of the job's outputs came back under other names.
+NOTICE = "OutputNotice"
+
+_MAX_NAME_BYTES = 255
+_EXTENSION = re.compile(r"(?<=.)\.[A-Za-z].*", re.DOTALL)
+
+
+def umask_of(job: ClassAd) -> int:
+    """The owner's own bits stay, since Kuntur works on the files with the owner's rights."""
+    return job.integer(UMASK, USUAL_UMASK) & 0o077
+
+
+def with_tag(path: str, tag: str) -> str:
+    """`reads.bam.bai` becomes `reads.TAG.bam.bai`, so it keeps its type and its companions."""
+    folder, name = posixpath.split(path)
+    extension = found[0] if (found := _EXTENSION.search(name)) else ""
+    return _fitted(folder, name, f"{name.removesuffix(extension)}.{tag}{extension}", tag)
+
+
+def job_tag(cluster: int, proc: int) -> str:
+    return f"job{cluster}.{proc}"
+
+
+def earlier_copy(path: str, job: ClassAd) -> str:
+    """Where the file that was at `path` is kept until the job has succeeded."""
+    folder, name = posixpath.split(path)
+    tag = f"before-{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    return _fitted(folder, name, f"{name}.{tag}", tag)
+
+
+def earlier_copies(paths: Iterable[str], job: ClassAd) -> list[tuple[str, str]]:
+    return [(path, earlier_copy(path, job)) for path in paths if path != os.devnull]
+
+
+def is_success(job: ClassAd, exit_code: int | None) -> bool:
+    """Whether a run that ended by itself may replace earlier results for good."""
+    return exit_code == job.integer("JobSuccessExitCode")
+
+
+def _fitted(folder: str, name: str, wanted: str, tag: str) -> str:
+    if len(os.fsencode(wanted)) > _MAX_NAME_BYTES:
+        wanted = f"{name[:40]}-{crc32(os.fsencode(name)):08x}.{tag}"
+    return posixpath.join(folder, wanted)

@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     # The same event befell this many jobs, from the event's own ProcId upwards.
     jobs: int = 1
     dag: int = 0  # the cluster of the DAG whose node they are
+    umask: int | None = None  # with a submit event, which makes a missing log and its folders
 
     def events(self) -> Iterator[Event]:
         yield self.event
@@ -52,6 +53,7 @@ class Entry(NamedTuple):
             "logs": _logs_text(self.logs),
             "details": json.dumps(event.details),
             **({"dag": str(self.dag)} if self.dag else {}),
+            **({} if self.umask is None else {"umask": str(self.umask)}),
         }
 
     @classmethod
@@ -63,4 +65,5 @@ class Entry(NamedTuple):
             _read_details(fields["details"]),
         )
         logs = _logs_in(fields["logs"])
-        return cls(event, fields["owner"], logs, int(fields["jobs"]), int(fields.get("dag", 0)))
+        dag, umask = int(fields.get("dag", 0)), int(fields["umask"]) if "umask" in fields else None
+        return cls(event, fields["owner"], logs, int(fields["jobs"]), dag, umask)

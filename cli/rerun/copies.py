@@ -8,7 +8,14 @@ from ...shared.classad import Attributes, ClassAd
 from ...shared.job import checkpoints, sweeps
 from ...shared.job.cluster import Cluster
 from ...shared.job.crontab import has_crontab
-from ...shared.job.outcomes import QUIET_SECONDS, RERUN_OF_CLUSTER, RERUN_OF_PROC
+from ...shared.job.outcomes import (
+    ORIGINAL_CLUSTER,
+    ORIGINAL_PROC,
+    QUIET_SECONDS,
+    RERUN_OF_CLUSTER,
+    RERUN_OF_PROC,
+)
+from ...shared.job.output_names import NOTICE
 from ...shared.job.terms import ENDLESS_WINDOW
 
 # The schedd replaces a job's identity by itself.
@@ -22,7 +29,7 @@ _OF_THE_QUEUE = {
 _LEFT_BY_RUNS = _OF_THE_QUEUE | {
     name.lower()
     for name in (
-        *("ImageSize", "DiskUsage", "LastJobStatus", "EnteredHistoryTime"),
+        *("ImageSize", "DiskUsage", NOTICE, "LastJobStatus", "EnteredHistoryTime"),
         *("JobFinishedHookDone", "CompletionDate", "CommittedTime"),
         *(
             "ExitCode",
@@ -67,12 +74,14 @@ def copy_as_cluster(jobs: Iterable[ClassAd], cluster: int, changes: Attributes) 
             submitted = job.parent.own().items()
             shared.update({n: text for n, text in submitted if n.lower() not in _OF_THE_QUEUE})
             shared.update({**changes, RERUN_OF_CLUSTER: str(job.integer("ClusterId"))})
+            shared.set(ORIGINAL_CLUSTER, job.integer(ORIGINAL_CLUSTER, job.integer("ClusterId")))
         resources = job.string("ProvisionedResources", "Cpus,Memory,Disk").lower().split(",")
         held = {text for name in resources for text in (f"{name}provisioned", f"assigned{name}")}
         if _learns_afresh(job, shared):
             held.add("requestmemory")
         own = ClassAd(_as_submitted(job.own(), {*held, *map(str.lower, changes)}))
         own.set(RERUN_OF_PROC, job.integer("ProcId"))
+        own.set(ORIGINAL_PROC, job.integer(ORIGINAL_PROC, job.integer("ProcId")))
         own.update(_unhindered(job))
         members.append(own.own())
     return Cluster(cluster, shared.own(), members)

@@ -21,6 +21,7 @@ from ...shared.job.arguments import QuotingError
 from ...shared.job.checkpoints import continues_output
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
+from ...shared.job.output_names import earlier_copies, earlier_copy, is_success, umask_of
 from ...shared.job.terms import CannotStartError, deferred_until, stack_bytes, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Report, Start, Usage
@@ -133,7 +134,7 @@ class LocalRun:
             env = launch_environment(job, user=self._agent.user, scratch=scratch, cwd=iwd)
         except QuotingError as error:
             raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
-        stdin, stdout, stderr = (job.string(name) or os.devnull for name in ("In", "Out", "Err"))
+        stdin, stdout, stderr = map(self._path, ("In", "Out", "Err"))
         return Launch(
             key=self._key,
             argv=argv,
@@ -145,9 +146,18 @@ class LocalRun:
             append=job.integer("NumJobStarts") > 0 and continues_output(job),
             core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
             stack_bytes=stack_bytes(job),
+            umask=umask_of(job),
+            earlier_copies=earlier_copies(self._streams(), job),
             folders=[scratch],
             files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job))],
         )
+
+    def _path(self, attribute: str) -> str:
+        job = self._job.ad
+        return os.path.join(job.string("Iwd", "/"), job.string(attribute) or os.devnull)
+
+    def _streams(self) -> set[str]:
+        return {self._path("Out"), self._path("Err")} - {os.devnull}
 
     def _ask_to_leave(self) -> None:
         if self._kill_timer is None:
@@ -166,5 +176,7 @@ class LocalRun:
             return Ended(number, "broken", "the agent that ran the job died", start, usage=usage)
         if self._stopping.is_set():
             return Ended(number, "evicted", _VACATED, start, usage=usage)
+        if is_success(job := self._job.ad, ended.code):
+            self._agent.discard_later([earlier_copy(path, job) for path in self._streams()])
         exit = Exit(ended.code, ended.signal, ended.core_dumped)
         return Ended(number, "exited", start=start, exit=exit, usage=usage)

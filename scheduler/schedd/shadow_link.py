@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from ...shared.classad import ClassAd
+from ...shared.job.output_names import umask_of
 from ...shared.local.channel import Channel
 from ...shared.protocol.shadow import (
     Commit,
@@ -65,7 +66,8 @@ class ShadowLink:
         if self._channel is None:
             return
         if after is not None and after.state is AttemptState.COMMITTING:
-            self._channel.send(Commit(after.number, job.cluster.owner, after.renames))
+            owner, umask = job.cluster.owner, umask_of(job.ad)
+            self._channel.send(Commit(after.number, owner, after.renames, umask))
         elif after is None and before is not None and before.number in self._looked_up:
             self._looked_up.discard(before.number)
             self._channel.send(Gone(before.number))

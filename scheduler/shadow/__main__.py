@@ -26,6 +26,7 @@ async def main(daemon: Daemon) -> None:
         agents,
         socket=config[pool.RUN] / SOCKET_NAME,
         journals=config[pool.SPOOL] / "landing",
+        claims=config[pool.SPOOL] / "returned",
         shelf=shelf,
         buffer_mb=config[settings.MAX_TRANSFER_BUFFER_MB],
         spawn=daemon.spawn,

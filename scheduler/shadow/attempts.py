@@ -16,6 +16,8 @@ from ...shared.protocol.shadow import Fault, Kept, Known, Lookup
 from ...shared.transfer.access import patiently
 from ...shared.transfer.sharing import in_lanes
 from .checkpoints import Checkpoints, Shelf
+from .claims import Claims
+from .filing import Filing
 from .inputs import InputServer
 from .journal import Journal
 from .landing import Landing
@@ -35,8 +37,15 @@ class JobFiles:
     """What one attempt may read and write, as the stored job says."""
 
     def __init__(
-        self, known: Known, ad: ClassAd, owner: Owner, journal: Journal, checkpoints: Checkpoints
+        self,
+        known: Known,
+        ad: ClassAd,
+        owner: Owner,
+        journal: Journal,
+        checkpoints: Checkpoints,
+        claims: Claims,
     ) -> None:
+        self._claims = claims
         self.checkpoints = checkpoints
         self.id = known.job
         self.machine = known.machine
@@ -51,6 +60,10 @@ class JobFiles:
     @cached_property
     def landing(self) -> Landing:
         return Landing(self._ad, self._owner, self._journal)
+
+    @cached_property
+    def filing(self) -> Filing:
+        return Filing(self._ad, self._owner.files, self._journal, self._claims)
 
     @cached_property
     def streams(self) -> Streams:
@@ -92,8 +105,15 @@ class Attempt:
 
 class Attempts:
     def __init__(
-        self, schedd: ScheddLink, agents: Agents, journals: Path, shelf: Shelf, spawn: Spawn
+        self,
+        schedd: ScheddLink,
+        agents: Agents,
+        journals: Path,
+        shelf: Shelf,
+        claims: Claims,
+        spawn: Spawn,
     ) -> None:
+        self._claims = claims
         self._shelf = shelf
         self._schedd = schedd
         self._agents = agents
@@ -113,6 +133,10 @@ class Attempts:
             self._schedd.send(Lookup(number))
         return self._attempts[number]
 
+    def has_streamed(self, number: int) -> bool:
+        attempt = self._attempts.get(number)
+        return attempt is not None and bool(attempt.journal.written_in_place())
+
     def known(self, known: Known) -> None:
         if attempt := self._attempts.get(known.attempt):
             if attempt.job is None:
@@ -121,7 +145,9 @@ class Attempts:
                 ad = ClassAd(known.ad)
                 try:
                     checkpoints = Checkpoints(known, ad, self._shelf, self._schedd.send)
-                    attempt.job = JobFiles(known, ad, owner, attempt.journal, checkpoints)
+                    attempt.job = JobFiles(
+                        known, ad, owner, attempt.journal, checkpoints, self._claims
+                    )
                 except Exception as error:
                     # It counts as over, lest an end whose outputs are refused complete the job.
                     self._fault(known.attempt, error, is_over=True)

@@ -13,10 +13,10 @@ from .owners import Owner
 _MAX_FAILURES = 8
 
 
-async def put_in_place(owner: Owner, renames: Sequence[Rename]) -> TransferError | None:
+async def put_in_place(owner: Owner, renames: Sequence[Rename], umask: int) -> TransferError | None:
     """The first failure, if any. A file that cannot be put in place does not stop the rest."""
     files = owner.files
-    failures = await _make_folders(files, renames)
+    failures = await _make_folders(files, renames, umask)
     waiting = [rename for rename in renames if not rename[1].endswith("/")]
     if waiting and await owner.rename(waiting):
         waiting = []
@@ -33,7 +33,7 @@ async def put_in_place(owner: Owner, renames: Sequence[Rename]) -> TransferError
     return failures[0] if failures else None
 
 
-async def _make_folders(files: Files, renames: Sequence[Rename]) -> list[TransferError]:
+async def _make_folders(files: Files, renames: Sequence[Rename], umask: int) -> list[TransferError]:
     made: set[str] = set()
     for temporary, final in renames:
         folder = posixpath.dirname(final)
@@ -41,7 +41,7 @@ async def _make_folders(files: Files, renames: Sequence[Rename]) -> list[Transfe
             if final.endswith("/"):
                 await _make_like(files, temporary, folder)
             elif folder not in made and folder != posixpath.dirname(temporary):
-                await patiently(partial(files.agent.make_folders, folder))
+                await patiently(partial(files.agent.make_folders, folder, 0o777 & ~umask))
         except OSError as error:
             return [TransferError.writing(folder, error)]
         made.add(folder)

@@ -1,8 +1,6 @@
 """Which outputs a machine may return, and where each belongs. The stored job alone decides."""
 
 import errno
-import posixpath
-import re
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -11,34 +9,22 @@ from ...shared.classad import ClassAd
 from ...shared.protocol.transfer import OutputFile, Stream
 from ...shared.transfer import job_files
 from ...shared.transfer.errors import TransferError
-from ...shared.transfer.job_files import in_iwd, is_own, is_plain_name, is_url, parents
+from ...shared.transfer.job_files import (
+    in_iwd,
+    is_own,
+    is_plain_name,
+    is_url,
+    parents,
+    parse_remaps,
+)
 
 _MAX_PATH = 4096
-_UP_TO_SEMICOLON = re.compile(r"(?:\\.?|[^;\\])+")
-_AROUND_EQUALS = re.compile(r"((?:\\.|[^=\\])*)=(.*)")
-_ESCAPE = re.compile(r"\\([;=\\])")
 
 
 class Destination(NamedTuple):
-    base: str  # from the job, so the owner's links in it are followed
-    rest: str = ""  # from the machine: a path beneath `base`, which may follow no link
-    remapped: bool = False
-    is_folder: bool = False  # whether the job wrote `base` with a slash at its end
-
-    @property
-    def path(self) -> str:
-        return posixpath.join(self.base, self.rest) if self.rest else self.base
-
-
-def parse_remaps(text: str) -> dict[str, str]:
-    """Read `name = place; name = place`, where a backslash escapes `;` and `=`."""
-    remaps: dict[str, str] = {}
-    for rule in _UP_TO_SEMICOLON.findall(text):
-        if sides := _AROUND_EQUALS.fullmatch(rule):
-            name, place = (_ESCAPE.sub(r"\1", side.strip()) for side in sides.groups())
-            if name and place:
-                remaps.setdefault(posixpath.normpath(name), place)
-    return remaps
+    path: str
+    is_remapped: bool = False  # by its own name, so that it goes inside a folder at `path`
+    is_folder: bool = False  # whether the job wrote `path` with a slash at its end
 
 
 class Destinations:
@@ -57,16 +43,12 @@ class Destinations:
         if file.kind not in ("file", "folder"):
             place = self._remaps.get(self._job.string(job_files.STREAM_SUFFIXES[file.kind]))
             return Destination(
-                self._remapped(place, "").base if place else self._streams[file.kind]
+                self._remapped(place, "").path if place else self._streams[file.kind]
             )
-        longest_first = [file.name, *reversed(parents(file.name))]
-        for prefix in longest_first:
+        for prefix in [file.name, *reversed(parents(file.name))]:
             if prefix in self._remaps:
                 return self._remapped(self._remaps[prefix], file.name[len(prefix) + 1 :])
-        for prefix in longest_first:
-            if prefix in (self._listed or ()) or prefix in self._above_listed:
-                return Destination(in_iwd(self._job, prefix), file.name[len(prefix) + 1 :])
-        return Destination(in_iwd(self._job, ""), file.name)
+        return Destination(in_iwd(self._job, file.name))
 
     @cached_property
     def _streams(self) -> dict[Stream, str]:
@@ -92,4 +74,6 @@ class Destinations:
         if is_url(place) or "\0" in place:
             scheme = place.partition(":")[0]
             raise TransferError(errno.EPROTONOSUPPORT, f"outputs cannot be sent to {scheme} URLs")
-        return Destination(in_iwd(self._job, place), rest, True, place.endswith("/"))
+        if rest and place != job_files.NULL:
+            return Destination(in_iwd(self._job, f"{place}/{rest}"))
+        return Destination(in_iwd(self._job, place), True, place.endswith("/"))

@@ -1,6 +1,6 @@
 """What an attempt has put in its owner's folders, kept so that a new shadow can go on or tidy up.
 
-One file for each attempt, of JSON lines: a heading, then `[key, temporary, final, mode, start]`.
+One file for each attempt, of JSON lines: a heading, then `[key, temporary, final, mode, ...]`.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 _FORMAT = 1
+LIVE_KEYS = {"stdout": "live stdout", "stderr": "live stderr"}
 
 
 class Place(NamedTuple):
@@ -17,6 +18,8 @@ class Place(NamedTuple):
     final: str  # a folder's ends in a slash
     mode: int | None = None  # overrides the one that the machine gives
     start: int = 0  # of this attempt's part, in a file that is written in place
+    is_protected: bool = False  # `final` is a link to a file that the owner may not replace
+    time_ns: int = 0  # when the attempt's first output arrived, which is its newest one's time
 
 
 class Journal:
@@ -50,6 +53,10 @@ class Journal:
         for key, place in places.items():
             self._remember(key, place)
 
+    def written_in_place(self) -> list[str]:
+        """The files of the attempt's live streams."""
+        return [place.final for key in LIVE_KEYS.values() if (place := self.places.get(key))]
+
     def flush(self) -> None:
         """Blocks. Needed only before a machine is told that something has arrived."""
         if self._exists:
@@ -68,8 +75,8 @@ class Journal:
                 match json.loads(line):
                     case {"format": version, "owner": owner} if version == _FORMAT:
                         self.owner = owner
-                    case [key, temporary, final, mode, *start] if self.owner:
-                        self._remember(key, Place(temporary, final, mode, *start))
+                    case [key, temporary, final, mode, *rest] if self.owner:
+                        self._remember(key, Place(temporary, final, mode, *rest))
 
     def _remember(self, key: str, place: Place) -> None:
         self.places[key] = place

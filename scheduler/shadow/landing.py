@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Sequence
 from functools import partial
 from zlib import crc32
 
-from ...shared.agent.contents import Whole, set_mode
+from ...shared.agent.contents import Whole, set_mode, set_time
 from ...shared.classad import ClassAd
-from ...shared.protocol.shadow import Rename
+from ...shared.job.output_names import umask_of
 from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Use, patiently
@@ -24,7 +25,8 @@ from .placing import Placer
 # Never truncated: a repeat writes the same bytes, perhaps into a file that is being committed.
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 _READ = os.O_RDONLY | os.O_NOFOLLOW
-_STREAMS = 4  # besides its files, a journal holds stdout and stderr, live or not
+_STREAMS = 6  # besides its files, a journal holds stdout and stderr: live or not, and joined
+_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which the kernel dates files
 
 
 class Landing:
@@ -33,8 +35,11 @@ class Landing:
         self._files = owner.files
         self._iwd = job_files.in_iwd(job, "")
         self._journal = journal
+        # A container's runtime may give the job a umask of its own.
+        is_contained = job.boolean("WantDocker") or job.boolean("WantContainer")
+        self._mask = umask_of(job) if is_contained else 0
         self._destinations = Destinations(job)
-        self._placer = Placer(owner.files, self._iwd)
+        self._placer = Placer(owner.files, self._iwd, umask_of(job))
         self._landed: dict[str, tuple[int, int]] = {}  # size and checksum
 
     async def write(self, file: OutputFile, chunk: Chunk) -> None:
@@ -84,18 +89,21 @@ class Landing:
         except OSError as error:
             raise TransferError.writing(error.filename or "in SPOOL", error) from error
 
-    def rename_for(self, file: OutputFile) -> Rename | None:
-        """For a file that has landed; None if nothing needs to be put in place."""
-        place = self._journal.places[_key(file)]
-        return (place.temporary, place.final) if place.temporary else None
+    def place_of(self, file: OutputFile) -> Place:
+        """For a file that has landed."""
+        return self._journal.places[_key(file)]
 
     async def _places(self, batch: Sequence[OutputFile]) -> list[Place | TransferError]:
         places = self._journal.places
         unplaced = {_key(file): file for file in batch if _key(file) not in places}
         found = await self._place_each(unplaced) if unplaced else {}
         # Another request may have placed some of them meanwhile.
+        time_ns = next((place.time_ns for place in places.values() if place.time_ns), None)
+        time_ns = time_ns or time.clock_gettime_ns(_FILE_CLOCK)
         new = {
-            k: place for k, place in found.items() if isinstance(place, Place) and k not in places
+            key: place._replace(time_ns=time_ns)
+            for key, place in found.items()
+            if isinstance(place, Place) and key not in places
         }
         try:
             self._journal.add(new)
@@ -116,7 +124,10 @@ class Landing:
         await self._placer.look_ahead(bound.values())
         for key, (file, destination) in bound.items():
             try:
-                found[key] = await self._placer.place(file, destination)
+                place = await self._placer.place(file, destination)
+                if self._mask and place.mode is None:
+                    place = place._replace(mode=file.mode & ~self._mask)
+                found[key] = place
             except OSError as error:
                 found[key] = TransferError.writing(destination.path, error)
         return found
@@ -131,7 +142,9 @@ class Landing:
             elif file.data is None:
                 checks[index] = _checking(file, place)
             elif (len(file.data), crc32(file.data)) == (file.size, file.checksum):
-                whole[index] = Whole(place.temporary, _mode(file, place), file.data)
+                whole[index] = Whole(
+                    place.temporary, _mode(file, place), file.data, _time(file, place)
+                )
             else:
                 errors[index] = damaged()
         errors |= zip(whole, await self._owner.land(self._iwd, [*whole.values()]), strict=True)
@@ -143,7 +156,7 @@ class Landing:
         return [errors[index] for index in range(len(items))]
 
     async def _make_folder(self, folder: OutputFile, place: Place) -> OSError | None:
-        mode = folder.mode & 0o777 | 0o700
+        mode = _mode(folder, place) & 0o777 | 0o700
         try:
             await patiently(lambda: self._files.agent.make_folders(place.temporary, mode))
         except OSError as error:
@@ -162,12 +175,17 @@ def _mode(file: OutputFile, place: Place) -> int:
     return file.mode if place.mode is None else place.mode
 
 
+def _time(file: OutputFile, place: Place) -> int:
+    return place.time_ns and place.time_ns - file.age_ns
+
+
 def _checking(file: OutputFile, place: Place) -> Use[None]:
     def check_and_flush(descriptor: int) -> None:
         size = regular_file(descriptor).st_size
         if size != file.size or file_checksum(descriptor, size) != file.checksum:
             raise damaged()
         set_mode(descriptor, _mode(file, place))
+        set_time(descriptor, _time(file, place))
         os.fsync(descriptor)
 
     return Use(place.temporary, check_and_flush, _READ)

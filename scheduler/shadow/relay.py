@@ -9,11 +9,12 @@ from ...shared.agent.client import Agents
 from ...shared.daemon.logs import is_debugging
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Exit, Hold, Report
-from ...shared.protocol.shadow import Commit, Committed, Relayed, Rename
+from ...shared.protocol.shadow import Commit, Committed, Relayed
 from ...shared.transfer.errors import SHORTAGES, TransferError
 from ...shared.transfer.sharing import batches
 from .attempts import Attempt, Attempts, JobFiles
 from .commit import put_in_place
+from .filing import Landed
 from .owners import owner_of
 from .schedd_link import ScheddLink
 
@@ -29,7 +30,9 @@ class Relay:
     def report(self, machine: str, report: Report) -> None:
         if isinstance(report, Ended) and is_debugging():
             log.debug("end_reported", attempt=report.attempt, machine=machine)
-        if isinstance(report, Ended) and report.outputs:
+        if isinstance(report, Ended) and (
+            report.outputs or self._attempts.has_streamed(report.attempt)
+        ):
             attempt = self._attempts.get(report.attempt)
             if machine not in attempt.reporting:
                 attempt.reporting.add(machine)
@@ -60,13 +63,16 @@ class Relay:
     ) -> None:
         if earlier:
             await asyncio.wait(earlier)
-        failure = await put_in_place(owner_of(self._agents.for_user(order.owner)), order.renames)
+        owner = owner_of(self._agents.for_user(order.owner))
+        failure = await put_in_place(owner, order.renames, order.umask)
         about: dict[str, object] = {"attempt": order.attempt}
         if attempt.job:
             about |= {"job": attempt.job.id, "machine": attempt.job.machine}
         if failure is None:
             for temporary, _ in order.renames:
                 attempt.journal.temporaries.pop(temporary, None)
+            if attempt.job:
+                await attempt.job.filing.tidy_up()
             log.debug("outputs_committed", **about, files=len(order.renames))
             self._schedd.send(Committed(order.attempt))
         else:
@@ -76,7 +82,7 @@ class Relay:
 
 async def _land(job: JobFiles, report: Ended) -> Relayed | None:
     """None if it may go better when the machine repeats its report."""
-    renames: list[Rename] = []
+    outputs: list[Landed] = []
     failure: TransferError | None = None
     for batch in batches(report.outputs):
         failures = await job.landing.finish(batch)
@@ -84,15 +90,30 @@ async def _land(job: JobFiles, report: Ended) -> Relayed | None:
             return None
         failure = failure or (failures[min(failures)] if failures else None)
         landed = (file for index, file in enumerate(batch) if index not in failures)
-        renames += filter(None, map(job.landing.rename_for, landed))
+        outputs += (
+            Landed(f, place) for f in landed if (place := job.landing.place_of(f)).temporary
+        )
     report = replace(report, outputs=())
     if failure is not None:
-        about = {"job": job.id, "attempt": report.attempt, "machine": job.machine}
-        log.info("transfer_failed", **about, error=str(failure))
-        if report.outcome == "exited":
-            hold = _hold(failure, report.exit)
-            report = replace(report, outcome="failed", reason=hold.reason, hold=hold)
-    return Relayed(job.machine, report, tuple(renames))
+        report = _failed(job, report, failure)
+    try:
+        renames, notice = await job.filing.renames(outputs, report)
+    except TransferError as error:
+        return (
+            None if error.number in SHORTAGES else Relayed(job.machine, _failed(job, report, error))
+        )
+    if not renames:
+        await job.filing.tidy_up()
+    return Relayed(job.machine, replace(report, notice=notice), tuple(renames))
+
+
+def _failed(job: JobFiles, report: Ended, failure: TransferError) -> Ended:
+    about = {"job": job.id, "attempt": report.attempt, "machine": job.machine}
+    log.info("transfer_failed", **about, error=str(failure))
+    if report.outcome != "exited":
+        return report
+    hold = _hold(failure, report.exit)
+    return replace(report, outcome="failed", reason=hold.reason, hold=hold)
 
 
 def _hold(failure: TransferError, exit: Exit | None) -> Hold:

@@ -9,6 +9,7 @@ from ...shared.protocol.shadow import Commit, Kept, Known, ToShadow
 from ...shared.protocol.transfer import ToShadowData
 from .attempts import Attempts, Spawn
 from .checkpoints import Shelf
+from .claims import Claims
 from .pools import Pools
 from .relay import Relay
 from .requests import Requests
@@ -23,31 +24,36 @@ class Shadow:
         *,
         socket: Path,
         journals: Path,
+        claims: Path,
         shelf: Shelf,
         buffer_mb: int,
         spawn: Spawn,
     ) -> None:
         self._spawn = spawn
         self._schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
-        self._attempts = Attempts(self._schedd, agents, journals, shelf, spawn)
+        self._claims = Claims(claims)
+        self._attempts = Attempts(self._schedd, agents, journals, shelf, self._claims, spawn)
         self._relay = Relay(self._schedd, self._attempts, agents)
         self.pools = Pools(
             credentials, spawn, reported=self._relay.report, requested=self._requested
         )
         self._requests = Requests(self.pools.send, self._attempts)
-        self._connecting: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         self.set_buffer(buffer_mb)
 
     async def open(self) -> None:
         self._attempts.recover()
-        self._connecting = self._spawn(self._schedd.stay_connected())
+        self._tasks = [
+            self._spawn(self._schedd.stay_connected()),
+            self._spawn(self._claims.expire()),
+        ]
         await self.pools.open()
 
     async def close(self) -> None:
         await self.pools.close()
         self._attempts.cancel_all()
-        if self._connecting is not None:
-            self._connecting.cancel()
+        for task in self._tasks:
+            task.cancel()
 
     def set_buffer(self, megabytes: int) -> None:
         self._requests.buffer_bytes = megabytes * 2**20

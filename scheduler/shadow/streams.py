@@ -7,24 +7,28 @@ from functools import partial
 
 from ...shared.classad import ClassAd
 from ...shared.job.checkpoints import continues_output, saves_checkpoints
+from ...shared.job.output_names import earlier_copy, umask_of
 from ...shared.protocol.transfer import Again, Answer, Done, WriteStream
 from ...shared.transfer import job_files
-from ...shared.transfer.access import Files, Use
+from ...shared.transfer.access import Files, Use, patiently
 from ...shared.transfer.chunks import regular_file, write_at
 from ...shared.transfer.errors import TransferError
-from .journal import Journal, Place
+from .journal import LIVE_KEYS, Journal, Place
 
 _WRITE = os.O_WRONLY | os.O_CREAT
+
+
+def adds_to_earlier_run(job: ClassAd) -> bool:
+    # A checkpoint holds the output up to its moment, so the machine sends that part again.
+    return continues_output(job) and not saves_checkpoints(job) and "LastRemoteHost" in job
 
 
 class Streams:
     def __init__(self, job: ClassAd, files: Files, journal: Journal) -> None:
         live = job_files.live_streams(job) if job_files.transfer_mode(job) != "NO" else []
         self._paths = {s: path for s, path in job_files.returned_streams(job).items() if s in live}
-        # A checkpoint holds the output up to its moment, so the machine sends that part again.
-        self._appends = (
-            continues_output(job) and not saves_checkpoints(job) and "LastRemoteHost" in job
-        )
+        self._job = job
+        self._appends = adds_to_earlier_run(job)
         self._files = files
         self._journal = journal
         self._writing = asyncio.Lock()
@@ -33,16 +37,24 @@ class Streams:
         path = self._paths.get(request.stream)
         if path is None:
             raise TransferError(errno.EACCES, f"the job does not stream its {request.stream}")
-        key = f"live {request.stream}"
+        key = LIVE_KEYS[request.stream]
         async with self._writing:
             try:
                 if key not in self._journal.places:
+                    await patiently(partial(self._prepare, path))
                     start = await self._files.use(Use(path, self._begin, _WRITE, 0o644))
                     self._journal.add({key: Place("", path, start=start)})
                 write = partial(_write, request, self._journal.places[key].start)
                 return await self._files.use(Use(path, write, _WRITE, 0o644))
             except OSError as error:
                 raise TransferError.writing(path, error) from error
+
+    async def _prepare(self, path: str) -> None:
+        agent = self._files.agent
+        if not self._appends:
+            await agent.keep_earlier([(path, earlier_copy(path, self._job))])
+        await agent.stat(job_files.in_iwd(self._job, ""))  # if removed, it is not made again
+        await agent.create_output(path, umask_of(self._job))
 
     def _begin(self, descriptor: int) -> int:
         """Where this attempt's part starts. Done once, however often its first chunk comes."""

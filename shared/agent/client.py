@@ -73,6 +73,11 @@ class Agent:
         real: str = await self._link.call("real_path", path)
         return real
 
+    async def may_replace(self, path: str) -> bool:
+        """Whether the file is missing or meant to be written, in a folder that the user can write."""
+        may: bool = await self._link.call("may_replace", path)
+        return may
+
     async def create_output(self, path: str, umask: int) -> None:
         """Make a missing file, and its missing folders, as a user with this umask would."""
         await self._link.call("create_output", path, umask)

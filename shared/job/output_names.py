@@ -23,6 +23,11 @@ def umask_of(job: ClassAd) -> int:
     return job.integer(UMASK, USUAL_UMASK) & 0o077
 
 
+def is_device(path: str) -> bool:
+    """Such as /dev/null, which any number of jobs can share."""
+    return path.startswith("/dev/") and not path.startswith("/dev/shm/")
+
+
 def with_tag(path: str, tag: str) -> str:
     """`reads.bam.bai` becomes `reads.TAG.bam.bai`, so it keeps its type and its companions."""
     folder, name = posixpath.split(path)
@@ -42,7 +47,7 @@ def earlier_copy(path: str, job: ClassAd) -> str:
 
 
 def earlier_copies(paths: Iterable[str], job: ClassAd) -> list[tuple[str, str]]:
-    return [(path, earlier_copy(path, job)) for path in paths if path != os.devnull]
+    return [(path, earlier_copy(path, job)) for path in paths]
 
 
 def is_success(job: ClassAd, exit_code: int | None) -> bool:

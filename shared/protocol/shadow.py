@@ -47,6 +47,7 @@ class Commit(Message):
     attempt: int
     owner: str
     renames: tuple[Rename, ...]
+    umask: int = 0o022  # for missing folders
 
 
 class Committed(Message):

@@ -41,7 +41,6 @@ class OutputFile(Record):
     data: bytes | None = None  # a small file comes with its entry
     # How much older it is than the attempt's newest output.
     age_ns: Annotated[int, Meta(ge=-MAX_AGE_NS, le=MAX_AGE_NS)] = 0
-    is_unchanged_input: bool = False
 
 
 class Request(Message):

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TypeVar
 
 from ..job.gangs import on_first_node
+from ..job.output_names import USUAL_UMASK
 
 T = TypeVar("T")
 
@@ -25,26 +26,52 @@ class FileChecks:
         self.has_crlf = _remembered(_has_crlf_interpreter)
         self.kibibytes = _remembered(_kibibytes)
         self._creatable = _remembered(_create_problem)
+        self.is_folder = cache(os.path.isdir)
+        self._real_folder = cache(os.path.realpath)
         self._looks: dict[str, int] = {}  # by folder
         self._listings: dict[str, set[str]] = {}
 
     def writable(self, path: str) -> str | None:
         folder, slash, name = path.rpartition("/")
         folder += slash
-        listing = self._listings.get(folder) or self._listing(folder)
-        if (listing and name not in listing) or not os.access(path, os.F_OK):
+        if not name:
+            return os.strerror(errno.EISDIR)
+        if self._is_known_absent(folder, name) or not os.access(path, os.F_OK):
             return self._creatable(folder)
         if os.path.isdir(path):
             return os.strerror(errno.EISDIR)
         return None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)
+
+    def real(self, path: str) -> str:
+        """As `os.path.realpath` for an absolute path, and much faster for many in one folder."""
+        folder, slash, name = path.rpartition("/")
+        folder += slash
+        if name in ("", ".", "..") or (
+            not self._is_known_absent(folder, name) and os.path.islink(path)
+        ):
+            return os.path.realpath(path)
+        return f"{self._real_folder(folder).rstrip('/')}/{name}"
+
+    def _is_known_absent(self, folder: str, name: str) -> bool:
+        listing = self._listings.get(folder) or self._listing(folder)
+        return listing is not None and name not in listing
 
     def _listing(self, folder: str) -> set[str] | None:
         """A folder for many outputs is read once, rather than asked about each."""
         looks = self._looks[folder] = self._looks.get(folder, 0) + 1
         if looks == _LOOKS_BEFORE_LISTING:
             with contextlib.suppress(OSError):
-                self._listings[folder] = {"", ".", "..", *os.listdir(folder)}
+                names = os.listdir(folder) if os.path.exists(folder) else []
+                self._listings[folder] = {"", ".", "..", *names}
         return self._listings.get(folder)
+
+
+def own_umask() -> int:
+    """Asking with `os.umask` would change it for a moment, for every thread."""
+    with open("/proc/self/status", "rb") as status:
+        return next(
+            (int(line[6:], 8) for line in status if line.startswith(b"Umask:")), USUAL_UMASK
+        )
 
 
 def _remembered(check: Callable[[str], T]) -> Callable[[str], T]:
@@ -64,6 +91,9 @@ def _folder_problem(path: str) -> str | None:
 
 
 def _create_problem(folder: str) -> str | None:
+    """Missing folders will be made, so the nearest one that is there must allow that."""
+    while len(folder) > 1 and not os.path.lexists(folder.rstrip("/")):
+        folder = os.path.join(os.path.dirname(folder.rstrip("/")), "")
     problem = _access_problem(folder, os.W_OK | os.X_OK)
     return problem and f"{folder}: {problem}"
 

@@ -145,11 +145,16 @@ class Draft:
         return None if text is None else parse(text).evaluate()
 
     def string(self, attribute: str) -> str:
-        text = self.text(attribute) or '""'
-        if text[0] == '"' and "\\" not in text and text.find('"', 1) == len(text) - 1:
-            return text[1:-1]
-        value = parse(text).evaluate()
-        return value if isinstance(value, str) else ""
+        return string_of(self.text(attribute))
+
+
+def string_of(text: str | None) -> str:
+    """The value of an attribute's text if that is a string, or else an empty one."""
+    text = text or '""'
+    if text[0] == '"' and "\\" not in text and text.find('"', 1) == len(text) - 1:
+        return text[1:-1]
+    value = parse(text).evaluate()
+    return value if isinstance(value, str) else ""
 
 
 Rule = Callable[[Draft], None]

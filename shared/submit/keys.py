@@ -95,7 +95,15 @@ def _comma_paths(value: str) -> str:
     return ",".join(kinds.paths(value))
 
 
-_TRANSFER_MODES = {"yes": "YES", "no": "NO", "if_needed": "IF_NEEDED", "true": "YES", "false": "NO"}
+_TRANSFER_MODES = {
+    "yes": "YES",
+    "no": "NO",
+    "if_needed": "IF_NEEDED",
+    "true": "YES",
+    "false": "NO",
+    "always": "YES",
+    "never": "NO",
+}
 _TRANSFER_TIMES = {time.lower(): time for time in ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")}
 _NOTIFICATIONS = {"never": 0, "always": 1, "complete": 2, "error": 3, "start": 4}
 
@@ -159,7 +167,7 @@ _direct("coresize core_size", integer, "CoreSize", "The largest core file, in by
 # File transfer
 SHOULD_TRANSFER = Key("should_transfer_files ShouldTransferFiles", kinds.one_of(_TRANSFER_MODES),
                       "ShouldTransferFiles",
-                      "`YES`, `NO` for a shared file system, or `IF_NEEDED` (default).")
+                      "`YES` (or `ALWAYS`), `NO` for a shared file system, or `IF_NEEDED` (default).")
 WHEN_TO_TRANSFER = Key("when_to_transfer_output WhenToTransferOutput",
                        kinds.one_of(_TRANSFER_TIMES), "WhenToTransferOutput",
                        "`ON_EXIT` (default), `ON_EXIT_OR_EVICT` or `ON_SUCCESS`.")

@@ -13,6 +13,7 @@ from . import keys
 from .description import Description, Item, Options
 from .draft import Submission
 from .factory import JobFactory
+from .file_names import FileNames
 from .queue import Queue, queue_of_items, read_queue
 from .table import SubmitTable
 from .unused import unused_warnings
@@ -76,6 +77,7 @@ class _SubmitReader(Reader):
         self._jobs = 0
         self._characters = 0
         self._queued = False
+        self._file_names: FileNames | None = None
         self._executable: str | None = None
         self._append: list[str] = []
         self._queue = description.queue
@@ -192,6 +194,7 @@ class _SubmitReader(Reader):
             for names in (("process", "procid"), ("step",), ("row", "itemindex"))
         )
         factory = JobFactory(self._submission, cluster.ad)
+        file_names = self._file_names = self._file_names or FileNames(self._submission)
         on_growth = self._submission.options.on_growth
         for index, row in queue.rows:
             table.variables = variables = dict.fromkeys(own, "")
@@ -204,6 +207,7 @@ class _SubmitReader(Reader):
                 for name in process:
                     variables[name] = str(len(jobs))
                 jobs.append(job := factory.next_job())
+                file_names.settle(cluster)
                 self._characters += sum(map(len, job.values()))
                 if self._characters > MAX_SUBMISSION_CHARACTERS:
                     limit = MAX_SUBMISSION_CHARACTERS >> 20

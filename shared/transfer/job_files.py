@@ -1,13 +1,17 @@
 """What a job's ad says about its files. Both ends read it, and neither takes the other's word."""
 
+from __future__ import annotations
+
 import posixpath
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..classad import ClassAd
 from ..job.checkpoints import runs_in_stretches
 from ..job.status import Universe
-from ..protocol.transfer import Stream
+
+if TYPE_CHECKING:  # condor_submit has no other use for the protocol
+    from ..protocol.transfer import Stream
 
 NULL = "/dev/null"
 # Files whose names begin so are Kuntur's own, and never travel.
@@ -15,6 +19,9 @@ OWN_PREFIX = ".kuntur-"
 STREAM_SUFFIXES: dict[Stream, str] = {"stdout": "Out", "stderr": "Err"}
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_UP_TO_SEMICOLON = re.compile(r"(?:\\.?|[^;\\])+")
+_AROUND_EQUALS = re.compile(r"((?:\\.|[^=\\])*)=(.*)")
+_ESCAPE = re.compile(r"\\([;=\\])")
 
 
 class Entry(NamedTuple):
@@ -37,13 +44,13 @@ def executable(job: ClassAd) -> Entry | None:
     """The executable, if it travels."""
     if not job.boolean("TransferExecutable", True):
         return None
-    return _entry(job.string("Cmd"))
+    return entry_of(job.string("Cmd"))
 
 
 def stdin(job: ClassAd) -> Entry | None:
     """The job's stdin, if it travels, whole or as a stream."""
     path = job.string("In") or NULL
-    return _entry(path) if path != NULL and job.boolean("TransferIn", True) else None
+    return entry_of(path) if path != NULL and job.boolean("TransferIn", True) else None
 
 
 def streams_stdin(job: ClassAd) -> bool:
@@ -91,6 +98,17 @@ def live_streams(job: ClassAd) -> list[Stream]:
     return ["stdout"] if live and len(set(paths.values())) < len(paths) else live
 
 
+def parse_remaps(text: str) -> dict[str, str]:
+    """Read `name = place; name = place`, where a backslash escapes `;` and `=`."""
+    remaps: dict[str, str] = {}
+    for rule in _UP_TO_SEMICOLON.findall(text):
+        if sides := _AROUND_EQUALS.fullmatch(rule):
+            name, place = (_ESCAPE.sub(r"\1", side.strip()) for side in sides.groups())
+            if name and place:
+                remaps.setdefault(posixpath.normpath(name), place)
+    return remaps
+
+
 def core_name(job: ClassAd) -> str:
     return f"core.{job.integer('ClusterId')}.{job.integer('ProcId')}"
 
@@ -120,12 +138,14 @@ def parents(name: str) -> list[str]:
 
 
 def _entries(job: ClassAd, listed: str) -> list[Entry]:
-    sources = [source for item in listed.split(",") if (source := item.strip())]
-    keep_paths = bool(sources) and job.boolean("PreserveRelativePaths")
-    return [_entry(source, keep_paths) for source in sources]
+    return entries_of(listed, job.boolean("PreserveRelativePaths")) if listed else []
 
 
-def _entry(source: str, keep_path: bool = False) -> Entry:
+def entries_of(listed: str, keep_paths: bool) -> list[Entry]:
+    return [entry_of(source, keep_paths) for item in listed.split(",") if (source := item.strip())]
+
+
+def entry_of(source: str, keep_path: bool = False) -> Entry:
     if is_url(source):
         return Entry(source, source.partition("?")[0].rpartition("/")[2])
     tidy = "/".join(part for part in source.split("/") if part not in ("", "."))

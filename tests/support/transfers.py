@@ -74,6 +74,7 @@ class Rig:
             self.agents,
             socket=self.folder / "shadow.sock",
             journals=self.journals,
+            claims=self.folder / "returned",
             shelf=self.shelf,
             buffer_mb=64,
             spawn=self._spawn,

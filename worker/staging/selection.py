@@ -90,6 +90,8 @@ async def select_outputs(
     """If the job lists no outputs, or has dumped core, `seen` must be of the whole top."""
     listed = job_files.listed_outputs(job)
     found, failures = await expand(files, scratch, listed or (), seen.files, are_outputs=True)
+    if listed and inputs:
+        found = _without_inputs_at_home(found, job, scratch, inputs)
     if listed is not None and not core_dumped:
         return found, failures
     if seen.failure:
@@ -104,3 +106,26 @@ async def select_outputs(
             name = job_files.core_name(job) if info is core else info.name
             found.append(Found.of(name, f"{scratch}/{info.name}", info))
     return found, failures
+
+
+def _without_inputs_at_home(
+    found: list[Found], job: ClassAd, scratch: str, inputs: Collection[int]
+) -> list[Found]:
+    """An unchanged input that would return to its source could only undo another job's change."""
+    homes = {
+        entry.name
+        for entry in job_files.inputs(job)
+        if job_files.in_iwd(job, entry.source) == job_files.in_iwd(job, entry.name)
+    }
+    remaps = job_files.parse_remaps(job.string("TransferOutputRemaps"))
+
+    def is_at_home(item: Found) -> bool:
+        names = ["", item.name, *job_files.parents(item.name)]
+        return (
+            item.path == f"{scratch}/{item.name}"
+            and fingerprint(item.name, item.size, item.mtime_ns) in inputs
+            and not homes.isdisjoint(names)
+            and remaps.keys().isdisjoint(names)
+        )
+
+    return [item for item in found if not is_at_home(item)]

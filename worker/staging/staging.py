@@ -246,8 +246,6 @@ class Staging:
                 file = OutputFile(
                     item.name, item.size, item.mode, "folder" if item.folder else "file"
                 )
-                mark = fingerprint(item.path[len(scratch) + 1 :], item.size, item.mtime_ns)
-                file.is_unchanged_input = mark in inputs
                 outgoing.append(
                     Outgoing(item.path, file, item.mtime_ns, seen.contents.get(item.path))
                 )

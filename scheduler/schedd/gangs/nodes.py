@@ -8,9 +8,11 @@ from ....shared.eventlog.events import EventType
 from ....shared.host_address import host_address
 from ....shared.job import gangs
 from ....shared.job.checkpoints import saves_checkpoints
+from ....shared.job.output_names import is_device, with_tag
 from ....shared.job.status import JobStatus
 from ..job import Job
 from ..lifecycle.accounting import exit_details
+from ..lifecycle.runs import notice_details
 from .course import NodeState
 
 
@@ -32,10 +34,12 @@ def node_attributes(job: ClassAd, number: int, count: int) -> Attributes:
         for name, text in job.attributes().items()
         if gangs.NODE_MARK in text
     }
-    if number and gangs.LAUNCHER in job:
-        # Node 0 gathers what the program prints, which the others' empty files must not replace.
-        shared = (name for name in ("Out", "Err") if gangs.NODE_MARK not in job.string(name))
-        numbered |= dict.fromkeys(shared, literal(os.devnull))
+    for name in ("Out", "Err") if number else ():
+        path = job.string(name)
+        if path and not is_device(path) and gangs.NODE_MARK not in path:
+            # Under a launcher, node 0 gathers what the program prints.
+            own = os.devnull if gangs.LAUNCHER in job else with_tag(path, f"node{number}")
+            numbered[name] = literal(own)
     if saves_checkpoints(job):  # a job has room for only one, not one for each node
         numbered |= {"WhenToTransferOutput": literal("ON_EXIT"), "SuccessCheckpointExitCode": "-1"}
     return numbered | {gangs.NODE: str(number), gangs.NODES: str(count)}
@@ -49,6 +53,8 @@ def node_events(
         host = host_address(after.slot.partition("@")[2])
         place = {"Node": number, "ExecuteHost": host, "SlotName": after.start.slot}
         events.append((EventType.NODE_EXECUTE, place))
+    if after.result and after.result.notice and not before.result:
+        events.append((EventType.REMOTE_ERROR, notice_details(after.result.notice, after.slot)))
     if after.result and after.result.exit and not before.result:
         usage = after.usage
         run = {

@@ -8,6 +8,7 @@ from typing import Any
 from ....shared.classad import ClassAd
 from ....shared.eventlog.events import Event, EventType
 from ....shared.job.gangs import on_first_node
+from ....shared.job.output_names import umask_of
 from ...event_stream import Entry, LogFile
 from ..job import Job, QueuedCluster, alike
 
@@ -38,7 +39,14 @@ def job_entries(
 ) -> list[Entry]:
     logs, cluster = logs_of(job.ad), job.cluster
     return [
-        Entry(Event(event, *job.id, now, details), cluster.owner, logs, 1, cluster.dag)
+        Entry(
+            Event(event, *job.id, now, details),
+            cluster.owner,
+            logs,
+            1,
+            cluster.dag,
+            _umask(event, cluster),
+        )
         for event, details in events
     ]
 
@@ -47,7 +55,11 @@ def cluster_entry(
     cluster: QueuedCluster, event: EventType, details: dict[str, Any], now: float
 ) -> Entry:
     told = Event(event, cluster.id, -1, now, details)
-    return Entry(told, cluster.owner, logs_of(cluster.ad), dag=cluster.dag)
+    return Entry(told, cluster.owner, logs_of(cluster.ad), 1, cluster.dag, _umask(event, cluster))
+
+
+def _umask(event: EventType, cluster: QueuedCluster) -> int | None:
+    return umask_of(cluster.ad) if event in (EventType.SUBMIT, EventType.CLUSTER_SUBMIT) else None
 
 
 def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[Entry]:

@@ -4,6 +4,7 @@ from ....shared.eventlog.events import EventType
 from ....shared.host_address import host_address
 from ....shared.job import checkpoints, sweeps
 from ....shared.job.hold_codes import HoldCode
+from ....shared.job.output_names import NOTICE
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
@@ -64,7 +65,15 @@ def landed(change: Change, news: Landed) -> Refusal | None:
         return "already"
     _catch_up(change, news.report.start, news.report.usage or Usage())
     change.revise_attempt(state=AttemptState.COMMITTING, result=news.report, renames=news.renames)
+    if notice := news.report.notice[:_MAX_REASON_CHARACTERS]:
+        change.ad.set(NOTICE, notice)
+        change.log(EventType.REMOTE_ERROR, **notice_details(notice, change.attempt.slot))
     return None
+
+
+def notice_details(notice: str, slot: str) -> dict[str, object]:
+    text = notice[:_MAX_REASON_CHARACTERS]
+    return {"Daemon": "shadow", "ExecuteHost": slot, "ErrorMsg": text, "CriticalError": False}
 
 
 def finished(change: Change, news: Finished) -> Refusal | None:

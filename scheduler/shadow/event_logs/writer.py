@@ -24,6 +24,7 @@ class LogWriter:
         self._done = done
         self._present = 0  # leading events that the file has already
         self._tail = Tail(b"")
+        self._umask: int | None = None  # of a submit event that has yet to be appended
 
     async def catch_up(self) -> None:
         """Return when the log lacks nothing. After an error, the log is to be marked unsure."""
@@ -50,6 +51,8 @@ class LogWriter:
         content = bytearray()
         whole = 0
         async for item, entry in self._with_entries(items):
+            if entry and self._umask is None:
+                self._umask = entry.umask
             for text in self._texts(item, entry):
                 content += self._missing_part(text)
                 if len(content) >= _BATCH_BYTES or self._present % _BREATH_EVENTS == 1:
@@ -68,7 +71,8 @@ class LogWriter:
 
     async def _append(self, content: bytearray, whole_items: int) -> None:
         if content:
-            await self._agent.append(self._log.target.path, bytes(content))
+            await self._agent.append(self._log.target.path, bytes(content), self._umask)
+            self._umask = None
         else:
             await asyncio.sleep(0)
         self._done(whole_items)

@@ -41,6 +41,14 @@ def create_output(path: str, umask: int) -> None:
     os.close(open_output(path, os.O_WRONLY, umask))
 
 
+def may_replace(path: str) -> bool:
+    try:
+        is_writable = bool(os.stat(path).st_mode & 0o222) and os.access(path, os.W_OK)
+    except FileNotFoundError:
+        is_writable = True
+    return is_writable and os.access(os.path.dirname(path), os.W_OK | os.X_OK)
+
+
 def _allow(file: int | str, mode: int) -> None:
     """Give a new file those bits of `mode` that the agent's own umask took from it."""
     if mode & OWN_UMASK:

@@ -30,6 +30,7 @@ _ON_FILES: dict[str, Callable[..., object]] = {
     "stat": files.stat_file,
     "make_folders": files.make_folders,
     "real_path": os.path.realpath,
+    "may_replace": files.may_replace,
     "create_output": files.create_output,
     "keep_earlier": earlier.keep_each,
     "concatenate": earlier.concatenate,

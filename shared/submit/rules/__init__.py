@@ -31,6 +31,7 @@ _STANDARD: list[Rule] = [
     program.executable,
     program.arguments,
     program.environment,
+    files.umask,
     files.transfer_mode,
     files.standard_input,
     files.standard_output,

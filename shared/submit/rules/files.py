@@ -7,15 +7,22 @@ from typing import Any
 
 from ...config.settings import pool
 from ...config.settings import submit as settings
+from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
 from .. import keys
+from ..checks import own_umask
 from ..draft import Draft, Shortcut
 from ..keys import Key
 from ..values import REMAP_TO_URL, url_scheme
 
 NULL = "/dev/null"
 _PLAIN_PATH = re.compile(r"[\w./+=,@%~-]{1,4096}", re.ASCII)
-_NEED_TRANSFER: list[Key[Any]] = [keys.INPUT_FILES, keys.OUTPUT_FILES, keys.TRANSFER_EXECUTABLE]
+_NEED_TRANSFER: list[Key[Any]] = [
+    keys.INPUT_FILES,
+    keys.OUTPUT_FILES,
+    keys.TRANSFER_EXECUTABLE,
+    keys.BY_NAME["transfer_output_remaps"],
+]
 
 
 def _inside(folder: str, path: str) -> str:
@@ -27,7 +34,7 @@ def _is_local(path: str) -> bool:
     return "$$(" not in path and not url_scheme(path)
 
 
-def _checking(job: Draft) -> bool:
+def checks_files(job: Draft) -> bool:
     skip = job[keys.SKIP_FILECHECKS]
     if skip is None:
         skip = job.setting(settings.SUBMIT_SKIP_FILECHECKS)
@@ -36,7 +43,11 @@ def _checking(job: Draft) -> bool:
 
 
 def _check(job: Draft, key: Key[Any], path: str, check: Callable[[str], str | None]) -> None:
-    if _checking(job) and _is_local(path) and (problem := check(_inside(job.string("Iwd"), path))):
+    if (
+        checks_files(job)
+        and _is_local(path)
+        and (problem := check(_inside(job.string("Iwd"), path)))
+    ):
         raise job.error(key, f"cannot use {path} for {key.name}: {problem}")
 
 
@@ -46,6 +57,11 @@ def initial_folder(job: Draft) -> None:
     if problem := job.submission.checks.folder(folder):
         raise job.error(keys.INITIALDIR, f"cannot use {folder} for initialdir: {problem}")
     job.set("Iwd", folder)
+
+
+def umask(job: Draft) -> None:
+    mask = own_umask()
+    job.set(UMASK, None if mask == USUAL_UMASK else mask)
 
 
 def transfer_mode(job: Draft) -> None:
@@ -85,7 +101,7 @@ def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[b
     check = checks.file if key is keys.INPUT else checks.writable
     _check(job, key, path, check)
     job.set(stream.attribute, bool(streamed))
-    folder = job.string("Iwd") if _checking(job) else None
+    folder = job.string("Iwd") if checks_files(job) else None
     job.shortcut = Shortcut(key, key.attribute, partial(_plain_file, folder, check))
 
 

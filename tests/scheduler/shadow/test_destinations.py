@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.scheduler.shadow.destinations import Destinations, parse_remaps
+from kuntur.scheduler.shadow.destinations import Destinations
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.protocol.transfer import OutputFile
 from kuntur.shared.transfer.errors import TransferError
+from kuntur.shared.transfer.job_files import parse_remaps
 
 
 def destinations(**attributes):
@@ -19,20 +20,20 @@ def test_remaps_are_read_with_spaces_and_escapes():
 
 
 @pytest.mark.parametrize(
-    ("name", "base", "rest"),
+    ("name", "path"),
     [
-        ("y", "/iwd/y", ""),
-        ("r/s/z", "/elsewhere", "s/z"),
-        ("r/s/x", "/iwd/../x", ""),
-        ("tree/leaf", "/iwd/tree", "leaf"),
-        ("core.3.1", "/iwd", "core.3.1"),
+        ("y", "/iwd/y"),
+        ("r/s/z", "/elsewhere/s/z"),
+        ("r/s/x", "/iwd/../x"),
+        ("tree/leaf", "/iwd/tree/leaf"),
+        ("core.3.1", "/iwd/core.3.1"),
     ],
 )
-def test_the_longest_remap_counts(name, base, rest):
+def test_the_longest_remap_counts(name, path):
     rules = destinations(
         TransferOutput="q/w/y, r, tree", TransferOutputRemaps="r=file:///elsewhere; r/s/x=../x"
     )
-    assert rules.of(OutputFile(name))[:2] == (base, rest)
+    assert rules.of(OutputFile(name)).path == path
 
 
 def test_stdout_goes_where_the_job_says():

@@ -74,7 +74,7 @@ class Agent:
         return real
 
     async def may_replace(self, path: str) -> bool:
-        """Whether the file is missing or meant to be written, in a folder that the user can write."""
+        """Whether the file is missing or meant to be written, in a writable folder."""
         may: bool = await self._link.call("may_replace", path)
         return may
 

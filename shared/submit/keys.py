@@ -167,7 +167,7 @@ _direct("coresize core_size", integer, "CoreSize", "The largest core file, in by
 # File transfer
 SHOULD_TRANSFER = Key("should_transfer_files ShouldTransferFiles", kinds.one_of(_TRANSFER_MODES),
                       "ShouldTransferFiles",
-                      "`YES` (or `ALWAYS`), `NO` for a shared file system, or `IF_NEEDED` (default).")
+                      "`YES` or `ALWAYS`, `NO` for a shared file system, `IF_NEEDED` (default).")
 WHEN_TO_TRANSFER = Key("when_to_transfer_output WhenToTransferOutput",
                        kinds.one_of(_TRANSFER_TIMES), "WhenToTransferOutput",
                        "`ON_EXIT` (default), `ON_EXIT_OR_EVICT` or `ON_SUCCESS`.")

@@ -1,0 +1,109 @@
+"""No result is lost, whether a job runs in place, transfers its files or streams them."""
+
+import os
+import stat
+
+import pytest
+from support.transfers import write_files
+from support.waiting import wait_until
+
+IN_PLACE, TRANSFERRED = "should_transfer_files = NO", "should_transfer_files = YES"
+STREAMED = f"{TRANSFERRED}\nstream_output = true\nstream_error = true"
+in_every_way = pytest.mark.parametrize(
+    "way",
+    [IN_PLACE, TRANSFERRED, STREAMED, "universe = local"],
+    ids=["in place", "transferred", "streamed", "local"],
+)
+
+
+@pytest.fixture
+def start(submit, tmp_path):
+    def start(script, *lines, count=1):
+        (tmp_path / "job.sh").write_text(f"#!/bin/sh\nHERE={tmp_path}\n{script}\n")
+        (tmp_path / "job.sh").chmod(0o755)
+        return submit("\n".join(["executable = job.sh", "log = log", *lines, f"queue {count}\n"]))
+
+    return start
+
+
+@pytest.fixture
+def run(start, pool, tmp_path):
+    def run(script, *lines, count=1, log="log"):
+        cluster = start(script, *lines, count=count)
+        pool.run("condor_wait", "-wait", 150, log, cluster, cwd=tmp_path)
+        return cluster
+
+    return run
+
+
+def texts(folder, pattern):
+    return {path.name: path.read_text() for path in folder.glob(pattern)}
+
+
+@in_every_way
+def test_a_removed_run_keeps_the_earlier_output(start, pool, tmp_path, way):
+    write_files(tmp_path, {"out": "good"})
+    cluster = start("echo half; touch $HERE/started; sleep 200", way, "output = out")
+    wait_until((tmp_path / "started").exists, "the start")
+    pool.run("condor_rm", cluster)
+    kept = {"out": "half\n", f"out.before-{cluster}.0": "good"}
+    wait_until(lambda: not pool.run("condor_q", cluster, "-af", "ProcId").stdout, "the removal")
+    assert texts(tmp_path, "out*") == kept
+
+
+@in_every_way
+def test_only_a_success_replaces_the_earlier_output_for_good(run, tmp_path, way):
+    write_files(tmp_path, {"out": "good"})
+    script = "mkdir $HERE/tried && echo bad && exit 1; cp $HERE/out.before-* $HERE/seen; echo new"
+    run(script, way, "output = out", "max_retries = 1")
+    assert (tmp_path / "seen").read_text() == "good"
+    wait_until(lambda: texts(tmp_path, "out*") == {"out": "new\n"}, "the copy's removal")
+    assert not texts(tmp_path, ".kuntur-*")
+
+
+def test_a_reader_of_the_earlier_output_sees_the_new_one(run, tmp_path):
+    write_files(tmp_path, {"out": "good"})
+    with (tmp_path / "out").open() as following:
+        run("echo new", IN_PLACE, "output = out")
+        assert following.read() == "new\n"
+
+
+@in_every_way
+def test_a_retry_can_add_to_the_last_runs_stderr(run, tmp_path, way):
+    write_files(tmp_path, {"err": "of another job\n"})
+    script = "echo try >&2; mkdir $HERE/tried 2>/dev/null && exit 1; echo done >&2"
+    run(script, way, "error = err", "max_retries = 1", "erase_output_and_error_on_restart = false")
+    assert (tmp_path / "err").read_text() == "try\ntry\ndone\n"
+    assert not texts(tmp_path, ".kuntur-*")
+
+
+@pytest.mark.parametrize("lines", [TRANSFERRED, "transfer_output_files = r.dat"])
+def test_jobs_that_share_names_keep_every_result(run, pool, tmp_path, lines):
+    lines = [lines, "arguments = $(Process)", "output = all.out"]
+    cluster = run("echo $1; echo $1 >r.dat", *lines, count=3)
+    for pattern in ("all.*", "r.*"):
+        assert sorted(texts(tmp_path, pattern).values()) == ["0\n", "1\n", "2\n"]
+    for name, text in texts(tmp_path, "r.job*").items():
+        assert name == f"r.job{cluster}.{text.strip()}.dat"
+        assert f"r.dat is kept as {name}" in (tmp_path / "log").read_text()
+        assert name in pool.run("condor_history", cluster, "-af", "OutputNotice").stdout
+
+
+def test_remaps_work_on_a_shared_file_system(run, tmp_path):
+    run("echo 1 >out.dat", 'transfer_output_remaps = "out.dat = results/$(Process)"', count=2)
+    assert texts(tmp_path, "results/*") == {"0": "1\n", "1": "1\n"}
+    assert not (tmp_path / "out.dat").exists()
+
+
+@in_every_way
+@pytest.mark.parametrize("umask", [0o077, 0o002])
+def test_missing_folders_are_made_and_all_follows_the_umask(run, tmp_path, way, umask):
+    lines = [way, "output = o/deep/out", "error = e/err", "log = l/log"]
+    before = os.umask(umask)
+    try:
+        run("echo 1 >result", *lines, log="l/log")
+    finally:
+        os.umask(before)
+    for names, mode in [("o o/deep e l", 0o777), ("o/deep/out e/err l/log result", 0o666)]:
+        modes = {name: stat.S_IMODE((tmp_path / name).stat().st_mode) for name in names.split()}
+        assert modes == dict.fromkeys(modes, mode & ~umask)

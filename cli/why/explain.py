@@ -9,6 +9,7 @@ from ...shared.client.standing import Crowd
 from ...shared.config.settings import commands as settings
 from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
+from ...shared.job.output_names import NOTICE
 from ...shared.job.status import JobStatus
 from .answer import Answer, Group, State
 from .dag import Dag, is_dag
@@ -17,6 +18,7 @@ from .stderr import with_stderr
 from .words import count, period
 
 _MOST_WITH_STDERR = 12
+_MOST_SCANNED = 1000
 _STATE_WORDS: dict[State, str] = {"failed": "failed", "removed": "was removed", "done": "is done"}
 
 
@@ -45,6 +47,8 @@ def explain(schedd: Schedd, subject: JobId | int, crowds: Sequence[Crowd] = ()) 
         groups = [*finish(dag.gathered()), *(_pastable(each, is_own) for each in dag.groups())]
         return Answer("dag", str(dag.id), dag.headline(), sorted(groups, key=urgency))
     groups = finish(gather(schedd, subject, crowds, stalled_after))
+    if may_read:
+        groups = _with_renamed_outputs(schedd, subject, first, groups)
     if isinstance(subject, JobId):
         return Answer("job", str(subject), _job_headline(str(subject), first, groups[0]), groups)
     is_over = all(group.finding.state in _STATE_WORDS for group in groups)
@@ -60,6 +64,26 @@ def crowds_of(schedd: Schedd, subject: JobId | int, stalled_after: int = 0) -> l
     if not (crowds := schedd.census(selection, stalled_after)):
         raise KunturError(f"There is no {kind} {subject} in the queue or the history.")
     return crowds
+
+
+def _with_renamed_outputs(
+    schedd: Schedd, subject: JobId | int, job: ClassAd, groups: list[Group]
+) -> list[Group]:
+    """Say where a job's outputs are if their names were taken. For a cluster, one job's will do."""
+    if not isinstance(subject, JobId) and any(
+        each.finding.state in _STATE_WORDS for each in groups
+    ):
+        renamed = Selection(clusters=[subject], constraint=f"isString({NOTICE})")
+        job = next(iter([*schedd.history(renamed, limit=1, scan_limit=_MOST_SCANNED)]), job)
+    if notice := job.string(NOTICE):
+        job_id = JobId(job.integer("ClusterId"), job.integer("ProcId"))
+        for index, group in enumerate(groups):
+            if job_id in group.jobs:
+                details = [*group.finding.details, f"Job {job_id}: {notice}."]
+                facts = {**group.finding.facts, "output_notice": notice}
+                finding = group.finding._replace(details=details, facts=facts)
+                groups[index] = group._replace(finding=finding)
+    return groups
 
 
 def _pastable(group: Group, may_act: bool) -> Group:

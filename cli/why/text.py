@@ -21,7 +21,7 @@ def answer_lines(answer: Answer) -> Iterator[str]:
         number = f"{group.size:,} " if group.size else ""
         yield ""
         yield f"{number}{group.finding.state} [{group.finding.name}]" + (f": {who}" if who else "")
-        if group.finding.state != "done":
+        if group.finding.state != "done" or "output_notice" in group.finding.facts:
             yield from group_lines(group)
     if rest := answer.groups[MOST_GROUPS:]:
         yield ""

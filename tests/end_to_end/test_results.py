@@ -87,6 +87,7 @@ def test_jobs_that_share_names_keep_every_result(run, pool, tmp_path, lines):
         assert name == f"r.job{cluster}.{text.strip()}.dat"
         assert f"r.dat is kept as {name}" in (tmp_path / "log").read_text()
         assert name in pool.run("condor_history", cluster, "-af", "OutputNotice").stdout
+    assert f"r.job{cluster}." in pool.run("kuntur", "why", cluster).stdout
 
 
 def test_remaps_work_on_a_shared_file_system(run, tmp_path):

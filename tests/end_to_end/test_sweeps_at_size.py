@@ -27,7 +27,7 @@ def test_every_job_is_queued_logged_and_listed_with_its_own_values(pool, tmp_pat
 
 
 def test_a_late_mistake_or_an_early_refusal_queues_nothing(pool, tmp_path):
-    mistaken = f"{HEAD}queue {JOBS}\noutput = absent/out\nqueue\n"
+    mistaken = f"{HEAD}queue {JOBS}\ninput = absent/in\nqueue\n"
     refused = f'{HEAD}queue\n+Owner = "somebody"\nqueue {JOBS}\n'
     for text, cause in ((mistaken, "absent/"), (refused, "cannot submit jobs as somebody")):
         done = pool.run("condor_submit", "-terse", "-", cwd=tmp_path, input=text, check=False)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from zlib import crc32
 
 from ..contents import regular, set_mode, set_time
@@ -26,6 +26,7 @@ def keep(path: str, copy: str, is_renamed_over: bool = False) -> None:
         return  # whoever writes the file reports what is wrong with its path
     if not stat.S_ISREG(status.st_mode) or not status.st_size or os.path.lexists(copy):
         return
+    ways: list[Callable[[str, str], None]]
     if is_renamed_over:
         ways = [os.link, _copy, _move]
     else:

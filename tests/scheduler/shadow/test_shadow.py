@@ -131,16 +131,14 @@ async def test_a_machine_gets_only_its_own_attempts_inputs(rig):
 @with_rig
 async def test_what_a_machine_returns_stays_in_the_jobs_folder(rig):
     write_files(rig.folder, {"away/file": "untouched", "iwd/tree/plain": ""})
-    (rig.iwd / "tree/folder-link").symlink_to("../../away")
-    (rig.iwd / "tree/file-link").symlink_to("../../away/file")
-    names = ["tree/folder-link/file", "tree/folder-link/new/file", "tree/../../away/file", "other"]
+    (rig.iwd / "unlisted").symlink_to("../away")
+    names = ["unlisted/file", "unlisted/new/file", "tree/../../away/file", "other"]
     for file in [
         *map(whole, names),
         replace(whole("tree/damaged"), checksum=1),
         OutputFile("tree/n"),
     ]:
         assert (await rig.job(TransferOutput="tree").finish((file,))).code == 12
-    assert await rig.job(TransferOutput="tree").finish((whole("tree/file-link"),)) is None
     assert os.listdir(rig.folder / "away") == ["file"]
     assert (rig.folder / "away/file").read_text() == "untouched"
 

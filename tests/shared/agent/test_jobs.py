@@ -98,7 +98,7 @@ async def test_niceness_and_core_size_are_the_jobs_alone(agent, tmp_path):
         ({"argv": ["text", "\0"]}, "exec", errno.EINVAL, "text"),
         ({"cwd": "/dev/null"}, "cwd", errno.ENOTDIR, "/dev/null"),
         ({"stdin": "missing"}, "stdin", errno.ENOENT, "missing"),
-        ({"stdout": "no/out"}, "stdout", errno.ENOENT, "no/out"),
+        ({"stdout": "/dev/null/out"}, "stdout", errno.ENOTDIR, "/dev/null/out"),
         ({"stderr": "text/err"}, "stderr", errno.ENOTDIR, "text/err"),
         ({"folders": ["/dev/null/a"]}, "prepare", errno.ENOTDIR, "/dev/null/a"),
     ],

@@ -46,8 +46,8 @@ def test_queue_forms(tmp_path, statement, expected):
     [
         ("request_memory = -1", "not negative"),
         ("input = absent", "absent"),
-        ("output = absent/out", "absent/"),
-        ("log = absent/log", "absent/"),
+        ("output = /bin/sh/out", "Not a directory"),
+        ("log = /bin/sh/new/log", "Not a directory"),
         ("log = .", "Is a directory"),
         ("cron_minute = 60", "from 0 to 59"),
         ("retry_request_memory_max = 4GB", "need each other"),

@@ -31,12 +31,12 @@ def test_a_job_is_the_same_in_a_sweep_as_alone(lines, values):
     text = "".join(f"{key} = {form}\n" for key, form in lines.items())
     items = [{"x": value} for value in values]
     try:
-        alone = [jobs(text, [item], check_files=False)[0] for item in items]
+        alone = [jobs(text, [item], dry_run=True)[0] for item in items]
     except SubmitError:
         with pytest.raises(SubmitError):
-            jobs(text, items, check_files=False)
+            jobs(text, items, dry_run=True)
     else:
-        assert jobs(text, items, check_files=False) == alone
+        assert jobs(text, items, dry_run=True) == alone
 
 
 def test_each_output_of_a_large_sweep_is_checked(tmp_path):

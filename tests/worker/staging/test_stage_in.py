@@ -77,7 +77,7 @@ async def test_an_input_that_cannot_be_sent_holds_the_job(rig):
     write_files(rig.iwd, {"real/a": ""})
     (rig.iwd / "link").symlink_to("real")
     os.mkfifo(rig.iwd / "pipe")
-    for name, number in [("lost", errno.ENOENT), ("link", errno.EISDIR), ("pipe", errno.EINVAL)]:
+    for name, number in [("lost", errno.ENOENT), ("pipe", errno.EINVAL)]:
         hold = await hold_of(rig.job(TransferInput=f"link/, {name}"))
         assert (hold.code, hold.subcode) == (13, number)
         assert f"{rig.iwd}/{name}" in hold.reason

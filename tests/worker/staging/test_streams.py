@@ -49,8 +49,9 @@ async def test_a_stream_that_the_job_truncates_ends_as_the_job_left_it(rig):
 
 @with_rig
 async def test_a_stream_that_cannot_be_written_holds_the_job(rig):
-    with pytest.raises(StagingError, match="missing/out") as raised:
-        await rig.job(Out="missing/out", StreamOut=True).staging.stream()
+    write_files(rig.iwd, {"file": ""})
+    with pytest.raises(StagingError, match="file/out") as raised:
+        await rig.job(Out="file/out", StreamOut=True).staging.stream()
     assert raised.value.hold.code == 9
 
 

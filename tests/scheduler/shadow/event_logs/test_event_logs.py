@@ -172,10 +172,10 @@ async def test_a_log_that_hangs_delays_no_other(scene, tmp_path, monkeypatch):
     hung, fine = tmp_path / "hung", tmp_path / "fine"
     released, append = asyncio.Event(), Agent.append
 
-    async def hanging_append(agent, path, content):
+    async def hanging_append(agent, path, *rest):
         if path == str(hung):
             await released.wait()
-        await append(agent, path, content)
+        await append(agent, path, *rest)
 
     monkeypatch.setattr(Agent, "append", hanging_append)
     monkeypatch.setattr(follower, "STALL_SECONDS", 0.3)

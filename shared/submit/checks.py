@@ -26,10 +26,10 @@ class FileChecks:
         self.has_crlf = _remembered(_has_crlf_interpreter)
         self.kibibytes = _remembered(_kibibytes)
         self._creatable = _remembered(_create_problem)
-        self.is_folder = cache(os.path.isdir)
-        self._real_folder = cache(os.path.realpath)
+        self._real_folder = cache(lambda folder: os.path.realpath(folder).rstrip("/"))
         self._looks: dict[str, int] = {}  # by folder
         self._listings: dict[str, set[str]] = {}
+        self._links: dict[str, set[str]] = {}  # of the folders that have listings
 
     def writable(self, path: str) -> str | None:
         folder, slash, name = path.rpartition("/")
@@ -50,7 +50,15 @@ class FileChecks:
             not self._is_known_absent(folder, name) and os.path.islink(path)
         ):
             return os.path.realpath(path)
-        return f"{self._real_folder(folder).rstrip('/')}/{name}"
+        return f"{self._real_folder(folder)}/{name}"
+
+    def is_folder(self, path: str) -> bool:
+        folder, slash, name = path.rpartition("/")
+        return not self._is_known_absent(folder + slash, name) and os.path.isdir(path)
+
+    def links_in(self, folder: str) -> set[str] | None:
+        """None until the folder, which ends in a slash, has been asked about often."""
+        return self._links.get(folder)
 
     def _is_known_absent(self, folder: str, name: str) -> bool:
         listing = self._listings.get(folder) or self._listing(folder)
@@ -60,9 +68,10 @@ class FileChecks:
         """A folder for many outputs is read once, rather than asked about each."""
         looks = self._looks[folder] = self._looks.get(folder, 0) + 1
         if looks == _LOOKS_BEFORE_LISTING:
-            with contextlib.suppress(OSError):
-                names = os.listdir(folder) if os.path.exists(folder) else []
-                self._listings[folder] = {"", ".", "..", *names}
+            with contextlib.suppress(OSError, ValueError):
+                entries = list(os.scandir(folder)) if os.path.exists(folder) else []
+                self._links[folder] = {entry.name for entry in entries if entry.is_symlink()}
+                self._listings[folder] = {"", ".", "..", *(entry.name for entry in entries)}
         return self._listings.get(folder)
 
 

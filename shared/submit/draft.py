@@ -41,6 +41,9 @@ class Submission:
             self._warned.add(subject or message)
             self.options.warn(message)
 
+    def has_warned(self, subject: object) -> bool:
+        return subject in self._warned
+
     def setting(self, setting: Setting[T]) -> T:
         if setting not in self._settings:
             self._settings[setting] = self.config[setting]

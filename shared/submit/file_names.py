@@ -4,8 +4,10 @@ It works on finished jobs. As a rule it would read `output`, and so slow down ev
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..classad import Attributes, literal
@@ -21,22 +23,36 @@ from .rules.files import checks_files
 
 _REMAPS = keys.BY_NAME["transfer_output_remaps"]
 _ON_SUBMIT_HOST = (str(Universe.LOCAL.value), str(Universe.SCHEDULER.value))
-# All that is read of a job, apart from its `output` and `error`.
-_CONTEXT = (
-    *("Iwd", "Cmd", "In", "UserLog", "DAGManNodesLog", "JobUniverse", "ShouldTransferFiles"),
-    *("TransferInput", "TransferOutput", "TransferOutputRemaps", "PreserveRelativePaths"),
-    *("TransferExecutable", "TransferIn", "StreamIn", "StreamOut", "StreamErr", "JarFiles"),
-)
+_NULL = '"/dev/null"'
+# The attributes that are read, apart from Out and Err, in the order of the methods' parameters.
+_WHERE = ("Iwd", "JobUniverse", "ShouldTransferFiles", "PreserveRelativePaths")
+_INPUTS = ("Cmd", "TransferExecutable", "In", "TransferIn", "StreamIn", "TransferInput", "JarFiles")
+_OUTPUTS = ("TransferOutput", "TransferOutputRemaps")
+_LOGS = ("UserLog", "DAGManNodesLog")
+_STREAMS = ((keys.OUTPUT, "StreamOut"), (keys.ERROR, "StreamErr"))
+
+Texts = tuple[str, ...]
+
+
+class _Where(NamedTuple):
+    """Where a job runs, and how its files are named there."""
+
+    iwd: str
+    is_java: bool
+    mode: str  # NO for a job that runs on the submit host
+    keeps_paths: bool
 
 
 class _Context(NamedTuple):
-    """What a job's `output` and `error` are checked against. Most of a sweep's jobs share one."""
+    """A job's files other than `output` and `error`, by real path. Most of a sweep share one."""
 
-    iwd: str
-    precious: dict[str, str]  # by real path: what the file is to the job
-    remapped: dict[Key[str], dict[str, str]]  # the remaps that apply to each stream
-    listed: dict[str, str]  # by real path: the names of listed outputs that no remap moves
-    may_run_in_place: bool
+    where: _Where
+    inputs: dict[str, str]  # what each is to the job
+    logs: list[str]
+    remaps: dict[str, str]
+    listed: dict[str, str]  # the names of the listed outputs that no remap moves
+    # By folder as written: its writers, and the names in it that need a closer look.
+    known_folders: dict[str, tuple[dict[str, Attributes], set[str]]]
 
 
 class FileNames:
@@ -45,113 +61,145 @@ class FileNames:
     def __init__(self, submission: Submission) -> None:
         self._draft = Draft(submission)  # for messages that name the line
         self._submission = submission
-        self._names = {submission.spelling(name): name for name in _CONTEXT}
-        self._streams = [
-            (key, submission.spelling(key.attribute)) for key in (keys.OUTPUT, keys.ERROR)
+        self._checks = submission.checks
+        groups = [
+            [*map(submission.spelling, group)] for group in (_WHERE, _INPUTS, _OUTPUTS, _LOGS)
         ]
-        self._real = submission.checks.real if checks_files(self._draft) else os.path.normpath
-        self._usual: dict[int, _Context] = {}  # by cluster
-        self._writers: dict[str, Attributes] = {}  # by real path: the first job to write it
-        self._returners: dict[str, Attributes] = {}
-        self._contents = cache(_contents)
-        self._is_special = cache(_is_special)
+        self._unset = {name: "" for group in groups for name in group}
+        self._read = frozenset(self._unset)
+        self._getters = [itemgetter(*group) for group in groups]
+        self._streams = [(submission.spelling(key.attribute), key, live) for key, live in _STREAMS]
+        self._real = self._checks.real if checks_files(self._draft) else os.path.normpath
+        self._cluster: Cluster | None = None
+        # By real folder and name: the first job to write it.
+        self._writers: defaultdict[str, dict[str, Attributes]] = defaultdict(dict)
+        self._returners: dict[str, Attributes] = {}  # by real path
+        self._contents, self._is_special = cache(_contents), cache(_is_special)
+        self._where_of, self._logs_of = lru_cache(_where_of), lru_cache(self._find_logs)
+        self._inputs_of, self._path = lru_cache(self._check_inputs), lru_cache(self._find_path)
 
-    def settle(self, cluster: Cluster) -> None:
+    def settle(self, cluster: Cluster, job: Attributes) -> None:
         """Check the cluster's newest job, and change it if it must be."""
-        job, ad = cluster.jobs[-1], cluster.ad
-        if not job.keys().isdisjoint(self._names):
-            context = self._check(ad, job)
-        elif (usual := self._usual.get(cluster.id)) is not None:
-            context = usual
-        else:
-            context = self._usual[cluster.id] = self._check(ad, job)
-        for key, attribute in self._streams:
-            if (text := job.get(attribute) or ad.get(attribute, '""')) != '"/dev/null"':
-                self._settle_stream(cluster, context, key, attribute, string_of(text))
-        for path, name in context.listed.items():
-            if (first := self._returners.setdefault(path, job)) is not job:
-                self._part_listed(context, name, first, job)
+        if cluster is not self._cluster:
+            self._cluster = cluster
+            self._texts = {name: cluster.ad.get(name, "") for name in self._read}
+            self._usual = self._check(self._texts)
+        context = self._usual if self._read.isdisjoint(job) else self._check(self._texts | job)
+        for attribute, key, live in self._streams:
+            text = job.get(attribute) or cluster.ad.get(attribute, _NULL)
+            if text == _NULL:
+                continue
+            folder, slash, name = text[1:-1].rpartition("/")
+            known = context.known_folders.get(folder + slash)
+            if known is None or name in known[0] or name in known[1] or "\\" in name:
+                is_live = (job.get(live) or cluster.ad.get(live)) == "true"
+                self._settle_stream(cluster, context, key, string_of(text), is_live)
+            else:
+                known[0][name] = job
+        if context.listed:
+            self._settle_listed(context, job)
 
     def _settle_stream(
-        self, cluster: Cluster, context: _Context, key: Key[str], attribute: str, name: str
+        self, cluster: Cluster, context: _Context, key: Key[str], name: str, is_live: bool
     ) -> None:
-        place = context.remapped[key].get(name, name)
+        place = name if is_live else context.remaps.get(name, name)
         if not place or is_device(place) or "$$(" in place or NODE_MARK in place:
             return
-        path, job = self._path(context.iwd, place), cluster.jobs[-1]
-        if what := context.precious.get(path):
+        path, job = self._path(context.where.iwd, place), cluster.jobs[-1]
+        if what := "the event log" if path in context.logs else context.inputs.get(path):
             raise self._draft.error(key, f"{key.name} = {name} would overwrite {what}")
-        if self._writers.setdefault(path, job) is job or place != name or self._is_special(path):
-            return
+        if context is self._usual and not context.remaps:
+            self._learn_folder(context, name[: name.rfind("/") + 1])
+        folder, _, base = path.rpartition("/")
+        is_first = self._writers[folder].setdefault(base, job) is job
+        if is_first or place != name or self._is_special(path):
+            return  # the shadow parts remapped files
         own = with_tag(name, job_tag(cluster.id, len(cluster.jobs) - 1))
         if not self._submission.options.dry_run:
-            job[attribute] = literal(own)
+            job[self._submission.spelling(key.attribute)] = literal(own)
         self._draft.warn(
             key,
             f"several jobs have {key.name} = {name}. The first writes that file, and each of the "
             f"others its own, such as {own}. To choose the names, use $(Process)",
         )
 
-    def _part_listed(
-        self, context: _Context, name: str, first: Attributes, job: Attributes
-    ) -> None:
-        if context.may_run_in_place:
-            first[WANTS_SCRATCH] = job[WANTS_SCRATCH] = "true"
-        where = "Each runs in a scratch folder, and" if context.may_run_in_place else "Of these,"
-        self._draft.warn(
-            keys.OUTPUT_FILES,
-            f"several jobs return {name}. {where} the first to return a file gets its name. The "
-            f"others' are named like {with_tag(name, 'jobCLUSTER.PROC')}. To choose the names, "
-            "use transfer_output_remaps",
-        )
+    def _learn_folder(self, context: _Context, folder: str) -> None:
+        """Once a folder's links are known, a new name in it needs no look at the file system."""
+        if folder not in context.known_folders:
+            links = self._checks.links_in(os.path.join(context.where.iwd, folder))
+            if links is not None:
+                real = self._path(context.where.iwd, folder + ".").rstrip("/")
+                doubtful = {*links, *map(os.path.basename, [*context.inputs, *context.logs])}
+                context.known_folders[folder] = self._writers[real], doubtful
 
-    def _check(self, ad: Attributes, job: Attributes) -> _Context:
-        texts = {name: job.get(own) or ad.get(own, "") for own, name in self._names.items()}
-        iwd, mode = string_of(texts["Iwd"]), string_of(texts["ShouldTransferFiles"]).upper()
-        transfers = mode != "NO" and texts["JobUniverse"] not in _ON_SUBMIT_HOST
-        keeps_paths = texts["PreserveRelativePaths"] == "true"
-        cmd, stdin = string_of(texts["Cmd"]), string_of(texts["In"])
-        listed_inputs = entries_of(string_of(texts["TransferInput"]), keeps_paths)
-        if texts["JobUniverse"] == str(Universe.JAVA.value):
-            listed_inputs += entries_of(",".join(string_of(texts["JarFiles"]).split()), keeps_paths)
-        logs = self._paths(iwd, map(string_of, (texts["UserLog"], texts["DAGManNodesLog"])))
-        precious = {
-            **dict.fromkeys(self._paths(iwd, (e.source for e in listed_inputs)), "an input file"),
-            **dict.fromkeys(self._paths(iwd, [cmd]), "the executable"),
-            **dict.fromkeys(self._paths(iwd, [stdin]), "the job's input"),
-            **dict.fromkeys(logs, "the event log"),
-        }
-        remaps = parse_remaps(string_of(texts["TransferOutputRemaps"])) if transfers else {}
-        remapped = {
-            keys.OUTPUT: {} if texts["StreamOut"] == "true" else remaps,
-            keys.ERROR: {} if texts["StreamErr"] == "true" else remaps,
-        }
-        if not transfers:
-            return _Context(iwd, precious, remapped, {}, may_run_in_place=False)
-        if cmd and texts["TransferExecutable"] != "false":
-            listed_inputs.append(entry_of(cmd))
-        if stdin and texts["TransferIn"] != "false" and texts["StreamIn"] != "true":
-            listed_inputs.append(entry_of(stdin))
-        self._check_inputs(iwd, listed_inputs)
-        outputs = entries_of(string_of(texts["TransferOutput"]), keeps_paths)
-        listed = self._check_outputs(iwd, outputs, remaps, logs)
-        return _Context(iwd, precious, remapped, listed, mode == "IF_NEEDED" and not remaps)
-
-    def _check_inputs(self, iwd: str, entries: Iterable[Entry]) -> None:
-        sources: dict[str, str] = {}
-        waiting = list(entries)
-        for source, name in waiting:
-            if not name and not is_url(source):
-                waiting += self._inside(iwd, source, name)
-            elif (first := sources.setdefault(name, source)) == source:
+    def _settle_listed(self, context: _Context, job: Attributes) -> None:
+        may_run_in_place = context.where.mode == "IF_NEEDED" and not context.remaps
+        for path, name in context.listed.items():
+            if (first := self._returners.setdefault(path, job)) is job:
                 continue
-            elif all(os.path.isdir(os.path.join(iwd, each)) for each in (first, source)):
-                if self._path(iwd, first) != self._path(iwd, source):  # they are merged
-                    waiting += self._inside(iwd, first, name) + self._inside(iwd, source, name)
-            elif (
-                is_url(first) or is_url(source) or self._path(iwd, first) != self._path(iwd, source)
-            ):
+            if may_run_in_place:
+                first[WANTS_SCRATCH] = job[WANTS_SCRATCH] = "true"
+            if not self._submission.has_warned(keys.OUTPUT_FILES):
+                where = ", so each runs in a scratch folder" if may_run_in_place else ""
+                self._draft.warn(
+                    keys.OUTPUT_FILES,
+                    f"several jobs return {name}{where}. The first to return a file gets its "
+                    f"name, and the others' are named like {with_tag(name, 'jobCLUSTER.PROC')}. "
+                    "To choose the names, use transfer_output_remaps",
+                )
+
+    def _check(self, texts: Attributes) -> _Context:
+        of_where, of_inputs, of_outputs, of_logs = self._getters
+        where = self._where_of(*of_where(texts))
+        inputs = self._inputs_of(where, *of_inputs(texts))
+        logs = self._logs_of(where.iwd, of_logs(texts))
+        if where.mode == "NO":
+            return _Context(where, inputs, logs, {}, {}, {})
+        outputs, remaps_text = map(string_of, of_outputs(texts))
+        remaps = parse_remaps(remaps_text) if remaps_text else {}
+        listed = self._check_outputs(where, outputs, remaps, logs) if outputs else {}
+        return _Context(where, inputs, logs, remaps, listed, {})
+
+    def _find_logs(self, iwd: str, texts: Texts) -> list[str]:
+        return self._paths(iwd, map(string_of, texts))
+
+    def _check_inputs(
+        self,
+        where: _Where,
+        cmd: str,
+        sends_cmd: str,
+        stdin: str,
+        sends_stdin: str,
+        streams_stdin: str,
+        listed: str,
+        jars: str,
+    ) -> dict[str, str]:
+        cmd, stdin, iwd = string_of(cmd), string_of(stdin), where.iwd
+        jar_list = string_of(jars).split() if where.is_java else []
+        entries = entries_of(",".join([string_of(listed), *jar_list]), where.keeps_paths)
+        inputs = dict.fromkeys(self._paths(iwd, (e.source for e in entries)), "an input file")
+        inputs |= dict.fromkeys(self._paths(iwd, [cmd]), "the executable")
+        inputs |= dict.fromkeys(self._paths(iwd, [stdin]), "the job's input")
+        if where.mode != "NO":
+            if cmd and sends_cmd != "false":
+                entries.append(entry_of(cmd))
+            if stdin and sends_stdin != "false" and streams_stdin != "true":
+                entries.append(entry_of(stdin))
+            self._check_arrivals(iwd, entries)
+        return inputs
+
+    def _check_arrivals(self, iwd: str, entries: list[Entry]) -> None:
+        sources: dict[str, str] = {}
+        for source, name in entries:  # the list grows as folders are opened
+            if not name and not is_url(source):
+                entries += self._inside(iwd, source, name)
+                continue
+            first = sources.setdefault(name, source)
+            if first == source or self._path(iwd, first) == self._path(iwd, source):
+                continue
+            if not all(self._checks.is_folder(os.path.join(iwd, each)) for each in (first, source)):
                 raise self._clash(keys.INPUT_FILES, first, source, f"arrive as {name}")
+            entries += self._inside(iwd, first, name) + self._inside(iwd, source, name)
 
     def _inside(self, iwd: str, folder: str, name: str) -> list[Entry]:
         path = os.path.join(iwd, folder)
@@ -163,26 +211,27 @@ class FileNames:
         ]
 
     def _check_outputs(
-        self, iwd: str, entries: Iterable[Entry], remaps: dict[str, str], logs: list[str]
+        self, where: _Where, outputs: str, remaps: dict[str, str], logs: list[str]
     ) -> dict[str, str]:
         sources: dict[str, str] = {}
         names: dict[str, str] = {}
         listed = {}
-        for source, name in (entry for entry in entries if entry.name):
+        for source, name in entries_of(outputs, where.keeps_paths):
             first = sources.setdefault(name, source)
-            if os.path.normpath(first) != os.path.normpath(source):
+            if name and first != source and os.path.normpath(first) != os.path.normpath(source):
                 raise self._clash(keys.OUTPUT_FILES, first, source, f"come back as {name}")
             place = remaps.get(name, name)
-            if is_url(place) or is_device(place) or place.endswith("/") or "$$(" in place:
+            if not name or is_url(place) or is_device(place) or place[-1] == "/" or "$$(" in place:
                 continue
-            path, key = self._path(iwd, place), _REMAPS if name in remaps else keys.OUTPUT_FILES
+            path = self._path(where.iwd, place)
             if path in logs:
+                key = _REMAPS if name in remaps else keys.OUTPUT_FILES
                 raise self._draft.error(key, f"the output {source} would overwrite the event log")
-            if self._submission.checks.is_folder(path):
+            if self._checks.is_folder(path):
                 continue  # what goes inside it may have any names
             if (other := names.setdefault(path, name)) != name and remaps.keys() & {name, other}:
                 raise self._draft.error(_REMAPS, f"{other} and {name} would both become {place}")
-            if not remaps.keys() & {name, *parents(name)}:
+            if not remaps or remaps.keys().isdisjoint([name, *parents(name)]):
                 listed[path] = name
         return listed
 
@@ -190,11 +239,16 @@ class FileNames:
         advice = "rename one, or keep their folders with preserve_relative_paths = true"
         return self._draft.error(key, f"{first} and {second} would both {fate}; {advice}")
 
-    def _path(self, iwd: str, name: str) -> str:
+    def _find_path(self, iwd: str, name: str) -> str:
         return self._real(name if name[0] == "/" else f"{iwd}/{name}")
 
     def _paths(self, iwd: str, names: Iterable[str]) -> list[str]:
         return [self._path(iwd, n) for n in names if n and not is_device(n) and not is_url(n)]
+
+
+def _where_of(iwd: str, universe: str, mode: str, keeps_paths: str) -> _Where:
+    mode = "NO" if universe in _ON_SUBMIT_HOST else string_of(mode).upper()
+    return _Where(string_of(iwd), universe == str(Universe.JAVA.value), mode, keeps_paths == "true")
 
 
 def _contents(folder: str) -> list[str]:

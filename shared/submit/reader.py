@@ -207,7 +207,7 @@ class _SubmitReader(Reader):
                 for name in process:
                     variables[name] = str(len(jobs))
                 jobs.append(job := factory.next_job())
-                file_names.settle(cluster)
+                file_names.settle(cluster, job)
                 self._characters += sum(map(len, job.values()))
                 if self._characters > MAX_SUBMISSION_CHARACTERS:
                     limit = MAX_SUBMISSION_CHARACTERS >> 20

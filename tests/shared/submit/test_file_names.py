@@ -98,3 +98,12 @@ def test_jobs_that_list_one_output_do_not_run_in_place(folder):
     jobs, [warning] = submit(folder, "transfer_output_files = $(f)\nqueue f in (r, s, r)")
     assert [job.boolean("WantScratchFolder") for job in jobs] == [True, False, True]
     assert "r.jobCLUSTER.PROC" in warning
+
+
+@pytest.mark.parametrize("last", ["x", "link", "./x"])
+def test_a_large_sweep_is_checked_to_its_last_job(folder, last):
+    names = " ".join(f"o{number}" for number in range(2500))
+    with pytest.raises(SubmitError, match="would overwrite the job's input"):
+        submit(folder, f"input = x\noutput = $(f)\nqueue f in ({names} {last})")
+    jobs, _ = submit(folder, f"output = $(f)\nqueue f in ({names} x {last} o2400)")
+    assert [".job1." in job.string("Out") for job in jobs[-4:]] == [False, False, True, True]

@@ -4,6 +4,7 @@ SIGTERM, which a restart sends, leaves jobs running for the next master's daemon
 """
 
 import asyncio
+import contextlib
 import signal
 import sys
 from pathlib import Path
@@ -27,6 +28,7 @@ from .records import Host, Roster
 # A host whose manager is down must still finish booting.
 _START_SECONDS = 90
 _RELAY_SECONDS = 0.5
+_OOM_SCORE_ADJ = "-900"  # as for systemd's own vital services
 
 log = structlog.get_logger()
 
@@ -89,6 +91,9 @@ class SiteMaster(Master):
 
 def run_master(home: SiteHome) -> int:
     configure_logging("master")
+    # Daemons and brokers inherit this. Agents give it up, so no job has it.
+    with contextlib.suppress(OSError):  # a container may forbid it
+        Path("/proc/self/oom_score_adj").write_text(_OOM_SCORE_ADJ)
     try:
         with file_errors_explained():
             return _take_over(home, Host.read(home))

@@ -16,6 +16,7 @@ from ...shared.config.settings import containment, pool
 from ...shared.daemon.faults import fault_hold
 from ...shared.daemon.folders import PASSABLE
 from ...shared.directory import DirectoryError, fetch_account
+from ...shared.job import temporary
 from ...shared.job.accounts import AccountRules
 from ...shared.job.arguments import QuotingError
 from ...shared.job.checkpoints import continues_output
@@ -86,6 +87,7 @@ class LocalRun:
     async def clean_up(self) -> None:
         self._stopping.set()
         self._agent.forget(self._key)
+        temporary.remove_link(self._scratch)
         with contextlib.suppress(OSError):
             await take_folder(self._agent, self._scratch)
 
@@ -134,6 +136,7 @@ class LocalRun:
             env = launch_environment(job, user=self._agent.user, scratch=scratch, cwd=iwd)
         except QuotingError as error:
             raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
+        env = temporary.with_short_tmpdir(env, scratch)
         stdin, stdout, stderr = map(self._path, ("In", "Out", "Err"))
         return Launch(
             key=self._key,
@@ -148,7 +151,7 @@ class LocalRun:
             stack_bytes=stack_bytes(job),
             umask=umask_of(job),
             earlier_copies=earlier_copies(self._streams(), job),
-            folders=[scratch],
+            folders=[scratch, temporary.temporary_folder(scratch)],
             files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job))],
         )
 

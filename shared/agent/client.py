@@ -212,7 +212,7 @@ class Agent:
     # The rest have no answer. They arrive in order, and do nothing to a job that is over.
 
     def signal(self, key: str, number: int) -> None:
-        """Signal the job's main process. A suspended job is continued, so that it can react."""
+        """Ask the job to leave, as `SoftSignal` does. A suspended job is continued first."""
         self._link.tell("signal", key, int(number))
 
     def suspend(self, key: str) -> None:
@@ -257,13 +257,14 @@ def _each(outcomes: Any, build: Callable[[Any], Result]) -> list[Result | OSErro
 class Agents:
     """One daemon's agents, whose sockets and records lie in `folder`, somewhere beneath RUN."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, for_machine: bool = False) -> None:
         self._folder = folder
+        self._for_machine = for_machine
         self._agents: dict[str, Agent] = {}
 
     def for_user(self, name: str) -> Agent:
         if name not in self._agents:
-            self._agents[name] = Agent(Place(self._folder, name))
+            self._agents[name] = Agent(Place(self._folder, name, self._for_machine))
         return self._agents[name]
 
     def existing(self) -> list[Agent]:

@@ -10,6 +10,7 @@ _JOURNAL_SUFFIX = ".agent"
 class Place(NamedTuple):
     folder: Path
     user: str
+    for_machine: bool = False  # whether it runs a startd's jobs
 
     @property
     def socket(self) -> Path:

@@ -39,9 +39,10 @@ def start(place: Place) -> bool:
     """Start an agent, and return once it listens. False if another holds its place."""
     place.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     module = f"{__package__}.process"
+    arguments = [str(place.folder.absolute()), place.user, *["machine"] * place.for_machine]
     with place.log.open("ab") as log:
         report = subprocess.run(
-            [sys.executable, "-P", "-X", "utf8", "-m", module, place.folder.absolute(), place.user],
+            [sys.executable, "-P", "-X", "utf8", "-m", module, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,

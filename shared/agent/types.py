@@ -51,6 +51,17 @@ class FileInfo(NamedTuple):
         return stat.S_IMODE(self.st_mode)
 
 
+class Isolation(NamedTuple):
+    """A job's own mounts. With them it gets its own System V IPC and POSIX message queues."""
+
+    # A folder of the host, and the one that takes its place. An empty name asks for a new tmpfs.
+    replaced: Sequence[tuple[str, str]] = ()
+    hidden: Sequence[str] = ()  # folders that seem empty and read-only
+    # What these paths lead through at the top of a replaced folder stays in sight.
+    needed: Sequence[str] = ()
+    named: Sequence[str] = ()  # the same, but only if the job's user owns it
+
+
 class Launch(NamedTuple):
     """A job to start. Relative paths are taken from `cwd`; PATH is not searched."""
 
@@ -80,6 +91,8 @@ class Launch(NamedTuple):
     umask: int = 0o022  # the job's, and for a missing stdout or stderr and its folders
     # For stdout and stderr, as (absolute path, copy): see `Agent.keep_earlier`.
     earlier_copies: Sequence[tuple[str, str]] = ()
+    isolation: Isolation | None = None
+    oom_score_adj: int = 200  # above the agent's, so that the kernel kills the job first
 
 
 class JobUsage(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any
 from .types import SpawnError
 
 # Its number rises whenever a call or one of the tuples in `types` changes its shape.
-GREETING = b"kuntur agent 2\n"
+GREETING = b"kuntur agent 3\n"
 
 LEND = "lend"
 

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from ..blocking import Lookups
 from ..classad import ClassAd
 from ..directory import DirectoryError, find_account, own_account
+from . import temporary
 from .arguments import job_arguments
 from .environment import parse_environment
 
@@ -30,7 +31,7 @@ _THREAD_COUNTS = (
     "TF_LOOP_PARALLEL_ITERATIONS",
     "TF_NUM_THREADS",
 )
-_IN_SCRATCH = ("TMPDIR", "TMP", "TEMP", "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
+_TEMPORARY = (*temporary.VARIABLES, "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
 
 
 def command_line(job: ClassAd, executable: str | None = None) -> list[str]:
@@ -86,7 +87,7 @@ def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, s
         return job_ad | {"CONDOR_ID": f"{job.integer('ClusterId')}.{job.integer('ProcId')}"}
     return {
         **job_ad,
-        **dict.fromkeys(_IN_SCRATCH, scratch),
+        **dict.fromkeys(_TEMPORARY, temporary.temporary_folder(scratch)),
         "BATCH_SYSTEM": "HTCondor",  # what tools test for, to learn which variables to read
         "_CONDOR_BIN": _commands_folder(),
         "_CONDOR_JOB_IWD": cwd,

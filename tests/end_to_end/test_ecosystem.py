@@ -43,8 +43,7 @@ def square(n):
 provider = CondorProvider(
     cores_per_slot=1,
     mem_per_slot=0.5,
-    # The test pool's folder lies too deep for the sockets that Parsl's workers make in TMPDIR.
-    worker_init=f"export PATH='{os.environ['PATH']}' TMPDIR=/tmp",
+    worker_init=f"export PATH='{os.environ['PATH']}'",
 )
 executor = HighThroughputExecutor(
     address="127.0.0.1", loopback_address="127.0.0.1", max_workers_per_node=1, provider=provider

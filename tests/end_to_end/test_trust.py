@@ -36,7 +36,7 @@ def shared():
 def anns_job(shared):
     """It runs, with a secret in its environment. Gives its id and its sandbox."""
     lines = [f"environment = TOKEN={SECRET}$$(Arch)", "log = waits.log"]
-    cluster = shared.script("ann", "waits", "echo $TMPDIR; exec sleep 600", *lines)
+    cluster = shared.script("ann", "waits", "echo $_CONDOR_SCRATCH_DIR; exec sleep 600", *lines)
     return cluster, shared.output("ann", "waits").strip()
 
 
@@ -78,7 +78,7 @@ def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_jo
 def test_cached_inputs_are_each_owners_own(shared, account):
     def use_input(user):
         before = shared.log_of_startd().count('"cached_input_used"')
-        script = "cd $TMPDIR/.. && test -d input-cache && ! ls input-cache && ! cd input-cache"
+        script = "cd .. && test -d input-cache && ! ls input-cache && ! cd input-cache"
         lines = ["should_transfer_files = YES", f"transfer_input_files = {path}"]
         job = shared.fate(shared.script(user, "caches", script, *lines))
         hits = shared.log_of_startd().count('"cached_input_used"') - before
@@ -308,9 +308,55 @@ def test_one_user_cannot_exhaust_the_schedd(shared):
     assert shared.run("condor_q", user="bob").returncode == 0
 
 
-def test_a_job_that_stops_its_agent_is_still_removed(shared):
-    cluster = shared.script("bob", "stops", "sleep 1; kill -STOP $PPID; echo $$; exec sleep 600")
-    pid = int(shared.output("bob", "stops"))
+def test_a_job_cannot_signal_its_agent_and_has_none_of_its_rights(shared):
+    script = """kill -0 $PPID 2>&- && echo reached
+        grep -E '^(Uid|CapPrm|CapEff|CapAmb)' /proc/self/status | cut -f2-"""
+    shared.fate(shared.script("bob", "signals", script))
+    uid = str(shared.users.uids["bob"])
+    assert shared.output("bob", "signals").split() == [uid] * 4 + ["0" * 16] * 3
+
+
+def test_each_job_has_its_own_temporary_folders_and_ipc(shared):
+    name = shared.users.folder.name + ".left"
+    paths = [f"{folder}/{name}" for folder in ("/tmp", "/var/tmp", "/dev/shm")]
+    script = f"touch {' '.join(paths)} && ipcmk -M 1000 >/dev/null && echo made; exec sleep 600"
+    leaves = shared.script("ann", "leaves", script)
+    assert shared.output("ann", "leaves") == "made\n"
+    script = f"ls {' '.join(paths)} 2>/dev/null; ipcs -m | grep -c ^0x"
+    for user in ("ann", "bob"):
+        shared.fate(shared.script(user, "seeks", script))
+        assert shared.output(user, "seeks") == "0\n"
+    assert not any(map(os.path.exists, paths))
+    shared.run("condor_rm", leaves)
+
+
+def test_a_job_sees_what_it_names_of_its_owners_files_in_tmp(shared):
+    own, others = (f"{shared.users.folder}.{user}" for user in ("ann", "bob"))
+    try:
+        for user, path in (("ann", own), ("bob", others)):
+            shared.run("sh", "-c", f"echo {user} >{path}", user=user)
+        script = 'echo result >made; cat "$@"'
+        shared.fate(shared.script("ann", "names", script, f"arguments = {own} {others}"))
+        assert shared.output("ann", "names") == "ann\n"
+        assert (shared.users.home("ann") / "made").exists()  # its submit folder is in /tmp too
+    finally:
+        shared.run("rm", "-f", own, others)
+
+
+def test_the_folders_that_a_job_has_of_its_own_can_be_chosen(shared):
+    script = "cut -d' ' -f4,5 /proc/self/mountinfo | grep -o 'kuntur-mount.*'"
+    shared.use(['MOUNT_UNDER_SCRATCH = ifThenElse(Owner == "ann", "/mnt, /no/such", "")'])
+    try:
+        shared.fate(shared.script("ann", "mounts", script))
+        assert shared.output("ann", "mounts") == "kuntur-mount-mnt /mnt\n"
+    finally:
+        shared.use([])
+
+
+def test_a_job_whose_agent_is_stopped_is_still_removed(shared):
+    cluster = shared.script("bob", "stops", "echo $$ $PPID; exec sleep 600")
+    pid, agent = map(int, shared.output("bob", "stops").split())
+    psutil.Process(agent).suspend()
     shared.run("condor_vacate_job", "-fast", cluster, user="bob")
     shared.run("condor_rm", cluster, user="bob")
     wait_until(lambda: not is_alive(pid), "the job's end")
@@ -323,7 +369,7 @@ def test_a_job_from_a_schedd_that_is_not_believed_runs_as_a_slot_user(shared):
     stray = subprocess.Popen(shared.users.command(["sleep", "600"], "kuntur-slot1"))
     try:
         wait_until(lambda: psutil.Process(stray.pid).name() == "sleep", "the stray process")
-        script = "id -un; ls -d $TMPDIR/../* | xargs stat -c %U | grep -c slot"
+        script = "id -un; ls -d $_CONDOR_SCRATCH_DIR/../* | xargs stat -c %U | grep -c slot"
         moving = "should_transfer_files = YES"
         for user in ("ann", "bob"):
             shared.script(user, "guest", script, moving)

@@ -48,7 +48,9 @@ def test_a_job_finds_its_variables_and_ads(jobs):
     jobs.submit(script, "request_cpus = 2", "should_transfer_files = YES", '+Colour = "red"')
     jobs.finish()
     found = dict(line.split("=", 1) for line in jobs.read("job.out").splitlines())
-    assert found["CWD"] == found["_CONDOR_SCRATCH_DIR"] == found["TMPDIR"]
+    assert found["CWD"] == found["_CONDOR_SCRATCH_DIR"]
+    assert os.path.realpath(found["TMPDIR"]) == f"{found['CWD']}/.kuntur-tmp"
+    assert len(found["TMPDIR"]) <= 75
     assert found["OMP_NUM_THREADS"] == "2"
     assert found["HOME"]
     assert "/usr/bin" in found["PATH"].split(":")

@@ -8,6 +8,7 @@ from ...shared.agent.types import FileInfo
 from ...shared.classad import ClassAd
 from ...shared.job import checkpoints
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE
+from ...shared.job.temporary import TEMPORARY_FOLDER
 from ...shared.transfer.errors import TransferError
 from ...shared.transfer.job_files import is_own, parents
 from ..staging.layout import STREAM_FILES, STREAMED_STDIN
@@ -30,6 +31,8 @@ def members(
         name = info.name
         if name in STREAM_FILES.values():
             return checkpoints.continues_output(job)
+        if listed is None and name.startswith(f"{TEMPORARY_FOLDER}/"):
+            return True  # a restored job may have them open
         if name in _OF_THIS_RUN or is_own(name):
             return False
         if info.kind == "file" and fingerprint(name, info.size, info.mtime_ns) in inputs:

@@ -10,6 +10,8 @@ from .hierarchies import Shape
 from .limits import Limits
 
 _OUT_OF_MEMORY = trouble("the machine ran out of memory, and its kernel killed the job", None)
+# If the jobs together run out of memory, one without a limit of its own is the cause.
+_FIRST_TO_BE_KILLED = 1000
 
 
 class Cell:
@@ -25,15 +27,24 @@ class Cell:
         self._agent = agent
         self._shape = Shape(limits.memory.hard_kib, limits.cpus, limits.caps_cpus, limits.threads)
         self._is_reusable = False
+        self._is_frozen = bool(self.cgroup)  # an earlier startd may have left it so
         if cgroups and cgroup:
-            with contextlib.suppress(OSError):  # version 2 forgets them while the startd is away
+            with contextlib.suppress(OSError):  # under an older systemd, a restart lifts them
                 cgroups.hierarchy.limit(cgroup, self._shape)
 
     def open(self) -> str:
         """The name of the job's cgroup, if it gets one."""
         if self._cgroups and not self.cgroup:
             self.cgroup = self._cgroups.take(self._shape)
+        self.freeze(False)  # the agent is about to enter it
         return self.cgroup
+
+    def freeze(self, is_frozen: bool) -> None:
+        """This holds what SIGSTOP misses, such as a process that another one continues."""
+        if self._cgroups and self.cgroup and is_frozen != self._is_frozen:
+            self._is_frozen = is_frozen
+            with contextlib.suppress(OSError):  # kernels before 5.2 cannot
+                self._cgroups.hierarchy.freeze(self.cgroup, is_frozen)
 
     def confine(self, launch: Launch, lease: float) -> Launch:
         """The result must go to the agent at once, as it holds borrowed descriptors."""
@@ -45,6 +56,7 @@ class Cell:
             max_threads=0 if "pids" in enforced else limits.threads,
             max_cpus=0 if "cpu" in enforced else limits.cpus,
             cgroups=cgroups.doors(self.cgroup) if cgroups else (),
+            oom_score_adj=launch.oom_score_adj if limits.memory.hard_kib else _FIRST_TO_BE_KILLED,
         )
 
     def memory_verdict(self, peak_kib: int) -> Verdict | None:
@@ -80,6 +92,7 @@ class Cell:
             self._cgroups.kill(self.cgroup)
 
     async def close(self) -> None:
+        self.freeze(False)
         if self._cgroups and self.cgroup:
             name, self.cgroup = self.cgroup, ""
             # That of an adopted job may have been made under other settings.

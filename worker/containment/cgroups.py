@@ -28,6 +28,7 @@ class Cgroups:
         self._stem = f"{base}/job_{secrets.token_hex(3)}_"
         self._numbers = count(1)
         self._idle: dict[str, Shape] = {}
+        self._total_bytes = 0
         try:
             self._make(base)
             hierarchy.prepare(base, cpus)
@@ -35,6 +36,15 @@ class Cgroups:
         except OSError:
             self._remove(base)
             raise
+
+    def limit_total(self, size: int, *, has_jobs: bool) -> None:
+        """Limit the memory of all jobs together, unless that would kill one. Cheap to repeat."""
+        if size == self._total_bytes:
+            return
+        if not has_jobs or self.hierarchy.memory_bytes(self._base) <= size:
+            with contextlib.suppress(OSError):
+                self.hierarchy.limit_memory(self._base, size)
+                self._total_bytes = size
 
     def take(self, shape: Shape) -> str:
         """The name of an empty cgroup with these limits."""
@@ -95,11 +105,12 @@ class Cgroups:
         return {f"{self._base}/{folder.name}" for folder in folders}
 
     def close(self) -> None:
-        """Remove all that hold no process."""
+        """Remove all that hold no process. The others keep their limits and their counts."""
         for name in self.existing():
             self._remove(name)
-        self.hierarchy.retire(self._base)
-        self._remove(self._base)
+        if not self.existing():
+            self.hierarchy.retire(self._base)
+            self._remove(self._base)
         for home in self._homes:
             os.close(home)
 

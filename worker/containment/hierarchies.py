@@ -4,7 +4,9 @@ A cgroup's name is a path relative to the daemon's own cgroup.
 """
 
 import contextlib
+import errno
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +16,9 @@ from .open_files import OpenFiles
 
 _CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD_MICROSECONDS = 100_000
-_LEAF = "daemons"
+_LEAF = "daemons"  # the unit's DelegateSubgroup
+_MOVING_TRIES = 20
+_MOVING_PAUSE_SECONDS = 0.01
 
 
 class Shape(NamedTuple):
@@ -28,11 +32,19 @@ class Shape(NamedTuple):
 
 class Hierarchy(ABC):
     MEMBERS: str  # the file that the agent writes to, to enter a cgroup and to leave it
+    MEMORY_LIMIT: str
+    VERSION: int
 
     def __init__(self, tops: dict[str, Path]) -> None:
         self.tops = tops  # by controller
         self.files = OpenFiles()
         self._paths = {controller: str(top) for controller, top in tops.items()}
+
+    def describe(self) -> str:
+        return f"v{self.VERSION}, with {', '.join(self.tops)}"
+
+    def limit_memory(self, name: str, size: int) -> None:
+        self._write(name, self.MEMORY_LIMIT, size)
 
     def folders(self, name: str) -> list[Path]:
         return [top / name for top in dict.fromkeys(self.tops.values())]
@@ -56,7 +68,10 @@ class Hierarchy(ABC):
 
     @abstractmethod
     def retire(self, base: str) -> None:
-        """The daemon is leaving, though its jobs may stay."""
+        """The daemon is leaving, and has no jobs."""
+
+    @abstractmethod
+    def freeze(self, name: str, is_frozen: bool) -> None: ...
 
     @abstractmethod
     def limit(self, name: str, shape: Shape) -> None: ...
@@ -89,6 +104,8 @@ class Hierarchy(ABC):
 
 class Version1(Hierarchy):
     MEMBERS = "tasks"  # moves one thread alone, which is much quicker than a whole process
+    MEMORY_LIMIT = "memory.limit_in_bytes"
+    VERSION = 1
 
     def prepare(self, base: str, cpus: int) -> None:
         self._write(base, "cpu.shares", _shares(cpus))
@@ -96,9 +113,12 @@ class Version1(Hierarchy):
     def retire(self, base: str) -> None:
         pass
 
+    def freeze(self, name: str, is_frozen: bool) -> None:
+        """Not done: SIGKILL does not end a process frozen here, so no lease could."""
+
     def limit(self, name: str, shape: Shape) -> None:
         if shape.memory_kib:
-            self._write(name, "memory.limit_in_bytes", shape.memory_kib * 1024)
+            self.limit_memory(name, shape.memory_kib * 1024)
             self._write_if_offered(name, "memory.memsw.limit_in_bytes", shape.memory_kib * 1024)
         self._write(name, "cpu.shares", _shares(shape.cpus))
         if shape.caps_cpus:
@@ -120,6 +140,8 @@ class Version1(Hierarchy):
 
 class Version2(Hierarchy):
     MEMBERS = "cgroup.procs"
+    MEMORY_LIMIT = "memory.max"
+    VERSION = 2
 
     def __init__(self, top: Path) -> None:
         offered = (top / "cgroup.controllers").read_text().split()
@@ -130,24 +152,35 @@ class Version2(Hierarchy):
         return [self._top / _LEAF]
 
     def prepare(self, base: str, cpus: int) -> None:
-        # A cgroup that hands controllers down may hold no process itself.
         (self._top / _LEAF).mkdir(exist_ok=True)
-        for pid in (self._top / self.MEMBERS).read_text().split():
-            with contextlib.suppress(ProcessLookupError):
-                (self._top / _LEAF / self.MEMBERS).write_text(pid)
-        for folder in (self._top, self._top / base):
-            self._hand_down(folder, "+")
+        # A cgroup that hands controllers down may hold no process itself. One that is forking or
+        # exiting escapes the move.
+        for tries_left in reversed(range(_MOVING_TRIES)):
+            for pid in (self._top / self.MEMBERS).read_text().split():
+                with contextlib.suppress(ProcessLookupError):
+                    (self._top / _LEAF / self.MEMBERS).write_text(pid)
+            try:
+                self._hand_down(self._top, "+")
+                break
+            except OSError as error:
+                if error.errno != errno.EBUSY or not tries_left:
+                    raise
+                time.sleep(_MOVING_PAUSE_SECONDS)
+        self._hand_down(self._top / base, "+")
         self._write(base, "cpu.weight", _weight(cpus))
 
     def retire(self, base: str) -> None:
-        # Or systemd could not start the service again, in a cgroup that its jobs keep alive.
+        # Or an older systemd could not start the service again, in a cgroup that agents keep alive.
         for folder in (self._top / base, self._top):
             with contextlib.suppress(OSError):
                 self._hand_down(folder, "-")
 
+    def freeze(self, name: str, is_frozen: bool) -> None:
+        (self._top / name / "cgroup.freeze").write_text(str(int(is_frozen)))
+
     def limit(self, name: str, shape: Shape) -> None:
         if shape.memory_kib:
-            self._write(name, "memory.max", shape.memory_kib * 1024)
+            self.limit_memory(name, shape.memory_kib * 1024)
             self._write_if_offered(name, "memory.swap.max", 0)
         self._write(name, "cpu.weight", _weight(shape.cpus))
         if shape.caps_cpus:

@@ -1,22 +1,17 @@
 """Watching the running jobs of a machine: their limits, and the room that they leave."""
 
-import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from weakref import WeakKeyDictionary
-from zlib import crc32
 
 import psutil
-import structlog
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import AgentError, boot_time
 from ...shared.classad import ClassAd
 from ...shared.classad.memo import Memo
 from ...shared.config import Config
-from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool, startd
 from ..starter import sandbox
 from ..starter.accounts import Accounts
@@ -24,8 +19,7 @@ from ..starter.assignment import Claim
 from ..starter.host import Spawn
 from ..starter.starter import Starter
 from .cell import Cell
-from .cgroups import Cgroups
-from .hierarchies import find_hierarchy
+from .facilities import Facilities
 from .limits import Allowance, Limits, Policy, greediest, meddling
 
 _MEMORY_SECONDS = 1.5
@@ -37,8 +31,6 @@ _MOST_STOPS = 5  # of a job's agent, within _STOPS_SECONDS
 _STOPS_SECONDS = 20
 _SPARE_MEMORY_KIB = 128 * 1024
 _SPARE_DISK_KIB = 64 * 1024
-
-log = structlog.get_logger()
 
 
 class _Watch:
@@ -63,13 +55,14 @@ class Warden:
         self._spawn = spawn
         self._report = report
         self._execute = config[pool.EXECUTE]
-        self._cgroups = _open_cgroups(machine, config)
+        self.facilities = Facilities(machine, config)
         self._watches: WeakKeyDictionary[Starter, _Watch] = WeakKeyDictionary()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """Jobs that run keep the limits that they began with."""
         self.accounts.configure(config)
+        self.facilities.configure(config)
         self._policy = Policy.read(config)
         self._memory_kib = (config[startd.MEMORY] - config[startd.RESERVED_MEMORY]) * 1024
         self._disk_kib = config[startd.DISK]
@@ -78,20 +71,20 @@ class Warden:
     def cell(self, job: ClassAd, slot: ClassAd, claim: Claim, agent: Agent, cgroup: str) -> Cell:
         limits = _limits_of(job, slot, self._policy, *claim.resources.items())
         dedicated = self.accounts.is_dedicated(agent.user)
-        return Cell(limits, self._cgroups, agent, cgroup, dedicated=dedicated)
+        return Cell(limits, self.facilities.cgroups, agent, cgroup, dedicated=dedicated)
 
     def sweep(self, adopted: Iterable[Starter]) -> None:
         """Remove the cgroups that an earlier startd left, and whatever is in them."""
-        if self._cgroups:
-            for name in self._cgroups.existing() - {each.cell.cgroup for each in adopted}:
-                self._spawn(self._cgroups.give_back(name, None))
+        if cgroups := self.facilities.cgroups:
+            for name in cgroups.existing() - {each.cell.cgroup for each in adopted}:
+                self._spawn(cgroups.give_back(name, None))
 
     def close(self) -> None:
-        if self._cgroups:
-            self._cgroups.close()
+        self.facilities.close()
 
     def tick(self, starters: Iterable[Starter], now: float) -> None:
         running = [starter for starter in starters if starter.is_running]
+        self.facilities.tick(now, has_jobs=bool(running))
         due: defaultdict[Agent, list[Starter]] = defaultdict(list)
         stopped = {agent for agent in {starter.agent for starter in running} if agent.wake()}
         for starter in running:
@@ -99,7 +92,10 @@ class Warden:
             if starter.agent in stopped and watch.is_one_stop_too_many(now):
                 starter.halt(meddling(starter.agent.user))
             if verdict := starter.cell.memory_verdict(starter.meter.latest.peak_memory_kib):
-                starter.halt(verdict)
+                if verdict.hold:
+                    starter.halt(verdict)
+                else:  # its true peak, which decides who is to blame, is known once it has ended
+                    starter.agent.kill(starter.key)
             watch.overdue = watch.overdue + 1 if starter.is_doomed or now > starter.lease else 0
             if watch.overdue > 2:
                 starter.cell.force()
@@ -165,20 +161,3 @@ def _relieve(uses: dict[Starter, tuple[Allowance, int]], is_short: Callable[[int
 
 def _lacks_memory() -> bool:
     return bool(psutil.virtual_memory().available < _SPARE_MEMORY_KIB * 1024)
-
-
-def _open_cgroups(machine: str, config: Config) -> Cgroups | None:
-    cgroups, why = None, "none is delegated to the startd"
-    if stem := config[settings.BASE_CGROUP]:
-        # Machines of the same name in two pools may share a host.
-        base = f"{stem}.{machine}.{crc32(os.fsencode(config[pool.RUN])):08x}"
-        try:
-            texts = (Path("/proc/self", name).read_bytes() for name in ("cgroup", "mountinfo"))
-            if hierarchy := find_hierarchy(*map(os.fsdecode, texts)):
-                cgroups = Cgroups(hierarchy, base, config[startd.NUM_CPUS])
-                log.info("limits_by_cgroups", folders=list(map(str, hierarchy.folders(base))))
-        except OSError as error:
-            why = str(error)
-    if cgroups is None:
-        log.info("limits_by_sampling", reason=why if stem else "BASE_CGROUP is empty")
-    return cgroups

@@ -86,6 +86,7 @@ class Attempts:
         self._tenants: dict[Starter, None] = {}
         self._fleeting_until = 0.0  # while jobs here end almost as they start
         self.warden = Warden(machine.name, config, spawn, self.report)
+        self.isolator = self.warden.facilities.isolator
         self.universes = Universes(config)
         self.configure(config)
 

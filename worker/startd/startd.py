@@ -20,6 +20,7 @@ from ...shared.config import Config
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.daemon.tasks import end_tasks
+from ...shared.job import temporary
 from ...shared.job.terms import lease_seconds
 from ...shared.protocol.reports import Report
 from ...shared.transfer.errors import SHORTAGES
@@ -58,7 +59,7 @@ class Startd:
         self._daemon = daemon
         self._tasks: set[asyncio.Task[None]] = set()
         self._sandboxes = Sandboxes(config[pool.EXECUTE] / folder_name(name))
-        self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}")
+        self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}", for_machine=True)
         self._machine = Machine(name, config)
         self._redis = connect_redis(credentials.collector, credentials.authority)
         ledger = Ledger(secrets.token_hex(8))
@@ -169,6 +170,7 @@ class Startd:
                 self._heartbeats.keep_alive(lease_seconds(each.job) for each in self._attempts)
 
     def _measure(self) -> None:
+        temporary.renew_link(str(self._sandboxes.folder))
         try:
             self._steward.senses.weigh_load()
             self._attempts.measure()
@@ -210,6 +212,7 @@ class Startd:
             async with asyncio.timeout(_TIDY_SECONDS):
                 await sweep(self._agents, self._sandboxes.strays(set()))
         await self._agents.shutdown()
+        temporary.remove_link(str(self._sandboxes.folder))
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

@@ -15,6 +15,7 @@ from ...shared.job.launch import kill_signal
 from ...shared.job.terms import vacate_seconds
 from ...shared.protocol.orders import Order
 from ...shared.protocol.reports import Ended, Phase
+from ..containment.cell import Cell
 from ..staging import StagingError
 from . import sandbox
 from .host import Spawn
@@ -32,9 +33,10 @@ Leaving = Literal["", "Vacating", "Killing"]
 
 class Controls:
     def __init__(
-        self, agent: Agent, key: str, job: ClassAd, slot: ClassAd, *, is_adopted: bool
+        self, agent: Agent, key: str, job: ClassAd, slot: ClassAd, cell: Cell, *, is_adopted: bool
     ) -> None:
         self.agent = agent
+        self.cell = cell
         self.key = key
         self.job = job
         self.slot = slot
@@ -90,6 +92,7 @@ class Controls:
         if held.suspended and held.exit is None:
             self.is_frozen = not self._is_paused
             self._follow_suspension()
+        self.cell.freeze(self.phase == "suspended")
         if self._verdict:
             self._ask_to_leave()
 
@@ -151,11 +154,13 @@ class Controls:
     def held_still(self) -> Iterator[None]:
         """For work that stops the job behind the agent's back. No order continues it meanwhile."""
         self._is_held_still = True
+        self.cell.freeze(False)
         try:
             yield
         finally:
             self._is_held_still = False
             self.agent.suspend(self.key)  # it continues only what it has stopped itself
+            self.cell.freeze(self.phase == "suspended")
             if self.phase != "suspended":
                 self.agent.resume(self.key)
 
@@ -212,6 +217,7 @@ class Controls:
     def _ask_to_leave(self) -> None:
         assert self._verdict is not None
         self.phase = "running"  # the agent continues a suspended job that it signals
+        self.cell.freeze(False)
         self.meter.note_suspension(False, time.time())
         if is_standard(self.job):
             self.routine.interrupt()  # it is saved instead, if that can be done
@@ -227,5 +233,6 @@ class Controls:
         if self.is_running and not self._verdict and self.phase != wanted:
             if not self._is_held_still:
                 (self.agent.suspend if suspended else self.agent.resume)(self.key)
+                self.cell.freeze(suspended)
             self.meter.note_suspension(suspended, time.time())
             self.phase = wanted

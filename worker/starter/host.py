@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ..containment.isolation import Isolator
 from ..staging import InputCache, Shadows
 from ..universes.universes import Universes
 from .spares import Spares
@@ -16,6 +17,7 @@ Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 class Host(Protocol):
     input_cache: InputCache
+    isolator: Isolator
     shadows: Shadows
     spares: Spares
     spawn: Spawn

@@ -7,6 +7,7 @@ from ...shared.job.arguments import QuotingError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE, command_line, launch_environment
 from ...shared.job.output_names import earlier_copies
+from ...shared.job.temporary import temporary_folder
 from ...shared.job.terms import CannotStartError
 from ...shared.matching.devices import assignment_macro
 from ..staging import Layout
@@ -44,7 +45,7 @@ def make_launch(
         stack_bytes=terms.stack_bytes,
         umask=terms.umask,
         earlier_copies=earlier_copies(layout.streams_in_place, job),
-        folders=[scratch],
+        folders=[scratch, temporary_folder(scratch)],
         files=[
             (f"{scratch}/{JOB_AD_FILE}", ad_file(job)),
             (f"{scratch}/{MACHINE_AD_FILE}", ad_file(slot)),

@@ -37,9 +37,9 @@ class Sandboxes:
             folder.chmod(0o755)  # other users pass through it, whatever the umask
         except OSError as error:
             raise KunturError(f"cannot make {folder} in EXECUTE: {error.strerror}") from None
-        self._folder = folder.resolve()
-        self.cache_folder = self._folder / "input-cache"
-        self._stem = f"{self._folder}/{_PREFIX}{secrets.token_hex(4)}_"
+        self.folder = folder.resolve()
+        self.cache_folder = self.folder / "input-cache"
+        self._stem = f"{self.folder}/{_PREFIX}{secrets.token_hex(4)}_"
         self._numbers = count(1)
 
     def new(self) -> str:
@@ -47,7 +47,7 @@ class Sandboxes:
         return f"{self._stem}{next(self._numbers)}"
 
     def strays(self, in_use: set[str]) -> list[str]:
-        found = map(str, self._folder.glob(f"{_PREFIX}*"))
+        found = map(str, self.folder.glob(f"{_PREFIX}*"))
         return [path for path in found if os.path.splitext(path)[0] not in in_use]
 
 

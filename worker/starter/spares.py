@@ -5,7 +5,7 @@ making and removing one. Only a folder that its job never touched does, and only
 import asyncio
 import os
 from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from ...shared.agent.client import Agent
@@ -38,11 +38,11 @@ class Spares:
                 return
         sandbox.provide(agent, scratch)
 
-    async def take_back(self, agent: Agent, scratch: str) -> None:
-        """As `sandbox.remove`, for a folder from `provide`."""
+    async def take_back(self, agent: Agent, scratch: str, folders: Sequence[str] = ()) -> None:
+        """As `sandbox.remove`, for a folder from `provide`. `folders` are its job's `Launch`'s."""
         wanted = self._wanted
         is_stream = len(wanted) == _STREAM_JOBS and wanted[0] > boot_time() - _STREAM_SECONDS
-        if not (is_stream and await _is_untouched(agent, scratch)):
+        if not (is_stream and await _is_untouched(agent, scratch, folders)):
             await sandbox.remove(agent, scratch)
             return
         self._kept[agent].append((scratch, boot_time()))
@@ -60,8 +60,9 @@ class Spares:
         self._is_expiring = False
 
 
-async def _is_untouched(agent: Agent, scratch: str) -> bool:
+async def _is_untouched(agent: Agent, scratch: str, folders: Sequence[str]) -> bool:
+    inside = [f"{os.path.basename(folder)}/" for folder in folders if folder != scratch]
     try:
-        return await agent.is_untouched(scratch, (JOB_AD_FILE, MACHINE_AD_FILE))
+        return await agent.is_untouched(scratch, (JOB_AD_FILE, MACHINE_AD_FILE, *inside))
     except OSError:
         return False

@@ -1,8 +1,9 @@
 """One attempt, from its inputs to the removal of its sandbox."""
 
 import asyncio
+import os
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...shared.agent.client import Agent
 from ...shared.agent.launching import start_job, wait_until
 from ...shared.agent.types import JobExit, boot_time
 from ...shared.classad import ClassAd
+from ...shared.job.temporary import with_short_tmpdir
 from ...shared.job.terms import CannotStartError, deferred_until
 from ...shared.protocol.orders import Order
 from ...shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
@@ -48,9 +50,8 @@ class Starter(Controls):
         note: Note | None = None,
     ) -> None:
         """`note` is given for a job that an earlier startd began."""
-        super().__init__(agent, assignment.scratch, job, slot, is_adopted=note is not None)
+        super().__init__(agent, assignment.scratch, job, slot, cell, is_adopted=note is not None)
         self.assignment = assignment
-        self.cell = cell
         self.lease = lease
         self.meter.earlier = note.earlier if note else None
         self.staging = Staging(
@@ -74,6 +75,7 @@ class Starter(Controls):
         self._restarts = Restarts(self.staging, job, self.key) if terms.saves_checkpoints else None
         self._ending: asyncio.Future[Any] | None = None  # of the processes that it has started
         self._may_leave_spare = False
+        self._folders: Sequence[str] = ()  # that its launch made
 
     def run_seconds(self, now: float) -> int:
         """Since its process began, without suspensions."""
@@ -120,8 +122,10 @@ class Starter(Controls):
         await self.staging.close()
         if self._restarts:
             await self._restarts.close()
-        remove = self._host.spares.take_back if self._may_leave_spare else sandbox.remove
-        await remove(self.agent, self.assignment.scratch)
+        if self._may_leave_spare:
+            await self._host.spares.take_back(self.agent, self.key, self._folders)
+        else:
+            await sandbox.remove(self.agent, self.key)
         if self.cell.is_dedicated:
             self._host.release(self)
         if self._verdict_saved:
@@ -220,8 +224,11 @@ class Starter(Controls):
         attributes = self.job.attributes()
         note = Note(self.assignment, attributes, start, self.staging.note, cgroup, earlier)
         layout, user = self.staging.layout, self.agent.user
-        launch = make_launch(note, self.job, self.slot, self._terms, layout, user)
-        launch = self._host.universes.wrap(launch, self._in_place())
+        plain = make_launch(note, self.job, self.slot, self._terms, layout, user)
+        run = self._in_place()
+        launch = self._host.isolator.isolate(self._host.universes.wrap(plain, run), plain, run)
+        launch = launch._replace(env=with_short_tmpdir(launch.env, os.path.dirname(scratch)))
+        self._folders = launch.folders
         lease = self.lease
         if earlier:
             self.agent.forget(self.key)

@@ -9,6 +9,7 @@ from ...shared.config import Config
 from ...shared.config.setting import words
 from ...shared.config.settings import containment
 from ...shared.config.settings import universes as settings
+from ...shared.job import temporary
 from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import CannotStartError
@@ -70,6 +71,8 @@ class Container(Universe):
         ]
         env = _outer_environment(apptainer, work)
         env |= {f"APPTAINERENV_{k}": inside(v) for k, v in _inner_environment(launch, run).items()}
+        if temporary.is_too_long(inside(launch.env.get("TMPDIR", ""))):
+            env |= {f"APPTAINERENV_{name}": "/tmp" for name in temporary.VARIABLES}
         folders = [*launch.folders, work]
         return launch._replace(argv=argv, env=env, folders=folders, stderr=_stderr(run))
 

@@ -1,7 +1,6 @@
-"""`python -m PACKAGE FOLDER USER`: detaches, becomes the user, and says on stdout how it went."""
+"""`python -m PACKAGE FOLDER USER [machine]`: detaches, becomes the user, and reports on stdout."""
 
 import contextlib
-import ctypes
 import os
 import pwd
 import resource
@@ -11,12 +10,12 @@ from pathlib import Path
 
 from ...local import sockets
 from ..places import Place
-from . import processes
+from . import privileges, processes, spawning
 from .files import OWN_UMASK
 from .journal import Journal
+from .libc import call
 from .server import Server
 
-_PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _DESCRIPTORS = 16384  # each running job takes one
 _EARLY_DESCRIPTORS = 64
@@ -26,7 +25,7 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     try:
-        server = _set_up(Place(Path(sys.argv[1]), sys.argv[2]))
+        server = _set_up(Place(Path(sys.argv[1]), sys.argv[2], "machine" in sys.argv[3:]))
     except BlockingIOError:
         _report("taken")
     except OSError as error:
@@ -41,14 +40,10 @@ def _set_up(place: Place) -> Server:
     _shed_inheritance()
     journal = Journal(place.journal)
     listener = sockets.listen(place.socket)
+    spawning.prepare()
     if account is not None:
-        os.initgroups(account.pw_name, account.pw_gid)
-        os.setgid(account.pw_gid)
-        os.setuid(account.pw_uid)
-        # Whatever fs.suid_dumpable says, jobs must not get at the agent's memory or descriptors.
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot adopt the orphans of jobs")
+        privileges.become(account, for_machine=place.for_machine)
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to adopt the orphans of jobs
     processes.check_tagging()
     _keep_descriptors_from_jobs()
     return Server(listener, journal, has_dropped=account is not None)

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from .loop import Action, Loop
-from .workers import Workers, outcome
+from .workers import Workers, outcome_as_user
 
 _STALL_SECONDS = 0.05
 
@@ -55,7 +55,7 @@ class Errands:
             self._current = errand
             if not self._alert.is_set():
                 self._alert.set()
-            result = outcome(work)
+            result = outcome_as_user(work)
             if not self._claim(errand):
                 self._loop.post(partial(self._came_back, done, result))
                 raise _ReplacedError

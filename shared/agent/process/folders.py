@@ -64,12 +64,18 @@ def disk_used(top: str) -> int:
 
 
 def is_untouched(folder: str, names: list[str]) -> bool:
-    """Whether it is as a `Launch` makes it with these files, whatever they now hold."""
-    if os.lstat(folder).st_mode != _NEW_FOLDER or set(os.listdir(folder)) != set(names):
+    """Whether it is as a `Launch` makes it with these files, whatever they now hold.
+
+    A name that ends in a slash is that of an empty folder.
+    """
+    expected = {name.rstrip("/") for name in names}
+    if os.lstat(folder).st_mode != _NEW_FOLDER or set(os.listdir(folder)) != expected:
         return False
     for name in names:
-        status = os.lstat(f"{folder}/{name}")
-        if status.st_mode != _NEW_FILE or status.st_nlink != 1:
+        if name.endswith("/"):
+            if not is_untouched(f"{folder}/{name[:-1]}", []):
+                return False
+        elif (status := os.lstat(f"{folder}/{name}")).st_mode != _NEW_FILE or status.st_nlink != 1:
             return False
     # A default ACL would pass to the next job's files.
     return all(name.startswith("security.") for name in os.listxattr(folder))

@@ -10,6 +10,7 @@ from ..types import HeldJob, JobExit, JobUsage, boot_time
 from . import processes
 from .activity import Activity
 from .memory import MemoryGauge
+from .soft_signal import SoftSignal
 
 Answer = Callable[[Any], None]
 
@@ -49,6 +50,7 @@ class Job:
         self.limits = Limits()
         self._memory = MemoryGauge()
         self._activity = Activity()
+        self._soft_signal: SoftSignal | None = None
         self._was_over = False
         self._began = boot_time()
         self._reaped_cpu = (0.0, 0.0)
@@ -58,7 +60,12 @@ class Job:
     def running(self) -> bool:
         return self.pid in self.roots
 
-    def began(self, pid: int) -> None:
+    @property
+    def tmpfs(self) -> list[int]:
+        return self._memory.tmpfs
+
+    def began(self, pid: int, tmpfs: list[int]) -> None:
+        self._memory.tmpfs = tmpfs
         self.pid = pid
         self.roots.add(pid)
         self.sessions.add(pid)
@@ -67,6 +74,17 @@ class Job:
 
     def held(self) -> HeldJob:
         return HeldJob(self.key, self.note, self.pid, self.lease, self.suspended, self.exit)
+
+    def ask_to_leave(self, number: int) -> None:
+        self._soft_signal = SoftSignal(number)
+        self._soft_signal.send(self.pid)
+
+    def kill_unless_saving(self) -> None:
+        """Its main process is gone. What is handling a request to leave may finish doing so."""
+        if self._soft_signal and not self.doomed:
+            self._soft_signal.send_to_orphans(self.roots)
+            if not self._soft_signal.is_being_handled(self.roots):
+                self.kill()
 
     def kill(self) -> None:
         self.doomed = True
@@ -136,7 +154,8 @@ class Job:
         """`sample`, for a job of which nothing is left to look at."""
         before, (user, system) = self._usage, self._reaped_cpu
         user, system = max(before.user_cpu, user), max(before.system_cpu, system)
-        return JobUsage(boot_time() - self._began, user, system, before.peak_memory_kib)
+        peak_kib = max(before.peak_memory_kib, self._memory.files_kib())
+        return JobUsage(boot_time() - self._began, user, system, peak_kib)
 
     def _limit_memory(self) -> None:
         is_over = 0 < self.limits.memory_kib < self._memory.held_kib
@@ -160,7 +179,7 @@ class Job:
         return self.ending.code is not None or self.ending.signal is not None
 
     def _main_ended(self, status: int) -> None:
-        self.doomed = True
+        self.doomed |= self._soft_signal is None
         if os.WIFSIGNALED(status):
             self.ending = self.ending._replace(
                 signal=os.WTERMSIG(status), core_dumped=os.WCOREDUMP(status)

@@ -1,4 +1,4 @@
-"""posix_spawn, straight from the C library.
+"""posix_spawn, and calls that Python lacks, straight from the C library.
 
 `subprocess` takes twice the time. `os.posix_spawn` keeps every thread waiting while an exec hangs,
 and leaves the library's own two signals ignored in the child.
@@ -9,7 +9,7 @@ import errno
 import os
 from collections.abc import Mapping, Sequence
 
-_LIBC = ctypes.CDLL(None)
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _OPAQUE_BYTES = 1024  # more than any C library needs for its structures
 _SETSIGDEF, _SETSID = 0x04, 0x80
 
@@ -42,6 +42,13 @@ def posix_spawn(
     finally:
         _LIBC.posix_spawn_file_actions_destroy(actions)
     return pid.value
+
+
+def call(function: str, *arguments: object) -> None:
+    """For a function that returns 0, or else sets errno."""
+    if getattr(_LIBC, function)(*arguments):
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}: {os.strerror(number)}")
 
 
 def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":

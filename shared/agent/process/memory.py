@@ -1,5 +1,6 @@
 """The memory that processes really hold: not address space, nor files that the kernel caches."""
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -16,7 +17,12 @@ class MemoryGauge:
         self.held_kib = 0
         self.peak_kib = 0  # or the most that one process had resident, if that is more
         self.is_certain = True  # false if a child may have been caught in its parent's memory
+        self.tmpfs: list[int] = []  # descriptors of the job's own file systems in memory
         self._next_walk = 0.0
+
+    def files_kib(self) -> int:
+        sizes = map(os.fstatvfs, self.tmpfs)
+        return sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in sizes) // 1024
 
     def read(self, pids: Sequence[int]) -> bool:
         """False if `held_kib` is still the earlier figure."""
@@ -28,10 +34,14 @@ class MemoryGauge:
             return False
         earlier = self.held_kib
         self.held_kib = sum(map(_share_kib, pids, resident)) if len(pids) > 1 else sum(resident)
+        # Files that are mapped have been counted already.
+        mapped_kib = sum(each.get(b"RssShmem", 0) for each in sizes)
+        files_kib = self.files_kib()
+        self.held_kib = max(self.held_kib + max(0, files_kib - mapped_kib), files_kib)
         self._next_walk = began + (time.monotonic() - began) / _TIME_SHARE
         # Between vfork and exec, a child seems to hold all that its parent does, a second time.
         self.is_certain = len(pids) <= 1
-        self.peak_kib = max(self.peak_kib, min(earlier, self.held_kib), *resident)
+        self.peak_kib = max(self.peak_kib, min(earlier, self.held_kib), files_kib, *resident)
         return True
 
 

@@ -19,6 +19,7 @@ FAMILY_SHIFT = 32
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
+_TAG = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _KILLING_SECONDS = 5
 _PAGE_BYTES = 4096
@@ -43,13 +44,16 @@ def tag_of(pid: int) -> int:
     """Negative for a process that has none, or is another user's."""
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    except PermissionError:  # it asks for the same real user id, which a machine's agent lacks
+        found = _may_signal(pid) and _TAG.search(read_file(f"/proc/{pid}/limits"))
+        return int(found[1]) if found else -1
     except OSError:
         return -1
 
 
 def status_of(pid: int) -> Status | None:
     # The program's name comes first, and may itself hold spaces and brackets.
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
         return None
     user, system, children_user, children_system = map(int, fields[11:15])
@@ -66,12 +70,12 @@ def status_of(pid: int) -> Status | None:
 
 def read_sizes(path: str) -> dict[bytes, int]:
     """The lines of a file in /proc that give KiB."""
-    return {name: int(size) for name, size in _SIZE.findall(_read(path))}
+    return {name: int(size) for name, size in _SIZE.findall(read_file(path))}
 
 
 def bytes_written(pid: int) -> int:
     """With those of the children that it has waited for."""
-    found = re.search(rb"wchar: (\d+)", _read(f"/proc/{pid}/io"))
+    found = re.search(rb"wchar: (\d+)", read_file(f"/proc/{pid}/io"))
     return int(found[1]) if found else 0
 
 
@@ -97,7 +101,7 @@ class Children:
     def adopted(self) -> list[int]:
         """Raises OSError if it cannot tell: an empty list means that ended jobs left nothing."""
         if self._list is None:
-            return _children(os.getpid())
+            return children_of(os.getpid())
         listed = b""
         while more := os.pread(self._list, _PAGE_BYTES, len(listed)):
             listed += more
@@ -107,7 +111,7 @@ class Children:
 def with_descendants(roots: Iterable[int]) -> list[int]:
     found = list(roots)
     for pid in found:
-        found += _children(pid)
+        found += children_of(pid)
     return found
 
 
@@ -133,8 +137,8 @@ def kill_family(family: int) -> None:
 
 def kill_account() -> None:
     """Kill this user's other processes, however they came to be."""
-    owner = b"\nUid:\t%d\t" % os.getuid()
-    _kill_where(lambda pid: _may_signal(pid) and owner in _read(f"/proc/{pid}/status"))
+    owner = b"\nUid:\t%d\t" % os.geteuid()
+    _kill_where(lambda pid: _may_signal(pid) and owner in read_file(f"/proc/{pid}/status"))
 
 
 def _may_signal(pid: int) -> bool:
@@ -157,7 +161,7 @@ def _kill_where(is_wanted: Callable[[int], bool]) -> None:
         time.sleep(0.01)
 
 
-def _children(pid: int) -> list[int]:
+def children_of(pid: int) -> list[int]:
     if not _KERNEL_LISTS_CHILDREN:
         return [each for each in _all_pids() if (seen := status_of(each)) and seen.parent == pid]
     try:
@@ -168,7 +172,7 @@ def _children(pid: int) -> list[int]:
 
 
 def _children_of_thread(pid: int, thread: int) -> list[int]:
-    return [int(child) for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+    return [int(child) for child in read_file(f"/proc/{pid}/task/{thread}/children").split()]
 
 
 def _all_pids() -> list[int]:
@@ -176,7 +180,7 @@ def _all_pids() -> list[int]:
     return [pid for pid in pids if pid != os.getpid()]
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()

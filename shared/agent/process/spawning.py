@@ -7,24 +7,46 @@ import resource
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..types import Launch, SpawnError, Step
+from ..types import Isolation, Launch, SpawnError, Step
 from .earlier import keep
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
+from .namespaces import Namespaces, Plan, plan_for
 from .processes import RLIMIT_LOCKS
 from .workers import outcome
 
 # Running code between fork and exec would cost a full fork. So the agent takes on the job's
-# folder, limits and cgroups itself, for the moment of the spawn.
+# folder, limits, namespaces and cgroups itself, for the moment of the spawn.
 _standing_in = threading.Lock()
 _SELF = b"0"
 # Appending lets stdout and stderr share a file.
 _WRITING = os.O_WRONLY | os.O_APPEND
 
+_namespaces: Namespaces | None = None
+_oom_score: tuple[int, int] | None = None  # the file of the agent's own adjustment, and its value
 
-def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
+
+class Started(NamedTuple):
+    pid: int
+    tmpfs: list[int]  # descriptors of the job's own, which the receiver closes
+
+
+def prepare() -> None:
+    """Open what a spawn needs of /proc/self, which closes to an agent that changes its user."""
+    global _namespaces, _oom_score
+    with contextlib.suppress(OSError):
+        _namespaces = Namespaces()
+    with contextlib.suppress(OSError):
+        file = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+        # The daemons' protection ends here. What root writes is also the least that a job can set.
+        own = max(0, int(os.read(file, 16)))
+        os.write(file, b"%d" % own)
+        _oom_score = file, own
+
+
+def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> Started:
     """`born` gets the process id at once, in the thread that is its parent."""
     opened = list(launch.cgroups)
     writing = _WRITING if launch.append else _WRITING | os.O_TRUNC
@@ -48,7 +70,8 @@ def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> int:
             opened.append(_open_standard(launch, path, flags))
         step, path = "exec", _from(launch.cwd, launch.executable or launch.argv[0])
         _touch(path)
-        start = partial(_start, launch, path, folder, opened[-3:], tag, born)
+        plan = plan_for(Isolation(*launch.isolation)) if launch.isolation else None
+        start = partial(_start, launch, path, folder, opened[-3:], plan, tag, born)
         return _nicely(start, launch.nice) if launch.nice else start()
     except SpawnError:
         raise
@@ -90,43 +113,59 @@ def _start(
     program: str,
     folder: int,
     streams: Sequence[int],
+    plan: Plan | None,
     tag: int,
     born: Callable[[int], None],
-) -> int:
+) -> Started:
     limits = {
         RLIMIT_LOCKS: tag,
         resource.RLIMIT_CORE: launch.core_bytes,
         resource.RLIMIT_STACK: launch.stack_bytes,
     }
-    own_limits: list[tuple[int, tuple[int, int]]] = []
-    ways_back: list[int] = []
-    with _standing_in:
-        try:
-            os.fchdir(folder)
-            os.umask(launch.umask)
+    tmpfs: list[int] = []
+    try:
+        with _standing_in, contextlib.ExitStack() as undo:
+            undo.callback(os.chdir, "/")
+            if plan:
+                tmpfs = _isolate(plan, undo)
+                os.chdir(launch.cwd)  # the descriptor leads to the host's mounts
+            else:
+                os.fchdir(folder)
+            os.umask(launch.umask)  # not sooner: namespaces give this thread a mask of its own
+            undo.callback(os.umask, OWN_UMASK)
             for kind, value in limits.items():
                 if value is not None:
-                    own_limits.append((kind, _set_soft_limit(kind, value)))
+                    undo.callback(resource.setrlimit, kind, _set_soft_limit(kind, value))
+            if _oom_score and launch.oom_score_adj > _oom_score[1]:
+                os.write(_oom_score[0], b"%d" % launch.oom_score_adj)
+                undo.callback(os.write, _oom_score[0], b"%d" % _oom_score[1])
             for theirs, own in zip(launch.cgroups[::2], launch.cgroups[1::2], strict=True):
                 _enter(theirs)
-                ways_back.append(own)
+                undo.callback(os.write, own, _SELF)
             pid = posix_spawn(program, launch.argv, launch.env, streams)
-        finally:
-            for kind, limit in own_limits:
-                resource.setrlimit(kind, limit)
-            os.umask(OWN_UMASK)
-            os.chdir("/")
-            for own in ways_back:
-                os.write(own, _SELF)
+    except BaseException:
+        for descriptor in tmpfs:
+            os.close(descriptor)
+        raise
     born(pid)
-    return pid
+    return Started(pid, tmpfs)
 
 
-def _nicely(start: Callable[[], int], nice: int) -> int:
+def _isolate(plan: Plan, undo: contextlib.ExitStack) -> list[int]:
+    try:
+        if _namespaces is None:
+            raise OSError(errno.ENOSYS, "The kernel has no namespaces")
+        return undo.enter_context(_namespaces.entered(plan))
+    except OSError as error:
+        what = error.filename or "its own /tmp"
+        raise SpawnError.at("prepare", error.errno, error.strerror, what) from None
+
+
+def _nicely(start: Callable[[], Started], nice: int) -> Started:
     """Niceness belongs to a thread and cannot be taken back, so one thread is spent on it."""
     results: list[Any] = []
 
-    def lower_and_start() -> int:
+    def lower_and_start() -> Started:
         with contextlib.suppress(PermissionError):  # only root may be less nice
             os.nice(nice)
         return start()
@@ -136,7 +175,7 @@ def _nicely(start: Callable[[], int], nice: int) -> int:
     thread.join()
     if isinstance(results[0], OSError):
         raise results[0]
-    return int(results[0])
+    return Started(*results[0])
 
 
 def _set_soft_limit(kind: int, value: int) -> tuple[int, int]:

@@ -4,7 +4,6 @@ The agent is a subreaper, so every process of a job descends from one of the age
 A job is therefore gone when none of those children is its own, which costs one small read.
 """
 
-import contextlib
 import errno
 import math
 import os
@@ -20,7 +19,7 @@ from .errands import Errands
 from .job import Answer, Job, Limits
 from .journal import Journal, Record
 from .loop import Loop
-from .spawning import spawn
+from .spawning import Started, spawn
 
 _LOST = JobExit(lost=True)
 _HASTE_SECONDS = 0.001
@@ -89,8 +88,7 @@ class Supervisor:
         if not job.pid:
             job.early_signals.append(number)
         elif job.running:
-            with contextlib.suppress(OSError):
-                os.kill(job.pid, number)
+            job.ask_to_leave(number)
         job.resume()
 
     def suspend(self, key: str) -> None:
@@ -134,7 +132,7 @@ class Supervisor:
             if not job.doomed and job.lease is not None and now >= job.lease:
                 job.ending = job.ending._replace(lease_expired=True)
                 job.kill()
-            elif job.running and now >= job.next_sample:
+            elif job.pid and not job.doomed and now >= job.next_sample:
                 job.sample()
 
     def settle(self) -> None:
@@ -158,18 +156,19 @@ class Supervisor:
         job = self._jobs.get(key)
         return job if job and job.exit is None else None
 
-    def _spawned(self, job: Job, answer: Answer, result: int | OSError) -> None:
+    def _spawned(self, job: Job, answer: Answer, result: Started | OSError) -> None:
         if isinstance(result, OSError):
             if self._jobs.get(job.key) is job:
                 self.forget(job.key)
             job.ending = _LOST
             self._finish(job)
+            answer(result)
         else:
-            self._watch(job, result)
-        answer(result)
+            job.began(*result)
+            self._watch(job, result.pid)
+            answer(result.pid)
 
     def _watch(self, job: Job, pid: int) -> None:
-        job.began(pid)
         try:
             handle = pidfd.open_process(pid)
         except OSError:
@@ -207,6 +206,8 @@ class Supervisor:
         for job in self._ending - present:
             self._ending.remove(job)
             self._finish(job)
+        for job in self._ending:
+            job.kill_unless_saving()
 
     def _visit(self, orphan: int) -> Job | None:
         """Kill or reap an orphan if its time has come, and say whose it is."""
@@ -238,6 +239,8 @@ class Supervisor:
     def _finish(self, job: Job) -> None:
         job.exit = job.ending._replace(usage=job.total())
         del self._live[job.tag]
+        while job.tmpfs:  # freeing its files may take a while
+            self._errands.add(partial(os.close, job.tmpfs.pop()), lambda _: None)
         if self._jobs.get(job.key) is job:
             self._journal.record(Record(job.key, job.note, job.exit))
         while job.waiters:

@@ -10,6 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from . import privileges
 from .loop import Loop
 
 # A few threads serve best while calls are quick. More come when calls have to wait.
@@ -81,7 +82,7 @@ class Workers:
                 self._loop.post(self._retired)
                 return
             self._last_progress = time.monotonic()
-            self._loop.post(partial(self._finished, task, outcome(task.work)))
+            self._loop.post(partial(self._finished, task, outcome_as_user(task.work)))
 
     def _retired(self) -> None:
         self._threads -= 1
@@ -93,6 +94,15 @@ class Workers:
             else:
                 del self._lanes[task.lane]
         task.done(result)
+
+
+def outcome_as_user(work: Callable[[], object]) -> object:
+    """`outcome`, for work on the user's files or a spawn."""
+    privileges.set_real_user(True)
+    try:
+        return outcome(work)
+    finally:
+        privileges.set_real_user(False)
 
 
 def outcome(work: Callable[[], object]) -> object:

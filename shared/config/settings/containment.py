@@ -2,13 +2,23 @@
 
 import re
 
-from ..setting import Setting, at_least, boolean, integer, one_of, text, words
+from ..setting import Setting, at_least, boolean, expression, integer, one_of, text, words
 
 
 def name(value: str) -> str:
     if not re.fullmatch(r"(\w[\w.-]*)?", value):
         raise ValueError("expected a plain name, without a slash")
     return value
+
+
+def is_folder_list(value: str) -> bool:
+    return all(word.startswith("/") for word in words(value))
+
+
+def folders(value: str) -> str:
+    if not is_folder_list(value) and '"' not in value:
+        raise ValueError("expected absolute paths, or an expression that gives a string of them")
+    return value if is_folder_list(value) else expression(value)
 
 
 SHARED_POOL = Setting(
@@ -64,6 +74,20 @@ MAX_PENDING_MB_PER_USER = Setting(
     at_least(1, integer),
     "1024",
     "The most MiB of one such user's requests and unfinished submissions that the schedd holds.",
+)
+
+MOUNT_UNDER_SCRATCH = Setting(
+    "MOUNT_UNDER_SCRATCH",
+    folders,
+    "/tmp,/var/tmp",
+    "The folders of which each job in a shared pool has its own, inside its scratch folder. A "
+    "list, or an expression over the job's ad that gives one as a string.",
+)
+MOUNT_PRIVATE_DEV_SHM = Setting(
+    "MOUNT_PRIVATE_DEV_SHM",
+    boolean,
+    "true",
+    "Whether each job in a shared pool has its own `/dev/shm`.",
 )
 
 BASE_CGROUP = Setting(

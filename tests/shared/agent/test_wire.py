@@ -13,6 +13,10 @@ SHAPES = {
         "note folders files max_memory_kib max_threads max_cpus cgroups stack_bytes",
     }
 }
+SHAPES[b"kuntur agent 3\n"] = (earlier := SHAPES[b"kuntur agent 2\n"]) | {
+    "Isolation": "replaced hidden needed named",
+    "Launch": earlier["Launch"] + " umask earlier_copies isolation oom_score_adj",
+}
 
 
 def test_a_new_shape_takes_a_new_greeting():

@@ -32,7 +32,7 @@ def test_a_job_is_told_where_it_runs():
         "_CONDOR_MACHINE_AD": "/s/.machine.ad",
         "_CONDOR_JOB_IWD": "/w",
         "_CONDOR_SLOT": "slot1_3",
-        "TMPDIR": "/s",
+        "TMPDIR": "/s/.kuntur-tmp",
         "OMP_NUM_THREADS": "2",
         "HOME": os.path.expanduser("~root"),
     }
@@ -55,7 +55,7 @@ def test_a_hung_home_folder_does_not_hold_the_loop(monkeypatch):
 def test_the_jobs_own_variables_win_over_defaults_only():
     found = environment(job(Environment="HOME=/h OMP_NUM_THREADS=7 TMPDIR=/t _CONDOR_SLOT=x"))
     names = ("HOME", "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "TMPDIR", "_CONDOR_SLOT")
-    assert [found.get(name) for name in names] == ["/h", "7", None, "/s", "slot1_3"]
+    assert [found.get(name) for name in names] == ["/h", "7", None, "/s/.kuntur-tmp", "slot1_3"]
 
 
 def test_a_scheduler_job_knows_its_id():

@@ -54,3 +54,9 @@ def test_listed_files_keep_their_paths(listed, expected):
 def test_a_listed_file_must_be_in_the_scratch_folder(name):
     with pytest.raises(TransferError, match="not in the scratch folder"):
         chosen(TransferCheckpoint=f"ab, {name}")
+
+
+def test_temporary_files_are_kept_unless_the_job_lists_its_own():
+    tree = [TREE[0]._replace(name=name) for name in (".kuntur-tmp/open", ".kuntur-mount-tmp/x")]
+    assert members(ClassAd(), "/scratch", tree, ()) == [".kuntur-tmp/open"]
+    assert members(ClassAd({"TransferCheckpoint": '""'}), "/scratch", tree, ()) == []

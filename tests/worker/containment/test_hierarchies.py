@@ -1,5 +1,7 @@
 """Version 2 is tried on a plain folder, since a host has its controllers in one version only."""
 
+import errno
+
 import pytest
 
 from kuntur.worker.containment.hierarchies import Shape, Version1, Version2, find_hierarchy
@@ -53,6 +55,21 @@ def test_version_2_hands_its_controllers_down_and_takes_them_back(unit):
     assert {file.read_text() for file in controls} == {"+memory +cpu +pids"}
     hierarchy.retire("base")
     assert {file.read_text() for file in controls} == {"-memory -cpu -pids"}
+
+
+def test_version_2_moves_processes_again_if_one_slipped_past(unit, monkeypatch):
+    hierarchy = Version2(unit)
+    hand_down = hierarchy._hand_down
+
+    def busy_once(folder, sign):
+        monkeypatch.setattr(hierarchy, "_hand_down", hand_down)
+        (unit / "cgroup.procs").write_text("42\n")
+        raise OSError(errno.EBUSY, "busy")
+
+    monkeypatch.setattr(hierarchy, "_hand_down", busy_once)
+    hierarchy.prepare("base", cpus=4)
+    assert (unit / "daemons" / "cgroup.procs").read_text() == "42"
+    assert (unit / "base" / "cgroup.subtree_control").read_text() == "+memory +cpu +pids"
 
 
 def test_version_2_limits_and_events(unit):

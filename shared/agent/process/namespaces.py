@@ -1,0 +1,142 @@
+"""A job's own mounts and System V IPC. The spawning thread takes them on for the spawn.
+
+The job's user controls the folders that are mounted, and may swap one for a link at any moment. So
+each is opened without following a last link, and the mount is made between the two descriptors.
+"""
+
+import contextlib
+import ctypes
+import os
+import stat
+import traceback
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ..types import Isolation
+from . import privileges
+from .libc import call
+
+_NEW_MOUNTS, _NEW_IPC = 0x20000, 0x8000000
+_READ_ONLY, _NO_SETUID, _NO_DEVICES = 0x1, 0x2, 0x4
+_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+
+
+class Replacement(NamedTuple):
+    """A folder of the host, and what the job has in its place."""
+
+    folder: str
+    source: str  # empty: a new tmpfs
+    kept: set[str]  # the names in the host's folder that the job still sees
+
+
+class Plan(NamedTuple):
+    replacements: list[Replacement]
+    hidden: list[str]
+
+
+def plan_for(isolation: Isolation) -> Plan:
+    """This looks at the job's files, so it may hang."""
+    needed = {*isolation.needed, *map(os.path.realpath, isolation.needed)}
+    replacements = []
+    for folder, source in isolation.replaced:
+        # A job that works in the folder itself would lose its results.
+        if folder not in needed:
+            kept = _entries(folder, needed)
+            kept |= {name for name in _entries(folder, isolation.named) if _owns(folder, name)}
+            replacements.append(Replacement(folder, source, kept))
+    return Plan(replacements, list(isolation.hidden))
+
+
+def _entries(folder: str, paths: Iterable[str]) -> set[str]:
+    """The names in `folder` through which these paths lead."""
+    prefix = f"{folder}/"
+    names = {path[len(prefix) :].partition("/")[0] for path in paths if path.startswith(prefix)}
+    return names - {"", ".", ".."}
+
+
+def _owns(folder: str, name: str) -> bool:
+    """Another user may have made a file of the name that the job means to use."""
+    try:
+        return os.lstat(f"{folder}/{name}").st_uid == os.geteuid()
+    except (OSError, ValueError):
+        return False
+
+
+class Namespaces:
+    """The way into new namespaces, and back to this process's own."""
+
+    def __init__(self) -> None:
+        self._own = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("mnt", "ipc")]
+        self._root = os.open("/", os.O_PATH)
+
+    def close(self) -> None:
+        for descriptor in (*self._own, self._root):
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def entered(self, plan: Plan) -> Iterator[list[int]]:
+        """Gives a descriptor of each tmpfs, for the caller to close. Changes the working folder."""
+        with privileges.allowed_to_mount():
+            call("unshare", _NEW_MOUNTS | _NEW_IPC)
+            try:
+                yield _arrange(plan)
+            finally:
+                self._return()
+
+    def _return(self) -> None:
+        try:
+            for descriptor in self._own:
+                call("setns", descriptor, 0)
+            os.fchdir(self._root)  # `setns` has left any chroot
+            os.chroot(".")
+        except OSError:  # this thread would give one job's files to the next
+            traceback.print_exc()
+            os._exit(1)
+
+
+def _arrange(plan: Plan) -> list[int]:
+    _mount("none", "/", _RECURSIVE | _SLAVE)  # what the host mounts later still arrives
+    with contextlib.ExitStack() as stack:
+
+        def opened(path: str, flags: int = 0) -> int:
+            stack.callback(os.close, descriptor := os.open(path, os.O_PATH | flags))
+            return descriptor
+
+        # All are opened first, since one may lie beneath a folder that is about to be covered.
+        sources = {
+            each.folder: opened(each.source, os.O_DIRECTORY | os.O_NOFOLLOW)
+            for each in plan.replacements
+            if each.source
+        }
+        kept = {}
+        for path in (f"{each.folder}/{name}" for each in plan.replacements for name in each.kept):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                kept[path] = opened(path)
+        for folder, source, _ in plan.replacements:
+            if source:
+                _mount(_path_of(sources[folder]), folder, _BIND)
+            else:
+                _mount("tmpfs", folder, _NO_SETUID | _NO_DEVICES, "mode=1777")
+        for path, original in kept.items():
+            _make_mount_point(path, like=original)
+            _mount(_path_of(original), _path_of(opened(path, os.O_NOFOLLOW)), _BIND | _RECURSIVE)
+    for folder in plan.hidden:
+        _mount("tmpfs", folder, _READ_ONLY, "mode=755")
+    return [os.open(each.folder, os.O_PATH) for each in plan.replacements if not each.source]
+
+
+def _make_mount_point(path: str, like: int) -> None:
+    with contextlib.suppress(FileExistsError):  # the job is being started again
+        if stat.S_ISDIR(os.fstat(like).st_mode):
+            os.mkdir(path, 0o700)
+        else:
+            os.mknod(path)
+
+
+def _path_of(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"
+
+
+def _mount(source: str, target: str, flags: int, tmpfs_options: str = "") -> None:
+    kind, options = (b"tmpfs", tmpfs_options.encode()) if tmpfs_options else (None, None)
+    call("mount", os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), options)

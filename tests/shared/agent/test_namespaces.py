@@ -1,0 +1,35 @@
+"""What stays in sight of a job that has its own /tmp. The mounts are tried in test_trust.py."""
+
+import pytest
+
+from kuntur.shared.agent.process.namespaces import plan_for
+from kuntur.shared.agent.types import Isolation
+
+
+@pytest.fixture
+def tmp(tmp_path):
+    (tmp_path / "tmp" / "project" / "run").mkdir(parents=True)
+    return tmp_path / "tmp"
+
+
+def kept(tmp, needed=(), named=()):
+    plan = plan_for(Isolation([(str(tmp), "/own")], (), list(map(str, needed)), named))
+    return [each.kept for each in plan.replacements]
+
+
+def test_a_submit_folder_stays_with_the_folders_beside_it(tmp):
+    assert kept(tmp, [tmp / "project" / "run", "/home/ann"]) == [{"project"}]
+
+
+def test_so_does_one_that_is_reached_by_a_link(tmp, tmp_path):
+    (tmp_path / "link").symlink_to(tmp / "project" / "run")
+    assert kept(tmp, [tmp_path / "link"]) == [{"project"}]
+
+
+def test_a_job_that_works_in_the_folder_itself_keeps_the_hosts(tmp):
+    assert kept(tmp, [tmp]) == []
+
+
+def test_a_name_is_kept_only_if_there_is_such_a_file(tmp):
+    named = [f"{tmp}/{name}" for name in ("project/x", "new", "../tmp", "", "nul\0")]
+    assert kept(tmp, named=named) == [{"project"}]

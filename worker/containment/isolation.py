@@ -1,0 +1,117 @@
+"""Which of the host's folders a shared pool's job has its own of, and what it still sees there."""
+
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+import structlog
+
+from ...shared.agent.process.namespaces import Namespaces, Plan
+from ...shared.agent.types import Isolation, Launch
+from ...shared.classad import ClassAd, parse
+from ...shared.config import Config
+from ...shared.config.setting import words
+from ...shared.config.settings import containment as settings
+from ...shared.config.settings import pool
+from ...shared.transfer.job_files import OWN_PREFIX
+from ..universes.universe import Run
+
+_SHARED_MEMORY = "/dev/shm"
+# Through these a job could have cron or at run a command later, outside its limits. Under a slot
+# user, that command would reach the files of another person's job.
+_SPOOLS = ("/var/spool/cron", "/var/spool/at")
+_PATH = re.compile(r"""/[^\s:;,='"]+""")
+
+log = structlog.get_logger()
+
+
+class Isolator:
+    """Gives each job of a shared pool its own temporary folders, shared memory and IPC."""
+
+    def __init__(self, config: Config) -> None:
+        self._is_shared = config[settings.SHARED_POOL]
+        self.obstacle = _try_namespaces() if self._is_shared else ""
+        if self.obstacle:
+            log.warning("jobs_share_tmp", reason=self.obstacle)
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._setting = config[settings.MOUNT_UNDER_SCRATCH]
+        self._in_memory = _SHARED_MEMORY if config[settings.MOUNT_PRIVATE_DEV_SHM] else ""
+        self._hidden = _folders(",".join(_SPOOLS))
+        # A job may run Kuntur's own programs.
+        own = (config[pool.RUN], sys.prefix, sys.base_prefix, Path(__file__).parents[2])
+        self._of_pool = list(map(os.path.realpath, own))
+
+    def isolate(self, launch: Launch, plain: Launch, run: Run) -> Launch:
+        """`plain` is the job's own program, which `launch` may have wrapped."""
+        if self.obstacle or not self._is_shared:
+            return launch
+        job, in_memory = run.job, _folders(self._in_memory)
+        on_disk = [each for each in _folders(self._listed(job, run.slot)) if each not in in_memory]
+        sources = [f"{run.scratch}/{OWN_PREFIX}mount{each.replace('/', '-')}" for each in on_disk]
+        replaced = [*zip(on_disk, sources, strict=True), *((each, "") for each in in_memory)]
+        prefixes = tuple(folder for folder, _ in replaced)
+        needed = [run.scratch, plain.cwd, plain.argv[0], launch.argv[0], *_inputs_in_place(run)]
+        texts = [job.string("Iwd"), *plain.argv, *plain.env.values(), *launch.argv]
+        isolation = Isolation(
+            replaced,
+            self._hidden,
+            needed=[*set(needed), *(each for each in self._of_pool if each.startswith(prefixes))],
+            named=[path for text in texts for path in _paths_in(text, prefixes)],
+        )
+        return launch._replace(folders=[*launch.folders, *sources], isolation=isolation)
+
+    def _listed(self, job: ClassAd, slot: ClassAd) -> str:
+        if settings.is_folder_list(self._setting):
+            return self._setting
+        value = parse(self._setting).evaluate(job, slot)
+        return value if isinstance(value, str) else settings.MOUNT_UNDER_SCRATCH.default
+
+
+@lru_cache(maxsize=16)
+def _folders(listed: str) -> list[str]:
+    """Those that exist, by their real paths, and without one that lies in another."""
+    found = {os.path.realpath(word) for word in words(listed) if word.startswith("/")}
+    found = set(filter(os.path.isdir, found - {"/"}))
+    return sorted(each for each in found if found.isdisjoint(map(str, Path(each).parents)))
+
+
+def _inputs_in_place(run: Run) -> list[str]:
+    """The files that the job names in its description, and reads where they are."""
+    job = run.job
+    paths = [job.string("ContainerImage")]
+    if not run.layout.transfers:
+        paths.append(job.string("ContainerImageFullPath"))
+        paths += f"{job.string('TransferInput')},{job.string('JarFiles')}".split(",")
+    return [path for path in map(str.strip, paths) if path.startswith("/")]
+
+
+def _paths_in(text: str, prefixes: tuple[str, ...]) -> list[str]:
+    """The text itself, and what may be paths in it, as in `--data=/tmp/x` or a search path."""
+    if not any(prefix in text for prefix in prefixes):
+        return []
+    return [path for path in (text, *_PATH.findall(text)) if path.startswith(prefixes)]
+
+
+def _try_namespaces() -> str:
+    """Why jobs can have none here, as in most containers; or nothing."""
+
+    def enter() -> None:
+        namespaces = Namespaces()
+        try:
+            os.chroot("/")  # the way back needs this right, and must not fail
+            with namespaces.entered(Plan([], [])):
+                pass
+        finally:
+            namespaces.close()
+
+    try:
+        with ThreadPoolExecutor(1) as thread:  # entering parts a thread from the others for good
+            thread.submit(enter).result()
+    except OSError as error:
+        return str(error)
+    return ""

@@ -94,6 +94,9 @@ class Attempts:
         """Those that have a slot."""
         return iter(self._tenants)
 
+    def __contains__(self, starter: Starter) -> bool:
+        return starter in self._tenants
+
     def unconfirmed(self) -> list[Starter]:
         """Also those that have ended and passed their slots on."""
         return [entry.starter for entry in self._entries.values()]
@@ -235,12 +238,23 @@ class Attempts:
             if starter.phase == "input" and now >= starter.lease:
                 starter.kill(LEASE_EXPIRED)
             # The lease of a job that had ended when it was adopted may be long past.
-            if now >= max(starter.lease, entry.accepted) + self._keep_seconds:
-                _abandon(starter)
+            overdue = now - max(starter.lease, entry.accepted)
+            if overdue >= 0 and starter.stage == "finished":
+                self._keep_result(starter, overdue)
             if now < entry.due:
                 continue
             entry.due = now + report_gap(now - entry.accepted, self._first_gap, self._longest_gap)
             self.report(starter)
+
+    def _keep_result(self, starter: Starter, overdue: float) -> None:
+        """Its schedd is away. If the result is dropped, that runs the job again on its return."""
+        if overdue >= self._keep_seconds:
+            starter.kill(LEASE_EXPIRED)
+            starter.confirm()
+        # A slot user's next job could read the files.
+        elif starter in self._tenants and not starter.cell.is_dedicated:
+            self.free_slot(starter)
+            self._freed()
 
     def _note_end(self, entry: _Entry, ended: Ended) -> None:
         entry.has_ended, starter = True, entry.starter
@@ -251,10 +265,3 @@ class Attempts:
             self._ledger.release(starter.assignment.schedd, starter.assignment.attempt)
             self._freed()
         self.on_end(starter)
-
-
-def _abandon(starter: Starter) -> None:
-    """Stop waiting for its schedd, which runs the job again if it ever returns."""
-    if starter.stage == "finished":
-        starter.kill(LEASE_EXPIRED)
-        starter.confirm()

@@ -148,7 +148,8 @@ class Intake:
 
     def _pass_slot_on(self, starter: Starter) -> bool:
         assignment = starter.assignment
-        if starter.ended is None or starter.ended.outcome != "exited":
+        has_exited = starter.ended is not None and starter.ended.outcome == "exited"
+        if not has_exited or starter not in self._attempts:
             return False
         successor = self.backlog.take_successor(assignment.schedd, assignment.attempt)
         if successor is None:

@@ -17,6 +17,6 @@ STARTER_UPDATE_INTERVAL = Setting(
 KEEP_RESULT_AFTER_LEASE = Setting(
     "KEEP_RESULT_AFTER_LEASE",
     at_least(0, integer),
-    "7200",
-    "Seconds past a finished job's lease for which its result, and its slot, wait for the schedd.",
+    "2592000",
+    "Seconds past a finished job's lease for which its result waits on the machine for the schedd.",
 )

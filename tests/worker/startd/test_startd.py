@@ -285,7 +285,17 @@ def test_a_suspension_by_policy_is_reported_as_the_machines_own(play):
         await eventually(lambda: rig.about(attempt, Progress)[-1].by_policy)
 
 
-def test_a_result_that_nobody_takes_gives_up_its_slot(play):
+def test_a_result_outlasts_its_lease_but_frees_its_slot(play):
+    @play("")
+    async def scene(rig):
+        attempt = await rig.run("true", JobLeaseDuration="8")
+        assert (await rig.ended(attempt)).outcome == "exited"
+        await rig.heartbeat(lambda beat: len(beat.slots) > 1 and beat.schedds[SCHEDD].attempts)
+        freed = await rig.heartbeat(lambda beat: len(beat.slots) == 1)
+        assert freed.schedds == {SCHEDD: Holdings(attempt, [attempt])}
+
+
+def test_a_result_that_nobody_takes_is_dropped_in_the_end(play):
     @play("KEEP_RESULT_AFTER_LEASE = 1")
     async def scene(rig):
         unconfirmed = await rig.run("true", JobLeaseDuration="8")
@@ -299,8 +309,8 @@ def test_a_result_that_nobody_takes_gives_up_its_slot(play):
         assert (await rig.ended(unconfirmed)).outcome == "exited"
         await rig.reaches(unsent, "output")
         assert (await rig.ended(unsent)).outcome == "evicted"
-        freed = await rig.heartbeat(lambda beat: len(beat.slots) == 1)
-        assert freed.schedds == {SCHEDD: Holdings(unsent, [])}
+        freed = await rig.heartbeat(lambda beat: not beat.schedds[SCHEDD].attempts)
+        assert len(freed.slots) == 1
         await eventually(lambda: not os.listdir(rig.folder / "execute" / "m1"))
 
 

@@ -86,6 +86,15 @@ def endings(log, history, ending):
             yield f"{past.job} ended with status {past.status} and exit code {past.exit_code}"
 
 
+def odd_endings(log, history):
+    """Odd jobs may end in either way, and their events may say odd things."""
+    for past in history:
+        numbers = [number for number, _ in log.events[past.job]]
+        marks = [number for number in numbers if number in (SUBMITTED, TERMINATED, ABORTED)]
+        if marks not in ([SUBMITTED, TERMINATED], [SUBMITTED, ABORTED]):
+            yield f"the odd job {past.job} has the events {numbers}"
+
+
 def overlaps(runs):
     for key, tries in runs.items():
         yield from (f"run {run.id} of {key} overlapped another" for run in tries if not run.alone)
@@ -98,7 +107,7 @@ def reruns(runs, excused, endings_of_jobs):
             run
             for run, successor in pairwise(tries)
             if not any(
-                window.worker == run.worker
+                window.worker in (None, run.worker)
                 and run.began - _SLACK_SECONDS <= window.ended
                 and window.began <= successor.began + _SLACK_SECONDS
                 for window in endings_of_jobs
@@ -134,6 +143,8 @@ def outputs(folder, key, plan, run, given):
 def crashes(name, log_text):
     """A daemon may give up when it is short of something, and for no other reason."""
     for line in log_text.splitlines():
+        if not line.endswith("}"):  # a full disk has cut it short
+            continue
         if '"event": "crashed"' in line or '"event": "internal_error"' in line:
             error = json.loads(line).get("exception", "")
             if FULL_DISK not in error and NO_DESCRIPTORS not in error:

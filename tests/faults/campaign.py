@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import cache
 from subprocess import DEVNULL
 
-from . import audit, injuries, leaks, schedule
+from . import audit, injuries, leaks, odd_jobs, schedule
 from .moments import URGENT, on
 from .testbed import BROKEN_WORKER, WORKERS, Testbed, family, now
 from .workload import Plan, Workload
@@ -85,6 +85,7 @@ class Campaign:
             self._give_up()
         for log in self.work.folder.glob("*.log"):
             shutil.copy(log, self.folder)
+        shutil.copytree(self.bed.home.path / "log", self.folder / "log")
         self.problems += [problem for scene in self.scenes for problem in scene.problems]
         (self.folder / "problems").write_text("".join(f"{line}\n" for line in self.problems))
         for problem in self.problems[:_SHOWN_PROBLEMS]:
@@ -114,6 +115,8 @@ class Campaign:
                 self.problems.append(f"condor_wait gave up early, with status {waiter.returncode}")
         self._say("draining")
         self._see_held(doomed)
+        while bed.insist("condor_q", *odd_jobs.ALL, "-af", "ProcId"):
+            bed.pool.run("condor_rm", *odd_jobs.ALL, check=False)
         if waiter.wait(self.options.patience):
             self.problems.append(f"condor_wait exited with status {waiter.returncode}")
         bed.wait(lambda: not bed.insist("condor_q", "-af", "ProcId"), "the queue to empty")
@@ -166,6 +169,10 @@ class Campaign:
 
     def _broken_promises(self):
         work, runs, history = self.work, self.work.runs(), self._history()
+        if odd := [past for past in history if past.key == odd_jobs.KEY]:
+            odd_log = audit.EventLog((work.folder / odd_jobs.LOG).read_text(errors="replace"))
+            yield from audit.odd_endings(odd_log, odd)
+        history = [past for past in history if past.key != odd_jobs.KEY]
         ran = [past for past in history if past.job[0] not in self.removed]
         removed = [past for past in history if past.job[0] in self.removed]
         log = audit.EventLog(work.log.read_text())
@@ -191,7 +198,7 @@ class Campaign:
         late = sum(not scene.caught for scene in self.scenes)
         self._say(
             f"{len(self.scenes)} faults ({late} just after their moment), "
-            f"{len(ran)} jobs run, {len(removed)} removed, "
+            f"{len(ran)} jobs run, {len(removed)} removed, {len(odd)} odd, "
             f"{sum(map(len, runs.values())) - len(runs)} reruns, "
             f"{sum(len(log.holds(past.job)) for past in ran)} holds; submissions: {dict(fates)}"
         )
@@ -200,6 +207,7 @@ class Campaign:
         used = {scene.fault.injury for scene in self.scenes}
         causes = {
             injuries.fill: audit.FULL_DISK,
+            injuries.fill_home: audit.FULL_DISK,
             injuries.starve: f"times in a row.*{audit.NO_DESCRIPTORS}",
         }
         return [cause for injury, cause in causes.items() if injury in used]

@@ -5,9 +5,11 @@ import os
 import resource
 import signal
 import time
+from functools import partial
 
 import psutil
 
+from . import odd_jobs, power
 from .moments import URGENT
 from .testbed import BROKEN_WORKER, FAR_WORKER, family, machine, signal_each
 from .workload import Plan
@@ -112,6 +114,48 @@ def fill(scene, struck):
     struck()
     scene.linger(disk.top_up)
     disk.free()
+
+
+def fill_home(scene, struck):
+    """Redis's files and SPOOL lie on a disk of their own here, which is filled too."""
+    bed = scene.bed
+    disks = [bed.disks["home"], bed.disks["queue"]]
+    redis = bed.process("redis")
+    for disk in disks:
+        disk.fill()
+    for log in bed.home.path.glob("log/*.log"):  # its last block would take a few more lines
+        with contextlib.suppress(OSError), log.open("ab", buffering=0) as file:
+            file.write(b"\n" * (-log.stat().st_size % resource.getpagesize()))
+    struck()
+    signal_each([redis], signal.SIGKILL)  # it would stop by itself, but perhaps not yet
+    for _ in range(2):
+        scene.linger(lambda: [disk.top_up() for disk in disks])
+    for disk in disks:
+        disk.free()
+    bed.await_successor("redis", redis)
+
+
+def cut_power(scene, struck):
+    bed = scene.bed
+    unflushed = power.Unflushed(bed, scene.work)
+    scene.work.submit(scene.work.mixture(20, scene.dice))
+    scene.linger()
+    power.kill_everything()
+    struck()
+    unflushed.lose(scene.dice)
+    power.change_boot_id(bed.pool.folder)
+    if "lost" in (said := bed.start()):
+        scene.complain(f"acknowledged changes were lost: {said}")
+
+
+def submit(scene, struck):
+    """The jobs stay in the queue through later faults, if they do not end."""
+    struck()
+    run = partial(scene.bed.pool.run, check=False, timeout=scene.bed.patience)
+    for command, text in odd_jobs.commands(scene.work.folder, scene.dice):
+        if "Traceback" in (complaint := run(*command, input=text).stderr):
+            scene.complain(complaint)
+    scene.bed.insist("condor_q")
 
 
 def raise_alarm(scene, struck):

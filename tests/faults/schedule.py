@@ -35,9 +35,9 @@ class Fault(NamedTuple):
 
     @property
     def ends_jobs(self):
-        """Whether it takes the processes of its worker's jobs with it."""
+        """Whether it takes the processes of its worker's jobs with it; without a worker, of all."""
         kills_agent = self.injury is injuries.kill and self.victim == f"agent {self.worker}"
-        return kills_agent or self.injury is injuries.kill_worker
+        return kills_agent or self.injury in (injuries.kill_worker, injuries.cut_power)
 
     @property
     def restarts_inputs(self):
@@ -47,8 +47,10 @@ class Fault(NamedTuple):
     @property
     def needs(self):
         """What no other fault may touch meanwhile."""
-        if self.injury is injuries.kill_master:
+        if self.injury in (injuries.kill_master, injuries.cut_power):
             return _EVERYTHING
+        if self.injury is injuries.fill_home:
+            return frozenset({"queue", "redis", "rabbitmq", "master"})
         needs = {self.worker or self.victim}
         if (
             self.moment is moments.during_a_transfer
@@ -63,6 +65,8 @@ class Fault(NamedTuple):
     def weight(self):
         """Those that take long come seldom."""
         slow = (injuries.hang, injuries.kill_master, injuries.raise_alarm)
+        if self.injury in (injuries.cut_power, injuries.fill_home, injuries.submit):
+            return 6
         if self.injury in slow or (self.injury, self.victim) == (injuries.kill, "rabbitmq"):
             return 1
         return 8 if self.moment is moments.at_any_time else 3
@@ -70,6 +74,7 @@ class Fault(NamedTuple):
 
 # Every injury, victim and moment is here at least once. Each run begins with these.
 ESSENTIAL = (
+    Fault(injuries.submit, "odd jobs"),
     Fault(injuries.hang, "startd worker3"),
     Fault(injuries.kill, "rabbitmq", moments.during_a_transfer),
     Fault(injuries.kill, "schedd", moments.during_a_submit),
@@ -93,11 +98,13 @@ ESSENTIAL = (
     Fault(injuries.fill, "submit"),
     Fault(injuries.fill, "queue"),
     Fault(injuries.fill, "worker3"),
+    Fault(injuries.fill_home, ""),
     Fault(injuries.raise_alarm, "rabbitmq"),
     Fault(injuries.starve, "shadow", moments.during_a_transfer),
     Fault(injuries.starve, "agent worker2"),
     Fault(injuries.remove_many, "jobs"),
     Fault(injuries.kill_master, "master"),
+    Fault(injuries.cut_power, ""),
 )
 
 
@@ -121,6 +128,9 @@ def _repeatable():
     yield Fault(injuries.raise_alarm, "rabbitmq")
     yield Fault(injuries.freeze, "master")
     yield Fault(injuries.kill_master, "master")
+    yield Fault(injuries.cut_power, "")
+    yield Fault(injuries.fill_home, "")
+    yield Fault(injuries.submit, "odd jobs")
 
 
 def choose(seed, count, pattern=""):

@@ -79,7 +79,7 @@ class Disk:
 class Testbed:
     def __init__(self, folder, patience):
         self.patience = patience
-        self.disks = {name: Disk(folder / name) for name in ("submit", "queue")}
+        self.disks = {name: Disk(folder / name) for name in ("submit", "queue", "home")}
         for worker in WORKERS:
             self.disks[worker] = Disk(folder / "execute" / folder_name(machine(worker)))
         Disk(folder / "execute" / folder_name(machine(BROKEN_WORKER)), files=1)
@@ -103,8 +103,11 @@ class Testbed:
         self.relay = Relay()
 
     def start(self):
-        """Each start brings new ports, so the far worker is pointed at the relay each time."""
-        self.pool.start()
+        """Each start brings new ports, so the far worker is pointed at the relay each time.
+
+        Returns what `kuntur up` said.
+        """
+        said = self.pool.start().stderr
         path = self.home.credentials(f"machine.{machine(FAR_WORKER)}")
 
         def relayed(url):
@@ -116,6 +119,7 @@ class Testbed:
         startd = self.process(f"startd {FAR_WORKER}")
         signal_each([startd], signal.SIGTERM)
         self.await_successor(f"startd {FAR_WORKER}", startd)
+        return said
 
     def wait(self, condition, what):
         return wait_until(condition, what, self.patience)

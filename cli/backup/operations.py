@@ -12,9 +12,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from redis.asyncio import Redis
 
+from ...scheduler.queue_losses import LOSSES_FILE
 from ...scheduler.schedd.storage import layout
 from ...scheduler.schedd.storage.history_copy import copy_history, count_history
 from ...scheduler.schedd.storage.history_file import HISTORY_FILE
+from ...scheduler.schedd.storage.replay_log import REPLAY_FILES
 from ...scheduler.schedd.storage.witness import WITNESS_FILE, Note
 from ...shared.brokers.keys import QueueKeys
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
@@ -32,8 +34,9 @@ from .records import (
     queue_prefixes,
     renamed,
     replace,
-    snapshot,
+    replace_queue,
 )
+from .snapshot import read_keys, read_queue
 
 Result = TypeVar("Result")
 
@@ -80,7 +83,11 @@ def restore(host: Host, source: Path, *, force: bool, say: Callable[[str], None]
             raise archive.newer_release(source, manifest)
         age = time.time() - manifest.time
         queue = counters.with_queue_counters(queue, present, schedd, age)
-        _call(host.submit.queue, host.submit.authority, partial(replace, old=present, new=queue))
+        # The next schedd would replay those commits, and undo the restore.
+        for path in host.spool.glob(f"{REPLAY_FILES}*"):
+            path.unlink()
+        write = partial(replace_queue, schedd=schedd, old=present, new=queue)
+        _call(host.submit.queue, host.submit.authority, write)
         # The schedd then ends the runs that began since the backup, before it matches any job.
         last_attempt = int(fields(queue, QueueKeys(schedd).meta)["last_attempt"])
         note = msgspec.json.encode(Note(schedd, forgotten=last_attempt))
@@ -100,13 +107,13 @@ def _restore_negotiator(host: Host, saved: Records, age: float, say: Callable[[s
 
 
 def _read_queue(host: Host) -> Records:
-    read = partial(snapshot, prefixes=queue_prefixes(host.submit.name))
+    read = partial(read_queue, schedd=host.submit.name)
     return _call(host.submit.queue, host.submit.authority, read)
 
 
 def _read_negotiator(host: Host) -> Records:
     """With the schedd's account, since the negotiator's own may not list keys."""
-    read = partial(snapshot, prefixes=NEGOTIATOR_PREFIXES)
+    read = partial(read_keys, prefixes=NEGOTIATOR_PREFIXES)
     return _call(host.submit.collector, host.submit.authority, read) if host.negotiator else {}
 
 
@@ -129,7 +136,7 @@ def _jobs(queue: Records, schedd: str) -> list[JobId]:
 def _spool_files(spool: Path) -> Iterator[tuple[str, Path]]:
     for path in sorted(spool.rglob("*")):
         name = str(path.relative_to(spool))
-        if not name.startswith((HISTORY_FILE, WITNESS_FILE, _STAGING)):
+        if not name.startswith((HISTORY_FILE, WITNESS_FILE, REPLAY_FILES, LOSSES_FILE, _STAGING)):
             yield name, path
 
 

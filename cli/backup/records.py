@@ -1,12 +1,18 @@
 """Redis keys as plain data, which any version of Redis can take back."""
 
 from collections.abc import Iterable, Iterator
-from importlib.resources import files
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from redis.asyncio import Redis
 
+from ...scheduler.schedd.storage.layout import RESTORING
+from ...shared.brokers.keys import QueueKeys
+
 NEGOTIATOR_PREFIXES = ("negotiator:",)
+
+_COMMANDS_PER_PIECE = 2000
+_WORDS_PER_COMMAND = 1000  # even, to keep fields with their values
 
 
 class Record(NamedTuple):
@@ -36,21 +42,33 @@ def renamed(records: Records, schedd: str) -> Records:
     return {f"{space}:{schedd}:{rest}": record for (space, _, rest), record in parts}
 
 
-async def snapshot(redis: Redis, prefixes: Iterable[str]) -> Records:
-    script = redis.register_script((files(__package__) / "snapshot.lua").read_text())
-    found = await script(args=[f"{prefix}*" for prefix in prefixes])
-    return {key: Record(kind, content) for key, kind, content in sorted(found)}
-
-
 async def replace(redis: Redis, old: Iterable[str], new: Records) -> None:
     """All at once or not at all."""
-    async with redis.pipeline() as commands:
-        for key in {*old, *new}:
-            commands.delete(key)
-        for key, record in new.items():
-            for command in _commands(key, record):
-                commands.execute_command(*command)
-        await commands.execute()
+    await _transaction(redis, _replacing(old, new))
+
+
+async def replace_queue(redis: Redis, schedd: str, old: Records, new: Records) -> None:
+    """In pieces, between which Redis serves others. No schedd opens the queue before the last."""
+    meta = QueueKeys(schedd).meta
+    await redis.hset(meta, RESTORING, "1")
+    rest = {key: record for key, record in new.items() if key != meta}
+    commands = _replacing(old.keys() - {meta}, rest)
+    while piece := list(islice(commands, _COMMANDS_PER_PIECE)):
+        await _transaction(redis, piece)
+    await replace(redis, [], {meta: new[meta]})
+
+
+async def _transaction(redis: Redis, commands: Iterable[list[str]]) -> None:
+    async with redis.pipeline() as pipeline:
+        for command in commands:
+            pipeline.execute_command(*command)
+        await pipeline.execute()
+
+
+def _replacing(old: Iterable[str], new: Records) -> Iterator[list[str]]:
+    yield from (["UNLINK", key] for key in {*old, *new})
+    for key, record in new.items():
+        yield from _commands(key, record)
 
 
 def _commands(key: str, record: Record) -> Iterator[list[str]]:
@@ -61,4 +79,5 @@ def _commands(key: str, record: Record) -> Iterator[list[str]]:
             yield ["ZADD", key, *reversed(record.content)]  # each score before its member
         case kind:
             writers = {"string": "SET", "hash": "HSET", "set": "SADD", "list": "RPUSH"}
-            yield [writers[kind], key, *record.content]
+            for first in range(0, len(record.content), _WORDS_PER_COMMAND):
+                yield [writers[kind], key, *record.content[first : first + _WORDS_PER_COMMAND]]

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -15,9 +15,10 @@ import click
 from ...shared.classad import literal
 from ...shared.client import Schedd, Selection
 from ...shared.errors import KunturError
-from ...shared.eventlog.events import EventType
+from ...shared.eventlog.events import Event, EventType
 from ...shared.eventlog.reader import LogReader
 from ...shared.submit import Description, Options, build
+from ..log_waiting import Patience
 from ..options import CondorCommand, option
 from ..selecting import all_of
 
@@ -96,8 +97,16 @@ def _run(description: Description, log: Path) -> int:
             raise
 
 
+def _events(log: Path) -> Iterator[Event]:
+    reader = LogReader(log)
+    patience = Patience(reader)
+    while True:
+        yield from reader.read()
+        patience.wait_for_more()
+
+
 def _exit_status(log: Path) -> int:
-    for event in LogReader(log).follow():
+    for event in _events(log):
         details = event.details
         if event.type == EventType.JOB_TERMINATED:
             if "TerminatedBySignal" in details:

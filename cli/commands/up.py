@@ -5,7 +5,9 @@ from functools import partial
 
 import click
 
+from ...scheduler.queue_losses import how_to_dismiss, read_losses
 from ...shared.config import pool_home
+from ...shared.config.settings.pool import SPOOL
 from ..pool import lifecycle
 from ..pool.choices import Choices
 from ..pool.home import Home, file_errors_explained
@@ -43,6 +45,9 @@ def command(cpus: int | None, memory: int | None, workers: int | None, config: s
     asked = Choices(cpus, memory, workers, config and os.path.abspath(config))
     with file_errors_explained():
         started = lifecycle.up(home, asked, partial(click.echo, err=True))
+    spool = home.load_config()[SPOOL]
+    if losses := read_losses(spool):
+        click.echo("\n".join(["Warning:", *losses, how_to_dismiss(spool)]), err=True)
     count = Choices.read(home).workers or 1
     click.echo(
         f"The pool is {'up' if started else 'already up'} in {home.path}, "

@@ -3,7 +3,6 @@
 import math
 import re
 import sys
-import time
 
 import click
 
@@ -11,11 +10,8 @@ from ...shared.errors import KunturError
 from ...shared.eventlog.events import Event, EventType
 from ...shared.eventlog.outstanding import Outstanding
 from ...shared.eventlog.reader import LogReader
+from ..log_waiting import Patience
 from ..options import CondorCommand, option, uses, without_effect
-
-# Most waits end sooner than this, and never pay for looking for the pool.
-_QUIET_SECONDS = 1.0
-_POOL_CHECK_SECONDS = 15.0
 
 _STATUS = {
     EventType.SUBMIT: "submitted",
@@ -53,8 +49,8 @@ def command(
     """Wait until the jobs in an event log have completed or been removed.
 
     With a cluster or a job, wait for that alone. The exit status is 0 when they have ended,
-    whether or not they succeeded, and 1 when the time runs out. Only the log is needed, so the
-    wait goes on through a restart of the pool.
+    whether or not they succeeded, and 1 when the time runs out. The wait goes on through a
+    restart of the pool, and while events cannot be written to the log.
     """
     if num is not None and (num < 1 or allevents):
         raise click.UsageError("-num must be greater than zero, and cannot go with -allevents")
@@ -63,7 +59,8 @@ def command(
     jobs = _jobs_named(job)
     report = _Report(status, _echo_formats() if echo else None)
     reader = LogReader(log)
-    patience = _Patience(reader, math.inf if wait is None else wait)
+    patience = Patience(reader, math.inf if wait is None else wait)
+    is_whole = False  # whether the log had every event when it was last read
     while True:
         for event, text in reader.read_with_text(details=report.needs_details):
             if jobs.note(event) and (status or echo):
@@ -72,13 +69,16 @@ def command(
                 print(f"Specifed number of jobs ({num}) done.")  # HTCondor's spelling
                 return
         # More jobs may yet join the log, as a DAG's nodes do.
-        if jobs.done and not allevents and num is None:
+        seems_done = jobs.done and not allevents and num is None
+        if seems_done and (is_whole or (job and jobs.ended)):
             if not jobs.mentioned:
                 print(f"Warning: {log} mentions no job {job or 'at all'}.", file=sys.stderr)
             print("All jobs done.")
             return
         sys.stdout.flush()
-        if not patience.wait_for_more():
+        # A log on a full disk may lack even the submissions.
+        is_whole = seems_done and not patience.is_behind()
+        if not is_whole and (patience.is_over if seems_done else not patience.wait_for_more()):
             print("Time expired.")
             click.get_current_context().exit(1)
 
@@ -124,34 +124,3 @@ def _converted(event: Event, text: bytes, formats: set[str]) -> bytes:
     if style == "text" and event.type not in WRITABLE:
         return text
     return render(event, style, utc="UTC" in formats)
-
-
-class _Patience:
-    """Waits for the log to grow, and says once if there is no pool to make it grow."""
-
-    def __init__(self, reader: LogReader, seconds: float) -> None:
-        self._reader = reader
-        self._deadline = time.monotonic() + seconds
-        self._quiet_seconds = _QUIET_SECONDS
-
-    def wait_for_more(self) -> bool:
-        while (left := self._deadline - time.monotonic()) > 0:
-            if self._reader.wait(min(left, self._quiet_seconds)):
-                return True
-            if self._quiet_seconds < math.inf:
-                self._quiet_seconds = _POOL_CHECK_SECONDS if _pool_answers() else math.inf
-        return False
-
-
-def _pool_answers() -> bool:
-    from ...shared.client.connection import Connection
-    from ...shared.client.requests import SOCKET_NAME
-    from ...shared.config import load_config
-    from ...shared.config.settings import pool
-
-    try:
-        Connection(load_config()[pool.RUN] / SOCKET_NAME, patience=0).close()
-    except KunturError as error:
-        print(f"{error}\nStill waiting for the jobs.", file=sys.stderr)
-        return False
-    return True

@@ -10,6 +10,7 @@ import click
 
 from ...shared.client import Schedd
 from ...shared.eventlog.reader import EventLogError, LogReader
+from ..log_waiting import why_behind
 from ..options import Callback, CondorCommand, option, uses, without_effect
 from ..watch.screen import Screen
 from ..watch.sources import Sources, Wanted
@@ -114,11 +115,18 @@ def _watch(
     tracker = Tracker()
     readers = [LogReader(log) for log in sources.logs]
     readers = [reader for reader in readers if _catch_up(reader, sources, tracker)]
-    next_frame = 0.0
+    next_frame, is_whole, warned = 0.0, False, ""
     while readers:
         statuses = tracker.statuses()
         met = next((each for each in conditions if statuses and each.holds(statuses)), None)
-        if met or time.monotonic() >= next_frame:
+        # A log on a full disk may lack even some submissions.
+        was_whole, is_whole = is_whole, False
+        if met and met.grouper != "any" and not was_whole:
+            met, reason = None, why_behind([reader.path for reader in readers])
+            if reason and reason != warned:
+                _warn(warned := reason)
+            is_whole = not reason
+        if met or (time.monotonic() >= next_frame and not is_whole):
             width = shutil.get_terminal_size().columns
             clusters = tracker.clusters.values()
             screen.show(frame(clusters, sources.batch_names, layout, width, _now()))

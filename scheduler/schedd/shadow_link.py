@@ -18,6 +18,7 @@ from ...shared.protocol.shadow import (
     Logged,
     Lookup,
     Relayed,
+    Stuck,
 )
 from .clerk import AttemptChange, Clerk
 from .job import AttemptState, Job, public_part
@@ -27,6 +28,7 @@ from .results import Results
 
 class ShadowLink:
     def __init__(self, clerk: Clerk, results: Results) -> None:
+        self.stuck_logs: dict[tuple[str, str], str] = {}  # the reason, by owner and path
         self._clerk = clerk
         self._results = results
         self._channel: Channel[FromShadow] | None = None
@@ -39,6 +41,8 @@ class ShadowLink:
             self._channel.close()
         channel = self._channel = Channel(reader, writer, FromShadow)
         self._looked_up.clear()
+        self.stuck_logs.clear()
+        self._logged = (0, 0)
         for job in self._clerk.queue.attempts.values():
             self._resume_commit(job)
         # The shadow must hear of unfinished commits before it gets any answer, lest it take their
@@ -53,13 +57,14 @@ class ShadowLink:
             if self._channel is channel:
                 self._channel = None
 
-    async def logs_written(self, patience: float) -> None:
+    async def logs_written(self, patience: float) -> bool:
         """Wait until the event logs have caught up, for as long as the shadow is getting on."""
         await self._clerk.journal.stored()
         goal = _position(self._clerk.journal.last_event)
         with contextlib.suppress(TimeoutError):
             while self._logged < goal:
                 await asyncio.wait_for(self._progress.wait(), patience)
+        return self._logged >= goal
 
     def attempt_changed(self, change: AttemptChange) -> None:
         job, before, after = change
@@ -90,6 +95,10 @@ class ShadowLink:
             case Fault() if job := self._clerk.queue.attempts.get(message.attempt):
                 ended = message.attempt if message.is_over else None
                 self._clerk.hold_faulted(job, Faulted(message.reason, ended))
+            case Stuck(reason=""):
+                self.stuck_logs.pop((message.owner, message.path), None)
+            case Stuck():
+                self.stuck_logs[message.owner, message.path] = message.reason
             case Logged():
                 self._logged = _position(message.entry)
                 self._progress.set()

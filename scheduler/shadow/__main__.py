@@ -33,7 +33,16 @@ async def main(daemon: Daemon) -> None:
     )
     daemon.on_reconfig(lambda new: shadow.set_buffer(new[settings.MAX_TRANSFER_BUFFER_MB]))
     redis = connect_redis(credentials.queue, credentials.authority)
-    logs = daemon.spawn(write_event_logs(redis, QueueKeys(credentials.name), agents, shadow.logged))
+
+    async def write_logs() -> None:
+        # The schedd first gives Redis back any events that it has lost, which logs may have.
+        await shadow.schedd.has_connected.wait()
+        keys, schedd = QueueKeys(credentials.name), shadow.schedd
+        await write_event_logs(
+            redis, keys, agents, schedd.logged, schedd.stuck, is_final=lambda: daemon.final
+        )
+
+    logs = daemon.spawn(write_logs())
     try:
         await shadow.open()
         shadow.pools.admit(read_admissions(daemon.config))

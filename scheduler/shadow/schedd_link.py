@@ -8,7 +8,7 @@ import structlog
 
 from ...shared.local.channel import Channel
 from ...shared.protocol.reports import Answer
-from ...shared.protocol.shadow import FromShadow, Logged, Relayed, ToShadow
+from ...shared.protocol.shadow import FromShadow, Logged, Relayed, Stuck, ToShadow
 
 _RETRY_SECONDS = 0.1
 _KEPT_REPORTS = 10_000
@@ -21,11 +21,13 @@ class ScheddLink:
         self, socket: Path, receive: Callable[[ToShadow], None], changed: Callable[[bool], None]
     ) -> None:
         """`changed` is told whenever a connection is made or lost."""
+        self.has_connected = asyncio.Event()
         self._socket = socket
         self._receive = receive
         self._changed = changed
         self._channel: Channel[ToShadow] | None = None
         self._logged: Logged | None = None
+        self._stuck: dict[tuple[str, str], Stuck] = {}
         # Machines repeat their reports, but not soon: keeping the latest shortens a restart.
         self._kept: dict[tuple[str, int], Relayed] = {}
 
@@ -44,6 +46,12 @@ class ScheddLink:
     def logged(self, entry: str) -> None:
         self._logged = Logged(entry)
         self.send(self._logged)
+
+    def stuck(self, message: Stuck) -> None:
+        self._stuck[message.owner, message.path] = message
+        if not message.reason:
+            del self._stuck[message.owner, message.path]
+        self.send(message)
 
     async def stay_connected(self) -> None:
         while True:
@@ -70,6 +78,9 @@ class ScheddLink:
         self._changed(False)
 
     def _catch_up(self) -> None:
+        self.has_connected.set()
+        for stuck in self._stuck.values():
+            self.send(stuck)
         if self._logged is not None:
             self.send(self._logged)
         kept, self._kept = self._kept, {}

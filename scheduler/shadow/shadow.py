@@ -30,10 +30,10 @@ class Shadow:
         spawn: Spawn,
     ) -> None:
         self._spawn = spawn
-        self._schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
+        self.schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
         self._claims = Claims(claims)
-        self._attempts = Attempts(self._schedd, agents, journals, shelf, self._claims, spawn)
-        self._relay = Relay(self._schedd, self._attempts, agents)
+        self._attempts = Attempts(self.schedd, agents, journals, shelf, self._claims, spawn)
+        self._relay = Relay(self.schedd, self._attempts, agents)
         self.pools = Pools(
             credentials, spawn, reported=self._relay.report, requested=self._requested
         )
@@ -44,7 +44,7 @@ class Shadow:
     async def open(self) -> None:
         self._attempts.recover()
         self._tasks = [
-            self._spawn(self._schedd.stay_connected()),
+            self._spawn(self.schedd.stay_connected()),
             self._spawn(self._claims.expire()),
         ]
         await self.pools.open()
@@ -57,9 +57,6 @@ class Shadow:
 
     def set_buffer(self, megabytes: int) -> None:
         self._requests.buffer_bytes = megabytes * 2**20
-
-    def logged(self, entry: str) -> None:
-        self._schedd.logged(entry)
 
     def _requested(self, machine: str, message: ToShadowData) -> None:
         self._requests.receive(machine, message)

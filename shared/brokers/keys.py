@@ -84,6 +84,16 @@ class QueueKeys(NamedTuple):
         return f"queue:{self.name}:logs"
 
     @property
+    def flushed_logs(self) -> str:
+        """Like `logs`, but old enough to hold after a power cut; with the host's boot id."""
+        return f"queue:{self.name}:flushed-logs"
+
+    @property
+    def backup(self) -> str:
+        """List of the batches stored while a backup is being read. commit.lua knows its name."""
+        return f"{self.meta}:backup"
+
+    @property
     def mail(self) -> str:
         """Hash of the notices that wait to be mailed, as JSON."""
         return f"queue:{self.name}:mail"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from ..config import Config, load_config
 from ..config.settings import pool as pool_settings
-from .connection import Connection
+from .connection import Connection, NoPoolError
 from .requests import SOCKET_NAME
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Caller:
         self.config = config or load_config()
         self._target = {"name": name, "pool": pool} if name or pool else None
         self._idle: Connection | None = None
+        self._explained: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -58,11 +60,25 @@ class Caller:
         self._idle = connection
 
     def _connect(self) -> Connection:
-        connection = Connection(self.config[pool_settings.RUN] / SOCKET_NAME, _RESTART_SECONDS)
+        path = self.config[pool_settings.RUN] / SOCKET_NAME
+        try:
+            connection = Connection(path, _RESTART_SECONDS, self._explain_delay)
+        except NoPoolError as error:
+            from .delays import disk_shortage
+
+            raise NoPoolError(f"{error}\n{disk_shortage(self.config)}".strip()) from None
         self._introduce(connection)
         if self._target:
             final_value(connection.request("locate", dict(self._target)))
         return connection
+
+    def _explain_delay(self) -> None:
+        from .delays import reason_for_delay
+
+        reason = reason_for_delay(self.config)
+        if reason and reason not in self._explained:
+            self._explained.add(reason)
+            print(f"{reason}\nStill waiting for the schedd.", file=sys.stderr)
 
     def _introduce(self, connection: Connection) -> None:
         """The kernel says who calls, unless a subclass has other credentials."""

@@ -5,13 +5,14 @@ A request is [version, name, arguments]. It is answered by any number of ["part"
 """
 
 import contextlib
+import select
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
-from ..config.detected import uses_site
+from ..config.detected import pool_home, uses_site
 from ..errors import KunturError
 from ..local import sockets
 from ..local.packing import pack, unpacker
@@ -19,6 +20,7 @@ from .requests import CLIENT_VERSION
 
 _READ_BYTES = 2**18
 _RETRY_SECONDS = 0.05
+_DELAY_MILLISECONDS = 3000
 
 
 class NoPoolError(KunturError):
@@ -38,9 +40,22 @@ def _absence(path: Path) -> str:
     return f"No pool is running (no schedd at {path}). Start one with: kuntur up"
 
 
+def _require_this_host() -> None:
+    """A socket in a shared home refuses every other host."""
+    from ..supervision.hosts import elsewhere, other_host
+
+    if not uses_site() and (host := other_host(pool_home())):
+        raise NoPoolError(elsewhere(pool_home(), host)) from None
+
+
 class Connection:
-    def __init__(self, path: Path, patience: float) -> None:
-        """Wait up to `patience` seconds for a schedd that is being restarted."""
+    def __init__(
+        self, path: Path, patience: float, on_delay: Callable[[], None] = lambda: None
+    ) -> None:
+        """Wait up to `patience` seconds for a schedd that is being restarted.
+
+        `on_delay` is called every few seconds while an answer does not come.
+        """
         deadline = time.monotonic() + patience
         while True:
             try:
@@ -49,10 +64,14 @@ class Connection:
             except PermissionError:
                 raise NoPoolError(f"The pool at {path.parent} belongs to another user.") from None
             except OSError as error:
+                _require_this_host()
                 # A schedd that stops for good takes its socket away.
                 if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
                     raise NoPoolError(_absence(path)) from None
                 time.sleep(_RETRY_SECONDS)
+        self._on_delay = on_delay
+        self._readable = select.poll()
+        self._readable.register(self._socket, select.POLLIN)
         self._replies = unpacker()
         self._is_owed_answer = False
 
@@ -83,6 +102,8 @@ class Connection:
                     if kind == "done":
                         return value
                     yield value
+                while not self._readable.poll(_DELAY_MILLISECONDS):
+                    self._on_delay()
                 data = self._socket.recv(_READ_BYTES)
                 if not data:
                     raise ConnectionResetError

@@ -86,5 +86,13 @@ class Fault(Message):
     is_over: bool  # its machine has reported its end
 
 
-FromShadow = Relayed | Lookup | Committed | Keep | Logged | Fault
+class Stuck(Message):
+    """An event log cannot be written. With no reason, it has caught up or is given up."""
+
+    owner: str
+    path: str
+    reason: str = ""
+
+
+FromShadow = Relayed | Lookup | Committed | Keep | Logged | Stuck | Fault
 ToShadow = Known | Gone | Commit | Kept

@@ -30,6 +30,10 @@ class Process(NamedTuple):
                 os.kill(self.pid, number)
 
 
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def _birth(pid: int) -> str | None:
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -38,7 +42,7 @@ def _birth(pid: int) -> str | None:
     state, threads, ticks = fields[0], int(fields[17]), int(fields[19])
     if state in (b"Z", b"X") and threads <= 1:
         return None
-    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{ticks}"
+    return f"{boot_id()}/{ticks}"
 
 
 def end(processes: Iterable[Process], number: signal.Signals, patience: float) -> None:

@@ -1,10 +1,13 @@
 """Acknowledged jobs survive the pool's daemons, and each ends once."""
 
 import os
+import resource
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
+from support.agents import agent_process
 from support.needs import htcondor_bindings
 from support.pool import Pool
 from support.waiting import wait_until
@@ -99,3 +102,66 @@ def test_operators_read_jobs_but_not_environments_and_finished_jobs_leave_redis(
     assert "sesame" not in stored
     finish_sweep(fragile, tmp_path, cluster)
     wait_until(lambda: not keys(), "the jobs to leave Redis")
+
+
+def cut_power(pool, size_of_redis_file):
+    """Redis's file then ends in zeros where its last writes were."""
+    pids = [process["pid"] for process in pool.processes()]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+    wait_until(lambda: not pool.processes(), "the pool's end")
+    with redis_file(pool).open("r+b") as file:
+        file.truncate(size_of_redis_file)
+        file.truncate(size_of_redis_file + 300)
+
+
+def redis_file(pool):
+    return max(pool.home.glob("redis/appendonlydir/*.incr.aof"))
+
+
+def test_what_a_power_cut_takes_from_redis_is_replayed_or_else_reported(fragile, tmp_path):
+    cluster = start_sweep(fragile, tmp_path)
+    size = redis_file(fragile).stat().st_size
+    held = fragile.submit("executable = /bin/true\nhold = true\nqueue\n", tmp_path)
+    (tmp_path / "go").touch()
+    wait_until(lambda: "\n005 " in (tmp_path / "log").read_text(), "a job's end")
+    cut_power(fragile, size)
+    said = fragile.start().stderr
+    assert str(next(fragile.home.glob("redis/damaged-*"))) in said
+    assert "lost" not in said
+    finish_sweep(fragile, tmp_path, cluster)
+    assert fragile.run("condor_q", held, "-af", "JobStatus").stdout == "5\n"
+
+    size = redis_file(fragile).stat().st_size
+    lost = fragile.submit("executable = /bin/true\nhold = true\nqueue\n", tmp_path)
+    cut_power(fragile, size)
+    for path in fragile.home.glob("spool/queue-replay*"):
+        path.unlink()
+    assert f"as cluster {lost} are gone" in fragile.start().stderr
+    assert f"as cluster {lost} are gone" in fragile.run("kuntur", "doctor", check=False).stdout
+    fragile.run("condor_rm", held)
+
+
+def test_followers_of_a_log_on_a_full_disk_wait_for_its_events(fragile, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    fragile.submit("executable = /bin/true\nlog = link/log\nqueue\n", tmp_path)
+    fragile.run("condor_wait", tmp_path / "log")
+    # To the shadow's agent, this limit is a disk that takes no more of the log.
+    agent = agent_process(fragile.home / "run/agents/shadow")
+    limits = agent.rlimit(resource.RLIMIT_FSIZE)
+    agent.rlimit(resource.RLIMIT_FSIZE, ((tmp_path / "log").stat().st_size, limits[1]))
+    try:
+        fragile.submit("executable = /bin/true\nlog = link/log\nqueue\n", tmp_path)
+        result = fragile.run("condor_wait", "-wait", 0, tmp_path / "log", check=False)
+        assert (result.returncode, result.stdout) == (1, "Time expired.\n")
+        assert "cannot be written yet" in result.stderr
+        command = ["condor_watch_q", "-files", tmp_path / "log", "-exit", "all,done,0"]
+        watching = subprocess.Popen(command, env=fragile.env, stdout=-1, stderr=-1)
+        assert b"cannot be written yet" in watching.stderr.readline()
+    finally:
+        agent.rlimit(resource.RLIMIT_FSIZE, limits)
+    fragile.run("condor_wait", tmp_path / "log")
+    assert (tmp_path / "log").read_text().count("Job terminated.") == 2
+    watching.communicate(timeout=60)
+    assert watching.returncode == 0

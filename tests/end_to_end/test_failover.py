@@ -149,10 +149,12 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def jobs(site, tmp_path):
-    return Jobs(site, tmp_path)
+    yield Jobs(site, tmp_path)
+    site.use("")
 
 
 def test_the_schedd_gives_a_promoted_replica_what_it_lacks(site, jobs):
+    site.use("REDIS_COMMIT_REPLICAS = 0")
     site.redis.cut_replication()
     held = jobs.submit("held", more="hold = true")
     jobs.submit("short", count=4)
@@ -171,6 +173,7 @@ def test_the_schedd_gives_a_promoted_replica_what_it_lacks(site, jobs):
 
 
 def test_a_schedd_that_died_with_the_primary_repeats_no_number_and_overlaps_no_run(site, jobs):
+    site.use("REDIS_COMMIT_REPLICAS = 0\nREDIS_REPLAY_BUFFER_MB = 0")
     first = jobs.submit("first", "first-gate", more="request_cpus = 2")
     wait_until(lambda: jobs.runs, "the first job to fill the machine")
     jobs.submit("second", "gate")
@@ -184,6 +187,7 @@ def test_a_schedd_that_died_with_the_primary_repeats_no_number_and_overlaps_no_r
     site.restart_schedd(meanwhile=lambda: site.redis.fail_over(signal.SIGKILL))
 
     assert site.events("queue_went_back")[-1]["lost_clusters"] == f"{lost}-{lost}"
+    assert f"as cluster {lost} are gone" in site.run("kuntur", "doctor", check=False).stdout
     assert jobs.submit("later") == lost + 1
     wait_until(lambda: jobs.runs["second0"] == 2, "the forgotten run to make way for another")
     jobs.finish("gate", 3)
@@ -192,23 +196,19 @@ def test_a_schedd_that_died_with_the_primary_repeats_no_number_and_overlaps_no_r
     site.redis.revive()
 
 
-def test_a_commit_can_be_made_to_wait_for_a_replica(site, jobs):
-    site.use("REDIS_COMMIT_REPLICAS = 1")
-    try:
-        site.redis.cut_replication()
-        (jobs.folder / "job.sub").write_text(jobs.describe("safe", "gate"))
-        command = ["condor_submit", "-terse", "job.sub"]
-        with subprocess.Popen(command, cwd=jobs.folder, env=site.env, stdout=-1) as submitting:
-            try:
-                wait_until(lambda: "0 replicas have the commit" in site.log("schedd"), "a warning")
-                assert submitting.poll() is None
-            finally:
-                site.redis.mend_replication()
-            cluster = int(submitting.communicate(timeout=120)[0].partition(b".")[0])
-        assert site.redis.ask(site.redis.replica, "HGET", "queue:submit:clusters", cluster) == "1"
-        jobs.finish("gate", 1)
-    finally:
-        site.use("")
+def test_a_commit_waits_for_a_replica_by_default_and_says_so(site, jobs):
+    site.redis.cut_replication()
+    (jobs.folder / "job.sub").write_text(jobs.describe("safe", "gate"))
+    command = ["condor_submit", "-terse", "job.sub"]
+    with subprocess.Popen(command, cwd=jobs.folder, env=site.env, stdout=-1, stderr=-1) as submit:
+        try:
+            assert b"0 replicas have the commit" in submit.stderr.readline()
+            assert submit.poll() is None
+        finally:
+            site.redis.mend_replication()
+        cluster = int(submit.communicate(timeout=120)[0].partition(b".")[0])
+    assert site.redis.ask(site.redis.replica, "HGET", "queue:submit:clusters", cluster) == "1"
+    jobs.finish("gate", 1)
 
 
 def test_jobs_go_on_when_the_node_that_leads_the_queues_dies(site, jobs):

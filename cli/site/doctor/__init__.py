@@ -14,6 +14,7 @@ Check = Callable[[Home, Config], Iterator[Finding]]
 
 _EVERYWHERE: dict[str, Check] = {
     "processes": host.processes,
+    "queue": host.queue,
     "brokers": brokers.logins,
     "secrets": host.secrets,
     "disk": host.disks,

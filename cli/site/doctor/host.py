@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from ....scheduler.queue_losses import how_to_dismiss, read_losses
 from ....shared.config import Config
 from ....shared.config.settings import pool as settings
 from ....shared.config.settings.containment import BASE_CGROUP
@@ -34,6 +35,12 @@ def processes(home: Home, config: Config) -> Iterator[Finding]:
     if not late:
         labels = ", ".join(entry.label for entry in status.entries)
         yield Finding(Level.OK, "processes", f"master, {labels}")
+
+
+def queue(home: Home, config: Config) -> Iterator[Finding]:
+    spool = config[settings.SPOOL]
+    for loss in read_losses(spool):
+        yield Finding(Level.FAIL, "queue", loss, how_to_dismiss(spool))
 
 
 def service(home: Home, config: Config) -> Iterator[Finding]:

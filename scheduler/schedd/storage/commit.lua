@@ -66,6 +66,8 @@ local time = string.match(last_event, '%d+')
 if not time or tonumber(time) < tonumber(ARGV[4]) then
   time = ARGV[4]
 end
+-- The list exists only while a backup reads the queue, which needs to know what changes meanwhile.
+redis.call('RPUSHX', KEYS[1] .. ':backup', ARGV[3])
 local commands = cmsgpack.unpack(ARGV[3])
 for _, command in ipairs(commands) do
   if command[1] == 'XADD' then

@@ -29,6 +29,11 @@ class Journal:
         self._callbacks: list[Callable[[], object]] = []
         self._work = asyncio.Event()
 
+    @property
+    def obstacle(self) -> str:
+        """Why changes are not being stored, if they are not."""
+        return self._batches.obstacle
+
     def write(self, *commands: Command) -> None:
         """Everything written in one turn of the event loop is stored together or not at all."""
         self._commands += commands

@@ -15,6 +15,7 @@ from ..rows import SEPARATOR, with_common_texts
 from .journal import Command
 
 FORMAT_VERSION = 1
+RESTORING = "restoring"  # a field of `meta` while the queue is being replaced
 
 # No attribute's name starts with "@".
 _ATTEMPT = "@attempt"

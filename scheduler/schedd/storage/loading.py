@@ -15,7 +15,7 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.errors import KunturError
 from ..job import Job, QueuedCluster
 from .batches import finish_commit
-from .layout import FORMAT_VERSION, read_cluster, read_environments, read_job
+from .layout import FORMAT_VERSION, RESTORING, read_cluster, read_environments, read_job
 from .witness import Position, parse_position
 
 _SCRIPT = (files(__package__) / "read.lua").read_text()
@@ -51,6 +51,8 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
         raise KunturError(
             f"the queue has format {meta['format']}, written by a newer Kuntur; upgrade this one"
         )
+    if RESTORING in meta:
+        raise KunturError("a restore was interrupted; run `kuntur restore FILE --force` again")
     if "unfinished" in meta:
         await finish_commit(redis, keys, int(meta["epoch"]))
         return await take_over(redis, keys, above)

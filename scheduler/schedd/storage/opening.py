@@ -2,6 +2,7 @@
 
 import gc
 from functools import partial
+from pathlib import Path
 
 import structlog
 from redis.asyncio import Redis
@@ -12,20 +13,24 @@ from ....shared.config import Config
 from ....shared.config.settings import failover as settings
 from ....shared.config.settings import pool
 from ....shared.daemon.runtime import Daemon
+from ....shared.errors import KunturError
 from ....shared.host_address import host_address
+from ...queue_losses import record_loss
 from ..clerk import Clerk
 from ..demand import DemandIndex
 from ..job import Job, QueuedCluster
 from ..queue import Queue
-from .batches import Batches, Durability
+from .batches import Batches, replay_lost
 from .history import History
 from .history_file import HISTORY_FILE, HistoryFile
 from .journal import Journal
 from .layout import Layout
 from .loading import Takeover, read_clusters, take_over
+from .replay_log import ReplayLog
 from .witness import WITNESS_FILE, Witness
 
 _SENTINEL_REPLAY_MB = 64
+_LONE_REPLAY_MB = 8
 
 log = structlog.get_logger()
 
@@ -37,12 +42,15 @@ async def open_queue(daemon: Daemon, redis: Redis) -> Clerk:
     replicated = BrokerUrl.parse(daemon.credentials.queue).uses_sentinel
     file = HistoryFile(spool / HISTORY_FILE)
     witness = Witness(spool / WITNESS_FILE, keys.name, flushes=replicated)
+    replay_log = ReplayLog(spool, keys.name)
+    await replay_lost(redis, keys, replay_log)
     takeover = await take_over(redis, keys, above=witness.note.position[0])
     if went_back := takeover.position < witness.note.position:
+        _report_loss(spool, takeover, witness, file)
         takeover = await _pass_over_lost(takeover, witness)
     takeover = takeover._replace(last_cluster=max(takeover.last_cluster, file.last_cluster()))
 
-    batches = Batches(redis, keys, takeover.epoch)
+    batches = Batches(redis, keys, takeover.epoch, replay_log, takeover.position)
     configure = partial(_configure, batches, replicated)
     configure(daemon.config)
     daemon.on_reconfig(configure)
@@ -68,8 +76,23 @@ async def open_queue(daemon: Daemon, redis: Redis) -> Clerk:
 def _configure(batches: Batches, replicated: bool, config: Config) -> None:
     megabytes = config[settings.REDIS_REPLAY_BUFFER_MB]
     if megabytes is None:
-        megabytes = _SENTINEL_REPLAY_MB if replicated else 0
-    batches.durability = Durability(config[settings.REDIS_COMMIT_REPLICAS], megabytes * 2**20)
+        megabytes = _SENTINEL_REPLAY_MB if replicated else _LONE_REPLAY_MB
+    batches.replay_log.limit = megabytes * 2**20
+    replicas = config[settings.REDIS_COMMIT_REPLICAS]
+    batches.replicas = int(replicated) if replicas is None else replicas
+
+
+def _report_loss(spool: Path, takeover: Takeover, witness: Witness, file: HistoryFile) -> None:
+    """A submission takes several commits, so Redis may know the id of a cluster that it lost."""
+    last = takeover.last_cluster
+    is_kept = not last or last in takeover.sizes or bool(file.procs(last))
+    later = range(last + is_kept, witness.note.last_cluster + 1)
+    staged = [range(each, each + 1) for each in sorted(takeover.staged) if each not in later]
+    since = int(takeover.last_event.partition("-")[0]) / 1000 if takeover.last_event else None
+    try:
+        record_loss(spool, since, [*staged, later])
+    except OSError as error:
+        raise KunturError(f"cannot record in {spool} that jobs were lost: {error}") from None
 
 
 async def _pass_over_lost(takeover: Takeover, witness: Witness) -> Takeover:

@@ -2,6 +2,9 @@
 
 The checkpoint is saved about once a second. What was written since is found again in the files'
 tails, which is also how a log carries on after a write that failed midway.
+
+Logs are not flushed. After a crash of the host the shadow starts from an older checkpoint instead,
+up to which the kernel has written them out by itself.
 """
 
 import asyncio
@@ -19,6 +22,7 @@ from redis.asyncio import Redis
 
 from ....shared.agent.client import Agents
 from ....shared.brokers.keys import QueueKeys
+from ....shared.protocol.shadow import Stuck
 from .backlog import Backlog, EntryId, Log
 from .store import Store
 from .writer import LogWriter
@@ -39,12 +43,17 @@ logger = structlog.get_logger()
 
 
 async def write_event_logs(
-    redis: Redis, keys: QueueKeys, agents: Agents, on_logged: Callable[[str], None]
+    redis: Redis,
+    keys: QueueKeys,
+    agents: Agents,
+    on_logged: Callable[[str], None],
+    on_stuck: Callable[[Stuck], None],
+    is_final: Callable[[], bool],
 ) -> None:
     """Runs until it is cancelled.
 
     `on_logged` gets an id up to which every event is in its logs, or its log is stuck. The ids
-    rise, and may fall between those of two entries.
+    rise, and may fall between those of two entries. `is_final` says whether the pool is stopping.
     """
     store = Store(redis, keys)
     stored = await store.load()
@@ -55,10 +64,13 @@ async def write_event_logs(
             backlog.add(entry_id, entry, time.monotonic())
     backlog.end_replay()
     try:
-        await _Follower(store, backlog, agents, on_logged).run()
+        await _Follower(store, backlog, agents, on_logged, on_stuck).run()
     finally:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(store.save(backlog.checkpoint()), SAVE_SECONDS)
+            async with asyncio.timeout(SAVE_SECONDS):
+                await store.save(backlog.checkpoint())
+                if is_final():  # else the next boot would bring back logs deleted meanwhile
+                    await store.mark_flushed(backlog.checkpoint())
 
 
 class _Folder:
@@ -71,12 +83,18 @@ class _Folder:
 
 class _Follower:
     def __init__(
-        self, store: Store, backlog: Backlog, agents: Agents, on_logged: Callable[[str], None]
+        self,
+        store: Store,
+        backlog: Backlog,
+        agents: Agents,
+        on_logged: Callable[[str], None],
+        on_stuck: Callable[[Stuck], None],
     ) -> None:
         self._store = store
         self._backlog = backlog
         self._agents = agents
         self._on_logged = on_logged
+        self._on_stuck = on_stuck
         self._tasks = asyncio.TaskGroup()
         self._writing: dict[Log, asyncio.Task[None]] = {}
         self._folders: WeakValueDictionary[tuple[str, str], _Folder] = WeakValueDictionary()
@@ -123,6 +141,7 @@ class _Follower:
         while True:
             await asyncio.sleep(SAVE_SECONDS)
             await self._store.save(self._backlog.checkpoint())
+            await self._store.follow_flushing()
             await self._store.trim()
 
     async def _watch(self) -> None:
@@ -167,6 +186,7 @@ class _Follower:
         else:
             if log.stuck_since is not None:
                 logger.info("event_log_caught_up", owner=owner, path=path)
+                self._on_stuck(Stuck(owner, path))
         finally:
             del self._writing[log]
             self._waiting.pop(log, None)
@@ -193,6 +213,7 @@ class _Follower:
         if log.stuck_since is None:
             owner, path, _ = log.target
             logger.warning("event_log_stuck", owner=owner, path=path, reason=reason)
+            self._on_stuck(Stuck(owner, path, reason))
             self._backlog.stick(log, time.monotonic())
             self._moved()
 
@@ -200,6 +221,7 @@ class _Follower:
         owner, path, _ = log.target
         lost = len(log.items)
         logger.warning("event_log_given_up", owner=owner, path=path, reason=reason, entries=lost)
+        self._on_stuck(Stuck(owner, path))
         self._backlog.drop(log)
 
     def _moved(self) -> None:

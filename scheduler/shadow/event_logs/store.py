@@ -1,5 +1,6 @@
 """The stream of events in Redis, and the record of how far it has been written."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,15 @@ from ....shared.brokers.keys import QueueKeys
 from ....shared.brokers.redis_link import persistently
 from ....shared.errors import KunturError
 from ....shared.eventlog.render import STYLES
+from ....shared.supervision.processes import boot_id
 from ...event_stream import Entry
 from .backlog import Checkpoint, EntryId, Target
 
 KEPT_FOR_FOLLOWERS = 50_000
+FLUSH_SECONDS = 45.0  # Linux writes a file out within 35 s
 
 _CURSOR = "cursor"  # every other field of the hash names a log that is behind
+_BOOT = "boot"
 _READ_ENTRIES = 500
 _BLOCK_MILLISECONDS = 5000
 _TRIM_STEP = 1000
@@ -31,13 +35,38 @@ class Store:
         self._keys = keys
         self._saved = Checkpoint(EntryId(), {})
         self._maybe_behind: set[Target] = set()
+        self._flushed = self._flushing = self._saved
+        self._flushing_since = time.monotonic()
+        self._boot = boot_id()
 
     async def load(self) -> Checkpoint:
         fields = await persistently(lambda: self._redis.hgetall(self._keys.logs))
-        cursor = EntryId.parse(fields.pop(_CURSOR, "0-0"))
-        behind = {Target.parse(name): EntryId.parse(first) for name, first in fields.items()}
-        self._saved, self._maybe_behind = Checkpoint(cursor, behind), set(behind)
+        self._saved = _checkpoint(fields)
+        self._maybe_behind = set(self._saved.behind)
+        fields = await persistently(lambda: self._redis.hgetall(self._keys.flushed_logs))
+        boot = fields.pop(_BOOT, None)
+        flushed = _checkpoint(fields) if boot else self._saved
+        if boot != self._boot:
+            await self.save(flushed)
+        await self.mark_flushed(flushed)
+        self._flushing, self._flushing_since = self._saved, time.monotonic()
         return self._saved
+
+    async def follow_flushing(self) -> None:
+        """Take the checkpoint of a while ago to be on the logs' disks by now."""
+        if time.monotonic() - self._flushing_since >= FLUSH_SECONDS:
+            if self._flushing != self._flushed:
+                await self.mark_flushed(self._flushing)
+            self._flushing, self._flushing_since = self._saved, time.monotonic()
+
+    async def mark_flushed(self, checkpoint: Checkpoint) -> None:
+        key = self._keys.flushed_logs
+        fields = {str(target): str(first) for target, first in checkpoint.behind.items()}
+        fields |= {_CURSOR: str(checkpoint.cursor), _BOOT: self._boot}
+        await persistently(
+            lambda: self._redis.pipeline().delete(key).hset(key, mapping=fields).execute()
+        )
+        self._flushed = checkpoint
 
     async def tip(self) -> EntryId:
         newest = await persistently(lambda: self._redis.xrevrange(self._keys.events, count=1))
@@ -80,8 +109,11 @@ class Store:
         self._saved, self._maybe_behind = checkpoint, set(checkpoint.behind)
 
     async def trim(self) -> None:
-        """Remove old entries that no recovery from the saved checkpoint would read."""
-        events, needed = self._keys.events, str(self._saved.replay_from)
+        """Remove old entries that no recovery from either checkpoint would read."""
+        events, needed = (
+            self._keys.events,
+            str(min(self._saved.replay_from, self._flushed.replay_from)),
+        )
 
         async def cut() -> None:
             excess = await self._redis.xlen(events) - KEPT_FOR_FOLLOWERS
@@ -89,6 +121,12 @@ class Store:
                 await self._redis.xtrim(events, minid=needed, approximate=True, limit=excess)
 
         await persistently(cut)
+
+
+def _checkpoint(fields: dict[str, str]) -> Checkpoint:
+    cursor = EntryId.parse(fields.pop(_CURSOR, "0-0"))
+    behind = {Target.parse(name): EntryId.parse(first) for name, first in fields.items()}
+    return Checkpoint(cursor, behind)
 
 
 def _parse(name: str, fields: Mapping[str, str]) -> Entry | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from ..types import FileInfo
 
 _STEP = os.O_PATH | os.O_DIRECTORY
+_BLOCK_BYTES = 2**16
 _APPEND = os.O_WRONLY | os.O_APPEND
 OWN_UMASK = 0o022
 
@@ -134,7 +135,22 @@ def appended_tail(path: str, limit: int) -> bytes:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
     with naming(path), closing(open_now(path, os.O_RDONLY)) as descriptor:
+        size = _without_final_zeros(descriptor)
+        if size is not None:
+            with contextlib.suppress(PermissionError):
+                os.truncate(path, size)
         return os.pread(descriptor, limit, max(0, os.fstat(descriptor).st_size - limit))
+
+
+def _without_final_zeros(descriptor: int) -> int | None:
+    """The file's size less the zeros that a power cut has left at its end, if there are any."""
+    size = end = os.fstat(descriptor).st_size
+    while end:
+        start = max(0, end - _BLOCK_BYTES)
+        end = start + len(os.pread(descriptor, end - start, start).rstrip(b"\0"))
+        if end > start:
+            break
+    return end if end < size else None
 
 
 def symlink(target: str, path: str) -> None:

@@ -1,5 +1,7 @@
+import asyncio
 import io
 import os
+import random
 import stat
 import tarfile
 
@@ -10,15 +12,22 @@ from support.pool import Pool
 from support.submit_hosts import SubmitHost
 from support.waiting import wait_until
 
-from kuntur.cli.backup import archive, counters
+from kuntur.cli.backup import archive, counters, snapshot
 from kuntur.cli.backup.lone_redis import lone_redis
-from kuntur.cli.backup.records import Record, fields
+from kuntur.cli.backup.records import Record, fields, replace_queue
 from kuntur.cli.pool.programs import find_programs
+from kuntur.scheduler.schedd.storage.batches import Batches
 from kuntur.scheduler.schedd.storage.history_copy import copy_history
 from kuntur.scheduler.schedd.storage.history_file import HistoryFile, PastJob
+from kuntur.scheduler.schedd.storage.loading import take_over
+from kuntur.scheduler.schedd.storage.replay_log import ReplayLog
+from kuntur.shared.brokers.keys import QueueKeys
+from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.client import Selection
+from kuntur.shared.errors import KunturError
 from kuntur.shared.job.ids import JobId
+from kuntur.shared.local.packing import pack
 
 WHEN_TOLD = """#!/bin/sh
 while [ ! -e "$1" ]; do sleep 0.1; done
@@ -109,6 +118,60 @@ def test_a_stopped_managers_redis_is_opened_as_its_own_user(tmp_path):
     with lone_redis(server, tmp_path) as url, redis.Redis.from_url(url) as client:
         client.set("key", "value")
     assert {path.stat().st_uid for path in tmp_path.rglob("*")} == {65534}
+
+
+def test_a_queue_that_changes_while_it_is_read_is_saved_as_of_one_commit(
+    brokers, admin, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(snapshot, "_PAGE", 10)
+    keys, dice, model, states = QueueKeys("s1"), random.Random(1), {}, {}
+
+    async def commit(batches):
+        commands = [["XADD", keys.events, "*", "text", "caf\udce9"]]
+        for _ in range(20):
+            key = keys.job(1, dice.randrange(200)) if dice.random() < 0.5 else keys.mail
+            field, value = str(dice.randrange(60)), f"{dice.random()}\udce9"
+            if dice.random() < 0.8:
+                commands.append(["HSET", key, field, value])
+                model[key, field] = value
+            elif key == keys.mail:
+                commands.append(["HDEL", key, field])
+                model.pop((key, field), None)
+            else:
+                commands.append(["DEL", key])
+                for gone in [each for each in model if each[0] == key]:
+                    del model[gone]
+        states[f"1.{batches.position[1] + 1}"] = dict(model)
+        await batches.store(pack(commands))
+
+    def check(saved):
+        batch = fields(saved, keys.meta)["batch"]
+        hashes = saved.keys() - {keys.meta, keys.events}
+        assert {(k, f): v for k in hashes for f, v in fields(saved, k).items()} == states[batch]
+        assert len(saved[keys.events].content) == int(batch.partition(".")[2])
+
+    async def main():
+        async with connect_redis(brokers.schedd("s1").queue) as client:
+            await take_over(client, keys, above=0)
+            batches = Batches(client, keys, 1, ReplayLog(tmp_path, "s1"), (0, 0))
+            for _ in range(30):
+                await commit(batches)
+            reading = asyncio.create_task(snapshot.read_queue(client, "s1"))
+            while not reading.done():
+                await commit(batches)
+            check(saved := reading.result())
+            assert fields(saved, keys.meta)["batch"] != "1.30"
+
+            present = await snapshot.read_queue(client, "s1")
+            with pytest.raises(redis.ResponseError):
+                await replace_queue(client, "s1", present, saved | {"denied": saved[keys.meta]})
+            with pytest.raises(KunturError, match="interrupted"):
+                await take_over(client, keys, above=0)
+            await replace_queue(client, "s1", present, saved)
+            check(await snapshot.read_queue(client, "s1"))
+            await take_over(client, keys, above=0)
+
+    asyncio.run(main())
 
 
 def meta(**counts):

@@ -7,9 +7,10 @@ import pytest
 import redis
 
 from kuntur.scheduler.schedd.job import Job, QueuedCluster
-from kuntur.scheduler.schedd.storage.batches import Batches
+from kuntur.scheduler.schedd.storage.batches import Batches, replay_lost
 from kuntur.scheduler.schedd.storage.layout import Layout
 from kuntur.scheduler.schedd.storage.loading import take_over
+from kuntur.scheduler.schedd.storage.replay_log import ReplayLog
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import RedisRefusedError, connect_redis, persistently
 from kuntur.shared.classad import ClassAd
@@ -37,7 +38,7 @@ def test_a_batch_is_applied_once_however_late_its_repeat_comes(brokers):
         client.delete(meta, applied)
 
 
-def test_a_batch_that_fails_half_way_is_finished_once_by_the_next_schedd(brokers):
+def test_a_batch_that_fails_half_way_is_finished_once_by_the_next_schedd(brokers, tmp_path):
     keys = QueueKeys("half-way")
     before, blocked, after = (f"{keys.meta}-{name}" for name in ("before", "blocked", "after"))
     event = ["XADD", keys.events, "*", "text", "caf\udce9"]
@@ -46,7 +47,7 @@ def test_a_batch_that_fails_half_way_is_finished_once_by_the_next_schedd(brokers
 
     async def main(client):
         await client.set(blocked, "of the wrong type")
-        batches = Batches(client, keys, (await take_over(client, keys, above=0)).epoch)
+        batches = await new_batches(client, keys, tmp_path)
         for _ in range(2):
             with pytest.raises(RedisRefusedError, match=f"RPUSH {blocked}.*WRONGTYPE"):
                 await batches.store(pack(commands))
@@ -65,13 +66,13 @@ def test_a_batch_that_fails_half_way_is_finished_once_by_the_next_schedd(brokers
     run_with_redis(brokers, main)
 
 
-def test_a_job_with_more_attributes_than_lua_can_unpack_is_stored(brokers):
+def test_a_job_with_more_attributes_than_lua_can_unpack_is_stored(brokers, tmp_path):
     keys = QueueKeys("many")
     attributes = {f"A{number}": "1" for number in range(9000)}
     job = Job(QueuedCluster(1, ClassAd()), 0, attributes)
 
     async def main(client):
-        batches = Batches(client, keys, (await take_over(client, keys, above=0)).epoch)
+        batches = await new_batches(client, keys, tmp_path)
         await batches.store(pack(list(Layout(keys).save_job(job, attributes))))
         assert await client.hgetall(keys.job(1, 0)) == attributes
         await client.delete(keys.meta, keys.job(1, 0))
@@ -104,6 +105,42 @@ def test_only_an_outage_is_waited_out(brokers, reply, is_repeated, in_pipeline):
                 await persistently(call)
 
     run_with_redis(brokers, main)
+
+
+def test_commits_that_redis_has_lost_are_stored_again_across_schedds(brokers, tmp_path):
+    keys = QueueKeys("replayed")
+    state = (keys.meta, keys.events)
+
+    async def main(client):
+        async def commit(batches):
+            await batches.store(pack([["XADD", keys.events, "*", "at", str(batches.position)]]))
+
+        first = await new_batches(client, keys, tmp_path)
+        await commit(first)
+        early = [await client.dump(key) for key in state]
+        await commit(first)
+        with next(tmp_path.glob("*.new")).open("ab") as file:
+            file.write(bytes(100))
+        second = await new_batches(client, keys, tmp_path)
+        await commit(second)
+        events = await client.xrange(keys.events)
+        for key, dump in zip(state, early, strict=True):
+            await client.restore(key, 0, dump, replace=True)
+
+        third = await new_batches(client, keys, tmp_path)
+        assert await client.xrange(keys.events) == events
+        assert third.position > second.position
+        await client.delete(*state)
+
+    run_with_redis(brokers, main)
+
+
+async def new_batches(client, keys, spool):
+    replay_log = ReplayLog(spool, keys.name)
+    replay_log.limit = 2**20
+    await replay_lost(client, keys, replay_log)
+    takeover = await take_over(client, keys, above=0)
+    return Batches(client, keys, takeover.epoch, replay_log, takeover.position)
 
 
 def run_with_redis(brokers, main):

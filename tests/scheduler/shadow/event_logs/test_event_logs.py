@@ -38,11 +38,12 @@ class Scene:
         self.url = url
         self.folder = folder
         self.logged = []
+        self.stuck = []
 
     async def __aenter__(self):
         self.redis = connect_redis(self.url)
         self.agents = Agents(self.folder)
-        await self.redis.delete(KEYS.events, KEYS.logs)
+        await self.redis.delete(KEYS.events, KEYS.logs, KEYS.flushed_logs)
         return self
 
     async def __aexit__(self, *_):
@@ -68,7 +69,8 @@ class Scene:
         def note(entry_id):
             self.logged.append(EntryId.parse(entry_id))
 
-        task = asyncio.create_task(write_event_logs(self.redis, KEYS, self.agents, note))
+        writing = write_event_logs(self.redis, KEYS, self.agents, note, self.stuck.append, bool)
+        task = asyncio.create_task(writing)
         try:
             await self.until_logged()
             yield
@@ -222,6 +224,7 @@ async def test_many_logs_hold_no_descriptors(scene, tmp_path):
 @in_event_loop
 async def test_the_stream_is_trimmed_but_not_past_a_stuck_log(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "KEPT_FOR_FOLLOWERS", 500)
+    monkeypatch.setattr(store, "FLUSH_SECONDS", 0)
     monkeypatch.setattr(follower, "SAVE_SECONDS", 0.1)
     late = entry(tmp_path / "late/log")
 
@@ -241,3 +244,19 @@ async def test_the_stream_is_trimmed_but_not_past_a_stuck_log(scene, tmp_path, m
             await until_length_is_below(1500)
             assert await scene.redis.xlen(KEYS.events) >= 500
     assert (tmp_path / "late/log").read_bytes() == text(late)
+
+
+@pytest.mark.parametrize(("kept", "zeros"), [(0, 0), (100, 0), (100, 100_000)])
+@in_event_loop
+async def test_what_a_power_cut_takes_from_a_log_is_written_again(
+    scene, tmp_path, monkeypatch, kept, zeros
+):
+    entries = [entry(tmp_path / "log", cluster=number) for number in range(1, 5)]
+    async with scene:
+        async with scene.shadow():
+            await scene.write(*entries)
+        (tmp_path / "log").write_bytes(text(*entries)[:kept] + bytes(zeros))
+        monkeypatch.setattr(store, "boot_id", lambda: "the next boot")
+        async with scene.shadow():
+            await scene.write(entry())
+    assert (tmp_path / "log").read_bytes() == text(*entries)

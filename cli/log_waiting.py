@@ -1,0 +1,79 @@
+"""What the commands that follow an event log need to know besides its text."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..shared.errors import KunturError
+from ..shared.eventlog.reader import LogReader
+
+# Most waits end sooner than this.
+_QUIET_SECONDS = 1.0
+_POOL_CHECK_SECONDS = 15.0
+_RESTART_SECONDS = 10
+
+
+def why_behind(logs: Sequence[str], patience: float = _RESTART_SECONDS) -> str:
+    """Why one of the logs may lack events that have happened. Empty if they have them all."""
+    from ..shared.client.delays import ask_briefly, lacks_room
+    from ..shared.config import load_config
+
+    named = {os.path.realpath(log): log for log in logs}
+    try:
+        paths = [*named, *map(os.path.abspath, logs)]
+        stuck = ask_briefly(load_config(), "stuck_logs", patience=patience, paths=paths)
+    except KunturError:
+        stuck = ((path, "its disk is full") for path in named if lacks_room(Path(path).parent, 1))
+    for path, reason in stuck:
+        if log := named.get(os.path.realpath(path)):
+            return f"{log} may lack events that cannot be written yet: {reason}"
+    return ""
+
+
+class Patience:
+    """Waits for a log to grow, and says once what keeps it from growing."""
+
+    def __init__(self, reader: LogReader, seconds: float = math.inf) -> None:
+        self._reader = reader
+        self._deadline = time.monotonic() + seconds
+        self._quiet_seconds = _QUIET_SECONDS
+        self._said: set[str] = set()
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def wait_for_more(self) -> bool:
+        """False if the time runs out first."""
+        while (left := self._deadline - time.monotonic()) > 0:
+            if self._reader.wait(min(left, self._quiet_seconds)):
+                return True
+            self._quiet_seconds = _POOL_CHECK_SECONDS
+            if not self.is_over:
+                self._say(self._trouble())
+        return False
+
+    def is_behind(self) -> bool:
+        """Whether the log lacks events. If so, it says why and lets a moment pass."""
+        left = max(0, self._deadline - time.monotonic())
+        if reason := why_behind([self._reader.path], min(left, _RESTART_SECONDS)):
+            self._say(reason)
+            self._reader.wait(min(left, _QUIET_SECONDS))
+        return bool(reason)
+
+    def _trouble(self) -> str:
+        from ..shared.client.delays import reason_for_delay
+        from ..shared.config import load_config
+
+        try:
+            return reason_for_delay(load_config()) or why_behind([self._reader.path], patience=0)
+        except KunturError as error:
+            return str(error)
+
+    def _say(self, reason: str) -> None:
+        if reason and reason not in self._said:
+            self._said.add(reason)
+            print(f"{reason}\nStill waiting for the jobs.", file=sys.stderr)

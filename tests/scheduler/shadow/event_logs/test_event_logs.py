@@ -17,6 +17,7 @@ from kuntur.shared.agent.client import Agent, Agents
 from kuntur.shared.agent.stopping import stop_all
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
+from kuntur.shared.daemon.tasks import end_tasks
 from kuntur.shared.eventlog.events import Event, EventType
 from kuntur.shared.eventlog.render import STYLES, render
 
@@ -75,7 +76,7 @@ class Scene:
             await self.until_logged()
             yield
         finally:
-            task.cancel()
+            await end_tasks([task])
             with contextlib.suppress(asyncio.CancelledError):
                 await task
         assert self.logged == sorted(set(self.logged))

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
-from ...shared.matching.fit import Resources, claim_size, fit, portion, requests_of
+from ...shared.matching.fit import Resources, claim_size, portion, requests_of
 from .catalogue import Catalogue
 from .criteria import Criterion, Question, least_size
 from .free_slots import FreeSlot
 from .inputs import OWN_JOB, UNSTEADY, Names, inputs
 from .kinds import Answers, Kind
+from .search_time import check_cost, check_time, checked_fit
 from .slot_sets import SlotSet, without
 
 
@@ -31,7 +32,10 @@ class _Inquiry:
         if answers is None:
             return self.examine(number)
         if answers not in kind.grades:
-            answers.record(kind, self._criterion.grade(self._job, kind.sample))
+            check_time()
+            grade = self._criterion.grade(self._job, kind.sample)
+            check_cost(kind.sample)
+            answers.record(kind, grade)
         return kind, answers
 
     def failing(self, slots: SlotSet) -> SlotSet:
@@ -132,7 +136,9 @@ class Candidates:
                     break
                 is_unsure = is_unsure or kind.is_unsteady
             else:
-                yield Candidate(slot, fit(self._job, slot.ad) if is_unsure else self._claim(slot))
+                yield Candidate(
+                    slot, checked_fit(self._job, slot.ad) if is_unsure else self._claim(slot)
+                )
 
     def _best(self, slots: SlotSet) -> SlotSet:
         for rank in self._ranks:

@@ -25,6 +25,7 @@ from .policy import Policy
 from .round_log import RoundLog
 
 _REST_PER_TENDING = 4
+_RETRY_SECONDS = 0.25  # for users who have run out of CPU time
 
 log = structlog.get_logger()
 
@@ -56,6 +57,7 @@ class Negotiator:
 
     async def _match(self) -> None:
         rounds = RoundLog()
+        retry: asyncio.TimerHandle | None = None
         while True:
             await self._wake.wait()
             self._wake.clear()
@@ -70,6 +72,10 @@ class Negotiator:
                 self._wake.set()
                 await asyncio.sleep(0)
                 continue
+            if retry:
+                retry.cancel()
+            if self._negotiation.pool.matching_time.deferred:
+                retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._wake.set)
             if self._is_review_due:
                 self._finish_review()
             if self._negotiation.has_backlogs:

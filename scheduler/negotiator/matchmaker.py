@@ -58,9 +58,12 @@ class Round:
                     want.overtaken_since = self._now
 
     def _serve(self, queue: list[Want]) -> Iterator[Pairing]:
-        for want in queue:
+        for want in self._pool.matching_time.in_rotation(queue):
             serve = self._serve_gangs if want.nodes else self._serve_jobs
-            yield from self._pool.guarded(want, serve(want))
+            yield from self._bounded(want, serve(want))
+
+    def _bounded(self, want: Want, search: Iterator[Pairing]) -> Iterator[Pairing]:
+        return self._pool.guarded(want, self._pool.matching_time.limited(want, search, self._now))
 
     def _serve_jobs(self, want: Want) -> Iterator[Pairing]:
         pool, free = self._pool, self._pool.supply.free
@@ -107,7 +110,7 @@ class Round:
             pool.gangs.favour(None)
         elif want:
             pool.shares.open(want.submitter, self._now)
-            yield from itertools.islice(pool.guarded(want, self._serve_gangs(want)), 1)
+            yield from itertools.islice(self._bounded(want, self._serve_gangs(want)), 1)
 
     def _for_reservations(self) -> Iterator[Pairing]:
         pool = self._pool

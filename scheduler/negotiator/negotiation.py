@@ -60,6 +60,11 @@ class Negotiation:
                 offers.append(offer := self._offer(other, now))
                 first.gang = offer.gang = first.id
         this_round.close()
+        while self.pool.costly:
+            if (want := self.pool.costly.pop()).costly:
+                self._for(want, by_schedd)
+                message = by_schedd[want.schedd]
+                message.costly = (message.costly or {}) | {want.group: want.costly}
         self.is_round_whole = made < _PAIRINGS_PER_PART
         return by_schedd
 
@@ -87,6 +92,8 @@ class Negotiation:
         self.expire(now)
         self.wants.replace(demand)
         pool.forget_answers()
+        for each in (pool.matching_time, pool.planning_time, pool.backlog_time):
+            each.forget_gone()
         self._backlog_offers.backlogs.forget_answers()
         pool.settle(now)
         pool.shares.advance(now)

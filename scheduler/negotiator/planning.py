@@ -7,6 +7,7 @@ on a large pool goes on next time where it left off.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from ...shared.classad import references
 from ...shared.matching.fit import Resources
@@ -74,13 +75,16 @@ class Planner:
             if bool(reservation.victims) == preempting:
                 self._suppose(reservation)
         takers = {
-            submitter: (each for want in queue for each in pool.guarded(want, reserve(want)))
+            submitter: (each for want in queue for each in self._bounded(want, reserve(want)))
             for submitter, queue in queues.items()
         }
         for reservation in pool.shares.in_turn(takers):
             pool.reservations.add(reservation)
             self._kept.setdefault(reservation.want, []).append(reservation)
             self._suppose(reservation)
+
+    def _bounded(self, want: Want, search: Iterator[Reservation]) -> Iterator[Reservation]:
+        return self._pool.guarded(want, self._pool.planning_time.limited(want, search, self._now))
 
     def _suppose(self, reservation: Reservation) -> None:
         victims = reservation.victims
@@ -99,7 +103,8 @@ class Planner:
             if since[want] > due or want.unmet < want.nodes:
                 continue
             pool.shares.open(want.submitter, self._now)
-            seats = pool.gangs.seat_in_empty_pool(want, self._now)
+            seating = partial(pool.gangs.seat_in_empty_pool, want, self._now)
+            seats = pool.planning_time.call(want, seating, self._now)
             if seats and pool.allows(want, *needs_of(seats)):
                 pool.gangs.favour(want, seats)
                 return

@@ -13,11 +13,16 @@ from .gangs import GangRoom
 from .limits import LimitBook
 from .policy import Policy
 from .reservations import Reservations
+from .search_time import SearchTime
 from .shares import Shares
 from .supply import Supply
 from .wants import Want, Wants
 
 Item = TypeVar("Item")
+
+# The CPU time that one user may take at a stretch.
+_MATCHING_SECONDS = 1.0
+_PLANNING_SECONDS = 2.0
 
 
 class Pool:
@@ -30,6 +35,11 @@ class Pool:
         self.reservations = Reservations(self.supply)
         self.gangs = GangRoom(self.supply, self.reservations)
         self.catalogue = Catalogue(self.supply.free)
+        self.costly: set[Want] = set()  # whose schedds have not been told
+        # Apart, so that planning uses up nobody's time for matching.
+        self.matching_time = SearchTime(_MATCHING_SECONDS, self.costly)
+        self.planning_time = SearchTime(_PLANNING_SECONDS, self.costly)
+        self.backlog_time = SearchTime(_MATCHING_SECONDS, self.costly)
         self._candidates: dict[Want, Candidates] = {}
 
     def configure(self, policy: Policy) -> None:

@@ -1,5 +1,7 @@
 """Whether a slot may pass from one job to the next of its kind without a round in between."""
 
+from functools import partial
+
 from ...shared.job.guests import guest_name
 from .pool import Pool
 from .shares import NEXT_CORE
@@ -41,7 +43,8 @@ class Precedence:
             is_ahead = rival.submitter != want.submitter or rival.urgency < urgency
             if is_ahead and self._could_run(rival, machine):
                 return "a job that comes before it is waiting"
-        return "" if self._could_run(want, machine) else "the machine no longer suits it"
+        is_suited = self._could_run(want, machine, is_rival=False)
+        return "" if is_suited else "the machine no longer suits it"
 
     def is_next(self, want: Want, machine: MachineView) -> bool:
         """Whether the want's jobs that are still at their schedd come before all others there."""
@@ -71,12 +74,15 @@ class Precedence:
         shares_quota = rival.submitter == want.submitter or set(next(paths)) & set(next(paths))
         return rival.cores - want.cores if shares_quota else rival.cores
 
-    def _could_run(self, want: Want, machine: MachineView) -> bool:
+    def _could_run(self, want: Want, machine: MachineView, *, is_rival: bool = True) -> bool:
         """If the jobs there made room. Unless that is known not to be so, it could."""
         if (want, machine) not in self._suitability:
             sites = list(sites_of(machine, self._now))
             if want.nodes or not sites:
                 return True
-            suits = any(site.fit_without(want.ad, site.occupants) for site in sites)
+            fits = (site.fit_without(want.ad, site.occupants) for site in sites)
+            suits = self._pool.backlog_time.call(want, partial(any, fits), self._now)
+            if suits is None:  # a user whose jobs are costly must not stop others' backlogs
+                return not is_rival
             self._suitability[want, machine] = suits
         return self._suitability[want, machine]

@@ -1,7 +1,7 @@
 """Why a want goes unserved, by the same books that a round consults."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from ...shared.client.standing import Bar, Prospect, Share
@@ -37,7 +37,9 @@ def prospects(pool: Pool, schedd: str, groups: list[str], now: float) -> dict[st
             return frozenset()
         tried = list(zip(enumerate(sites), effort, strict=False))
         fits = (n for (n, site), _ in tried if site.fit_without(want.ad, site.occupants))
-        return frozenset(fits) if len(tried) == len(sites) else None
+        if len(tried) < len(sites):
+            return None
+        return pool.planning_time.call(want, partial(frozenset, fits), now)
 
     def are_rivals(one: Want, other: Want) -> bool:
         mine, theirs = places(one), places(other)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ...shared.classad import ClassAd
 from ...shared.matching.devices import device_list, further_resources
-from ...shared.matching.fit import Resources, fit
+from ...shared.matching.fit import Resources
+from .search_time import checked_fit
 from .supply import MachineView
 from .tenants import Tenant, resized, resources_of
 
@@ -35,7 +36,7 @@ class Site(NamedTuple):
                 ids = [device.string("Id") for device in listed if isinstance(device, ClassAd)]
                 ids += filter(None, held.split(","))
                 ad.set_text(f"Available{name}", device_list(name, ids))
-        return fit(job, ad)
+        return checked_fit(job, ad)
 
     def freed_by(self, leavers: Iterable[Occupant]) -> Resources:
         free = dict(self.spare)

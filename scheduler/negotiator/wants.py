@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 
 from ...shared.classad import ClassAd, references
@@ -11,7 +12,7 @@ from ...shared.job.charges import Limits, parse_limits
 from .criteria import Question
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Want:
     """A group of like jobs at one schedd."""
 
@@ -27,15 +28,27 @@ class Want:
     overtaken_since: float | None = None
     overtakers: set[str] = field(default_factory=set)
     overtaken_cores: int = 0
-    cores: int = field(init=False)  # that each job asks for
+    deferred: float | None = None  # since when its search has waited for its user's CPU quota
+    searched: float = 0.0  # seconds spent on a search that has not ended
+    costly: str | None = None  # the attribute for which it is matched no more in this interval
+    user: str = field(init=False)
     nodes: int = field(init=False)  # of each gang; 0 for serial jobs
-    _limits: Limits | None = field(init=False)  # None if they depend on the slot
 
     def __post_init__(self) -> None:
-        self.cores = max(1, self.ad.integer("RequestCpus", 1))
+        self.user = self.ad.short_string("User") or self.submitter
         self.nodes = sum(count for _, count in self.demand.parts)
+
+    # These are first read during a search, whose time is bounded.
+    @cached_property
+    def cores(self) -> int:
+        """That each job asks for."""
+        return max(1, self.ad.integer("RequestCpus", 1))
+
+    @cached_property
+    def _limits(self) -> Limits | None:
+        """None if they depend on the slot."""
         is_fixed = not references(self.ad, ["MY.ConcurrencyLimits"])[1]
-        self._limits = parse_limits(self.ad.short_string("ConcurrencyLimits")) if is_fixed else None
+        return parse_limits(self.ad.short_string("ConcurrencyLimits")) if is_fixed else None
 
     def limits(self, slot: ClassAd | None = None) -> Limits:
         """Without a slot, those that it holds wherever it runs."""
@@ -53,7 +66,7 @@ class Want:
 
     @property
     def unmet(self) -> int:
-        return self.demand.waiting - self.offered
+        return 0 if self.costly else self.demand.waiting - self.offered
 
     @property
     def idle(self) -> int:
@@ -105,7 +118,7 @@ class Wants:
     def replace(self, everything: Mapping[str, Mapping[str, Demand]]) -> None:
         """Take all demand afresh, and forget which slots have been tried."""
         for want in list(self):
-            want.tried = 0
+            want.tried, want.costly = 0, None
             if want.group not in everything.get(want.schedd, {}):
                 want.demand.waiting = 0
                 if not (want.offered or want.backlogged):

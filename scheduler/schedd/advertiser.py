@@ -14,9 +14,12 @@ from ...shared.collector.schedds import advertise_schedd, publish_demand
 from ...shared.job.status import JobStatus
 from ...shared.version import CONDOR_VERSION
 from .clerk import Clerk
+from .demand import Group
 from .options import Options
+from .pacing import in_turns
 
 _REFRESH_SECONDS = 5
+_MOST_BYTES_PER_OWNER = 2**26
 
 
 class Advertiser:
@@ -31,6 +34,8 @@ class Advertiser:
         self._started = int(time.time())
         self._has_news = asyncio.Event()
         self._refreshed = 0.0
+        self._announced: set[str] = set()
+        self._sizes: Counter[str] = Counter()  # of those groups, by owner
         # Shrinking demand can wait: the negotiator learns of it from the answers to its offers.
         self._demand.on_growth.append(self._has_news.set)
 
@@ -62,8 +67,14 @@ class Advertiser:
         whole = time.monotonic() - self._refreshed >= _REFRESH_SECONDS
         groups, self._demand.changed = self._demand.changed, {}
         if whole:
-            groups |= {name: g for name, g in self._demand.groups.items() if not g.is_local}
-        demand = {name: group.as_demand(self._demand.version) for name, group in groups.items()}
+            every = {name: g for name, g in self._demand.groups.items() if not g.is_local}
+            groups = every | {name: g for name, g in groups.items() if name not in every}
+            self._announced, self._sizes = set(), Counter()
+        demand = {
+            name: group.as_demand(self._demand.version)
+            async for name, group in in_turns(groups.items())
+            if self._has_room_for(group)
+        }
         # If this fails, the next try must make up for the changes just taken.
         refreshed, self._refreshed = self._refreshed, 0.0
         if demand or whole:
@@ -71,6 +82,15 @@ class Advertiser:
         if whole:
             await self.advertise()
         self._refreshed = time.monotonic() if whole else refreshed
+
+    def _has_room_for(self, group: Group) -> bool:
+        """Each group repeats its cluster's expressions, so groups can far outgrow the queue."""
+        if group.jobs and group.name not in self._announced:
+            if self._sizes[group.owner] >= _MOST_BYTES_PER_OWNER:
+                return False
+            self._announced.add(group.name)
+            self._sizes[group.owner] += group.size
+        return True
 
     def _own_ad(self, counts: Counter[int], users: int) -> Attributes:
         return self._ad(

@@ -8,8 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from ...shared.classad import literal
+from ...shared.classad.limits import meter
 from ...shared.daemon.faults import StateError, report_fault
 from ...shared.eventlog.events import EventType
+from ...shared.job.cost import MAX_ROUTINE_STEPS, costly_attribute, too_costly
+from ...shared.job.hold_codes import HoldCode
 from ..event_stream import Entry
 from .dag_nodes import orders_for_nodes
 from .gangs.gangs import Gangs
@@ -17,8 +20,9 @@ from .intake import Intake
 from .job import Attempt, Job, Place, QueuedCluster, alike
 from .lifecycle import entries, faults, waiting
 from .lifecycle.change import FINAL, Change, Refusal
-from .lifecycle.happenings import Faulted, Happening, Joined, Remove
+from .lifecycle.happenings import Faulted, Happening, Hold, Joined, Remove
 from .lifecycle.table import decide
+from .pacing import Turn, run_in_turns
 from .queue import Queue
 from .storage.history import History
 from .storage.journal import Journal
@@ -26,6 +30,8 @@ from .storage.layout import Layout
 from .storage.loading import Takeover
 from .trail import Trail
 
+_JOBS_PER_STEP = 250
+_BYTES_PER_STEP = 2**19
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
 
 
@@ -75,11 +81,13 @@ class Clerk:
 
     def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Take in what an earlier schedd stored."""
-        self.queue.add_cluster(cluster, jobs)
+        self._add_cluster(cluster, jobs, is_new=False)
         for job in jobs:
             if job.place is Place.HISTORY:
                 self.history.add(job)
         self.gangs.restore(cluster)
+        if cluster.unborn:
+            self.journal.then(partial(self._materialize, cluster))
 
     def admit(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Make a new cluster part of the queue."""
@@ -89,14 +97,11 @@ class Clerk:
         for observer in self.on_publish:
             with self.cluster_boundary(cluster):
                 observer(cluster)
-        self.queue.add_cluster(cluster, jobs)
+        self._add_cluster(cluster, jobs, is_new=True)
         if cluster.is_materialized_late:
             details = {"SubmitHost": self.address}
             self._record(entries.cluster_entry(cluster, EventType.CLUSTER_SUBMIT, details, now))
-            if self._materialize(cluster, now):
-                self._log_if_over(cluster, now)
-        else:
-            self._welcome(jobs, now)
+            self._materialize(cluster)
 
     def revise_cluster(self, cluster: QueuedCluster, values: Mapping[str, object]) -> bool:
         """One write for all its jobs. Says whether the caller has any to regroup."""
@@ -128,12 +133,16 @@ class Clerk:
         if job.cluster.is_gang:
             return self.gangs.apply(job, happening)
         now = time.time()
+        steps = meter.steps
         change = self.change(job, happening, now)
+        if meter.steps - steps > MAX_ROUTINE_STEPS and not isinstance(happening, Hold):
+            self._hold_if_costly(job)
         if isinstance(change, str):
             return change
         if job.cluster.is_materialized_late:
-            any_born = self._materialize(job.cluster, now)
-            if any_born or any(event in _LAST_EVENTS for event, _ in change.events):
+            if job.cluster.unborn:
+                self._materialize(job.cluster)
+            elif any(event in _LAST_EVENTS for event, _ in change.events):
                 self._log_if_over(job.cluster, now)
         return None
 
@@ -181,6 +190,10 @@ class Clerk:
         if queued := self.queue.find(job.id):
             asyncio.get_running_loop().call_soon(self.apply, queued, fault)
 
+    def hold_costly(self, jobs: list[Job], attribute: str) -> None:
+        """Those that still wait when their turn comes."""
+        self._apply_to_waiting(jobs, costly_hold(attribute))
+
     def announce(self, job: Job, before: Attempt | None) -> None:
         self.journal.then(partial(self._tell_listeners, AttemptChange(job, before, job.attempt)))
 
@@ -208,8 +221,25 @@ class Clerk:
             self._record(*entries.job_entries(job, change.events, now))
 
     def _hold_waiting(self, cluster: QueuedCluster, fault: Faulted) -> None:
-        for job in [job for job in cluster.jobs.values() if job.is_waiting]:
-            self.apply(job, fault)
+        self._apply_to_waiting(list(cluster.jobs.values()), fault)
+
+    def _apply_to_waiting(
+        self, jobs: list[Job], happening: Happening, only: Callable[[Job], bool] = lambda _: True
+    ) -> None:
+        def steps() -> Iterator[None]:
+            for job in jobs:
+                if job.is_waiting and only(job):
+                    self.apply(job, happening)
+                yield
+
+        run_in_turns(steps(), self.journal.then)
+
+    def _hold_if_costly(self, job: Job) -> None:
+        """A change of this job was costly, and so would be that of each job like it."""
+        if name := costly_attribute(job.ad, most=MAX_ROUTINE_STEPS):
+            jobs, text = list(job.cluster.jobs.values()), job.ad.text(name)
+            hold = partial(self._apply_to_waiting, jobs, costly_hold(name))
+            self.journal.then(partial(hold, lambda other: other.ad.text(name) == text))
 
     def _tell_listeners(self, change: AttemptChange) -> None:
         for listener in self.on_attempt_change:
@@ -223,25 +253,54 @@ class Clerk:
         """No log has heard of it, so it leaves no trace."""
         job.cluster.unborn.remove(job)
         job.place = Place.HISTORY
+        self.queue.resize(job)
         self.drop([job])
 
-    def _materialize(self, cluster: QueuedCluster, now: float) -> bool:
-        """Say whether any job has joined. One that ends as it joins makes room for more."""
-        waited = len(cluster.unborn)
+    def _add_cluster(self, cluster: QueuedCluster, jobs: list[Job], *, is_new: bool) -> None:
+        """Its jobs show at once. What takes time for each is done in turns, before it may match."""
+        queued = [job for job in jobs if job.place is Place.QUEUE]
+        if queued and not cluster.is_gang:
+            cluster.unwelcomed = range(queued[0].id.proc, queued[-1].id.proc + 1)
+        self.queue.add_cluster(cluster, jobs)
+        if not cluster.is_gang:
+            run_in_turns(self._welcome(cluster, queued, is_new=is_new), self.journal.then)
+        elif is_new:
+            for job in filter(lambda job: waiting.needs_attention(job.ad), queued):
+                self.change(job, Joined(), time.time())
+
+    def _welcome(self, cluster: QueuedCluster, jobs: list[Job], *, is_new: bool) -> Iterator[None]:
+        for piece in _small_pieces(jobs):
+            for like in alike(piece, waiting.ATTENTION_KEYS):
+                for job in like if waiting.needs_attention(like[0].ad) else ():
+                    if job.is_waiting and (is_new or waiting.was_passed_over(job.ad)):
+                        self.change(job, Joined(), time.time())
+                    yield
+            cluster.unwelcomed = range(piece[-1].id.proc + 1, cluster.unwelcomed.stop)
+            self.queue.demand.add_all([job for job in piece if job.is_waiting])
+            yield
+
+    def _materialize(self, cluster: QueuedCluster) -> None:
+        if not cluster.is_materializing:
+            cluster.is_materializing = True
+            run_in_turns(self._births(cluster), self.journal.then)
+
+    def _births(self, cluster: QueuedCluster) -> Iterator[None]:
+        """A job that ends as it joins makes room for more."""
         while cluster.unborn and cluster.has_room():
-            born = []
-            while cluster.unborn and cluster.has_room():
+            born: list[Job] = []
+            now, turn = time.time(), Turn()
+            while cluster.unborn and cluster.has_room() and len(born) < _JOBS_PER_STEP:
                 born.append(job := cluster.unborn.popleft())
                 self.queue.admit(job)
                 self.journal.write(*self._layout.save_job(job, {}, moved=True))
+                if turn.is_over:
+                    break
             self._record(*entries.submit_entries(born, self.address, now))
-            self._welcome(born, now)
-        return len(cluster.unborn) < waited
-
-    def _welcome(self, jobs: list[Job], now: float) -> None:
-        for like in alike(jobs, waiting.ATTENTION_KEYS):
-            for job in like if waiting.needs_attention(like[0].ad) else ():
+            for job in filter(lambda job: waiting.needs_attention(job.ad), born):
                 self.change(job, Joined(), now)
+            self._log_if_over(cluster, now)
+            yield
+        cluster.is_materializing = False
 
     def _log_if_over(self, cluster: QueuedCluster, now: float) -> None:
         """Whoever waits on a log cannot tell otherwise that no more jobs will join."""
@@ -254,6 +313,19 @@ class Clerk:
 
     def _record(self, *new_entries: Entry) -> None:
         self.journal.write(*map(self._layout.event, new_entries))
+
+
+def _small_pieces(jobs: list[Job]) -> Iterator[list[Job]]:
+    for start in range(0, len(jobs), _JOBS_PER_STEP):
+        piece = jobs[start : start + _JOBS_PER_STEP]
+        if sum(job.size for job in piece) <= _BYTES_PER_STEP:
+            yield piece
+        else:
+            yield from ([job] for job in piece)
+
+
+def costly_hold(attribute: str) -> Hold:
+    return Hold(HoldCode.TOO_COSTLY, too_costly(attribute))
 
 
 def _decide_or_hold(job: Job, happening: Happening, now: float) -> Change | Refusal:

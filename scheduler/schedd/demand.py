@@ -21,9 +21,14 @@ from .likeness import in_pieces
 class Group:
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
-        self.name = hashlib.blake2b(ascii(kind).encode(), digest_size=8).hexdigest()
+        spelled = ascii(kind).encode()
+        self.name = hashlib.blake2b(spelled, digest_size=8).hexdigest()
         self.ad = ClassAd(dict(kind.attributes))
         self.is_local = self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
+        self.owner = self.ad.short_string("Owner")
+        self.submitter = submitter_of(self.ad)
+        self.priority = self.ad.integer("JobPrio")
+        self.size = len(spelled)
         self.jobs: dict[JobId, Job] = {}
         self._order: list[JobId] = []  # a heap, which may still hold jobs that have gone
         self._slots_each = sum(count for _, count in kind.parts) or 1
@@ -54,8 +59,8 @@ class Group:
         oldest = self.oldest()
         ad: Attributes = dict(self.kind.attributes) if oldest else {}
         return Demand(
-            submitter=submitter_of(self.ad),
-            priority=self.ad.integer("JobPrio"),
+            submitter=self.submitter,
+            priority=self.priority,
             first=oldest.id if oldest else (0, 0),
             waiting=self.slots_wanted,
             version=version,
@@ -86,11 +91,15 @@ class DemandIndex:
     def add(self, job: Job) -> None:
         if job.cluster.is_gang:
             self.review_gang(job.cluster)
+        elif job.id.proc in job.cluster.unwelcomed:
+            return
         elif job not in self._group_of and startable([job]) and (kind := self._kind_of(job)):
             self._add([job], kind)
 
     def add_all(self, jobs: list[Job]) -> None:
         """Waiting jobs of one cluster that is no gang, which are in no group yet."""
+        if jobs and (unwelcomed := jobs[0].cluster.unwelcomed):
+            jobs = [job for job in jobs if job.id.proc not in unwelcomed]
         for kind, like in self._sort(startable(jobs)):
             self._add(like, kind)
 

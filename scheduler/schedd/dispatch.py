@@ -57,6 +57,10 @@ class Dispatcher:
         self._negotiator_epoch = offers.epoch
         demand = self._clerk.queue.demand
         is_current = offers.schedd_epoch == demand.version[0]
+        for name, attribute in (offers.costly or {}).items():
+            # Another pool's negotiator has no say over our jobs.
+            if self._pool == HOME and (group := demand.groups.get(name)):
+                self._clerk.hold_costly(list(group.jobs.values()), attribute)
         grants: list[Grant] = []
         declined: list[int] = []
         clusters: dict[int, Attributes] = {}

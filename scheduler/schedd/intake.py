@@ -5,9 +5,10 @@ from functools import partial
 from itertools import dropwhile
 from typing import TYPE_CHECKING
 
-from .job import Job, QueuedCluster
+from .job import Job, Place, QueuedCluster
 from .lifecycle import entries
 from .likeness import in_pieces
+from .rows import size_of
 from .storage.layout import Layout
 
 if TYPE_CHECKING:
@@ -22,12 +23,15 @@ class Intake:
         """`unlogged` is where an earlier schedd left off in publishing each of some clusters."""
         self._clerk = clerk
         self._journal = clerk.journal
+        self._sizes = clerk.queue.sizes
         self._layout = layout
         self._unlogged = unlogged
         self._unpublished: list[tuple[QueuedCluster, list[Job]]] = []
 
     def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Take in what an earlier schedd stored."""
+        queued = sum(job.size for job in jobs if job.place is not Place.HISTORY)
+        self._sizes.add(cluster, size_of(cluster.ad.own()) + queued)
         if cluster.id in self._unlogged:
             self._unpublished.append((cluster, jobs))
         else:
@@ -40,14 +44,17 @@ class Intake:
             await self.publish(cluster, jobs, self._unlogged[cluster.id])
 
     def stage_cluster(self, cluster: QueuedCluster) -> None:
+        self._sizes.add(cluster, size_of(cluster.ad.own()))
         self._journal.write(*self._layout.stage_cluster(cluster))
 
     def stage_jobs(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         cluster.size += len(jobs)
+        self._sizes.add(cluster, sum(job.size for job in jobs))
         self._journal.write(self._layout.staged_size(cluster), *self._layout.new_jobs(jobs))
 
     def abandon_staged(self, cluster_id: int, size: int) -> None:
         """In pieces, so that other commits get their turn. A new schedd would start over."""
+        self._sizes.drop(cluster_id)
         kept = max(0, size - _JOBS_PER_ABANDONING)
         self._journal.write(*self._layout.drop_procs(cluster_id, range(kept, size)))
         if kept:

@@ -17,7 +17,7 @@ from ...shared.protocol.orders import Order, Wish
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
 from .match_macros import uses_match_macros
-from .rows import SEPARATOR, Shape, pack_row, picker, places
+from .rows import SEPARATOR, Shape, pack_row, picker, places, size_of, text_size
 
 SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself, or a gang
 
@@ -85,6 +85,8 @@ class QueuedCluster:
         self.size = 0
         self.jobs: dict[int, Job] = {}  # those in the queue, in order of ProcId
         self.unborn: deque[Job] = deque()
+        self.unwelcomed = range(0)  # the ProcIds that are kept out of the demand for now
+        self.is_materializing = False
         self.counts: Counter[int] = Counter()  # of `jobs`, by status
         self.stored = 0  # jobs that are still in Redis, in any place
         self.has_one_batch_name = True
@@ -111,7 +113,7 @@ class QueuedCluster:
 class Job:
     """One that only waits keeps its own attributes as a row, and makes an ad of it when asked."""
 
-    __slots__ = ("_ad", "attempt", "cluster", "id", "place", "row", "shape", "status")
+    __slots__ = ("_ad", "attempt", "cluster", "id", "place", "row", "shape", "size", "status")
 
     def __init__(
         self,
@@ -130,6 +132,7 @@ class Job:
         self._ad: ClassAd | None = None
         if not self._pack(own):
             self._ad = ClassAd(own, cluster.ad)
+        self.size = self.measure()  # as last counted towards the queue's size
         is_plain = self.shape is not None and "jobstatus" not in self.shape.keys
         self.status = cluster.status if is_plain else self.ad.integer("JobStatus")
 
@@ -155,6 +158,9 @@ class Job:
     def expands(self) -> bool:
         """Whether any of its own attributes holds `$$()`."""
         return self.shape.expands if self.shape else uses_match_macros(self.own())
+
+    def measure(self) -> int:
+        return self.shape.size + text_size(self.row) if self.shape else size_of(self.own())
 
     def open_ad(self) -> ClassAd:
         """Its ad, to be changed. `settle` follows."""

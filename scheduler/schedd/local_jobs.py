@@ -121,7 +121,7 @@ class LocalJobs:
         queue = self._clerk.queue
         running = Counter(map(_quota, self._granted().values()))
         groups = [group for group in queue.demand.groups.values() if group.is_local]
-        for group in sorted(groups, key=lambda group: -group.ad.integer("JobPrio")):
+        for group in sorted(groups, key=lambda group: -group.priority):
             while (job := group.oldest()) and running[_quota(job)] < self._options().max_local:
                 running[_quota(job)] += 1
                 number = self._clerk.new_attempt_number()

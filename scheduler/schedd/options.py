@@ -11,6 +11,7 @@ from ..flock import pool_name
 from .charging import Charging
 from .healing.evidence import Rules
 from .lifecycle.policy import PolicyAction, Rule
+from .sizes import SizeLimits
 
 
 class Options(NamedTuple):
@@ -23,6 +24,7 @@ class Options(NamedTuple):
     max_per_submission: int
     max_per_owner: int
     max_queued: int
+    max_size: SizeLimits
     max_running: int
     max_local: int
     max_failures: int
@@ -47,6 +49,9 @@ class Options(NamedTuple):
             max_per_submission=config[submit.MAX_JOBS_PER_SUBMISSION],
             max_per_owner=config[settings.MAX_JOBS_PER_OWNER],
             max_queued=config[settings.MAX_JOBS_SUBMITTED],
+            max_size=SizeLimits(
+                config[settings.MAX_QUEUE_MB_PER_OWNER], config[settings.MAX_QUEUE_MB]
+            ),
             max_running=config[settings.MAX_JOBS_RUNNING],
             max_local=config[settings.MAX_LOCAL_JOBS_RUNNING],
             max_failures=config[settings.MAX_SHADOW_EXCEPTIONS],

@@ -2,21 +2,97 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
-from typing import TypeVar
+import types
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
 TURN_SECONDS = 0.02
 _TURN_ITEMS = 2000
+_LONG_TURN_SECONDS = 0.1  # of CPU time
+_LONGEST_REST_SECONDS = 2
+
+
+class Turn:
+    """The time for which one task has had the event loop."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + TURN_SECONDS
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
+        self._deadline = time.monotonic() + TURN_SECONDS
 
 
 async def in_turns(items: Iterable[Item]) -> AsyncIterator[Item]:
     """The items, with a pause whenever they and their handling have had a fair turn."""
-    deadline, count = time.monotonic() + TURN_SECONDS, 0
+    turn, count = Turn(), 0
     for item in items:
         yield item
         count += 1
-        if count == _TURN_ITEMS or time.monotonic() > deadline:
-            await asyncio.sleep(0)
-            deadline, count = time.monotonic() + TURN_SECONDS, 0
+        if count == _TURN_ITEMS or turn.is_over:
+            await turn.give_way()
+            count = 0
+
+
+def run_in_turns(steps: Iterator[None], later: Callable[[Callable[[], None]], object]) -> None:
+    """For code that cannot wait: take the steps that fit in one turn, and the others `later`."""
+    deadline = time.thread_time() + _LONG_TURN_SECONDS
+    for _ in steps:
+        if time.thread_time() > deadline:
+            later(partial(run_in_turns, steps, later))
+            return
+
+
+class Throttle:
+    """Makes all of a user's requests rest after they have held the event loop for long.
+
+    Giving way is not enough, as one evaluation can be slow, and a user can make many requests.
+    """
+
+    def __init__(self) -> None:
+        self._spent: dict[str, float] = {}  # in this turn of the loop
+        self._resting_until: dict[str, float] = {}
+
+    @types.coroutine
+    def run(self, user: str, work: Coroutine[Any, Any, Item]) -> Generator[Any, None, Item]:
+        """Await `work`, timing each stretch between two of its waits."""
+        error: BaseException | None = None
+        while True:
+            try:
+                while error is None and (rest := self._rest_left(user)) > 0:
+                    yield from asyncio.sleep(rest).__await__()
+            except BaseException as interruption:
+                error = interruption
+            began = time.thread_time()
+            try:
+                awaited = work.send(None) if error is None else work.throw(error)
+            except StopIteration as stop:
+                result: Item = stop.value
+                return result
+            finally:
+                error = None
+                self._charge(user, time.thread_time() - began)
+            try:
+                yield awaited
+            except GeneratorExit:
+                work.close()
+                raise
+            except BaseException as interruption:
+                error = interruption
+
+    def _rest_left(self, user: str) -> float:
+        return self._resting_until.get(user, 0.0) - time.monotonic()
+
+    def _charge(self, user: str, seconds: float) -> None:
+        if not self._spent:
+            asyncio.get_running_loop().call_soon(self._spent.clear)
+        spent = self._spent[user] = self._spent.get(user, 0.0) + seconds
+        if spent > _LONG_TURN_SECONDS:
+            self._resting_until[user] = time.monotonic() + min(spent, _LONGEST_REST_SECONDS)

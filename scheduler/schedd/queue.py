@@ -12,6 +12,7 @@ from .demand import DemandIndex
 from .job import AttemptState, Job, Place, QueuedCluster, alike
 from .lifecycle.change import Change
 from .lifecycle.policy import POLICY_KEYS, has_periodic_policy
+from .sizes import QueueSizes
 
 _SETTINGS_KEYS = POLICY_KEYS | {"jobbatchname"}
 
@@ -24,7 +25,8 @@ class Queue:
         self.attempts: dict[int, Job] = {}
         self.backlogged: dict[int, Job] = {}  # those of the attempts that have no slot
         self.on_machine: dict[str, dict[int, Job]] = {}
-        self.with_policy: set[Job] = set()
+        self.with_policy: defaultdict[str, set[Job]] = defaultdict(set)  # by owner
+        self.sizes = QueueSizes()
         self.nodes: dict[int, set[int]] = {}  # by a DAG's cluster, the clusters of its nodes
 
     def find(self, job: JobId) -> Job | None:
@@ -83,6 +85,7 @@ class Queue:
 
     def drop_cluster(self, cluster: QueuedCluster) -> None:
         del self.clusters[cluster.id]
+        self.sizes.drop(cluster.id)
         if cluster.dag:
             self.nodes[cluster.dag].remove(cluster.id)
             if not self.nodes[cluster.dag]:
@@ -121,14 +124,21 @@ class Queue:
         if change.leaves:
             job.place = Place.HISTORY
             del job.cluster.jobs[job.id.proc]
-            self.with_policy.discard(job)
+            self.with_policy[job.cluster.owner].discard(job)
         elif in_queue:
             if change.is_edit:
                 self._note_settings([job])
             self._index(job)
         job.settle()
+        if change.leaves or change.is_edit or job.shape:
+            self.resize(job)
         if job.cluster.is_gang:
             self.demand.review_gang(job.cluster)
+
+    def resize(self, job: Job) -> None:
+        size = 0 if job.place is Place.HISTORY else job.measure()
+        self.sizes.add(job.cluster, size - job.size)
+        job.size = size
 
     def index_attempt(self, job: Job) -> None:
         if attempt := job.attempt:
@@ -148,7 +158,7 @@ class Queue:
     def _note_settings(self, like: list[Job]) -> None:
         ad, cluster = like[0].ad, like[0].cluster
         if has_periodic_policy(ad):
-            self.with_policy.update(like)
+            self.with_policy[cluster.owner].update(like)
         if ad.find("jobbatchname") != cluster.ad.find("jobbatchname"):
             cluster.has_one_batch_name = False
 

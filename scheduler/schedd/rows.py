@@ -1,5 +1,6 @@
 """A job's own attributes as one string, at a fifth of the memory that an ad takes."""
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from operator import itemgetter
@@ -14,11 +15,12 @@ _COMMON_CHARACTERS = 2**14
 class Shape:
     """What the rows of a sweep have in common."""
 
-    __slots__ = ("expands", "keys", "names")
+    __slots__ = ("expands", "keys", "names", "size")
 
     def __init__(self, names: tuple[str, ...], expands: bool) -> None:
         self.names = names
         self.keys = frozenset(map(str.lower, names))
+        self.size = sum(map(len, names))
         self.expands = expands  # whether a text holds $$()
 
 
@@ -32,6 +34,15 @@ def with_common_texts(attributes: Attributes) -> Attributes:
         name: _common(text) if len(text) < _COMMON_CHARACTERS else text
         for name, text in attributes.items()
     }
+
+
+def size_of(attributes: Attributes) -> int:
+    """About the bytes that they take."""
+    return sum(map(len, attributes)) + sum(map(text_size, attributes.values()))
+
+
+def text_size(text: str) -> int:
+    return len(text) if text.isascii() else sys.getsizeof(text)
 
 
 def pack_row(own: Attributes) -> tuple[Shape, str] | None:

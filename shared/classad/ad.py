@@ -9,7 +9,7 @@ from sys import intern
 from typing import TypeAlias
 
 from .expr import load
-from .limits import MAX_REFERENCE_DEPTH, Budget, TooCostlyError
+from .limits import MAX_REFERENCE_DEPTH, MAX_STEPS, Budget, TooCostlyError, meter
 from .unparse import literal
 from .values import ERROR, UNDEFINED, Value
 
@@ -70,9 +70,12 @@ class ClassAd:
         if constant is not None:
             return constant
         try:
-            return self.run(key, text, target, Budget())
+            value = self.run(key, text, target, budget := Budget())
         except (TooCostlyError, RecursionError):
+            meter.overrun()
             return ERROR
+        meter.steps += MAX_STEPS - budget.steps
+        return value
 
     def string(self, name: str, default: str = "", *, target: ClassAd | None = None) -> str:
         value = self.evaluate(name, target)

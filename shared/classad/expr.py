@@ -6,7 +6,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from .lexer import CONSTANTS, ClassAdSyntaxError
-from .limits import CHARACTERS_PER_STEP, MAX_LENGTH, MAX_TOKENS, Budget, TooCostlyError
+from .limits import (
+    CHARACTERS_PER_STEP,
+    MAX_LENGTH,
+    MAX_STEPS,
+    MAX_TOKENS,
+    Budget,
+    TooCostlyError,
+    meter,
+)
 from .parser import Parser
 from .tree import Literal, Node
 from .unparse import CANONICAL
@@ -37,9 +45,12 @@ class Expr:
         if self.constant is not None:
             return self.constant
         try:
-            return (self.code or self.compile())(my, target, Budget())
+            value = (self.code or self.compile())(my, target, budget := Budget())
         except (TooCostlyError, RecursionError):
+            meter.overrun()
             return ERROR
+        meter.steps += MAX_STEPS - budget.steps + self.weight
+        return value
 
     def compile(self) -> Code:
         from .compiler import compile_tree  # commands that read only literals never load it

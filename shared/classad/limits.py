@@ -5,6 +5,7 @@ MAX_TOKENS = 100_000
 MAX_NESTING = 150
 MAX_TREE_DEPTH = 300  # brackets and the operators between them; keeps walks within Python's stack
 MAX_PATTERN_LENGTH = 1 << 16
+MAX_BACKTRACKED_LENGTH = 1 << 16
 MAX_REFERENCE_DEPTH = 200
 MAX_STEPS = 250_000
 STEPS_PER_SECOND = 1_000_000  # roughly
@@ -28,6 +29,23 @@ class Budget:
         self.steps -= steps
         if self.steps < 0:
             raise TooCostlyError
+
+
+class Meter:
+    """What all evaluations have cost so far. A daemon reads it before and after a job's work."""
+
+    __slots__ = ("overruns", "steps")
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.overruns = 0
+
+    def overrun(self) -> None:
+        self.steps += MAX_STEPS + 1
+        self.overruns += 1
+
+
+meter = Meter()
 
 
 def check_length(length: int) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from ..classad import ClassAd
 from ..errors import KunturError
@@ -29,7 +30,7 @@ def has_crontab(job: ClassAd) -> bool:
 def allowed(name: str, text: str) -> set[int]:
     """The numbers that a field such as `1-5,*/10` stands for."""
     span, numbers = FIELDS[name], set[int]()
-    for part in text.replace(" ", "").split(","):
+    for part in set(text.replace(" ", "").split(",")):
         found = _PART.fullmatch(part)
         if found:
             start, stop, step = found.groups()
@@ -45,13 +46,21 @@ def next_run(job: ClassAd, now: float) -> int:
     """The first minute after `now`, in local time. As in cron, a day may meet either day field."""
     texts = {name: job.string(name) or str(job.integer(name, -1)) for name in FIELDS}
     texts = {name: "*" if text == "-1" else text for name, text in texts.items()}
-    minutes, hours, days, months, weekdays = (allowed(*field) for field in texts.items())
-    either = all if "*" in (texts["CronDayOfMonth"], texts["CronDayOfWeek"]) else any
+    found = _next_run(tuple(texts.values()), int(now) // 60 * 60)
+    if found is None:
+        raise CrontabError("no date has that month and day")
+    return found
+
+
+@lru_cache(maxsize=256)  # the jobs of a sweep mostly share a schedule
+def _next_run(texts: tuple[str, ...], now: int) -> int | None:
+    minutes, hours, days, months, weekdays = map(allowed, FIELDS, texts)
+    either = all if "*" in (texts[2], texts[4]) else any
     weekdays = {weekday % 7 for weekday in weekdays}
-    today = datetime.fromtimestamp(now).replace(second=0, microsecond=0)
+    today = datetime.fromtimestamp(now)
     for day in (today + timedelta(days=ahead) for ahead in range(_LONGEST_WAIT_DAYS)):
         if day.month in months and either([day.day in days, day.isoweekday() % 7 in weekdays]):
             moments = (day.replace(hour=h, minute=m).timestamp() for h in hours for m in minutes)
             if coming := [moment for moment in moments if moment > now]:
                 return int(min(coming))
-    raise CrontabError("no date has that month and day")
+    return None

@@ -33,6 +33,7 @@ class HoldCode(IntEnum):
     JOB_EXECUTE_EXCEEDED = 47
     CANARIES_FAILED = 2000  # Kuntur's own, from here on
     INTERNAL_ERROR = 2001
+    TOO_COSTLY = 2010
 
 
 SUBMITTED_ON_HOLD_REASON = "submitted on hold at user's request"

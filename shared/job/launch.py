@@ -98,7 +98,7 @@ def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, s
     }
 
 
-_folders = Lookups(os.path.isdir)
+_folders: Lookups[str, bool] = Lookups(os.path.isdir)
 
 
 def _home_of(user: str) -> str | None:

@@ -25,6 +25,7 @@ class Offers(Message):
     epoch: int  # the negotiator's
     schedd_epoch: int  # of the demand that they answer; a later schedd declines them
     offers: list[Offer]
+    costly: dict[str, str] | None = None  # groups to hold, each with the attribute at fault
 
 
 class Grant(Record):

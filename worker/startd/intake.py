@@ -8,11 +8,14 @@ import structlog
 
 from ...shared.agent.client import Agents
 from ...shared.agent.types import boot_time
+from ...shared.classad.limits import MAX_STEPS, STEPS_PER_SECOND, meter
 from ...shared.config import Config
 from ...shared.config.settings import startd as settings
+from ...shared.cpu_quota import CpuQuota
 from ...shared.daemon.faults import StateError, fault_hold
 from ...shared.daemon.logs import is_debugging
 from ...shared.directory import DirectoryError
+from ...shared.job.cost import MAX_ROUTINE_STEPS
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Ended, Hold, Report
 from ..staging.read_ahead import FRESH_SECONDS, MOST_AHEAD
@@ -25,6 +28,9 @@ from .attempts import Attempts
 from .backlog import Arrival, Backlog, LaneKey
 from .ledger import Ledger
 from .machine import Machine
+from .steward import kill_if_costly
+
+_EVALUATION_SECONDS = 1.0  # that one user's jobs may take at a stretch
 
 log = structlog.get_logger()
 
@@ -51,6 +57,7 @@ class Intake:
         self._sandboxes = sandboxes
         self._send = send
         self._changed = changed
+        self._quota = CpuQuota(_EVALUATION_SECONDS)
         self._expiry: asyncio.TimerHandle | None = None
         attempts.on_end, attempts.on_leaving = self._ended, self._leaving
         self.configure(config)
@@ -72,8 +79,21 @@ class Intake:
             return False
 
     def _begin(self, arrival: Arrival, slot: str) -> bool:
+        schedd, attempt, job = arrival.schedd, arrival.attempt, arrival.job
+        now, user, steps = boot_time(), job.short_string("User"), meter.steps
+        if self._quota.left(user, now) <= 0:
+            self.refuse(schedd, attempt, "its user's jobs have been too costly to evaluate here")
+            return False
+        try:
+            return self._start(arrival, slot, now)
+        finally:
+            if (steps := meter.steps - steps) > MAX_ROUTINE_STEPS:
+                self._quota.charge(user, steps / STEPS_PER_SECOND, now)
+            if steps > MAX_STEPS and (starter := self._attempts.get(schedd, attempt)):
+                kill_if_costly(starter)
+
+    def _start(self, arrival: Arrival, slot: str, now: float) -> bool:
         schedd, attempt, _, job, beat_sent, _ = arrival
-        now = boot_time()
         answer = admit(job, self._machine.free_slot(slot), beat_sent, now)
         if isinstance(answer, str):
             self.refuse(schedd, attempt, answer)

@@ -2,14 +2,17 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import structlog
 
 from ...shared.classad import ClassAd, is_true
+from ...shared.classad.limits import meter
 from ...shared.config import Config
 from ...shared.config.settings import pool
+from ...shared.job.cost import MAX_ROUTINE_STEPS, costly_attribute, too_costly
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import vacate_seconds
 from ...shared.protocol.reports import Hold
@@ -91,16 +94,18 @@ class Steward:
 
     def _review_jobs(self, now: float) -> None:
         slots = {each: self._machine.claimed_slot(each.assignment.claim) for each in self._attempts}
-        left = {
-            each: retirement_seconds(each.job, slot) - each.run_seconds(now)
-            for each, slot in slots.items()
-            if each.stage == "running" and not each.leaving
-        }
+        left: dict[Starter, int] = {}
+        costly: set[str] = set()  # users whose other jobs wait for the next review
+        for starter, slot in slots.items():
+            if starter.stage == "running" and not starter.leaving and _user(starter) not in costly:
+                with _cost_checked(starter, costly):
+                    left[starter] = retirement_seconds(starter.job, slot) - starter.run_seconds(now)
         longest = max(left.values(), default=0)
         before = dict(self._attempts.standings)
         for starter, slot in slots.items():
-            with starter.fault_boundary():
-                self._review_job(starter, slot, left.get(starter, 0), longest)
+            if _user(starter) not in costly:
+                with starter.fault_boundary(), _cost_checked(starter, costly):
+                    self._review_job(starter, slot, left.get(starter, 0), longest)
         if self._attempts.standings != before:
             self._remember()
 
@@ -211,6 +216,28 @@ class Steward:
             self._memory(self.drain).save(self._file, durably=bool(self.drain))
         except OSError as error:  # a full disk must not keep the owner waiting
             log.warning("state_not_saved", error=str(error))
+
+
+def kill_if_costly(starter: Starter) -> bool:
+    """For a job whose review was costly. If that is its own doing, it is killed and held."""
+    if starter.is_doomed or starter.stage == "finished":
+        return False
+    if name := costly_attribute(starter.job, starter.slot, MAX_ROUTINE_STEPS):
+        reason = too_costly(name)
+        starter.kill(Verdict("failed", reason, Hold(HoldCode.TOO_COSTLY.value, 0, reason)))
+    return name is not None
+
+
+@contextmanager
+def _cost_checked(starter: Starter, costly_users: set[str]) -> Iterator[None]:
+    steps = meter.steps
+    yield
+    if meter.steps - steps > MAX_ROUTINE_STEPS and kill_if_costly(starter):
+        costly_users.add(_user(starter))
+
+
+def _user(starter: Starter) -> str:
+    return starter.job.short_string("User")
 
 
 def _holds(slot: ClassAd, job: ClassAd | None, name: str) -> bool:

@@ -18,6 +18,11 @@ def needs_attention(ad: ClassAd) -> bool:
     return any(map(ad.find, ATTENTION_KEYS))
 
 
+def was_passed_over(ad: ClassAd) -> bool:
+    """Of a stored job that waits: whether its schedd ended before it had seen to these keys."""
+    return ad.boolean("IsNoopJob") or (crontab.has_crontab(ad) and "DeferralTime" not in ad)
+
+
 def joined(change: Change, _: Joined) -> Refusal | None:
     if change.status != JobStatus.IDLE:
         return "wrong_state"

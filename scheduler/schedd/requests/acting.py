@@ -1,7 +1,7 @@
 """Requests that change queued jobs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 
@@ -11,6 +11,8 @@ from ....shared.job.hold_codes import HoldCode
 from ..job import Job, Place
 from ..lifecycle import happenings
 from ..lifecycle.happenings import Happening
+from ..pacing import in_turns
+from ..rows import size_of
 from ..storage.history import naming
 from ..storage.history_file import PastJob
 from . import checks
@@ -47,7 +49,19 @@ async def act(
 
 async def edit(session: Session, selection: Selection, changes: Attributes) -> ActionResult:
     checks.check_edit(changes)
+    checks.check_cost(ClassAd(changes), changes)
     session.check_charging(ClassAd(changes))
+    names, size = frozenset(map(str.lower, changes)), size_of(changes)
+
+    def growth_of(job: Job) -> int:
+        return size - size_of(job.own_among(names))
+
+    async def check_room(jobs: list[Job]) -> None:
+        growth: Counter[str] = Counter()
+        async for job in in_turns(jobs):
+            if session.may_touch(job.cluster.owner):
+                growth[job.cluster.owner] += growth_of(job)
+        session.check_growth(growth, "No job was changed.")
 
     def edit_of(job: Job) -> Happening:
         # Redis tells letter cases apart, so a name keeps the spelling that it was stored under.
@@ -55,10 +69,11 @@ async def edit(session: Session, selection: Selection, changes: Attributes) -> A
         edited.update(changes)
         own = edited.own()
         checks.check_size(own.values())
+        # Other requests may have taken the room meanwhile.
+        session.check_growth({job.cluster.owner: growth_of(job)}, f"It stopped at job {job.id}.")
         return happenings.Edit({name: own[name] for name in own if name.lower() in names})
 
-    names = {name.lower() for name in changes}
-    result = await _apply(session, selection, edit_of, unborn=True)
+    result = await _apply(session, selection, edit_of, unborn=True, check=check_room)
     log.info("edited", attributes=list(changes), user=session.user, jobs=result.done)
     return result
 
@@ -75,8 +90,14 @@ def _draining(jobs: list[Job]) -> Iterator[Job]:
 
 
 async def _apply(
-    session: Session, selection: Selection, order: Callable[[Job], Happening], *, unborn: bool
+    session: Session,
+    selection: Selection,
+    order: Callable[[Job], Happening],
+    *,
+    unborn: bool,
+    check: Callable[[list[Job]], Awaitable[None]] | None = None,
 ) -> ActionResult:
+    """`check` may refuse the selected jobs before any is changed."""
     is_named = naming(selection)
 
     def is_at_stake(job: Job) -> bool:
@@ -84,22 +105,23 @@ async def _apply(
         return session.may_touch(owner) and is_named(PastJob(job.id, owner, job.cluster.ad))
 
     async with session.services.pools.backlog.without(is_at_stake):
-        fates = await _apply_to_each(session, selection, order, unborn=unborn)
+        # Chosen first and changed afterwards, so that jobs released together are ranked together.
+        pieces = selected_pieces(session, selection, unborn=unborn)
+        chosen = [job async for jobs in pieces for job in jobs]
+        if check:
+            await check(chosen)
+        fates = await _apply_to_each(session, chosen, order)
     session.services.advertiser.announce_changes()
     await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
     return ActionResult(**fates)
 
 
 async def _apply_to_each(
-    session: Session, selection: Selection, order: Callable[[Job], Happening], *, unborn: bool
+    session: Session, chosen: list[Job], order: Callable[[Job], Happening]
 ) -> Counter[str]:
     clerk = session.services.clerk
     fates: Counter[str] = Counter()
-    # Chosen first and changed afterwards, so that jobs released together are ranked together.
-    chosen = [
-        job async for jobs in selected_pieces(session, selection, unborn=unborn) for job in jobs
-    ]
-    for count, job in enumerate(_draining(chosen), 1):
+    async for count, job in in_turns(enumerate(_draining(chosen), 1)):
         if not session.may_touch(job.cluster.owner):
             fates["denied"] += 1
         elif job.place is not Place.HISTORY:

@@ -8,6 +8,7 @@ from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, pa
 from ....shared.errors import KunturError
 from ....shared.job import checkpoints, gangs, sweeps
 from ....shared.job.attribute_types import has_type, type_error
+from ....shared.job.cost import costly_attribute, too_costly
 from ....shared.job.status import JobStatus, Universe
 from ....shared.local.packing import packed_size
 
@@ -58,23 +59,35 @@ def _check_type(name: str, text: str) -> None:
         raise RequestError(problem)
 
 
-def checked_jobs(jobs: list[Attributes], owner: str) -> list[Attributes]:
-    """`check_attributes` and `without_identity` for each; at once for a sweep's plain texts."""
+def check_plain(jobs: list[Attributes]) -> bool:
+    """Check a sweep's plain texts at once. False if each job needs `checked_job` instead."""
     names = set(chain.from_iterable(jobs))
     texts = list(chain.from_iterable(map(dict.values, jobs)))
-    if (
+    if not (
         len(names) <= MAX_ATTRIBUTES
         and sum(map(len, texts)) <= MAX_AD_BYTES
         and all(_NAME.fullmatch(name) and name.lower() not in IDENTITY for name in names)
         and all(map(is_plain_literal, texts))
     ):
-        for name in filter(has_type, names):
-            for text in {own[name] for own in jobs if name in own}:
-                _check_type(name, text)
-        return jobs
-    for own in jobs:
-        check_attributes(own)
-    return [without_identity(own, owner) for own in jobs]
+        return False
+    for name in filter(has_type, names):
+        for text in {own[name] for own in jobs if name in own}:
+            _check_type(name, text)
+    return True
+
+
+def checked_job(own: Attributes, cluster: ClassAd, owner: str) -> Attributes:
+    check_attributes(own)
+    own = without_identity(own, owner)
+    check_cost(ClassAd(own, cluster), own)
+    return own
+
+
+def check_cost(ad: ClassAd, own: Attributes) -> None:
+    """Of an ad's new attributes. A cost that depends on a machine or the time shows later."""
+    formulas = [name for name, text in own.items() if not is_plain_literal(text)]
+    if name := costly_attribute(ad, names=formulas):
+        raise RequestError(too_costly(name))
 
 
 def check_size(texts: Collection[str]) -> None:

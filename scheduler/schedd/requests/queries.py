@@ -14,7 +14,7 @@ from ...flock import HOME, machine_in, pool_name
 from ..consumption import consumption_of
 from ..job import SUBMIT_HOST
 from ..metrics import exposition
-from ..pacing import in_turns
+from ..pacing import Turn, in_turns
 from ..queue import Queue
 from ..storage.history import naming
 from .batches import Batches, is_manager
@@ -84,11 +84,13 @@ async def history(
     scanned = Selection() if since or scan_limit is not None else selection
     is_named = naming(selection)
     sender = AdSender(session, projection, as_stored=as_stored)
-    seen = 0
+    seen, turn = 0, Turn()
     async for job in session.services.clerk.history.named(scanned, forwards=forwards):
         if sender.count == limit or seen == scan_limit or stop.holds(job.ad, job.owner):
             break
         seen += 1
+        if turn.is_over:
+            await turn.give_way()
         if is_named(job) and wanted.holds(job.ad, job.owner):
             await sender.add(job.ad, private=session.may_touch(job.owner))
     await sender.flush()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import msgpack
@@ -40,7 +40,7 @@ from .session import Services, Session, Writer
 
 _READ_BYTES = 2**18
 
-Handler = Callable[..., Awaitable[object]]
+Handler = Callable[..., Coroutine[Any, Any, object]]
 
 _HANDLERS: tuple[Handler, ...] = (
     queries.info,
@@ -168,7 +168,8 @@ async def _answer(session: Session, request: Any) -> None:
         if session.remote and handler not in _ABOUT_THE_POOL:
             value = await _pass_on(session, session.remote, handler, request)
         else:
-            value = await handler(session, *msgspec.structs.astuple(arguments))
+            work = handler(session, *msgspec.structs.astuple(arguments))
+            value = await session.services.throttle.run(session.user, work)
         await session.send("done", value)
     except KunturError as error:
         await _refuse(session, str(error))

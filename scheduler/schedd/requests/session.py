@@ -1,7 +1,7 @@
 """One caller's connection, and what its requests may use."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -22,6 +22,7 @@ from ..local_jobs import LocalJobs
 from ..logins import Logins
 from ..machine_link import MachineLink
 from ..options import Options
+from ..pacing import Throttle
 from ..pools.flocked import FlockedPool
 from ..pools.pools import Pools
 from ..remote.relay import Remote
@@ -47,6 +48,7 @@ class Services:
     agents: Agents
     logins: Logins
     trend: Trend
+    throttle: Throttle = field(default_factory=Throttle)
     rerunning: dict[str, "Session"] = field(default_factory=dict)  # by user
 
 
@@ -85,6 +87,12 @@ class Session:
         charging = self.services.options().charging
         if objection := charging.objection(job, self.user, is_superuser=self.is_superuser):
             raise RequestError(objection)
+
+    def check_growth(self, growth: Mapping[str, int], outcome: str) -> None:
+        """Of the queue, in bytes by owner. `outcome` ends the refusal."""
+        sizes = self.services.clerk.queue.sizes
+        if objection := sizes.objection(growth, self.services.options().max_size):
+            raise RequestError(f"{objection} {outcome}")
 
     async def send(self, kind: str, value: object) -> None:
         self.writer.write(pack([kind, value]))

@@ -12,7 +12,7 @@ from ....shared.job.gangs import is_parallel
 from ....shared.job.status import JobStatus
 from ..job import Job, Place, QueuedCluster, alike
 from ..pacing import in_turns
-from ..rows import with_common_texts
+from ..rows import size_of, with_common_texts
 from . import checks, standard_universe
 from .checks import RequestError
 from .session import Session
@@ -21,6 +21,7 @@ from .session import Session
 # without these jobs to mean that they have ended.
 _LOG_PATIENCE_SECONDS = 120
 _JOBS_PER_CHECK = 200
+_NOT_QUEUED = "Nothing was queued."
 _CHECKED_KEYS = frozenset({"jobstatus", "jobuniverse", "accountinggroup", "canaryjobs"})
 
 _FRESH_JOB = {
@@ -61,6 +62,8 @@ async def stage_cluster(session: Session, cluster: int, ad: Attributes) -> None:
     shared.set("User", f"{session.user}@{session.services.options().uid_domain}")
     shared.set("QDate", now)
     shared.set("EnteredCurrentStatus", now)
+    checks.check_cost(shared, ad)
+    session.check_growth({session.user: size_of(ad)}, _NOT_QUEUED)
     staged = QueuedCluster(cluster, shared)
     session.staged[cluster] = (staged, [])
     session.services.clerk.intake.stage_cluster(staged)
@@ -75,7 +78,10 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
     host, date = literal(session.services.keys.name)[:-1], staged.ad.text("QDate")
     fresh: list[Job] = []
     async for first in in_turns(range(0, len(jobs), _JOBS_PER_CHECK)):
-        some = checks.checked_jobs(jobs[first : first + _JOBS_PER_CHECK], session.user)
+        if not checks.check_plain(some := jobs[first : first + _JOBS_PER_CHECK]):
+            some = [
+                checks.checked_job(own, staged.ad, session.user) async for own in in_turns(some)
+            ]
         for proc, own in enumerate(some, staged.size + first):
             identity = {"ProcId": str(proc), "GlobalJobId": f'{host}#{cluster}.{proc}#{date}"'}
             fresh.append(Job(staged, proc, identity | own, place))
@@ -92,6 +98,7 @@ async def stage_jobs(session: Session, cluster: int, jobs: list[Attributes]) -> 
     members += fresh
     # The previous piece is stored while the client sends this one.
     await session.services.clerk.journal.stored()
+    session.check_growth({session.user: sum(job.size for job in fresh)}, _NOT_QUEUED)
     session.services.clerk.intake.stage_jobs(staged, fresh)
 
 
@@ -140,4 +147,4 @@ def _check_room(session: Session, more: int) -> None:
     )
     for name, limit, queued in limits:
         if queued + submitting > limit:
-            raise RequestError(f"The submission would exceed {name} ({limit}). Nothing was queued.")
+            raise RequestError(f"The submission would exceed {name} ({limit}). {_NOT_QUEUED}")

@@ -8,7 +8,9 @@ from redis.asyncio import Redis
 
 from ....shared.brokers import keys
 from ....shared.classad import ClassAd
+from ....shared.classad.limits import MAX_STEPS, meter
 from ....shared.collector.machines import read_machines
+from ....shared.job.cost import MAX_ROUTINE_STEPS
 from ....shared.job.gangs import is_parallel, node_count
 from ....shared.job.ids import JobId
 from ....shared.job.status import Universe
@@ -46,11 +48,17 @@ async def unsuited(session: Session, clusters: list[int]) -> list[tuple[JobId, i
     }
     if not lacking:
         return []
-    has_machines = False
+    has_machines, steps = False, 0
     async for machine, whole in _whole_slots(session.services.collector):
         has_machines = True
         async for job in in_turns(list(lacking)):
-            if could_ever_run(ads[job], whole):
+            before = meter.steps
+            is_suited = could_ever_run(ads[job], whole)
+            if meter.steps - before > MAX_ROUTINE_STEPS:
+                steps += meter.steps - before
+            if steps > MAX_STEPS:  # only a warning is at stake, and the negotiator will judge
+                return []
+            if is_suited:
                 lacking[job] -= max(1, room_for(ads[job], whole))
                 if machine not in _witnesses:
                     _witnesses.appendleft(machine)

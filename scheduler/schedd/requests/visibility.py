@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Container, Sequence
 
 from ....shared.classad import Attributes, ClassAd, is_true, parse, references
 from ....shared.classad.analysis import sole_inputs
+from ....shared.classad.limits import meter
 from ....shared.client.requests import Selection
 from ....shared.job import sweeps
+from ....shared.job.cost import MAX_ROUTINE_STEPS, costly_attribute
 from ..job import Job, Place, public_part
 from ..likeness import agreeing_in_turns, in_pieces
 from ..pacing import in_turns
-from .checks import expression, is_plain_literal
+from .checks import RequestError, expression, is_plain_literal
 from .session import Session
 
 _HIDDEN = {"Environment": "undefined", "Env": "undefined"}
@@ -32,7 +34,14 @@ class Condition:
         if self._expression is None:
             return self._when_empty
         extras = self._extras if self._session.may_touch(owner) else self._extras | _HIDDEN
-        return is_true(self._expression.evaluate(ClassAd(extras, ad)))
+        overruns = meter.overruns
+        value = self._expression.evaluate(ClassAd(extras, ad))
+        # One job's costly attribute must not fail a request about many.
+        if meter.overruns != overruns and not costly_attribute(
+            ad, names=references(ad, [self._text])[0], most=MAX_ROUTINE_STEPS
+        ):
+            raise RequestError("The constraint is too costly to evaluate.")
+        return is_true(value)
 
     async def among(self, piece: list[Job]) -> list[Job]:
         """Those of one cluster's jobs for which it holds."""

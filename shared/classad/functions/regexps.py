@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from ..limits import check_length
+from ..limits import MAX_BACKTRACKED_LENGTH, TooCostlyError, check_length
 from ..operators import unfit
 from ..values import ERROR, UNDEFINED, Value, from_bytes, to_bytes
 from .pcre import compile_pattern, time_limit
@@ -13,17 +13,27 @@ from .string_lists import DELIMITERS, items_of
 
 def search_any(site: Site, pattern: str, options: str, subjects: Sequence[Value]) -> Value:
     """Whether any subject matches. An undefined one leaves "no" undefined."""
+    from . import linear  # loading RE2 is neither for every command, nor the search's to pay for
+
     with time_limit(site.budget):
         compiled = compile_pattern(pattern, options)
         if compiled is None:
             return ERROR
         for subject in subjects:
             if isinstance(subject, str):
-                if compiled.search(to_bytes(subject)):
+                found = linear.search(pattern, options, subject, site.budget)
+                if found or (found is None and compiled.search(_subject(pattern, subject))):
                     return True
             elif subject is not UNDEFINED:
                 return ERROR
     return UNDEFINED if UNDEFINED in subjects else False
+
+
+def _subject(pattern: str, text: str) -> bytes:
+    """Python's engine heeds a signal only after thousands of repeats, which may each be long."""
+    if len(text) > MAX_BACKTRACKED_LENGTH and any(sign in pattern for sign in "*+{"):
+        raise TooCostlyError
+    return to_bytes(text)
 
 
 @builtin("regexp", site=True)
@@ -62,7 +72,9 @@ def _substituter(implied_options: str) -> Callable[..., Value]:
             compiled = compile_pattern(pattern, options)
             if compiled is None:
                 return ERROR
-            return _substitute(compiled, to_bytes(text), to_bytes(new), options + implied_options)
+            return _substitute(
+                compiled, _subject(pattern, text), to_bytes(new), options + implied_options
+            )
 
     return apply
 

@@ -14,6 +14,18 @@ MAX_JOBS_SUBMITTED = Setting(
 MAX_JOBS_PER_OWNER = Setting(
     "MAX_JOBS_PER_OWNER", at_least(0, integer), "2000000", "The most unfinished jobs of one user."
 )
+MAX_QUEUE_MB = Setting(
+    "MAX_QUEUE_MB",
+    at_least(1, integer),
+    "max({2048, $(DETECTED_MEMORY) / 4})",
+    "The most MiB in the ads of all queued jobs. The schedd and Redis each hold a copy.",
+)
+MAX_QUEUE_MB_PER_OWNER = Setting(
+    "MAX_QUEUE_MB_PER_OWNER",
+    at_least(1, integer),
+    "max({1024, $(DETECTED_MEMORY) / 16})",
+    "The most MiB in the ads of one user's queued jobs. What a cluster's jobs share counts once.",
+)
 MAX_JOBS_RUNNING = Setting(
     "MAX_JOBS_RUNNING",
     at_least(0, integer),

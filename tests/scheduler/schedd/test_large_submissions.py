@@ -6,11 +6,13 @@ import pytest
 from formats.save import SCHEDD, empty_host, opened
 
 from kuntur.scheduler.event_stream import Entry
+from kuntur.scheduler.schedd import pacing
 from kuntur.scheduler.schedd.event_feed import EventFeed
-from kuntur.scheduler.schedd.job import Job, QueuedCluster
+from kuntur.scheduler.schedd.job import Job, Place, QueuedCluster
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.client.requests import EVERY_JOB
 
 KEYS = QueueKeys(SCHEDD)
 
@@ -21,8 +23,10 @@ def host(tmp_path):
         yield empty
 
 
-def stage(clerk, count):
-    cluster = QueuedCluster(clerk.new_cluster_id(), ClassAd({"JobStatus": "1", "Owner": '"ann"'}))
+def stage(clerk, count, **shared):
+    cluster = QueuedCluster(
+        clerk.new_cluster_id(), ClassAd({"JobStatus": "1", "Owner": '"ann"', **shared})
+    )
     logs = (literal(f"/é/{proc}") for proc in range(count))
     jobs = [Job(cluster, proc, {"UserLog": log}) for proc, log in enumerate(logs)]
     clerk.intake.stage_cluster(cluster)
@@ -84,3 +88,49 @@ def test_followers_at_one_position_share_a_read(host):
             return (await redis.info("commandstats"))["cmdstat_xread"]["calls"]
 
     assert asyncio.run(follow()) == 1
+
+
+def test_a_cron_sweep_joins_in_turns_and_no_job_is_matched_before_it_has_its_time(
+    host, monkeypatch
+):
+    monkeypatch.setattr(pacing, "_LONG_TURN_SECONDS", -1)
+    cron = {"CronMinute": '"*/5"', "DeferralWindow": "0"}
+
+    async def interrupted():
+        async with opened(host) as clerk:
+            cluster, jobs = stage(clerk, 300, **cron)
+            clerk.intake.commit(cluster)
+            await clerk.intake.publish(cluster, jobs)
+            assert sum("DeferralTime" in job.ad for job in jobs) == 1
+            assert not clerk.queue.demand.groups
+            return clerk.queue.sizes.by_owner["ann"]
+
+    async def resumed():
+        async with opened(host) as clerk:
+            jobs = list(clerk.queue.named(EVERY_JOB))
+            while not all(job in clerk.queue.demand for job in jobs):
+                await clerk.journal.stored()
+            assert sum("DeferralTime" in job.ad for job in jobs) == 300
+            return clerk.queue.sizes.by_owner["ann"]
+
+    size = asyncio.run(interrupted())
+    monkeypatch.undo()
+    assert 0 < size < asyncio.run(resumed()) < 2 * size
+
+
+def test_jobs_that_end_as_they_materialize_do_so_in_turns(host, monkeypatch):
+    monkeypatch.setattr(pacing, "_LONG_TURN_SECONDS", -1)
+
+    async def run():
+        async with opened(host) as clerk:
+            cluster, jobs = stage(clerk, 20, IsNoopJob="true", JobMaterializeMaxIdle="2")
+            for job in jobs:
+                job.place = Place.UNBORN
+            clerk.intake.commit(cluster)
+            await clerk.intake.publish(cluster, jobs)
+            assert cluster.unborn
+            while cluster.unborn:
+                await clerk.journal.stored()
+            assert {job.status for job in jobs} == {4}
+
+    asyncio.run(run())

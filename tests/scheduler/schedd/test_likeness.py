@@ -31,7 +31,11 @@ def sweep(owns):
 
 def indexes(queue):
     groups = {name: sorted(group.jobs) for name, group in queue.demand.groups.items()}
-    return groups, +queue.totals(), sorted(job.id for job in queue.with_policy)
+    return (
+        groups,
+        +queue.totals(),
+        sorted(j.id for jobs in queue.with_policy.values() for j in jobs),
+    )
 
 
 @seeded

@@ -1,9 +1,13 @@
 """Hostile ads end in an error; large honest ones work."""
 
+import random
+
 import pytest
 
 from kuntur.shared.classad import ERROR, ClassAd, ClassAdSyntaxError, parse, references
-from kuntur.shared.classad.limits import MAX_LENGTH, MAX_NESTING, MAX_TOKENS
+from kuntur.shared.classad.functions import linear
+from kuntur.shared.classad.functions.pcre import compile_pattern
+from kuntur.shared.classad.limits import MAX_LENGTH, MAX_NESTING, MAX_TOKENS, Budget
 
 NESTERS = [("(", ")"), ("{", "}"), ("[a=", "]"), ("-", ""), ("", ".a"), ("int(", ")"), ("x?", ":1")]
 
@@ -28,9 +32,10 @@ def ladder(step, bottom, rungs=60):
         ladder("join(@, split(@))", '"' + "x " * 20_000 + '"', rungs=1),
         ladder("string({" + "MY," * 10_000 + "1})", "1", rungs=1),
         ladder("eval(@)", '"eval(a1)"', rungs=1),
-        ladder('regexp("(a+)+$", @)', '"' + "a" * 80 + '!"', rungs=1),
+        ladder('regexp("(?=a)(a+)+$", @)', '"' + "a" * 80 + '!"', rungs=1),
+        ladder('replace("[ab]*c", @, "")', '"' + "a" * 900_000 + '"', rungs=1),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_costly_evaluation_is_an_error(ad):
     assert ad.evaluate("a0") is ERROR
@@ -81,3 +86,23 @@ def test_oversized_text_is_refused():
 
 def test_references_survive_an_eval_that_rebuilds_itself():
     assert references(ClassAd({"a": 'eval("a")'}), ["a"]) == ({"a"}, set())
+
+
+def test_a_pattern_that_would_backtrack_gets_its_answer():
+    assert parse(f'regexp("(a+)+$", "{"a" * 80}!")').evaluate() is False
+    assert parse(f'regexp("[ab]*c", "{"a" * 900_000}")').evaluate() is False
+
+
+def test_the_two_engines_agree():
+    chance, compared = random.Random(1), 0
+    pieces = [*"aAb1 .^$|*+?()[]-,{}", "(?i)", "(?:", "[^", "{2}", "{1,}", "[a-c]", "[:alpha:]"]
+    pieces += ["\\" + letter for letter in "dDwWsSbAzZ1.-]\\"]
+    for _ in range(10_000):
+        pattern = "".join(chance.choices(pieces, k=chance.randint(1, 6)))
+        subject = "".join(chance.choices("aAb1 -]{},.\\", k=chance.randint(0, 5)))
+        options = chance.choice(["", "i", "ms"])
+        if compiled := compile_pattern(pattern, options):
+            found = linear.search(pattern, options, subject, Budget())
+            assert found in (None, bool(compiled.search(subject.encode()))), (pattern, subject)
+            compared += found is not None
+    assert compared > 2000

@@ -1,0 +1,80 @@
+"""One user's costly expressions take a bounded part of each round."""
+
+import pytest
+from support.negotiating import SimulatedPool
+
+from kuntur.scheduler.negotiator import pool as books
+from kuntur.scheduler.negotiator import search_time
+from kuntur.shared.classad.limits import meter
+
+
+def ladder(rungs, bottom="TARGET.Cpus"):
+    """Attributes of which A0 costs 2 ** rungs steps and more."""
+    return {f"A{n}": f"A{n + 1} + A{n + 1}" for n in range(rungs)} | {f"A{rungs}": bottom}
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    monkeypatch.setattr(books, "_MATCHING_SECONDS", 0.05)
+    pool = SimulatedPool()
+    pool.add_machine(8)
+    pool.run()
+    return pool
+
+
+def told(pool):
+    offers = pool.negotiation.make_offers(pool.now).get("s")
+    return offers and offers.costly
+
+
+def test_a_costly_sweep_leaves_time_for_other_users(pool):
+    for n in range(400):
+        pool.submit("ann", 1, Requirements=f"A0 == -{n}", **ladder(12))
+    other, steps = pool.submit("bob", 2), meter.steps
+    pool.match()
+    assert other.running == 2
+    assert meter.steps - steps < 100 * 2**12 * 5
+
+
+def test_the_users_own_other_cluster_gets_a_turn(pool):
+    for n in range(400):
+        pool.submit("ann", 1, Requirements=f"A0 == -{n}", **ladder(12))
+    other = pool.submit("ann", 1)
+    for want in pool.negotiation.wants:
+        want.demand.first = (2, 0) if want.group == other.name else (1, int(want.group))
+    pool.run(1)
+    pool.run(1)
+    assert other.running == 1
+
+
+def test_every_job_of_a_costly_sweep_is_tried_in_the_end(pool):
+    sweep = [
+        pool.submit(
+            "ann", 1, Requirements=f"A0 > 0 && {n} + A0 > 0 && A0 - A0 + {n} == 19", **ladder(11)
+        )
+        for n in range(20)
+    ]
+    pool.run(300)
+    assert [jobs.running for jobs in sweep] == [0] * 19 + [1]
+
+
+@pytest.mark.parametrize("name", ["Requirements", "RequestMemory"])
+def test_the_schedd_is_told_of_a_job_that_is_too_costly(pool, name):
+    jobs = pool.submit("ann", 5, **{name: "A0 > 0"}, **ladder(30))
+    assert told(pool) == {jobs.name: name}
+    pool.now += 3
+    assert not told(pool)
+
+
+def test_so_it_is_of_one_whose_search_never_ends(pool, monkeypatch):
+    monkeypatch.setattr(search_time, "_LONGEST_SEARCH_SECONDS", 0)
+    for n in range(100):
+        pool.add_machine(9 + n)
+    jobs = pool.submit("ann", 1, Requirements="A0 < 0", **ladder(13))
+    assert told(pool) == {jobs.name: "Requirements"}
+
+
+def test_a_machines_costly_attribute_is_not_held_against_a_job(pool):
+    pool.add_machine(8, **ladder(30, "1"))
+    pool.submit("ann", 1, Requirements="TARGET.A0 > 0")
+    assert not told(pool)

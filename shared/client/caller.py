@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from ..config import Config, load_config
@@ -60,13 +60,7 @@ class Caller:
         self._idle = connection
 
     def _connect(self) -> Connection:
-        path = self.config[pool_settings.RUN] / SOCKET_NAME
-        try:
-            connection = Connection(path, _RESTART_SECONDS, self._explain_delay)
-        except NoPoolError as error:
-            from .delays import disk_shortage
-
-            raise NoPoolError(f"{error}\n{disk_shortage(self.config)}".strip()) from None
+        connection = connect(self.config, _RESTART_SECONDS, self._explain_delay)
         self._introduce(connection)
         if self._target:
             final_value(connection.request("locate", dict(self._target)))
@@ -82,6 +76,22 @@ class Caller:
 
     def _introduce(self, connection: Connection) -> None:
         """The kernel says who calls, unless a subclass has other credentials."""
+
+
+def connect(config: Config, patience: float, on_delay: Callable[[], None]) -> Connection:
+    """A `Connection` to this host's schedd. If there is none, the error says what is known."""
+    path, home = config[pool_settings.RUN] / SOCKET_NAME, config[pool_settings.LOCAL_DIR]
+    with suppress(NoPoolError):
+        return Connection(path, 0, on_delay)
+    from ..supervision.hosts import elsewhere, other_host
+    from .delays import disk_shortage
+
+    if host := other_host(home):
+        raise NoPoolError(elsewhere(home, host))
+    try:
+        return Connection(path, patience, on_delay)
+    except NoPoolError as error:
+        raise NoPoolError(f"{error}\n{disk_shortage(config)}".strip()) from None
 
 
 def whole(answer: Generator[Any, None, Any]) -> tuple[list[Any], Any]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
-from ..config.detected import pool_home, uses_site
+from ..config.detected import uses_site
 from ..errors import KunturError
 from ..local import sockets
 from ..local.packing import pack, unpacker
@@ -40,14 +40,6 @@ def _absence(path: Path) -> str:
     return f"No pool is running (no schedd at {path}). Start one with: kuntur up"
 
 
-def _require_this_host() -> None:
-    """A socket in a shared home refuses every other host."""
-    from ..supervision.hosts import elsewhere, other_host
-
-    if not uses_site() and (host := other_host(pool_home())):
-        raise NoPoolError(elsewhere(pool_home(), host)) from None
-
-
 class Connection:
     def __init__(
         self, path: Path, patience: float, on_delay: Callable[[], None] = lambda: None
@@ -64,7 +56,6 @@ class Connection:
             except PermissionError:
                 raise NoPoolError(f"The pool at {path.parent} belongs to another user.") from None
             except OSError as error:
-                _require_this_host()
                 # A schedd that stops for good takes its socket away.
                 if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
                     raise NoPoolError(_absence(path)) from None

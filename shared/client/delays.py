@@ -8,9 +8,8 @@ from typing import Any
 
 from ..config import Config
 from ..config.settings import pool as settings
-from .caller import final_value
-from .connection import Connection, NoPoolError, RefusedError
-from .requests import SOCKET_NAME
+from .caller import connect, final_value
+from .connection import NoPoolError, RefusedError
 
 _NEEDED_BYTES = 50_000_000  # with less, RabbitMQ stops all traffic
 _TRIAL_BYTES = 2**16
@@ -24,7 +23,7 @@ def ask_briefly(config: Config, request: str, *, patience: float, **arguments: o
         if next(pauses, None) is None:
             raise NoPoolError("The schedd does not answer. `kuntur doctor` may say why.")
 
-    connection = Connection(config[settings.RUN] / SOCKET_NAME, patience, give_up)
+    connection = connect(config, patience, give_up)
     try:
         return final_value(connection.request(request, arguments))
     finally:

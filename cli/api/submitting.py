@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...shared.client import Schedd
@@ -12,8 +12,7 @@ from ...shared.job.cluster import Cluster
 from ...shared.job.ids import JobId
 from ...shared.macros import data
 from ...shared.submit import Description, Options, SubmitError, build, keys
-from ...shared.submit.columns import as_list, column_name, holds_arguments
-from ...shared.submit.description import macro_text
+from ...shared.submit.description import Frame, macro_text
 from ..why.warning import warnings_about
 
 
@@ -37,7 +36,12 @@ def submit(
     )
     notes: list[str] = []
     with Schedd() as schedd:
-        clusters = build(described, schedd.config, schedd.new_cluster, Options(warn=notes.append))
+        try:
+            clusters = build(described, schedd.config, schedd.new_cluster, Options(notes.append))
+        except SubmitError as error:
+            for note in notes:  # one of them may name the cause
+                error.add_note(note)
+            raise
         for note in notes:
             warnings.warn(note, stacklevel=2)
         if clusters:
@@ -84,8 +88,8 @@ def _texts(values: Mapping[str, object]) -> dict[str, str]:
     return {name: value_text(name, value) for name, value in values.items()}
 
 
-def _items(items: Iterable[object]) -> Iterable[dict[str, str]]:
-    return _frame_rows(items) if hasattr(items, "columns") else map(_item, items)
+def _items(items: Iterable[object]) -> Iterable[dict[str, str]] | Frame:
+    return _frame(items) if hasattr(items, "columns") else map(_item, items)
 
 
 def _item(item: object) -> dict[str, str]:
@@ -97,7 +101,7 @@ def _item(item: object) -> dict[str, str]:
     }
 
 
-def _frame_rows(frame: Any) -> Iterator[dict[str, str]]:
+def _frame(frame: Any) -> Frame:
     """The rows of a pandas, Polars or Arrow table, which itself iterates over its columns."""
     if hasattr(frame, "to_dicts"):
         records = frame.to_dicts()
@@ -110,19 +114,14 @@ def _frame_rows(frame: Any) -> Iterator[dict[str, str]]:
         records = frame.to_dict("records")
     else:
         raise TypeError("items cannot be this kind of table; pass its rows, as mappings")
-    names = {heading: column_name(str(heading)) for heading in next(iter(records), ())}
-    if len({name.lower() for name in names.values()}) < len(names):
-        raise SubmitError(f"items: two columns have one name, among {', '.join(names.values())}")
-    for record in records:
-        yield {name: _cell(name, record[heading]) for heading, name in names.items()}
+    rows = [[_cell(str(name), value) for name, value in record.items()] for record in records]
+    return Frame(list(map(str, next(iter(records), ()))), rows)
 
 
 def _cell(name: str, value: object) -> str:
-    is_missing = not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
-    text = "" if is_missing else value if isinstance(value, str) else value_text(name, value)
-    if holds_arguments(name):
-        return text if isinstance(value, list | tuple) else as_list(text)
-    return data.mask(text)
+    if isinstance(value, str):
+        return value
+    return "" if str(value) in ("nan", "<NA>", "NaT") else value_text(name, value)
 
 
 def _describe(description: str | Mapping[str, object] | os.PathLike[str]) -> Description:

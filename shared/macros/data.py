@@ -30,6 +30,10 @@ def mask(text: str) -> str:
     return text.replace("$$(", MATCH_OPENING).translate(_MASKS)
 
 
+def mask_all(texts: list[str]) -> list[str]:
+    return list(map(mask, texts)) if "" in texts or _SYNTAX.search("".join(texts)) else texts
+
+
 def is_masked(text: str) -> bool:
     return not text.isascii() and _MASKED.search(text) is not None
 

@@ -7,7 +7,7 @@ _COMMENT = re.compile(r"\s#(?!(?:\d+|[0-9a-fA-F]{3}|[0-9a-fA-F]{6})\b)")  # not 
 _PASTED = {
     # Between letters, it is an apostrophe.
     "[\u201c-\u201f]|(?<!\\w)[\u2018-\u201b]": "curly quotes do not quote; type \" or '",
-    "[\u00a0\u2000-\u200a\u202f\u3000]": "a no-break space does not part words; type a plain one",
+    "[\u00a0\u2000-\u200a\u202f\u3000]": "it holds a no-break space; type a plain one",
     "(?<![^\\s\"'=])[\u2010-\u2015\u2212](?=[\\w-])": "a long dash is not a hyphen; type - or --",
     "[\u00ad\u200b\u2060\ufeff]": "it holds an invisible character; type it again",
 }

@@ -1,7 +1,7 @@
 """Gives a table's columns their macro names, and checks them against the description."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..macros import Location, data
 from ..macros.source import excerpt
@@ -18,28 +18,33 @@ def name_columns(
     """The column for each macro that the table supplies."""
     references = table.references()
     columns: dict[str, int] = {}
+    exact: set[str] = set()
     for column, heading in enumerate(headings):
-        name = _own_name(heading)
-        if name and (name.lower() not in map(str.lower, columns) or _is_used(name, references)):
-            _add(columns, name, column, where)
+        if name := _own_name(heading):
+            if name.lower() in exact and _is_used(name, references):
+                raise _ambiguous(name, where)
+            exact.add(name.lower())
+            columns[name] = column
         elif heading and table.mentions(f"$({heading})"):
-            usual = column_name(heading)
+            usual = _usual_name(heading)
             raise SubmitError(f"write $({usual}) for the column `{excerpt(heading)}`", where)
-    exact = {name.lower() for name in columns}
     missing = []
     for name, required in references.items():
         if name in exact or table.knows(name) or not folded(name):
             continue
-        for column in _columns_called(name, headings):
-            _add(columns, name, column, where)
-        if required and name not in columns:
+        found = _columns_called(name, headings)
+        if len(found) > 1:
+            raise _ambiguous(name, where)
+        if found:
+            columns[name] = found[0]
+        elif required:
             missing.append(name)
     used = {column for name, column in columns.items() if _is_used(name, references)}
     for name in missing:
         _report_missing(name, headings, used, where, warn)
     for name in filter(table.knows, references.keys() - exact):
         for column in set(_columns_called(name, headings)) - used:
-            advice = f"write $({column_name(headings[column])}) for that"
+            advice = f"write $({_usual_name(headings[column])}) for that"
             warn(f"{where}: $({name}) is not the column `{excerpt(headings[column])}`; {advice}")
     for name in columns:
         key = BY_NAME.get(name.lower())
@@ -74,19 +79,28 @@ def _columns_called(name: str, headings: Sequence[str]) -> list[int]:
     return []
 
 
-def column_name(heading: str) -> str:
+def fields(rows: Iterable[list[str]], places: dict[str, int]) -> Iterator[dict[str, str]]:
+    """The macros of each row of masked cells. A column such as `arguments` is a whole list."""
+    lowered = [(name.lower(), column) for name, column in places.items()]
+    keys = {name: BY_NAME[name] for name, _ in lowered if name in BY_NAME}
+    lists = [name for name, key in keys.items() if key.kind is values.argument_list]
+    for cells in rows:
+        row = {name: cells[column] for name, column in lowered}
+        for name in lists:
+            words = map(data.unmask, row[name].split(data.WORD_BREAK))
+            row[name] = data.mask_dollars(data.WORD_BREAK.join(words))
+        yield row
+
+
+def spare(names: Iterable[str]) -> set[str]:
+    """A table may have columns for other purposes, but a misspelt key is worth a warning."""
+    keys = [key for key in BY_NAME if "_" in key]
+    return {name for name in names if "_" not in name or not _closest(name, keys, 0.85)}
+
+
+def _usual_name(heading: str) -> str:
     """`dose_mg` for `dose (mg)`."""
-    return _own_name(heading) or re.sub(r"\W+", "_", heading).strip("_") or "_"
-
-
-def holds_arguments(name: str) -> bool:
-    """Whether a column such as `arguments` holds a whole list, and not one word."""
-    key = BY_NAME.get(name.lower())
-    return key is not None and key.kind is values.argument_list
-
-
-def as_list(cell: str) -> str:
-    return data.mask_dollars(data.unmask(cell))
+    return re.sub(r"\W+", "_", heading).strip("_")
 
 
 def _own_name(heading: str) -> str | None:
@@ -103,15 +117,8 @@ def _is_used(name: str, references: dict[str, bool]) -> bool:
     return lower in references or lower in BY_NAME or lower.startswith(("my.", "request_"))
 
 
-def resembles_key(name: str) -> bool:
-    """A table may have columns for other purposes, but a misspelt key is worth a warning."""
-    return bool(_closest(name, [key for key in BY_NAME if "_" in key], 0.85))
-
-
-def _add(columns: dict[str, int], name: str, column: int, where: Location) -> None:
-    if name.lower() in map(str.lower, columns):
-        raise SubmitError(f"two columns could be $({name}); rename one", where)
-    columns[name] = column
+def _ambiguous(name: str, where: Location) -> SubmitError:
+    return SubmitError(f"two columns could be $({name}); rename one", where)
 
 
 def _report_missing(
@@ -119,8 +126,8 @@ def _report_missing(
 ) -> None:
     listed = excerpt(", ".join(filter(None, headings)))
     problem = f"no column is called {name}; the headings are {listed}"
-    spare = [folded(heading) for at, heading in enumerate(headings) if at not in used]
-    if not used or _closest(folded(name), spare, 0.7):
+    unused = [folded(heading) for at, heading in enumerate(headings) if at not in used]
+    if not used or _closest(folded(name), unused, 0.7):
         raise SubmitError(f"{problem}. Write $({name}:) if it may be empty", where)
     warn(f"{where}: $({name}) is empty, since {problem}")
 

@@ -10,6 +10,13 @@ from ..macros import Location, MacroError, Source
 Item = str | Mapping[str, object]
 
 
+class Frame(NamedTuple):
+    """A table that a program gives in place of items. Its cells are data."""
+
+    headings: list[str]
+    rows: list[list[str]]
+
+
 class Description(NamedTuple):
     """A submit file and what a command line or a program adds to it; `_replace` sets the rest."""
 
@@ -19,7 +26,7 @@ class Description(NamedTuple):
     append: Sequence[str] = ()  # lines that run before each queue statement
     overrides: Sequence[tuple[str, str]] = ()  # set after those lines
     queue: str | None = None  # what follows `queue`, for a text that has no such statement
-    items: Iterable[Item] | None = None  # one set of macros, or one $(Item), for each job
+    items: Iterable[Item] | Frame | None = None  # a set of macros, or an $(Item), for each job
 
     @classmethod
     def from_text(cls, text: str) -> Self:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ from ..macros import Location, Source, data
 from ..macros.pasted import misleading
 from ..macros.source import excerpt
 from . import values
-from .description import Item, macro_text
+from .description import Frame, Item, macro_text
 from .item_lines import Lines, doubt_about, split_items
 from .table import SubmitTable, macro_name
 from .values import SubmitError
@@ -33,7 +33,7 @@ class Queue(NamedTuple):
     variables: list[str]
     rows: list[Row]
     doubts: Sequence[str] = ()  # warnings about rows that may not mean what they seem to
-    spare: Sequence[str] = ()  # the variables that need not be used
+    spare: Collection[str] = ()  # the variables that need not be used
 
 
 def read_queue(text: str, source: Source, table: SubmitTable, where: Location, limit: int) -> Queue:
@@ -99,16 +99,20 @@ def _from_table(
             doubts.append(f"{row} is the total, and makes no job; `from table [0:]` keeps it")
         else:
             doubts.append(f"{row} makes a job; if it is a total, write `from table [:-1]`")
-    lists = [name.lower() for name in places if columns.holds_arguments(name)]
-    lowered = [(name.lower(), column) for name, column in places.items()]
-    rows: list[Row] = []
-    for index, record in list(enumerate(records))[selection]:
-        fields = {name: record.cells[column] for name, column in lowered}
-        for name in lists:
-            fields[name] = columns.as_list(fields[name])
-        rows.append((index, fields))
-    spare = [name for name in places if not variables and not columns.resembles_key(name)]
-    return Queue(1, list(places), rows, doubts, spare)
+    rows = list(enumerate(columns.fields((record.cells for record in records), places)))
+    spare = set() if variables else columns.spare(places)
+    return Queue(1, list(places), rows[selection], doubts, spare)
+
+
+def queue_of_frame(text: str, frame: Frame, table: SubmitTable) -> Queue:
+    from . import columns
+
+    if not frame.rows:
+        return Queue(_count(text), [], [])
+    doubts: list[str] = []
+    places = columns.name_columns(frame.headings, table, Location("items"), doubts.append)
+    rows = columns.fields(map(data.mask_all, frame.rows), places)
+    return Queue(_count(text), list(places), list(enumerate(rows)), doubts, columns.spare(places))
 
 
 def queue_of_items(text: str, items: Iterable[Item], table: SubmitTable, limit: int) -> Queue:

@@ -9,12 +9,12 @@ from ..job import gangs
 from ..job.cluster import Cluster
 from ..macros import Line, Location, Reader, Source
 from ..macros.pasted import pasted_character, trailing_comment
-from . import keys
-from .description import Description, Item, Options
+from . import keys, values
+from .description import Description, Frame, Item, Options
 from .draft import Submission
 from .factory import JobFactory
 from .file_names import FileNames
-from .queue import Queue, queue_of_items, read_queue
+from .queue import Queue, queue_of_frame, queue_of_items, read_queue
 from .table import SubmitTable
 from .unused import unused_warnings
 from .values import SubmitError
@@ -24,6 +24,7 @@ MAX_ITEMS = 2_000_000
 
 _JOBS_PER_GROWTH = 2000
 _COMMAND_LINE = "<command line>"
+_FILES = (keys.EXECUTABLE, keys.INITIALDIR, keys.INPUT, keys.OUTPUT, keys.ERROR, keys.LOG)
 _PROSE = ("description", "batch_name", "submit_event_notes", "submit_event_user_notes")
 
 
@@ -112,6 +113,8 @@ class _SubmitReader(Reader):
             return pasted_character(value)
         if (key and key.name in _PROSE) or name.lower().startswith(("+", "my.")):
             return trailing_comment(value)
+        if key in _FILES and values.unquoted(value) != value:
+            return "its quotes are part of the name; leave them out, even around spaces"
         return super().doubt(name, value)
 
     def statement(self, line: Line, source: Source) -> None:
@@ -135,7 +138,7 @@ class _SubmitReader(Reader):
             raise SubmitError("only one queue statement can be appended")
 
     def _run_queue(
-        self, text: str, source: Source, location: Location, items: Iterable[Item] | None
+        self, text: str, source: Source, location: Location, items: Iterable[Item] | Frame | None
     ) -> None:
         self.read(Source("\n".join(self._append), _COMMAND_LINE))
         for name, value in self._description.overrides:
@@ -144,6 +147,8 @@ class _SubmitReader(Reader):
         text = table.expand(text)
         if items is None:
             queue = read_queue(text, source, table, location, MAX_ITEMS)
+        elif isinstance(items, Frame):
+            queue = queue_of_frame(text, items, table)
         else:
             queue = queue_of_items(text, items, table, self._max_jobs)
         self.warnings += queue.doubts

@@ -51,6 +51,7 @@ class _Reading(NamedTuple):
 
     separator: str
     escape: str | None = None  # R writes \" for a quote inside quotes
+    padded: bool = False  # with spaces after closing quotes
     quotes: bool = True  # without them, as most programs write tab-separated text
 
 
@@ -119,7 +120,11 @@ class _SheetReader:
         separator, headings = max(candidates, key=lambda pair: self._likelihood(*pair))
         if separator == _SPACE:
             return self._lined_up(headings) or self._spaced(headings)
-        readings = [_Reading(separator), _Reading(separator, escape="\\")]
+        readings = [
+            _Reading(separator),
+            _Reading(separator, escape="\\"),
+            _Reading(separator, padded=True),
+        ]
         if separator == "\t":
             readings.append(_Reading(separator, quotes=False))
         errors = []
@@ -129,7 +134,12 @@ class _SheetReader:
             except SubmitError as error:
                 errors.append(error)
         if self._is_typed_with_spaces(separator, headings):
-            return self._spaced(headings._replace(cells=_words(headings.text, separator)))
+            sheet = self._spaced(headings._replace(cells=_words(headings.text, separator)))
+            odd = [row for row in sheet.rows if separator not in row.text]
+            if 0 < len(odd) < len(sheet.rows):
+                problem = f"has no {_SEPARATORS[separator]}, so spaces part its cells"
+                sheet.doubts.append(str(self._error(odd[0], problem)))
+            return sheet
         raise errors[0]
 
     def _likelihood(self, separator: str, headings: Record) -> tuple[int, bool, bool, int, int]:
@@ -173,6 +183,9 @@ class _SheetReader:
         return wide[0] if is_titled and not is_indexed else plain[0]
 
     def _records(self, reading: _Reading, lines: Lines, strict: bool = True) -> Iterator[Record]:
+        if reading.padded:
+            padding = re.compile(rf'(?<=[^\s"{reading.separator}]") ++(?=[{reading.separator}]|$)')
+            lines = [(number, padding.sub("", text)) for number, text in lines]
         reader = csv.reader(
             (f"{text}\n" for _, text in lines),
             delimiter=reading.separator,
@@ -213,7 +226,7 @@ class _SheetReader:
         rows = []
         for record in records:
             if len(record.cells) >= width and not any(record.cells[len(headings.cells) :]):
-                rows.append(Record(*record[:2], list(map(data.mask, record.cells[:width]))))
+                rows.append(_masked(record, width))
             elif not record.text.lstrip().startswith("#"):
                 parted = _SEPARATORS[reading.separator]
                 advice = (
@@ -238,6 +251,8 @@ class _SheetReader:
 
     def _lined_up(self, headings: Record) -> Sheet | None:
         """Where wider gaps part the columns, a single space is inside a cell."""
+        if not _GAP.search(headings.text.strip()):
+            return None
         top, *records = (
             Record(number, text, _GAP.split(text.strip()))
             for number, text in [headings[:2], *self._below(headings)]
@@ -253,7 +268,7 @@ class _SheetReader:
             or all(len(record.text.split()) == len(headings.cells) for record in records)
         ):
             return None
-        rows = [Record(*record[:2], list(map(data.mask, record.cells))) for record in records]
+        rows = [_masked(record, len(top.cells)) for record in records]
         return Sheet(top, rows, self._doubts(top, rows))
 
     def _spaced(self, headings: Record) -> Sheet:
@@ -277,7 +292,7 @@ class _SheetReader:
         for record in records:
             cells = record.cells
             if len(cells) == width and not any(cell.endswith(",") for cell in cells[:-1]):
-                rows.append(Record(*record[:2], list(map(data.mask, cells))))
+                rows.append(_masked(record, width))
                 continue
             cells = _leading_fields(record.text.strip(), width)
             if not doubts and (len(cells) < width or FIELD_SEPARATOR.search(cells[-1])):
@@ -302,11 +317,19 @@ class _SheetReader:
         if len(rows) > 1 and _has_units(rows):
             advice = "if it holds units, write `from table [1:]`"
             doubts.append(self._error(rows[0], f"makes a job; {advice}"))
+        if len(rows) > 1 and _is_footnote(rows[-1], rows[-2]):
+            advice = "if it is a note, write `from table [:-1]`"
+            doubts.append(self._error(rows[-1], f"makes a job; {advice}"))
         return list(map(str, doubts))
 
     def _error(self, record: Record, problem: str) -> SubmitError:
         where = Location(self._name, record.line)
         return SubmitError(f"`{excerpt(record.text.strip())}` {problem}", where)
+
+
+def _masked(record: Record, width: int) -> Record:
+    record.cells[:] = data.mask_all(record.cells[:width])
+    return record
 
 
 def _loose_cells(text: str, separator: str) -> list[str]:
@@ -322,7 +345,7 @@ def _loose_cells(text: str, separator: str) -> list[str]:
 
 def _trimmed(cells: list[str], text: str) -> list[str]:
     """Spaces around a cell count only inside its quotes."""
-    trimmed = [cell.strip() for cell in cells]
+    trimmed = list(map(str.strip, cells))
     if trimmed == cells or '"' not in text:
         return trimmed
     return [cell if '"' + cell.replace('"', '""') + '"' in text else cell.strip() for cell in cells]
@@ -380,6 +403,12 @@ def _has_row_names(records: list[Record], headings: Record, counted: bool) -> bo
         return len(set(names)) == len(names)
     counts = ([str(first + at) for at in range(len(names))] for first in (0, 1))
     return counted and names in counts
+
+
+def _is_footnote(row: Record, above: Record) -> bool:
+    """Whether a row stands apart, and has only its first cell."""
+    is_alone = len(row.cells) > 1 and not any(map(data.unmask, row.cells[1:]))
+    return is_alone and row.line > above.line + 1 + above.text.count("\n")
 
 
 def _has_units(rows: list[Record]) -> bool:

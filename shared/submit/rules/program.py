@@ -17,6 +17,9 @@ _SHELL = "/bin/sh"
 _FOLDERS = ("PWD", "OLDPWD")  # the submitter's, which getenv copies only if it names them
 # No quote, backslash or dollar sign, and one space between words.
 _PLAIN_WORDS = re.compile(r'"(?:[!#%&(-\[\]-~]{1,999}+(?: (?!")|(?="))){1,99}+"')
+_PLAIN_LIST = re.compile(
+    rf"{data.WORD_BREAK}(?:[!#%&(-\[\]-~]{{1,999}}+{data.WORD_BREAK}){{1,99}}+"
+)
 
 
 def executable(job: Draft) -> None:
@@ -74,6 +77,8 @@ def _plain_words(text: str) -> str | None:
 def _quoted_words(text: str) -> str | None:
     if _PLAIN_WORDS.fullmatch(text):
         return text
+    if _PLAIN_LIST.fullmatch(text):
+        return '"' + text[1:-1].replace(data.WORD_BREAK, " ") + '"'
     if "$" in text or len(text) > MAX_VALUE_CHARACTERS:
         return None
     try:

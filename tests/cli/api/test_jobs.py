@@ -57,7 +57,7 @@ def test_a_data_frame_makes_a_job_for_each_row():
     import pandas
 
     frame = pandas.DataFrame({"id": ["a b", "$(c)"], "n": [1, 2], "dose (mg)": [0.5, None]})
-    keys = {**NEVER, "arguments": "$(id) $(n) $(dose_mg)"}
+    keys = {**TRUE, "hold": True, "arguments": "$(id) $(n) $(dose)"}
     jobs = kuntur.submit(keys, items=frame.set_index("id"))
     assert values(kuntur.query(jobs), "Arguments") == ["a' 'b 1 0.5", "$(c) 2 ''"]
     kuntur.remove(jobs)

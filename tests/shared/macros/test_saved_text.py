@@ -49,6 +49,7 @@ def test_a_stray_byte_in_a_comment_leaves_utf8_whole(tmp_path):
         ('arguments = "--title \u2018a b\u2019"', "curly quotes"),
         ("environment = \u201cA=1 B=2\u201d", "curly quotes"),
         ("output = a\u200b.out", "invisible"),
+        ('output = "a b.out"', "quotes are part of the name"),
         ("queue args in a b # two", "not a comment"),
     ],
 )

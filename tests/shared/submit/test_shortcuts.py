@@ -7,14 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.shared.config import config_from_text
+from kuntur.shared.macros.data import WORD_BREAK, mask
 from kuntur.shared.submit import Description, Options, SubmitError, build
 
 CONFIG = config_from_text()
 ODD = ["", "/dev/null", "a b", "a  b", "'", "'a b'", '"', '"a"', "\\", "%s", "é", "$(y)", "$$(z)"]
-VALUES = st.sampled_from(["1", "a.b", "c-d", *ODD, "http://x", "absent/x", "."])
+VALUES = st.sampled_from(["1", "a.b", "c-d", *ODD, "http://x", "absent/x", ".", *map(mask, ODD)])
 FORMS = st.sampled_from(
     ["$(x)", '"$(x)"', '"-n $(x) 5%"', "o.$(y)", "$(x:d)", "$(x)$(DOLLAR)", "$Fn(x)", "$(no)$(x)"]
 )
+FORMS |= st.just(WORD_BREAK.join(["", "-n", "$(x)", ""]))
 KEYS = st.sampled_from(["arguments", "args", "output", "stdout", "error", "input", "shell"])
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from ...shared.classad import ClassAd
+from ...shared.classad.limits import MAX_STEPS, meter
 from ...shared.job.output_names import umask_of
 from ...shared.local.channel import Channel
 from ...shared.protocol.shadow import (
@@ -50,8 +51,12 @@ class ShadowLink:
         await self._clerk.journal.stored()
         try:
             async for batch in channel.batches():
+                steps = meter.steps
                 for message in batch:
                     self._receive(channel, message)
+                    if meter.steps - steps > MAX_STEPS:  # some jobs' exit policy is costly
+                        await asyncio.sleep(0)
+                        steps = meter.steps
         finally:
             channel.close()
             if self._channel is channel:

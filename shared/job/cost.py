@@ -24,7 +24,9 @@ def costly_attribute(
         texts = slot.attributes().items()
         slot = ClassAd({name: text for name, text in texts if load(text).constant is not None})
     began, highest, costliest = meter.steps, 0, None
-    for name in job.attributes() if names is None else names:
+    # Requirements come last, as they refer to others that may be the cause.
+    suspects = job.attributes() if names is None else names
+    for name in sorted(suspects, key=lambda name: name.lower() == "requirements"):
         before = meter.steps
         job.evaluate(name, slot)
         if meter.steps - before > highest:

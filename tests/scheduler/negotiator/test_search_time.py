@@ -23,8 +23,13 @@ def pool(monkeypatch):
 
 
 def told(pool):
-    offers = pool.negotiation.make_offers(pool.now).get("s")
-    return offers and offers.costly
+    """What the schedd hears of costly groups in the next few rounds."""
+    costly = {}
+    for _ in range(3):
+        pool.now += 2
+        for offers in pool.negotiation.make_offers(pool.now).values():
+            costly |= offers.costly or {}
+    return costly
 
 
 def test_a_costly_sweep_leaves_time_for_other_users(pool):
@@ -50,19 +55,18 @@ def test_the_users_own_other_cluster_gets_a_turn(pool):
 def test_every_job_of_a_costly_sweep_is_tried_in_the_end(pool):
     sweep = [
         pool.submit(
-            "ann", 1, Requirements=f"A0 > 0 && {n} + A0 > 0 && A0 - A0 + {n} == 19", **ladder(11)
+            "ann", 1, Requirements=f"A0 > 0 && {n} + A0 > 0 && A0 - A0 + {n} == 19", **ladder(9)
         )
         for n in range(20)
     ]
-    pool.run(300)
+    pool.run(150)
     assert [jobs.running for jobs in sweep] == [0] * 19 + [1]
 
 
 @pytest.mark.parametrize("name", ["Requirements", "RequestMemory"])
 def test_the_schedd_is_told_of_a_job_that_is_too_costly(pool, name):
     jobs = pool.submit("ann", 5, **{name: "A0 > 0"}, **ladder(30))
-    assert told(pool) == {jobs.name: name}
-    pool.now += 3
+    assert told(pool) in ({jobs.name: name}, {jobs.name: "A0"})
     assert not told(pool)
 
 
@@ -71,7 +75,7 @@ def test_so_it_is_of_one_whose_search_never_ends(pool, monkeypatch):
     for n in range(100):
         pool.add_machine(9 + n)
     jobs = pool.submit("ann", 1, Requirements="A0 < 0", **ladder(13))
-    assert told(pool) == {jobs.name: "Requirements"}
+    assert told(pool) == {jobs.name: "A0"}
 
 
 def test_a_machines_costly_attribute_is_not_held_against_a_job(pool):

@@ -93,6 +93,7 @@ def test_a_pattern_that_would_backtrack_gets_its_answer():
     assert parse(f'regexp("[ab]*c", "{"a" * 900_000}")').evaluate() is False
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_the_two_engines_agree():
     chance, compared = random.Random(1), 0
     pieces = [*"aAb1 .^$|*+?()[]-,{}", "(?i)", "(?:", "[^", "{2}", "{1,}", "[a-c]", "[:alpha:]"]

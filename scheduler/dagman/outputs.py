@@ -1,5 +1,6 @@
 """Writes a DAG's reports to its files, each no more often than it is worth."""
 
+import errno
 import itertools
 import os
 import time
@@ -24,10 +25,15 @@ class DebugLog:
         self._path = path
 
     def write(self, *lines: str) -> None:
-        if lines:
-            stamp = time.strftime("%m/%d/%y %H:%M:%S")
+        if not lines:
+            return
+        stamp = time.strftime("%m/%d/%y %H:%M:%S")
+        try:
             with open(self._path, "a", encoding="utf-8", errors="surrogateescape") as file:
                 file.writelines(f"{stamp} {part}\n" for line in lines for part in line.split("\n"))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a line is not worth the DAG
+                raise
 
 
 def replace_file(path: str, lines: Iterable[str]) -> None:

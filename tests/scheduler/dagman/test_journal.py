@@ -2,6 +2,7 @@ import pytest
 
 from kuntur.scheduler.dagman.graph import DagError
 from kuntur.scheduler.dagman.journal import Journal, Run, is_locked
+from kuntur.scheduler.dagman.outputs import DebugLog
 from kuntur.scheduler.dagman.states import DagStatus, Phase, Progress, Stop
 
 QUEUED, DONE = Progress(Phase.SUBMITTED, cluster=7, jobs=1), Progress(Phase.DONE, problem="a\nb")
@@ -43,3 +44,9 @@ def test_a_foreign_lock_file_is_refused_and_kept(tmp_path):
     with pytest.raises(DagError, match=r"line 1: .*-force"):
         Journal(str(path))
     assert path.read_text() == "1 421 0 99\n"
+
+
+def test_a_line_that_the_disk_has_no_room_for_is_dropped(tmp_path):
+    DebugLog("/dev/full").write("dropped")
+    with pytest.raises(IsADirectoryError):
+        DebugLog(str(tmp_path)).write("a mistake is still reported")

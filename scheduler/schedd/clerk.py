@@ -61,6 +61,7 @@ class Clerk:
         self.on_change: list[Callable[[Job, Change], None]] = []
         # Called before the cluster's jobs join the queue.
         self.on_publish: list[Callable[[QueuedCluster], None]] = []
+        self.dags_under_way: list[Job] = []  # whose nodes have not all followed them yet
         self.gangs = Gangs(self, layout)
         self.intake = Intake(self, layout, takeover.unpublished)
         self._layout = layout
@@ -117,12 +118,19 @@ class Clerk:
     def apply(self, job: Job, happening: Happening) -> Refusal | None:
         """What befalls a DAG befalls its nodes too, and theirs."""
         refusal = self._apply(job, happening)
-        leaders = [] if refusal or job.id.cluster not in self.queue.nodes else [(job, happening)]
+        if not refusal and job.id.cluster in self.queue.nodes:
+            run_in_turns(self._pass_to_nodes(job, happening), self.journal.then)
+        return refusal
+
+    def _pass_to_nodes(self, dag: Job, happening: Happening) -> Iterator[None]:
+        self.dags_under_way.append(dag)
+        leaders = [(dag, happening)]
         while leaders:
             for node, order in orders_for_nodes(*leaders.pop(), self.queue):
-                if self._apply(node, order) is None:
+                if self._apply(node, order) is None and node.id.cluster in self.queue.nodes:
                     leaders.append((node, order))
-        return refusal
+                yield
+        self.dags_under_way.remove(dag)
 
     def _apply(self, job: Job, happening: Happening) -> Refusal | None:
         if job.place is Place.HISTORY:

@@ -121,6 +121,7 @@ async def _apply_to_each(
 ) -> Counter[str]:
     clerk = session.services.clerk
     fates: Counter[str] = Counter()
+    dags = {job.id for job in chosen if job.id.cluster in clerk.queue.nodes}
     async for count, job in in_turns(enumerate(_draining(chosen), 1)):
         if not session.may_touch(job.cluster.owner):
             fates["denied"] += 1
@@ -130,4 +131,6 @@ async def _apply_to_each(
             await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
         elif count % _JOBS_PER_COMMIT == 0:
             await clerk.journal.stored()
+    while any(dag.id in dags for dag in clerk.dags_under_way):
+        await clerk.journal.stored()
     return fates

@@ -9,6 +9,7 @@ from kuntur.scheduler.event_stream import Entry
 from kuntur.scheduler.schedd import pacing
 from kuntur.scheduler.schedd.event_feed import EventFeed
 from kuntur.scheduler.schedd.job import Job, Place, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle.happenings import Remove
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd, literal
@@ -132,5 +133,22 @@ def test_jobs_that_end_as_they_materialize_do_so_in_turns(host, monkeypatch):
             while cluster.unborn:
                 await clerk.journal.stored()
             assert {job.status for job in jobs} == {4}
+
+    asyncio.run(run())
+
+
+def test_the_nodes_of_a_removed_dag_follow_it_in_turns(host, monkeypatch):
+    async def run():
+        async with opened(host) as clerk:
+            dag = stage(clerk, 1)
+            for cluster, jobs in (dag, stage(clerk, 20, DAGManJobId=str(dag[0].id))):
+                clerk.intake.commit(cluster)
+                await clerk.intake.publish(cluster, jobs)
+            monkeypatch.setattr(pacing, "_LONG_TURN_SECONDS", -1)
+            clerk.apply(dag[1][0], Remove("no longer needed"))
+            assert len(cluster.jobs) == 19
+            while clerk.dags_under_way:
+                await clerk.journal.stored()
+            assert not cluster.jobs
 
     asyncio.run(run())

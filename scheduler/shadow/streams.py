@@ -6,7 +6,7 @@ import os
 from functools import partial
 
 from ...shared.classad import ClassAd
-from ...shared.job.checkpoints import continues_output, saves_checkpoints
+from ...shared.job import checkpoints
 from ...shared.job.output_names import earlier_copy, umask_of
 from ...shared.protocol.transfer import Again, Answer, Done, WriteStream
 from ...shared.transfer import job_files
@@ -20,7 +20,8 @@ _WRITE = os.O_WRONLY | os.O_CREAT
 
 def adds_to_earlier_run(job: ClassAd) -> bool:
     # A checkpoint holds the output up to its moment, so the machine sends that part again.
-    return continues_output(job) and not saves_checkpoints(job) and "LastRemoteHost" in job
+    erases = job.boolean("EraseOutputAndErrorOnRestart", True)
+    return not erases and checkpoints.NAME not in job and "LastRemoteHost" in job
 
 
 class Streams:

@@ -20,9 +20,10 @@ from . import keys
 from .draft import Draft, Submission, string_of
 from .keys import Key
 from .rules.files import checks_files
+from .rules.universes import ON_SUBMIT_HOST
 
 _REMAPS = keys.BY_NAME["transfer_output_remaps"]
-_ON_SUBMIT_HOST = (str(Universe.LOCAL.value), str(Universe.SCHEDULER.value))
+_ON_SUBMIT_HOST = [str(universe.value) for universe in ON_SUBMIT_HOST]
 _NULL = '"/dev/null"'
 # The attributes that are read, apart from Out and Err, in the order of the methods' parameters.
 _WHERE = ("Iwd", "JobUniverse", "ShouldTransferFiles", "PreserveRelativePaths")

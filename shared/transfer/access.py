@@ -65,18 +65,12 @@ class Files:
         async with self._descriptors.using(None, len(uses)):
             return await to_the_end(self._open_and_work(uses))
 
-    async def stat(
-        self, path: str, *, follow_links: bool = True, beneath: str | None = None
-    ) -> FileInfo:
-        return await patiently(
-            lambda: self.agent.stat(path, follow_links=follow_links, beneath=beneath)
-        )
+    async def stat(self, path: str, *, follow_links: bool = True) -> FileInfo:
+        return await patiently(lambda: self.agent.stat(path, follow_links=follow_links))
 
-    async def find(
-        self, path: str, *, follow_links: bool = True, beneath: str | None = None
-    ) -> FileInfo | None:
+    async def find(self, path: str, *, follow_links: bool = True) -> FileInfo | None:
         try:
-            return await self.stat(path, follow_links=follow_links, beneath=beneath)
+            return await self.stat(path, follow_links=follow_links)
         except FileNotFoundError:
             return None
 

@@ -66,7 +66,13 @@ def test_a_copy_keeps_nothing_of_the_runs_before_it(desk):
     result = desk.run("kuntur", "rerun", cluster, "request_cpus=99")
     assert "WARNING: No machine" in result.stderr
     [after] = ads(desk, "condor_q", new_cluster(result))
-    assert after.keys() - before.keys() == {"RerunOfCluster", "RerunOfProc", "RetryAvoided"}
+    assert after.keys() - before.keys() == {
+        "RerunOfCluster",
+        "RerunOfProc",
+        "OriginalCluster",
+        "OriginalProc",
+        "RetryAvoided",
+    }
     changed = {name for name in before if before[name] != after.get(name)}
     assert changed - {"QDate", "ServerTime", "EnteredCurrentStatus"} == {
         *("ClusterId", "GlobalJobId", "JobStatus", "HoldReason", "HoldReasonCode"),

@@ -68,7 +68,9 @@ def test_a_reader_of_the_earlier_output_sees_the_new_one(run, tmp_path):
         assert following.read() == "new\n"
 
 
-@in_every_way
+@pytest.mark.parametrize(
+    "way", [IN_PLACE, TRANSFERRED, STREAMED, "when_to_transfer_output = ON_EXIT_OR_EVICT"]
+)
 def test_a_retry_can_add_to_the_last_runs_stderr(run, tmp_path, way):
     write_files(tmp_path, {"err": "of another job\n"})
     script = "echo try >&2; mkdir $HERE/tried 2>/dev/null && exit 1; echo done >&2"
@@ -88,6 +90,23 @@ def test_jobs_that_share_names_keep_every_result(run, pool, tmp_path, lines):
         assert f"r.dat is kept as {name}" in (tmp_path / "log").read_text()
         assert name in pool.run("condor_history", cluster, "-af", "OutputNotice").stdout
     assert f"r.job{cluster}." in pool.run("kuntur", "why", cluster).stdout
+
+
+@pytest.mark.parametrize("way", [IN_PLACE, TRANSFERRED])
+def test_nodes_that_share_an_output_each_keep_theirs(run, tmp_path, way):
+    gang = ["universe = parallel", "machine_count = 2", '+ParallelShutdownPolicy = "WAIT_FOR_ALL"']
+    run("echo $_CONDOR_PROCNO", way, *gang, "output = out")
+    assert texts(tmp_path, "out*") == {"out": "0\n", "out.node1": "1\n"}
+
+
+def test_a_rerun_does_not_replace_another_jobs_result(run, pool, tmp_path):
+    script = "echo $1 >r; [ $1 = 0 ] || [ -e $HERE/mended ] || { rm r; exit 1; }"
+    cluster = run(script, TRANSFERRED, "arguments = $(Process)", count=2)
+    (tmp_path / "mended").touch()
+    pool.run("kuntur", "rerun", cluster, cwd=tmp_path)
+    pool.run("condor_wait", "-wait", 150, "log", cwd=tmp_path)
+    assert (tmp_path / "r").read_text() == "0\n"
+    assert [*texts(tmp_path, "r.job*").values()] == ["1\n"]
 
 
 def test_remaps_work_on_a_shared_file_system(run, tmp_path):

@@ -14,6 +14,7 @@ from ..checks import own_umask
 from ..draft import Draft, Shortcut
 from ..keys import Key
 from ..values import REMAP_TO_URL, url_scheme
+from .universes import ON_SUBMIT_HOST
 
 NULL = "/dev/null"
 _PLAIN_PATH = re.compile(r"[\w./+=,@%~-]{1,4096}", re.ASCII)
@@ -151,6 +152,9 @@ def outputs(job: Draft) -> None:
     if (paths := job[keys.OUTPUT_FILES]) is not None:
         job.set("TransferOutput", ",".join(paths))
     remaps = job.string("TransferOutputRemaps")
+    if remaps and job.value("JobUniverse") in ON_SUBMIT_HOST:
+        problem = "has no effect in this universe, whose jobs run in their initialdir"
+        job.warn(keys.BY_NAME["transfer_output_remaps"], f"transfer_output_remaps {problem}")
     if any(entry.strip() and "=" not in entry for entry in re.split(r"(?<!\\);", remaps)):
         key = keys.BY_NAME["transfer_output_remaps"]
         raise job.error(key, f'{key.name} = {remaps}: expected "name = path; name = path"')

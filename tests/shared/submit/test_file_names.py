@@ -107,3 +107,8 @@ def test_a_large_sweep_is_checked_to_its_last_job(folder, last):
         submit(folder, f"input = x\noutput = $(f)\nqueue f in ({names} {last})")
     jobs, _ = submit(folder, f"output = $(f)\nqueue f in ({names} x {last} o2400)")
     assert [".job1." in job.string("Out") for job in jobs[-4:]] == [False, False, True, True]
+
+
+def test_remaps_say_that_they_have_no_effect_on_the_submit_host(folder):
+    _, [warning] = submit(folder, 'universe = local\ntransfer_output_remaps = "a = b"')
+    assert "transfer_output_remaps has no effect" in warning

@@ -39,7 +39,7 @@ class Landing:
         is_contained = job.boolean("WantDocker") or job.boolean("WantContainer")
         self._mask = umask_of(job) if is_contained else 0
         self._destinations = Destinations(job)
-        self._placer = Placer(owner.files, self._iwd, umask_of(job))
+        self.placer = Placer(owner.files, self._iwd, umask_of(job))
         self._landed: dict[str, tuple[int, int]] = {}  # size and checksum
 
     async def write(self, file: OutputFile, chunk: Chunk) -> None:
@@ -121,10 +121,10 @@ class Landing:
                 bound[key] = file, self._destinations.of(file)
             except TransferError as error:
                 found[key] = error
-        await self._placer.look_ahead(bound.values())
+        await self.placer.look_ahead(bound.values())
         for key, (file, destination) in bound.items():
             try:
-                place = await self._placer.place(file, destination)
+                place = await self.placer.place(file, destination)
                 if self._mask and place.mode is None:
                     place = place._replace(mode=file.mode & ~self._mask)
                 found[key] = place

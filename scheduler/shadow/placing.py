@@ -19,6 +19,7 @@ class Placer:
     """It only looks: missing folders are made by the commit. The owner's links are followed."""
 
     def __init__(self, files: Files, iwd: str, umask: int) -> None:
+        self.allows_missing_folders = True
         self._files = files
         self._stream_mode = 0o666 & ~umask
         # A job's own folder is not made again if it has been removed.
@@ -80,6 +81,8 @@ class Placer:
                 self._exists[path] = await self._find(Look(path)) is not None
             if self._exists[path]:
                 return temporary_in(path)
+            if not self.allows_missing_folders:
+                raise os_error(errno.ENOENT)
 
     async def _find(self, look: Look) -> FileInfo | None:
         seen = self._seen.get(look)

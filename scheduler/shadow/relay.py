@@ -84,6 +84,8 @@ async def _land(job: JobFiles, report: Ended) -> Relayed | None:
     """None if it may go better when the machine repeats its report."""
     outputs: list[Landed] = []
     failure: TransferError | None = None
+    if report.is_removed:  # whoever removed the job may have tidied its folders away too
+        job.landing.placer.allows_missing_folders = False
     for batch in batches(report.outputs):
         failures = await job.landing.finish(batch)
         if any(error.number in SHORTAGES for error in failures.values()):

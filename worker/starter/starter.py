@@ -285,5 +285,6 @@ class Starter(Controls):
             usage=self._usage(),
             hold=verdict.hold,
             outputs=self._outputs,
+            is_removed=self._is_removed,
             checkpointed=self._restarts is not None and self._restarts.is_saved,
         )

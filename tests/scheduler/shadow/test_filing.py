@@ -47,6 +47,16 @@ async def test_failed_runs_keep_the_earlier_files_until_one_succeeds(rig):
 
 
 @with_rig
+async def test_a_removed_job_makes_no_folder(rig):
+    run = rig.job(Out="gone/out", Err="err")
+    write_files(run.scratch, {"_condor_stdout": "said", "_condor_stderr": "why"})
+    outputs = await run.staging.stage_out(None, only_streams=True)
+    relayed = await rig.report(Ended(run.number, "evicted", outputs=outputs, is_removed=True))
+    await rig.commit(run.number, relayed.renames)
+    assert rig.names() == ["err"]
+
+
+@with_rig
 async def test_each_job_keeps_its_name_through_restarts_retries_and_reruns(rig):
     await end(rig, rig.job(TotalSubmitProcs=2), {"r.txt": "0"})
     await rig.stop_shadow()

@@ -4,10 +4,14 @@ One file for each attempt, of JSON lines: a heading, then `[key, temporary, fina
 """
 
 import contextlib
+import errno
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
+
+from ...shared.transfer.errors import SPOOL_FULL
 
 _FORMAT = 1
 LIVE_KEYS = {"stdout": "live stdout", "stderr": "live stderr"}
@@ -47,7 +51,7 @@ class Journal:
         lines = [] if self.places else [json.dumps({"format": _FORMAT, "owner": self.owner})]
         lines += [json.dumps([key, *place]) for key, place in places.items()]
         self._exists = True
-        with open(self._path, "ab") as file:
+        with _waiting_for_room(), open(self._path, "ab") as file:
             # The first newline ends a line that a crash or a full disk may have cut short.
             file.write(("\n" + "\n".join(lines)).encode())
         for key, place in places.items():
@@ -60,7 +64,7 @@ class Journal:
     def flush(self) -> None:
         """Blocks. Needed only before a machine is told that something has arrived."""
         if self._exists:
-            with open(self._path, "rb") as file:
+            with _waiting_for_room(), open(self._path, "rb") as file:
                 os.fsync(file.fileno())
 
     def delete(self) -> None:
@@ -82,3 +86,14 @@ class Journal:
         self.places[key] = place
         if place.temporary:
             self.temporaries[place.temporary] = place.final.endswith("/")
+
+
+@contextlib.contextmanager
+def _waiting_for_room() -> Iterator[None]:
+    """A full SPOOL is no fault of the job's. Its machine keeps the outputs, and tries again."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(SPOOL_FULL, error.strerror) from error
+        raise

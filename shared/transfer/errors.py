@@ -10,7 +10,8 @@ from ..job.hold_codes import HoldCode
 from ..protocol.reports import Exit, Hold
 
 # No fault of any file or job, and soon over: what meets one of these is tried again.
-SHORTAGES = (errno.EMFILE, errno.ENFILE)
+SPOOL_FULL = errno.ENOBUFS
+SHORTAGES = (errno.EMFILE, errno.ENFILE, SPOOL_FULL)
 DAMAGED = errno.EBADMSG
 
 

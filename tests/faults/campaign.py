@@ -207,7 +207,6 @@ class Campaign:
         used = {scene.fault.injury for scene in self.scenes}
         causes = {
             injuries.fill: audit.FULL_DISK,
-            injuries.fill_home: audit.FULL_DISK,
             injuries.starve: f"times in a row.*{audit.NO_DESCRIPTORS}",
         }
         return [cause for injury, cause in causes.items() if injury in used]

@@ -21,15 +21,21 @@ _SPECIAL = (
 )
 
 
+def _value(dice):
+    """Most become odd only once the job runs, and so get past the checks of a submission."""
+    value = dice.choice(_VALUES)
+    return value if dice.random() < 0.3 else f"JobStatus =?= 2 ? {value} : 1"
+
+
 def commands(folder, dice):
     """Each one's words and standard input."""
     start = (
         f'initialdir = {folder}\nexecutable = /bin/true\nlog = {LOG}\n+Key = "{KEY}"\n'
         f'requirements = Machine != "{machine(BROKEN_WORKER)}"\n'
     )
-    plain = [f"+{dice.choice(_NAMES)} = {dice.choice(_VALUES)}\nqueue" for _ in range(_EACH_TIME)]
-    for lines in (*plain, *dice.sample(_SPECIAL, 2), "hold = true\nqueue"):
+    plain = [f"+{dice.choice(_NAMES)} = {_value(dice)}\nqueue" for _ in range(_EACH_TIME)]
+    for lines in (*plain, *dice.sample(_SPECIAL, 3), "hold = true\nqueue"):
         yield ["condor_submit"], f"{start}{lines}\n"
     # An edit of a job is not checked by the submit rules.
-    yield ["condor_qedit", *ALL, dice.choice(_NAMES), f"({dice.choice(_VALUES)})"], ""
+    yield ["condor_qedit", *ALL, dice.choice(_NAMES), f"({_value(dice)})"], ""
     yield ["condor_release", *ALL], ""

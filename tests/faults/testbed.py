@@ -147,7 +147,8 @@ class Testbed:
             with contextlib.suppress(psutil.NoSuchProcess):
                 words = process.cmdline()
                 if "kuntur.shared.agent.process" in words and process.ppid() in self._reapers():
-                    found[os.path.basename(words[-2])] = process
+                    folder = words[words.index("kuntur.shared.agent.process") + 1]
+                    found[os.path.basename(folder)] = process
         return found
 
     def services(self):

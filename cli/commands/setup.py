@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ..pool.home import file_errors_explained
+from ..pool.home import PoolError, file_errors_explained
 from ..site.home import DEFAULT_PORT, site_home
 from ._site_options import say, systemd_option
 
@@ -63,13 +63,20 @@ def command(systemd: bool, **options: Any) -> None:
     """
     from ..site import service
     from ..site.choices import Asked
-    from ..site.setup import set_up
+    from ..site.setup import forget_first_choices, set_up
 
     home = site_home()
     with file_errors_explained():
         unit = service.installed_unit() if systemd else None
+        is_new = not home.roster.exists()
         host = set_up(home, Asked(**options), say)
-        service.start(home, unit, say)
+        try:
+            service.start(home, unit, say)
+        except PoolError:
+            if is_new and home.roster.exists():
+                service.remove(home)
+                forget_first_choices(home)
+            raise
     if host.name == host.manager:
         click.echo(f"{host.name} is the central manager. Add a worker with: kuntur token NAME")
     else:

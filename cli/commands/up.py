@@ -11,6 +11,8 @@ from ...shared.config.settings.pool import SPOOL
 from ..pool import lifecycle
 from ..pool.choices import Choices
 from ..pool.home import Home, file_errors_explained
+from ..pool.logout import login_of
+from ..pool.status import running_status
 
 _MAX_WORKERS = 64
 
@@ -45,9 +47,12 @@ def command(cpus: int | None, memory: int | None, workers: int | None, config: s
     asked = Choices(cpus, memory, workers, config and os.path.abspath(config))
     with file_errors_explained():
         started = lifecycle.up(home, asked, partial(click.echo, err=True))
+        login = login_of(running_status(home).master.pid)
     spool = home.load_config()[SPOOL]
     if losses := read_losses(spool):
         click.echo("\n".join(["Warning:", *losses, how_to_dismiss(spool)]), err=True)
+    if login and login.ends_at_logout:
+        click.echo(f"Warning: the pool will stop when you log out. {login.advice}", err=True)
     count = Choices.read(home).workers or 1
     click.echo(
         f"The pool is {'up' if started else 'already up'} in {home.path}, "

@@ -14,6 +14,7 @@ from ...shared.supervision import logfiles, processes
 from .choices import Choices
 from .home import Home, PoolError, locked, write_private
 from .leftovers import end_services
+from .logout import scope_prefix
 from .plan import Plan
 from .setup import prepare
 from .shared_home import require_no_other_host
@@ -85,7 +86,7 @@ def start_master(home: Home, plan: Plan, logs: Path) -> None:
     log_start = logfiles.size(log)
     with log.open("ab") as stream:
         master = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.master", home.path],
+            [*scope_prefix(), sys.executable, "-P", "-m", f"{__package__}.master", home.path],
             env=home.environment(),
             cwd=home.path,
             stdin=subprocess.DEVNULL,

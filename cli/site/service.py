@@ -54,11 +54,24 @@ def start(home: SiteHome, unit: str | None, say: Say) -> None:
     say(f"Starting {UNIT}...")
     try:
         run_tool("systemctl", "restart", UNIT)
+        await_ready(home)
     except PoolError as error:
         status = read_status(home)
+        if status and status.master.is_alive and status.phase == "running":
+            raise  # its daemons wait for something, such as a manager that is down
+        run_tool("systemctl", "stop", UNIT)  # or systemd would keep starting it
         cause = status.failure if status and status.failure else error
-        raise PoolError(f"{UNIT} did not start: {cause}\nTo learn more: kuntur doctor") from None
-    await_ready(home)
+        raise PoolError(
+            f"{UNIT} did not start: {cause}\nSee `journalctl -u kuntur`, then run: kuntur setup"
+        ) from None
+
+
+def remove(home: SiteHome) -> None:
+    """Undo `start`."""
+    run_tool("systemctl", "disable", "--now", UNIT)
+    stop(home)
+    (_UNIT_FOLDER / UNIT).unlink()
+    run_tool("systemctl", "daemon-reload")
 
 
 def stop(home: SiteHome) -> None:

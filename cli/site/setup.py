@@ -1,6 +1,8 @@
 """Makes a central manager, or brings any host's files up to date. It is safe to repeat."""
 
 import asyncio
+import re
+import shutil
 import socket
 import tempfile
 from datetime import UTC, datetime
@@ -22,11 +24,13 @@ from ..pool.status import read_status
 from .certificates import Identity, as_text, new_authority, read_certificates
 from .choices import Asked, first_brokers, updated_brokers
 from .enrolment import Enrolment, provisioners
-from .home import BROKER_USER, Say, SiteHome
+from .home import BROKER_USER, DEFAULT_PORT, Say, SiteHome
 from .installing import add_user, install_host
 from .own_brokers import programs_for, renew_certificate
 from .records import Brokers, Host, Roster
 from .tokens import MAX_AUTHORITY_CHARACTERS
+
+_LOOPBACK_NAME = re.compile(r"(?i)(localhost[46]?|ip6-localhost|ip6-loopback)(\.|$)")
 
 
 def set_up(home: SiteHome, asked: Asked, say: Say) -> Host:
@@ -35,6 +39,15 @@ def set_up(home: SiteHome, asked: Asked, say: Say) -> Host:
         if home.host.exists() and NEGOTIATOR not in Host.read(home).roles:
             return _refresh_member(home, asked, say)
         return _set_up_manager(home, asked, say)
+
+
+def forget_first_choices(home: SiteHome) -> None:
+    """After a new manager failed to start, so that the next try may have another name or port."""
+    brokers = Roster.read(home).brokers
+    if brokers.own_redis and brokers.own_rabbitmq:  # or their services have its accounts by now
+        for path in (home.roster, home.host, home.identity, home.config):
+            path.unlink(missing_ok=True)
+        shutil.rmtree(home.credentials(ADMIN).parent)
 
 
 def _refresh_member(home: SiteHome, asked: Asked, say: Say) -> Host:
@@ -79,7 +92,7 @@ def _set_up_manager(home: SiteHome, asked: Asked, say: Say) -> Host:
 
 
 def manager_host(earlier: Host | None, asked: Asked) -> Host:
-    name = earlier.name if earlier else asked.name or socket.getfqdn()
+    name = earlier.name if earlier else asked.name or _own_name()
     if asked.name not in (None, name):
         raise PoolError(f"--name cannot change, since every host knows this one as {name}.")
     check_name(name, "--name")
@@ -87,6 +100,22 @@ def manager_host(earlier: Host | None, asked: Asked) -> Host:
     check_name(domain, "--uid-domain")
     works = bool(earlier and MACHINE in earlier.roles) if asked.worker is None else asked.worker
     return Host(name, [SUBMIT, NEGOTIATOR, *[MACHINE] * works], name, domain)
+
+
+def _own_name() -> str:
+    """As `hostname -f` gives it. `socket.getfqdn` looks the address up, and may find localhost."""
+    name = socket.gethostname()
+    try:
+        canonical = socket.getaddrinfo(name, None, flags=socket.AI_CANONNAME)[0][3]
+    except (OSError, UnicodeError):
+        canonical = ""
+    for each in (canonical, name):
+        if each and not _LOOPBACK_NAME.match(each):
+            return each
+    raise PoolError(
+        f"This host calls itself {name}, by which no other host can reach it. "
+        "Give the name or address by which they do with --name."
+    )
 
 
 def _domain_of(name: str) -> str:
@@ -105,7 +134,21 @@ def _new_roster(host: Host, asked: Asked) -> Roster:
                 f"The name {host.name} does not resolve. Add it to DNS, "
                 "or give the name or address by which all hosts reach this one with --name."
             ) from None
+    first = asked.port or DEFAULT_PORT
+    for port in [first] * brokers.own_redis + [first + 1, first + 2] * brokers.own_rabbitmq:
+        _require_free(port)
     return Roster(brokers, [admin] if brokers.own_redis else [])
+
+
+def _require_free(port: int) -> None:
+    try:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(("", port))
+    except OSError as error:
+        raise PoolError(
+            f"The brokers cannot have port {port}: {error.strerror}. Choose others with --port."
+        ) from None
 
 
 def _fill_roles(roster: Roster, host: Host) -> None:

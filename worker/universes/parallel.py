@@ -16,6 +16,7 @@ from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.terms import CannotStartError
 from ...shared.transfer.job_files import OWN_PREFIX
+from ..probes.running import ProbeError
 from . import launcher
 from .launcher.plan import PLAN_FILE, Peer, Plan
 from .programs import find_program
@@ -41,21 +42,28 @@ def node_variables(run: Run) -> dict[str, str]:
 class Launched(Universe):
     """Programs that a system of their own starts from node 0, by what it takes for rsh."""
 
-    def __init__(self, name: str, setting: Setting[str], daemon: str) -> None:
-        """The system's `daemon` lies beside the program that the setting names."""
+    def __init__(self, name: str, setting: Setting[str], *daemons: str) -> None:
+        """One of the system's `daemons` lies beside the program that the setting names."""
         self._name = name
         self._setting = setting
-        self._daemon = daemon
+        self._daemons = daemons
         self._program: str | None = None
 
     def takes(self, job: ClassAd) -> bool:
         return gangs.is_parallel(job) and job.string(gangs.LAUNCHER) == self._name
 
     async def probe(self, config: Config) -> dict[str, object]:
-        program = find_program(config, self._setting)
-        is_whole = program and os.access(Path(program).with_name(self._daemon), os.X_OK)
-        self._program = program if is_whole else None
-        return {gangs.LAUNCHERS[self._name]: True} if self._program else {}
+        self._program = None
+        if not (program := find_program(config, self._setting)):
+            return {}
+        beside = (Path(program).with_name(name) for name in self._daemons)
+        if not any(os.access(daemon, os.X_OK) for daemon in beside):
+            raise ProbeError(
+                f"{program} has no {' or '.join(self._daemons)} beside it, so this machine takes "
+                f"no {self._name.upper()} jobs. Name another with {self._setting.name}."
+            )
+        self._program = program
+        return {gangs.LAUNCHERS[self._name]: True}
 
     def wrap(self, launch: Launch, run: Run, config: Config) -> Launch:
         if not (self._program and run.contact):
@@ -81,4 +89,5 @@ class Launched(Universe):
 
 
 def launched_universes() -> list[Universe]:
-    return [Launched("mpi", settings.MPIRUN, "orted"), Launched("pvm", settings.PVM, "pvmd")]
+    open_mpi = Launched("mpi", settings.MPIRUN, "orted", "prted")  # of versions 4 and 5
+    return [open_mpi, Launched("pvm", settings.PVM, "pvmd")]

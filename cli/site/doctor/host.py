@@ -11,6 +11,7 @@ from ....shared.config.settings import pool as settings
 from ....shared.config.settings.containment import BASE_CGROUP
 from ....worker.containment.hierarchies import Version2, find_hierarchy
 from ...pool.home import ADMIN, Home, PoolError
+from ...pool.logout import login_of
 from ...pool.status import read_status
 from ..home import SiteHome
 from ..installing import run_tool
@@ -35,6 +36,10 @@ def processes(home: Home, config: Config) -> Iterator[Finding]:
     if not late:
         labels = ", ".join(entry.label for entry in status.entries)
         yield Finding(Level.OK, "processes", f"master, {labels}")
+    if (login := login_of(status.master.pid)) and login.ends_at_logout:
+        yield Finding(
+            Level.WARN, "processes", f"they stop when {login.user} logs out", login.advice
+        )
 
 
 def queue(home: Home, config: Config) -> Iterator[Finding]:
@@ -101,7 +106,7 @@ def cgroups(home: Home, config: Config) -> Iterator[Finding]:
         fix = (
             f"Run the master as {UNIT}, on a host that offers the memory controller."
             if isinstance(home, SiteHome)
-            else "Start the pool with: systemd-run --user --scope -p Delegate=yes kuntur up"
+            else "Where systemd runs: `loginctl enable-linger`, then `kuntur down` and `kuntur up`."
         )
         yield Finding(Level.WARN, "cgroups", f"none is delegated; {sampled}", fix)
     else:

@@ -1,5 +1,7 @@
 """What the options of `kuntur setup` come to, and the files that follow from them."""
 
+import socket
+
 import pytest
 
 from kuntur.cli.pool.accounts import new_account
@@ -9,7 +11,7 @@ from kuntur.cli.site.home import SiteHome
 from kuntur.cli.site.installing import config_text, install_host
 from kuntur.cli.site.records import Host
 from kuntur.cli.site.service import unit_text
-from kuntur.cli.site.setup import manager_host
+from kuntur.cli.site.setup import manager_host, set_up
 from kuntur.shared.config import config_from_text, detected, load_config, loading
 
 REDIS = "rediss://boss:hush@r:1"
@@ -67,6 +69,27 @@ def test_what_other_hosts_rely_on_cannot_change(asked):
 )
 def test_the_uid_domain_follows_the_name(name, domain):
     assert manager_host(None, Asked(name=name)).uid_domain == domain
+
+
+@pytest.mark.parametrize(
+    ("own", "canonical", "name"),
+    [("cm", "cm.lab", "cm.lab"), ("cm.lab", "localhost", "cm.lab"), ("localhost", "localhost", "")],
+)
+def test_the_manager_does_not_name_itself_localhost(monkeypatch, own, canonical, name):
+    monkeypatch.setattr(socket, "gethostname", lambda: own)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(0, 0, 0, canonical, ())])
+    if name:
+        assert manager_host(None, Asked()).name == name
+    else:
+        with pytest.raises(PoolError, match="--name"):
+            manager_host(None, Asked())
+
+
+def test_a_port_in_use_is_refused_before_any_choice_is_kept(tmp_path):
+    home = SiteHome(tmp_path / "state", tmp_path / "condor_config")
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(PoolError, match="--port"):
+        set_up(home, Asked(name="127.0.0.1", port=taken.getsockname()[1]), print)
+    assert not home.host.exists()
 
 
 def test_a_second_run_keeps_earlier_choices():

@@ -57,23 +57,34 @@ class OpenMPI(System):
         plan = self._plan
         ranks = [max(1, peer.cores // plan.threads) for peer in plan.peers]
         hosts = [f"node{number} slots={count}" for number, count in enumerate(ranks)]
-        defaults = {"hwloc_base_binding_policy": "none"}
+        is_5 = _has_prrte(plan.program)
+        # Version 5 starts its daemons through PRRTE, which has settings of its own.
+        runtime, option, agent = ("PRTE", "--prtemca", "ssh") if is_5 else ("OMPI", "--mca", "rsh")
+        binding = "hwloc_default_binding_policy" if is_5 else "hwloc_base_binding_policy"
+        os.environ.setdefault(f"{runtime}_MCA_{binding}", "none")
         if _is_loopback(plan.own):
-            defaults |= {"oob_tcp_if_include": "lo", "btl_tcp_if_include": "lo"}
-        for name, value in defaults.items():
-            os.environ.setdefault(f"OMPI_MCA_{name}", value)
+            interfaces = "prte_if_include" if is_5 else "oob_tcp_if_include"
+            os.environ.setdefault(f"{runtime}_MCA_{interfaces}", "lo")
+            os.environ.setdefault("OMPI_MCA_btl_tcp_if_include", "lo")
         fixed = {
-            "plm": "rsh",
-            "plm_rsh_agent": str(rsh),
-            "plm_rsh_no_tree_spawn": "1",
-            "if_base_do_not_resolve": "1",
+            "plm": agent,
+            f"plm_{agent}_agent": str(rsh),
+            f"plm_{agent}_no_tree_spawn": "1",
+            "prte_do_not_resolve" if is_5 else "if_base_do_not_resolve": "1",
         }
+        not_here = ["--map-by", "slot:NOLOCAL"] if is_5 else ["--nolocal"]
         return [
-            *(plan.program, "--allow-run-as-root", "--nolocal", "--wdir", "/"),
-            *(word for name, value in fixed.items() for word in ("--mca", name, value)),
+            *(plan.program, "--allow-run-as-root", *not_here, "--wdir", "/"),
+            *(word for name, value in fixed.items() for word in (option, name, value)),
             *("--hostfile", self._write("hosts", hosts), "-n", str(sum(ranks))),
             *("/bin/sh", "-c", '. "$KUNTUR_RANK_SCRIPT"'),
         ]
+
+
+def _has_prrte(mpirun: str) -> bool:
+    """By its own word, since a host may have both versions' daemons in one folder."""
+    printed = subprocess.run([mpirun, "--version"], capture_output=True, check=False).stdout
+    return not re.search(rb"\) [1-4]\.", printed)
 
 
 class PVM(System):

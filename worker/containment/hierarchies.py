@@ -8,10 +8,10 @@ import errno
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ...shared.own_cgroup import own_folders
 from .open_files import OpenFiles
 
 _CONTROLLERS = ("memory", "cpu", "pids")
@@ -203,7 +203,7 @@ class Version2(Hierarchy):
 
 def find_hierarchy(memberships: str, mounts: str) -> Hierarchy | None:
     """From /proc/self/cgroup and /proc/self/mountinfo. None unless memory can be limited."""
-    own = dict(_own_folders(memberships, mounts))
+    own = dict(own_folders(memberships, mounts))
     writable = {name: folder for name, folder in own.items() if os.access(folder, os.W_OK)}
     if "memory" in writable:
         return Version1({name: writable[name] for name in _CONTROLLERS if name in writable})
@@ -214,19 +214,6 @@ def find_hierarchy(memberships: str, mounts: str) -> Hierarchy | None:
         return None
     found = Version2(top)
     return found if "memory" in found.tops else None
-
-
-def _own_folders(memberships: str, mounts: str) -> Iterator[tuple[str, Path]]:
-    """By controller; version 2 goes by an empty name."""
-    lines = (line.split(":", 2) for line in memberships.splitlines())
-    paths = {name: Path(path) for _, names, path in lines for name in names.split(",")}
-    for line in mounts.splitlines():
-        place, _, system = line.partition(" - ")
-        root, point = place.split()[3:5]
-        kind, *_, options = system.split()
-        for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, []):
-            if name in paths and paths[name].is_relative_to(root) and ".." not in paths[name].parts:
-                yield name, point / paths[name].relative_to(root)
 
 
 def _is_delegated(top: Path) -> bool:

@@ -1,8 +1,10 @@
 """A gang's nodes: what each is told of the others, and the launcher of MPI and PVM programs."""
 
 import os
+import socket
 from pathlib import Path
 
+import psutil
 from msgspec.structs import astuple
 
 from ...shared.agent.types import Launch
@@ -56,8 +58,15 @@ class Launched(Universe):
         self._program = None
         if not (program := find_program(config, self._setting)):
             return {}
-        beside = (Path(program).with_name(name) for name in self._daemons)
-        if not any(os.access(daemon, os.X_OK) for daemon in beside):
+        found = [
+            name for name in self._daemons if os.access(Path(program).with_name(name), os.X_OK)
+        ]
+        if found == ["prted"] and not _has_network():
+            raise ProbeError(
+                "Open MPI 5 cannot start its daemons on a host with no network but loopback, "
+                "so this machine takes no MPI jobs. When it has one, run condor_reconfig."
+            )
+        if not found:
             raise ProbeError(
                 f"{program} has no {' or '.join(self._daemons)} beside it, so this machine takes "
                 f"no {self._name.upper()} jobs. Name another with {self._setting.name}."
@@ -86,6 +95,11 @@ class Launched(Universe):
             folders=[*launch.folders, folder],
             files=[*launch.files, (f"{folder}/{PLAN_FILE}", plan.to_bytes())],
         )
+
+
+def _has_network() -> bool:
+    addresses = (each for some in psutil.net_if_addrs().values() for each in some)
+    return any(e.family == socket.AF_INET and not e.address.startswith("127.") for e in addresses)
 
 
 def launched_universes() -> list[Universe]:

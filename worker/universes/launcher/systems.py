@@ -63,9 +63,9 @@ class OpenMPI(System):
         binding = "hwloc_default_binding_policy" if is_5 else "hwloc_base_binding_policy"
         os.environ.setdefault(f"{runtime}_MCA_{binding}", "none")
         if _is_loopback(plan.own):
-            interfaces = "prte_if_include" if is_5 else "oob_tcp_if_include"
-            os.environ.setdefault(f"{runtime}_MCA_{interfaces}", "lo")
             os.environ.setdefault("OMPI_MCA_btl_tcp_if_include", "lo")
+            if not is_5:  # PRRTE's daemons refuse to use loopback
+                os.environ.setdefault("OMPI_MCA_oob_tcp_if_include", "lo")
         fixed = {
             "plm": agent,
             f"plm_{agent}_agent": str(rsh),

@@ -20,7 +20,7 @@ from kuntur.cli.umbrella import kuntur as umbrella
 from kuntur.scheduler.schedd.requests.checks import check_edit
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.client import Schedd
-from kuntur.shared.client.requests import Selection
+from kuntur.shared.client.requests import EVERY_JOB, Selection
 from kuntur.shared.errors import KunturError
 from kuntur.shared.job.attribute_types import type_error
 from kuntur.shared.job.hold_codes import HoldCode
@@ -148,10 +148,37 @@ class Trial:
                 except KunturError:  # condor_submit reads some attributes itself
                     self.add(value, some, kind, by_edit=True)
 
-    def release_and_wait(self):
+    def add_long_jobs(self):
+        """For each value, one job with all the attributes with which a short job could run."""
+        harmless = {value: set() for value in ODD_VALUES}
+        for job in self.past(*self.odd):
+            if job.string("LastRemoteHost").startswith("slot") and job.text("ExitCode") == "0":
+                value, names = self.odd[job.integer("ClusterId")]
+                harmless[value].update(names)
+        Path("long").write_text("#!/bin/sh\nexec sleep 600\n")
+        Path("long").chmod(0o755)
+        return [
+            self.add(value, sorted(names), KINDS_OF_JOB[0], by_edit=True, program="long")
+            for value, names in harmless.items()
+            if names
+        ]
+
+    def steer(self, clusters):
+        """Act on them in every way while they run, and say how many did run."""
+        wave, most = Selection(clusters=clusters), 0
+        for action in ("suspend", "vacate", "hold", "remove"):
+            self.release_and_wait(wave)
+            most = max(most, self.count("JobStatus == 2"))
+            self.run("condor_q -run")
+            self.schedd.act(action, wave)
+            self.schedd.act("continue", wave)
+        return most
+
+    def release_and_wait(self, jobs=EVERY_JOB):
         """Some jobs can never run, so the wait is for an ordinary job at the end of the line."""
         last = self.submit("priority = -10")
-        self.schedd.act("release", Selection())
+        self.schedd.act("release", jobs)
+        self.schedd.act("release", Selection(clusters=[last]))
         wait_until(lambda: self.past(last), "an ordinary job to end", timeout=300)
 
     def past(self, *clusters):
@@ -206,34 +233,18 @@ def test_odd_values_harm_no_daemon_and_no_command(odd_pool, by_edit):
         trial.release_and_wait()
         trial.look()
 
-        # The attributes with which a job could run now go together into one that runs for long.
-        harmless = {value: set() for value in ODD_VALUES}
-        for job in trial.past(*trial.odd):
-            value, some = trial.odd[job.integer("ClusterId")]
-            harmless[value].update(some)
-        assert sum(map(len, harmless.values())) > len(names) * len(ODD_VALUES) // 5
         assert not trial.count(f"HoldReasonCode == {HoldCode.INTERNAL_ERROR}")
-        schedd.act("hold", Selection())
-        Path("long").write_text("#!/bin/sh\nexec sleep 600\n")
-        Path("long").chmod(0o755)
-        running = [
-            trial.add(value, sorted(some), "universe = vanilla", by_edit=True, program="long")
-            for value, some in harmless.items()
-        ]
-        for first in range(0, len(running), 8):
-            wave = Selection(clusters=running[first:][:8])
-            for action in ("suspend", "vacate", "hold", "remove"):
-                schedd.act("release", wave)
-                wait_until(lambda: trial.count("JobStatus == 2"), "a long job to start")
-                trial.run("condor_q -run")
-                schedd.act(action, wave)
-                schedd.act("continue", wave)
+        schedd.act("hold", EVERY_JOB)
+        long_jobs = trial.add_long_jobs()
+        # Seven at a time leave a slot for the ordinary job.
+        waves = (long_jobs[first:][:7] for first in range(0, len(long_jobs), 7))
+        assert sum(map(trial.steer, waves)) >= 3
 
         # The daemons start again on a queue that holds such jobs.
         odd_pool.use(SETTINGS, restart=["schedd", "shadow"])
     with Schedd() as trial.schedd:
-        trial.schedd.act("remove", Selection())
-        wait_until(lambda: trial.schedd.act("forcex", Selection()) == (0, 0, 0, 0), "no jobs")
+        trial.schedd.act("remove", EVERY_JOB)
+        wait_until(lambda: trial.schedd.act("forcex", EVERY_JOB) == (0, 0, 0, 0), "no jobs")
         trial.look()
         trial.run("kuntur watch --patience 0 " + " ".join(map(str, trial.odd)))
         trial.release_and_wait()

@@ -31,7 +31,7 @@ Row = tuple[int, Mapping[str, str]]  # an item's index, and its macros under low
 class Queue(NamedTuple):
     steps: int  # jobs for each row
     variables: list[str]
-    rows: list[Row]
+    rows: Sequence[Row]
     doubts: Sequence[str] = ()  # warnings about rows that may not mean what they seem to
     spare: Collection[str] = ()  # the variables that need not be used
 

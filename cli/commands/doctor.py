@@ -12,8 +12,8 @@ def command() -> None:
     """Check this host, and say how to fix what is wrong.
 
     It checks your personal pool or, for root, the host's part of a shared pool: the configuration,
-    processes, brokers, accounts, certificates, disks, cgroups and jobs' users. It changes nothing.
-    The exit status is 1 if a check fails, and 0 if there are at most warnings.
+    processes, brokers, accounts, certificates, disks, cgroups, mail and jobs' users. It changes
+    nothing. The exit status is 1 if a check fails, and 0 if there are at most warnings.
     """
     from ..site.doctor import examine
     from ..site.doctor.findings import Level

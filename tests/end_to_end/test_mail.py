@@ -60,3 +60,21 @@ def test_an_odd_address_is_refused_at_submit(pool, tmp_path):
     result = pool.run("condor_submit", "-", input=description, cwd=tmp_path, check=False)
     assert result.returncode == 1
     assert "notify_user" in result.stderr
+
+
+def test_the_doctor_tells_of_mail_that_fails_until_it_is_sent(reconfigurable_pool, tmp_path):
+    pool, program = reconfigurable_pool, tmp_path / "mailer"
+
+    def finding():
+        lines = pool.run("kuntur", "doctor", check=False).stdout.splitlines()
+        return next(line for line in lines if " mail: " in line)
+
+    pool.use([f"MAIL = {program}"])
+    assert finding().startswith("WARN") and "there is no program" in finding()
+    program.write_text(f"#!/bin/sh\n[ -e {tmp_path}/mended ] || ! echo no relay host >&2")
+    program.chmod(0o755)
+    pool.submit(f"{JOB}notify_user = ann@example.org\nqueue", tmp_path)
+    failure = wait_until(lambda: (line := finding()).startswith("FAIL") and line, "the failure")
+    assert "ann@example.org" in failure and failure.endswith("status 1. no relay host")
+    (tmp_path / "mended").touch()
+    wait_until(lambda: finding().startswith("ok"), "the mail to be sent")

@@ -7,7 +7,7 @@ from ....shared.errors import KunturError
 from ....shared.supervision.hosts import other_host
 from ...pool.home import Home
 from ..home import SiteHome
-from . import brokers, host, users
+from . import brokers, host, mail, users
 from .findings import Finding, Level
 
 Check = Callable[[Home, Config], Iterator[Finding]]
@@ -17,6 +17,7 @@ _EVERYWHERE: dict[str, Check] = {
     "queue": host.queue,
     "brokers": brokers.logins,
     "secrets": host.secrets,
+    "mail": mail.mail,
     "disk": host.disks,
     "cgroups": host.cgroups,
 }

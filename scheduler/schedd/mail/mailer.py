@@ -25,6 +25,7 @@ from ..clerk import Clerk
 from ..consumption import consumption_of
 from ..job import Job
 from ..lifecycle.change import FINAL, Change
+from .failures import FILE_NAME, Failure, note_outcome
 from .notices import notice_of
 from .outbox import Bundle, Letter, Outbox, Pace
 from .sending import RejectedError, Route, send
@@ -48,6 +49,7 @@ class Mailer:
 
     def configure(self, config: Config) -> None:
         self._host = config[pool.FULL_HOSTNAME]
+        self._failures = config[pool.LOG] / FILE_NAME
         self._domain = config[settings.EMAIL_DOMAIN]
         self._pace = Pace(
             config[settings.MAIL_DIGEST_JOBS],
@@ -107,12 +109,22 @@ class Mailer:
             age = time.time() - letter.bundles[0].since
             dropped = isinstance(error, RejectedError) or age > _GIVE_UP_SECONDS
             log.warning("mail_failed", to=mail.recipient, error=str(error), dropped=dropped)
+            await self._tell_doctor(mail, Failure(mail.recipient, time.time(), str(error), dropped))
             return dropped
         except Exception as error:
             report_fault(error, cluster=letter.bundles[0].cluster)
             return True
         log.info("mail_sent", to=mail.recipient, subject=mail.subject)
+        await self._tell_doctor(mail, None)
         return True
+
+    async def _tell_doctor(self, mail: Mail, failure: Failure | None) -> None:
+        try:
+            await asyncio.to_thread(
+                note_outcome, self._failures, mail.recipient, failure, time.time()
+            )
+        except OSError as error:
+            log.warning("mail_outcome_not_noted", error=str(error))
 
     async def _consumption(self, letter: Letter) -> Consumption | None:
         """For a recipient's last letter about a finished cluster."""

@@ -3,6 +3,7 @@
 import smtplib
 import ssl
 import subprocess
+import tempfile
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from .wording import Mail
 
 _TIMEOUT_SECONDS = 30
+_COMPLAINT_BYTES = 300
 
 
 class Route(NamedTuple):
@@ -32,17 +34,25 @@ def send(mail: Mail, route: Route) -> None:
 
 
 def _send_by_program(mail: Mail, program: str) -> None:
-    try:
-        subprocess.run(
-            [program, "-s", mail.subject, mail.recipient],
-            input=mail.body.encode(),
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=_TIMEOUT_SECONDS,
-            check=True,
-        )
-    except subprocess.SubprocessError as error:
-        raise OSError(str(error)) from None
+    # Not a pipe, which a child that delivers in the background would keep open.
+    with tempfile.TemporaryFile() as complaints:
+        try:
+            status = subprocess.run(
+                [program, "-s", mail.subject, mail.recipient],
+                input=mail.body.encode(),
+                stdout=subprocess.DEVNULL,
+                stderr=complaints,
+                timeout=_TIMEOUT_SECONDS,
+                check=False,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            raise OSError(f"{program} did not end within {_TIMEOUT_SECONDS} s") from None
+        except OSError as error:
+            raise OSError(f"cannot run {program}: {error.strerror}") from None
+        if status:
+            complaints.seek(0)
+            words = complaints.read(_COMPLAINT_BYTES).decode(errors="replace").split()
+            raise OSError(f"{program} exited with status {status}. {' '.join(words)}".strip())
 
 
 def _send_by_smtp(mail: Mail, route: Route) -> None:

@@ -20,4 +20,5 @@ def command() -> None:
     with file_errors_explained():
         host = Host.read(home)
         service.stop(home)
+    click.echo("Any jobs that ran on this host were evicted, and will start again.")
     click.echo(f"{host.name} is stopped. Start it with: {home.start_command}")

@@ -152,7 +152,8 @@ def test_reconfig_checks_first_and_down_and_up_keep_everything(new_pool, tmp_pat
 
     cluster, job = start_long_job(pool, tmp_path)
     processes = [job, *identities(family(pool))]
-    pool.stop()
+    wait_until(lambda: pool.run("condor_q", "-af", "JobStatus").stdout == "2\n")
+    assert f"Evicting 1 running job ({cluster}.0)" in pool.stop().stdout
     assert [process for process in processes if process.is_alive] == []
 
     pool.run("kuntur", "up", "--memory", "777")

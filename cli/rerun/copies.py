@@ -16,6 +16,7 @@ from ...shared.job.outcomes import (
     RERUN_OF_PROC,
 )
 from ...shared.job.output_names import NOTICE
+from ...shared.job.runs import RUN_END_TIME
 from ...shared.job.terms import ENDLESS_WINDOW
 
 # The schedd replaces a job's identity by itself.
@@ -48,6 +49,7 @@ _LEFT_BY_RUNS = _OF_THE_QUEUE | {
             "JobCurrentStartExecutingDate",
         ),
         *("ShadowBday", "EarlierRuns", "LastMatchTime", "LastVacateTime", "VacateReason"),
+        RUN_END_TIME,
         *(
             "TotalSuspensions",
             "LastSuspensionTime",

@@ -13,10 +13,10 @@ from ...shared.job.terms import ENDLESS_WINDOW
 from .answer import Finding, Remedy
 from .commands import Commands
 from .competition import competition
-from .ended import how_it_exited
+from .restarts import earlier_runs
 from .survey import Survey
 from .unmatched import unmatched
-from .words import clipped, count, job_name, moment, period, some
+from .words import count, job_name, moment, period, some
 
 _ON_SUBMIT_HOST = (Universe.LOCAL, Universe.SCHEDULER)
 _PACING = {"JobMaterializeMaxIdle": "max_idle", "JobMaterializeLimit": "max_materialize"}
@@ -24,7 +24,7 @@ _PACING = {"JobMaterializeMaxIdle": "max_idle", "JobMaterializeLimit": "max_mate
 
 def idle(crowd: Crowd, survey: Survey, commands: Commands) -> Finding:
     finding = _cause(crowd, survey, commands)
-    return finding._replace(details=[*finding.details, *_earlier_run(crowd.ad)])
+    return finding._replace(details=[*finding.details, *earlier_runs(crowd.ad)])
 
 
 def unborn(job: ClassAd, commands: Commands) -> Finding:
@@ -142,17 +142,3 @@ def _siblings(job: ClassAd, standing: Standing) -> Finding | None:
         remedy = Remedy("To see which", f"condor_q -nobatch {cluster}")
         return Finding("idle", "gang-incomplete", summary, remedies=[remedy])
     return None
-
-
-def _earlier_run(job: ClassAd) -> list[str]:
-    name, host = job_name(job), job.string("LastRemoteHost")
-    if not (runs := job.integer("NumJobStarts")):
-        failures = job.integer("NumStartFailures")
-        return [f"Job {name} could not be started {count(failures, 'time')}."] if failures else []
-    if job.integer("LastVacateTime") >= job.integer("JobCurrentStartDate", 1):
-        ending = f"it was evicted from {host}: {clipped(job.string('VacateReason'))}"
-    elif exit_ := how_it_exited(job):
-        ending = f"it last {exit_} on {host}"
-    else:
-        ending = f"it last ran on {host}"
-    return [f"Job {name} has started {count(runs, 'time')}; {ending}."]

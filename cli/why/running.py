@@ -7,6 +7,7 @@ from ...shared.job.terms import lease_seconds
 from .answer import Fact, Finding, Remedy
 from .commands import Commands
 from .idle import deferred
+from .restarts import earlier_runs
 from .words import in_pool, job_name, period
 
 _TRANSFERS = {
@@ -29,6 +30,14 @@ def out_of_touch(crowd: Crowd, finding: Finding) -> Finding:
 
 
 def running(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:
+    finding = _activity(crowd, stalled_after, commands)
+    if not (earlier := earlier_runs(crowd.ad)):
+        return finding
+    variant = "again" if finding.cause == "running" else finding.variant
+    return finding._replace(details=[*finding.details, *earlier], variant=variant)
+
+
+def _activity(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:
     job, standing = crowd.ad, crowd.standing
     name, host, now = job_name(job), job.string("RemoteHost"), job.integer("ServerTime")
     facts: dict[str, Fact] = {"slot": host}

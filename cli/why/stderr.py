@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ...shared.classad import ClassAd
 from ...shared.client import RefusedError, Schedd
+from ...shared.client.schedd import ForeignFileError
 from ...shared.job.gangs import on_first_node
 from ...shared.job.ids import JobId
 from ..output.job_text import as_text
@@ -37,6 +38,15 @@ def with_stderr(schedd: Schedd, group: Group, job: ClassAd) -> Group:
             lines = _tail(schedd, job_id(job), is_live)
             stderr = Stderr(job_id(job), os.path.join(job.string("Iwd"), name), lines)
             notes = [] if is_live else _endings(schedd, group.jobs)
+        except ForeignFileError as error:
+            # Where the jobs of a group write one file in turn, it is the last one's.
+            last = schedd.find(group.jobs[-1]) if group.jobs[-1] != job_id(job) else None
+            if last is not None:
+                details = [*finding.details, f"What follows is about job {group.jobs[-1]}."]
+                return with_stderr(
+                    schedd, group._replace(finding=finding._replace(details=details)), last
+                )
+            notes = [f"Its stderr is not quoted. {error}"]
         except RefusedError as error:
             notes = [f"Its stderr is not to be had: {error}"]
     return group._replace(

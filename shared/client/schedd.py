@@ -35,6 +35,10 @@ _PIECE_JOBS = 2000
 _PIECE_CHARACTERS = 2**21
 
 
+class ForeignFileError(RefusedError):
+    """A job's stdout or stderr was last written before or after that job's time."""
+
+
 class Schedd(PoolServices):
     """A connection, made on first use. One thread at a time may use it."""
 
@@ -153,12 +157,17 @@ class Schedd(PoolServices):
         return begin, data
 
     def kept_file(
-        self, job: JobId, which: KeptFile, offset: int | None, limit: int
+        self, job: JobId, which: KeptFile, offset: int | None, limit: int, *, anyway: bool = False
     ) -> tuple[int, bytes]:
-        """Like `peek`, for a queued or past job's file on the submit host."""
-        parts, begin = whole(
+        """Like `peek`, for a queued or past job's file on the submit host.
+
+        A file that seems to be another job's raises ForeignFileError, unless it is wanted `anyway`.
+        """
+        parts, (begin, doubt) = whole(
             self._request("kept_file", job=job, which=which, offset=offset, limit=limit)
         )
+        if doubt and not anyway:
+            raise ForeignFileError(doubt)
         return begin, b"".join(parts)
 
     def census(self, selection: Selection, stalled_after: int, dag: int = 0) -> list[Crowd]:
@@ -178,6 +187,14 @@ class Schedd(PoolServices):
     def begin_rerun(self) -> bool:
         """Whether this user's turn to rerun jobs is this connection's, until it is closed."""
         return bool(self._call("begin_rerun"))
+
+    def latest_clusters(self) -> tuple[list[int], list[int]]:
+        """The caller's, newest first and without DAGs' nodes; then those noted as watched."""
+        latest, watched = self._call("latest_clusters")
+        return latest, watched
+
+    def note_watched(self, clusters: Sequence[int]) -> None:
+        self._call("note_watched", clusters=clusters)
 
     def unsuited(self, clusters: Sequence[int]) -> dict[JobId, int]:
         """Each kind of job that no machine could ever run: one of them, and their number."""

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from ..classad import ClassAd
 
+# When the latest run ended, with the fraction of a second. Only a job that keeps output has it.
+RUN_END_TIME = "LastRunEndTime"
+
 RUN_ATTRIBUTES = (
     "EarlierRuns",
     "JobCurrentStartDate",

@@ -339,3 +339,41 @@ def test_what_is_not_there_is_an_error(second_pool, word):
     result = second_pool.run("kuntur", "why", word, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert word in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("policy", "told"),
+    [
+        ("retry_request_memory = 512", "ran out of memory and was killed, so it restarts with 512"),
+        ("", "it was killed and held: "),
+    ],
+)
+def test_a_restart_after_running_out_of_memory_is_told(desk, policy, told):
+    hog = f"{sys.executable} -c 'import time; x = b\"1\" * 300_000_000; time.sleep(600)'"
+    script = f"[ $1 = 1 ] || exec sleep 600; {hog}"
+    cluster = desk.submit(f"request_memory = 64\n{policy}", script, 2)
+    if not policy:
+        desk.paste(desk.await_cause(cluster, "memory"))
+
+    def restarted():
+        return [group for group in desk.groups(cluster) if group["name"] == "running-again"]
+
+    [group] = wait_until(restarted, "the second run")
+    assert group["jobs"] == [f"{cluster}.1"] and told in group["details"][-1]
+
+
+def test_a_node_whose_submit_fails_gets_the_error(desk):
+    (desk.folder / "bad.sub").write_text("executable = no-such-program\nqueue")
+    (desk.folder / "x.dag").write_text("JOB A bad.sub\n")
+    desk.run("condor_submit_dag", "x.dag")
+
+    def details():
+        return "".join(each for group in desk.groups("x.dag") for each in group["details"])
+
+    told = wait_until(lambda: "submitting it failed" in (text := details()) and text, "a try")
+    assert "no-such-program" in told
+
+    desk.pool.use(["DAGMAN_MAX_SUBMIT_ATTEMPTS = 1"])
+    (desk.folder / "y.dag").write_text("JOB A bad.sub\nSCRIPT POST A /bin/false\n")
+    desk.run("condor_submit_dag", "y.dag")
+    assert "no-such-program" in desk.await_cause("y.dag", "nodes")["details"][0]

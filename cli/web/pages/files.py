@@ -11,6 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from ....shared.client import RefusedError
 from ....shared.client.browsing import state_of
+from ....shared.client.schedd import ForeignFileError
 from ....shared.client.web_schedd import BadTokenError
 from ....shared.errors import KunturError
 from ....shared.transfer.listing import MAX_NAMES, NAMES_PER_PAGE, read_listing
@@ -55,21 +56,22 @@ class _File(NamedTuple):
     def read(self, offset: int | None, limit: int) -> tuple[int, bytes]:
         schedd, job = self.visit.schedd, self.visit.job_id
         if self.stream and not _is_running(self.visit):
-            return schedd.kept_file(job, self.stream, offset, limit)
+            anyway = bool(self.visit.text("anyway"))
+            return schedd.kept_file(job, self.stream, offset, limit, anyway=anyway)
         return schedd.peek(job, self.stream or "file", self.path, offset, limit)
 
 
 def output(visit: Visit) -> Response:
     """The end of a stream."""
     file = _File.named_in(visit)
-    begin, data, problem = 0, b"", ""
+    begin, data, problem, is_foreign = 0, b"", "", False
     if visit.owns(visit.job) and not visit.job.integer("NumJobStarts"):
         problem = "The job has not started."  # a file of that name would be an earlier job's
     else:
         try:
             begin, data = file.read(None, _TAIL_BYTES)
         except RefusedError as error:
-            problem = str(error)
+            problem, is_foreign = str(error), isinstance(error, ForeignFileError)
     whole_lines = (data.partition(b"\n")[2] or data) if begin else data
     return visit.show(
         "parts/output.html",
@@ -78,6 +80,7 @@ def output(visit: Visit) -> Response:
         size=begin + len(data),
         is_cut=begin > 0,
         problem=problem,
+        is_foreign=is_foreign,
         is_running=_is_running(visit),
     )
 

@@ -15,10 +15,21 @@ FINAL = (JobStatus.REMOVED, JobStatus.COMPLETED)
 
 
 class Change:
-    __slots__ = ("ad", "attempt", "events", "is_edit", "leaves", "now", "status", "unset")
+    __slots__ = (
+        "ad",
+        "attempt",
+        "events",
+        "exact_now",
+        "is_edit",
+        "leaves",
+        "now",
+        "status",
+        "unset",
+    )
 
     def __init__(self, job: Job, now: float) -> None:
         self.now = int(now)
+        self.exact_now = now
         self.ad = ClassAd(parent=job.ad)  # the job as it will be; its own part is what changes
         self.unset: list[str] = []
         self.status = job.status

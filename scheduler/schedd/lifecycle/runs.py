@@ -239,6 +239,7 @@ def _broken(change: Change, reason: str, max_failures: int) -> None:
     change.add("NumStartFailures", 1)
     change.add("NumShadowExceptions", 1)
     change.log(EventType.SHADOW_EXCEPTION, Message=reason)
+    change.set(LastVacateTime=change.now, VacateReason=reason)
     failures = change.ad.integer("NumStartFailures")
     if failures < max_failures:
         change.enter(JobStatus.IDLE)

@@ -17,6 +17,7 @@ from ....shared.transfer.chunks import regular_file
 from ....shared.transfer.peeking import peek_range
 from ...event_stream import Entry
 from ...flock import locate_machine
+from ..authorship import doubt_about
 from ..match_macros import MATCHED_PREFIX
 from .checks import RequestError
 from .session import Session
@@ -63,18 +64,26 @@ async def job_events(session: Session, job: JobId) -> list[Event]:
 
 async def kept_file(
     session: Session, job: JobId, which: KeptFile, offset: int | None, limit: int
-) -> int:
-    """Sends up to `limit` bytes, the last if there is no `offset`; returns where they begin."""
+) -> tuple[int, str]:
+    """Sends up to `limit` bytes, the last if there is no `offset`.
+
+    Returns where they begin, and any reason to doubt that they are this job's.
+    """
     ad, _ = await _find(session, job)
     owner = ad.string("Owner")
     session.check_owner(job, owner)
     attribute = _KEPT_NAMES[which]
     name = on_first_node(ad.string(MATCHED_PREFIX + attribute, ad.string(attribute))) or os.devnull
     if name == os.devnull:
-        return 0
+        return 0, ""
     try:
         owners = files_of(session.services.agents.for_user(owner))
-        return await _send(session, owners, os.path.join(ad.string("Iwd"), name), offset, limit)
+        path = os.path.join(ad.string("Iwd"), name)
+        begin = await _send(session, owners, path, offset, limit)
+        if which == "graph":
+            return begin, ""
+        # After the read, so that a change during it is noticed.
+        return begin, doubt_about(ad, name, await owners.use(Use(path, regular_file)))
     except ConnectionError:
         raise
     except OSError as error:

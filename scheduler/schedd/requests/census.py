@@ -169,7 +169,8 @@ class _Crowds:
         if status == JobStatus.COMPLETED:
             return tuple(map(ad.text, _ENDING))
         is_stuck = is_stalled(ad, self._stalled_after)
-        return status, ad.integer("JobUniverse"), "DeferralTime" in ad, is_stuck
+        has_restarted = "JobLastStartDate" in ad
+        return status, ad.integer("JobUniverse"), "DeferralTime" in ad, is_stuck, has_restarted
 
     async def _past(self, job: JobId) -> ClassAd | None:
         found = await anext(self._clerk.history.named(Selection(jobs=[job]), forwards=True), None)

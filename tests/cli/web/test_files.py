@@ -1,6 +1,7 @@
 """A running job's sandbox, over HTTP."""
 
 import html
+import os
 import random
 import re
 
@@ -82,3 +83,37 @@ def test_a_download_is_streamed_and_fails_visibly_if_the_job_ends(pool, client, 
         with pytest.raises(requests.exceptions.ChunkedEncodingError):
             for _ in pieces:
                 pass
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_a_file_that_a_later_job_has_rewritten_is_not_shown_as_the_failed_jobs(
+    pool, client, tmp_path, transfer
+):
+    (tmp_path / "word").write_text("first-try")
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\ncat {tmp_path}/word >&2; exit 3")
+    (tmp_path / "job.sh").chmod(0o755)
+    text = f"executable = job.sh\nerror = err\nlog = log\nshould_transfer_files = {transfer}\nqueue"
+    job = f"{pool.submit(text, tmp_path)}.0"
+    part = f"/parts/output/{job}?stream=stderr"
+    pool.run("condor_wait", "-wait", 120, tmp_path / "log")
+    assert (
+        "first-try" in client.get(part).text
+        and "first-try" in pool.run("kuntur", "why", job).stdout
+    )
+
+    (tmp_path / "word").write_text("second-try")
+    pool.submit(text, tmp_path)
+    pool.run("condor_wait", "-wait", 120, tmp_path / "log")
+    paths = (
+        part,
+        f"/parts/why?job={job}",
+        *(f"/jobs/{job}/{page}?stream=stderr" for page in ("view", "download")),
+    )
+    for shown in (
+        *(client.get(path).text for path in paths),
+        pool.run("kuntur", "why", job).stdout,
+    ):
+        assert "second-try" not in shown and "err is newer than this job" in shown
+    assert "second-try" in client.get(f"/jobs/{job}/view?stream=stderr&anyway=1").text
+    os.utime(tmp_path / "err", (0, 0))
+    assert "err is older than this job" in client.get(part).text

@@ -1,5 +1,6 @@
 """`kuntur why` and `kuntur rerun`, for programs."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,18 +19,26 @@ def why(subject: JobId | int | str) -> dict[str, Any]:
 
 
 def rerun(
-    subject: JobId | int | str, *, group: str | Iterable[str] = (), **requests: object
+    subject: JobId | int | str,
+    *,
+    group: str | Iterable[str] = (),
+    reread: bool | None = None,
+    **requests: object,
 ) -> list[JobId]:
     """Run a cluster's failed and held jobs again, and return the jobs to wait for.
 
     `group` narrows them as `why` names its groups. `requests` are submit keys to change, such as
-    `request_memory="4GB"`. A job that has been queued again before is left alone.
+    `request_memory="4GB"`. A job that has been queued again before is left alone. If the submit
+    file has changed, `reread` has to say whether to use it as it is now.
     """
+    from ..rerun.rerun import Edits
     from ..rerun.rerun import rerun as run_again
 
     groups = [group] if isinstance(group, str) else list(group)
+    edits: Edits = "refuse" if reread is None else "reread" if reread else "ignore"
+    changes = {key: str(value) for key, value in requests.items()}
     with Schedd() as schedd:
-        done = run_again(schedd, _one(subject), groups, {k: str(v) for k, v in requests.items()})
+        done = run_again(schedd, _one(subject), groups, changes, edits=edits, warn=warnings.warn)
     return [*done.released, *done.queued.values()]
 
 

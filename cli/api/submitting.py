@@ -11,8 +11,9 @@ from ...shared.job.arguments import join_quoted
 from ...shared.job.cluster import Cluster
 from ...shared.job.ids import JobId
 from ...shared.macros import data
-from ...shared.submit import Description, Options, SubmitError, build, keys
+from ...shared.submit import Description, Options, SubmitError, keys
 from ...shared.submit.description import Frame, macro_text
+from ...shared.submit.origin import build_with_origin
 from ..why.warning import warnings_about
 
 
@@ -36,8 +37,9 @@ def submit(
     )
     notes: list[str] = []
     with Schedd() as schedd:
+        options = Options(notes.append)
         try:
-            clusters = build(described, schedd.config, schedd.new_cluster, Options(notes.append))
+            clusters = build_with_origin(described, schedd.config, schedd.new_cluster, options)
         except SubmitError as error:
             for note in notes:  # one of them may name the cause
                 error.add_note(note)

@@ -8,7 +8,7 @@ from ...shared.client import Schedd
 from ...shared.job.ids import JobId
 from ..options import CondorCommand, option
 from ..output.table import show
-from ..rerun.rerun import Rerun, rerun
+from ..rerun.rerun import Edits, Rerun, rerun
 from ..why.subjects import find_subject
 from ..why.warning import warnings_about
 from ..why.words import count, some_jobs
@@ -24,16 +24,29 @@ from ..why.words import count, some_jobs
     metavar="NAME",
     help="Only this group, as `kuntur why` names it. May be repeated.",
 )
+@option("--reread", is_flag=True, help="Make the jobs from their submit file as it is now.")
+@option("--as-submitted", is_flag=True, help="Ignore changes to their submit file.")
 @option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
-def command(subject: str, words: Sequence[str], groups: Sequence[str], dry_run: bool) -> None:
+def command(
+    subject: str,
+    words: Sequence[str],
+    groups: Sequence[str],
+    reread: bool,
+    as_submitted: bool,
+    dry_run: bool,
+) -> None:
     """Run a cluster's failed and held jobs again.
 
     Jobs that failed are queued as a new cluster, with the same arguments, environment and files;
     held jobs are released. No job is queued twice. Jobs that a person held or removed are left
-    alone unless their group is named.
+    alone unless their group is named. If their submit file has changed, say which one you mean with
+    --reread or --as-submitted.
 
     Each KEY=VALUE changes a request, as in a submit file: kuntur rerun 12 request_memory=4GB
     """
+    if reread and as_submitted:
+        raise click.UsageError("--reread cannot go with --as-submitted")
+    edits: Edits = "reread" if reread else "ignore" if as_submitted else "refuse"
     pairs = [word.partition("=") for word in words]
     if odd := [key for key, _, value in pairs if not value.strip()]:
         raise click.UsageError(
@@ -42,12 +55,16 @@ def command(subject: str, words: Sequence[str], groups: Sequence[str], dry_run: 
     requests = {key.strip(): value.strip() for key, _, value in pairs}
     with Schedd() as schedd:
         named = find_subject(schedd, subject)
-        done = rerun(schedd, named, groups, requests, dry_run=dry_run)
+        done = rerun(schedd, named, groups, requests, dry_run=dry_run, edits=edits, warn=_warn)
         show(_report(done, named, dry_run))
         if not dry_run:
             clusters = sorted({job.cluster for job in (*done.queued.values(), *done.released)})
             for warning in warnings_about(schedd, clusters):
-                click.echo(f"WARNING: {warning}", err=True)
+                _warn(warning)
+
+
+def _warn(warning: str) -> None:
+    click.echo(f"WARNING: {warning}", err=True)
 
 
 def _report(done: Rerun, subject: JobId | int, dry_run: bool) -> Iterator[str]:
@@ -61,6 +78,9 @@ def _report(done: Rerun, subject: JobId | int, dry_run: bool) -> Iterator[str]:
             if dry_run
             else f"Queued {named(old)} again, as cluster {cluster}."
         )
+    if done.replaced:
+        verb = "Would remove" if dry_run else "Removed"
+        yield f"{verb} the held originals: {named(done.replaced)}."
     if done.released:
         yield f"{'Would release' if dry_run else 'Released'} {named(done.released)}."
     for key in done.outgrown:

@@ -12,6 +12,7 @@ from ...shared.errors import KunturError
 from ...shared.job.cluster import Cluster
 from ...shared.macros import Source
 from ...shared.submit import Description, Options, SubmitError, build, listing
+from ...shared.submit.origin import build_with_origin
 from ..options import CondorCommand, option, unsupported, without_effect
 from ._warnings import warnings_last
 
@@ -115,7 +116,7 @@ def command(
             with Schedd(name, pool, config) as schedd:
                 ahead = _sender(schedd.stage, keep=verbose or "-" in words)
                 options = options._replace(on_growth=ahead)
-                if clusters := build(description, config, schedd.new_cluster, options):
+                if clusters := build_with_origin(description, config, schedd.new_cluster, options):
                     schedd.submit(clusters)
                     for warning in warnings_about(schedd, [cluster.id for cluster in clusters]):
                         options.warn(warning)

@@ -1,9 +1,10 @@
 """Choosing the jobs to run again. A finished one is copied, and a held one is released."""
 
+import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.client import Schedd, Selection
@@ -21,12 +22,17 @@ from ..why.ended import ended
 from ..why.explain import crowds_of
 from ..why.held import DELIBERATE, held
 from ..why.survey import Survey
+from ..why.words import some
 from .changes import changed_attributes
 from .copies import copy_as_cluster
+from .edited import edited_files, made_anew, ways_to_use_edits
 
 _JOBS_PER_REQUEST = 20_000
 _TURN_SECONDS = 0.1
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
+
+# What to do if the submit file has been edited since. It may have been for another experiment.
+Edits = Literal["refuse", "reread", "ignore"]
 
 
 class Rerun(NamedTuple):
@@ -36,6 +42,7 @@ class Rerun(NamedTuple):
     released: list[JobId]
     already: dict[int, list[JobId]]  # left alone, by the cluster that has their copies
     passed_over: dict[str, list[JobId]]  # held or removed on purpose, by the name of their group
+    replaced: list[JobId]  # held jobs that were removed, as they have copies
     outgrown: list[str]  # requests that released jobs were held for, and that have not changed
 
 
@@ -46,6 +53,8 @@ def rerun(
     requests: Mapping[str, str] | None = None,
     *,
     dry_run: bool = False,
+    edits: Edits = "refuse",
+    warn: Callable[[str], None] = lambda _: None,
 ) -> Rerun:
     changes = changed_attributes(requests or {}, schedd.config)
     with _one_at_a_time(schedd.config):
@@ -53,8 +62,26 @@ def rerun(
         finished, done = _choose(crowds, groups, Survey(schedd), changes)
         if finished and is_parallel(crowds[0].ad):
             finished = _whole_gang(schedd, finished[0].cluster)
-        _check_owner(schedd, crowds[0].ad, will_copy=bool(finished))
-        cluster = _queue_copies(schedd, finished, changes) if finished and not dry_run else 0
+        _check_owner(schedd, crowds[0].ad, will_copy=bool(finished) or edits == "reread")
+        if edits == "refuse":
+            words = [str(subject), *(f"--group={name}" for name in groups)]
+            words += [f"{key}={value}" for key, value in (requests or {}).items()]
+            _refuse_if_edited(
+                schedd, [*finished, *done.released], f"kuntur rerun {shlex.join(words)}"
+            )
+        ads = _ads(schedd, finished)
+        if edits == "reread" and (finished := sorted([*finished, *done.released])):
+            if is_parallel(ad := crowds[0].ad) and len(finished) < ad.integer("TotalSubmitProcs"):
+                raise KunturError("These parallel jobs run together, so only all can be made anew.")
+            done = done._replace(released=[], replaced=done.released, outgrown=[])
+            ads = made_anew(schedd, _ads(schedd, finished), warn, dry_run=dry_run)
+        cluster = 0
+        if finished:
+            copies = copy_as_cluster(ads, 0, changes)
+            if not dry_run:
+                schedd.submit([copies._replace(id=(cluster := schedd.new_cluster()))])
+        for piece in _pieces([] if dry_run else done.replaced):
+            schedd.act("remove", Selection(jobs=piece), f"queued again as cluster {cluster}")
         done.queued.update((job, JobId(cluster, proc)) for proc, job in enumerate(finished))
         for piece in _pieces([] if dry_run else done.released):
             still_held = Selection(jobs=piece, constraint=f"JobStatus == {JobStatus.HELD:d}")
@@ -84,7 +111,7 @@ def _choose(
 ) -> tuple[list[JobId], Rerun]:
     """The finished jobs to copy, and all else that is to be done."""
     finished: list[JobId] = []
-    done, names = Rerun({}, [], {}, {}, []), set()
+    done, names = Rerun({}, [], {}, {}, [], []), set()
     for crowd in crowds:
         if (finding := _finding(crowd, survey)) is None:
             continue
@@ -137,23 +164,27 @@ def _check_owner(schedd: Schedd, job: ClassAd, *, will_copy: bool) -> None:
         raise KunturError(f"Permission denied: only {owner} can run these jobs again.")
 
 
-def _queue_copies(schedd: Schedd, jobs: list[JobId], changes: Attributes) -> int:
-    def ads() -> Iterator[ClassAd]:
-        for piece in _pieces(jobs):
-            selection = Selection(jobs=piece)
-            found = {
-                job_id(ad): ad
-                for ask in (schedd.query, schedd.history)
-                for ad in ask(selection, as_stored=True)
-            }
-            if lost := [job for job in piece if job not in found]:
-                raise KunturError(f"Job {lost[0]} is no longer in the history. Nothing was queued.")
-            yield from map(found.__getitem__, piece)
+def _refuse_if_edited(schedd: Schedd, jobs: list[JobId], command: str) -> None:
+    for job in _ads(schedd, list({job.cluster: job for job in jobs}.values())):
+        if files := edited_files(job):
+            raise KunturError(
+                f"{some(files)} changed after cluster {job.integer('ClusterId')} was submitted. "
+                f"Nothing was run.\n{ways_to_use_edits(schedd, job, command)}\n"
+                f"To run them as they were submitted:\n  {command} --as-submitted"
+            )
 
-    copies = copy_as_cluster(ads(), 0, changes)
-    cluster = schedd.new_cluster()
-    schedd.submit([copies._replace(id=cluster)])
-    return cluster
+
+def _ads(schedd: Schedd, jobs: list[JobId]) -> Iterator[ClassAd]:
+    for piece in _pieces(jobs):
+        selection = Selection(jobs=piece)
+        found = {
+            job_id(ad): ad
+            for ask in (schedd.query, schedd.history)
+            for ad in ask(selection, as_stored=True)
+        }
+        if lost := [job for job in piece if job not in found]:
+            raise KunturError(f"Job {lost[0]} is no longer in the history. Nothing was queued.")
+        yield from map(found.__getitem__, piece)
 
 
 def _pieces(jobs: list[JobId]) -> Iterator[list[JobId]]:

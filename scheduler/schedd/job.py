@@ -9,6 +9,7 @@ from operator import attrgetter
 import msgspec
 
 from ...shared.classad import Attributes, ClassAd
+from ...shared.job import origin
 from ...shared.job.charges import Limits
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
@@ -22,7 +23,7 @@ from .rows import SEPARATOR, Shape, pack_row, picker, places, size_of, text_size
 SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself, or a gang
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
-PRIVATE_NAMES = frozenset({"environment", "env"})
+PRIVATE_NAMES = frozenset({"environment", "env", origin.OPTIONS.lower()})
 
 
 def is_private(name: str) -> bool:

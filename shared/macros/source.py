@@ -4,7 +4,9 @@ import codecs
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import IO, NamedTuple, Self
 
 from ..errors import KunturError
@@ -16,6 +18,7 @@ _UNDECODED = re.compile("[\0\ud800-\udfff]")
 _OTHER_ENCODING = "[\x80-\ud7ff\ue000-\U0010ffff]|[\udc80-\udcff]{4}"
 _KEYWORD = re.compile(r"[A-Za-z_]*(?![\w.])")
 _SAVE_AS_UTF8 = "this is not UTF-8, UTF-16 or Windows-1252 text; save it as plain UTF-8 or CSV"
+_on_file_read: "ContextVar[Callable[[Source], None] | None]" = ContextVar("read", default=None)
 
 
 class Location(NamedTuple):
@@ -109,9 +112,12 @@ class Source:
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         try:
             with open(path, "rb") as stream:
-                return cls.from_stream(stream, os.fspath(path))
+                source = cls.from_stream(stream, os.fspath(path))
         except OSError as error:
             raise MacroError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+        if note := _on_file_read.get():
+            note(source)
+        return source
 
     @classmethod
     def from_command(cls, command: str, directory: str | None = None) -> Self:
@@ -174,3 +180,13 @@ def _trim(line: str) -> str:
 
 def _too_large(name: str) -> MacroError:
     return MacroError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Location(name))
+
+
+@contextmanager
+def files_read(note: Callable[[Source], None]) -> Iterator[None]:
+    """Calls `note` with each file that this thread reads meanwhile."""
+    token = _on_file_read.set(note)
+    try:
+        yield
+    finally:
+        _on_file_read.reset(token)

@@ -1,6 +1,7 @@
 """`kuntur rerun`."""
 
 import json
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -137,3 +138,64 @@ print(kuntur.why(job)["groups"][0]["name"])
 [ad] = kuntur.wait(kuntur.rerun(job.cluster, group="exit-1", request_memory="1GB"))
 print(ad["RequestMemory"], kuntur.rerun(job))"""
     assert desk.run(sys.executable, "-c", program).stdout == "exit-1\n1024 []\n"
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_an_edited_submit_file_is_used_or_ignored_as_the_user_says(desk):
+    desk.describe("check", "", 'echo "$@"; [ $1 = a -o $2 = right ]')
+    (desk.folder / "items").write_text("a\nb\nc\n")
+    lines = ["executable = check.sh", "arguments = $(Item) wrong $(extra)", "log = log"]
+    lines += ["output = $(Cluster).$(Process).out", "hold = $(Process) == 2", "queue from items"]
+    (desk.folder / "x.sub").write_text("\n".join(lines))
+    cluster = int(desk.run("condor_submit", "-terse", "x.sub", "extra=e").stdout.split(".")[0])
+    desk.run("condor_wait", "-num", 2, "log")
+    edit(desk.folder / "x.sub", "wrong", "right")
+
+    refused = desk.run("kuntur", "rerun", cluster, check=False)
+    assert refused.returncode == 1 and "x.sub changed" in refused.stderr
+    assert f"kuntur rerun {cluster} --reread" in refused.stderr
+    assert (
+        "Would queue 1"
+        in desk.run("kuntur", "rerun", cluster, "--as-submitted", "--dry-run").stdout
+    )
+    groups = ("--group", "exit-1", "--group", "on-submit")
+    done = desk.pool.run("kuntur", "rerun", cluster, "--reread", *groups)  # from another folder
+    assert "Queued 2 jobs" in done.stdout and f"originals: 1 job ({cluster}.2)" in done.stdout
+    desk.wait_for_empty_queue()
+    outputs = [(desk.folder / f"{cluster}.{proc}.out").read_text() for proc in range(3)]
+    assert outputs == ["a wrong e\n", "b right e\n", "c right e\n"]
+    assert "Already queued again" in desk.run("kuntur", "rerun", cluster).stdout
+
+
+def test_a_mended_item_keeps_its_place_and_moved_items_are_refused(desk):
+    desk.describe("check", "", "[ $1 != typo ]")
+    items = desk.folder / "items"
+    items.write_text("a\ntypo\n")
+    (desk.folder / "x.sub").write_text(
+        "executable = check.sh\narguments = $(Item)\nqueue from items"
+    )
+    cluster = int(desk.run("condor_submit", "-terse", "x.sub").stdout.split(".")[0])
+    desk.wait_for_empty_queue()
+    for moved in ("typo\na\n", "new\na\nb\n"):
+        items.write_text(moved)
+        assert "items changed" in desk.run("kuntur", "rerun", cluster, check=False).stderr
+        refused = desk.run("kuntur", "rerun", cluster, "--reread", check=False)
+        assert "lost its place" in refused.stderr and "condor_submit" in refused.stderr
+    items.write_text("a\nb\n")
+    copy = new_cluster(desk.run("kuntur", "rerun", cluster, "--reread"))
+    desk.wait_for_empty_queue()
+    [job] = ads(desk, "condor_history", copy)
+    assert (job.get("Args") or job["Arguments"], job["RerunOfProc"], job["ExitCode"]) == ("b", 1, 0)
+
+
+def test_a_held_node_is_not_released_past_its_edited_submit_file(desk):
+    desk.describe("node", "hold = true")
+    (desk.folder / "x.dag").write_text("JOB A node.sub\n")
+    desk.run("condor_submit_dag", "x.dag")
+    desk.await_cause("x.dag", "on-submit")
+    os.utime(desk.folder / "node.sub", (time.time() + 5,) * 2)
+    refused = desk.run("kuntur", "rerun", "x.dag", "--group", "on-submit", check=False)
+    assert "node.sub changed" in refused.stderr and "condor_submit_dag" in refused.stderr

@@ -183,6 +183,17 @@ def test_the_web_pages_give_each_user_their_own_rights(shared, anns_job, account
         assert (ann.get("/").status_code, bob.get("/").status_code) == (401, 200)
 
 
+def test_a_submits_command_line_is_as_private_as_the_environment(shared):
+    (shared.users.home("ann") / "x.sub").write_text("executable = /bin/true\nhold = true\nqueue")
+    words = ("-terse", shared.users.home("ann") / "x.sub", f"environment=TOKEN={SECRET}")
+    job = shared.run("condor_submit", *words, user="ann").stdout.split()[0]
+    guess = ("-constraint", f'regexp("{SECRET}", SubmitOptions)', "-af", "SubmitOptions")
+    assert SECRET in shared.run("condor_q", job, *guess, user="ann").stdout
+    assert not shared.run("condor_q", job, *guess, user="bob").stdout
+    assert SECRET not in shared.run("condor_q", job, "-long", user="bob").stdout
+    shared.run("condor_rm", job)
+
+
 def test_a_user_cannot_read_anothers_environment(shared, anns_job):
     cluster, _ = anns_job
     past = shared.script("ann", "past", "true", f"environment = TOKEN={SECRET}$$(Arch)")

@@ -155,3 +155,17 @@ def test_watch_why_and_the_last_mail_have_the_same_summary(desk):
     assert plain["uses"][0]["requested"] == 1024
     wait_until(lambda: (desk.folder / "mail").read_text().endswith(summary), "the last mail")
     assert (desk.folder / "mail").read_text().count("Requested") == 1
+
+
+def test_jobs_that_crashed_before_it_began_are_reported_once(desk):
+    crashed, good = desk.submit("", "exit 3", 2), desk.submit("")
+    desk.wait_for_empty_queue()
+    first = watch(desk)
+    assert first.returncode == 1 and f"2 failed [exit-3]: {crashed}.0" in first.stdout
+    second = watch(desk)
+    assert second.returncode == 0 and f"Cluster {good} has 1 job: 1 done" in second.stdout
+    latest = desk.submit("", "exit 4")
+    desk.wait_for_empty_queue()
+    for _ in range(2):
+        result = watch(desk)
+        assert result.returncode == 1 and f"[exit-4]: {latest}.0" in result.stdout

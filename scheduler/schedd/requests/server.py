@@ -33,6 +33,7 @@ from . import (
     reruns,
     submitting,
     suitability,
+    watching,
 )
 from .checks import RequestError
 from .gate import Gate, Tab
@@ -58,6 +59,8 @@ _HANDLERS: tuple[Handler, ...] = (
     submitting.commit_clusters,
     submitting.was_submitted,
     reruns.begin_rerun,
+    watching.latest_clusters,
+    watching.note_watched,
     acting.act,
     acting.edit,
     acting.reschedule,

@@ -50,6 +50,7 @@ class Services:
     trend: Trend
     throttle: Throttle = field(default_factory=Throttle)
     rerunning: dict[str, "Session"] = field(default_factory=dict)  # by user
+    watched: dict[str, list[int]] = field(default_factory=dict)  # clusters, by user
 
 
 class Writer(Protocol):

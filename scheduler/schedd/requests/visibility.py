@@ -9,13 +9,13 @@ from ....shared.classad.limits import meter
 from ....shared.client.requests import Selection
 from ....shared.job import sweeps
 from ....shared.job.cost import MAX_ROUTINE_STEPS, costly_attribute
-from ..job import Job, Place, public_part
+from ..job import PRIVATE_NAMES, Job, Place, public_part
 from ..likeness import agreeing_in_turns, in_pieces
 from ..pacing import in_turns
 from .checks import RequestError, expression, is_plain_literal
 from .session import Session
 
-_HIDDEN = {"Environment": "undefined", "Env": "undefined"}
+_HIDDEN = dict.fromkeys(PRIVATE_NAMES, "undefined")
 _ADS_PER_PART = 1000
 _CHARACTERS_PER_PART = 2**20
 

@@ -124,6 +124,10 @@ class History:
         """Of the file alone: a cluster stays in the queue until all its jobs are there."""
         return await self._in_thread(partial(self._file.later_clusters, cluster, owner, name))
 
+    async def latest_clusters(self, owner: str, limit: int) -> list[int]:
+        """Of the file alone, like `later_clusters`."""
+        return await self._in_thread(partial(self._file.latest_clusters, owner, limit))
+
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)

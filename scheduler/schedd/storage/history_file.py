@@ -102,6 +102,15 @@ class HistoryFile:
         rows = self._database.execute(query, [cluster, owner, f'$."{name}"', str(cluster)])
         return [later for (later,) in rows]
 
+    def latest_clusters(self, owner: str, limit: int) -> list[int]:
+        """Newest first, and without the nodes of DAGs."""
+        rows = self._database.execute(
+            "SELECT id FROM clusters WHERE owner = ? AND json_extract(ad, '$.DAGManJobId') IS NULL "
+            "ORDER BY id DESC LIMIT ?",
+            [owner, limit],
+        )
+        return [cluster for (cluster,) in rows]
+
     def page(
         self,
         selection: Selection,

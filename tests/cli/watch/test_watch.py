@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sample_events import event
 
+from kuntur.cli.watch.defaults import submitted_together
 from kuntur.cli.watch.sources import Sources
 from kuntur.cli.watch.tracker import ExitCondition, Tracker
 from kuntur.cli.watch.view import Layout, frame, progress_bar
-from kuntur.shared.classad import ClassAd
+from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.eventlog.events import EventType
 
 TABLE_ONLY = Layout(progress=False, row_progress=False, summary=False, updated_at=False)
@@ -75,3 +76,25 @@ def test_named_clusters_are_watched_alone_in_a_shared_log():
     assert sources.without_log == {2}
     sources.add([logged], whole_logs=True)
     assert sources.includes("/data/a.log", 3)
+
+
+def test_only_this_folders_unbroken_run_of_submits_goes_with_the_latest(tmp_path, monkeypatch):
+    def job(cluster, time, folder=tmp_path / "below", rerun_of=0):
+        values = {
+            "ClusterId": cluster,
+            "QDate": time,
+            "Iwd": str(folder),
+            "RerunOfCluster": rerun_of,
+        }
+        return ClassAd({name: literal(value) for name, value in values.items()})
+
+    monkeypatch.chdir(tmp_path)
+    jobs = [
+        job(1, 0),
+        job(2, 100),
+        job(3, 125, "/"),
+        job(4, 150),
+        job(5, 151),
+        job(6, 160, rerun_of=4),
+    ]
+    assert list(submitted_together(jobs)) == [5, 2]

@@ -1,0 +1,92 @@
+"""Records which files a cluster was made from, so that a rerun can tell if they have changed."""
+
+import json
+import os
+from collections.abc import Callable
+from zlib import crc32
+
+from ..classad import ClassAd, literal
+from ..config import Config
+from ..job import origin
+from ..job.cluster import Cluster
+from ..macros import MacroError, Source
+from ..macros.source import files_read
+from .description import Description, Options
+from .reader import build
+
+_MOST_SOURCES = 20
+_FROM_COMMAND_LINE = ("macros", "append", "overrides", "queue")
+
+
+def build_with_origin(
+    description: Description, config: Config, new_cluster: Callable[[], int], options: Options
+) -> list[Cluster]:
+    """`build`, with the attributes of `job.origin` in each cluster's ad."""
+    ids: list[int] = []
+    added = {name: value for name in _FROM_COMMAND_LINE if (value := getattr(description, name))}
+    if description.items is not None:
+        added["items"] = True  # which are gone with their program
+    digests = {}
+    if not description.name.startswith("<"):
+        digests[os.path.abspath(description.name)] = _digest(description.text)
+
+    def note(source: Source) -> None:
+        if 0 < len(digests) < _MOST_SOURCES:
+            digests[os.path.abspath(source.name)] = _digest(source.text)
+
+    def numbered() -> int:
+        ids.append(new_cluster())
+        return ids[-1]
+
+    def marked(cluster: Cluster) -> Cluster:
+        marks = {origin.DIRECTORY: literal(os.path.abspath(options.directory))}
+        if digests:
+            marks[origin.SOURCES] = literal([list(each) for each in digests.items()])
+            if added:
+                marks[origin.OPTIONS] = literal(json.dumps(added))
+            if index := ids.index(cluster.id):
+                marks[origin.INDEX] = str(index)
+        return cluster._replace(ad=cluster.ad | marks)
+
+    if on_growth := options.on_growth:
+        options = options._replace(on_growth=lambda cluster: on_growth(marked(cluster)))
+    with files_read(note):
+        return [marked(cluster) for cluster in build(description, config, numbered, options)]
+
+
+def sources(job: ClassAd) -> dict[str, str]:
+    """By path, each file's digest. The submit file is the first."""
+    listed = job.evaluate(origin.SOURCES)
+    pairs = [each for each in listed if isinstance(each, list)] if isinstance(listed, list) else []
+    return {str(pair[0]): str(pair[-1]) for pair in pairs if pair}
+
+
+def changed_sources(job: ClassAd) -> list[str]:
+    """A file that is gone, or was a pipe, has not been mended."""
+    return [
+        path
+        for path, digest in sources(job).items()
+        if os.path.isfile(path) and _differs(path, digest)
+    ]
+
+
+def description_now(job: ClassAd) -> Description | None:
+    """The submit file as it is today, with the same command line. None if that is not known."""
+    try:
+        added = json.loads(job.string(origin.OPTIONS, "{}"))
+    except ValueError:
+        return None
+    if not (files := sources(job)) or not set(added) <= set(_FROM_COMMAND_LINE):
+        return None
+    return Description.from_file(next(iter(files)))._replace(**added)
+
+
+def _differs(path: str, digest: str) -> bool:
+    try:
+        return _digest(Source.from_file(path).text) != digest
+    except MacroError:
+        return True
+
+
+def _digest(text: str) -> str:
+    return f"{crc32(text.encode(errors='surrogatepass')):08x}"

@@ -9,6 +9,8 @@ from support.waiting import wait_until
 
 IN_PLACE, TRANSFERRED = "should_transfer_files = NO", "should_transfer_files = YES"
 STREAMED = f"{TRANSFERRED}\nstream_output = true\nstream_error = true"
+# Runs that fail on one machine and succeed on another would have the first set aside.
+ON_ONE_MACHINE = 'requirements = regexp("^worker2", TARGET.Machine) =!= true'
 in_every_way = pytest.mark.parametrize(
     "way",
     [IN_PLACE, TRANSFERRED, STREAMED, "universe = local"],
@@ -21,7 +23,8 @@ def start(submit, tmp_path):
     def start(script, *lines, count=1):
         (tmp_path / "job.sh").write_text(f"#!/bin/sh\nHERE={tmp_path}\n{script}\n")
         (tmp_path / "job.sh").chmod(0o755)
-        return submit("\n".join(["executable = job.sh", "log = log", *lines, f"queue {count}\n"]))
+        usual = ["executable = job.sh", "log = log", ON_ONE_MACHINE]
+        return submit("\n".join([*usual, *lines, f"queue {count}\n"]))
 
     return start
 

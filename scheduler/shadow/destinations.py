@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ...shared.classad import ClassAd
+from ...shared.job.output_names import partial_folder
 from ...shared.protocol.transfer import OutputFile, Stream
 from ...shared.transfer import job_files
 from ...shared.transfer.errors import TransferError
@@ -45,6 +46,8 @@ class Destinations:
             return Destination(
                 self._remapped(place, "").path if place else self._streams[file.kind]
             )
+        if file.is_partial:
+            return Destination(in_iwd(self._job, f"{partial_folder(self._job)}/{file.name}"))
         for prefix in [file.name, *reversed(parents(file.name))]:
             if prefix in self._remaps:
                 return self._remapped(self._remaps[prefix], file.name[len(prefix) + 1 :])

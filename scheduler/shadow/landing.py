@@ -14,7 +14,7 @@ from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Use, patiently
 from ...shared.transfer.chunks import file_checksum, read_chunk, regular_file, write_at
-from ...shared.transfer.errors import TransferError, damaged
+from ...shared.transfer.errors import OverLimitError, TransferError, damaged
 from ...shared.transfer.limits import MAX_FILES
 from ...shared.transfer.tree import too_many_files
 from .destinations import Destination, Destinations
@@ -41,8 +41,13 @@ class Landing:
         self._destinations = Destinations(job)
         self.placer = Placer(owner.files, self._iwd, umask_of(job))
         self._landed: dict[str, tuple[int, int]] = {}  # size and checksum
+        self._most_bytes = job_files.byte_limit(job, "MaxTransferOutputMB")
+        self._sizes: dict[str, int] = {}
+        self._bytes = 0
 
     async def write(self, file: OutputFile, chunk: Chunk) -> None:
+        if excess := self._count(file, max(file.size, chunk.offset + len(chunk.data))):
+            raise excess
         is_new = _key(file) not in self._journal.places
         [place] = await self._places([file])
         if isinstance(place, TransferError):
@@ -73,6 +78,8 @@ class Landing:
             file = batch[index]
             if isinstance(place, TransferError):
                 failures[index] = place
+            elif excess := self._count(file, file.size):
+                failures[index] = excess
             elif place.temporary and self._landed.get(_key(file)) != (file.size, file.checksum):
                 pending[index] = place
         errors = await self._land([(batch[index], place) for index, place in pending.items()])
@@ -92,6 +99,16 @@ class Landing:
     def place_of(self, file: OutputFile) -> Place:
         """For a file that has landed."""
         return self._journal.places[_key(file)]
+
+    def _count(self, file: OutputFile, size: int) -> OverLimitError | None:
+        """The machine keeps to the job's limit, but is not trusted to."""
+        if self._most_bytes is None:
+            return None
+        earlier = self._sizes.get(_key(file), 0)
+        if (total := self._bytes + max(0, size - earlier)) > self._most_bytes:
+            return OverLimitError(total, self._most_bytes)
+        self._sizes[_key(file)], self._bytes = max(earlier, size), total
+        return None
 
     async def _places(self, batch: Sequence[OutputFile]) -> list[Place | TransferError]:
         places = self._journal.places

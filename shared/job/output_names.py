@@ -39,6 +39,11 @@ def job_tag(cluster: int, proc: int) -> str:
     return f"job{cluster}.{proc}"
 
 
+def partial_folder(job: ClassAd) -> str:
+    """Beneath Iwd: where the files of a job that was stopped at a limit go."""
+    return f"{job_tag(job.integer('ClusterId'), job.integer('ProcId'))}.partial"
+
+
 def earlier_copy(path: str, job: ClassAd) -> str:
     """Where the file that was at `path` is kept until the job has succeeded."""
     folder, name = posixpath.split(path)

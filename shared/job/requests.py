@@ -1,6 +1,12 @@
-"""Telling a request that a job made from one that the pool's defaults made for it."""
+"""A job's requests for memory and disk: whether they are its own, and how far they may grow."""
+
+import math
 
 from ..classad import ClassAd
+from . import sweeps
+from .hold_codes import OUT_OF_RESOURCE_SUBCODES, HoldCode
+
+_RESOURCES = {subcode: resource for resource, subcode in OUT_OF_RESOURCE_SUBCODES.items()}
 
 
 def default_attribute(request: str) -> str:
@@ -10,3 +16,29 @@ def default_attribute(request: str) -> str:
 
 def is_defaulted(job: ClassAd, request: str) -> bool:
     return job.text(request) in (None, job.text(default_attribute(request)))
+
+
+def outgrown_resource(code: int, subcode: int) -> str | None:
+    return _RESOURCES.get(subcode) if code == HoldCode.JOB_OUT_OF_RESOURCES else None
+
+
+def larger_request(ad: ClassAd, code: int, subcode: int) -> tuple[str, int] | None:
+    """In place of this hold: the attribute to raise and its new value, if one is left to try."""
+    if not (resource := outgrown_resource(code, subcode)):
+        return None
+    request = f"Request{resource}"
+    steps = sweeps.listed(ad, f"Retry{request}")
+    steps.append(min(ad.real(f"Next{request}"), ad.real(f"Max{request}")))
+    is_auto = resource == "Memory" and sweeps.is_auto_memory(ad)
+    ceiling = min(memory_ceilings(ad)) if is_auto else math.inf
+    sizes = (min(step, ceiling) for step in steps if isinstance(step, int | float))
+    current = ad.real(request)
+    larger = [math.ceil(size) for size in sizes if current < size < 2**63]
+    # Its slot may have been larger than its request, and a step within that would fail again.
+    enough = [size for size in larger if size > ad.real(f"{resource}Provisioned")] or larger
+    return (request, enough[0]) if enough else None
+
+
+def memory_ceilings(ad: ClassAd) -> tuple[float, float]:
+    """Of `request_memory = auto`: its cap, and the largest machine."""
+    return ad.real("MaxRequestMemory", math.inf), ad.real(sweeps.LARGEST_MEMORY, math.inf)

@@ -41,6 +41,7 @@ class OutputFile(Record):
     data: bytes | None = None  # a small file comes with its entry
     # How much older it is than the attempt's newest output.
     age_ns: Annotated[int, Meta(ge=-MAX_AGE_NS, le=MAX_AGE_NS)] = 0
+    is_partial: bool = False  # of a job that was stopped at a limit, so not a result
 
 
 class Request(Message):

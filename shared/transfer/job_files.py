@@ -153,3 +153,9 @@ def entry_of(source: str, keep_path: bool = False) -> Entry:
         return Entry(source, tidy)
     name = posixpath.basename(source)
     return Entry(source, name if is_plain_name(name) else "")
+
+
+def byte_limit(job: ClassAd, attribute: str) -> int | None:
+    """From MaxTransferInputMB or MaxTransferOutputMB."""
+    megabytes = job.integer(attribute, -1)
+    return megabytes * 2**20 if megabytes >= 0 else None

@@ -133,6 +133,33 @@ def test_a_running_job_is_stopped_for_disk_only_by_a_shortage_or_the_sites_rule(
     assert fates["finished"]["JobStatus"] == fates["sparse"]["JobStatus"] == COMPLETED
 
 
+def test_a_job_held_at_a_limit_returns_its_unfinished_files_apart_from_results(jobs):
+    folder = jobs.folder
+    (folder / "result").write_text("of an earlier run")
+    code = "os.mkdir('logs'); open('logs/1', 'w').write('step'); open('result', 'w').write('half')"
+    (folder / "hog.py").write_text(f"{PRELUDE}{code}; a = hold(150); time.sleep(3)")
+    text = f"""
+        executable = {sys.executable}
+        transfer_executable = false
+        arguments = -S {folder}/hog.py
+        should_transfer_files = YES
+        transfer_output_files = result, logs, never
+        request_memory = 40
+        batch_name = held
+        queue
+        transfer_output_files = logs
+        retry_request_memory = 256
+        batch_name = grows
+        queue
+    """
+    cluster = jobs.pool.submit(text, folder)
+    fates, partial = jobs.fates(cluster), folder / f"job{cluster}.0.partial"
+    assert fates["held"]["HoldReason"].endswith(f"files are in {partial.name}.")
+    assert [(partial / name).read_text() for name in ("result", "logs/1")] == ["half", "step"]
+    assert (folder / "result").read_text() == "of an earlier run"
+    assert (fates["grows"]["JobStatus"], [*folder.glob("*.partial")]) == (COMPLETED, [partial])
+
+
 def test_size_is_live_and_limits_outlast_the_startd(jobs):
     pool, go = jobs.pool, jobs.folder / "go"
     code = f"a = hold(50)\nwhile not os.path.exists('{go}'): time.sleep(0.1)\n"

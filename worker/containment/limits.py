@@ -8,7 +8,8 @@ from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import containment as settings
 from ...shared.job.hold_codes import OUT_OF_RESOURCE_SUBCODES, HoldCode
-from ...shared.job.requests import is_defaulted
+from ...shared.job.output_names import partial_folder
+from ...shared.job.requests import is_defaulted, larger_request
 from ...shared.matching.fit import Resources
 from ...shared.protocol.reports import Hold
 from ..starter.verdict import Verdict, trouble
@@ -19,6 +20,7 @@ Key = TypeVar("Key")
 _KIB_PER_UNIT = {"Memory": 1024, "Disk": 1}
 # With less, not even a shell and the files that describe the job would fit.
 _LEAST_KIB = {"Memory": 32 * 1024, "Disk": 1024}
+_LEAST_PARTIAL_BYTES = 2**30
 _MOST_THREADS = 2**22  # that the kernel can count
 
 
@@ -91,9 +93,23 @@ class Limits(NamedTuple):
         threads = min(cpus * policy.threads_per_cpu, _MOST_THREADS)
         return cls(memory, disk, cpus, policy.caps_cpus, threads)
 
+    def partial_bytes(self, job: ClassAd, verdict: Verdict | None) -> int:
+        """How much a stopped job returns of its unfinished files: none, unless held at a limit."""
+        hold = verdict.hold if verdict else None
+        if hold is None or hold.code != HoldCode.JOB_OUT_OF_RESOURCES:
+            return 0
+        if larger_request(job, hold.code, hold.subcode):  # it runs again instead
+            return 0
+        return max(self.disk.kib * 1024, _LEAST_PARTIAL_BYTES)
+
     def too_many_threads(self, count: int) -> Verdict:
         reason = f"Job has gone over its limit of {self.threads} processes and threads: it had"
         return _hold(0, f"{reason} {count}. The limit is JOB_MAX_PROCESSES for each core.")
+
+
+def naming_partial_outputs(verdict: Verdict, job: ClassAd) -> Verdict:
+    reason = f"{verdict.reason} Its unfinished output files are in {partial_folder(job)}."
+    return _hold(verdict.hold.subcode, reason) if verdict.hold else verdict
 
 
 def meddling(user: str) -> Verdict:

@@ -83,6 +83,7 @@ class Warden:
         self.facilities.close()
 
     def tick(self, starters: Iterable[Starter], now: float) -> None:
+        starters = list(starters)
         running = [starter for starter in starters if starter.is_running]
         self.facilities.tick(now, has_jobs=bool(running))
         due: defaultdict[Agent, list[Starter]] = defaultdict(list)
@@ -107,13 +108,14 @@ class Warden:
             self._spawn(self._measure_memory(agent, its_jobs))
         # What a job that is being killed holds is about to come free.
         if staying := [starter for starter in running if not starter.is_doomed]:
-            self._make_room(staying, alone=len(staying) == len(running))
+            frees_disk = any(each.is_doomed and each.ended is None for each in starters)
+            self._make_room(staying, alone=len(staying) == len(running), frees_disk=frees_disk)
 
-    def _make_room(self, jobs: list[Starter], *, alone: bool) -> None:
+    def _make_room(self, jobs: list[Starter], *, alone: bool, frees_disk: bool) -> None:
         memory = {job: (job.cell.limits.memory, job.meter.latest.held_memory_kib) for job in jobs}
         disk = {job: (job.cell.limits.disk, self._watches[job].disk_kib) for job in jobs}
         _relieve(memory, lambda used: used > self._memory_kib or (alone and _lacks_memory()))
-        _relieve(disk, lambda used: self._lacks_disk(used, alone=alone))
+        _relieve(disk, lambda used: self._lacks_disk(used, alone=not frees_disk))
 
     def _lacks_disk(self, used_kib: int, *, alone: bool) -> bool:
         if self._disk_kib and used_kib > self._disk_kib - self._kept_disk_kib:

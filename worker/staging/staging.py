@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterable
 from functools import cached_property, partial
 
+from msgspec.structs import replace
+
 from ...shared.agent.client import Agent
 from ...shared.classad import ClassAd
 from ...shared.job.checkpoints import saves_checkpoints
@@ -136,12 +138,13 @@ class Staging:
         await together([*parts, self._follow_input()] if self.note.feeds_stdin else parts)
 
     async def stage_out(
-        self, exit_status: Exit | None, *, only_streams: bool = False
+        self, exit_status: Exit | None, *, only_streams: bool = False, partial_bytes: int = 0
     ) -> tuple[OutputFile, ...]:
         """Send the outputs, once every process is gone; the result is for `Ended.outputs`.
 
-        `only_streams` is for a job that was stopped: it returns stdout and stderr alone. The call
-        can be repeated after a restart. Small files travel inside the result.
+        `only_streams` is for a job that was stopped: it returns stdout and stderr, and as many
+        of its unfinished files as `partial_bytes` allows. The call can be repeated after a restart.
+        Small files travel inside the result.
         """
         if not self.layout.transfers:
             return ()
@@ -150,9 +153,12 @@ class Staging:
                 await self._stdin.check_feeder()
         outbound = Outbound(self.shadow, self.files, resuming=self._is_adopted)
         with holding(None):
-            returns_files = not only_streams and wants_outputs(self._job, exit_status)
+            is_wanted = not only_streams or partial_bytes > 0
+            returns_files = is_wanted and wants_outputs(self._job, exit_status)
             core_dumped = exit_status is not None and exit_status.core_dumped
             outgoing = await self._gather(outbound.failures, returns_files, core_dumped)
+            if only_streams:
+                outgoing = _as_partial(outgoing, partial_bytes)
             if excuses_missing_outputs(self._job, exit_status):
                 outbound.failures[:] = [e for e in outbound.failures if e.number != errno.ENOENT]
             outputs = tuple(await outbound.send(self._within_limit(outgoing, outbound.failures)))
@@ -195,7 +201,7 @@ class Staging:
 
     async def _fetch_inputs(self, mtime: int) -> dict[str, int]:
         urls = [entry for entry in self._inputs if job_files.is_url(entry.source)]
-        limit = _byte_limit(self._job, "MaxTransferInputMB")
+        limit = job_files.byte_limit(self._job, "MaxTransferInputMB")
         scratch = self.layout.folder
         cache = (
             OwnersCache(self._cache, self.files, self._schedd, self._job) if self._cache else None
@@ -273,7 +279,7 @@ class Staging:
         self, outgoing: list[Outgoing], failures: list[TransferError]
     ) -> list[Outgoing]:
         """If they are too large together, only stdout and stderr go, and only if they fit."""
-        limit = _byte_limit(self._job, "MaxTransferOutputMB")
+        limit = job_files.byte_limit(self._job, "MaxTransferOutputMB")
         if limit is None or (total := sum(each.file.size for each in outgoing)) <= limit:
             return outgoing
         failures.insert(0, OverLimitError(total, limit))
@@ -281,6 +287,11 @@ class Staging:
         return streams if sum(each.file.size for each in streams) <= limit else []
 
 
-def _byte_limit(job: ClassAd, attribute: str) -> int | None:
-    megabytes = job.integer(attribute, -1)
-    return megabytes * 2**20 if megabytes >= 0 else None
+def _as_partial(outgoing: list[Outgoing], room: int) -> list[Outgoing]:
+    """The streams, and the files that fit, smallest first: a runaway file stays behind."""
+    chosen = [each for each in outgoing if each.file.kind in ("stdout", "stderr")]
+    files = (each for each in outgoing if each.file.kind == "file")
+    for each in sorted(files, key=lambda each: each.file.size):
+        if (room := room - each.file.size) >= 0:
+            chosen.append(each._replace(file=replace(each.file, is_partial=True)))
+    return chosen

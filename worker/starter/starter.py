@@ -20,6 +20,7 @@ from ...shared.transfer.access import patiently
 from ...shared.transfer.errors import SHORTAGES
 from ..checkpoints.restarts import Restarts
 from ..containment.cell import Cell
+from ..containment.limits import naming_partial_outputs
 from ..staging import Staging, StagingError
 from ..universes.universe import Run
 from . import sandbox
@@ -258,7 +259,10 @@ class Starter(Controls):
     async def _stage_out(self, ended: JobExit) -> None:
         if self._restarts and self.may_save:
             await self._restarts.save_on_leaving(ended)
-        self._outputs = await self.staging.stage_out(self._exit, only_streams=self.is_stopping)
+        room = self.cell.limits.partial_bytes(self.job, self._verdict)
+        self._outputs = await self.staging.stage_out(
+            self._exit, only_streams=self.is_stopping, partial_bytes=room
+        )
 
     async def _interruptibly(self, work: Awaitable[None]) -> None:
         """Move the job's files, until that is done or the attempt is stopped."""
@@ -276,6 +280,8 @@ class Starter(Controls):
 
     def _conclusion(self) -> Ended:
         verdict = self._verdict or Verdict("exited", "")
+        if any(file.is_partial for file in self._outputs):
+            verdict = naming_partial_outputs(verdict, self.job)
         return Ended(
             attempt=self.assignment.attempt,
             outcome=verdict.outcome,

@@ -98,8 +98,8 @@ class Launched(Universe):
 
 
 def _has_network() -> bool:
-    addresses = (each for some in psutil.net_if_addrs().values() for each in some)
-    return any(e.family == socket.AF_INET and not e.address.startswith("127.") for e in addresses)
+    others = (some for name, some in psutil.net_if_addrs().items() if name != "lo")
+    return any(address.family == socket.AF_INET for some in others for address in some)
 
 
 def launched_universes() -> list[Universe]:

@@ -6,11 +6,11 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from ....shared.job import sweeps
+from ....shared.job.requests import outgrown_resource
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended
 from ..clerk import Clerk
 from ..job import Job, QueuedCluster
-from ..lifecycle.growth import outgrown_resource
 from ..pacing import in_turns
 from .chores import Chores
 from .estimate import Estimate

@@ -5,6 +5,7 @@ from ....shared.host_address import host_address
 from ....shared.job import checkpoints, sweeps
 from ....shared.job.hold_codes import HoldCode
 from ....shared.job.output_names import NOTICE
+from ....shared.job.requests import larger_request
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
@@ -220,7 +221,7 @@ def _note_hold(change: Change, standing: Standing | None, *, is_charged: bool) -
 
 
 def _failed(change: Change, report: Ended, order: Hold) -> None:
-    if larger := growth.larger_request(change.ad, order):
+    if larger := larger_request(change.ad, order.code, order.subcode):
         attribute, size = larger
         reason = f"The job outgrew its {attribute}, and will run again with {size}"
         _evicted(change, reason, report.usage or Usage())

@@ -81,6 +81,14 @@ async def test_jobs_can_return_to_one_new_folder(rig):
 
 
 @with_rig
+async def test_a_machine_cannot_return_more_than_the_jobs_limit(rig):
+    run = rig.job(MaxTransferOutputMB=1)
+    relayed = await run.land((whole("a", LARGE[:700_000]), whole("b", LARGE[:700_000])))
+    assert relayed.report.hold.code == 33
+    assert len(rig.names()) <= 1
+
+
+@with_rig
 async def test_a_commit_that_fails_holds_the_job_and_keeps_the_rest(rig):
     run = rig.job()
     relayed = await run.land((whole("a"), whole("b")))

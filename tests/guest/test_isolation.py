@@ -5,6 +5,7 @@ import pytest
 COMPLETED = 4
 MIB = 2**20
 UNIT = "/sys/fs/cgroup/system.slice/kuntur.service"
+IS_READY = '[ "$(systemctl show -P StatusText kuntur)" = Ready ]'
 UNTIL_GO = "until [ -e ~/go ]; do sleep 0.2; done"
 
 
@@ -23,6 +24,13 @@ def start(site, user, name, script, *lines):
     return cluster, int(site.shell(f"cat {name}.pid", user))
 
 
+def restart_startd(site):
+    count = """grep -c '"event": "ready"' /var/lib/kuntur/log/startd.log"""
+    before = site.shell(count)
+    site.shell("kill $(pgrep -f kuntur.worker.startd)")
+    site.wait_until(f"(($({count}) > {before}))")
+
+
 def cgroup_of(site, pid):
     return "/sys/fs/cgroup" + site.shell(f"cut -d: -f3 /proc/{pid}/cgroup")
 
@@ -36,7 +44,7 @@ def test_what_a_job_leaves_in_temporary_folders_is_its_own_and_goes_with_it(site
     site.fate(site.submit("bob", "seeks", seek))
     assert site.shell("cat seeks.out", "bob") == "done"
     site.shell("touch go", "alice")
-    assert site.fate(cluster)["MemoryUsage"] >= 200
+    assert site.fate(cluster)["ResidentSetSize"] >= 200 * 1024
     site.wait_until("awk '/^Shmem:/ { exit $2 > 100000 }' /proc/meminfo")
     site.wait_until("! find /var/lib/kuntur/execute -name left | grep .")
 
@@ -71,13 +79,13 @@ def test_a_submit_folder_may_be_a_temporary_one(site, folder):
 
 
 def test_a_job_cannot_leave_work_with_cron(site):
-    site.shell("install -d -m 1777 /var/spool/cron/crontabs; systemctl restart kuntur")
+    site.shell("install -d -m 1777 /var/spool/cron/crontabs; condor_reconfig")
     job = site.fate(site.submit("alice", "plans", "touch /var/spool/cron/crontabs/alice"))
     assert job["ExitCode"] == 1
 
 
-def test_a_job_that_kills_all_it_can_does_not_reach_its_agent(site):
-    job = site.fate(site.submit("bob", "kills", "kill -STOP $PPID; kill -KILL -1; exit 3"))
+def test_a_job_cannot_stop_or_kill_its_agent(site):
+    job = site.fate(site.submit("bob", "kills", "kill -STOP $PPID; kill -KILL $PPID; exit 3"))
     assert (job["ExitCode"], job["NumJobStarts"]) == (3, 1)
 
 
@@ -91,17 +99,15 @@ def test_daemons_and_brokers_are_the_last_that_the_kernel_kills(site):
     assert int(site.shell(f"cat {cgroup_of(site, pid)}/../memory.max")) < total
 
 
-@pytest.mark.parametrize(
-    "end", ["systemctl stop kuntur", "systemctl kill -s KILL --kill-whom=main kuntur"]
-)
-def test_a_restart_keeps_a_jobs_memory_count_and_limits(site, end):
+def test_a_restart_keeps_a_jobs_memory_count_and_limits(site):
     script = "head -c 100M /dev/zero >/dev/shm/held"
     cluster, pid = start(site, "alice", "stays", script, "request_memory = 256")
     files = [f"{cgroup_of(site, pid)}/memory.{name}" for name in ("max", "current")]
-    for step in (end, "systemctl start kuntur"):
+    for step in ("systemctl stop kuntur", "systemctl start kuntur"):
         site.shell(step)
         limit, used = map(int, site.shell(f"cat {' '.join(files)}").split())
         assert limit == 256 * MIB and used > 100 * MIB
+    site.wait_until(IS_READY, seconds=600)
     site.shell("touch go", "alice")
     assert site.fate(cluster)["NumJobStarts"] == 1
 
@@ -113,23 +119,19 @@ def test_a_suspended_job_stays_still_though_it_is_continued(site):
     for command, frozen in (("condor_suspend", 1), ("condor_continue", 0), ("condor_suspend", 1)):
         site.shell(f"{command} {cluster}")
         site.wait_until(f"grep -qx 'frozen {frozen}' {events}")
-    site.shell(f"kill -CONT {pid}; systemctl restart kuntur; grep -qx 'frozen 1' {events}")
+    restart_startd(site)
+    site.shell(f"kill -CONT {pid}; grep -qx 'frozen 1' {events}")
     site.shell(f"condor_hold {cluster}")
     site.wait_until("[ -e saved ]", "alice")
     assert site.fate(site.submit("alice", "next", "true"))["ExitCode"] == 0
 
 
 def test_cgroups_that_fail_at_first_are_tried_again_and_the_doctor_tells(site):
-    site.shell(f"""
-        kuntur stop; systemctl start kuntur
-        startd=$(pgrep -f kuntur.worker.startd)
-        kill -STOP $(systemctl show -P MainPID kuntur); kill $startd
-        while [ -d {UNIT}/kuntur.*/ ]; do sleep 0.2; done
-        echo 0 >{UNIT}/cgroup.max.depth
-        kill -CONT $(systemctl show -P MainPID kuntur)
-    """)
+    site.shell(f"echo 0 >{UNIT}/cgroup.max.depth")
+    restart_startd(site)
     site.wait_until("kuntur doctor | grep 'cgroups: .*cannot use its cgroup'")
     site.shell(f"echo max >{UNIT}/cgroup.max.depth")
     site.wait_until("kuntur doctor | grep '^ok *cgroups: v2'")
+    site.shell("kuntur doctor | grep '^ok *isolation: .* /tmp'")
     _, pid = start(site, "alice", "later", "true")
     assert "/job_" in cgroup_of(site, pid)

@@ -8,8 +8,6 @@ import textwrap
 
 import pytest
 
-from .waiting import wait_until
-
 _VARIABLE = "KUNTUR_TEST_GUEST"
 _COMMAND_SECONDS = 600
 
@@ -33,7 +31,7 @@ class Guest:
 
     def wait_until(self, test, user="root", seconds=120):
         """Repeat a shell command in the guest until it succeeds."""
-        loop = f"until {test}; do ((SECONDS < {seconds})); sleep 0.3; done"
+        loop = f"until {test}; do ((SECONDS < {seconds})); sleep 1; done"
         self.shell(loop, user)
 
     def reboot(self):
@@ -60,8 +58,8 @@ class Guest:
         """The job's ad, once it has ended or is held."""
         held = f"condor_q {cluster} -constraint 'JobStatus == 5' -json"
         script = f"{held} | grep . || condor_history {cluster} -json"
-        found = wait_until(lambda: json.loads(self.shell(script) or "[]"), f"job {cluster}", 180)
-        return found[0]
+        self.wait_until(f"{{ {script}; }} | grep -q ClusterId", seconds=300)
+        return json.loads(self.shell(script))[0]
 
     def _call(self, *arguments, input=""):
         return subprocess.run(

@@ -41,6 +41,7 @@ class Isolator:
     def configure(self, config: Config) -> None:
         self._setting = config[settings.MOUNT_UNDER_SCRATCH]
         self._in_memory = _SHARED_MEMORY if config[settings.MOUNT_PRIVATE_DEV_SHM] else ""
+        _folders.cache_clear()
         self._hidden = _folders(",".join(_SPOOLS))
         # A job may run Kuntur's own programs.
         own = (config[pool.RUN], sys.prefix, sys.base_prefix, Path(__file__).parents[2])

@@ -22,6 +22,7 @@ _EVERYWHERE: dict[str, Check] = {
     "cgroups": host.cgroups,
 }
 _SHARED: dict[str, Check] = {
+    "isolation": host.isolation,
     "service": host.service,
     "certificates": brokers.certificates,
     "manager": brokers.administration,

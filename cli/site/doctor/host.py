@@ -8,8 +8,12 @@ from pathlib import Path
 from ....scheduler.queue_losses import how_to_dismiss, read_losses
 from ....shared.config import Config
 from ....shared.config.settings import pool as settings
-from ....shared.config.settings.containment import BASE_CGROUP
-from ....worker.containment.hierarchies import Version2, find_hierarchy
+from ....shared.config.settings.containment import (
+    BASE_CGROUP,
+    MOUNT_PRIVATE_DEV_SHM,
+    MOUNT_UNDER_SCRATCH,
+)
+from ....worker.containment.facilities import Status, read_statuses
 from ...pool.home import ADMIN, Home, PoolError
 from ...pool.logout import login_of
 from ...pool.status import read_status
@@ -92,23 +96,43 @@ def judge_space(folder: Path, free: int) -> Finding:
 
 
 def cgroups(home: Home, config: Config) -> Iterator[Finding]:
-    status = read_status(home)
+    yield from dict.fromkeys(_judge_cgroups(home, config, each) for each in _startds(home, config))
+
+
+def isolation(home: Home, config: Config) -> Iterator[Finding]:
+    for error in {each.isolation_error for each in _startds(home, config) if each}:
+        if error:
+            fix = "Give the master the capabilities CAP_SYS_ADMIN and CAP_SYS_CHROOT."
+            text = f"jobs share /tmp and /dev/shm, as they cannot have namespaces ({error})"
+            yield Finding(Level.FAIL, "isolation", text, fix)
+        else:
+            own = [config[MOUNT_UNDER_SCRATCH], "/dev/shm" * config[MOUNT_PRIVATE_DEV_SHM], "IPC"]
+            text = f"each job has its own {', '.join(filter(None, own))}"
+            yield Finding(Level.OK, "isolation", text)
+
+
+def _startds(home: Home, config: Config) -> list[Status | None]:
+    """What each running startd says that it uses."""
+    status, said = read_status(home), read_statuses(config)
     startds = [e.process for e in status.entries if e.kind == "startd"] if status else []
-    startd = next((each for each in startds if each and each.is_alive), None)
-    if startd is None:
-        return
-    texts = (Path(f"/proc/{startd.pid}/{name}").read_text() for name in ("cgroup", "mountinfo"))
-    hierarchy = find_hierarchy(*texts)
+    return [said.get(each.pid) for each in startds if each and each.is_alive]
+
+
+def _judge_cgroups(home: Home, config: Config, startd: Status | None) -> Finding:
     sampled = "limits are checked by sampling, so a job can pass them briefly"
+    if startd is None:
+        fix = "Try again in a moment, or restart this host's daemons."
+        return Finding(Level.WARN, "cgroups", "the startd has not said what it uses", fix)
+    if startd.cgroups:
+        return Finding(Level.OK, "cgroups", startd.cgroups)
+    if startd.cgroup_error:
+        text = f"the startd cannot use its cgroup ({startd.cgroup_error}); {sampled}"
+        return Finding(Level.FAIL, "cgroups", text, "Remove the cause. The startd keeps trying.")
     if not config[BASE_CGROUP]:
-        yield Finding(Level.WARN, "cgroups", f"turned off; {sampled}", "Unset BASE_CGROUP.")
-    elif hierarchy is None:
-        fix = (
-            f"Run the master as {UNIT}, on a host that offers the memory controller."
-            if isinstance(home, SiteHome)
-            else "Where systemd runs: `loginctl enable-linger`, then `kuntur down` and `kuntur up`."
-        )
-        yield Finding(Level.WARN, "cgroups", f"none is delegated; {sampled}", fix)
-    else:
-        version = 2 if isinstance(hierarchy, Version2) else 1
-        yield Finding(Level.OK, "cgroups", f"v{version}, with {', '.join(hierarchy.tops)}")
+        return Finding(Level.WARN, "cgroups", f"turned off; {sampled}", "Unset BASE_CGROUP.")
+    fix = (
+        f"Run the master as {UNIT}, on a host that offers the memory controller."
+        if isinstance(home, SiteHome)
+        else "Where systemd runs: `loginctl enable-linger`, then `kuntur down` and `kuntur up`."
+    )
+    return Finding(Level.WARN, "cgroups", f"none is delegated; {sampled}", fix)

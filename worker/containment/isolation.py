@@ -57,6 +57,9 @@ class Isolator:
         replaced = [*zip(on_disk, sources, strict=True), *((each, "") for each in in_memory)]
         prefixes = tuple(folder for folder, _ in replaced)
         needed = [run.scratch, plain.cwd, plain.argv[0], launch.argv[0], *_inputs_in_place(run)]
+        # The agent looks for a listed output among the host's files.
+        outputs = [path.strip() for path in job.string("TransferOutput").split(",")]
+        needed += [each for each in prefixes if any(p.startswith(f"{each}/") for p in outputs)]
         texts = [job.string("Iwd"), *plain.argv, *plain.env.values(), *launch.argv]
         isolation = Isolation(
             replaced,

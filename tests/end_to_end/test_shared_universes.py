@@ -46,7 +46,8 @@ def shared():
     need_programs("ip", "unshare", "ldd")
     apptainer = installed_apptainer()
     with Users("ann") as users:
-        build_images(apptainer, users.folder)
+        build_images(apptainer, images := users.folder / "images")
+        images.chmod(0o755)  # Apptainer has closed it
         with LoopbackPool(users, apptainer) as pool:
             yield pool
 
@@ -66,7 +67,7 @@ def test_nodes_on_one_host_work_together(shared, name, compiler, offer, lines):
 @pytest.mark.parametrize("transfer", ["YES", "NO"])
 def test_a_container_runs_and_has_a_tmpdir(shared, transfer):
     description = f"""
-        container_image = {shared.users.folder}/root/
+        container_image = {shared.users.folder}/images/root/
         executable = /bin/sh
         transfer_executable = false
         arguments = "-c 'cat /etc/image >$TMPDIR/copy && cat $TMPDIR/copy'"

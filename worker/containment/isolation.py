@@ -45,7 +45,7 @@ class Isolator:
         self._hidden = _folders(",".join(_SPOOLS))
         # A job may run Kuntur's own programs.
         own = (config[pool.RUN], sys.prefix, sys.base_prefix, Path(__file__).parents[2])
-        self._of_pool = list(map(os.path.realpath, own))
+        self._of_pool = [os.path.realpath(str(each)) for each in own]
 
     def isolate(self, launch: Launch, plain: Launch, run: Run) -> Launch:
         """`plain` is the job's own program, which `launch` may have wrapped."""

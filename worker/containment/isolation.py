@@ -108,8 +108,8 @@ def _try_namespaces() -> str:
         namespaces = Namespaces()
         try:
             os.chroot("/")  # the way back needs this right, and must not fail
-            with namespaces.entered(Plan([], [])):
-                pass
+            with namespaces.entered(Plan([], [])) as mounts:
+                mounts.close()
         finally:
             namespaces.close()
 

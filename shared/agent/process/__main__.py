@@ -17,7 +17,7 @@ from .libc import call
 from .server import Server
 
 _PR_SET_CHILD_SUBREAPER = 36
-_DESCRIPTORS = 16384  # each running job takes one
+_DESCRIPTORS = 16384  # each running job takes up to three
 _EARLY_DESCRIPTORS = 64
 
 

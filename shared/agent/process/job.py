@@ -10,6 +10,7 @@ from ..types import HeldJob, JobExit, JobUsage, boot_time
 from . import processes
 from .activity import Activity
 from .memory import MemoryGauge
+from .namespaces import Mounts
 from .soft_signal import SoftSignal
 
 Answer = Callable[[Any], None]
@@ -48,6 +49,7 @@ class Job:
         self.exit: JobExit | None = None
         self.next_sample = 0.0
         self.limits = Limits()
+        self.mounts: Mounts | None = None
         self._memory = MemoryGauge()
         self._activity = Activity()
         self._soft_signal: SoftSignal | None = None
@@ -60,12 +62,9 @@ class Job:
     def running(self) -> bool:
         return self.pid in self.roots
 
-    @property
-    def tmpfs(self) -> list[int]:
-        return self._memory.tmpfs
-
-    def began(self, pid: int, tmpfs: list[int]) -> None:
-        self._memory.tmpfs = tmpfs
+    def began(self, pid: int, mounts: Mounts | None = None) -> None:
+        self.mounts = mounts
+        self._memory.tmpfs = mounts.tmpfs if mounts else []
         self.pid = pid
         self.roots.add(pid)
         self.sessions.add(pid)

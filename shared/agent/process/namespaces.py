@@ -34,6 +34,18 @@ class Plan(NamedTuple):
     hidden: list[str]
 
 
+class Mounts(NamedTuple):
+    """Descriptors that are held for as long as a job runs."""
+
+    # Apptainer leaves it for one of its own. If it then ended, /proc/self/exe would lose its path.
+    namespace: int
+    tmpfs: list[int]
+
+    def close(self) -> None:
+        for descriptor in (self.namespace, *self.tmpfs):
+            os.close(descriptor)
+
+
 def plan_for(isolation: Isolation) -> Plan:
     """This looks at the job's files, so it may hang."""
     needed = {*isolation.needed, *map(os.path.realpath, isolation.needed)}
@@ -74,8 +86,8 @@ class Namespaces:
             os.close(descriptor)
 
     @contextlib.contextmanager
-    def entered(self, plan: Plan) -> Iterator[list[int]]:
-        """Gives a descriptor of each tmpfs, for the caller to close. Changes the working folder."""
+    def entered(self, plan: Plan) -> Iterator[Mounts]:
+        """The caller closes what this gives. The thread's working folder changes."""
         with privileges.allowed_to_mount():
             call("unshare", _NEW_MOUNTS | _NEW_IPC)
             try:
@@ -94,14 +106,13 @@ class Namespaces:
             os._exit(1)
 
 
-def _arrange(plan: Plan) -> list[int]:
+def _arrange(plan: Plan) -> Mounts:
+    def opened(path: str, flags: int = 0) -> int:
+        stack.callback(os.close, descriptor := os.open(path, os.O_PATH | flags))
+        return descriptor
+
     _mount("none", "/", _RECURSIVE | _SLAVE)  # what the host mounts later still arrives
     with contextlib.ExitStack() as stack:
-
-        def opened(path: str, flags: int = 0) -> int:
-            stack.callback(os.close, descriptor := os.open(path, os.O_PATH | flags))
-            return descriptor
-
         # All are opened first, since one may lie beneath a folder that is about to be covered.
         sources = {
             each.folder: opened(each.source, os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -122,7 +133,11 @@ def _arrange(plan: Plan) -> list[int]:
             _mount(_path_of(original), _path_of(opened(path, os.O_NOFOLLOW)), _BIND | _RECURSIVE)
     for folder in plan.hidden:
         _mount("tmpfs", folder, _READ_ONLY, "mode=755")
-    return [os.open(each.folder, os.O_PATH) for each in plan.replacements if not each.source]
+    with contextlib.ExitStack() as stack:
+        namespace = opened("/proc/thread-self/ns/mnt")
+        tmpfs = [opened(each.folder) for each in plan.replacements if not each.source]
+        stack.pop_all()
+    return Mounts(namespace, tmpfs)
 
 
 def _make_mount_point(path: str, like: int) -> None:

@@ -13,7 +13,7 @@ from ..types import Isolation, Launch, SpawnError, Step
 from .earlier import keep
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
-from .namespaces import Namespaces, Plan, plan_for
+from .namespaces import Mounts, Namespaces, Plan, plan_for
 from .processes import RLIMIT_LOCKS
 from .workers import outcome
 
@@ -30,7 +30,7 @@ _oom_score: tuple[int, int] | None = None  # the file of the agent's own adjustm
 
 class Started(NamedTuple):
     pid: int
-    tmpfs: list[int]  # descriptors of the job's own, which the receiver closes
+    mounts: Mounts | None  # for the receiver to close
 
 
 def prepare() -> None:
@@ -122,12 +122,12 @@ def _start(
         resource.RLIMIT_CORE: launch.core_bytes,
         resource.RLIMIT_STACK: launch.stack_bytes,
     }
-    tmpfs: list[int] = []
+    mounts = None
     try:
         with _standing_in, contextlib.ExitStack() as undo:
             undo.callback(os.chdir, "/")
             if plan:
-                tmpfs = _isolate(plan, undo)
+                mounts = _isolate(plan, undo)
                 os.chdir(launch.cwd)  # the descriptor leads to the host's mounts
             else:
                 os.fchdir(folder)
@@ -144,14 +144,14 @@ def _start(
                 undo.callback(os.write, own, _SELF)
             pid = posix_spawn(program, launch.argv, launch.env, streams)
     except BaseException:
-        for descriptor in tmpfs:
-            os.close(descriptor)
+        if mounts:
+            mounts.close()
         raise
     born(pid)
-    return Started(pid, tmpfs)
+    return Started(pid, mounts)
 
 
-def _isolate(plan: Plan, undo: contextlib.ExitStack) -> list[int]:
+def _isolate(plan: Plan, undo: contextlib.ExitStack) -> Mounts:
     try:
         if _namespaces is None:
             raise OSError(errno.ENOSYS, "The kernel has no namespaces")

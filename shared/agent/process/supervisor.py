@@ -239,8 +239,8 @@ class Supervisor:
     def _finish(self, job: Job) -> None:
         job.exit = job.ending._replace(usage=job.total())
         del self._live[job.tag]
-        while job.tmpfs:  # freeing its files may take a while
-            self._errands.add(partial(os.close, job.tmpfs.pop()), lambda _: None)
+        if job.mounts:  # freeing its files may take a while
+            self._errands.add(job.mounts.close, lambda _: None)
         if self._jobs.get(job.key) is job:
             self._journal.record(Record(job.key, job.note, job.exit))
         while job.waiters:

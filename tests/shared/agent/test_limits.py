@@ -44,7 +44,7 @@ def test_only_a_job_that_uses_more_than_its_cores_is_made_nice(monkeypatch, cpu_
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         watched = job.Job("spin", b"")
         watched.limits = job.Limits(cpus=1)
-        watched.began(child.pid, [])
+        watched.began(child.pid)
         status = processes.status_of(child.pid)._replace(user_cpu=cpu_seconds)
         monkeypatch.setattr(processes, "status_of", lambda _: status)
         monkeypatch.setattr(job, "boot_time", lambda: boot_time() + 10)

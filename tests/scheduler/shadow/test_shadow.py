@@ -39,7 +39,7 @@ async def test_a_report_without_files_is_only_passed_on(rig):
 async def test_the_schedd_is_told_again_after_it_comes_back(rig):
     run = rig.job()
     await run.land((whole("a"),))
-    rig.shadow.logged("5-0")
+    rig.shadow.schedd.logged("5-0")
     await rig.hears(Logged)
     since = len(rig.heard)
     rig.hang_up()

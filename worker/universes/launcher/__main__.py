@@ -1,18 +1,25 @@
-"""`node FOLDER` is a node's main process; `rsh FOLDER HOST [-l LOGIN] WORD...` calls a node."""
+"""`node FOLDER` is a node's main process; `rsh FOLDER HOST [-l LOGIN] WORD...` calls a node.
 
+`rename NODE COMMAND` runs a command under a host name of its own.
+"""
+
+import ctypes
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from . import command, shell
 from .plan import Plan
-from .systems import SYSTEMS, LaunchError, System
+from .systems import NODE_PREFIX, SHARING_NODES, SYSTEMS, LaunchError, System
 
+_NEW_USER_AND_UTS = 0x10000000 | 0x04000000
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -34,8 +41,27 @@ def run_node(folder: str) -> int:
 def run_rsh(folder: str, host: str, *words: str) -> int:
     if words[0] == "-l":
         host, words = words[1], words[2:]
-    node = int(host.removeprefix("node"))
-    return shell.run_on(Plan.read(folder), node, os.fsencode(" ".join(words)))
+    node, line = host.removeprefix(NODE_PREFIX), " ".join(words)
+    if node in os.environ.get(SHARING_NODES, "").split():
+        line = f'exec /bin/sh "$KUNTUR_RENAME_SCRIPT" {shlex.quote(line)}'
+    return shell.run_on(Plan.read(folder), int(node), os.fsencode(line))
+
+
+def run_renamed(node: str, line: str) -> int:
+    uid, gid = os.getuid(), os.getgid()
+    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    try:
+        if ctypes.CDLL(None, use_errno=True).unshare(_NEW_USER_AND_UTS):
+            raise OSError(os.strerror(ctypes.get_errno()))
+        for name, text in maps.items():
+            Path("/proc/self", name).write_text(text)
+        socket.sethostname(f"{socket.gethostname().partition('.')[0][:50]}-node{node}")
+    except OSError as error:
+        raise LaunchError(
+            f"Open MPI 5 needs a user namespace for a second node on one host ({error}). "
+            "Ask for one node on each host, with more request_cpus."
+        ) from None
+    os.execv("/bin/sh", ["/bin/sh", "-c", line])
 
 
 def _lead(plan: Plan, system: System, folder: Path) -> int:
@@ -63,8 +89,10 @@ def _exit_like(status: int) -> None:
     sys.exit(status)
 
 
+_ACTIONS: dict[str, Callable[..., int]] = {"node": run_node, "rsh": run_rsh, "rename": run_renamed}
+
 if __name__ == "__main__":
     try:
-        _exit_like((run_node if sys.argv[1] == "node" else run_rsh)(*sys.argv[2:]))
+        _exit_like(_ACTIONS[sys.argv[1]](*sys.argv[2:]))
     except (LaunchError, *shell.FAILURES) as error:
         sys.exit(f"kuntur: cannot launch the program: {error or 'a node has hung up'}")

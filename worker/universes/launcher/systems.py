@@ -8,8 +8,11 @@ import subprocess
 from abc import ABC, abstractmethod
 from pathlib import Path
 
+from . import command
 from .plan import Peer, Plan
 
+NODE_PREFIX = "kuntur-node"  # no real host must have such a name, or it would be taken for that
+SHARING_NODES = "KUNTUR_SHARING_NODES"  # lists those that need a host name of their own
 # PVM refuses 127.0.0.1, and so each node gets another address of the loopback network.
 _PVM_LOOPBACK = ipaddress.IPv4Address("127.1.0.1")
 
@@ -29,7 +32,7 @@ class System(ABC):
 
     @abstractmethod
     def lead(self, rsh: Path) -> list[str]:
-        """Gives the command to run on node 0. `rsh` knows each node as `nodeN`."""
+        """Gives the command to run on node 0. `rsh` knows each node by `NODE_PREFIX`."""
 
     def _write(self, name: str, lines: list[str]) -> str:
         path = self._folder / name
@@ -42,13 +45,16 @@ class OpenMPI(System):
 
     def prepare(self) -> None:
         plan = self._plan
+        folder = self._folder.resolve()  # its alias is closed to a renamed node's processes
         # mpirun hands on node 0's folder, arguments and OMPI_ variables; this restores the node's.
         rank = [
             f"cd {shlex.quote(os.getcwd())} || exit",
-            f"export OMPI_MCA_btl_vader_backing_directory={self._folder}",
+            f"export OMPI_MCA_btl_vader_backing_directory={shlex.quote(str(folder))}",
             f"exec {shlex.join(plan.argv)}",
         ]
-        os.environ["KUNTUR_RANK_SCRIPT"] = self._write("rank", rank)
+        os.environ["KUNTUR_RANK_SCRIPT"] = os.path.realpath(self._write("rank", rank))
+        rename = f'exec {shlex.join(command("rename", str(plan.node)))} "$@"'
+        os.environ["KUNTUR_RENAME_SCRIPT"] = self._write("rename", [rename])
         os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{os.path.dirname(plan.program)}"
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(plan.threads)
         os.environ["MKL_NUM_THREADS"] = str(plan.threads)
@@ -56,7 +62,7 @@ class OpenMPI(System):
     def lead(self, rsh: Path) -> list[str]:
         plan = self._plan
         ranks = [max(1, peer.cores // plan.threads) for peer in plan.peers]
-        hosts = [f"node{number} slots={count}" for number, count in enumerate(ranks)]
+        hosts = [f"{NODE_PREFIX}{number} slots={count}" for number, count in enumerate(ranks)]
         is_5 = _has_prrte(plan.program)
         # Version 5 starts its daemons through PRRTE, which has settings of its own.
         runtime, option, agent = ("PRTE", "--prtemca", "ssh") if is_5 else ("OMPI", "--mca", "rsh")
@@ -66,9 +72,13 @@ class OpenMPI(System):
             os.environ.setdefault("OMPI_MCA_btl_tcp_if_include", "lo")
             if not is_5:  # PRRTE's daemons refuse to use loopback
                 os.environ.setdefault("OMPI_MCA_oob_tcp_if_include", "lo")
+        if is_5:  # MPI_Init hangs if two of its daemons have one host name
+            addresses = [peer.address for peer in plan.peers]
+            sharing = (n for n, address in enumerate(addresses) if address in addresses[:n])
+            os.environ[SHARING_NODES] = " ".join(map(str, sharing))
         fixed = {
             "plm": agent,
-            f"plm_{agent}_agent": str(rsh),
+            f"plm_{agent}_agent": f"/bin/sh {rsh}",  # each daemon looks for its first word
             f"plm_{agent}_no_tree_spawn": "1",
             "prte_do_not_resolve" if is_5 else "if_base_do_not_resolve": "1",
         }
@@ -108,10 +118,10 @@ class PVM(System):
         places = "wd=$_CONDOR_JOB_IWD ep=$_CONDOR_JOB_IWD:$KUNTUR_PROGRAM_FOLDER"
         # "$" lets a host have several daemons.
         hosts = [
-            f"{'$' * (address in addresses[:number])}{address} lo=node{number} dx=$KUNTUR_PVMD"
+            f"{'$' * (address in addresses[:number])}{address} lo={NODE_PREFIX}{number}"
             for number, address in enumerate(addresses)
         ]
-        host_file = self._write("hosts", [f"{host} {places}" for host in hosts])
+        host_file = self._write("hosts", [f"{host} dx=$KUNTUR_PVMD {places}" for host in hosts])
         printed = self._start_machine(f"-n{addresses[0]}", host_file)
         if not re.search(rf"\b{len(hosts)} hosts?,", printed):
             raise LaunchError(f"PVM did not start on every node:\n{printed}{self._log()}")

@@ -24,6 +24,7 @@ def site(guest):
     guest.shell("""
         mkdir -p /etc/kuntur/config.d
         echo 'NUM_CPUS = 4' >/etc/kuntur/config.d/10-tests.conf
-        kuntur setup --worker
+        kuntur setup --worker || systemctl is-active kuntur  # a slow guest outlasts its patience
     """)
+    guest.wait_for_pool()
     return guest

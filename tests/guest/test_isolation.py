@@ -5,7 +5,6 @@ import pytest
 COMPLETED = 4
 MIB = 2**20
 UNIT = "/sys/fs/cgroup/system.slice/kuntur.service"
-IS_READY = '[ "$(systemctl show -P StatusText kuntur)" = Ready ]'
 UNTIL_GO = "until [ -e ~/go ]; do sleep 0.2; done"
 
 
@@ -107,7 +106,7 @@ def test_a_restart_keeps_a_jobs_memory_count_and_limits(site):
         site.shell(step)
         limit, used = map(int, site.shell(f"cat {' '.join(files)}").split())
         assert limit == 256 * MIB and used > 100 * MIB
-    site.wait_until(IS_READY, seconds=600)
+    site.wait_for_pool()
     site.shell("touch go", "alice")
     assert site.fate(cluster)["NumJobStarts"] == 1
 

@@ -34,6 +34,10 @@ class Guest:
         loop = f"until {test}; do ((SECONDS < {seconds})); sleep 1; done"
         self.shell(loop, user)
 
+    def wait_for_pool(self):
+        """Without Kuntur's commands, whose starts would slow the brokers' on a single core."""
+        self.wait_until('[ "$(systemctl show -P StatusText kuntur)" = Ready ]', seconds=500)
+
     def reboot(self):
         assert self._call("reboot").returncode == 0
 

@@ -97,6 +97,9 @@ def _at_home(job: ClassAd, standing: Standing, usable: Sequence[Slot], survey: S
             )
         return Finding("idle", "no-negotiator", summary, remedies=[remedy])
     prospect = survey.prospects.get(standing.group)
+    if prospect and prospect.fault:
+        summary = "The negotiator passes over it, because of a bug in Kuntur."
+        return Finding("idle", "internal-error", summary, [prospect.fault])
     if prospect and prospect.bars:
         first, *others = map(_barred, prospect.bars)
         return first._replace(details=[*first.details, *(each.summary for each in others)])

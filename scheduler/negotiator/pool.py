@@ -64,12 +64,13 @@ class Pool:
     def guarded(self, want: Want, work: Iterator[Item]) -> Iterator[Item]:
         """The fault boundary for one want: an error drops it until its schedd announces it again.
 
-        Its jobs are not held, since a machine's ad may be the cause.
+        Its jobs are not held, since a machine's ad may be the cause. `kuntur why` tells of it.
         """
         try:
             yield from work
         except Exception as error:
-            report_fault(error, schedd=want.schedd, job="{}.{}".format(*want.demand.first))
+            job = "{}.{}".format(*want.demand.first)
+            want.fault = report_fault(error, schedd=want.schedd, job=job)
             want.demand.waiting = 0
             self.forget_answers()  # they may be half recorded
 

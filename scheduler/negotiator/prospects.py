@@ -20,7 +20,7 @@ _MOST_GROUPS = 2000
 
 def prospects(pool: Pool, schedd: str, groups: list[str], now: float) -> dict[str, Prospect]:
     """By group, for those that the negotiator has heard of."""
-    queues = by_submitter(want for want in pool.wants if want.idle > 0)
+    queues = by_submitter(want for want in pool.wants if want.idle > 0 and not want.fault)
     wants = {
         group: want for group in groups[:_MOST_GROUPS] if (want := pool.wants.find(schedd, group))
     }
@@ -56,6 +56,8 @@ def _prospect(
     def share(submitter: str) -> Share:
         return Share(submitter, shares.priority(submitter), shares.held[submitter])
 
+    if want.fault:
+        return Prospect([], share(own), [], 0, [], 0, want.fault)
     due = (each for each in queues if shares.precedes(each, NEXT_CORE, own, NEXT_CORE))
     ahead = (
         each

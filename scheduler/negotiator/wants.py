@@ -28,8 +28,7 @@ class Want:
     overtaken_since: float | None = None
     overtakers: set[str] = field(default_factory=set)
     overtaken_cores: int = 0
-    deferred: float | None = None  # since when its search has waited for its user's CPU quota
-    searched: float = 0.0  # seconds spent on a search that has not ended
+    fault: str = ""  # the unexpected error that its search met in this interval
     costly: str | None = None  # the attribute for which it is matched no more in this interval
     user: str = field(init=False)
     nodes: int = field(init=False)  # of each gang; 0 for serial jobs
@@ -118,7 +117,7 @@ class Wants:
     def replace(self, everything: Mapping[str, Mapping[str, Demand]]) -> None:
         """Take all demand afresh, and forget which slots have been tried."""
         for want in list(self):
-            want.tried, want.costly = 0, None
+            want.tried, want.costly, want.fault = 0, None, ""
             if want.group not in everything.get(want.schedd, {}):
                 want.demand.waiting = 0
                 if not (want.offered or want.backlogged):

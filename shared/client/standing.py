@@ -61,6 +61,7 @@ class Prospect(NamedTuple):
     own_ahead: int  # the submitter's own waiting jobs that come first
     kept: list[str]  # machines that are being emptied for these jobs
     kept_for_others: int  # slots
+    fault: str = ""  # the internal error for which the negotiator passes them over
 
     @classmethod
     def from_plain(cls, plain: Any) -> Self:

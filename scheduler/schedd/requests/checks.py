@@ -86,7 +86,8 @@ def checked_job(own: Attributes, cluster: ClassAd, owner: str) -> Attributes:
 def check_cost(ad: ClassAd, own: Attributes) -> None:
     """Of an ad's new attributes. A cost that depends on a machine or the time shows later."""
     formulas = [name for name, text in own.items() if not is_plain_literal(text)]
-    if name := costly_attribute(ad, names=formulas):
+    # Twice, as a stall of a virtual machine can pass for the CPU time of a regular expression.
+    if costly_attribute(ad, names=formulas) and (name := costly_attribute(ad, names=formulas)):
         raise RequestError(too_costly(name))
 
 

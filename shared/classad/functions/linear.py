@@ -10,8 +10,10 @@ from ..limits import Budget
 
 _MAX_PATTERN_LENGTH = 4096
 _OPERATIONS_PER_STEP = 256  # at worst, each instruction of the program sees each character
-# RE2 has no option x, and differs on the other escapes, on {,n} and on classes inside classes.
-_READ_ALIKE = re.compile(r"(?:\\[dDwWsSbA]|\\[^\w]|(?!\{,|\[:|\[\^?\])[^\\])*+")
+# RE2 has no option x, and differs on the other escapes and on classes inside classes. It takes
+# {,n}, and a count with a leading zero or many digits, for plain text.
+_OTHER_COUNT = r"\{(?:,|(?:\d+,)?(?:0\d|\d{5}))"
+_READ_ALIKE = re.compile(rf"(?:\\[dDwWsSbA]|\\[^\w]|(?!{_OTHER_COUNT}|\[:|\[\^?\])[^\\])*+")
 
 
 def search(pattern: str, options: str, subject: str, budget: Budget) -> bool | None:

@@ -1,15 +1,17 @@
 """Runs Perl-style regular expressions on Python's engine, for a bounded time."""
 
+import gc
 import re
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..limits import MAX_PATTERN_LENGTH, STEPS_PER_SECOND, Budget, TooCostlyError
 from ..values import to_bytes
 
+_RECHECK_SECONDS = 0.01
 _OPTIONS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -123,25 +125,36 @@ def time_limit(budget: Budget) -> Iterator[None]:
 
     Only a signal can stop Python's engine, and only in the main thread.
     """
-    started = time.thread_time()
-    interruptible = _claim_timer()
-    if interruptible:
-        signal.setitimer(signal.ITIMER_VIRTUAL, (budget.steps + 1) / STEPS_PER_SECOND)
+    # A collection in a daemon with a million jobs takes longer than any search may.
+    collects = gc.isenabled()
+    started, allowed = time.thread_time(), (budget.steps + 1) / STEPS_PER_SECOND
+    interruptible = _claim_timer(started + allowed)
     try:
+        gc.disable()
+        if interruptible:
+            signal.setitimer(signal.ITIMER_VIRTUAL, allowed, _RECHECK_SECONDS)
         yield
     finally:
-        if interruptible:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    budget.spend(int((time.thread_time() - started) * STEPS_PER_SECOND))
+        try:
+            if interruptible:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            seconds = time.thread_time() - started
+        finally:
+            if collects:
+                gc.enable()
+    budget.spend(int(seconds * STEPS_PER_SECOND))
 
 
-def _claim_timer() -> bool:
+def _claim_timer(deadline: float) -> bool:
     try:
-        signal.signal(signal.SIGVTALRM, _give_up)
+        signal.signal(signal.SIGVTALRM, partial(_give_up_after, deadline))
     except ValueError:  # not the main thread
         return False
     return True
 
 
-def _give_up(_signal: int, _frame: object) -> None:
-    raise TooCostlyError
+def _give_up_after(deadline: float, _signal: int, _frame: object) -> None:
+    """The timer counts the time of the process's other threads too."""
+    if time.thread_time() > deadline:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)  # the error may cut the clean-up short
+        raise TooCostlyError

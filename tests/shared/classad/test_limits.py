@@ -1,12 +1,15 @@
 """Hostile ads end in an error; large honest ones work."""
 
+import gc
 import random
+import threading
+import time
 
 import pytest
 
 from kuntur.shared.classad import ERROR, ClassAd, ClassAdSyntaxError, parse, references
 from kuntur.shared.classad.functions import linear
-from kuntur.shared.classad.functions.pcre import compile_pattern
+from kuntur.shared.classad.functions.pcre import compile_pattern, time_limit
 from kuntur.shared.classad.limits import MAX_LENGTH, MAX_NESTING, MAX_TOKENS, Budget
 
 NESTERS = [("(", ")"), ("{", "}"), ("[a=", "]"), ("-", ""), ("", ".a"), ("int(", ")"), ("x?", ":1")]
@@ -98,7 +101,8 @@ def test_the_two_engines_agree():
     chance, compared = random.Random(1), 0
     pieces = [*"aAb1 .^$|*+?()[]-,{}", "(?i)", "(?:", "[^", "{2}", "{1,}", "[a-c]", "[:alpha:]"]
     pieces += ["\\" + letter for letter in "dDwWsSbAzZ1.-]\\"]
-    for _ in range(10_000):
+    pieces += ["{0}", "{01}", "{1,02}", "{,2}", "{0,1000000000}"]
+    for _ in range(12_000):
         pattern = "".join(chance.choices(pieces, k=chance.randint(1, 6)))
         subject = "".join(chance.choices("aAb1 -]{},.\\", k=chance.randint(0, 5)))
         options = chance.choice(["", "i", "ms"])
@@ -107,3 +111,26 @@ def test_the_two_engines_agree():
             assert found in (None, bool(compiled.search(subject.encode()))), (pattern, subject)
             compared += found is not None
     assert compared > 2000
+
+
+def spin(seconds):
+    deadline = time.thread_time() + seconds
+    while time.thread_time() < deadline:
+        sum(range(1000))
+
+
+def test_a_search_does_not_pay_for_other_threads_or_for_waiting():
+    other = threading.Thread(target=spin, args=[0.4])
+    with time_limit(budget := Budget()):
+        other.start()
+        while other.is_alive():
+            other.join(0.01)
+    assert budget.steps > 200_000
+
+
+def test_a_search_does_not_pay_for_collecting_garbage():
+    with time_limit(Budget()):
+        before = gc.get_stats()
+        _garbage = [[] for _ in range(2 * gc.get_threshold()[0])]
+        assert gc.get_stats() == before
+    assert gc.isenabled()

@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
+from collections import deque
+from functools import partial
 
 from ...shared.classad import ClassAd
-from ...shared.classad.limits import MAX_STEPS, meter
+from ...shared.classad.limits import STEPS_PER_SECOND, meter
+from ...shared.job.cost import MAX_ROUTINE_STEPS
 from ...shared.job.output_names import umask_of
 from ...shared.local.channel import Channel
+from ...shared.protocol.reports import Answer
 from ...shared.protocol.shadow import (
     Commit,
     Committed,
@@ -26,6 +30,8 @@ from .job import AttemptState, Job, public_part
 from .lifecycle.happenings import Checkpointed, Faulted
 from .results import Results
 
+_LONGEST_REST_SECONDS = 2
+
 
 class ShadowLink:
     def __init__(self, clerk: Clerk, results: Results) -> None:
@@ -34,6 +40,8 @@ class ShadowLink:
         self._results = results
         self._channel: Channel[FromShadow] | None = None
         self._looked_up: set[int] = set()
+        # By owner, while they rest after a job's policy was costly: the messages that wait.
+        self._deferred: dict[str, deque[FromShadow]] = {}
         self._logged = (0, 0)
         self._progress = asyncio.Event()
 
@@ -42,6 +50,7 @@ class ShadowLink:
             self._channel.close()
         channel = self._channel = Channel(reader, writer, FromShadow)
         self._looked_up.clear()
+        self._deferred.clear()  # like those that were never read, they come again
         self.stuck_logs.clear()
         self._logged = (0, 0)
         for job in self._clerk.queue.attempts.values():
@@ -51,12 +60,8 @@ class ShadowLink:
         await self._clerk.journal.stored()
         try:
             async for batch in channel.batches():
-                steps = meter.steps
                 for message in batch:
-                    self._receive(channel, message)
-                    if meter.steps - steps > MAX_STEPS:  # some jobs' exit policy is costly
-                        await asyncio.sleep(0)
-                        steps = meter.steps
+                    self._receive_or_defer(channel, message)
         finally:
             channel.close()
             if self._channel is channel:
@@ -86,6 +91,36 @@ class ShadowLink:
         if job.attempt and job.attempt.state is AttemptState.COMMITTING:
             change = AttemptChange(job, job.attempt, job.attempt)
             self._clerk.journal.then(lambda: self.attempt_changed(change))
+
+    def _receive_or_defer(self, channel: Channel[FromShadow], message: FromShadow) -> None:
+        job = self._clerk.queue.attempts.get(_attempt_of(message))
+        if job and job.cluster.owner in self._deferred:
+            self._deferred[job.cluster.owner].append(message)
+            return
+        steps = meter.steps
+        self._receive(channel, message)
+        if job and meter.steps - steps > MAX_ROUTINE_STEPS:
+            self._rest(channel, job.cluster.owner, meter.steps - steps)
+
+    def _rest(self, channel: Channel[FromShadow], owner: str, steps: int) -> None:
+        """The owner's messages wait for as long as the last took, and other users' pass them."""
+        self._deferred.setdefault(owner, deque())
+        asyncio.get_running_loop().call_later(
+            min(steps / STEPS_PER_SECOND, _LONGEST_REST_SECONDS),
+            self._clerk.journal.then,
+            partial(self._catch_up, channel, owner),
+        )
+
+    def _catch_up(self, channel: Channel[FromShadow], owner: str) -> None:
+        if channel is not self._channel:
+            return
+        waiting, steps = self._deferred[owner], meter.steps
+        while waiting:
+            self._receive(channel, waiting.popleft())
+            if meter.steps - steps > MAX_ROUTINE_STEPS:
+                self._rest(channel, owner, meter.steps - steps)
+                return
+        del self._deferred[owner]
 
     def _receive(self, channel: Channel[FromShadow], message: FromShadow) -> None:
         match message:
@@ -122,6 +157,13 @@ class ShadowLink:
         self._looked_up.add(number)
         ad = public_part(ClassAd(job.attempt.expanded, job.ad).attributes())
         channel.send(Known(number, job.attempt.machine, str(job.id), job.cluster.owner, ad))
+
+
+def _attempt_of(message: FromShadow) -> int:
+    """The attempt that the message changes, or 0."""
+    if isinstance(message, Relayed):
+        return 0 if isinstance(message.report, Answer) else message.report.attempt
+    return message.attempt if isinstance(message, Committed | Keep | Fault) else 0
 
 
 def _position(entry: str) -> tuple[int, int]:

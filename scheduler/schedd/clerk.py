@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -13,8 +14,9 @@ from ...shared.daemon.faults import StateError, report_fault
 from ...shared.eventlog.events import EventType
 from ...shared.job.cost import MAX_ROUTINE_STEPS, costly_attribute, too_costly
 from ...shared.job.hold_codes import HoldCode
+from ...shared.job.ids import JobId
 from ..event_stream import Entry
-from .dag_nodes import orders_for_nodes
+from .dag_nodes import concerns_nodes, orders_for_nodes
 from .gangs.gangs import Gangs
 from .intake import Intake
 from .job import Attempt, Job, Place, QueuedCluster, alike
@@ -61,13 +63,14 @@ class Clerk:
         self.on_change: list[Callable[[Job, Change], None]] = []
         # Called before the cluster's jobs join the queue.
         self.on_publish: list[Callable[[QueuedCluster], None]] = []
-        self.dags_under_way: list[Job] = []  # whose nodes have not all followed them yet
+        self.dags_under_way: Counter[JobId] = Counter()  # their nodes have yet to follow them
         self.gangs = Gangs(self, layout)
         self.intake = Intake(self, layout, takeover.unpublished)
         self._layout = layout
         self._trail = Trail()
         self._last_cluster = takeover.last_cluster
         self._last_attempt = takeover.last_attempt
+        self._interrupted_dags = takeover.dags_under_way
         queue.demand.on_fault = self.fault
 
     def new_cluster_id(self) -> int:
@@ -118,19 +121,35 @@ class Clerk:
     def apply(self, job: Job, happening: Happening) -> Refusal | None:
         """What befalls a DAG befalls its nodes too, and theirs."""
         refusal = self._apply(job, happening)
-        if not refusal and job.id.cluster in self.queue.nodes:
-            run_in_turns(self._pass_to_nodes(job, happening), self.journal.then)
+        if not refusal and job.id.cluster in self.queue.nodes and concerns_nodes(job, happening):
+            run_in_turns(self._pass_to_nodes(job), self.journal.then)
         return refusal
 
-    def _pass_to_nodes(self, dag: Job, happening: Happening) -> Iterator[None]:
-        self.dags_under_way.append(dag)
-        leaders = [(dag, happening)]
-        while leaders:
-            for node, order in orders_for_nodes(*leaders.pop(), self.queue):
+    def resume_dags(self) -> None:
+        """Those whose nodes an earlier schedd left half held, released or removed."""
+        while self._interrupted_dags:
+            stored = self._interrupted_dags.pop()
+            dag = self.queue.find(stored.id) or stored
+            run_in_turns(self._pass_to_nodes(dag), self.journal.then)
+
+    def _pass_to_nodes(self, outermost: Job) -> Iterator[None]:
+        """This may take several commits, so Redis lists each DAG until its nodes have followed."""
+        dags: list[Job] = []
+
+        def begin(dag: Job) -> None:
+            dags.append(dag)
+            self.dags_under_way[dag.id] += 1
+            self.journal.write(self._layout.dag_under_way(dag))
+
+        begin(outermost)
+        for dag in dags:  # which grows by the inner DAGs
+            for node, order in orders_for_nodes(dag, self.queue):
                 if self._apply(node, order) is None and node.id.cluster in self.queue.nodes:
-                    leaders.append((node, order))
+                    begin(node)
                 yield
-        self.dags_under_way.remove(dag)
+        self.dags_under_way -= Counter(dag.id for dag in dags)
+        done = (dag for dag in dags if dag.id not in self.dags_under_way)
+        self.journal.write(*map(self._layout.dag_followed, done))
 
     def _apply(self, job: Job, happening: Happening) -> Refusal | None:
         if job.place is Place.HISTORY:

@@ -93,6 +93,7 @@ class Schedd:
         daemon.spawn(clerk.history.run(clerk.drop))
         await clerk.intake.finish_publishing()
         await services.local_jobs.adopt()
+        clerk.resume_dags()
         shadow = _listener(self._run_folder / shadow_protocol.SOCKET_NAME)
         servers = [
             await self._accept(shadow, services.shadow.serve),

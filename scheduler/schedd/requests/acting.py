@@ -131,6 +131,6 @@ async def _apply_to_each(
             await session.services.shadow.logs_written(_LOG_PATIENCE_SECONDS)
         elif count % _JOBS_PER_COMMIT == 0:
             await clerk.journal.stored()
-    while any(dag.id in dags for dag in clerk.dags_under_way):
+    while not dags.isdisjoint(clerk.dags_under_way):
         await clerk.journal.stored()
     return fates

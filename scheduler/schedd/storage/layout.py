@@ -8,7 +8,7 @@ from operator import attrgetter
 import msgspec
 
 from ....shared.brokers.keys import QueueKeys
-from ....shared.classad import Attributes, ClassAd
+from ....shared.classad import Attributes, ClassAd, literal
 from ...event_stream import Entry
 from ..job import PRIVATE_NAMES, Attempt, Job, Place, QueuedCluster, is_private, public_part
 from ..rows import SEPARATOR, with_common_texts
@@ -21,6 +21,7 @@ RESTORING = "restoring"  # a field of `meta` while the queue is being replaced
 _ATTEMPT = "@attempt"
 _PLACE = "@place"  # absent while in the queue
 _NODE = "@node:"  # and its number, while a gang holds slots
+_DAG = "dag:"  # and its job's id, in `meta`
 _WHOLE_CLUSTER = "*"
 _KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments. It is even, to keep pairs whole.
 
@@ -52,6 +53,13 @@ class Layout:
 
     def published(self, cluster: QueuedCluster) -> Command:
         return ["HDEL", self.keys.unpublished, str(cluster.id)]
+
+    def dag_under_way(self, dag: Job) -> Command:
+        """With all that its nodes need to know, as it may leave the queue before them."""
+        return ["HSET", self.keys.meta, f"{_DAG}{dag.id}", f"{dag.status:d} {dag.cluster.owner}"]
+
+    def dag_followed(self, dag: Job) -> Command:
+        return ["HDEL", self.keys.meta, f"{_DAG}{dag.id}"]
 
     def drop_procs(self, cluster: int, procs: range) -> Iterator[Command]:
         for first in range(0, len(procs), _KEYS_PER_COMMAND):
@@ -127,6 +135,15 @@ def read_environments(fields: Mapping[str, str]) -> dict[str, Attributes]:
         holder, name = field.split()
         environments.setdefault(holder, {})[name] = text
     return environments
+
+
+def read_dags_under_way(meta: dict[str, str]) -> Iterator[Job]:
+    for field, text in meta.items():
+        if field.startswith(_DAG):
+            cluster, proc = map(int, field.removeprefix(_DAG).split("."))
+            status, _, owner = text.partition(" ")
+            ad = ClassAd({"JobStatus": status, "Owner": literal(owner)})
+            yield Job(QueuedCluster(cluster, ad), proc, {}, Place.HISTORY)
 
 
 def read_cluster(

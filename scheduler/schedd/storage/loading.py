@@ -15,7 +15,14 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.errors import KunturError
 from ..job import Job, QueuedCluster
 from .batches import finish_commit
-from .layout import FORMAT_VERSION, RESTORING, read_cluster, read_environments, read_job
+from .layout import (
+    FORMAT_VERSION,
+    RESTORING,
+    read_cluster,
+    read_dags_under_way,
+    read_environments,
+    read_job,
+)
 from .witness import Position, parse_position
 
 _SCRIPT = (files(__package__) / "read.lua").read_text()
@@ -32,6 +39,7 @@ class Takeover(NamedTuple):
     sizes: dict[int, int]  # of the visible clusters
     staged: dict[int, int]  # of submissions that never finished
     unpublished: dict[int, int]  # the first ProcId that lacks its submit event
+    dags_under_way: list[Job]  # as they were when their nodes began to follow them
 
 
 async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
@@ -65,6 +73,7 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> Takeover:
         _by_cluster(sizes),
         _by_cluster(staged),
         _by_cluster(unpublished),
+        list(read_dags_under_way(meta)),
     )
 
 

@@ -1,6 +1,8 @@
 """What takes several commits is finished by the next schedd, in a real Redis."""
 
 import asyncio
+from itertools import islice
+from unittest import mock
 
 import pytest
 from formats.save import SCHEDD, empty_host, opened
@@ -9,7 +11,7 @@ from kuntur.scheduler.event_stream import Entry
 from kuntur.scheduler.schedd import pacing
 from kuntur.scheduler.schedd.event_feed import EventFeed
 from kuntur.scheduler.schedd.job import Job, Place, QueuedCluster
-from kuntur.scheduler.schedd.lifecycle.happenings import Remove
+from kuntur.scheduler.schedd.lifecycle.happenings import Hold, Release, Remove
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd, literal
@@ -152,3 +154,46 @@ def test_the_nodes_of_a_removed_dag_follow_it_in_turns(host, monkeypatch):
             assert not cluster.jobs
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize("steps", [3, 8], ids=["in the outer DAG", "in the inner DAG"])
+@pytest.mark.parametrize(
+    ("happenings", "statuses"),
+    [
+        ([Remove("enough")], {}),
+        ([Hold(1, "wait")], {5: 12}),
+        ([Hold(1, "wait"), Release("go on")], {1: 12}),
+    ],
+    ids=["remove", "hold", "release"],
+)
+def test_the_next_schedd_makes_the_other_nodes_follow_their_dag(host, happenings, statuses, steps):
+    async def queued(clerk, count, dag=0):
+        cluster, jobs = stage(clerk, count, DAGManJobId=str(dag))
+        clerk.intake.commit(cluster)
+        await clerk.intake.publish(cluster, jobs)
+        return jobs[0]
+
+    async def interrupted():
+        async with opened(host) as clerk:
+            outer = await queued(clerk, 1)
+            inner = await queued(clerk, 1, outer.id.cluster)
+            for dag in (outer, inner):
+                await queued(clerk, 5, dag.id.cluster)
+            for happening in happenings[:-1]:
+                clerk.apply(outer, happening)
+            with mock.patch("kuntur.scheduler.schedd.clerk.run_in_turns") as turns:
+                clerk.apply(outer, happenings[-1])
+            assert len(list(islice(turns.call_args.args[0], steps))) == steps
+
+    async def resumed():
+        async with opened(host) as clerk:
+            assert clerk.queue.totals() != statuses
+            clerk.resume_dags()
+            while clerk.dags_under_way:
+                await clerk.journal.stored()
+            assert clerk.queue.totals() == statuses
+        async with connect_redis(host.submit.queue) as redis:
+            assert not [field for field in await redis.hkeys(KEYS.meta) if "dag" in field]
+
+    asyncio.run(interrupted())
+    asyncio.run(resumed())

@@ -22,6 +22,7 @@ from .guards import Keys
 from .rendering import render
 
 _NUMBER = re.compile(r"[0-9]{1,18}")
+_TOKEN = re.compile(r"[0-9a-f]+")
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -44,7 +45,8 @@ class Visit:
 
     @cached_property
     def token(self) -> str:
-        return self.keys.token_in(self.key)
+        """A script may send its token in place of a key."""
+        return self.key if _TOKEN.fullmatch(self.key) else self.keys.token_in(self.key)
 
     @cached_property
     def schedd(self) -> WebSchedd:

@@ -58,6 +58,8 @@ class _File(NamedTuple):
         if self.stream and not _is_running(self.visit):
             anyway = bool(self.visit.text("anyway"))
             return schedd.kept_file(job, self.stream, offset, limit, anyway=anyway)
+        if not _is_running(self.visit) and self.visit.owns(self.visit.job):
+            raise HTTPException(404, f"Job {job} is not running, so it has no sandbox.")
         return schedd.peek(job, self.stream or "file", self.path, offset, limit)
 
 

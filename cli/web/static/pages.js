@@ -57,6 +57,8 @@ async function go(address, options = {}) {
     if (!response) return;
     if (response.headers.has("Content-Disposition")) {
       response.body.cancel();
+      document.title = "Download · Kuntur";
+      document.querySelector("main form")?.replaceWith("The download has begun.");
       return download(address);
     }
     const page = await parse(response);

@@ -25,7 +25,7 @@ def browser():
 
 @pytest.fixture
 def page(browser, server):
-    """Logged in. No script may fail, break the content policy, or ask another site."""
+    """Logged in. No script may fail, break the content policy, ask another site or leak a token."""
     with browser.new_context(base_url=server.url, ignore_https_errors=True) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(60_000)
@@ -33,6 +33,7 @@ def page(browser, server):
         page.on("dialog", lambda dialog: faults.append(dialog))
         page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
         page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
+        page.on("request", lambda r: "token=" in r.headers.get("referer", "") and faults.append(r))
         log_in(page, server.link)
         yield page
     assert not faults
@@ -117,6 +118,11 @@ def test_a_job_from_its_start_to_its_end(page, pool, tmp_path):
     with page.expect_download() as download:
         page.get_by_role("link", name=f"Download {MARKUP}").click()
     assert download.value.path().read_text() == f"{MARKUP}\n"
+    with page.context.new_page() as tab:
+        with tab.expect_download() as download:
+            tab.goto(f"/jobs/{job}/download?stream=stderr", wait_until="commit")
+        assert download.value.path().read_text() == f"{MARKUP}\n"
+        expect(tab.locator("main")).to_contain_text("The download has begun")
     page.get_by_role("link", name=MARKUP, exact=True).click()
     expect(page.locator("pre")).to_have_text(MARKUP)
     page.go_back()

@@ -117,3 +117,9 @@ def test_a_file_that_a_later_job_has_rewritten_is_not_shown_as_the_failed_jobs(
     assert "second-try" in client.get(f"/jobs/{job}/view?stream=stderr&anyway=1").text
     os.utime(tmp_path / "err", (0, 0))
     assert "err is older than this job" in client.get(part).text
+
+
+def test_a_file_of_a_job_that_does_not_run_is_refused_with_the_reason(client, submit):
+    cluster = submit("executable = /bin/true\nhold = true\nqueue")
+    response = client.get(f"/jobs/{cluster}.0/view?path=result")
+    assert response.status_code == 404 and "is not running, so it has no sandbox" in response.text

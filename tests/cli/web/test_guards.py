@@ -42,6 +42,14 @@ def test_logging_in_sets_no_cookie_and_every_answer_has_the_headers(server):
     assert response.headers["Cache-Control"] == "no-store"
 
 
+def test_a_script_sends_its_token_in_a_header(pool, server):
+    token, name = token_of(pool)
+    script, header = Client(server.url), {"Authorization": f"Bearer {token}"}
+    assert script.get("/queue", headers=header).status_code == 200
+    pool.run("kuntur", "web", "revoke", name)
+    assert script.get("/queue", headers=header).status_code == 401
+
+
 def test_a_token_ends_when_it_expires_is_revoked_or_logs_out(pool, server):
     brief, _ = token_of(pool, "--lifetime", 1)
     (revoked, revoked_id), (leaving, leaving_id) = token_of(pool), token_of(pool)
@@ -85,7 +93,7 @@ def test_a_token_cannot_run_a_program_or_make_another(pool):
 def test_another_site_cannot_act(pool, server, client, submit):
     job = f"{submit(HELD)}.0"
     form = {"action": "remove", "job": job, "confirmed": "yes"}
-    for key in ("", "é", token_of(pool)[0]):
+    for key in ("", "é", "0" * 64):
         assert Client(server.url).post("/act", data=form | {"key": key}).status_code == 401
     assert Client(server.url).get("/queue", params={"key": client.key}).status_code == 401
     for header in (

@@ -246,7 +246,7 @@ def test_a_job_outlives_its_workers_master_but_not_kuntur_stop(network):
     worker.start_master()
     worker.wait_until_ready()
     assert (attribute(manager, job, "NumJobStarts"), sleepers(worker)) == ("1", 1)
-    worker.run("kuntur", "stop")
+    assert "were evicted" in worker.run("kuntur", "stop").stdout
     assert (worker.master.wait(120), sleepers(worker)) == (0, 0)
     wait_until(lambda: attribute(manager, job, "JobStatus") == "1", "the eviction")
     manager.run("condor_rm", job, user="ann")

@@ -50,9 +50,9 @@ def command(words: Sequence[str], patience: float) -> None:
         return
     follower = Follower(watched, Display(), patience)
     follower.run()
-    show(follower.conclusions())
     with contextlib.suppress(NoPoolError), Schedd() as schedd:
         schedd.note_watched([each.number for each in watched if each.is_over and not each.chosen])
+    show(follower.conclusions())
     if not all(each.is_over for each in watched):
         show(
             ["", "Stopped: what is left cannot go on by itself. --patience inf would wait for it."]

@@ -1,18 +1,27 @@
 """Which jobs `kuntur watch` follows when none is named."""
 
+import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ...shared.classad import ClassAd
 from ...shared.client import Schedd, Selection
 from ...shared.job.ids import JobId
-from ...shared.job.origin import DIRECTORY
+from ...shared.job.origin import DIRECTORY, SOURCES
 from ...shared.job.outcomes import RERUN_OF_CLUSTER
+from ...shared.job.runs import RUN_END_TIME
+from ...shared.submit.origin import changed_sources, sources
+from ..why.ended import was_removed_by_a_person
 
 # Clusters that follow each other this closely are taken for the work of one script.
-_TOGETHER_SECONDS = 30
-_NEEDS = ("ClusterId", "QDate", "Iwd", DIRECTORY, RERUN_OF_CLUSTER)
+_TOGETHER_SECONDS = 10
+_RECENT_SECONDS = 600
+_NEEDS = (
+    *("ClusterId", "QDate", "Iwd", "Cmd", "RemoveReason"),
+    *(DIRECTORY, SOURCES, RERUN_OF_CLUSTER, RUN_END_TIME),
+)
 
 
 def own_clusters(schedd: Schedd) -> list[int]:
@@ -28,19 +37,40 @@ def own_clusters(schedd: Schedd) -> list[int]:
         return queued
     firsts = Selection(jobs=[JobId(cluster, 0) for cluster in latest])
     ads = [ad for ask in (schedd.query, schedd.history) for ad in ask(firsts, _NEEDS)]
-    last = sorted(ad.integer("ClusterId") for ad in ads)[-1:]
-    return sorted({*queued, *last, *set(submitted_together(ads)).difference(watched)})
+    return choose(queued, ads, watched, time.time())
 
 
-def submitted_together(jobs: Sequence[ClassAd]) -> Iterator[int]:
-    """The clusters that led up to the latest, came from this folder, and have not been rerun."""
-    rerun = {job.integer(RERUN_OF_CLUSTER) for job in jobs}
-    ordered = sorted(jobs, key=lambda job: -job.integer("ClusterId"))
+def choose(
+    queued: Sequence[int], firsts: Sequence[ClassAd], watched: Sequence[int], now: float
+) -> list[int]:
+    """`firsts` has the first job of each of the user's latest clusters."""
+    ordered = sorted(firsts, key=lambda job: -job.integer("ClusterId"))
+    if not ordered or (queued and now - ordered[0].integer("QDate") > _RECENT_SECONDS):
+        return sorted(queued)
+    last = ordered[0].integer("ClusterId")
+    return sorted({*queued, *{last, *_submitted_together(ordered)}.difference(watched)}) or [last]
+
+
+def _submitted_together(ordered: Sequence[ClassAd]) -> Iterator[int]:
+    """The clusters that led up to the first, came from this folder, and were not dealt with."""
+    rerun = {job.integer(RERUN_OF_CLUSTER) for job in ordered}
     for later, job in pairwise(ordered):
-        if later.integer("QDate") - job.integer("QDate") > _TOGETHER_SECONDS:
+        gap = later.integer("QDate") - job.integer("QDate")
+        if gap > _TOGETHER_SECONDS or _was_edited_after(later, job):
             return
-        if job.integer("ClusterId") not in rerun and _is_from_here(job):
+        is_dealt_with = job.integer("ClusterId") in rerun or was_removed_by_a_person(job)
+        if _is_from_here(job) and not is_dealt_with:
             yield job.integer("ClusterId")
+
+
+def _was_edited_after(later: ClassAd, job: ClassAd) -> bool:
+    """Whether `later` is a new try: its submit file or program was saved once `job` had ended."""
+    ended = job.real(RUN_END_TIME) or math.inf
+    paths = [*sources(later), os.path.join(later.string("Iwd"), later.string("Cmd"))]
+    saved = [os.path.getmtime(path) for path in paths if os.path.isfile(path)]
+    is_between = any(ended < each < later.integer("QDate") + 1 for each in saved)
+    # A loop that rewrites one submit file may have saved it again for a further cluster.
+    return is_between and not changed_sources(later)
 
 
 def _is_from_here(job: ClassAd) -> bool:

@@ -77,10 +77,14 @@ def _exited(job: ClassAd) -> Finding:
     return Finding("failed", "exit", summary, details, (), facts, str(code))
 
 
+def was_removed_by_a_person(job: ClassAd) -> bool:
+    return bool(_BY_A_PERSON.search(job.string("RemoveReason")))
+
+
 def _removed(job: ClassAd) -> Finding:
     reason = job.string("RemoveReason")
     facts: dict[str, Fact] = {"reason": reason}
-    if _BY_A_PERSON.search(reason):
+    if was_removed_by_a_person(job):
         return Finding("removed", "removed", f"Removed: {clipped(reason)}.", facts=facts)
     details = [f"Job {job_name(job)} last {exit_}."] if (exit_ := how_it_exited(job)) else []
     if held := job.string("HoldReason"):

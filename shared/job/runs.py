@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..classad import ClassAd
 
-# When the latest run ended, with the fraction of a second. Only a job that keeps output has it.
+# When the latest run ended, with the fraction of a second.
 RUN_END_TIME = "LastRunEndTime"
 
 RUN_ATTRIBUTES = (

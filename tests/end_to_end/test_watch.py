@@ -169,3 +169,12 @@ def test_jobs_that_crashed_before_it_began_are_reported_once(desk):
     for _ in range(2):
         result = watch(desk)
         assert result.returncode == 1 and f"[exit-4]: {latest}.0" in result.stdout
+
+
+def test_a_failure_is_not_held_against_the_mended_try_that_follows_it(desk):
+    for program in ("false", "true"):
+        (desk.folder / "x.sub").write_text(f"executable = /bin/{program}\nqueue")
+        desk.run("condor_submit", "x.sub")
+        desk.wait_for_empty_queue()
+    result = watch(desk)
+    assert result.returncode == 0 and "failed" not in result.stdout

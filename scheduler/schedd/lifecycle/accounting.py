@@ -12,7 +12,6 @@ from .change import Change
 
 _MAX_CHARACTERS = 4096  # of a text that a machine chooses
 _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
-_NOT_KEPT = (None, '"/dev/null"')
 
 
 def open_run(change: Change, slot: str, began: int) -> None:
@@ -121,8 +120,7 @@ def close_run(change: Change) -> None:
         change.add("RemoteWallClockTime", seconds)
         change.add("CumulativeSlotTime", seconds * change.ad.integer("CpusProvisioned", 1))
         change.set(LastRemoteWallClockTime=seconds)
-        if change.ad.find("out") not in _NOT_KEPT or change.ad.find("err") not in _NOT_KEPT:
-            change.ad.set(RUN_END_TIME, change.exact_now)
+        change.ad.set(RUN_END_TIME, change.exact_now)
         close_suspension(change)
         change.retire("RemoteHost", "RemotePool")
         change.forget("ShadowBday", "TransferringInput", "TransferringOutput", QUIET_SECONDS)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sample_events import event
 
-from kuntur.cli.watch.defaults import submitted_together
+from kuntur.cli.watch.defaults import choose
 from kuntur.cli.watch.sources import Sources
 from kuntur.cli.watch.tracker import ExitCondition, Tracker
 from kuntur.cli.watch.view import Layout, frame, progress_bar
@@ -78,23 +78,27 @@ def test_named_clusters_are_watched_alone_in_a_shared_log():
     assert sources.includes("/data/a.log", 3)
 
 
-def test_only_this_folders_unbroken_run_of_submits_goes_with_the_latest(tmp_path, monkeypatch):
-    def job(cluster, time, folder=tmp_path / "below", rerun_of=0):
-        values = {
-            "ClusterId": cluster,
-            "QDate": time,
-            "Iwd": str(folder),
-            "RerunOfCluster": rerun_of,
-        }
-        return ClassAd({name: literal(value) for name, value in values.items()})
+def first_job(cluster, time, folder, **more):
+    values = {"ClusterId": cluster, "QDate": time, "Iwd": str(folder)} | more
+    return ClassAd({name: literal(value) for name, value in values.items()})
 
+
+def test_only_this_folders_unbroken_run_of_submits_goes_with_the_latest(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     jobs = [
-        job(1, 0),
-        job(2, 100),
-        job(3, 125, "/"),
-        job(4, 150),
-        job(5, 151),
-        job(6, 160, rerun_of=4),
+        first_job(1, 0, tmp_path),
+        first_job(2, 100, tmp_path / "below"),
+        first_job(3, 108, "/"),
+        first_job(4, 116, tmp_path),
+        first_job(5, 117, tmp_path),
+        first_job(6, 117, tmp_path, RemoveReason="via condor_rm (by user ann)"),
+        first_job(7, 120, tmp_path, RerunOfCluster=4),
     ]
-    assert list(submitted_together(jobs)) == [5, 2]
+    assert choose([], jobs, [], 121) == [2, 5, 7]
+
+
+def test_an_ended_cluster_joins_queued_ones_only_while_it_is_news(tmp_path):
+    jobs = [first_job(1, 0, tmp_path), first_job(2, 100, tmp_path)]
+    assert choose([1], jobs, [], 101) == [1, 2]
+    assert choose([1], jobs, [2], 101) == choose([1], jobs, [], 10_000) == [1]
+    assert choose([], jobs, [2], 10_000) == [2]

@@ -13,6 +13,7 @@ MATCH_OPENING = "\ud882"  # `$$(`, which would be expanded once more, at the mat
 
 _OFFSET = 0xD800
 _SYNTAX = re.compile(r"""[\s!"#$&'()*;<>?\[\\\]^`{|}~]""", re.ASCII)
+_SYNTAX_BUT_SPACE = re.compile(_SYNTAX.pattern.replace(r"\s", r"\t-\r"))
 _MASKED = re.compile("[\ud800-\ud882]")
 _MASKS = {code: code + _OFFSET for code in range(128) if _SYNTAX.match(chr(code))}
 _CHARACTERS = {
@@ -22,11 +23,12 @@ _CHARACTERS = {
 }
 
 DOLLAR = chr(ord("$") + _OFFSET)
+SPACE = chr(ord(" ") + _OFFSET)
 
 
 def mask(text: str) -> str:
-    if not _SYNTAX.search(text):
-        return text or EMPTY
+    if not _SYNTAX_BUT_SPACE.search(text):
+        return text.replace(" ", SPACE) or EMPTY
     return text.replace("$$(", MATCH_OPENING).translate(_MASKS)
 
 

@@ -34,9 +34,12 @@ class FileChecks:
     def writable(self, path: str) -> str | None:
         folder, slash, name = path.rpartition("/")
         folder += slash
+        listing = self._listings.get(folder) or self._listing(folder)
+        if listing is not None and name not in listing:
+            return self._creatable(folder)
         if not name:
             return os.strerror(errno.EISDIR)
-        if self._is_known_absent(folder, name) or not os.access(path, os.F_OK):
+        if not os.access(path, os.F_OK):
             return self._creatable(folder)
         if os.path.isdir(path):
             return os.strerror(errno.EISDIR)

@@ -30,9 +30,12 @@ def name_columns(
             raise SubmitError(f"write $({usual}) for the column `{excerpt(heading)}`", where)
     missing = []
     for name, required in references.items():
-        if name in exact or table.knows(name) or not folded(name):
+        if name in exact or not folded(name):
             continue
         found = _columns_called(name, headings)
+        if table.knows(name):  # only a column's usual name overrides what the description sets
+            found = [at for at in found if _usual_name(headings[at]).lower() == name]
+            required = False
         if len(found) > 1:
             raise _ambiguous(name, where)
         if found:

@@ -46,12 +46,13 @@ class JobFactory:
         return self._difference.copy()
 
     def _take_shortcuts(self, quick: list[tuple[_Step, Shortcut]]) -> bool:
-        variables = self._draft.table.variables
-        for step, shortcut in quick:
-            if (text := shortcut.translate(step.stencil % variables)) is None:
+        variables, attributes = self._draft.table.variables, self._draft.attributes
+        for step, (_, name, translate) in quick:
+            if (text := translate(step.stencil % variables)) is None:
                 return False
-            step.written[shortcut.attribute] = text
-            self._set(shortcut.attribute, text)
+            step.written[name] = attributes[name] = self._difference[name] = text
+            if self._cluster_ad.get(name) == text:
+                del self._difference[name]
         return True
 
     def _run_steps(self) -> None:

@@ -14,6 +14,7 @@ FIELD_SEPARATOR = re.compile(r"[ \t]*+,[ \t]*+|[ \t]++")
 _TOTAL = re.compile(r"(grand )?totals?:?[,\t ]", re.IGNORECASE)
 _UNIT_SEPARATOR = "\x1f"
 _WORTH_A_LOOK = re.compile(r"[^\w./:=+-]", re.ASCII)
+_PLAIN_LINE = re.compile(r"(?!sep=)[\w./:=+-]++(?:([ ,\t])[\w./:=+-]++(?:\1[\w./:=+-]++)*+)?", re.A)
 _USE_A_TABLE = "for a spreadsheet's rules, add a line of headings and write `queue from table`"
 
 Lines = list[tuple[int, str]]  # each with its number
@@ -65,7 +66,7 @@ def _needs_semicolons(lines: Lines, count: int, file: str) -> bool:
 def doubt_about(items: Sequence[ItemLine], file: str) -> str | None:
     """A warning about the first line that a spreadsheet would read differently."""
     for item in items:
-        if reason := _reason(item):
+        if not _PLAIN_LINE.fullmatch(item.text) and (reason := _reason(item)):
             shown = ", ".join(f"{name} = {value}" for name, value in item.fields.items())
             problem = f"`{excerpt(item.text.strip())}` gives {excerpt(shown)}: {reason}"
             return f"{Location(file, item.number)}: {problem}"

@@ -26,7 +26,8 @@ _RULE = re.compile(r"(?=.*(?:---|===))[-=+|:\s]+")
 _WORD = re.compile(r'"((?:[^"\\]|""|\\.)*+)"(?!\S)|(\S+)')
 _GAP = re.compile(r"\s{2,}")
 _QUOTE_IN_WORD = re.compile(r'["\\]"')
-_UNIT = re.compile(r"\s*[(\[\uff08].*", re.DOTALL)
+_UNIT = re.compile(r"(\s*[(\[\uff08]|\.\.).*", re.DOTALL)  # R writes `dose (mg)` as `dose..mg.`
+_UNIT_WORD = re.compile(r"\(.+\)|\[.+\]")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
@@ -50,7 +51,7 @@ class _Reading(NamedTuple):
     """One way to part a table into cells."""
 
     separator: str
-    escape: str | None = None  # R writes \" for a quote inside quotes
+    escaped: bool = False  # R writes \" for a quote inside quotes, and other backslashes singly
     padded: bool = False  # with spaces after closing quotes
     quotes: bool = True  # without them, as most programs write tab-separated text
 
@@ -96,6 +97,11 @@ def _filled(record: Record) -> int:
     return sum(map(bool, record.cells))
 
 
+def _is_widest(record: Record, records: list[Record]) -> bool:
+    """Whether a line has more words than any below it, as a title may."""
+    return all(len(each.cells) < len(record.cells) for each in records if each.line > record.line)
+
+
 class _SheetReader:
     """Tries the readings of one table, the likeliest first."""
 
@@ -122,7 +128,7 @@ class _SheetReader:
             return self._lined_up(headings) or self._spaced(headings)
         readings = [
             _Reading(separator),
-            _Reading(separator, escape="\\"),
+            _Reading(separator, escaped=True),
             _Reading(separator, padded=True),
         ]
         if separator == "\t":
@@ -170,6 +176,8 @@ class _SheetReader:
         if (most := max(map(self._matches, top), default=0)) > 0:
             best = [record for record in plain if self._matches(record) == most]
             best = best or [record for record in top if self._matches(record) == most][-1:]
+            if separator == _SPACE:
+                best = [record for record in best if not _is_widest(record, top)] or best
             if separator == _SPACE and len(best) > 1 and most == 1:
                 # A title may use the one wanted word too, but a blank line follows it.
                 starts = {record.line for record in top}
@@ -186,10 +194,11 @@ class _SheetReader:
         if reading.padded:
             padding = re.compile(rf'(?<=[^\s"{reading.separator}]") ++(?=[{reading.separator}]|$)')
             lines = [(number, padding.sub("", text)) for number, text in lines]
+        if reading.escaped:
+            lines = [(number, text.replace('\\"', '""')) for number, text in lines]
         reader = csv.reader(
             (f"{text}\n" for _, text in lines),
             delimiter=reading.separator,
-            escapechar=reading.escape,
             quoting=csv.QUOTE_MINIMAL if reading.quotes else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
@@ -335,7 +344,10 @@ def _masked(record: Record, width: int) -> Record:
 def _loose_cells(text: str, separator: str) -> list[str]:
     """The cells of a line that may be no part of the table."""
     if separator == _SPACE:
-        return _words(text)
+        words: list[str] = []
+        for word in _words(text):
+            words.append(f"{words.pop()} {word}" if words and _UNIT_WORD.fullmatch(word) else word)
+        return words
     try:
         cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
     except csv.Error:
@@ -400,7 +412,9 @@ def _has_row_names(records: list[Record], headings: Record, counted: bool) -> bo
         return False
     names = [record.cells[0] for record in records]
     if all(record.text.startswith('"') for record in (headings, *records)):
-        return len(set(names)) == len(names)
+        return len(set(names)) == len(names) and not any(name.endswith("\\") for name in names)
+    if counted and headings.text[0] == " ":  # pandas keeps the numbers of the rows it has picked
+        return all(map(str.isdecimal, names))
     counts = ([str(first + at) for at in range(len(names))] for first in (0, 1))
     return counted and names in counts
 

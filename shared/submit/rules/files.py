@@ -102,14 +102,14 @@ def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[b
     check = checks.file if key is keys.INPUT else checks.writable
     _check(job, key, path, check)
     job.set(stream.attribute, bool(streamed))
-    folder = job.string("Iwd") if checks_files(job) else None
+    folder = _inside(job.string("Iwd"), "") if checks_files(job) else None
     job.shortcut = Shortcut(key, key.attribute, partial(_plain_file, folder, check))
 
 
 def _plain_file(folder: str | None, check: Callable[[str], str | None], path: str) -> str | None:
     if path == NULL or not _PLAIN_PATH.fullmatch(path):
         return None
-    return None if folder and check(_inside(folder, path)) else f'"{path}"'
+    return None if folder and check(path if path[0] == "/" else folder + path) else f'"{path}"'
 
 
 def standard_input(job: Draft) -> None:

@@ -77,6 +77,10 @@ def _plain_words(text: str) -> str | None:
 def _quoted_words(text: str) -> str | None:
     if _PLAIN_WORDS.fullmatch(text):
         return text
+    if data.SPACE in text:  # a cell with spaces is by far the commonest data
+        quoted_text = text if text[0] == '"' else f'"{text}"'
+        if _PLAIN_WORDS.fullmatch(quoted_text.replace(data.SPACE, "_")):
+            return quoted_text.replace(data.SPACE, "' '").replace("''", "")
     if _PLAIN_LIST.fullmatch(text):
         return '"' + text[1:-1].replace(data.WORD_BREAK, " ") + '"'
     if "$" in text or len(text) > MAX_VALUE_CHARACTERS:

@@ -11,7 +11,8 @@ from kuntur.shared.macros.data import WORD_BREAK, mask
 from kuntur.shared.submit import Description, Options, SubmitError, build
 
 CONFIG = config_from_text()
-ODD = ["", "/dev/null", "a b", "a  b", "'", "'a b'", '"', '"a"', "\\", "%s", "é", "$(y)", "$$(z)"]
+ODD = ["", "/dev/null", "a b", " a ", "a  b", "'", "'a b'", '"', '"a"', "\\", "%s", "é"]
+ODD += ["$(y)", "$$(z)"]
 VALUES = st.sampled_from(["1", "a.b", "c-d", *ODD, "http://x", "absent/x", ".", *map(mask, ODD)])
 FORMS = st.sampled_from(
     ["$(x)", '"$(x)"', '"-n $(x) 5%"', "o.$(y)", "$(x:d)", "$(x)$(DOLLAR)", "$Fn(x)", "$(no)$(x)"]

@@ -58,7 +58,7 @@ async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
     complained, retries = False, Retries()
     while True:
         try:
-            result = await action()
+            result = await _cancellably(action)
         except OUTAGES as error:
             _raise_unless_outage(error)
             if not complained:
@@ -69,6 +69,18 @@ async def persistently(action: Callable[[], Awaitable[Result]]) -> Result:
             if complained:
                 log.info("redis_available")
             return result
+
+
+async def _cancellably(action: Callable[[], Awaitable[Result]]) -> Result:
+    """redis-py uses `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        return await action()
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def listen(redis: Redis, *patterns: str) -> AsyncIterator[tuple[str, str] | None]:

@@ -178,3 +178,13 @@ def test_a_refused_subscription_is_not_taken_for_an_outage(brokers):
 
     with pytest.raises(KunturError, match="refuses a subscription"):
         asyncio.run(scenario())
+
+
+def test_a_cancellation_that_the_client_swallows_still_ends_the_call():
+    async def swallowing():
+        asyncio.current_task().cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(persistently(swallowing))

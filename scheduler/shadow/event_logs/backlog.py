@@ -75,7 +75,6 @@ class Checkpoint(NamedTuple):
 @dataclass(slots=True)
 class Item:
     id: EntryId
-    position: int  # counts the entries read
     twins: int  # how many earlier events of this log read exactly like it
     entry: Entry | None = None  # dropped while the log is stuck, and fetched again later
     text: bytes = b""  # of the entry's first event, while that is kept
@@ -99,7 +98,6 @@ class Backlog:
         self.logs: dict[Target, Log] = {}
         self.flowing: set[Log] = set()  # those that are not stuck
         self.load = 0  # their items
-        self.position = 0
         self.cursor = stored.replay_from
         self._stored = stored
         self._tip = tip
@@ -114,7 +112,6 @@ class Backlog:
 
     def add(self, entry_id: EntryId, entry: Entry | None, now: float) -> None:
         self.cursor = entry_id
-        self.position += 1
         if entry is None:
             return
         for file in dict.fromkeys(entry.logs):
@@ -126,7 +123,7 @@ class Backlog:
             if (log := self.logs.get(target)) is None:
                 log = self.logs[target] = Log(target, unsure=entry_id <= self._tip, progressed=now)
                 self.flowing.add(log)
-            log.items.append(item := Item(entry_id, self.position, twins))
+            log.items.append(item := Item(entry_id, twins))
             if log in self.flowing and not self.replaying:
                 item.entry, item.text = entry, text
             self.load += log in self.flowing

@@ -30,7 +30,7 @@ from .writer import LogWriter
 SAVE_SECONDS = 1.0
 STALL_SECONDS = 3.0  # a log that takes nothing for this long is stuck
 FOLDERLESS_SECONDS = 600.0  # until a log whose folder is gone is given up
-MAX_ENTRIES_BEHIND = 1_000_000  # a stuck log keeps these in Redis; past that it is given up
+MAX_STUCK_ENTRIES = 1_000_000  # in Redis for all stuck logs; past that the largest is given up
 
 _TICK_SECONDS = 0.25
 _MAX_RETRY_SECONDS = 30.0
@@ -153,9 +153,7 @@ class _Follower:
                 progressed = max(log.progressed, self._waiting.get(log, log).progressed)
                 if now - progressed > STALL_SECONDS and not task.cancelling():
                     self._stick(log, "it does not answer")
-                    if self._too_far_behind(log):
-                        task.cancel()
-                        self._give_up(log, "it does not answer")
+            self._bound_stuck()
             due = (log for log in backlog.stuck() if log.retry_at <= now)
             idle = [log for log in due if log not in self._writing]
             for log in heapq.nsmallest(_MAX_STARTS, idle, key=lambda log: log.retry_at):
@@ -202,12 +200,16 @@ class _Follower:
         now = time.monotonic()
         stuck_for = now - (log.stuck_since or now)
         log.retry_at = now + min(stuck_for / 4, _MAX_RETRY_SECONDS)
-        hopeless = error.errno in _HOPELESS and stuck_for > FOLDERLESS_SECONDS
-        if hopeless or self._too_far_behind(log):
+        if error.errno in _HOPELESS and stuck_for > FOLDERLESS_SECONDS:
             self._give_up(log, str(error))
 
-    def _too_far_behind(self, log: Log) -> bool:
-        return self._backlog.position - log.items[0].position > MAX_ENTRIES_BEHIND
+    def _bound_stuck(self) -> None:
+        sizes = {log: len(log.items) for log in self._backlog.stuck()}
+        if sum(sizes.values()) > MAX_STUCK_ENTRIES:
+            largest = max(sizes, key=sizes.__getitem__)
+            if task := self._writing.get(largest):
+                task.cancel()
+            self._give_up(largest, "too many events wait for logs that cannot be written")
 
     def _stick(self, log: Log, reason: str) -> None:
         if log.stuck_since is None:

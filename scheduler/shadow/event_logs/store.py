@@ -23,6 +23,7 @@ _BOOT = "boot"
 _READ_ENTRIES = 500
 _BLOCK_MILLISECONDS = 5000
 _TRIM_STEP = 1000
+_THIN_STEP = 5000
 
 log = structlog.get_logger()
 
@@ -38,6 +39,9 @@ class Store:
         self._flushed = self._flushing = self._saved
         self._flushing_since = time.monotonic()
         self._boot = boot_id()
+        self._thinned = EntryId()  # up to here, the stream has only the entries of stuck logs
+        self._spared_logs: set[Target] = set()
+        self._spared_entries = 0
 
     async def load(self) -> Checkpoint:
         fields = await persistently(lambda: self._redis.hgetall(self._keys.logs))
@@ -121,6 +125,35 @@ class Store:
                 await self._redis.xtrim(events, minid=needed, approximate=True, limit=excess)
 
         await persistently(cut)
+        await self._thin()
+
+    async def _thin(self) -> None:
+        """Remove the entries between those of stuck logs, which trimming cannot pass."""
+        behind = self._saved.behind | self._flushed.behind
+        end = Checkpoint(min(self._saved.cursor, self._flushed.cursor), {}).replay_from
+        if not self._spared_logs <= behind.keys():
+            self._thinned, self._spared_logs, self._spared_entries = EntryId(), set(), 0
+        if all(first >= end for first in behind.values()):
+            return
+        events, after = self._keys.events, f"({self._thinned}"
+        length = await persistently(lambda: self._redis.xlen(events))
+        count = min(length - self._spared_entries - KEPT_FOR_FOLLOWERS, _THIN_STEP)
+        if count < _TRIM_STEP:
+            return
+        found = await persistently(lambda: self._redis.xrange(events, after, f"({end}", count))
+        needless = []
+        for name, fields in found:
+            entry = _parse(name, fields)
+            targets = {Target(entry.owner, *file) for file in entry.logs} if entry else set()
+            if lacking := targets & behind.keys():
+                self._spared_logs |= lacking
+                self._spared_entries += 1
+            else:
+                needless.append(name)
+        if needless:
+            await persistently(lambda: self._redis.xdel(events, *needless))
+        if found:
+            self._thinned = EntryId.parse(found[-1][0])
 
 
 def _checkpoint(fields: dict[str, str]) -> Checkpoint:

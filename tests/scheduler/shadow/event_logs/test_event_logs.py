@@ -17,7 +17,6 @@ from kuntur.shared.agent.client import Agent, Agents
 from kuntur.shared.agent.stopping import stop_all
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
-from kuntur.shared.daemon.tasks import end_tasks
 from kuntur.shared.eventlog.events import Event, EventType
 from kuntur.shared.eventlog.render import STYLES, render
 
@@ -76,7 +75,7 @@ class Scene:
             await self.until_logged()
             yield
         finally:
-            await end_tasks([task])
+            task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await task
         assert self.logged == sorted(set(self.logged))
@@ -223,11 +222,12 @@ async def test_many_logs_hold_no_descriptors(scene, tmp_path):
 
 
 @in_event_loop
-async def test_the_stream_is_trimmed_but_not_past_a_stuck_log(scene, tmp_path, monkeypatch):
+async def test_the_stream_keeps_only_what_stuck_logs_lack(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "KEPT_FOR_FOLLOWERS", 500)
     monkeypatch.setattr(store, "FLUSH_SECONDS", 0)
     monkeypatch.setattr(follower, "SAVE_SECONDS", 0.1)
-    late = entry(tmp_path / "late/log")
+    monkeypatch.setattr(follower, "MAX_STUCK_ENTRIES", 100)
+    late = [entry(tmp_path / "late/log", cluster=cluster) for cluster in (1, 2)]
 
     async def until_length_is_below(length):
         while await scene.redis.xlen(KEYS.events) >= length:  # noqa: ASYNC110
@@ -235,16 +235,18 @@ async def test_the_stream_is_trimmed_but_not_past_a_stuck_log(scene, tmp_path, m
 
     async with scene:
         await scene.add(*[entry()] * 1500, at="1-*")
-        stuck = await scene.add(late, at="100000-*")
-        await scene.add(*[entry()] * 2000, at="100001-*")
+        await scene.add(late[0], *[entry()] * 3000, late[1], *[entry()] * 3000, at="100000-*")
+        await scene.add(*[entry(tmp_path / "flooded/log")] * 101, at="100001-*")
         await scene.add(entry())
         async with scene.shadow():
-            await until_length_is_below(2200)
-            assert await scene.redis.xrange(KEYS.events, stuck, stuck)
-            (tmp_path / "late").mkdir()
-            await until_length_is_below(1500)
+            await until_length_is_below(1502)
             assert await scene.redis.xlen(KEYS.events) >= 500
-    assert (tmp_path / "late/log").read_bytes() == text(late)
+        for name in ("late", "flooded"):
+            (tmp_path / name).mkdir()
+        async with scene.shadow():
+            await scene.write(entry())
+    assert (tmp_path / "late/log").read_bytes() == text(*late)
+    assert not (tmp_path / "flooded/log").exists()
 
 
 @pytest.mark.parametrize(("kept", "zeros"), [(0, 0), (100, 0), (100, 100_000)])

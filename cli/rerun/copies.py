@@ -15,7 +15,7 @@ from ...shared.job.outcomes import (
     RERUN_OF_CLUSTER,
     RERUN_OF_PROC,
 )
-from ...shared.job.output_names import NOTICE
+from ...shared.job.output_names import DELAY_REASON, NOTICE
 from ...shared.job.runs import RUN_END_TIME
 from ...shared.job.terms import ENDLESS_WINDOW
 
@@ -49,7 +49,7 @@ _LEFT_BY_RUNS = _OF_THE_QUEUE | {
             "JobCurrentStartExecutingDate",
         ),
         *("ShadowBday", "EarlierRuns", "LastMatchTime", "LastVacateTime", "VacateReason"),
-        RUN_END_TIME,
+        *(RUN_END_TIME, DELAY_REASON),
         *(
             "TotalSuspensions",
             "LastSuspensionTime",

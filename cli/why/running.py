@@ -2,6 +2,7 @@
 
 from ...shared.client.standing import Crowd
 from ...shared.job.outcomes import QUIET_SECONDS, is_stalled
+from ...shared.job.output_names import DELAY_REASON
 from ...shared.job.status import JobStatus
 from ...shared.job.terms import lease_seconds
 from .answer import Fact, Finding, Remedy
@@ -55,6 +56,11 @@ def _activity(crowd: Crowd, stalled_after: int, commands: Commands) -> Finding:
         return Finding("running", "suspended", summary, [f"{where}."], [remedy], facts)
     if standing.phase == "input" and job.integer("DeferralTime") > now:
         return deferred(job, commands, is_matched=True)
+    if standing.phase == "output" and (reason := job.string(DELAY_REASON)):
+        summary = "The program has ended; its output files wait for room in their folder."
+        limit = "They wait for as long as the program ran. Then the job is held."
+        details = [f"{where}.", f"Error {reason}", limit]
+        return Finding("running", "output-waits-for-room", summary, details, facts=facts)
     if standing.phase in _TRANSFERS:
         return Finding("running", *_TRANSFERS[standing.phase], [f"{where}."], facts=facts)
     quiet = job.integer(QUIET_SECONDS)

@@ -4,14 +4,13 @@ One file for each attempt, of JSON lines: a heading, then `[key, temporary, fina
 """
 
 import contextlib
-import errno
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from ...shared.transfer.errors import SPOOL_FULL
+from ...shared.transfer.errors import NO_ROOM, SPOOL_FULL
 
 _FORMAT = 1
 LIVE_KEYS = {"stdout": "live stdout", "stderr": "live stderr"}
@@ -94,6 +93,6 @@ def _waiting_for_room() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in NO_ROOM:
             raise OSError(SPOOL_FULL, error.strerror) from error
         raise

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from zlib import crc32
 
@@ -14,7 +15,7 @@ from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Use, patiently
 from ...shared.transfer.chunks import file_checksum, read_chunk, regular_file, write_at
-from ...shared.transfer.errors import OverLimitError, TransferError, damaged
+from ...shared.transfer.errors import NO_ROOM, OverLimitError, TransferError, damaged
 from ...shared.transfer.limits import MAX_FILES
 from ...shared.transfer.tree import too_many_files
 from .destinations import Destination, Destinations
@@ -59,6 +60,10 @@ class Landing:
             try:
                 await self._files.use(Use(place.temporary, write, _WRITE, 0o600))
             except OSError as error:
+                # A hidden part of a file must not keep the disk full while its machine waits.
+                if error.errno in NO_ROOM and _key(file) not in self._landed:
+                    with suppress(OSError):
+                        await self._files.agent.unlink(place.temporary)
                 raise TransferError.writing(place.final, error) from error
 
     async def holds(self, file: OutputFile, offset: int, crc: int) -> bool:

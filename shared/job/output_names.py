@@ -13,6 +13,7 @@ UMASK, USUAL_UMASK = "JobUmask", 0o022
 WANTS_SCRATCH = "WantScratchFolder"
 # Set by the schedd: which of the job's outputs came back under other names.
 NOTICE = "OutputNotice"
+DELAY_REASON = "OutputDelayReason"  # while a finished job's outputs wait for room
 
 _MAX_NAME_BYTES = 255
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z].*", re.DOTALL)

@@ -13,6 +13,7 @@ from .transfer import OutputFile
 Seconds = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Count = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 Name = Annotated[str, Meta(max_length=4096)]  # it goes into the job's ad and its events
+MAX_DELAY_CHARACTERS = 1000
 
 
 class Start(Record):
@@ -72,6 +73,8 @@ class Progress(Message):
     usage: Usage
     by_policy: bool = False  # it is suspended, but not by the schedd's wish
     contact: Contact | None = None  # a gang's node is waiting for `gangs.Begin`
+    # Why its outputs are waiting for room on the submit host, if they are.
+    output_delay: Annotated[str, Meta(max_length=MAX_DELAY_CHARACTERS)] = ""
 
 
 Outcome = Literal[

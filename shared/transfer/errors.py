@@ -12,6 +12,7 @@ from ..protocol.reports import Exit, Hold
 # No fault of any file or job, and soon over: what meets one of these is tried again.
 SPOOL_FULL = errno.ENOBUFS
 SHORTAGES = (errno.EMFILE, errno.ENFILE, SPOOL_FULL)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 DAMAGED = errno.EBADMSG
 
 

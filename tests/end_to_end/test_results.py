@@ -2,8 +2,10 @@
 
 import os
 import stat
+import subprocess
 
 import pytest
+from support.needs import need
 from support.transfers import write_files
 from support.waiting import wait_until
 
@@ -130,3 +132,40 @@ def test_missing_folders_are_made_and_all_follows_the_umask(run, tmp_path, way, 
     for names, mode in [("o o/deep e l", 0o777), ("o/deep/out e/err l/log result", 0o666)]:
         modes = {name: stat.S_IMODE((tmp_path / name).stat().st_mode) for name in names.split()}
         assert modes == dict.fromkeys(modes, mode & ~umask)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder])
+    need(mount.returncode == 0, "the right to mount")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_outputs_wait_for_room_for_as_long_as_their_job_ran(start, pool, tmp_path, small_disk):
+    (small_disk / "filler").write_bytes(bytes(16 * 2**20))
+    script = "echo $1 >> $HERE/runs; echo said; head -c $2 /dev/zero > $1.dat; sleep $3"
+
+    def job(name, size, seconds, way=TRANSFERRED):
+        lines = [f"initialdir = {small_disk}", f"log = {tmp_path}/log", f"output = {name}.out"]
+        return start(script, way, *lines, f"arguments = {name} {size} {seconds}")
+
+    def shown(cluster, attribute):
+        return pool.run("condor_q", cluster, "-af", attribute).stdout
+
+    waiting = [job("small", 9, 15), job("large", 3_000_000, 15), job("live", 9, 15, STREAMED)]
+    for cluster in [job("brief", 9, 0), job("huge", 20_000_000, 5)]:
+        wait_until(lambda c=cluster: "No space" in shown(c, "HoldReason"), "a hold")
+    for cluster in waiting:
+        wait_until(lambda c=cluster: "No space" in shown(c, "OutputDelayReason"), "a wait")
+    assert "wait for room" in pool.run("kuntur", "why", waiting[0]).stdout
+    (small_disk / "filler").unlink()
+    for cluster in waiting:
+        pool.run("condor_wait", "-wait", 60, tmp_path / "log", cluster)
+    sizes = {path.name: path.stat().st_size for path in small_disk.iterdir()}
+    assert not [*small_disk.glob(".kuntur-*")]
+    for name, size in [("small", 9), ("large", 3_000_000), ("live", 9)]:
+        assert (sizes[f"{name}.dat"], (small_disk / f"{name}.out").read_text()) == (size, "said\n")
+        assert (tmp_path / "runs").read_text().count(name) == 1
+    assert (tmp_path / "log").read_text().count("outputs wait for room") == 4

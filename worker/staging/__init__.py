@@ -4,7 +4,17 @@ from .cache import InputCache
 from .failures import StagingError
 from .helpers import helper_of
 from .layout import Layout
+from .outputs import RoomWait
 from .shadows import Shadows
 from .staging import Staging, StagingNote
 
-__all__ = ["InputCache", "Layout", "Shadows", "Staging", "StagingError", "StagingNote", "helper_of"]
+__all__ = [
+    "InputCache",
+    "Layout",
+    "RoomWait",
+    "Shadows",
+    "Staging",
+    "StagingError",
+    "StagingNote",
+    "helper_of",
+]

@@ -1,6 +1,5 @@
 """Whose fault it is when a file cannot be moved: the job's, or the machine's."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,10 +8,8 @@ from ...shared.errors import KunturError
 from ...shared.job.hold_codes import HoldCode
 from ...shared.protocol.reports import Exit, Hold
 from ...shared.protocol.transfer import OutputFile
-from ...shared.transfer.errors import TransferError
+from ...shared.transfer.errors import NO_ROOM, TransferError
 from .shadows import FailedError, RefusedError
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)  # for inputs, which another machine may have
 
 
 class StagingError(KunturError):
@@ -32,7 +29,8 @@ def holding(
     try:
         yield
     except TransferError as error:
-        lacks_room = code is HoldCode.TRANSFER_INPUT_ERROR and error.number in _NO_ROOM
+        # Another machine may have room for the inputs.
+        lacks_room = code is HoldCode.TRANSFER_INPUT_ERROR and error.number in NO_ROOM
         if code is None or lacks_room or isinstance(error.__cause__, AgentError):
             raise StagingError(str(error), None) from error
         hold = error.as_hold(code, ended, on_submit_host=isinstance(error, FailedError))

@@ -6,9 +6,9 @@ from functools import partial
 from ...shared.protocol.transfer import Again, Chunk, Done, Stream, WriteStream
 from ...shared.transfer.access import Files, Use
 from ...shared.transfer.chunks import read_chunk, regular_file
-from ...shared.transfer.errors import TransferError
+from ...shared.transfer.errors import NO_ROOM, TransferError
 from ...shared.transfer.limits import CHUNK_BYTES
-from .shadows import Shadow
+from .shadows import FailedError, Shadow
 
 _SHORTEST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -28,7 +28,11 @@ class OutputStream:
         pause = _SHORTEST_PAUSE_SECONDS
         while True:
             before = self.offset
-            await self._catch_up(last=False)
+            try:
+                await self._catch_up(last=False)
+            except FailedError as error:
+                if error.number not in NO_ROOM:  # the machine has the text until there is room
+                    raise
             quiet = self.offset == before
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS) if quiet else _SHORTEST_PAUSE_SECONDS
             await asyncio.sleep(pause)

@@ -1,9 +1,10 @@
 """Sending a finished job's files to the shadow, which keeps them under temporary names."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from ...shared.protocol.transfer import (
 )
 from ...shared.transfer.access import Files, Use
 from ...shared.transfer.chunks import checksum, read_chunk, share_of_checksum
-from ...shared.transfer.errors import TransferError, keeps_changing
+from ...shared.transfer.errors import NO_ROOM, TransferError, keeps_changing
 from ...shared.transfer.limits import (
     BATCH_FILES,
     CHUNK_BYTES,
@@ -31,6 +32,11 @@ from ...shared.transfer.limits import (
 )
 from ...shared.transfer.sharing import batches, in_lanes
 from .shadows import FailedError, Shadow
+
+Result = TypeVar("Result")
+
+_SHORTEST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 300.0
 
 
 class Outgoing(NamedTuple):
@@ -49,12 +55,38 @@ def note_ages(outgoing: Sequence[Outgoing]) -> None:
             item.file.age_ns = max(-MAX_AGE_NS, min(MAX_AGE_NS, newest - item.mtime_ns))
 
 
+class RoomWait:
+    """Repeats what fails because a folder of the submit host is full, until the time is up."""
+
+    def __init__(self, seconds: float = 0, tell: Callable[[str], None] = lambda _: None) -> None:
+        """`tell` gets the reason when the wait begins."""
+        self.seconds = seconds
+        self._tell = tell
+        self._began: float | None = None
+
+    async def repeat(self, send: Callable[[], Awaitable[Result]]) -> Result:
+        """`send` must hold no turn once it has failed, or other jobs' transfers would wait too."""
+        while True:
+            try:
+                return await send()
+            except FailedError as error:
+                waited = 0 if self._began is None else time.monotonic() - self._began
+                if error.number not in NO_ROOM or waited >= self.seconds:
+                    raise
+                if self._began is None:
+                    self._began = time.monotonic()
+                    self._tell(str(error))
+            pause = min(waited / 4, _LONGEST_PAUSE_SECONDS, self.seconds - waited)
+            await asyncio.sleep(max(pause, _SHORTEST_PAUSE_SECONDS))
+
+
 class Outbound:
     """One file's failure does not stop the others: it is added to `failures`."""
 
-    def __init__(self, shadow: Shadow, files: Files, *, resuming: bool = False) -> None:
+    def __init__(self, shadow: Shadow, files: Files, room: RoomWait, *, resuming: bool) -> None:
         """`resuming`: an earlier startd may have sent some of the chunks."""
         self._shadow = shadow
+        self._room = room
         self._resuming = resuming
         self._files = files
         self.failures: list[TransferError] = []
@@ -62,7 +94,9 @@ class Outbound:
     async def send(self, outgoing: Sequence[Outgoing]) -> list[OutputFile]:
         """The entries for the job's last report."""
         folders = [item.file for item in outgoing if item.file.kind == "folder"]
-        in_report, small, large = _by_size([o for o in outgoing if o.file.kind != "folder"])
+        files = [item for item in outgoing if item.file.kind != "folder"]
+        # What rides in the report cannot be sent again.
+        in_report, small, large = _by_size(files, -1 if self._room.seconds else REPORT_BYTES)
         sent = await in_lanes(list(batches(small)), self._send_small)
         sent += await in_lanes(large, self._send_large)
         return folders + await self._read_whole(in_report) + [f for part in sent for f in part]
@@ -82,32 +116,40 @@ class Outbound:
         return whole
 
     async def _send_small(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
-        async with self._shadow.turn(sum(item.file.size for item in batch)):
-            whole = await self._read_whole(batch)
-            failed: Sequence[int] = ()
-            try:
+        whole: list[OutputFile] = []
+
+        async def send() -> None:
+            async with self._shadow.turn(sum(item.file.size for item in batch)):
+                whole[:] = whole or await self._read_whole(batch)
                 while not isinstance(await self._shadow.ask(Done, FinishOutputs, whole), Done):
                     pass  # it was damaged on the way
-            except FailedError as error:
-                self.failures.append(error.with_traceback(None))
-                failed = error.files or range(len(whole))
+
+        failed: Sequence[int] = ()
+        try:
+            await self._room.repeat(send)
+        except FailedError as error:
+            self.failures.append(error.with_traceback(None))
+            failed = error.files or range(len(whole))
         return [replace(file, data=None) for index, file in enumerate(whole) if index not in failed]
 
     async def _send_large(self, item: Outgoing) -> list[OutputFile]:
         try:
-            for _ in range(MAX_TRIES):
-                offsets = range(0, item.file.size, CHUNK_BYTES)
-                shares = await in_lanes(offsets, partial(self._send_chunk, item))
-                file = replace(item.file, checksum=checksum(shares))
-                async with self._shadow.turn(0):
-                    if isinstance(await self._shadow.ask(Done, FinishOutputs, [file]), Done):
-                        return [file]
-            raise keeps_changing()
+            return [await self._room.repeat(partial(self._send_in_chunks, item))]
         except OSError as error:
             self.failures.append(TransferError.reading(item.path, error))
         except FailedError as error:
             self.failures.append(error.with_traceback(None))
         return []
+
+    async def _send_in_chunks(self, item: Outgoing) -> OutputFile:
+        for _ in range(MAX_TRIES):
+            offsets = range(0, item.file.size, CHUNK_BYTES)
+            shares = await in_lanes(offsets, partial(self._send_chunk, item))
+            file = replace(item.file, checksum=checksum(shares))
+            async with self._shadow.turn(0):
+                if isinstance(await self._shadow.ask(Done, FinishOutputs, [file]), Done):
+                    return file
+        raise keeps_changing()
 
     async def _send_chunk(self, item: Outgoing, offset: int) -> int:
         size = min(CHUNK_BYTES, item.file.size - offset)
@@ -123,11 +165,12 @@ class Outbound:
         return await self._shadow.ask(Done, CheckOutput, file, chunk.offset, chunk.crc)
 
 
-def _by_size(items: Sequence[Outgoing]) -> tuple[list[Outgoing], list[Outgoing], list[Outgoing]]:
+def _by_size(
+    items: Sequence[Outgoing], room: int
+) -> tuple[list[Outgoing], list[Outgoing], list[Outgoing]]:
     """Those that ride in the report, those sent many to a message, and those sent in chunks."""
     in_report: list[Outgoing] = []
     small, large = [], []
-    room = REPORT_BYTES
     for item in items:
         if item.file.size <= room and len(in_report) < BATCH_FILES:
             in_report.append(item)

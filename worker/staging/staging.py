@@ -30,7 +30,7 @@ from .input_stream import InputStream
 from .inputs import Inbound
 from .layout import lay_out
 from .output_stream import OutputStream
-from .outputs import Outbound, Outgoing, note_ages
+from .outputs import Outbound, Outgoing, RoomWait, note_ages
 from .peek import peek
 from .selection import (
     Survey,
@@ -138,25 +138,31 @@ class Staging:
         await together([*parts, self._follow_input()] if self.note.feeds_stdin else parts)
 
     async def stage_out(
-        self, exit_status: Exit | None, *, only_streams: bool = False, partial_bytes: int = 0
+        self,
+        exit_status: Exit | None,
+        *,
+        only_streams: bool = False,
+        partial_bytes: int = 0,
+        room: RoomWait | None = None,
     ) -> tuple[OutputFile, ...]:
         """Send the outputs, once every process is gone; the result is for `Ended.outputs`.
 
         `only_streams` is for a job that was stopped: it returns stdout and stderr, and as many
         of its unfinished files as `partial_bytes` allows. The call can be repeated after a restart.
-        Small files travel inside the result.
+        Small files travel inside the result, unless they may wait for `room`.
         """
         if not self.layout.transfers:
             return ()
         if self.note.feeds_stdin and not only_streams:
             with holding(None):
                 await self._stdin.check_feeder()
-        outbound = Outbound(self.shadow, self.files, resuming=self._is_adopted)
+        room = room or RoomWait()
+        outbound = Outbound(self.shadow, self.files, room, resuming=self._is_adopted)
         with holding(None):
             is_wanted = not only_streams or partial_bytes > 0
             returns_files = is_wanted and wants_outputs(self._job, exit_status)
             core_dumped = exit_status is not None and exit_status.core_dumped
-            outgoing = await self._gather(outbound.failures, returns_files, core_dumped)
+            outgoing = await self._gather(outbound.failures, room, returns_files, core_dumped)
             if only_streams:
                 outgoing = _as_partial(outgoing, partial_bytes)
             if excuses_missing_outputs(self._job, exit_status):
@@ -234,14 +240,14 @@ class Staging:
             await self._stdin.follow()
 
     async def _gather(
-        self, failures: list[TransferError], returns_files: bool, core_dumped: bool
+        self, failures: list[TransferError], room: RoomWait, returns_files: bool, core_dumped: bool
     ) -> list[Outgoing]:
         job, scratch = self._job, self.layout.folder
         listed = job_files.listed_outputs(job) if returns_files else []
         whole_top = listed is None or (returns_files and core_dumped)
         unread = [entry.name for entry in self._inputs[:BATCH_FILES]] if whole_top else []
         seen = await survey(self.files, scratch, None if whole_top else listed, unread)
-        outgoing = await self._finish_streams(seen, failures)
+        outgoing = await self._finish_streams(seen, room, failures)
         if returns_files:
             inputs = set(self.note.inputs)
             found, missing = await select_outputs(
@@ -258,14 +264,16 @@ class Staging:
         note_ages(outgoing)
         return outgoing
 
-    async def _finish_streams(self, seen: Survey, failures: list[TransferError]) -> list[Outgoing]:
+    async def _finish_streams(
+        self, seen: Survey, room: RoomWait, failures: list[TransferError]
+    ) -> list[Outgoing]:
         """Complete those that are live, and return the others."""
         outgoing = []
         for stream in job_files.returned_streams(self._job):
             path = self.layout.stream(stream)
             try:
                 if stream in self._live:
-                    await self._live[stream].finish()
+                    await room.repeat(self._live[stream].finish)
                 elif stream == "stdout" or path != self.layout.stdout:
                     info = seen.files.get(posixpath.basename(path)) or await self.files.find(path)
                     file = OutputFile("", info.size if info else 0, kind=stream)

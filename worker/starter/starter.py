@@ -14,14 +14,22 @@ from ...shared.classad import ClassAd
 from ...shared.job.temporary import with_short_tmpdir
 from ...shared.job.terms import CannotStartError, deferred_until
 from ...shared.protocol.orders import Order
-from ...shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
+from ...shared.protocol.reports import (
+    MAX_DELAY_CHARACTERS,
+    Ended,
+    Exit,
+    Hold,
+    Progress,
+    Start,
+    Usage,
+)
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer.access import patiently
 from ...shared.transfer.errors import SHORTAGES
 from ..checkpoints.restarts import Restarts
 from ..containment.cell import Cell
 from ..containment.limits import naming_partial_outputs
-from ..staging import Staging, StagingError
+from ..staging import RoomWait, Staging, StagingError
 from ..universes.universe import Run
 from . import sandbox
 from .assignment import Assignment, Note
@@ -36,6 +44,8 @@ from .verdict import AGENT_DIED, LEASE_EXPIRED, Verdict, trouble
 # A phase or a job that is briefer than this is not worth a report or a look at its folder.
 _BRIEF_SECONDS = 1.0
 _SHORTAGE_SECONDS = 30
+# A briefer job runs again if its folder is full, which spares it a round trip at every end.
+_WORTH_WAITING_SECONDS = 5.0
 
 
 class Starter(Controls):
@@ -70,6 +80,7 @@ class Starter(Controls):
         self._start = note.start if note else None
         self._exit: Exit | None = None
         self._outputs: tuple[OutputFile, ...] = ()
+        self._output_delay = ""
         self._is_adopted = note is not None
         self._terms = terms = terms_of(job, slot)
         self.barrier = Barrier() if terms.is_parallel else None
@@ -88,7 +99,7 @@ class Starter(Controls):
         attempt = self.assignment.attempt
         contact = self.barrier.contact if self.barrier else None
         return self.ended or Progress(
-            attempt, self.phase, self._start, self._usage(), by_policy, contact=contact
+            attempt, self.phase, self._start, self._usage(), by_policy, contact, self._output_delay
         )
 
     def obey(self, order: Order) -> None:
@@ -259,10 +270,19 @@ class Starter(Controls):
     async def _stage_out(self, ended: JobExit) -> None:
         if self._restarts and self.may_save:
             await self._restarts.save_on_leaving(ended)
-        room = self.cell.limits.partial_bytes(self.job, self._verdict)
+        # Waiting for as long as the job ran takes the slot for no longer than a second run would.
+        ran = self.meter.latest.seconds
+        waits = ran >= _WORTH_WAITING_SECONDS and not self.is_stopping
         self._outputs = await self.staging.stage_out(
-            self._exit, only_streams=self.is_stopping, partial_bytes=room
+            self._exit,
+            only_streams=self.is_stopping,
+            partial_bytes=self.cell.limits.partial_bytes(self.job, self._verdict),
+            room=RoomWait(ran if waits else 0, self._report_delay),
         )
+
+    def _report_delay(self, reason: str) -> None:
+        self._output_delay = reason[:MAX_DELAY_CHARACTERS]
+        self._host.report(self)
 
     async def _interruptibly(self, work: Awaitable[None]) -> None:
         """Move the job's files, until that is done or the attempt is stopped."""

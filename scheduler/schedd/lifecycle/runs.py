@@ -4,7 +4,7 @@ from ....shared.eventlog.events import EventType
 from ....shared.host_address import host_address
 from ....shared.job import checkpoints, sweeps
 from ....shared.job.hold_codes import HoldCode
-from ....shared.job.output_names import NOTICE
+from ....shared.job.output_names import DELAY_REASON, NOTICE
 from ....shared.job.requests import larger_request
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
@@ -55,6 +55,10 @@ def progressed(change: Change, news: Progressed) -> Refusal | None:
         change.revise_attempt(by_policy=report.by_policy)
     if report.phase != before:
         _enter_phase(change, before, report.phase, report.usage)
+    if report.output_delay and not change.ad.string(DELAY_REASON):
+        change.ad.set(DELAY_REASON, report.output_delay)
+        notice = f"The job has ended, and its outputs wait for room: {report.output_delay}"
+        change.log(EventType.REMOTE_ERROR, **notice_details(notice, change.attempt.slot))
     accounting.note_quiet(change, report.usage.quiet_seconds if report.phase == "running" else 0)
     if report.usage.seconds >= 1 and accounting.note_usage(change, report.usage):
         change.log(EventType.IMAGE_SIZE, **accounting.size_details(change))
@@ -176,6 +180,7 @@ def _close(change: Change) -> bool:
     """
     assert change.attempt is not None
     was_offered = change.attempt.state in _UNHEARD_OF
+    change.forget(DELAY_REASON)
     growth.unpin_request(change)
     accounting.close_run(change)
     if change.status == JobStatus.REMOVED:

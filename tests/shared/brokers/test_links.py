@@ -176,7 +176,7 @@ def test_a_refused_subscription_is_not_taken_for_an_outage(brokers):
         async with connect_redis(brokers.negotiator.collector) as redis:
             await anext(listen(redis, "queue:*"))
 
-    with pytest.raises(KunturError, match="refuses a subscription"):
+    with pytest.raises(KunturError, match="Redis refuses a command"):
         asyncio.run(scenario())
 
 

@@ -63,3 +63,14 @@ def test_the_queues_size_is_bounded(reconfigurable_pool, tmp_path, setting):
     second = pool.submit(sweep, tmp_path)
     pool.run("condor_rm", cluster, second)
     pool.run("condor_rm", pool.submit(sweep, tmp_path))
+
+
+def test_a_million_ordinary_jobs_fit_the_least_default(reconfigurable_pool, tmp_path):
+    """Scaled down a thousandfold, from 1024 MiB."""
+    reconfigurable_pool.use(["MAX_QUEUE_MB_PER_OWNER = 1"])
+    name = "results/experiment_12/sample_$INT(Process,%07d)"
+    (tmp_path / "results/experiment_12").mkdir(parents=True)
+    lines = [f"{key} = {name}.{key}" for key in ("output", "error", "log")]
+    lines += [f"arguments = --seed $(Process) --input {name}.csv", "getenv = true", "hold = true"]
+    cluster = reconfigurable_pool.submit("\n".join([SLEEP, *lines, "queue 1000"]), tmp_path)
+    assert len(reconfigurable_pool.run("condor_q", cluster, "-af", "ProcId").stdout.split()) == 1000

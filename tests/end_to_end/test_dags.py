@@ -353,3 +353,13 @@ def test_a_chain_of_subdags_that_comes_back_to_its_start_fails(here):
     wait_until(lambda: "EXITING WITH STATUS 1" in here.read("x.dag.dagman.out"))
     assert "x.dag inside itself, which makes a cycle" in here.read("inner.dag.dagman.out")
     assert not here.read("link.dag.condor.sub")
+
+
+def test_subdags_nest_100_deep_and_no_deeper(here):
+    here.write("inner.dag", "SUBDAG EXTERNAL in innermost.dag")
+    here.write("innermost.dag", "JOB a step.sub")
+    outer = ", ".join(f'{{"/{level}.dag"}}' for level in range(99))
+    here.submit("SUBDAG EXTERNAL in inner.dag", "-append", f"+DAGManOuterDags = {{{outer}}}")
+    assert here.exit_code() == "1"
+    assert "nested deeper than the limit of 100" in here.read("inner.dag.dagman.out")
+    assert not here.read("innermost.dag.condor.sub")

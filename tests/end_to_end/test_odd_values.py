@@ -12,12 +12,17 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from redis import Redis
 from support.waiting import wait_until
+from support.web import Server
 
 import kuntur
 from kuntur.cli.commands import load_command
+from kuntur.cli.pool.home import Home
 from kuntur.cli.umbrella import kuntur as umbrella
 from kuntur.scheduler.schedd.requests.checks import check_edit
+from kuntur.shared.brokers.addresses import submit_account
+from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.client import Schedd
 from kuntur.shared.client.requests import EVERY_JOB, Selection
@@ -51,6 +56,7 @@ KINDS_OF_JOB = [
     "should_transfer_files = YES\ntransfer_executable = false\nlog_xml = true\nlog = xml.log",
     "universe = local\nnotification = always",
     "request_memory = auto\nmax_retries = 1\ncanary = 1",
+    "universe = parallel\nmachine_count = 2",
 ]
 SETTINGS = [
     "MAIL = /bin/true",
@@ -64,6 +70,20 @@ QUEUE_VIEWS = [
     *("-nobatch -cputime", "-nobatch -cumulative-time", "-better-analyze -limit 40"),
     *("-long -limit 20", "-json -limit 20", "-xml -limit 20", "-userlog log"),
 ]
+LIST_PAGES = ["/", "/machines", "/queue", "/history", "/parts/shares"]
+JOB_PAGES = [
+    *("/jobs/{}", "/jobs/{}/attributes", "/jobs/{}/graph", "/jobs/{}/files"),
+    *("/parts/why?job={}", "/parts/timeline/{}", "/parts/output/{}"),
+]
+# What a schedd that checked nothing may have stored.
+STORED = {
+    "CumulativeRemoteUserCpu": 'real("INF")',
+    "CoreSize": "1e30",
+    "StackSize": "1e30",
+    "DAG_NodesTotal": "1e30",
+    "KillSig": '"' + "9" * 5000 + '"',
+    "ConcurrencyLimits": '"' + "a" * 100_000 + '"',
+}
 
 
 def attributes_in_source():
@@ -205,6 +225,13 @@ class Trial:
         self.run("kuntur usage")
         assert kuntur.query() is not None
 
+    def browse(self, pool):
+        jobs = [f"{cluster}.0" for cluster in self.chance.sample(sorted(self.odd), 15)]
+        with Server(pool) as server:
+            client = server.client()
+            for page in [*LIST_PAGES, *(page.format(job) for job in jobs for page in JOB_PAGES)]:
+                assert client.get(page).status_code < 500, page
+
 
 @pytest.fixture
 def odd_pool(reconfigurable_pool, tmp_path, monkeypatch):
@@ -232,6 +259,7 @@ def test_odd_values_harm_no_daemon_and_no_command(odd_pool, by_edit):
         trial.add_short_jobs(names, by_edit)
         trial.release_and_wait()
         trial.look()
+        trial.browse(odd_pool)
 
         assert not trial.count(f"HoldReasonCode == {HoldCode.INTERNAL_ERROR}")
         schedd.act("hold", EVERY_JOB)
@@ -248,6 +276,44 @@ def test_odd_values_harm_no_daemon_and_no_command(odd_pool, by_edit):
         trial.look()
         trial.run("kuntur watch --patience 0 " + " ".join(map(str, trial.odd)))
         trial.release_and_wait()
+
+
+def test_a_dag_with_odd_values_runs_nodes_that_have_them(odd_pool):
+    def forced(value):
+        names = ["DAG_NodesTotal", "DAG_Status", "DAGMan_MaxJobs", "JobBatchName", "JobBatchId"]
+        names += ["DAGManOuterDags", "DAGManNodeRetry", "DAG_NodesDone", "KillSig"]
+        return [f"+{name} = {past_the_checks(name, value)}" for name in names]
+
+    values = random.Random(SEED).sample([each for each in ODD_VALUES if "$" not in each], 3)
+    for number, value in enumerate(values):
+        Path(f"{number}.sub").write_text(
+            "\n".join(["executable=/bin/true", *forced(value), "queue"])
+        )
+        Path(f"{number}.dag").write_text(f"JOB a {number}.sub\n")
+        appended = (word for line in forced(value) for word in ("-append", line))
+        odd_pool.run("condor_submit_dag", *appended, f"{number}.dag", cwd=Path.cwd())
+        odd_pool.run("condor_q", "-dag")
+    for number in range(len(values)):
+        odd_pool.run("condor_wait", "-wait", 100, Path(f"{number}.dag.dagman.log").absolute())
+        assert "EXITING WITH STATUS 0" in Path(f"{number}.dag.dagman.out").read_text()
+
+
+def test_daemons_start_on_a_queue_that_holds_what_is_now_refused(odd_pool):
+    keys = QueueKeys(odd_pool.run("condor_status", "-schedd", "-af", "Name").stdout.strip())
+    with Schedd() as schedd:
+        trial = Trial(schedd, SEED)
+        clusters = [trial.submit(kind) for kind in KINDS_OF_JOB]
+    account = Home(odd_pool.home).credentials(submit_account(keys.name))
+    with Redis.from_url(Credentials.read(account).queue, protocol=2) as redis:
+        for cluster in clusters:
+            redis.hset(keys.job(cluster, 0), mapping=STORED)
+    odd_pool.use(SETTINGS, restart=["schedd", "shadow"])
+    with Schedd() as trial.schedd:
+        assert trial.count("CoreSize > 1e29") == len(clusters)
+        trial.run("condor_q")
+        trial.release_and_wait()
+        wait_until(lambda: len(trial.past(*clusters)) == len(clusters), "the jobs to end")
+        assert {job.text("ExitCode") for job in trial.past(*clusters)} == {"0"}
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,11 @@ def mask(text: str) -> str:
 
 
 def mask_all(texts: list[str]) -> list[str]:
-    return list(map(mask, texts)) if "" in texts or _SYNTAX.search("".join(texts)) else texts
+    if _SYNTAX_BUT_SPACE.search(joined := "".join(texts)):
+        return list(map(mask, texts))
+    if " " in joined or "" in texts:
+        return [text.replace(" ", SPACE) or EMPTY for text in texts]
+    return texts
 
 
 def is_masked(text: str) -> bool:

@@ -90,13 +90,16 @@ class FileNames:
             text = job.get(attribute) or cluster.ad.get(attribute, _NULL)
             if text == _NULL:
                 continue
-            folder, slash, name = text[1:-1].rpartition("/")
-            known = context.known_folders.get(folder + slash)
-            if known is None or name in known[0] or name in known[1] or "\\" in name:
+            start = text.rfind("/") + 1 or 1
+            known, name = context.known_folders.get(text[1:start]), text[start:-1]
+            if (
+                known is None
+                or name in known[1]
+                or "\\" in name
+                or known[0].setdefault(name, job) is not job
+            ):
                 is_live = (job.get(live) or cluster.ad.get(live)) == "true"
                 self._settle_stream(cluster, context, key, string_of(text), is_live)
-            else:
-                known[0][name] = job
         if context.listed:
             self._settle_listed(context, job)
 

@@ -426,9 +426,9 @@ def _is_footnote(row: Record, above: Record) -> bool:
 
 
 def _has_units(rows: list[Record]) -> bool:
-    """Whether the first row has only words, and those above numbers."""
+    """Whether the first row has only dashes, or words above numbers."""
     filled = [at for at, cell in enumerate(rows[0].cells) if data.unmask(cell) not in ("", "-")]
-    return 0 < len(filled) < len(rows[0].cells) and all(
+    return len(filled) < len(rows[0].cells) and all(
         _number(rows[0].cells[at]) is None
         and all(_number(row.cells[at]) is not None for row in islice(rows, 1, 20))
         for at in filled

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -37,6 +38,17 @@ def test_text_file_and_mapping_describe_the_same_jobs(here):
         assert jobs == [JobId(jobs[0].cluster, 0), JobId(jobs[0].cluster, 1)]
         done = kuntur.wait(jobs, timeout=60, attributes=["Colour", "exitcode"])
         assert done == [{"Colour": "red", "exitcode": 0}] * 2
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_pwd_names_the_folder_in_which_a_job_runs(here, monkeypatch, transfer):
+    monkeypatch.setenv("PWD", "/")
+    # A shell would mend a stale PWD by itself.
+    code = "import os; print(os.path.samefile(os.environ['PWD'], '.'))"
+    keys = {"executable": sys.executable, "arguments": ["-c", code], "getenv": True}
+    keys |= {"output": "out", "should_transfer_files": transfer}
+    kuntur.wait(kuntur.submit(TRUE | keys), timeout=60)
+    assert (here / "out").read_text() == "True\n"
 
 
 def test_each_entry_of_a_list_is_one_word(here):

@@ -215,6 +215,7 @@ def test_a_heading_that_is_no_macro_name_is_named(tmp_path):
         ("sample,dose\ns1,5\ns2,7\nTotal,12\n", WORDS, 2, "line 4: `Total,12` is the total"),
         ("sample,dose\ns1,5\ntotal,7\n", WORDS, 2, "if it is a total"),
         ("sample,dose\n,mg\ns1,5\n", WORDS, 2, "if it holds units"),
+        ("sample,dose\n,-\ns1,5\n", WORDS, 2, "if it holds units"),
         ("sample,dose\n#s1,5\n", WORDS, 1, "if it is a comment"),
         ("sample dose\ns1 -n 5\n", WORDS, 1, "dose = -n 5"),
         ("sample,dose\ns1,5\ns2 7\n", WORDS, 2, "line 3: `s2 7` has no commas"),

@@ -22,10 +22,11 @@ from ...shared.job.arguments import QuotingError
 from ...shared.job.checkpoints import continues_output
 from ...shared.job.hold_codes import HoldCode
 from ...shared.job.launch import JOB_AD_FILE, command_line, kill_signal, launch_environment
-from ...shared.job.output_names import earlier_copies, earlier_copy, is_success, umask_of
+from ...shared.job.output_names import earlier_copies, umask_of
 from ...shared.job.terms import CannotStartError, deferred_until, stack_bytes, vacate_seconds
 from ...shared.protocol.orders import Wish
 from ...shared.protocol.reports import Ended, Exit, Hold, Phase, Progress, Report, Start, Usage
+from ...shared.transfer.earlier_results import settle_streams
 from .job import Job
 
 _SUBMIT_HOST_AD = ClassAd({"MachineMaxVacateTime": "600"})
@@ -56,19 +57,22 @@ class LocalRun:
             if adopted or await self._begin():
                 self._start = Start(time.time(), self._attempt.slot, self._scratch, {})
                 self.obey(self._wish)
-                self._report(self._conclusion(await self._agent.wait(self._key)))
+                ended = self._conclusion(await self._agent.wait(self._key))
             else:
-                self._report(Ended(number, "refused", _VACATED))
+                ended = Ended(number, "refused", _VACATED)
         except CannotStartError as error:
-            self._report(Ended(number, "failed", hold=Hold(error.code, error.subcode, str(error))))
+            ended = Ended(number, "failed", hold=Hold(error.code, error.subcode, str(error)))
         except OSError as error:
-            self._report(Ended(number, "broken", str(error)))
+            ended = Ended(number, "broken", str(error))
         except Exception as error:
             hold = fault_hold(error, job=str(self._job.id), attempt=number)
-            self._report(Ended(number, "failed", hold=hold))
+            ended = Ended(number, "failed", hold=hold)
         finally:
             if self._kill_timer:
                 self._kill_timer.cancel()
+        ended.is_removed = self._job.attempt is not None and self._job.attempt.is_removed
+        ended.notice = await settle_streams(self._agent, self._job.ad, self._streams(), ended)
+        self._report(ended)
 
     def obey(self, wish: Wish) -> None:
         self._wish = wish
@@ -179,7 +183,5 @@ class LocalRun:
             return Ended(number, "broken", "the agent that ran the job died", start, usage=usage)
         if self._stopping.is_set():
             return Ended(number, "evicted", _VACATED, start, usage=usage)
-        if is_success(job := self._job.ad, ended.code):
-            self._agent.discard_later([earlier_copy(path, job) for path in self._streams()])
         exit = Exit(ended.code, ended.signal, ended.core_dumped)
         return Ended(number, "exited", start=start, exit=exit, usage=usage)

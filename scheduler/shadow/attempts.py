@@ -53,6 +53,10 @@ class JobFiles:
         self._owner = owner
         self._journal = journal
 
+    @property
+    def has_streamed(self) -> bool:
+        return bool(self._journal.written_in_place())
+
     @cached_property
     def inputs(self) -> InputServer:
         return InputServer(self._ad, self._owner)

@@ -1,6 +1,7 @@
 """Which outputs a machine may return, and where each belongs. The stored job alone decides."""
 
 import errno
+import posixpath
 from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -26,6 +27,7 @@ class Destination(NamedTuple):
     path: str
     is_remapped: bool = False  # by its own name, so that it goes inside a folder at `path`
     is_folder: bool = False  # whether the job wrote `path` with a slash at its end
+    within: str = ""  # if the machine chose the end of `path`: the folder that the job named
 
 
 class Destinations:
@@ -47,11 +49,23 @@ class Destinations:
                 self._remapped(place, "").path if place else self._streams[file.kind]
             )
         if file.is_partial:
-            return Destination(in_iwd(self._job, f"{partial_folder(self._job)}/{file.name}"))
-        for prefix in [file.name, *reversed(parents(file.name))]:
+            return self._beneath(partial_folder(self._job), file.name)
+        longest_first = [file.name, *reversed(parents(file.name))]
+        for prefix in longest_first:
             if prefix in self._remaps:
                 return self._remapped(self._remaps[prefix], file.name[len(prefix) + 1 :])
-        return Destination(in_iwd(self._job, file.name))
+        for prefix in longest_first:
+            if prefix in (self._listed or ()) or prefix in self._above_listed:
+                return self._beneath(prefix, file.name[len(prefix) + 1 :])
+        return self._beneath("", file.name)
+
+    def _beneath(self, named: str, rest: str) -> Destination:
+        folder = in_iwd(self._job, named)
+        return (
+            Destination(posixpath.join(folder, rest), within=folder)
+            if rest
+            else Destination(folder)
+        )
 
     @cached_property
     def _streams(self) -> dict[Stream, str]:
@@ -78,5 +92,5 @@ class Destinations:
             scheme = place.partition(":")[0]
             raise TransferError(errno.EPROTONOSUPPORT, f"outputs cannot be sent to {scheme} URLs")
         if rest and place != job_files.NULL:
-            return Destination(in_iwd(self._job, f"{place}/{rest}"))
+            return self._beneath(place, rest)
         return Destination(in_iwd(self._job, place), True, place.endswith("/"))

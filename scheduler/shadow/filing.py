@@ -8,17 +8,24 @@ from itertools import count
 from typing import NamedTuple
 from urllib.parse import quote
 
+from ...shared.agent.types import FileInfo
 from ...shared.classad import ClassAd
 from ...shared.job import gangs
-from ...shared.job.checkpoints import continues_output
 from ...shared.job.ids import JobId
 from ...shared.job.outcomes import ORIGINAL_CLUSTER, ORIGINAL_PROC
-from ...shared.job.output_names import earlier_copy, is_success, job_tag, with_tag
+from ...shared.job.output_names import earlier_copy, own_tag, stopped_copy, with_tag
 from ...shared.protocol.reports import Ended
 from ...shared.protocol.shadow import Rename
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, patiently
+from ...shared.transfer.earlier_results import (
+    gives_way,
+    has_succeeded,
+    is_cut_short,
+    settle_streams,
+    stopped_notice,
+)
 from ...shared.transfer.errors import TransferError
 from .claims import Claims
 from .journal import Journal, Place
@@ -57,26 +64,31 @@ class Filing:
         logs = await self._logs_among([each.place.final for each in files])
         # One step for all, or two jobs could each get half of a data file and its index.
         taken = logs | self._others_among([each.place.final for each in files])
-        named = choose_names(files, taken.union(streamed), self._tag())
-        renames = {}
+        named = choose_names(files, taken.union(streamed), own_tag(self._job))
+        notices = [await settle_streams(self._files.agent, self._job, streamed, report)]
+        renames, stopped = {}, []
         for final, output in named.items():
-            if temporary := await self._source_of(final, output, report):
-                renames[final] = temporary
+            if not output.is_stream:
+                renames[final] = output.place.temporary
+            elif not await self._leaves_alone(final, output, report):
+                renames[final] = await self._joined(final, output)
+            elif output.file.size:
+                stopped.append(final)
         # What a joined file replaces is the job's own, and lives on in it.
         replaced = [
             path for path, source in renames.items() if source == named[path].place.temporary
         ]
-        self._needless = [*{each.place.temporary for each in files}.difference(renames.values())]
-        if report.outcome == "exited" and report.exit and is_success(self._job, report.exit.code):
-            kept = [*streamed, *(renames if "LastRemoteHost" in self._job else ())]
-            self._needless += [earlier_copy(path, self._job) for path in kept]
-        else:
+        if not has_succeeded(self._job, report):
             await self._keep_earlier(replaced)
-        moved = [(named[path].place.final, path) for path in renames]
+        moved = [(named[path].place.wanted or named[path].place.final, path) for path in renames]
+        notices += [stopped_notice(self._job, stopped), _notice([m for m in moved if m[0] != m[1]])]
+        renames |= {stopped_copy(path, self._job): named[path].place.temporary for path in stopped}
+        self._needless = [*{each.place.temporary for each in files}.difference(renames.values())]
+        self._needless += self._left_by_earlier_runs(named, report)
         return (
             [(each.place.temporary, each.place.final) for each in folders]
             + [(temporary, final) for final, temporary in renames.items()],
-            _notice([(wanted, got) for wanted, got in moved if wanted != got]),
+            ". ".join(filter(None, notices)),
         )
 
     async def tidy_up(self) -> None:
@@ -85,9 +97,12 @@ class Filing:
             with suppress(OSError):
                 await patiently(lambda: self._files.agent.discard(self._needless))
 
-    def _tag(self) -> str:
-        tag = job_tag(self._job.integer("ClusterId"), self._job.integer("ProcId"))
-        return f"{tag}.node{node}" if (node := self._job.integer(gangs.NODE)) else tag
+    def _left_by_earlier_runs(self, named: dict[str, Landed], report: Ended) -> list[str]:
+        job = self._job
+        if "LastRemoteHost" not in job or is_cut_short(report):
+            return []
+        copies = [earlier_copy(path, job) for path in named] if has_succeeded(job, report) else []
+        return copies + [stopped_copy(path, job) for path in named if named[path].is_stream]
 
     def _others_among(self, paths: list[str]) -> set[str]:
         job = self._job
@@ -122,37 +137,40 @@ class Filing:
         except OSError as error:
             raise TransferError.writing(first, error) from error
 
-    async def _source_of(self, final: str, output: Landed, report: Ended) -> str | None:
-        """The temporary file that is to become `final`; None if that should stay as it is."""
-        if not output.is_stream:
-            return output.place.temporary
+    async def _leaves_alone(self, final: str, stream: Landed, report: Ended) -> bool:
+        """Whether the file at `final` stays as it is, because the run was stopped."""
+        if not is_cut_short(report) or (stream.file.size and not gives_way(self._job, report)):
+            return False
+        present = await self._find(final)
+        return present is not None and present.size > 0
+
+    async def _find(self, final: str) -> FileInfo | None:
         try:
-            if continues_output(self._job):
-                return await self._joined(final, output)
-            has_nothing_to_say = report.outcome != "exited" and not output.file.size
-            if has_nothing_to_say and await self._files.find(final):
-                return None
+            return await self._files.find(final)
         except OSError as error:
             raise TransferError.writing(final, error) from error
-        return output.place.temporary
 
     async def _joined(self, final: str, output: Landed) -> str:
+        """The temporary file with this run's text, after that of the job's earlier runs."""
         temporary = output.place.temporary
-        present = await self._files.find(final) if adds_to_earlier_run(self._job) else None
+        present = await self._find(final) if adds_to_earlier_run(self._job) else None
         # If no earlier run got to return the file, it is not this job's.
         if present is None or present.mtime_ns < self._job.integer("QDate") * 10**9:
             return temporary
         key = f"joined {output.file.kind}"
-        if key not in self._journal.places:
-            self._journal.add({key: Place(temporary_in(posixpath.dirname(final)), final)})
-        joined = self._journal.places[key].temporary
-        await patiently(partial(self._files.agent.concatenate, [final, temporary], joined))
+        try:
+            if key not in self._journal.places:
+                self._journal.add({key: Place(temporary_in(posixpath.dirname(final)), final)})
+            joined = self._journal.places[key].temporary
+            await patiently(partial(self._files.agent.concatenate, [final, temporary], joined))
+        except OSError as error:
+            raise TransferError.writing(final, error) from error
         return joined
 
     async def _keep_earlier(self, paths: list[str]) -> None:
         if pairs := [(path, earlier_copy(path, self._job)) for path in paths]:
             try:
-                await patiently(lambda: self._files.agent.keep_earlier(pairs, is_renamed_over=True))
+                await patiently(lambda: self._files.agent.keep_earlier(pairs))
             except OSError as error:
                 raise TransferError.writing(error.filename or paths[0], error) from error
 
@@ -168,7 +186,7 @@ def choose_names(outputs: Sequence[Landed], taken: Collection[str], tag: str) ->
             not file.size or (file.size, file.checksum) == (first.size, first.checksum)
         ):
             continue
-        if final in taken or final in named or output.place.is_protected:
+        if final in taken or final in named:
             displaced.append(output)
         else:
             named[final] = output
@@ -180,7 +198,10 @@ def choose_names(outputs: Sequence[Landed], taken: Collection[str], tag: str) ->
 
 
 def _notice(moved: Sequence[tuple[str, str]]) -> str:
-    told = [f"{wanted} is kept as {posixpath.basename(got)}" for wanted, got in moved[:_MOST_NAMED]]
+    told = [
+        f"{wanted} is kept as {got.removeprefix(posixpath.dirname(wanted) + '/')}"
+        for wanted, got in moved[:_MOST_NAMED]
+    ]
     if len(moved) > _MOST_NAMED:
         told.append(f"and {len(moved) - _MOST_NAMED} more likewise")
     return f"The name of an output was taken: this job's {'; '.join(told)}" if told else ""

@@ -21,7 +21,7 @@ class Place(NamedTuple):
     final: str  # a folder's ends in a slash
     mode: int | None = None  # overrides the one that the machine gives
     start: int = 0  # of this attempt's part, in a file that is written in place
-    is_protected: bool = False  # `final` is a link to a file that the owner may not replace
+    wanted: str = ""  # its own path, if a link there may not be followed
     time_ns: int = 0  # when the attempt's first output arrived, which is its newest one's time
 
 

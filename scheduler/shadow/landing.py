@@ -10,7 +10,7 @@ from zlib import crc32
 
 from ...shared.agent.contents import Whole, set_mode, set_time
 from ...shared.classad import ClassAd
-from ...shared.job.output_names import umask_of
+from ...shared.job.output_names import own_tag, umask_of
 from ...shared.protocol.transfer import Chunk, OutputFile
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Use, patiently
@@ -40,7 +40,7 @@ class Landing:
         is_contained = job.boolean("WantDocker") or job.boolean("WantContainer")
         self._mask = umask_of(job) if is_contained else 0
         self._destinations = Destinations(job)
-        self.placer = Placer(owner.files, self._iwd, umask_of(job))
+        self.placer = Placer(owner.files, self._iwd, umask_of(job), own_tag(job))
         self._landed: dict[str, tuple[int, int]] = {}  # size and checksum
         self._most_bytes = job_files.byte_limit(job, "MaxTransferOutputMB")
         self._sizes: dict[str, int] = {}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ...shared.agent.contents import Look, not_a_file
 from ...shared.agent.types import FileInfo
+from ...shared.job.output_names import with_tag
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer.access import Files, for_each, patiently
 from ...shared.transfer.errors import os_error
@@ -16,21 +17,27 @@ from .journal import Place
 
 
 class Placer:
-    """It only looks: missing folders are made by the commit. The owner's links are followed."""
+    """It only looks: missing folders are made by the commit.
 
-    def __init__(self, files: Files, iwd: str, umask: int) -> None:
+    The owner's links are followed, but a name that the machine chose stays in the job's folder.
+    """
+
+    def __init__(self, files: Files, iwd: str, umask: int, tag: str) -> None:
+        self._tag = tag
         self.allows_missing_folders = True
         self._files = files
         self._stream_mode = 0o666 & ~umask
         # A job's own folder is not made again if it has been removed.
         self._exists = {iwd: True, "/": True}
-        self._seen: dict[Look, FileInfo | OSError] = {}
+        self._seen: dict[Look, FileInfo | OSError | None] = {}
 
     async def look_ahead(self, outputs: Iterable[tuple[OutputFile, Destination]]) -> None:
         """Ask in one call for all that `place` usually needs to know."""
         wanted: dict[Look, None] = {}
         for file, destination in outputs:
-            wanted[Look(destination.path, follow_links=file.kind == "folder")] = None
+            wanted[Look(destination.path, follow_links=False)] = None
+            if file.kind == "folder":
+                wanted[Look(destination.path)] = None
             if (folder := posixpath.dirname(destination.path)) not in self._exists:
                 wanted[Look(folder)] = None
         looks = list(wanted)
@@ -38,11 +45,14 @@ class Placer:
         self._seen = dict(zip(looks, seen, strict=True))
 
     async def place(self, file: OutputFile, destination: Destination) -> Place:
-        path = destination.path
-        if path == NULL:
+        if destination.path == NULL:
             return Place("", NULL)
+        path = await self._confined(destination)
         if file.kind == "folder":
-            return await self._place_folder(path)
+            # Beside a link, a folder is made only for the files that go into it.
+            is_diverted = path != destination.path
+            return Place("", path + "/") if is_diverted else await self._place_folder(path)
+        wanted = destination.path if path != destination.path else ""
         final, present = await self._resolve(path)
         is_folder = destination.is_folder or (present is not None and present.kind == "folder")
         if destination.is_remapped and is_folder:
@@ -55,8 +65,25 @@ class Placer:
         mode = None if file.kind == "file" else present.mode if present else self._stream_mode
         agent = self._files.agent
         if final != path and not await patiently(lambda: agent.may_replace(final)):
-            return Place(await self._temporary_for(path), path, mode, is_protected=True)
-        return Place(await self._temporary_for(final), final, mode)
+            final, wanted = with_tag(path, self._tag), wanted or path
+        return Place(await self._temporary_for(final), final, mode, wanted=wanted)
+
+    async def _confined(self, destination: Destination) -> str:
+        """Its path, with a tag on each name that is a link out of the folder that the job named."""
+        if not (path := destination.within):
+            return destination.path
+        for name in destination.path[len(path) :].lstrip("/").split("/"):
+            path = posixpath.join(path, name)
+            while await self._leads_out(path, destination.within):
+                path = with_tag(path, self._tag)
+        return path
+
+    async def _leads_out(self, path: str, folder: str) -> bool:
+        present = await self._find(Look(path, follow_links=False))
+        if present is None or present.kind != "link":
+            return False
+        target, top = await self._files.real_path(path), await self._files.real_path(folder)
+        return target != NULL and posixpath.commonpath([target, top]) != top
 
     async def _place_folder(self, path: str) -> Place:
         present = await self._find(Look(path))
@@ -85,9 +112,9 @@ class Placer:
                 raise os_error(errno.ENOENT)
 
     async def _find(self, look: Look) -> FileInfo | None:
-        seen = self._seen.get(look)
-        if seen is None:
-            return await self._files.find(look.path, follow_links=look.follow_links)
+        if look not in self._seen:
+            self._seen[look] = await self._files.find(look.path, follow_links=look.follow_links)
+        seen = self._seen[look]
         if isinstance(seen, FileNotFoundError):
             return None
         if isinstance(seen, OSError):

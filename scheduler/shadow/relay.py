@@ -84,6 +84,8 @@ async def _land(job: JobFiles, report: Ended) -> Relayed | None:
     """None if it may go better when the machine repeats its report."""
     outputs: list[Landed] = []
     failure: TransferError | None = None
+    if job.has_streamed:
+        await job.streams.close()
     if report.is_removed:  # whoever removed the job may have tidied its folders away too
         job.landing.placer.allows_missing_folders = False
     for batch in batches(report.outputs):
@@ -106,7 +108,7 @@ async def _land(job: JobFiles, report: Ended) -> Relayed | None:
         )
     if not renames:
         await job.filing.tidy_up()
-    return Relayed(job.machine, replace(report, notice=notice), tuple(renames))
+    return Relayed(job.machine, replace(report, notice=notice or report.notice), tuple(renames))
 
 
 def _failed(job: JobFiles, report: Ended, failure: TransferError) -> Ended:

@@ -33,6 +33,7 @@ class Streams:
         self._files = files
         self._journal = journal
         self._writing = asyncio.Lock()
+        self._is_closed = False
 
     async def write(self, request: WriteStream) -> Answer:
         path = self._paths.get(request.stream)
@@ -40,6 +41,8 @@ class Streams:
             raise TransferError(errno.EACCES, f"the job does not stream its {request.stream}")
         key = LIVE_KEYS[request.stream]
         async with self._writing:
+            if self._is_closed:
+                return Done()
             try:
                 if key not in self._journal.places:
                     await patiently(partial(self._prepare, path))
@@ -50,12 +53,16 @@ class Streams:
             except OSError as error:
                 raise TransferError.writing(path, error) from error
 
+    async def close(self) -> None:
+        """Call at the attempt's end, lest a late chunk land in a file that has been restored."""
+        async with self._writing:
+            self._is_closed = True
+
     async def _prepare(self, path: str) -> None:
         agent = self._files.agent
-        if not self._appends:
-            await agent.keep_earlier([(path, earlier_copy(path, self._job))])
         await agent.stat(job_files.in_iwd(self._job, ""))  # if removed, it is not made again
-        await agent.create_output(path, umask_of(self._job))
+        copy = None if self._appends else earlier_copy(path, self._job)
+        await agent.begin_output(path, copy, umask_of(self._job))
 
     def _begin(self, descriptor: int) -> int:
         """Where this attempt's part starts. Done once, however often its first chunk comes."""

@@ -78,19 +78,27 @@ class Agent:
         may: bool = await self._link.call("may_replace", path)
         return may
 
-    async def create_output(self, path: str, umask: int) -> None:
-        """Make a missing file, and its missing folders, as a user with this umask would."""
-        await self._link.call("create_output", path, umask)
+    async def begin_output(self, path: str, copy: str | None, umask: int) -> None:
+        """Prepare a file that a run writes in place, keeping its bytes as `copy` if it has any.
 
-    async def keep_earlier(
-        self, pairs: Sequence[tuple[str, str]], *, is_renamed_over: bool = False
-    ) -> None:
-        """For each (path, copy), keep the file's bytes as `copy`, unless it has none.
+        A missing file and its folders are made as by a user with this umask. Safe to repeat.
+        """
+        await self._link.call("begin_output", path, copy, umask)
+
+    async def keep_earlier(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """For each (path, copy), keep a file that is about to be renamed over, unless it is empty.
 
         An existing copy stays as it is, so this is safe to repeat. Afterwards the file may be gone.
-        With `is_renamed_over` the caller will not write into it, so a hard link can be the copy.
         """
-        await self._link.call("keep_earlier", pairs, is_renamed_over)
+        await self._link.call("keep_earlier", pairs)
+
+    async def restore_earlier(self, files: Sequence[tuple[str, str, str]]) -> list[str]:
+        """Undo `begin_output` for each (path, copy, stopped) that no other job has written since.
+
+        What the run wrote goes to `stopped`. Returns the paths to which it had written anything.
+        """
+        moved: list[str] = await self._link.call("restore_earlier", files)
+        return moved
 
     async def discard(self, paths: Sequence[str]) -> None:
         """Remove those of the files that can be removed."""
@@ -133,7 +141,7 @@ class Agent:
         return used
 
     async def append(self, path: AnyPath, content: bytes, umask: int | None = None) -> None:
-        """Add to the end of a file, creating it if need be: with a `umask`, as `create_output`."""
+        """Add to the end of a file, creating it if need be: with a `umask`, as `begin_output`."""
         await self._link.call("append", os.fspath(path), content, umask)
 
     async def appended_tail(self, path: AnyPath, limit: int) -> bytes:
@@ -229,9 +237,11 @@ class Agent:
         """Set these jobs' lease deadlines, in `boot_time`."""
         self._link.tell("renew", dict(leases))
 
-    def discard_later(self, paths: Sequence[str]) -> None:
-        """`discard`, without waiting for it."""
-        self._link.tell("discard", paths)
+    def release_outputs(
+        self, files: Sequence[tuple[str, str, str]], *, has_succeeded: bool
+    ) -> None:
+        """Give up `restore_earlier` for these files. Only a success deletes the copies."""
+        self._link.tell("release_outputs", files, has_succeeded)
 
     def forget(self, key: str) -> None:
         """Drop the job's record. If it still runs, it is killed first."""

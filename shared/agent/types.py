@@ -89,7 +89,7 @@ class Launch(NamedTuple):
     cgroups: Sequence[int] = ()
     stack_bytes: int | None = None  # like `core_bytes`
     umask: int = 0o022  # the job's, and for a missing stdout or stderr and its folders
-    # For stdout and stderr, as (absolute path, copy): see `Agent.keep_earlier`.
+    # For stdout and stderr, as (absolute path, copy): see `Agent.begin_output`.
     earlier_copies: Sequence[tuple[str, str]] = ()
     isolation: Isolation | None = None
     oom_score_adj: int = 200  # above the agent's, so that the kernel kills the job first

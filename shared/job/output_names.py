@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from zlib import crc32
 
 from ..classad import ClassAd
+from .gangs import NODE
 
 UMASK, USUAL_UMASK = "JobUmask", 0o022
 # Set by submit for a job that would write another's listed outputs if it ran in place.
@@ -40,6 +41,12 @@ def job_tag(cluster: int, proc: int) -> str:
     return f"job{cluster}.{proc}"
 
 
+def own_tag(job: ClassAd) -> str:
+    """For an output of this job, or of this node of it, whose name is taken."""
+    tag = job_tag(job.integer("ClusterId"), job.integer("ProcId"))
+    return f"{tag}.node{node}" if (node := job.integer(NODE)) else tag
+
+
 def partial_folder(job: ClassAd) -> str:
     """Beneath Iwd: where the files of a job that was stopped at a limit go."""
     return f"{job_tag(job.integer('ClusterId'), job.integer('ProcId'))}.partial"
@@ -47,9 +54,12 @@ def partial_folder(job: ClassAd) -> str:
 
 def earlier_copy(path: str, job: ClassAd) -> str:
     """Where the file that was at `path` is kept until the job has succeeded."""
-    folder, name = posixpath.split(path)
-    tag = f"before-{job.integer('ClusterId')}.{job.integer('ProcId')}"
-    return _fitted(folder, name, f"{name}.{tag}", tag)
+    return _hidden_beside(path, "before", job)
+
+
+def stopped_copy(path: str, job: ClassAd) -> str:
+    """Where a stopped run's stdout or stderr goes if an earlier file keeps `path`."""
+    return _hidden_beside(path, "stopped", job)
 
 
 def earlier_copies(paths: Iterable[str], job: ClassAd) -> list[tuple[str, str]]:
@@ -59,6 +69,13 @@ def earlier_copies(paths: Iterable[str], job: ClassAd) -> list[tuple[str, str]]:
 def is_success(job: ClassAd, exit_code: int | None) -> bool:
     """Whether a run that ended by itself may replace earlier results for good."""
     return exit_code == job.integer("JobSuccessExitCode")
+
+
+def _hidden_beside(path: str, word: str, job: ClassAd) -> str:
+    """A name that matches neither `*` nor `*.out`, so that no script takes it for a result."""
+    folder, name = posixpath.split(path)
+    tag = f"{word}-{job.integer('ClusterId')}.{job.integer('ProcId')}"
+    return _fitted(folder, f".{name}", f".{name}.{tag}", tag)
 
 
 def _fitted(folder: str, name: str, wanted: str, tag: str) -> str:

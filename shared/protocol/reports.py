@@ -99,7 +99,7 @@ class Ended(Message):
     outputs: tuple[OutputFile, ...] = ()  # sent already, and to be committed
     checkpointed: bool = False  # the job's checkpoint is of the moment at which it was stopped
     is_removed: bool = False  # it was stopped because its job is being removed
-    notice: str = ""  # from the shadow: the outputs that get other names than their own
+    notice: str = ""  # the outputs that get other names than their own
 
 
 class Peeked(Message):

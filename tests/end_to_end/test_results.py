@@ -48,21 +48,40 @@ def texts(folder, pattern):
 @in_every_way
 def test_a_removed_run_keeps_the_earlier_output(start, pool, tmp_path, way):
     write_files(tmp_path, {"out": "good"})
-    cluster = start("echo half; touch $HERE/started; sleep 200", way, "output = out")
+    script = "echo half; echo why >&2; touch $HERE/started; sleep 200"
+    cluster = start(script, way, "output = out", "error = out")
     wait_until((tmp_path / "started").exists, "the start")
     pool.run("condor_rm", cluster)
-    kept = {"out": "half\n", f"out.before-{cluster}.0": "good"}
     wait_until(lambda: not pool.run("condor_q", cluster, "-af", "ProcId").stdout, "the removal")
-    assert texts(tmp_path, "out*") == kept
+    stopped = f".out.stopped-{cluster}.0"
+    assert texts(tmp_path, "*out*") == {"out": "good", stopped: "half\nwhy\n"}
+    assert stopped in (tmp_path / "log").read_text()
+    assert not texts(tmp_path, ".kuntur-*")
+
+
+@in_every_way
+def test_a_held_run_keeps_the_earlier_error_until_the_job_ends(start, pool, tmp_path, way):
+    write_files(tmp_path, {"err": "good"})
+    script = "[ -e $HERE/started ] && echo new >&2 && exit; echo half >&2; touch $HERE/started"
+    cluster = start(f"{script}; sleep 200", way, "error = err", "output = /dev/null")
+    wait_until((tmp_path / "started").exists, "the start")
+    pool.run("condor_hold", cluster)
+    kept = {"err": "good", f".err.stopped-{cluster}.0": "half\n"}
+    wait_until(lambda: "is kept as" in (tmp_path / "log").read_text(), "the run's end")
+    wait_until(lambda: texts(tmp_path, "*err*") == kept, "the earlier file")
+    pool.run("condor_release", cluster)
+    pool.run("condor_wait", "-wait", 150, "log", cwd=tmp_path)
+    wait_until(lambda: texts(tmp_path, "*err*") == {"err": "new\n"}, "the copies' removal")
+    assert pool.run("condor_history", cluster, "-af", "OutputNotice").stdout == "undefined\n"
 
 
 @in_every_way
 def test_only_a_success_replaces_the_earlier_output_for_good(run, tmp_path, way):
     write_files(tmp_path, {"out": "good"})
-    script = "mkdir $HERE/tried && echo bad && exit 1; cp $HERE/out.before-* $HERE/seen; echo new"
+    script = "mkdir $HERE/tried && echo bad && exit 1; cp $HERE/.out.before-* $HERE/seen; echo new"
     run(script, way, "output = out", "max_retries = 1")
     assert (tmp_path / "seen").read_text() == "good"
-    wait_until(lambda: texts(tmp_path, "out*") == {"out": "new\n"}, "the copy's removal")
+    wait_until(lambda: texts(tmp_path, "*out*") == {"out": "new\n"}, "the copy's removal")
     assert not texts(tmp_path, ".kuntur-*")
 
 

@@ -13,7 +13,6 @@ from ...shared.classad import ClassAd
 from ...shared.job.checkpoints import saves_checkpoints
 from ...shared.job.environment import job_environment
 from ...shared.job.hold_codes import HoldCode
-from ...shared.job.output_names import earlier_copy, is_success
 from ...shared.protocol.codec import Record
 from ...shared.protocol.orders import Peek
 from ...shared.protocol.reports import Exit, Peeked
@@ -174,12 +173,6 @@ class Staging:
             with holding(HoldCode.TRANSFER_OUTPUT_ERROR, exit_status, outputs):
                 raise outbound.failures[0]
         return outputs
-
-    def discard_earlier(self, exit_status: Exit) -> None:
-        """Call when the job has ended by itself: a success replaces earlier outputs for good."""
-        paths = self.layout.streams_in_place
-        if paths and is_success(self._job, exit_status.code):
-            self.files.agent.discard_later([earlier_copy(path, self._job) for path in paths])
 
     async def peek(self, order: Peek) -> Peeked:
         return await peek(self.files, self.layout, order)

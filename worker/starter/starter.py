@@ -25,6 +25,7 @@ from ...shared.protocol.reports import (
 )
 from ...shared.protocol.transfer import OutputFile
 from ...shared.transfer.access import patiently
+from ...shared.transfer.earlier_results import settle_streams
 from ...shared.transfer.errors import SHORTAGES
 from ..checkpoints.restarts import Restarts
 from ..containment.cell import Cell
@@ -121,9 +122,11 @@ class Starter(Controls):
             self._fault(error)
             if self.is_running:  # the report of its end says that every process is gone
                 await self.agent.wait(self.key)
-        self.ended = self._conclusion()
-        if self._exit and not self._verdict:
-            self.staging.discard_earlier(self._exit)
+        ended = self._conclusion()
+        # Without a lease the job may run elsewhere by now, and write the same files.
+        if (paths := self.staging.layout.streams_in_place) and boot_time() < self.lease:
+            ended.notice = await settle_streams(self.agent, self.job, paths, ended)
+        self.ended = ended
         self._host.report(self)
         await self.cell.close()
         await self._confirmed.wait()

@@ -70,10 +70,16 @@ def landed(change: Change, news: Landed) -> Refusal | None:
         return "already"
     _catch_up(change, news.report.start, news.report.usage or Usage())
     change.revise_attempt(state=AttemptState.COMMITTING, result=news.report, renames=news.renames)
-    if notice := news.report.notice[:_MAX_REASON_CHARACTERS]:
-        change.ad.set(NOTICE, notice)
-        change.log(EventType.REMOTE_ERROR, **notice_details(notice, change.attempt.slot))
+    _record_notice(change, news.report, change.attempt.slot)
     return None
+
+
+def _record_notice(change: Change, report: Ended, slot: str) -> None:
+    if notice := report.notice[:_MAX_REASON_CHARACTERS]:
+        change.ad.set(NOTICE, notice)
+        change.log(EventType.REMOTE_ERROR, **notice_details(notice, slot))
+    elif NOTICE in change.ad and report.outcome == "exited":
+        change.forget(NOTICE)
 
 
 def notice_details(notice: str, slot: str) -> dict[str, object]:
@@ -91,6 +97,8 @@ def finished(change: Change, news: Finished) -> Refusal | None:
         accounting.note_totals(change, usage)
     elif report.outcome == "failed":
         _catch_up(change, None, usage)
+    if change.attempt.state is not AttemptState.COMMITTING:
+        _record_notice(change, report, change.attempt.slot)
     executed = change.attempt.executed
     if not _close(change):
         return None

@@ -7,16 +7,65 @@ from collections.abc import Callable, Sequence
 from zlib import crc32
 
 from ..contents import regular, set_mode, set_time
-from .files import closing, naming, open_now, unlink
+from .files import closing, naming, open_now, open_output, unlink, write_all
 
 # A copy leaves the file in place for `tail -f`. A larger file is moved, or its job would wait.
 _MOST_COPIED_BYTES = 64 * 2**20
 _STEP_BYTES = 2**24
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def keep_each(pairs: Sequence[Sequence[str]], is_renamed_over: bool) -> None:
+def keep_each(pairs: Sequence[Sequence[str]]) -> None:
     for path, copy in pairs:
-        keep(path, copy, is_renamed_over)
+        keep(path, copy, is_renamed_over=True)
+
+
+def begin_output(path: str, copy: str | None, umask: int) -> None:
+    if copy:
+        take_over(path, copy)
+    os.close(open_output(path, os.O_WRONLY, umask))
+
+
+def take_over(path: str, copy: str) -> None:
+    """Keep the file that a run is about to write in place, and note which job writes it now."""
+    if not os.path.isfile(path):
+        return
+    keep(path, copy)
+    if os.path.lexists(copy):
+        with contextlib.suppress(OSError):
+            if not os.path.exists(path):  # it was moved
+                with closing(open_now(path, os.O_WRONLY | os.O_CREAT, 0o600)) as fresh:
+                    set_mode(fresh, os.stat(copy).st_mode)
+            unlink(_note_of(path))
+            with closing(open_now(_note_of(path), _NEW, 0o644)) as note:
+                write_all(note, _writer(path, copy))
+            return
+    discard([_note_of(path)])
+
+
+def release_each(files: Sequence[Sequence[str]], has_succeeded: bool) -> None:
+    for path, copy, stopped in files:
+        discard([stopped])
+        if os.access(copy, os.F_OK):
+            discard([_note_of(path), copy] if has_succeeded else [_note_of(path)])
+
+
+def restore_each(files: Sequence[Sequence[str]]) -> list[str]:
+    moved = []
+    for path, copy, stopped in files:
+        with contextlib.suppress(OSError):
+            with closing(open_now(_note_of(path), os.O_RDONLY)) as note:
+                # A job that was submitted while this one was leaving may have the file by now.
+                if os.read(note, 1024) != _writer(path, copy) or not os.path.isfile(copy):
+                    continue
+            if has_written := os.path.getsize(path) > 0:
+                unlink(stopped)
+                keep(path, stopped)
+            _put_back(copy, path)
+            unlink(_note_of(path))
+            if has_written:
+                moved.append(path)
+    return moved
 
 
 def keep(path: str, copy: str, is_renamed_over: bool = False) -> None:
@@ -55,6 +104,28 @@ def concatenate(sources: Sequence[str], path: str) -> None:
         os.fsync(target)
 
 
+def _note_of(path: str) -> str:
+    folder, name = os.path.split(path)
+    return f"{folder}/.kuntur-{crc32(os.fsencode(name)):08x}.writer"
+
+
+def _writer(path: str, copy: str) -> bytes:
+    return b"%d %s" % (os.stat(path).st_ino, os.fsencode(os.path.basename(copy)))
+
+
+def _put_back(copy: str, path: str) -> None:
+    # A rename would part a file from its other names, or give it another owner.
+    with contextlib.suppress(OSError):
+        status = os.stat(path) if os.path.exists(path) else None
+        if not status or (status.st_nlink, status.st_uid) == (1, os.stat(copy).st_uid):
+            os.rename(copy, os.path.realpath(path))
+            return
+    with closing(open_now(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)) as target:
+        _pour(copy, target)
+        os.fsync(target)
+    os.unlink(copy)
+
+
 def _move(path: str, copy: str) -> None:
     os.rename(os.path.realpath(path), copy)
 
@@ -63,7 +134,7 @@ def _copy(path: str, copy: str) -> None:
     partial = f"{os.path.dirname(copy)}/.kuntur-{crc32(os.fsencode(copy)):08x}.part"
     try:
         unlink(partial)
-        with closing(open_now(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)) as target:
+        with closing(open_now(partial, _NEW, 0o600)) as target:
             _pour(path, target)
         os.rename(partial, copy)
     except OSError:

@@ -38,10 +38,6 @@ def open_output(path: str, flags: int, umask: int, *, makes_folders: bool = True
     return descriptor
 
 
-def create_output(path: str, umask: int) -> None:
-    os.close(open_output(path, os.O_WRONLY, umask))
-
-
 def may_replace(path: str) -> bool:
     try:
         is_writable = bool(os.stat(path).st_mode & 0o222) and os.access(path, os.W_OK)

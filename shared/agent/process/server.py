@@ -31,8 +31,9 @@ _ON_FILES: dict[str, Callable[..., object]] = {
     "make_folders": files.make_folders,
     "real_path": os.path.realpath,
     "may_replace": files.may_replace,
-    "create_output": files.create_output,
+    "begin_output": earlier.begin_output,
     "keep_earlier": earlier.keep_each,
+    "restore_earlier": earlier.restore_each,
     "concatenate": earlier.concatenate,
     "write_file": files.write_file,
     "symlink": files.symlink,
@@ -49,6 +50,7 @@ _ON_FILES: dict[str, Callable[..., object]] = {
 _ERRANDS: dict[str, Callable[..., object]] = {
     "is_untouched": folders.is_untouched,
     "discard": earlier.discard,
+    "release_outputs": earlier.release_each,
     "stat_each": small_files.stat_each,
     "read_each": small_files.read_each,
     "fill_folder": small_files.fill_folder,

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..types import Isolation, Launch, SpawnError, Step
-from .earlier import keep
+from .earlier import take_over
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
 from .namespaces import Mounts, Namespaces, Plan, plan_for
@@ -90,7 +90,7 @@ def _open_standard(launch: Launch, path: str, flags: int) -> int:
     if flags == os.O_RDONLY:
         return open_now(path, flags)
     if not launch.append and (copy := dict(launch.earlier_copies).get(path)):
-        keep(path, copy)
+        take_over(path, copy)
     return open_output(path, flags, launch.umask)
 
 

@@ -38,12 +38,23 @@ async def test_failed_runs_keep_the_earlier_files_until_one_succeeds(rig):
         await end(rig, rig.job(Out="out"), {"r": text}, code=1)
         assert texts(rig) == {
             "r": text,
-            "r.before-7.0": "good",
+            ".r.before-7.0": "good",
             "out": "",
-            "out.before-7.0": "said",
+            ".out.before-7.0": "said",
         }
     await end(rig, rig.job(Out="out", LastRemoteHost="m1"), {"r": "better"})
     assert texts(rig) == {"r": "better", "out": ""}
+
+
+@with_rig
+async def test_a_stopped_run_leaves_the_earlier_streams_under_their_names(rig):
+    write_files(rig.iwd, {"out": "good"})
+    streams = {"_condor_stdout": "half", "_condor_stderr": "why"}
+    report = await end(rig, rig.job(Out="out", Err="err"), streams, "evicted")
+    assert texts(rig) == {"out": "good", ".out.stopped-7.0": "half", "err": "why"}
+    assert f"{rig.iwd}/out is kept as .out.stopped-7.0" in report.notice
+    await end(rig, rig.job(Out="out", Err="err", LastRemoteHost="m1"), {"_condor_stdout": "new"})
+    assert texts(rig) == {"out": "new", "err": ""}
 
 
 @with_rig
@@ -90,15 +101,44 @@ async def test_outputs_go_through_links_but_not_into_read_only_files(rig):
     away = rig.folder / "away"
     write_files(away, {"old": "old", "locked": "old", "folder/file": "old"})
     (away / "locked").chmod(0o444)
-    (rig.iwd / "tree").mkdir()
     for name in ("old", "new", "locked", "folder"):
-        (rig.iwd / "tree" / name).symlink_to(away / name)
-    files = dict.fromkeys(["tree/old", "tree/new", "tree/locked", "tree/folder/file"], "new")
-    report = await end(rig, rig.job(TransferOutput="tree"), files)
-    assert {(away / name).read_text() for name in ("old", "new", "folder/file")} == {"new"}
+        (rig.iwd / name).symlink_to(away / name)
+    (away / "folder/inner").symlink_to("target")
+    files = dict.fromkeys(["old", "new", "locked", "folder/file", "folder/inner"], "new")
+    report = await end(rig, rig.job(TransferOutput="old, new, locked, folder"), files)
+    for name in ("old", "new", "folder/file", "folder/target"):
+        assert (away / name).read_text() == "new"
     assert (away / "locked").read_text() == "old"
-    assert (rig.iwd / "tree/locked.job7.0").read_text() == "new"
+    assert (rig.iwd / "locked.job7.0").read_text() == "new"
     assert "locked.job7.0" in report.notice
+
+
+@with_rig
+async def test_a_name_that_the_job_did_not_give_follows_no_link_out_of_its_folder(rig):
+    away = rig.folder / "away"
+    write_files(rig.folder, {"away/key": "secret", "iwd/store/r": "old", "iwd/tree/plain": ""})
+    links = {"key": away / "key", "new": away / "new", "r": "store/r", "far": "key"}
+    links |= {"tree/ssh": away, "tree/python": away / "key", "tree/up": "..", "key.job7.0": away}
+    for name, target in links.items():
+        (rig.iwd / name).symlink_to(target)
+    report = await end(rig, rig.job(), dict.fromkeys(["key", "new", "r", "far"], "top"))
+    assert f"{rig.iwd}/new is kept as new.job7.0" in report.notice
+    inside = ["tree/ssh/key", "tree/ssh/deep/new", "tree/python", "tree/up/store/r"]
+    report = await end(rig, rig.job(TransferOutput="tree"), dict.fromkeys(inside, "listed"))
+    assert f"{rig.iwd}/tree/python is kept as python.job7.0" in report.notice
+    remapped = rig.job(TransferOutput="t", TransferOutputRemaps="t = tree")
+    await end(rig, remapped, {"t/ssh/other": "remapped"})
+    assert {path.name: path.read_text() for path in away.iterdir()} == {"key": "secret"}
+    assert all((rig.iwd / name).is_symlink() for name in links)
+    kept = {
+        "store/r": "top",
+        "key.job7.0.job7.0": "top",
+        "far.job7.0": "top",
+        "tree/ssh.job7.0/deep/new": "listed",
+        "tree/up.job7.0/store/r": "listed",
+        "tree/ssh.job7.0/other": "remapped",
+    }
+    assert {name: (rig.iwd / name).read_text() for name in kept} == kept
 
 
 @with_rig

@@ -46,6 +46,11 @@ class Patience:
     def is_over(self) -> bool:
         return time.monotonic() >= self._deadline
 
+    def wait_until_made(self) -> None:
+        """A submit returns without its log if that could not be made within a few seconds."""
+        while not os.path.exists(self._reader.path) and self.is_behind() and not self.is_over:
+            pass
+
     def wait_for_more(self) -> bool:
         """False if the time runs out first."""
         while (left := self._deadline - time.monotonic()) > 0:

@@ -100,6 +100,7 @@ def _run(description: Description, log: Path) -> int:
 def _events(log: Path) -> Iterator[Event]:
     reader = LogReader(log)
     patience = Patience(reader)
+    patience.wait_until_made()
     while True:
         yield from reader.read()
         patience.wait_for_more()

@@ -60,6 +60,7 @@ def command(
     report = _Report(status, _echo_formats() if echo else None)
     reader = LogReader(log)
     patience = Patience(reader, math.inf if wait is None else wait)
+    patience.wait_until_made()
     is_whole = False  # whether the log had every event when it was last read
     while True:
         for event, text in reader.read_with_text(details=report.needs_details):

@@ -10,7 +10,7 @@ import click
 
 from ...shared.client import Schedd
 from ...shared.eventlog.reader import EventLogError, LogReader
-from ..log_waiting import why_behind
+from ..log_waiting import Patience, why_behind
 from ..options import Callback, CondorCommand, option, uses, without_effect
 from ..watch.screen import Screen
 from ..watch.sources import Sources, Wanted
@@ -114,6 +114,8 @@ def _watch(
 ) -> ExitCondition:
     tracker = Tracker()
     readers = [LogReader(log) for log in sources.logs]
+    for reader in readers:
+        Patience(reader).wait_until_made()
     readers = [reader for reader in readers if _catch_up(reader, sources, tracker)]
     next_frame, is_whole, warned = 0.0, False, ""
     while readers:

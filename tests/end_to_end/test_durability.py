@@ -165,3 +165,19 @@ def test_followers_of_a_log_on_a_full_disk_wait_for_its_events(fragile, tmp_path
     assert (tmp_path / "log").read_text().count("Job terminated.") == 2
     watching.communicate(timeout=60)
     assert watching.returncode == 0
+
+
+def test_condor_wait_waits_for_a_log_that_is_slow_to_be_made(fragile, tmp_path):
+    fragile.submit("executable = /bin/true\nlog = first\nqueue\n", tmp_path)
+    agent = agent_process(fragile.home / "run/agents/shadow")
+    limits = agent.rlimit(resource.RLIMIT_NOFILE)
+    agent.rlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        fragile.submit("executable = /bin/true\nlog = log\nqueue\n", tmp_path)
+        command = ["condor_wait", tmp_path / "log"]
+        waiting = subprocess.Popen(command, env=fragile.env, stdout=-1, stderr=-1)
+        assert b"cannot be written yet" in waiting.stderr.readline()
+        assert not (tmp_path / "log").exists()
+    finally:
+        agent.rlimit(resource.RLIMIT_NOFILE, limits)
+    assert waiting.communicate(timeout=60)[0] == b"All jobs done.\n"

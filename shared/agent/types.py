@@ -51,6 +51,10 @@ class FileInfo(NamedTuple):
         return stat.S_IMODE(self.st_mode)
 
 
+# Marks the empty entries of a job's own folder on which the host's entries are mounted.
+MOUNT_POINT_MODE = 0o1700
+
+
 class Isolation(NamedTuple):
     """A job's own mounts. With them it gets its own System V IPC and POSIX message queues."""
 

@@ -17,6 +17,11 @@ def temporary_folder(scratch: str) -> str:
     return f"{scratch}/{TEMPORARY_FOLDER}"
 
 
+def own_folder(scratch: str, folder: str) -> str:
+    """What a shared pool's job has in place of a folder of the host, such as /tmp."""
+    return f"{scratch}/{OWN_PREFIX}mount{folder.replace('/', '-')}"
+
+
 def is_too_long(path: str) -> bool:
     return len(os.fsencode(path)) > LONGEST_BYTES
 

@@ -77,16 +77,6 @@ def test_a_container_runs_and_has_a_tmpdir(shared, transfer):
     assert shared.complete(description, "HasSingularity") == ["inside"]
 
 
-def test_a_listed_output_may_lie_in_tmp(shared):
-    path = Path(f"{shared.users.folder}.result")
-    lines = ["should_transfer_files = YES", f"transfer_output_files = {path}"]
-    try:
-        shared.fate(shared.script("ann", "lists", f"echo result >{path}", *lines))
-        assert (shared.users.home("ann") / path.name).read_text() == "result\n"
-    finally:
-        path.unlink(missing_ok=True)
-
-
 def test_java_makes_its_temporary_files_in_the_jobs_own_tmp(shared):
     need_programs("java", "javac")
     (shared.users.home("ann") / "Main.java").write_text(

@@ -354,6 +354,22 @@ def test_a_job_sees_what_it_names_of_its_owners_files_in_tmp(shared):
         shared.run("rm", "-f", own, others)
 
 
+def test_listed_outputs_come_from_the_jobs_own_tmp_or_from_what_it_sees_of_the_hosts(shared):
+    home, stem = shared.users.home("ann"), shared.users.folder.name
+    file, folder, seen = f"/tmp/{stem}.file", f"/var/tmp/{stem}.folder", home / "listed" / "seen"
+    script = f"mkdir {folder}; for each in {file} {folder}/inner {seen}; do echo new >$each; done"
+    lines = ["should_transfer_files = YES", f"transfer_output_files = {file}, {folder}/, {seen}"]
+    try:
+        shared.run("sh", "-c", f"mkdir {seen.parent}; echo stale >{file}", user="ann")
+        assert shared.fate(shared.script("ann", "lists", script, *lines))["ExitCode"] == 0
+        for name in (f"{stem}.file", "inner", "seen"):
+            assert (home / name).read_text() == "new\n"
+        assert shared.run("cat", file).stdout == "stale\n"
+        assert not os.path.exists(folder)
+    finally:
+        shared.run("rm", "-f", file)
+
+
 def test_the_folders_that_a_job_has_of_its_own_can_be_chosen(shared):
     script = "cut -d' ' -f4,5 /proc/self/mountinfo | grep -o 'kuntur-mount.*'"
     shared.use(['MOUNT_UNDER_SCRATCH = ifThenElse(Owner == "ann", "/mnt, /no/such", "")'])

@@ -1,5 +1,6 @@
 """Which of the host's folders a shared pool's job has its own of, and what it still sees there."""
 
+import contextlib
 import os
 import re
 import sys
@@ -9,14 +10,14 @@ from pathlib import Path
 
 import structlog
 
-from ...shared.agent.process.namespaces import Namespaces, Plan
+from ...shared.agent.process.namespaces import Namespaces
 from ...shared.agent.types import Isolation, Launch
 from ...shared.classad import ClassAd, parse
 from ...shared.config import Config
 from ...shared.config.setting import words
 from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool
-from ...shared.transfer.job_files import OWN_PREFIX
+from ...shared.job.temporary import own_folder
 from ..universes.universe import Run
 
 _SHARED_MEMORY = "/dev/shm"
@@ -53,20 +54,18 @@ class Isolator:
             return launch
         job, in_memory = run.job, _folders(self._in_memory)
         on_disk = [each for each in _folders(self._listed(job, run.slot)) if each not in in_memory]
-        sources = [f"{run.scratch}/{OWN_PREFIX}mount{each.replace('/', '-')}" for each in on_disk]
+        sources = [own_folder(run.scratch, each) for each in on_disk]
         replaced = [*zip(on_disk, sources, strict=True), *((each, "") for each in in_memory)]
         prefixes = tuple(folder for folder, _ in replaced)
-        needed = [run.scratch, plain.cwd, plain.argv[0], launch.argv[0], *_inputs_in_place(run)]
-        # The agent looks for a listed output among the host's files.
+        needed = {plain.cwd, plain.argv[0], launch.argv[0], *_inputs_in_place(run)} - {run.scratch}
+        # These are real paths, so the agent need not look at those that lie elsewhere.
+        needed.update(each for each in (run.scratch, *self._of_pool) if each.startswith(prefixes))
         outputs = [path.strip() for path in job.string("TransferOutput").split(",")]
-        needed += [each for each in prefixes if any(p.startswith(f"{each}/") for p in outputs)]
+        # A tmpfs of its own would be gone before its outputs are sent.
+        needed.update(each for each in in_memory if any(p.startswith(f"{each}/") for p in outputs))
         texts = [job.string("Iwd"), *plain.argv, *plain.env.values(), *launch.argv]
-        isolation = Isolation(
-            replaced,
-            self._hidden,
-            needed=[*set(needed), *(each for each in self._of_pool if each.startswith(prefixes))],
-            named=[path for text in texts for path in _paths_in(text, prefixes)],
-        )
+        texts += map(os.path.dirname, outputs)
+        isolation = Isolation(replaced, self._hidden, list(needed), _paths_in(texts, prefixes))
         return launch._replace(folders=[*launch.folders, *sources], isolation=isolation)
 
     def _listed(self, job: ClassAd, slot: ClassAd) -> str:
@@ -94,28 +93,19 @@ def _inputs_in_place(run: Run) -> list[str]:
     return [path for path in map(str.strip, paths) if path.startswith("/")]
 
 
-def _paths_in(text: str, prefixes: tuple[str, ...]) -> list[str]:
-    """The text itself, and what may be paths in it, as in `--data=/tmp/x` or a search path."""
-    if not any(prefix in text for prefix in prefixes):
+def _paths_in(texts: list[str], prefixes: tuple[str, ...]) -> list[str]:
+    """The texts themselves, and what may be paths in them, as in `--data=/tmp/x` or PATH."""
+    whole = "\n".join(texts)
+    if not any(prefix in whole for prefix in prefixes):
         return []
-    return [path for path in (text, *_PATH.findall(text)) if path.startswith(prefixes)]
+    return [path for path in {*texts, *_PATH.findall(whole)} if path.startswith(prefixes)]
 
 
 def _try_namespaces() -> str:
     """Why jobs can have none here, as in most containers; or nothing."""
-
-    def enter() -> None:
-        namespaces = Namespaces()
-        try:
-            os.chroot("/")  # the way back needs this right, and must not fail
-            with namespaces.entered(Plan([], [])) as mounts:
-                mounts.close()
-        finally:
-            namespaces.close()
-
     try:
-        with ThreadPoolExecutor(1) as thread:  # entering parts a thread from the others for good
-            thread.submit(enter).result()
+        with contextlib.closing(Namespaces()) as namespaces, ThreadPoolExecutor(1) as thread:
+            thread.submit(namespaces.try_out).result()
     except OSError as error:
         return str(error)
     return ""

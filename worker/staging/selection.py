@@ -2,12 +2,14 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterable, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from ...shared.agent.types import FileInfo
+from ...shared.agent.types import MOUNT_POINT_MODE, FileInfo
 from ...shared.classad import ClassAd
+from ...shared.job.temporary import own_folder
 from ...shared.protocol.reports import Exit
 from ...shared.transfer import job_files
 from ...shared.transfer.access import Files, patiently
@@ -89,7 +91,8 @@ async def select_outputs(
 ) -> tuple[list[Found], list[TransferError]]:
     """If the job lists no outputs, or has dumped core, `seen` must be of the whole top."""
     listed = job_files.listed_outputs(job)
-    found, failures = await expand(files, scratch, listed or (), seen.files, are_outputs=True)
+    written = await _where_written(files, scratch, listed or ())
+    found, failures = await expand(files, scratch, written, seen.files, are_outputs=True)
     if listed and inputs:
         found = _without_inputs_at_home(found, job, scratch, inputs)
     if listed is not None and not core_dumped:
@@ -106,6 +109,29 @@ async def select_outputs(
             name = job_files.core_name(job) if info is core else info.name
             found.append(Found.of(name, f"{scratch}/{info.name}", info))
     return found, failures
+
+
+async def _where_written(files: Files, scratch: str, listed: Sequence[Entry]) -> list[Entry]:
+    """A job that has its own /tmp has written /tmp/result to a folder in its scratch folder."""
+    modes: dict[str, int | None] = {}
+
+    async def mode_of(path: str) -> int | None:
+        if path not in modes:
+            try:
+                modes[path] = (await files.stat(path, follow_links=False)).mode & ~stat.S_ISGID
+            except OSError:
+                modes[path] = None
+        return modes[path]
+
+    async def written(entry: Entry) -> Entry:
+        parts = entry.source.split("/") if entry.source.startswith("/") else []
+        for depth in range(2, len(parts)):
+            own = own_folder(scratch, "/".join(parts[:depth]))
+            if await mode_of(own) and await mode_of(f"{own}/{parts[depth]}") != MOUNT_POINT_MODE:
+                return entry._replace(source="/".join([own, *parts[depth:]]))
+        return entry
+
+    return [await written(entry) for entry in listed]
 
 
 def _without_inputs_at_home(

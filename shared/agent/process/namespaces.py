@@ -12,11 +12,11 @@ import traceback
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..types import Isolation
+from ..types import MOUNT_POINT_MODE, Isolation
 from . import privileges
 from .libc import call
 
-_NEW_MOUNTS, _NEW_IPC = 0x20000, 0x8000000
+_OWN_FOLDERS, _NEW_MOUNTS, _NEW_IPC = 0x200, 0x20000, 0x8000000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES = 0x1, 0x2, 0x4
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 
@@ -85,6 +85,14 @@ class Namespaces:
         for descriptor in (*self._own, self._root):
             os.close(descriptor)
 
+    def try_out(self) -> None:
+        """Raises OSError if jobs cannot have namespaces. Call this in a thread that then ends."""
+        # The way back comes first. It is barred if an outer user namespace owns one of our own.
+        call("unshare", _OWN_FOLDERS)
+        self._enter_own()
+        with self.entered(Plan([], hidden=["/dev"])) as mounts:
+            mounts.close()
+
     @contextlib.contextmanager
     def entered(self, plan: Plan) -> Iterator[Mounts]:
         """The caller closes what this gives. The thread's working folder changes."""
@@ -97,13 +105,16 @@ class Namespaces:
 
     def _return(self) -> None:
         try:
-            for descriptor in self._own:
-                call("setns", descriptor, 0)
-            os.fchdir(self._root)  # `setns` has left any chroot
-            os.chroot(".")
+            self._enter_own()
         except OSError:  # this thread would give one job's files to the next
             traceback.print_exc()
             os._exit(1)
+
+    def _enter_own(self) -> None:
+        for descriptor in self._own:
+            call("setns", descriptor, 0)
+        os.fchdir(self._root)  # `setns` has left any chroot
+        os.chroot(".")
 
 
 def _arrange(plan: Plan) -> Mounts:
@@ -143,9 +154,9 @@ def _arrange(plan: Plan) -> Mounts:
 def _make_mount_point(path: str, like: int) -> None:
     with contextlib.suppress(FileExistsError):  # the job is being started again
         if stat.S_ISDIR(os.fstat(like).st_mode):
-            os.mkdir(path, 0o700)
+            os.mkdir(path, MOUNT_POINT_MODE)
         else:
-            os.mknod(path)
+            os.mknod(path, MOUNT_POINT_MODE)
 
 
 def _path_of(descriptor: int) -> str:

@@ -1,6 +1,10 @@
 """What stays in sight of a job that has its own /tmp. The mounts are tried in test_trust.py."""
 
+import subprocess
+import sys
+
 import pytest
+from support.needs import need_programs, need_root
 
 from kuntur.shared.agent.process.namespaces import plan_for
 from kuntur.shared.agent.types import Isolation
@@ -33,3 +37,11 @@ def test_a_job_that_works_in_the_folder_itself_keeps_the_hosts(tmp):
 def test_a_name_is_kept_only_if_there_is_such_a_file(tmp):
     named = [f"{tmp}/{name}" for name in ("project/x", "new", "../tmp", "", "nul\0")]
     assert kept(tmp, named=named) == [{"project"}]
+
+
+def test_a_container_that_shares_the_hosts_ipc_is_found_unfit_without_ending_the_startd():
+    need_root()
+    need_programs("unshare")
+    code = "import kuntur.worker.containment.isolation as it; print(it._try_namespaces())"
+    command = ["unshare", "--map-root-user", "--mount", sys.executable, "-c", code]
+    assert "Operation not permitted" in subprocess.check_output(command, text=True)

@@ -12,6 +12,7 @@ from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.directory import own_account
 from ...shared.errors import KunturError
+from ...shared.job import temporary
 from ...shared.job.launch import launch_environment
 from ...shared.job.status import Universe
 from ...shared.matching.devices import further_resources
@@ -61,6 +62,9 @@ async def prepare(original: Original, wishes: Wishes, config: Config, warn: Warn
         finally:
             await agents.shutdown()
     environment = {**launch.env, **device_variables(run.job, run.slot, config)}
+    # A machine leads a long one through a link, but nothing would keep a link for the script.
+    if temporary.is_too_long(environment.get("TMPDIR", "")):
+        environment |= dict.fromkeys(temporary.VARIABLES, "/tmp")
     launch = launch._replace(env=environment)
     if wrapper:
         launch = wrapper.wrap(launch, run, config)

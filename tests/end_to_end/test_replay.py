@@ -50,7 +50,8 @@ def test_it_sees_what_the_job_saw_on_its_machine(desk, more):
     """
     script = """
         printf '[%s]' "$@"; cat; find . -type f ! -path '*/.kuntur-*' ! -name '_condor_*' | sort
-        tr '\\0' '\\n' < /proc/$$/environ | sed "s|$PWD|HERE|" | sort; ulimit -s
+        tr '\\0' '\\n' < /proc/$$/environ | sed "s|=$TMPDIR$||; s|$PWD|HERE|" | sort
+        ulimit -s; test -w "$TMPDIR" -a ${#TMPDIR} -le 70 && echo room for sockets
         grep '^Cpus ' $_CONDOR_MACHINE_AD; echo $$ > result; exit 7
     """
     job = finish(desk, lines, script)
@@ -59,6 +60,7 @@ def test_it_sees_what_the_job_saw_on_its_machine(desk, more):
     assert result.returncode == 7
     assert result.stdout == (desk.folder / "out").read_text()
     assert result.stdout.startswith("[two words][LINUX][6][$$(x)]typed\n")
+    assert "room for sockets" in result.stdout
     assert "Changed" not in result.stderr
     assert (desk.folder / f"replay-{job}" / "result").exists()
     assert contents(desk.folder) == before

@@ -18,11 +18,11 @@ pytestmark = [
 ]
 
 SUBMIT = """
-rm -f /tmp/go
+rm -f ~/go
 cat >job.sh <<'END'
 #!/bin/sh
 echo started as $(id -un)
-until [ -e /tmp/go ]; do sleep 0.2; done
+until [ -e ~/go ]; do sleep 0.2; done
 END
 chmod +x job.sh
 printf 'executable = job.sh\\noutput = out\\nlog = job.log\\nqueue\\n' >job.sub
@@ -36,7 +36,7 @@ def wait_for_a_running_job(host):
 
 def finish_job(host):
     """How often it was started."""
-    host.shell("touch /tmp/go; condor_wait -wait 200 job.log", "ann")
+    host.shell("touch ~/go; condor_wait -wait 200 job.log", "ann")
     assert host.shell("cat out", "ann") == "started as ann"
     return int(host.shell("grep -c '^001 ' job.log; rm job.log", "ann"))
 
@@ -103,7 +103,7 @@ def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(tmp_path):
         manager.shell("systemctl stop kuntur; kuntur restore --force saved")
         manager.shell("systemctl start kuntur; kuntur doctor")
         assert manager.shell("condor_q -af ClusterId JobStatus", "ann") == "1 2"
-        worker.shell("touch /tmp/go")
+        worker.shell("touch ~/go")
         assert finish_job(manager) == 1
 
 

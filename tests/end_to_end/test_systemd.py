@@ -103,7 +103,7 @@ def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(tmp_path):
         manager.shell("systemctl stop kuntur; kuntur restore --force saved")
         manager.shell("systemctl start kuntur; kuntur doctor")
         assert manager.shell("condor_q -af ClusterId JobStatus", "ann") == "1 2"
-        worker.shell("touch ~/go")
+        worker.shell("touch ~/go", "ann")
         assert finish_job(manager) == 1
 
 

@@ -85,6 +85,16 @@ def test_only_a_success_replaces_the_earlier_output_for_good(run, tmp_path, way)
     assert not texts(tmp_path, ".kuntur-*")
 
 
+@pytest.mark.parametrize("way", [IN_PLACE, "universe = local"])
+def test_a_run_that_cannot_start_keeps_the_earlier_output(start, pool, tmp_path, way):
+    write_files(tmp_path, {"out": "good", "broken": "#!/no/such/interpreter\n"})
+    (tmp_path / "broken").chmod(0o755)
+    cluster = start("", way, "executable = broken", "output = out")
+    wait_until(lambda: "Job was held" in (tmp_path / "log").read_text(), "the hold")
+    pool.run("condor_rm", cluster)
+    assert texts(tmp_path, "*out*") == {"out": "good"}
+
+
 def test_a_reader_of_the_earlier_output_sees_the_new_one(run, tmp_path):
     write_files(tmp_path, {"out": "good"})
     with (tmp_path / "out").open() as following:

@@ -6,7 +6,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from ..types import FileInfo
+from ..types import MOUNT_POINT_MODE, FileInfo
 from .files import describe
 
 MAX_LISTED = 1_000_000
@@ -66,17 +66,36 @@ def disk_used(top: str) -> int:
 def is_untouched(folder: str, names: list[str]) -> bool:
     """Whether it is as a `Launch` makes it with these files, whatever they now hold.
 
-    A name that ends in a slash is that of an empty folder.
+    A name that ends in a slash is that of a folder with nothing in it but mount points.
     """
     expected = {name.rstrip("/") for name in names}
-    if os.lstat(folder).st_mode != _NEW_FOLDER or set(os.listdir(folder)) != expected:
+    if not _is_as_made(folder) or set(os.listdir(folder)) != expected:
         return False
     for name in names:
+        path = f"{folder}/{name.rstrip('/')}"
         if name.endswith("/"):
-            if not is_untouched(f"{folder}/{name[:-1]}", []):
+            if not _is_as_made(path) or not all(_is_mount_point(path, n) for n in os.listdir(path)):
                 return False
-        elif (status := os.lstat(f"{folder}/{name}")).st_mode != _NEW_FILE or status.st_nlink != 1:
+        elif (status := os.lstat(path)).st_mode != _NEW_FILE or status.st_nlink != 1:
             return False
+    return True
+
+
+def remove_mount_points(folder: str, kept: set[str]) -> None:
+    """A reused folder has those of its last job, which often serve the next one too."""
+    for name in set(os.listdir(folder)) - kept:
+        if _is_mount_point(folder, name):
+            os.rmdir(f"{folder}/{name}")
+
+
+def _is_mount_point(folder: str, name: str) -> bool:
+    path = f"{folder}/{name}"
+    return os.lstat(path).st_mode == stat.S_IFDIR | MOUNT_POINT_MODE and not os.listdir(path)
+
+
+def _is_as_made(folder: str) -> bool:
+    if os.lstat(folder).st_mode != _NEW_FOLDER:
+        return False
     # A default ACL would pass to the next job's files.
     return all(name.startswith("security.") for name in os.listxattr(folder))
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..types import MOUNT_POINT_MODE, Isolation
 from . import privileges
+from .folders import remove_mount_points
 from .libc import call
 
 _OWN_FOLDERS, _NEW_MOUNTS, _NEW_IPC = 0x200, 0x20000, 0x8000000
@@ -47,7 +48,7 @@ class Mounts(NamedTuple):
 
 
 def plan_for(isolation: Isolation) -> Plan:
-    """This looks at the job's files, so it may hang."""
+    """This looks at the job's files and tidies its folders, so it may hang."""
     needed = {*isolation.needed, *map(os.path.realpath, isolation.needed)}
     replacements = []
     for folder, source in isolation.replaced:
@@ -55,6 +56,8 @@ def plan_for(isolation: Isolation) -> Plan:
         if folder not in needed:
             kept = _entries(folder, needed)
             kept |= {name for name in _entries(folder, isolation.named) if _owns(folder, name)}
+            if source:
+                remove_mount_points(source, kept)
             replacements.append(Replacement(folder, source, kept))
     return Plan(replacements, list(isolation.hidden))
 

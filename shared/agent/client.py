@@ -130,10 +130,10 @@ class Agent:
         """Remove a folder, if it is there, whatever the modes inside it. Links are not followed."""
         await self._link.call("remove_tree", os.fspath(path))
 
-    async def is_untouched(self, folder: str, names: Sequence[str]) -> bool:
-        """Whether a job has left its folder with just these files, as its `Launch` made them."""
-        untouched: bool = await self._link.call("is_untouched", folder, names)
-        return untouched
+    async def clear_for_reuse(self, folder: str, names: Sequence[str]) -> bool:
+        """Leave just these files, as a `Launch` made them. False if that would not be quick."""
+        is_clear: bool = await self._link.call("clear_for_reuse", folder, names)
+        return is_clear
 
     async def disk_used(self, folder: AnyPath) -> int:
         """The bytes of the files beneath a folder, without holes, and each file once."""

@@ -1,5 +1,5 @@
 """Scratch folders that pass from one brief job to the next, renamed: that costs a quarter of
-making and removing one. Only a folder that its job never touched does, and only within an account.
+making and removing one. Only a folder with a few small files does, and only within an account.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ class Spares:
         self._is_expiring = False
 
     def provide(self, agent: Agent, scratch: str) -> None:
-        """As `sandbox.provide`, for a job that has nothing put in its folder before it starts."""
+        """As `sandbox.provide`, but the folder may be one that an earlier job has left."""
         self._wanted.append(boot_time())
         if kept := self._kept.get(agent):
             spare, _ = kept.popleft()
@@ -42,7 +42,7 @@ class Spares:
         """As `sandbox.remove`, for a folder from `provide`. `folders` are its job's `Launch`'s."""
         wanted = self._wanted
         is_stream = len(wanted) == _STREAM_JOBS and wanted[0] > boot_time() - _STREAM_SECONDS
-        if not (is_stream and await _is_untouched(agent, scratch, folders)):
+        if not (is_stream and await _clear(agent, scratch, folders)):
             await sandbox.remove(agent, scratch)
             return
         self._kept[agent].append((scratch, boot_time()))
@@ -60,9 +60,9 @@ class Spares:
         self._is_expiring = False
 
 
-async def _is_untouched(agent: Agent, scratch: str, folders: Sequence[str]) -> bool:
+async def _clear(agent: Agent, scratch: str, folders: Sequence[str]) -> bool:
     inside = [f"{os.path.basename(folder)}/" for folder in folders if folder != scratch]
     try:
-        return await agent.is_untouched(scratch, (JOB_AD_FILE, MACHINE_AD_FILE, *inside))
+        return await agent.clear_for_reuse(scratch, (JOB_AD_FILE, MACHINE_AD_FILE, *inside))
     except OSError:
         return False

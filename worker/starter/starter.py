@@ -148,16 +148,15 @@ class Starter(Controls):
 
     async def _perform(self) -> None:
         if self._start is None:
-            has_work = self.staging.has_inputs or self._terms.is_deferred
-            if has_work or self._restarts or self.barrier or self.cell.is_dedicated:
-                sandbox.provide(self.agent, self.key)
-                if not self._verdict:
-                    await self._interruptibly(self._prepare())
-            else:
-                self._host.spares.provide(self.agent, self.key)
-                self._may_leave_spare = True
+            waits = self._terms.is_deferred or self._restarts or self.barrier
+            is_plain = not (waits or self.cell.is_dedicated)
+            (self._host.spares.provide if is_plain else sandbox.provide)(self.agent, self.key)
+            if (self.staging.has_inputs or not is_plain) and not self._verdict:
+                await self._interruptibly(self._prepare())
             if not await self._launch_unless_stopped():
                 return
+            # Not sooner: a transfer that is stopped or still streams may yet write to the folder.
+            self._may_leave_spare = is_plain and not self.staging.has_streams
         while ended := await self._see_out(await self._supervise()):
             if not (await self._is_to_go_on(ended) and await self._launch_unless_stopped()):
                 self.phase = "output"

@@ -12,6 +12,7 @@ from .files import describe
 MAX_LISTED = 1_000_000
 
 _BLOCK_BYTES = 512
+_FEW_FILES, _SMALL_BYTES = 16, 2**20
 _NEW_FOLDER, _NEW_FILE = stat.S_IFDIR | 0o700, stat.S_IFREG | 0o644
 _Identity = tuple[int, int]
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -63,13 +64,17 @@ def disk_used(top: str) -> int:
     return sum(sizes.values())
 
 
-def is_untouched(folder: str, names: list[str]) -> bool:
-    """Whether it is as a `Launch` makes it with these files, whatever they now hold.
+def clear_for_reuse(folder: str, names: list[str]) -> bool:
+    """Delete a few small files, if that leaves the folder as a `Launch` makes it with `names`.
 
-    A name that ends in a slash is that of a folder with nothing in it but mount points.
+    Says whether it did. A name that ends in a slash is that of a folder with nothing in it but
+    mount points.
     """
     expected = {name.rstrip("/") for name in names}
-    if not _is_as_made(folder) or set(os.listdir(folder)) != expected:
+    if not _is_as_made(folder) or not expected <= (found := set(os.listdir(folder))):
+        return False
+    others = [f"{folder}/{name}" for name in found - expected]
+    if len(others) > _FEW_FILES or not all(map(_is_small_file, others)):
         return False
     for name in names:
         path = f"{folder}/{name.rstrip('/')}"
@@ -78,7 +83,14 @@ def is_untouched(folder: str, names: list[str]) -> bool:
                 return False
         elif (status := os.lstat(path)).st_mode != _NEW_FILE or status.st_nlink != 1:
             return False
+    for path in others:
+        os.unlink(path)
     return True
+
+
+def _is_small_file(path: str) -> bool:
+    status = os.lstat(path)
+    return stat.S_ISREG(status.st_mode) and status.st_size <= _SMALL_BYTES
 
 
 def remove_mount_points(folder: str, kept: set[str]) -> None:

@@ -48,7 +48,7 @@ _ON_FILES: dict[str, Callable[..., object]] = {
 }
 # These flush nothing, and are usually over sooner than another thread would wake.
 _ERRANDS: dict[str, Callable[..., object]] = {
-    "is_untouched": folders.is_untouched,
+    "clear_for_reuse": folders.clear_for_reuse,
     "discard": earlier.discard,
     "release_outputs": earlier.release_each,
     "stat_each": small_files.stat_each,

@@ -7,17 +7,20 @@ import pytest
 from support.needs import need_programs, need_root
 
 from kuntur.shared.agent.process.namespaces import plan_for
-from kuntur.shared.agent.types import Isolation
+from kuntur.shared.agent.types import MOUNT_POINT_MODE, Isolation
 
 
 @pytest.fixture
 def tmp(tmp_path):
     (tmp_path / "tmp" / "project" / "run").mkdir(parents=True)
+    (tmp_path / "own").mkdir()
     return tmp_path / "tmp"
 
 
 def kept(tmp, needed=(), named=()):
-    plan = plan_for(Isolation([(str(tmp), "/own")], (), list(map(str, needed)), named))
+    plan = plan_for(
+        Isolation([(str(tmp), str(tmp.parent / "own"))], (), list(map(str, needed)), named)
+    )
     return [each.kept for each in plan.replacements]
 
 
@@ -45,3 +48,11 @@ def test_a_container_that_shares_the_hosts_ipc_is_found_unfit_without_ending_the
     code = "import kuntur.worker.containment.isolation as it; print(it._try_namespaces())"
     command = ["unshare", "--map-root-user", "--mount", sys.executable, "-c", code]
     assert "Operation not permitted" in subprocess.check_output(command, text=True)
+
+
+def test_a_reused_folder_keeps_only_the_mount_points_that_its_job_needs(tmp_path):
+    for name in ("needed", "stale"):
+        (tmp_path / name).mkdir(MOUNT_POINT_MODE)
+    (tmp_path / "own").mkdir()
+    plan_for(Isolation([("/tmp", str(tmp_path))], [], ["/tmp/needed/file"], []))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["needed", "own"]

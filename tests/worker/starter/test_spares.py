@@ -48,17 +48,19 @@ def stream(tmp_path, monkeypatch):
 
 
 @in_event_loop
-async def test_an_untouched_folder_serves_the_next_job_and_goes_when_none_comes(stream, tmp_path):
-    await stream.run("true", ad=b"a longer one\n")
-    assert await stream.run('[ "$(cat .job.ad)" = ad ]')
+async def test_a_cleared_folder_serves_the_next_job_and_goes_when_none_comes(stream, tmp_path):
+    await stream.run("echo secret >left", ad=b"a longer one\n")
+    assert await stream.run('[ "$(cat .job.ad)" = ad ] && [ ! -e left ]')
     await eventually(lambda: not os.listdir(tmp_path / "execute"))
     await stream.agent.close()
 
 
 @in_event_loop
-async def test_a_folder_that_its_job_has_touched_is_removed(stream, tmp_path):
+async def test_a_folder_that_its_job_has_changed_is_removed(stream, tmp_path):
     for script in (
-        "touch left",
+        "mkdir left",
+        "touch $(seq 17)",
+        "truncate -s 2M large",
         "chmod 755 .",
         "chmod 600 .job.ad",
         "rm .machine.ad",

@@ -18,6 +18,7 @@ from ..survey import SURVEY_SECONDS, survey
 from .call import Call
 
 _REASON = "its future needs it no more"
+_LEAVING_SECONDS = 3
 _AWAITS_TURN = f"HoldReasonCode == {HoldCode.SUBMITTED_ON_HOLD:d}"
 
 
@@ -33,7 +34,8 @@ class Follower:
         self._calls: dict[JobId, Call] = {}
         self._being_queued: set[JobId] = set()
         self._thread: threading.Thread | None = None  # the latest, which may be on its way out
-        self._is_following = False
+        self._is_idle = threading.Event()  # no thread is following jobs
+        self._is_idle.set()
         self._next_survey = 0.0
 
     def calls(self) -> list[Call]:
@@ -45,7 +47,7 @@ class Follower:
         """Surrounds a submission, whose first events may come before it has returned."""
         jobs = [call.job for call in calls]
         with self._lock:
-            if not self._is_following:
+            if self._is_idle.is_set():
                 self._start(Feed(config=self._config))
             self._calls.update(zip(jobs, calls, strict=True))
             self._being_queued.update(jobs)
@@ -86,14 +88,19 @@ class Follower:
         calls = self.calls()
         Call.cancel_all(calls)
         self.remove([call.job for call in calls if not call.cancelled()])
-        for parcel in {call.parcel for call in calls}:
-            parcel.discard()
+        try:
+            # Until a job has left, its stderr may yet arrive in the folder.
+            self._is_idle.wait(_LEAVING_SECONDS)
+        finally:
+            for parcel in {call.parcel for call in calls}:
+                parcel.discard()
 
     def _start(self, feed: Feed) -> None:
         self._next_survey = time.monotonic() + SURVEY_SECONDS
         thread = threading.Thread(target=self._run, args=[feed], name="kuntur-executor")
         thread.start()
-        self._thread, self._is_following = thread, True
+        self._thread = thread
+        self._is_idle.clear()
         # Reached only if the wait for the thread, as the program ends, is interrupted.
         atexit.register(self.abandon)
 
@@ -114,7 +121,7 @@ class Follower:
     def _stop_if_idle(self) -> bool:
         with self._lock:
             if not self._calls:
-                self._is_following = False
+                self._is_idle.set()
                 atexit.unregister(self.abandon)
             return not self._calls
 

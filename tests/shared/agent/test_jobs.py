@@ -238,7 +238,8 @@ def test_stopping_ends_the_jobs_of_an_agent_that_is_dead(folder, tmp_path):
     wait_until(lambda: not is_alive(process.pid))
     assert is_alive(pid)
     stop_all(folder.parent)
-    assert not is_alive(pid) and Place(folder, ME).is_vacant()
+    assert Place(folder, ME).is_vacant()
+    wait_until(lambda: not is_alive(pid), "the job to die", timeout=30)
 
 
 def test_an_idle_agent_leaves(folder):

@@ -383,6 +383,8 @@ def test_the_folders_that_a_job_has_of_its_own_can_be_chosen(shared):
 def test_a_job_whose_agent_is_stopped_is_still_removed(shared):
     cluster = shared.script("bob", "stops", "echo $$ $PPID; exec sleep 600")
     pid, agent = map(int, shared.output("bob", "stops").split())
+    status = ("condor_q", cluster, "-af", "JobStatus")
+    wait_until(lambda: shared.run(*status, user="bob").stdout == "2\n", "the schedd to hear of it")
     psutil.Process(agent).suspend()
     shared.run("condor_vacate_job", "-fast", cluster, user="bob")
     shared.run("condor_rm", cluster, user="bob")

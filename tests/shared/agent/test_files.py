@@ -163,8 +163,9 @@ async def test_a_dead_agent_is_replaced(folder):
     await agent.stat("/")
     first = agent_process(folder)
     first.suspend()
-    call = asyncio.create_task(agent.stat("/"))
     await eventually(lambda: first.status() == "stopped")
+    call = asyncio.create_task(agent.stat("/"))
+    assert not (await asyncio.wait([call], timeout=0.2))[0]  # by now it has been sent
     first.kill()
     with pytest.raises(AgentError):
         await call

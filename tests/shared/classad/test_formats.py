@@ -62,10 +62,10 @@ def test_xml_is_well_formed_and_typed():
         ("A = 1\n# note\nB = 1 +\n", "job.ad, line 3: expected a value"),
         ("A = 1\nnonsense\n", "job.ad, line 2: expected Name = value"),
         ("[ A = 1;\n B ]", "job.ad: expected '=' but found ']' at line 2"),
-        ('{"A": 1,\n}', "line 2"),
+        ('{"A": 1,\n"B"}', "line 2"),
         ('[{"A": 1}, 2]', "must be a JSON object"),
         ('{"A": {"b": "/Expr(1; c = 2)/"}}', "expected an operator"),
-        ('{"A":' * 5000, "nested too deeply"),
+        ('{"A":' * 5000 + "1" + "}" * 5000, "nested too deeply"),
     ],
     ids=range(7),
 )

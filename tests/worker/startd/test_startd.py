@@ -242,7 +242,7 @@ def test_a_job_that_cannot_start_is_held_with_the_cause(play):
         code, reason = await held("#!/opt/none/python\n")
         assert (code, "/opt/none/python" in reason) == (6, True)
         for name, expected in [("Cmd", 6), ("Out", 7), ("In", 8), ("Iwd", 14)]:
-            missing = rig.folder / "missing" / name
+            missing = rig.folder / ("job" if name == "Out" else "missing") / name  # job is a file
             code, reason = await held("", **{name: f'"{missing}"'})
             assert (code, str(missing) in reason) == (expected, True)
         late = str(int(time.time()) - 100)

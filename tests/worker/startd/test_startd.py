@@ -242,7 +242,8 @@ def test_a_job_that_cannot_start_is_held_with_the_cause(play):
         code, reason = await held("#!/opt/none/python\n")
         assert (code, "/opt/none/python" in reason) == (6, True)
         for name, expected in [("Cmd", 6), ("Out", 7), ("In", 8), ("Iwd", 14)]:
-            missing = rig.folder / ("job" if name == "Out" else "missing") / name  # job is a file
+            # The folder of an output is made, if it can be.
+            missing = "/dev/null/out" if name == "Out" else rig.folder / "missing" / name
             code, reason = await held("", **{name: f'"{missing}"'})
             assert (code, str(missing) in reason) == (expected, True)
         late = str(int(time.time()) - 100)

@@ -160,11 +160,9 @@ def submit(scene, struck):
 
 def raise_alarm(scene, struck):
     bed = scene.bed
-    raised = bed.pool.log("rabbitmq").count("resource limit alarm set")
     bed.rabbitmqctl("set_vm_memory_high_watermark", "absolute", "1MB")
-    bed.wait(
-        lambda: bed.pool.log("rabbitmq").count("resource limit alarm set") > raised, "an alarm"
-    )
+    # Not from its log, which RabbitMQ gives up once the disk has been full.
+    bed.wait(lambda: "memory" in bed.rabbitmqctl("eval", "rabbit_alarm:get_alarms()."), "an alarm")
     struck()
     scene.linger()
     bed.rabbitmqctl("set_vm_memory_high_watermark", "0.4")

@@ -163,9 +163,7 @@ class Testbed:
         environment = {name: value for name, value in known.items() if name.startswith(wanted)}
         server = json.loads(self.home.plan.read_text())[0][1][0]
         command = [os.path.join(os.path.dirname(server), "rabbitmqctl"), *arguments]
-        subprocess.run(
-            command, env=environment, cwd=self.home.rabbitmq, capture_output=True, check=True
-        )
+        return subprocess.check_output(command, env=environment, cwd=self.home.rabbitmq, text=True)
 
     def _reapers(self):
         return 1, read_status(self.home).master.pid

@@ -4,6 +4,7 @@ Each gets a thread of its own: in a shared pool, a few hung calls would hold up 
 """
 
 import asyncio
+import atexit
 import contextlib
 import threading
 import time
@@ -67,6 +68,8 @@ class Lookups(Generic[Key, Result]):
     def __init__(self, function: Callable[[Key], Result]) -> None:
         self._function = function
         self._entries: dict[Key, _Entry[Result]] = {}
+        # Python 3.11 prints an error if an account's record outlasts the `pwd` module.
+        atexit.register(lambda: self._entries.clear())
 
     def get(self, key: Key) -> Result:
         """Raises what the function raised, or TimeoutError, if no answer is known.

@@ -237,13 +237,17 @@ def test_max_workers_and_an_initializer(new_executor, here):
     def alone(n):
         (here / "running").mkdir()  # fails if another call is under way
         time.sleep(0.2)
+        while not (here / "go").exists():
+            time.sleep(0.05)
         (here / "running").rmdir()
         return PREPARED + n
 
     with new_executor(max_workers=1, initializer=prepare, initargs=(10,)) as executor:
         results = executor.map(alone, range(3))
         cancelled, last = executor.submit(alone, 0), executor.submit(alone, 3)
-        assert cancelled.cancel()
+        cancelled.cancel()
+        (here / "go").touch()
+    assert cancelled.cancelled()
     assert [*results, last.result(0)] == [10, 11, 12, 13]
     with pytest.raises(kuntur.KunturError, match="mp_context"):
         new_executor(mp_context="spawn")

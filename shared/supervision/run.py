@@ -1,10 +1,12 @@
 """One life of a service's process."""
 
 import asyncio
+import contextlib
 import signal
 import time
 from collections.abc import Callable
 
+import psutil
 import structlog
 
 from . import logfiles
@@ -50,6 +52,7 @@ class Run:
         try:
             hung = await self._hangs()
             if hung:
+                _continue_descendants(self.process.pid)
                 self.process.send(signal.SIGKILL)
             await asyncio.wait([self._status])
         finally:
@@ -109,3 +112,11 @@ class Run:
         if line == READY and self.ready_at is None:
             self.ready_at = time.monotonic()
             self._on_ready()
+
+
+def _continue_descendants(pid: int) -> None:
+    """Erlang's helpers have sessions of their own. They leave after it, but not while stopped."""
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.resume()

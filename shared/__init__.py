@@ -1,1 +1,1 @@
-"""What several parts of Kuntur speak."""
+"""The code that several parts of Kuntur use. Its packages are in layers, with `client` on top."""

@@ -1,4 +1,6 @@
-"""The agent: a small process that acts as one Unix user, on that user's files and jobs.
+"""The agent: a small process that opens one Unix user's files and is the parent of their jobs.
 
-Daemons use `client` and `types`; `kuntur down` uses `stopping`. `process/` is the agent itself.
+Each daemon starts one for each user. An agent holds no credentials, and outlives its daemon, so a
+restarted daemon can adopt its jobs. `client` has the calls that a daemon can make, and `process/`
+is the agent itself.
 """

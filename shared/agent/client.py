@@ -1,8 +1,8 @@
-"""A daemon's side of its agents.
+"""The calls that a daemon can make to its agents, and what each one promises.
 
 Calls made in one turn of the event loop travel together. Those on files then run side by side, so
-await one before making another that depends on it. Paths are absolute. A failure is an OSError
-with its errno and file name, or an `AgentError` if the agent itself is at fault.
+await one before making another that depends on it. Paths are absolute. A failure is an OSError with
+its errno and file name, or an `AgentError` if the agent itself is at fault.
 """
 
 import asyncio
@@ -12,11 +12,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import wire
-from .contents import Content, Look, Whole
-from .link import Link
-from .places import Place, places_in
-from .stopping import stop_agent
-from .types import FileInfo, HeldJob, JobExit, JobUsage, Launch, job_exit_from_plain
+from .connection import AgentConnection
+from .lifecycle import stop_agent
+from .paths import AgentPaths, find_agents
+from .types import (
+    AgentJob,
+    FileContent,
+    FileInfo,
+    JobExit,
+    JobUsage,
+    Launch,
+    NewFile,
+    StatRequest,
+    job_exit_from_plain,
+)
 
 AnyPath = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -25,9 +34,9 @@ Result = TypeVar("Result")
 class Agent:
     """One user's agent, started when it is first needed and again if it dies."""
 
-    def __init__(self, place: Place) -> None:
-        self.user = place.user
-        self._link = Link(place)
+    def __init__(self, paths: AgentPaths) -> None:
+        self.user = paths.user
+        self._connection = AgentConnection(paths)
 
     async def open(
         self,
@@ -37,7 +46,7 @@ class Agent:
         *,
         beneath: AnyPath | None = None,
     ) -> int:
-        """A descriptor, which the caller closes. Opening a FIFO never waits for its other end.
+        """Open a file, without waiting for a FIFO's other end. The caller closes the descriptor.
 
         With `beneath`, `path` is relative to that folder, and may neither leave it (EXDEV) nor
         follow a link (ELOOP).
@@ -48,7 +57,7 @@ class Agent:
     async def stat(
         self, path: AnyPath, *, follow_links: bool = True, beneath: AnyPath | None = None
     ) -> FileInfo:
-        """With `beneath`, a link at the end of `path` is described, never followed."""
+        """Describe a file. With `beneath`, a link at the end of `path` is never followed."""
         return FileInfo(*await self._on_path("stat", path, beneath, follow_links))
 
     async def list_tree(
@@ -59,7 +68,7 @@ class Agent:
         A `depth` of 1 lists its own entries alone. With `follow_links`, only a link that leads
         nowhere, or back to a folder above it, is still listed as a link.
         """
-        found = await self._link.call("list_tree", os.fspath(folder), depth, follow_links)
+        found = await self._connection.call("list_tree", os.fspath(folder), depth, follow_links)
         return [FileInfo(*info) for info in found]
 
     async def make_folders(
@@ -70,49 +79,46 @@ class Agent:
 
     async def real_path(self, path: str) -> str:
         """The path with its links followed, even one that leads to nothing yet."""
-        real: str = await self._link.call("real_path", path)
+        real: str = await self._connection.call("real_path", path)
         return real
 
     async def may_replace(self, path: str) -> bool:
         """Whether the file is missing or meant to be written, in a writable folder."""
-        may: bool = await self._link.call("may_replace", path)
+        may: bool = await self._connection.call("may_replace", path)
         return may
 
-    async def begin_output(self, path: str, copy: str | None, umask: int) -> None:
-        """Prepare a file that a run writes in place, keeping its bytes as `copy` if it has any.
+    async def begin_output(self, path: str, backup: str | None, umask: int) -> None:
+        """Prepare a file that a run writes in place, saving what it holds as `backup`.
 
         A missing file and its folders are made as by a user with this umask. Safe to repeat.
         """
-        await self._link.call("begin_output", path, copy, umask)
+        await self._connection.call("begin_output", path, backup, umask)
 
-    async def keep_earlier(self, pairs: Sequence[tuple[str, str]]) -> None:
-        """For each (path, copy), keep a file that is about to be renamed over, unless it is empty.
+    async def back_up_outputs(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """For each (path, backup), save a file that is about to be renamed over, if not empty.
 
-        An existing copy stays as it is, so this is safe to repeat. Afterwards the file may be gone.
+        An existing backup is kept, so this is safe to repeat. Afterwards the file may be gone.
         """
-        await self._link.call("keep_earlier", pairs)
+        await self._connection.call("keep_earlier", pairs)
 
-    async def restore_earlier(self, files: Sequence[tuple[str, str, str]]) -> list[str]:
-        """Undo `begin_output` for each (path, copy, stopped) that no other job has written since.
+    async def restore_outputs(self, files: Sequence[tuple[str, str, str]]) -> list[str]:
+        """Undo `begin_output` for each (path, backup, stopped) that no other job has written since.
 
         What the run wrote goes to `stopped`. Returns the paths to which it had written anything.
         """
-        moved: list[str] = await self._link.call("restore_earlier", files)
+        moved: list[str] = await self._connection.call("restore_earlier", files)
         return moved
 
     async def discard(self, paths: Sequence[str]) -> None:
         """Remove those of the files that can be removed."""
-        await self._link.call("discard", paths)
+        await self._connection.call("discard", paths)
 
     async def concatenate(self, sources: Sequence[str], path: str) -> None:
         """Join files into a new, flushed one, with the last one's mode and time. Safe to repeat."""
-        await self._link.call("concatenate", sources, path)
+        await self._connection.call("concatenate", sources, path)
 
     async def write_file(self, path: AnyPath, content: bytes, mode: int = 0o666) -> None:
-        await self._link.call("write_file", os.fspath(path), content, mode)
-
-    async def symlink(self, target: AnyPath, path: AnyPath) -> None:
-        await self._link.call("symlink", os.fspath(target), os.fspath(path))
+        await self._connection.call("write_file", os.fspath(path), content, mode)
 
     async def rename_all(self, renames: Iterable[tuple[AnyPath, AnyPath]]) -> None:
         """Rename each (old, new) in turn, and flush the folders. Safe to repeat after a crash.
@@ -120,73 +126,73 @@ class Agent:
         An error names the new path.
         """
         pairs = [(os.fspath(old), os.fspath(new)) for old, new in renames]
-        await self._link.call("rename_all", pairs)
+        await self._connection.call("rename_all", pairs)
 
     async def unlink(self, path: AnyPath) -> None:
         """Remove a file, if it is there."""
-        await self._link.call("unlink", os.fspath(path))
+        await self._connection.call("unlink", os.fspath(path))
 
     async def remove_tree(self, path: AnyPath) -> None:
         """Remove a folder, if it is there, whatever the modes inside it. Links are not followed."""
-        await self._link.call("remove_tree", os.fspath(path))
+        await self._connection.call("remove_tree", os.fspath(path))
 
     async def clear_for_reuse(self, folder: str, names: Sequence[str]) -> bool:
-        """Leave just these files, as a `Launch` made them. False if that would not be quick."""
-        is_clear: bool = await self._link.call("clear_for_reuse", folder, names)
+        """Empty a scratch folder but for `names`, for the next job. False if that would be slow."""
+        is_clear: bool = await self._connection.call("clear_for_reuse", folder, names)
         return is_clear
 
     async def disk_used(self, folder: AnyPath) -> int:
         """The bytes of the files beneath a folder, without holes, and each file once."""
-        used: int = await self._link.call("disk_used", os.fspath(folder))
+        used: int = await self._connection.call("disk_used", os.fspath(folder))
         return used
 
     async def append(self, path: AnyPath, content: bytes, umask: int | None = None) -> None:
         """Add to the end of a file, creating it if need be: with a `umask`, as `begin_output`."""
-        await self._link.call("append", os.fspath(path), content, umask)
+        await self._connection.call("append", os.fspath(path), content, umask)
 
     async def appended_tail(self, path: AnyPath, limit: int) -> bytes:
         """The last bytes of a file, after every earlier `append`. Fails if it is read-only."""
-        tail: bytes = await self._link.call("appended_tail", os.fspath(path), limit)
+        tail: bytes = await self._connection.call("appended_tail", os.fspath(path), limit)
         return tail
 
-    async def stat_each(self, looks: Sequence[Look]) -> list[FileInfo | OSError]:
-        return _each(await self._link.call("stat_each", looks), FileInfo._make)
+    async def stat_each(self, requests: Sequence[StatRequest]) -> list[FileInfo | OSError]:
+        return _results(await self._connection.call("stat_each", requests), FileInfo._make)
 
-    async def read_each(self, paths: Sequence[str], limit: int) -> list[Content | OSError]:
-        """Each is opened, but read only if it has at most `limit` bytes."""
-        outcomes = await self._link.call("read_each", paths, limit)
-        return _each(outcomes, lambda plain: Content(FileInfo(*plain[0]), *plain[1:]))
+    async def read_each(self, paths: Sequence[str], limit: int) -> list[FileContent | OSError]:
+        """Open each file, and read those that have at most `limit` bytes."""
+        outcomes = await self._connection.call("read_each", paths, limit)
+        return _results(outcomes, lambda plain: FileContent(FileInfo(*plain[0]), *plain[1:]))
 
-    async def land_each(self, files: Sequence[Whole]) -> list[OSError | None]:
+    async def write_each(self, files: Sequence[NewFile]) -> list[OSError | None]:
         """Write and flush files, following no link at a path's end. Safe to repeat."""
-        return _each(await self._link.call("land_each", files), lambda _: None)
+        return _results(await self._connection.call("land_each", files), lambda _: None)
 
-    async def fill_folder(self, folder: str, files: Sequence[Whole], mtime: int) -> None:
-        """Make the folder if need be, and then these `beneath` it. An error names the path."""
-        await self._link.call("fill_folder", folder, files, mtime)
+    async def fill_folder(self, folder: str, files: Sequence[NewFile], mtime: int) -> None:
+        """Write files `beneath` a folder, which is made if need be. An error names the path."""
+        await self._connection.call("fill_folder", folder, files, mtime)
 
-    async def skim(
+    async def scan_folder(
         self, folder: str, names: Sequence[str] | None, unread: Sequence[str], room: int
     ) -> tuple[list[FileInfo], dict[str, bytes]]:
-        """The regular files among `names`, or else at the folder's top, through links.
+        """List the regular files among `names`, or else at the folder's top, following links.
 
-        With them come the contents of the newest few that fit in `room` bytes together.
+        Also returns the contents of the newest few that fit in `room` bytes and are not `unread`.
         """
-        found, contents = await self._link.call("skim", folder, names, unread, room)
+        found, contents = await self._connection.call("skim", folder, names, unread, room)
         return [FileInfo(*info) for info in found], contents
 
     async def spawn(self, launch: Launch) -> int:
         """Start a job and return its process id, or raise `SpawnError`."""
-        pid: int = await self._link.call("spawn", launch, descriptors=launch.cgroups)
+        pid: int = await self._connection.call("spawn", launch, descriptors=launch.cgroups)
         return pid
 
     async def run(self, launch: Launch) -> "asyncio.Future[Any]":
-        """`spawn` and `wait` in one exchange. The result is for `wait`, to use in place of the key.
+        """`spawn` and `wait` in one exchange. The result is for `wait`, in place of the key.
 
         It may return a few milliseconds late, so that a brief job's start and end come together.
         """
-        started = self._link.call("run", launch, descriptors=launch.cgroups)
-        ending = self._link.call("wait", launch.key)
+        started = self._connection.call("run", launch, descriptors=launch.cgroups)
+        ending = self._connection.call("wait", launch.key)
         try:
             await started
         except BaseException:
@@ -195,69 +201,69 @@ class Agent:
         return ending
 
     async def wait(self, job: "str | asyncio.Future[Any]") -> JobExit:
-        """How the job ended, once all of it is gone. If the agent dies, the job is `lost`."""
-        ending = self._link.call("wait", job) if isinstance(job, str) else job
+        """Wait until all the job's processes are gone. If the agent dies, the job is `lost`."""
+        ending = self._connection.call("wait", job) if isinstance(job, str) else job
         return job_exit_from_plain(await ending)
 
     async def usage(self, keys: Iterable[str]) -> dict[str, JobUsage]:
-        """As measured just now. Keys that the agent does not hold are left out."""
-        usages = await self._link.call("usage", list(keys))
+        """Measure these jobs now. Keys that the agent does not know are left out."""
+        usages = await self._connection.call("usage", list(keys))
         return {key: JobUsage(*usage) for key, usage in usages.items()}
 
-    async def jobs(self) -> list[HeldJob]:
+    async def jobs(self) -> list[AgentJob]:
         """The jobs that have not been forgotten, running or ended, for a new daemon to adopt."""
-        held = [HeldJob(*job) for job in await self._link.call("jobs")]
+        held = [AgentJob(*job) for job in await self._connection.call("jobs")]
         return [job._replace(exit=job.exit and job_exit_from_plain(job.exit)) for job in held]
 
-    async def clear_account(self) -> None:
+    async def kill_account(self) -> None:
         """Kill what runs as this user, but for the agent. Only for an account kept for jobs."""
-        await self._link.call("clear_account")
+        await self._connection.call("clear_account")
 
-    def wake(self) -> bool:
+    def continue_if_stopped(self) -> bool:
         """Continue the agent, which any of its jobs can stop. True if it had been stopped."""
-        return self._link.wake()
+        return self._connection.continue_if_stopped()
 
     # The rest have no answer. They arrive in order, and do nothing to a job that is over.
 
     def signal(self, key: str, number: int) -> None:
         """Ask the job to leave, as `SoftSignal` does. A suspended job is continued first."""
-        self._link.tell("signal", key, int(number))
+        self._connection.tell("signal", key, int(number))
 
     def suspend(self, key: str) -> None:
-        self._link.tell("suspend", key)
+        self._connection.tell("suspend", key)
 
     def resume(self, key: str) -> None:
-        self._link.tell("resume", key)
+        self._connection.tell("resume", key)
 
     def kill(self, key: str) -> None:
         """Kill every process of the job."""
-        self._link.tell("kill", key)
+        self._connection.tell("kill", key)
 
     def renew(self, leases: Mapping[str, float]) -> None:
         """Set these jobs' lease deadlines, in `boot_time`."""
-        self._link.tell("renew", dict(leases))
+        self._connection.tell("renew", dict(leases))
 
     def release_outputs(
         self, files: Sequence[tuple[str, str, str]], *, has_succeeded: bool
     ) -> None:
-        """Give up `restore_earlier` for these files. Only a success deletes the copies."""
-        self._link.tell("release_outputs", files, has_succeeded)
+        """Forgo `restore_outputs` for these files. Only a success deletes the backups."""
+        self._connection.tell("release_outputs", files, has_succeeded)
 
     def forget(self, key: str) -> None:
         """Drop the job's record. If it still runs, it is killed first."""
-        self._link.tell("forget", key)
+        self._connection.tell("forget", key)
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._connection.close()
 
     async def _on_path(
         self, operation: str, path: AnyPath, beneath: AnyPath | None, *arguments: object
     ) -> Any:
         folder = None if beneath is None else os.fspath(beneath)
-        return await self._link.call(operation, os.fspath(path), folder, *arguments)
+        return await self._connection.call(operation, os.fspath(path), folder, *arguments)
 
 
-def _each(outcomes: Any, build: Callable[[Any], Result]) -> list[Result | OSError]:
+def _results(outcomes: Any, build: Callable[[Any], Result]) -> list[Result | OSError]:
     return [
         wire.error_from_plain(value) if kind == wire.FAILURE else build(value)
         for kind, value in outcomes
@@ -274,12 +280,12 @@ class Agents:
 
     def for_user(self, name: str) -> Agent:
         if name not in self._agents:
-            self._agents[name] = Agent(Place(self._folder, name, self._for_machine))
+            self._agents[name] = Agent(AgentPaths(self._folder, name, self._for_machine))
         return self._agents[name]
 
     def existing(self) -> list[Agent]:
         """The agents that may hold jobs from before this daemon started."""
-        return [self.for_user(place.user) for place in places_in(self._folder)]
+        return [self.for_user(paths.user) for paths in find_agents(self._folder)]
 
     async def close(self) -> None:
         """Hang up, and leave the agents and their jobs running."""
@@ -288,5 +294,5 @@ class Agents:
     async def shutdown(self) -> None:
         """End every agent, and its jobs."""
         await self.close()
-        places = places_in(self._folder)
-        await asyncio.gather(*(asyncio.to_thread(stop_agent, place) for place in places))
+        found = find_agents(self._folder)
+        await asyncio.gather(*(asyncio.to_thread(stop_agent, paths) for paths in found))

@@ -1,4 +1,4 @@
-"""A daemon's connection to one agent: batches calls, and reconnects when there is one to make."""
+"""A daemon's connection to one agent."""
 
 import asyncio
 import errno
@@ -11,35 +11,39 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from ..blocking import in_own_thread, start_thread
-from ..local.packing import pack, unpacker
-from ..local.sockets import peer_pid
-from . import vigil, wire
-from .places import Place
-from .starting import reach
+from ..errors import SHORTAGES, os_error
+from ..ipc.packing import pack, unpacker
+from ..ipc.sockets import peer_pid
+from ..system.blocking import in_own_thread, start_thread
+from . import lifecycle, wire
+from .paths import AgentPaths
 from .types import AgentError
 
-# Questions that an agent's successor can answer just as well.
+# These are sent again if the agent dies, since its successor can answer them.
 _REPEATABLE = frozenset({"wait", "usage", "jobs"})
 _RETRY_SECONDS = 1.0
 _CLOSING_SECONDS = 2.0
-_FULL_SECONDS = 0.005
+_SOCKET_FULL_SECONDS = 0.005
 
 
-class _Call(NamedTuple):
+class _PendingCall(NamedTuple):
+    """A call that has been sent and not yet answered."""
+
     answer: asyncio.Future[Any]
     operation: str
     repeat: bytes  # the call itself, if it may be made again
 
 
-class Link:
-    def __init__(self, place: Place) -> None:
-        self._place = place
+class AgentConnection:
+    """Sends calls in batches and hands out the answers. It reconnects when it has a call."""
+
+    def __init__(self, paths: AgentPaths) -> None:
+        self._paths = paths
         self._numbers = count(1)
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, _PendingCall] = {}
         self._outbox = bytearray()
         self._lent: list[int] = []  # copies of the descriptors that go with the outbox
-        self._vigil: vigil.Vigil | None = None  # while it is connected
+        self._watchdog: lifecycle.AgentWatchdog | None = None  # while it is connected
         self._to_send = asyncio.Event()
         self._all_sent = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -48,20 +52,23 @@ class Link:
     def call(
         self, operation: str, *arguments: object, descriptors: Sequence[int] = ()
     ) -> asyncio.Future[Any]:
-        self._lent += _copies(descriptors)
+        """Queue a call. Copies of the `descriptors` go with it."""
+        self._lent += _duplicate_all(descriptors)
         number = next(self._numbers)
         packed = pack((number, operation, *arguments))
         answer = asyncio.get_running_loop().create_future()
-        self._calls[number] = _Call(answer, operation, packed if operation in _REPEATABLE else b"")
+        repeat = packed if operation in _REPEATABLE else b""
+        self._calls[number] = _PendingCall(answer, operation, repeat)
         self._may_have_jobs |= operation in ("spawn", "run", "jobs")
-        self._post(packed)
+        self._enqueue(packed)
         return answer
 
     def tell(self, operation: str, *arguments: object) -> None:
-        self._post(pack((0, operation, *arguments)))
+        """Queue a call that has no answer."""
+        self._enqueue(pack((0, operation, *arguments)))
 
-    def wake(self) -> bool:
-        return self._vigil is not None and self._vigil.wake()
+    def continue_if_stopped(self) -> bool:
+        return self._watchdog is not None and self._watchdog.continue_if_stopped()
 
     async def close(self) -> None:
         """Send what is waiting, and hang up. Calls still unanswered are cancelled."""
@@ -78,7 +85,7 @@ class Link:
         while self._calls:
             self._calls.popitem()[1].answer.cancel()
 
-    def _post(self, packed: bytes) -> None:
+    def _enqueue(self, packed: bytes) -> None:
         if not self._outbox:
             self._all_sent.clear()
             self._to_send.set()
@@ -89,9 +96,9 @@ class Link:
     async def _keep_connected(self) -> None:
         while self._outbox or self._may_have_jobs:
             try:
-                connection = await in_own_thread(partial(reach, self._place))
+                connection = await in_own_thread(partial(lifecycle.connect_to_agent, self._paths))
             except AgentError as error:
-                if getattr(error.__cause__, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                if getattr(error.__cause__, "errno", None) in SHORTAGES:
                     await asyncio.sleep(_RETRY_SECONDS)
                     continue
                 # Nobody can say that a job is gone until an agent has looked.
@@ -101,32 +108,32 @@ class Link:
                     await asyncio.sleep(_RETRY_SECONDS)
                 continue
             with connection:
-                await self._converse(connection)
-            self._fail_calls(f"the agent of the user {self._place.user} died", keep=_REPEATABLE)
+                await self._exchange(connection)
+            self._fail_calls(f"the agent of the user {self._paths.user} died", keep=_REPEATABLE)
         self._task = None
 
-    async def _converse(self, connection: socket.socket) -> None:
+    async def _exchange(self, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         connection.setblocking(False)
         reader = _AnswerReader(connection)
-        watch = self._vigil = vigil.Vigil(peer_pid(connection))
-        over = False
+        watchdog = self._watchdog = lifecycle.AgentWatchdog(peer_pid(connection))
+        is_closed = False
 
         def read() -> None:
-            nonlocal over
-            watch.heard()
+            nonlocal is_closed
+            watchdog.note_answer()
             try:
                 for answer in reader.read():
-                    self._settle(*answer)
+                    self._deliver(*answer)
             except (ConnectionError, EOFError):
-                over = True
+                is_closed = True
                 loop.remove_reader(connection)
                 self._to_send.set()
 
         loop.add_reader(connection, read)
-        watching = asyncio.create_task(self._keep_vigil(watch))
+        watching = asyncio.create_task(self._run_watchdog(watchdog))
         try:
-            while not over:
+            while not is_closed:
                 if self._outbox:
                     batch, self._outbox = self._outbox, bytearray()
                     lent, self._lent = self._lent, []
@@ -141,19 +148,19 @@ class Link:
         except ConnectionError:
             return
         finally:
-            self._vigil = None
+            self._watchdog = None
             watching.cancel()
             loop.remove_reader(connection)
             reader.close()
 
-    async def _keep_vigil(self, watch: vigil.Vigil) -> None:
+    async def _run_watchdog(self, watchdog: lifecycle.AgentWatchdog) -> None:
         while True:
-            await asyncio.sleep(vigil.LOOK_SECONDS)
-            watch.unheard()
-            if watch.is_due:
+            await asyncio.sleep(lifecycle.POLL_SECONDS)
+            watchdog.note_silence()
+            if watchdog.needs_ping:
                 self.call("usage", []).cancel()  # any answer will do
 
-    def _settle(self, number: int, kind: int, value: Any) -> None:
+    def _deliver(self, number: int, kind: int, value: Any) -> None:
         answer = self._calls.pop(number).answer
         if answer.cancelled():
             if kind == wire.DESCRIPTOR:
@@ -177,12 +184,12 @@ class Link:
 
 async def _send(connection: socket.socket, batch: bytearray, descriptors: list[int]) -> None:
     while descriptors:
-        some, rest = descriptors[: wire.MAX_DESCRIPTORS], descriptors[wire.MAX_DESCRIPTORS :]
-        message = pack((0, wire.LEND, len(some))) + (b"" if rest else batch)
+        group, rest = descriptors[: wire.MAX_DESCRIPTORS], descriptors[wire.MAX_DESCRIPTORS :]
+        message = pack((0, wire.LEND, len(group))) + (b"" if rest else batch)
         try:
-            sent = socket.send_fds(connection, [message], some)
+            sent = socket.send_fds(connection, [message], group)
         except BlockingIOError:
-            await asyncio.sleep(_FULL_SECONDS)
+            await asyncio.sleep(_SOCKET_FULL_SECONDS)
         else:
             if sent < len(message):
                 await asyncio.get_running_loop().sock_sendall(connection, message[sent:])
@@ -191,7 +198,7 @@ async def _send(connection: socket.socket, batch: bytearray, descriptors: list[i
     await asyncio.get_running_loop().sock_sendall(connection, batch)
 
 
-def _copies(descriptors: Sequence[int]) -> list[int]:
+def _duplicate_all(descriptors: Sequence[int]) -> list[int]:
     copies: list[int] = []
     try:
         for descriptor in descriptors:
@@ -217,15 +224,10 @@ class _AnswerReader:
 
     def read(self) -> list[Any]:
         try:
-            data, extras, flags, _ = self._connection.recvmsg(
-                wire.READ_BYTES, wire.DESCRIPTOR_SPACE, socket.MSG_CMSG_CLOEXEC
-            )
+            if not (data := wire.receive(self._connection, self._descriptors)):
+                raise EOFError
         except BlockingIOError:
             return []
-        if not data:
-            raise EOFError
-        if extras or flags & socket.MSG_CTRUNC:
-            self._descriptors.append(array("i", b"".join(extra[2] for extra in extras)))
         self._stream.feed(data)
         return [answer for answers in self._stream for answer in self._with_descriptors(answers)]
 
@@ -241,6 +243,5 @@ class _AnswerReader:
             if (descriptor := next(arrived, None)) is not None:
                 answer[2] = descriptor
             else:  # the kernel dropped it, as this process has too many
-                error = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-                answer[1:] = wire.FAILURE, wire.error_to_plain(error)
+                answer[1:] = wire.FAILURE, wire.error_to_plain(os_error(errno.EMFILE))
         return answers

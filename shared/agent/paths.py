@@ -1,4 +1,4 @@
-"""Where an agent's files lie."""
+"""Where agents keep their sockets, journals and logs."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +7,9 @@ from urllib.parse import quote, unquote
 _JOURNAL_SUFFIX = ".agent"
 
 
-class Place(NamedTuple):
+class AgentPaths(NamedTuple):
+    """Identifies an agent by its daemon's folder and its user, and gives its files' paths."""
+
     folder: Path
     user: str
     for_machine: bool = False  # whether it runs a startd's jobs
@@ -25,7 +27,7 @@ class Place(NamedTuple):
     def log(self) -> Path:
         return self._file(".log")
 
-    def is_vacant(self) -> bool:
+    def is_unused(self) -> bool:
         """Whether there is neither an agent nor anything that one left unfinished."""
         return not self.journal.is_file() or not self.journal.stat().st_size
 
@@ -33,8 +35,8 @@ class Place(NamedTuple):
         return self.folder / (quote(self.user, safe="") + suffix)
 
 
-def places_in(folder: Path) -> list[Place]:
+def find_agents(folder: Path) -> list[AgentPaths]:
     """The agents, live or dead, that have a journal anywhere beneath `folder`."""
     journals = sorted(folder.rglob("*" + _JOURNAL_SUFFIX))
-    places = (Place(path.parent, unquote(path.stem)) for path in journals)
-    return [place for place in places if not place.is_vacant()]
+    agents = (AgentPaths(path.parent, unquote(path.stem)) for path in journals)
+    return [agent for agent in agents if not agent.is_unused()]

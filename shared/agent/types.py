@@ -1,4 +1,7 @@
-"""What daemons and agents tell each other. Tuples, so that they travel as they are."""
+"""The values that daemons and agents send each other.
+
+They are tuples and are read by position, so a change of fields needs a new `wire.GREETING`.
+"""
 
 import stat
 import time
@@ -32,6 +35,8 @@ class SpawnError(OSError):
 
 
 class FileInfo(NamedTuple):
+    """A file's name, type, size and modification time."""
+
     name: str  # from `list_tree`: relative to the folder that was listed
     st_mode: int
     size: int
@@ -56,7 +61,7 @@ MOUNT_POINT_MODE = 0o1700
 
 
 class Isolation(NamedTuple):
-    """A job's own mounts. With them it gets its own System V IPC and POSIX message queues."""
+    """The private mounts that a job gets. With them comes its own System V IPC and POSIX queues."""
 
     # A folder of the host, and the one that takes its place. An empty name asks for a new tmpfs.
     replaced: Sequence[tuple[str, str]] = ()
@@ -77,8 +82,8 @@ class Launch(NamedTuple):
     stdout: str = "/dev/null"
     stderr: str = "/dev/null"
     append: bool = False  # keep what stdout and stderr hold already
-    executable: str | None = None  # None: argv[0]
-    nice: int = 0  # added to the agent's own
+    unused_1: None = None  # these two only keep the later fields in their places
+    unused_2: int = 0
     core_bytes: int | None = None  # None: the agent's own limit; negative: no limit
     lease: float | None = None  # the `boot_time` at which the job is killed; None: never
     note: bytes = b""  # handed back by `Agent.jobs`
@@ -93,14 +98,14 @@ class Launch(NamedTuple):
     cgroups: Sequence[int] = ()
     stack_bytes: int | None = None  # like `core_bytes`
     umask: int = 0o022  # the job's, and for a missing stdout or stderr and its folders
-    # For stdout and stderr, as (absolute path, copy): see `Agent.begin_output`.
+    # For stdout and stderr, as (absolute path, backup): see `Agent.begin_output`.
     earlier_copies: Sequence[tuple[str, str]] = ()
     isolation: Isolation | None = None
     oom_score_adj: int = 200  # above the agent's, so that the kernel kills the job first
 
 
 class JobUsage(NamedTuple):
-    """Of all the job's processes, past and present."""
+    """What all of a job's processes, past and present, have used."""
 
     seconds: float = 0.0
     user_cpu: float = 0.0
@@ -112,7 +117,7 @@ class JobUsage(NamedTuple):
 
 
 class JobExit(NamedTuple):
-    """Every process of the job is gone. Unless it was lost, `code` or `signal` is set."""
+    """How a job ended, once all its processes are gone. Unless lost, it has a code or a signal."""
 
     code: int | None = None
     signal: int | None = None
@@ -125,7 +130,9 @@ class JobExit(NamedTuple):
     excess_threads: int = 0
 
 
-class HeldJob(NamedTuple):
+class AgentJob(NamedTuple):
+    """A job, running or ended, that an agent still has a record of."""
+
     key: str
     note: bytes
     pid: int  # 0 if it is still starting
@@ -137,3 +144,30 @@ class HeldJob(NamedTuple):
 def job_exit_from_plain(plain: Any) -> JobExit:
     code, signal, core_dumped, lease_expired, lost, usage, *excesses = plain
     return JobExit(code, signal, core_dumped, lease_expired, lost, JobUsage(*usage), *excesses)
+
+
+class FileContent(NamedTuple):
+    """A regular file, as it was at one moment."""
+
+    info: FileInfo
+    version: str
+    ctime_ns: int
+    data: bytes | None  # None: it is too large, or was changing
+
+
+class NewFile(NamedTuple):
+    """A file to write."""
+
+    path: str
+    mode: int
+    data: bytes | None  # None: a folder
+    mtime_ns: int = 0  # for `write_each`; 0 is now
+    link: str = ""  # for `fill_folder`: it is a link with this text
+
+
+class StatRequest(NamedTuple):
+    """The arguments of `Agent.stat`."""
+
+    path: str
+    beneath: str | None = None
+    follow_links: bool = True

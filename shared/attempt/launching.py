@@ -1,4 +1,4 @@
-"""Starting a job through an agent, and what it means when that fails."""
+"""Starting a job through an agent, and turning a failure to start into a hold reason."""
 
 import asyncio
 import errno
@@ -8,17 +8,17 @@ from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
+from ..agent.client import Agent
+from ..agent.types import Launch, SpawnError
 from ..classad import ClassAd
 from ..classad.formats import old_line
-from ..job.hold_codes import HoldCode
-from ..job.terms import CannotStartError
-from ..transfer.access import Use, files_of
-from .client import Agent
-from .types import Launch, SpawnError
+from ..errors import SPAWN_SHORTAGES
+from ..job.execution import CannotStartError
+from ..job.status import HoldCode
+from ..transfer.user_files import FileOperation, files_of
 
 # A deferral time is by the wall clock, which may be set while the job waits.
-_NAP_SECONDS = 10
-_SHORTAGES = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_CLOCK_POLL_SECONDS = 10
 _HOLDS = {
     "cwd": (HoldCode.IWD_ERROR, "Cannot access initial working directory {}"),
     "stdin": (HoldCode.UNABLE_TO_OPEN_INPUT, "Failed to open '{}' as standard input"),
@@ -31,19 +31,20 @@ _short_line = lru_cache(maxsize=1024)(old_line)  # most are the same for one job
 
 
 async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> "asyncio.Future[Any]":
-    """As `Agent.run`. Raises CannotStartError if the job is at fault, OSError if the host is."""
+    """Call `Agent.run`. Raises CannotStartError for the job's fault, OSError for the host's."""
     try:
         return await agent.run(launch)
     except SpawnError as error:
-        raise await _explain(agent, error, job, launch.argv[0]) from None
+        raise await _hold_error(agent, error, job, launch.argv[0]) from None
 
 
 async def wait_until(due: int) -> None:
     while (left := due - time.time()) > 0:  # noqa: ASYNC110
-        await asyncio.sleep(min(left, _NAP_SECONDS))
+        await asyncio.sleep(min(left, _CLOCK_POLL_SECONDS))
 
 
 def ad_file(ad: ClassAd) -> bytes:
+    """The content of .job.ad or .machine.ad: the ad's attributes, with those that it inherits."""
     names = ad.own_names()
     own = os.fsencode("".join(map(_ad_line, names, ad.own_texts())))
     return _inherited(ad.parent, names) + own
@@ -68,21 +69,23 @@ def _lines(names: tuple[str, ...], texts: tuple[str, ...], hidden: tuple[str, ..
     return os.fsencode("".join(starmap(_ad_line, shown)))
 
 
-async def _explain(agent: Agent, error: SpawnError, job: ClassAd, executable: str) -> Exception:
-    """A hold if the job is at fault; else the error itself."""
-    if error.step == "prepare" or error.errno in _SHORTAGES:
+async def _hold_error(agent: Agent, error: SpawnError, job: ClassAd, executable: str) -> Exception:
+    """A CannotStartError if the job is at fault; otherwise the error itself."""
+    if error.step == "prepare" or error.errno in SPAWN_SHORTAGES:
         return error
     code, what = _HOLDS[error.step]
     name = job.string("Cmd") if error.step == "exec" else error.filename
     cause = error.strerror
     if error.step == "exec" and error.errno in (errno.ENOENT, errno.ENOEXEC):
-        cause = await _script_trouble(agent, executable) or cause
+        cause = await _shebang_problem(agent, executable) or cause
     return CannotStartError(code, error.errno or 0, f"{what.format(name)}: {cause}")
 
 
-async def _script_trouble(agent: Agent, path: str) -> str:
+async def _shebang_problem(agent: Agent, path: str) -> str:
     try:
-        start = await files_of(agent).use(Use(path, lambda opened: os.pread(opened, 256, 0)))
+        start = await files_of(agent).use(
+            FileOperation(path, lambda opened: os.pread(opened, 256, 0))
+        )
     except OSError:
         return ""
     line = b"".join(start.partition(b"\n")[:2])

@@ -1,22 +1,19 @@
-"""What the startd hands to a starter, and what is kept of it for a startd that comes later."""
+"""The reasons for which an attempt is stopped, and how a startd stores records for the next."""
 
+import contextlib
+from pathlib import Path
 from typing import Self
 
 import msgspec
 
-from ...shared.agent.types import JobUsage
-from ...shared.classad import Attributes
-from ...shared.local.packing import pack, unpack
-from ...shared.matching.devices import Devices
-from ...shared.matching.fit import Resources
-from ...shared.protocol.codec import Record
-from ...shared.protocol.reports import Start
-from ..staging import StagingNote
+from ..ipc.packing import pack, unpack
+from ..protocol.codec import WireRecord
+from ..protocol.reports import Hold, Outcome
 
 FORMAT_VERSION = 1
 
 
-class Stored(Record):
+class Stored(WireRecord):
     """A record that waits on disk for the next startd."""
 
     def to_bytes(self) -> bytes:
@@ -27,7 +24,7 @@ class Stored(Record):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self | None:
-        """None if it is damaged, or from a release that stored something else."""
+        """Return None if it is damaged, or from a release that stored something else."""
         try:
             version, fields = unpack(data)
             return msgspec.convert(fields, cls) if version == FORMAT_VERSION else None
@@ -35,31 +32,31 @@ class Stored(Record):
             return None
 
 
-class Claim(Record):
-    """What one attempt holds. It stands alone, so that it outlives a change of layout."""
+class StopReason(Stored):
+    """Why an attempt ends otherwise than by its job's own exit. It goes into the result."""
 
-    name: str
-    slot: int
-    type: int
-    part: int  # the number of a dynamic slot; 0 for a static one
-    resources: Resources
-    since: int
-    devices: Devices = msgspec.field(default_factory=dict)
+    outcome: Outcome
+    reason: str
+    hold: Hold | None = None
+
+    def save(self, path: Path) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not keep a job from being stopped
+            path.write_bytes(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        try:
+            return cls.from_bytes(path.read_bytes())
+        except OSError:
+            return None
 
 
-class Assignment(Record):
-    schedd: str
-    attempt: int
-    claim: Claim
-    scratch: str  # no other attempt ever has it, so it also names the job to the agent
+VACATED = StopReason("evicted", "the schedd had the job vacate")
+KILLED = StopReason("evicted", "the schedd had the job killed")
+LEASE_EXPIRED = StopReason("evicted", "the job's lease ran out")
+AGENT_DIED = StopReason("broken", "the agent that ran the job died")
 
 
-class Note(Stored):
-    """Kept by the agent from the job's start until it is forgotten."""
-
-    assignment: Assignment
-    job: Attributes
-    start: Start
-    staging: StagingNote
-    cgroup: str = ""
-    earlier: JobUsage | None = None  # of the attempt's processes before these
+def failure(reason: str, hold: Hold | None) -> StopReason:
+    """The reason after an error: the job's fault if there is a hold, and else the machine's."""
+    return StopReason("failed" if hold else "broken", reason, hold)

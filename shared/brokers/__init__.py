@@ -1,1 +1,1 @@
-"""Reaching RabbitMQ and Redis: names, credentials and connections."""
+"""How daemons reach the two brokers, Redis and RabbitMQ, and the names that they use there."""

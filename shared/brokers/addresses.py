@@ -14,6 +14,8 @@ _SUBMIT_PREFIX = "submit."
 
 
 class Address(NamedTuple):
+    """Where a message is sent: a queue, and the exchange through which it may be written."""
+
     exchange: str
     queue: str
 

@@ -12,12 +12,11 @@ import structlog
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
 
-from ..local.packing import pack_in_parts, unpack
+from ..ipc.packing import pack_in_parts, unpack
 from ..protocol.codec import BadMessageError, Message, batch_from_plain, batch_to_plain
 from .addresses import Address
-from .credentials import Credentials
-from .retries import Retries
-from .urls import BrokerUrl, tls_context
+from .backoff import ReconnectBackoff
+from .credentials import BrokerUrl, Credentials, tls_context
 
 _MAX_NAME_CHARACTERS = 255
 _HEARTBEAT_SECONDS = 30
@@ -46,15 +45,30 @@ def amqp_parameters(url: str, authority: str = "") -> list[pika.ConnectionParame
     ]
 
 
+def _read_in_large_pieces(connection: Any) -> None:
+    """Raise pika's read size, with which one file chunk would take a dozen turns of the loop.
+
+    pika has no setting for it. This is the only use of its private attributes, and the reason why
+    pyproject.toml caps its version.
+    """
+    transport = connection._transport
+    transport._MAX_RECV_BYTES, transport._MAX_CONSUME_BYTES = _READ_BYTES, _BODY_BYTES
+
+
 class Inbox(NamedTuple):
+    """The queue that a link consumes, and what it does with the messages."""
+
     address: Address
     expected: object  # a message class, or a union of them
     # Called with the sender's account, as RabbitMQ validated it, and the batch.
     receive: Callable[[str, list[Any]], None]
 
 
-class Link:
-    """Messages sent while it is down or blocked by an alarm are dropped: see `on_ready`."""
+class AmqpLink:
+    """A daemon's connection to RabbitMQ, which reconnects by itself.
+
+    Messages sent while it is down or blocked by an alarm are dropped: see `on_ready`.
+    """
 
     def __init__(
         self, credentials: Credentials, inbox: Inbox, on_ready: Callable[[], None] = lambda: None
@@ -74,7 +88,7 @@ class Link:
         self._closing = False
         self._closed = asyncio.Event()
         self._complained = False
-        self._retries = Retries()
+        self._backoff = ReconnectBackoff()
 
     @property
     def is_ready(self) -> bool:
@@ -130,9 +144,7 @@ class Link:
         if self._closing:
             connection.close()
             return
-        # pika has no setting for it, and would take a dozen turns of the loop over one file chunk.
-        transport = connection._transport
-        transport._MAX_RECV_BYTES, transport._MAX_CONSUME_BYTES = _READ_BYTES, _BODY_BYTES
+        _read_in_large_pieces(connection)
         connection.add_on_connection_blocked_callback(self._blocked)
         connection.add_on_connection_unblocked_callback(self._became_ready)
         connection.channel(on_open_callback=self._channel_opened)
@@ -154,7 +166,7 @@ class Link:
     def _became_ready(self, *_: object) -> None:
         log.info("rabbitmq_ready", queue=self._inbox.address.queue)
         self._complained = False
-        self._retries = Retries()
+        self._backoff = ReconnectBackoff()
         self._ready.set()
         self._on_ready()
 
@@ -179,7 +191,7 @@ class Link:
             self._closed.set()
         else:
             self._complain(cause)
-            asyncio.get_running_loop().call_later(self._retries.next_pause(), self._connect)
+            asyncio.get_running_loop().call_later(self._backoff.next_pause(), self._connect)
 
     def _complain(self, cause: object) -> None:
         if not self._complained and not self._closing:

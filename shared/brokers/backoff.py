@@ -5,7 +5,9 @@ _LONGEST_SECONDS = 3.0
 _SHARE_OF_OUTAGE = 0.03
 
 
-class Retries:
+class ReconnectBackoff:
+    """The pauses between tries, which grow with the length of the outage."""
+
     def __init__(self) -> None:
         self._waited = 0.0
 

@@ -17,6 +17,8 @@ def negotiator_answer(token: str) -> str:
 
 
 class MachineKeys(NamedTuple):
+    """The keys under which a machine advertises itself in the collector."""
+
     name: str
 
     @property
@@ -31,6 +33,8 @@ class MachineKeys(NamedTuple):
 
 
 class ScheddKeys(NamedTuple):
+    """The keys under which a schedd advertises itself in the collector."""
+
     name: str
 
     @property
@@ -44,12 +48,12 @@ class ScheddKeys(NamedTuple):
 
     @property
     def demand(self) -> str:
-        """Hash of each group of like idle jobs, as JSON; also the channel that carries changes."""
+        """Hash of each autocluster of idle jobs, as JSON; also the channel that carries changes."""
         return f"schedd:{self.name}:demand"
 
 
 class QueueKeys(NamedTuple):
-    """A schedd's durable state."""
+    """The keys of a schedd's durable state."""
 
     name: str
 

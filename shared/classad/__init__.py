@@ -1,11 +1,14 @@
-"""The ClassAd language: ads, expressions and their values."""
+"""The ClassAd language: ads, expressions and their values.
 
-from .ad import Attributes, ClassAd
-from .analysis import clauses, references
-from .expr import Expr, parse
-from .lexer import ClassAdSyntaxError
+`ad` has what most callers use. Text goes through `parser` to a `tree`, which `evaluator` compiles
+and `unparse` writes back. `formats` reads and writes whole ads as files.
+"""
+
+from .ad import ClassAd, Expr, clauses, parse
+from .analysis import references
+from .parser import ClassAdSyntaxError
 from .unparse import literal
-from .values import ERROR, UNDEFINED, AbsTime, RelTime, Value, is_true
+from .values import ERROR, UNDEFINED, AbsTime, Attributes, RelTime, Value, is_true
 
 __all__ = [
     "ERROR",

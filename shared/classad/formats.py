@@ -1,6 +1,6 @@
-"""Ads as files and as command output: old ("long") form, new form, JSON and XML.
+"""Reads and writes ads as files and command output: old ("long") form, new form, JSON and XML.
 
-Readers give, and writers take, Attributes. Writers keep the order that they are given.
+Readers return `Attributes`, and writers take them and keep their order.
 """
 
 import json
@@ -11,12 +11,10 @@ from functools import lru_cache
 from typing import Any
 
 from . import tree
-from .ad import Attributes, ClassAd
-from .expr import load, parse
-from .lexer import ClassAdSyntaxError
-from .parser import Parser
+from .ad import ClassAd, parse
+from .parser import ClassAdParser, ClassAdSyntaxError, parse_text
 from .unparse import CANONICAL, HTCONDOR, OLD, literal
-from .values import UNDEFINED, Special
+from .values import UNDEFINED, Attributes, Special
 
 _SAME_IN_BOTH = re.compile(r'0|[1-9][0-9]{0,17}|"[ !#-\[\]-~]{0,999}"')  # old and new syntax
 _OLD_LINE = r"(?sa)([A-Za-z_][\w.]*+|'(?:[^'\\]|\\.)*+')\s*+=(?!=)\s*+(.*)"
@@ -53,17 +51,6 @@ def _old_name(name: str) -> str:
     return name if re.fullmatch(r"(?a)[A-Za-z_][\w.]*", name) else OLD.name(name)
 
 
-def write_new(ad: Mapping[str, str]) -> str:
-    """`[ Name = value; ... ]`, with an attribute to a line."""
-    lines = [f"  {CANONICAL.name(name)} = {load(text)}" for name, text in ad.items()]
-    return "[\n" + ";\n".join(lines) + "\n]\n"
-
-
-def write_json(ads: Iterable[Mapping[str, str]]) -> str:
-    """An array of objects, laid out as `condor_q -json` does."""
-    return "[\n" + "\n,\n".join(json_object(ad) for ad in ads) + "\n]\n"
-
-
 def json_object(ad: Mapping[str, str], indent: int | None = 2) -> str:
     """One ad; on one line if `indent` is None."""
     text = json.dumps(json_data(ad), indent=indent, ensure_ascii=False)
@@ -73,7 +60,7 @@ def json_object(ad: Mapping[str, str], indent: int | None = 2) -> str:
 
 def json_data(ad: Mapping[str, str]) -> dict[str, Any]:
     """The ad as plain Python data, in which an expression is the string `/Expr(...)/`."""
-    return {name: _json_value(load(text).tree) for name, text in ad.items()}
+    return {name: _json_value(parse_text(text).tree) for name, text in ad.items()}
 
 
 def _json_value(node: tree.Node) -> Any:
@@ -86,9 +73,9 @@ def _json_value(node: tree.Node) -> Any:
             return value
         case tree.Literal(float(value)) if math.isfinite(value):
             return value
-        case tree.List(items):
+        case tree.ListLiteral(items):
             return [_json_value(item) for item in items]
-        case tree.Record(attributes):
+        case tree.AdLiteral(attributes):
             return {name: _json_value(value) for name, value in attributes}
     return f"/Expr({HTCONDOR.node(node)})/"
 
@@ -102,7 +89,9 @@ def write_xml(ads: Iterable[Mapping[str, str]]) -> str:
     """A whole document, as `condor_q -xml` writes it."""
     lines = ["<classads>"]
     for ad in ads:
-        members = (f"    {_xml_attribute(name, load(text).tree)}" for name, text in ad.items())
+        members = (
+            f"    {_xml_attribute(name, parse_text(text).tree)}" for name, text in ad.items()
+        )
         lines += ["<c>", *members, "</c>", ""]
     return _XML_HEADER + "\n".join(lines) + "\n</classads>\n"
 
@@ -123,9 +112,9 @@ def _xml_value(node: tree.Node) -> str:
             return f"<r>{HTCONDOR.finite(value)}</r>"
         case tree.Literal(str(value)):
             return f"<s>{value.translate(_XML_ESCAPES)}</s>"
-        case tree.List(items):
+        case tree.ListLiteral(items):
             return f"<l>{''.join(map(_xml_value, items))}</l>"
-        case tree.Record(attributes):
+        case tree.AdLiteral(attributes):
             return f"<c>{''.join(_xml_attribute(*attribute) for attribute in attributes)}</c>"
     return f"<e>{HTCONDOR.node(node).translate(_XML_ESCAPES)}</e>"
 
@@ -169,7 +158,7 @@ def _read_old_line(line: str) -> tuple[str, str]:
 def read_new(text: str, source: str = "input") -> list[Attributes]:
     """Bracketed ads, one after another or as a list. The limits on size apply to the whole."""
     try:
-        records = Parser(text.removeprefix("\ufeff")).parse_ads()
+        records = ClassAdParser(text.removeprefix("\ufeff")).parse_ads()
     except ClassAdSyntaxError as error:
         raise ClassAdSyntaxError(f"{source}: {error}") from None
     return [{name: CANONICAL.node(value) for name, value in ad.attributes} for ad in records]

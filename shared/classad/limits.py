@@ -1,4 +1,4 @@
-"""What an expression may cost. Ads come from machines and users that are not trusted."""
+"""Limits on what an expression may cost, since ads come from untrusted users and machines."""
 
 MAX_LENGTH = 1 << 20  # characters in an expression, or in a string that a function builds
 MAX_TOKENS = 100_000
@@ -13,7 +13,7 @@ CHARACTERS_PER_STEP = 32
 
 
 class TooCostlyError(Exception):
-    """Abandons a whole evaluation, so that no `isError` can hide it and carry on."""
+    """An evaluation has passed a limit. It ends the whole, so that no `isError` can hide it."""
 
 
 class Budget:
@@ -31,7 +31,7 @@ class Budget:
             raise TooCostlyError
 
 
-class Meter:
+class CostMeter:
     """What all evaluations have cost so far. A daemon reads it before and after a job's work."""
 
     __slots__ = ("overruns", "steps")
@@ -45,7 +45,7 @@ class Meter:
         self.overruns += 1
 
 
-meter = Meter()
+meter = CostMeter()
 
 
 def check_length(length: int) -> None:

@@ -1,31 +1,21 @@
-"""Remembering what a function makes of a job and a slot, for the next pair that is like them."""
+"""Caches a function of a job and a slot, for the next pair with the same relevant attributes."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
-from . import tree
 from .ad import ClassAd
-from .expr import load
-from .scope import PREDEFINED
+from .analysis import PREDEFINED, functions_in, is_volatile
 
 Result = TypeVar("Result")
 
 _MAX_RESULTS = 256
 _MAX_KEYS = 256
-# Any other function may read the clock, draw a number, or evaluate text that does.
-_STEADY_FUNCTIONS = frozenset(
-    {
-        *("ifthenelse", "isundefined", "iserror", "isstring", "isinteger", "isreal", "isboolean"),
-        *("int", "real", "string", "ceiling", "floor", "round", "quantize", "min", "max", "pow"),
-        *("strcat", "substr", "size", "split", "tolower", "toupper", "strcmp", "stricmp"),
-        *("member", "stringlistmember", "stringlistimember", "regexp"),
-    }
-)
+# One may evaluate text that is volatile, and the other asks the directory service.
+_UNPREDICTABLE_FUNCTIONS = frozenset({"eval", "userhome"})
 
 
-class _Asked(dict[str, str]):
-    """The texts of an ad that has none of its own, and notes which were sought."""
+class _LookupRecorder(dict[str, str]):
+    """Stands in for the texts of an empty ad, and records which names were sought in it."""
 
     def __init__(self) -> None:
         self.sought: set[str] = set()
@@ -36,9 +26,10 @@ class _Asked(dict[str, str]):
 
 
 class Memo(Generic[Result]):
-    """Pairs are alike if they have the same texts under every name that the function has sought.
+    """A cached function of a job and a slot.
 
-    The function must only look attributes up by name, and keep neither ad. Its results are
+    Two pairs share a result if they have the same texts under every name that the function has
+    sought. The function must only look attributes up by name, and keep neither ad. Its results are
     shared, so nobody may change them.
     """
 
@@ -49,46 +40,40 @@ class Memo(Generic[Result]):
 
     def __call__(self, job: ClassAd, slot: ClassAd, *further: Hashable) -> Result:
         try:
-            known = self._results[self._likeness(job, slot, further)]
+            known = self._results[self._cache_key(job, slot, further)]
         except KeyError:
             pass
         else:
             return known[0] if known else self._function(job, slot, *further)
         return self._learn(job, slot, further)
 
-    def _likeness(self, job: ClassAd, slot: ClassAd, further: Hashable) -> Hashable:
+    def _cache_key(self, job: ClassAd, slot: ClassAd, further: Hashable) -> Hashable:
         return job.texts_under(self._keys[0]), slot.texts_under(self._keys[1]), further
 
     def _learn(self, job: ClassAd, slot: ClassAd, further: tuple[Hashable, ...]) -> Result:
-        of_job, of_slot = _Asked(), _Asked()
-        result = self._function(_before(job, of_job), _before(slot, of_slot), *further)
+        of_job, of_slot = _LookupRecorder(), _LookupRecorder()
+        result = self._function(_recorded(job, of_job), _recorded(slot, of_slot), *further)
         sought = of_job.sought, of_slot.sought
         if len(self._results) >= _MAX_RESULTS or sum(map(len, self._keys)) > _MAX_KEYS:
             self._keys, self._results = ((), ()), {}
         if not (sought[0].issubset(self._keys[0]) and sought[1].issubset(self._keys[1])):
             self._keys = (*sought[0].union(self._keys[0]),), (*sought[1].union(self._keys[1]),)
             self._results = {}
-        is_steady = _is_steady(job, sought[0]) and _is_steady(slot, sought[1])
-        self._results[self._likeness(job, slot, further)] = (result,) if is_steady else None
+        is_repeatable = _is_repeatable(job, sought[0]) and _is_repeatable(slot, sought[1])
+        self._results[self._cache_key(job, slot, further)] = (result,) if is_repeatable else None
         return result
 
 
-def _before(ad: ClassAd, asked: _Asked) -> ClassAd:
+def _recorded(ad: ClassAd, recorder: _LookupRecorder) -> ClassAd:
+    """An empty ad with `ad` as its parent, so that every look-up passes the recorder."""
     front = ClassAd(parent=ad)
-    front._texts = asked
+    front._texts = recorder
     return front
 
 
-def _is_steady(ad: ClassAd, keys: set[str]) -> bool:
-    """A predefined name stands for the clock, or for a whole ad."""
-    return PREDEFINED.isdisjoint(keys) and all(map(_calls_steady, filter(None, map(ad.find, keys))))
-
-
-@lru_cache(maxsize=256)
-def _calls_steady(text: str) -> bool:
-    pending = [load(text).tree]
-    for node in pending:
-        if isinstance(node, tree.Call) and node.name.lower() not in _STEADY_FUNCTIONS:
-            return False
-        pending += tree.children(node)
-    return True
+def _is_repeatable(ad: ClassAd, keys: set[str]) -> bool:
+    """Whether these attributes' values follow from texts alone, not the clock or a whole ad."""
+    return PREDEFINED.isdisjoint(keys) and not any(
+        is_volatile(text) or _UNPREDICTABLE_FUNCTIONS & functions_in(text)
+        for text in filter(None, map(ad.find, keys))
+    )

@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from .ad import ClassAd
 from .values import (
     ERROR,
     MAX_INTEGER,
     MIN_INTEGER,
     UNDEFINED,
     AbsTime,
+    BaseAd,
     RelTime,
     Special,
     Value,
@@ -26,7 +26,7 @@ _NUMBER = (int, float)
 _TIME_RANGE = 2**55  # the C library cannot name the year of an instant much further off
 
 
-def unfit(*operands: Value) -> Special:
+def wrong_type(*operands: Value) -> Special:
     """The result for operands of the wrong types: UNDEFINED spreads, unless ERROR does."""
     return UNDEFINED if UNDEFINED in operands and ERROR not in operands else ERROR
 
@@ -52,7 +52,7 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Operator:
             return compare(to_bytes(left).lower(), to_bytes(right).lower())
         if isinstance(left, (AbsTime, RelTime)) and isinstance(right, type(left)):
             return compare(left.seconds, right.seconds)
-        return unfit(left, right)
+        return wrong_type(left, right)
 
     return apply
 
@@ -60,7 +60,7 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Operator:
 def identical(left: Value, right: Value) -> Value:
     if type(left) is not type(right):
         return False
-    return ERROR if isinstance(left, (list, ClassAd)) else left == right
+    return ERROR if isinstance(left, (list, BaseAd)) else left == right
 
 
 def _not_identical(left: Value, right: Value) -> Value:
@@ -102,7 +102,7 @@ def _time_arithmetic(left: Value, symbol: str, right: Value) -> Value:
             return relative_time(left * span)
         case RelTime(span), "/", int() | float() if right and right is not True:
             return relative_time(span / right)
-    return unfit(left, right)
+    return wrong_type(left, right)
 
 
 def _quotient(left: int, right: int) -> int | None:
@@ -127,7 +127,7 @@ def _bitwise(combine: Callable[[int, int], int]) -> Operator:
     def apply(left: Value, right: Value) -> Value:
         if type(left) is int and type(right) is int:
             return wrap(combine(left, right))
-        return unfit(left, right)
+        return wrong_type(left, right)
 
     return apply
 
@@ -147,7 +147,7 @@ def _negate(value: Value) -> Value:
         return value if value == MIN_INTEGER else -value
     if isinstance(value, float):
         return -value
-    return RelTime(-value.seconds) if isinstance(value, RelTime) else unfit(value)
+    return RelTime(-value.seconds) if isinstance(value, RelTime) else wrong_type(value)
 
 
 def _not(value: Value) -> Value:
@@ -181,7 +181,7 @@ BINARY: dict[str, Operator] = {
 }
 UNARY: dict[str, Callable[[Value], Value]] = {
     "-": _negate,
-    "+": lambda value: value if type(value) in (int, float, RelTime) else unfit(value),
+    "+": lambda value: value if type(value) in (int, float, RelTime) else wrong_type(value),
     "!": _not,
-    "~": lambda value: ~value if type(value) is int else unfit(value),
+    "~": lambda value: ~value if type(value) is int else wrong_type(value),
 }

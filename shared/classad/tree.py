@@ -10,6 +10,8 @@ from .values import Special
 
 
 class Literal(NamedTuple):
+    """A constant, such as `5`, `"text"` or `undefined`."""
+
     value: bool | int | float | str | Special
 
 
@@ -28,15 +30,21 @@ class Select(NamedTuple):
 
 
 class Subscript(NamedTuple):
+    """`base[key]`."""
+
     base: Node
     key: Node
 
 
 class Parentheses(NamedTuple):
+    """`(inner)`, kept so that an expression is written back as it was typed."""
+
     inner: Node
 
 
 class Unary(NamedTuple):
+    """A prefix operator and its operand."""
+
     operator: str
     operand: Node
 
@@ -62,17 +70,21 @@ class Conditional(NamedTuple):
     otherwise: Node
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
+    """`name(arguments)`."""
+
     name: str
     arguments: tuple[Node, ...]
 
 
-class List(NamedTuple):
+class ListLiteral(NamedTuple):
+    """`{ a, b }`."""
+
     items: tuple[Node, ...]
 
 
-class Record(NamedTuple):
-    """A nested ad."""
+class AdLiteral(NamedTuple):
+    """`[ name = value; ... ]`, a nested ad."""
 
     attributes: tuple[tuple[str, Node], ...]
 
@@ -87,9 +99,9 @@ Node: TypeAlias = (
     | Binary
     | ShortCircuit
     | Conditional
-    | Call
-    | List
-    | Record
+    | FunctionCall
+    | ListLiteral
+    | AdLiteral
 )
 
 
@@ -101,11 +113,11 @@ def children(node: Node) -> Sequence[Node]:
             return [base, key]
         case Binary(first, rest):
             return [first, *(operand for _, operand in rest)]
-        case ShortCircuit(_, items) | Call(_, items) | List(items):
+        case ShortCircuit(_, items) | FunctionCall(_, items) | ListLiteral(items):
             return items
         case Conditional(branches, otherwise):
             return [*(part for branch in branches for part in branch), otherwise]
-        case Record(attributes):
+        case AdLiteral(attributes):
             return [value for _, value in attributes]
     return []
 

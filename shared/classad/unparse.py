@@ -1,4 +1,4 @@
-"""Writes syntax trees and values as text."""
+"""Writes syntax trees and values as text, in Kuntur's spelling or in either of HTCondor's."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterable, Mapping
 
 from . import tree
-from .lexer import CONSTANTS, WORD_OPERATORS
+from .parser import CONSTANTS, WORD_OPERATORS, parse_text
 from .tree import Node
-from .values import MAX_INTEGER, MIN_INTEGER, AbsTime, RelTime, Special, to_bytes
+from .values import MAX_INTEGER, MIN_INTEGER, AbsTime, BaseAd, RelTime, Special, to_bytes
 
 _ESCAPES = {
     **{code: f"\\{code:03o}" for code in (*range(1, 32), 127)},
@@ -20,8 +20,8 @@ _ESCAPES = {
 _UNWRITABLE = "[\0\ud800-\udc7f\udd00-\udfff]"
 
 
-class Writer:
-    """Canonical text: one line, in new syntax, which parses back to exactly the same value."""
+class Unparser:
+    """Writes canonical text: one line, in new syntax, which parses back to the same value."""
 
     before_prefix = ""
 
@@ -77,14 +77,10 @@ class Writer:
                 return "{ " + ",".join(map(self.value, value)) + " }"
             case Mapping():
                 return self.record((name, self.value(item)) for name, item in value.items())
-        return self._ad(value)
-
-    def _ad(self, value: object) -> str:
-        from .ad import ClassAd  # which itself writes literals
-
-        if not isinstance(value, ClassAd):
-            raise TypeError(f"a {type(value).__name__} has no ClassAd literal")
-        return self.record((name, self.member(text)) for name, text in value.attributes().items())
+            case BaseAd():
+                texts = value.attributes().items()
+                return self.record((name, self.member(text)) for name, text in texts)
+        raise TypeError(f"a {type(value).__name__} has no ClassAd literal")
 
     def node(self, node: Node) -> str:
         write = self.node
@@ -109,16 +105,16 @@ class Writer:
             case tree.Conditional(branches, otherwise):
                 head = [f"{write(test)} ? {write(result)} : " for test, result in branches]
                 return "".join(head) + write(otherwise)
-            case tree.Call(name, arguments):
+            case tree.FunctionCall(name, arguments):
                 return f"{self.name(name)}({','.join(map(write, arguments))})"
-            case tree.List(items):
+            case tree.ListLiteral(items):
                 return "{ " + ",".join(map(write, items)) + " }"
-            case tree.Record(attributes):
+            case tree.AdLiteral(attributes):
                 return self.record([(name, write(value)) for name, value in attributes])
 
 
-class HTCondorWriter(Writer):
-    """New syntax exactly as HTCondor spells it, which `string()` and its kin make visible."""
+class _HTCondorUnparser(Unparser):
+    """Writes new syntax exactly as HTCondor does, which functions such as `string()` show."""
 
     before_prefix = " "
 
@@ -132,16 +128,14 @@ class HTCondorWriter(Writer):
         return {"=?=": "is", "=!=": "isnt"}.get(symbol, symbol)
 
     def member(self, text: str) -> str:
-        from .expr import load  # which itself unparses
-
-        return self.node(load(text).tree)
+        return self.node(parse_text(text).tree)
 
     def record(self, attributes: Iterable[tuple[str, str]]) -> str:
         return super().record(sorted(attributes, key=lambda pair: (len(pair[0]), pair[0].lower())))
 
 
-class OldWriter(HTCondorWriter):
-    """Old syntax, as in `condor_q -long`: a backslash escapes nothing but a quote."""
+class _OldUnparser(_HTCondorUnparser):
+    """Writes old syntax, as in `condor_q -long`: a backslash escapes nothing but a quote."""
 
     def string(self, text: str) -> str:
         # The syntax cannot say a line break, and a raw one would start a forged attribute.
@@ -155,9 +149,9 @@ class OldWriter(HTCondorWriter):
         return symbol
 
 
-CANONICAL = Writer()
-HTCONDOR = HTCondorWriter()
-OLD = OldWriter()
+CANONICAL = Unparser()
+HTCONDOR = _HTCondorUnparser()
+OLD = _OldUnparser()
 
 
 def literal(value: object) -> str:

@@ -1,17 +1,22 @@
-"""How commands and programs talk to a schedd."""
+"""The client library, on which the commands, the web pages, DAGMan and the Python API are built.
 
+`schedd` makes the requests to a schedd, over a socket from `connection`. `api` is what
+`import kuntur` offers, and `why`, `rerun` and `watch` do the work of those commands.
+"""
+
+from ..protocol.client.jobs import Action, ActionResult, JobBatch, QueueSummary, Selection
+from ..protocol.client.pool import AdKind
 from .connection import NoPoolError, RefusedError
-from .requests import Action, ActionResult, AdKind, Batch, Selection, Summary
 from .schedd import Schedd
 
 __all__ = [
     "Action",
     "ActionResult",
     "AdKind",
-    "Batch",
+    "JobBatch",
     "NoPoolError",
+    "QueueSummary",
     "RefusedError",
     "Schedd",
     "Selection",
-    "Summary",
 ]

@@ -1,13 +1,13 @@
-"""A subscription to job events that outlasts restarts of the schedd."""
+"""Job events from the schedd, for the Python API and kuntur watch."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from ...shared.client import NoPoolError, Schedd
-from ...shared.config import Config, load_config
-from ...shared.eventlog.events import Event
+from ..config import Config, load_config
+from ..eventlog.events import Event
+from . import NoPoolError, Schedd
 
 OLDEST = "0"
 OUTAGE_SECONDS = 300
@@ -16,8 +16,11 @@ _RETRY_SECONDS = 0.2
 T = TypeVar("T")
 
 
-class Feed:
-    """It is subscribed once it exists, so whatever a later query misses, an event tells."""
+class ResumableFeed:
+    """A subscription to job events that goes on through restarts of the schedd.
+
+    It subscribes when it is made, so an event reports whatever a later query misses.
+    """
 
     def __init__(
         self,
@@ -41,24 +44,24 @@ class Feed:
     def read(self) -> list[Event]:
         """The next events; none after a quiet second. Raises TimeoutError once time is up."""
         self._check_time()
-        return self._patiently(self._read)
+        return self._with_retries(self._read)
 
     def catch_up(self) -> Iterator[Event]:
         """The events that have happened by now and have not been read."""
         now = self.ask(lambda schedd: next(schedd.events())[0])
         while _order(before := self._position) < _order(now):
-            yield from self._patiently(self._read)
+            yield from self._with_retries(self._read)
             if self._position == before:
                 return
 
     def ask(self, question: Callable[[Schedd], T]) -> T:
-        """Put a question to the schedd, again if it restarts meanwhile."""
+        """Call `question` with a schedd, and again if the schedd restarts meanwhile."""
 
         def attempt() -> T:
             with Schedd(config=self._config) as schedd:
                 return question(schedd)
 
-        return self._patiently(attempt)
+        return self._with_retries(attempt)
 
     def _subscribe(self, after: str | None) -> str:
         self._stream = Schedd(config=self._config).events(self._clusters, after)
@@ -75,7 +78,7 @@ class Feed:
             raise
         return events
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
         give_up = time.monotonic() + OUTAGE_SECONDS
         tell = self._on_outage
         while True:

@@ -1,4 +1,7 @@
-"""What the commands that follow an event log need to know besides its text."""
+"""Waits on an event log, for condor_wait, condor_run and condor_watch_q.
+
+A log may lack events that have happened, as on a full disk. Only the schedd can tell.
+"""
 
 import math
 import os
@@ -7,8 +10,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..shared.errors import KunturError
-from ..shared.eventlog.reader import LogReader
+from ..errors import KunturError
+from ..eventlog.reader import LogReader
+from ..protocol.client.pool import GetStuckLogs
 
 # Most waits end sooner than this.
 _QUIET_SECONDS = 1.0
@@ -16,25 +20,25 @@ _POOL_CHECK_SECONDS = 15.0
 _RESTART_SECONDS = 10
 
 
-def why_behind(logs: Sequence[str], patience: float = _RESTART_SECONDS) -> str:
+def why_behind(logs: Sequence[str], timeout: float = _RESTART_SECONDS) -> str:
     """Why one of the logs may lack events that have happened. Empty if they have them all."""
-    from ..shared.client.delays import ask_briefly, lacks_room
-    from ..shared.config import load_config
+    from ..config import load_config
+    from .connection import ask_briefly, lacks_room
 
     named = {os.path.realpath(log): log for log in logs}
     try:
         paths = [*named, *map(os.path.abspath, logs)]
-        stuck = ask_briefly(load_config(), "stuck_logs", patience=patience, paths=paths)
+        stuck = ask_briefly(load_config(), GetStuckLogs(paths), timeout)
     except KunturError:
-        stuck = ((path, "its disk is full") for path in named if lacks_room(Path(path).parent, 1))
+        stuck = [(path, "its disk is full") for path in named if lacks_room(Path(path).parent, 1)]
     for path, reason in stuck:
         if log := named.get(os.path.realpath(path)):
             return f"{log} may lack events that cannot be written yet: {reason}"
     return ""
 
 
-class Patience:
-    """Waits for a log to grow, and says once what keeps it from growing."""
+class LogWaiter:
+    """Waits for a log to grow, and says once on stderr what keeps it from growing."""
 
     def __init__(self, reader: LogReader, seconds: float = math.inf) -> None:
         self._reader = reader
@@ -47,12 +51,12 @@ class Patience:
         return time.monotonic() >= self._deadline
 
     def wait_until_made(self) -> None:
-        """A submit returns without its log if that could not be made within a few seconds."""
+        """Wait for the log to exist. A submit returns without it if it is slow to be made."""
         while not os.path.exists(self._reader.path) and self.is_behind() and not self.is_over:
             pass
 
     def wait_for_more(self) -> bool:
-        """False if the time runs out first."""
+        """Wait until the log has grown. False if the time runs out first."""
         while (left := self._deadline - time.monotonic()) > 0:
             if self._reader.wait(min(left, self._quiet_seconds)):
                 return True
@@ -70,11 +74,11 @@ class Patience:
         return bool(reason)
 
     def _trouble(self) -> str:
-        from ..shared.client.delays import reason_for_delay
-        from ..shared.config import load_config
+        from ..config import load_config
+        from .connection import reason_for_delay
 
         try:
-            return reason_for_delay(load_config()) or why_behind([self._reader.path], patience=0)
+            return reason_for_delay(load_config()) or why_behind([self._reader.path], timeout=0)
         except KunturError as error:
             return str(error)
 

@@ -1,4 +1,4 @@
-"""Jobs read from a file rather than from a schedd: an event log, or saved ads."""
+"""Reads jobs from a file and not from a schedd, for -userlog, -jobads and -file."""
 
 import os
 import pwd
@@ -6,15 +6,14 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 
-from ..shared.classad import ClassAd, is_true, parse
-from ..shared.classad.formats import read_ads
-from ..shared.client import Selection
-from ..shared.eventlog.events import Event, EventType
-from ..shared.eventlog.reader import LogReader
-from ..shared.eventlog.statuses import STATUS_AFTER
-from ..shared.job.status import JobStatus
-from ..shared.macros import Source
-from .selecting import job_id
+from ..classad import ClassAd, is_true, parse
+from ..classad.formats import read_ads
+from ..eventlog.events import STATUS_AFTER, Event, EventType
+from ..eventlog.reader import LogReader
+from ..job.status import JobStatus
+from ..macros import Source
+from . import Selection
+from .job_ads import job_id
 
 _HISTORY_BANNER = re.compile(r"^\*\*\*.*$", re.MULTILINE)  # ends each ad in HTCondor's history
 _HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
@@ -28,12 +27,13 @@ _ATTRIBUTE_OF_DETAIL = {
 
 
 def saved_jobs(path: str) -> list[ClassAd]:
+    """The ads in saved -long or -json output, or in an HTCondor history file."""
     text = _HISTORY_BANNER.sub("", Source.from_file(path).text)
     return [ClassAd(attributes) for attributes in read_ads(text, path)]
 
 
 def logged_jobs(path: str) -> list[ClassAd]:
-    """A log names neither programs nor owners, so the jobs are taken for those of its owner."""
+    """The jobs of an event log. It names no owners, so the file's owner is taken for theirs."""
     jobs: dict[tuple[int, int], ClassAd] = {}
     common = ClassAd({"MyType": '"Job"', "Cmd": '"???"', "JobPrio": "0", "NumJobStarts": "0"})
     for event in LogReader(path).read():
@@ -48,6 +48,7 @@ def logged_jobs(path: str) -> list[ClassAd]:
 
 
 def among(jobs: Iterable[ClassAd], selection: Selection) -> Iterator[ClassAd]:
+    """The jobs that a selection takes in."""
     constraint = parse(selection.constraint or "true")
     names_any = selection.jobs or selection.clusters or selection.owners
     for job in jobs:
@@ -58,6 +59,8 @@ def among(jobs: Iterable[ClassAd], selection: Selection) -> Iterator[ClassAd]:
 
 
 def _note(job: ClassAd, event: Event) -> None:
+    if event.type is EventType.JOB_AD_INFORMATION:  # it repeats the event before it
+        return
     now, details, status = int(event.time), event.details, STATUS_AFTER.get(event.type)
     if status is not None:
         for name in _HOLD:

@@ -1,35 +1,50 @@
-"""The schedd's services, as methods. Those about jobs are here."""
+"""`Schedd`, the client that commands, DAGMan and the Python API use to reach a schedd.
+
+Each request is described where it is declared, in `shared/protocol/client`. One that has no method
+here is made with `Schedd.call`.
+"""
 
 from __future__ import annotations
 
+import sys
 import time
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from ..config import Config
-from ..job.ids import JobId
-from .caller import chained_ads, whole
-from .connection import NoPoolError, RefusedError
-from .pool_services import PoolServices
-from .requests import (
-    EVERY_JOB,
-    Action,
-    ActionResult,
-    Batch,
-    PeekSource,
+from ..config import Config, load_config
+from ..job.ids import JobId, from_spans
+from ..protocol.client import jobs as job_requests
+from ..protocol.client.jobs import EVERY_JOB, Action, ActionResult, PeekSource, Selection
+from ..protocol.client.pool import (
+    AdKind,
+    GetAccounts,
+    GetScheddInfo,
+    LocateSchedd,
+    QueryAds,
     ScheddInfo,
-    Selection,
-    Summary,
+)
+from ..protocol.client.request import ClientRequest, StreamRequest
+from .connection import (
+    NoPoolError,
+    RefusedError,
+    ScheddConnection,
+    collect,
+    connect,
+    reason_for_delay,
 )
 
 if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
     from ..classad import Attributes, ClassAd
     from ..eventlog.events import Event
-    from ..job.cluster import Cluster
-    from ..job.consumption import Consumption
-    from .browsing import KeptFile
-    from .standing import Crowd
+    from ..job.submission import Cluster
+    from ..protocol.client.diagnosis import SimilarJobs
+    from ..protocol.client.web import SubmitHostFile
 
+Reply = TypeVar("Reply")
+Part = TypeVar("Part")
+
+_RESTART_SECONDS = 10
 _RECOVERY_SECONDS = 60
 _PIECE_JOBS = 2000
 _PIECE_CHARACTERS = 2**21
@@ -39,33 +54,74 @@ class ForeignFileError(RefusedError):
     """A job's stdout or stderr was last written before or after that job's time."""
 
 
-class Schedd(PoolServices):
-    """A connection, made on first use. One thread at a time may use it."""
+class Schedd:
+    """A client of a schedd. It connects on first use, and one thread at a time may use it."""
 
     def __init__(
         self, name: str | None = None, pool: str | None = None, config: Config | None = None
     ) -> None:
         """`name` and `pool` are HTCondor's -name and -pool; by default this host's own."""
-        super().__init__(name, pool, config)
+        self.config = config or load_config()
+        self._target = LocateSchedd(name, pool) if name or pool else None
+        self._idle: ScheddConnection | None = None
+        self._explained: set[str] = set()
         self._staged: dict[int, int] = {}  # by cluster, how many jobs have been sent
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._idle is not None:
+            self._idle.close()
+            self._idle = None
 
     def in_pool(self, pool: str) -> Schedd:
         """The same caller, asking about a pool that this host flocks to."""
         return Schedd(pool=pool, config=self.config)
 
+    def call(self, request: ClientRequest[Reply]) -> Reply:
+        with self._connection() as connection:
+            return connection.call(request)
+
+    def stream(self, request: StreamRequest[Part, Reply]) -> Generator[Part, None, Reply]:
+        """Yield the parts of the reply, and return its final value."""
+        with self._connection() as connection:
+            return (yield from connection.stream(request))
+
     def info(self) -> ScheddInfo:
-        return ScheddInfo(*self._call("info"))
+        return self.call(GetScheddInfo())
+
+    def other_host(self) -> str:
+        """The submit host that -name or -pool leads to. Empty if that is this one."""
+        if not self._target:
+            return ""
+        with Schedd(config=self.config) as local:
+            info = self.info()
+            return "" if info == local.info() else info.name.rpartition("@")[2]
+
+    def ads(
+        self, kind: AdKind, constraint: str = "", hosts: Sequence[str] = ()
+    ) -> Iterator[ClassAd]:
+        return chained_ads(self.stream(QueryAds(kind, constraint, hosts)))
+
+    def accounts(self) -> list[ClassAd]:
+        from ..classad import ClassAd
+
+        return [ClassAd(ad) for ad in self.call(GetAccounts())]
 
     def new_cluster(self) -> int:
-        """Reserve a cluster id for a `submit` on this connection."""
-        return int(self._call("new_cluster"))
+        return self.call(job_requests.NewCluster())
 
     def stage(self, cluster: Cluster) -> None:
         """Send ahead the jobs that a cluster has so far; the schedd takes them in meanwhile."""
         if cluster.id not in self._staged:
-            self._call("stage_cluster", cluster=cluster.id, ad=cluster.ad)
+            self.call(job_requests.StageCluster(cluster.id, cluster.ad))
         for jobs in _pieces(cluster.jobs[self._staged.get(cluster.id, 0) :]):
-            self._post("stage_jobs", cluster=cluster.id, jobs=jobs)
+            with self._connection() as connection:
+                connection.post(job_requests.StageJobs(cluster.id, jobs))
         self._staged[cluster.id] = len(cluster.jobs)
 
     def submit(self, clusters: Sequence[Cluster]) -> None:
@@ -74,10 +130,10 @@ class Schedd(PoolServices):
             self.stage(cluster)
         self._staged.clear()
         try:
-            self._call("commit_clusters")
+            self.call(job_requests.CommitClusters())
         except NoPoolError:
             if clusters:
-                self._learn_fate(clusters[0].id)
+                self._check_submitted(clusters[0].id)
 
     def query(
         self,
@@ -87,14 +143,8 @@ class Schedd(PoolServices):
         *,
         as_stored: bool = False,
     ) -> Iterator[ClassAd]:
-        """Queued jobs in order of id. A projection lists the names or expressions to be used.
-
-        `as_stored` gives the formula of `request_memory = auto`, and not what it comes to now.
-        """
-        parts = self._request(
-            "query", selection=selection, projection=projection, limit=limit, as_stored=as_stored
-        )
-        return chained_ads(parts)
+        request = job_requests.QueryJobs(selection, projection, limit, as_stored)
+        return chained_ads(self.stream(request))
 
     def history(
         self,
@@ -107,124 +157,105 @@ class Schedd(PoolServices):
         forwards: bool = False,
         as_stored: bool = False,
     ) -> Iterator[ClassAd]:
-        """Jobs that left the queue, newest first, up to the first for which `since` is true."""
-        parts = self._request(
-            "history",
-            selection=selection,
-            projection=projection,
-            limit=limit,
-            since=since,
-            scan_limit=scan_limit,
-            forwards=forwards,
-            as_stored=as_stored,
+        request = job_requests.QueryHistory(
+            selection, projection, limit, since, scan_limit, forwards, as_stored
         )
-        return chained_ads(parts)
+        return chained_ads(self.stream(request))
 
     def find(self, job: JobId) -> ClassAd | None:
-        """In the queue, or else in the history."""
+        """A job's ad, from the queue or else from the history."""
         selection = Selection(jobs=[job])
         return next(iter(list(self.query(selection)) or list(self.history(selection))), None)
 
-    def summarize(self, selection: Selection = EVERY_JOB, *, totals_only: bool = False) -> Summary:
-        batches, *counts = self._call("summarize", selection=selection, totals_only=totals_only)
-        return Summary(
-            [Batch._make([*batch[:-2], JobId(*batch[-2]), JobId(*batch[-1])]) for batch in batches],
-            *counts,
-        )
+    def summarize(
+        self, selection: Selection = EVERY_JOB, *, totals_only: bool = False
+    ) -> job_requests.QueueSummary:
+        return self.call(job_requests.SummarizeQueue(selection, totals_only))
 
     def act(
         self, action: Action, selection: Selection, reason: str = "", subcode: int = 0
     ) -> ActionResult:
-        """`kill` is a vacate with no time to save; `reason` replaces "via condor_hold" etc."""
-        counts = self._call(
-            "act", action=action, selection=selection, reason=reason, subcode=subcode
-        )
-        return ActionResult(*counts)
+        return self.call(job_requests.ActOnJobs(action, selection, reason, subcode))
 
     def edit(self, selection: Selection, changes: Attributes) -> ActionResult:
-        return ActionResult(*self._call("edit", selection=selection, changes=changes))
+        return self.call(job_requests.EditJobs(selection, changes))
 
     def peek(
         self, job: JobId, source: PeekSource, name: str, offset: int | None, limit: int
     ) -> tuple[int, bytes]:
-        """Up to `limit` bytes (1 MiB at most) of a running job's file, and where they begin.
+        return self.call(job_requests.PeekAtJob(job, source, name, offset, limit))
 
-        `name` is for the source "file". With no `offset`, the bytes are the file's last.
-        """
-        begin, data = self._call(
-            "peek", job=job, source=source, name=name, offset=offset, limit=limit
-        )
-        return begin, data
-
-    def kept_file(
-        self, job: JobId, which: KeptFile, offset: int | None, limit: int, *, anyway: bool = False
+    def read_file(
+        self,
+        job: JobId,
+        which: SubmitHostFile,
+        offset: int | None,
+        limit: int,
+        *,
+        anyway: bool = False,
     ) -> tuple[int, bytes]:
         """Like `peek`, for a queued or past job's file on the submit host.
 
         A file that seems to be another job's raises ForeignFileError, unless it is wanted `anyway`.
         """
-        parts, (begin, doubt) = whole(
-            self._request("kept_file", job=job, which=which, offset=offset, limit=limit)
-        )
+        from ..protocol.client.web import ReadJobFile
+
+        parts, (begin, doubt) = collect(self.stream(ReadJobFile(job, which, offset, limit)))
         if doubt and not anyway:
             raise ForeignFileError(doubt)
         return begin, b"".join(parts)
 
-    def census(self, selection: Selection, stalled_after: int, dag: int = 0) -> list[Crowd]:
-        """The named jobs and clusters, queued or past, and the queued nodes of `dag`."""
-        from .standing import Crowd
+    def classify(self, selection: Selection, stalled_after: int, dag: int = 0) -> list[SimilarJobs]:
+        from ..classad import ClassAd
+        from ..protocol.client.diagnosis import ClassifyJobs, SimilarJobs
 
-        parts = self._request("census", selection=selection, dag=dag, stalled_after=stalled_after)
-        return [Crowd.from_plain(plain) for part in parts for plain in part]
-
-    def consumption(self, cluster: int) -> Consumption | None:
-        """What its jobs requested and used. None if none has run to an exit."""
-        from ..job.consumption import Consumption
-
-        plain = self._call("consumption", cluster=cluster)
-        return Consumption.from_plain(plain) if plain else None
-
-    def begin_rerun(self) -> bool:
-        """Whether this user's turn to rerun jobs is this connection's, until it is closed."""
-        return bool(self._call("begin_rerun"))
-
-    def latest_clusters(self) -> tuple[list[int], list[int]]:
-        """The caller's, newest first and without DAGs' nodes; then those noted as watched."""
-        latest, watched = self._call("latest_clusters")
-        return latest, watched
-
-    def note_watched(self, clusters: Sequence[int]) -> None:
-        self._call("note_watched", clusters=clusters)
-
-    def unsuited(self, clusters: Sequence[int]) -> dict[JobId, int]:
-        """Each kind of job that no machine could ever run: one of them, and their number."""
-        return {JobId(*job): count for job, count in self._call("unsuited", clusters=clusters)}
+        return [
+            SimilarJobs(from_spans(spans), ClassAd(ad), status)
+            for part in self.stream(ClassifyJobs(selection, dag, stalled_after))
+            for spans, ad, status in part
+        ]
 
     def events(
         self, clusters: Sequence[int] = (), after: str | None = None, dag: int = 0
     ) -> Iterator[tuple[str, list[Event]]]:
-        """Follow job events, of some clusters or of all, as (position, events), for ever.
+        from ..protocol.client.events import FollowEvents
 
-        `after` is an earlier position, "0" for the oldest event kept, or None for now. The first
-        item comes at once, and another at least every second, even if it holds no event.
-        With `dag`, the events are those of its nodes and of `clusters`, and may be rarer.
-        """
-        from ..eventlog.events import Event, EventType
+        return self.stream(FollowEvents(clusters, after, dag))
 
-        for position, events in self._request("events", clusters=clusters, after=after, dag=dag):
-            yield position, [Event(EventType(kind), *rest) for kind, *rest in events]
+    @contextmanager
+    def _connection(self) -> Iterator[ScheddConnection]:
+        # It is taken while a reply is read, so a query may be acted on as it streams.
+        connection, self._idle = self._idle or self._connect(), None
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        self.close()
+        self._idle = connection
 
-    def job_events(self, job: JobId) -> list[Event]:
-        """Those that the event stream still has, oldest first."""
-        from ..eventlog.events import Event, EventType
+    def _connect(self) -> ScheddConnection:
+        connection = connect(self.config, _RESTART_SECONDS, self._explain_delay)
+        self._authenticate(connection)
+        if self._target:
+            connection.call(self._target)
+        return connection
 
-        return [Event(EventType(kind), *rest) for kind, *rest in self._call("job_events", job=job)]
+    def _authenticate(self, connection: ScheddConnection) -> None:
+        """The kernel says who calls, unless a subclass has other credentials."""
 
-    def _learn_fate(self, cluster: int) -> None:
+    def _explain_delay(self) -> None:
+        reason = reason_for_delay(self.config)
+        if reason and reason not in self._explained:
+            self._explained.add(reason)
+            print(f"{reason}\nStill waiting for the schedd.", file=sys.stderr)
+
+    def _check_submitted(self, cluster: int) -> None:
+        """Wait for a schedd that went away during a commit, and raise unless it has the cluster."""
         deadline = time.monotonic() + _RECOVERY_SECONDS
         while time.monotonic() < deadline:
             try:
-                if self._call("was_submitted", cluster=cluster):
+                if self.call(job_requests.WasSubmitted(cluster)):
                     return
                 raise RefusedError("The schedd restarted, and nothing was queued. Submit again.")
             except NoPoolError:
@@ -233,6 +264,16 @@ class Schedd(PoolServices):
             f"The schedd went away during the submission. Once it is back, `condor_q {cluster}` "
             "shows whether the jobs were queued."
         )
+
+
+def chained_ads(parts: Iterable[job_requests.AdGroups]) -> Iterator[ClassAd]:
+    from ..classad import ClassAd
+
+    for groups in parts:
+        for shared, members in groups:
+            parent = ClassAd(shared)
+            for own in members:
+                yield ClassAd(own, parent)
 
 
 def _pieces(jobs: list[Attributes]) -> Iterator[list[Attributes]]:

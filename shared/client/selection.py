@@ -1,47 +1,47 @@
-"""How a command line names a schedd and its jobs."""
+"""Turns the job ids, user names, DAG files and constraints that users type into selections."""
 
+import os
 import re
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Iterable
 
-import click
-
-from ..shared.client import Selection
-from ..shared.errors import KunturError
-from ..shared.job.ids import JobId
-from .options import Callback, option, stacked, unsupported, without_effect
-
-if TYPE_CHECKING:
-    from ..shared.classad import ClassAd
+from ..errors import KunturError
+from ..job.ids import JobId
+from ..job.status import Universe
+from ..protocol.client.jobs import Selection
+from .schedd import Schedd
 
 _ID = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18})?)?")
-
-
-def job_id(job: "ClassAd") -> JobId:
-    return JobId(job.integer("ClusterId"), job.integer("ProcId"))
 
 
 def is_id(word: str) -> bool:
     return _ID.fullmatch(word) is not None
 
 
+def parse_id(word: str) -> JobId | int | None:
+    """The job of `12.3`, the cluster of `12` or `12.`, and None for any other word."""
+    if not (found := _ID.fullmatch(word)):
+        return None
+    return JobId(int(found[1]), int(found[2])) if found[2] else int(found[1])
+
+
 def select(words: Iterable[str], constraints: Iterable[str] = ()) -> Selection:
-    """Each word is a job, a cluster or else a user. The constraints are as they were typed."""
+    """The selection of some words, each a job, a cluster or else a user, and typed constraints."""
     jobs, clusters, owners = [], [], []
     for word in dict.fromkeys(words):
-        if not (found := _ID.fullmatch(word)):
+        if (named := parse_id(word)) is None:
             owners.append(word.partition("@")[0])
-        elif found[2]:
-            jobs.append(JobId(int(found[1]), int(found[2])))
+        elif isinstance(named, JobId):
+            jobs.append(named)
         else:
-            clusters.append(int(found[1]))
+            clusters.append(named)
     return Selection(jobs, clusters, owners, all_of(map(expression, constraints)))
 
 
 def expression(typed: str, role: str = "constraint") -> str:
     """An expression from a command line, where backslashes are plain, checked and in new syntax."""
-    from ..shared.classad import ClassAdSyntaxError, parse  # most commands have no expression
-    from ..shared.classad.formats import from_old_syntax
+    from ..classad import ClassAdSyntaxError, parse  # most commands have no expression
+    from ..classad.formats import from_old_syntax
 
     text = from_old_syntax(typed)
     try:
@@ -59,41 +59,40 @@ def narrowed(selection: Selection, condition: str) -> Selection:
     return selection._replace(constraint=all_of([selection.constraint, condition]))
 
 
-def _show_version(context: click.Context, _option: click.Parameter, given: bool) -> None:
-    if given:
-        from .views.version import version_lines
+def with_nodes(schedd: Schedd, selection: Selection) -> Selection:
+    """Widen a selection that names a DAG's job to that DAG's nodes, and to theirs."""
+    named = {*selection.clusters, *(cluster for cluster, _ in selection.jobs)}
+    is_manager = f"JobUniverse == {Universe.SCHEDULER:d}"
+    if not named or not list(schedd.query(Selection((), list(named), (), is_manager), [], 1)):
+        return selection
+    nodes: defaultdict[int, set[int]] = defaultdict(set)
+    every_node = Selection(constraint="DAGManJobId isnt undefined")
+    for job in schedd.query(every_node, ["ClusterId", "DAGManJobId"]):
+        nodes[job.integer("DAGManJobId")].add(job.integer("ClusterId"))
+    clusters, unvisited = set(selection.clusters), list(named)
+    while unvisited:
+        found = nodes.pop(unvisited.pop(), set())
+        clusters |= found
+        unvisited += found
+    return selection._replace(clusters=sorted(clusters))
 
-        print(*version_lines(), sep="\n")
-        context.exit()
 
+def find_job_or_cluster(schedd: Schedd, word: str) -> JobId | int:
+    """A job, a cluster, or the caller's latest run of a DAG file."""
+    if (named := parse_id(word)) is not None:
+        return named
+    if not os.path.isfile(word):
+        raise KunturError(f"{word} is not a job like 12.3, a cluster like 12, or a DAG's file.")
+    from ..classad import literal
 
-def constraint_option(shortest: str = "-c") -> Callable[[Callback], Callback]:
-    return option(
-        "-constraint",
-        "constraints",
-        shortest=shortest,
-        multiple=True,
-        metavar="EXPR",
-        help="Only those for which this ClassAd expression is true. May be repeated.",
+    folder, name = os.path.split(os.path.abspath(f"{word}.dagman.log"))
+    ending = f"substr(UserLog, -size({literal(f'/{name}')})) =?= {literal(f'/{name}')}"
+    runs = Selection(owners=[schedd.info().user], constraint=ending)
+    for ask in (schedd.query, schedd.history):
+        for job in ask(runs, ["ClusterId", "UserLog"]):
+            if os.path.realpath(os.path.dirname(job.string("UserLog"))) == os.path.realpath(folder):
+                return job.integer("ClusterId")
+    raise KunturError(
+        f"You have not submitted {word} as a DAG to this pool. "
+        "Other jobs go by their numbers, which condor_q and condor_history show."
     )
-
-
-pool_options = stacked(
-    option("-pool", shortest="-p", metavar="HOST", help="The central manager of the pool to ask."),
-    option(
-        "-version",
-        shortest="-v",
-        is_flag=True,
-        is_eager=True,
-        expose_value=False,
-        callback=_show_version,
-        help="Show the version and exit.",
-    ),
-    without_effect("-debug", "The daemons' logs say what they did.", shortest="-de"),
-)
-
-schedd_options = stacked(
-    option("-name", shortest="-n", metavar="SCHEDD", help="Ask this schedd, not the local one."),
-    unsupported("-address", "Name the schedd with -name.", shortest="-ad"),
-    pool_options,
-)

@@ -1,14 +1,17 @@
-"""How a command line names machines and slots."""
+"""Finds, sorts and groups slot ads, for the commands and the web pages."""
 
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
 
-from ..shared.classad import ClassAd
-from ..shared.errors import KunturError
-from ..shared.host_address import host_of
+from ..classad import ClassAd
+from ..collector.host_address import host_of
+from ..errors import KunturError
+from ..job.sweeps import EVERYONE, quarantine_notices
 
 
 def is_named(ad: ClassAd, name: str, attribute: str) -> bool:
-    """By its full name, or with the host's domain left out."""
+    """Whether an attribute of the ad is `name`, in full or with the host's domain left out."""
     return f"{ad.string(attribute).lower()}.".startswith(f"{name.lower()}.")
 
 
@@ -24,3 +27,31 @@ def slots_named(slots: Sequence[ClassAd], name: str) -> list[ClassAd]:
     if len(machines) > 1:
         raise KunturError(f"ERROR: {name} could be any of {', '.join(machines)}")
     return found
+
+
+def natural_order(ad: ClassAd) -> list[list[tuple[str, int, str]]]:
+    """A sort key: by machine, then name, with slot2 before slot10 and slot1 before slot1_1."""
+    return [
+        [
+            (letters, len(digits), digits)
+            for letters, digits in re.findall(r"([^0-9]*)0*([0-9]*)", text.replace("@", " "))
+        ]
+        for text in (ad.string("Machine"), ad.string("Name"))
+    ]
+
+
+def grouped(ads: Iterable[ClassAd], key: Callable[[ClassAd], str]) -> dict[str, list[ClassAd]]:
+    groups: dict[str, list[ClassAd]] = {}
+    for ad in ads:
+        groups.setdefault(key(ad), []).append(ad)
+    return groups
+
+
+def quarantine_lines(slots: Iterable[ClassAd]) -> list[str]:
+    machines = {slot.string("Machine"): slot for slot in slots}
+    return [
+        f"{machine} is set aside for {'everyone' if user == EVERYONE else user} "
+        f"until {time.strftime('%m/%d %H:%M:%S', time.localtime(until))}: {reason}"
+        for machine, slot in machines.items()
+        for user, until, reason in quarantine_notices(slot)
+    ]

@@ -1,70 +1,84 @@
-"""Numbers, times and lists, as a sentence has them."""
+"""Text for people: numbers, times and lists in sentences, and jobs' output made safe to show."""
 
 import math
+import re
 import time
+import zlib
 from collections.abc import Iterable, Sequence
 
-from ...shared.classad import ClassAd
-from ...shared.job.ids import JobId, as_spans
+from ..job.ids import JobId, to_spans
 
-_MOST_LISTED = 4
-_LONGEST_QUOTE = 300
+_MAX_LISTED = 4
+_MAX_QUOTE_LENGTH = 300
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PERIODS = (("days", 86400), ("h", 3600), ("min", 60))
 
 
-def count(number: float, noun: str) -> str:
+def plural(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
-def amount(resource: str, number: float) -> str:
+def resource_amount(resource: str, number: float) -> str:
     if resource == "Memory":
         return f"{number:.10g} MB"
     if resource == "Disk":
         return f"{math.floor(number / 1024)} MB" if 1024 <= number < math.inf else f"{number:g} KB"
-    return (
-        count(number, noun)
-        if (noun := {"Cpus": "core", "GPUs": "GPU"}.get(resource))
-        else f"{number:g}"
-    )
+    noun = {"Cpus": "core", "GPUs": "GPU"}.get(resource)
+    return plural(number, noun) if noun else f"{number:g}"
 
 
-def period(seconds: float) -> str:
+def rough_duration(seconds: float) -> str:
     for unit, size in _PERIODS:
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
 
 
-def moment(seconds: int) -> str:
+def local_time(seconds: int) -> str:
     try:
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
     except (OverflowError, OSError):
         return str(seconds)
 
 
-def some(names: Iterable[str]) -> str:
-    """`a, b and c`, cut short."""
+def join_names(names: Iterable[str]) -> str:
+    """`a, b and c`, or `a, b, c, d and 5 more`."""
     every = list(dict.fromkeys(names))
-    if len(every) > _MOST_LISTED + 1:
-        every[_MOST_LISTED:] = [f"{len(every) - _MOST_LISTED:,} more"]
+    if len(every) > _MAX_LISTED + 1:
+        every[_MAX_LISTED:] = [f"{len(every) - _MAX_LISTED:,} more"]
     return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
 
 
-def some_jobs(jobs: Sequence[JobId]) -> str:
-    spans = as_spans(jobs)[:_MOST_LISTED]
+def job_ranges(jobs: Sequence[JobId]) -> str:
+    """`1.0-1.9, 2.0 and 5 more`. The jobs are in order."""
+    spans = to_spans(jobs)[:_MAX_LISTED]
     texts = [f"{c}.{p}-{c}.{p + n - 1}" if n > 1 else f"{c}.{p}" for c, p, n in spans]
     rest = len(jobs) - sum(number for _, _, number in spans)
     return ", ".join(texts) + (f" and {rest:,} more" if rest else "")
 
 
-def clipped(text: str, longest: int = _LONGEST_QUOTE) -> str:
-    return text if len(text) <= longest else f"{text[:longest]}..."
-
-
-def job_name(job: ClassAd) -> str:
-    return f"{job.integer('ClusterId')}.{job.integer('ProcId')}"
+def truncate(text: str, limit: int = _MAX_QUOTE_LENGTH) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
 
 
 def in_pool(pool: str) -> str:
-    """What follows a machine's name, which may be any pool's."""
+    """The words that follow the name of a machine in another pool; none for this pool."""
     return f" in pool {pool}" if pool else ""
+
+
+def terminal_text(data: bytes) -> str:
+    """Output as a terminal would leave it: no colours, and a progress bar's last state."""
+    text = _TERMINAL_CODES.sub("", data.decode(errors="replace"))
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+
+def printable(text: str) -> str:
+    """Text that cannot move the cursor, change colours or start a line of its own."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else " " if each.isspace() else "?" for each in text)
+
+
+def short_digest(text: str) -> str:
+    """Six hex digits that stand for a text in the name of a group of jobs."""
+    return f"{zlib.crc32(ascii(text).encode()):08x}"[:6]

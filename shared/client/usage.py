@@ -1,38 +1,62 @@
-"""The usage report: jobs' runs, cut to a period and summed under labels."""
+"""Sums the core-hours of jobs' runs within a period, for kuntur usage."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...shared.classad import ClassAd, Expr, literal
-from ...shared.job.runs import runs_of
-from ...shared.job.status import JobStatus
-from ..output.table import Column, printable, table
+from ..classad import ClassAd, Expr, literal
+from ..job.accounting import RUN_ATTRIBUTES, runs_of
+from ..job.status import JobStatus, Universe
+from . import Schedd, Selection
+from .job_ads import job_id
+from .selection import narrowed
 
-_HEADINGS = ("Jobs", "Runs", "Core-hours", "Evicted core-hours", "Percent")
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_ON_MACHINES = f"JobUniverse != {Universe.LOCAL:d} && JobUniverse != {Universe.SCHEDULER:d}"
+# A removed job may run on for a while after its last change of status.
+_MAX_VACATE_SECONDS = 86400
 
 
-class Period(NamedTuple):
+class UsagePeriod(NamedTuple):
+    """The span of Unix time that a report covers. Its end is not part of it."""
+
     start: float
     end: float
 
 
 @dataclass
-class Total:
+class UsageTotal:
+    """The sums for one row of the report."""
+
     jobs: int = 0
     runs: int = 0
     core_seconds: float = 0.0
     evicted: float = 0.0  # of those, in runs after which the job had to start again
 
 
-Totals = dict[tuple[str, ...], Total]
+Totals = dict[tuple[str, ...], UsageTotal]
 
 
-def add_up(jobs: Iterable[ClassAd], keys: Sequence[Expr], period: Period, now: int) -> Totals:
+def jobs_that_ran(
+    schedd: Schedd, selection: Selection, keys: Sequence[str], period: UsagePeriod
+) -> Iterator[ClassAd]:
+    """The selected jobs that may have run in the period, with what `add_up` and `keys` read.
+
+    The queue is read first, so that a job which leaves it meanwhile is met twice, not missed.
+    """
+    selection = narrowed(selection, f"JobCurrentStartDate > 0 && {_ON_MACHINES}")
+    projection = [*keys, *RUN_ATTRIBUTES, "ClusterId", "ProcId", "JobStatus", "CompletionDate"]
+    recent = f"EnteredCurrentStatus >= {int(period.start) - _MAX_VACATE_SECONDS}"
+    with schedd:
+        queued = set()
+        for job in schedd.query(selection, projection):
+            queued.add(job_id(job))
+            yield job
+        past = schedd.history(narrowed(selection, recent), projection)
+        yield from (job for job in past if job_id(job) not in queued)
+
+
+def add_up(jobs: Iterable[ClassAd], keys: Sequence[Expr], period: UsagePeriod, now: int) -> Totals:
+    """Sum the parts of runs that fall in the period, under the values of `keys`."""
     totals: Totals = {}
     for job in jobs:
         runs = runs_of(job, job.integer("ServerTime", now))
@@ -43,7 +67,7 @@ def add_up(jobs: Iterable[ClassAd], keys: Sequence[Expr], period: Period, now: i
             if inside <= 0 and not period.start <= run.start < period.end:
                 continue
             if total is None:
-                total = totals.setdefault(tuple(_label(key, job) for key in keys), Total())
+                total = totals.setdefault(tuple(_label(key, job) for key in keys), UsageTotal())
                 total.jobs += 1
             used = run.core_seconds * inside / (run.end - run.start) if inside > 0 else 0.0
             total.runs += run.times
@@ -55,43 +79,6 @@ def add_up(jobs: Iterable[ClassAd], keys: Sequence[Expr], period: Period, now: i
     return totals
 
 
-def usage_table(totals: Totals, names: Sequence[str]) -> Iterator[str]:
-    whole = Total(*(sum(column) for column in zip(*map(_values, totals.values()), strict=True)))
-    last = ("Total", *[""] * (len(names) - 1), *_cells(whole, whole.core_seconds, 2))
-    columns = [*map(Column, names), *(Column(heading, align=">") for heading in _HEADINGS)]
-    return table(columns, [*_rows(totals, 2), last])
-
-
-def usage_csv(totals: Totals, names: Sequence[str]) -> str:
-    text = io.StringIO()
-    rows = [(*names, *_HEADINGS), *_rows(totals, 4)]
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
-
-
-def _rows(totals: Totals, decimals: int) -> Iterator[tuple[str, ...]]:
-    whole = sum(total.core_seconds for total in totals.values())
-    for labels, total in sorted(totals.items(), key=lambda row: (-row[1].core_seconds, row[0])):
-        yield (*labels, *_cells(total, whole, decimals))
-
-
-def _values(total: Total) -> Iterable[int]:
-    return vars(total).values()
-
-
-def _cells(total: Total, whole: float, decimals: int) -> tuple[str, ...]:
-    hours = (f"{seconds / 3600:.{decimals}f}" for seconds in (total.core_seconds, total.evicted))
-    percent = 100 * total.core_seconds / whole if whole else 0
-    return str(total.jobs), str(total.runs), *hours, f"{percent:.1f}"
-
-
 def _label(key: Expr, job: ClassAd) -> str:
     value = key.evaluate(job)
     return value if isinstance(value, str) else literal(value)
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula, and users write these."""
-    cell = printable(cell)
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if is_formula else cell

@@ -1,1 +1,1 @@
-"""The collector, which is no process: ads, heartbeats and demand that expire in Redis."""
+"""The pool's collector, which is not a daemon but the ads in Redis: how to write and read them."""

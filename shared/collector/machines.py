@@ -1,6 +1,7 @@
 """Machines' ads and heartbeats. Machines are not trusted, so what they write is checked here."""
 
 import json
+import math
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from redis.exceptions import NoPermissionError
 from ..brokers import keys
 from ..brokers.keys import MachineKeys
 from ..classad import Attributes
-from ..local.packing import packable
+from ..ipc.packing import packable
 
 MAX_HEARTBEAT_CHARACTERS = 2**21
 MAX_AD_CHARACTERS = 2**18
@@ -21,15 +22,15 @@ _PER_READ = 100  # machines: a large pool read at once would stall both Redis an
 log = structlog.get_logger()
 
 
-class Holdings(msgspec.Struct):
+class HeldAttempts(msgspec.Struct):
     """What a machine has of one schedd's attempts."""
 
     mark: int  # the highest number seen; matches at or below it are refused from now on
     attempts: list[int]  # accepted and not yet confirmed
 
 
-class Appetite(msgspec.Struct):
-    """A machine's backlog of one group of short jobs."""
+class BacklogRequest(msgspec.Struct):
+    """A machine's backlog of one autocluster's short jobs, and the size that it asks for."""
 
     schedd: str
     group: str
@@ -39,15 +40,19 @@ class Appetite(msgspec.Struct):
 
 
 class Heartbeat(msgspec.Struct):
+    """What a machine publishes every few seconds, and at once after a change."""
+
     incarnation: str  # new with each start of the startd
     beat: int  # counts up within an incarnation
     revision: int  # of the machine's ad; counts up when that is rewritten
     slots: list[Attributes]  # chained to the machine's ad, each is a slot's whole ad
-    schedds: dict[str, Holdings]
-    appetites: list[Appetite] = []
+    schedds: dict[str, HeldAttempts]
+    backlogs: list[BacklogRequest] = msgspec.field(default_factory=list, name="appetites")
 
 
-class Machine(NamedTuple):
+class AdvertisedMachine(NamedTuple):
+    """A machine as the collector has it."""
+
     name: str
     ad: Attributes
     heartbeat: Heartbeat
@@ -70,7 +75,7 @@ async def advertise(
 
 
 async def count_machines(redis: Redis) -> int:
-    """The enrolled ones. 0 for an account from before machines could ask."""
+    """Count the enrolled machines. 0 for an account from before machines could ask."""
     try:
         return int(await redis.scard(keys.MACHINES))
     except NoPermissionError:
@@ -101,40 +106,37 @@ async def enrolled_machines(redis: Redis) -> list[str]:
 
 async def read_heartbeats(redis: Redis, names: list[str]) -> dict[str, Heartbeat]:
     heartbeats = {}
-    for some in _in_parts(names):
-        texts = await redis.mget([MachineKeys(name).heartbeat for name in some])
-        for name, text in zip(some, texts, strict=True):
+    for part in _in_parts(names):
+        texts = await redis.mget([MachineKeys(name).heartbeat for name in part])
+        for name, text in zip(part, texts, strict=True):
             if heartbeat := parse_heartbeat(name, text):
                 heartbeats[name] = heartbeat
     return heartbeats
 
 
-async def read_machines(redis: Redis, names: Iterable[str] | None = None) -> list[Machine]:
+async def read_machines(
+    redis: Redis, names: Iterable[str] | None = None
+) -> list[AdvertisedMachine]:
     return [machine async for machine in each_machine(redis, names)]
 
 
-async def each_machine(redis: Redis, names: Iterable[str] | None = None) -> AsyncIterator[Machine]:
+async def each_machine(
+    redis: Redis, names: Iterable[str] | None = None
+) -> AsyncIterator[AdvertisedMachine]:
     """The named machines, or all, as far as they are advertising."""
-    for some in _in_parts(await enrolled_machines(redis) if names is None else sorted(names)):
-        for machine in await _read_part(redis, some):
-            yield machine
+    for part in _in_parts(await enrolled_machines(redis) if names is None else sorted(names)):
+        heartbeats = await read_heartbeats(redis, part)
+        async with redis.pipeline(transaction=False) as commands:
+            for name in heartbeats:
+                commands.hgetall(MachineKeys(name).ad)
+            ads = await commands.execute(raise_on_error=False)
+        for (name, heartbeat), ad in zip(heartbeats.items(), ads, strict=True):
+            if _is_usable(name, ad):
+                yield AdvertisedMachine(name, ad, heartbeat)
 
 
 def _in_parts(names: list[str]) -> list[list[str]]:
     return [names[start : start + _PER_READ] for start in range(0, len(names), _PER_READ)]
-
-
-async def _read_part(redis: Redis, names: list[str]) -> list[Machine]:
-    heartbeats = await read_heartbeats(redis, names)
-    async with redis.pipeline(transaction=False) as commands:
-        for name in heartbeats:
-            commands.hgetall(MachineKeys(name).ad)
-        ads = await commands.execute(raise_on_error=False)
-    return [
-        Machine(name, ad, heartbeat)
-        for (name, heartbeat), ad in zip(heartbeats.items(), ads, strict=True)
-        if _is_usable(name, ad)
-    ]
 
 
 def _is_usable(machine: str, ad: object) -> bool:
@@ -144,3 +146,20 @@ def _is_usable(machine: str, ad: object) -> bool:
         log.warning("ad_ignored", machine=machine, error="it is too large")
         return False
     return True
+
+
+# How often an unchanged machine shows that it lives.
+BEAT_SECONDS = 2
+# Each beat costs Redis, RabbitMQ, the negotiator and a schedd some work, so a larger pool beats
+# more slowly. A few beats must still fit into the life of an ad, and many into a lease.
+_POOL_BEATS_PER_SECOND = 250
+_MAX_BEAT_SECONDS = 20
+_BEATS_PER_LEASE = 20
+
+
+def extra_interval(machines: int, leases: Iterable[float] = ()) -> float:
+    """The seconds beyond BEAT_SECONDS between two beats. `leases` are those of its jobs."""
+    interval = min(machines / _POOL_BEATS_PER_SECOND, _MAX_BEAT_SECONDS)
+    if interval > BEAT_SECONDS:
+        interval = min(interval, min(leases, default=math.inf) / _BEATS_PER_LEASE)
+    return max(0, interval - BEAT_SECONDS)

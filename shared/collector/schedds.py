@@ -1,4 +1,4 @@
-"""Schedds' ads, and their demand: idle jobs as groups that would match the same slots."""
+"""Schedds' ads, and their demand: the autoclusters of their idle jobs."""
 
 import json
 from collections.abc import Mapping
@@ -11,21 +11,21 @@ from redis.asyncio import Redis
 from ..brokers import keys
 from ..brokers.keys import ScheddKeys
 from ..classad import Attributes, ClassAd
-from ..job.charges import submitter_of
-from ..job.guests import guest_identity, guest_name
-from ..local.packing import packable
+from ..ipc.packing import packable
+from ..job.accounting import submitter_of
+from ..job.flocking import guest_identity, guest_name
 
 LIFETIME_SECONDS = 60
 MAX_GUEST_DEMAND_CHARACTERS = 2**22
 
 log = structlog.get_logger()
 
-_GroupName = Annotated[str, msgspec.Meta(max_length=64)]  # machines repeat it in their heartbeats
+_AutoclusterName = Annotated[str, msgspec.Meta(max_length=64)]  # machines repeat it in heartbeats
 Version = tuple[int, int]  # the schedd's epoch, and a count of changes within it
 
 
 class Demand(msgspec.Struct):
-    """One group. It is withdrawn by announcing it with none waiting."""
+    """An autocluster as its schedd advertises it. One with no job waiting is withdrawn."""
 
     submitter: str
     priority: int
@@ -43,29 +43,29 @@ def parse_demands(schedd: str, text: str) -> dict[str, Demand]:
     try:
         if guest_name(schedd) is not None and len(text) > MAX_GUEST_DEMAND_CHARACTERS:
             raise ValueError("it is too large")
-        groups = msgspec.convert(packable(json.loads(text)), dict[_GroupName, Demand])
+        demands = msgspec.convert(packable(json.loads(text)), dict[_AutoclusterName, Demand])
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         log.warning("demand_ignored", schedd=schedd, error=str(error))
         return {}
     if guest_name(schedd) is not None:
-        for group in groups.values():
-            ad = ClassAd(group.ad)
+        for demand in demands.values():
+            ad = ClassAd(demand.ad)
             ad.update(guest_identity(schedd, ad))
-            group.ad, group.submitter, group.parts = ad.own(), submitter_of(ad), ()
-    return groups
+            demand.ad, demand.submitter, demand.parts = ad.own(), submitter_of(ad), ()
+    return demands
 
 
 async def publish_demand(
-    redis: Redis, schedd: str, groups: Mapping[str, Demand], *, replace: bool
+    redis: Redis, schedd: str, demands: Mapping[str, Demand], *, replace: bool
 ) -> None:
-    """Store and announce changed groups; with `replace`, they are all that there is."""
+    """Store and announce changed demands; with `replace`, they are all that there is."""
     key = ScheddKeys(schedd).demand
-    plain = msgspec.to_builtins(groups)
+    plain = msgspec.to_builtins(demands)
     async with redis.pipeline() as commands:
         if replace:
             commands.delete(key)
-        for name, group in groups.items():
-            if group.waiting:
+        for name, demand in demands.items():
+            if demand.waiting:
                 commands.hset(key, name, json.dumps(plain[name]))
             else:
                 commands.hdel(key, name)
@@ -75,9 +75,11 @@ async def publish_demand(
 
 
 async def read_demand(redis: Redis) -> dict[str, dict[str, Demand]]:
-    """Every schedd's groups."""
+    """Every schedd's demands."""
     hashes = await _of_each_schedd(redis, "demand")
-    return {schedd: parse_demands(schedd, _as_object(groups)) for schedd, groups in hashes.items()}
+    return {
+        schedd: parse_demands(schedd, _as_object(demands)) for schedd, demands in hashes.items()
+    }
 
 
 def _as_object(fields: Mapping[str, str]) -> str:

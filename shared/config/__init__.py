@@ -1,4 +1,8 @@
-"""Configuration: HTCondor's syntax and names, read into typed settings."""
+"""Configuration: reads files in HTCondor's syntax, and gives their settings as typed values.
+
+`settings` declares every setting. `loading` reads the files into a `table`, which falls back on
+`detected` facts and then on the defaults. `config` converts and checks the values.
+"""
 
 from .config import Config, ConfigError
 from .detected import pool_home

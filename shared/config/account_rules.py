@@ -4,16 +4,16 @@ import pwd
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
-from ..config import Config
-from ..config.settings import containment as settings
-from ..directory import find_account
+from ..system.accounts import find_account
+from . import Config
+from .settings import starter as settings
 
 _NOBODY = 65534
 _OWN_PREFIX = "kuntur-slot"  # `kuntur setup` makes these, with low ids, for this one purpose
 
 
 class AccountRules(NamedTuple):
-    """The rules. Those that take a name raise DirectoryError if its account is in doubt."""
+    """The settings about accounts. Methods that take a name raise DirectoryError in an outage."""
 
     lowest_uid: int
     slot_patterns: tuple[str, ...]
@@ -33,7 +33,7 @@ class AccountRules(NamedTuple):
         return self.lowest_uid <= account.pw_uid != _NOBODY and account.pw_gid != 0
 
     def may_serve_slots(self, name: str) -> bool:
-        """No account that a service of the host may have, since its processes get killed."""
+        """Whether the account may be a slot user: not a service's, as its processes get killed."""
         rules = self._replace(lowest_uid=1) if name.startswith(_OWN_PREFIX) else self
         account = find_account(name)
         return account is not None and rules.is_ordinary(account)
@@ -43,6 +43,7 @@ class AccountRules(NamedTuple):
         return listed or name in self.slot_users.values()
 
     def objection_to_owner(self, name: str) -> str | None:
+        """Why the account may not own jobs; None if it may."""
         if (account := find_account(name)) is None:
             return "has no account on this host"
         if not self.is_ordinary(account):

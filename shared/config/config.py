@@ -1,15 +1,15 @@
-"""A configuration that has been read, and the typed values of its settings."""
+"""`Config`: a configuration that has been read, and the typed values of its settings."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from ..macros import Definition, Location, MacroError
-from ..macros.pasted import pasted_character
+from ..macros.hints import pasted_character
 from ..macros.source import excerpt
 from . import settings
 from .detected import DETECTED
-from .setting import Setting
+from .setting import Setting, unexpanded
 from .table import ConfigTable
 
 T = TypeVar("T")
@@ -20,7 +20,10 @@ class ConfigError(MacroError):
 
 
 class Config:
-    """Values are expanded and converted when first asked for, so a command pays for few."""
+    """The settings of one daemon or command, read as `config[SETTING]`.
+
+    A value is expanded and converted when it is first asked for, so a command pays for few.
+    """
 
     def __init__(
         self, table: ConfigTable, files: Sequence[str] = (), notices: Sequence[str] = ()
@@ -81,15 +84,15 @@ class Config:
         for definition in self.table:
             declaration = settings.find(definition.name.rpartition(".")[2])
             declaration = declaration or settings.find(definition.name)
-            if declaration and self.lookup(definition.name):
-                self[Setting(definition.name, declaration.kind, declaration.default, "")]
+            if declaration and declaration.kind is not unexpanded and self.lookup(definition.name):
+                self[Setting(definition.name, declaration.kind, declaration.default)]
 
     @cached_property
     def warnings(self) -> list[str]:
         """The files' own warnings, then one for each line that has no effect."""
-        from .unused import quoted_values, unused_warnings
+        from .unused import misleading_values, unused_warnings
 
-        return [*self._notices, *quoted_values(self.table), *unused_warnings(self.table)]
+        return [*self._notices, *misleading_values(self.table), *unused_warnings(self.table)]
 
     def _assigned_names(self) -> list[str]:
         prefix = f"{self.table.subsystem}."
@@ -102,7 +105,8 @@ class Config:
     def _convert(self, setting: Setting[T]) -> T:
         assigned = self.table.assigned(setting.name)
         if assigned:
-            value = self.lookup(setting.name) or ""
+            is_expanded = setting.kind is not unexpanded
+            value = (self.lookup(setting.name) or "") if is_expanded else assigned.value
             try:
                 return setting.kind(value)
             except ValueError as error:

@@ -1,4 +1,4 @@
-"""What is known before any file is read: facts about this host and this process."""
+"""Detects what is known before any file is read: the pool's folder, and facts about this host."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
 
 
 def uses_site(environ: Mapping[str, str] = os.environ) -> bool:
-    """Whether commands mean this host's shared pool: the user names or runs no personal one."""
+    """Whether commands use this host's shared pool, as the user has no personal one."""
     return (
         not environ.get("KUNTUR_HOME")
         and os.path.exists(SITE_CONFIG)
@@ -30,23 +30,23 @@ def uses_site(environ: Mapping[str, str] = os.environ) -> bool:
 
 
 def _cpus(table: MacroTable) -> int:
-    from ..own_cgroup import bounds_of, folders_of
+    from ..system.own_cgroup import folders_of, limits_of
 
-    quota = bounds_of(folders_of().values()).cpus
-    granted = _slurms(table, "SLURM_CPUS_ON_NODE")
+    quota = limits_of(folders_of().values()).cpus
+    granted = _slurm_grant(table, "SLURM_CPUS_ON_NODE")
     return max(1, int(min(len(os.sched_getaffinity(0)), quota, *granted)))
 
 
 def _memory(table: MacroTable) -> int:
-    from ..own_cgroup import bounds_of, folders_of
+    from ..system.own_cgroup import folders_of, limits_of
 
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    allowed = int(min(installed, bounds_of(folders_of().values()).memory_bytes)) >> 20
-    return min([allowed, *_slurms(table, "SLURM_MEM_PER_NODE")])
+    allowed = int(min(installed, limits_of(folders_of().values()).memory_bytes)) >> 20
+    return min([allowed, *_slurm_grant(table, "SLURM_MEM_PER_NODE")])
 
 
-def _slurms(table: MacroTable, variable: str) -> list[int]:
-    """What Slurm granted the job that this runs in, if any. It need not enforce that by cgroups."""
+def _slurm_grant(table: MacroTable, variable: str) -> list[int]:
+    """What Slurm granted the job that this runs in, if any. Slurm may not use cgroups for it."""
     text = table.environ.get(variable, "")
     return [int(text)] if text.isdecimal() and int(text) else []
 
@@ -56,7 +56,8 @@ def _arch(_: MacroTable) -> str:
     return {"x86_64": "X86_64", "i686": "INTEL", "i386": "INTEL"}.get(machine, machine)
 
 
-def _username(_: MacroTable) -> str:
+def user_name() -> str:
+    """This process's user, or its number if that has no account."""
     import pwd
 
     try:
@@ -67,7 +68,7 @@ def _username(_: MacroTable) -> str:
 
 def _of_release(attribute: str) -> Callable[[MacroTable], object]:
     def detect(_: MacroTable) -> object:
-        from ..os_release import this_release
+        from ..system.os_release import this_release
 
         return this_release()[attribute]
 
@@ -88,7 +89,7 @@ DETECTED: dict[str, Callable[[MacroTable], object]] = {
     "DETECTED_CORES": _cpus,
     "DETECTED_CPUS_LIMIT": _cpus,
     "DETECTED_MEMORY": _memory,
-    "USERNAME": _username,
+    "USERNAME": lambda _: user_name(),
     "REAL_UID": lambda _: os.getuid(),
     "REAL_GID": lambda _: os.getgid(),
     "PID": lambda _: os.getpid(),

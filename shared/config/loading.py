@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from ..macros import Line, Location, MacroError, Reader, Source
-from ..macros.limits import MAX_INCLUDES
+from ..macros import Location, MacroError, MacroReader, Source, SourceLine
+from ..macros.source import MAX_INCLUDES
 from .config import Config, ConfigError
 from .detected import SITE_CONFIG, pool_home, uses_site
 from .settings import pool
@@ -31,7 +31,7 @@ def load_config(
 def config_from_text(
     text: str = "", *, subsystem: str = "TOOL", environ: Mapping[str, str] | None = None
 ) -> Config:
-    """A configuration that owes nothing to this process's environment or pool."""
+    """A configuration that is independent of this process's environment and pool."""
     reader = _ConfigReader(ConfigTable(subsystem, environ or {}))
     reader.read(Source(text, "<text>"))
     return reader.finish()
@@ -51,7 +51,9 @@ def _root_file(path: str | os.PathLike[str] | None, environ: Mapping[str, str]) 
     return named
 
 
-class _ConfigReader(Reader):
+class _ConfigReader(MacroReader):
+    """Reads a configuration's root file, local files and environment variables into a table."""
+
     def __init__(self, table: ConfigTable) -> None:
         super().__init__(table)
         self.macros = table
@@ -62,7 +64,7 @@ class _ConfigReader(Reader):
         self._files.append(name)
         self.read(Source.from_command(name[:-1]) if name.endswith("|") else Source.from_file(name))
 
-    def statement(self, line: Line, source: Source) -> None:
+    def statement(self, line: SourceLine, source: Source) -> None:
         if line.keyword == "use":
             from .templates import expand_use
 

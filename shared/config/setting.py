@@ -11,29 +11,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ..macros.pasted import trailing_comment
+from ..durations import EXAMPLES, parse_duration, parse_whole_duration
+from ..macros.hints import trailing_comment
+from ..macros.reader import BOOLEAN_WORDS
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
 _PLACEHOLDER = re.compile(r"<(\w+)>")
+_A_DURATION = f"a duration such as {EXAMPLES}"
 _KEYS = {"N": r"\d+", "DOTTED_NAME": r"\w+(?:\.\w+)*"}
-_BOOLEANS = {
-    **dict.fromkeys(["true", "t", "yes"], True),
-    **dict.fromkeys(["false", "f", "no"], False),
-}
 
 
 class Setting(Generic[T]):
     """One name in the configuration, or a family of them such as `SLOT_TYPE_<N>`."""
 
-    __slots__ = ("default", "help", "kind", "name")
+    __slots__ = ("default", "kind", "name")
 
-    def __init__(self, name: str, kind: Callable[[str], T], default: str, help: str) -> None:
+    def __init__(self, name: str, kind: Callable[[str], T], default: str) -> None:
         self.name = name
         self.kind = kind
         self.default = default
-        self.help = help
 
     def __repr__(self) -> str:
         return f"Setting({self.name!r})"
@@ -45,7 +43,7 @@ class Setting(Generic[T]):
     def member(self, key: str | int) -> "Setting[T]":
         """The member of this family in whose name `key` stands for the placeholder."""
         name = _PLACEHOLDER.sub(lambda _: str(key), self.name)
-        return Setting(name, self.kind, self.default, self.help)
+        return Setting(name, self.kind, self.default)
 
     def key_in(self, name: str) -> str | None:
         """What stands for the placeholder in `name`, if it belongs to this family.
@@ -60,6 +58,11 @@ class Setting(Generic[T]):
 
 
 def text(value: str) -> str:
+    return value
+
+
+def unexpanded(value: str) -> str:
+    """Text whose macros are not the configuration's to expand."""
     return value
 
 
@@ -78,20 +81,34 @@ def path(value: str) -> Path:
 
 
 def boolean(value: str) -> bool:
-    known = _BOOLEANS.get(value.lower())
+    known = BOOLEAN_WORDS.get(value.lower())
     return bool(_constant(value, "true or false")) if known is None else known
 
 
-def integer(value: str) -> int:
+def integer(value: str, expected: str = "a whole number") -> int:
     if re.fullmatch(r"-?[0-9]{1,18}", value):
         return int(value)
-    return int(_constant(value, "a whole number"))
+    return int(_constant(value, expected))
 
 
-def real(value: str) -> float:
+def real(value: str, expected: str = "a number") -> float:
     if re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]+)?", value):
         return float(value)
-    return float(_constant(value, "a number"))
+    return float(_constant(value, expected))
+
+
+def duration(value: str) -> int:
+    """Whole seconds, which may be written as `2h` or `12:00:00`."""
+    seconds = parse_whole_duration(value)
+    return integer(value, _A_DURATION) if seconds is None else seconds
+
+
+def real_duration(value: str) -> float:
+    seconds = parse_duration(value)
+    return real(value, _A_DURATION) if seconds is None else float(seconds)
+
+
+real_duration.__name__ = "duration"
 
 
 def expression(value: str) -> str:
@@ -148,12 +165,9 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 def _constant(value: str, expected: str) -> float:
     """The number that an expression such as `2*1024` comes to."""
-    from ..classad import ClassAdSyntaxError, parse
+    from ..classad.ad import load
 
-    try:
-        result = parse(value).evaluate()
-    except ClassAdSyntaxError:
-        raise ValueError(f"expected {expected}") from None
+    result = load(value).evaluate()
     if not isinstance(result, int | float) or not math.isfinite(result):
         raise ValueError(f"expected {expected}")
     return result

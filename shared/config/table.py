@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..macros import Definition, Location, MacroTable
+from ..durations import DurationError, parse_duration
+from ..macros import Definition, Location, MacroError, MacroTable
 from . import settings
 from .detected import DETECTED
 from .settings import pool
@@ -13,6 +14,11 @@ ENVIRONMENT = Location("<Environment>")
 
 # Most defaults refer only to these, which spares a command the import of every part's settings.
 _POOL_SETTINGS = {setting.name: setting for setting in settings.declared_in(pool)}
+# These become parts of policy expressions, so a duration in one is turned into seconds at once.
+POLICY_TIMES = frozenset(
+    {"maxjobretirementtime", "machinemaxvacatetime", "max_job_runtime"}
+    | {"startidletime", "continueidletime", "maxsuspendtime", "maxvacatetime"}
+)
 
 
 class ConfigTable(MacroTable):
@@ -26,6 +32,15 @@ class ConfigTable(MacroTable):
 
     def definition(self, name: str) -> Definition | None:
         return super().definition(name) or self.built_in(name)
+
+    def define(self, name: str, value: str, location: Location | None = None) -> None:
+        if name.rpartition(".")[2].lower() in POLICY_TIMES:
+            try:
+                seconds = parse_duration(value)
+            except DurationError as error:
+                raise MacroError(f"{name} is `{value}`: {error}", location) from None
+            value = value if seconds is None else str(seconds)
+        super().define(name, value, location)
 
     def lookup(self, name: str) -> str | None:
         prefixed = f"{self.subsystem}.{name}".lower()

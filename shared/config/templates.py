@@ -1,11 +1,119 @@
-"""`use CATEGORY : Name(arguments)`: named groups of settings."""
+"""The templates of `use CATEGORY : Name(arguments)`: named groups of settings."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
 
 from ..macros.source import excerpt
+from ..macros.use import used_templates, with_arguments
 from .config import ConfigError
-from .policies import FEATURES, POLICIES
+
+Template = dict[str, str]
+
+_DESKTOP: Template = {
+    "START": '(KeyboardIdle > $(StartIdleTime) && ($(CpuIdle) || State != "Unclaimed" '
+    '&& State != "Owner"))',
+    "WANT_SUSPEND": "(($(IsVanilla) || $(SmallJob) || $(KeyboardNotBusy)) && $(SUSPEND))",
+    "SUSPEND": "($(KeyboardBusy) || $(CpuBusyTimer) > 2 * $(MINUTE) && $(ActivationTimer) > 90)",
+    "CONTINUE": "(KeyboardIdle > $(ContinueIdleTime) && $(CpuIdle) && $(ActivityTimer) > 10)",
+    "PREEMPT": '(Activity == "Suspended" && $(ActivityTimer) > $(MaxSuspendTime) '
+    "|| SUSPEND && !WANT_SUSPEND)",
+    "WANT_VACATE": "($(IsVanilla) || $(ActivationTimer) > 10 * $(MINUTE))",
+    "KILL": "false",
+    "MaxJobRetirementTime": "0",
+}
+_ALWAYS: Template = {
+    **dict.fromkeys(["START", "CONTINUE", "WANT_VACATE"], "true"),
+    **dict.fromkeys(["WANT_SUSPEND", "SUSPEND", "PREEMPT", "KILL"], "false"),
+    "PREEMPTION_REQUIREMENTS": "false",
+}
+_OWNER_IF_NO_JOB_MAY_START: Template = {"IS_OWNER": "(START =?= false)"}
+_RUNTIME: Template = {"MAX_JOB_RUNTIME": "$(1:24 * $(HOUR))"}
+# The limits that a job may exceed: a macro, its test, a hold's subcode, and the limit in words.
+_EXCESSES = {
+    "Cpus_Exceeded": ("CPU_EXCEEDED", "MY.CpusUsage > Cpus + 0.8", 101, "request_cpus"),
+    "Memory_Exceeded": ("MEMORY_EXCEEDED", "MY.MemoryUsage > Memory", 102, "request_memory"),
+    "Runtime_Exceeds": (
+        "RUNTIME_EXCEEDS",
+        "TotalJobRunTime > $(MAX_JOB_RUNTIME)",
+        103,
+        "the $(MAX_JOB_RUNTIME) seconds that the machine allows",
+    ),
+    "Disk_Exceeded": ("DISK_EXCEEDED", "MY.DiskUsage > Disk", 104, "request_disk"),
+}
+
+
+def _preempt_if(macro: str) -> Template:
+    """A template that adds to the policy in force, and overrules suspension and retirement."""
+    met = f"(($({macro})) =?= true)"
+    return {
+        "PREEMPT": f"({met} || ($(PREEMPT)))",
+        "WANT_SUSPEND": f"(!{met} && ($(WANT_SUSPEND)))",
+        "MaxJobRetirementTime": f"({met} ? 0 : ($(MaxJobRetirementTime)))",
+    }
+
+
+def _hold_if(macro: str, subcode: str, reason: str) -> Template:
+    met = f"(($({macro})) =?= true)"
+    return {
+        **_preempt_if(macro),
+        "WANT_HOLD": f"({met} || ($(WANT_HOLD)))",
+        "WANT_HOLD_SUBCODE": f"({met} ? {subcode} : ($(WANT_HOLD_SUBCODE)))",
+        "WANT_HOLD_REASON": f'({met} ? "{reason}" : ($(WANT_HOLD_REASON)))',
+    }
+
+
+def _limits() -> dict[str, Template]:
+    templates = {}
+    for name, (macro, test, subcode, limit) in _EXCESSES.items():
+        defined = {**(_RUNTIME if macro == "RUNTIME_EXCEEDS" else {}), macro: f"({test})"}
+        templates[f"Preempt_If_{name}"] = defined | _preempt_if(macro)
+        templates[f"Hold_If_{name}"] = defined | _hold_if(
+            macro,
+            f"$(HOLD_SUBCODE_{macro}:{subcode})",
+            f"$(HOLD_REASON_{macro}:The job used more than {limit})",
+        )
+    return templates
+
+
+def _script(mode: str, program: int, **more: str) -> Template:
+    """A template for a cron script, whose program is argument number `program`."""
+    settings = {"MODE": mode, "EXECUTABLE": f"$({program})", "ARGS": f"$({program + 1}+:)", **more}
+    return {
+        "STARTD_CRON_JOBLIST": "$(STARTD_CRON_JOBLIST) $(1)",
+        **{f"STARTD_CRON_$(1)_{name}": value for name, value in settings.items()},
+    }
+
+
+def _prefixed(prefix: str, template: Template) -> Template:
+    return {prefix + name: value for name, value in template.items()}
+
+
+POLICIES: dict[str, Template] = {
+    "Always_Run_Jobs": {**_ALWAYS, "MaxJobRetirementTime": str(2**31 - 1)},
+    "Desktop": _DESKTOP | _OWNER_IF_NO_JOB_MAY_START,
+    "UWCS_Desktop": {
+        **_prefixed("UWCS_", _DESKTOP),
+        **{name: f"$(UWCS_{name})" for name in _DESKTOP},
+        **_OWNER_IF_NO_JOB_MAY_START,
+    },
+    "Limit_Job_Runtimes": {
+        **_RUNTIME,
+        "MaxJobRetirementTime": "($(MAX_JOB_RUNTIME) + 120)",
+        "PREEMPT": "(TotalJobRunTime > $(MAX_JOB_RUNTIME))",
+    },
+    "Preempt_If": _preempt_if("$(1)"),
+    "Want_Hold_If": _hold_if("$(1)", "$(2)", "$(3+)"),
+    **_limits(),
+}
+FEATURES: dict[str, Template] = {
+    "StartdCronPeriodic": _script("Periodic", 3, PERIOD="$(2)"),
+    "StartdCronOneShot": _script("OneShot", 2, RECONFIG_RERUN="true"),
+    "StartdCronContinuous": _script("WaitForExit", 2),
+    "Policy_Expr_Fragments": {},  # they are always defined
+    "UWCS_Desktop_Policy_Values": _prefixed("UWCS_", _DESKTOP),
+    "TestingMode_Policy_Values": _prefixed("TESTINGMODE_", _ALWAYS),
+}
+
 
 # `$(1:x)` is the first argument or else x; `$(2+:x)` is the second and all after it.
 # `$(1)` must be given.
@@ -29,9 +137,6 @@ TEMPLATES: dict[str, dict[str, dict[str, str]]] = {
     "SECURITY": {},
 }
 
-_PARAMETER = re.compile(r"\$\((\d)(\+?)(?::((?:[^()]|\([^()]*\))*))?\)")
-_USE = re.compile(r"(\w++)\s*+(?:\(((?:[^()]|\([^()]*+\))*+)\))?[\s,]*+")
-
 
 def category(name: str) -> dict[str, dict[str, str]]:
     if name.upper() not in TEMPLATES:
@@ -52,25 +157,7 @@ def template(category_name: str, name: str) -> dict[str, str]:
 
 def expand_use(text: str) -> Iterator[tuple[str, str]]:
     """The names and values that the text after `use` stands for."""
-    category_name, _, rest = (part.strip() for part in text.partition(":"))
-    position = 0
-    while not position or position < len(rest):
-        found = _USE.match(rest, position)
-        if not found:
-            raise ConfigError(f"expected `use CATEGORY : Name`, not `use {excerpt(text)}`")
-        arguments = (found[2] or "").split(",")
-        for name, value in template(category_name, found[1]).items():
-            yield _fill(name, arguments), _fill(value, arguments)
-        position = found.end()
-
-
-def _fill(text: str, arguments: list[str]) -> str:
-    def argument(parameter: re.Match[str]) -> str:
-        number = int(parameter[1])
-        given = arguments[number - 1 : None if parameter[2] else number]
-        value = ",".join(given).strip() or parameter[3]
-        if value is None:
-            raise ConfigError(f"the template needs an argument in place {number}")
-        return value
-
-    return _PARAMETER.sub(argument, text)
+    for category_name, template_name, arguments in used_templates(text):
+        fill = partial(with_arguments, arguments=arguments, required=True)
+        for name, value in template(category_name, template_name).items():
+            yield fill(name), fill(value)

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from difflib import get_close_matches
 
+from ..durations import subtraction_hint
 from ..macros import Definition, MacroError
+from ..macros.hints import closest_name
 from . import settings
 from .detected import DETECTED
-from .table import ENVIRONMENT, ConfigTable
+from .table import ENVIRONMENT, POLICY_TIMES, ConfigTable
 
 SUBSYSTEMS = ("MASTER", "SCHEDD", "SHADOW", "NEGOTIATOR", "STARTD", "TOOL")
 
@@ -55,14 +56,25 @@ def unused_warnings(table: ConfigTable) -> Iterator[str]:
         yield f"{definition.location}: {definition.name} {why}"
 
 
-def quoted_values(table: ConfigTable) -> Iterator[str]:
-    """Other programs' files put values in quotes, but here they become part of a name."""
+def misleading_values(table: ConfigTable) -> Iterator[str]:
+    """Warnings about values that may not mean what they seem to."""
     for definition in table:
-        if re.fullmatch(r"""(["']).+\1""", definition.value):
-            setting = settings.find(definition.name.rpartition(".")[2])
-            if setting and setting.kind.__name__ in ("text", "words", "path"):
-                problem = "its quotes are part of the value; leave them out"
-                yield f"{definition.location}: {definition.name} = {definition.value}: {problem}"
+        if hint := _value_hint(definition.name.rpartition(".")[2], definition.value):
+            yield f"{definition.location}: {definition.name} = {definition.value}: {hint}"
+
+
+def _value_hint(name: str, value: str) -> str | None:
+    if re.fullmatch(r"""(["']).+\1""", value) and _kind_of(name) in ("text", "words", "path"):
+        return "its quotes are part of the value; leave them out"
+    if hint := subtraction_hint(value):
+        is_time = name.lower() in POLICY_TIMES or _kind_of(name).startswith("duration")
+        return hint if is_time else None
+    return None
+
+
+def _kind_of(name: str) -> str:
+    setting = settings.find(name)
+    return setting.kind.__name__ if setting else ""
 
 
 def _used_names(table: ConfigTable) -> set[str]:
@@ -100,6 +112,6 @@ def _why(name: str, guess: bool) -> str:
         return f"has no effect: the prefixes are {', '.join(SUBSYSTEMS)}"
     number = re.search(r"\d+", plain)
     known = [known.replace("<N>", number[0] if number else "1") for known in settings.declared()]
-    likely = get_close_matches(plain[:100], [*known, *DETECTED], 1, 0.8) if guess else []
-    hint = f"; did you mean {prefix}{dot}{likely[0]}?" if likely and likely[0] != plain else ""
+    likely = closest_name(plain, [*known, *DETECTED], 0.8) if guess else None
+    hint = f"; did you mean {prefix}{dot}{likely}?" if likely and likely != plain else ""
     return f"is not a Kuntur setting and has no effect{hint}"

@@ -1,1 +1,1 @@
-"""What every daemon has: a life cycle, JSON logs and a supervisor to answer to."""
+"""What every daemon has: its start and stop (`runtime`), its log and its fault boundaries."""

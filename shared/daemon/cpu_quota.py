@@ -1,7 +1,7 @@
 """A bound on the CPU time that a daemon spends on each user's expressions."""
 
 _REFILL_RATE = 0.5  # seconds in each second
-_MOST_USERS = 10_000
+_MAX_USERS = 10_000
 
 
 class CpuQuota:
@@ -18,6 +18,6 @@ class CpuQuota:
         return self._burst - max(0.0, used - abs(now - then) * _REFILL_RATE)
 
     def charge(self, user: str, seconds: float, now: float) -> None:
-        if len(self._used) >= _MOST_USERS:
+        if len(self._used) >= _MAX_USERS:
             self._used = {u: e for u, e in self._used.items() if self.left(u, now) < self._burst}
         self._used[user] = self._burst - self.left(user, now) + seconds, now

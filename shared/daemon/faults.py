@@ -10,7 +10,7 @@ import traceback
 
 import structlog
 
-from ..job.hold_codes import HoldCode
+from ..job.status import HoldCode
 from ..protocol.reports import Hold
 
 _MAX_CAUSE_CHARACTERS = 200

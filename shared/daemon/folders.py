@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 
 from ..config import Config
-from ..config.settings import containment, pool
+from ..config.settings import pool, starter
 from ..errors import KunturError
 
 PRIVATE = 0o700
@@ -14,7 +14,7 @@ PASSABLE = 0o755
 
 def secure_folders(config: Config) -> None:
     """Users pass through RUN to the schedd's socket and through EXECUTE to their sandboxes."""
-    if not config[containment.SHARED_POOL]:
+    if not config[starter.SHARED_POOL]:
         return
     if os.geteuid() != 0:
         raise KunturError("SHARED_POOL is true, so the daemons must run as root")

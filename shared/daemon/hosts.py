@@ -22,7 +22,7 @@ def other_host(home: Path) -> str | None:
     return host
 
 
-def elsewhere(home: Path, host: str) -> str:
+def other_host_message(home: Path, host: str) -> str:
     return (
         f"The pool in {home} was started on {host}, and can be used only there. Log in to {host}, "
         "or set KUNTUR_HOME to another folder. If that host has crashed, `kuntur up` takes over."

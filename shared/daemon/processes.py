@@ -13,6 +13,8 @@ _KILL_SECONDS = 10
 
 
 class Process(NamedTuple):
+    """One process, told apart from later ones with its id by the time at which it began."""
+
     pid: int
     birth: str  # the boot, and the clock tick within it
 
@@ -45,10 +47,10 @@ def _birth(pid: int) -> str | None:
     return f"{boot_id()}/{ticks}"
 
 
-def end(processes: Iterable[Process], number: signal.Signals, patience: float) -> None:
-    """Signal the processes and wait for them, killing those that outlast `patience` seconds."""
+def end_processes(processes: Iterable[Process], number: signal.Signals, timeout: float) -> None:
+    """Signal the processes and wait for them, killing those that outlast `timeout` seconds."""
     left = list(processes)
-    for each_signal, seconds in ((number, patience), (signal.SIGKILL, _KILL_SECONDS)):
+    for each_signal, seconds in ((number, timeout), (signal.SIGKILL, _KILL_SECONDS)):
         for process in left:
             process.send(each_signal)
             process.send(signal.SIGCONT)

@@ -7,7 +7,7 @@ the daemon ends its jobs and agents too. SIGHUP reads the configuration again.
 import asyncio
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,12 @@ import structlog
 from ..brokers.credentials import Credentials
 from ..classad import functions  # noqa: F401 (else loaded on first use, perhaps with no descriptor)
 from ..config import Config, load_config
-from ..config.settings.operations import LOG_LEVEL
+from ..config.settings.pool import LOG_LEVEL
 from ..errors import KunturError
+from ..system.process_title import set_process_title
 from .folders import secure_folders
 from .logs import configure_logging, set_log_level
 from .notify import notify, watchdog_seconds
-from .tasks import end_tasks
 
 # The field in which every line of a daemon's log names it.
 _NAMED_AS = {"schedd": "schedd", "shadow": "schedd", "startd": "machine"}
@@ -30,6 +30,8 @@ log = structlog.get_logger()
 
 
 class Daemon:
+    """A running daemon's configuration, credentials, background tasks and signal handling."""
+
     def __init__(self, kind: str, credentials: Credentials) -> None:
         self.kind = kind
         self.credentials = credentials
@@ -137,6 +139,20 @@ def run_daemon(kind: str, main: Callable[[Daemon], Awaitable[None]]) -> None:
     except KunturError as error:
         log.error("failed", error=str(error))
         sys.exit(1)
-    if field := _NAMED_AS.get(kind):
+    field = _NAMED_AS.get(kind)
+    set_process_title(kind, *([daemon.credentials.name] if field else []))
+    if field:
         structlog.contextvars.bind_contextvars(**{field: daemon.credentials.name})
     sys.exit(asyncio.run(daemon.run(main)))
+
+
+_REPEAT_SECONDS = 1
+
+
+async def end_tasks(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel tasks until they have ended: a wait that is just finishing can swallow a cancel."""
+    pending = set(tasks)
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=_REPEAT_SECONDS)

@@ -1,12 +1,23 @@
-"""The details of an event in a text log, from its title and the lines below."""
+"""Reads the details of an event: from the lines of a text log, or from an XML or JSON ad."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .events import EventType
-from .usage_table import TITLE, read_table, read_value
-from .wording import CHECKPOINT_LABEL, LABELS, SUBMIT_WARNING, TRANSFER_TITLES, read_cpu_times
+from .text_format import (
+    CHECKPOINT_LABEL,
+    LABELS,
+    SUBMIT_WARNING,
+    TRANSFER_TITLES,
+    USAGE_TITLE,
+    read_cpu_times,
+    read_usage_table,
+    read_value,
+)
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 Details = dict[str, Any]
 
@@ -22,7 +33,7 @@ _NUMBERS = re.compile(
 _CODES = r"Code (?P<{0}Code>-?\d+) Subcode (?P<{0}SubCode>-?\d+)"
 
 # For each kind of event, what its first lines look like, once stripped and joined.
-_SHAPES = {
+_PATTERNS = {
     EventType.SUBMIT: r".*?: ?(?P<SubmitHost>.*)(\n(?P<LogNotes>.*)(\n(?P<UserNotes>.*))?)?",
     EventType.EXECUTE: r".*?: ?(?P<ExecuteHost>.*)(\nSlotName: (?P<SlotName>.*))?",
     EventType.JOB_EVICTED: r"Job was evicted\. " + _CODES.format("Reason"),
@@ -50,7 +61,7 @@ _SHAPES = {
     EventType.FILE_TRANSFER: r".*(\nSeconds spent in queue: (?P<QueueingDelay>\d+))?"
     r"(\nTransferring to host: (?P<Host>.*))?",
 }
-_SHAPES[EventType.CLUSTER_SUBMIT] = _SHAPES[EventType.SUBMIT]
+_PATTERNS[EventType.CLUSTER_SUBMIT] = _PATTERNS[EventType.SUBMIT]
 
 _EXIT = re.compile(
     r"\(\d\) (Normal termination \(return value (?P<ReturnValue>-?\d+)"
@@ -58,15 +69,19 @@ _EXIT = re.compile(
     r"|\(1\) Corefile in: (?P<CoreFile>.*)"
 )
 
+_NOT_DETAILS = frozenset(
+    ["MyType", "TargetType", "EventTypeNumber", "EventTime", "Cluster", "Proc", "Subproc"]
+) | {f"{span}{side}Usage" for span in ("Run", "Total") for side in ("Remote", "Local")}
 
-def read_details(kind: EventType, lines: list[str]) -> Details:
+
+def details_from_text(kind: EventType, lines: list[str]) -> Details:
     stripped = "\n".join(line.strip() for line in lines)
     stripped, _, warnings = stripped.partition(f"\n{SUBMIT_WARNING}\n")
-    details = _groups(re.match(_SHAPES.get(kind, ""), stripped, re.MULTILINE))
+    details = _groups(re.match(_PATTERNS.get(kind, ""), stripped, re.MULTILINE))
     if warnings and kind is EventType.SUBMIT:
         details["Warnings"] = warnings
-    if lines and kind in _MORE:
-        details |= _MORE[kind](lines)
+    if lines and kind in _BODY_READERS:
+        details |= _BODY_READERS[kind](lines)
     return details
 
 
@@ -86,8 +101,8 @@ def _end_of_run(lines: list[str]) -> Details:
     details = _counts(lines)
     for index, line in enumerate(lines):
         text = line.strip()
-        if text.startswith(TITLE):
-            details |= read_table(lines[index:])
+        if text.startswith(USAGE_TITLE):
+            details |= read_usage_table(lines[index:])
             break
         if text.endswith("Remote Usage"):
             details |= read_cpu_times(text, "Total" if "Total" in text else "")
@@ -104,7 +119,7 @@ def _evicted(lines: list[str]) -> Details:
     details["TerminatedAndRequeued"] = "requeued" in how
     for line in lines[4:]:
         text = line.strip()
-        if text.startswith(TITLE):
+        if text.startswith(USAGE_TITLE):
             break
         if text and not re.match(r"\(\d\) |\d+  -  ", text):
             details["Reason"] = text.removeprefix("Reason: ")
@@ -117,8 +132,20 @@ def _properties(lines: list[str]) -> Details:
     return {"ExecuteProps": properties} if properties else {}
 
 
-_MORE: dict[EventType, Callable[[list[str]], Details]] = {
+def _ad_information(lines: list[str]) -> Details:
+    pairs = (line.strip().partition(" = ") for line in lines[1:])
+    return details_from_ad({name: _old_syntax_value(text) for name, _, text in pairs if text})
+
+
+def _old_syntax_value(text: str) -> object:
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return text[1:-1].replace('\\"', '"')
+    return text == "true" if text in ("true", "false") else read_value(text)
+
+
+_BODY_READERS: dict[EventType, Callable[[list[str]], Details]] = {
     EventType.EXECUTE: _properties,
+    EventType.JOB_AD_INFORMATION: _ad_information,
     EventType.CHECKPOINTED: _end_of_run,
     EventType.JOB_EVICTED: _evicted,
     EventType.REMOTE_ERROR: lambda lines: {"CriticalError": lines[0].startswith("Error")},
@@ -130,3 +157,39 @@ _MORE: dict[EventType, Callable[[list[str]], Details]] = {
     EventType.CLUSTER_REMOVE: lambda lines: {"Completion": int("\tComplete" in "".join(lines[:2]))},
     EventType.FILE_TRANSFER: lambda lines: {"Type": _TRANSFERS.get(lines[0].strip(), 0)},
 }
+
+
+def details_from_ad(ad: dict[str, Any]) -> dict[str, Any]:
+    return (
+        {key: value for key, value in ad.items() if key not in _NOT_DETAILS}
+        | read_cpu_times(ad.get("RunRemoteUsage", ""), "")
+        | read_cpu_times(ad.get("TotalRemoteUsage", ""), "Total")
+    )
+
+
+def read_xml(text: str) -> dict[str, Any]:
+    from xml.etree.ElementTree import fromstring  # slow to import, and few logs are XML
+
+    return _xml_ad(fromstring(text))
+
+
+def _xml_ad(element: "Element") -> dict[str, Any]:
+    return {each.attrib["n"]: _xml_value(each[0]) for each in element if len(each)}
+
+
+def _xml_value(element: "Element") -> Any:
+    text = element.text or ""
+    match element.tag:
+        case "c":
+            return _xml_ad(element)
+        case "l":
+            return [_xml_value(item) for item in element]
+        case "i":
+            return int(text)
+        case "r":
+            return float(text)
+        case "b":
+            return element.get("v") == "t"
+        case "un" | "er":
+            return None
+    return text

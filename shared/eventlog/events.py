@@ -1,4 +1,4 @@
-"""What can happen to a job, as its event log tells it.
+"""The events of a job's event log, and what a series of them says about its jobs.
 
 An event's details use the keys of `htcondor2.JobEvent`. Every key is optional.
 
@@ -19,6 +19,8 @@ An event's details use the keys of `htcondor2.JobEvent`. Every key is optional.
     JOB_DISCONNECTED      DisconnectReason, StartdName, StartdAddr
     JOB_RECONNECTED       StartdName, StartdAddr, StarterAddr
     JOB_RECONNECT_FAILED  Reason, StartdName
+    JOB_AD_INFORMATION    TriggerEventTypeNumber, TriggerEventTypeName, that event's keys, and the
+                          job's attributes
     CLUSTER_SUBMIT        SubmitHost, LogNotes, UserNotes (its proc is -1)
     CLUSTER_REMOVE        NextProcId, NextRow, Completion (1 is complete), Notes (its proc is -1)
     FILE_TRANSFER         Type (a FileTransferType), Host, QueueingDelay
@@ -32,6 +34,8 @@ An event's details use the keys of `htcondor2.JobEvent`. Every key is optional.
 
 from enum import IntEnum
 from typing import Any, NamedTuple
+
+from ..job.status import JobStatus
 
 
 class EventType(IntEnum):
@@ -87,6 +91,8 @@ class EventType(IntEnum):
 
 
 class FileTransferType(IntEnum):
+    """The stage of a transfer that a FILE_TRANSFER event reports."""
+
     IN_QUEUED = 1
     IN_STARTED = 2
     IN_FINISHED = 3
@@ -96,8 +102,67 @@ class FileTransferType(IntEnum):
 
 
 class Event(NamedTuple):
+    """One entry of a job's event log. The top of this module lists the keys of `details`."""
+
     type: EventType
     cluster: int
     proc: int
     time: float
     details: dict[str, Any]
+
+
+# The status in which each event leaves its job.
+STATUS_AFTER = {
+    EventType.SUBMIT: JobStatus.IDLE,
+    EventType.EXECUTE: JobStatus.RUNNING,
+    EventType.JOB_EVICTED: JobStatus.IDLE,
+    EventType.JOB_TERMINATED: JobStatus.COMPLETED,
+    EventType.SHADOW_EXCEPTION: JobStatus.IDLE,
+    EventType.JOB_ABORTED: JobStatus.REMOVED,
+    EventType.JOB_SUSPENDED: JobStatus.SUSPENDED,
+    EventType.JOB_UNSUSPENDED: JobStatus.RUNNING,
+    EventType.JOB_HELD: JobStatus.HELD,
+    EventType.JOB_RELEASED: JobStatus.IDLE,
+    EventType.JOB_RECONNECT_FAILED: JobStatus.IDLE,
+}
+
+
+_ENDS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
+
+
+class UnfinishedJobs:
+    """Tracks which jobs have yet to end, given every event of a log in order.
+
+    It follows all jobs, one cluster's or one job.
+    """
+
+    def __init__(self, cluster: int | None = None, proc: int | None = None) -> None:
+        self.ended = 0
+        self.mentioned = False
+        self._cluster = cluster
+        self._proc = proc
+        self._jobs: set[tuple[int, int]] = set()
+        self._open_clusters: set[int] = set()  # clusters that will still add jobs
+
+    @property
+    def done(self) -> bool:
+        if self._proc is not None and self.ended:
+            return not self._jobs
+        return not self._jobs and not self._open_clusters
+
+    def note(self, event: Event) -> bool:
+        """Take an event into account; false if it is about other jobs."""
+        kind, cluster, proc, _, _ = event
+        if self._cluster not in (None, cluster) or (proc >= 0 and self._proc not in (None, proc)):
+            return False
+        self.mentioned = True
+        if kind is EventType.SUBMIT:
+            self._jobs.add((cluster, proc))
+        elif kind in _ENDS:
+            self._jobs.discard((cluster, proc))
+            self.ended += 1
+        elif kind is EventType.CLUSTER_SUBMIT:
+            self._open_clusters.add(cluster)
+        elif kind is EventType.CLUSTER_REMOVE:
+            self._open_clusters.discard(cluster)
+        return True

@@ -6,10 +6,12 @@ import stat
 import time
 from collections import deque
 from collections.abc import Iterator
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
 
 from ..errors import KunturError
-from .events import Event
-from .parse import could_open_an_event, parse_event
+from .events import Event, EventType
 
 MAX_EVENT_BYTES = 4 * 2**20
 
@@ -18,28 +20,41 @@ _END_OF_EVENT = re.compile(rb"(\n(?:\.\.\.|</c>|\})\r?\n)")
 # How much of what was read is compared on the next read, to notice a log that was begun again.
 _FINGERPRINT_BYTES = 256
 
+_TYPES = {int(each): each for each in EventType}
+_TEXT_HEADER = re.compile(
+    rb"(\d{3}) \((\d{1,18})\.(-?\d{1,18})\.-?\d+\) ([\d/-]+[ T][\d:.]+(?:Z|[-+][\d:]+)?) ?"
+)
+_IDENTITY = ("EventTypeNumber", "Cluster", "Proc", "EventTime")
+_XML_IDENTITY = [re.compile(rb'<a n="%s"><\w>([^<]*)' % name.encode()) for name in _IDENTITY]
+_OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*(\d{1,3} ?\Z|\d{3} \(|<|\{|\Z)")
+
 
 class EventLogError(KunturError):
     """A log that cannot be read."""
 
 
 class LogReader:
-    """Gives each whole event once. One that is half written waits for the rest of it.
+    """Reads each whole event of a log once. One that is half written waits for its end.
 
     No file stays open between calls, so that thousands of logs can be followed. A log that is
     emptied or replaced is read from its start.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], position: int = 0) -> None:
         self.path = os.fspath(path)
         self._opened = time.monotonic()
-        self._offset = 0
+        self._offset = position
         self._fingerprint = b""
         self._unfinished = b""
         self._records: deque[bytes] = deque()
         self._seen: tuple[int, ...] | None = None
-        self._any_event = False
+        self._any_event = position > 0
         self._any_other_text = False
+
+    @property
+    def position(self) -> int:
+        """Where a new reader must start, to give the events that this one has not."""
+        return self._offset - len(self._unfinished) - sum(map(len, self._records))
 
     def read(self, *, details: bool = True) -> Iterator[Event]:
         """The events not yet given. Leaving out their details is several times faster."""
@@ -79,7 +94,7 @@ class LogReader:
         """Sleep until the log changes; false if `timeout` seconds pass first.
 
         This polls, because inotify does not see other hosts' writes to a shared file system.
-        The longer the log has been followed, the less often it is looked at.
+        The longer the log has been followed, the less often it is polled.
         """
         start = time.monotonic()
         while not self.changed():
@@ -116,7 +131,8 @@ class LogReader:
             if not stat.S_ISREG(status.st_mode):
                 raise EventLogError(f"{self.path} is not a job event log: it is not a regular file")
             known = len(self._fingerprint)
-            if os.pread(descriptor, known, self._offset - known) != self._fingerprint:
+            is_changed = os.pread(descriptor, known, self._offset - known) != self._fingerprint
+            if is_changed or status.st_size < self._offset:
                 self._offset, self._fingerprint, self._unfinished = 0, b"", b""
             size = min(max(status.st_size - self._offset, 0), _CHUNK_BYTES)
             chunk = os.pread(descriptor, size, self._offset)
@@ -128,3 +144,77 @@ class LogReader:
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def could_open_an_event(text: bytes) -> bool:
+    return _OPENING.match(text) is not None
+
+
+def parse_event(record: bytes, details: bool = True) -> Event | None:
+    """The event that `record` ends with, or None if it is not one.
+
+    What comes before the event's first line, such as a torn event or a prologue, is ignored.
+    A kind of event newer than this code has the type NONE.
+    """
+    try:
+        if record.endswith((b".\n", b".\r\n")):
+            return _from_text(record, details)
+        if record.endswith((b">\n", b">\r\n")):
+            return _from_xml(record[max(record.rfind(b"\n<c>"), record.index(b"<c>")) :], details)
+        return _from_json(record[max(record.rfind(b"\n{"), record.index(b"{")) :], details)
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError, SyntaxError):
+        return None
+
+
+def _from_text(record: bytes, details: bool) -> Event | None:
+    # The lines inside an event are indented, and the number of every event starts with 0.
+    header = _TEXT_HEADER.match(record, record.rfind(b"\n0") + 1) or _TEXT_HEADER.search(record)
+    if header is None:
+        return None
+    event = _event(*header.groups())
+    if details:
+        from .details import details_from_text
+
+        body = record[header.end() :].decode(errors="replace").replace("\r\n", "\n")
+        event.details.update(details_from_text(event.type, body.split("\n")[:-2]))
+    return event
+
+
+def _from_xml(record: bytes, details: bool) -> Event | None:
+    identity = [found[1] for pattern in _XML_IDENTITY if (found := pattern.search(record))]
+    if len(identity) < len(_IDENTITY):
+        return None
+    event = _event(*identity)
+    if details:
+        from .details import details_from_ad, read_xml
+
+        event.details.update(details_from_ad(read_xml(record.decode(errors="replace"))))
+    return event
+
+
+def _from_json(record: bytes, details: bool) -> Event:
+    import json
+
+    ad: dict[str, Any] = json.loads(record.decode(errors="replace"))
+    event = _event(*(str(ad[name]).encode() for name in _IDENTITY))
+    if details:
+        from .details import details_from_ad
+
+        event.details.update(details_from_ad(ad))
+    return event
+
+
+def _event(number: bytes, cluster: bytes, proc: bytes, stamp: bytes) -> Event:
+    return Event(_TYPES.get(int(number), EventType.NONE), int(cluster), int(proc), _time(stamp), {})
+
+
+@lru_cache(maxsize=256)
+def _time(stamp: bytes) -> float:
+    text = stamp.decode().replace("/", "-")
+    if b"/" not in stamp:
+        return datetime.fromisoformat(text).timestamp()
+    # Before version 8.8 HTCondor wrote no year: take the latest in which the day has come.
+    year = time.localtime().tm_year - (text[:5] > time.strftime("%m-%d"))
+    if text.startswith("02-29"):
+        year -= year % 4
+    return datetime.fromisoformat(f"{year}-{text}").timestamp()

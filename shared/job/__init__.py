@@ -1,1 +1,1 @@
-"""What a job is: its ids, states, hold codes and the meaning of its attributes."""
+"""What a job's attributes mean, for every daemon and command that reads them."""

@@ -1,26 +1,16 @@
-"""A job's argument list, in HTCondor's two notations.
+"""Reads a job's arguments and environment.
 
-`Args` holds words parted by white space. `Arguments` adds single quotes, which group words and
-are doubled to stand for themselves.
+`Arguments` and `Environment` are in the quoted notation of `quoting`. The older `Args` is in the
+plain one, and `Env` is separated by semicolons.
 """
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from ..errors import KunturError
+from ..quoting import QuotingError, join_quoted, split_plain, split_quoted
 
 if TYPE_CHECKING:
     from ..classad import ClassAd
-
-_PLAIN_WORD = re.compile(r"[^ \t\r\n]+")
-_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
-_WORD = re.compile(r"(?:'[^']*+'|[^ \t\r\n'])++")
-_NEEDS_QUOTES = re.compile(r"[ \t\r\n']+")
-
-
-class QuotingError(KunturError):
-    """An argument list or environment that cannot be read."""
 
 
 def job_arguments(ad: "ClassAd") -> list[str]:
@@ -28,31 +18,34 @@ def job_arguments(ad: "ClassAd") -> list[str]:
     return split_quoted(ad.string("Arguments")) or split_plain(ad.string("Args"))
 
 
-def split_plain(text: str) -> list[str]:
-    return _PLAIN_WORD.findall(text)
+def job_environment(ad: "ClassAd") -> dict[str, str]:
+    """The variables that the job's owner asked for."""
+    return parse_environment(ad.string("Environment"), ad.string("Env"))
 
 
-def split_quoted(text: str) -> list[str]:
-    if "'" not in text:
-        return split_plain(text)
-    if text.count("'") % 2:
-        raise QuotingError(f"unbalanced single quote at {text[text.rindex(chr(39)) :][:200]}")
-    return [_QUOTED.sub(_unquote, word) for word in _WORD.findall(text)]
+def parse_environment(quoted: str, delimited: str) -> dict[str, str]:
+    return parse_quoted(quoted) or parse_delimited(delimited)
 
 
-def join_quoted(words: Iterable[str]) -> str:
-    """The inverse of `split_quoted`."""
-    return " ".join(map(_quote, words))
+def parse_quoted(text: str) -> dict[str, str]:
+    return parse_entries(split_quoted(text))
 
 
-def _quote(word: str) -> str:
-    # HTCondor quotes only the characters that need it, and scripts compare the result.
-    return _NEEDS_QUOTES.sub(_quote_run, word) or "''"
+def parse_delimited(text: str) -> dict[str, str]:
+    entries = (entry.lstrip() for entry in text.replace("\n", ";").split(";"))
+    return parse_entries(filter(None, entries))
 
 
-def _quote_run(match: re.Match[str]) -> str:
-    return "'" + match[0].replace("'", "''") + "'"
+def format_quoted(variables: Mapping[str, str]) -> str:
+    """The inverse of `parse_quoted`."""
+    return join_quoted(f"{name}={value}" for name, value in variables.items())
 
 
-def _unquote(match: re.Match[str]) -> str:
-    return match[1].replace("''", "'")
+def parse_entries(entries: Iterable[str]) -> dict[str, str]:
+    variables = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not (name and equals):
+            raise QuotingError(f"the environment entry `{entry[:200]}` is not NAME=value")
+        variables[name] = value
+    return variables

@@ -9,13 +9,15 @@ from .status import Universe
 # Only the schedd sets these. They describe the one checkpoint that a job has.
 NAME, BYTES, CHECKSUM = "CheckpointName", "CheckpointBytes", "CheckpointChecksum"
 
-# A machine's word on the standard universe. While it is finding out, it has neither.
-OFFERED, OBSTACLE = "HasCheckpointing", "NoCheckpointingReason"
+# Whether a machine supports the standard universe, or why not. While it checks, it has neither.
+HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON = "HasCheckpointing", "NoCheckpointingReason"
 
 _NAME = re.compile(r"([0-9]{1,19})\.([0-9]{1,19})")
 
 
 class CheckpointName(NamedTuple):
+    """Names one checkpoint of a job, as `ATTEMPT.SERIAL`."""
+
     attempt: int
     serial: int  # rises within the attempt
 
@@ -42,15 +44,15 @@ def saves_on_eviction(job: ClassAd) -> bool:
     return job.string("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
 
 
-def runs_in_stretches(job: ClassAd) -> bool:
-    """Whether its processes may end, and new ones carry on their work."""
+def restarts_from_checkpoints(job: ClassAd) -> bool:
+    """Whether the job's processes may end, and new ones carry on their work."""
     return restart_code(job) is not None or is_standard(job)
 
 
 def saves_checkpoints(job: ClassAd) -> bool:
-    return runs_in_stretches(job) or saves_on_eviction(job)
+    return restarts_from_checkpoints(job) or saves_on_eviction(job)
 
 
 def continues_output(job: ClassAd) -> bool:
     """Whether a later run adds to stdout and stderr, instead of starting them afresh."""
-    return runs_in_stretches(job) or not job.boolean("EraseOutputAndErrorOnRestart", True)
+    return restarts_from_checkpoints(job) or not job.boolean("EraseOutputAndErrorOnRestart", True)

@@ -1,4 +1,4 @@
-"""The `cron_*` fields of a job, and the next time that they allow."""
+"""Reads the `cron_*` fields of a job, and finds the next time that they allow."""
 
 import re
 from datetime import datetime, timedelta
@@ -20,14 +20,14 @@ _LONGEST_WAIT_DAYS = 8 * 366  # from one 29 February to the next, across a centu
 
 
 class CrontabError(KunturError):
-    pass
+    """A field that cannot be read, or a schedule that no date meets."""
 
 
 def has_crontab(job: ClassAd) -> bool:
     return any(job.text(name) not in (None, "undefined") for name in FIELDS)
 
 
-def allowed(name: str, text: str) -> set[int]:
+def parse_field(name: str, text: str) -> set[int]:
     """The numbers that a field such as `1-5,*/10` stands for."""
     span, numbers = FIELDS[name], set[int]()
     for part in set(text.replace(" ", "").split(",")):
@@ -54,7 +54,7 @@ def next_run(job: ClassAd, now: float) -> int:
 
 @lru_cache(maxsize=256)  # the jobs of a sweep mostly share a schedule
 def _next_run(texts: tuple[str, ...], now: int) -> int | None:
-    minutes, hours, days, months, weekdays = map(allowed, FIELDS, texts)
+    minutes, hours, days, months, weekdays = map(parse_field, FIELDS, texts)
     either = all if "*" in (texts[2], texts[4]) else any
     weekdays = {weekday % 7 for weekday in weekdays}
     today = datetime.fromtimestamp(now)

@@ -1,16 +1,12 @@
-"""NAME.dag.graph: a DAG's shape and the state of each node, as JSON, for the web pages."""
+"""The format of NAME.dag.graph, from which the web pages and `kuntur why` read a DAG's state."""
 
 import json
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...shared.errors import KunturError
-from ...shared.job.status import JobStatus
-from .graph import Node
-from .jobs import Jobs
-from .states import Phase
-from .workflow import Workflow
+from ..errors import KunturError
 
 FORMAT_VERSION = 1
 
@@ -19,18 +15,10 @@ NodeState = Literal[
     "done", "running", "script", "idle", "held", "failed", "waiting", "futile", "removed"
 ]
 
-_STATES: dict[Phase, NodeState] = {
-    Phase.NOT_READY: "waiting",
-    Phase.READY: "idle",
-    Phase.PRERUN: "script",
-    Phase.POSTRUN: "script",
-    Phase.DONE: "done",
-    Phase.ERROR: "failed",
-    Phase.FUTILE: "futile",
-}
-
 
 class GraphNode(NamedTuple):
+    """The state of one node of a DAG."""
+
     name: str
     state: NodeState
     cluster: int  # of its latest try, or 0
@@ -39,46 +27,18 @@ class GraphNode(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A DAG's shape and the state of its nodes, as DAGMan writes them in JSON."""
+
     format: int
     dag: int  # the cluster of the DAGMan job that wrote it
     nodes: list[GraphNode]
-    # The children of each node, as indexes. Further entries are junctions, which only join.
+    # The children of each node, as indexes. Further entries are join nodes, which do no work.
     children: list[list[int]]
-
-
-class GraphWriter:
-    def __init__(self, workflow: Workflow, jobs: Jobs, dag: int) -> None:
-        self._workflow = workflow
-        self._jobs = jobs
-        self._dag = dag
-
-    def text(self) -> str:
-        dag = self._workflow.dag
-        index = {vertex: number for number, vertex in enumerate(dag.vertices())}
-        children = [[index[child] for child in vertex.children] for vertex in index]
-        nodes = [self._described(node) for node in dag.nodes.values()]
-        graph = Graph(FORMAT_VERSION, self._dag, nodes, children)
-        return json.dumps(graph, separators=(",", ":"))
-
-    def _described(self, node: Node) -> GraphNode:
-        progress = self._workflow.progress[node]
-        state = _STATES.get(progress.phase, "idle")
-        if progress.phase is Phase.SUBMITTED and (
-            jobs := self._jobs.clusters.get(progress.cluster)
-        ):
-            live = set(jobs.live.values())
-            if JobStatus.HELD in live:
-                state = "held"
-            elif JobStatus.RUNNING in live:
-                state = "running"
-        problem = progress.problem if state == "failed" else ""
-        if progress.phase is Phase.READY:
-            problem = self._workflow.hindrance(node, self._jobs.idle)
-        return GraphNode(node.name, state, progress.cluster, progress.retries, problem)
+    weak_edges: Sequence[tuple[int, int]] = ()  # the parent's index and the child's
 
 
 def read_graph(data: bytes) -> Graph:
-    """The file is its owner's, so it may hold anything."""
+    """Read and check the file, which is its owner's and so may hold anything."""
     try:
         graph = msgspec.convert(json.loads(data), Graph)
         vertices = range(len(graph.children))

@@ -1,22 +1,23 @@
-"""Schedds that flock here from another pool, and whose jobs theirs are taken to be."""
+"""Names the schedds that flock here from another pool, and the owners of their jobs."""
 
 from ..classad import Attributes, ClassAd, literal
 
-# The pool that admits a guest names it, so the name is proof of what it is.
+# This pool chooses a guest's name, so the prefix can be trusted.
 _PREFIX = "flock@"
 
 
 def guest_schedd(name: str) -> str:
+    """The name that a flocking schedd has in this pool."""
     return _PREFIX + name
 
 
 def guest_name(schedd: str) -> str | None:
-    """As it was admitted; None for a schedd of the pool's own."""
+    """The name by which a flocking schedd was admitted; None for one of this pool's own."""
     return schedd.removeprefix(_PREFIX) if schedd.startswith(_PREFIX) else None
 
 
 def guest_identity(schedd: str, job: ClassAd) -> Attributes:
-    """What overrides a guest's word, lest its job pass for a local user's or group's."""
+    """Attributes to force on a flocked job, so that it cannot pose as a local user or group."""
     if (guest := guest_name(schedd)) is None:
         return {}
     user = job.string("User").partition("@")[0].replace(".", "_")  # a dot would name a group

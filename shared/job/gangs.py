@@ -1,4 +1,4 @@
-"""Parallel jobs. The jobs of one cluster are a gang, whose nodes run together or not at all."""
+"""The attributes of parallel jobs. A cluster's jobs are a gang, whose nodes all run at once."""
 
 from ..classad import ClassAd
 from .status import Universe
@@ -30,5 +30,5 @@ def node_count(job: ClassAd) -> int:
 
 
 def waits_for_all(job: ClassAd) -> bool:
-    """Otherwise the gang ends with node 0. A launcher's nodes follow that one by themselves."""
+    """Whether the gang outlasts node 0. A launcher's nodes end with that one by themselves."""
     return job.string("ParallelShutdownPolicy").upper() == "WAIT_FOR_ALL" or LAUNCHER in job

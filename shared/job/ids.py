@@ -1,10 +1,12 @@
-"""How jobs are named."""
+"""Job ids, and runs of consecutive ones."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 
 class JobId(NamedTuple):
+    """A job's ClusterId and ProcId, written as `12.3`."""
+
     cluster: int
     proc: int
 
@@ -21,8 +23,8 @@ class JobId(NamedTuple):
 Span = tuple[int, int, int]  # a cluster, a first ProcId, and how many follow on from it
 
 
-def as_spans(jobs: Iterable[JobId]) -> list[Span]:
-    """`jobs` are in order."""
+def to_spans(jobs: Iterable[JobId]) -> list[Span]:
+    """Sorted ids as runs of consecutive ones."""
     spans: list[Span] = []
     for cluster, proc in jobs:
         if spans and (last := spans[-1])[0] == cluster and last[1] + last[2] == proc:

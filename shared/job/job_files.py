@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Literal, NamedTuple
 
 from ..classad import ClassAd
-from ..job.checkpoints import runs_in_stretches
-from ..job.status import Universe
+from .checkpoints import restarts_from_checkpoints
+from .status import Universe
 
-if TYPE_CHECKING:  # condor_submit has no other use for the protocol
-    from ..protocol.transfer import Stream
+Stream = Literal["stdout", "stderr"]
 
 NULL = "/dev/null"
 # Files whose names begin so are Kuntur's own, and never travel.
@@ -24,7 +23,7 @@ _AROUND_EQUALS = re.compile(r"((?:\\.|[^=\\])*)=(.*)")
 _ESCAPE = re.compile(r"\\([;=\\])")
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     """A file or folder that the job names, and what it is called at the other end."""
 
     source: str  # a URL, or a path that may be relative to the sender's folder
@@ -40,14 +39,14 @@ def transfer_mode(job: ClassAd) -> str:
     return job.string("ShouldTransferFiles", "NO").upper()
 
 
-def executable(job: ClassAd) -> Entry | None:
+def executable(job: ClassAd) -> ListedFile | None:
     """The executable, if it travels."""
     if not job.boolean("TransferExecutable", True):
         return None
     return entry_of(job.string("Cmd"))
 
 
-def stdin(job: ClassAd) -> Entry | None:
+def stdin(job: ClassAd) -> ListedFile | None:
     """The job's stdin, if it travels, whole or as a stream."""
     path = job.string("In") or NULL
     return entry_of(path) if path != NULL and job.boolean("TransferIn", True) else None
@@ -55,27 +54,27 @@ def stdin(job: ClassAd) -> Entry | None:
 
 def streams_stdin(job: ClassAd) -> bool:
     """A pipe can be neither saved nor read again, so a job that may need that gets the file."""
-    entry = stdin(job) if job.boolean("StreamIn") and not runs_in_stretches(job) else None
+    entry = stdin(job) if job.boolean("StreamIn") and not restarts_from_checkpoints(job) else None
     return entry is not None and not is_url(entry.source)
 
 
-def listed_inputs(job: ClassAd) -> list[Entry]:
+def listed_inputs(job: ClassAd) -> list[ListedFile]:
     return _entries(job, job.string("TransferInput"))
 
 
-def jars(job: ClassAd) -> list[Entry]:
+def jars(job: ClassAd) -> list[ListedFile]:
     if "JarFiles" not in job or job.integer("JobUniverse") != Universe.JAVA:
         return []
     return _entries(job, re.sub(r"\s", ",", job.string("JarFiles")))
 
 
-def inputs(job: ClassAd) -> list[Entry]:
+def inputs(job: ClassAd) -> list[ListedFile]:
     """All that is in place before the job starts."""
     standard = [None if streams_stdin(job) else stdin(job), executable(job)]
     return listed_inputs(job) + jars(job) + [entry for entry in standard if entry]
 
 
-def listed_outputs(job: ClassAd) -> list[Entry] | None:
+def listed_outputs(job: ClassAd) -> list[ListedFile] | None:
     """None if the job lists none, and so returns its new and changed top-level files."""
     listed = job.evaluate("TransferOutput")
     return _entries(job, listed) if isinstance(listed, str) else None
@@ -137,22 +136,22 @@ def parents(name: str) -> list[str]:
     return [name[:end] for end, letter in enumerate(name) if letter == "/"]
 
 
-def _entries(job: ClassAd, listed: str) -> list[Entry]:
+def _entries(job: ClassAd, listed: str) -> list[ListedFile]:
     return entries_of(listed, job.boolean("PreserveRelativePaths")) if listed else []
 
 
-def entries_of(listed: str, keep_paths: bool) -> list[Entry]:
+def entries_of(listed: str, keep_paths: bool) -> list[ListedFile]:
     return [entry_of(source, keep_paths) for item in listed.split(",") if (source := item.strip())]
 
 
-def entry_of(source: str, keep_path: bool = False) -> Entry:
+def entry_of(source: str, keep_path: bool = False) -> ListedFile:
     if is_url(source):
-        return Entry(source, source.partition("?")[0].rpartition("/")[2])
+        return ListedFile(source, source.partition("?")[0].rpartition("/")[2])
     tidy = "/".join(part for part in source.split("/") if part not in ("", "."))
     if keep_path and not source.startswith("/") and is_plain_name(tidy):
-        return Entry(source, tidy)
+        return ListedFile(source, tidy)
     name = posixpath.basename(source)
-    return Entry(source, name if is_plain_name(name) else "")
+    return ListedFile(source, name if is_plain_name(name) else "")
 
 
 def byte_limit(job: ClassAd, attribute: str) -> int | None:

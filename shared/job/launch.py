@@ -1,21 +1,20 @@
 """What a job's process is started with: its command line, environment and signals."""
 
 import os
-import signal
 import sysconfig
 from functools import cache, lru_cache
 
-from ..blocking import Lookups
 from ..classad import ClassAd
-from ..directory import DirectoryError, find_account, own_account
-from . import temporary
-from .arguments import job_arguments
-from .environment import parse_environment
+from ..system.accounts import DirectoryError, find_account, own_account
+from ..system.blocking import LookupCache
+from . import tmpdir
+from .arguments import job_arguments, parse_environment
+from .job_files import beneath
+from .status import Universe
 
 JOB_AD_FILE = ".job.ad"
 MACHINE_AD_FILE = ".machine.ad"
 
-_SCHEDULER_UNIVERSE = 7
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _THREAD_COUNTS = (
     "CUBACORES",
@@ -31,43 +30,31 @@ _THREAD_COUNTS = (
     "TF_LOOP_PARALLEL_ITERATIONS",
     "TF_NUM_THREADS",
 )
-_TEMPORARY = (*temporary.VARIABLES, "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
+_TEMPORARY = (*tmpdir.TMPDIR_VARIABLES, "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
 
 
 def command_line(job: ClassAd, executable: str | None = None) -> list[str]:
-    """`executable` is where the program lies, if it has been moved from the job's Cmd."""
+    """The program and its arguments. `executable` replaces Cmd if the program has been moved."""
     program = executable or os.path.join(job.string("Iwd"), job.string("Cmd"))
     return [program, *job_arguments(job)]
+
+
+def starting_folder(job: ClassAd, usual: str) -> str:
+    """Where the program starts: where its files are, unless it has a `remote_initialdir`."""
+    return beneath(usual, chosen) if (chosen := job.string("RemoteIwd")) else usual
 
 
 def launch_environment(
     job: ClassAd, *, user: str, scratch: str, cwd: str, cpus: int | None = None, slot: str = ""
 ) -> dict[str, str]:
-    """`cpus` and `slot` (its Name) are left out for a job that runs on the submit host.
+    """The job's environment. `cpus` and `slot` (its Name) are left out on the submit host.
 
-    As in HTCondor, the job's own variables win over the defaults, but not over those that say
-    where it runs: with `getenv`, it would bring along the submit host's.
+    As in HTCondor, the job's own variables win over the defaults, but not over those that say where
+    it runs: with `getenv`, it would bring along the submit host's.
     """
     own = _with_defaults(job.string("Environment"), job.string("Env"), user, cpus)
     folders = {"HOME": _home_of(user) or scratch, "PWD": cwd}
-    return {**folders, **own, **_whereabouts(job, scratch, cwd, slot)}
-
-
-def kill_signal(job: ClassAd, *preferred: str) -> int:
-    """The signal that asks the job to leave: by `preferred` (RemoveKillSig, say), else KillSig."""
-    for attribute in (*preferred, "KillSig"):
-        if number := signal_number(job.short_string(attribute) or str(job.integer(attribute))):
-            return number
-    return int(signal.SIGTERM)
-
-
-def signal_number(name: str) -> int | None:
-    """For "SIGTERM", "term" or "15"."""
-    name = name.strip().upper()
-    if name.isdecimal() and len(name) < 10:
-        return int(name) if int(name) in signal.valid_signals() else None
-    known = signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
-    return None if known is None else int(known)
+    return {**folders, **own, **_location_variables(job, scratch, cwd, slot)}
 
 
 @lru_cache(maxsize=16)
@@ -81,13 +68,13 @@ def _with_defaults(quoted: str, delimited: str, user: str, cpus: int | None) -> 
     return defaults | own
 
 
-def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, str]:
+def _location_variables(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, str]:
     job_ad = {"_CONDOR_JOB_AD": f"{scratch}/{JOB_AD_FILE}"}
-    if job.integer("JobUniverse") == _SCHEDULER_UNIVERSE:
+    if job.integer("JobUniverse") == Universe.SCHEDULER:
         return job_ad | {"CONDOR_ID": f"{job.integer('ClusterId')}.{job.integer('ProcId')}"}
     return {
         **job_ad,
-        **dict.fromkeys(_TEMPORARY, temporary.temporary_folder(scratch)),
+        **dict.fromkeys(_TEMPORARY, tmpdir.temporary_folder(scratch)),
         "BATCH_SYSTEM": "HTCondor",  # what tools test for, to learn which variables to read
         "_CONDOR_BIN": _commands_folder(),
         "_CONDOR_JOB_IWD": cwd,
@@ -98,7 +85,7 @@ def _whereabouts(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict[str, s
     }
 
 
-_folders: Lookups[str, bool] = Lookups(os.path.isdir)
+_folders: LookupCache[str, bool] = LookupCache(os.path.isdir)
 
 
 def _home_of(user: str) -> str | None:

@@ -1,23 +1,14 @@
-"""`$$(Name)`, `$$(Name:default)` and `$$([expression])`, filled in from the matched slot."""
+"""Fills in `$$(Name)`, `$$(Name:default)` and `$$([expression])` from the matched slot."""
 
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from ...shared.classad import (
-    ERROR,
-    UNDEFINED,
-    Attributes,
-    ClassAd,
-    ClassAdSyntaxError,
-    Value,
-    literal,
-    parse,
-    references,
-)
-from ...shared.classad.limits import MAX_LENGTH
-from ...shared.errors import KunturError
-from ...shared.transfer import job_files
+from ..classad import ERROR, UNDEFINED, Attributes, ClassAd, Value, literal, parse, references
+from ..classad.ad import load
+from ..classad.limits import MAX_LENGTH
+from ..errors import KunturError
+from . import job_files
 
 MAX_MACROS = 100
 MATCHED_PREFIX = "MATCH_EXP_"  # of the attributes that record what a match filled in
@@ -26,11 +17,11 @@ _MACRO = re.compile(r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[\w.]+)(?::(?P<d
 _RECORD_PREFIXES = (MATCHED_PREFIX.lower(), "holdreason", "lastholdreason")
 # The submit host opens these as the owner, so a machine may choose part of a name, and no more.
 _FILE_ATTRIBUTE = re.compile(r"(?i)Cmd|In|Out|Err|Iwd|JarFiles|Transfer(Input|Output(Remaps)?)")
-_LEADS_ELSEWHERE = re.compile(r"[/,;=\\]|\A[\s.]*\Z")
+_CHANGES_THE_FOLDER = re.compile(r"[/,;=\\]|\A[\s.]*\Z")
 
 
 class ExpansionError(KunturError):
-    pass
+    """A `$$()` macro cannot be filled in, or would give a path that is not safe."""
 
 
 def uses_match_macros(attributes: Attributes) -> bool:
@@ -49,7 +40,7 @@ def expand_match_macros(job: ClassAd, slot: ClassAd) -> Attributes:
         text = _fill(macro, job, slot)
         if (room := room - len(text)) < 0:
             raise ExpansionError(f"The job's $$ expressions give over {MAX_LENGTH} characters.")
-        if _names_files(name, job) and _is_misleading(text, name):
+        if _names_files(name, job) and _is_unsafe(text, name):
             _check_origin(macro, name, job, slot)
         return text
 
@@ -72,18 +63,18 @@ def _names_files(name: str, job: ClassAd) -> bool:
     return bool(_FILE_ATTRIBUTE.fullmatch(name)) and job_files.transfer_mode(job) != "NO"
 
 
-def _is_misleading(text: str, name: str) -> bool:
+def _is_unsafe(text: str, name: str) -> bool:
     splits = name.lower() == "jarfiles" and text.split() != [text]
-    return splits or _LEADS_ELSEWHERE.search(text) is not None
+    return splits or _CHANGES_THE_FOLDER.search(text) is not None
 
 
 def _check_origin(macro: re.Match[str], name: str, job: ClassAd, slot: ClassAd) -> None:
-    """A path may be the job's own, such as one of two that the slot decides between."""
+    """Refuse a path that comes from the slot. The slot may still pick one of the job's own."""
     _, asked = references(job, [macro["name"] or macro["expression"]])
     asked |= set((macro["name"] or "").split("."))  # a name is looked up in the slot first
     for attribute in sorted(asked):
         value = slot.evaluate(attribute, job)
-        if _is_misleading(_as_text(value), name):
+        if _is_unsafe(_as_text(value), name):
             raise ExpansionError(
                 f"Cannot expand {macro[0]} in {name}: {slot.string('Name')} gives "
                 f"{literal(value)[:100]}, and a machine may choose only part of a file's name."
@@ -97,13 +88,10 @@ def _as_text(value: Value) -> str:
 def _fill(macro: re.Match[str], job: ClassAd, slot: ClassAd) -> str:
     if macro["name"] == "DOLLARDOLLAR":
         return "$$"
-    try:
-        if macro["name"]:
-            value = parse(macro["name"]).evaluate(slot, job)
-        else:
-            value = parse(macro["expression"]).evaluate(job, slot)
-    except ClassAdSyntaxError:
-        value = ERROR
+    if macro["name"]:
+        value = load(macro["name"]).evaluate(slot, job)
+    else:
+        value = load(macro["expression"]).evaluate(job, slot)
     if value is not UNDEFINED and value is not ERROR:
         return _as_text(value)
     if macro["default"] is not None:

@@ -1,4 +1,4 @@
-"""The names under which a result is kept when its own name is taken, and a job's umask."""
+"""The names under which an output is kept when its own name is taken, and a job's umask."""
 
 import os
 import posixpath
@@ -21,12 +21,12 @@ _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z].*", re.DOTALL)
 
 
 def umask_of(job: ClassAd) -> int:
-    """The owner's own bits stay, since Kuntur works on the files with the owner's rights."""
+    """The job's umask for group and others. Kuntur needs the owner's rights to handle the files."""
     return job.integer(UMASK, USUAL_UMASK) & 0o077
 
 
 def is_device(path: str) -> bool:
-    """Such as /dev/null, which any number of jobs can share."""
+    """Whether the path is one such as /dev/null, which any number of jobs can share."""
     return path.startswith("/dev/") and not path.startswith("/dev/shm/")
 
 
@@ -42,13 +42,13 @@ def job_tag(cluster: int, proc: int) -> str:
 
 
 def own_tag(job: ClassAd) -> str:
-    """For an output of this job, or of this node of it, whose name is taken."""
+    """The tag for an output of this job, or of this node of it, whose name is taken."""
     tag = job_tag(job.integer("ClusterId"), job.integer("ProcId"))
     return f"{tag}.node{node}" if (node := job.integer(NODE)) else tag
 
 
 def partial_folder(job: ClassAd) -> str:
-    """Beneath Iwd: where the files of a job that was stopped at a limit go."""
+    """The folder beneath Iwd for the files of a job that was stopped at a limit."""
     return f"{job_tag(job.integer('ClusterId'), job.integer('ProcId'))}.partial"
 
 

@@ -4,13 +4,13 @@ import math
 
 from ..classad import ClassAd
 from . import sweeps
-from .hold_codes import OUT_OF_RESOURCE_SUBCODES, HoldCode
+from .status import OUT_OF_RESOURCE_SUBCODES, HoldCode
 
 _RESOURCES = {subcode: resource for resource, subcode in OUT_OF_RESOURCE_SUBCODES.items()}
 
 
 def default_attribute(request: str) -> str:
-    """Holds a copy of a defaulted request, so that any later change makes it the job's own."""
+    """The attribute with a copy of a defaulted request, by which a later change is noticed."""
     return f"Default{request}"
 
 
@@ -23,11 +23,11 @@ def outgrown_resource(code: int, subcode: int) -> str | None:
 
 
 def larger_request(ad: ClassAd, code: int, subcode: int) -> tuple[str, int] | None:
-    """In place of this hold: the attribute to raise and its new value, if one is left to try."""
+    """The attribute to raise and its new value, if a retry can take the place of this hold."""
     if not (resource := outgrown_resource(code, subcode)):
         return None
     request = f"Request{resource}"
-    steps = sweeps.listed(ad, f"Retry{request}")
+    steps = ad.elements(f"Retry{request}")
     steps.append(min(ad.real(f"Next{request}"), ad.real(f"Max{request}")))
     is_auto = resource == "Memory" and sweeps.is_auto_memory(ad)
     ceiling = min(memory_ceilings(ad)) if is_auto else math.inf
@@ -40,5 +40,5 @@ def larger_request(ad: ClassAd, code: int, subcode: int) -> tuple[str, int] | No
 
 
 def memory_ceilings(ad: ClassAd) -> tuple[float, float]:
-    """Of `request_memory = auto`: its cap, and the largest machine."""
+    """The two limits on `request_memory = auto`: its cap, and the largest machine."""
     return ad.real("MaxRequestMemory", math.inf), ad.real(sweeps.LARGEST_MEMORY, math.inf)

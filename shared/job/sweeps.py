@@ -1,10 +1,10 @@
-"""The attributes by which a sweep looks after itself. `docs/sweeps.md` gives their meanings."""
+"""The attributes for canaries, automatic memory, and machines that are in quarantine."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
 from ..classad import ClassAd
-from .hold_codes import HoldCode, hold_name
+from .status import HoldCode, hold_name
 
 AUTO_MEMORY = "AutoRequestMemory"
 LEARNED_MEMORY = "LearnedRequestMemory"
@@ -21,7 +21,7 @@ FAILED_RUNS = "FailedRuns"
 AVOID_MACHINES = "AvoidMachines"
 EXCUSED_FAILURES = "NumExcusedFailures"
 
-SCHEDDS_OWN = (
+SCHEDD_ONLY_ATTRIBUTES = (
     *(LEARNED_MEMORY, LARGEST_MEMORY),
     *(CANARY_STATE, CANARY_PROCS, CANARY_FAILED_PROCS, CANARY_FAILURE),
     *(FAILED_RUNS, AVOID_MACHINES, EXCUSED_FAILURES),
@@ -32,13 +32,17 @@ EVERYONE = "*"
 
 
 class CanaryState(StrEnum):
+    """How a cluster's canary jobs have fared."""
+
     RUNNING = "running"
     PASSED = "passed"
     FAILED = "failed"
     OVERRULED = "overruled"  # failed, and the jobs held for it have been released
 
 
-class SetAside(NamedTuple):
+class QuarantineNotice(NamedTuple):
+    """An entry of a slot's `SetAside`: for whom its machine is set aside, until when and why."""
+
     user: str  # or EVERYONE
     until: int
     reason: str
@@ -50,14 +54,16 @@ class SetAside(NamedTuple):
         return ad
 
 
-def set_asides(slot: ClassAd) -> list[SetAside]:
-    ads = [each for each in listed(slot, SET_ASIDE) if isinstance(each, ClassAd)]
-    return [SetAside(ad.string("User"), ad.integer("Until"), ad.string("Reason")) for ad in ads]
+def quarantine_notices(slot: ClassAd) -> list[QuarantineNotice]:
+    ads = [each for each in slot.elements(SET_ASIDE) if isinstance(each, ClassAd)]
+    return [
+        QuarantineNotice(ad.string("User"), ad.integer("Until"), ad.string("Reason")) for ad in ads
+    ]
 
 
 def avoided_machines(job: ClassAd) -> list[str]:
-    """The one that it failed on last comes last."""
-    return [name for name in listed(job, AVOID_MACHINES) if isinstance(name, str)]
+    """The machines on which the job has failed, the latest last."""
+    return [name for name in job.elements(AVOID_MACHINES) if isinstance(name, str)]
 
 
 def is_auto_memory(job: ClassAd) -> bool:
@@ -66,17 +72,17 @@ def is_auto_memory(job: ClassAd) -> bool:
 
 def awaits_canaries(job: ClassAd) -> bool:
     """Whether the job may not start yet, if it is idle."""
-    if not is_on_trial(job) or is_exempt_from_trial(job):
+    if not has_pending_canaries(job) or is_exempt_from_canaries(job):
         return False
-    return job.integer("ProcId") not in listed(job, CANARY_PROCS)
+    return job.integer("ProcId") not in job.elements(CANARY_PROCS)
 
 
-def is_on_trial(cluster: ClassAd) -> bool:
-    """A quick test, as it is made at every change of a job."""
+def has_pending_canaries(cluster: ClassAd) -> bool:
+    """Whether canaries are running or have failed. It is quick, as it runs at every job change."""
     return cluster.find("canarystate") in ('"running"', '"failed"')
 
 
-def is_exempt_from_trial(job: ClassAd) -> bool:
+def is_exempt_from_canaries(job: ClassAd) -> bool:
     return job.integer(CANARY_JOBS) <= 0 or was_held_for_canaries(job)
 
 
@@ -85,10 +91,5 @@ def was_held_for_canaries(job: ClassAd) -> bool:
 
 
 def has_succeeded(job: ClassAd) -> bool:
-    """By its latest exit."""
+    """Whether the job's latest exit was a success."""
     return job.evaluate("ExitCode") == job.integer("JobSuccessExitCode")
-
-
-def listed(ad: ClassAd, name: str) -> list[object]:
-    value = ad.evaluate(name)
-    return list(value) if isinstance(value, list) else []

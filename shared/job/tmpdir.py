@@ -5,25 +5,25 @@ import os
 from functools import lru_cache
 from hashlib import blake2b
 
-from ..transfer.job_files import OWN_PREFIX
+from .job_files import OWN_PREFIX
 
 TEMPORARY_FOLDER = f"{OWN_PREFIX}tmp"
-VARIABLES = ("TMPDIR", "TMP", "TEMP")
+TMPDIR_VARIABLES = ("TMPDIR", "TMP", "TEMP")
 # A socket's path has at most 107 bytes, and Python's multiprocessing adds 32 to TMPDIR.
-LONGEST_BYTES = 70
+MAX_TMPDIR_BYTES = 70
 
 
 def temporary_folder(scratch: str) -> str:
     return f"{scratch}/{TEMPORARY_FOLDER}"
 
 
-def own_folder(scratch: str, folder: str) -> str:
-    """What a shared pool's job has in place of a folder of the host, such as /tmp."""
+def private_mount_folder(scratch: str, folder: str) -> str:
+    """Where a shared pool's job has its own version of a host's folder, such as /tmp."""
     return f"{scratch}/{OWN_PREFIX}mount{folder.replace('/', '-')}"
 
 
 def is_too_long(path: str) -> bool:
-    return len(os.fsencode(path)) > LONGEST_BYTES
+    return len(os.fsencode(path)) > MAX_TMPDIR_BYTES
 
 
 def with_short_tmpdir(env: dict[str, str], above: str) -> dict[str, str]:
@@ -37,7 +37,7 @@ def with_short_tmpdir(env: dict[str, str], above: str) -> dict[str, str]:
             os.symlink(above, link)
         except OSError:  # another user has taken the name, or the disk is full
             return env
-    return env | dict.fromkeys(VARIABLES, link + path.removeprefix(above))
+    return env | dict.fromkeys(TMPDIR_VARIABLES, link + path.removeprefix(above))
 
 
 def renew_link(folder: str) -> bool:
@@ -60,6 +60,6 @@ def remove_link(folder: str) -> None:
 
 @lru_cache(maxsize=16)
 def _link_to(folder: str) -> str:
-    """Root's is not in /tmp, since a shared pool's jobs have their own."""
+    """The path of the link to a folder. Root's is not in /tmp, as jobs have a private /tmp."""
     place = "/run" if os.geteuid() == 0 and os.access("/run", os.W_OK) else "/tmp"
     return f"{place}/kuntur-{blake2b(os.fsencode(folder), digest_size=5).hexdigest()}"

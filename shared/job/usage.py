@@ -1,19 +1,19 @@
-"""What a cluster's jobs asked for, beside what they used."""
+"""Compares what a cluster's jobs requested with what they used, and suggests better requests."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import median
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from ..classad import ClassAd
 from .requests import is_defaulted
 from .status import JobStatus
 from .sweeps import has_succeeded, is_auto_memory
 
-# All that `Ledger.add` needs of what a job does not share with its cluster.
-ATTRIBUTES = (
+# All that `ClusterUsageCollector.add` needs of what a job does not share with its cluster.
+USAGE_ATTRIBUTES = (
     *("JobStatus", "ExitCode", "JobSuccessExitCode", "LastRemoteWallClockTime"),
     *("RequestMemory", "MemoryProvisioned", "ResidentSetSize", "AllowedExecuteDuration"),
     *("RequestCpus", "CpusProvisioned", "CpusUsage", "AllowedJobDuration"),
@@ -25,22 +25,27 @@ _NEAR_TIME_LIMIT = 0.9
 _SPARE_CORE = 0.25  # of a core, which helper threads and measuring may add
 
 
-class _Resource(NamedTuple):
+class _AdviceRule(NamedTuple):
+    """How a better request for one resource is suggested."""
+
     key: str  # of the submit language
     step: int  # advice is a multiple of it
-    least_saving: int
+    min_saving: int
 
 
-_RESOURCES = {
-    "memory": _Resource("request_memory", 128, 256),
-    "cores": _Resource("request_cpus", 1, 1),
-    "disk": _Resource("request_disk", 128, 896),
-    "run time": _Resource("allowed_execute_duration", 60, 0),
+_ADVICE_RULES = {
+    "memory": _AdviceRule("request_memory", 128, 256),
+    "cores": _AdviceRule("request_cpus", 1, 1),
+    "disk": _AdviceRule("request_disk", 128, 896),
+    "run time": _AdviceRule("allowed_execute_duration", 60, 0),
 }
 
 
-class Use(NamedTuple):
-    """Memory and disk are in MiB, and time in seconds. None is for what is not known."""
+class ResourceUse(NamedTuple):
+    """A cluster's request for one resource, and its use of it.
+
+    Memory and disk are in MiB, and time in seconds. None means not known.
+    """
 
     resource: str
     requested: float | None  # the median, if the jobs differ
@@ -50,14 +55,11 @@ class Use(NamedTuple):
     advice: str = ""  # a line for the submit file
 
 
-class Consumption(NamedTuple):
-    jobs: int  # that ran to an exit
-    uses: Sequence[Use]
+class ClusterUsage(NamedTuple):
+    """What a cluster's finished jobs requested and used, for mail and `kuntur why`."""
 
-    @classmethod
-    def from_plain(cls, plain: Any) -> Self:
-        jobs, uses = plain
-        return cls(jobs, list(map(Use._make, uses)))
+    jobs: int  # that ran to an exit
+    uses: Sequence[ResourceUse]
 
     def lines(self) -> Iterator[str]:
         whose = "its job" if self.jobs == 1 else f"{self.jobs:,} jobs"
@@ -74,8 +76,8 @@ class Consumption(NamedTuple):
             yield from (f"    {line}" for line in advice)
 
 
-class Ledger:
-    """Of one cluster."""
+class ClusterUsageCollector:
+    """Adds up the jobs of one cluster into a `ClusterUsage`."""
 
     def __init__(self, cluster: ClassAd) -> None:
         self._cluster = cluster
@@ -86,28 +88,28 @@ class Ledger:
         self._chosen: set[str] = set()  # requests that the user made
 
     def add(self, job: ClassAd, number: int = 1) -> None:
-        """`number` jobs that are all like this one."""
+        """Count `number` jobs that are all like this one."""
         if job.integer("JobStatus") != JobStatus.COMPLETED:
             return
         self._jobs += number
         self._successes += number * has_succeeded(job)
         is_measured = "CpusUsage" in job  # it ran for a second at least
         memory, disk = job.real("ResidentSetSize") / 1024, job.real("DiskUsage") / 1024
-        note = partial(self._note, number)
-        note("memory", _request(job, "Memory"), memory or None)
-        note("cores", _request(job, "Cpus"), job.real("CpusUsage") if is_measured else None)
-        note("disk", _request(job, "Disk") / 1024, disk if is_measured else None)
+        record = partial(self._record, number)
+        record("memory", _request(job, "Memory"), memory or None)
+        record("cores", _request(job, "Cpus"), job.real("CpusUsage") if is_measured else None)
+        record("disk", _request(job, "Disk") / 1024, disk if is_measured else None)
         limit = job.real("AllowedExecuteDuration") or job.real("AllowedJobDuration")
-        note("run time", limit, job.real("LastRemoteWallClockTime"))
+        record("run time", limit, job.real("LastRemoteWallClockTime"))
         for name, request in (("memory", "RequestMemory"), ("disk", "RequestDisk")):
             if name not in self._chosen and not is_defaulted(job, request):
                 self._chosen.add(name)
 
-    def consumption(self) -> Consumption | None:
-        """None if no job ran to an exit."""
-        return Consumption(self._jobs, list(map(self._use, _RESOURCES))) if self._jobs else None
+    def consumption(self) -> ClusterUsage | None:
+        """The totals; None if no job ran to an exit."""
+        return ClusterUsage(self._jobs, list(map(self._use, _ADVICE_RULES))) if self._jobs else None
 
-    def _note(self, number: int, name: str, requested: float, used: float | None) -> None:
+    def _record(self, number: int, name: str, requested: float, used: float | None) -> None:
         has_request = 0 < requested < math.inf
         if has_request:
             self._requested[name] += [requested] * number
@@ -116,20 +118,20 @@ class Ledger:
             if has_request:
                 self._worst[name] = max(self._worst[name], used / requested)
 
-    def _use(self, name: str) -> Use:
+    def _use(self, name: str) -> ResourceUse:
         requested, used = self._requested[name], self._used[name]
-        learns = name == "memory" and is_auto_memory(self._cluster)
-        is_automatic = learns or (name in ("memory", "disk") and name not in self._chosen)
-        use = Use(name, median(requested) if requested else None, is_automatic, None, None)
+        is_auto = name == "memory" and is_auto_memory(self._cluster)
+        is_automatic = is_auto or (name in ("memory", "disk") and name not in self._chosen)
+        use = ResourceUse(name, median(requested) if requested else None, is_automatic, None, None)
         if not used:
             return use
         use = use._replace(median=median(used), most=max(used))
-        return use if learns else use._replace(advice=self._advice(use))
+        return use if is_auto else use._replace(advice=self._advice(use))
 
-    def _advice(self, use: Use) -> str:
+    def _advice(self, use: ResourceUse) -> str:
         if use.requested is None or use.most is None:
             return ""
-        (key, step, least_saving), worst = _RESOURCES[use.resource], self._worst[use.resource]
+        (key, step, min_saving), worst = _ADVICE_RULES[use.resource], self._worst[use.resource]
         need = use.most - _SPARE_CORE if use.resource == "cores" else use.most * _HEADROOM
         fitting = max(1, math.ceil(need / step)) * step
         if use.resource == "run time":
@@ -141,13 +143,13 @@ class Ledger:
         )
         # Jobs that fail may never have come to their real work.
         may_shrink = not use.is_automatic and 2 * self._successes >= self._jobs
-        is_wasteful = may_shrink and use.requested >= max(2 * fitting, fitting + least_saving)
+        is_wasteful = may_shrink and use.requested >= max(2 * fitting, fitting + min_saving)
         unit = "" if use.resource == "cores" else "MB"
         return f"{key} = {fitting}{unit}" if is_short or is_wasteful else ""
 
 
 def _request(job: ClassAd, resource: str) -> float:
-    """A default request follows the job's use, so what it was given says more."""
+    """What the job requested. For a default request, which follows its use, what it was given."""
     given = job.real(f"{resource}Provisioned")
     if resource != "Cpus" and is_defaulted(job, f"Request{resource}"):
         return given

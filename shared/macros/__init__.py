@@ -1,27 +1,28 @@
-"""The macro language that submit files and configuration share.
+"""The macro language that submit files and configuration files share.
 
-`Reader` runs a `Source` line by line. It handles `name = value`, `name @=end`, `if`, `include`,
-`error` and `warning` itself and stores definitions, unexpanded, in a `MacroTable`, which expands
-them on demand. A dialect subclasses `Reader` and takes the lines that are left:
+    source     reads files and commands' output as logical lines; the limits; `MacroError`
+    table      stores definitions, and expands `$(name)` on demand
+    functions  `$ENV()`, `$INT()`, `$F()` and the rest
+    reader     runs `name = value`, `name @=end`, `if`, `include`, `error` and `warning`
+    use        the syntax of `use CATEGORY : Name(arguments)`
+    masking    keeps data, such as a table's cells, from being read as syntax
+    hints      guesses why a line does not mean what its author thinks
 
-    class ConfigReader(Reader):
-        def statement(self, line: Line, source: Source) -> None:
-            if line.keyword == "use":
-                self.read(Source(template_for(line.rest), name=line.text))
-            else:
-                super().statement(line, source)  # a syntax error
-
-    table = MacroTable()
-    ConfigReader(table).read(Source.from_file("condor_config"))
-    table.lookup("LOG")  # expanded text, or None
-
-A statement that spans lines, such as `queue ... from (`, takes them from `source`. A dialect may
-also override `Reader.assign` (to respell names), `Reader.locate` (where an included file is) and
-`MacroTable.definition` (to add defaults or prefixed names). Every failure is a `MacroError`.
+A dialect subclasses `MacroReader`. Its `statement` takes the lines that are left, such as `use` or
+`queue`, and may take further lines from the `Source`. It may also override `assign` (to respell
+names), `locate` (to find included files) and `MacroTable.definition` (to add defaults).
 """
 
-from .reader import Reader
-from .source import Line, Location, MacroError, Source
+from .reader import MacroReader
+from .source import Location, MacroError, Source, SourceLine
 from .table import Definition, MacroTable
 
-__all__ = ["Definition", "Line", "Location", "MacroError", "MacroTable", "Reader", "Source"]
+__all__ = [
+    "Definition",
+    "Location",
+    "MacroError",
+    "MacroReader",
+    "MacroTable",
+    "Source",
+    "SourceLine",
+]

@@ -1,20 +1,30 @@
-"""The macro functions. Most take a macro's name, and fall back on the text of the argument."""
+"""The macro functions, such as `$ENV()`, `$INT()` and `$Fnx()`.
+
+Most take the name of a macro. If there is no such macro, they use the argument's own text.
+"""
 
 import math
 import os
 import random
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
-from ..printf import read_format
-from .data import EMPTY, is_masked, mask, unmask
+from .masking import EMPTY, is_masked, mask, unmask
+from .printf import read_format
 from .source import MacroError, excerpt
 
-if TYPE_CHECKING:
-    from .table import MacroTable
+
+class MacroScope(Protocol):
+    """What the functions need of a `MacroTable`."""
+
+    environ: Mapping[str, str]
+    directory: str
+    volatile: bool
+
+    def lookup(self, name: str) -> str | None: ...
 
 
-def call(table: "MacroTable", function: str, arguments: str) -> str:
+def call(table: MacroScope, function: str, arguments: str) -> str:
     try:
         if function.startswith("F"):
             return _file_parts(table, arguments.strip(), function[1:].lower())
@@ -26,24 +36,21 @@ def call(table: "MacroTable", function: str, arguments: str) -> str:
 
 
 def evaluate(text: str) -> object:
-    """The value of a ClassAd expression that stands alone, or None if it is not one."""
+    """The value of a ClassAd expression that stands alone, which is ERROR if it is not one."""
     text = unmask(text)
     if len(text) < 19 and text.isascii() and text.isdigit():
         return int(text)
-    from ..classad import ClassAdSyntaxError, parse
+    from ..classad.ad import load
 
-    try:
-        return parse(text).evaluate()
-    except ClassAdSyntaxError:
-        return None
+    return load(text).evaluate()
 
 
-def _value_or_text(table: "MacroTable", name: str) -> str:
+def _value_or_text(table: MacroScope, name: str) -> str:
     value = table.lookup(name.strip())
     return name.strip() if value is None else value.replace(EMPTY, "")
 
 
-def _number(table: "MacroTable", name: str) -> int | float:
+def _number(table: MacroScope, name: str) -> int | float:
     text = _value_or_text(table, name)
     value = evaluate(text)
     if not isinstance(value, int | float) or not math.isfinite(value):
@@ -52,7 +59,7 @@ def _number(table: "MacroTable", name: str) -> int | float:
 
 
 def _split_format(arguments: str) -> tuple[str, str | None]:
-    """Tell a trailing printf format from the commas of an expression."""
+    """Split off a trailing printf format, which follows the commas of any expression."""
     percent = arguments.find("%", arguments.rfind(")") + 1)
     comma = arguments.rfind(",", arguments.rfind(")") + 1, max(percent, 0))
     if comma < 0:
@@ -67,19 +74,19 @@ def _printf(pattern: str, value: float | str) -> str:
     return conversion.fill(value)
 
 
-def _int(table: "MacroTable", arguments: str) -> str:
+def _int(table: MacroScope, arguments: str) -> str:
     name, pattern = _split_format(arguments)
     value = int(_number(table, name))
     return _printf(pattern, value) if pattern else str(value)
 
 
-def _real(table: "MacroTable", arguments: str) -> str:
+def _real(table: MacroScope, arguments: str) -> str:
     name, pattern = _split_format(arguments)
     text = _printf(pattern or "%.16G", float(_number(table, name)))
     return f"{text}.0" if pattern and "." not in text else text
 
 
-def _string(table: "MacroTable", arguments: str) -> str:
+def _string(table: MacroScope, arguments: str) -> str:
     name, pattern = _split_format(arguments)
     text = _value_or_text(table, name)
     if isinstance(value := evaluate(text), str):
@@ -87,7 +94,7 @@ def _string(table: "MacroTable", arguments: str) -> str:
     return _printf(pattern, text) if pattern else text
 
 
-def _eval(table: "MacroTable", arguments: str) -> str:
+def _eval(table: MacroScope, arguments: str) -> str:
     from ..classad import ClassAdSyntaxError, parse
     from ..classad.unparse import HTCONDOR
 
@@ -100,12 +107,12 @@ def _eval(table: "MacroTable", arguments: str) -> str:
     return mask(result) if is_masked(text) else result
 
 
-def _env(table: "MacroTable", arguments: str) -> str:
+def _env(table: MacroScope, arguments: str) -> str:
     name, colon, default = arguments.partition(":")
     return table.environ.get(name, default if colon else "UNDEFINED")
 
 
-def _substr(table: "MacroTable", arguments: str) -> str:
+def _substr(table: MacroScope, arguments: str) -> str:
     name, *bounds = arguments.split(",")
     if len(bounds) not in (1, 2):
         raise MacroError("expected a name, a start and perhaps a length")
@@ -113,7 +120,7 @@ def _substr(table: "MacroTable", arguments: str) -> str:
     return (table.lookup(name.strip()) or "")[start:][: length[0] if length else None]
 
 
-def _choices(table: "MacroTable", text: str) -> list[str]:
+def _choices(table: MacroScope, text: str) -> list[str]:
     """A list written in place, or the name of a macro that holds one."""
     if "," not in text:
         text = _value_or_text(table, text)
@@ -122,7 +129,7 @@ def _choices(table: "MacroTable", text: str) -> list[str]:
     return [choice.strip() for choice in text.split(",")]
 
 
-def _choice(table: "MacroTable", arguments: str) -> str:
+def _choice(table: MacroScope, arguments: str) -> str:
     name, _, rest = arguments.partition(",")
     index, choices = int(_number(table, name)), _choices(table, rest)
     if not 0 <= index < len(choices):
@@ -130,13 +137,13 @@ def _choice(table: "MacroTable", arguments: str) -> str:
     return choices[index]
 
 
-def _random_choice(table: "MacroTable", arguments: str) -> str:
+def _random_choice(table: MacroScope, arguments: str) -> str:
     table.volatile = True
     choices = _choices(table, arguments)
     return random.choice(choices if len(choices) > 1 else choices[0].split())
 
 
-def _random_integer(table: "MacroTable", arguments: str) -> str:
+def _random_integer(table: MacroScope, arguments: str) -> str:
     table.volatile = True
     numbers = [int(_number(table, argument)) for argument in arguments.split(",")]
     if len(numbers) not in (2, 3):
@@ -147,12 +154,12 @@ def _random_integer(table: "MacroTable", arguments: str) -> str:
     return str(random.randrange(low, high + 1, step))
 
 
-def _basename(table: "MacroTable", arguments: str) -> str:
+def _basename(table: MacroScope, arguments: str) -> str:
     name, _, suffix = arguments.partition(",")
     return _file_parts(table, name.strip(), "nx").removesuffix(suffix.strip())
 
 
-def _file_parts(table: "MacroTable", name: str, options: str) -> str:
+def _file_parts(table: MacroScope, name: str, options: str) -> str:
     path = _value_or_text(table, name)
     if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'":
         path = path[1:-1]
@@ -188,7 +195,7 @@ def _select_parts(path: str, options: str) -> str:
     return folder + (stem if "n" in options else "") + (extension if "x" in options else "")
 
 
-_FUNCTIONS: dict[str, Callable[["MacroTable", str], str]] = {
+_FUNCTIONS: dict[str, Callable[[MacroScope, str], str]] = {
     "BASENAME": _basename,
     "CHOICE": _choice,
     "DIRNAME": lambda table, name: _file_parts(table, name, "p"),

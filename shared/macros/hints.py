@@ -1,6 +1,7 @@
-"""Finds text that does not mean what it seems to: a trailing comment, or pasted characters."""
+"""Guesses what a user got wrong: a trailing comment, a pasted character or a misspelt name."""
 
 import re
+from collections.abc import Iterable
 
 _QUOTED = re.compile(r"""(?<!\\)"(?:[^"\\]|\\.)*+"|(?<!\S)'[^']*+'(?!\S)""")
 _COMMENT = re.compile(r"\s#(?!(?:\d+|[0-9a-fA-F]{3}|[0-9a-fA-F]{6})\b)")  # not `#1` or a colour
@@ -14,23 +15,31 @@ _PASTED = {
 
 
 def trailing_comment(text: str) -> str | None:
+    """A hint if the text seems to end in a comment, which the language does not allow."""
     if "#" in text and _COMMENT.search(_QUOTED.sub('""', text)):
         return "the `#` and what follows are not a comment; a comment needs a line of its own"
     return None
 
 
 def pasted_character(text: str) -> str | None:
-    """What a word processor or a web page puts in place of a plain character."""
+    """A hint if the text holds what a word processor puts in place of a plain character."""
     if text.isascii():
         return None
     return next((cause for pattern, cause in _PASTED.items() if re.search(pattern, text)), None)
 
 
-def misleading(text: str) -> str | None:
+def likely_mistake(text: str) -> str | None:
     return trailing_comment(text) or pasted_character(text)
 
 
-def with_cause(problem: str, text: str) -> str:
-    """A problem with `text`, and its likely cause."""
-    cause = misleading(text)
+def with_hint(problem: str, text: str) -> str:
+    """A problem with `text`, followed by its likely cause if there is one."""
+    cause = likely_mistake(text)
     return f"{problem} ({cause})" if cause else problem
+
+
+def closest_name(name: str, known: Iterable[str], cutoff: float) -> str | None:
+    """The known name that `name` may be a misspelling of. `cutoff` is from 0 (lax) to 1."""
+    from difflib import get_close_matches  # slow to import, and to compare long names with
+
+    return next(iter(get_close_matches(name[:100], known, 1, cutoff)), None)

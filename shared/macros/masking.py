@@ -1,4 +1,4 @@
-"""Data, such as a table's cell, inside text that is still to be expanded and parsed.
+"""Keeps data, such as a table's cell, from being read as syntax by macro expansion or parsing.
 
 `mask` replaces each character that a notation could read as syntax with a lone surrogate, which no
 file, argument or variable can hold. Expansion and splitting pass over those, and `unmask` puts the
@@ -8,7 +8,7 @@ characters back once the words are known.
 import re
 
 EMPTY = "\ud880"  # data of no length, which is still a word
-WORD_BREAK = "\ud881"  # opens each word of a list that was never text
+WORD_BREAK = "\ud881"  # starts each word of a list that a program gave as a list
 MATCH_OPENING = "\ud882"  # `$$(`, which would be expanded once more, at the match
 
 _OFFSET = 0xD800
@@ -45,12 +45,12 @@ def is_masked(text: str) -> bool:
 
 
 def unmask(text: str, match_opening: str = "$$(") -> str:
-    """`match_opening` is how to write a `$$(` that was data."""
+    """Restore masked characters. A `$$(` that was data is written as `match_opening`."""
     if text.isascii():
         return text
     return text.translate(_CHARACTERS).replace(MATCH_OPENING, match_opening)
 
 
 def mask_dollars(text: str) -> str:
-    """For text that has a notation of its own, but no macros."""
+    """Mask only the dollar signs, for text that has a notation of its own but no macros."""
     return text.replace("$$(", MATCH_OPENING).replace("$", DOLLAR)

@@ -12,6 +12,8 @@ _FORMAT = (
 
 
 class Conversion(NamedTuple):
+    """A printf format with one conversion, ready to be filled in."""
+
     letter: str
     width: int
     template: str  # for Python's %, in which any letter that is not a number's takes a string

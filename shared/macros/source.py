@@ -1,4 +1,4 @@
-"""Text from files and commands, as logical lines that know where they came from."""
+"""Reads text from files and commands, as logical lines that know where they came from."""
 
 import codecs
 import io
@@ -10,8 +10,15 @@ from contextvars import ContextVar
 from typing import IO, NamedTuple, Self
 
 from ..errors import KunturError
-from .data import unmask
-from .limits import MAX_FILE_BYTES
+from .masking import unmask
+
+# These bounds make any input, however odd, finish quickly.
+MAX_FILE_BYTES = 64 * 2**20
+MAX_VALUE_CHARACTERS = 4 * 2**20
+MAX_NESTING = 64
+MAX_REFERENCES_PER_VALUE = 100_000
+MAX_INCLUDE_DEPTH = 20
+MAX_INCLUDES = 1000
 
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
 # Some valid UTF-8, or a word of stray bytes, shows that the rest is not Windows-1252.
@@ -43,7 +50,7 @@ class MacroError(KunturError):
         return f"{self.location}: {self.problem}" if self.location else self.problem
 
     def at(self, location: Location | None) -> Self:
-        """Place the error, unless a more exact place is known."""
+        """Give the error a location, unless it has a more exact one."""
         self.location = self.location or location
         return self
 
@@ -67,7 +74,7 @@ def decode(data: bytes) -> str:
     return str(found) if found else text
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
     """A logical line: trimmed, with its continuations joined."""
 
     text: str
@@ -115,8 +122,8 @@ class Source:
                 source = cls.from_stream(stream, os.fspath(path))
         except OSError as error:
             raise MacroError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
-        if note := _on_file_read.get():
-            note(source)
+        if record := _on_file_read.get():
+            record(source)
         return source
 
     @classmethod
@@ -147,7 +154,7 @@ class Source:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Line:
+    def __next__(self) -> SourceLine:
         pieces: list[str] = []
         first = 0
         for number, physical in self._lines:
@@ -160,7 +167,7 @@ class Source:
                 break
         if not pieces:
             raise StopIteration
-        return Line("".join(pieces).strip(), Location(self.name, first))
+        return SourceLine("".join(pieces).strip(), Location(self.name, first))
 
     def rows(self) -> Iterator[tuple[int, str]]:
         """The remaining lines and their numbers, as data: # and \\ have no meaning."""
@@ -183,9 +190,9 @@ def _too_large(name: str) -> MacroError:
 
 
 @contextmanager
-def files_read(note: Callable[[Source], None]) -> Iterator[None]:
-    """Calls `note` with each file that this thread reads meanwhile."""
-    token = _on_file_read.set(note)
+def recording_files(record: Callable[[Source], None]) -> Iterator[None]:
+    """Calls `record` with each file that this thread reads meanwhile."""
+    token = _on_file_read.set(record)
     try:
         yield
     finally:

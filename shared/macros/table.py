@@ -1,12 +1,118 @@
-"""Macro definitions, and their expansion."""
+"""Stores macro definitions, and expands `$(references)` and `$FUNCTION(calls)` in text."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
-from .data import EMPTY
-from .limits import MAX_NESTING, MAX_REFERENCES_PER_VALUE, MAX_VALUE_CHARACTERS
-from .source import Location, MacroError
-from .template import Call, Reference, Template, parse_template, unparse
+from .masking import EMPTY
+from .source import (
+    MAX_NESTING,
+    MAX_REFERENCES_PER_VALUE,
+    MAX_VALUE_CHARACTERS,
+    Location,
+    MacroError,
+)
+
+# `$$(...)` is expanded when the job is matched, so here it is only skipped.
+_OPENING = re.compile(
+    r"\$\$|\$(|ENV|INT|REAL|STRING|EVAL|SUBSTR|CHOICE|RANDOM_CHOICE|RANDOM_INTEGER"
+    r"|BASENAME|DIRNAME|F(?i:[fpdnxbqauw]*))\("
+)
+_PARENTHESIS = re.compile(r"[()]")
+NAME = re.compile(r"[\w./]+")
+
+
+class MacroReference(NamedTuple):
+    """`$(name)` or `$(name:default)`; the name may itself be built from macros."""
+
+    name: "Template"
+    default: "Template | None"
+    key: str | None  # the name in lower case, if it is plain text
+
+
+class MacroCall(NamedTuple):
+    """`$FUNCTION(arguments)`."""
+
+    function: str
+    arguments: "Template"
+
+
+Template = tuple[str | MacroReference | MacroCall, ...]
+
+
+@lru_cache(maxsize=4096)
+def parse_template(text: str) -> Template:
+    """Split a value into plain text, references and calls.
+
+    Whatever is not a well-formed macro, such as a shell's `$(date +%s)`, stays text.
+    """
+    return _parse(text, 0, len(text), _pair_parentheses(text), 0)
+
+
+def unparse(template: Template) -> str:
+    return "".join(map(_unparse_part, template))
+
+
+def _unparse_part(part: str | MacroReference | MacroCall) -> str:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, MacroCall):
+        return f"${part.function}({unparse(part.arguments)})"
+    default = "" if part.default is None else f":{unparse(part.default)}"
+    return f"$({unparse(part.name)}{default})"
+
+
+def _pair_parentheses(text: str) -> dict[int, int]:
+    closing: dict[int, int] = {}
+    unclosed: list[int] = []
+    for match in _PARENTHESIS.finditer(text):
+        if match[0] == "(":
+            unclosed.append(match.start())
+        elif unclosed:
+            closing[unclosed.pop()] = match.start()
+    return closing
+
+
+def _parse(text: str, start: int, end: int, closing: dict[int, int], depth: int) -> Template:
+    if depth > MAX_NESTING:
+        raise MacroError(f"macros are nested deeper than the limit of {MAX_NESTING}")
+    parts: list[str | MacroReference | MacroCall] = []
+    position = start
+    while match := _OPENING.search(text, position, end):
+        position = match.end()
+        close = closing.get(position - 1)
+        if match[1] is None or close is None:
+            continue
+        body = _parse(text, position, close, closing, depth + 1)
+        parts.append(text[start : match.start()])
+        if match[1]:
+            parts.append(MacroCall(match[1], body))
+        elif reference := _reference(body):
+            parts.append(reference)
+        else:
+            parts += ["$(", *body, ")"]
+        start = position = close + 1
+    parts.append(text[start:end])
+    return tuple(part for part in parts if part)
+
+
+def _reference(body: Template) -> MacroReference | None:
+    name: Template = body
+    default = None
+    for index, part in enumerate(body):
+        if isinstance(part, str) and ":" in part:
+            before, _, after = part.partition(":")
+            name = (*body[:index], before) if before else body[:index]
+            default = (after, *body[index + 1 :])
+            break
+    words = [part for part in name if isinstance(part, str)]
+    if not name or not all(map(NAME.fullmatch, words)):
+        return None
+    return MacroReference(
+        name, default, "".join(words).lower() if len(words) == len(name) else None
+    )
 
 
 class Definition:
@@ -30,7 +136,7 @@ class MacroTable:
     """
 
     def __init__(self, environ: Mapping[str, str] | None = None, directory: str = ".") -> None:
-        self.environ = os.environ if environ is None else environ
+        self.environ: Mapping[str, str] = os.environ if environ is None else environ
         self.directory = directory
         self.variables: dict[str, str] = {}
         self.variables_read: set[str] = set()
@@ -47,7 +153,7 @@ class MacroTable:
         return self.definition(name) is not None
 
     def definition(self, name: str) -> Definition | None:
-        """Every look-up by name comes through here."""
+        """The macro's definition. Every look-up by name comes through here."""
         return self._definitions.get(name.lower())
 
     def define(self, name: str, value: str, location: Location | None = None) -> None:
@@ -60,9 +166,6 @@ class MacroTable:
         if earlier := self._definitions.get(key):
             definition.used = earlier.used
         self._definitions[key] = definition
-
-    def remove(self, name: str) -> None:
-        self._definitions.pop(name.lower(), None)
 
     def lookup(self, name: str) -> str | None:
         """The expanded value of a macro, or None if there is no such macro."""
@@ -116,13 +219,13 @@ class MacroTable:
         finally:
             self._depth -= 1
 
-    def _substitute(self, part: Reference | Call) -> str:
+    def _substitute(self, part: MacroReference | MacroCall) -> str:
         self._references += 1
         if self._references > MAX_REFERENCES_PER_VALUE:
             raise MacroError(
                 f"one value uses macros more than the limit of {MAX_REFERENCES_PER_VALUE} times"
             )
-        if isinstance(part, Call):
+        if isinstance(part, MacroCall):
             from .functions import call  # most files need no functions, nor their imports
 
             return call(self, part.function, self._render(part.arguments))
@@ -132,7 +235,7 @@ class MacroTable:
         return value or ""
 
     def _resolve_self(self, template: Template, key: str) -> Template:
-        parts: list[str | Reference | Call] = []
+        parts: list[str | MacroReference | MacroCall] = []
         size = 0
         for part in template:
             resolved = part if isinstance(part, str) else self._resolve_part(part, key)
@@ -141,15 +244,17 @@ class MacroTable:
             parts.append(resolved)
         return tuple(parts)
 
-    def _resolve_part(self, part: Reference | Call, key: str) -> str | Reference | Call:
-        if isinstance(part, Call):
+    def _resolve_part(
+        self, part: MacroReference | MacroCall, key: str
+    ) -> str | MacroReference | MacroCall:
+        if isinstance(part, MacroCall):
             subject = unparse(part.arguments).partition(",")[0].strip().lower()
             if subject == key and part.function not in ("ENV", "RANDOM_CHOICE"):
                 return self._render((part,))
-            return Call(part.function, self._resolve_self(part.arguments, key))
+            return MacroCall(part.function, self._resolve_self(part.arguments, key))
         default = part.default and self._resolve_self(part.default, key)
         if part.key != key:
-            return Reference(self._resolve_self(part.name, key), default, part.key)
+            return MacroReference(self._resolve_self(part.name, key), default, part.key)
         earlier = self.definition(key)
         return earlier.value if earlier and earlier.value else unparse(default or ())
 

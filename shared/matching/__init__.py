@@ -1,1 +1,1 @@
-"""When a job and a slot suit each other: the one rule that negotiator, startd and analysis use."""
+"""When a job and a slot match: the one rule that the negotiator, startd and analysis tools use."""

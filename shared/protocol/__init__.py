@@ -1,5 +1,10 @@
-"""The messages that daemons exchange, a module for each conversation.
+"""The messages that daemons exchange, with a module for each conversation.
 
-Messages through RabbitMQ may be lost, repeated or late. So each states a fact or a wish whole,
-rather than a change, and is repeated until its effect is seen.
+`matching` is between the negotiator, schedds and machines; `orders` and `reports` between a schedd
+and a machine; `transfer` between a shadow and a machine; `shadow` between a schedd and its shadow;
+`remote` between schedds; and `accounting` between a schedd and the negotiator. `codec` and
+`channel` carry them. The package `client` has the requests of users' programs to a schedd.
+
+Messages through RabbitMQ may be lost, repeated or late. So each states a whole fact or desired
+state, rather than a change, and is repeated until its effect is seen.
 """

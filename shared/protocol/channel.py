@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
-from ..protocol.codec import Message, batch_from_plain, batch_to_plain
-from . import sockets
-from .packing import pack, unpacker
+from ..ipc import sockets
+from ..ipc.packing import pack, unpacker
+from .codec import Message, batch_from_plain, batch_to_plain
 
 Incoming = TypeVar("Incoming")
 

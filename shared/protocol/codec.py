@@ -1,4 +1,4 @@
-"""Batches of messages as versioned, checked plain data."""
+"""The base classes of the daemons' messages, and their conversion to and from plain data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,16 +10,19 @@ from ..errors import KunturError
 WIRE_VERSION = 1
 
 
-class Record(msgspec.Struct, omit_defaults=True):
+class WireRecord(msgspec.Struct, omit_defaults=True):
     """A part of a message. Fields added later need defaults, so that releases can mix."""
 
 
-class Message(Record, tag=True):
-    """Travels under its class name, which therefore never changes."""
+class Message(WireRecord, tag=True):
+    """A message between daemons. It travels under its class name, unless `tag` gives another.
+
+    That name and those of its fields never change on the wire, so that releases can mix.
+    """
 
 
 class BadMessageError(KunturError):
-    pass
+    """A batch is of another wire version, or does not hold the expected messages."""
 
 
 def batch_to_plain(messages: Sequence[Message]) -> list[Any]:

@@ -4,31 +4,39 @@ An attempt's number is also its sequence number: each schedd counts its attempts
 (schedd, number) names one run of one job for ever.
 """
 
+from msgspec import field
+
 from ..classad import Attributes
-from ..job.charges import Limits
-from .codec import Message, Record
+from ..job.accounting import Limits
+from .codec import Message, WireRecord
 
 
-class Offer(Record):
+class Offer(WireRecord):
+    """A slot that the negotiator offers to one of a schedd's autoclusters."""
+
     id: int
-    group: str
+    autocluster: str = field(name="group")
     machine: str
     incarnation: str
     slot: str  # the slot's Name
-    slot_ad: Attributes | None = None  # only for groups that expand $$()
+    slot_ad: Attributes | None = None  # only for autoclusters that expand $$()
     limits: Limits | None = None  # the concurrency limits that the job would hold
     gang: int = 0  # the same in the offers for all of a gang's nodes, which come in their order
     backlog: int = 0  # not a slot, but room for this many jobs to wait for one on the machine
 
 
 class Offers(Message):
+    """The negotiator's offers to one schedd, answered by `Grants`."""
+
     epoch: int  # the negotiator's
     schedd_epoch: int  # of the demand that they answer; a later schedd declines them
     offers: list[Offer]
-    costly: dict[str, str] | None = None  # groups to hold, each with the attribute at fault
+    costly: dict[str, str] | None = None  # autoclusters to hold, each with the attribute at fault
 
 
-class Grant(Record):
+class Grant(WireRecord):
+    """A schedd's acceptance of an offer: the job that it will run there, as a new attempt."""
+
     offer: int
     attempt: int
     cluster: int
@@ -43,13 +51,15 @@ class Grants(Message):
     grants: list[Grant]
     declined: list[int]
     clusters: dict[int, Attributes]
-    # By group: the jobs still waiting, as of this version of the schedd's demand.
+    # By autocluster: the jobs still waiting, as of this version of the schedd's demand.
     waiting: dict[str, int]
     version: tuple[int, int]
     limits: Limits | None = None  # held by all of the schedd's attempts, these included
 
 
-class Match(Record):
+class Match(WireRecord):
+    """One granted job, as the negotiator passes it on to the machine."""
+
     attempt: int
     cluster: int
     proc: int
@@ -58,7 +68,7 @@ class Match(Record):
     # The heartbeat that the match was made from. The job's lease runs from when that was sent,
     # so a match that lay in a queue for long cannot start beside its successor.
     beat: int
-    group: str = ""
+    autocluster: str = field(default="", name="group")
     is_backlog: bool = False
 
 
@@ -79,9 +89,9 @@ class Preempt(Message):
     reason: str
 
 
-class Recall(Message):
+class RecallBacklog(Message, tag="Recall"):
     """The negotiator wants the machine to send a backlog back. Repeated while it does."""
 
     schedd: str
-    group: str
+    autocluster: str = field(name="group")
     reason: str

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from ..job.hold_codes import HoldCode
-from .codec import Message, Record
-from .gangs import Contact
+from ..job.status import HoldCode
+from .codec import Message, WireRecord
 from .transfer import OutputFile
 
 # The bounds also keep NaN and infinity out of the schedd's sums.
@@ -16,7 +15,7 @@ Name = Annotated[str, Meta(max_length=4096)]  # it goes into the job's ad and it
 MAX_DELAY_CHARACTERS = 1000
 
 
-class Start(Record):
+class Start(WireRecord):
     """Where and when the job's process began."""
 
     time: float  # by the machine's clock: for showing, never for deciding
@@ -28,7 +27,9 @@ class Start(Record):
     recorded: dict[str, bool | int | float | str] = field(default_factory=dict)  # JobMachineAttrs
 
 
-class Usage(Record):
+class Usage(WireRecord):
+    """The resources that an attempt has used so far."""
+
     seconds: Seconds = 0.0  # since the process began
     user_cpu: Seconds = 0.0
     system_cpu: Seconds = 0.0
@@ -40,13 +41,17 @@ class Usage(Record):
     quiet_seconds: Count = 0  # since it last used the CPU or wrote anything
 
 
-class Exit(Record):
+class Exit(WireRecord):
+    """How the job's process ended."""
+
     code: int | None = None
     signal: int | None = None
     core_dumped: bool = False
 
 
-class Hold(Record):
+class Hold(WireRecord):
+    """Why the job is to be held: its HoldReasonCode, HoldReasonSubCode and HoldReason."""
+
     code: int
     subcode: int
     reason: str
@@ -57,11 +62,19 @@ class Hold(Record):
         return not self.on_submit_host and self.code != HoldCode.JOB_OUT_OF_RESOURCES
 
 
+class NodeContact(WireRecord):
+    """Where a gang's node can be reached. Bounded, since it goes into other machines' files."""
+
+    address: Annotated[str, Meta(pattern=r"\A[0-9.]{7,15}\Z")]
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    cores: Annotated[int, Meta(ge=1, le=2**16)]
+
+
 Phase = Literal["input", "running", "suspended", "output"]
 
 
 class Progress(Message):
-    """Sent when the job starts, is suspended or continues, and at intervals.
+    """A running attempt's state. Sent when the job starts, pauses or continues, and at intervals.
 
     The phases `input` (which covers the wait for a deferral time) and `output` are reported only
     once they have lasted a second, so that a short job costs one of these.
@@ -71,8 +84,8 @@ class Progress(Message):
     phase: Phase
     start: Start | None
     usage: Usage
-    by_policy: bool = False  # it is suspended, but not by the schedd's wish
-    contact: Contact | None = None  # a gang's node is waiting for `gangs.Begin`
+    by_policy: bool = False  # it is suspended, but not by the schedd's order
+    contact: NodeContact | None = None  # a gang's node is waiting for `orders.GangReady`
     # Why its outputs are waiting for room on the submit host, if they are.
     output_delay: Annotated[str, Meta(max_length=MAX_DELAY_CHARACTERS)] = ""
 
@@ -87,7 +100,7 @@ Outcome = Literal[
 
 
 class Ended(Message):
-    """Every process of the attempt is gone. Repeated until `orders.Confirm` comes."""
+    """Every process of the attempt is gone. Repeated until `orders.ConfirmEnded` comes."""
 
     attempt: int
     outcome: Outcome
@@ -102,17 +115,21 @@ class Ended(Message):
     notice: str = ""  # the outputs that get other names than their own
 
 
-class Peeked(Message):
+class PeekReply(Message, tag="Peeked"):
+    """The answer to `orders.Peek`."""
+
     request: int
     offset: int = 0  # where `data` begins
     data: bytes = b""
     error: str = ""
 
 
-class Answered(Message):
+class AdminOrderReply(Message, tag="Answered"):
+    """The answer to an `orders.AdminOrder`."""
+
     request: int
     error: str = ""
 
 
-Answer = Peeked | Answered
-Report = Progress | Ended | Answer
+OrderReply = PeekReply | AdminOrderReply
+Report = Progress | Ended | OrderReply

@@ -1,8 +1,10 @@
 """What a schedd and its shadow tell each other, over a socket that only daemons can open.
 
 The shadow connects, and connects again whenever the schedd comes back. Nothing is lost while a
-connection lasts; on a new one the schedd repeats every unfinished `Commit`.
+connection lasts; on a new one the schedd repeats every unfinished `CommitOutputs`.
 """
+
+from msgspec import field
 
 from ..classad import Attributes
 from .codec import Message
@@ -13,21 +15,23 @@ SOCKET_NAME = "shadow.sock"
 Rename = tuple[str, str]  # absolute paths: temporary, final
 
 
-class Relayed(Message):
-    """A machine's report. For an `Ended` with outputs, `renames` lists what has landed."""
+class MachineReport(Message, tag="Relayed"):
+    """A machine's report. For an `Ended` with outputs, `renames` lists those that have arrived."""
 
     machine: str
     report: Report
     renames: tuple[Rename, ...] = ()
 
 
-class Lookup(Message):
-    """Asks whose attempt this is; answered by `Known` or `Gone`."""
+class LookupAttempt(Message, tag="Lookup"):
+    """Asks whose attempt this is; answered by `AttemptInfo` or `AttemptGone`."""
 
     attempt: int
 
 
-class Known(Message):
+class AttemptInfo(Message, tag="Known"):
+    """The answer to `LookupAttempt`: the job that an attempt belongs to."""
+
     attempt: int
     machine: str  # the only machine that may speak for the attempt
     job: str
@@ -35,14 +39,14 @@ class Known(Message):
     ad: Attributes  # whole, with $$() expanded, less the environment
 
 
-class Gone(Message):
+class AttemptGone(Message, tag="Gone"):
     """The attempt is over or never was. Also sent unasked when one that was looked up ends."""
 
     attempt: int
 
 
-class Commit(Message):
-    """The list is stored: rename what has not been renamed yet, and answer `Committed`."""
+class CommitOutputs(Message, tag="Commit"):
+    """Rename the outputs that have not been renamed yet. The schedd has stored their list."""
 
     attempt: int
     owner: str
@@ -50,35 +54,40 @@ class Commit(Message):
     umask: int = 0o022  # for missing folders
 
 
-class Committed(Message):
+class OutputsCommitted(Message, tag="Committed"):
+    """The answer to `CommitOutputs`."""
+
     attempt: int
     hold: Hold | None = None  # set if a file could not be put in place
 
 
-class Keep(Message):
-    """A checkpoint lies whole in SPOOL, or has failed. Answered by `Kept`, or by `Gone`."""
+class CommitCheckpoint(Message, tag="Keep"):
+    """Tells the schedd that a checkpoint is complete in SPOOL, or has failed.
+
+    Answered by `CheckpointCommitted`, or by `AttemptGone`.
+    """
 
     attempt: int
     serial: int
     size: int = 0
     checksum: int = 0
-    trouble: str | None = None
+    error: str | None = field(default=None, name="trouble")
 
 
-class Kept(Message):
-    """What a `Keep` has changed, if anything, is stored."""
+class CheckpointCommitted(Message, tag="Kept"):
+    """The schedd has stored what a `CommitCheckpoint` changed, if anything."""
 
     attempt: int
     serial: int
 
 
-class Logged(Message):
+class EventsLogged(Message, tag="Logged"):
     """Every event of the stream up to this entry is in its logs, or its log is stuck."""
 
     entry: str
 
 
-class Fault(Message):
+class AttemptFault(Message, tag="Fault"):
     """Work for the attempt met an unexpected error, so its job is to be held."""
 
     attempt: int
@@ -86,7 +95,7 @@ class Fault(Message):
     is_over: bool  # its machine has reported its end
 
 
-class Stuck(Message):
+class EventLogStuck(Message, tag="Stuck"):
     """An event log cannot be written. With no reason, it has caught up or is given up."""
 
     owner: str
@@ -94,5 +103,13 @@ class Stuck(Message):
     reason: str = ""
 
 
-FromShadow = Relayed | Lookup | Committed | Keep | Logged | Stuck | Fault
-ToShadow = Known | Gone | Commit | Kept
+FromShadow = (
+    MachineReport
+    | LookupAttempt
+    | OutputsCommitted
+    | CommitCheckpoint
+    | EventsLogged
+    | EventLogStuck
+    | AttemptFault
+)
+ToShadow = AttemptInfo | AttemptGone | CommitOutputs | CheckpointCommitted

@@ -6,33 +6,39 @@ repeat, and the machine repeats it until it is answered, so the shadow may forge
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
-from .codec import Message, Record
+from ..job.job_files import Stream
+from .codec import Message, WireRecord
 
-Stream = Literal["stdout", "stderr"]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 MAX_AGE_NS = 2**61
 
 
-class Chunk(Record):
+class Chunk(WireRecord):
+    """A piece of a file, with its checksum."""
+
     offset: Count
     data: bytes
     crc: int
 
 
-class InputFile(Record):
+class InputFile(WireRecord):
+    """A file or folder that goes to the machine."""
+
     name: str  # beneath the scratch folder
     mode: int
     folder: bool = False
     size: Count = 0
     version: str = ""  # differs whenever the content may
-    whole: Chunk | None = None  # a small file comes with its entry
+    content: Chunk | None = field(default=None, name="whole")  # a small file comes with its entry
     digest: bytes = b""  # BLAKE3 of the content at `version`, for the machine's cache
     link: str = ""  # with `folder`: it is a link with this text, to another of the input folders
 
 
-class OutputFile(Record):
+class OutputFile(WireRecord):
+    """A file, folder or stream that goes to the submit host."""
+
     name: str  # beneath the job's Iwd, before remaps; empty for a stream
     size: Count = 0
     mode: int = 0o644
@@ -44,132 +50,145 @@ class OutputFile(Record):
     is_partial: bool = False  # of a job that was stopped at a limit, so not a result
 
 
-class Request(Message):
+class TransferRequest(Message):
+    """The base of a machine's requests to the shadow."""
+
     id: int
     attempt: int
 
 
-class ListInputs(Request):
-    """Answered by `Inputs`."""
+class ListInputs(TransferRequest):
+    """List the job's input files. Answered by `InputList`."""
 
     start: Count = 0
 
 
-class DescribeInput(Request):
-    """Answered by `Inputs` with this one file as it is now."""
+class DescribeInput(TransferRequest):
+    """Describe one input file as it is now. Answered by `InputList`."""
 
     name: str
     wants_digest: bool = False
-    doubted: bytes = b""  # a digest that the file's chunks did not have
+    # A digest that the file's chunks did not have.
+    bad_digest: bytes = field(default=b"", name="doubted")
 
 
-class ReadInput(Request):
-    """Answered by `InputChunk`, or by `Again` if the file is no longer at `version`."""
+class ReadInput(TransferRequest):
+    """Read an `InputChunk`. `TryAgain` means that the file is no longer at `version`."""
 
     name: str
     version: str | None  # None: stdin as a stream, read as it is
     offset: Count
 
 
-class WriteOutput(Request):
-    """Answered by `Done`."""
+class WriteOutput(TransferRequest):
+    """Write a piece of an output file. Answered by `TransferDone`."""
 
     file: OutputFile
     chunk: Chunk
 
 
-class CheckOutput(Request):
-    """Answered by `Done` if such a chunk has been written already, or else by `Again`."""
+class CheckOutput(TransferRequest):
+    """Asks whether such a chunk has been written already: `TransferDone` if so, or `TryAgain`."""
 
     file: OutputFile
     offset: Count
     crc: int
 
 
-class FinishOutputs(Request):
-    """Check and flush. Answered by `Done`, or by `Again` if a file must be sent anew."""
+class FinishOutputs(TransferRequest):
+    """Check and flush the outputs. `TryAgain` means that a file must be sent anew."""
 
     files: list[OutputFile]
 
 
-class WriteStream(Request):
-    """Answered by `Done`, or by `Again` if the file ends before the chunk begins."""
+class WriteStream(TransferRequest):
+    """Add to stdout or stderr. `TryAgain` means that the file ends before the chunk begins."""
 
     stream: Stream
     chunk: Chunk
     last: bool = False
 
 
-class ReadCheckpoint(Request):
-    """Answered by `InputChunk`, of the checkpoint that the job had when the attempt began."""
+class ReadCheckpoint(TransferRequest):
+    """Read an `InputChunk` of the checkpoint that the job had when the attempt began."""
 
     offset: Count
 
 
-class WriteCheckpoint(Request):
-    """Answered by `Done`, or by `Again` if the chunk was damaged."""
+class WriteCheckpoint(TransferRequest):
+    """Write a piece of a checkpoint. `TryAgain` means that it arrived damaged."""
 
     serial: Count  # higher for each checkpoint of the attempt
     size: Count
     chunk: Chunk
 
 
-class FinishCheckpoint(Request):
-    """Answered by `Done` once the schedd has stored it as the job's, and by `Again` until then."""
+class FinishCheckpoint(TransferRequest):
+    """Make a checkpoint the job's. The reply is `TryAgain` until the schedd has stored that."""
 
     serial: Count
     size: Count
     checksum: int
 
 
-class CheckpointFailed(Request):
+class CheckpointFailed(TransferRequest):
     """A warning for the job's event log; answered like `FinishCheckpoint`."""
 
     serial: Count
     reason: str
 
 
-class Probe(Message):
+class ListPending(Message, tag="Probe"):
     """Asks what became of the requests sent before it."""
 
     number: int
 
 
-class Answer(Message, kw_only=True):
+class TransferReply(Message, kw_only=True):
+    """The base of the shadow's replies. Each has the `id` of its request."""
+
     id: int = 0
     window: Count = 0  # the bytes that the machine may now have under way with this shadow
 
 
-class Inputs(Answer):
+class InputList(TransferReply, tag="Inputs"):
+    """One page of a job's input files."""
+
     files: list[InputFile]  # each folder before what it holds
     more: bool = False
     listing: int = 0  # pages with the same number are of the same list
 
 
-class InputChunk(Answer):
+class InputChunk(TransferReply):
+    """A piece of an input file or of a checkpoint."""
+
     chunk: Chunk
 
 
-class Done(Answer):
-    pass
+class TransferDone(TransferReply, tag="Done"):
+    """The request has been carried out."""
 
 
-class Again(Answer):
+class TryAgain(TransferReply, tag="Again"):
+    """The request was not carried out; what to repeat depends on the request."""
+
     offset: Count = 0  # for a stream, where to go on from
 
 
-class Failed(Answer):
+class TransferFailed(TransferReply, tag="Failed"):
+    """A file could not be read or written."""
+
     errno: int
     reason: str
-    files: tuple[int, ...] = ()  # for `FinishOutputs`: which failed; the others have landed
+    files: tuple[int, ...] = ()  # for `FinishOutputs`: which failed; the others are stored
 
 
-class Refused(Answer):
+class TransferRefused(TransferReply, tag="Refused"):
     """The attempt is over, or is not this machine's."""
 
 
-class Working(Message):
-    """The answer to a `Probe`: an earlier request that is not listed was answered, or lost."""
+class PendingRequests(Message, tag="Working"):
+    """The reply to `ListPending`. An earlier request that is not listed was answered, or lost."""
 
     number: int
     requests: list[int]
@@ -185,6 +204,14 @@ ToShadowData = (
     | FinishOutputs
     | WriteStream
     | CheckpointRequest
-    | Probe
+    | ListPending
 )
-ToMachineData = Inputs | InputChunk | Done | Again | Failed | Refused | Working
+ToMachineData = (
+    InputList
+    | InputChunk
+    | TransferDone
+    | TryAgain
+    | TransferFailed
+    | TransferRefused
+    | PendingRequests
+)

@@ -1,17 +1,17 @@
-"""What a caller hands to `build`."""
+"""The inputs of `build`: a submit description, and options for reading it."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from ..job.cluster import Cluster
+from ..job.submission import Cluster
 from ..macros import Location, MacroError, Source
 
 Item = str | Mapping[str, object]
 
 
-class Frame(NamedTuple):
-    """A table that a program gives in place of items. Its cells are data."""
+class ItemTable(NamedTuple):
+    """A table that a program gives in place of items. Macros in its cells are not expanded."""
 
     headings: list[str]
     rows: list[list[str]]
@@ -26,7 +26,8 @@ class Description(NamedTuple):
     append: Sequence[str] = ()  # lines that run before each queue statement
     overrides: Sequence[tuple[str, str]] = ()  # set after those lines
     queue: str | None = None  # what follows `queue`, for a text that has no such statement
-    items: Iterable[Item] | Frame | None = None  # a set of macros, or an $(Item), for each job
+    items: Iterable[Item] | ItemTable | None = None  # a set of macros, or an $(Item), for each job
+    ignores_queue: bool = False  # one job for each of `items`, whatever its queue statement says
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -46,7 +47,7 @@ class Description(NamedTuple):
 
     @classmethod
     def from_mapping(cls, commands: Mapping[str, object]) -> Self:
-        """Each value is one value: a line break in it starts no new command."""
+        """A description from keys and values. A line break in a value starts no new command."""
         return cls(macros=[(name, macro_text(value)) for name, value in commands.items()])
 
 
@@ -62,7 +63,9 @@ def _issue_warning(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-class Options(NamedTuple):
+class SubmitOptions(NamedTuple):
+    """How `build` reads a description: the caller's folder, environment and command-line flags."""
+
     warn: Callable[[str], None] = _issue_warning  # called once for each distinct warning
     directory: str = "."  # where relative paths start
     environ: Mapping[str, str] = os.environ

@@ -1,4 +1,4 @@
-"""A job under construction, as the rules see it."""
+"""`JobDraft`: a job under construction, through which rules read keys and set attributes."""
 
 import re
 from collections.abc import Callable
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 from ..classad import Attributes, literal, parse
 from ..config import Config
 from ..config.setting import Setting
-from ..macros import data
-from ..macros.pasted import with_cause
+from ..durations import subtraction_hint
+from ..macros import masking
+from ..macros.hints import with_hint
 from ..macros.source import excerpt
 from . import values
-from .checks import FileChecks
-from .description import Options
-from .keys import Key
-from .table import SubmitTable
+from .description import SubmitOptions
+from .file_checks import FileChecks
+from .keys import SubmitKey
+from .macro_table import SubmitTable
 from .values import Expression, SubmitError
 
 T = TypeVar("T")
@@ -25,7 +26,9 @@ _ONE_MACRO = re.compile(r"\$\([^()]*\)")
 class Submission:
     """What all the jobs of one call to `build` share."""
 
-    def __init__(self, table: SubmitTable, config: Config, options: Options, cwd: str) -> None:
+    def __init__(
+        self, table: SubmitTable, config: Config, options: SubmitOptions, cwd: str
+    ) -> None:
         self.table = table
         self.config = config
         self.options = options
@@ -51,20 +54,20 @@ class Submission:
         return value
 
     def spelling(self, attribute: str) -> str:
-        """One spelling for each attribute, so that jobs can be compared as dictionaries."""
+        """The one spelling used for an attribute, so that jobs can be compared as dictionaries."""
         return self._spellings.setdefault(attribute.lower(), attribute)
 
 
-class Shortcut(NamedTuple):
-    """What a rule comes to while nothing that it reads changes, but for one key."""
+class FastPath(NamedTuple):
+    """Replaces a rule while only one of its keys changes, as `output` does in a sweep."""
 
-    key: Key[Any]
+    key: SubmitKey[Any]
     attribute: str
     # From the key's text to the attribute's; None if it needs the rule, as any with "$" does.
     translate: Callable[[str], str | None]
 
 
-class Draft:
+class JobDraft:
     """Gives a rule the keys and the attributes so far, and notes what the rule read and wrote.
 
     `job[KEY]` is the key's value, or None if it is unset or empty. An attribute given as `+Name`
@@ -79,12 +82,12 @@ class Draft:
         self.forced: set[str] = set()
         self.read: set[str] = set()
         self.written: Attributes = {}
-        self.varied: set[Key[Any]] = set()  # the keys it read that differ from job to job
-        self.shortcut: Shortcut | None = None
+        self.varied: set[SubmitKey[Any]] = set()  # the keys it read that differ from job to job
+        self.fast_path: FastPath | None = None
         self._spelling = submission.spelling
-        self._constants: dict[Key[Any], Any] = {}
+        self._constants: dict[SubmitKey[Any], Any] = {}
 
-    def __getitem__(self, key: Key[T]) -> T | None:
+    def __getitem__(self, key: SubmitKey[T]) -> T | None:
         if key in self._constants:
             known: T | None = self._constants[key]
             return known
@@ -101,35 +104,44 @@ class Draft:
         return value
 
     def macro(self, name: str, kind: Callable[[str], T]) -> T | None:
+        """A macro's value, converted by `kind`; None if it is unset or empty."""
         text = self.table.lookup(name)
         if not text or not (text := text.strip()):
             return None
-        masked = data.is_masked(text) and not self._keeps_data(name, kind)
-        if masked and not (text := values.as_typed(text)):
+        masked = masking.is_masked(text) and not self._keeps_data(name, kind)
+        if masked and not (text := values.unmasked_text(text)):
             return None
         try:
-            return kind(text)
+            value = kind(text)
         except SubmitError as error:
-            definition = None if name in self.table.variables else self.table.definition(name)
-            shown = definition.name if definition else name
-            raise SubmitError(
-                with_cause(f"{shown} = {excerpt(text)}: {data.unmask(error.problem)}", text),
-                definition.location if definition else None,
-            ) from None
+            raise self._about(name, text, with_hint(masking.unmask(error.problem), text)) from None
+        if kind in values.DURATIONS and (hint := subtraction_hint(text)):
+            self.submission.warn(str(self._about(name, text, hint)), ("subtraction", name))
+        return value
+
+    def _about(self, name: str, text: str, problem: str) -> SubmitError:
+        """A problem with a macro's value, at the line that set it."""
+        definition = None if name in self.table.variables else self.table.definition(name)
+        shown, location = (definition.name, definition.location) if definition else (name, None)
+        return SubmitError(f"{shown} = {excerpt(text)}: {problem}", location)
 
     def _keeps_data(self, name: str, kind: Callable[[str], object]) -> bool:
-        """A cell that is a key's whole value is in that key's notation, but is one argument."""
-        if kind is values.argument_list or kind not in values.READ_DATA:
+        """Whether `kind` gets the value still masked.
+
+        A cell that is a key's whole value is read in that key's notation, except that it is only
+        ever one argument.
+        """
+        if kind is values.argument_list or kind not in values.READS_MASKED_DATA:
             return kind is values.argument_list
         line = None if name in self.table.variables else self.table.definition(name)
         return line is not None and not _ONE_MACRO.fullmatch(line.value)
 
-    def error(self, key: Key[Any], problem: str) -> SubmitError:
-        """A mistake on the line that set `key`."""
+    def error(self, key: SubmitKey[Any], problem: str) -> SubmitError:
+        """An error that names the line which set `key`."""
         definition = next(filter(None, map(self.table.definition, key.spellings)), None)
         return SubmitError(problem, definition.location if definition else None)
 
-    def warn(self, key: Key[Any], problem: str) -> None:
+    def warn(self, key: SubmitKey[Any], problem: str) -> None:
         self.submission.warn(str(self.error(key, problem)), subject=key)
 
     def set(self, attribute: str, value: object) -> None:
@@ -160,4 +172,4 @@ def string_of(text: str | None) -> str:
     return value if isinstance(value, str) else ""
 
 
-Rule = Callable[[Draft], None]
+Rule = Callable[[JobDraft], None]

@@ -1,4 +1,4 @@
-"""Looks at the user's files without changing them. Each check gives a problem, or None."""
+"""Checks the user's files without changing them. Each check returns a problem, or None."""
 
 import contextlib
 import errno
@@ -13,21 +13,21 @@ from ..job.output_names import USUAL_UMASK
 
 T = TypeVar("T")
 
-_LOOKS_BEFORE_LISTING = 2000
+_LOOKUPS_BEFORE_LISTING = 2000
 
 
 class FileChecks:
-    """Remembers its answers, since the jobs of a sweep share most paths."""
+    """The checks of one submission. Answers are cached, since a sweep's jobs share most paths."""
 
     def __init__(self) -> None:
-        self.folder = _remembered(_folder_problem)
-        self.readable = _remembered(_read_problem)
-        self.file = _remembered(_file_problem)
-        self.has_crlf = _remembered(_has_crlf_interpreter)
-        self.kibibytes = _remembered(_kibibytes)
-        self._creatable = _remembered(_create_problem)
+        self.folder = _cached(_folder_problem)
+        self.readable = _cached(_read_problem)
+        self.file = _cached(_file_problem)
+        self.has_crlf = _cached(_has_crlf_interpreter)
+        self.kibibytes = _cached(_kibibytes)
+        self._creatable = _cached(_create_problem)
         self._real_folder = cache(lambda folder: os.path.realpath(folder).rstrip("/"))
-        self._looks: dict[str, int] = {}  # by folder
+        self._lookups: dict[str, int] = {}  # by folder
         self._listings: dict[str, set[str]] = {}
         self._links: dict[str, set[str]] = {}  # of the folders that have listings
 
@@ -60,7 +60,7 @@ class FileChecks:
         return not self._is_known_absent(folder + slash, name) and os.path.isdir(path)
 
     def links_in(self, folder: str) -> set[str] | None:
-        """None until the folder, which ends in a slash, has been asked about often."""
+        """The symbolic links in a folder, which ends in a slash; None until it has been listed."""
         return self._links.get(folder)
 
     def _is_known_absent(self, folder: str, name: str) -> bool:
@@ -68,9 +68,9 @@ class FileChecks:
         return listing is not None and name not in listing
 
     def _listing(self, folder: str) -> set[str] | None:
-        """A folder for many outputs is read once, rather than asked about each."""
-        looks = self._looks[folder] = self._looks.get(folder, 0) + 1
-        if looks == _LOOKS_BEFORE_LISTING:
+        """The names in a folder, once it has been asked about so often that a listing is faster."""
+        lookups = self._lookups[folder] = self._lookups.get(folder, 0) + 1
+        if lookups == _LOOKUPS_BEFORE_LISTING:
             with contextlib.suppress(OSError, ValueError):
                 entries = list(os.scandir(folder)) if os.path.exists(folder) else []
                 self._links[folder] = {entry.name for entry in entries if entry.is_symlink()}
@@ -79,14 +79,14 @@ class FileChecks:
 
 
 def own_umask() -> int:
-    """Asking with `os.umask` would change it for a moment, for every thread."""
+    """This process's umask. `os.umask` would change it for a moment, for every thread."""
     with open("/proc/self/status", "rb") as status:
         return next(
             (int(line[6:], 8) for line in status if line.startswith(b"Umask:")), USUAL_UMASK
         )
 
 
-def _remembered(check: Callable[[str], T]) -> Callable[[str], T]:
+def _cached(check: Callable[[str], T]) -> Callable[[str], T]:
     return cache(lambda path: check(on_first_node(path)))
 
 
@@ -103,7 +103,7 @@ def _folder_problem(path: str) -> str | None:
 
 
 def _create_problem(folder: str) -> str | None:
-    """Missing folders will be made, so the nearest one that is there must allow that."""
+    """Why no file can be created in the folder, or in the nearest parent that exists."""
     while len(folder) > 1 and not os.path.lexists(folder.rstrip("/")):
         folder = os.path.join(os.path.dirname(folder.rstrip("/")), "")
     problem = _access_problem(folder, os.W_OK | os.X_OK)

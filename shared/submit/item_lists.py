@@ -1,11 +1,11 @@
-"""Splits the lines of a plain item list by HTCondor's rules, and says where those may surprise."""
+"""Splits the lines of `queue from` by HTCondor's rules, and warns where those may surprise."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..macros import Location
-from ..macros.pasted import misleading
+from ..macros.hints import likely_mistake
 from ..macros.source import excerpt
 from .values import SubmitError
 
@@ -13,7 +13,7 @@ FIELD_SEPARATOR = re.compile(r"[ \t]*+,[ \t]*+|[ \t]++")
 
 _TOTAL = re.compile(r"(grand )?totals?:?[,\t ]", re.IGNORECASE)
 _UNIT_SEPARATOR = "\x1f"
-_WORTH_A_LOOK = re.compile(r"[^\w./:=+-]", re.ASCII)
+_UNUSUAL_CHARACTER = re.compile(r"[^\w./:=+-]", re.ASCII)
 _PLAIN_LINE = re.compile(r"(?!sep=)[\w./:=+-]++(?:([ ,\t])[\w./:=+-]++(?:\1[\w./:=+-]++)*+)?", re.A)
 _USE_A_TABLE = "for a spreadsheet's rules, add a line of headings and write `queue from table`"
 
@@ -29,7 +29,7 @@ class ItemLine(NamedTuple):
 
 
 def split_items(lines: Lines, names: list[str], file: str) -> Iterator[ItemLine]:
-    """The last variable takes the rest of the line; those without a field are empty."""
+    """The items of the lines. The last variable takes the rest, and one with no field is empty."""
     if len(names) == 1:
         for number, text in lines:
             if item := text.strip():
@@ -49,7 +49,7 @@ def split_items(lines: Lines, names: list[str], file: str) -> Iterator[ItemLine]
 
 
 def _needs_semicolons(lines: Lines, count: int, file: str) -> bool:
-    """Whether a line has a field for each variable only if semicolons part them."""
+    """Whether a line has a field for each variable only if semicolons separate them."""
     if not any(
         text.count(";") >= count - 1 and len(FIELD_SEPARATOR.split(text.strip())) < count
         for _, text in lines
@@ -63,23 +63,24 @@ def _needs_semicolons(lines: Lines, count: int, file: str) -> bool:
     return True
 
 
-def doubt_about(items: Sequence[ItemLine], file: str) -> str | None:
+def warning_about(items: Sequence[ItemLine], file: str) -> str | None:
     """A warning about the first line that a spreadsheet would read differently."""
     for item in items:
         if not _PLAIN_LINE.fullmatch(item.text) and (reason := _reason(item)):
             shown = ", ".join(f"{name} = {value}" for name, value in item.fields.items())
             problem = f"`{excerpt(item.text.strip())}` gives {excerpt(shown)}: {reason}"
             return f"{Location(file, item.number)}: {problem}"
-    return _doubt_about_ends(items, file)
+    return _warning_about_ends(items, file)
 
 
 def _reason(item: ItemLine) -> str | None:
+    """Why a spreadsheet would read the line differently, if it would."""
     text, fields = item.text, list(item.fields.values())
     if text.startswith(("#", "sep=", "```")):
         return "every line of an item file is an item"
-    if _UNIT_SEPARATOR in text or not any(map(_WORTH_A_LOOK.search, fields)):
+    if _UNIT_SEPARATOR in text or not any(map(_UNUSUAL_CHARACTER.search, fields)):
         return _shifted(text, fields) if "\t" in text or " " in text else None
-    if cause := misleading(text.strip()):
+    if cause := likely_mistake(text.strip()):
         return cause
     *leading, last = fields
     is_quoted = last[:1] == last[-1:] == '"' and not any(map(str.isspace, last))
@@ -91,7 +92,7 @@ def _reason(item: ItemLine) -> str | None:
 
 
 def _shifted(text: str, fields: list[str]) -> str | None:
-    """Whether one separator alone gives as many fields, but other ones."""
+    """A reason if one separator alone would give as many fields, but different ones."""
     for separator, reason in (
         ("\t", "a run of tabs and spaces is one separator, and so is a comma"),
         (";", "semicolons do not part fields"),
@@ -103,8 +104,11 @@ def _shifted(text: str, fields: list[str]) -> str | None:
     return None
 
 
-def _doubt_about_ends(items: Sequence[ItemLine], file: str) -> str | None:
-    """A spreadsheet's headings, title or total make jobs too, as they do in HTCondor."""
+def _warning_about_ends(items: Sequence[ItemLine], file: str) -> str | None:
+    """A warning if the first or last line seems to be headings, a title or a total.
+
+    Such a line makes a job, as it does in HTCondor.
+    """
     if len(items) < 2:
         return None
     first, second = items[0].fields, items[1].fields

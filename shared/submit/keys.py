@@ -1,25 +1,27 @@
-"""Every submit key. The reference in the docs is generated from these declarations."""
+"""Declares every submit key. The table in docs/reference/submit.md is generated from this."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from ..job import crontab, sweeps
-from ..job.recipients import MAX_RECIPIENTS, is_address, recipients
+from ..job import crontab, dependencies, sweeps
+from ..job.validation import MAX_RECIPIENTS, is_address, recipients
 from . import values as kinds
-from .values import amount, boolean, expression, integer, text
+from .values import amount, boolean, duration, expression, integer, text
 
 T = TypeVar("T")
 
-_USUAL_CANARIES = 3
+_DEFAULT_CANARIES = 3
 
-KEYS: list["Key[Any]"] = []
-BY_NAME: dict[str, "Key[Any]"] = {}
+KEYS: list["SubmitKey[Any]"] = []
+BY_NAME: dict[str, "SubmitKey[Any]"] = {}
 
 
-class Key(Generic[T]):
-    """A submit key. `names` are its spellings, the usual one first; the first one set wins.
+class SubmitKey(Generic[T]):
+    """A command of the submit language, such as `request_memory`.
 
-    A `direct` key needs no rule: its value becomes its attribute.
+    `names` are its spellings, the usual one first; the first that is set wins. `kind` is a function
+    of `values` that converts its text. A `direct` key needs no rule: its value becomes its
+    attribute.
     """
 
     __slots__ = ("attribute", "direct", "help", "kind", "name", "names", "spellings")
@@ -38,10 +40,11 @@ class Key(Generic[T]):
         BY_NAME.update(dict.fromkeys(self.spellings, self))
 
 
-def _direct(names: str, kind: Callable[[str], object], attribute: str, help: str) -> None:
+def _direct(names: str, kind: Callable[[str], object], attribute: str, help: str) -> SubmitKey[Any]:
     """Declare a key that is copied to an attribute, whose name also works as the key."""
     known = attribute.lower() in names.lower().split()
-    Key(names if known else f"{names} {attribute}", kind, attribute, help, direct=True)
+    names = names if known else f"{names} {attribute}"
+    return SubmitKey(names, kind, attribute, help, direct=True)
 
 
 def _comma_names(value: str) -> str:
@@ -59,13 +62,13 @@ def _addresses(value: str) -> str:
 
 
 def _canaries(value: str) -> int:
-    number = _USUAL_CANARIES * boolean(value) if value.isalpha() else integer(value)
+    number = _DEFAULT_CANARIES * boolean(value) if value.isalpha() else integer(value)
     if not 0 <= number <= sweeps.MAX_CANARIES:
         raise kinds.SubmitError(f"expected true, false or up to {sweeps.MAX_CANARIES} jobs")
     return number
 
 
-def _some_mebibytes(value: str) -> int:
+def _positive_mebibytes(value: str) -> int:
     size = kinds.mebibytes(value)
     if not size.isdecimal() or not int(size):
         raise kinds.SubmitError("expected a size above zero, such as 512M or 2GB")
@@ -75,7 +78,7 @@ def _some_mebibytes(value: str) -> int:
 def _cron(name: str, attribute: str, help: str) -> None:
     def field(value: str) -> str:
         try:
-            crontab.allowed(attribute, value)
+            crontab.parse_field(attribute, value)
         except crontab.CrontabError as error:
             raise kinds.SubmitError(str(error)) from None
         return value
@@ -109,184 +112,204 @@ _NOTIFICATIONS = {"never": 0, "always": 1, "complete": 2, "error": 3, "start": 4
 
 # fmt: off
 # The program
-UNIVERSE = Key("universe JobUniverse", text, "JobUniverse",
-               "`vanilla` (default), `standard`, `java`, `container`, `parallel`, `mpi` or `pvm`; "
-               "or `local` or `scheduler` to run on the submit host.")
-EXECUTABLE = Key("executable", text, "Cmd",
-                 "The program, relative to the current folder. PATH is not searched.")
-SHELL = Key("shell", kinds.shell_command, "Cmd",
-            "A command line for `/bin/sh`, in place of `executable`.")
-ARGUMENTS = Key("arguments args", kinds.argument_list, "Arguments",
-                "The program's arguments, in either quoting style.")
-ENVIRONMENT = Key("environment env", kinds.variables, "Environment",
-                  "Variables, in either quoting style.")
-GETENV = Key("getenv get_env", text, "Environment",
-             "`true`, or the variables to copy from the submitter, as in `LAB_*, !LAB_KEY`.")
-INITIALDIR = Key("initialdir Iwd initial_dir job_iwd", text, "Iwd",
-                 "The folder that inputs, outputs and the log are relative to.")
-INPUT = Key("input stdin", text, "In", "The file for standard input.")
-OUTPUT = Key("output stdout", text, "Out", "The file for standard output.")
-ERROR = Key("error stderr", text, "Err", "The file for standard error.")
-LOG = Key("log UserLog", text, "UserLog", "The event log.")
+UNIVERSE = SubmitKey("universe JobUniverse", text, "JobUniverse",
+    "How the job runs: `vanilla` (the default), `standard`, `java`, `container`, `parallel`, `mpi`"
+    " or `pvm`. With `local` or `scheduler` it runs on the submit host.")
+EXECUTABLE = SubmitKey("executable", text, "Cmd",
+    "The program to run, relative to the current folder. PATH is not searched.")
+SHELL = SubmitKey("shell", kinds.shell_command, "Cmd",
+    "A command line for `/bin/sh`, in place of `executable`.")
+ARGUMENTS = SubmitKey("arguments args", kinds.argument_list, "Arguments",
+    "The program's arguments, in either quoting style.")
+ENVIRONMENT = SubmitKey("environment env", kinds.variables, "Environment",
+    "The job's environment variables, in either quoting style.")
+GETENV = SubmitKey("getenv get_env", text, "Environment",
+    "Which of the submitter's environment variables to copy: `true` for all, or a list such as "
+    "`LAB_*, !LAB_KEY`.")
+INITIALDIR = SubmitKey("initialdir Iwd initial_dir job_iwd", text, "Iwd",
+    "The folder that inputs, outputs and the log are relative to.")
+INPUT = SubmitKey("input stdin", text, "In", "The file for standard input.")
+OUTPUT = SubmitKey("output stdout", text, "Out", "The file for standard output.")
+ERROR = SubmitKey("error stderr", text, "Err", "The file for standard error.")
+LOG = SubmitKey("log UserLog", text, "UserLog", "The file for the job's event log.")
 _direct("log_xml", boolean, "UserLogUseXML", "Write the event log as XML.")
-_direct("submit_event_notes", text, "SubmitEventNotes", "A note for the submit event.")
+_direct("submit_event_notes", text, "SubmitEventNotes", "A note for the log's submit event.")
 _direct("submit_event_user_notes", text, "SubmitEventUserNotes", "A second note for that event.")
 _direct("batch_name", kinds.unquoted, "JobBatchName", "The name that `condor_q` groups by.")
 _direct("batch_id", kinds.unquoted, "JobBatchId", "An id that the jobs of a batch share.")
-_direct("description", text, "JobDescription", "Shown in place of the command.")
-HOLD = Key("hold", boolean, "JobStatus", "Queue the job as held.")
-PRIORITY = Key("priority prio JobPrio", integer, "JobPrio",
-               "Among one user's jobs, higher runs first. Default 0.")
+_direct("description", text, "JobDescription", "Text that is shown in place of the job's command.")
+HOLD = SubmitKey("hold", boolean, "JobStatus", "Queue the job as held.")
+PRIORITY = SubmitKey("priority prio JobPrio", integer, "JobPrio",
+    "Among one user's jobs, a higher priority runs first. Default 0.")
 _direct("max_materialize", kinds.positive, "JobMaterializeLimit",
-        "The most jobs of the cluster in the queue at once.")
+    "The most jobs of the cluster in the queue at once.")
 _direct("max_idle materialize_max_idle", kinds.positive, "JobMaterializeMaxIdle",
-        "The most idle jobs of the cluster in the queue at once.")
-SKIP_FILECHECKS = Key("skip_filechecks", boolean, "", "Do not check inputs and outputs at submit.")
-ALLOW_CRLF_SCRIPT = Key("allow_crlf_script", boolean, "",
-                        "Accept a script whose `#!` line has a Windows line ending.")
+    "The most idle jobs of the cluster in the queue at once.")
+SKIP_FILECHECKS = SubmitKey("skip_filechecks", boolean, "",
+    "Do not check inputs and outputs at submit.")
+ALLOW_CRLF_SCRIPT = SubmitKey("allow_crlf_script", boolean, "",
+    "Accept a script whose `#!` line has a Windows line ending.")
 
 # Resources and matching
-REQUEST_CPUS = Key("request_cpus RequestCpus", amount, "RequestCpus", "Cores. Default 1.")
-REQUEST_MEMORY = Key("request_memory RequestMemory", kinds.mebibytes, "RequestMemory",
-                     "MiB, a size with K, M, G or T, an expression, or [`auto`](sweeps.md). "
-                     "Default 128.")
-AUTO_MEMORY_START = Key("auto_memory_start", _some_mebibytes, "RequestMemory",
-                        "With `auto`, the request until something is known.")
-AUTO_MEMORY_MAX = Key("auto_memory_max", _some_mebibytes, "MaxRequestMemory",
-                      "With `auto`, the most that the job may ask for.")
-REQUEST_DISK = Key("request_disk RequestDisk", kinds.kibibytes, "RequestDisk",
-                   "KiB, or a size with K, M, G or T, or an expression.")
-REQUIREMENTS = Key("requirements", expression, "Requirements", "What a machine must satisfy.")
-RANK = Key("rank preferences", expression, "Rank", "Among matching machines, higher is better.")
-IMAGE_SIZE = Key("image_size ImageSize", kinds.fixed_kibibytes, "ImageSize",
-                 "A first estimate of memory use, in KiB.")
-DISK_USAGE = Key("disk_usage DiskUsage", kinds.fixed_kibibytes, "DiskUsage",
-                 "A first estimate of disk use, in KiB.")
+REQUEST_CPUS = SubmitKey("request_cpus RequestCpus", amount, "RequestCpus",
+    "The cores that the job needs. Default 1.")
+REQUEST_MEMORY = SubmitKey("request_memory RequestMemory", kinds.mebibytes, "RequestMemory",
+    "The memory that the job needs: a number of MiB, a size with K, M, G or T, an expression, or "
+    "[`auto`](../users/sweeps.md). Default 128.")
+AUTO_MEMORY_START = SubmitKey("auto_memory_start", _positive_mebibytes, "RequestMemory",
+    "With `request_memory = auto`, the request until the jobs' real use is known.")
+AUTO_MEMORY_MAX = SubmitKey("auto_memory_max", _positive_mebibytes, "MaxRequestMemory",
+    "With `request_memory = auto`, the most that the job may ask for.")
+REQUEST_DISK = SubmitKey("request_disk RequestDisk", kinds.kibibytes, "RequestDisk",
+    "The disk that the job needs: a number of KiB, a size with K, M, G or T, or an expression.")
+REQUIREMENTS = SubmitKey("requirements", expression, "Requirements", "What a machine must satisfy.")
+RANK = SubmitKey("rank preferences", expression, "Rank",
+    "Of the machines that match, the job prefers the one with the highest rank.")
+IMAGE_SIZE = SubmitKey("image_size ImageSize", kinds.fixed_kibibytes, "ImageSize",
+    "A first estimate of memory use, in KiB.")
+DISK_USAGE = SubmitKey("disk_usage DiskUsage", kinds.fixed_kibibytes, "DiskUsage",
+    "A first estimate of disk use, in KiB.")
 _direct("coresize core_size", integer, "CoreSize", "The largest core file, in bytes.")
 
 # File transfer
-SHOULD_TRANSFER = Key("should_transfer_files ShouldTransferFiles", kinds.one_of(_TRANSFER_MODES),
-                      "ShouldTransferFiles",
-                      "`YES` or `ALWAYS`, `NO` for a shared file system, `IF_NEEDED` (default).")
-WHEN_TO_TRANSFER = Key("when_to_transfer_output WhenToTransferOutput",
-                       kinds.one_of(_TRANSFER_TIMES), "WhenToTransferOutput",
-                       "`ON_EXIT` (default), `ON_EXIT_OR_EVICT` or `ON_SUCCESS`.")
-TRANSFER_EXECUTABLE = Key("transfer_executable TransferExecutable", boolean, "TransferExecutable",
-                          "`false` if the program is already on the machine.")
-INPUT_FILES = Key("transfer_input_files TransferInputFiles", kinds.paths, "TransferInput",
-                  "Files, folders (`dir/` for the contents) and http(s) or file URLs to send.")
-OUTPUT_FILES = Key("transfer_output_files TransferOutputFiles", kinds.paths, "TransferOutput",
-                   'What to bring back; `""` for nothing. Default: new and changed files.')
-_direct("transfer_output_remaps", kinds.unquoted, "TransferOutputRemaps",
-        'Where outputs go, as `"name = path; name = path"`.')
+SHOULD_TRANSFER = SubmitKey("should_transfer_files ShouldTransferFiles",
+    kinds.one_of(_TRANSFER_MODES), "ShouldTransferFiles",
+    "Whether to send the job's files to the machine: `YES` or `ALWAYS`, `NO` for a shared file "
+    "system, or `IF_NEEDED` (the default).")
+WHEN_TO_TRANSFER = SubmitKey("when_to_transfer_output WhenToTransferOutput",
+    kinds.one_of(_TRANSFER_TIMES), "WhenToTransferOutput",
+    "When outputs come back: `ON_EXIT` (the default), `ON_EXIT_OR_EVICT` or `ON_SUCCESS`.")
+TRANSFER_EXECUTABLE = SubmitKey("transfer_executable TransferExecutable", boolean,
+    "TransferExecutable", "`false` if the program is already on the machine.")
+INPUT_FILES = SubmitKey("transfer_input_files TransferInputFiles", kinds.paths, "TransferInput",
+    "The files, folders and http, https or file URLs to send. `dir/` sends a folder's contents.")
+OUTPUT_FILES = SubmitKey("transfer_output_files TransferOutputFiles", kinds.paths, "TransferOutput",
+    'The files to bring back, or `""` for none. By default, new and changed files come back.')
+OUTPUT_REMAPS = _direct("transfer_output_remaps", kinds.unquoted, "TransferOutputRemaps",
+    'Where outputs go, as `"name = path; name = path"`.')
 _direct("preserve_relative_paths", boolean, "PreserveRelativePaths",
-        "Keep the folders in the relative paths of transferred files.")
-TRANSFER_INPUT = Key("transfer_input TransferIn", boolean, "TransferIn",
-                     "`false` if `input` is a path on the machine.")
-TRANSFER_OUTPUT = Key("transfer_output TransferOut", boolean, "TransferOut",
-                      "`false` if `output` is a path on the machine.")
-TRANSFER_ERROR = Key("transfer_error TransferErr", boolean, "TransferErr",
-                     "`false` if `error` is a path on the machine.")
-STREAM_INPUT = Key("stream_input StreamIn", boolean, "StreamIn", "Send `input` as the job runs.")
-STREAM_OUTPUT = Key("stream_output StreamOut", boolean, "StreamOut",
-                    "Write `output` as the job runs.")
-STREAM_ERROR = Key("stream_error StreamErr", boolean, "StreamErr", "Write `error` as the job runs.")
+    "Keep the folders in the relative paths of transferred files.")
+TRANSFER_INPUT = SubmitKey("transfer_input TransferIn", boolean, "TransferIn",
+    "`false` if `input` is a path on the machine.")
+TRANSFER_OUTPUT = SubmitKey("transfer_output TransferOut", boolean, "TransferOut",
+    "`false` if `output` is a path on the machine.")
+TRANSFER_ERROR = SubmitKey("transfer_error TransferErr", boolean, "TransferErr",
+    "`false` if `error` is a path on the machine.")
+STREAM_INPUT = SubmitKey("stream_input StreamIn", boolean, "StreamIn",
+    "Send `input` as the job runs.")
+STREAM_OUTPUT = SubmitKey("stream_output StreamOut", boolean, "StreamOut",
+    "Write `output` as the job runs.")
+STREAM_ERROR = SubmitKey("stream_error StreamErr", boolean, "StreamErr",
+    "Write `error` as the job runs.")
 
 # Policy
-MAX_RETRIES = Key("max_retries JobMaxRetries", integer, "JobMaxRetries",
-                  "How often to run a failing job again.")
-CANARY = Key("canary", _canaries, sweeps.CANARY_JOBS,
-             "Run this many jobs first, and [hold the rest](sweeps.md) if they all fail alike.")
-RETRY_UNTIL = Key("retry_until", expression, "OnExitRemove",
-                  "An exit code or a condition that ends the retries.")
-SUCCESS_EXIT_CODE = Key("success_exit_code JobSuccessExitCode", integer, "JobSuccessExitCode",
-                        "The exit code that means success. Default 0.")
-ON_EXIT_REMOVE = Key("on_exit_remove OnExitRemove", expression, "OnExitRemove",
-                     "If false when the job exits, it runs again.")
-ON_EXIT_HOLD = Key("on_exit_hold OnExitHold", expression, "OnExitHold",
-                   "If true when the job exits, it is held.")
-_direct("on_exit_hold_reason", expression, "OnExitHoldReason", "The reason for that hold.")
-_direct("on_exit_hold_subcode", expression, "OnExitHoldSubCode", "The subcode of that hold.")
+MAX_RETRIES = SubmitKey("max_retries JobMaxRetries", integer, "JobMaxRetries",
+    "How many times to run a failing job again.")
+CANARY = SubmitKey("canary", _canaries, sweeps.CANARY_JOBS,
+    "Run this many jobs first, and [hold the rest](../users/sweeps.md) if they all fail in the "
+    "same way.")
+AFTER_CLUSTERS = _direct("after_clusters", kinds.cluster_ids, dependencies.AFTER_CLUSTERS,
+    "Start only once these clusters [have succeeded](#waiting-for-other-clusters).")
+RETRY_UNTIL = SubmitKey("retry_until", expression, "OnExitRemove",
+    "An exit code or a condition that ends the retries.")
+SUCCESS_EXIT_CODE = SubmitKey("success_exit_code JobSuccessExitCode", integer, "JobSuccessExitCode",
+    "The exit code that means success. Default 0.")
+ON_EXIT_REMOVE = SubmitKey("on_exit_remove OnExitRemove", expression, "OnExitRemove",
+    "If false when the job exits, it runs again.")
+ON_EXIT_HOLD = SubmitKey("on_exit_hold OnExitHold", expression, "OnExitHold",
+    "If true when the job exits, it is held.")
+_direct("on_exit_hold_reason", expression, "OnExitHoldReason",
+    "The reason for a hold by `on_exit_hold`.")
+_direct("on_exit_hold_subcode", expression, "OnExitHoldSubCode", "Its subcode.")
 _direct("periodic_hold", expression, "PeriodicHold", "Hold the job when this is true.")
-_direct("periodic_hold_reason", expression, "PeriodicHoldReason", "The reason for that hold.")
-_direct("periodic_hold_subcode", expression, "PeriodicHoldSubCode", "The subcode of that hold.")
+_direct("periodic_hold_reason", expression, "PeriodicHoldReason",
+    "The reason for a hold by `periodic_hold`.")
+_direct("periodic_hold_subcode", expression, "PeriodicHoldSubCode", "Its subcode.")
 _direct("periodic_release", expression, "PeriodicRelease", "Release the job when this is true.")
 _direct("periodic_remove", expression, "PeriodicRemove", "Remove the job when this is true.")
 _direct("periodic_vacate", expression, "PeriodicVacate", "Requeue the job when this is true.")
-_direct("allowed_job_duration", amount, "AllowedJobDuration",
-        "Hold a run, transfers included, that takes more seconds than this.")
-_direct("allowed_execute_duration", amount, "AllowedExecuteDuration",
-        "Hold a job whose program runs for more seconds than this.")
-LEAVE_IN_QUEUE = Key("leave_in_queue LeaveJobInQueue", expression, "LeaveJobInQueue",
-                     "Keep a finished job in the queue while this is true.")
+_direct("allowed_job_duration", duration, "AllowedJobDuration",
+    "Hold the job if one run, with its transfers, takes more seconds than this.")
+_direct("allowed_execute_duration", duration, "AllowedExecuteDuration",
+    "Hold a job whose program runs for more seconds than this.")
+LEAVE_IN_QUEUE = SubmitKey("leave_in_queue LeaveJobInQueue", expression, "LeaveJobInQueue",
+    "Keep a finished job in the queue while this is true.")
 _direct("deferral_time", amount, "DeferralTime", "The Unix time at which to start.")
-DEFERRAL_WINDOW = Key("deferral_window cron_window DeferralWindow", amount, "DeferralWindow",
-                      "How many seconds late it may start. Default 0.")
-DEFERRAL_PREP_TIME = Key("deferral_prep_time cron_prep_time DeferralPrepTime", amount,
-                         "DeferralPrepTime", "How many seconds early to match. Default 300.")
-KILL_SIG = Key("kill_sig KillSig", kinds.signal_name, "KillSig",
-               "The signal that asks the job to stop. Default SIGTERM.")
-_direct("remove_kill_sig", kinds.signal_name, "RemoveKillSig", "That signal, on removal.")
-_direct("hold_kill_sig", kinds.signal_name, "HoldKillSig", "That signal, on a hold.")
-_direct("job_max_vacate_time", amount, "JobMaxVacateTime", "Seconds from that signal to SIGKILL.")
-_direct("kill_sig_timeout", kinds.count, "KillSigTimeout", "The older name for the same delay.")
-LEASE_DURATION = Key("job_lease_duration JobLeaseDuration", amount, "JobLeaseDuration",
-                     "Seconds that a job keeps running out of touch with its schedd.")
+DEFERRAL_WINDOW = SubmitKey("deferral_window cron_window DeferralWindow", duration,
+    "DeferralWindow", "How many seconds after its time a deferred job may still start. Default 0.")
+DEFERRAL_PREP_TIME = SubmitKey("deferral_prep_time cron_prep_time DeferralPrepTime", duration,
+    "DeferralPrepTime", "How many seconds before its time a deferred job is matched. Default 300.")
+KILL_SIG = SubmitKey("kill_sig KillSig", kinds.signal_name, "KillSig",
+    "The signal that asks the job to stop. Default SIGTERM.")
+_direct("remove_kill_sig", kinds.signal_name, "RemoveKillSig", "Replaces `kill_sig` on removal.")
+_direct("hold_kill_sig", kinds.signal_name, "HoldKillSig", "Replaces `kill_sig` on a hold.")
+_direct("job_max_vacate_time", duration, "JobMaxVacateTime", "Seconds from `kill_sig` to SIGKILL.")
+_direct("kill_sig_timeout", kinds.fixed_duration, "KillSigTimeout",
+    "The older name for `job_max_vacate_time`.")
+LEASE_DURATION = SubmitKey("job_lease_duration JobLeaseDuration", duration, "JobLeaseDuration",
+    "Seconds for which a job keeps running while its machine cannot reach the schedd.")
 
 # Accounting and mail
-NICE_USER = Key("nice_user NiceUser", boolean, "AcctGroup", "Run only on idle machines.")
-ACCOUNTING_GROUP = Key("accounting_group AcctGroup", text, "AcctGroup", "The group to charge.")
-ACCOUNTING_USER = Key("accounting_group_user AcctGroupUser", text, "AcctGroupUser",
-                      "The user to charge.")
-RETIREMENT_TIME = Key("max_job_retirement_time MaxJobRetirementTime", amount,
-                      "MaxJobRetirementTime", "Seconds that a job may run on when preempted.")
-CONCURRENCY_LIMITS = Key("concurrency_limits", kinds.names, "ConcurrencyLimits",
-                         "Pool-wide counters that the job uses, as `name` or `name:2`.")
-CONCURRENCY_EXPRESSION = Key("concurrency_limits_expr", expression, "ConcurrencyLimits",
-                             "An expression that gives that list.")
-NOTIFICATION = Key("notification JobNotification", kinds.one_of(_NOTIFICATIONS), "JobNotification",
-                   "When to send mail: `never` (default), `complete`, `error` or `always`.")
-_direct("notify_user", _addresses, "NotifyUser", "Where to send it; see [Mail](mail.md).")
-_direct("email_attributes", _comma_names, "EmailAttributes", "Attributes to put in it.")
+NICE_USER = SubmitKey("nice_user NiceUser", boolean, "AcctGroup", "Run only on idle machines.")
+ACCOUNTING_GROUP = SubmitKey("accounting_group AcctGroup", text, "AcctGroup",
+    "The group to charge.")
+ACCOUNTING_USER = SubmitKey("accounting_group_user AcctGroupUser", text, "AcctGroupUser",
+    "The user to charge.")
+RETIREMENT_TIME = SubmitKey("max_job_retirement_time MaxJobRetirementTime", duration,
+    "MaxJobRetirementTime",
+    "Seconds of running that the job asks for before it gives way to preemption.")
+CONCURRENCY_LIMITS = SubmitKey("concurrency_limits", kinds.names, "ConcurrencyLimits",
+    "The pool-wide limits that the job counts against, as `name` or `name:2`.")
+CONCURRENCY_EXPRESSION = SubmitKey("concurrency_limits_expr", expression, "ConcurrencyLimits",
+    "An expression that gives the list of `concurrency_limits`.")
+NOTIFICATION = SubmitKey("notification JobNotification", kinds.one_of(_NOTIFICATIONS),
+    "JobNotification", "When to send mail: `never` (the default), `complete`, `error` or `always`.")
+_direct("notify_user", _addresses, "NotifyUser",
+    "Where to send mail; see [Mail](../users/mail.md).")
+_direct("email_attributes", _comma_names, "EmailAttributes", "Job attributes to put in mail.")
 
 # GPUs
-REQUEST_GPUS = Key("request_gpus RequestGPUs", amount, "RequestGPUs", "GPUs.")
-REQUIRE_GPUS = Key("require_gpus RequireGPUs", expression, "RequireGPUs",
-                   "What each GPU must satisfy.")
-GPUS_MIN_CAPABILITY = Key("gpus_minimum_capability", amount, "GPUsMinCapability",
-                          "The lowest compute capability.")
-GPUS_MAX_CAPABILITY = Key("gpus_maximum_capability", amount, "GPUsMaxCapability",
-                          "The highest compute capability.")
-GPUS_MIN_MEMORY = Key("gpus_minimum_memory", kinds.mebibytes, "GPUsMinMemory",
-                      "The least GPU memory.")
-GPUS_MIN_RUNTIME = Key("gpus_minimum_runtime", kinds.cuda_version, "GPUsMinRuntime",
-                       "The CUDA version that the driver must support.")
+REQUEST_GPUS = SubmitKey("request_gpus RequestGPUs", amount, "RequestGPUs",
+    "The number of GPUs that the job needs.")
+REQUIRE_GPUS = SubmitKey("require_gpus RequireGPUs", expression, "RequireGPUs",
+    "What each GPU must satisfy.")
+GPUS_MIN_CAPABILITY = SubmitKey("gpus_minimum_capability", amount, "GPUsMinCapability",
+    "The lowest compute capability that a GPU may have.")
+GPUS_MAX_CAPABILITY = SubmitKey("gpus_maximum_capability", amount, "GPUsMaxCapability",
+    "The highest compute capability that a GPU may have.")
+GPUS_MIN_MEMORY = SubmitKey("gpus_minimum_memory", kinds.mebibytes, "GPUsMinMemory",
+    "The least memory that a GPU may have.")
+GPUS_MIN_RUNTIME = SubmitKey("gpus_minimum_runtime", kinds.cuda_version, "GPUsMinRuntime",
+    "The CUDA version that the driver must support.")
 
 # Other universes
-MACHINE_COUNT = Key("machine_count node_count", kinds.positive, "MinHosts",
-                    "Nodes of a parallel, MPI or PVM job.")
-_direct("jar_files", text, "JarFiles", "Archives for a Java job.")
-JAVA_VM_ARGUMENTS = Key("java_vm_args java_vm_arguments", kinds.argument_list, "JavaVMArguments",
-                        "Options for the Java virtual machine.")
-DOCKER_IMAGE = Key("docker_image DockerImage", kinds.unquoted, "DockerImage", "A Docker image.")
+MACHINE_COUNT = SubmitKey("machine_count node_count", kinds.positive, "MinHosts",
+    "The number of nodes of a parallel, MPI or PVM job.")
+JAR_FILES = _direct("jar_files", text, "JarFiles", "Archives for a Java job.")
+JAVA_VM_ARGUMENTS = SubmitKey("java_vm_args java_vm_arguments", kinds.argument_list,
+    "JavaVMArguments", "Options for the Java virtual machine.")
+DOCKER_IMAGE = SubmitKey("docker_image DockerImage", kinds.unquoted, "DockerImage",
+    "The Docker image to run in.")
 _direct("docker_network_type", text, "DockerNetworkType", "Docker's network mode.")
 _direct("docker_pull_policy", text, "DockerPullPolicy", "When Docker fetches the image.")
 _direct("docker_override_entrypoint", boolean, "DockerOverrideEntrypoint",
-        "Run `executable` in place of the image's entry point.")
-CONTAINER_IMAGE = Key("container_image ContainerImage", kinds.unquoted, "ContainerImage",
-                      "A `docker://` image, a `.sif` file or a folder.")
-_direct("container_target_dir", text, "ContainerTargetDir", "Where the scratch folder appears.")
-_direct("transfer_container", boolean, "TransferContainer", "`false` for an image in place.")
+    "Run `executable` in place of the image's entry point.")
+CONTAINER_IMAGE = SubmitKey("container_image ContainerImage", kinds.unquoted, "ContainerImage",
+    "The image to run in: a `docker://` address, a `.sif` file or a folder.")
+_direct("container_target_dir", text, "ContainerTargetDir",
+    "Where the scratch folder appears inside the container.")
+_direct("transfer_container", boolean, "TransferContainer",
+    "`false` if the image is already on the machine.")
 
 # Checkpoints and schedules
-CHECKPOINT_EXIT_CODE = Key("checkpoint_exit_code", integer, "SuccessCheckpointExitCode",
-                           "The exit code by which the job asks to be saved and started again.")
+CHECKPOINT_EXIT_CODE = SubmitKey("checkpoint_exit_code", integer, "SuccessCheckpointExitCode",
+    "The exit code by which the job asks to be saved and started again.")
 _direct("transfer_checkpoint_files", text, "TransferCheckpoint",
-        "A checkpoint's files and folders. Default: all that the job has made or changed.")
-_direct("checkpoint_interval", expression, "CheckpointInterval",
-        "Seconds between a standard universe job's checkpoints; 0 for none but on eviction.")
+    "The files and folders of a checkpoint. By default, all that the job has made or changed.")
+_direct("checkpoint_interval", kinds.signed_duration, "CheckpointInterval",
+    "Seconds between a standard universe job's checkpoints. With 0 it is saved only on eviction.")
 _direct("erase_output_and_error_on_restart", boolean, "EraseOutputAndErrorOnRestart",
-        "If `false`, a later run adds to `output` and `error`.")
+    "If `false`, a later run adds to `output` and `error`.")
 _direct("checkpoint_destination", text, "CheckpointDestination", "A URL for checkpoints.")
 _cron("cron_minute", "CronMinute", "The minutes at which to start, as in a crontab: `0,30`, `*/5`.")
 _cron("cron_hour", "CronHour", "The hours, 0 to 23, in the submit host's time zone.")
@@ -295,16 +318,17 @@ _cron("cron_month", "CronMonth", "The months, 1 to 12.")
 _cron("cron_day_of_week", "CronDayOfWeek", "The weekdays, 0 or 7 for Sunday.")
 
 # Seldom used
-DAGMAN_LOG = Key("dagman_log", text, "DAGManNodesLog", "A second event log, for a DAG.")
+DAGMAN_LOG = SubmitKey("dagman_log", text, "DAGManNodesLog", "A second event log, for a DAG.")
 _direct("output_destination", text, "OutputDestination", "A URL for all outputs.")
 _direct("transfer_plugins", text, "TransferPlugins", "The job's own URL handlers.")
 _direct("max_transfer_input_mb", expression, "MaxTransferInputMB",
-        "Hold a job with more input, URLs aside. Negative for no limit.")
+    "Hold a job with more MiB of input than this, not counting URLs. Negative for no limit.")
 _direct("max_transfer_output_mb", expression, "MaxTransferOutputMB",
-        "Hold a job with more output, streamed output aside.")
+    "Hold a job with more MiB of output than this, not counting streamed output.")
 _direct("public_input_files", _comma_paths, "PublicInputFiles", "Inputs served by a web cache.")
 _direct("encrypt_input_files", _comma_paths, "EncryptInputFiles", "Inputs to encrypt in transit.")
-_direct("encrypt_output_files", _comma_paths, "EncryptOutputFiles", "The same for outputs.")
+_direct("encrypt_output_files", _comma_paths, "EncryptOutputFiles",
+    "Outputs to encrypt in transit.")
 _direct("encrypt_execute_directory", boolean, "EncryptExecuteDirectory", "Encrypt the sandbox.")
 _direct("x509userproxy", text, "x509userproxy", "A grid proxy to send with the job.")
 _direct("use_x509userproxy", boolean, "UseX509UserProxy", "Send the default grid proxy.")
@@ -312,34 +336,45 @@ _direct("use_scitokens", boolean, "UseScitokens", "Send a SciToken.")
 _direct("scitokens_file", text, "ScitokensFile", "The SciToken to send.")
 _direct("use_oauth_services", _comma_names, "OAuthServicesNeeded", "OAuth tokens to send.")
 _direct("noop_job", expression, "IsNoopJob", "If true, finish at once without running.")
-_direct("noop_job_exit_code", expression, "NoopJobExitCode", "The exit code then. Default 0.")
-_direct("noop_job_exit_signal", expression, "NoopJobExitSignal", "Or the signal.")
+_direct("noop_job_exit_code", expression, "NoopJobExitCode",
+    "The exit code of a `noop_job`. Default 0.")
+_direct("noop_job_exit_signal", expression, "NoopJobExitSignal", "The exit signal of a `noop_job`.")
 _direct("skip_if_dataflow", boolean, "SkipIfDataflow", "Skip a job whose outputs are up to date.")
-_direct("remote_initialdir", text, "RemoteIwd", "The working folder on the machine.")
+_direct("remote_initialdir", text, "RemoteIwd",
+    "The folder on the machine in which the program starts. It must exist. Inputs, outputs and the "
+    "standard files stay where they would be without it, and a relative path starts there too.")
 _direct("want_io_proxy", boolean, "WantIOProxy", "Let the job use `condor_chirp`.")
-_direct("stack_size", integer, "StackSize", "The stack limit in bytes, from 1 MiB. Default: none.")
+_direct("stack_size", integer, "StackSize",
+    "The stack limit in bytes, at least 1 MiB. By default there is none.")
 _direct("retry_request_memory", _sizes(kinds.mebibytes), "RetryRequestMemory",
-        "Larger requests, as in `4GB, 16GB`, to run again with in place of a hold for memory.")
-MEMORY_INCREASE = Key("retry_request_memory_increase", kinds.mebibytes, "NextRequestMemory",
-                      "Or a size to add each time, or an expression such as `RequestMemory*2`.")
-MEMORY_MAX = Key("retry_request_memory_max", kinds.mebibytes, "MaxRequestMemory",
-                 "Where that increase stops.")
-_direct("retry_request_disk", _sizes(kinds.kibibytes), "RetryRequestDisk", "The same for disk.")
-DISK_INCREASE = Key("retry_request_disk_increase", kinds.kibibytes, "NextRequestDisk", "Likewise.")
-DISK_MAX = Key("retry_request_disk_max", kinds.kibibytes, "MaxRequestDisk", "Likewise.")
-_direct("want_graceful_removal", expression, "WantGracefulRemoval", "Signal before removing.")
+    "Larger requests, such as `4GB, 16GB`. A job that runs out of memory runs again with the next "
+    "one, instead of being held.")
+MEMORY_INCREASE = SubmitKey("retry_request_memory_increase", kinds.mebibytes, "NextRequestMemory",
+    "In place of such a list, a size to add each time, or an expression such as `RequestMemory*2`.")
+MEMORY_MAX = SubmitKey("retry_request_memory_max", kinds.mebibytes, "MaxRequestMemory",
+    "The largest request that `retry_request_memory_increase` may reach.")
+_direct("retry_request_disk", _sizes(kinds.kibibytes), "RetryRequestDisk",
+    "Like `retry_request_memory`, for disk.")
+DISK_INCREASE = SubmitKey("retry_request_disk_increase", kinds.kibibytes, "NextRequestDisk",
+    "Like `retry_request_memory_increase`, for disk.")
+DISK_MAX = SubmitKey("retry_request_disk_max", kinds.kibibytes, "MaxRequestDisk",
+    "Like `retry_request_memory_max`, for disk.")
+_direct("want_graceful_removal", expression, "WantGracefulRemoval",
+    "On removal, send the job its signal before killing it.")
 _direct("run_as_owner", boolean, "RunAsOwner", "Run in the submitter's account.")
-_direct("keep_claim_idle", integer, "KeepClaimIdle", "Seconds to keep the slot afterwards.")
-_direct("next_job_start_delay", amount, "NextJobStartDelay", "Seconds until the next start.")
+_direct("keep_claim_idle", kinds.signed_fixed_duration, "KeepClaimIdle",
+    "Seconds to keep the slot afterwards.")
+_direct("next_job_start_delay", duration, "NextJobStartDelay", "Seconds until the next start.")
 _direct("job_machine_attrs", text, "JobMachineAttrs",
-        "Machine attributes to record at each start: `X` as `MachineAttrX0`.")
+    "Machine attributes to copy into the job at each start. `X` is recorded as `MachineAttrX0`.")
 _direct("job_machine_attrs_history_length", kinds.count, "JobMachineAttrsHistoryLength",
-        "How many runs to keep them for, as `MachineAttrX1` and so on. Default 1, at most 100.")
+    "For how many runs to keep those, as `MachineAttrX1` and so on. Default 1, at most 100.")
 _direct("ulog_execute_attrs", text, "UserLogExecuteEventAttrs", "Attributes for the execute event.")
 _direct("match_list_length", integer, "LastMatchListLength", "How many matches to record.")
 _direct("manifest", boolean, "ManifestDesired", "List the job's files and environment.")
-_direct("jobset", text, "JobSetName", "The set that the job belongs to.")
+_direct("jobset", text, "JobSetName", "The set in which `htcondor jobset` finds the job.")
 _direct("output_directory", text, "OutputDirectory", "A folder for all outputs.")
-_direct("job_ad_information_attrs", text, "JobAdInformationAttrs", "Attributes to log.")
+_direct("job_ad_information_attrs", text, "JobAdInformationAttrs",
+    "Job attributes to [log after each event](event-log.md#job-attributes-in-the-log).")
 _direct("copy_to_spool", boolean, "CopyToSpool", "Copy the executable at submit.")
 # fmt: on

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..classad import Attributes, parse
 from ..classad.unparse import OLD
-from ..job.cluster import Cluster
+from ..job.submission import Cluster
 
 
 def dry_run_ads(clusters: Sequence[Cluster]) -> Iterator[str]:
@@ -38,7 +38,4 @@ def _lines(attributes: Attributes, equals: str) -> str:
 
 
 def _old_syntax(text: str) -> str:
-    if "\\" not in text:
-        return text
-    # Old syntax cannot write a line break, and a raw one would start another attribute.
-    return OLD.node(parse(text).tree).replace("\n", "\\n").replace("\r", "\\r")
+    return OLD.node(parse(text).tree) if "\\" in text else text

@@ -1,43 +1,48 @@
-"""The macros of one submit description."""
+"""The macros of one submit description, and warnings about those that were never used."""
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..config import Config
 from ..macros import Definition, Location, MacroTable
+from ..macros.hints import closest_name
 from ..macros.source import excerpt
-from ..macros.template import Call, Reference, Template, parse_template
-from .keys import BY_NAME, Key
+from ..macros.table import NAME, MacroCall, MacroReference, Template, parse_template
+from .keys import BY_NAME, SubmitKey
 from .values import SubmitError
 
-_NAME = re.compile(r"[\w./]+")
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _FROM_CONFIG = ("arch", "opsys", "opsysandver", "opsysmajorver", "opsysver", "spool")
-_LATER = ("cluster", "clusterid", "node", "dollar")  # built in, but not defined from the start
-_NOT_RESOURCES = ("request_mem", "request_dsik", "request_cups")  # slips of the pen
+_DEFINED_LATER = ("cluster", "clusterid", "node", "dollar")  # built in, but not from the start
+_NOT_RESOURCES = ("request_mem", "request_dsik", "request_cups")  # common misspellings
+
+_MAX_WARNINGS = 50
 
 
 def macro_name(name: str) -> str:
-    """`+Name` and `MY.Name` are one macro, which becomes the attribute `Name`."""
+    """The checked name of a macro. `+Name` becomes `MY.Name`, which sets the attribute `Name`."""
     if name.startswith("+"):
         name = f"MY.{name[1:]}"
-    valid = _ATTRIBUTE.fullmatch(name[3:]) if name[:3].lower() == "my." else _NAME.fullmatch(name)
+    valid = _ATTRIBUTE.fullmatch(name[3:]) if name[:3].lower() == "my." else NAME.fullmatch(name)
     if not valid:
         raise SubmitError(f"{excerpt(name)!r} is not a valid name")
     return name
 
 
 class SubmitTable(MacroTable):
-    """Adds the built-in macros, and sorts names as they are set so that no job has to scan."""
+    """A description's macros, with built-in ones such as `$(Process)`.
+
+    It classifies each name as it is set, so that no job has to scan them all.
+    """
 
     def __init__(self, config: Config, environ: Mapping[str, str], directory: str) -> None:
         super().__init__(environ, directory)
-        self.direct_keys: dict[Key[Any], None] = {}
+        self.direct_keys: dict[SubmitKey[Any], None] = {}
         self.attributes: dict[str, str] = {}  # each maps a macro's name to what it sets
         self.resources: dict[str, str] = {}
-        self._config = config
+        self.config = config
         self._built_in: dict[str, Definition] = {}
         now = time.localtime()
         self.provide(
@@ -76,13 +81,13 @@ class SubmitTable(MacroTable):
 
     def knows(self, name: str) -> bool:
         """Whether a macro has a value by the time that jobs are made."""
-        return name in self or name.lower() in _LATER
+        return name in self or name.lower() in _DEFINED_LATER
 
     def definition(self, name: str) -> Definition | None:
         key = name.lower()
         found = self._definitions.get(key) or self._built_in.get(key)
         if found is None and key in _FROM_CONFIG:
-            return Definition(name, self._config.lookup(name) or "")
+            return Definition(name, self.config.lookup(name) or "")
         return found
 
     def define(self, name: str, value: str, location: Location | None = None) -> None:
@@ -104,12 +109,12 @@ class SubmitTable(MacroTable):
 
 def _references(template: Template) -> Iterator[tuple[str, bool]]:
     for part in template:
-        if isinstance(part, Reference):
+        if isinstance(part, MacroReference):
             if part.key:
                 yield part.key, part.default is None
             yield from _references(part.name)
             yield from ((name, False) for name, _ in _references(part.default or ()))
-        elif isinstance(part, Call):
+        elif isinstance(part, MacroCall):
             first = next(iter(part.arguments), None)
             if isinstance(first, str) and part.function != "ENV":  # a name, or else plain text
                 yield first.partition(",")[0].strip().lower(), False
@@ -118,12 +123,36 @@ def _references(template: Template) -> Iterator[tuple[str, bool]]:
 
 def is_resource(lower: str) -> bool:
     """Whether `request_x` asks for a custom resource, rather than misspells a standard one."""
-    from difflib import get_close_matches
-
     standard = ("cpus", "gpus", "memory", "disk")
     resource = lower.removeprefix("request_")
     return (
         _ATTRIBUTE.fullmatch(resource) is not None
         and lower not in _NOT_RESOURCES
-        and not get_close_matches(resource, standard, 1, 0.8)
+        and not closest_name(resource, standard, 0.8)
     )
+
+
+def unused_warnings(table: SubmitTable, variables: Iterable[tuple[str, Location]]) -> Iterator[str]:
+    """Warnings about lines that had no effect, which are usually misspelt keys."""
+    unused = [
+        (macro.name, f"the line '{macro.name} = {excerpt(macro.value)}'", macro.location)
+        for macro in table
+        if macro.value and not macro.used and macro.name.lower() not in table.variables_read
+    ]
+    unused += [
+        (name, f"the queue variable '{name}'", location)
+        for name, location in variables
+        if name.lower() not in table.variables_read
+    ]
+    for name, subject, location in unused[:_MAX_WARNINGS]:
+        place = f"{location}: " if location else ""
+        yield f"{place}{subject} was unused by condor_submit. {_suggestion(name.lower())}"
+    if len(unused) > _MAX_WARNINGS:
+        yield f"{len(unused) - _MAX_WARNINGS} more lines were unused by condor_submit."
+
+
+def _suggestion(name: str) -> str:
+    if name in BY_NAME:
+        return "It has no effect on this job."
+    likely = closest_name(name, BY_NAME, 0.75)
+    return f"Did you mean {BY_NAME[likely].name}?" if likely else "Is it a typo?"

@@ -7,31 +7,31 @@ from zlib import crc32
 
 from ..classad import ClassAd, literal
 from ..config import Config
-from ..job import origin
-from ..job.cluster import Cluster
+from ..job import submission
+from ..job.submission import Cluster
 from ..macros import MacroError, Source
-from ..macros.source import files_read
-from .description import Description, Options
+from ..macros.source import recording_files
+from .description import Description, SubmitOptions
 from .reader import build
 
-_MOST_SOURCES = 20
+_MAX_SOURCES = 20
 _FROM_COMMAND_LINE = ("macros", "append", "overrides", "queue")
 
 
-def build_with_origin(
-    description: Description, config: Config, new_cluster: Callable[[], int], options: Options
+def build_with_provenance(
+    description: Description, config: Config, new_cluster: Callable[[], int], options: SubmitOptions
 ) -> list[Cluster]:
-    """`build`, with the attributes of `job.origin` in each cluster's ad."""
+    """`build`, with the attributes of `job.submission` in each cluster's ad."""
     ids: list[int] = []
     added = {name: value for name in _FROM_COMMAND_LINE if (value := getattr(description, name))}
     if description.items is not None:
-        added["items"] = True  # which are gone with their program
+        added["items"] = True  # a program's items cannot be read again
     digests = {}
     if not description.name.startswith("<"):
         digests[os.path.abspath(description.name)] = _digest(description.text)
 
-    def note(source: Source) -> None:
-        if 0 < len(digests) < _MOST_SOURCES:
+    def record(source: Source) -> None:
+        if 0 < len(digests) < _MAX_SOURCES:
             digests[os.path.abspath(source.name)] = _digest(source.text)
 
     def numbered() -> int:
@@ -39,30 +39,29 @@ def build_with_origin(
         return ids[-1]
 
     def marked(cluster: Cluster) -> Cluster:
-        marks = {origin.DIRECTORY: literal(os.path.abspath(options.directory))}
+        marks = {submission.SUBMIT_DIRECTORY: literal(os.path.abspath(options.directory))}
         if digests:
-            marks[origin.SOURCES] = literal([list(each) for each in digests.items()])
+            marks[submission.SUBMIT_SOURCES] = literal([list(each) for each in digests.items()])
             if added:
-                marks[origin.OPTIONS] = literal(json.dumps(added))
+                marks[submission.SUBMIT_OPTIONS] = literal(json.dumps(added))
             if index := ids.index(cluster.id):
-                marks[origin.INDEX] = str(index)
+                marks[submission.SUBMIT_CLUSTER_INDEX] = str(index)
         return cluster._replace(ad=cluster.ad | marks)
 
     if on_growth := options.on_growth:
         options = options._replace(on_growth=lambda cluster: on_growth(marked(cluster)))
-    with files_read(note):
+    with recording_files(record):
         return [marked(cluster) for cluster in build(description, config, numbered, options)]
 
 
 def sources(job: ClassAd) -> dict[str, str]:
     """By path, each file's digest. The submit file is the first."""
-    listed = job.evaluate(origin.SOURCES)
-    pairs = [each for each in listed if isinstance(each, list)] if isinstance(listed, list) else []
+    pairs = [each for each in job.elements(submission.SUBMIT_SOURCES) if isinstance(each, list)]
     return {str(pair[0]): str(pair[-1]) for pair in pairs if pair}
 
 
 def changed_sources(job: ClassAd) -> list[str]:
-    """A file that is gone, or was a pipe, has not been mended."""
+    """The cluster's files that have been edited since. One that is gone, or was a pipe, has not."""
     return [
         path
         for path, digest in sources(job).items()
@@ -70,10 +69,10 @@ def changed_sources(job: ClassAd) -> list[str]:
     ]
 
 
-def description_now(job: ClassAd) -> Description | None:
+def current_description(job: ClassAd) -> Description | None:
     """The submit file as it is today, with the same command line. None if that is not known."""
     try:
-        added = json.loads(job.string(origin.OPTIONS, "{}"))
+        added = json.loads(job.string(submission.SUBMIT_OPTIONS, "{}"))
     except ValueError:
         return None
     if not (files := sources(job)) or not set(added) <= set(_FROM_COMMAND_LINE):

@@ -1,4 +1,4 @@
-"""The queue statement: `queue [count] [variables] [in|from|matching [slice] items]`."""
+"""Reads the queue statement: `queue [count] [variables] [in|from|matching [slice] items]`."""
 
 import os
 import re
@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from ..macros import Location, Source, data
-from ..macros.pasted import misleading
+from ..macros import Location, Source, masking
+from ..macros.hints import likely_mistake
 from ..macros.source import excerpt
 from . import values
-from .description import Frame, Item, macro_text
-from .item_lines import Lines, doubt_about, split_items
-from .table import SubmitTable, macro_name
+from .description import Item, ItemTable, macro_text
+from .item_lists import Lines, split_items, warning_about
+from .macro_table import SubmitTable, macro_name
 from .values import SubmitError
 
 T = TypeVar("T")
@@ -28,19 +28,23 @@ _REFERENCE = re.compile(r"(?<!\$)\$(?=\(([\w./]+)\))")
 Row = tuple[int, Mapping[str, str]]  # an item's index, and its macros under lower-case names
 
 
-class Queue(NamedTuple):
+class QueueStatement(NamedTuple):
+    """A queue statement that has been read: its rows of macros, and how many jobs each makes."""
+
     steps: int  # jobs for each row
     variables: list[str]
     rows: Sequence[Row]
-    doubts: Sequence[str] = ()  # warnings about rows that may not mean what they seem to
-    spare: Collection[str] = ()  # the variables that need not be used
+    warnings: Sequence[str] = ()  # warnings about rows that may not mean what they seem to
+    optional: Collection[str] = ()  # the variables that need not be used
 
 
-def read_queue(text: str, source: Source, table: SubmitTable, where: Location, limit: int) -> Queue:
+def read_queue(
+    text: str, source: Source, table: SubmitTable, where: Location, limit: int
+) -> QueueStatement:
     """Read a statement, taking any list in parentheses from `source`; at most `limit` items."""
     keyword = _KEYWORD.search(text)
     if not keyword:
-        return Queue(_count(text), [], [(0, {})])
+        return QueueStatement(_count(text), [], [(0, {})])
     steps, variables = _count_and_variables(text[: keyword.start()])
     form, rest = keyword[1].lower(), text[keyword.end() :].strip()
     modifier = {"matching": _FILTER, "from": _TABLE}[form].match(rest) if form != "in" else None
@@ -48,7 +52,7 @@ def read_queue(text: str, source: Source, table: SubmitTable, where: Location, l
     selection, rest = _slice(rest)
     if not rest:
         raise SubmitError(f"queue: nothing follows `{form}`")
-    doubts = []
+    warnings = []
     if rest.startswith("(") or form != "from":
         file, lines = source.name or where.file, _inline(rest, source, where.line)
     else:
@@ -59,8 +63,8 @@ def read_queue(text: str, source: Source, table: SubmitTable, where: Location, l
         _at_most(limit, queue.rows)
         return queue._replace(steps=steps)
     if form != "from":
-        found = ((number, line, misleading(line)) for number, line in lines)
-        doubts = [
+        found = ((number, line, likely_mistake(line)) for number, line in lines)
+        warnings = [
             f"{Location(file, number)}: queue: `{excerpt(line)}`: {cause}"
             for number, line, cause in found
             if cause
@@ -72,50 +76,71 @@ def read_queue(text: str, source: Source, table: SubmitTable, where: Location, l
     variables = variables or ["Item"]
     items = _at_most(limit, split_items(lines, [name.lower() for name in variables], file))
     chosen = list(enumerate(items))[selection]
-    if form == "from" and (doubt := doubt_about([item for _, item in chosen], file)):
-        doubts.append(doubt)
-    return Queue(steps, variables, [(index, item.fields) for index, item in chosen], doubts)
+    if form == "from" and (warning := warning_about([item for _, item in chosen], file)):
+        warnings.append(warning)
+    return QueueStatement(
+        steps, variables, [(index, item.fields) for index, item in chosen], warnings
+    )
+
+
+def skip_queue(text: str, source: Source) -> None:
+    """Pass over the lines of `source` that hold a statement's list."""
+    keyword = _KEYWORD.search(text)
+    if keyword and (opening := re.search(r"(?<!\$)\([^)]*$", text[keyword.end() :])):
+        _inline(opening[0], source, 0)
 
 
 def _from_table(
     lines: Lines, file: str, variables: list[str], selection: slice, table: SubmitTable
-) -> Queue:
-    from . import columns, sheets  # most descriptions have no table
+) -> QueueStatement:
+    from . import (
+        table_columns,
+        table_files,  # most descriptions have no table
+    )
 
     wanted = set(variables) or {name for name in table.references() if not table.is_assigned(name)}
-    headings, records, doubts = sheets.read_sheet(lines, file, wanted, variables)
+    headings, records, warnings = table_files.read_table_file(lines, file, wanted, variables)
     if not headings.cells:
-        return Queue(1, [], [])
+        return QueueStatement(1, [], [])
     where = Location(file, headings.line)
     if variables:
-        places = columns.place_variables(variables, headings.cells, where)
+        places = table_columns.place_variables(variables, headings.cells, where)
     else:
-        places = columns.name_columns(headings.cells, table, where, doubts.append)
-    if len(records) > 1 and selection == slice(None) and sheets.has_total_label(records[-1]):
+        places = table_columns.name_columns(headings.cells, table, where, warnings.append)
+    if len(records) > 1 and selection == slice(None) and table_files.has_total_label(records[-1]):
         last = records[-1]
         row = f"{Location(file, last.line)}: `{excerpt(last.text)}`"
-        if sheets.is_total(last, records[:-1]):
+        if table_files.is_total(last, records[:-1]):
             records.pop()
-            doubts.append(f"{row} is the total, and makes no job; `from table [0:]` keeps it")
+            warnings.append(f"{row} is the total, and makes no job; `from table [0:]` keeps it")
         else:
-            doubts.append(f"{row} makes a job; if it is a total, write `from table [:-1]`")
-    rows = list(enumerate(columns.fields((record.cells for record in records), places)))
-    spare = set() if variables else columns.spare(places)
-    return Queue(1, list(places), rows[selection], doubts, spare)
+            warnings.append(f"{row} makes a job; if it is a total, write `from table [:-1]`")
+    rows = list(enumerate(table_columns.row_macros((record.cells for record in records), places)))
+    optional = set() if variables else table_columns.optional_columns(places)
+    return QueueStatement(1, list(places), rows[selection], warnings, optional)
 
 
-def queue_of_frame(text: str, frame: Frame, table: SubmitTable) -> Queue:
-    from . import columns
+def queue_of_table(text: str, items: ItemTable, table: SubmitTable) -> QueueStatement:
+    """The statement for a table from a program; `text` is only a count."""
+    from . import table_columns
 
-    if not frame.rows:
-        return Queue(_count(text), [], [])
-    doubts: list[str] = []
-    places = columns.name_columns(frame.headings, table, Location("items"), doubts.append)
-    rows = columns.fields(map(data.mask_all, frame.rows), places)
-    return Queue(_count(text), list(places), list(enumerate(rows)), doubts, columns.spare(places))
+    if not items.rows:
+        return QueueStatement(_count(text), [], [])
+    warnings: list[str] = []
+    places = table_columns.name_columns(items.headings, table, Location("items"), warnings.append)
+    rows = table_columns.row_macros(map(masking.mask_all, items.rows), places)
+    return QueueStatement(
+        _count(text),
+        list(places),
+        list(enumerate(rows)),
+        warnings,
+        table_columns.optional_columns(places),
+    )
 
 
-def queue_of_items(text: str, items: Iterable[Item], table: SubmitTable, limit: int) -> Queue:
+def queue_of_items(
+    text: str, items: Iterable[Item], table: SubmitTable, limit: int
+) -> QueueStatement:
     """The statement for item data from a program; `text` is only a count."""
     variables: dict[str, str] = {}
     rows: list[Row] = []
@@ -130,20 +155,20 @@ def queue_of_items(text: str, items: Iterable[Item], table: SubmitTable, limit: 
             if "$(" in value:
                 row[name] = _with_known_macros(value, table, row.keys() - {name})
         rows.append((index, row))
-    return Queue(_count(text), list(variables.values()), rows)
+    return QueueStatement(_count(text), list(variables.values()), rows)
 
 
 def _with_known_macros(value: str, table: SubmitTable, others: set[str]) -> str:
-    """An item may use macros, but a `$(name)` that is none stays as it was typed."""
+    """An item's value, in which a `$(name)` that names no macro will stay as it was typed."""
 
     def dollar(match: re.Match[str]) -> str:
-        return "$" if match[1].lower() in others or table.knows(match[1]) else data.DOLLAR
+        return "$" if match[1].lower() in others or table.knows(match[1]) else masking.DOLLAR
 
     return _REFERENCE.sub(dollar, value)
 
 
 def _at_most(limit: int, items: Iterable[T], slack: int = 0) -> list[T]:
-    """`slack` leaves room for lines that will turn out to be no items."""
+    """The items, if within the limit. `slack` allows for lines that will prove to be no items."""
     found = list(islice(items, limit + slack + 1))
     if len(found) > limit + slack:
         raise SubmitError(f"queue: more items than the limit of {limit}")

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 from ..config import Config
 from ..config.settings import submit as settings
 from ..job import gangs
-from ..job.cluster import Cluster
-from ..macros import Line, Location, Reader, Source
-from ..macros.pasted import pasted_character, trailing_comment
+from ..job.submission import Cluster
+from ..macros import Location, Source, SourceLine
+from ..macros.hints import pasted_character, trailing_comment
 from . import keys, values
-from .description import Description, Frame, Item, Options
+from .description import Description, Item, ItemTable, SubmitOptions
 from .draft import Submission
 from .factory import JobFactory
-from .file_names import FileNames
-from .queue import Queue, queue_of_frame, queue_of_items, read_queue
-from .table import SubmitTable
-from .unused import unused_warnings
+from .macro_table import SubmitTable, unused_warnings
+from .name_clashes import ClaimedFiles, NameClashChecker
+from .queue_statement import QueueStatement, queue_of_items, queue_of_table, read_queue, skip_queue
+from .templates import TemplateReader
 from .values import SubmitError
 
 MAX_SUBMISSION_CHARACTERS = 2**29
@@ -24,21 +24,25 @@ MAX_ITEMS = 2_000_000
 
 _JOBS_PER_GROWTH = 2000
 _COMMAND_LINE = "<command line>"
-_FILES = (keys.EXECUTABLE, keys.INITIALDIR, keys.INPUT, keys.OUTPUT, keys.ERROR, keys.LOG)
-_PROSE = ("description", "batch_name", "submit_event_notes", "submit_event_user_notes")
+_FILE_KEYS = (keys.EXECUTABLE, keys.INITIALDIR, keys.INPUT, keys.OUTPUT, keys.ERROR, keys.LOG)
+_FREE_TEXT_KEYS = ("description", "batch_name", "submit_event_notes", "submit_event_user_notes")
 
 
 def build(
     description: Description,
     config: Config,
     new_cluster: Callable[[], int],
-    options: Options | None = None,
+    options: SubmitOptions | None = None,
+    claimed: ClaimedFiles | None = None,
 ) -> list[Cluster]:
-    """Every job of a description. Nothing is queued, and none of the user's files is touched."""
-    options = options or Options()
+    """Every job of a description. Nothing is queued, and none of the user's files is touched.
+
+    Descriptions that are submitted together share `claimed`, which keeps their outputs apart.
+    """
+    options = options or SubmitOptions()
     table = SubmitTable(config, options.environ, options.directory)
-    submission = Submission(table, config, options, _absolute(options))
-    reader = _SubmitReader(description, submission, new_cluster)
+    submission = Submission(table, config, options, _working_folder(options))
+    reader = _SubmitReader(description, submission, new_cluster, claimed or ClaimedFiles())
     try:
         reader.run()
     finally:
@@ -52,8 +56,8 @@ def build(
     return reader.clusters
 
 
-def _absolute(options: Options) -> str:
-    """The folder by the name that the shell has for it, which other machines may share."""
+def _working_folder(options: SubmitOptions) -> str:
+    """The current folder, by the name that the shell has for it, which other machines may share."""
     try:
         shown = options.environ.get("PWD", "")
         if os.path.isabs(shown) and os.path.isdir(shown):
@@ -64,9 +68,15 @@ def _absolute(options: Options) -> str:
         raise SubmitError(f"cannot use the current folder: {error.strerror}") from None
 
 
-class _SubmitReader(Reader):
+class _SubmitReader(TemplateReader):
+    """Reads one description, and collects the clusters that its queue statements make."""
+
     def __init__(
-        self, description: Description, submission: Submission, new_cluster: Callable[[], int]
+        self,
+        description: Description,
+        submission: Submission,
+        new_cluster: Callable[[], int],
+        claimed: ClaimedFiles,
     ) -> None:
         super().__init__(submission.table)
         self.clusters: list[Cluster] = []
@@ -78,12 +88,13 @@ class _SubmitReader(Reader):
         self._jobs = 0
         self._characters = 0
         self._queued = False
-        self._file_names: FileNames | None = None
+        self._claimed = claimed
+        self._name_clashes: NameClashChecker | None = None
         self._executable: str | None = None
         self._append: list[str] = []
         self._queue = description.queue
         for text in description.append:
-            self._add_appended(Line(text.strip(), Location(_COMMAND_LINE)))
+            self._add_appended(SourceLine(text.strip(), Location(_COMMAND_LINE)))
 
     def run(self) -> None:
         description, table = self._description, self._submission.table
@@ -107,29 +118,38 @@ class _SubmitReader(Reader):
             raise SubmitError("queue takes no `=`; write `queue 5`")
         self.table.define(name, value, location)
 
-    def doubt(self, name: str, value: str) -> str | None:
+    def value_warning(self, name: str, value: str) -> str | None:
         key = keys.BY_NAME.get(name.lower())
         if key is keys.SHELL:  # the shell has comments of its own
             return pasted_character(value)
-        if (key and key.name in _PROSE) or name.lower().startswith(("+", "my.")):
+        if (key and key.name in _FREE_TEXT_KEYS) or name.lower().startswith(("+", "my.")):
             return trailing_comment(value)
-        if key in _FILES and values.unquoted(value) != value:
+        if key in _FILE_KEYS and values.unquoted(value) != value:
             return "its quotes are part of the name; leave them out, even around spaces"
-        return super().doubt(name, value)
+        return super().value_warning(name, value)
 
-    def statement(self, line: Line, source: Source) -> None:
-        if line.keyword == "use":
-            raise SubmitError("submit templates (`use`) are not available; use `include : FILE`")
+    def statement(self, line: SourceLine, source: Source) -> None:
         if line.keyword != "queue":
             return super().statement(line, source)
         if source.name == _COMMAND_LINE:
             raise SubmitError("an appended queue statement has to stand alone")
         if self._queue is not None:
             raise SubmitError("a queue statement is given both here and outside the description")
+        text = line.rest
+        if self._description.ignores_queue:
+            if self._queued:
+                raise SubmitError("a job of a set can have only one queue statement")
+            if text.strip() not in ("", "1"):
+                self.warnings.append(
+                    f"{line.location}: what follows `queue` has no effect in a job set, "
+                    "which makes one job for each row of its table"
+                )
+            skip_queue(text, source)
+            text = ""
         self._queued = True
-        return self._run_queue(line.rest, source, line.location, self._description.items)
+        return self._run_queue(text, source, line.location, self._description.items)
 
-    def _add_appended(self, line: Line) -> None:
+    def _add_appended(self, line: SourceLine) -> None:
         if line.keyword != "queue":
             self._append.append(line.text)
         elif self._queue is None:
@@ -138,7 +158,11 @@ class _SubmitReader(Reader):
             raise SubmitError("only one queue statement can be appended")
 
     def _run_queue(
-        self, text: str, source: Source, location: Location, items: Iterable[Item] | Frame | None
+        self,
+        text: str,
+        source: Source,
+        location: Location,
+        items: Iterable[Item] | ItemTable | None,
     ) -> None:
         self.read(Source("\n".join(self._append), _COMMAND_LINE))
         for name, value in self._description.overrides:
@@ -147,16 +171,16 @@ class _SubmitReader(Reader):
         text = table.expand(text)
         if items is None:
             queue = read_queue(text, source, table, location, MAX_ITEMS)
-        elif isinstance(items, Frame):
-            queue = queue_of_frame(text, items, table)
+        elif isinstance(items, ItemTable):
+            queue = queue_of_table(text, items, table)
         else:
             queue = queue_of_items(text, items, table, self._max_jobs)
-        self.warnings += queue.doubts
+        self.warnings += queue.warnings
         self._count(queue.steps * len(queue.rows))
         if queue.steps and queue.rows:
             for name in queue.variables:
                 table.declare(name)
-                if name not in queue.spare:
+                if name not in queue.optional and not self._description.ignores_queue:
                     self.variables.setdefault(name.lower(), (name, location))
             self._make_jobs(queue, self._cluster())
 
@@ -189,7 +213,7 @@ class _SubmitReader(Reader):
         except SubmitError:
             return text  # it needs a job's own macros
 
-    def _make_jobs(self, queue: Queue, cluster: Cluster) -> None:
+    def _make_jobs(self, queue: QueueStatement, cluster: Cluster) -> None:
         table, jobs = self._submission.table, cluster.jobs
         parallel = self._static_value("$(universe)").lower() in ("parallel", *gangs.LAUNCHERS)
         table.provide(Node=gangs.NODE_MARK if parallel else "")
@@ -199,7 +223,8 @@ class _SubmitReader(Reader):
             for names in (("process", "procid"), ("step",), ("row", "itemindex"))
         )
         factory = JobFactory(self._submission, cluster.ad)
-        file_names = self._file_names = self._file_names or FileNames(self._submission)
+        clashes = self._name_clashes or NameClashChecker(self._submission, self._claimed)
+        self._name_clashes = clashes
         on_growth = self._submission.options.on_growth
         for index, row in queue.rows:
             table.variables = variables = dict.fromkeys(own, "")
@@ -212,7 +237,7 @@ class _SubmitReader(Reader):
                 for name in process:
                     variables[name] = str(len(jobs))
                 jobs.append(job := factory.next_job())
-                file_names.settle(cluster, job)
+                clashes.check(cluster, job)
                 self._characters += sum(map(len, job.values()))
                 if self._characters > MAX_SUBMISSION_CHARACTERS:
                     limit = MAX_SUBMISSION_CHARACTERS >> 20

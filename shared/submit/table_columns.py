@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..macros import Location, data
+from ..macros import Location, masking
+from ..macros.hints import closest_name
 from ..macros.source import excerpt
 from . import values
 from .keys import BY_NAME
-from .sheets import folded, spellings
-from .table import SubmitTable, macro_name
+from .macro_table import SubmitTable, macro_name
+from .table_files import folded, spellings
 from .values import SubmitError
 
 
@@ -61,7 +62,7 @@ def name_columns(
 def place_variables(
     variables: Sequence[str], headings: Sequence[str], where: Location
 ) -> dict[str, int]:
-    """The statement's own variables take the columns of their names, or else all in order."""
+    """The column for each of the statement's variables: that of its name, or else by position."""
     called = {name: _columns_called(name, headings) for name in variables}
     if all(len(found) == 1 for found in called.values()):
         return {name: found[0] for name, found in called.items()}
@@ -74,7 +75,7 @@ def place_variables(
 
 
 def _columns_called(name: str, headings: Sequence[str]) -> list[int]:
-    """A whole heading is preferred to one less its unit."""
+    """The columns with this name. A whole heading is preferred to one without its unit."""
     for form in (0, 1):
         found = [at for at, text in enumerate(headings) if spellings(text)[form] == folded(name)]
         if found:
@@ -82,7 +83,7 @@ def _columns_called(name: str, headings: Sequence[str]) -> list[int]:
     return []
 
 
-def fields(rows: Iterable[list[str]], places: dict[str, int]) -> Iterator[dict[str, str]]:
+def row_macros(rows: Iterable[list[str]], places: dict[str, int]) -> Iterator[dict[str, str]]:
     """The macros of each row of masked cells. A column such as `arguments` is a whole list."""
     lowered = [(name.lower(), column) for name, column in places.items()]
     keys = {name: BY_NAME[name] for name, _ in lowered if name in BY_NAME}
@@ -90,15 +91,15 @@ def fields(rows: Iterable[list[str]], places: dict[str, int]) -> Iterator[dict[s
     for cells in rows:
         row = {name: cells[column] for name, column in lowered}
         for name in lists:
-            words = map(data.unmask, row[name].split(data.WORD_BREAK))
-            row[name] = data.mask_dollars(data.WORD_BREAK.join(words))
+            words = map(masking.unmask, row[name].split(masking.WORD_BREAK))
+            row[name] = masking.mask_dollars(masking.WORD_BREAK.join(words))
         yield row
 
 
-def spare(names: Iterable[str]) -> set[str]:
-    """A table may have columns for other purposes, but a misspelt key is worth a warning."""
+def optional_columns(names: Iterable[str]) -> set[str]:
+    """The columns that need not be used: all but those that look like a misspelt key."""
     keys = [key for key in BY_NAME if "_" in key]
-    return {name for name in names if "_" not in name or not _closest(name, keys, 0.85)}
+    return {name for name in names if "_" not in name or not closest_name(name.lower(), keys, 0.85)}
 
 
 def _usual_name(heading: str) -> str:
@@ -130,12 +131,6 @@ def _report_missing(
     listed = excerpt(", ".join(filter(None, headings)))
     problem = f"no column is called {name}; the headings are {listed}"
     unused = [folded(heading) for at, heading in enumerate(headings) if at not in used]
-    if not used or _closest(folded(name), unused, 0.7):
+    if not used or closest_name(folded(name), unused, 0.7):
         raise SubmitError(f"{problem}. Write $({name}:) if it may be empty", where)
     warn(f"{where}: $({name}) is empty, since {problem}")
-
-
-def _closest(name: str, candidates: list[str], cutoff: float) -> list[str]:
-    from difflib import get_close_matches
-
-    return get_close_matches(name[:64].lower(), candidates, 1, cutoff)

@@ -1,7 +1,7 @@
 """Reads the file of `queue from table` into headings and rows.
 
-A file has several possible readings, one for each separator. The macros that the description uses
-tell which one is meant, and which row holds the headings.
+The file could be split at any of several separators. The macros that the description uses tell
+which one is meant, and which row holds the headings.
 """
 
 import csv
@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ..macros import Location, data
+from ..macros import Location, masking
 from ..macros.source import excerpt
-from .item_lines import FIELD_SEPARATOR, Lines
+from .item_lists import FIELD_SEPARATOR, Lines
 from .values import SubmitError
 
 MAX_ROWS_ABOVE_HEADINGS = 100
@@ -31,7 +31,7 @@ _UNIT_WORD = re.compile(r"\(.+\)|\[.+\]")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
-class Record(NamedTuple):
+class TableRow(NamedTuple):
     """The cells of one row, and the line on which it starts."""
 
     line: int
@@ -39,16 +39,16 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-class Sheet(NamedTuple):
+class ParsedTable(NamedTuple):
     """A table's headings, and rows that have one masked cell for each."""
 
-    headings: Record
-    rows: list[Record]
-    doubts: list[str]
+    headings: TableRow
+    rows: list[TableRow]
+    warnings: list[str]
 
 
-class _Reading(NamedTuple):
-    """One way to part a table into cells."""
+class _Dialect(NamedTuple):
+    """One way to split a table into cells."""
 
     separator: str
     escaped: bool = False  # R writes \" for a quote inside quotes, and other backslashes singly
@@ -62,15 +62,16 @@ def spellings(heading: str) -> list[str]:
 
 
 def folded(name: str) -> str:
+    """The name without case or punctuation, for comparing headings with macros."""
     return re.sub(r"[\W_]+", "", name).lower()
 
 
-def read_sheet(lines: Lines, name: str, wanted: set[str], names: Sequence[str]) -> Sheet:
-    """`wanted` are the macros that the table may supply; `names` may stand in for its headings."""
-    return _SheetReader(lines, name, {folded(each) for each in wanted}, names).read()
+def read_table_file(lines: Lines, name: str, wanted: set[str], names: Sequence[str]) -> ParsedTable:
+    """Read a table. It may supply the macros `wanted`, and `names` may replace its headings."""
+    return _TableReader(lines, name, {folded(each) for each in wanted}, names).read()
 
 
-def is_total(last: Record, others: Sequence[Record]) -> bool:
+def is_total(last: TableRow, others: Sequence[TableRow]) -> bool:
     """Whether a row is labelled as a total, and adds up a column."""
     if not has_total_label(last):
         return False
@@ -82,8 +83,8 @@ def is_total(last: Record, others: Sequence[Record]) -> bool:
     return False
 
 
-def has_total_label(row: Record) -> bool:
-    return _TOTAL.fullmatch(next(filter(None, map(data.unmask, row.cells)), "")) is not None
+def has_total_label(row: TableRow) -> bool:
+    return _TOTAL.fullmatch(next(filter(None, map(masking.unmask, row.cells)), "")) is not None
 
 
 def _number(cell: str) -> float | None:
@@ -93,17 +94,17 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _filled(record: Record) -> int:
+def _filled(record: TableRow) -> int:
     return sum(map(bool, record.cells))
 
 
-def _is_widest(record: Record, records: list[Record]) -> bool:
+def _is_widest(record: TableRow, records: list[TableRow]) -> bool:
     """Whether a line has more words than any below it, as a title may."""
     return all(len(each.cells) < len(record.cells) for each in records if each.line > record.line)
 
 
-class _SheetReader:
-    """Tries the readings of one table, the likeliest first."""
+class _TableReader:
+    """Finds a table's separator and headings, and tries its dialects, the likeliest first."""
 
     def __init__(self, lines: Lines, name: str, wanted: set[str], names: Sequence[str]) -> None:
         self._name = name
@@ -118,57 +119,57 @@ class _SheetReader:
             lines, self._separators = lines[1:], [hint[1]]
         self._lines = lines
 
-    def read(self) -> Sheet:
+    def read(self) -> ParsedTable:
         found = [(each, self._headings(each)) for each in self._separators]
         candidates = [(each, headings) for each, headings in found if headings]
         if not candidates:
-            return Sheet(Record(0, "", []), [], [])
+            return ParsedTable(TableRow(0, "", []), [], [])
         separator, headings = max(candidates, key=lambda pair: self._likelihood(*pair))
         if separator == _SPACE:
             return self._lined_up(headings) or self._spaced(headings)
-        readings = [
-            _Reading(separator),
-            _Reading(separator, escaped=True),
-            _Reading(separator, padded=True),
+        dialects = [
+            _Dialect(separator),
+            _Dialect(separator, escaped=True),
+            _Dialect(separator, padded=True),
         ]
         if separator == "\t":
-            readings.append(_Reading(separator, quotes=False))
+            dialects.append(_Dialect(separator, quotes=False))
         errors = []
-        for reading in readings:
+        for dialect in dialects:
             try:
-                return self._separated(reading, headings)
+                return self._separated(dialect, headings)
             except SubmitError as error:
                 errors.append(error)
         if self._is_typed_with_spaces(separator, headings):
-            sheet = self._spaced(headings._replace(cells=_words(headings.text, separator)))
-            odd = [row for row in sheet.rows if separator not in row.text]
-            if 0 < len(odd) < len(sheet.rows):
+            table = self._spaced(headings._replace(cells=_words(headings.text, separator)))
+            odd = [row for row in table.rows if separator not in row.text]
+            if 0 < len(odd) < len(table.rows):
                 problem = f"has no {_SEPARATORS[separator]}, so spaces part its cells"
-                sheet.doubts.append(str(self._error(odd[0], problem)))
-            return sheet
+                table.warnings.append(str(self._error(odd[0], problem)))
+            return table
         raise errors[0]
 
-    def _likelihood(self, separator: str, headings: Record) -> tuple[int, bool, bool, int, int]:
+    def _likelihood(self, separator: str, headings: TableRow) -> tuple[int, bool, bool, int, int]:
         several = _filled(headings) > 1 or len(headings.cells) > 1
         # A single column is read as CSV if its heading is quoted, and else as whole lines.
         width = _filled(headings) if several else separator == "," and '"' in headings.text
         separated = several and separator != _SPACE
         return self._matches(headings), separated, several, width, -headings.line
 
-    def _matches(self, record: Record) -> int:
+    def _matches(self, record: TableRow) -> int:
         return len(self._wanted & {name for cell in record.cells for name in spellings(cell)})
 
-    def _headings(self, separator: str) -> Record | None:
+    def _headings(self, separator: str) -> TableRow | None:
         """The row that names the most wanted macros, or else the first that is no title."""
         lines = self._lines[: MAX_ROWS_ABOVE_HEADINGS + 2]
         top = [
-            Record(number, text, _loose_cells(text.strip().removeprefix("#"), separator))
+            TableRow(number, text, _loose_cells(text.strip().removeprefix("#"), separator))
             if text.lstrip().startswith("#")
-            else Record(number, text, _loose_cells(text, separator))
+            else TableRow(number, text, _loose_cells(text, separator))
             for number, text in lines
         ]
         if separator != _SPACE:  # a heading may have a line break in it
-            whole = self._records(_Reading(separator), lines, strict=False)
+            whole = self._records(_Dialect(separator), lines, strict=False)
             joined = {record.line: record for record in whole if "\n" in record.text}
             top = [joined.get(record.line, record) for record in top]
         top = [record for record in top if any(record.cells)]
@@ -190,16 +191,16 @@ class _SheetReader:
         is_indexed = not plain[0].cells[0] and len(plain[0].cells) == 2
         return wide[0] if is_titled and not is_indexed else plain[0]
 
-    def _records(self, reading: _Reading, lines: Lines, strict: bool = True) -> Iterator[Record]:
-        if reading.padded:
-            padding = re.compile(rf'(?<=[^\s"{reading.separator}]") ++(?=[{reading.separator}]|$)')
+    def _records(self, dialect: _Dialect, lines: Lines, strict: bool = True) -> Iterator[TableRow]:
+        if dialect.padded:
+            padding = re.compile(rf'(?<=[^\s"{dialect.separator}]") ++(?=[{dialect.separator}]|$)')
             lines = [(number, padding.sub("", text)) for number, text in lines]
-        if reading.escaped:
+        if dialect.escaped:
             lines = [(number, text.replace('\\"', '""')) for number, text in lines]
         reader = csv.reader(
             (f"{text}\n" for _, text in lines),
-            delimiter=reading.separator,
-            quoting=csv.QUOTE_MINIMAL if reading.quotes else csv.QUOTE_NONE,
+            delimiter=dialect.separator,
+            quoting=csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
         )
@@ -210,44 +211,45 @@ class _SheetReader:
                 if reader.line_num > start + 1:
                     text = "\n".join(text for _, text in lines[start : reader.line_num])
                 start = reader.line_num
-                yield Record(number, text, _trimmed(cells, text))
+                yield TableRow(number, text, _trimmed(cells, text))
         except csv.Error as error:
             if strict:
                 problem = f"cannot be read ({error}); look at its quotes"
-                raise self._error(Record(*lines[start], []), problem) from None
+                raise self._error(TableRow(*lines[start], []), problem) from None
 
-    def _below(self, headings: Record) -> Lines:
+    def _below(self, headings: TableRow) -> Lines:
         start = next(at for at, (number, _) in enumerate(self._lines) if number == headings.line)
         return self._lines[start + 1 + headings.text.count("\n") :]
 
-    def _separated(self, reading: _Reading, headings: Record) -> Sheet:
+    def _separated(self, dialect: _Dialect, headings: TableRow) -> ParsedTable:
+        """Read cells that commas, tabs or the like separate."""
         cells = list(headings.cells)
         while not cells[-1]:
             cells.pop()
         width = len(cells)
         records = [
             record
-            for record in self._records(reading, self._below(headings))
+            for record in self._records(dialect, self._below(headings))
             if any(record.cells) and not _is_decoration(record, headings)
         ]
-        if _has_row_names(records, headings, counted=reading.separator == "\t"):
+        if _has_row_names(records, headings, counted=dialect.separator == "\t"):
             records = [record._replace(cells=record.cells[1:]) for record in records]
         rows = []
         for record in records:
             if len(record.cells) >= width and not any(record.cells[len(headings.cells) :]):
-                rows.append(_masked(record, width))
+                rows.append(_masked_row(record, width))
             elif not record.text.lstrip().startswith("#"):
-                parted = _SEPARATORS[reading.separator]
+                separators = _SEPARATORS[dialect.separator]
                 advice = (
-                    f"put a cell that holds {parted} in double quotes"
+                    f"put a cell that holds {separators} in double quotes"
                     if len(record.cells) > width
-                    else f"an empty cell needs its {parted} too"
+                    else f"an empty cell needs its {separators} too"
                 )
                 count = f"{len(record.cells)} cell(s), but line {headings.line} has {width}"
                 raise self._error(record, f"has {count} heading(s); {advice}")
-        return Sheet(headings._replace(cells=cells), rows, self._doubts(headings, rows))
+        return ParsedTable(headings._replace(cells=cells), rows, self._warnings(headings, rows))
 
-    def _is_typed_with_spaces(self, separator: str, headings: Record) -> bool:
+    def _is_typed_with_spaces(self, separator: str, headings: TableRow) -> bool:
         """Whether columns are lined up with tabs, or only the headings have commas."""
         width = len(_words(headings.text, separator))
         texts = [text for _, text in self._below(headings) if text.strip()]
@@ -258,12 +260,12 @@ class _SheetReader:
             and not any(_is_mixed(text, separator, width) for text in texts)
         )
 
-    def _lined_up(self, headings: Record) -> Sheet | None:
-        """Where wider gaps part the columns, a single space is inside a cell."""
+    def _lined_up(self, headings: TableRow) -> ParsedTable | None:
+        """Read columns that wide gaps separate, so that a single space is inside a cell."""
         if not _GAP.search(headings.text.strip()):
             return None
         top, *records = (
-            Record(number, text, _GAP.split(text.strip()))
+            TableRow(number, text, _GAP.split(text.strip()))
             for number, text in [headings[:2], *self._below(headings)]
             if text.strip()
         )
@@ -277,16 +279,16 @@ class _SheetReader:
             or all(len(record.text.split()) == len(headings.cells) for record in records)
         ):
             return None
-        rows = [_masked(record, len(top.cells)) for record in records]
-        return Sheet(top, rows, self._doubts(top, rows))
+        rows = [_masked_row(record, len(top.cells)) for record in records]
+        return ParsedTable(top, rows, self._warnings(top, rows))
 
-    def _spaced(self, headings: Record) -> Sheet:
-        """As in an item file, the last column takes the rest of the line, and may be missing."""
+    def _spaced(self, headings: TableRow) -> ParsedTable:
+        """Read cells that spaces separate. The last takes the rest of the line, or is missing."""
         named = {name for cell in headings.cells for name in spellings(cell)}
         renamed = self._names and not named.issuperset(map(folded, self._names))
         width = len(self._names if renamed else headings.cells)
         records = [
-            Record(number, text, _words(text))
+            TableRow(number, text, _words(text))
             for number, text in self._below(headings)
             if text.strip().strip(",") and text.split()[0] != "#"
         ]
@@ -297,47 +299,47 @@ class _SheetReader:
         if len(records) > 1 and all(len(_words(row.text, ",")) < width for row in records):
             problem = "has more words than any row has cells; part the columns with commas or tabs"
             raise self._error(headings, problem)
-        rows, doubts = [], list[str]()
+        rows, warnings = [], list[str]()
         for record in records:
             cells = record.cells
             if len(cells) == width and not any(cell.endswith(",") for cell in cells[:-1]):
-                rows.append(_masked(record, width))
+                rows.append(_masked_row(record, width))
                 continue
             cells = _leading_fields(record.text.strip(), width)
-            if not doubts and (len(cells) < width or FIELD_SEPARATOR.search(cells[-1])):
+            if not warnings and (len(cells) < width or FIELD_SEPARATOR.search(cells[-1])):
                 shown = ", ".join(map(" = ".join, zip(headings.cells, cells, strict=False)))
                 advice = "part the cells with commas or tabs if that is wrong"
-                doubts.append(str(self._error(record, f"gives {excerpt(shown)}; {advice}")))
+                warnings.append(str(self._error(record, f"gives {excerpt(shown)}; {advice}")))
             *leading, rest = cells + [""] * (width - len(cells))
-            masked = [cell and data.mask(cell) for cell in leading]
-            rows.append(Record(*record[:2], [*masked, _mask_words(rest)]))
+            masked = [cell and masking.mask(cell) for cell in leading]
+            rows.append(TableRow(*record[:2], [*masked, _mask_words(rest)]))
         if renamed:
             headings = headings._replace(cells=[*headings.cells, *[""] * width][:width])
-        return Sheet(headings, rows, doubts + self._doubts(headings, rows))
+        return ParsedTable(headings, rows, warnings + self._warnings(headings, rows))
 
-    def _doubts(self, headings: Record, rows: list[Record]) -> list[str]:
-        doubts = []
+    def _warnings(self, headings: TableRow, rows: list[TableRow]) -> list[str]:
+        warnings = []
         if any(_number(cell) is not None for cell in headings.cells) and not self._matches(
             headings
         ):
-            doubts.append(self._error(headings, "is taken for the headings, and makes no job"))
+            warnings.append(self._error(headings, "is taken for the headings, and makes no job"))
         if comment := next((row for row in rows if row.text.lstrip().startswith("#")), None):
-            doubts.append(self._error(comment, "makes a job; delete it if it is a comment"))
+            warnings.append(self._error(comment, "makes a job; delete it if it is a comment"))
         if len(rows) > 1 and _has_units(rows):
             advice = "if it holds units, write `from table [1:]`"
-            doubts.append(self._error(rows[0], f"makes a job; {advice}"))
+            warnings.append(self._error(rows[0], f"makes a job; {advice}"))
         if len(rows) > 1 and _is_footnote(rows[-1], rows[-2]):
             advice = "if it is a note, write `from table [:-1]`"
-            doubts.append(self._error(rows[-1], f"makes a job; {advice}"))
-        return list(map(str, doubts))
+            warnings.append(self._error(rows[-1], f"makes a job; {advice}"))
+        return list(map(str, warnings))
 
-    def _error(self, record: Record, problem: str) -> SubmitError:
+    def _error(self, record: TableRow, problem: str) -> SubmitError:
         where = Location(self._name, record.line)
         return SubmitError(f"`{excerpt(record.text.strip())}` {problem}", where)
 
 
-def _masked(record: Record, width: int) -> Record:
-    record.cells[:] = data.mask_all(record.cells[:width])
+def _masked_row(record: TableRow, width: int) -> TableRow:
+    record.cells[:] = masking.mask_all(record.cells[:width])
     return record
 
 
@@ -356,7 +358,7 @@ def _loose_cells(text: str, separator: str) -> list[str]:
 
 
 def _trimmed(cells: list[str], text: str) -> list[str]:
-    """Spaces around a cell count only inside its quotes."""
+    """The cells without the spaces around them, unless those are inside quotes."""
     trimmed = list(map(str.strip, cells))
     if trimmed == cells or '"' not in text:
         return trimmed
@@ -384,7 +386,7 @@ def _leading_fields(text: str, width: int) -> list[str]:
 
 
 def _mask_words(text: str) -> str:
-    return re.sub(r"\S+", lambda word: data.mask(word[0]), text)
+    return re.sub(r"\S+", lambda word: masking.mask(word[0]), text)
 
 
 def _is_mixed(text: str, separator: str, width: int) -> bool:
@@ -396,15 +398,15 @@ def _is_mixed(text: str, separator: str, width: int) -> bool:
     return re.search(r'"|[^\s,] [^\s,]', text) is not None
 
 
-def _is_decoration(record: Record, headings: Record) -> bool:
-    """A rule under the headings, or the headings again where two files were joined."""
+def _is_decoration(record: TableRow, headings: TableRow) -> bool:
+    """Whether a row is a rule under the headings, or the headings again in joined files."""
     if record.line == headings.line + 1 and _RULE.fullmatch(record.text):
         return True
     return len(record.cells) > 1 and record.cells == headings.cells
 
 
-def _has_row_names(records: list[Record], headings: Record, counted: bool) -> bool:
-    """R and pandas start each row with a name or a number that has no heading."""
+def _has_row_names(records: list[TableRow], headings: TableRow, counted: bool) -> bool:
+    """Whether each row starts with a name or number that has no heading, as R and pandas write."""
     width = len(headings.cells) + 1
     if not records or any(len(record.cells) != width for record in records):
         return False
@@ -419,15 +421,15 @@ def _has_row_names(records: list[Record], headings: Record, counted: bool) -> bo
     return counted and names in counts
 
 
-def _is_footnote(row: Record, above: Record) -> bool:
+def _is_footnote(row: TableRow, above: TableRow) -> bool:
     """Whether a row stands apart, and has only its first cell."""
-    is_alone = len(row.cells) > 1 and not any(map(data.unmask, row.cells[1:]))
+    is_alone = len(row.cells) > 1 and not any(map(masking.unmask, row.cells[1:]))
     return is_alone and row.line > above.line + 1 + above.text.count("\n")
 
 
-def _has_units(rows: list[Record]) -> bool:
+def _has_units(rows: list[TableRow]) -> bool:
     """Whether the first row has only dashes, or words above numbers."""
-    filled = [at for at, cell in enumerate(rows[0].cells) if data.unmask(cell) not in ("", "-")]
+    filled = [at for at, cell in enumerate(rows[0].cells) if masking.unmask(cell) not in ("", "-")]
     return len(filled) < len(rows[0].cells) and all(
         _number(rows[0].cells[at]) is None
         and all(_number(row.cells[at]) is not None for row in islice(rows, 1, 20))

@@ -1,14 +1,21 @@
-"""The kinds of value that a submit key can have: each turns text into a value or says why not."""
+"""The kinds of value that a submit key can have. Each converts text, or raises SubmitError."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from signal import Signals
 from typing import TypeVar
 
 from ..classad import ClassAdSyntaxError, literal, parse
-from ..job import arguments, environment
-from ..macros import MacroError, data
+from ..classad.ad import load
+from ..durations import EXAMPLES, DurationError, parse_whole_duration
+from ..job import arguments
+from ..job.dependencies import MAX_CLUSTERS
+from ..job.execution import signal_number
+from ..job.job_files import is_url
+from ..macros import MacroError, masking
+from ..quoting import QuotingError, join_quoted, split_plain, split_quoted
 
 T = TypeVar("T")
 
@@ -26,7 +33,6 @@ _STRING = re.compile(r'"(?:\\.|[^"\\])*+"', re.DOTALL)
 _SHELL_PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\\'"]+""", re.DOTALL)
 _MASKED_RUN = re.compile("[\ud800-\ud882]+")
 _DOUBLE_QUOTED = re.compile(r'"((?:[^"]|"")*+)"(.*)', re.DOTALL)
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 
 # Two ways to write a `$$(` that a match leaves alone. The second is for quoted lists.
 _KEPT_OPENING = "$$(DOLLARDOLLAR)("
@@ -41,9 +47,9 @@ def text(value: str) -> str:
     return value
 
 
-def as_typed(value: str) -> str:
-    """A value with its data put back, for a kind that does not look for data itself."""
-    return data.unmask(value.replace(data.EMPTY, "").strip(), _KEPT_OPENING)
+def unmasked_text(value: str) -> str:
+    """A value with its masked data restored, for a kind that does not handle that itself."""
+    return masking.unmask(value.replace(masking.EMPTY, "").strip(), _KEPT_OPENING)
 
 
 def unquoted(value: str) -> str:
@@ -56,22 +62,21 @@ def names(value: str) -> list[str]:
 
 
 def paths(value: str) -> list[str]:
-    """A list parted by commas or line breaks, since a file's name may hold spaces."""
+    """A list separated by commas or line breaks, since a file's name may hold spaces."""
     entries = unquoted(value).replace("\n", ",").split(",")
     return [path for entry in entries if (path := entry.strip())]
 
 
 def url_scheme(path: str) -> str | None:
-    match = _URL.match(path) if "://" in path else None
-    return match[1].lower() if match else None
+    return path.partition("://")[0].lower() if "://" in path and is_url(path) else None
 
 
 def expression(value: str) -> Expression:
     """An expression in old syntax, where a backslash escapes only a quote inside the line."""
     if "\\" in value:
         value = _OLD_STRING.sub(lambda match: _LONE_BACKSLASH.sub(r"\\\\", match[0]), value)
-    if data.is_masked(value):
-        value = as_typed(_STRING.sub(lambda string: _fill(string[0], _in_string), value))
+    if masking.is_masked(value):
+        value = unmasked_text(_STRING.sub(lambda string: _fill(string[0], _in_string), value))
     try:
         return Expression(parse(value))
     except ClassAdSyntaxError as error:
@@ -79,8 +84,8 @@ def expression(value: str) -> Expression:
 
 
 def _fill(text: str, escape: Callable[[str], str]) -> str:
-    """Put data back, escaped for the place where it stands."""
-    return _MASKED_RUN.sub(lambda run: escape(data.unmask(run[0], _KEPT_OPENING)), text)
+    """Restore masked data, escaped for the place where it stands."""
+    return _MASKED_RUN.sub(lambda run: escape(masking.unmask(run[0], _KEPT_OPENING)), text)
 
 
 def _in_string(text: str) -> str:
@@ -93,10 +98,7 @@ def constant(value: Expression) -> object:
 
 
 def _number(value: str, expected: str) -> int | float:
-    try:
-        number = parse(value).evaluate()
-    except ClassAdSyntaxError:
-        number = math.nan
+    number = load(value).evaluate()
     if not isinstance(number, int | float) or not math.isfinite(number) or abs(number) >= 2**63:
         raise SubmitError(f"expected {expected}")
     return number
@@ -132,6 +134,62 @@ def amount(value: str) -> Expression:
     if isinstance(number, str | list) or (isinstance(number, int | float) and number < 0):
         raise SubmitError("expected a number that is not negative, or an expression")
     return result
+
+
+def _seconds(value: str, otherwise: Callable[[str], T]) -> T:
+    """Read a duration as its number of seconds, and any other value as it stands."""
+    try:
+        seconds = parse_whole_duration(value)
+    except DurationError as error:
+        raise SubmitError(str(error)) from None
+    try:
+        return otherwise(value if seconds is None else str(seconds))
+    except SubmitError as error:
+        raise SubmitError(f"{error.problem}; a duration is written as {EXAMPLES}") from None
+
+
+def duration(value: str) -> Expression:
+    """Seconds, as an `amount` or in a form such as `2h`."""
+    return _seconds(value, amount)
+
+
+def signed_duration(value: str) -> Expression:
+    return _seconds(value, expression)
+
+
+def fixed_duration(value: str) -> int:
+    return _seconds(value, count)
+
+
+def signed_fixed_duration(value: str) -> int:
+    return _seconds(value, integer)
+
+
+DURATIONS: set[Callable[[str], object]] = {
+    duration,
+    signed_duration,
+    fixed_duration,
+    signed_fixed_duration,
+}
+
+
+def cluster_ids(value: str) -> list[int]:
+    """Clusters, each as `12`, as the `12.0 - 12.4` that -terse prints, or as all its jobs."""
+    words = names(re.sub(r"\b([0-9]+)\.0\s*-\s*\1\.[0-9]+\b", r"\1", value))
+    if not words or not all(
+        re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18})?", each, re.A) for each in words
+    ):
+        raise SubmitError("expected clusters, as in `12` or in `12.0 - 12.4` from -terse")
+    ids = [word.partition(".") for word in words]
+    clusters = {int(cluster) for cluster, _, proc in ids if not int(proc or 0)}
+    for cluster, _, proc in ids:
+        if int(cluster) not in clusters:
+            raise SubmitError(
+                f"jobs wait for whole clusters; write {cluster}, not {cluster}.{proc}"
+            )
+    if len(clusters) > MAX_CLUSTERS:
+        raise SubmitError(f"more clusters than the limit of {MAX_CLUSTERS}")
+    return sorted(clusters)
 
 
 def _size(value: str, unit: int) -> int | None:
@@ -181,13 +239,9 @@ def one_of(choices: Mapping[str, T]) -> Callable[[str], T]:
 
 
 def signal_name(value: str) -> str:
-    from signal import Signals
-
     try:
-        if value.isdigit():
-            return Signals(int(value)).name
-        return Signals["SIG" + value.upper().removeprefix("SIG")].name
-    except (KeyError, ValueError):
+        return Signals(signal_number(value) or 0).name
+    except ValueError:
         raise SubmitError("expected a signal's name or number") from None
 
 
@@ -202,17 +256,17 @@ def _inside_quotes(value: str) -> str:
 
 def quoted_list(words: Iterable[str]) -> str:
     """The text of `Arguments` or `Environment` for words that may hold data."""
-    unmasked = (data.unmask(word, data.MATCH_OPENING) for word in words)
-    return arguments.join_quoted(unmasked).replace(data.MATCH_OPENING, _QUOTED_OPENING)
+    unmasked = (masking.unmask(word, masking.MATCH_OPENING) for word in words)
+    return join_quoted(unmasked).replace(masking.MATCH_OPENING, _QUOTED_OPENING)
 
 
 def _listed(value: str) -> list[str] | None:
     """The words of a list that a program gave, or of one in double quotes."""
-    if value.startswith(data.WORD_BREAK):
-        return value.split(data.WORD_BREAK)[1:-1]
+    if value.startswith(masking.WORD_BREAK):
+        return value.split(masking.WORD_BREAK)[1:-1]
     try:
-        return arguments.split_quoted(_inside_quotes(value)) if value.startswith('"') else None
-    except arguments.QuotingError as error:
+        return split_quoted(_inside_quotes(value)) if value.startswith('"') else None
+    except QuotingError as error:
         raise SubmitError(str(error)) from None
 
 
@@ -225,25 +279,25 @@ def argument_list(value: str) -> tuple[bool, str]:
             'a bare double quote; write \\" for a literal one, or put the whole list in double '
             "quotes and group words with single quotes"
         )
-    words = arguments.split_plain(value.replace('\\"', '"'))
-    return (True, quoted_list(words)) if data.is_masked(value) else (False, " ".join(words))
+    words = split_plain(value.replace('\\"', '"'))
+    return (True, quoted_list(words)) if masking.is_masked(value) else (False, " ".join(words))
 
 
 def variables(value: str) -> dict[str, str]:
-    """Data in the values is still masked."""
+    """A job's environment, in either notation. Data in the values is still masked."""
     try:
         if (entries := _listed(value)) is not None:
-            return environment.parse_entries(entries)
+            return arguments.parse_entries(entries)
         if value.startswith("|"):  # a leading delimiter chooses it
             value = value.replace("|", ";")
-        return environment.parse_delimited(value)
-    except arguments.QuotingError as error:
+        return arguments.parse_delimited(value)
+    except QuotingError as error:
         raise SubmitError(str(error)) from None
 
 
 def shell_command(value: str) -> str:
-    """Data is quoted, so that the shell takes it for text."""
-    return _SHELL_PIECE.sub(_quote_data, value) if data.is_masked(value) else value
+    """A command line in which masked data is quoted, so that the shell takes it for text."""
+    return _SHELL_PIECE.sub(_quote_data, value) if masking.is_masked(value) else value
 
 
 def _quote_data(piece: re.Match[str]) -> str:
@@ -251,14 +305,19 @@ def _quote_data(piece: re.Match[str]) -> str:
     around = piece[0][0] if piece[0][0] in "'\"" else ""
 
     def quoted(run: re.Match[str]) -> str:
-        text = data.unmask(run[0]).replace("'", "'\\''").replace("$$(", "$''$(")
+        text = masking.unmask(run[0]).replace("'", "'\\''").replace("$$(", "$''$(")
         return f"{around}'{text}'{around}"
 
     return _MASKED_RUN.sub(quoted, piece[0])
 
 
-# These kinds keep data apart from their own notation; all others get it `as_typed`.
-READ_DATA: set[Callable[[str], object]] = {argument_list, variables, expression, shell_command}
+# These kinds keep data apart from their own notation; all others get it unmasked.
+READS_MASKED_DATA: set[Callable[[str], object]] = {
+    argument_list,
+    variables,
+    expression,
+    shell_command,
+}
 
 
 def cuda_version(value: str) -> Expression:

@@ -9,7 +9,7 @@ from functools import cache
 from glob import glob
 from pathlib import Path
 
-from .blocking import Lookups
+from .blocking import LookupCache
 
 _FIRST_BUFFER_BYTES = 4096
 _LARGEST_BUFFER_BYTES = 2**20
@@ -63,8 +63,10 @@ def ask_system(user: str | int) -> pwd.struct_passwd | None:
     return pwd.struct_passwd((name, password, entry.uid, entry.gid, *rest))
 
 
-_accounts = Lookups(ask_system)
-_listing: Lookups[None, list[str]] = Lookups(lambda _: [each.pw_name for each in pwd.getpwall()])
+_accounts = LookupCache(ask_system)
+_listing: LookupCache[None, list[str]] = LookupCache(
+    lambda _: [each.pw_name for each in pwd.getpwall()]
+)
 
 
 def find_account(user: str | int) -> pwd.struct_passwd | None:

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 _FRESH_SECONDS = 5
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10
-_MOST_KEYS = 10_000
+_MAX_KEYS = 10_000
 
 
 def start_thread(work: Callable[[], Result]) -> "futures.Future[Result]":
@@ -40,7 +40,7 @@ async def in_own_thread(work: Callable[[], Result]) -> Result:
     return await asyncio.wrap_future(start_thread(work))
 
 
-class _Entry(Generic[Result]):
+class _Lookup(Generic[Result]):
     """The latest call for a key, and the last answer before it."""
 
     def __init__(self, call: "futures.Future[Result]", earlier: Result | None) -> None:
@@ -59,7 +59,7 @@ class _Entry(Generic[Result]):
         return self.earlier
 
 
-class Lookups(Generic[Key, Result]):
+class LookupCache(Generic[Key, Result]):
     """A cache of a function that may hang or fail, whose last answer serves while it does.
 
     A key has one call under way at most. None means "not found", and is never served stale.
@@ -67,7 +67,7 @@ class Lookups(Generic[Key, Result]):
 
     def __init__(self, function: Callable[[Key], Result]) -> None:
         self._function = function
-        self._entries: dict[Key, _Entry[Result]] = {}
+        self._entries: dict[Key, _Lookup[Result]] = {}
         # Python 3.11 prints an error if an account's record outlasts the `pwd` module.
         atexit.register(lambda: self._entries.clear())
 
@@ -79,8 +79,8 @@ class Lookups(Generic[Key, Result]):
         entry = self._entry(key)
         if (known := entry.answer()) is not None:
             return known
-        patience = _FIRST_WAIT_SECONDS if _is_on_loop() else _LONGEST_WAIT_SECONDS
-        return entry.call.result(max(0, entry.begun + patience - time.monotonic()))
+        timeout = _FIRST_WAIT_SECONDS if _is_on_loop() else _LONGEST_WAIT_SECONDS
+        return entry.call.result(max(0, entry.begun + timeout - time.monotonic()))
 
     async def refresh(self, key: Key) -> None:
         """Wait, for a limited time, until `get` has a fresh answer."""
@@ -90,14 +90,14 @@ class Lookups(Generic[Key, Result]):
                 async with asyncio.timeout(entry.begun + _LONGEST_WAIT_SECONDS - time.monotonic()):
                     await asyncio.wrap_future(entry.call)
 
-    def _entry(self, key: Key) -> _Entry[Result]:
+    def _entry(self, key: Key) -> _Lookup[Result]:
         entry = self._entries.get(key)
         if entry and (entry.ended is None or time.monotonic() - entry.ended < _FRESH_SECONDS):
             return entry
-        if len(self._entries) >= _MOST_KEYS:
+        if len(self._entries) >= _MAX_KEYS:
             self._entries = {k: e for k, e in list(self._entries.items()) if e.ended is None}
         call = start_thread(lambda: self._function(key))
-        entry = self._entries[key] = _Entry(call, entry.answer() if entry else None)
+        entry = self._entries[key] = _Lookup(call, entry.answer() if entry else None)
         return entry
 
 

@@ -40,3 +40,19 @@ def describe_release(release: Mapping[str, str]) -> dict[str, object]:
         "OpSysVer": major * 100 + minor,
         "OpSysAndVer": f"{name}{major}",
     }
+
+
+def architecture() -> str:
+    machine = platform.machine()
+    return "X86_64" if machine == "x86_64" else machine
+
+
+def operating_system() -> str:
+    """Such as `Debian_13`."""
+    release = read_release()
+    name = str(describe_release(release)["OpSysName"])
+    return f"{name}_{release['VERSION_ID']}" if "VERSION_ID" in release else name
+
+
+def condor_platform() -> str:
+    return f"$CondorPlatform: {architecture()}-{operating_system()} $"

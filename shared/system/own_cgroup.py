@@ -9,7 +9,7 @@ from typing import NamedTuple
 _MEMORY_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
-class Bounds(NamedTuple):
+class AllowedResources(NamedTuple):
     """The tightest limits of some cgroups. Infinity is for none."""
 
     memory_bytes: float
@@ -34,7 +34,7 @@ def folders_of(process: int | str = "self") -> dict[str, Path]:
     return dict(own_folders(*texts))
 
 
-def bounds_of(folders: Iterable[Path]) -> Bounds:
+def limits_of(folders: Iterable[Path]) -> AllowedResources:
     memory = cpus = math.inf
     for folder in {each for own in folders for each in (own, *own.parents)}:
         sizes = (_read(folder / name).strip() for name in _MEMORY_FILES)
@@ -43,7 +43,7 @@ def bounds_of(folders: Iterable[Path]) -> Bounds:
         match (_read(folder / "cpu.max") or " ".join(version_1)).split():
             case [quota, period] if quota.isdecimal():
                 cpus = min(cpus, int(quota) / int(period))
-    return Bounds(memory, cpus)
+    return AllowedResources(memory, cpus)
 
 
 def _read(path: Path) -> str:

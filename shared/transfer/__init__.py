@@ -1,1 +1,1 @@
-"""What both ends of a file transfer know: which files move, and in what pieces."""
+"""File transfer code that both ends use: the shadow on the submit host, and the starter."""

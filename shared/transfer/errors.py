@@ -1,22 +1,19 @@
 """Why a file could not be moved, in the words of a hold reason."""
 
 import errno
-import os
 import signal
 from typing import Self
 
 from ..errors import KunturError
-from ..job.hold_codes import HoldCode
+from ..job.status import HoldCode
 from ..protocol.reports import Exit, Hold
 
-# No fault of any file or job, and soon over: what meets one of these is tried again.
-SPOOL_FULL = errno.ENOBUFS
-SHORTAGES = (errno.EMFILE, errno.ENFILE, SPOOL_FULL)
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 DAMAGED = errno.EBADMSG
 
 
 class TransferError(KunturError):
+    """A file could not be moved. The message becomes part of the job's hold reason."""
+
     def __init__(self, number: int, reason: str) -> None:
         super().__init__(reason)
         self.number = number  # an errno, or a web server's status
@@ -36,7 +33,7 @@ class TransferError(KunturError):
         error.__cause__ = cause
         return error
 
-    def as_hold(
+    def to_hold(
         self, code: HoldCode, exit_status: Exit | None = None, *, on_submit_host: bool = False
     ) -> Hold:
         code = self._code_for(code)
@@ -48,7 +45,7 @@ class TransferError(KunturError):
 
 
 class OverLimitError(TransferError):
-    """More than max_transfer_input_mb or max_transfer_output_mb allows."""
+    """A job's files are more than max_transfer_input_mb or max_transfer_output_mb allows."""
 
     def __init__(self, size: int, limit: int) -> None:
         megabytes = -(-size // 2**20)
@@ -71,10 +68,6 @@ _OPENINGS = {
     HoldCode.UNABLE_TO_OPEN_INPUT_STREAM: "Failed to stream input",
     HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM: "Failed to stream output",
 }
-
-
-def os_error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
 
 
 def damaged() -> OSError:

@@ -4,7 +4,7 @@ CHUNK_BYTES = 2**20
 MAX_WINDOW_BYTES = 8 * CHUNK_BYTES
 
 # Hashing or copying a file cannot be interrupted within this many bytes.
-STRETCH_BYTES = 32 * CHUNK_BYTES
+HASH_STEP_BYTES = 32 * CHUNK_BYTES
 
 # Files up to this size travel whole, many to a message.
 SMALL_FILE_BYTES = 2**16
@@ -21,4 +21,4 @@ MAX_NAME_BYTES = 8 * 2**20
 MAX_TRIES = 4
 
 # What a request takes from the window however little it carries, which bounds their number.
-LEAST_COST_BYTES = 2**15
+MIN_COST_BYTES = 2**15

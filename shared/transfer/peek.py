@@ -1,4 +1,4 @@
-"""What a folder holds, as the bytes of a peek. Listing blocks, so daemons do it in threads."""
+"""Reads part of a running job's file or folder. These calls block, so they run in threads."""
 
 import contextlib
 import os
@@ -9,13 +9,17 @@ import msgspec
 
 from ..agent.types import FileInfo
 from ..errors import KunturError
-from ..local.packing import pack, unpack
+from ..ipc.packing import pack, unpack
+from .chunks import read_chunk, regular_file
+from .limits import CHUNK_BYTES
 
 NAMES_PER_PAGE = 200
 MAX_NAMES = 100_000
 
 
 class Listing(NamedTuple):
+    """One page of a folder's contents."""
+
     total: int  # at most MAX_NAMES
     files: list[FileInfo]
 
@@ -40,3 +44,18 @@ def read_listing(data: bytes) -> Listing:
         return msgspec.convert(unpack(data), Listing)
     except (ValueError, TypeError, msgspec.ValidationError):
         raise KunturError("The machine's list of the folder cannot be read.") from None
+
+
+def peek_range(size: int, offset: int | None, limit: int) -> range:
+    """Up to `limit` bytes from `offset`, or the last ones if there is none."""
+    limit = max(limit, 0)
+    begin = max(0, size - limit if offset is None else min(offset, size))
+    return range(begin, min(size, begin + limit))
+
+
+def read_peek(source: str, offset: int | None, limit: int, descriptor: int) -> tuple[int, bytes]:
+    """Return the offset at which the bytes begin, and at most a chunk of them."""
+    if source == "folder":
+        return 0, list_folder(descriptor, offset or 0)
+    wanted = peek_range(regular_file(descriptor).st_size, offset, limit)
+    return wanted.start, read_chunk(descriptor, wanted.start, min(len(wanted), CHUNK_BYTES)).data

@@ -1,1 +1,1 @@
-"""The agent itself. It imports little, and all of it before it gives up root."""
+"""The agent process. It imports little, and all of it before it gives up root."""

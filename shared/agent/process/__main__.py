@@ -1,4 +1,7 @@
-"""`python -m PACKAGE FOLDER USER [machine]`: detaches, becomes the user, and reports on stdout."""
+"""Starts an agent: `python -m kuntur.shared.agent.process FOLDER USER [machine]`.
+
+It detaches, becomes the user, and prints "ready", "taken" or an error.
+"""
 
 import contextlib
 import os
@@ -8,13 +11,14 @@ import signal
 import sys
 from pathlib import Path
 
-from ...local import sockets
-from ..places import Place
-from . import privileges, processes, spawning
+from ...ipc import sockets
+from ...system.process_title import set_process_title
+from ..paths import AgentPaths
+from . import privileges, processes, spawn
 from .files import OWN_UMASK
-from .journal import Journal
 from .libc import call
-from .server import Server
+from .server import AgentServer
+from .supervisor import JobJournal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _DESCRIPTORS = 16384  # each running job takes up to three
@@ -25,7 +29,7 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     try:
-        server = _set_up(Place(Path(sys.argv[1]), sys.argv[2], "machine" in sys.argv[3:]))
+        server = _set_up(AgentPaths(Path(sys.argv[1]), sys.argv[2], "machine" in sys.argv[3:]))
     except BlockingIOError:
         _report("taken")
     except OSError as error:
@@ -35,18 +39,19 @@ def main() -> None:
         server.run()
 
 
-def _set_up(place: Place) -> Server:
-    account = _account_to_become(place.user)
-    _shed_inheritance()
-    journal = Journal(place.journal)
-    listener = sockets.listen(place.socket)
-    spawning.prepare()
+def _set_up(paths: AgentPaths) -> AgentServer:
+    set_process_title("agent", paths.user, paths.folder.name)
+    account = _account_to_become(paths.user)
+    _reset_inherited_state()
+    journal = JobJournal(paths.journal)
+    listener = sockets.listen(paths.socket)
+    spawn.prepare()
     if account is not None:
-        privileges.become(account, for_machine=place.for_machine)
+        privileges.become(account, for_machine=paths.for_machine)
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to adopt the orphans of jobs
     processes.check_tagging()
-    _keep_descriptors_from_jobs()
-    return Server(listener, journal, has_dropped=account is not None)
+    _set_close_on_exec()
+    return AgentServer(listener, journal, has_dropped=account is not None)
 
 
 def _account_to_become(user: str) -> pwd.struct_passwd | None:
@@ -63,8 +68,8 @@ def _account_to_become(user: str) -> pwd.struct_passwd | None:
     return account
 
 
-def _shed_inheritance() -> None:
-    """What the agent keeps here, its jobs would inherit."""
+def _reset_inherited_state() -> None:
+    """Undo what the daemon's environment has set, or the jobs would inherit it."""
     os.chdir("/")
     os.umask(OWN_UMASK)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -76,8 +81,8 @@ def _shed_inheritance() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
 
 
-def _keep_descriptors_from_jobs() -> None:
-    """A directory service's library may have left one open."""
+def _set_close_on_exec() -> None:
+    """Keep jobs from inheriting a descriptor that a directory service's library left open."""
     for descriptor in range(3, _EARLY_DESCRIPTORS):
         with contextlib.suppress(OSError):
             os.set_inheritable(descriptor, False)

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
+from ..open_files import closing, write_all
 from ..types import FileInfo
 
 _STEP = os.O_PATH | os.O_DIRECTORY
@@ -34,7 +35,7 @@ def open_output(path: str, flags: int, umask: int, *, makes_folders: bool = True
             raise
         make_folders(os.path.dirname(path), None, 0o777 & ~umask)
         descriptor = open_now(path, flags | os.O_CREAT, mode)
-    _allow(descriptor, mode)
+    _undo_umask(descriptor, mode)
     return descriptor
 
 
@@ -46,7 +47,7 @@ def may_replace(path: str) -> bool:
     return is_writable and os.access(os.path.dirname(path), os.W_OK | os.X_OK)
 
 
-def _allow(file: int | str, mode: int) -> None:
+def _undo_umask(file: int | str, mode: int) -> None:
     """Give a new file those bits of `mode` that the agent's own umask took from it."""
     if mode & OWN_UMASK:
         with contextlib.suppress(OSError):  # not every file system has modes
@@ -56,22 +57,18 @@ def _allow(file: int | str, mode: int) -> None:
 def open_file(path: str, beneath: str | None, flags: int, mode: int) -> int:
     if beneath is None:
         return open_now(path, flags, mode)
-    with naming(os.path.join(beneath, path)):
-        *above, name = _parts(path)
-        with _descend(beneath, above) as folder:
-            return open_now(name, flags | os.O_NOFOLLOW, mode, folder)
+    with _parent_of(path, beneath) as (folder, name):
+        return open_now(name, flags | os.O_NOFOLLOW, mode, folder)
 
 
 def stat_file(path: str, beneath: str | None, follow_links: bool) -> FileInfo:
     if beneath is None:
-        return describe(path, os.stat(path, follow_symlinks=follow_links))
-    with naming(os.path.join(beneath, path)):
-        *above, name = _parts(path)
-        with _descend(beneath, above) as folder:
-            return describe(path, os.lstat(name, dir_fd=folder))
+        return file_info(path, os.stat(path, follow_symlinks=follow_links))
+    with _parent_of(path, beneath) as (folder, name):
+        return file_info(path, os.lstat(name, dir_fd=folder))
 
 
-def describe(name: str, status: os.stat_result) -> FileInfo:
+def file_info(name: str, status: os.stat_result) -> FileInfo:
     return FileInfo(name, status.st_mode, status.st_size, status.st_mtime_ns)
 
 
@@ -79,8 +76,8 @@ def make_folders(path: str, beneath: str | None, mode: int) -> None:
     if beneath is None:
         _make_missing(path, mode)
         return
-    with naming(os.path.join(beneath, path)), _descend(beneath, _parts(path), create=mode):
-        pass
+    with _parent_of(path, beneath, create=mode) as (folder, name):
+        os.close(_step_into(name, folder, mode))
 
 
 def _make_missing(path: str, mode: int) -> None:
@@ -95,17 +92,17 @@ def _make_missing(path: str, mode: int) -> None:
             if not os.path.isdir(folder):
                 raise
         else:
-            _allow(folder, mode)
+            _undo_umask(folder, mode)
 
 
 def write_file(path: str, content: bytes, mode: int = 0o666) -> None:
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
-    with naming(path), closing(open_now(path, flags, mode)) as descriptor:
+    with errors_naming(path), closing(open_now(path, flags, mode)) as descriptor:
         write_all(descriptor, content)
 
 
 def overwrite(path: str, content: bytes) -> None:
-    """As `write_file`, but never emptying the file, for which ext4 would flush it."""
+    """Write a file without emptying it first, for which ext4 would flush it."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
     try:
         write_all(descriptor, content)
@@ -117,7 +114,7 @@ def overwrite(path: str, content: bytes) -> None:
 
 def append(path: str, content: bytes, umask: int | None = None) -> None:
     flags, is_new = _APPEND | os.O_NONBLOCK, umask is not None
-    with naming(path):
+    with errors_naming(path):
         opened = open_output(
             path, flags, OWN_UMASK if umask is None else umask, makes_folders=is_new
         )
@@ -126,11 +123,11 @@ def append(path: str, content: bytes, umask: int | None = None) -> None:
 
 
 def appended_tail(path: str, limit: int) -> bytes:
-    with naming(path), contextlib.suppress(FileNotFoundError):
+    with errors_naming(path), contextlib.suppress(FileNotFoundError):
         os.close(open_now(path, _APPEND))
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
-    with naming(path), closing(open_now(path, os.O_RDONLY)) as descriptor:
+    with errors_naming(path), closing(open_now(path, os.O_RDONLY)) as descriptor:
         size = _without_final_zeros(descriptor)
         if size is not None:
             with contextlib.suppress(PermissionError):
@@ -149,18 +146,11 @@ def _without_final_zeros(descriptor: int) -> int | None:
     return end if end < size else None
 
 
-def symlink(target: str, path: str) -> None:
-    with naming(path):
-        os.symlink(target, path)
-
-
 def make_link(target: str, path: str, beneath: str) -> None:
-    with naming(os.path.join(beneath, path)):
-        *above, name = _parts(path)
-        with _descend(beneath, above) as folder:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=folder)
-            os.symlink(target, name, dir_fd=folder)
+    with _parent_of(path, beneath) as (folder, name):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
+        os.symlink(target, name, dir_fd=folder)
 
 
 def unlink(path: str) -> None:
@@ -170,7 +160,7 @@ def unlink(path: str) -> None:
 
 def rename_all(renames: Sequence[Sequence[str]]) -> None:
     for old, new in renames:
-        with naming(new):
+        with errors_naming(new):
             try:
                 os.rename(old, new)
             except FileNotFoundError:
@@ -182,7 +172,7 @@ def rename_all(renames: Sequence[Sequence[str]]) -> None:
 
 def _flush_folder(path: str) -> None:
     try:
-        with naming(path), closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
+        with errors_naming(path), closing(os.open(path, os.O_RDONLY | os.O_DIRECTORY)) as folder:
             os.fsync(folder)
     except OSError as error:
         # A folder may be a write-only drop box, or on a file system that cannot flush one.
@@ -190,36 +180,31 @@ def _flush_folder(path: str) -> None:
             raise
 
 
-def write_all(descriptor: int, content: bytes) -> None:
-    rest = memoryview(content)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
-
-
-def _parts(path: str) -> list[str]:
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    if path.startswith("/") or ".." in parts:
-        raise OSError(errno.EXDEV, "The name leads out of its folder")
-    return parts or ["."]
-
-
 @contextlib.contextmanager
-def _descend(top: str, names: Sequence[str], create: int | None = None) -> Iterator[int]:
-    """Go down one open folder at a time, so that no link can be slipped in on the way."""
-    folder = os.open(top, _STEP)
-    try:
-        for name in names:
-            if create is not None:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, create, dir_fd=folder)
-            above, folder = folder, _step_into(name, folder)
-            os.close(above)
-        yield folder
-    finally:
-        os.close(folder)
+def _parent_of(path: str, beneath: str, create: int | None = None) -> Iterator[tuple[int, str]]:
+    """Open the folder that holds `path`, and give it with the path's last name.
+
+    It goes down one open folder at a time, so that no link can be slipped in on the way.
+    """
+    *names, last = [name for name in path.split("/") if name not in ("", ".")] or ["."]
+    with errors_naming(os.path.join(beneath, path)):
+        if path.startswith("/") or ".." in (*names, last):
+            raise OSError(errno.EXDEV, "The name leads out of its folder")
+        folder = os.open(beneath, _STEP)
+        try:
+            for name in names:
+                above, folder = folder, _step_into(name, folder, create)
+                os.close(above)
+            yield folder, last
+        finally:
+            os.close(folder)
 
 
-def _step_into(name: str, folder: int) -> int:
+def _step_into(name: str, folder: int, create: int | None) -> int:
+    """Open a folder within another. With `create`, a missing one is made with that mode."""
+    if create is not None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, create, dir_fd=folder)
     try:
         return os.open(name, _STEP | os.O_NOFOLLOW, dir_fd=folder)
     except NotADirectoryError:
@@ -229,17 +214,10 @@ def _step_into(name: str, folder: int) -> int:
 
 
 @contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
+def errors_naming(path: str) -> Iterator[None]:
+    """Make an OSError from the block name this path."""
     try:
         yield
     except OSError as error:
         error.filename = path
         raise
-
-
-@contextlib.contextmanager
-def closing(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Listing and removing whole trees of files."""
+"""Listing, measuring, clearing and removing whole trees of files."""
 
 import contextlib
 import errno
@@ -7,7 +7,7 @@ import stat
 from typing import NamedTuple
 
 from ..types import MOUNT_POINT_MODE, FileInfo
-from .files import describe
+from .files import file_info
 
 MAX_LISTED = 1_000_000
 
@@ -24,7 +24,7 @@ def list_tree(top: str, depth: int | None, follow_links: bool) -> list[FileInfo]
     while waiting:
         folder, ancestors = waiting.pop()
         for name, status in _entries(os.path.join(top, folder), follow_links, ancestors):
-            found.append(describe(folder + name, status))
+            found.append(file_info(folder + name, status))
             if stat.S_ISDIR(status.st_mode) and (depth is None or len(ancestors) < depth):
                 waiting.append((f"{folder}{name}/", (*ancestors, _identity(status))))
         if len(found) > MAX_LISTED:
@@ -71,7 +71,7 @@ def clear_for_reuse(folder: str, names: list[str]) -> bool:
     mount points.
     """
     expected = {name.rstrip("/") for name in names}
-    if not _is_as_made(folder) or not expected <= (found := set(os.listdir(folder))):
+    if not _is_pristine(folder) or not expected <= (found := set(os.listdir(folder))):
         return False
     others = [f"{folder}/{name}" for name in found - expected]
     if len(others) > _FEW_FILES or not all(map(_is_small_file, others)):
@@ -79,7 +79,9 @@ def clear_for_reuse(folder: str, names: list[str]) -> bool:
     for name in names:
         path = f"{folder}/{name.rstrip('/')}"
         if name.endswith("/"):
-            if not _is_as_made(path) or not all(_is_mount_point(path, n) for n in os.listdir(path)):
+            if not _is_pristine(path):
+                return False
+            if not all(_is_mount_point(path, entry) for entry in os.listdir(path)):
                 return False
         elif (status := os.lstat(path)).st_mode != _NEW_FILE or status.st_nlink != 1:
             return False
@@ -94,7 +96,7 @@ def _is_small_file(path: str) -> bool:
 
 
 def remove_mount_points(folder: str, kept: set[str]) -> None:
-    """A reused folder has those of its last job, which often serve the next one too."""
+    """Remove those that a reused folder's last job left, except for the `kept` ones."""
     for name in set(os.listdir(folder)) - kept:
         if _is_mount_point(folder, name):
             os.rmdir(f"{folder}/{name}")
@@ -105,14 +107,16 @@ def _is_mount_point(folder: str, name: str) -> bool:
     return os.lstat(path).st_mode == stat.S_IFDIR | MOUNT_POINT_MODE and not os.listdir(path)
 
 
-def _is_as_made(folder: str) -> bool:
+def _is_pristine(folder: str) -> bool:
     if os.lstat(folder).st_mode != _NEW_FOLDER:
         return False
     # A default ACL would pass to the next job's files.
     return all(name.startswith("security.") for name in os.listxattr(folder))
 
 
-class _Level(NamedTuple):
+class _RemovalLevel(NamedTuple):
+    """A folder on the way down from the top of a tree that is being removed."""
+
     name: str
     identity: _Identity
     folders: list[str]  # within it, still to be removed
@@ -139,7 +143,7 @@ def remove_tree(path: str) -> None:
 
 
 def _empty(path: str) -> None:
-    """Holds one folder open at a time, so a tree may be of any depth."""
+    """Remove all that is in a folder. One folder is open at a time, so any depth will do."""
     folder = _enter(path, None)
     try:
         levels = [_clear_files(path, folder)]
@@ -171,7 +175,7 @@ def _enter(name: str, above: int | None) -> int:
         return os.open(name, _FOLDER, dir_fd=above)
 
 
-def _clear_files(name: str, folder: int) -> _Level:
+def _clear_files(name: str, folder: int) -> _RemovalLevel:
     status = os.fstat(folder)
     if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
         os.fchmod(folder, stat.S_IRWXU)
@@ -181,7 +185,7 @@ def _clear_files(name: str, folder: int) -> _Level:
             os.unlink(entry, dir_fd=folder)
         except IsADirectoryError:
             folders.append(entry)
-    return _Level(name, _identity(status), folders)
+    return _RemovalLevel(name, _identity(status), folders)
 
 
 def _identity(status: os.stat_result) -> _Identity:

@@ -1,38 +1,105 @@
-"""One job's processes, and what they have used."""
+"""One job inside the agent: signalling its processes, measuring them, and enforcing limits."""
 
 import os
 import resource
 import signal
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..types import HeldJob, JobExit, JobUsage, boot_time
+from ..types import AgentJob, JobExit, JobUsage, boot_time
 from . import processes
-from .activity import Activity
-from .memory import MemoryGauge
 from .namespaces import Mounts
-from .soft_signal import SoftSignal
+from .processes import SoftSignal, read_sizes
 
+_RESIDENT = (b"RssAnon", b"RssShmem", b"VmSwap")
+_PROPORTIONAL = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
+# To tell who shares a page the kernel walks them all, which gets at most this part of the time.
+_SMAPS_TIME_SHARE = 0.05
+# A loop that only sleeps uses a little, and the kernel counts in hundredths of a second.
+_IDLE_LOAD = 0.01
+_TICKS_SECONDS = 0.025
 Answer = Callable[[Any], None]
-
 _FIRST_SAMPLE_SECONDS = 0.1
 _MAX_SAMPLE_SECONDS = 5.0
 _LIMITED_SAMPLE_SECONDS = 1.0
 _SUSPEND_ROUNDS = 10
 _CPU_SLACK = 1.5  # clocks tick coarsely, and a runtime has threads of its own
 _CPU_GRACE_SECONDS = 1.0
-_GREEDY_NICENESS = 10
+_OVER_CPU_NICENESS = 10
 
 
-class Limits(NamedTuple):
-    """As `Launch` describes them."""
+class MemoryMeter:
+    """Measures the memory that processes really hold: not address space, nor cached files."""
+
+    def __init__(self) -> None:
+        self.held_kib = 0
+        self.peak_kib = 0  # or the most that one process had resident, if that is more
+        self.is_certain = True  # false if a child may have been caught in its parent's memory
+        self.tmpfs: list[int] = []  # descriptors of the job's own file systems in memory
+        self._next_walk = 0.0
+
+    def files_kib(self) -> int:
+        sizes = map(os.fstatvfs, self.tmpfs)
+        return sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in sizes) // 1024
+
+    def read(self, pids: Sequence[int]) -> bool:
+        """Measure again. False if it is too soon, and `held_kib` is still the earlier figure."""
+        sizes = [read_sizes(f"/proc/{pid}/status") for pid in pids]
+        resident = [sum(each.get(name, 0) for name in _RESIDENT) for each in sizes]
+        self.peak_kib = max([self.peak_kib, *(each.get(b"VmHWM", 0) for each in sizes)])
+        began = time.monotonic()
+        if len(pids) > 1 and began < self._next_walk:
+            return False
+        earlier = self.held_kib
+        self.held_kib = sum(map(_share_kib, pids, resident)) if len(pids) > 1 else sum(resident)
+        # Files that are mapped have been counted already.
+        mapped_kib = sum(each.get(b"RssShmem", 0) for each in sizes)
+        files_kib = self.files_kib()
+        self.held_kib = max(self.held_kib + max(0, files_kib - mapped_kib), files_kib)
+        self._next_walk = began + (time.monotonic() - began) / _SMAPS_TIME_SHARE
+        # Between vfork and exec, a child seems to hold all that its parent does, a second time.
+        self.is_certain = len(pids) <= 1
+        self.peak_kib = max(self.peak_kib, min(earlier, self.held_kib), files_kib, *resident)
+        return True
+
+
+def _share_kib(pid: int, resident_kib: int) -> int:
+    """A process's memory, where a page that several processes map is divided among them."""
+    sizes = read_sizes(f"/proc/{pid}/smaps_rollup")
+    if _PROPORTIONAL[0] in sizes:
+        return sum(sizes.get(name, 0) for name in _PROPORTIONAL)
+    return min(resident_kib, sizes.get(b"Pss", resident_kib))  # an old kernel, or a closed process
+
+
+class ActivityMeter:
+    """Measures how long a job has done nothing."""
+
+    def __init__(self) -> None:
+        self._cpu = self._read_at = self._active_at = 0.0
+        self._written = -1
+
+    def quiet_seconds(self, age: float, cpu: float, pids: Sequence[int], suspended: bool) -> float:
+        """The time since the job last used the CPU or wrote a byte, to any file or pipe."""
+        is_busy = cpu - self._cpu > _IDLE_LOAD * (age - self._read_at) + _TICKS_SECONDS
+        written = -1 if is_busy or suspended else sum(map(processes.bytes_written, pids))
+        if written < 0 or written != self._written:
+            self._active_at = age
+        self._cpu, self._read_at, self._written = cpu, age, written
+        return age - self._active_at
+
+
+class SampledLimits(NamedTuple):
+    """The limits that the agent checks at each sample, as `Launch` describes them."""
 
     memory_kib: int = 0
     threads: int = 0
     cpus: int = 0
 
 
-class Job:
+class JobProcesses:
+    """The processes of one job, what they have used, and how the job ended."""
+
     def __init__(self, key: str, note: bytes, tag: int = -1, lease: float | None = None) -> None:
         self.key = key
         self.note = note
@@ -41,17 +108,17 @@ class Job:
         self.pid = 0
         self.roots: set[int] = set()  # its processes that are the agent's children, not yet reaped
         self.sessions: set[int] = set()  # in which its processes were last seen
-        self.doomed = False  # whatever is found of it gets killed
+        self.is_killed = False  # if so, any process of it that turns up is killed
         self.suspended = False
         self.early_signals: list[int] = []  # asked for while it was starting
         self.waiters: list[Answer] = []
         self.ending = JobExit()  # what is known so far
         self.exit: JobExit | None = None
         self.next_sample = 0.0
-        self.limits = Limits()
+        self.limits = SampledLimits()
         self.mounts: Mounts | None = None
-        self._memory = MemoryGauge()
-        self._activity = Activity()
+        self._memory = MemoryMeter()
+        self._activity = ActivityMeter()
         self._soft_signal: SoftSignal | None = None
         self._was_over = False
         self._began = boot_time()
@@ -62,7 +129,7 @@ class Job:
     def running(self) -> bool:
         return self.pid in self.roots
 
-    def began(self, pid: int, mounts: Mounts | None = None) -> None:
+    def set_started(self, pid: int, mounts: Mounts | None = None) -> None:
         self.mounts = mounts
         self._memory.tmpfs = mounts.tmpfs if mounts else []
         self.pid = pid
@@ -71,22 +138,22 @@ class Job:
         self._began = boot_time()
         self.next_sample = self._began + _FIRST_SAMPLE_SECONDS
 
-    def held(self) -> HeldJob:
-        return HeldJob(self.key, self.note, self.pid, self.lease, self.suspended, self.exit)
+    def describe(self) -> AgentJob:
+        return AgentJob(self.key, self.note, self.pid, self.lease, self.suspended, self.exit)
 
     def ask_to_leave(self, number: int) -> None:
         self._soft_signal = SoftSignal(number)
         self._soft_signal.send(self.pid)
 
     def kill_unless_saving(self) -> None:
-        """Its main process is gone. What is handling a request to leave may finish doing so."""
-        if self._soft_signal and not self.doomed:
+        """Kill what the main process has left, unless it is still handling a soft signal."""
+        if self._soft_signal and not self.is_killed:
             self._soft_signal.send_to_orphans(self.roots)
             if not self._soft_signal.is_being_handled(self.roots):
                 self.kill()
 
     def kill(self) -> None:
-        self.doomed = True
+        self.is_killed = True
         self._signal_tree(signal.SIGKILL)
 
     def suspend(self) -> None:
@@ -108,7 +175,7 @@ class Job:
         reaped, status, used = os.wait4(pid, os.WNOHANG)
         if not reaped:
             return False
-        if pid == self.pid and not self._ended():
+        if pid == self.pid and self.ending.code is None and self.ending.signal is None:
             self._main_ended(status)
         self.roots.discard(pid)
         user, system = self._reaped_cpu
@@ -120,6 +187,7 @@ class Job:
         return True
 
     def sample(self) -> JobUsage:
+        """Measure the job, enforce its limits, and set the time of the next sample."""
         if self.exit is not None:
             return self.exit.usage
         pids = processes.with_descendants(self.roots)
@@ -140,17 +208,17 @@ class Job:
             held_memory_kib=self._memory.held_kib,
             quiet_seconds=self._activity.quiet_seconds(age, user + system, pids, self.suspended),
         )
-        if not self.doomed:
+        if not self.is_killed:
             self._limit_cpus(pids)
             self._limit_threads(sum(each.threads for each in found))
-        if is_fresh and not self.doomed:
+        if is_fresh and not self.is_killed:
             self._limit_memory()
         longest = _LIMITED_SAMPLE_SECONDS if self.limits.memory_kib else _MAX_SAMPLE_SECONDS
         self.next_sample = now if self._was_over else now + min(self._usage.seconds / 4, longest)
         return self._usage
 
-    def total(self) -> JobUsage:
-        """`sample`, for a job of which nothing is left to look at."""
+    def final_usage(self) -> JobUsage:
+        """The usage of a job that has no process left to sample."""
         before, (user, system) = self._usage, self._reaped_cpu
         user, system = max(before.user_cpu, user), max(before.system_cpu, system)
         peak_kib = max(before.peak_memory_kib, self._memory.files_kib())
@@ -172,13 +240,10 @@ class Job:
         usage = self._usage
         allowed = self.limits.cpus * _CPU_SLACK * usage.seconds + _CPU_GRACE_SECONDS
         if self.limits.cpus and usage.user_cpu + usage.system_cpu > allowed:
-            processes.make_nice(pids, _GREEDY_NICENESS)
-
-    def _ended(self) -> bool:
-        return self.ending.code is not None or self.ending.signal is not None
+            processes.make_nice(pids, _OVER_CPU_NICENESS)
 
     def _main_ended(self, status: int) -> None:
-        self.doomed |= self._soft_signal is None
+        self.is_killed |= self._soft_signal is None
         if os.WIFSIGNALED(status):
             self.ending = self.ending._replace(
                 signal=os.WTERMSIG(status), core_dumped=os.WCOREDUMP(status)

@@ -9,14 +9,16 @@ import errno
 import os
 from collections.abc import Mapping, Sequence
 
-_LIBC = ctypes.CDLL(None, use_errno=True)
+from ...errors import os_error
+
+LIBC = ctypes.CDLL(None, use_errno=True)
 _OPAQUE_BYTES = 1024  # more than any C library needs for its structures
 _SETSIGDEF, _SETSID = 0x04, 0x80
 
 _attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
-_LIBC.posix_spawnattr_init(_attributes)
-_LIBC.posix_spawnattr_setsigdefault(_attributes, b"\xff" * _OPAQUE_BYTES)
-_LIBC.posix_spawnattr_setflags(_attributes, _SETSIGDEF | _SETSID)
+LIBC.posix_spawnattr_init(_attributes)
+LIBC.posix_spawnattr_setsigdefault(_attributes, b"\xff" * _OPAQUE_BYTES)
+LIBC.posix_spawnattr_setflags(_attributes, _SETSIGDEF | _SETSID)
 
 _Actions = ctypes.c_char * _OPAQUE_BYTES
 
@@ -30,23 +32,23 @@ def posix_spawn(
     path, arguments = _strings([program])[0], _strings(argv)
     variables = _strings(list(map("=".join, env.items())))
     pid, actions = ctypes.c_int(), _Actions()
-    _check(_LIBC.posix_spawn_file_actions_init(actions))
+    _check(LIBC.posix_spawn_file_actions_init(actions))
     try:
         for number, descriptor in enumerate(streams):
-            failure = _LIBC.posix_spawn_file_actions_adddup2(actions, descriptor, number)
+            failure = LIBC.posix_spawn_file_actions_adddup2(actions, descriptor, number)
             # It says EBADF of an open descriptor that lies above a limit lowered since.
             _check(errno.EMFILE if failure == errno.EBADF else failure)
         _check(
-            _LIBC.posix_spawn(ctypes.byref(pid), path, actions, _attributes, arguments, variables)
+            LIBC.posix_spawn(ctypes.byref(pid), path, actions, _attributes, arguments, variables)
         )
     finally:
-        _LIBC.posix_spawn_file_actions_destroy(actions)
+        LIBC.posix_spawn_file_actions_destroy(actions)
     return pid.value
 
 
 def call(function: str, *arguments: object) -> None:
-    """For a function that returns 0, or else sets errno."""
-    if getattr(_LIBC, function)(*arguments):
+    """Call a function that returns 0, or else sets errno, which is raised as an OSError."""
+    if getattr(LIBC, function)(*arguments):
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")
 
@@ -60,4 +62,4 @@ def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
 
 def _check(number: int) -> None:
     if number:
-        raise OSError(number, os.strerror(number))
+        raise os_error(number)

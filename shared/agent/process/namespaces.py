@@ -1,4 +1,4 @@
-"""A job's own mounts and System V IPC. The spawning thread takes them on for the spawn.
+"""Gives a job its own mounts and System V IPC. The spawning thread enters them for the spawn.
 
 The job's user controls the folders that are mounted, and may swap one for a link at any moment. So
 each is opened without following a last link, and the mount is made between the two descriptors.
@@ -30,7 +30,9 @@ class Replacement(NamedTuple):
     kept: set[str]  # the names in the host's folder that the job still sees
 
 
-class Plan(NamedTuple):
+class MountPlan(NamedTuple):
+    """The mounts to make for one job."""
+
     replacements: list[Replacement]
     hidden: list[str]
 
@@ -47,8 +49,8 @@ class Mounts(NamedTuple):
             os.close(descriptor)
 
 
-def plan_for(isolation: Isolation) -> Plan:
-    """This looks at the job's files and tidies its folders, so it may hang."""
+def plan_mounts(isolation: Isolation) -> MountPlan:
+    """Decide which mounts to make. This looks at the job's files, so it may hang."""
     needed = {*isolation.needed, *map(os.path.realpath, isolation.needed)}
     replacements = []
     for folder, source in isolation.replaced:
@@ -59,7 +61,7 @@ def plan_for(isolation: Isolation) -> Plan:
             if source:
                 remove_mount_points(source, kept)
             replacements.append(Replacement(folder, source, kept))
-    return Plan(replacements, list(isolation.hidden))
+    return MountPlan(replacements, list(isolation.hidden))
 
 
 def _entries(folder: str, paths: Iterable[str]) -> set[str]:
@@ -70,7 +72,7 @@ def _entries(folder: str, paths: Iterable[str]) -> set[str]:
 
 
 def _owns(folder: str, name: str) -> bool:
-    """Another user may have made a file of the name that the job means to use."""
+    """Whether the entry is the user's own: another user may have made one of the same name."""
     try:
         return os.lstat(f"{folder}/{name}").st_uid == os.geteuid()
     except (OSError, ValueError):
@@ -78,7 +80,7 @@ def _owns(folder: str, name: str) -> bool:
 
 
 class Namespaces:
-    """The way into new namespaces, and back to this process's own."""
+    """Moves a thread into new namespaces, and back to this process's own."""
 
     def __init__(self) -> None:
         self._own = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("mnt", "ipc")]
@@ -88,25 +90,25 @@ class Namespaces:
         for descriptor in (*self._own, self._root):
             os.close(descriptor)
 
-    def try_out(self) -> None:
+    def check(self) -> None:
         """Raises OSError if jobs cannot have namespaces. Call this in a thread that then ends."""
         # The way back comes first. It is barred if an outer user namespace owns one of our own.
         call("unshare", _OWN_FOLDERS)
         self._enter_own()
-        with self.entered(Plan([], hidden=["/dev"])) as mounts:
+        with self.entered(MountPlan([], hidden=["/dev"])) as mounts:
             mounts.close()
 
     @contextlib.contextmanager
-    def entered(self, plan: Plan) -> Iterator[Mounts]:
-        """The caller closes what this gives. The thread's working folder changes."""
+    def entered(self, plan: MountPlan) -> Iterator[Mounts]:
+        """Enter new namespaces, which changes the thread's folder. The caller closes the mounts."""
         with privileges.allowed_to_mount():
             call("unshare", _NEW_MOUNTS | _NEW_IPC)
             try:
-                yield _arrange(plan)
+                yield _mount_all(plan)
             finally:
-                self._return()
+                self._leave()
 
-    def _return(self) -> None:
+    def _leave(self) -> None:
         try:
             self._enter_own()
         except OSError:  # this thread would give one job's files to the next
@@ -120,7 +122,7 @@ class Namespaces:
         os.chroot(".")
 
 
-def _arrange(plan: Plan) -> Mounts:
+def _mount_all(plan: MountPlan) -> Mounts:
     def opened(path: str, flags: int = 0) -> int:
         stack.callback(os.close, descriptor := os.open(path, os.O_PATH | flags))
         return descriptor

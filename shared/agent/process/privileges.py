@@ -1,6 +1,6 @@
-"""What an agent that was started as root keeps, once it acts as a user.
+"""Giving up root: which user ids and capabilities an agent keeps, and when it uses them.
 
-A machine's agents must be out of their own jobs' reach, and must give those jobs namespaces. So
+A startd's agents must be out of their own jobs' reach, and must give those jobs namespaces. So
 their real and saved user id is one that no job has, which bars the jobs' signals, and they hold two
 capabilities in reserve. A job inherits neither.
 """
@@ -11,7 +11,7 @@ import os
 import pwd
 from collections.abc import Iterator
 
-from .libc import call
+from .libc import LIBC, call
 
 # In a range that Debian and systemd leave unallocated. It owns nothing.
 AGENT_UID = 65529
@@ -31,7 +31,7 @@ _job_uid: int | None = None  # if it differs from the agent's real one
 
 
 def become(account: pwd.struct_passwd, *, for_machine: bool) -> None:
-    """Call this before there is a second thread."""
+    """Change to the user. Call this before there is a second thread."""
     global _reserve, _job_uid
     os.initgroups(account.pw_name, account.pw_gid)
     os.setgid(account.pw_gid)
@@ -52,7 +52,7 @@ def become(account: pwd.struct_passwd, *, for_machine: bool) -> None:
 
 
 def set_real_user(is_the_users: bool) -> None:
-    """For this thread. A job must start with its user's real id, and FUSE asks for that too."""
+    """Switch this thread's real user id. A job must start with its user's, and FUSE needs it."""
     if _job_uid is not None:
         uid = ctypes.c_long(_job_uid if is_the_users else AGENT_UID)
         call("syscall", ctypes.c_long(_SETRESUID or 0), uid, _UNCHANGED, _UNCHANGED)
@@ -60,7 +60,7 @@ def set_real_user(is_the_users: bool) -> None:
 
 @contextlib.contextmanager
 def allowed_to_mount() -> Iterator[None]:
-    """For this thread. Neither capability overrides the permissions of a file."""
+    """Let this thread use the reserved capabilities. Neither overrides a file's permissions."""
     if _reserve:
         _set_effective(_reserve)
     try:
@@ -68,6 +68,13 @@ def allowed_to_mount() -> Iterator[None]:
     finally:
         if _reserve:
             _set_effective(0)
+
+
+def act_on_files_as(account: pwd.struct_passwd) -> None:
+    """For a thread of a root daemon. Unlike `os.setuid`, this leaves the other threads alone."""
+    LIBC.setfsgid(ctypes.c_uint(account.pw_gid))
+    LIBC.setfsuid(ctypes.c_uint(account.pw_uid))
+    call("capset", _header(), _Capabilities())
 
 
 def _set_effective(capabilities: int) -> None:

@@ -1,8 +1,8 @@
-"""Finding, measuring and killing the processes of a job.
+"""Finding, measuring and signalling the processes of a job, through /proc.
 
-Every process of a job carries the job's tag as its soft limit on file locks. Linux has ignored
-that limit since 2.4, yet it passes through fork, exec and setsid, and takes no privilege to read.
-A tag's upper half is the family: the same for all the jobs of an agent and of its successors.
+Every process of a job carries the job's tag as its soft limit on file locks. Linux has ignored that
+limit since 2.4, yet it passes through fork, exec and setsid, and takes no privilege to read. A
+tag's upper half is the family: the same for all the jobs of an agent and of its successors.
 """
 
 import contextlib
@@ -23,9 +23,13 @@ _TAG = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _KILLING_SECONDS = 5
 _PAGE_BYTES = 4096
+_SHELLS = {"sh", "bash", "dash", "ash", "busybox", "ksh", "ksh93", "mksh", "zsh", "csh", "tcsh"}
+_MASK = re.compile(rb"^Sig(Blk|Ign|Cgt):\s+(\w+)$", re.MULTILINE)
 
 
-class Status(NamedTuple):
+class ProcessStatus(NamedTuple):
+    """What /proc/PID/stat says of a process."""
+
     dead: bool
     stopped: bool
     parent: int
@@ -41,7 +45,7 @@ def check_tagging() -> None:
 
 
 def tag_of(pid: int) -> int:
-    """Negative for a process that has none, or is another user's."""
+    """A process's tag. Negative if it has none, or is another user's."""
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
     except PermissionError:  # it asks for the same real user id, which a machine's agent lacks
@@ -51,13 +55,13 @@ def tag_of(pid: int) -> int:
         return -1
 
 
-def status_of(pid: int) -> Status | None:
+def status_of(pid: int) -> ProcessStatus | None:
     # The program's name comes first, and may itself hold spaces and brackets.
     fields = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
         return None
     user, system, children_user, children_system = map(int, fields[11:15])
-    return Status(
+    return ProcessStatus(
         dead=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,  # other threads may live on
         stopped=fields[0] == b"T",
         parent=int(fields[1]),
@@ -74,7 +78,7 @@ def read_sizes(path: str) -> dict[bytes, int]:
 
 
 def bytes_written(pid: int) -> int:
-    """With those of the children that it has waited for."""
+    """The bytes that a process has written, with those of the children that it has waited for."""
     found = re.search(rb"wchar: (\d+)", read_file(f"/proc/{pid}/io"))
     return int(found[1]) if found else 0
 
@@ -87,8 +91,8 @@ def make_nice(pids: Iterable[int], niceness: int) -> None:
                     os.setpriority(os.PRIO_PROCESS, thread, niceness)
 
 
-class Children:
-    """The orphans that have fallen to this process, perhaps among other children of its own.
+class AdoptedChildren:
+    """Lists the orphans that this process has adopted, perhaps among other children of its own.
 
     Linux hands orphans to the first thread, while jobs are started by the others.
     """
@@ -168,11 +172,8 @@ def children_of(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [child for thread in threads for child in _children_of_thread(pid, int(thread))]
-
-
-def _children_of_thread(pid: int, thread: int) -> list[int]:
-    return [int(child) for child in read_file(f"/proc/{pid}/task/{thread}/children").split()]
+    lists = (read_file(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    return [int(child) for listed in lists for child in listed.split()]
 
 
 def _all_pids() -> list[int]:
@@ -186,3 +187,78 @@ def read_file(path: str) -> bytes:
             return file.readall()
     except OSError:  # it has gone, is another's, or there is no descriptor to spare just now
         return b""
+
+
+class SoftSignal:
+    """Delivers a job's kill signal so that a program beneath a wrapper script gets it too.
+
+    A process that handles the signal is trusted to tell its own children, who may be workers that
+    it needs in order to save. One that does not handle it tells nobody, and neither does a shell
+    that waits for a foreground command. There the signal is passed down to the programs that handle
+    it. Other processes are left alone: ending the `tee` of a pipeline would break the program
+    before it.
+    """
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self._seen: set[int] = set()
+        self._handlers: set[int] = set()
+
+    def send(self, main: int) -> None:
+        self._deliver([main, *self._recipients([main])])
+
+    def send_to_orphans(self, orphans: Iterable[int]) -> None:
+        """Signal those whose parents ended without passing it on. None gets it twice."""
+        self._deliver(self._recipients([pid for pid in orphans if pid not in self._seen]))
+
+    def is_being_handled(self, roots: Iterable[int]) -> bool:
+        """Whether a process that got the signal, and handles it, still runs beneath `roots`."""
+        remaining = self._handlers.intersection(with_descendants(roots))
+        return any((status := status_of(pid)) and not status.dead for pid in remaining)
+
+    def _recipients(self, tops: list[int]) -> list[int]:
+        """The handlers that nobody else will tell, and the processes between them and `tops`."""
+        chosen: list[int] = []
+        waiting: list[tuple[int, tuple[int, ...]]] = [(pid, ()) for pid in tops]
+        while waiting:
+            pid, wrappers = waiting.pop()
+            self._seen.add(pid)
+            children = children_of(pid)
+            if _handles(pid, self._number):
+                self._handlers.add(pid)
+                chosen += [*wrappers, pid]
+                children = list(filter(_is_in_foreground, children)) if _is_shell(pid) else []
+            waiting += [(child, (*wrappers, pid)) for child in children if child not in self._seen]
+        return chosen
+
+    def _deliver(self, pids: list[int]) -> None:
+        """Parents come first, or a shell would see its child end and run its next command."""
+        for pid in dict.fromkeys(pids):
+            with contextlib.suppress(OSError):
+                os.kill(pid, self._number)
+
+
+def _masks(pid: int) -> dict[bytes, int]:
+    found = _MASK.findall(read_file(f"/proc/{pid}/status"))
+    return {name: int(mask, 16) for name, mask in found}
+
+
+def _handles(pid: int, number: int) -> bool:
+    """Whether a process has a handler, a signalfd or a `sigwait`, which shows as unblocked."""
+    masks = _masks(pid)
+    if (masks.get(b"Cgt", 0) | masks.get(b"Blk", 0)) >> (number - 1) & 1:
+        return True
+    return b"sigtimedwait" in read_file(f"/proc/{pid}/wchan")
+
+
+def _is_shell(pid: int) -> bool:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")) in _SHELLS
+    except OSError:
+        return False
+
+
+def _is_in_foreground(pid: int) -> bool:
+    """Tells by SIGINT and SIGQUIT, which POSIX has a script's background commands ignore."""
+    ignored = _masks(pid).get(b"Ign", 0)
+    return not any(ignored >> (number - 1) & 1 for number in (signal.SIGINT, signal.SIGQUIT))

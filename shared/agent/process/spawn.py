@@ -5,21 +5,20 @@ import errno
 import os
 import resource
 import threading
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+from ..open_files import closing
 from ..types import Isolation, Launch, SpawnError, Step
-from .earlier import take_over
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
-from .namespaces import Mounts, Namespaces, Plan, plan_for
+from .namespaces import MountPlan, Mounts, Namespaces, plan_mounts
+from .output_backups import back_up_in_place
 from .processes import RLIMIT_LOCKS
-from .workers import outcome
 
 # Running code between fork and exec would cost a full fork. So the agent takes on the job's
 # folder, limits, namespaces and cgroups itself, for the moment of the spawn.
-_standing_in = threading.Lock()
+_spawn_lock = threading.Lock()
 _SELF = b"0"
 # Appending lets stdout and stderr share a file.
 _WRITING = os.O_WRONLY | os.O_APPEND
@@ -28,7 +27,9 @@ _namespaces: Namespaces | None = None
 _oom_score: tuple[int, int] | None = None  # the file of the agent's own adjustment, and its value
 
 
-class Started(NamedTuple):
+class SpawnedJob(NamedTuple):
+    """A job's first process, and the mounts that must stay open while it runs."""
+
     pid: int
     mounts: Mounts | None  # for the receiver to close
 
@@ -46,8 +47,8 @@ def prepare() -> None:
         _oom_score = file, own
 
 
-def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> Started:
-    """`born` gets the process id at once, in the thread that is its parent."""
+def spawn(launch: Launch, tag: int, on_started: Callable[[int], None]) -> SpawnedJob:
+    """Start a job, or raise SpawnError. `on_started` gets the pid at once, in this thread."""
     opened = list(launch.cgroups)
     writing = _WRITING if launch.append else _WRITING | os.O_TRUNC
     wanted: list[tuple[Step, str, int]] = [
@@ -62,17 +63,18 @@ def spawn(launch: Launch, tag: int, born: Callable[[int], None]) -> Started:
             if not os.path.isdir(path):
                 os.makedirs(path, 0o700, exist_ok=True)
         for name, content in launch.files:
-            overwrite(path := _from(launch.cwd, name), content)
+            overwrite(path := _absolute(launch.cwd, name), content)
         step, path = "cwd", launch.cwd
         opened.append(folder := os.open(f"{path}/.", os.O_PATH))
         for step, name, flags in wanted:  # noqa: B007
-            path = _from(launch.cwd, name)
+            path = _absolute(launch.cwd, name)
             opened.append(_open_standard(launch, path, flags))
-        step, path = "exec", _from(launch.cwd, launch.executable or launch.argv[0])
-        _touch(path)
-        plan = plan_for(Isolation(*launch.isolation)) if launch.isolation else None
-        start = partial(_start, launch, path, folder, opened[-3:], plan, tag, born)
-        return _nicely(start, launch.nice) if launch.nice else start()
+        step, path = "exec", _absolute(launch.cwd, launch.argv[0])
+        _prefetch(path)
+        plan = plan_mounts(Isolation(*launch.isolation)) if launch.isolation else None
+        started = _start(launch, path, folder, opened[-3:], plan, tag)
+        on_started(started.pid)
+        return started
     except SpawnError:
         raise
     except OSError as error:
@@ -89,34 +91,25 @@ def _open_standard(launch: Launch, path: str, flags: int) -> int:
         return os.open(path, flags)
     if flags == os.O_RDONLY:
         return open_now(path, flags)
-    if not launch.append and (copy := dict(launch.earlier_copies).get(path)):
-        take_over(path, copy)
+    if not launch.append and (backup := dict(launch.earlier_copies).get(path)):
+        back_up_in_place(path, backup)
     return open_output(path, flags, launch.umask)
 
 
-def _from(folder: str, path: str) -> str:
+def _absolute(folder: str, path: str) -> str:
     return path if path.startswith("/") else os.path.join(folder, path)
 
 
-def _touch(program: str) -> None:
-    """If the program's file system hangs, let it be here, where no other job has to wait."""
-    with contextlib.suppress(OSError):
-        descriptor = open_now(program, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            os.pread(descriptor, 1, 0)
-        finally:
-            os.close(descriptor)
+def _prefetch(program: str) -> None:
+    """Read from the program, so that a hung file system stops us here, and not under the lock."""
+    flags = os.O_RDONLY | os.O_NONBLOCK
+    with contextlib.suppress(OSError), closing(open_now(program, flags)) as descriptor:
+        os.pread(descriptor, 1, 0)
 
 
 def _start(
-    launch: Launch,
-    program: str,
-    folder: int,
-    streams: Sequence[int],
-    plan: Plan | None,
-    tag: int,
-    born: Callable[[int], None],
-) -> Started:
+    launch: Launch, program: str, folder: int, streams: list[int], plan: MountPlan | None, tag: int
+) -> SpawnedJob:
     limits = {
         RLIMIT_LOCKS: tag,
         resource.RLIMIT_CORE: launch.core_bytes,
@@ -124,7 +117,7 @@ def _start(
     }
     mounts = None
     try:
-        with _standing_in, contextlib.ExitStack() as undo:
+        with _spawn_lock, contextlib.ExitStack() as undo:
             undo.callback(os.chdir, "/")
             if plan:
                 mounts = _isolate(plan, undo)
@@ -140,18 +133,17 @@ def _start(
                 os.write(_oom_score[0], b"%d" % launch.oom_score_adj)
                 undo.callback(os.write, _oom_score[0], b"%d" % _oom_score[1])
             for theirs, own in zip(launch.cgroups[::2], launch.cgroups[1::2], strict=True):
-                _enter(theirs)
+                _enter_cgroup(theirs)
                 undo.callback(os.write, own, _SELF)
             pid = posix_spawn(program, launch.argv, launch.env, streams)
     except BaseException:
         if mounts:
             mounts.close()
         raise
-    born(pid)
-    return Started(pid, mounts)
+    return SpawnedJob(pid, mounts)
 
 
-def _isolate(plan: Plan, undo: contextlib.ExitStack) -> Mounts:
+def _isolate(plan: MountPlan, undo: contextlib.ExitStack) -> Mounts:
     try:
         if _namespaces is None:
             raise OSError(errno.ENOSYS, "The kernel has no namespaces")
@@ -159,23 +151,6 @@ def _isolate(plan: Plan, undo: contextlib.ExitStack) -> Mounts:
     except OSError as error:
         what = error.filename or "its own /tmp"
         raise SpawnError.at("prepare", error.errno, error.strerror, what) from None
-
-
-def _nicely(start: Callable[[], Started], nice: int) -> Started:
-    """Niceness belongs to a thread and cannot be taken back, so one thread is spent on it."""
-    results: list[Any] = []
-
-    def lower_and_start() -> Started:
-        with contextlib.suppress(PermissionError):  # only root may be less nice
-            os.nice(nice)
-        return start()
-
-    thread = threading.Thread(target=lambda: results.append(outcome(lower_and_start)), daemon=True)
-    thread.start()
-    thread.join()
-    if isinstance(results[0], OSError):
-        raise results[0]
-    return Started(*results[0])
 
 
 def _set_soft_limit(kind: int, value: int) -> tuple[int, int]:
@@ -187,8 +162,8 @@ def _set_soft_limit(kind: int, value: int) -> tuple[int, int]:
     return before
 
 
-def _enter(members: int) -> None:
-    """The daemon opened this list of a cgroup's, so the job itself has no way in or out."""
+def _enter_cgroup(members: int) -> None:
+    """Join a cgroup. The daemon opened its list of members, so the job has no way in or out."""
     try:
         os.write(members, _SELF)
     except OSError as error:

@@ -1,46 +1,135 @@
-"""The jobs that an agent holds: their starts, leases and ends.
+"""Tracks an agent's jobs from their start to their end, and enforces their leases.
 
-The agent is a subreaper, so every process of a job descends from one of the agent's own children.
-A job is therefore gone when none of those children is its own, which costs one small read.
+The agent is a subreaper, so every process of a job descends from one of the agent's own children. A
+job is therefore gone when none of those children is its own, which costs one small read.
 """
 
+import contextlib
 import errno
+import fcntl
 import math
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import partial
 from itertools import count
+from pathlib import Path
+from typing import NamedTuple
 
-from ...local import pidfd
-from ..types import HeldJob, JobExit, JobUsage, Launch, SpawnError, boot_time
+from ...ipc.packing import pack, unpacker
+from ...system import pidfd
+from ..types import AgentJob, JobExit, JobUsage, Launch, SpawnError, boot_time, job_exit_from_plain
 from . import processes
-from .errands import Errands
-from .job import Answer, Job, Limits
-from .journal import Journal, Record
-from .loop import Loop
-from .spawning import Started, spawn
+from .event_loop import EventLoop, InlineFileCalls
+from .job import Answer, JobProcesses, SampledLimits
+from .spawn import SpawnedJob, spawn
+
+_VERSION = 1
+_SLACK_BYTES = 2**20
+
+
+class JournalEntry(NamedTuple):
+    """One job in the journal. It has no `exit` while it runs."""
+
+    key: str
+    note: bytes
+    exit: JobExit | None
+
+
+class JobJournal:
+    """The append-only file of an agent's jobs. Its lock keeps a second agent from starting.
+
+    It is never flushed to the disk: it need only last until the agent's successor reads it, and a
+    job whose exit is missing after a power cut counts as lost.
+    """
+
+    def __init__(self, path: Path) -> None:
+        """Raises BlockingIOError if another agent has it."""
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        self._unwritten = bytearray()
+        self._room = 0  # how much more may be added before it is rewritten
+        family, self.inherited = _parse(path.read_bytes())
+        self.has_predecessor = family is not None
+        self.family = family or 1 + int.from_bytes(os.urandom(4)) // 4
+        self._header = pack((_VERSION, self.family))
+        if family is None:
+            self.clear()
+            os.write(self._file, self._header)
+
+    def record(self, record: JournalEntry) -> None:
+        self._unwritten += pack(record)
+
+    def forget(self, key: str) -> None:
+        self._unwritten += pack(key)
+
+    def write(self, everything: Iterable[JournalEntry]) -> None:
+        """Write what is new; or `everything`, when the file is mostly forgotten jobs."""
+        if not self._unwritten:
+            return
+        content, self._unwritten = bytes(self._unwritten), bytearray()
+        self._room -= len(content)
+        try:
+            if self._room < 0:
+                content = b"".join(map(pack, everything))
+                self._room = len(content) + _SLACK_BYTES
+                os.ftruncate(self._file, len(self._header))
+            is_complete = os.write(self._file, content) == len(content)
+        except OSError:
+            is_complete = False
+        if not is_complete:  # a full disk must not stop the supervision of jobs
+            self._room = 0
+
+    def clear(self) -> None:
+        os.ftruncate(self._file, 0)
+
+
+def _parse(content: bytes) -> tuple[int | None, list[JournalEntry]]:
+    family = None
+    records: dict[str, JournalEntry] = {}
+    # Whatever follows a damaged entry is left out.
+    with contextlib.suppress(ValueError, TypeError):
+        stream = unpacker()
+        stream.feed(content)
+        for entry in stream:
+            match entry:
+                case [version, int(number)] if version == _VERSION and family is None:
+                    family = number
+                case [str(key), bytes(note), ended] if family is not None:
+                    records[key] = JournalEntry(key, note, ended and job_exit_from_plain(ended))
+                case str(key) if family is not None:
+                    records.pop(key, None)
+                case _:
+                    break
+    return family, list(records.values())
+
 
 _LOST = JobExit(lost=True)
-_HASTE_SECONDS = 0.001
+_MIN_SWEEP_SECONDS = 0.001
 
 
-class Supervisor:
-    def __init__(self, loop: Loop, errands: Errands, journal: Journal) -> None:
+class JobSupervisor:
+    """Carries out the calls on jobs, and kills the orphans that ended jobs leave."""
+
+    def __init__(self, loop: EventLoop, inline_calls: InlineFileCalls, journal: JobJournal) -> None:
         self._loop = loop
-        self._errands = errands
+        self._inline_calls = inline_calls
         self._journal = journal
         self._tags = count((journal.family << processes.FAMILY_SHIFT) + 1)
-        self._jobs: dict[str, Job] = {}
-        self._live: dict[int, Job] = {}  # by tag
+        self._jobs: dict[str, JobProcesses] = {}
+        self._live: dict[int, JobProcesses] = {}  # by tag
         self._main_pids: set[int] = set()  # added to by the threads that spawn
-        self._ending: set[Job] = set()  # their main processes are gone
-        self._suspects: dict[int, list[Job]] = {}  # whose each orphan may be
-        self._unwatched: set[Job] = set()  # for want of a descriptor, so each tick looks at them
+        self._ending: set[JobProcesses] = set()  # their main processes are gone
+        self._orphan_owners: dict[int, list[JobProcesses]] = {}  # the candidates, by pid
+        self._unwatched: set[JobProcesses] = set()  # they got no pidfd, so each tick polls them
         self._must_sweep = False
-        self._children = processes.Children()
+        self._children = processes.AdoptedChildren()
         self._last_exit = 0.0
-        self._succeed()
+        if journal.has_predecessor:
+            processes.kill_family(journal.family)
+        for record in journal.inherited:
+            job = self._jobs[record.key] = JobProcesses(record.key, record.note)
+            job.exit = record.exit or _LOST
 
     @property
     def busy(self) -> bool:
@@ -51,9 +140,9 @@ class Supervisor:
         return not self._jobs
 
     @property
-    def patience(self) -> float:
-        """Until the next sweep. What a job leaves behind mostly dies at once, but may be stuck."""
-        return max(_HASTE_SECONDS, boot_time() - self._last_exit) if self._ending else math.inf
+    def seconds_to_sweep(self) -> float:
+        """Grows after an exit: what a job leaves behind mostly dies at once, but may be stuck."""
+        return max(_MIN_SWEEP_SECONDS, boot_time() - self._last_exit) if self._ending else math.inf
 
     def spawn(self, answer: Answer, launch: Launch) -> None:
         if launch.key in self._jobs:
@@ -61,12 +150,12 @@ class Supervisor:
                 os.close(descriptor)
             answer(SpawnError.at("prepare", errno.EEXIST, "The job's key is in use", launch.key))
             return
-        job = Job(launch.key, launch.note, next(self._tags), launch.lease)
-        job.limits = Limits(launch.max_memory_kib, launch.max_threads, launch.max_cpus)
+        job = JobProcesses(launch.key, launch.note, next(self._tags), launch.lease)
+        job.limits = SampledLimits(launch.max_memory_kib, launch.max_threads, launch.max_cpus)
         self._jobs[job.key] = self._live[job.tag] = job
-        self._journal.record(Record(job.key, job.note, None))
+        self._journal.record(JournalEntry(job.key, job.note, None))
         start = partial(spawn, launch, job.tag, self._main_pids.add)
-        self._errands.add(start, partial(self._spawned, job, answer))
+        self._inline_calls.add(start, partial(self._spawned, job, answer))
 
     def wait(self, answer: Answer, key: str) -> None:
         job = self._jobs.get(key)
@@ -79,8 +168,8 @@ class Supervisor:
         self._sweep()
         return {key: self._jobs[key].sample() for key in keys if key in self._jobs}
 
-    def jobs(self) -> list[HeldJob]:
-        return [job.held() for job in self._jobs.values()]
+    def jobs(self) -> list[AgentJob]:
+        return [job.describe() for job in self._jobs.values()]
 
     def signal(self, key: str, number: int) -> None:
         if not (job := self._live_job(key)):
@@ -115,48 +204,38 @@ class Supervisor:
         if self._jobs.pop(key, None):
             self._journal.forget(key)
 
-    def abandon_all(self) -> None:
+    def kill_all(self) -> None:
         """End every job as lost, but for those that were ending anyway."""
         for job in self._live.values():
             # Whoever stops the agent with SIGTERM, as at a shutdown, may send it to the jobs too.
-            if not job.doomed or job.ending.signal == signal.SIGTERM:
+            if not job.is_killed or job.ending.signal == signal.SIGTERM:
                 job.ending = job.ending._replace(lost=True)
             job.kill()
 
     def tick(self) -> None:
+        """Kill the jobs whose leases have expired, and sample those that are due."""
         now = boot_time()
         self._must_sweep |= self.busy
         for job in list(self._unwatched):
             self._main_exited(job, None)
         for job in self._live.values():
-            if not job.doomed and job.lease is not None and now >= job.lease:
+            if not job.is_killed and job.lease is not None and now >= job.lease:
                 job.ending = job.ending._replace(lease_expired=True)
                 job.kill()
-            elif job.pid and not job.doomed and now >= job.next_sample:
+            elif job.pid and not job.is_killed and now >= job.next_sample:
                 job.sample()
 
-    def settle(self) -> None:
-        """Called at the end of each turn of the loop, before any answer leaves."""
+    def end_turn(self) -> None:
+        """Sweep and write the journal. The server calls this before any answer leaves."""
         if self._must_sweep or self._ending:
             self._sweep()
-        self._journal.write(self._records())
+        self._journal.write(JournalEntry(j.key, j.note, j.exit) for j in self._jobs.values())
 
-    def _succeed(self) -> None:
-        if self._journal.has_predecessor:
-            processes.kill_family(self._journal.family)
-        for record in self._journal.inherited:
-            job = self._jobs[record.key] = Job(record.key, record.note)
-            job.exit = record.exit or _LOST
-
-    def _records(self) -> Iterator[Record]:
-        for job in self._jobs.values():
-            yield Record(job.key, job.note, job.exit)
-
-    def _live_job(self, key: str) -> Job | None:
+    def _live_job(self, key: str) -> JobProcesses | None:
         job = self._jobs.get(key)
         return job if job and job.exit is None else None
 
-    def _spawned(self, job: Job, answer: Answer, result: Started | OSError) -> None:
+    def _spawned(self, job: JobProcesses, answer: Answer, result: SpawnedJob | OSError) -> None:
         if isinstance(result, OSError):
             if self._jobs.get(job.key) is job:
                 self.forget(job.key)
@@ -164,11 +243,11 @@ class Supervisor:
             self._finish(job)
             answer(result)
         else:
-            job.began(*result)
+            job.set_started(*result)
             self._watch(job, result.pid)
             answer(result.pid)
 
-    def _watch(self, job: Job, pid: int) -> None:
+    def _watch(self, job: JobProcesses, pid: int) -> None:
         try:
             handle = pidfd.open_process(pid)
         except OSError:
@@ -177,12 +256,12 @@ class Supervisor:
             self._loop.watch(handle, partial(self._main_exited, job, handle))
         for number in job.early_signals:
             self.signal(job.key, number)
-        if job.doomed:
+        if job.is_killed:
             job.kill()
         elif job.suspended:
             job.suspend()
 
-    def _main_exited(self, job: Job, handle: int | None) -> None:
+    def _main_exited(self, job: JobProcesses, handle: int | None) -> None:
         if job.reap(job.pid):
             if handle is not None:
                 self._loop.unwatch(handle)
@@ -202,46 +281,46 @@ class Supervisor:
             adopted = self._children.adopted()
         except OSError:
             return  # the next tick asks again
-        present = {self._visit(pid) for pid in adopted if pid not in self._main_pids}
+        present = {self._handle_orphan(pid) for pid in adopted if pid not in self._main_pids}
         for job in self._ending - present:
             self._ending.remove(job)
             self._finish(job)
         for job in self._ending:
             job.kill_unless_saving()
 
-    def _visit(self, orphan: int) -> Job | None:
+    def _handle_orphan(self, orphan: int) -> JobProcesses | None:
         """Kill or reap an orphan if its time has come, and say whose it is."""
-        if orphan not in self._suspects:
+        if orphan not in self._orphan_owners:
             tagged = self._live.get(processes.tag_of(orphan))
             if tagged and not tagged.pid:
                 return tagged  # it may be the main process itself, not yet reported
-            self._suspects[orphan] = [tagged] if tagged else self._possible_owners(orphan)
-        suspects = [job for job in self._suspects[orphan] if job.exit is None]
-        owner = suspects[0] if len(suspects) == 1 else None
-        if all(job.doomed for job in suspects):
-            owner = suspects[0] if suspects else None
+            self._orphan_owners[orphan] = [tagged] if tagged else self._possible_owners(orphan)
+        candidates = [job for job in self._orphan_owners[orphan] if job.exit is None]
+        owner = candidates[0] if len(candidates) == 1 else None
+        if all(job.is_killed for job in candidates):
+            owner = candidates[0] if candidates else None
             processes.signal_all(processes.with_descendants([orphan]), signal.SIGKILL)
         if owner is not None:
             owner.roots.add(orphan)
         if owner.reap(orphan) if owner else os.waitpid(orphan, os.WNOHANG)[0]:
-            for job in self._suspects.pop(orphan):
+            for job in self._orphan_owners.pop(orphan):
                 job.roots.discard(orphan)
             # Its own children may have come to the agent since the list was read.
             self._loop.post(self._ask_for_sweep)
         return owner
 
-    def _possible_owners(self, orphan: int) -> list[Job]:
-        """For one that has changed its tag. It dies with the last of these jobs."""
+    def _possible_owners(self, orphan: int) -> list[JobProcesses]:
+        """The jobs that may own an orphan that has changed its tag. It dies with the last."""
         status = processes.status_of(orphan)
         live = list(self._live.values())
         return [job for job in live if status and status.session in job.sessions][-1:] or live
 
-    def _finish(self, job: Job) -> None:
-        job.exit = job.ending._replace(usage=job.total())
+    def _finish(self, job: JobProcesses) -> None:
+        job.exit = job.ending._replace(usage=job.final_usage())
         del self._live[job.tag]
         if job.mounts:  # freeing its files may take a while
-            self._errands.add(job.mounts.close, lambda _: None)
+            self._inline_calls.add(job.mounts.close, lambda _: None)
         if self._jobs.get(job.key) is job:
-            self._journal.record(Record(job.key, job.note, job.exit))
+            self._journal.record(JournalEntry(job.key, job.note, job.exit))
         while job.waiters:
             job.waiters.pop()(job.exit)

@@ -1,17 +1,6 @@
-"""The built-in functions, a family to a module. Importing a family declares its functions."""
+"""The built-in functions, a family to a module. Each is declared with `calls.builtin`."""
 
-from . import (  # noqa: F401
-    conversions,
-    environments,
-    lists,
-    numbers,
-    reflection,
-    regexps,
-    string_lists,
-    strings,
-    times,
-    versions,
-)
-from .registry import compile_call
+from ..calls import BUILTINS
+from . import conversions, environments, lists, regexps, strings, times  # noqa: F401
 
-__all__ = ["compile_call"]
+__all__ = ["BUILTINS"]  # which is complete once the families have been imported

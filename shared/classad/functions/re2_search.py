@@ -17,7 +17,7 @@ _READ_ALIKE = re.compile(rf"(?:\\[dDwWsSbA]|\\[^\w]|(?!{_OTHER_COUNT}|\[:|\[\^?\
 
 
 def search(pattern: str, options: str, subject: str, budget: Budget) -> bool | None:
-    """None if this is a case for the backtracking engine."""
+    """Whether the pattern matches; None if that is a case for Python's backtracking engine."""
     # The two differ on a final newline, and on the case of other letters.
     if not (subject.isascii() and subject.isprintable()):
         return None

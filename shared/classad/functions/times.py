@@ -4,13 +4,23 @@ import re
 import time
 from collections.abc import Callable
 
-from ..ad import ClassAd, NestedAd
+from ..calls import CallContext, builtin
 from ..limits import check_length
-from ..operators import absolute_time, relative_time, unfit
+from ..operators import absolute_time, relative_time, wrong_type
 from ..unparse import interval_text, literal
-from ..values import ERROR, UNDEFINED, AbsTime, RelTime, Special, Value, from_bytes, to_bytes
+from ..values import (
+    ERROR,
+    UNDEFINED,
+    AbsTime,
+    BaseAd,
+    NestedAd,
+    RelTime,
+    Special,
+    Value,
+    from_bytes,
+    to_bytes,
+)
 from .conversions import to_integer, to_real
-from .registry import Site, builtin
 
 _INSTANT = r"""(?xa) \D*+ (\d{4}) (?: \D*+ (\d\d) (?: \D*+ (\d\d) (?: [^\d+-]*+ (\d\d)
     (?: [^\d+-]*+ (\d\d) (?: [^\d+-]*+ (\d\d) (?:\.\d++)? )?+ )?+ )?+ )?+ )?+
@@ -53,7 +63,7 @@ def day_time() -> Value:
 def to_absolute(value: "Value | None" = None, zone: "Value | None" = None) -> Value:
     if value is None:
         return current_time()
-    if isinstance(value, bool) or isinstance(zone, (bool, str, list, ClassAd, AbsTime, Special)):
+    if isinstance(value, bool) or isinstance(zone, (bool, str, list, BaseAd, AbsTime, Special)):
         return UNDEFINED if value is UNDEFINED and zone is UNDEFINED else ERROR
     if isinstance(value, AbsTime):
         return value
@@ -113,12 +123,12 @@ def _as_instant(value: "Value | None") -> Value:
     return _instant(value) if type(value) is int or isinstance(value, float) else value
 
 
-@builtin("formatTime", site=True)
-def format_time(site: Site, value: "Value | None" = None, layout: Value = "%c") -> Value:
+@builtin("formatTime", context=True)
+def format_time(context: CallContext, value: "Value | None" = None, layout: Value = "%c") -> Value:
     moment = _as_instant(value)
     if not isinstance(moment, AbsTime) or not isinstance(layout, str):
         return ERROR
-    site.budget.spend(layout.count("%"))
+    context.budget.spend(layout.count("%"))
     check_length(layout.count("%") * _WIDEST_FIELD)
     clock = time.localtime(moment.seconds)
     if clock.tm_gmtoff != moment.offset:
@@ -153,8 +163,8 @@ def _fields(value: Value) -> dict[str, Value]:
 @builtin("splitTime")
 def split_time(value: Value) -> Value:
     fields = _fields(_as_instant(value))
-    content = ClassAd({name: literal(field) for name, field in fields.items()})
-    return NestedAd(content, None, None) if fields else unfit(value)
+    content = BaseAd({name: literal(field) for name, field in fields.items()})
+    return NestedAd(content, None, None) if fields else wrong_type(value)
 
 
 def _getter(name: str) -> Callable[[Value], Value]:

@@ -1,16 +1,12 @@
 """The Python API, which programs reach as `import kuntur`."""
 
-from ...shared.errors import KunturError
-from ...shared.eventlog.events import Event, EventType
-from ...shared.job.ids import JobId
-from ...shared.job.status import JobStatus
-from .acting import hold, release, remove
-from .errors import JobError
+from ...errors import KunturError
+from ...eventlog.events import Event, EventType
+from ...job.ids import JobId
+from ...job.status import JobStatus
 from .executor import Executor
-from .explaining import rerun, why
-from .querying import history, query
-from .submitting import submit
-from .waiting import events, wait
+from .jobs import JobError, events, history, hold, query, release, remove, rerun, wait, why
+from .submission import submit
 
 __all__ = [
     "Event",
@@ -31,3 +27,8 @@ __all__ = [
     "wait",
     "why",
 ]
+
+# A call that an executor has queued may refer to these. Pickled under their public names, they
+# are still found after an upgrade that moves them.
+for _public in (JobError, events, history, hold, query, release, remove, rerun, submit, wait, why):
+    _public.__module__ = "kuntur"

@@ -1,4 +1,4 @@
-"""Queueing jobs."""
+"""`kuntur.submit`, which writes Python's values in the submit language and queues jobs."""
 
 import contextlib
 import os
@@ -6,15 +6,15 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ...shared.client import Schedd
-from ...shared.job.arguments import join_quoted
-from ...shared.job.cluster import Cluster
-from ...shared.job.ids import JobId
-from ...shared.macros import data
-from ...shared.submit import Description, Options, SubmitError, keys
-from ...shared.submit.description import Frame, macro_text
-from ...shared.submit.origin import build_with_origin
-from ..why.warning import warnings_about
+from ...job.ids import JobId
+from ...job.submission import Cluster
+from ...macros import masking
+from ...quoting import join_quoted
+from ...submit import Description, SubmitError, SubmitOptions, keys
+from ...submit.description import ItemTable, macro_text
+from ...submit.provenance import build_with_provenance
+from .. import Schedd
+from ..why.submit_warnings import unmatchable_warnings
 
 
 def submit(
@@ -35,24 +35,34 @@ def submit(
         queue=None if count is None else f"{count:d}",
         items=None if items is None else _items(items),
     )
-    notes: list[str] = []
     with Schedd() as schedd:
-        options = Options(notes.append)
-        try:
-            clusters = build_with_origin(described, schedd.config, schedd.new_cluster, options)
-        except SubmitError as error:
-            for note in notes:  # one of them may name the cause
-                error.add_note(note)
-            raise
-        for note in notes:
-            warnings.warn(note, stacklevel=2)
-        if clusters:
-            schedd.submit(clusters)
-            for note in warnings_about(schedd, [cluster.id for cluster in clusters]):
-                # Made an error, it would hide the ids of jobs that have been queued.
-                with contextlib.suppress(UserWarning):
-                    warnings.warn(note, stacklevel=2)
+        if clusters := build_clusters(schedd, described):
+            queue_clusters(schedd, clusters)
     return job_ids(clusters)
+
+
+def build_clusters(schedd: Schedd, description: Description) -> list[Cluster]:
+    """The description's jobs, under ids that this connection has reserved. It may warn."""
+    notes: list[str] = []
+    options = SubmitOptions(notes.append)
+    try:
+        clusters = build_with_provenance(description, schedd.config, schedd.new_cluster, options)
+    except SubmitError as error:
+        for note in notes:  # one of them may name the cause
+            error.add_note(note)
+        raise
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return clusters
+
+
+def queue_clusters(schedd: Schedd, clusters: Sequence[Cluster]) -> None:
+    """Queues the clusters, and warns of jobs that no machine could run."""
+    schedd.submit(clusters)
+    for note in unmatchable_warnings(schedd, [cluster.id for cluster in clusters]):
+        # Made an error, it would hide the ids of jobs that have been queued.
+        with contextlib.suppress(UserWarning):
+            warnings.warn(note, stacklevel=3)
 
 
 def job_ids(clusters: Sequence[Cluster]) -> list[JobId]:
@@ -82,7 +92,7 @@ def _word(value: object) -> str:
 
 def _word_list(words: list[str]) -> str:
     if any("$" in word for word in words):  # no quotes would be safe from what a macro holds
-        return data.WORD_BREAK.join(["", *words, ""])
+        return masking.WORD_BREAK.join(["", *words, ""])
     return '"' + join_quoted(words).replace('"', '""') + '"'
 
 
@@ -90,7 +100,7 @@ def _texts(values: Mapping[str, object]) -> dict[str, str]:
     return {name: value_text(name, value) for name, value in values.items()}
 
 
-def _items(items: Iterable[object]) -> Iterable[dict[str, str]] | Frame:
+def _items(items: Iterable[object]) -> Iterable[dict[str, str]] | ItemTable:
     return _frame(items) if hasattr(items, "columns") else map(_item, items)
 
 
@@ -103,7 +113,7 @@ def _item(item: object) -> dict[str, str]:
     }
 
 
-def _frame(frame: Any) -> Frame:
+def _frame(frame: Any) -> ItemTable:
     """The rows of a pandas, Polars or Arrow table, which itself iterates over its columns."""
     if hasattr(frame, "to_dicts"):
         records = frame.to_dicts()
@@ -117,7 +127,7 @@ def _frame(frame: Any) -> Frame:
     else:
         raise TypeError("items cannot be this kind of table; pass its rows, as mappings")
     rows = [[_cell(str(name), value) for name, value in record.items()] for record in records]
-    return Frame(list(map(str, next(iter(records), ()))), rows)
+    return ItemTable(list(map(str, next(iter(records), ()))), rows)
 
 
 def _cell(name: str, value: object) -> str:

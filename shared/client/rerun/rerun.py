@@ -1,4 +1,4 @@
-"""Choosing the jobs to run again. A finished one is copied, and a held one is released."""
+"""Chooses the jobs to run again. A finished one is copied, and a held one is released."""
 
 import shlex
 import time
@@ -6,37 +6,42 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from ...shared.classad import Attributes, ClassAd
-from ...shared.client import Schedd, Selection
-from ...shared.client.standing import Crowd
-from ...shared.config import Config
-from ...shared.errors import KunturError
-from ...shared.job.gangs import is_parallel
-from ...shared.job.ids import JobId
-from ...shared.job.status import JobStatus
-from ..selecting import job_id
-from ..why.answer import Finding, no_such_group
-from ..why.commands import Commands
-from ..why.dag import is_dag, resubmission
-from ..why.ended import ended
-from ..why.explain import crowds_of
-from ..why.held import DELIBERATE, held
-from ..why.survey import Survey
-from ..why.words import some
-from .changes import changed_attributes
-from .copies import copy_as_cluster
-from .edited import edited_files, made_anew, ways_to_use_edits
+from ...classad import Attributes, ClassAd
+from ...config import Config
+from ...errors import KunturError
+from ...job.gangs import is_parallel
+from ...job.ids import JobId
+from ...job.status import JobStatus
+from ...protocol.client.diagnosis import SimilarJobs
+from ...protocol.client.jobs import BeginRerun
+from .. import Schedd, Selection
+from ..job_ads import ENDED, is_dag, job_id
+from ..text import join_names
+from ..why.dag import resubmit_command
+from ..why.ended import diagnose_ended
+from ..why.explain import job_classes_of
+from ..why.explanation import CommandLines, Diagnosis, no_such_group
+from ..why.held import AFTER_FAILURE, DELIBERATE, diagnose_held
+from ..why.pool_view import PoolView
+from .copies import (
+    changed_attributes,
+    copy_as_cluster,
+    edited_files,
+    rebuild_jobs,
+    ways_to_use_edits,
+)
 
 _JOBS_PER_REQUEST = 20_000
 _TURN_SECONDS = 0.1
-_ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
+# To release a job whose prerequisite has failed would start it without its inputs.
+_PASSED_OVER = (*DELIBERATE, AFTER_FAILURE)
 
 # What to do if the submit file has been edited since. It may have been for another experiment.
 Edits = Literal["refuse", "reread", "ignore"]
 
 
 class Rerun(NamedTuple):
-    """What was done. In a dry run, the new jobs' cluster is 0."""
+    """What a rerun did. In a dry run, the new jobs' cluster is 0."""
 
     queued: dict[JobId, JobId]  # for each finished job, its copy
     released: list[JobId]
@@ -56,13 +61,14 @@ def rerun(
     edits: Edits = "refuse",
     warn: Callable[[str], None] = lambda _: None,
 ) -> Rerun:
-    changes = changed_attributes(requests or {}, schedd.config)
+    """Run the failed and held jobs of a job or cluster again, or those of the named `groups`."""
+    changes = changed_attributes(requests or {}, schedd.config, warn)
     with _one_at_a_time(schedd.config):
-        crowds = _crowds(schedd, subject)
-        finished, done = _choose(crowds, groups, Survey(schedd), changes)
-        if finished and is_parallel(crowds[0].ad):
+        classes = _job_classes(schedd, subject)
+        finished, done = _choose(classes, groups, PoolView(schedd), changes)
+        if finished and is_parallel(classes[0].ad):
             finished = _whole_gang(schedd, finished[0].cluster)
-        _check_owner(schedd, crowds[0].ad, will_copy=bool(finished) or edits == "reread")
+        _check_owner(schedd, classes[0].ad, will_copy=bool(finished) or edits == "reread")
         if edits == "refuse":
             words = [str(subject), *(f"--group={name}" for name in groups)]
             words += [f"{key}={value}" for key, value in (requests or {}).items()]
@@ -71,10 +77,10 @@ def rerun(
             )
         ads = _ads(schedd, finished)
         if edits == "reread" and (finished := sorted([*finished, *done.released])):
-            if is_parallel(ad := crowds[0].ad) and len(finished) < ad.integer("TotalSubmitProcs"):
+            if is_parallel(ad := classes[0].ad) and len(finished) < ad.integer("TotalSubmitProcs"):
                 raise KunturError("These parallel jobs run together, so only all can be made anew.")
             done = done._replace(released=[], replaced=done.released, outgrown=[])
-            ads = made_anew(schedd, _ads(schedd, finished), warn, dry_run=dry_run)
+            ads = rebuild_jobs(schedd, _ads(schedd, finished), warn, dry_run=dry_run)
         cluster = 0
         if finished:
             copies = copy_as_cluster(ads, 0, changes)
@@ -91,47 +97,47 @@ def rerun(
     return done
 
 
-def _crowds(schedd: Schedd, subject: JobId | int) -> list[Crowd]:
-    """A DAG runs its own failed nodes again; only its held jobs are for a rerun."""
-    crowds = crowds_of(schedd, subject)
-    first = crowds[0].ad
+def _job_classes(schedd: Schedd, subject: JobId | int) -> list[SimilarJobs]:
+    """The jobs to choose from. A DAG reruns its failed nodes itself, so only held ones count."""
+    classes = job_classes_of(schedd, subject)
+    first = classes[0].ad
     if not is_dag(first):
-        return crowds
-    if first.integer("JobStatus") in _ENDED:
+        return classes
+    if first.integer("JobStatus") in ENDED:
         _check_owner(schedd, first, will_copy=True)
-        command = resubmission(first)
+        command = resubmit_command(first)
         how = f":\n  {command}" if command.isprintable() else ", with condor_submit_dag."
         raise KunturError(f"{subject} is a DAG. It goes on from its rescue file{how}")
-    nodes = schedd.census(Selection(), 0, dag=first.integer("ClusterId"))
-    return [*crowds, *(each for each in nodes if each.ad.integer("JobStatus") == JobStatus.HELD)]
+    nodes = schedd.classify(Selection(), 0, dag=first.integer("ClusterId"))
+    return [*classes, *(each for each in nodes if each.ad.integer("JobStatus") == JobStatus.HELD)]
 
 
 def _choose(
-    crowds: Sequence[Crowd], groups: Sequence[str], survey: Survey, changes: Attributes
+    classes: Sequence[SimilarJobs], groups: Sequence[str], view: PoolView, changes: Attributes
 ) -> tuple[list[JobId], Rerun]:
     """The finished jobs to copy, and all else that is to be done."""
     finished: list[JobId] = []
     done, names = Rerun({}, [], {}, {}, [], []), set()
-    for crowd in crowds:
-        if (finding := _finding(crowd, survey)) is None:
+    for job_class in classes:
+        if (diagnosis := _diagnose(job_class, view)) is None:
             continue
-        names.add(finding.name)
-        has_failed = finding.state in ("failed", "held") and finding.cause not in DELIBERATE
-        if not (finding.name in groups if groups else has_failed):
-            if not groups and finding.state != "done" and not crowd.standing.rerun_as:
-                done.passed_over.setdefault(finding.name, []).extend(crowd.jobs)
-        elif finding.state == "held":
-            done.released.extend(crowd.jobs)
-            if "used" in finding.facts and f"Request{finding.cause.title()}" not in changes:
-                done.outgrown[:] = sorted({*done.outgrown, f"request_{finding.cause}"})
-        elif dag := crowd.ad.integer("DAGManJobId"):
+        names.add(diagnosis.name)
+        has_failed = diagnosis.state in ("failed", "held") and diagnosis.cause not in _PASSED_OVER
+        if not (diagnosis.name in groups if groups else has_failed):
+            if not groups and diagnosis.state != "done" and not job_class.status.rerun_as:
+                done.passed_over.setdefault(diagnosis.name, []).extend(job_class.jobs)
+        elif diagnosis.state == "held":
+            done.released.extend(job_class.jobs)
+            if "used" in diagnosis.facts and f"Request{diagnosis.cause.title()}" not in changes:
+                done.outgrown[:] = sorted({*done.outgrown, f"request_{diagnosis.cause}"})
+        elif dag := job_class.ad.integer("DAGManJobId"):
             raise KunturError(
-                f"Job {crowd.jobs[0]} is a node of a DAG, which must run it: kuntur why {dag}"
+                f"Job {job_class.jobs[0]} is a node of a DAG, which must run it: kuntur why {dag}"
             )
-        elif crowd.standing.rerun_as:
-            done.already.setdefault(crowd.standing.rerun_as, []).extend(crowd.jobs)
+        elif job_class.status.rerun_as:
+            done.already.setdefault(job_class.status.rerun_as, []).extend(job_class.jobs)
         else:
-            finished += crowd.jobs
+            finished += job_class.jobs
     if unknown := [name for name in groups if name not in names]:
         raise no_such_group(unknown[0], sorted(names), "held or finished jobs")
     for jobs in (finished, done.released, *done.already.values(), *done.passed_over.values()):
@@ -139,26 +145,26 @@ def _choose(
     return finished, done
 
 
-def _finding(crowd: Crowd, survey: Survey) -> Finding | None:
-    """As `why` names it, or did before it was rerun. None for a job that is under way."""
-    status, standing = crowd.ad.integer("JobStatus"), crowd.standing
-    if status == JobStatus.HELD and standing.place == "queue":
-        return held(crowd.ad, survey, Commands())
-    first_time = crowd._replace(standing=standing._replace(rerun_as=0))
-    return ended(first_time, Commands()) if status in _ENDED else None
+def _diagnose(job_class: SimilarJobs, view: PoolView) -> Diagnosis | None:
+    """The diagnosis that `why` gives, or gave before a rerun. None for a job under way."""
+    status, scheduling = job_class.ad.integer("JobStatus"), job_class.status
+    if status == JobStatus.HELD and scheduling.place == "queue":
+        return diagnose_held(job_class.ad, view, CommandLines())
+    first_time = job_class._replace(status=scheduling._replace(rerun_as=0))
+    return diagnose_ended(first_time, CommandLines()) if status in ENDED else None
 
 
 def _whole_gang(schedd: Schedd, cluster: int) -> list[JobId]:
-    crowds = crowds_of(schedd, cluster)
-    if any(crowd.ad.integer("JobStatus") not in _ENDED for crowd in crowds):
+    classes = job_classes_of(schedd, cluster)
+    if any(job_class.ad.integer("JobStatus") not in ENDED for job_class in classes):
         raise KunturError(
             f"The parallel jobs of cluster {cluster} run together; some have not ended."
         )
-    return sorted(job for crowd in crowds for job in crowd.jobs)
+    return sorted(job for job_class in classes for job in job_class.jobs)
 
 
 def _check_owner(schedd: Schedd, job: ClassAd, *, will_copy: bool) -> None:
-    """A copy would run as the caller, so not even a superuser may make one of another's job."""
+    """Refuse another's jobs. A copy runs as the caller, so even a superuser may not make one."""
     info, owner = schedd.info(), job.string("Owner")
     if owner != info.user and (will_copy or not info.is_superuser):
         raise KunturError(f"Permission denied: only {owner} can run these jobs again.")
@@ -168,8 +174,8 @@ def _refuse_if_edited(schedd: Schedd, jobs: list[JobId], command: str) -> None:
     for job in _ads(schedd, list({job.cluster: job for job in jobs}.values())):
         if files := edited_files(job):
             raise KunturError(
-                f"{some(files)} changed after cluster {job.integer('ClusterId')} was submitted. "
-                f"Nothing was run.\n{ways_to_use_edits(schedd, job, command)}\n"
+                f"{join_names(files)} changed after cluster {job.integer('ClusterId')} was "
+                f"submitted. Nothing was run.\n{ways_to_use_edits(schedd, job, command)}\n"
                 f"To run them as they were submitted:\n  {command} --as-submitted"
             )
 
@@ -195,6 +201,6 @@ def _pieces(jobs: list[JobId]) -> Iterator[list[JobId]]:
 @contextmanager
 def _one_at_a_time(config: Config) -> Iterator[None]:
     with Schedd(config=config) as turn:
-        while not turn.begin_rerun():
+        while not turn.call(BeginRerun()):
             time.sleep(_TURN_SECONDS)
         yield

@@ -6,44 +6,44 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from ...shared.classad import ClassAd
-from ...shared.client import Schedd, Selection
-from ...shared.job.ids import JobId
-from ...shared.job.origin import DIRECTORY, SOURCES
-from ...shared.job.outcomes import RERUN_OF_CLUSTER
-from ...shared.job.runs import RUN_END_TIME
-from ...shared.submit.origin import changed_sources, sources
-from ..why.ended import was_removed_by_a_person
+from ...classad import ClassAd
+from ...job.accounting import RUN_END_TIME
+from ...job.ids import JobId
+from ...job.submission import RERUN_OF_CLUSTER, SUBMIT_DIRECTORY, SUBMIT_SOURCES
+from ...protocol.client.jobs import GetLatestClusters
+from ...submit.provenance import changed_sources, sources
+from .. import Schedd, Selection
+from ..job_ads import was_removed_by_a_person
 
 # Clusters that follow each other this closely are taken for the work of one script.
 _TOGETHER_SECONDS = 10
 _RECENT_SECONDS = 600
 _NEEDS = (
     *("ClusterId", "QDate", "Iwd", "Cmd", "RemoveReason"),
-    *(DIRECTORY, SOURCES, RERUN_OF_CLUSTER, RUN_END_TIME),
+    *(SUBMIT_DIRECTORY, SUBMIT_SOURCES, RERUN_OF_CLUSTER, RUN_END_TIME),
 )
 
 
 def own_clusters(schedd: Schedd) -> list[int]:
-    """Those in the queue, and those just submitted, which may have crashed already.
+    """The caller's clusters in the queue, and those just submitted, which may have failed already.
 
     A DAG stands for its nodes.
     """
     jobs = schedd.query(Selection(owners=[schedd.info().user]), ["ClusterId", "DAGManJobId"])
     dags = {job.integer("ClusterId"): job.integer("DAGManJobId") for job in jobs}
     queued = [cluster for cluster, dag in dags.items() if dag == cluster or dag not in dags]
-    latest, watched = schedd.latest_clusters()
+    latest, watched = schedd.call(GetLatestClusters())
     if not latest:
         return queued
     firsts = Selection(jobs=[JobId(cluster, 0) for cluster in latest])
     ads = [ad for ask in (schedd.query, schedd.history) for ad in ask(firsts, _NEEDS)]
-    return choose(queued, ads, watched, time.time())
+    return choose_clusters(queued, ads, watched, time.time())
 
 
-def choose(
+def choose_clusters(
     queued: Sequence[int], firsts: Sequence[ClassAd], watched: Sequence[int], now: float
 ) -> list[int]:
-    """`firsts` has the first job of each of the user's latest clusters."""
+    """The clusters to watch. `firsts` has the first job of each of the user's latest clusters."""
     ordered = sorted(firsts, key=lambda job: -job.integer("ClusterId"))
     if not ordered or (queued and now - ordered[0].integer("QDate") > _RECENT_SECONDS):
         return sorted(queued)
@@ -78,7 +78,7 @@ def _is_from_here(job: ClassAd) -> bool:
         here = os.path.join(os.getcwd(), "")
     except OSError:
         return False
-    folders = job.string("Iwd"), job.string(DIRECTORY)
+    folders = job.string("Iwd"), job.string(SUBMIT_DIRECTORY)
     return any(
         os.path.join(os.path.realpath(each), "").startswith(here) for each in folders if each
     )

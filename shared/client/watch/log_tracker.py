@@ -1,13 +1,17 @@
-"""The state of each job, as its events tell it, and the conditions that end a watch."""
+"""Finds the event logs that condor_watch_q follows, and tracks each job's status from them."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from ...shared.eventlog.events import Event, EventType
-from ...shared.eventlog.statuses import STATUS_AFTER
-from ...shared.job.status import JobStatus
+from ...classad import ClassAd, literal
+from ...eventlog.events import STATUS_AFTER, Event, EventType
+from ...job.status import JobStatus
+from .. import Schedd, Selection
 
+_PROJECTION = ["ClusterId", "UserLog", "Iwd", "JobBatchName"]
 ACTIVE = frozenset([JobStatus.IDLE, JobStatus.RUNNING, JobStatus.HELD, JobStatus.SUSPENDED])
 _STATUSES_CALLED = {
     "active": ACTIVE,
@@ -17,7 +21,67 @@ _STATUSES_CALLED = {
 }
 
 
+class WatchRequest(NamedTuple):
+    """The jobs that a command line asks to watch: those that fit any of these fields."""
+
+    users: Sequence[str] = ()
+    clusters: Sequence[int] = ()
+    batches: Sequence[str] = ()
+    larger_than: int | None = None
+
+
+class WatchedLogs:
+    """The event logs to follow, and the clusters to watch in each."""
+
+    def __init__(self, files: Iterable[str] = (), larger_than: int | None = None) -> None:
+        # The clusters to watch in each log; None for all of them, past and future.
+        self.logs: dict[str, set[int] | None] = dict.fromkeys(map(os.path.abspath, files))
+        self.batch_names: dict[int, str] = {}
+        self.without_log: set[int] = set()
+        self._lowest = larger_than or 0
+
+    def includes(self, log: str, cluster: int) -> bool:
+        chosen = self.logs[log]
+        return cluster >= self._lowest if chosen is None else cluster in chosen
+
+    def add(self, jobs: Iterable[ClassAd], whole_logs: bool) -> None:
+        for job in jobs:
+            cluster = job.integer("ClusterId")
+            self.batch_names[cluster] = job.string("JobBatchName")
+            log = os.path.abspath(os.path.join(job.string("Iwd"), job.string("UserLog")))
+            if not job.string("UserLog") or log == os.devnull:
+                self.without_log.add(cluster)
+            elif whole_logs:
+                self.logs[log] = None
+            elif (chosen := self.logs.setdefault(log, set())) is not None:
+                chosen.add(cluster)
+
+    def find(self, schedd: Schedd, wanted: WatchRequest) -> None:
+        """Add the logs of the wanted jobs; of the caller's own if none is named."""
+        if wanted == WatchRequest():
+            wanted = WatchRequest(users=[schedd.info().user])
+        for selection, whole_logs in _selections(wanted):
+            self.add(schedd.query(selection, _PROJECTION), whole_logs)
+        # Short jobs may be over before the watch begins.
+        if gone := [cluster for cluster in wanted.clusters if cluster not in self.batch_names]:
+            self.add(schedd.history(Selection(clusters=gone), _PROJECTION), whole_logs=False)
+
+
+def _selections(wanted: WatchRequest) -> Iterator[tuple[Selection, bool]]:
+    if wanted.users:
+        yield Selection(owners=wanted.users), True
+    if wanted.larger_than is not None:
+        yield Selection(constraint=f"ClusterId >= {wanted.larger_than}"), True
+    if wanted.clusters:
+        yield Selection(clusters=wanted.clusters), False
+    if wanted.batches:
+        names = literal(list(wanted.batches))
+        yield Selection(constraint=f"member(JobBatchName, {names})"), False
+
+
 class TrackedCluster:
+    """The status of each job of one cluster, as its events have told it."""
+
     def __init__(self, number: int, log: str) -> None:
         self.number = number
         self.log = log
@@ -39,7 +103,9 @@ class TrackedCluster:
         self.counts[status] += 1
 
 
-class Tracker:
+class LogTracker:
+    """All the clusters that have appeared in the watched logs."""
+
     def __init__(self) -> None:
         self.clusters: dict[int, TrackedCluster] = {}
 
@@ -56,6 +122,8 @@ class Tracker:
 
 
 class ExitCondition(NamedTuple):
+    """A value of -exit, such as `any,held,1`: when a watch ends, and with what status."""
+
     grouper: str
     status: str
     code: int

@@ -1,45 +1,45 @@
-"""How a job ended."""
+"""Diagnoses a job that has ended, and says how a job's earlier runs ended."""
 
 import re
 import signal
 
-from ...shared.classad import ClassAd
-from ...shared.client.standing import Crowd
-from ...shared.job.status import JobStatus
-from ...shared.job.sweeps import has_succeeded
-from .answer import Fact, Finding, Remedy
-from .commands import Commands
-from .words import clipped, count, in_pool, job_name, period
+from ...classad import ClassAd
+from ...job.status import HoldCode, JobStatus
+from ...job.sweeps import has_succeeded
+from ...protocol.client.diagnosis import SimilarJobs
+from ..job_ads import job_id, was_removed_by_a_person
+from ..text import in_pool, plural, rough_duration, truncate
+from .explanation import CommandLines, Diagnosis, Fact, Suggestion
 
-_BY_A_PERSON = re.compile(r"\(by user [^()]*\)$|^removed with its DAG")
 _SHELL_CODES = {
     126: "A shell gives that code for a command that cannot be executed.",
     127: "A shell gives that code for a command that is not found on the machine.",
 }
 _SIGNAL_BASE = 128
+_OUTGREW_MEMORY = re.compile(r"The job outgrew its RequestMemory, and will run again with (\d+)")
 
 
-def ended(crowd: Crowd, commands: Commands) -> Finding:
-    job, rerun = crowd.ad, crowd.standing.rerun_as
-    finding = _removed(job) if job.integer("JobStatus") == JobStatus.REMOVED else _exited(job)
+def diagnose_ended(job_class: SimilarJobs, commands: CommandLines) -> Diagnosis:
+    job, rerun = job_class.ad, job_class.status.rerun_as
+    diagnosis = _removed(job) if job.integer("JobStatus") == JobStatus.REMOVED else _exited(job)
     if rerun:
-        return Finding(
-            finding.state,
+        return Diagnosis(
+            diagnosis.state,
             "rerun",
             f"Already queued again, as cluster {rerun}.",
-            [f"Job {job_name(job)}, the first time: {finding.summary}"],
-            [Remedy("To see how that is going", f"kuntur why {rerun}")],
+            [f"Job {job_id(job)}, the first time: {diagnosis.summary}"],
+            [Suggestion("To see how that is going", f"kuntur why {rerun}")],
             {"rerun_as": rerun},
-            f"{rerun}-{finding.state}" if finding.state != "failed" else str(rerun),
+            f"{rerun}-{diagnosis.state}" if diagnosis.state != "failed" else str(rerun),
         )
-    if finding.state == "done" or "DAGManJobId" in job:
-        return finding
-    purpose = "Once that is mended" if finding.state == "failed" else "To queue it again"
-    return finding._replace(remedies=[Remedy(purpose, commands.rerun())])
+    if diagnosis.state == "done" or "DAGManJobId" in job:
+        return diagnosis
+    purpose = "Once that is fixed" if diagnosis.state == "failed" else "To queue it again"
+    return diagnosis.suggesting(purpose, commands.rerun())
 
 
 def how_it_exited(job: ClassAd) -> str:
-    """Its latest exit; empty if it has had none."""
+    """Words for the job's latest exit, such as "exited with code 1"; empty if it has had none."""
     if job.boolean("ExitBySignal"):
         return f"was killed by {_signal(job.integer('ExitSignal'))}"
     return f"exited with code {job.integer('ExitCode')}" if "ExitCode" in job else ""
@@ -51,7 +51,7 @@ def exit_facts(job: ClassAd) -> dict[str, Fact]:
     return {"exit_code": job.integer("ExitCode")} if "ExitCode" in job else {}
 
 
-def _exited(job: ClassAd) -> Finding:
+def _exited(job: ClassAd) -> Diagnosis:
     summary, facts = f"The program {how_it_exited(job)}.", exit_facts(job)
     details = _last_run(job)
     if job.boolean("ExitBySignal"):
@@ -60,10 +60,10 @@ def _exited(job: ClassAd) -> Finding:
             details.append(
                 "The kernel sends that when a machine runs out of memory; so does kill -9."
             )
-        return Finding("failed", "signal", summary, details, (), facts, str(number))
+        return Diagnosis("failed", "signal", summary, details, (), facts, str(number))
     code, success = job.integer("ExitCode"), job.integer("JobSuccessExitCode")
     if has_succeeded(job):
-        return Finding(
+        return Diagnosis(
             "done", "succeeded", f"Finished well, with exit code {code}.", details, (), facts
         )
     if success:
@@ -74,23 +74,19 @@ def _exited(job: ClassAd) -> Finding:
         details.append(
             f"A shell gives that code for a command killed by {_signal(code - _SIGNAL_BASE)}."
         )
-    return Finding("failed", "exit", summary, details, (), facts, str(code))
+    return Diagnosis("failed", "exit", summary, details, (), facts, str(code))
 
 
-def was_removed_by_a_person(job: ClassAd) -> bool:
-    return bool(_BY_A_PERSON.search(job.string("RemoveReason")))
-
-
-def _removed(job: ClassAd) -> Finding:
+def _removed(job: ClassAd) -> Diagnosis:
     reason = job.string("RemoveReason")
     facts: dict[str, Fact] = {"reason": reason}
     if was_removed_by_a_person(job):
-        return Finding("removed", "removed", f"Removed: {clipped(reason)}.", facts=facts)
-    details = [f"Job {job_name(job)} last {exit_}."] if (exit_ := how_it_exited(job)) else []
+        return Diagnosis("removed", "removed", f"Removed: {truncate(reason)}.", facts=facts)
+    details = [f"Job {job_id(job)} last {exit_}."] if (exit_ := how_it_exited(job)) else []
     if held := job.string("HoldReason"):
-        details.append(f"It was held at the time: {clipped(held)}")
-    summary = f"Removed by policy: {clipped(reason)}."
-    return Finding("failed", "removed-by-policy", summary, details, (), facts | exit_facts(job))
+        details.append(f"It was held at the time: {truncate(held)}")
+    summary = f"Removed by policy: {truncate(reason)}."
+    return Diagnosis("failed", "removed-by-policy", summary, details, (), facts | exit_facts(job))
 
 
 def _last_run(job: ClassAd) -> list[str]:
@@ -98,12 +94,38 @@ def _last_run(job: ClassAd) -> list[str]:
         return []
     host += in_pool(job.string("LastRemotePool"))
     tries = job.integer("NumJobCompletions")
-    after = f", the last of {count(tries, 'run')}" if tries > 1 else ""
+    after = f", the last of {plural(tries, 'run')}" if tries > 1 else ""
     seconds = job.real("LastRemoteWallClockTime")
-    return [f"Job {job_name(job)} ran for {period(seconds)} on {host}{after}."]
+    return [f"Job {job_id(job)} ran for {rough_duration(seconds)} on {host}{after}."]
 
 
 def _signal(number: int) -> str:
     if number not in list(signal.Signals):
         return f"signal {number}"
     return f"signal {number} ({signal.Signals(number).name}: {signal.strsignal(number)})"
+
+
+def earlier_runs(job: ClassAd) -> list[str]:
+    """Sentences on why a job is to start again, or has."""
+    name, runs = job_id(job), job.integer("NumJobStarts")
+    reason = truncate(job.string("VacateReason"))
+    if not runs:
+        failures = job.integer("NumStartFailures")
+        told = f"Job {name} could not be started {plural(failures, 'time')}"
+        return [f"{told}: {reason}." if reason else f"{told}."] if failures else []
+    is_idle = job.integer("JobStatus") == JobStatus.IDLE
+    began = job.integer("JobCurrentStartDate" if is_idle else "JobLastStartDate")
+    if not (began or is_idle):
+        return []
+    was_over_limit = job.integer("LastHoldReasonCode") == HoldCode.JOB_OUT_OF_RESOURCES
+    if job.integer("LastVacateTime", -1) >= began:
+        ending = f"it was evicted: {reason}"
+        if grown := _OUTGREW_MEMORY.fullmatch(reason):
+            ending = f"it ran out of memory and was killed, so it restarts with {grown[1]} MB"
+    elif was_over_limit and not job.integer("NumJobCompletions"):
+        ending = f"it was killed and held: {truncate(job.string('LastHoldReason')).rstrip('.')}"
+    else:
+        ending = f"it {how_it_exited(job) or 'did not finish'}"
+    host = job.string("LastRemoteHost")
+    when = f"{'Last time' if is_idle else 'The time before'}{f', on {host},' if host else ''}"
+    return [f"Job {name} has started {plural(runs, 'time')}. {when} {ending}."]

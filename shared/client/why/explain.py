@@ -1,110 +1,135 @@
-"""From a job, a cluster or a DAG to the answer about it."""
+"""The entry point of `why`: explains a job, a cluster or a DAG."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from ...shared.classad import ClassAd
-from ...shared.client import Schedd, Selection
-from ...shared.client.standing import Crowd
-from ...shared.config.settings import commands as settings
-from ...shared.errors import KunturError
-from ...shared.job.ids import JobId
-from ...shared.job.output_names import NOTICE
-from ...shared.job.status import JobStatus
-from .answer import Answer, Group, State
-from .dag import Dag, is_dag
-from .grouping import Gathered, gather, urgency
-from .stderr import with_stderr
-from .words import count, period
+from ...classad import ClassAd
+from ...config.settings import tools as settings
+from ...errors import KunturError
+from ...job.ids import JobId
+from ...job.output_names import NOTICE
+from ...job.status import JobStatus
+from ...protocol.client.diagnosis import GetClusterUsage, SimilarJobs
+from .. import Schedd, Selection
+from ..job_ads import is_dag, job_id
+from ..text import plural, rough_duration
+from .dag import DagExplainer
+from .explanation import Explanation, JobGroup, State, Suggestion
+from .grouping import DiagnosedGroup, diagnose_groups, urgency, with_stderr
 
-_MOST_WITH_STDERR = 12
-_MOST_SCANNED = 1000
+_MAX_WITH_STDERR = 12
+_MAX_SCANNED = 1000
 _STATE_WORDS: dict[State, str] = {"failed": "failed", "removed": "was removed", "done": "is done"}
 
 
-def explain(schedd: Schedd, subject: JobId | int, crowds: Sequence[Crowd] = ()) -> Answer:
-    """Of a job or a cluster, either of which may be a DAG. Raises KunturError if there is none.
+def explain(
+    schedd: Schedd, subject: JobId | int, classes: Sequence[SimilarJobs] = ()
+) -> Explanation:
+    """Explain a job or a cluster, which may be a DAG. Raises KunturError if there is none.
 
-    `crowds` is the subject's census, if the caller has taken it already.
+    `classes` are its jobs, if the caller has asked the schedd for them already.
     """
     info, stalled_after = schedd.info(), schedd.config[settings.JOB_STALLED_AFTER]
-    crowds = crowds or crowds_of(schedd, subject, stalled_after)
-    first = crowds[0].ad
+    classes = classes or job_classes_of(schedd, subject, stalled_after)
+    first = classes[0].ad
     is_own = first.string("Owner") == info.user
-    may_read = is_own or info.is_superuser
+    host = schedd.other_host()
+    may_read = (is_own or info.is_superuser) and not host  # a job's files stay on its host
 
-    def finish(gathered: Sequence[Gathered]) -> list[Group]:
+    def finish(diagnosed: Sequence[DiagnosedGroup]) -> list[JobGroup]:
         groups = []
-        for number, (group, example) in enumerate(gathered):
-            if may_read and number < _MOST_WITH_STDERR:
+        for number, (group, example) in enumerate(diagnosed):
+            if may_read and number < _MAX_WITH_STDERR:
                 group = with_stderr(schedd, group, example.ad)
-            may_act = is_own or (info.is_superuser and example.standing.place != "history")
-            groups.append(_pastable(group, may_act))
+            elif host and group.diagnosis.state == "failed":
+                more = Suggestion("To see its stderr too", f"kuntur why {example.jobs[0]}")
+                suggestions = [more, *group.diagnosis.suggestions]
+                group = group._replace(diagnosis=group.diagnosis._replace(suggestions=suggestions))
+            may_act = is_own or (info.is_superuser and example.status.place != "history")
+            groups.append(_with_usable_suggestions(group, may_act, host))
         return groups
 
     if is_dag(first):
-        dag = Dag(schedd, crowds[0], stalled_after, may_read)
-        groups = [*finish(dag.gathered()), *(_pastable(each, is_own) for each in dag.groups())]
-        return Answer("dag", str(dag.id), dag.headline(), sorted(groups, key=urgency))
-    groups = finish(gather(schedd, subject, crowds, stalled_after))
+        dag = DagExplainer(schedd, classes[0], stalled_after, may_read)
+        groups = [
+            *finish(dag.diagnosed()),
+            *(_with_usable_suggestions(each, is_own, host) for each in dag.groups()),
+        ]
+        return Explanation("dag", str(dag.id), dag.headline(), sorted(groups, key=urgency))
+    groups = finish(diagnose_groups(schedd, subject, classes, stalled_after))
     if may_read:
         groups = _with_renamed_outputs(schedd, subject, first, groups)
     if isinstance(subject, JobId):
-        return Answer("job", str(subject), _job_headline(str(subject), first, groups[0]), groups)
-    is_over = all(group.finding.state in _STATE_WORDS for group in groups)
-    used = schedd.consumption(subject) if is_over else None
-    return Answer("cluster", str(subject), f"Cluster {subject} has {_tally(groups)}.", groups, used)
+        return Explanation(
+            "job", str(subject), _job_headline(str(subject), first, groups[0]), groups
+        )
+    is_over = all(group.diagnosis.state in _STATE_WORDS for group in groups)
+    used = schedd.call(GetClusterUsage(subject)) if is_over else None
+    return Explanation(
+        "cluster", str(subject), f"Cluster {subject} has {_tally(groups)}.", groups, used
+    )
 
 
-def crowds_of(schedd: Schedd, subject: JobId | int, stalled_after: int = 0) -> list[Crowd]:
+def job_classes_of(
+    schedd: Schedd, subject: JobId | int, stalled_after: int = 0
+) -> list[SimilarJobs]:
     if isinstance(subject, JobId):
         kind, selection = "job", Selection(jobs=[subject])
     else:
         kind, selection = "cluster", Selection(clusters=[subject])
-    if not (crowds := schedd.census(selection, stalled_after)):
+    if not (classes := schedd.classify(selection, stalled_after)):
         raise KunturError(f"There is no {kind} {subject} in the queue or the history.")
-    return crowds
+    return classes
 
 
 def _with_renamed_outputs(
-    schedd: Schedd, subject: JobId | int, job: ClassAd, groups: list[Group]
-) -> list[Group]:
+    schedd: Schedd, subject: JobId | int, job: ClassAd, groups: list[JobGroup]
+) -> list[JobGroup]:
     """Say where a job's outputs are if their names were taken. For a cluster, one job's will do."""
     if not isinstance(subject, JobId) and any(
-        each.finding.state in _STATE_WORDS for each in groups
+        each.diagnosis.state in _STATE_WORDS for each in groups
     ):
         renamed = Selection(clusters=[subject], constraint=f"isString({NOTICE})")
-        job = next(iter([*schedd.history(renamed, limit=1, scan_limit=_MOST_SCANNED)]), job)
+        job = next(iter([*schedd.history(renamed, limit=1, scan_limit=_MAX_SCANNED)]), job)
     if notice := job.string(NOTICE):
-        job_id = JobId(job.integer("ClusterId"), job.integer("ProcId"))
         for index, group in enumerate(groups):
-            if job_id in group.jobs:
-                details = [*group.finding.details, f"Job {job_id}: {notice}."]
-                facts = {**group.finding.facts, "output_notice": notice}
-                finding = group.finding._replace(details=details, facts=facts)
-                groups[index] = group._replace(finding=finding)
+            if job_id(job) in group.jobs:
+                details = [*group.diagnosis.details, f"Job {job_id(job)}: {notice}."]
+                facts = {**group.diagnosis.facts, "output_notice": notice}
+                diagnosis = group.diagnosis._replace(details=details, facts=facts)
+                groups[index] = group._replace(diagnosis=diagnosis)
     return groups
 
 
-def _pastable(group: Group, may_act: bool) -> Group:
-    """A command with a control character in it would not arrive as it is shown."""
-    remedies = [each for each in group.finding.remedies if may_act and each.command.isprintable()]
-    return group._replace(finding=group.finding._replace(remedies=remedies))
+def _with_usable_suggestions(group: JobGroup, may_act: bool, host: str) -> JobGroup:
+    """Drop what the caller may not run, and commands whose control characters would not paste."""
+    located = (_on_host(each, host) if host else each for each in group.diagnosis.suggestions)
+    suggestions = [each for each in located if may_act and each.command.isprintable()]
+    return group._replace(diagnosis=group.diagnosis._replace(suggestions=suggestions))
 
 
-def _job_headline(name: str, job: ClassAd, group: Group) -> str:
+def _on_host(suggestion: Suggestion, host: str) -> Suggestion:
+    """Pasted as it is, a command would act on this host's job of the same number."""
+    command = shlex.join(["ssh", "--", host, suggestion.command])
+    return Suggestion(f"{suggestion.purpose} (on {host})", command)
+
+
+def _job_headline(name: str, job: ClassAd, group: JobGroup) -> str:
     if node := job.string("DAGNodeName"):
         name += f" (node {node} of DAG {job.integer('DAGManJobId')})"
-    if words := _STATE_WORDS.get(group.finding.state):
+    if words := _STATE_WORDS.get(group.diagnosis.state):
         return f"Job {name} {words}."
-    state = "suspended" if job.integer("JobStatus") == JobStatus.SUSPENDED else group.finding.state
+    state = (
+        "suspended" if job.integer("JobStatus") == JobStatus.SUSPENDED else group.diagnosis.state
+    )
     seconds = job.integer("ServerTime") - job.integer("EnteredCurrentStatus")
-    return f"Job {name} has been {state} for {period(seconds)}."
+    return f"Job {name} has been {state} for {rough_duration(seconds)}."
 
 
-def _tally(groups: Sequence[Group]) -> str:
+def _tally(groups: Sequence[JobGroup]) -> str:
     counts: Counter[str] = Counter()
     for group in groups:
-        counts[group.finding.label] += len(group.jobs)
+        counts[group.diagnosis.label] += len(group.jobs)
     parts = (f"{number:,} {label}" for label, number in counts.items())
-    return f"{count(counts.total(), 'job')}: {', '.join(parts)}"
+    return f"{plural(counts.total(), 'job')}: {', '.join(parts)}"

@@ -1,23 +1,24 @@
-"""Why a job is held, and what would let it run."""
+"""Diagnoses a held job from its hold code, and suggests what would let it run."""
 
 import math
 import re
-import zlib
 
-from ...shared.classad import ClassAd
-from ...shared.job import sweeps
-from ...shared.job.hold_codes import OUT_OF_RESOURCE_SUBCODES, TOLD_BY_REASON, HoldCode
-from ...shared.job.terms import ENDLESS_WINDOW
-from ...shared.matching.objections import objections
-from .answer import Fact, Finding, Remedy
-from .commands import Commands
+from ...classad import ClassAd
+from ...job import dependencies, sweeps
+from ...job.execution import ENDLESS_WINDOW
+from ...job.requests import outgrown_resource
+from ...job.status import GENERIC_HOLD_CODES, HoldCode
+from ...matching.objections import objections
+from ..job_ads import job_id
+from ..text import join_names, resource_amount, rough_duration, short_digest, truncate
 from .ended import exit_facts, how_it_exited
-from .survey import Survey
-from .words import amount, clipped, job_name, period
+from .explanation import CommandLines, Diagnosis, Fact, Suggestion
+from .pool_view import PoolView
 
 DELIBERATE = ("by-user", "on-submit")
+AFTER_FAILURE = "after-failed"
 
-_MENDED = "Once that is mended"
+_ONCE_FIXED = "Once that is fixed"
 _NO_INPUT = ("input", "An input file could not be read.")
 _NO_OUTPUT = ("output", "An output file could not be returned or written.")
 _BY_POLICY = ("policy", "A policy expression put it on hold.")
@@ -61,39 +62,62 @@ _LIFTED: dict[int, dict[str, str]] = {
     HoldCode.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: {"max_transfer_output_mb": "-1"},
     HoldCode.MISSED_DEFERRED_EXECUTION_TIME: {"deferral_window": str(ENDLESS_WINDOW)},
 }
-_OUTGROWN = {subcode: resource for resource, subcode in OUT_OF_RESOURCE_SUBCODES.items()}
-# The limit stopped the job, so nobody knows what it needs; a timid step would only fail again.
+# The limit stopped the job, so nobody knows what it needs; a small step would only fail again.
 _LEAST_ADVISED = {"Memory": 1024, "Disk": 2**20}
 _LEAST_SECONDS = 600
 
 
-def held(job: ClassAd, survey: Survey, commands: Commands) -> Finding:
+def diagnose_held(job: ClassAd, view: PoolView, commands: CommandLines) -> Diagnosis:
     code, subcode = job.integer("HoldReasonCode"), job.integer("HoldReasonSubCode")
     reason = job.string("HoldReason")
     facts: dict[str, Fact] = {"reason": reason, "code": code, "subcode": subcode, **exit_facts(job)}
+    if code == HoldCode.PREREQUISITE_FAILED:
+        return _after_failure(job, commands, facts)
     cause, summary = _CAUSES.get(code, ("held", "It was put on hold."))
     if code == HoldCode.CANARIES_FAILED:  # its advice would leave the canaries out
         reason = _first_sentence(reason)
-    details = [f"Job {job_name(job)}: {clipped(reason)}"]
-    if code == HoldCode.JOB_OUT_OF_RESOURCES and subcode in _OUTGROWN:
-        return _outgrown(job, _OUTGROWN[subcode], survey, commands, facts)
+    details = [f"Job {job_id(job)}: {truncate(reason)}"]
+    if resource := outgrown_resource(code, subcode):
+        return _outgrown(job, resource, view, commands, facts)
     if exit_ := how_it_exited(job):
         details.append(f"The program last {exit_}.")
-    remedy = Remedy(
-        "To let it run" if cause in DELIBERATE else _MENDED, commands.act("condor_release")
+    suggestion = Suggestion(
+        "To let it run" if cause in DELIBERATE else _ONCE_FIXED, commands.act("condor_release")
     )
     if code in _DURATIONS:
         key, attribute = _DURATIONS[code]
         seconds = max(2 * job.integer(attribute), _LEAST_SECONDS)
-        remedy = Remedy(f"To allow it {period(seconds)}", commands.rerun(**{key: seconds}))
+        suggestion = Suggestion(
+            f"To allow it {rough_duration(seconds)}", commands.rerun(**{key: seconds})
+        )
     elif code in _LIFTED:
-        remedy = Remedy("To run it anyway", commands.rerun(**_LIFTED[code]))
+        suggestion = Suggestion("To run it anyway", commands.rerun(**_LIFTED[code]))
     elif code == HoldCode.CANARIES_FAILED:
         cluster = job.integer("ClusterId")
-        remedy = Remedy(f"{_MENDED}, to run the canaries and the rest", f"kuntur rerun {cluster}")
-    pattern = ascii(re.sub("[0-9]+", "", reason)).encode()
-    variant = f"{zlib.crc32(pattern):08x}"[:6] if code in TOLD_BY_REASON else ""
-    return Finding("held", cause, summary, details, [remedy], facts, variant)
+        suggestion = Suggestion(
+            f"{_ONCE_FIXED}, to run the canaries and the rest", f"kuntur rerun {cluster}"
+        )
+    variant = short_digest(re.sub("[0-9]+", "", reason)) if code in GENERIC_HOLD_CODES else ""
+    return Diagnosis("held", cause, summary, details, [suggestion], facts, variant)
+
+
+def _after_failure(job: ClassAd, commands: CommandLines, facts: dict[str, Fact]) -> Diagnosis:
+    failed = [str(cluster) for cluster in sorted(dependencies.failed_clusters(job))]
+    summary = "A cluster that it was to start after has not succeeded."
+    details = [f"Job {job_id(job)} waits for cluster {join_names(failed)}."] if failed else []
+    details += filter(None, [job.string(dependencies.FAILURE)])
+    suggestions = [
+        Suggestion(purpose, f"kuntur {command} {cluster}")
+        for cluster in failed[:1]
+        for purpose, command in (
+            ("To see what went wrong", "why"),
+            (f"{_ONCE_FIXED}, to run what failed and then this", "rerun"),
+        )
+    ]
+    suggestions.append(Suggestion("To start it anyway", commands.act("condor_release")))
+    return Diagnosis(
+        "held", AFTER_FAILURE, summary, details, suggestions, facts | {"after": failed}
+    )
 
 
 def _first_sentence(reason: str) -> str:
@@ -101,30 +125,32 @@ def _first_sentence(reason: str) -> str:
 
 
 def _outgrown(
-    job: ClassAd, resource: str, survey: Survey, commands: Commands, facts: dict[str, Fact]
-) -> Finding:
+    job: ClassAd, resource: str, view: PoolView, commands: CommandLines, facts: dict[str, Fact]
+) -> Diagnosis:
     noun = resource.lower()
     asked, used = job.integer(f"Request{resource}"), job.integer(f"{resource}Usage")
     details = [
-        f"Job {job_name(job)} asked for {amount(resource, asked)} (request_{noun}), "
-        f"and was stopped at {amount(resource, max(asked, used))}."
+        f"Job {job_id(job)} asked for {resource_amount(resource, asked)} (request_{noun}), "
+        f"and was stopped at {resource_amount(resource, max(asked, used))}."
     ]
     if resource == "Memory" and sweeps.is_auto_memory(job):
         details.append(_first_sentence(job.string("HoldReason")))
     sizes = [
-        slot.whole.integer(resource)
-        for slot in survey.slots()
-        if not any(each.lasts for each in objections(job, slot.whole))
+        slot.empty.integer(resource)
+        for slot in view.slots()
+        if not any(each.lasts for each in objections(job, slot.empty))
     ]
     wanted = 2 ** math.ceil(math.log2(max(2 * asked, 2 * used, _LEAST_ADVISED[resource])))
     advised = min(wanted, max(sizes, default=wanted))
     if advised > asked:
         size = advised if resource == "Memory" else f"{advised}K"
-        remedy = Remedy("To run it with more", commands.rerun(**{f"request_{noun}": size}))
+        suggestion = Suggestion("To run it with more", commands.rerun(**{f"request_{noun}": size}))
     else:
-        details.append(f"No machine offers more than {amount(resource, advised)}.")
-        remedy = Remedy(f"Once the program needs less {noun}", commands.act("condor_release"))
+        details.append(f"No machine offers more than {resource_amount(resource, advised)}.")
+        suggestion = Suggestion(
+            f"Once the program needs less {noun}", commands.act("condor_release")
+        )
     facts |= {"requested": asked, "used": used}
-    return Finding(
-        "held", noun, f"It used more {noun} than it asked for.", details, [remedy], facts
+    return Diagnosis(
+        "held", noun, f"It used more {noun} than it asked for.", details, [suggestion], facts
     )

@@ -1,41 +1,44 @@
-"""What the pool says, asked for once and only when an answer needs it."""
+"""The pool's slots and the negotiator's opinion, as an explanation needs them."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from ...shared.classad import ClassAd
-from ...shared.client import RefusedError, Schedd
-from ...shared.client.standing import Prospect
-from ...shared.matching.objections import Objection, emptied, objections
+from ...classad import ClassAd
+from ...matching.objections import Objection, emptied_slot, objections
+from ...protocol.client.diagnosis import GetMatchOutlooks, MatchOutlook
+from .. import RefusedError, Schedd
 
 # Pairs of a job and a slot that one answer may weigh: a few seconds' worth.
-_MOST_PAIRS = 30_000
+_MAX_PAIRS = 30_000
 
 
-class Slot(NamedTuple):
-    now: ClassAd
-    whole: ClassAd  # with no job on it
+class PoolSlot(NamedTuple):
+    """A slot as its machine configures it, now and when empty."""
+
+    ad: ClassAd
+    empty: ClassAd  # with no job on it
     pool: str  # empty for this host's own
 
     @property
     def machine(self) -> str:
-        return self.now.string("Machine")
+        return self.ad.string("Machine")
 
 
-Opinions = list[tuple[Slot, list[Objection]]]
+SlotObjections = list[tuple[PoolSlot, list[Objection]]]
 
 
-class Survey:
-    def __init__(self, schedd: Schedd, groups: Sequence[str] = ()) -> None:
-        """`groups` are those of the waiting jobs that the answer is about."""
-        self.config = schedd.config
+class PoolView:
+    """Reads slots from this pool and those that it flocks to, each once and only when needed."""
+
+    def __init__(self, schedd: Schedd, autoclusters: Sequence[str] = ()) -> None:
+        """`autoclusters` are those of the waiting jobs that the answer is about."""
         self.unreachable: set[str] = set()  # pools
         self._schedd = schedd
-        self._groups = groups
+        self._autoclusters = autoclusters
         self._ads: dict[str, list[ClassAd]] = {}
-        self._slots: dict[str, list[Slot]] = {}
-        self._opinions: dict[ClassAd, Opinions] = {}
+        self._slots: dict[str, list[PoolSlot]] = {}
+        self._objections: dict[ClassAd, SlotObjections] = {}
         self._pairs = 0
 
     def ads(self, pool: str = "") -> list[ClassAd]:
@@ -43,31 +46,31 @@ class Survey:
             self._ads[pool] = self._read(pool) if pool else list(self._schedd.ads("slots"))
         return self._ads[pool]
 
-    def slots(self, flocks_to: Sequence[str] = ()) -> list[Slot]:
-        """As machines are configured: the slots that jobs carve out of others are left out."""
+    def slots(self, flocks_to: Sequence[str] = ()) -> list[PoolSlot]:
+        """The configured slots of this pool and of `flocks_to`. Dynamic slots are left out."""
         for pool in {"", *flocks_to} - self._slots.keys():
             configured = (ad for ad in self.ads(pool) if not ad.boolean("DynamicSlot"))
-            self._slots[pool] = [Slot(ad, emptied(ad), pool) for ad in configured]
+            self._slots[pool] = [PoolSlot(ad, emptied_slot(ad), pool) for ad in configured]
         return [slot for pool in ("", *flocks_to) for slot in self._slots[pool]]
 
     def is_silent(self, machine: str) -> bool:
         """Whether a machine of this host's own pool has stopped advertising."""
-        is_at_home = bool(machine) and "/" not in machine
-        return is_at_home and not list(self._schedd.ads("slots", hosts=[machine]))
+        is_local = bool(machine) and "/" not in machine
+        return is_local and not list(self._schedd.ads("slots", hosts=[machine]))
 
-    def opinions(self, job: ClassAd, flocks_to: Sequence[str] = ()) -> Opinions | None:
+    def objections_to(self, job: ClassAd, flocks_to: Sequence[str] = ()) -> SlotObjections | None:
         """What each slot has against the job. None once too many jobs have been weighed."""
-        if job not in self._opinions and self._pairs < _MOST_PAIRS:
+        if job not in self._objections and self._pairs < _MAX_PAIRS:
             slots = self.slots(flocks_to)
             self._pairs += len(slots)
-            self._opinions[job] = [(slot, objections(job, slot.whole)) for slot in slots]
-        return self._opinions.get(job)
+            self._objections[job] = [(slot, objections(job, slot.empty)) for slot in slots]
+        return self._objections.get(job)
 
     @cached_property
-    def prospects(self) -> dict[str, Prospect] | None:
-        """By group. None if the negotiator does not answer."""
+    def match_outlooks(self) -> dict[str, MatchOutlook] | None:
+        """The negotiator's outlook for each autocluster. None if it does not answer."""
         try:
-            return self._schedd.prospects(self._groups)
+            return self._schedd.call(GetMatchOutlooks(self._autoclusters))
         except RefusedError:
             return None
 

@@ -1,4 +1,9 @@
-"""Every setting, declared once with its default and help, in a module for each part of Kuntur."""
+"""Declares every setting, with its kind and default, in a module for each part of Kuntur.
+
+Code reads one as `config[startd.NUM_CPUS]`. The tables of docs/reference/settings.md are generated
+from these modules: the docstring below a setting is its description, and a `## Heading` comment
+above one starts a section.
+"""
 
 import os
 import re
@@ -11,7 +16,7 @@ from ..setting import Setting
 
 
 def parts() -> list[ModuleType]:
-    """The modules beside this one. They are found, so that adding one edits no list."""
+    """The modules of this package. They are found by listing it, so a new one needs no entry."""
     names = sorted(name[:-3] for name in os.listdir(__path__[0]) if name.endswith(".py"))
     return [import_module(f".{name}", __name__) for name in names if not name.startswith("_")]
 

@@ -1,17 +1,20 @@
-"""How jobs stand with the schedd and with the negotiator."""
+"""The requests with which `kuntur why` learns what the schedd and the negotiator know of jobs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
-from ..classad import ClassAd
-from ..job.ids import JobId, from_spans
+from ...classad import Attributes, ClassAd
+from ...job.ids import JobId, Span
+from ...job.usage import ClusterUsage
+from .jobs import Selection
+from .request import ClientRequest, StreamRequest
 
 
-class Standing(NamedTuple):
+class SchedulingStatus(NamedTuple):
     """What the schedd knows of a job beyond its ad."""
 
-    place: str  # "unborn", "queue" or "history"
-    group: str = ""  # the name under which the negotiator is asked for its machines
+    place: str  # "queue", "history", or "unborn" for a job that is not materialized yet
+    autocluster: str = ""  # the name under which the negotiator is asked for its machines
     slot: str = ""  # that it has been matched with
     machine: str = ""  # of that slot; POOL/MACHINE in another pool, and empty on this host
     phase: str = ""  # as its machine last reported, or "backlog"
@@ -23,21 +26,16 @@ class Standing(NamedTuple):
     is_mixed: bool = False  # the jobs were of too many kinds to be told apart
 
 
-class Crowd(NamedTuple):
-    """Jobs that stand alike."""
+class SimilarJobs(NamedTuple):
+    """Jobs that are in the same state for the same reason, so that one ad explains them all."""
 
     jobs: list[JobId]  # in order
     ad: ClassAd  # the first one's, without its environment
-    standing: Standing
-
-    @classmethod
-    def from_plain(cls, plain: Any) -> Self:
-        spans, ad, standing = plain
-        return cls(from_spans(spans), ClassAd(ad), Standing(*standing))
+    status: SchedulingStatus
 
 
-class Bar(NamedTuple):
-    """A cap that has no room for one more job."""
+class ReachedLimit(NamedTuple):
+    """A concurrency limit, group quota or submitter's ceiling that has no room for one more job."""
 
     kind: str  # "limit", "quota" or "ceiling"
     name: str  # of the limit, the group or the submitter
@@ -46,24 +44,43 @@ class Bar(NamedTuple):
     wanted: float
 
 
-class Share(NamedTuple):
+class SubmitterShare(NamedTuple):
+    """A submitter's place in fair sharing."""
+
     submitter: str
     priority: float  # effective; lower is better
     cores: int  # in use
 
 
-class Prospect(NamedTuple):
-    """What the negotiator makes of a group of waiting jobs."""
+class MatchOutlook(NamedTuple):
+    """What stands between an autocluster's idle jobs and a slot, as the negotiator sees it."""
 
-    bars: list[Bar]
-    own: Share
-    ahead: list[Share]  # some of those with waiting jobs whose turn comes first
+    limits: list[ReachedLimit]
+    own: SubmitterShare
+    ahead: list[SubmitterShare]  # some of those with waiting jobs whose turn comes first
     own_ahead: int  # the submitter's own waiting jobs that come first
-    kept: list[str]  # machines that are being emptied for these jobs
-    kept_for_others: int  # slots
+    reserved: list[str]  # machines that are being emptied for these jobs
+    reserved_for_others: int  # slots
     fault: str = ""  # the internal error for which the negotiator passes them over
 
-    @classmethod
-    def from_plain(cls, plain: Any) -> Self:
-        bars, own, ahead, *rest = plain
-        return cls(list(map(Bar._make, bars)), Share(*own), list(map(Share._make, ahead)), *rest)
+
+class ClassifyJobs(
+    StreamRequest[list[tuple[list[Span], Attributes, SchedulingStatus]], None], wire_name="census"
+):
+    """Sort the named jobs and clusters, queued or past, into `SimilarJobs`."""
+
+    selection: Selection
+    dag: int  # adds the queued nodes of this DAG
+    stalled_after: int  # the seconds without activity after which a running job counts as stalled
+
+
+class GetMatchOutlooks(ClientRequest[dict[str, MatchOutlook]], wire_name="prospects", version=2):
+    """Ask the negotiator about autoclusters. It leaves out those that it has not heard of."""
+
+    groups: Sequence[str]  # their names
+
+
+class GetClusterUsage(ClientRequest[ClusterUsage | None], wire_name="consumption"):
+    """Ask what a cluster's jobs requested and used. The reply is None if none has exited."""
+
+    cluster: int

@@ -1,14 +1,14 @@
 """The rules that turn keys into attributes.
 
-A rule is a function of a `Draft`. It may read the attributes of the rules before it, sets its own
-and no other's, and depends on nothing else that changes between jobs. Small rules keep a sweep
+A rule is a function of a `JobDraft`. It may read the attributes of the rules before it, sets its
+own and no other's, and depends on nothing else that changes between jobs. Small rules keep a sweep
 fast, because a rule is skipped while its inputs stay the same.
 """
 
-from ..availability import availability, url_availability
 from ..draft import Rule
-from ..table import SubmitTable
-from . import accounting, custom, files, policy, program, requirements, resources, universes
+from ..macro_table import SubmitTable
+from . import custom, files, policy, program, requirements, resources, universes
+from .unavailable import check_features, check_urls
 
 
 def rules_for(table: SubmitTable) -> list[Rule]:
@@ -42,17 +42,17 @@ _STANDARD: list[Rule] = [
     files.url_schemes,
     files.sizes,
     resources.requests,
-    resources.growth,
+    resources.retry_requests,
     resources.gpus,
     resources.rank,
     policy.status,
     policy.retries,
     policy.canaries,
-    policy.stopping,
+    policy.signals_and_lease,
     policy.deferral,
-    accounting.groups,
-    accounting.concurrency_limits,
+    policy.accounting_group,
+    policy.concurrency_limits,
     requirements.requirements,
-    availability,
-    url_availability,
+    check_features,
+    check_urls,
 ]

@@ -1,11 +1,11 @@
-"""Attributes that need no translating: `+Name`, direct keys, the site's, and counters."""
+"""Rules for attributes that need no translating: `+Name`, direct keys, SUBMIT_ATTRS, counters."""
 
 from typing import Any
 
 from ...config.settings import submit as settings
 from .. import values
-from ..draft import Draft, Rule
-from ..keys import Key
+from ..draft import JobDraft, Rule
+from ..keys import SubmitKey
 from ..values import SubmitError
 
 _POSITIONAL = ("clusterid", "procid")
@@ -20,7 +20,9 @@ _COUNTERS = {
 
 
 def forced(macro: str, attribute: str) -> Rule:
-    def rule(job: Draft) -> None:
+    """The rule for a `+Name` line, whose value no other rule may replace."""
+
+    def rule(job: JobDraft) -> None:
         name = job.submission.spelling(attribute)
         definition = job.table.definition(macro)
         if attribute.lower() in _POSITIONAL:
@@ -36,11 +38,12 @@ def forced(macro: str, attribute: str) -> Rule:
     return rule
 
 
-def direct(key: Key[Any]) -> Rule:
+def direct(key: SubmitKey[Any]) -> Rule:
+    """The rule for a key whose value is copied to its attribute."""
     return lambda job: job.set(key.attribute, job[key])
 
 
-def counters(job: Draft) -> None:
+def counters(job: JobDraft) -> None:
     job.set("MyType", "Job")
     job.set("TargetType", "Machine")
     job.set("ExitBySignal", False)
@@ -49,7 +52,7 @@ def counters(job: Draft) -> None:
         job.set(name, zero)
 
 
-def site_attributes(job: Draft) -> None:
+def site_attributes(job: JobDraft) -> None:
     """Each of SUBMIT_ATTRS acts as a `+Name` line that the description's own can replace."""
     for entry in job.setting(settings.SUBMIT_ATTRS):
         name = entry.removeprefix("+")

@@ -1,4 +1,4 @@
-"""The job's folder, standard streams, logs and file transfer."""
+"""Rules for the job's folder, standard streams, logs and file transfer."""
 
 import re
 from collections.abc import Callable
@@ -7,22 +7,22 @@ from typing import Any
 
 from ...config.settings import pool
 from ...config.settings import submit as settings
+from ...job.job_files import NULL
 from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
 from .. import keys
-from ..checks import own_umask
-from ..draft import Draft, Shortcut
-from ..keys import Key
+from ..draft import FastPath, JobDraft
+from ..file_checks import own_umask
+from ..keys import SubmitKey
 from ..values import REMAP_TO_URL, url_scheme
 from .universes import ON_SUBMIT_HOST
 
-NULL = "/dev/null"
 _PLAIN_PATH = re.compile(r"[\w./+=,@%~-]{1,4096}", re.ASCII)
-_NEED_TRANSFER: list[Key[Any]] = [
+_NEED_TRANSFER: list[SubmitKey[Any]] = [
     keys.INPUT_FILES,
     keys.OUTPUT_FILES,
     keys.TRANSFER_EXECUTABLE,
-    keys.BY_NAME["transfer_output_remaps"],
+    keys.OUTPUT_REMAPS,
 ]
 
 
@@ -35,7 +35,7 @@ def _is_local(path: str) -> bool:
     return "$$(" not in path and not url_scheme(path)
 
 
-def checks_files(job: Draft) -> bool:
+def checks_files(job: JobDraft) -> bool:
     skip = job[keys.SKIP_FILECHECKS]
     if skip is None:
         skip = job.setting(settings.SUBMIT_SKIP_FILECHECKS)
@@ -43,7 +43,9 @@ def checks_files(job: Draft) -> bool:
     return options.check_files and not (skip or options.dry_run)
 
 
-def _check(job: Draft, key: Key[Any], path: str, check: Callable[[str], str | None]) -> None:
+def _check(
+    job: JobDraft, key: SubmitKey[Any], path: str, check: Callable[[str], str | None]
+) -> None:
     if (
         checks_files(job)
         and _is_local(path)
@@ -52,7 +54,7 @@ def _check(job: Draft, key: Key[Any], path: str, check: Callable[[str], str | No
         raise job.error(key, f"cannot use {path} for {key.name}: {problem}")
 
 
-def initial_folder(job: Draft) -> None:
+def initial_folder(job: JobDraft) -> None:
     name = job[keys.INITIALDIR]
     folder = _inside(job.submission.cwd, name) if name else job.submission.cwd
     if problem := job.submission.checks.folder(folder):
@@ -60,12 +62,12 @@ def initial_folder(job: Draft) -> None:
     job.set("Iwd", folder)
 
 
-def umask(job: Draft) -> None:
+def umask(job: JobDraft) -> None:
     mask = own_umask()
     job.set(UMASK, None if mask == USUAL_UMASK else mask)
 
 
-def transfer_mode(job: Draft) -> None:
+def transfer_mode(job: JobDraft) -> None:
     mode, when = job[keys.SHOULD_TRANSFER], job[keys.WHEN_TO_TRANSFER]
     if job.value("JobUniverse") == Universe.STANDARD:
         if mode == "NO":
@@ -90,7 +92,9 @@ def transfer_mode(job: Draft) -> None:
     job.set("FileSystemDomain", None if mode == "YES" else job.setting(pool.FILESYSTEM_DOMAIN))
 
 
-def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[bool]) -> None:
+def _standard_file(
+    job: JobDraft, key: SubmitKey[str], transfer: SubmitKey[bool], stream: SubmitKey[bool]
+) -> None:
     path, transferred, streamed = job[key] or NULL, job[transfer] is not False, job[stream]
     job.set(key.attribute, path)
     if path == NULL or not transferred:
@@ -103,7 +107,7 @@ def _standard_file(job: Draft, key: Key[str], transfer: Key[bool], stream: Key[b
     _check(job, key, path, check)
     job.set(stream.attribute, bool(streamed))
     folder = _inside(job.string("Iwd"), "") if checks_files(job) else None
-    job.shortcut = Shortcut(key, key.attribute, partial(_plain_file, folder, check))
+    job.fast_path = FastPath(key, key.attribute, partial(_plain_file, folder, check))
 
 
 def _plain_file(folder: str | None, check: Callable[[str], str | None], path: str) -> str | None:
@@ -112,31 +116,31 @@ def _plain_file(folder: str | None, check: Callable[[str], str | None], path: st
     return None if folder and check(path if path[0] == "/" else folder + path) else f'"{path}"'
 
 
-def standard_input(job: Draft) -> None:
+def standard_input(job: JobDraft) -> None:
     _standard_file(job, keys.INPUT, keys.TRANSFER_INPUT, keys.STREAM_INPUT)
 
 
-def standard_output(job: Draft) -> None:
+def standard_output(job: JobDraft) -> None:
     _standard_file(job, keys.OUTPUT, keys.TRANSFER_OUTPUT, keys.STREAM_OUTPUT)
 
 
-def standard_error(job: Draft) -> None:
+def standard_error(job: JobDraft) -> None:
     _standard_file(job, keys.ERROR, keys.TRANSFER_ERROR, keys.STREAM_ERROR)
 
 
-def logs(job: Draft) -> None:
+def logs(job: JobDraft) -> None:
     for key in (keys.LOG, keys.DAGMAN_LOG):
         if path := job[key]:
             _check(job, key, path, job.submission.checks.writable)
             job.set(key.attribute, _inside(job.string("Iwd"), path))
 
 
-def _jars(job: Draft) -> list[str]:
+def _jars(job: JobDraft) -> list[str]:
     is_java = job.value("JobUniverse") == Universe.JAVA
     return job.string("JarFiles").replace(",", " ").split() if is_java else []
 
 
-def inputs(job: Draft) -> None:
+def inputs(job: JobDraft) -> None:
     paths = job[keys.INPUT_FILES] or []
     for path in paths:
         _check(job, keys.INPUT_FILES, path, job.submission.checks.readable)
@@ -144,30 +148,30 @@ def inputs(job: Draft) -> None:
         _check(job, keys.CONTAINER_IMAGE, image, job.submission.checks.readable)
         paths = [*paths, image.rstrip("/")]  # with the slash, only its contents would travel
     for jar in _jars(job):
-        _check(job, keys.BY_NAME["jar_files"], jar, job.submission.checks.file)
+        _check(job, keys.JAR_FILES, jar, job.submission.checks.file)
     job.set("TransferInput", ",".join(paths) or None)
 
 
-def outputs(job: Draft) -> None:
+def outputs(job: JobDraft) -> None:
     if (paths := job[keys.OUTPUT_FILES]) is not None:
         job.set("TransferOutput", ",".join(paths))
     remaps = job.string("TransferOutputRemaps")
     if remaps and job.value("JobUniverse") in ON_SUBMIT_HOST:
         problem = "has no effect in this universe, whose jobs run in their initialdir"
-        job.warn(keys.BY_NAME["transfer_output_remaps"], f"transfer_output_remaps {problem}")
+        job.warn(keys.OUTPUT_REMAPS, f"transfer_output_remaps {problem}")
     if any(entry.strip() and "=" not in entry for entry in re.split(r"(?<!\\);", remaps)):
-        key = keys.BY_NAME["transfer_output_remaps"]
+        key = keys.OUTPUT_REMAPS
         raise job.error(key, f'{key.name} = {remaps}: expected "name = path; name = path"')
 
 
-def url_schemes(job: Draft) -> None:
+def url_schemes(job: JobDraft) -> None:
     paths = [*job.string("TransferInput").split(","), *_jars(job), job.string("OutputDestination")]
     schemes = {scheme for path in paths if (scheme := url_scheme(path))}
     schemes.update(map(str.lower, REMAP_TO_URL.findall(job.string("TransferOutputRemaps"))))
     job.set("WantTransferPluginMethods", ",".join(sorted(schemes)) or None)
 
 
-def sizes(job: Draft) -> None:
+def sizes(job: JobDraft) -> None:
     paths = job.string("TransferInput").split(",")
     for jar in _jars(job):
         if jar not in paths and _inside(job.string("Iwd"), jar) != job.string("Cmd"):

@@ -1,11 +1,14 @@
-"""When a job starts, stops and runs again."""
+"""Rules for when a job starts, stops and runs again, and whom it is charged to."""
 
+import re
+
+from ...config.detected import user_name
 from ...config.settings import submit as settings
 from ...job import crontab
-from ...job.hold_codes import SUBMITTED_ON_HOLD_REASON, HoldCode
-from ...job.status import JobStatus, Universe
+from ...job.accounting import NICE_GROUP
+from ...job.status import SUBMITTED_ON_HOLD_REASON, HoldCode, JobStatus, Universe
 from .. import keys
-from ..draft import Draft
+from ..draft import JobDraft
 from ..values import Expression, constant
 from .universes import ON_SUBMIT_HOST
 
@@ -13,8 +16,10 @@ _SHORTEST_LEASE = 20
 _PREPARATION_SECONDS = 300
 _SCHEDULES = ("DeferralTime", *crontab.FIELDS)
 
+_LIMIT = re.compile(r"[a-z_]\w*(\.[a-z_]\w*)?(:\S*)?", re.ASCII)
 
-def status(job: Draft) -> None:
+
+def status(job: JobDraft) -> None:
     held = job[keys.HOLD]
     job.set("JobStatus", int(JobStatus.HELD if held else JobStatus.IDLE))
     if held:
@@ -25,7 +30,7 @@ def status(job: Draft) -> None:
     job.set("LeaveJobInQueue", job[keys.LEAVE_IN_QUEUE] or False)
 
 
-def retries(job: Draft) -> None:
+def retries(job: JobDraft) -> None:
     limit, success = job[keys.MAX_RETRIES], job[keys.SUCCESS_EXIT_CODE]
     until, remove, hold = job[keys.RETRY_UNTIL], job[keys.ON_EXIT_REMOVE], job[keys.ON_EXIT_HOLD]
     if limit is None and success is None and until is None:
@@ -50,14 +55,14 @@ def retries(job: Draft) -> None:
     job.set("OnExitHold", hold or False)
 
 
-def canaries(job: Draft) -> None:
+def canaries(job: JobDraft) -> None:
     if count := job[keys.CANARY]:
         if job.value("JobUniverse") == Universe.PARALLEL:
             raise job.error(keys.CANARY, "canary cannot be used in the parallel universe")
         job.set(keys.CANARY.attribute, count)
 
 
-def stopping(job: Draft) -> None:
+def signals_and_lease(job: JobDraft) -> None:
     universe = job.value("JobUniverse")
     job.set("KillSig", job[keys.KILL_SIG] or (None if universe == Universe.VANILLA else "SIGTERM"))
     lease: object = job[keys.LEASE_DURATION]
@@ -77,7 +82,7 @@ def stopping(job: Draft) -> None:
         job.set("WantFTOnCheckpoint", True)
 
 
-def deferral(job: Draft) -> None:
+def deferral(job: JobDraft) -> None:
     if not any(map(job.text, _SCHEDULES)):
         return
     if job.value("JobUniverse") == Universe.SCHEDULER:
@@ -85,3 +90,31 @@ def deferral(job: Draft) -> None:
     job.set("DeferralWindow", job[keys.DEFERRAL_WINDOW] or 0)
     job.set("DeferralPrepTime", job[keys.DEFERRAL_PREP_TIME] or _PREPARATION_SECONDS)
     job.set("ScheddInterval", _PREPARATION_SECONDS)
+
+
+def accounting_group(job: JobDraft) -> None:
+    group, user, nice = job[keys.ACCOUNTING_GROUP], job[keys.ACCOUNTING_USER], job[keys.NICE_USER]
+    for key, name in ((keys.ACCOUNTING_GROUP, group), (keys.ACCOUNTING_USER, user)):
+        if name and len(name.split()) > 1:
+            raise job.error(key, f"{key.name} = {name}: a name has no spaces")
+    if nice and group:
+        job.warn(keys.NICE_USER, "nice_user has no effect together with accounting_group")
+    job.set("MaxJobRetirementTime", job[keys.RETIREMENT_TIME] or (0 if nice else None))
+    group = group or (NICE_GROUP if nice else None)
+    if group or user:
+        user = user or user_name()
+        job.set("AcctGroup", group)
+        job.set("AcctGroupUser", user)
+        job.set("AccountingGroup", f"{group}.{user}" if group else user)
+
+
+def concurrency_limits(job: JobDraft) -> None:
+    key = keys.CONCURRENCY_LIMITS
+    limits = sorted(limit.lower() for limit in job[key] or [])
+    computed = job[keys.CONCURRENCY_EXPRESSION]
+    if limits and computed:
+        raise job.error(key, "give concurrency_limits or concurrency_limits_expr, not both")
+    for limit in limits:
+        if not _LIMIT.fullmatch(limit):
+            raise job.error(key, f"concurrency_limits: `{limit}` is not `name` or `name:count`")
+    job.set("ConcurrencyLimits", ",".join(limits) or computed)

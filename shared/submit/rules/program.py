@@ -1,4 +1,4 @@
-"""What runs: the executable, its arguments and its environment."""
+"""Rules for what runs: the executable, its arguments and its environment."""
 
 import os
 import re
@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from ...classad import literal
 from ...config.settings import submit as settings
-from ...job.arguments import join_quoted
-from ...macros import data
-from ...macros.limits import MAX_VALUE_CHARACTERS
+from ...macros import masking
+from ...macros.source import MAX_VALUE_CHARACTERS
+from ...quoting import join_quoted
 from .. import keys, values
-from ..draft import Draft, Shortcut, Submission
+from ..draft import FastPath, JobDraft, Submission
 from ..values import SubmitError
 
 _SHELL = "/bin/sh"
@@ -18,11 +18,11 @@ _FOLDERS = ("PWD", "OLDPWD")  # the submitter's, which getenv copies only if it 
 # No quote, backslash or dollar sign, and one space between words.
 _PLAIN_WORDS = re.compile(r'"(?:[!#%&(-\[\]-~]{1,999}+(?: (?!")|(?="))){1,99}+"')
 _PLAIN_LIST = re.compile(
-    rf"{data.WORD_BREAK}(?:[!#%&(-\[\]-~]{{1,999}}+{data.WORD_BREAK}){{1,99}}+"
+    rf"{masking.WORD_BREAK}(?:[!#%&(-\[\]-~]{{1,999}}+{masking.WORD_BREAK}){{1,99}}+"
 )
 
 
-def executable(job: Draft) -> None:
+def executable(job: JobDraft) -> None:
     shell = job[keys.SHELL]
     name = _SHELL if shell else job[keys.EXECUTABLE]
     has_image = bool(job.text("DockerImage") or job.text("ContainerImage"))
@@ -46,7 +46,7 @@ def executable(job: Draft) -> None:
     job.set("ImageSize", job[keys.IMAGE_SIZE] or size)
 
 
-def _check_executable(job: Draft, name: str, path: str) -> None:
+def _check_executable(job: JobDraft, name: str, path: str) -> None:
     checks = job.submission.checks
     if problem := checks.file(path):
         hint = "" if "/" in name else " (PATH is not searched)"
@@ -59,7 +59,7 @@ def _check_executable(job: Draft, name: str, path: str) -> None:
         )
 
 
-def arguments(job: Draft) -> None:
+def arguments(job: JobDraft) -> None:
     if command := job[keys.SHELL]:
         quoted, text = True, join_quoted(["-c", command])
     else:
@@ -67,22 +67,24 @@ def arguments(job: Draft) -> None:
     job.set("Arguments" if quoted else "Args", text)
     if not command:
         form = ("Arguments", _quoted_words) if quoted else ("Args", _plain_words)
-        job.shortcut = Shortcut(keys.ARGUMENTS, *form)
+        job.fast_path = FastPath(keys.ARGUMENTS, *form)
 
 
 def _plain_words(text: str) -> str | None:
+    """The fast path for arguments in the plain notation."""
     return quoted if _PLAIN_WORDS.fullmatch(quoted := f'"{text}"') else None
 
 
 def _quoted_words(text: str) -> str | None:
+    """The fast path for arguments in the quoted notation."""
     if _PLAIN_WORDS.fullmatch(text):
         return text
-    if data.SPACE in text:  # a cell with spaces is by far the commonest data
+    if masking.SPACE in text:  # a cell with spaces is by far the commonest data
         quoted_text = text if text[0] == '"' else f'"{text}"'
-        if _PLAIN_WORDS.fullmatch(quoted_text.replace(data.SPACE, "_")):
-            return quoted_text.replace(data.SPACE, "' '").replace("''", "")
+        if _PLAIN_WORDS.fullmatch(quoted_text.replace(masking.SPACE, "_")):
+            return quoted_text.replace(masking.SPACE, "' '").replace("''", "")
     if _PLAIN_LIST.fullmatch(text):
-        return '"' + text[1:-1].replace(data.WORD_BREAK, " ") + '"'
+        return '"' + text[1:-1].replace(masking.WORD_BREAK, " ") + '"'
     if "$" in text or len(text) > MAX_VALUE_CHARACTERS:
         return None
     try:
@@ -92,7 +94,7 @@ def _quoted_words(text: str) -> str | None:
     return literal(words) if quoted else None
 
 
-def environment(job: Draft) -> None:
+def environment(job: JobDraft) -> None:
     variables = job[keys.ENVIRONMENT] or {}
     inherited = ""
     if selection := job[keys.GETENV]:
@@ -120,7 +122,7 @@ def _inherited(submission: Submission, selection: str, hidden: frozenset[str]) -
 
     hidden |= {name for name in _FOLDERS if name.lower() not in wanted}
     return values.quoted_list(
-        f"{name}={data.mask_dollars(value)}"
+        f"{name}={masking.mask_dollars(value)}"
         for name, value in sorted(submission.options.environ.items())
         if name not in hidden and matches(name, wanted) and not matches(name, unwanted)
     )

@@ -1,4 +1,4 @@
-"""Requirements: the user's own, and the clauses that HTCondor adds unless those cover them."""
+"""The rule for `Requirements`: the user's own, and the clauses that HTCondor would add."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from ...config.settings import submit as settings
 from ...job import gangs
 from ...job.status import Universe
 from .. import keys
-from ..draft import Draft
+from ..draft import JobDraft
 from ..values import Expression
 from .universes import ON_SUBMIT_HOST
 
@@ -22,13 +22,13 @@ _CAPABILITIES = {
     "WantSandboxImage": "HasSandboxImage",
 }
 _SHARED_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
-_START_IS_NEAR = (
+_START_TIME_IS_NEAR = (
     "(((time() + ScheddInterval) >= (DeferralTime - DeferralPrepTime))"
     " && (time() < (DeferralTime + DeferralWindow)))"
 )
 
 
-def requirements(job: Draft) -> None:
+def requirements(job: JobDraft) -> None:
     given = [job[keys.REQUIREMENTS], job.setting(settings.APPEND_REQUIREMENTS)]
     own = [f"({text})" for text in given if text]
     mentioned = references(ClassAd(), own)[1]
@@ -41,11 +41,13 @@ def requirements(job: Draft) -> None:
         if job.value("JobUniverse") == Universe.STANDARD:
             clauses.append("TARGET.HasCheckpointing")
     if job.text("DeferralWindow"):
-        clauses += ["TARGET.HasJobDeferral", _START_IS_NEAR] if remote else [_START_IS_NEAR]
+        clauses += (
+            ["TARGET.HasJobDeferral", _START_TIME_IS_NEAR] if remote else [_START_TIME_IS_NEAR]
+        )
     job.set("Requirements", Expression(" && ".join(clauses) or "true"))
 
 
-def _platform(job: Draft, mentioned: set[str]) -> Iterator[str]:
+def _platform(job: JobDraft, mentioned: set[str]) -> Iterator[str]:
     if job.value("JobUniverse") == Universe.JAVA:
         yield "TARGET.HasJava"
         return
@@ -61,13 +63,13 @@ def _platform(job: Draft, mentioned: set[str]) -> Iterator[str]:
         yield f"(TARGET.OpSys == {literal(job.setting(pool.OPSYS))})"
 
 
-def _exceeds(job: Draft, resource: str, floor: int) -> bool:
+def _exceeds(job: JobDraft, resource: str, floor: int) -> bool:
     """Whether the request is above `floor`, or could turn out to be."""
     request = job.value(f"Request{resource}")
     return request > floor if isinstance(request, int | float) else request is not None
 
 
-def _resources(job: Draft, mentioned: set[str]) -> Iterator[str]:
+def _resources(job: JobDraft, mentioned: set[str]) -> Iterator[str]:
     if job.text("RequestDisk") is None:
         yield "(TARGET.Disk >= DiskUsage)"
     for resource in ("Disk", "Memory"):
@@ -87,7 +89,7 @@ def _resources(job: Draft, mentioned: set[str]) -> Iterator[str]:
             yield f"(TARGET.{resource} >= Request{resource})"
 
 
-def _custom_resources(job: Draft) -> list[str]:
+def _custom_resources(job: JobDraft) -> list[str]:
     forced = [name[7:] for name in job.table.attributes.values() if name[:7].lower() == "request"]
     names = {name.lower(): name for name in [*forced, *job.table.resources.values()]}
     return [
@@ -99,7 +101,7 @@ def _custom_resources(job: Draft) -> list[str]:
     ]
 
 
-def _file_access(job: Draft, mentioned: set[str]) -> list[str]:
+def _file_access(job: JobDraft, mentioned: set[str]) -> list[str]:
     mode = job.string("ShouldTransferFiles").upper()
     shared = [] if "filesystemdomain" in mentioned or mode == "YES" else [_SHARED_FILES]
     if mode == "NO":

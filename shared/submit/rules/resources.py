@@ -1,13 +1,13 @@
-"""What a job asks of a machine, and which machines it prefers."""
+"""Rules for what a job asks of a machine, and which machines it prefers."""
 
 from ...classad import ClassAd, references
+from ...config.settings import schedd as schedd_settings
 from ...config.settings import submit as settings
-from ...config.settings import sweeps as sweep_settings
 from ...job import sweeps
 from ...job.requests import default_attribute
 from ...job.status import Universe
 from .. import keys, values
-from ..draft import Draft, Rule
+from ..draft import JobDraft, Rule
 from ..values import Expression, SubmitError
 
 _DEFAULTS = (
@@ -15,7 +15,7 @@ _DEFAULTS = (
     (keys.REQUEST_MEMORY, settings.JOB_DEFAULT_REQUESTMEMORY),
     (keys.REQUEST_DISK, settings.JOB_DEFAULT_REQUESTDISK),
 )
-_GROWTH = (
+_RETRY_REQUESTS = (
     ("RequestMemory", keys.MEMORY_INCREASE, keys.MEMORY_MAX),
     ("RequestDisk", keys.DISK_INCREASE, keys.DISK_MAX),
 )
@@ -30,7 +30,7 @@ _GPU_BOUNDS = (
 )
 
 
-def requests(job: Draft) -> None:
+def requests(job: JobDraft) -> None:
     for key, setting in _DEFAULTS:
         request = job[key]
         if request is None and (default := job.setting(setting)):
@@ -46,36 +46,38 @@ def requests(job: Draft) -> None:
         job.set(key.attribute, None if request == "undefined" else request)
 
 
-def _auto_memory(job: Draft, key: keys.Key[Expression]) -> Expression:
-    """The schedd sets the two attributes on the cluster, and so changes all its waiting jobs."""
+def _auto_memory(job: JobDraft, key: keys.SubmitKey[Expression]) -> Expression:
+    """The request for `auto`. It reads attributes that the schedd sets on the whole cluster."""
     if key is not keys.REQUEST_MEMORY:
         raise job.error(key, f"{key.name} cannot be auto; only request_memory can")
     if job.value("JobUniverse") == Universe.PARALLEL:
         raise job.error(key, "request_memory = auto cannot be used in the parallel universe")
     job.set(sweeps.AUTO_MEMORY, True)
-    start = job[keys.AUTO_MEMORY_START] or job.setting(sweep_settings.AUTO_MEMORY_START)
+    start = job[keys.AUTO_MEMORY_START] or job.setting(schedd_settings.AUTO_MEMORY_START)
     learned = f"MY.{sweeps.LEARNED_MEMORY} ?: {start}"
     return Expression(f"min({{{learned}, MY.MaxRequestMemory, MY.{sweeps.LARGEST_MEMORY}}})")
 
 
-def growth(job: Draft) -> None:
-    for request, increase_key, most_key in _GROWTH:
-        increase, most = job[increase_key], job[most_key]
+def retry_requests(job: JobDraft) -> None:
+    for request, increase_key, max_key in _RETRY_REQUESTS:
+        increase, maximum = job[increase_key], job[max_key]
         if request == "RequestMemory" and _is_auto(job):
-            cap = job[keys.AUTO_MEMORY_MAX] or most or job.setting(sweep_settings.AUTO_MEMORY_MAX)
-            most = Expression(cap)
+            cap = (
+                job[keys.AUTO_MEMORY_MAX] or maximum or job.setting(schedd_settings.AUTO_MEMORY_MAX)
+            )
+            maximum = Expression(cap)
             if not increase and not job.text("RetryRequestMemory"):
                 increase = _NEXT_AUTO_MEMORY
-        elif (increase is None) != (most is None):
-            problem = f"{increase_key.name} and {most_key.name} need each other"
-            raise job.error(most_key if increase is None else increase_key, problem)
+        elif (increase is None) != (maximum is None):
+            problem = f"{increase_key.name} and {max_key.name} need each other"
+            raise job.error(max_key if increase is None else increase_key, problem)
         if increase and increase.isdigit():
             increase = values.expression(f"{request} + {increase}")
         job.set(increase_key.attribute, increase)
-        job.set(most_key.attribute, most)
+        job.set(max_key.attribute, maximum)
 
 
-def _is_auto(job: Draft) -> bool:
+def _is_auto(job: JobDraft) -> bool:
     if job.text(sweeps.AUTO_MEMORY):
         return True
     for key in (keys.AUTO_MEMORY_START, keys.AUTO_MEMORY_MAX):
@@ -85,7 +87,7 @@ def _is_auto(job: Draft) -> bool:
 
 
 def custom(macro: str, resource: str) -> Rule:
-    """`request_<name>` asks for an amount, or gives a pattern for the machine's own string."""
+    """The rule for `request_<name>`: an amount, or a pattern for the machine's own string."""
 
     def kind(text: str) -> Expression:
         return values.expression(text) if text.startswith('"') else values.amount(text)
@@ -93,7 +95,7 @@ def custom(macro: str, resource: str) -> Rule:
     return lambda job: job.set(f"Request{resource}", job.macro(macro, kind))
 
 
-def gpus(job: Draft) -> None:
+def gpus(job: JobDraft) -> None:
     count = job[keys.REQUEST_GPUS]
     if count is None and job.text("RequestGPUs") is None:
         return
@@ -110,7 +112,7 @@ def gpus(job: Draft) -> None:
     job.set("RequireGPUs", Expression(" && ".join(clauses)) or None)
 
 
-def rank(job: Draft) -> None:
+def rank(job: JobDraft) -> None:
     own = job[keys.RANK] or job.setting(settings.DEFAULT_RANK)
     added = job.setting(settings.APPEND_RANK)
     text = f"({own}) + ({added})" if own and added else own or added or "0.0"

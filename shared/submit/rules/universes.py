@@ -1,4 +1,4 @@
-"""The universe, and the keys that belong to a single one."""
+"""Rules for the universe, and for the keys that belong to a single one."""
 
 import os
 
@@ -6,7 +6,7 @@ from ...config.settings import submit as settings
 from ...job import gangs
 from ...job.status import Universe
 from .. import keys
-from ..draft import Draft
+from ..draft import JobDraft
 from ..values import url_scheme
 
 ON_SUBMIT_HOST = (Universe.LOCAL, Universe.SCHEDULER)
@@ -28,12 +28,12 @@ _REGISTRIES = ("docker", "oras", "library", "shub")
 _SHARED_IMAGES = ("/cvmfs/",)
 
 
-def _name(job: Draft) -> str:
+def _name(job: JobDraft) -> str:
     name = (job[keys.UNIVERSE] or job.setting(settings.DEFAULT_UNIVERSE)).lower()
     return _BY_NUMBER.get(name, name)
 
 
-def universe(job: Draft) -> None:
+def universe(job: JobDraft) -> None:
     name = _name(job)
     if name in _ABSENT:
         raise job.error(keys.UNIVERSE, f"the {name} universe is not available; try vanilla")
@@ -43,7 +43,7 @@ def universe(job: Draft) -> None:
     job.set("JobUniverse", _UNIVERSES[name].value)
 
 
-def hosts(job: Draft) -> None:
+def hosts(job: JobDraft) -> None:
     count = 1
     if job.value("JobUniverse") == Universe.PARALLEL:
         count = job[keys.MACHINE_COUNT] or 0
@@ -62,7 +62,7 @@ def hosts(job: Draft) -> None:
     job.set("MaxHosts", count)
 
 
-def java(job: Draft) -> None:
+def java(job: JobDraft) -> None:
     if job.value("JobUniverse") != Universe.JAVA:
         return
     if not job[keys.ARGUMENTS]:
@@ -72,7 +72,7 @@ def java(job: Draft) -> None:
         job.set("JavaVMArguments" if quoted else "JavaVMArgs", text)
 
 
-def container(job: Draft) -> None:
+def container(job: JobDraft) -> None:
     name, docker, image = _name(job), job[keys.DOCKER_IMAGE], job[keys.CONTAINER_IMAGE]
     if docker and image:
         raise job.error(keys.CONTAINER_IMAGE, "give docker_image or container_image, not both")

@@ -2,7 +2,7 @@ import pytest
 from support.agents import ME
 
 from kuntur.shared.agent.client import Agents
-from kuntur.shared.agent.stopping import stop_all
+from kuntur.shared.agent.lifecycle import stop_all
 
 
 @pytest.fixture(scope="module")

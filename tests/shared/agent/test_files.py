@@ -57,8 +57,8 @@ async def test_names_stay_beneath_their_folder(agent, tmp_path):
     top = tmp_path / "top"
     await agent.make_folders(top)
     await agent.make_folders("a/b", beneath=top)
-    await agent.symlink(tmp_path, top / "up")
-    await agent.symlink(tmp_path / "outside", top / "link")
+    os.symlink(tmp_path, top / "up")
+    os.symlink(tmp_path / "outside", top / "link")
     os.close(await agent.open("a/./b/new", os.O_CREAT | os.O_WRONLY, beneath=top))
     assert (await agent.stat("a/b/new", beneath=top)).kind == "file"
     assert (await agent.stat("link", beneath=top)).kind == "link"
@@ -79,8 +79,8 @@ async def test_a_nul_in_a_name_is_an_ordinary_error(agent):
 async def test_listing(agent, tmp_path):
     await agent.make_folders(tmp_path / "d")
     await agent.write_file(tmp_path / "d/f", b"12345", 0o750)
-    await agent.symlink("..", tmp_path / "d/loop")
-    await agent.symlink("d", tmp_path / "e")
+    os.symlink("..", tmp_path / "d/loop")
+    os.symlink("d", tmp_path / "e")
 
     async def kinds(**options):
         return [(each.name, each.kind) for each in await agent.list_tree(tmp_path, **options)]
@@ -107,6 +107,7 @@ async def test_renames_can_be_repeated(agent, tmp_path):
     assert await failure(missing) == (errno.ENOENT, str(tmp_path / "c"))
 
 
+@pytest.mark.slow
 @in_event_loop
 async def test_removing_a_tree_of_any_depth_follows_no_link(agent, tmp_path):
     (tmp_path / "kept").mkdir()

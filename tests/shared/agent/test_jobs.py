@@ -11,8 +11,8 @@ from support.agents import ME, agent_process, in_event_loop, is_alive
 from support.waiting import eventually, wait_until
 
 from kuntur.shared.agent.client import Agents
-from kuntur.shared.agent.places import Place
-from kuntur.shared.agent.stopping import stop_all
+from kuntur.shared.agent.lifecycle import stop_all
+from kuntur.shared.agent.paths import AgentPaths
 from kuntur.shared.agent.types import AgentError, Launch, SpawnError, boot_time
 
 # Each leaves a process that has written its id to the file "pid".
@@ -46,13 +46,12 @@ async def test_one_call_prepares_and_starts_a_job(agent, tmp_path):
     scratch = tmp_path / "execute/dir_1"
     launch = Launch(
         "prepared",
-        ["name", "-c", "cat; echo $0 $A >&2; pwd; exit 3"],
+        ["/bin/sh", "-c", "cat; echo $0 $A >&2; pwd; exit 3", "name"],
         {"A": "b"},
         str(scratch),
         stdin=".job.ad",
         stdout="both",
         stderr="both",
-        executable="/bin/sh",
         folders=[str(scratch)],
         files=[(".job.ad", b"ad\n")],
     )
@@ -81,11 +80,11 @@ async def test_a_job_starts_from_a_clean_slate(folder, tmp_path):
 
 
 @in_event_loop
-async def test_niceness_and_core_size_are_the_jobs_alone(agent, tmp_path):
-    script = "nice; ulimit -c"
-    await run(agent, shell(tmp_path / "a", script, stdout="out", nice=5, core_bytes=4096))
+async def test_the_core_size_is_the_jobs_alone(agent, tmp_path):
+    script = "ulimit -c"
+    await run(agent, shell(tmp_path / "a", script, stdout="out", core_bytes=4096))
     await run(agent, shell(tmp_path / "b", script, stdout="out"))
-    assert (tmp_path / "a/out").read_text().split() == [str(min(19, os.nice(0) + 5)), "4"]
+    assert (tmp_path / "a/out").read_text().split() == ["4"]
     usual = await asyncio.to_thread(subprocess.check_output, ["bash", "-c", script])
     assert (tmp_path / "b/out").read_bytes() == usual
 
@@ -93,8 +92,8 @@ async def test_niceness_and_core_size_are_the_jobs_alone(agent, tmp_path):
 @pytest.mark.parametrize(
     ("change", "step", "number", "name"),
     [
-        ({"executable": "missing"}, "exec", errno.ENOENT, "missing"),
-        ({"executable": "text", "nice": 1}, "exec", errno.EACCES, "text"),
+        ({"argv": ["missing"]}, "exec", errno.ENOENT, "missing"),
+        ({"argv": ["text"]}, "exec", errno.EACCES, "text"),
         ({"argv": ["text", "\0"]}, "exec", errno.EINVAL, "text"),
         ({"cwd": "/dev/null"}, "cwd", errno.ENOTDIR, "/dev/null"),
         ({"stdin": "missing"}, "stdin", errno.ENOENT, "missing"),
@@ -117,7 +116,7 @@ async def test_a_failure_to_start_names_its_step(agent, tmp_path, change, step, 
 async def test_many_jobs_keep_their_own_exit_codes(agent):
     def launch(code):
         argv = ["/bin/sh", "-c", f"true & exit {code}"]
-        return Launch(f"many {code}", argv, {}, "/", nice=code % 3)
+        return Launch(f"many {code}", argv, {}, "/")
 
     ends = await asyncio.gather(*(run(agent, launch(code)) for code in range(200)))
     assert [ended.code for ended in ends] == list(range(200))
@@ -238,7 +237,7 @@ def test_stopping_ends_the_jobs_of_an_agent_that_is_dead(folder, tmp_path):
     wait_until(lambda: not is_alive(process.pid))
     assert is_alive(pid)
     stop_all(folder.parent)
-    assert Place(folder, ME).is_vacant()
+    assert AgentPaths(folder, ME).is_unused()
     wait_until(lambda: not is_alive(pid), "the job to die", timeout=30)
 
 
@@ -251,7 +250,7 @@ def test_an_idle_agent_leaves(folder):
     # Its stderr closes only when it has gone.
     ran = subprocess.run([sys.executable, "-c", impatient, folder, ME], capture_output=True)
     assert (ran.stdout, ran.stderr) == (b"ready", b"")
-    assert Place(folder, ME).is_vacant()
+    assert AgentPaths(folder, ME).is_unused()
 
 
 def start_agent_of_release(folder, number):
@@ -265,6 +264,7 @@ def start_agent_of_release(folder, number):
     return agent_process(folder).pid
 
 
+@pytest.mark.slow
 @in_event_loop
 async def test_an_agent_that_has_outlived_an_upgrade_is_replaced(folder):
     old = start_agent_of_release(folder, 1)
@@ -290,3 +290,20 @@ async def test_the_jobs_of_an_agent_that_gets_sigterm_are_lost_and_not_ended(fol
     await agent.usage([])  # the waits have arrived by now
     agent_process(folder).terminate()
     assert [end.lost for end in await ends] == [True] * len(launches)
+
+
+@in_event_loop
+async def test_a_start_is_answered_while_the_job_runs(agent):
+    ending = await agent.run(Launch("lasting", ["/bin/sleep", "600"], {}, "/"))
+    agent.kill("lasting")
+    assert (await agent.wait(ending)).signal == 9
+    await agent.close()
+
+
+@pytest.mark.parametrize("env", [{"A=B": "c"}, {"A": "b\0C=d"}])
+@in_event_loop
+async def test_an_environment_that_cannot_be_passed_is_refused(agent, env):
+    with pytest.raises(SpawnError) as failure:
+        await agent.run(Launch("refused", ["/bin/true"], env, "/"))
+    assert (failure.value.step, failure.value.errno) == ("exec", errno.EINVAL)
+    await agent.close()

@@ -2,23 +2,23 @@ import os
 
 import pytest
 
-from kuntur.shared.agent.process.journal import Journal, Record
+from kuntur.shared.agent.process.supervisor import JobJournal, JournalEntry
 from kuntur.shared.agent.types import JobExit, JobUsage
 
-DONE = Record("done", b"note", JobExit(code=3, usage=JobUsage(seconds=1.5)))
+DONE = JournalEntry("done", b"note", JobExit(code=3, usage=JobUsage(seconds=1.5)))
 
 
 def successor(path, length=None):
     copy = path.with_name(os.urandom(8).hex())
     copy.write_bytes(path.read_bytes()[:length])
-    return Journal(copy)
+    return JobJournal(copy)
 
 
 def test_it_stays_small_and_keeps_what_is_not_forgotten(tmp_path):
-    journal = Journal(tmp_path / "journal")
+    journal = JobJournal(tmp_path / "journal")
     journal.record(DONE)
     for number in range(3000):
-        journal.record(Record(str(number), bytes(1000), None))
+        journal.record(JournalEntry(str(number), bytes(1000), None))
         journal.forget(str(number))
         journal.write([DONE])
     assert (tmp_path / "journal").stat().st_size < 2**21
@@ -27,13 +27,13 @@ def test_it_stays_small_and_keeps_what_is_not_forgotten(tmp_path):
 
 
 def test_a_torn_entry_is_left_out(tmp_path):
-    journal = Journal(tmp_path / "journal")
+    journal = JobJournal(tmp_path / "journal")
     journal.record(DONE)
-    journal.write([DONE, Record("torn", b"note", None)])
+    journal.write([DONE, JournalEntry("torn", b"note", None)])
     assert successor(tmp_path / "journal", -2).inherited == [DONE]
 
 
 def test_only_one_agent_has_it(tmp_path):
-    Journal(tmp_path / "journal")
+    JobJournal(tmp_path / "journal")
     with pytest.raises(BlockingIOError):
-        Journal(tmp_path / "journal")
+        JobJournal(tmp_path / "journal")

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.agents import in_event_loop
-from support.needs import need_root
 
-from kuntur.shared.agent.identity import lower_thread
+from kuntur.shared.agent.identity import drop_thread_privileges
 from kuntur.shared.agent.process import job, processes
 from kuntur.shared.agent.types import Launch, SpawnError, boot_time
 
@@ -19,7 +18,7 @@ async def test_each_of_many_spawns_gets_its_own_descriptors(agent, tmp_path):
     pairs = [[file.fileno()] * 2 for file in lists]
     listing = ["/bin/ls", "/proc/self/fd"]
     launches = [
-        Launch(f"door{number}", listing, {}, str(tmp_path), stdout="fds", cgroups=pair)
+        Launch(f"job{number}", listing, {}, str(tmp_path), stdout="fds", cgroups=pair)
         for number, pair in enumerate(pairs)
     ]
     await asyncio.gather(*map(agent.spawn, launches))
@@ -42,9 +41,9 @@ async def test_a_cgroup_that_cannot_be_entered_is_the_machines_fault(agent):
 @pytest.mark.parametrize(("cpu_seconds", "niceness"), [(10, 0), (40, 10)])
 def test_only_a_job_that_uses_more_than_its_cores_is_made_nice(monkeypatch, cpu_seconds, niceness):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        watched = job.Job("spin", b"")
-        watched.limits = job.Limits(cpus=1)
-        watched.began(child.pid)
+        watched = job.JobProcesses("spin", b"")
+        watched.limits = job.SampledLimits(cpus=1)
+        watched.set_started(child.pid)
         status = processes.status_of(child.pid)._replace(user_cpu=cpu_seconds)
         monkeypatch.setattr(processes, "status_of", lambda _: status)
         monkeypatch.setattr(job, "boot_time", lambda: boot_time() + 10)
@@ -64,11 +63,10 @@ async def test_disk_use_counts_no_hole_and_no_file_twice(agent, tmp_path):
     await agent.close()
 
 
-def test_a_lowered_thread_cannot_change_the_mode_of_roots_file(tmp_path):
-    need_root()
+def test_a_lowered_thread_cannot_change_the_mode_of_roots_file(needs_root, tmp_path):
     with (
         (tmp_path / "roots").open("w") as file,
-        ThreadPoolExecutor(1, initializer=lower_thread, initargs=["nobody"]) as thread,
+        ThreadPoolExecutor(1, initializer=drop_thread_privileges, initargs=["nobody"]) as thread,
     ):
         with pytest.raises(PermissionError):
             thread.submit(os.fchmod, file.fileno(), 0o777).result()

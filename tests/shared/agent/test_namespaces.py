@@ -4,9 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from support.needs import need_programs, need_root
 
-from kuntur.shared.agent.process.namespaces import plan_for
+from kuntur.shared.agent.process.namespaces import plan_mounts
 from kuntur.shared.agent.types import MOUNT_POINT_MODE, Isolation
 
 
@@ -18,7 +17,7 @@ def tmp(tmp_path):
 
 
 def kept(tmp, needed=(), named=()):
-    plan = plan_for(
+    plan = plan_mounts(
         Isolation([(str(tmp), str(tmp.parent / "own"))], (), list(map(str, needed)), named)
     )
     return [each.kept for each in plan.replacements]
@@ -42,8 +41,9 @@ def test_a_name_is_kept_only_if_there_is_such_a_file(tmp):
     assert kept(tmp, named=named) == [{"project"}]
 
 
-def test_a_container_that_shares_the_hosts_ipc_is_found_unfit_without_ending_the_startd():
-    need_root()
+def test_a_container_that_shares_the_hosts_ipc_is_found_unfit_without_ending_the_startd(
+    needs_root, need_programs
+):
     need_programs("unshare")
     code = "import kuntur.worker.containment.isolation as it; print(it._try_namespaces())"
     command = ["unshare", "--map-root-user", "--mount", sys.executable, "-c", code]
@@ -54,5 +54,5 @@ def test_a_reused_folder_keeps_only_the_mount_points_that_its_job_needs(tmp_path
     for name in ("needed", "stale"):
         (tmp_path / name).mkdir(MOUNT_POINT_MODE)
     (tmp_path / "own").mkdir()
-    plan_for(Isolation([("/tmp", str(tmp_path))], [], ["/tmp/needed/file"], []))
+    plan_mounts(Isolation([("/tmp", str(tmp_path))], [], ["/tmp/needed/file"], []))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["needed", "own"]

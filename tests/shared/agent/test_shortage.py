@@ -11,7 +11,7 @@ from support.agents import ME, agent_process, in_event_loop
 
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.agent.types import Launch
-from kuntur.shared.transfer.access import Files, Use
+from kuntur.shared.transfer.user_files import FileOperation, UserFiles
 
 
 @contextlib.contextmanager
@@ -54,8 +54,8 @@ async def test_a_file_is_read_once_the_shortage_is_over(folder, tmp_path):
     with starved(agent_process(folder)):
         with pytest.raises(OSError, match="Too many open files"):
             await agent.open(tmp_path / "file")
-        use = Use(str(tmp_path / "file"), lambda descriptor: os.read(descriptor, 9))
-        reading = asyncio.create_task(Files(agent).use(use))
+        use = FileOperation(str(tmp_path / "file"), lambda descriptor: os.read(descriptor, 9))
+        reading = asyncio.create_task(UserFiles(agent).use(use))
         await asyncio.wait([reading], timeout=0.3)
         assert not reading.done()
     assert await reading == b"text"

@@ -4,7 +4,7 @@ import os
 import pytest
 from support.agents import in_event_loop
 
-from kuntur.shared.agent.contents import Look, Whole
+from kuntur.shared.agent.types import NewFile, StatRequest
 
 
 @in_event_loop
@@ -22,21 +22,25 @@ async def test_each_file_is_read_or_fails_on_its_own(agent, tmp_path):
 @in_event_loop
 async def test_one_file_that_cannot_land_stops_no_other(agent, tmp_path):
     (tmp_path / "link").symlink_to("elsewhere")
-    files = [Whole(f"{tmp_path}/{name}", 0o4640, b"data") for name in ("a", "link", "b")]
-    first, second, third = await agent.land_each(files)
+    files = [NewFile(f"{tmp_path}/{name}", 0o4640, b"data") for name in ("a", "link", "b")]
+    first, second, third = await agent.write_each(files)
     assert (first, second.errno, third) == (None, errno.ELOOP, None)
-    landed, missing = await agent.stat_each([Look("b", str(tmp_path)), Look(files[1].path)])
-    assert (landed.mode, landed.size, missing.errno) == (0o640, 4, errno.ENOENT)
+    written, missing = await agent.stat_each(
+        [StatRequest("b", str(tmp_path)), StatRequest(files[1].path)]
+    )
+    assert (written.mode, written.size, missing.errno) == (0o640, 4, errno.ENOENT)
 
 
 @in_event_loop
 async def test_a_folder_is_filled_through_no_link(agent, tmp_path):
     folder = tmp_path / "scratch"
-    await agent.fill_folder(str(folder), [Whole("d", 0o750, None), Whole("d/a", 0o400, b"x")], 60)
+    await agent.fill_folder(
+        str(folder), [NewFile("d", 0o750, None), NewFile("d/a", 0o400, b"x")], 60
+    )
     assert ((folder / "d/a").read_bytes(), (folder / "d/a").stat().st_mtime) == (b"x", 60)
     (folder / "out").symlink_to(tmp_path)
     with pytest.raises(OSError, match="leads through a link") as raised:
-        await agent.fill_folder(str(folder), [Whole("out/a", 0o600, b"")], 60)
+        await agent.fill_folder(str(folder), [NewFile("out/a", 0o600, b"")], 60)
     assert raised.value.filename == f"{folder}/out/a"
 
 
@@ -47,7 +51,7 @@ async def test_a_skim_brings_the_newest_files_that_fit(agent, tmp_path):
     for age, name in enumerate(["unread", "new", "old"]):
         (folder / name).write_bytes(b"abc")
         os.utime(folder / name, (100 - age, 100 - age))
-    found, contents = await agent.skim(str(folder), None, ["unread"], 5)
+    found, contents = await agent.scan_folder(str(folder), None, ["unread"], 5)
     assert ([info.name for info in found], contents) == (["new", "old", "unread"], {"new": b"abc"})
-    found, contents = await agent.skim(str(folder), ["old", "lost", "folder"], [], 5)
+    found, contents = await agent.scan_folder(str(folder), ["old", "lost", "folder"], [], 5)
     assert ([info.name for info in found], contents) == (["old"], {"old": b"abc"})

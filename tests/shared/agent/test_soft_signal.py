@@ -8,6 +8,7 @@ import pytest
 from support.agents import in_event_loop
 from support.waiting import eventually
 
+from kuntur.shared.agent.process import processes
 from kuntur.shared.agent.types import Launch
 
 # It notes each signal, and finishes saving only when the test lets it.
@@ -46,6 +47,7 @@ async def start(agent, folder, script):
     agent.signal(str(folder), signal.SIGTERM)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @in_event_loop
 async def test_a_wrapped_program_hears_once_and_may_save(agent, tmp_path, wrapper):
@@ -57,6 +59,16 @@ async def test_a_wrapped_program_hears_once_and_may_save(agent, tmp_path, wrappe
     assert (tmp_path / "heard").read_text() == "x"
     assert (tmp_path / "saved").exists()
     assert not (tmp_path / "went-on").exists()
+
+
+def test_wrappers_are_signalled_before_their_children(monkeypatch):
+    children, signalled = {7: [3], 3: [1], 1: []}, []
+    monkeypatch.setattr(processes, "children_of", children.get)
+    monkeypatch.setattr(processes, "_handles", lambda pid, _: pid == 1)
+    monkeypatch.setattr(processes, "_is_shell", lambda _: False)
+    monkeypatch.setattr(os, "kill", lambda pid, _: signalled.append(pid))
+    processes.SoftSignal(signal.SIGTERM).send(7)
+    assert signalled == [7, 3, 1]
 
 
 @in_event_loop

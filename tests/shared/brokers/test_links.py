@@ -9,10 +9,10 @@ from pika.adapters.utils import io_services_utils
 from support.waiting import eventually
 
 from kuntur.shared.brokers import addresses
-from kuntur.shared.brokers.amqp_link import Inbox, Link
+from kuntur.shared.brokers.amqp_link import AmqpLink, Inbox
 from kuntur.shared.brokers.redis_link import connect_redis, listen, persistently
 from kuntur.shared.errors import KunturError
-from kuntur.shared.local.packing import pack
+from kuntur.shared.ipc.packing import pack
 from kuntur.shared.protocol.codec import Message, batch_to_plain
 
 TO_SHADOW = addresses.shadow_data("s2")
@@ -28,7 +28,7 @@ class End:
     def __init__(self, credentials, address):
         self.batches = []
         self.times_ready = 0
-        self.link = Link(credentials, Inbox(address, Note, self._receive), self._ready)
+        self.link = AmqpLink(credentials, Inbox(address, Note, self._receive), self._ready)
 
     @property
     def numbers(self):

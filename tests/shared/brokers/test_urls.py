@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from redis import exceptions
 from support.replicated import SentinelRedis, Services
 
-from kuntur.cli.pool.programs import find_programs
+from kuntur.deploy.brokers.programs import find_programs
 from kuntur.shared.brokers.amqp_link import amqp_parameters
+from kuntur.shared.brokers.credentials import BadUrlError, BrokerUrl, HostPort
 from kuntur.shared.brokers.redis_link import connect_redis
-from kuntur.shared.brokers.urls import BadUrlError, BrokerUrl, Server
 from kuntur.shared.config.settings.master import BROKER_SOURCE
 from kuntur.shared.errors import KunturError
 
@@ -47,10 +47,11 @@ def test_a_bad_url_is_explained_without_its_password(text, cause):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.text(), st.text(), st.text(min_size=1), st.text(min_size=1))
 def test_any_login_survives_being_written(user, password, service, option):
-    servers = (Server("one", 1), Server("::1", 2))
+    servers = (HostPort("one", 1), HostPort("::1", 2))
     url = BrokerUrl("redis+sentinel", user, password, servers, service, {"sentinel_user": option})
     assert BrokerUrl.parse(str(url)) == url
 

@@ -68,3 +68,12 @@ def test_clauses_ignore_brackets_around_conjunctions():
     found = clauses(parse("((a && (b || c)) && (d > 1))"))
     assert list(map(str, found)) == ["a", "b || c", "d > 1"]
     assert found[2].evaluate(ClassAd({"d": "2"})) is True
+
+
+def test_ads_in_a_list_are_the_callers_own_and_keep_their_scope():
+    slot = ClassAd({"Base": "10", "Devices": "{ [ Size = Base + 1 ], { [ Size = 2 ] } }"})
+    first, (second,) = slot.elements("Devices")
+    assert (first.integer("Size"), second.integer("Size")) == (11, 2)
+    first.set("Size", 0)
+    assert slot.elements("Devices")[0].integer("Size") == 11
+    assert slot.elements("Base") == slot.elements("Absent") == []

@@ -16,13 +16,21 @@ AD = {
 }
 
 
+def write_new(ad):
+    return "[\n" + ";\n".join(f"  '{name}' = {text}" for name, text in ad.items()) + "\n]\n"
+
+
+def write_json(ads):
+    return "[\n" + "\n,\n".join(map(formats.json_object, ads)) + "\n]\n"
+
+
 @pytest.mark.parametrize(
     "text",
     [
         formats.write_old(AD) + "\n" + formats.write_old(AD),
-        formats.write_new(AD) * 2,
-        "{" + formats.write_new(AD) + "," + formats.write_new(AD) + "}",
-        formats.write_json([AD, AD]),
+        write_new(AD) * 2,
+        "{" + write_new(AD) + "," + write_new(AD) + "}",
+        write_json([AD, AD]),
         f"{formats.json_object(AD, None)}\n" * 2,
     ],
     ids=["old", "new", "new list", "json", "json lines"],
@@ -44,7 +52,7 @@ def test_a_line_break_cannot_forge_an_attribute():
 
 
 def test_json_marks_expressions_as_htcondor_does():
-    text = formats.write_json([{"A": "x + 1", "B": '"/tmp"', "C": "undefined"}])
+    text = write_json([{"A": "x + 1", "B": '"/tmp"', "C": "undefined"}])
     assert '"A": "\\/Expr(x + 1)\\/"' in text
     assert json.loads(text) == [{"A": "/Expr(x + 1)/", "B": "/tmp", "C": None}]
 

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from kuntur.shared.classad import ERROR, ClassAd, ClassAdSyntaxError, parse, references
-from kuntur.shared.classad.functions import linear
-from kuntur.shared.classad.functions.pcre import compile_pattern, time_limit
+from kuntur.shared.classad.functions import re2_search
+from kuntur.shared.classad.functions.regexps import compile_pattern, time_limit
 from kuntur.shared.classad.limits import MAX_LENGTH, MAX_NESTING, MAX_TOKENS, Budget
 
 NESTERS = [("(", ")"), ("{", "}"), ("[a=", "]"), ("-", ""), ("", ".a"), ("int(", ")"), ("x?", ":1")]
@@ -21,6 +21,7 @@ def ladder(step, bottom, rungs=60):
     return ClassAd({**texts, f"a{rungs}": bottom})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ad",
     [
@@ -44,6 +45,7 @@ def test_costly_evaluation_is_an_error(ad):
     assert ad.evaluate("a0") is ERROR
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "value"),
     [
@@ -96,6 +98,7 @@ def test_a_pattern_that_would_backtrack_gets_its_answer():
     assert parse(f'regexp("[ab]*c", "{"a" * 900_000}")').evaluate() is False
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_the_two_engines_agree():
     chance, compared = random.Random(1), 0
@@ -107,7 +110,7 @@ def test_the_two_engines_agree():
         subject = "".join(chance.choices("aAb1 -]{},.\\", k=chance.randint(0, 5)))
         options = chance.choice(["", "i", "ms"])
         if compiled := compile_pattern(pattern, options):
-            found = linear.search(pattern, options, subject, Budget())
+            found = re2_search.search(pattern, options, subject, Budget())
             assert found in (None, bool(compiled.search(subject.encode()))), (pattern, subject)
             compared += found is not None
     assert compared > 2000

@@ -1,8 +1,9 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.shared.classad import ClassAd, ClassAdSyntaxError, formats, literal, parse
-from kuntur.shared.classad.functions.registry import BUILTINS
+from kuntur.shared.classad.functions import BUILTINS
 from kuntur.shared.classad.operators import BINARY
 
 quick = settings(derandomize=True, max_examples=200, deadline=None)
@@ -15,6 +16,7 @@ scalars = st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan
 values = st.recursive(scalars, st.lists, max_leaves=5)
 
 
+@pytest.mark.slow
 @quick
 @given(values)
 def test_a_literal_evaluates_to_its_value(value):
@@ -40,6 +42,7 @@ def test_text_is_refused_or_keeps_its_meaning_when_unparsed(text):
     assert literal(again.evaluate(AD)) == literal(expr.evaluate(AD))
 
 
+@pytest.mark.slow
 @quick
 @given(st.sampled_from(sorted(BUILTINS)), st.lists(values, max_size=4))
 def test_every_call_gives_a_value_that_can_be_stored(name, arguments):

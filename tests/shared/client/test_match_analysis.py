@@ -1,7 +1,12 @@
-from kuntur.cli.analysis.conditions import attributes_used, conditions
-from kuntur.cli.analysis.matching import Verdict, like_jobs, machine_verdicts
 from kuntur.cli.views.analysis import analysis_lines, reverse_lines, summary_table
 from kuntur.shared.classad import ClassAd
+from kuntur.shared.client.match_analysis import (
+    MatchVerdict,
+    attributes_used,
+    group_like_jobs,
+    machine_verdicts,
+    requirement_steps,
+)
 
 
 def job(requirements="TARGET.Memory >= RequestMemory", **texts):
@@ -23,18 +28,19 @@ def full(machine, user):
 
 def steps(requirements, slots):
     return [
-        (each.step, len(each.slots), each.text) for each in conditions(job(requirements), slots)
+        (each.step, len(each.slots), each.text)
+        for each in requirement_steps(job(requirements), slots)
     ]
 
 
 def test_each_machine_gets_one_verdict_and_a_full_one_is_busy():
     slots = [slot("small", 10), slot("picky", Requirements="false"), slot("free"), slot("free", 1)]
     assert machine_verdicts(job(), slots + full("mine", "alice") + full("theirs", "bob")) == {
-        "small": Verdict.REJECTED_BY_JOB,
-        "picky": Verdict.REJECTS_JOB,
-        "free": Verdict.AVAILABLE,
-        "mine": Verdict.RUNNING_OWN_JOBS,
-        "theirs": Verdict.SERVING_OTHERS,
+        "small": MatchVerdict.REJECTED_BY_JOB,
+        "picky": MatchVerdict.REJECTS_JOB,
+        "free": MatchVerdict.AVAILABLE,
+        "mine": MatchVerdict.RUNNING_OWN_JOBS,
+        "theirs": MatchVerdict.SERVING_OTHERS,
     }
 
 
@@ -62,7 +68,7 @@ def test_attributes_are_followed_through_each_other():
 def test_jobs_differ_only_in_what_either_side_looks_at():
     jobs = [job(ProcId="0"), job(ProcId="1", Note="1"), job(ProcId="2", Site="1")]
     slots = [slot("a", Requirements="TARGET.Site =!= 1")]
-    assert like_jobs(jobs, slots) == [jobs[:2], jobs[2:]]
+    assert group_like_jobs(jobs, slots) == [jobs[:2], jobs[2:]]
     assert [line.split() for line in summary_table(jobs, slots)[-2:]] == [
         ["2.0", "2/2", "1", "0", "0", "0", "1", "alice"],
         ["2.2", "1/1", "1", "1", "0", "0", "0", "alice"],

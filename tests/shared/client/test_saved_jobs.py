@@ -17,6 +17,7 @@ def command(tmp_path):
     return partial(run, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

@@ -1,7 +1,7 @@
 import pytest
 
-from kuntur.cli.machines import slots_named
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.client.slot_ads import slots_named
 from kuntur.shared.errors import KunturError
 
 SLOTS = [

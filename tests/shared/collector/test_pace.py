@@ -1,6 +1,6 @@
 import pytest
 
-from kuntur.shared.collector.pace import BEAT_SECONDS, extra_rest
+from kuntur.shared.collector.machines import BEAT_SECONDS, extra_interval
 
 
 @pytest.mark.parametrize(
@@ -15,4 +15,4 @@ from kuntur.shared.collector.pace import BEAT_SECONDS, extra_rest
     ],
 )
 def test_beats_slow_down_with_the_pool_but_not_past_what_leases_need(machines, leases, seconds):
-    assert BEAT_SECONDS + extra_rest(machines, leases) == seconds
+    assert BEAT_SECONDS + extra_interval(machines, leases) == seconds

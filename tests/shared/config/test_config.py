@@ -12,11 +12,11 @@ from kuntur.shared.config.setting import Setting
 from kuntur.shared.config.settings import pool
 from kuntur.shared.errors import KunturError
 
-SIZE = Setting("SIZE", kinds.integer, "$(BASE:4) * 2", "")
+SIZE = Setting("SIZE", kinds.integer, "$(BASE:4) * 2")
 
 
 def value(kind, text):
-    return config_from_text(f"X = {text}")[Setting("X", kind, "", "")]
+    return config_from_text(f"X = {text}")[Setting("X", kind, "")]
 
 
 def write(folder, **files):
@@ -94,7 +94,7 @@ def test_a_subsystem_sees_its_own_definitions():
 def test_families():
     text = "shelf_1 = 3\nSHELF_2 =\nSHELF_X = 1\nSTARTD.SHELF_10 = 2+2\nSCHEDD.SHELF_4 = 1"
     config = config_from_text(text, subsystem="STARTD")
-    shelf = Setting("SHELF_<N>", kinds.integer, "9", "")
+    shelf = Setting("SHELF_<N>", kinds.integer, "9")
     assert config.members(shelf) == {"1": 3, "10": 4}
     assert config[shelf.member(7)] == 9
 
@@ -212,6 +212,7 @@ def test_names_that_are_put_to_use_draw_none():
 WORDS = ["LOG", "TOOL.LOG", "RUN", "=", "$(", "$INT(", ")", ":", "(", "\n", " ", "use ", "FEATURE"]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.sampled_from([*WORDS, "StaticSlots", "LOG = ", "1"]), max_size=14).map("".join))
 def test_any_text_is_read_or_refused_with_its_line(text):

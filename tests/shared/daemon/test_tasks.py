@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-from kuntur.shared.daemon.tasks import end_tasks
+from kuntur.shared.daemon.runtime import end_tasks
 
 
 def test_a_task_that_misses_its_cancellation_is_still_ended():

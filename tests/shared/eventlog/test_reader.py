@@ -8,8 +8,7 @@ from support.needs import htcondor_bindings
 from support.sample_events import NOW, SAMPLES, append, event
 
 from kuntur.shared.eventlog.events import EventType
-from kuntur.shared.eventlog.parse import parse_event
-from kuntur.shared.eventlog.reader import MAX_EVENT_BYTES, EventLogError, LogReader
+from kuntur.shared.eventlog.reader import MAX_EVENT_BYTES, EventLogError, LogReader, parse_event
 from kuntur.shared.eventlog.render import STYLES, render
 
 RECORDED = Path(__file__).parent / "htcondor-23.9"

@@ -6,8 +6,7 @@ from support.sample_events import EXITED, NOW, SAMPLES, USAGE, event
 
 from kuntur.shared.eventlog.events import Event, EventType
 from kuntur.shared.eventlog.reader import LogReader
-from kuntur.shared.eventlog.render import STYLES, render
-from kuntur.shared.eventlog.text_bodies import WRITABLE
+from kuntur.shared.eventlog.render import STYLES, WRITABLE, render
 
 
 def read_by_htcondor(path):
@@ -24,6 +23,7 @@ def test_types_have_htcondors_numbers():
     assert {each.name: int(each) for each in WRITABLE}.items() <= theirs.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.type.name)
 def test_htcondor_reads_every_field(tmp_path, sample, style):
@@ -77,6 +77,7 @@ FORGERY = "005 (009.000.000) 2026-01-01 00:00:00 Job terminated."
 PIECES = ["\n", "\r", "...", "</c>", "<c>", "}", "{", '"', "\\", "\0", "\udc80", "\u2028", FORGERY]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(text=st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_a_users_text_cannot_forge_an_event(tmp_path_factory, text):
@@ -97,3 +98,10 @@ def test_a_users_text_cannot_forge_an_event(tmp_path_factory, text):
 def test_an_event_that_kuntur_never_writes_is_refused():
     with pytest.raises(ValueError, match="GRID_SUBMIT"):
         render(Event(EventType.GRID_SUBMIT, 1, 0, NOW, {}))
+
+
+@pytest.mark.parametrize("text", ["a\\b", "ends in \\", 'a\\"b', "\\\\"])
+def test_a_logged_attribute_keeps_its_backslashes(tmp_path, text):
+    (tmp_path / "log").write_bytes(render(event("JOB_AD_INFORMATION", "1.0", Site=text)))
+    assert [each["Site"] for each in read_by_htcondor(tmp_path / "log")] == [text]
+    assert [each.details for each in LogReader(tmp_path / "log").read()] == [{"Site": text}]

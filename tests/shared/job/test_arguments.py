@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.job.arguments import job_arguments, join_quoted
-from kuntur.shared.job.environment import format_quoted, job_environment
+from kuntur.shared.job.arguments import format_quoted, job_arguments, job_environment
+from kuntur.shared.quoting import join_quoted
 
 WORDS = st.text("a '\"\t\n\\=;é")
 

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.job.crontab import CrontabError, allowed, next_run
+from kuntur.shared.job.crontab import CrontabError, next_run, parse_field
 
 FRIDAY = datetime(2026, 1, 2, 10, 30)
 
@@ -27,10 +27,10 @@ def test_the_next_run(fields, expected):
 
 
 def test_ranges_steps_and_lists_combine():
-    assert allowed("CronHour", "1-5/2,20/3,0") == {0, 1, 3, 5, 20, 23}
+    assert parse_field("CronHour", "1-5/2,20/3,0") == {0, 1, 3, 5, 20, 23}
 
 
 @pytest.mark.parametrize("text", ["", "24", "5-1", "*/0", "mon", "1,", "-1"])
 def test_a_bad_field_is_refused(text):
     with pytest.raises(CrontabError, match="from 0 to 23"):
-        allowed("CronHour", text)
+        parse_field("CronHour", text)

@@ -1,7 +1,7 @@
 import pytest
 
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.job.terms import CannotStartError, deferred_until, vacate_seconds
+from kuntur.shared.job.execution import CannotStartError, deferred_until, vacate_seconds
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ import threading
 
 import pytest
 
-from kuntur.shared.blocking import Lookups
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.job import launch
-from kuntur.shared.job.launch import command_line, kill_signal, launch_environment
+from kuntur.shared.job.execution import kill_signal
+from kuntur.shared.job.launch import command_line, launch_environment
+from kuntur.shared.system.blocking import LookupCache
 
 
 def job(**values):
@@ -43,7 +44,7 @@ def test_a_job_is_told_where_it_runs():
 
 def test_a_hung_home_folder_does_not_hold_the_loop(monkeypatch):
     server = threading.Event()
-    monkeypatch.setattr(launch, "_folders", Lookups(lambda _: server.wait()))
+    monkeypatch.setattr(launch, "_folders", LookupCache(lambda _: server.wait()))
 
     async def on_a_loop():
         return environment(job())["HOME"]

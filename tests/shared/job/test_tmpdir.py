@@ -3,20 +3,20 @@ import socket
 
 import pytest
 
-from kuntur.shared.job import temporary
+from kuntur.shared.job import tmpdir
 
 
 @pytest.fixture
 def above(tmp_path):
     folder = str(tmp_path / ("deep" * 20))
-    os.makedirs(temporary.temporary_folder(f"{folder}/dir_1"))
+    os.makedirs(tmpdir.temporary_folder(f"{folder}/dir_1"))
     yield folder
-    temporary.remove_link(folder)
+    tmpdir.remove_link(folder)
 
 
 def shortened(above):
-    path = temporary.temporary_folder(f"{above}/dir_1")
-    return temporary.with_short_tmpdir({"TMPDIR": path}, above)["TMPDIR"]
+    path = tmpdir.temporary_folder(f"{above}/dir_1")
+    return tmpdir.with_short_tmpdir({"TMPDIR": path}, above)["TMPDIR"]
 
 
 def test_a_long_tmpdir_gets_a_path_that_leaves_room_for_sockets(above):
@@ -25,13 +25,13 @@ def test_a_long_tmpdir_gets_a_path_that_leaves_room_for_sockets(above):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{short}/{'x' * 31}")
     assert shortened(above) == short
-    temporary.remove_link(above)
+    tmpdir.remove_link(above)
     assert not os.path.exists(short)
 
 
 def test_a_short_tmpdir_stays_as_it_is():
     env = {"TMPDIR": "/execute/dir_1/.kuntur-tmp"}
-    assert temporary.with_short_tmpdir(env, "/execute") == env
+    assert tmpdir.with_short_tmpdir(env, "/execute") == env
 
 
 def test_a_link_that_leads_elsewhere_is_not_used(above, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.job.consumption import Ledger
+from kuntur.shared.job.usage import ClusterUsageCollector
 
 MIB = 1024
 CLUSTER = {"RequestMemory": 1024, "RequestCpus": 1, "RequestDisk": 1024 * MIB}
@@ -17,11 +17,11 @@ FITTING = {
 
 def summed_up(shared, *jobs):
     cluster = ClassAd({name: str(value) for name, value in (CLUSTER | shared).items()})
-    ledger = Ledger(cluster)
+    collector = ClusterUsageCollector(cluster)
     for job in jobs:
         own = {name: str(value) for name, value in (FITTING | job).items() if value is not None}
-        ledger.add(ClassAd(own, cluster))
-    return ledger.consumption()
+        collector.add(ClassAd(own, cluster))
+    return collector.consumption()
 
 
 @pytest.mark.parametrize(

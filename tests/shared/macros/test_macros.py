@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.shared.macros import MacroError, MacroTable, Reader, Source
-from kuntur.shared.macros.template import parse_template, unparse
+from kuntur.shared.macros import MacroError, MacroReader, MacroTable, Source
+from kuntur.shared.macros.table import parse_template, unparse
 
 
 def read(text, directory="."):
     table = MacroTable({"LAB": "uno"}, directory)
-    Reader(table).read(Source(text, "f"))
+    MacroReader(table).read(Source(text, "f"))
     return table
 
 

@@ -7,7 +7,7 @@ import pytest
 from kuntur.scheduler.dagman.parser import read_dag
 from kuntur.shared.config import config_from_text, load_config
 from kuntur.shared.macros import MacroError
-from kuntur.shared.submit import Description, Options, build
+from kuntur.shared.submit import Description, SubmitOptions, build
 
 
 def submit_warnings(line):
@@ -15,7 +15,9 @@ def submit_warnings(line):
     description = Description(
         f"executable = /bin/sh\n{line}\n{'queue' * ('queue' not in line)}", "f"
     )
-    build(description, config_from_text(), itertools.count(1).__next__, Options(warnings.append))
+    build(
+        description, config_from_text(), itertools.count(1).__next__, SubmitOptions(warnings.append)
+    )
     return warnings
 
 

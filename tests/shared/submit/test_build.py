@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kuntur.shared.classad import ClassAd, parse
 from kuntur.shared.config import config_from_text
-from kuntur.shared.submit import Description, Options, SubmitError, build
+from kuntur.shared.submit import Description, SubmitError, SubmitOptions, build
 from kuntur.shared.submit.keys import BY_NAME
 
 CONFIG = config_from_text()
@@ -15,7 +15,7 @@ CONFIG = config_from_text()
 def jobs(description, config=CONFIG, **options):
     if isinstance(description, str):
         description = Description(f"executable = /bin/sh\n{description}", "job.sub")
-    options = Options(**{"warn": [].append, **options})
+    options = SubmitOptions(**{"warn": [].append, **options})
     clusters = build(description, config, itertools.count(1).__next__, options)
     ads = [{**cluster.ad, **job} for cluster in clusters for job in cluster.jobs]
     return [{name: text for name, text in ad.items() if text != "undefined"} for ad in ads]
@@ -92,6 +92,7 @@ def test_site_attributes_yield_to_the_description():
     assert column(ads, "A") + column(ads, "B") == [1, 3]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     st.lists(st.sampled_from(["request_cpus", "hold", "+X", "max_retries", "log", "request_foo"])),
@@ -119,6 +120,7 @@ PIECES = st.sampled_from(
 STARTS = st.sampled_from([*(f"{name} = " for name in BY_NAME), *["queue ", "+A = ", "if "] * 20])
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(STARTS, st.lists(PIECES, max_size=10))
 def test_any_text_gives_valid_jobs_or_a_submit_error(start, pieces):

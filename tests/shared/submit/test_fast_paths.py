@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.shared.config import config_from_text
-from kuntur.shared.macros.data import WORD_BREAK, mask
-from kuntur.shared.submit import Description, Options, SubmitError, build
+from kuntur.shared.macros.masking import WORD_BREAK, mask
+from kuntur.shared.submit import Description, SubmitError, SubmitOptions, build
 
 CONFIG = config_from_text()
 ODD = ["", "/dev/null", "a b", " a ", "a  b", "'", "'a b'", '"', '"a"', "\\", "%s", "é"]
@@ -23,11 +23,14 @@ KEYS = st.sampled_from(["arguments", "args", "output", "stdout", "error", "input
 
 def jobs(text, items=None, **options):
     description = Description(f"executable = /bin/sh\ny = 7$(x)\n{text}", items=items)
-    [cluster] = build(description, CONFIG, itertools.count(1).__next__, Options(id, **options))
+    [cluster] = build(
+        description, CONFIG, itertools.count(1).__next__, SubmitOptions(id, **options)
+    )
     ads = [cluster.ad | job for job in cluster.jobs]
     return [{name: text for name, text in ad.items() if text != "undefined"} for ad in ads]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.dictionaries(KEYS, FORMS, max_size=3), st.lists(VALUES, min_size=2, max_size=5))
 def test_a_job_is_the_same_in_a_sweep_as_alone(lines, values):

@@ -6,7 +6,7 @@ from support.transfers import names_in, write_files
 
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.config import config_from_text
-from kuntur.shared.submit import Description, Options, SubmitError, build
+from kuntur.shared.submit import Description, SubmitError, SubmitOptions, build
 
 CONFIG = config_from_text()
 
@@ -22,7 +22,7 @@ def folder(tmp_path):
 def submit(folder, lines, **options):
     warnings = []
     text = f"executable = /bin/sh\n{lines}" + ("" if "queue" in lines else "\nqueue")
-    options = Options(warn=warnings.append, directory=str(folder), **options)
+    options = SubmitOptions(warn=warnings.append, directory=str(folder), **options)
     clusters = build(Description(text, "job.sub"), CONFIG, itertools.count(1).__next__, options)
     return [ClassAd(cluster.ad | job) for cluster in clusters for job in cluster.jobs], warnings
 

@@ -1,18 +1,18 @@
-"""docs/submit.md lists the declared keys. Run this file as a script to rewrite its table."""
+"""The manual lists the declared keys. Run this file as a script to rewrite its table."""
 
 from pathlib import Path
 
-from kuntur.shared.submit.availability import MISSING
 from kuntur.shared.submit.keys import KEYS
+from kuntur.shared.submit.rules.unavailable import UNAVAILABLE_FEATURES
 
-PAGE = Path(__file__).parents[3] / "docs" / "submit.md"
+PAGE = Path(__file__).parents[3] / "docs/reference/submit.md"
 HEADER = "| Key | Also spelt | Attribute | Meaning |\n|---|---|---|---|\n"
 
 
 def key_table():
     notes = {
         attribute: " **No effect; warns.**" if row.harmless else " **Refused.**"
-        for row in MISSING
+        for row in UNAVAILABLE_FEATURES
         for attribute in row.attributes.split()
     }
     return "".join(

@@ -10,12 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.scheduler.schedd.match_macros import expand_match_macros
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.config import config_from_text
-from kuntur.shared.job.arguments import job_arguments
-from kuntur.shared.job.environment import job_environment
-from kuntur.shared.submit import Description, Options, SubmitError, build
+from kuntur.shared.job.arguments import job_arguments, job_environment
+from kuntur.shared.job.match_macros import expand_match_macros
+from kuntur.shared.submit import Description, SubmitError, SubmitOptions, build
 
 CONFIG = config_from_text()
 WORDS = 'arguments = "$(sample) $(dose)"'
@@ -27,7 +26,7 @@ def submit(folder, table, lines=WORDS, queue="from table t", **options):
     (folder / "t").write_bytes(table.encode() if isinstance(table, str) else table)
     warnings = []
     description = Description(f"executable = /bin/sh\n{lines}\nqueue {queue}", "job.sub")
-    options = Options(warnings.append, str(folder), dry_run=True, **options)
+    options = SubmitOptions(warnings.append, str(folder), dry_run=True, **options)
     clusters = build(description, CONFIG, itertools.count(1).__next__, options)
     jobs = [ClassAd(cluster.ad | job) for cluster in clusters for job in cluster.jobs]
     for job in jobs:
@@ -96,6 +95,7 @@ def written(rows, **dialect):
     return stream.getvalue()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=250, deadline=None)
 @given(ROWS, DIALECTS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.data())
 def test_cells_reach_the_job_as_typed(tmp_path_factory, rows, dialect, encoding, data):
@@ -120,6 +120,7 @@ def test_a_cell_is_text_to_the_shell(tmp_path_factory, cell):
     assert subprocess.check_output(["sh", *arguments], text=True, cwd=folder) == f"[{cell}]" * 3
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(
     st.lists(st.sampled_from([*PIECES, "sample", "dose", "\n", "\n", "---", "Total", "sep="])),

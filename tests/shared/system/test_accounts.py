@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pwd
-import shutil
 import subprocess
 import sys
 import threading
@@ -11,9 +10,9 @@ from queue import SimpleQueue
 
 import pytest
 
-from kuntur.shared import blocking
-from kuntur.shared.blocking import Lookups
-from kuntur.shared.directory import find_account, network_sources
+from kuntur.shared.system import blocking
+from kuntur.shared.system.accounts import find_account, network_sources
+from kuntur.shared.system.blocking import LookupCache
 
 NSS_MODULE = """
 #include <errno.h>
@@ -30,7 +29,7 @@ enum nss_status _nss_lab_getpwnam_r(const char *name, void *pw, char *buf, size_
 """
 ASK = """
 import asyncio, ctypes
-from kuntur.shared.directory import DirectoryError, find_account
+from kuntur.shared.system.accounts import DirectoryError, find_account
 getattr(ctypes.CDLL(None), "__nss_configure_lookup")(b"passwd", b"files lab")
 async def main():
     for name in ("hung", "down", "busy", "unknown", "root"):
@@ -47,8 +46,8 @@ def test_accounts_are_those_of_the_system():
     assert [find_account(name) for name in ("no such user", "", "root\0x", "\ud800")] == [None] * 4
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_an_nss_module_that_fails_or_hangs_is_an_outage(tmp_path):
+def test_an_nss_module_that_fails_or_hangs_is_an_outage(need_programs, tmp_path):
+    need_programs("cc")
     build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libnss_lab.so.2"]
     subprocess.run(build, input=NSS_MODULE, text=True, check=True)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
@@ -66,7 +65,7 @@ def test_the_last_answer_serves_during_an_outage_but_not_after_it(monkeypatch):
         return answer
 
     async def outage():
-        lookups = Lookups(ask)
+        lookups = LookupCache(ask)
         for answer, expected in [("old", "old"), (OSError(), "old"), ("new", "new")]:
             answers.put(answer)
             await lookups.refresh("key")
@@ -77,7 +76,7 @@ def test_the_last_answer_serves_during_an_outage_but_not_after_it(monkeypatch):
 
 def test_a_hung_call_takes_one_thread_and_holds_up_no_other_key():
     never, calls = threading.Event(), []
-    lookups = Lookups(lambda key: calls.append(key) or key == "well" or never.wait())
+    lookups = LookupCache(lambda key: calls.append(key) or key == "well" or never.wait())
 
     async def ask():
         for _ in range(100):

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from kuntur.shared import own_cgroup
 from kuntur.shared.config import load_config
 from kuntur.shared.config.settings.startd import MEMORY, NUM_CPUS
+from kuntur.shared.system import own_cgroup
 
 
 def make(top, files):
@@ -25,7 +25,7 @@ def make(top, files):
 )
 def test_the_tightest_limit_above_a_cgroup_counts(tmp_path, files, expected):
     make(tmp_path, files)
-    assert own_cgroup.bounds_of([tmp_path / "a" / "b"]) == expected
+    assert own_cgroup.limits_of([tmp_path / "a" / "b"]) == expected
 
 
 def offered(**environ):

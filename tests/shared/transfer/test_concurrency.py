@@ -2,7 +2,7 @@ import asyncio
 
 from support.agents import in_event_loop
 
-from kuntur.shared.transfer.gathering import Gathering
+from kuntur.shared.transfer.concurrency import Batcher
 
 
 @in_event_loop
@@ -15,11 +15,11 @@ async def test_what_comes_together_is_done_together_and_a_stuck_group_stops_no_o
             await unstuck.wait()
         return [-item for item in items]
 
-    gathering = Gathering(negate, most=3)
-    stuck = asyncio.create_task(gathering.add("a", [0]))
+    batcher = Batcher(negate, limit=3)
+    stuck = asyncio.create_task(batcher.add("a", [0]))
     await asyncio.wait([stuck], timeout=0.01)
     asked = [("a", [1, 2]), ("b", [3]), ("a", [4]), ("a", [5]), ("a", [])]
-    results = await asyncio.gather(*(gathering.add(*each) for each in asked))
+    results = await asyncio.gather(*(batcher.add(*each) for each in asked))
     assert results == [[-1, -2], [-3], [-4], [-5], []]
     assert groups == [("a", [0]), ("a", [1, 2, 4]), ("b", [3]), ("a", [5])]
     unstuck.set()

@@ -3,8 +3,7 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.shared.transfer.sharing import Credit
-from kuntur.shared.transfer.window import CreditWindow, Unanswered
+from kuntur.shared.transfer.concurrency import AsyncCreditWindow, CreditWindow, UnansweredRequests
 
 
 class Network:
@@ -12,7 +11,7 @@ class Network:
 
     def __init__(self, size, costs):
         self.window = CreditWindow(size)
-        self.unanswered = Unanswered()
+        self.unanswered = UnansweredRequests()
         self.open = {}
         self.done = []
         self.sent = []
@@ -99,7 +98,7 @@ def test_nothing_is_repeated_to_a_shadow_that_is_only_slow(size, costs, steps):
 
 
 def test_a_backlog_of_probes_repeats_a_request_once():
-    unanswered = Unanswered()
+    unanswered = UnansweredRequests()
     unanswered.sent(1)
     probes = [unanswered.probe() for _ in range(5)]
     assert [unanswered.lost(probe, []) for probe in probes] == [[1], [], [], [], []]
@@ -117,7 +116,7 @@ def test_transfers_take_turns():
 
 def test_a_cancelled_task_keeps_no_credit():
     async def main():
-        credit, order = Credit(1), []
+        credit, order = AsyncCreditWindow(1), []
 
         async def use(name):
             async with credit.using(name, 1):

@@ -1,24 +1,35 @@
-"""The files that carry one cluster's calls to the workers, and their outcomes back."""
+"""The files that carry an executor's calls to the workers, and their outcomes back.
 
+Calls are pickled in pieces, so that an argument which many of them share is stored once. The
+program's own modules go along, so that a call runs the code that it was submitted with.
+"""
+
+import io
 import os
 import pickle
 import re
 import shutil
 import sys
+import sysconfig
 import tempfile
-from collections.abc import Iterable, Mapping
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import CodeType
+from typing import Any
 
-from ....shared.job.ids import JobId
-from ....shared.submit import Description, SubmitError, keys
-from ....shared.submit.description import macro_text
-from ..errors import JobError
-from ..submitting import value_text
+from ....job.ids import JobId
+from ....submit import Description, SubmitError, keys
+from ....submit.description import macro_text
+from ..jobs import JobError
+from ..submission import value_text
 from . import runner
-from .pickles import SharedPieces
 
+_SHARED_BYTES = 2**15  # a smaller piece is not worth a file
+_FEW_ENTRIES = 32
 Series = Mapping[str, Iterable[bytes]]  # the pieces of each, by the name that `runner` knows
-
 _RUNNER = "kuntur-runner.py"
 _CALL = "kuntur-call"
 _WRITTEN = "kuntur-written"
@@ -45,6 +56,97 @@ _REFUSED = {
 _EXIT_POLICY = frozenset({"max_retries", "retry_until", "success_exit_code", "on_exit_remove"})
 
 
+class PiecePickler:
+    """Pickles a value as a series: each of its large parts, and last the value itself.
+
+    The series has one memo, so objects that the parts share are still shared after loading.
+    """
+
+    def __init__(self) -> None:
+        self._previous: set[int] = set()  # the ids of the last value's parts
+
+    def pieces(self, value: tuple[object, ...]) -> Iterator[bytes]:
+        import cloudpickle  # type: ignore[import-untyped]
+
+        parts = _parts(value)
+        # A part's bytes depend on what comes before it, so those that repeat come first.
+        order = sorted(parts, key=lambda key: key not in self._previous)
+        self._previous = set(parts)
+        stream = io.BytesIO()
+        pickler = cloudpickle.Pickler(stream)
+        for part in (*(parts[key] for key in order), value):
+            start = stream.tell()
+            pickler.dump(part)
+            if stream.tell() - start >= _SHARED_BYTES:
+                written = stream.getvalue()
+                stream.seek(0)
+                stream.truncate()
+                yield from filter(None, (written[:start], written[start:]))
+        if stream.tell():
+            yield stream.getvalue()
+
+
+def _parts(value: tuple[object, ...]) -> dict[int, object]:
+    """What lies inside the value's members and their small containers, by id."""
+    parts: dict[int, object] = {}
+    seen = set()
+    pending: list[tuple[Any, bool]] = [(member, True) for member in reversed(value)]
+    while pending:
+        each, is_member = pending.pop()
+        if id(each) in seen or each is None or type(each) in (bool, int, float):
+            continue
+        seen.add(id(each))
+        if type(each) in (tuple, list, dict) and (is_member or len(each) <= _FEW_ENTRIES):
+            entries = each.values() if type(each) is dict else each
+            pending += [(entry, False) for entry in reversed(entries)]
+        else:
+            parts[id(each)] = each
+    return parts
+
+
+class SharedPieces:
+    """One executor's large pieces, each in one file for as long as a call links to it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._folder: Path | None = None
+        self._links: Counter[Path] = Counter()
+
+    def write(self, path: Path, piece: bytes) -> Path | None:
+        """Put the piece at `path`. If that is now a link, return its target, to be released."""
+        from blake3 import blake3
+
+        if len(piece) < _SHARED_BYTES:
+            path.write_bytes(piece)
+            return None
+        name = blake3(piece).hexdigest()
+        with self._lock:
+            self._folder = self._folder or Path(tempfile.mkdtemp(prefix="kuntur-"))
+            target = self._folder / name
+            self._links[target] += 1
+            try:
+                if self._links[target] == 1:
+                    target.write_bytes(piece)
+                path.symlink_to(target)
+            except BaseException:
+                self._release(target)
+                raise
+        return target
+
+    def release(self, target: Path) -> None:
+        with self._lock:
+            self._release(target)
+
+    def _release(self, target: Path) -> None:
+        self._links[target] -= 1
+        if not self._links[target]:
+            del self._links[target]
+            target.unlink(missing_ok=True)
+        if not self._links and self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder = None
+
+
 class RemoteTraceback(Exception):  # noqa: N818
     """The `__cause__` of a job's exception, so that its frames are printed with the caller's."""
 
@@ -61,8 +163,8 @@ def checked_keys(given: Mapping[str, object]) -> dict[str, str]:
     return checked
 
 
-class Parcel:
-    """The files of one cluster: what its jobs read, and what they return."""
+class CallFiles:
+    """The temporary folder of one cluster of calls: what its jobs read, and what they return."""
 
     def __init__(
         self, shared: SharedPieces, code: Series, calls: Iterable[Iterable[bytes]]
@@ -163,3 +265,93 @@ class Parcel:
                 for number, piece in enumerate(pieces):
                     if target := self._shared.write(folder / f"{stem}.{number}", piece):
                         links.append(target)
+
+
+Sources = dict[str, tuple[str, bytes]]  # by module, its path and its source
+
+_IMPORTED = re.compile(rb"^[ \t]*(?:from|import)[ \t]+([\w., \t]+)", re.MULTILINE)
+_NEVER = frozenset({"__main__", "__mp_main__", __name__.partition(".")[0]})
+_STANDARD = tuple(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib"))
+
+# What each loaded module's file held when it was first seen. A reload makes a new spec.
+_as_loaded: dict[str, tuple[ModuleSpec, bytes]] = {}
+
+
+def search_path() -> list[str]:
+    """What this program has on its path beyond Python's own, for workers that see those folders."""
+    roots = [Path(root, "lib") for root in (sys.prefix, sys.base_prefix)]
+    folders = (Path(entry).absolute() for entry in sys.path)
+    return [str(folder) for folder in folders if not any(map(folder.is_relative_to, roots))]
+
+
+def own_sources(*functions: object) -> Sources:
+    """The modules that are not installed, and are loaded or may be imported by a call."""
+    folders = [folder for folder in search_path() if _is_own(f"{folder}/")]
+    pending = {name.partition(".")[0] for name in list(sys.modules)}
+    for function in functions:
+        function = getattr(function, "func", function)  # of a `functools.partial`
+        pending.update(_names_in(getattr(function, "__code__", None)))
+    sources: Sources = {}
+    seen = set(_NEVER)
+    while pending := pending - seen:
+        seen.add(top := pending.pop())
+        spec = _loaded_spec(top) if top in sys.modules else PathFinder.find_spec(top, folders)
+        for name, path in _source_files(spec) if spec and spec.name == top else ():
+            if (source := _source(name, path)) is not None:
+                sources[name] = path, source
+                for line in _IMPORTED.findall(source):
+                    pending.update(re.findall(r"\w+", line.decode()))
+    return dict(sorted(sources.items()))
+
+
+def _is_own(path: str) -> bool:
+    return not path.startswith(_STANDARD) and not re.search("/(site|dist)-packages/", path)
+
+
+def _loaded_spec(name: str) -> ModuleSpec | None:
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return spec if isinstance(spec, ModuleSpec) else None
+
+
+def _names_in(code: object) -> Iterator[str]:
+    if isinstance(code, CodeType):
+        yield from (name.partition(".")[0] for name in code.co_names)
+        for constant in code.co_consts:
+            yield from _names_in(constant)
+
+
+def _source_files(spec: ModuleSpec) -> Iterator[tuple[str, str]]:
+    """A module's name and file, or those of all the modules of a package."""
+    if spec.submodule_search_locations is None:
+        if spec.origin and spec.origin.endswith(".py") and _is_own(spec.origin):
+            yield spec.name, os.path.abspath(spec.origin)
+        return
+    for folder in filter(_is_own, spec.submodule_search_locations):
+        if os.path.isdir(folder) and (spec.origin or spec.name in sys.modules):
+            yield from _package_files(spec.name, os.path.abspath(folder))
+
+
+def _package_files(package: str, folder: str) -> Iterator[tuple[str, str]]:
+    for entry in os.listdir(folder):
+        path, stem = os.path.join(folder, entry), entry.removesuffix(".py")
+        name = f"{package}.{stem}"
+        if entry == "__init__.py":
+            yield package, path
+        elif stem.isidentifier() and stem != entry:
+            yield name, path
+        # Any other folder may be a large one of data.
+        elif os.path.exists(f"{path}/__init__.py") or (name in sys.modules and os.path.isdir(path)):
+            yield from _package_files(name, path)
+
+
+def _source(name: str, path: str) -> bytes | None:
+    spec = _loaded_spec(name)
+    if name in _as_loaded and _as_loaded[name][0] is spec:
+        return _as_loaded[name][1]
+    try:
+        source = Path(path).read_bytes()
+    except OSError:
+        return None  # the job says so, if it needs the module
+    if spec:
+        _as_loaded[name] = spec, source
+    return source

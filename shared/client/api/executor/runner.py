@@ -35,16 +35,20 @@ class _SubmittedModules:
             return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
         file, source = self._sources[name]
 
-        class Loader(SourceFileLoader):
+        class SubmittedLoader(SourceFileLoader):
+            """Compiles the submitted source, whatever the file holds now."""
+
             def get_code(self, _: str) -> CodeType:
                 lines = importlib.util.decode_source(source).splitlines(keepends=True)
                 linecache.cache[file] = (len(source), None, lines, file)  # for tracebacks
                 return compile(source, file, "exec", dont_inherit=True)
 
-        return importlib.util.spec_from_file_location(name, file, loader=Loader(name, file))
+        return importlib.util.spec_from_file_location(
+            name, file, loader=SubmittedLoader(name, file)
+        )
 
 
-class _Series(io.RawIOBase):
+class _FileSeries(io.RawIOBase):
     """The files `STEM.0`, `STEM.1` and so on, read as one."""
 
     def __init__(self, stem: str) -> None:
@@ -110,7 +114,7 @@ def _call(folder: str) -> tuple[str, str, object]:
 
 def _load(stem: str) -> Any:
     """The last pickle of a series, which refers to the earlier ones."""
-    stream = io.BufferedReader(_Series(stem), 2**20)
+    stream = io.BufferedReader(_FileSeries(stem), 2**20)
     unpickler = pickle.Unpickler(stream)
     while True:
         value = unpickler.load()

@@ -20,7 +20,7 @@ from support.waiting import wait_until
 import kuntur
 from kuntur.shared.client import Schedd, Selection
 
-EXAMPLES = Path(__file__).parents[3] / "examples" / "python"
+EXAMPLES = Path(__file__).parents[4] / "examples" / "python"
 
 
 @pytest.fixture

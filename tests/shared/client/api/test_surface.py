@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kuntur
-from kuntur.cli import api
-from kuntur.cli.api.naming import Named
-from kuntur.cli.api.submitting import value_text
-from kuntur.shared.job.arguments import split_quoted
+from kuntur.shared.client import api
+from kuntur.shared.client.api.jobs import JobSet
+from kuntur.shared.client.api.submission import value_text
+from kuntur.shared.quoting import split_quoted
 from kuntur.shared.submit import keys
 
 
@@ -28,17 +28,17 @@ def test_importing_the_package_loads_nothing_else(tmp_path):
 
 def test_commands_do_not_load_the_api(tmp_path):
     loaded = modules_loaded_by("import kuntur.cli.main, kuntur.cli.commands.submit", tmp_path)
-    assert not loaded & {"kuntur.cli.api", "concurrent.futures", "cloudpickle"}
+    assert not loaded & {"kuntur.shared.client.api", "concurrent.futures", "cloudpickle"}
 
 
 def test_the_api_loads_no_daemon_library(tmp_path):
     loaded = modules_loaded_by("from kuntur import *", tmp_path)
-    assert "kuntur.cli.api" in loaded
+    assert "kuntur.shared.client.api" in loaded
     assert not loaded & {"redis", "pika", "structlog", "msgspec", "psutil", "asyncio"}
 
 
 def test_every_public_name_is_there_and_documented():
-    manual = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs/reference/python.md").read_text()
     assert kuntur.__all__ == api.__all__
     for name in kuntur.__all__:
         assert getattr(kuntur, name) is getattr(api, name)
@@ -48,9 +48,9 @@ def test_every_public_name_is_there_and_documented():
 
 
 def test_ways_to_name_jobs():
-    named = Named.of([7, "8", "9.1", kuntur.JobId(9, 2)])
+    named = JobSet.of([7, "8", "9.1", kuntur.JobId(9, 2)])
     assert (named.clusters, named.jobs) == ({7, 8}, {(9, 1), (9, 2)})
-    assert Named.of(kuntur.JobId(9, 2)) == Named.of("9.2")
+    assert JobSet.of(kuntur.JobId(9, 2)) == JobSet.of("9.2")
 
 
 @pytest.mark.parametrize("jobs", [(12, 3), 12.1, True, b"12", [None], "12.", "-1", "", "alice"])
@@ -90,6 +90,13 @@ def test_the_executor_refuses_keys_that_it_could_not_honour(key):
 def test_a_job_error_can_be_pickled():
     error = pickle.loads(pickle.dumps(kuntur.JobError(kuntur.JobId(1, 2), "is held")))
     assert (error.job, str(error)) == ((1, 2), "Job 1.2 is held")
+
+
+def test_functions_and_job_errors_are_pickled_under_their_public_names():
+    for name in ["JobError", *filter(str.islower, kuntur.__all__)]:
+        pickled = pickle.dumps(getattr(kuntur, name))
+        assert b"kuntur." not in pickled
+        assert pickle.loads(pickled) is getattr(kuntur, name)
 
 
 def test_without_a_pool_calls_fail_at_once_and_leave_no_files(tmp_path, monkeypatch):

@@ -6,18 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sample_events import event
 
-from kuntur.cli.watch.defaults import choose
-from kuntur.cli.watch.sources import Sources
-from kuntur.cli.watch.tracker import ExitCondition, Tracker
-from kuntur.cli.watch.view import Layout, frame, progress_bar
+from kuntur.cli.views.watch_q import FrameOptions, frame, progress_bar
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.client.watch.default_jobs import choose_clusters
+from kuntur.shared.client.watch.log_tracker import ExitCondition, LogTracker, WatchedLogs
 from kuntur.shared.eventlog.events import EventType
 
-TABLE_ONLY = Layout(progress=False, row_progress=False, summary=False, updated_at=False)
+TABLE_ONLY = FrameOptions(progress=False, row_progress=False, summary=False, updated_at=False)
 
 
 def tracked(*happenings, log="/log"):
-    tracker = Tracker()
+    tracker = LogTracker()
     for happening in happenings:
         tracker.note(event(*happening.split()), log)
     return tracker
@@ -69,7 +68,7 @@ def test_counts_agree_with_the_jobs_and_bars_fill_their_width(happenings, width)
 
 
 def test_named_clusters_are_watched_alone_in_a_shared_log():
-    sources = Sources()
+    sources = WatchedLogs()
     logged = ClassAd({"ClusterId": "1", "Iwd": '"/data"', "UserLog": '"a.log"'})
     sources.add([logged, ClassAd({"ClusterId": "2"})], whole_logs=False)
     assert [sources.includes("/data/a.log", cluster) for cluster in (1, 3)] == [True, False]
@@ -94,11 +93,11 @@ def test_only_this_folders_unbroken_run_of_submits_goes_with_the_latest(tmp_path
         first_job(6, 117, tmp_path, RemoveReason="via condor_rm (by user ann)"),
         first_job(7, 120, tmp_path, RerunOfCluster=4),
     ]
-    assert choose([], jobs, [], 121) == [2, 5, 7]
+    assert choose_clusters([], jobs, [], 121) == [2, 5, 7]
 
 
 def test_an_ended_cluster_joins_queued_ones_only_while_it_is_news(tmp_path):
     jobs = [first_job(1, 0, tmp_path), first_job(2, 100, tmp_path)]
-    assert choose([1], jobs, [], 101) == [1, 2]
-    assert choose([1], jobs, [2], 101) == choose([1], jobs, [], 10_000) == [1]
-    assert choose([], jobs, [2], 10_000) == [2]
+    assert choose_clusters([1], jobs, [], 101) == [1, 2]
+    assert choose_clusters([1], jobs, [2], 101) == choose_clusters([1], jobs, [], 10_000) == [1]
+    assert choose_clusters([], jobs, [2], 10_000) == [2]

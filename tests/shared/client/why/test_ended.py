@@ -2,8 +2,8 @@
 
 import pytest
 
-from kuntur.cli.why.restarts import earlier_runs
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.client.why.ended import earlier_runs
 
 OOM = "the machine ran out of memory, and its kernel killed the job"
 KILLED = {"NumJobStarts": 1, "LastVacateTime": 20, "VacateReason": OOM}

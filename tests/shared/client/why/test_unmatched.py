@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.cli.selecting import expression
-from kuntur.cli.why.commands import Commands
-from kuntur.cli.why.survey import Slot
-from kuntur.cli.why.unmatched import unmatched
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.job.ids import JobId, as_spans, from_spans
-from kuntur.shared.matching.objections import could_ever_run, emptied, objections
+from kuntur.shared.client.selection import expression
+from kuntur.shared.client.why.explanation import CommandLines
+from kuntur.shared.client.why.pool_view import PoolSlot
+from kuntur.shared.client.why.unmatched import diagnose_unmatched
+from kuntur.shared.job.ids import JobId, from_spans, to_spans
+from kuntur.shared.matching.objections import could_ever_run, emptied_slot, objections
 
 
 def machine(name, memory=4096, **more):
@@ -21,16 +21,16 @@ def machine(name, memory=4096, **more):
     free = {"Cpus": "0", "Memory": "0", "Disk": "0", "PartitionableSlot": "true"}
     policy = {"Requirements": "START", "Start": "true", "KeyboardIdle": "5"}
     ad = ClassAd({"Machine": literal(name), **sizes, **free, **policy, **more})
-    return Slot(ad, emptied(ad), "")
+    return PoolSlot(ad, emptied_slot(ad), "")
 
 
-def finding_for(job, slots):
-    opinions = [(slot, objections(job, slot.whole)) for slot in slots]
-    return unmatched(job, opinions, Commands.for_one(1))
+def diagnose(job, slots):
+    by_slot = [(slot, objections(job, slot.empty)) for slot in slots]
+    return diagnose_unmatched(job, by_slot, CommandLines.for_one(1))
 
 
-def pasted(job, finding):
-    program, _, *words = shlex.split(finding.remedies[0].command)
+def pasted(job, diagnosis):
+    program, _, *words = shlex.split(diagnosis.suggestions[0].command)
     assert program == "condor_qedit"
     return ClassAd(dict(zip(words[::2], map(expression, words[1::2]), strict=True)), job)
 
@@ -50,25 +50,25 @@ def pasted(job, finding):
 )
 def test_only_a_policy_about_the_job_itself_is_hopeless(policy, is_hopeless):
     job = ClassAd({"Owner": '"ann"', "Requirements": "true", "RequestMemory": "128"})
-    finding = finding_for(job, [machine("m", **policy)])
-    assert (finding and finding.cause) == ("refused" if is_hopeless else None)
+    diagnosis = diagnose(job, [machine("m", **policy)])
+    assert (diagnosis and diagnosis.cause) == ("refused" if is_hopeless else None)
 
 
 def test_the_most_on_offer_is_of_the_machines_that_suit_otherwise():
     job = ClassAd({"Requirements": 'Site == "north"', "RequestMemory": "9000"})
     slots = [machine("small", Site='"north"'), machine("large", 64000, Site='"south"')]
-    finding = finding_for(job, slots)
-    assert finding.facts["most"] == 4096 and "enough on large" in finding.details[1]
+    diagnosis = diagnose(job, slots)
+    assert diagnosis.facts["most"] == 4096 and "enough on large" in diagnosis.details[1]
 
 
 @pytest.mark.parametrize(("asked", "cure"), [("GB", 4096), ("Wieght * 2", 600)])
 def test_a_request_that_is_no_amount_is_mended_and_its_clause_kept(asked, cure):
     requirements = "TARGET.Memory >= RequestMemory"
     job = ClassAd({"Requirements": requirements, "RequestMemory": asked, "Weight": "300"})
-    finding = finding_for(job, [machine("m")])
-    assert finding.cause == "bad-request" and asked in finding.summary
-    cured = pasted(job, finding)
-    assert (cured.integer("RequestMemory"), cured.text("Requirements")) == (cure, requirements)
+    diagnosis = diagnose(job, [machine("m")])
+    assert diagnosis.cause == "bad-request" and asked in diagnosis.summary
+    fixed = pasted(job, diagnosis)
+    assert (fixed.integer("RequestMemory"), fixed.text("Requirements")) == (cure, requirements)
 
 
 _CLAUSES = [
@@ -88,11 +88,11 @@ def test_the_printed_edit_makes_the_job_fit(clauses, memory):
     requirements = " && ".join(f"({each})" for each in [*clauses, "Memory >= RequestMemory"])
     job = ClassAd({"Requirements": requirements, "RequestMemory": str(memory)})
     slots = [machine("a", Site='"north"'), machine("b", 1024, Site='"south"')]
-    cured = pasted(job, finding) if (finding := finding_for(job, slots)) else job
-    assert any(could_ever_run(cured, slot.whole) for slot in slots)
+    fixed = pasted(job, diagnosis) if (diagnosis := diagnose(job, slots)) else job
+    assert any(could_ever_run(fixed, slot.empty) for slot in slots)
 
 
 @settings(derandomize=True, max_examples=50)
 @given(st.sets(st.builds(JobId, st.integers(1, 3), st.integers(0, 9))))
 def test_spans_keep_every_job(jobs):
-    assert from_spans(as_spans(sorted(jobs))) == sorted(jobs)
+    assert from_spans(to_spans(sorted(jobs))) == sorted(jobs)

@@ -1,0 +1,24 @@
+"""Settings of file transfer and checkpoints."""
+
+from ..setting import Setting, at_least, duration, integer, text
+
+## File transfer
+MAX_TRANSFER_BUFFER_MB = Setting("MAX_TRANSFER_BUFFER_MB", at_least(1, integer), "64")
+"""The most MiB of file data in transit between a submit host and all machines together. Each
+machine that is transferring gets an equal part, from 1 to 8 MiB."""
+INPUT_CACHE_MB = Setting("INPUT_CACHE_MB", at_least(0, integer), "10240")
+"""The most MiB of large input files that a machine caches for their owners' later jobs. 0 turns the
+cache off. It never takes more than half of the disk that no job has requested."""
+
+## Checkpoints
+MAX_CHECKPOINT_MB = Setting("MAX_CHECKPOINT_MB", at_least(0, integer), "16384")
+"""The largest checkpoint, in MiB, that a submit host keeps for a job."""
+CHECKPOINT_RESERVED_DISK_MB = Setting("CHECKPOINT_RESERVED_DISK_MB", at_least(0, integer), "256")
+"""Space in SPOOL, in MiB, that checkpoints must leave free for the queue's own files."""
+PERIODIC_CHECKPOINT_INTERVAL = Setting(
+    "PERIODIC_CHECKPOINT_INTERVAL", at_least(0, duration), "3600"
+)
+"""Seconds between the checkpoints of a standard universe job that sets no `checkpoint_interval`.
+With 0 it is saved only when it is evicted."""
+CRIU = Setting("CRIU", text, "criu")
+"""The program that saves and restores standard universe jobs. If empty, the machine runs none."""

@@ -1,0 +1,1 @@
+"""The plumbing of links between processes: msgpack and Unix sockets."""

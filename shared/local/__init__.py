@@ -1,1 +1,0 @@
-"""Links between processes of one host: msgpack over Unix sockets."""

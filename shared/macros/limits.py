@@ -1,8 +1,0 @@
-"""Bounds that make any input, however odd, finish quickly."""
-
-MAX_FILE_BYTES = 64 * 2**20
-MAX_VALUE_CHARACTERS = 4 * 2**20
-MAX_NESTING = 64
-MAX_REFERENCES_PER_VALUE = 100_000
-MAX_INCLUDE_DEPTH = 20
-MAX_INCLUDES = 1000

@@ -1,0 +1,6 @@
+"""The protocol between a schedd and its clients: commands, DAGMan, the web pages and Python.
+
+`request` defines what a request is, how it travels and how versions are checked. `jobs`, `pool`,
+`events`, `diagnosis` and `web` each declare the requests of one subject, with the values that they
+carry. Commands import these modules as they start, so none of them may use msgspec or asyncio.
+"""

@@ -1,1 +1,0 @@
-"""Keeping processes running: start, watch, restart and stop, by systemd's protocol."""

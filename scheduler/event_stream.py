@@ -1,4 +1,4 @@
-"""A job event as an entry of the Redis stream that the schedd writes and others follow."""
+"""The entries of the Redis stream of log events, which the schedd writes and others follow."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -13,6 +13,8 @@ _read_details = json.JSONDecoder(parse_constant=lambda _: 0.0).decode
 
 
 class LogFile(NamedTuple):
+    """An event log that an entry is to be written to."""
+
     path: str  # absolute
     style: str  # as `eventlog.render` takes it
 
@@ -28,11 +30,13 @@ def _logs_in(text: str) -> tuple[LogFile, ...]:
     return tuple(LogFile(*log) for log in json.loads(text))
 
 
-class Entry(NamedTuple):
+class StreamEntry(NamedTuple):
+    """One log event in the stream, with its owner and the logs that it goes to."""
+
     event: Event
     owner: str
     logs: tuple[LogFile, ...]
-    # The same event befell this many jobs, from the event's own ProcId upwards.
+    # It stands for the same event of this many jobs, from the event's own ProcId upwards.
     jobs: int = 1
     dag: int = 0  # the cluster of the DAG whose node they are
     umask: int | None = None  # with a submit event, which makes a missing log and its folders

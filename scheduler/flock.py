@@ -1,4 +1,4 @@
-"""The other pools that have admitted this submit host, and how their machines are named.
+"""Flocking: the other pools that have admitted this submit host, and their machines' names.
 
 Two pools may each have a machine of one name, so the schedd and the shadow call a machine of
 another pool `POOL/MACHINE`. No name that a pool enrols has a slash.
@@ -8,8 +8,7 @@ from pathlib import Path
 
 import structlog
 
-from ..shared.brokers.credentials import Credentials
-from ..shared.brokers.urls import BrokerUrl, tls_context
+from ..shared.brokers.credentials import BrokerUrl, Credentials, tls_context
 from ..shared.config import Config
 from ..shared.config.settings import pool as pool_settings
 from ..shared.errors import KunturError
@@ -24,13 +23,13 @@ def machine_in(pool: str, machine: str) -> str:
 
 
 def locate_machine(machine: str) -> tuple[str, str]:
-    """Its pool, and its name there."""
+    """Return the machine's pool, and its name there."""
     pool, slash, name = machine.partition("/")
     return (pool, name) if slash else (HOME, machine)
 
 
 def pool_name(typed: str) -> str:
-    """HTCondor names a pool by its collector, with or without the port."""
+    """Normalise a pool's name. HTCondor names a pool by its collector, with or without a port."""
     return typed.partition(":")[0].lower()
 
 
@@ -39,7 +38,7 @@ def admissions_folder(config: Config) -> Path:
 
 
 def read_admissions(config: Config) -> dict[str, Credentials]:
-    """By pool. One that cannot be used must not stop the work at home."""
+    """Return the credentials by pool. Unusable ones are skipped, so that work at home goes on."""
     admissions = {}
     for path in sorted(admissions_folder(config).glob("*.json")):
         try:

@@ -1,15 +1,28 @@
-"""The record of acknowledged changes that the queue has lost, for people to read."""
+"""Files in SPOOL that the schedd shares with others: checkpoints, and the record of losses.
+
+The shadow writes checkpoints, and the schedd removes them. The schedd records the acknowledged
+changes that the queue has lost, and `kuntur up` and `kuntur doctor` show them.
+"""
 
 import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-LOSSES_FILE = "queue-losses.txt"  # in SPOOL
+from ..shared.config import Config
+from ..shared.config.settings import pool
+
+PARTIAL_SUFFIX = ".part"  # of a checkpoint that is being written
+LOSSES_FILE = "queue-losses.txt"
+
+
+def checkpoints_folder(config: Config) -> Path:
+    """Return the folder that has a subfolder for each job id, with a file per `CheckpointName`."""
+    return config[pool.SPOOL] / "checkpoints"
 
 
 def record_loss(spool: Path, since: float | None, clusters: Sequence[range]) -> None:
-    """`since` is the time of the last event that Redis still has."""
+    """Append a line about a loss. `since` is the time of the last event that Redis still has."""
     named = [f"{ids[0]}" if len(ids) == 1 else f"{ids[0]} to {ids[-1]}" for ids in clusters if ids]
     changes = f"the changes after {_moment(since)}" if since else "all that it held"
     text = f"On {_moment(time.time())} the queue went back in time, and lost {changes}."

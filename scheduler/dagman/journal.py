@@ -1,24 +1,28 @@
 """The lock file, which also holds all that a DAG needs to resume.
 
 Its first line describes the run. Each further line is one step's changes, as JSON, so a step is
-remembered whole or not at all.
+stored whole or not at all.
 """
 
 import fcntl
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...shared.macros import Location
 from .graph import DagError
-from .states import DagStatus, Phase, Progress, Stop
+from .states import DagStatus, DagStop, NodeProgress, NodeStatus
 
 _VERSION = 1
+_DONE = NodeProgress(NodeStatus.DONE)
 
 
-class Run(NamedTuple):
-    """Fixed at the start, so that a rescue file written meanwhile is not taken for an input."""
+class RescueNumbers(NamedTuple):
+    """The rescue file that a run reads and the one that it may write, or 0 for none.
+
+    They are fixed at the start, so that a rescue file written meanwhile is not taken for an input.
+    """
 
     rescue_read: int
     rescue_written: int
@@ -35,11 +39,13 @@ def is_locked(path: str) -> bool:
     return False
 
 
-class Journal:
+class DagJournal:
+    """The open lock file. It loads what an earlier condor_dagman stored, and appends changes."""
+
     def __init__(self, path: str) -> None:
-        self.run: Run | None = None
-        self.saved: dict[str, Progress] = {}
-        self.stop: Stop | None = None
+        self.run: RescueNumbers | None = None
+        self.saved: dict[str, NodeProgress] = {}
+        self.stop: DagStop | None = None
         self._path = path
         self._file = open(path, "a+b")  # noqa: SIM115 (held, with its lock, until the end)
         try:
@@ -52,9 +58,10 @@ class Journal:
             self.close()
             raise
 
-    def begin(self, run: Run) -> None:
-        self.run = run
-        self._append({"version": _VERSION, **run._asdict()})
+    def begin(self, run: RescueNumbers, done: Sequence[str] = ()) -> None:
+        """Start a run. `done` has the nodes from a save file, which the run may replace."""
+        self.run, self.saved = run, dict.fromkeys(done, _DONE)
+        self._append({"version": _VERSION, **run._asdict(), "done": done})
         self.sync()
         folder = os.open(os.path.dirname(self._path) or ".", os.O_RDONLY)
         try:
@@ -62,7 +69,7 @@ class Journal:
         finally:
             os.close(folder)
 
-    def record(self, nodes: Mapping[str, Progress], stop: Stop | None) -> None:
+    def record(self, nodes: Mapping[str, NodeProgress], stop: DagStop | None) -> None:
         if nodes or stop != self.stop:
             self.stop = stop
             self._append({"nodes": nodes, "stop": stop})
@@ -83,7 +90,7 @@ class Journal:
 
     def _load(self) -> None:
         self._file.seek(0)
-        whole = 0
+        complete = 0
         for number, line in enumerate(self._file, 1):
             if not line.endswith(b"\n"):  # cut short by a crash, so never acted on
                 break
@@ -94,17 +101,18 @@ class Journal:
                     "this is not a lock file that Kuntur can resume from; use -force to start over",
                     Location(self._path, number),
                 ) from None
-            whole += len(line)
-        self._file.truncate(whole)
+            complete += len(line)
+        self._file.truncate(complete)
 
     def _replay(self, line: bytes) -> None:
         entry = json.loads(line)
         if self.run is None:
             if entry.pop("version") != _VERSION:
                 raise ValueError
-            self.run = Run(**entry)
+            self.saved = dict.fromkeys(entry.pop("done", ()), _DONE)
+            self.run = RescueNumbers(**entry)
             return
-        for name, (phase, *rest) in entry["nodes"].items():
-            self.saved[name] = Progress(Phase(phase), *rest)
+        for name, (node_status, *rest) in entry["nodes"].items():
+            self.saved[name] = NodeProgress(NodeStatus(node_status), *rest)
         if entry["stop"]:
-            self.stop = Stop(DagStatus(entry["stop"][0]), entry["stop"][1])
+            self.stop = DagStop(DagStatus(entry["stop"][0]), entry["stop"][1])

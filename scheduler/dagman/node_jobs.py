@@ -1,4 +1,4 @@
-"""What is known of the jobs in the queue, from their events or, failing those, their ads."""
+"""Tracks the nodes' jobs from their events, or from their ads when events were missed."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,13 +7,14 @@ from typing import Any
 from ...shared.classad import ClassAd
 from ...shared.eventlog.events import Event, EventType
 from ...shared.job.status import JobStatus
-from .graph import Node
-from .states import REMOVED, Phase, outcome
+from .graph import DagNode
+from .states import REMOVED, NodeStatus, describe_exit
 from .workflow import Workflow
 
 ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "DAGNodeName", "DAGManJobId"),
     *("ExitBySignal", "ExitCode", "ExitSignal"),
+    *("JobCurrentStartDate", "EnteredCurrentStatus"),
 )
 
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
@@ -26,12 +27,21 @@ _STATUS_AFTER = {
     EventType.JOB_TERMINATED: JobStatus.COMPLETED,
     EventType.JOB_ABORTED: JobStatus.REMOVED,
 }
+_JOBSTATE_EVENTS = {*_STATUS_AFTER, EventType.JOB_SUSPENDED, EventType.JOB_UNSUSPENDED}
+_EVENT_BEFORE = {
+    JobStatus.RUNNING: EventType.EXECUTE,
+    JobStatus.HELD: EventType.JOB_HELD,
+    JobStatus.COMPLETED: EventType.JOB_TERMINATED,
+    JobStatus.REMOVED: EventType.JOB_ABORTED,
+}
 
 
 class NodeCluster:
+    """The cluster that was submitted for one node, and the state of each of its jobs."""
+
     __slots__ = ("code", "exits", "id", "live", "node", "problem")
 
-    def __init__(self, cluster: int, node: Node, jobs: int) -> None:
+    def __init__(self, cluster: int, node: DagNode, jobs: int) -> None:
         self.id = cluster
         self.node = node
         self.live = dict.fromkeys(range(jobs), JobStatus.IDLE)  # by ProcId
@@ -40,24 +50,25 @@ class NodeCluster:
         self.exits: list[int] = []
 
 
-class Jobs:
-    """Tells the workflow when the last job of a node has ended. Old news changes nothing."""
+class NodeJobs:
+    """Tells the workflow when the last job of a node has ended. A repeated event is ignored."""
 
     def __init__(self, workflow: Workflow, dag_id: int) -> None:
         self.clusters: dict[int, NodeCluster] = {}
         self.counts: Counter[JobStatus] = Counter()
-        self.spoilt: list[int] = []  # clusters in which a job failed, for the driver to remove
+        self.failed_clusters: list[int] = []  # in which a job failed, for the manager to remove
         self._workflow = workflow
+        self._log_line = workflow.log_lines.append
         self._dag_id = dag_id
         for node, progress in workflow.progress.items():
-            if progress.phase is Phase.SUBMITTED:
+            if progress.status is NodeStatus.SUBMITTED:
                 self.track(node)
 
     @property
     def idle(self) -> int:
         return self.counts[JobStatus.IDLE] + self.counts[JobStatus.HELD]
 
-    def track(self, node: Node) -> None:
+    def track(self, node: DagNode) -> None:
         progress = self._workflow.progress[node]
         self.clusters[progress.cluster] = NodeCluster(progress.cluster, node, progress.jobs)
         self.counts[JobStatus.IDLE] += progress.jobs
@@ -70,53 +81,77 @@ class Jobs:
         cluster = self.clusters.get(event.cluster)
         if cluster is None:
             return
+        self._confirm(cluster)
+        if event.type in _JOBSTATE_EVENTS:
+            self._add_event(cluster, event.proc, event.type, event.time)
         job = f"{cluster.node.name} ({event.cluster}.{event.proc}.0)"
         if event.type is EventType.SUBMIT or event.type in _STATUS_AFTER:
-            self._note(f"Event: ULOG_{event.type.name} for HTCondor Node {job}")
+            self._log_line(f"Event: ULOG_{event.type.name} for HTCondor Node {job}")
         if event.type is EventType.JOB_HELD:
-            self._note(f"  Hold reason: {event.details.get('HoldReason', '')}")
+            self._log_line(f"  Hold reason: {event.details.get('HoldReason', '')}")
         if event.type is EventType.CLUSTER_REMOVE:
-            self._lose(cluster)  # jobs that were removed before they were made have no events
+            # Jobs that were removed before they were materialized have no events.
+            self._mark_removed(cluster)
         elif event.type in _STATUS_AFTER:
             code = _event_code(event.details) if event.type is EventType.JOB_TERMINATED else REMOVED
             self._move(cluster, event.proc, _STATUS_AFTER[event.type], code)
 
     def observe_ads(self, ads: Iterable[ClassAd]) -> dict[int, set[int]]:
-        """Returns the jobs that were seen, as ProcIds by cluster."""
+        """Update the jobs from their ads. Returns those that were seen, as ProcIds by cluster."""
         seen: dict[int, set[int]] = {}
         for ad in ads:
             cluster, proc = self.clusters.get(ad.integer("ClusterId")), ad.integer("ProcId")
-            # A journal may outlive its pool, whose successor uses the ids again.
+            # A journal may outlive its pool, and a new pool uses the same ids again.
             if cluster is None or ad.string("DAGNodeName") != cluster.node.name:
                 continue
             seen.setdefault(cluster.id, set()).add(proc)
             status = JobStatus(ad.integer("JobStatus"))
             if status is JobStatus.REMOVED and ad.integer("DAGManJobId") != self._dag_id:
-                self._start_over(cluster)  # it went with an earlier submission of this DAG
+                self._resubmit(cluster)  # it was removed with an earlier submission of this DAG
                 continue
-            if self._workflow.progress[cluster.node].phase is Phase.SUBMITTED:
-                self._workflow.confirmed(cluster.node)
+            self._confirm(cluster)
             if status in (JobStatus.SUSPENDED, JobStatus.TRANSFERRING_OUTPUT):
                 status = JobStatus.RUNNING
+            if cluster.live.get(proc, status) is not status:
+                self._add_missed_events(cluster, proc, status, ad)
             code = _ad_code(ad) if status is JobStatus.COMPLETED else REMOVED
             self._move(cluster, proc, status, code)
         return seen
 
     def vanished(self, cluster_id: int) -> None:
-        """What is left of the cluster is in neither the queue nor the history."""
+        """Handle a cluster whose remaining jobs are in neither the queue nor the history."""
         cluster = self.clusters[cluster_id]
         if self._workflow.progress[cluster.node].confirmed:
-            self._note(f"Cluster {cluster_id} of node {cluster.node.name} left no record.")
-            self._lose(cluster)
+            self._log_line(f"Cluster {cluster_id} of node {cluster.node.name} left no record.")
+            self._mark_removed(cluster)
         else:
-            self._start_over(cluster)
+            self._resubmit(cluster)
 
-    def _start_over(self, cluster: NodeCluster) -> None:
+    def _confirm(self, cluster: NodeCluster) -> None:
+        if self._workflow.progress[cluster.node].status is NodeStatus.SUBMITTED:
+            self._workflow.confirmed(cluster.node)
+
+    def _add_event(self, cluster: NodeCluster, proc: int, event: EventType, time: float) -> None:
+        if proc in cluster.live:
+            self._workflow.add_event(cluster.node, event.name, f"{cluster.id}.{proc}", time)
+
+    def _add_missed_events(
+        self, cluster: NodeCluster, proc: int, status: JobStatus, ad: ClassAd
+    ) -> None:
+        """Add the events that a job's new status implies."""
+        if status is JobStatus.COMPLETED:
+            self._add_event(cluster, proc, EventType.EXECUTE, ad.integer("JobCurrentStartDate"))
+        was_held = cluster.live[proc] is JobStatus.HELD
+        to_idle = EventType.JOB_RELEASED if was_held else EventType.JOB_EVICTED
+        event = _EVENT_BEFORE.get(status, to_idle)
+        self._add_event(cluster, proc, event, ad.integer("EnteredCurrentStatus"))
+
+    def _resubmit(self, cluster: NodeCluster) -> None:
         self.forget(cluster.id)
-        if self._workflow.progress[cluster.node].phase is Phase.SUBMITTED:
+        if self._workflow.progress[cluster.node].status is NodeStatus.SUBMITTED:
             self._workflow.not_submitted(cluster.node, now=0)
 
-    def _lose(self, cluster: NodeCluster) -> None:
+    def _mark_removed(self, cluster: NodeCluster) -> None:
         for proc in list(cluster.live):
             self._move(cluster, proc, JobStatus.REMOVED, REMOVED)
 
@@ -136,20 +171,17 @@ class Jobs:
         del cluster.live[proc]
         cluster.exits.append(code)
         name, job = cluster.node.name, f"proc ({cluster.id}.{proc}.0)"
-        failure = "was removed" if code == REMOVED else f"failed with {outcome(code)}"
-        self._note(f"Node {name} job {job} {failure if code else 'completed successfully'}.")
-        # A job that was removed may have been so because of the failure of another.
+        failure = "was removed" if code == REMOVED else f"failed with {describe_exit(code)}"
+        self._log_line(f"Node {name} job {job} {failure if code else 'completed successfully'}.")
+        # A job's own failure is a better reason than a removal, which it may have caused.
         if code and (not cluster.code or (cluster.code == REMOVED and code != REMOVED)):
             if cluster.live and not cluster.code:
-                self.spoilt.append(cluster.id)
+                self.failed_clusters.append(cluster.id)
             cluster.code, cluster.problem = code, f"Job {job} {failure}"
         if not cluster.live:
             del self.clusters[cluster.id]
-            self._note(f"Node {name} job completed")
+            self._log_line(f"Node {name} job completed")
             self._workflow.job_ended(cluster.node, cluster.code, cluster.problem, cluster.exits)
-
-    def _note(self, line: str) -> None:
-        self._workflow.notes.append(line)
 
 
 def _event_code(details: dict[str, Any]) -> int:

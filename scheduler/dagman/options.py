@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ...shared.config import Config, load_config
 from ...shared.config.settings import dagman as settings
-from ...shared.macros import Reader, Source
+from ...shared.macros import MacroReader, Source
 from .graph import Dag, DagError
-from .states import Limits
+from .states import Throttles
 
 
 class DagOptions(NamedTuple):
-    """What both `condor_submit_dag` and `condor_dagman` take. None leaves it to the settings."""
+    """The options of `condor_submit_dag` and `condor_dagman`. None leaves it to the settings."""
 
     dags: Sequence[str]
     maxjobs: int | None = None
@@ -24,6 +24,7 @@ class DagOptions(NamedTuple):
     priority: int | None = None
     autorescue: int | None = None
     dorescuefrom: int | None = None
+    load_save: str | None = None
     config: str | None = None
     outfile_dir: str | None = None
     dagman: str | None = None
@@ -49,11 +50,11 @@ class DagOptions(NamedTuple):
                 words += [word for each in values for word in (f"-{name}", str(each))]
         return words
 
-    def silences_nodes(self, config: Config) -> bool:
+    def suppresses_notification(self, config: Config) -> bool:
         wanted = self.suppress_notification or config[settings.DAGMAN_SUPPRESS_NOTIFICATION]
         return wanted and not self.dont_suppress_notification
 
-    def limits(self, config: Config) -> Limits:
+    def limits(self, config: Config) -> Throttles:
         chosen = (
             (self.maxjobs, settings.DAGMAN_MAX_JOBS_SUBMITTED),
             (self.maxidle, settings.DAGMAN_MAX_JOBS_IDLE),
@@ -61,7 +62,7 @@ class DagOptions(NamedTuple):
             (self.maxpost, settings.DAGMAN_MAX_POST_SCRIPTS),
             (self.maxhold, settings.DAGMAN_MAX_HOLD_SCRIPTS),
         )
-        return Limits._make(
+        return Throttles._make(
             config[default] if given is None else given for given, default in chosen
         )
 
@@ -75,7 +76,7 @@ def dag_config(dag: Dag, options: DagOptions) -> Config:
     path = dag.config_file or options.config or config[settings.DAGMAN_CONFIG_FILE]
     if not path:
         return config
-    reader = Reader(config.table)
+    reader = MacroReader(config.table)
     reader.read(Source.from_file(path))
     config = Config(config.table, notices=reader.warnings)
     config.check()
@@ -101,10 +102,16 @@ class DagFiles:
         if options.outfile_dir:
             self.debug = os.path.join(directory, options.outfile_dir, os.path.basename(self.debug))
         self._options = options
+        self._directory = directory
+        self._save_files = os.path.join(os.path.dirname(first), "save_files")
         self._rescue = f"{first}{'_multi' if len(options.dags) > 1 else ''}.rescue"
 
     def rescue(self, number: int) -> str:
         return f"{self._rescue}{number:03d}"
+
+    def save(self, name: str) -> str:
+        """The path of a save file. A name without a folder is in `save_files`."""
+        return os.path.join(self._directory if os.path.dirname(name) else self._save_files, name)
 
     def rescue_numbers(self) -> list[int]:
         folder, stem = os.path.split(self._rescue)
@@ -113,8 +120,12 @@ class DagFiles:
         return sorted(int(match[1]) for match in matches if match)
 
     def rescue_to_read(self, config: Config) -> int:
-        """Its number, or 0 for none."""
+        """The number of the rescue file to go on from, or 0 for none."""
         options = self._options
+        if options.load_save:
+            if options.dorescuefrom:
+                raise DagError("-load_save conflicts with -dorescuefrom")
+            return 0
         if options.dorescuefrom:
             if not os.path.exists(path := self.rescue(options.dorescuefrom)):
                 raise DagError(f"-dorescuefrom {options.dorescuefrom}: {path} does not exist")
@@ -123,7 +134,7 @@ class DagFiles:
         automatic = config[settings.DAGMAN_AUTO_RESCUE] if wanted is None else wanted
         return max(self.rescue_numbers(), default=0) if automatic else 0
 
-    def retire_rescues(self, after: int) -> None:
+    def rename_rescues_to_old(self, after: int) -> None:
         for number in self.rescue_numbers():
             if number > after:
                 os.replace(self.rescue(number), f"{self.rescue(number)}.old")

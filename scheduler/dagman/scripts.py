@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from .graph import Node, Script, ScriptKind
-from .states import REMOVED, Phase
+from .graph import DagNode, NodeScript, ScriptType
+from .states import REMOVED, NodeStatus
 from .workflow import Workflow
 
 _CANNOT_RUN = 127
@@ -18,23 +18,27 @@ _TAIL_BYTES = 300
 
 
 class ScriptEnded(NamedTuple):
-    node: Node
-    kind: ScriptKind
+    """The message that tells the manager how a script ended."""
+
+    node: DagNode
+    kind: ScriptType
     code: int  # negative for a signal
     problem: str = ""  # why it did not start, or the last line of its stderr if it failed
 
 
-class Scripts:
+class ScriptRunner:
+    """Starts scripts, and waits for each in a thread of its own."""
+
     def __init__(
         self, workflow: Workflow, dag_id: int, report: Callable[[ScriptEnded], None]
     ) -> None:
-        """`report` is called from other threads."""
+        """`report` is called from those threads."""
         self._workflow = workflow
         self._dag_id = dag_id
         self._report = report
-        self._running: dict[subprocess.Popen[bytes], Node] = {}
+        self._running: dict[subprocess.Popen[bytes], DagNode] = {}
 
-    def start(self, node: Node, kind: ScriptKind) -> None:
+    def start(self, node: DagNode, kind: ScriptType) -> None:
         script = node.script(kind)
         if script is None:  # the DAG file lost it while DAGMan was down
             self._report(ScriptEnded(node, kind, 0))
@@ -62,7 +66,7 @@ class Scripts:
                     os.killpg(process.pid, signal.SIGKILL)
 
     def _await(
-        self, process: subprocess.Popen[bytes], node: Node, kind: ScriptKind, errors: IO[bytes]
+        self, process: subprocess.Popen[bytes], node: DagNode, kind: ScriptType, errors: IO[bytes]
     ) -> None:
         code = process.wait()
         self._running.pop(process, None)
@@ -70,7 +74,7 @@ class Scripts:
             problem = _last_line(errors) if code else ""
         self._report(ScriptEnded(node, kind, code, problem))
 
-    def _macros(self, node: Node, kind: ScriptKind) -> dict[str, object]:
+    def _macros(self, node: DagNode, kind: ScriptType) -> dict[str, object]:
         workflow, counts = self._workflow, self._workflow.counts
         progress = workflow.progress[node]
         macros: dict[str, object] = {
@@ -81,10 +85,10 @@ class Scripts:
             "$DAGID": self._dag_id,
             "$DAG_STATUS": workflow.status.value,
             "$NODE_COUNT": counts.total(),
-            "$QUEUED_COUNT": counts[Phase.SUBMITTED],
-            "$DONE_COUNT": counts[Phase.DONE],
-            "$FAILED_COUNT": counts[Phase.ERROR],
-            "$FUTILE_COUNT": counts[Phase.FUTILE],
+            "$QUEUED_COUNT": counts[NodeStatus.SUBMITTED],
+            "$DONE_COUNT": counts[NodeStatus.DONE],
+            "$FAILED_COUNT": counts[NodeStatus.ERROR],
+            "$FUTILE_COUNT": counts[NodeStatus.FUTILE],
         }
         if kind != "PRE":
             cluster = progress.cluster or -1
@@ -108,9 +112,9 @@ def _last_line(file: IO[bytes]) -> str:
 
 
 def _spawn(
-    script: Script, arguments: list[str], directory: str, errors: IO[bytes]
+    script: NodeScript, arguments: list[str], directory: str, errors: IO[bytes]
 ) -> subprocess.Popen[bytes]:
-    """`errors` takes its stderr, unless the script's DEBUG file does."""
+    """Start a script. `errors` takes its stderr, unless the script's DEBUG file does."""
     with ExitStack() as stack:
         debug = subprocess.DEVNULL
         if script.debug_file:

@@ -1,19 +1,24 @@
-"""Turns a node into a cluster of jobs, in this process."""
+"""Submits and removes the nodes' jobs, and checks them against the queue after missed events."""
 
 import os
-from collections.abc import Callable
+import time
+import traceback
+from collections.abc import Callable, Iterator
 
 from ...shared.classad import ClassAd, literal
-from ...shared.client import Schedd
+from ...shared.client import NoPoolError, RefusedError, Schedd, Selection
 from ...shared.config.settings import dagman as settings
-from ...shared.job.cluster import Cluster
+from ...shared.errors import KunturError
+from ...shared.job.submission import Cluster
 from ...shared.macros import Location, MacroError
-from ...shared.submit import Description, Options, SubmitError, build
-from .graph import DagError, Kind, Node
+from ...shared.submit import Description, SubmitError, SubmitOptions, build
+from .graph import DagError, DagNode, NodeType
+from .journal import DagJournal
+from .node_jobs import ATTRIBUTES, NodeJobs
 from .options import DagFiles, DagOptions
 from .parser import refuse_recursion
-from .states import Phase
-from .submit_file import Extras, as_text, prepare
+from .states import NOOP_JOB, NodeStatus
+from .submit_file import SubmitFileOptions, escape_macros, prepare_dag
 from .workflow import Workflow
 
 MAX_SUBDAG_DEPTH = 100
@@ -23,11 +28,15 @@ _OUTER_DAGS = "DAGManOuterDags"
 _INLINE = "<inline>"
 _MAX_PARENT_CHARACTERS = 2000
 _MAX_WARNINGS = 100
-_OF_THIS_JOB = ("CONDOR_ID", "_CONDOR_JOB_AD")
+_OWN_JOB_VARIABLES = ("CONDOR_ID", "_CONDOR_JOB_AD")
 _ACCOUNTING = ("AccountingGroup", "AcctGroup", "AcctGroupUser")
+_BATCH_SECONDS = 0.1
+_CLUSTERS_PER_REQUEST = 500
 
 
-class Submitter:
+class NodeClusterBuilder:
+    """Turns a node's submit description into a cluster of jobs, without running condor_submit."""
+
     def __init__(
         self,
         schedd: Schedd,
@@ -43,9 +52,11 @@ class Submitter:
         self._manager = manager
         self._log = log
         self._warned: set[str] = set()
-        self._environ = {key: text for key, text in os.environ.items() if key not in _OF_THIS_JOB}
+        self._environ = {
+            key: text for key, text in os.environ.items() if key not in _OWN_JOB_VARIABLES
+        }
         outer = manager.evaluate(_OUTER_DAGS)
-        self._lineage = [
+        self._enclosing_dags = [
             *(outer if isinstance(outer, list) else ()),
             [*map(os.path.abspath, options.dags)],
         ]
@@ -57,10 +68,10 @@ class Submitter:
             if value := manager.string(name).strip():
                 self._shared[name] = literal(value)
 
-    def build(self, node: Node) -> Cluster:
-        """Reserves the cluster's id. The submit file is read only now, as it may be new."""
+    def build(self, node: DagNode) -> Cluster:
+        """Build the cluster, with a new id. The submit file is read only now: it may be new."""
         parents = _parent_names(node)
-        options = Options(
+        options = SubmitOptions(
             warn=self._warn,
             directory=node.directory or ".",
             environ=self._environ,
@@ -78,15 +89,15 @@ class Submitter:
         if not clusters:
             raise SubmitError("its description makes no jobs", node.location)
         own = {"DAGNodeName": literal(node.name), "DAGParentNodeNames": literal(parents)}
-        if node.kind is Kind.SUBDAG:
-            own[_OUTER_DAGS] = literal(self._lineage)
+        if node.kind is NodeType.SUBDAG:
+            own[_OUTER_DAGS] = literal(self._enclosing_dags)
         return _with_attributes(clusters[0], self._shared | own)
 
-    def prepare_subdag(self, node: Node) -> None:
+    def prepare_subdag(self, node: DagNode) -> None:
         """Check the inner DAG, and write its submit file."""
-        if len(self._lineage) > MAX_SUBDAG_DEPTH:
+        if len(self._enclosing_dags) > MAX_SUBDAG_DEPTH:
             raise DagError(f"SUBDAGs are nested deeper than the limit of {MAX_SUBDAG_DEPTH}")
-        levels = (files for files in self._lineage if isinstance(files, list))
+        levels = (files for files in self._enclosing_dags if isinstance(files, list))
         refuse_recursion(node, [str(file) for files in levels for file in files])
         outer = self._options
         inner = DagOptions(
@@ -99,40 +110,40 @@ class Submitter:
             insert_env=outer.insert_env,
             import_env=outer.import_env,
             usedagdir=outer.usedagdir,
-            suppress_notification=outer.silences_nodes(self._schedd.config),
+            suppress_notification=outer.suppresses_notification(self._schedd.config),
             dont_suppress_notification=outer.dont_suppress_notification,
             # A retry goes on from the rescue file that the last try left.
             force=outer.force and not self._workflow.progress[node].retries,
         )
-        prepare(inner, Extras(update=True), node.directory)
+        prepare_dag(inner, SubmitFileOptions(update=True), node.directory)
 
-    def _description(self, node: Node) -> Description:
+    def _description(self, node: DagNode) -> Description:
         if node.inline:
             return Description(node.inline.text, _INLINE)
-        file = f"{node.file}.condor.sub" if node.kind is Kind.SUBDAG else node.file
+        file = f"{node.file}.condor.sub" if node.kind is NodeType.SUBDAG else node.file
         return Description.from_file(os.path.join(node.directory, file))
 
-    def _with_macros(self, description: Description, node: Node, parents: str) -> Description:
-        workflow, name = self._workflow, as_text(node.name)
+    def _with_macros(self, description: Description, node: DagNode, parents: str) -> Description:
+        workflow, name = self._workflow, escape_macros(node.name)
         before = [
             ("JOB", name),
             ("NODE_NAME", name),
             ("RETRY", str(workflow.progress[node].retries)),
             ("DAGManJobId", self._shared["DAGManJobId"]),
             ("DAG_STATUS", str(workflow.status.value)),
-            ("FAILED_COUNT", str(workflow.counts[Phase.ERROR])),
-            ("DAG_PARENT_NAMES", as_text(parents)),
+            ("FAILED_COUNT", str(workflow.counts[NodeStatus.ERROR])),
+            ("DAG_PARENT_NAMES", escape_macros(parents)),
         ]
         after = [("priority", str(priority))] if (priority := self._priority(node)) else []
         by_default = self._schedd.config[settings.DAGMAN_DEFAULT_APPEND_VARS]
         for variable, value, appended in node.variables:
             is_late = by_default if appended is None else appended
             (after if is_late else before).append((variable, value))
-        if self._options.silences_nodes(self._schedd.config):
+        if self._options.suppresses_notification(self._schedd.config):
             after.append(("notification", "never"))
         return description._replace(macros=before, overrides=after)
 
-    def _priority(self, node: Node) -> int:
+    def _priority(self, node: DagNode) -> int:
         return node.priority + (self._options.priority or 0)
 
     def _warn(self, message: str) -> None:
@@ -141,8 +152,8 @@ class Submitter:
             self._log(f"Warning: {message}")
 
 
-def _parent_names(node: Node) -> str:
-    """Empty if they are too many to list, as in HTCondor."""
+def _parent_names(node: DagNode) -> str:
+    """The parents' names with commas between, or nothing if they are too many, as in HTCondor."""
     names: dict[str, None] = {}
     characters = 0
     for name in node.parent_names():
@@ -153,10 +164,165 @@ def _parent_names(node: Node) -> str:
 
 
 def _with_attributes(cluster: Cluster, attributes: dict[str, str]) -> Cluster:
-    """They replace the description's own, in any spelling."""
+    """The cluster with these attributes, which replace the description's own in any spelling."""
     names = {name.lower() for name in attributes}
     ad, *jobs = (
         {name: text for name, text in each.items() if name.lower() not in names}
         for each in (cluster.ad, *cluster.jobs)
     )
     return Cluster(cluster.id, ad | attributes, jobs)
+
+
+class NodeSubmitter:
+    """Makes the nodes' requests to the schedd.
+
+    Any method may raise NoPoolError, after which `reconcile` finds out what the schedd did.
+    """
+
+    def __init__(
+        self,
+        schedd: Schedd,
+        workflow: Workflow,
+        jobs: NodeJobs,
+        journal: DagJournal,
+        builder: NodeClusterBuilder,
+    ) -> None:
+        self._schedd = schedd
+        self._workflow = workflow
+        self._jobs = jobs
+        self._journal = journal
+        self._builder = builder
+
+    def submit_batch(self) -> bool:
+        """Submit the ready nodes that `_BATCH_SECONDS` allows. Returns whether there were any."""
+        workflow, batch, found = self._workflow, dict[DagNode, Cluster](), False
+        deadline = time.monotonic() + _BATCH_SECONDS
+        while time.monotonic() < deadline and (node := workflow.next_job(self._jobs.idle)):
+            found = True
+            if workflow.submit_failures[node] and batch:
+                # The schedd takes a batch whole or not at all, so a retry goes alone.
+                workflow.not_submitted(node, time.monotonic())
+                break
+            batch |= self._build(node)
+            if workflow.submit_failures[node]:
+                break
+        self._commit({node: cluster for node, cluster in batch.items() if workflow.is_active(node)})
+        return found
+
+    def remove_unwanted(self) -> None:
+        for cluster in self._workflow.abandoned:
+            self._jobs.forget(cluster)
+        self._remove(self._workflow.abandoned, "DAG Abort: the DAG is exiting")
+        self._remove(self._jobs.failed_clusters, "DAG Abort: another job of the node failed")
+
+    def reconcile(self) -> None:
+        """Read the jobs from the queue, then the history: they move that way, so none is lost."""
+        jobs = self._jobs
+        for clusters in _batches(list(jobs.clusters)):
+            queued = jobs.observe_ads(self._schedd.query(Selection(clusters=clusters), ATTRIBUTES))
+            missing = [
+                cluster
+                for cluster in clusters
+                if cluster in jobs.clusters
+                and not jobs.clusters[cluster].live.keys() <= queued.get(cluster, set())
+            ]
+            if not missing:
+                continue
+            # While a cluster has jobs in the queue, the others may not be materialized yet.
+            waiting = {
+                cluster
+                for cluster in missing
+                if jobs.clusters[cluster].live.keys() & queued.get(cluster, set())
+            }
+            jobs.observe_ads(self._schedd.history(Selection(clusters=missing), ATTRIBUTES))
+            for cluster in missing:
+                if cluster in jobs.clusters and cluster not in waiting:
+                    jobs.vanished(cluster)
+
+    def _build(self, node: DagNode) -> dict[DagNode, Cluster]:
+        workflow = self._workflow
+        workflow.log_lines.append(f"Submitting HTCondor Node {node.name} job(s)...")
+        if node.noop:
+            workflow.log_lines.append(f"Node {node.name} job completed")
+            workflow.add_event(node, "SUBMIT", NOOP_JOB)
+            workflow.add_event(node, "JOB_TERMINATED", NOOP_JOB)
+            workflow.job_ended(node, 0)
+            return {}
+        if node.kind is NodeType.SUBDAG and not self._prepare_subdag(node):
+            return {}
+        try:
+            cluster = self._builder.build(node)
+        except NoPoolError:
+            workflow.not_submitted(node, time.monotonic())
+            raise
+        except (KunturError, OSError) as error:
+            self._refused(node, error)
+            return {}
+        except Exception as error:
+            self._refused(node, self._internal_error(error))
+            return {}
+        workflow.reserved(node, cluster.id, len(cluster.jobs))
+        self._jobs.track(node)
+        return {node: cluster}
+
+    def _prepare_subdag(self, node: DagNode) -> bool:
+        try:
+            self._builder.prepare_subdag(node)
+        except Exception as error:
+            problem = (
+                error if isinstance(error, KunturError | OSError) else self._internal_error(error)
+            )
+            # As if its own DAGMan had found the mistake, and exited.
+            self._workflow.log_lines.append(f"ERROR: {problem}")
+            self._workflow.job_ended(node, 1, str(problem))
+            return False
+        return True
+
+    def _internal_error(self, error: Exception) -> KunturError:
+        """Log an unexpected error in one node's files, which fails only that node."""
+        self._workflow.log_lines.extend("".join(traceback.format_exception(error)).splitlines())
+        return KunturError(f"Internal error in DAGMan ({error!r}). This is Kuntur's fault.")
+
+    def _commit(self, batch: dict[DagNode, Cluster]) -> None:
+        if not batch:
+            return
+        workflow = self._workflow
+        # With the ids on disk, a restarted DAGMan can ask the schedd whether they were used.
+        self._journal.record(workflow.take_changes(), workflow.stopped)
+        self._journal.sync()
+        try:
+            self._schedd.submit(list(batch.values()))
+        except RefusedError as error:
+            self._handle_refusal(batch, error)
+            return
+        for node, cluster in batch.items():
+            workflow.confirmed(node)
+            workflow.log_lines.append(
+                f"\tassigned HTCondor ID ({cluster.id}.0.0) to node {node.name}"
+            )
+
+    def _handle_refusal(self, batch: dict[DagNode, Cluster], error: RefusedError) -> None:
+        """Ask the schedd whether the jobs are queued, since an error may come after they were."""
+        selection = Selection(clusters=[cluster.id for cluster in batch.values()])
+        if list(self._schedd.query(selection, ["ProcId"], 1)) or list(
+            self._schedd.history(selection, ["ProcId"], 1)
+        ):
+            return
+        for node, cluster in batch.items():
+            self._jobs.forget(cluster.id)
+            self._refused(node, error)
+
+    def _refused(self, node: DagNode, error: Exception) -> None:
+        self._workflow.log_lines.append(f"ERROR: node {node.name}: {error}")
+        self._workflow.not_submitted(node, time.monotonic(), str(error))
+
+    def _remove(self, clusters: list[int], reason: str) -> None:
+        for piece in _batches(clusters):
+            ours = Selection(clusters=piece, constraint="DAGManJobId isnt undefined")
+            self._schedd.act("remove", ours, reason)
+        clusters.clear()
+
+
+def _batches(clusters: list[int]) -> Iterator[list[int]]:
+    for start in range(0, len(clusters), _CLUSTERS_PER_REQUEST):
+        yield clusters[start : start + _CLUSTERS_PER_REQUEST]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ...shared.classad import literal
 from ...shared.config import Config
 from ...shared.config.settings import dagman as settings
-from ...shared.job.arguments import join_quoted
-from ...shared.job.environment import format_quoted
+from ...shared.job.arguments import format_quoted
 from ...shared.macros import Source
+from ...shared.quoting import join_quoted
 from .commands import environment_entries
 from .graph import Dag, DagError
 from .journal import is_locked
@@ -25,8 +25,8 @@ _INHERITED = (
 )
 
 
-class Extras(NamedTuple):
-    """What only the submit file needs to know."""
+class SubmitFileOptions(NamedTuple):
+    """The options of condor_submit_dag that affect only the submit file."""
 
     update: bool = False
     batch_name: str | None = None
@@ -34,23 +34,27 @@ class Extras(NamedTuple):
     append: Sequence[str] = ()
 
 
-class Prepared(NamedTuple):
+class PreparedDag(NamedTuple):
+    """A DAG that has been checked, and whose submit file is written."""
+
     dag: Dag
     files: DagFiles
     rescue: int  # the number of the rescue file that it goes on from, or 0
 
 
-def as_text(value: str) -> str:
+def escape_macros(value: str) -> str:
     """A macro's value that expands to `value`."""
     return value.replace("$", "$(DOLLAR)")
 
 
-def prepare(options: DagOptions, extras: Extras, directory: str = "") -> Prepared:
+def prepare_dag(
+    options: DagOptions, file_options: SubmitFileOptions, directory: str = ""
+) -> PreparedDag:
     """Check a DAG that is to run in `directory`, and write its submit file."""
     dag = read_dag(options.dags, use_dag_dir=options.usedagdir, directory=directory)
     config = dag_config(dag, options)
     files = DagFiles(options, directory)
-    text = _submit_text(dag, options, extras, config)
+    text = _submit_text(dag, options, file_options, config)
     if is_locked(files.lock):
         raise DagError(f"{options.dags[0]} is running already: condor_dagman holds {files.lock}")
     if not os.access(folder := os.path.dirname(files.debug) or ".", os.W_OK):
@@ -58,26 +62,37 @@ def prepare(options: DagOptions, extras: Extras, directory: str = "") -> Prepare
     rescue = 0 if options.force and not options.dorescuefrom else files.rescue_to_read(config)
     if rescue:
         apply_rescue(dag, files.rescue(rescue))
+    elif options.load_save:
+        apply_rescue(dag, files.save(options.load_save))
+        if os.path.exists(files.lock) and not options.force:
+            raise DagError(
+                f"{files.lock} has the progress of an unfinished run, which may be held.\n\n"
+                "To give that run up, remove it with condor_rm if it is queued, and add -force."
+            )
+    may_replace = rescue or options.load_save or file_options.update
     leftovers = (files.submit, files.output, files.error, files.log)
     if options.force:
-        files.retire_rescues(after=rescue)
+        files.rename_rescues_to_old(after=rescue)
         for path in (*leftovers, files.lock):
             with suppress(FileNotFoundError):
                 os.unlink(path)
-    elif not (rescue or extras.update) and (found := list(filter(os.path.exists, leftovers))):
+    elif not may_replace and (found := list(filter(os.path.exists, leftovers))):
         then = "resume where it stopped" if os.path.exists(files.lock) else "keep its files"
         raise DagError(
             "\nERROR: ".join(f'"{path}" already exists.' for path in found)
-            + f"\n\nUse -force to run the DAG from the start, or -update_submit to {then}."
+            + "\n\nGive condor_submit_dag -force to run the DAG from the start, "
+            + f"or -update_submit to {then}."
         )
     with suppress(FileNotFoundError):
         os.unlink(files.halt)
     with open(files.submit, "w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(text)
-    return Prepared(dag, files, rescue)
+    return PreparedDag(dag, files, rescue)
 
 
-def _submit_text(dag: Dag, options: DagOptions, extras: Extras, config: Config) -> str:
+def _submit_text(
+    dag: Dag, options: DagOptions, file_options: SubmitFileOptions, config: Config
+) -> str:
     files = DagFiles(options)
     environment = dict(dag.environment)
     for entries in options.insert_env:
@@ -99,22 +114,24 @@ def _submit_text(dag: Dag, options: DagOptions, extras: Extras, config: Config) 
         "priority": str(options.priority or ""),
         "notification": options.notification or "",
     }
-    batch = as_text(literal(extras.batch_name or f"{os.path.basename(options.dags[0])}+"))
-    if not extras.batch_name:
+    batch = escape_macros(
+        literal(file_options.batch_name or f"{os.path.basename(options.dags[0])}+")
+    )
+    if not file_options.batch_name:
         batch = f'{batch[:-1]}$(Cluster)"'
     if any(set(value) & set("\n\r") for value in values.values()):
         raise DagError("a DAG's file names and options cannot hold line breaks")
     lines = [
         "# Written by condor_submit_dag.",
-        *(f"{key} = {as_text(value)}" for key, value in values.items() if value),
+        *(f"{key} = {escape_macros(value)}" for key, value in values.items() if value),
         f"My.JobBatchName = {batch}",
         'My.JobBatchId = "$(Cluster).$(Process)"',
         'My.OtherJobRemoveRequirements = "DAGManJobId =?= $(Cluster)"',
         *(f"My.{name} = {value}" for name, value in dag.attributes.items()),
     ]
-    if inserted := extras.insert_file or config[settings.DAGMAN_INSERT_SUB_FILE]:
+    if inserted := file_options.insert_file or config[settings.DAGMAN_INSERT_SUB_FILE]:
         lines += Source.from_file(inserted).text.splitlines()
-    lines += extras.append
+    lines += file_options.append
     if any(line.lower().split()[:1] == ["queue"] for line in lines):
         raise DagError("lines that are added to DAGMan's submit file cannot hold `queue`")
     return "\n".join([*lines, "queue\n"])

@@ -1,25 +1,149 @@
-"""The free slots: what machines last advertised, less what has been promised since."""
+"""The machines and their slots as advertised, less what has been offered since."""
 
+import heapq
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, NewType
 
 from ...shared.classad import Attributes, ClassAd, references
-from ...shared.collector.machines import Appetite, Heartbeat
-from ...shared.daemon.faults import report_fault
-from ...shared.job.charges import Limits
-from ...shared.matching.devices import demand_attributes
-from ...shared.matching.fit import Resources, is_available
-from .free_slots import FreeSlot, FreeSlots
-from .tenants import Tenant
+from ...shared.collector.machines import BacklogRequest, Heartbeat
+from ...shared.job.accounting import Limits
+from ...shared.matching.fit import RESOURCES, Resources, is_available, request_attributes
 
+MAX_AMOUNT = 2**63  # a real number may be larger, but would only add digits to the index
 _MACHINE_POLICY = ("MY.Requirements", "MY.Rank")
 _MAX_SIGNIFICANT_NAMES = 1000
 
+# Who is charged: user@domain, or group.user@domain.
+SubmitterName = NewType("SubmitterName", str)
+
+_size = operator.itemgetter(*RESOURCES)
+
 
 @dataclass(eq=False, slots=True)
-class Promise:
+class FreeSlot:
+    """A slot that is on offer. It never changes: when the slot does, a new one replaces it."""
+
+    machine: "MachineView"
+    name: str
+    advertised: ClassAd
+    left: Resources  # of each resource that pending matches have cut into
+    size: tuple[int, ...]  # of RESOURCES
+    is_partitionable: bool
+    number: int  # its bit in sets of slots: low, and fixed while the slot stays on offer
+    stamp: int  # higher for a slot that was freed or changed later
+    _ad: ClassAd | None = None
+
+    @property
+    def ad(self) -> ClassAd:
+        """The advertised ad, less the pending matches."""
+        if self._ad is None:
+            left = {name: str(amount) for name, amount in self.left.items()}
+            self._ad = ClassAd(left, self.advertised) if left else self.advertised
+        return self._ad
+
+
+class FreeSlots:
+    """All free slots, by number. The slot index follows them through `changed`."""
+
+    def __init__(self) -> None:
+        self.stamp = 0
+        self.numbered: dict[int, FreeSlot] = {}  # in order of stamp
+        self.changed: set[int] = set()  # the numbers that the slot index has yet to look at
+        self._spare_numbers: list[int] = []
+
+    def newest_first(self) -> Iterator[FreeSlot]:
+        return reversed(self.numbered.values())
+
+    def put(self, machine: "MachineView", name: str, advertised: ClassAd, left: Resources) -> None:
+        old = machine.free.get(name)
+        if old and old.advertised is advertised and old.left == left:
+            return
+        amounts = (left[each] if each in left else advertised.integer(each) for each in RESOURCES)
+        size = tuple(min(amount, MAX_AMOUNT) for amount in amounts)
+        self._put(machine, name, advertised, left, size, advertised.boolean("PartitionableSlot"))
+
+    def cut(self, slot: FreeSlot, claim: Resources) -> None:
+        """Take a match's resources out of a slot."""
+        left = dict(zip(RESOURCES, slot.size, strict=True)) | slot.left
+        for name, amount in claim.items():
+            left[name] = (left[name] if name in left else slot.advertised.integer(name)) - amount
+        size = _size(left)
+        self._put(slot.machine, slot.name, slot.advertised, left, size, slot.is_partitionable)
+
+    def withdraw(self, machine: "MachineView", name: str) -> None:
+        if old := machine.free.pop(name, None):
+            del self.numbered[old.number]
+            heapq.heappush(self._spare_numbers, old.number)
+            self.changed.add(old.number)
+
+    def _put(
+        self,
+        machine: "MachineView",
+        name: str,
+        advertised: ClassAd,
+        left: Resources,
+        size: tuple[int, ...],
+        is_partitionable: bool,
+    ) -> None:
+        if min(size) <= 0:
+            self.withdraw(machine, name)
+            return
+        if old := machine.free.get(name):
+            number = self.numbered.pop(old.number).number
+        else:
+            spare = self._spare_numbers
+            number = heapq.heappop(spare) if spare else len(self.numbered)
+        self.stamp += 1
+        slot = FreeSlot(machine, name, advertised, left, size, is_partitionable, number, self.stamp)
+        self.numbered[number] = machine.free[name] = slot
+        self.changed.add(number)
+
+
+class RunningJob(NamedTuple):
+    """A job that a machine says it is running, read from its claimed slot's ad."""
+
+    submitter: SubmitterName
+    cores: int  # as far as the machine's size bears that out
+    ad: ClassAd  # its slot's
+
+    @property
+    def schedd(self) -> str:
+        return self.ad.string("RemoteScheddName")
+
+    @property
+    def attempt(self) -> tuple[str, int]:
+        return self.schedd, self.ad.integer("KunturAttempt")
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.ad.string("State") == "Preempting"
+
+    def seconds_run(self, now: float) -> int:
+        return max(0, int(now) - self.ad.integer("JobStart", int(now)))
+
+    def is_protected(self, now: float) -> bool:
+        """Whether it is still within its retirement time."""
+        end = self.ad.integer("JobRetirementEnd")
+        return now < end and end > self.ad.integer("JobStart")
+
+
+def resources_of(slot: ClassAd) -> Resources:
+    names = (*RESOURCES, *slot.string("MachineResources").split())
+    return {name: slot.integer(name) for name in dict.fromkeys(names)}
+
+
+def resized(slot: ClassAd, resources: Resources) -> ClassAd:
+    """A copy of the slot's ad with these amounts of resources."""
+    ad = ClassAd(slot.own(), slot.parent)
+    ad.update({name: str(amount) for name, amount in resources.items()})
+    return ad
+
+
+@dataclass(eq=False, slots=True)
+class PendingMatch:
     """Part of a slot, set aside from its offer until a heartbeat accounts for the match."""
 
     id: int
@@ -28,85 +152,82 @@ class Promise:
     claim: Resources
     limits: Limits
     schedd: str
-    group: str
-    submitter: str
+    autocluster: str
+    submitter: SubmitterName
     incarnation: str
     beat: int
     made: float
     attempt: int | None = None  # once granted
 
 
-class _Reading(NamedTuple):
-    """A slot as a heartbeat gave it. Most are the same in the next, and are not read again."""
+class _ParsedSlot(NamedTuple):
+    """A slot from a heartbeat. Most are the same in the next one, and are not parsed again."""
 
     attributes: Attributes
     ad: ClassAd
     cores: int
     is_available: bool
-    submitter: str
+    submitter: SubmitterName
 
 
 @dataclass(eq=False, slots=True)
 class MachineView:
+    """One machine as the negotiator sees it."""
+
     name: str
     ad: ClassAd
     heartbeat: Heartbeat
     size: int = 0  # in cores
-    promises: dict[int, Promise] = field(default_factory=dict)
+    pending_matches: dict[int, PendingMatch] = field(default_factory=dict)
     available: dict[str, ClassAd] = field(default_factory=dict)  # as advertised, even if used up
     free: dict[str, FreeSlot] = field(default_factory=dict)
-    tenants: list[Tenant] = field(default_factory=list)
-    cores: Counter[str] = field(default_factory=Counter)  # in use or promised, by submitter
-    readings: dict[str | None, _Reading] = field(default_factory=dict)  # by the text of Name
+    running_jobs: list[RunningJob] = field(default_factory=list)
+    cores: Counter[SubmitterName] = field(
+        default_factory=Counter
+    )  # in use or pending, by submitter
+    parsed_slots: dict[str | None, _ParsedSlot] = field(default_factory=dict)  # by the text of Name
 
-    def unpromised(self, slot: str, resources: Resources) -> Resources:
+    def less_pending(self, slot: str, resources: Resources) -> Resources:
+        """Subtract the slot's pending matches. A resource that is missing starts as advertised."""
         left = dict(resources)
-        for promise in self.promises.values():
-            if promise.slot == slot:
-                for name, amount in promise.claim.items():
+        for pending in self.pending_matches.values():
+            if pending.slot == slot:
+                for name, amount in pending.claim.items():
                     left[name] = left.get(name, self.available[slot].integer(name)) - amount
         return left
 
 
-class Supply:
+class MachineTable:
+    """All machines, with the cores that each submitter uses on them."""
+
     def __init__(self, max_machine_cores: int) -> None:
         self.max_machine_cores = max_machine_cores
-        self.machines: dict[str, MachineView] = {}
-        self.promises: dict[int, Promise] = {}
+        self.by_name: dict[str, MachineView] = {}
+        self.pending_matches: dict[int, PendingMatch] = {}
         self.size = 0  # in cores
-        self.cores: Counter[str] = Counter()  # in use or promised, by submitter
-        self.moved: set[str] = set()  # submitters whose cores have changed
+        self.cores: Counter[SubmitterName] = Counter()  # in use or pending, by submitter
+        self.changed_submitters: set[SubmitterName] = set()  # whose cores have changed
         self.significant: set[str] = set()  # the job attributes that machines look at
         self.free = FreeSlots()
-        self.on_heartbeat: Callable[[MachineView, list[Appetite]], None] = lambda *_: None
+        self.on_heartbeat: Callable[[MachineView, list[BacklogRequest]], None] = lambda *_: None
 
-    def tenants(self) -> Iterator[Tenant]:
-        for machine in self.machines.values():
-            yield from machine.tenants
+    def running_jobs(self) -> Iterator[RunningJob]:
+        for machine in self.by_name.values():
+            yield from machine.running_jobs
 
     def update(self, name: str, heartbeat: Heartbeat, ad: Attributes | None = None) -> None:
-        """`ad` is needed for a new machine, and whenever the heartbeat's revision moves.
-
-        This is the fault boundary for one machine: an error drops it until its next heartbeat.
-        """
-        try:
-            self._update(name, heartbeat, ad)
-        except Exception as error:
-            report_fault(error, machine=name)
-            self.remove(name)
-
-    def _update(self, name: str, heartbeat: Heartbeat, ad: Attributes | None) -> None:
-        machine = self.machines.get(name)
+        """Take in a heartbeat. `ad` is needed for a new machine, and for each new revision."""
+        machine = self.by_name.get(name)
         if machine is None:
-            machine = self.machines[name] = MachineView(name, ClassAd(), heartbeat)
+            machine = self.by_name[name] = MachineView(name, ClassAd(), heartbeat)
         before, machine.heartbeat = machine.heartbeat, heartbeat
-        self.on_heartbeat(machine, heartbeat.appetites)
+        self.on_heartbeat(machine, heartbeat.backlogs)
         if ad is not None:
-            machine.ad, machine.readings = ClassAd(ad), {}
+            machine.ad, machine.parsed_slots = ClassAd(ad), {}
             self._read_policy(machine.ad, heartbeat.slots)
-        settled = [p for p in machine.promises.values() if _is_settled(p, heartbeat)]
-        for promise in settled:
-            del machine.promises[promise.id], self.promises[promise.id]
+        settled = [p for p in machine.pending_matches.values() if _is_settled(p, heartbeat)]
+        for pending in settled:
+            del machine.pending_matches[pending.id], self.pending_matches[pending.id]
         if ad is not None or heartbeat.slots != before.slots:
             self._read_slots(machine, heartbeat.slots)
         elif not settled:
@@ -114,35 +235,37 @@ class Supply:
         self._recount(machine)
 
     def remove(self, name: str) -> None:
-        if machine := self.machines.pop(name, None):
-            for promise in machine.promises:
-                del self.promises[promise]
-            machine.promises.clear()
+        if machine := self.by_name.pop(name, None):
+            for pending in machine.pending_matches:
+                del self.pending_matches[pending]
+            machine.pending_matches.clear()
             self.on_heartbeat(machine, [])
             self._read_slots(machine, [])
             self._recount(machine)
 
-    def promise(self, promise: Promise) -> None:
-        machine = promise.machine
-        self.promises[promise.id] = machine.promises[promise.id] = promise
-        machine.cores[promise.submitter] += promise.claim["Cpus"]
-        self.cores[promise.submitter] += promise.claim["Cpus"]
-        self.moved.add(promise.submitter)
-        self.free.cut(machine.free[promise.slot], promise.claim)
+    def add_pending(self, pending: PendingMatch) -> None:
+        machine = pending.machine
+        self.pending_matches[pending.id] = machine.pending_matches[pending.id] = pending
+        machine.cores[pending.submitter] += pending.claim["Cpus"]
+        self.cores[pending.submitter] += pending.claim["Cpus"]
+        self.changed_submitters.add(pending.submitter)
+        self.free.cut(machine.free[pending.slot], pending.claim)
 
-    def release(self, promise: Promise) -> None:
-        del self.promises[promise.id], promise.machine.promises[promise.id]
-        self._recount(promise.machine)
+    def release(self, pending: PendingMatch) -> None:
+        """Free what a match set aside, unless a heartbeat has accounted for it already."""
+        if self.pending_matches.pop(pending.id, None):
+            del pending.machine.pending_matches[pending.id]
+            self._recount(pending.machine)
 
     def restamp(self, machine: MachineView, name: str) -> None:
-        """Have the wants that passed over a slot look at it again."""
+        """Make the requests that passed over a slot consider it again."""
         if slot := machine.free.get(name):
             self.free.withdraw(machine, name)
             self.free.put(machine, name, slot.advertised, slot.left)
 
     def _read_policy(self, machine: ClassAd, slots: Iterable[Attributes]) -> None:
-        """Every schedd groups its jobs by these names, so a machine with too many is not heeded."""
-        names = demand_attributes(machine)
+        """Note the significant attributes. They split all autoclusters, so too many are ignored."""
+        names = request_attributes(machine)
         # A dynamic slot has its parent's policy.
         for slot in (each for each in slots if "DynamicSlot" not in each):
             names |= references(ClassAd(slot, machine), _MACHINE_POLICY)[1]
@@ -150,36 +273,36 @@ class Supply:
             self.significant |= names
 
     def _read_slots(self, machine: MachineView, slots: Iterable[Attributes]) -> None:
-        """A machine is not trusted, so it charges users for no more cores than it can have."""
-        most = self.max_machine_cores
-        most = max(0, min(most, machine.ad.integer("TotalCpus", most)))
-        machine.available, machine.tenants = {}, []
+        """Parse the slots. A machine is not trusted, so it charges no more cores than it has."""
+        max_cores = self.max_machine_cores
+        max_cores = max(0, min(max_cores, machine.ad.integer("TotalCpus", max_cores)))
+        machine.available, machine.running_jobs = {}, []
         charged = advertised = 0
-        known, machine.readings = machine.readings, {}
+        known, machine.parsed_slots = machine.parsed_slots, {}
         for attributes in slots:
-            reading = known.get(name := attributes.get("Name"))
-            if reading is None or reading.attributes != attributes:
-                reading = _read(attributes, machine.ad)
-            _, slot, cores, is_free, submitter = machine.readings[name] = reading
+            parsed = known.get(name := attributes.get("Name"))
+            if parsed is None or parsed.attributes != attributes:
+                parsed = _parse_slot(attributes, machine.ad)
+            _, slot, cores, is_free, submitter = machine.parsed_slots[name] = parsed
             advertised += cores
             if is_free:
                 machine.available[slot.string("Name")] = slot
             elif submitter:
-                cores = min(cores, most - charged)
+                cores = min(cores, max_cores - charged)
                 charged += cores
-                machine.tenants.append(Tenant(submitter, cores, slot))
-        self.size += min(advertised, most) - machine.size
-        machine.size = min(advertised, most)
+                machine.running_jobs.append(RunningJob(submitter, cores, slot))
+        self.size += min(advertised, max_cores) - machine.size
+        machine.size = min(advertised, max_cores)
 
     def _recount(self, machine: MachineView) -> None:
-        cores: Counter[str] = Counter()
-        for tenant in machine.tenants:
-            cores[tenant.submitter] += tenant.cores
-        for promise in machine.promises.values():
-            cores[promise.submitter] += promise.claim["Cpus"]
+        cores: Counter[SubmitterName] = Counter()
+        for job in machine.running_jobs:
+            cores[job.submitter] += job.cores
+        for pending in machine.pending_matches.values():
+            cores[pending.submitter] += pending.claim["Cpus"]
         for submitter in cores.keys() | machine.cores.keys():
             if change := cores[submitter] - machine.cores[submitter]:
-                self.moved.add(submitter)
+                self.changed_submitters.add(submitter)
                 self.cores[submitter] += change
                 if not self.cores[submitter]:
                     del self.cores[submitter]
@@ -187,17 +310,19 @@ class Supply:
         for name in machine.free.keys() - machine.available.keys():
             self.free.withdraw(machine, name)
         for name, slot in machine.available.items():
-            self.free.put(machine, name, slot, machine.unpromised(name, {}))
+            self.free.put(machine, name, slot, machine.less_pending(name, {}))
 
 
-def _read(attributes: Attributes, machine: ClassAd) -> _Reading:
+def _parse_slot(attributes: Attributes, machine: ClassAd) -> _ParsedSlot:
     slot = ClassAd(attributes, machine)
     submitter = slot.short_string("AccountingGroup") or slot.short_string("RemoteUser")
-    return _Reading(attributes, slot, max(0, slot.integer("Cpus")), is_available(slot), submitter)
+    cores = max(0, slot.integer("Cpus"))
+    return _ParsedSlot(attributes, slot, cores, is_available(slot), SubmitterName(submitter))
 
 
-def _is_settled(promise: Promise, heartbeat: Heartbeat) -> bool:
-    if promise.incarnation != heartbeat.incarnation:
+def _is_settled(pending: PendingMatch, heartbeat: Heartbeat) -> bool:
+    """Whether the heartbeat accounts for the match, or shows that the startd has restarted."""
+    if pending.incarnation != heartbeat.incarnation:
         return True
-    holdings = heartbeat.schedds.get(promise.schedd)
-    return bool(holdings and promise.attempt is not None and promise.attempt <= holdings.mark)
+    holdings = heartbeat.schedds.get(pending.schedd)
+    return bool(holdings and pending.attempt is not None and pending.attempt <= holdings.mark)

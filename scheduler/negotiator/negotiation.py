@@ -1,11 +1,11 @@
-"""The negotiator's bookkeeping, without I/O: offers out, grants in, matches out."""
+"""The matching protocol, without I/O: offers to schedds, their grants, matches to machines."""
 
 import itertools
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
 from ...shared.collector.schedds import Demand
-from ...shared.matching.fit import as_claimed
+from ...shared.matching.fit import claimed_slot
 from ...shared.protocol.matching import (
     Grant,
     Grants,
@@ -14,18 +14,18 @@ from ...shared.protocol.matching import (
     Offer,
     Offers,
     Preempt,
-    Recall,
 )
-from .accounts import Account
-from .backlog_offers import BacklogOffers
-from .matchmaker import Pairing, Round
-from .planning import Planner
-from .policy import Policy
-from .pool import Pool
-from .supply import Promise
-from .wants import Want
+from .accountant import Accounts
+from .ads import PendingMatch
+from .backlog import Backlogs, Recalls
+from .cycle import NegotiationCycle, ProposedMatch
+from .faults import update_requests
+from .policy import NegotiatorPolicy
+from .pool import PoolState
+from .preemption import ReservationPlanner
+from .resource_requests import ResourceRequest
 
-_PAIRINGS_PER_PART = 512  # of a round, so that grants and heartbeats are heard in between
+_MATCHES_PER_PART = 512  # of a cycle, so that grants and heartbeats are heard in between
 _OFFER_SECONDS = 10
 # A machine that can be reached accounts for a lost match within seconds, since the schedd fences
 # it off. One that cannot would strand more jobs, each for a lease, every time its slots came back.
@@ -33,88 +33,88 @@ _GRANT_SECONDS = 600
 
 
 class Negotiation:
-    def __init__(self, epoch: int, policy: Policy, accounts: dict[str, Account]) -> None:
+    """Runs cycles, and tracks each offer until it is answered. The daemon sends its messages."""
+
+    def __init__(self, epoch: int, policy: NegotiatorPolicy, accounts: Accounts) -> None:
         self.epoch = epoch
-        self.pool = Pool(policy, accounts)
-        self.supply = self.pool.supply
-        self.wants = self.pool.wants
-        self.is_round_whole = True  # or else `make_offers` may have more to give
-        self._planner = Planner(self.pool)
+        self.pool = PoolState(policy, accounts)
+        self.machines = self.pool.machines
+        self.requests = self.pool.requests
+        self.is_cycle_complete = True  # or else `make_offers` may have more to give
+        self._planner = ReservationPlanner(self.pool)
         self._offer_ids = itertools.count(1)
-        self._unanswered: dict[int, Promise] = {}
+        self._unanswered: dict[int, PendingMatch] = {}
         self._last_answers: dict[str, tuple[int, float]] = {}  # by schedd: to which offer, and when
-        self._backlog_offers = BacklogOffers(self.pool, self._offer_ids)
+        self.backlogs = Backlogs(self.pool, self._offer_ids)
 
     def make_offers(self, now: float) -> dict[str, Offers]:
-        """By schedd, for a round or its next part."""
+        """Run a cycle or its next part, and return the offers by schedd."""
         by_schedd: dict[str, Offers] = {}
-        self.pool.settle(now)
-        this_round, made = Round(self.pool, now), 0
-        for pairing in itertools.islice(this_round.pairings(), _PAIRINGS_PER_PART):
+        self.pool.update_usage(now)
+        cycle, made = NegotiationCycle(self.pool, now), 0
+        for proposed in itertools.islice(cycle.matches(), _MATCHES_PER_PART):
             made += 1
-            want = pairing.want
-            is_ready = want.unmet > 0
-            offers = self._for(want, by_schedd) if is_ready else self._backlog_offers.withheld(want)
-            offers.append(first := self._offer(pairing, now))
-            for other in pairing.others:
+            if (request := proposed.request).unmet > 0:
+                offers = self._message(request, by_schedd).offers
+            else:  # the job is in a backlog, and must be recalled first
+                offers = self.backlogs.withheld(request)
+            offers.append(first := self._offer(proposed, now))
+            for other in proposed.others:
                 offers.append(offer := self._offer(other, now))
                 first.gang = offer.gang = first.id
-        this_round.close()
+        cycle.close()
         while self.pool.costly:
-            if (want := self.pool.costly.pop()).costly:
-                self._for(want, by_schedd)
-                message = by_schedd[want.schedd]
-                message.costly = (message.costly or {}) | {want.group: want.costly}
-        self.is_round_whole = made < _PAIRINGS_PER_PART
+            if (request := self.pool.costly.pop()).costly:
+                message = self._message(request, by_schedd)
+                message.costly = (message.costly or {}) | {request.autocluster: request.costly}
+        self.is_cycle_complete = made < _MATCHES_PER_PART
         return by_schedd
 
-    def tend_backlogs(self, now: float) -> tuple[dict[str, Offers], list[tuple[str, Recall]]]:
-        """Offers by schedd, and recalls with their machines. Only for after a whole round."""
+    def review_backlogs(self, now: float) -> tuple[dict[str, Offers], Recalls]:
+        """Return offers by schedd, and recalls by machine. Call it after a complete cycle."""
         by_schedd: dict[str, Offers] = {}
-        self.pool.settle(now)
-        offers, recalls = self._backlog_offers.tend(now)
-        for want, offer in offers:
-            self._for(want, by_schedd).append(offer)
+        self.pool.update_usage(now)
+        offers, recalls = self.backlogs.review(now)
+        for request, offer in offers:
+            self._message(request, by_schedd).offers.append(offer)
         return by_schedd, recalls
 
-    @property
-    def has_backlogs(self) -> bool:
-        return bool(self._backlog_offers)
-
-    def make_room(self, now: float) -> list[tuple[str, Preempt]]:
-        """With each one's machine. Only for when no more offers can be made."""
-        self.pool.settle(now)
+    def plan_reservations(self, now: float) -> list[tuple[str, Preempt]]:
+        """Return preemptions, with their machines. Call it after a complete cycle."""
+        self.pool.update_usage(now)
         return self._planner.plan(now)
 
-    def review(self, demand: Mapping[str, Mapping[str, Demand]], now: float) -> None:
+    def begin_interval(self, demand: Mapping[str, Mapping[str, Demand]], now: float) -> None:
         """Start an interval, with every schedd's demand."""
         pool = self.pool
         self.expire(now)
-        self.wants.replace(demand)
-        pool.forget_answers()
+        self.requests.begin_interval(demand)
+        for schedd, demands in demand.items():
+            update_requests(pool, schedd, demands)
+        pool.clear_caches()
         for each in (pool.matching_time, pool.planning_time, pool.backlog_time):
             each.forget_gone()
-        self._backlog_offers.backlogs.forget_answers()
-        pool.settle(now)
-        pool.shares.advance(now)
-        pool.limits.review(demand, self.supply.tenants(), now)
+        self.backlogs.clear_caches()
+        pool.update_usage(now)
+        pool.accountant.advance(now)
+        pool.limits.review(demand, self.machines.running_jobs(), now)
 
-    def roll_call(self) -> dict[str, Offers]:
-        """By schedd. An answer tells what limits it holds, and that it heeds no older epoch."""
-        return {schedd: Offers(self.epoch, 0, []) for schedd in self.wants.schedds}
+    def poll_schedds(self) -> dict[str, Offers]:
+        """An empty offer for each schedd. Its answer reports its limits and accepts this epoch."""
+        return {schedd: Offers(self.epoch, 0, []) for schedd in self.requests.schedds}
 
     def take_grants(self, schedd: str, answer: Grants, now: float) -> dict[str, Matches]:
-        """By machine."""
+        """Take in a schedd's answer, and return the matches by machine."""
         if answer.epoch != self.epoch:
             return {}
         self.pool.limits.report(schedd, answer.limits or {}, now)
-        self.wants.recount(schedd, answer.waiting, answer.version)
+        self.requests.recount(schedd, answer.waiting, answer.version)
         if answered := [*answer.declined, *(grant.offer for grant in answer.grants)]:
             self._last_answers[schedd] = max(answered), now
         for offer in answer.declined:
-            if promise := self._answered(schedd, offer):
-                self._release(promise)
-            self._backlog_offers.answered(schedd, offer, [])
+            if pending := self._answered(schedd, offer):
+                self.machines.release(pending)
+            self.backlogs.answered(schedd, offer, [])
         by_machine: dict[str, Matches] = {}
         for offer, grants in itertools.groupby(answer.grants, attrgetter("offer")):
             for machine, incarnation, match in self._matches(schedd, offer, list(grants)):
@@ -126,78 +126,74 @@ class Negotiation:
 
     def expire(self, now: float) -> None:
         """Take back what was set aside for messages that must have been lost."""
-        for promise in [*self._unanswered.values(), *self.supply.promises.values()]:
-            patience = _OFFER_SECONDS if promise.attempt is None else _GRANT_SECONDS
-            # A schedd answers in order, and may take a while to get through a large round.
-            offer, when = self._last_answers.get(promise.schedd, (promise.id, 0.0))
-            is_queued = offer < promise.id and abs(now - when) <= _OFFER_SECONDS
-            if abs(now - promise.made) > patience and not is_queued:
-                self._answered(promise.schedd, promise.id)
-                self._release(promise)
-        self._backlog_offers.expire(now, _OFFER_SECONDS)
+        for pending in [*self._unanswered.values(), *self.machines.pending_matches.values()]:
+            timeout = _OFFER_SECONDS if pending.attempt is None else _GRANT_SECONDS
+            # A schedd answers in order, and may take a while to get through a large cycle.
+            offer, when = self._last_answers.get(pending.schedd, (pending.id, 0.0))
+            is_queued = offer < pending.id and abs(now - when) <= _OFFER_SECONDS
+            if abs(now - pending.made) > timeout and not is_queued:
+                self._answered(pending.schedd, pending.id)
+                self.machines.release(pending)
+        self.backlogs.expire(now, _OFFER_SECONDS)
 
-    def _for(self, want: Want, by_schedd: dict[str, Offers]) -> list[Offer]:
-        offers = by_schedd.setdefault(want.schedd, Offers(self.epoch, 0, []))
-        offers.schedd_epoch = max(offers.schedd_epoch, want.demand.version[0])
-        return offers.offers
+    def _message(self, request: ResourceRequest, by_schedd: dict[str, Offers]) -> Offers:
+        message = by_schedd.setdefault(request.schedd, Offers(self.epoch, 0, []))
+        message.schedd_epoch = max(message.schedd_epoch, request.demand.version[0])
+        return message
 
     def _matches(
         self, schedd: str, offer: int, grants: list[Grant]
     ) -> Iterator[tuple[str, str, Match]]:
-        """With each one's machine and its incarnation.
+        """Yield an offer's matches, each with its machine and that machine's incarnation.
 
-        None for an offer that was given up on; its schedd finds that out from the heartbeats.
+        There are none for an offer that has expired. Its schedd finds that out from the heartbeats.
         """
-        if promise := self._answered(schedd, offer):
-            promise.attempt = grants[0].attempt
-            match = _match(grants[0], promise.slot, promise.beat, promise.group)
-            yield promise.machine.name, promise.incarnation, match
-        elif refill := self._backlog_offers.answered(schedd, offer, grants):
-            lane = refill.lane
+        if pending := self._answered(schedd, offer):
+            pending.attempt = grants[0].attempt
+            match = _match(grants[0], pending.slot, pending.beat, pending.autocluster)
+            yield pending.machine.name, pending.incarnation, match
+        elif refill := self.backlogs.answered(schedd, offer, grants):
+            backlog = refill.backlog
             for grant in grants[: refill.offered]:
-                match = _match(grant, lane.appetite.slot, refill.beat, refill.want.group)
+                match = _match(grant, backlog.asked.slot, refill.beat, refill.request.autocluster)
                 match.is_backlog = True
-                yield lane.machine.name, refill.incarnation, match
+                yield backlog.machine.name, refill.incarnation, match
 
-    def _offer(self, pairing: Pairing, now: float) -> Offer:
-        want, slot, claim, limits, _ = pairing
+    def _offer(self, proposed: ProposedMatch, now: float) -> Offer:
+        request, slot, claim, limits, _ = proposed
         heartbeat = slot.machine.heartbeat
-        promise = Promise(
+        pending = PendingMatch(
             id=next(self._offer_ids),
             machine=slot.machine,
             slot=slot.name,
             claim=claim,
             limits=limits,
-            schedd=want.schedd,
-            group=want.group,
-            submitter=want.submitter,
+            schedd=request.schedd,
+            autocluster=request.autocluster,
+            submitter=request.submitter,
             incarnation=heartbeat.incarnation,
             beat=heartbeat.beat,
             made=now,
         )
-        self.supply.promise(promise)
-        self.pool.settle(now)
-        self.pool.limits.set_aside(limits)
-        self._unanswered[promise.id] = promise
-        want.offered += 1
-        ad = as_claimed(slot.ad, claim).attributes() if want.demand.expands else None
+        self.machines.add_pending(pending)
+        self.pool.update_usage(now)
+        self.pool.limits.count_offer(limits)
+        self._unanswered[pending.id] = pending
+        request.offered += 1
+        ad = claimed_slot(slot.ad, claim).attributes() if request.demand.expands else None
         place = slot.machine.name, heartbeat.incarnation, slot.name
-        return Offer(promise.id, want.group, *place, ad, limits or None)
+        return Offer(pending.id, request.autocluster, *place, ad, limits or None)
 
-    def _answered(self, schedd: str, offer: int) -> Promise | None:
-        promise = self._unanswered.get(offer)
-        if promise is None or promise.schedd != schedd:
+    def _answered(self, schedd: str, offer: int) -> PendingMatch | None:
+        pending = self._unanswered.get(offer)
+        if pending is None or pending.schedd != schedd:
             return None
         del self._unanswered[offer]
-        self.pool.limits.set_aside(promise.limits, -1)
-        if want := self.wants.find(schedd, promise.group):
-            want.offered -= 1
-        return promise
-
-    def _release(self, promise: Promise) -> None:
-        if promise.id in self.supply.promises:
-            self.supply.release(promise)
+        self.pool.limits.count_offer(pending.limits, -1)
+        if request := self.requests.find(schedd, pending.autocluster):
+            request.offered -= 1
+        return pending
 
 
-def _match(grant: Grant, slot: str, beat: int, group: str) -> Match:
-    return Match(grant.attempt, grant.cluster, grant.proc, slot, grant.ad, beat, group)
+def _match(grant: Grant, slot: str, beat: int, autocluster: str) -> Match:
+    return Match(grant.attempt, grant.cluster, grant.proc, slot, grant.ad, beat, autocluster)

@@ -4,30 +4,42 @@ from typing import NamedTuple, Self, TypeVar
 
 from ...shared.classad import ClassAd, Expr, Value, parse, references
 from ...shared.config import Config
+from ...shared.config.config import ConfigError
 from ...shared.config.setting import Setting
-from ...shared.config.settings import fair_share as settings
-from ...shared.config.settings import negotiator as matching
-from .quotas import GroupTerms, read_groups
+from ...shared.config.settings import negotiator as settings
 
 T = TypeVar("T")
 
 
-class Ranking(NamedTuple):
-    """The pool's say in which slot a job gets, around the job's and the machine's own."""
+class PoolRanks(NamedTuple):
+    """NEGOTIATOR_PRE_JOB_RANK and NEGOTIATOR_POST_JOB_RANK."""
 
     before: Expr | None = None
     after: Expr | None = None
 
 
-class Policy(NamedTuple):
-    ranking: Ranking
+class GroupConfig(NamedTuple):
+    """The settings of one accounting group."""
+
+    name: str
+    cores: float | None = None
+    fraction: float = 0.0
+    accepts_surplus: bool = True
+    regroups: bool = False
+    factor: float | None = None
+
+
+class NegotiatorPolicy(NamedTuple):
+    """All the settings that matching, fair share and preemption read."""
+
+    ranking: PoolRanks
     halflife: float
     default_factor: float
     nice_factor: float
     remote_factor: float
     local_domains: frozenset[str]
     max_machine_cores: int
-    groups: tuple[GroupTerms, ...]
+    groups: tuple[GroupConfig, ...]
     oversubscribes: bool
     limits: dict[str, float]
     limit_set_defaults: dict[str, float]
@@ -41,9 +53,9 @@ class Policy(NamedTuple):
     @classmethod
     def read(cls, config: Config) -> Self:
         return cls(
-            ranking=Ranking(
-                _parsed(config[matching.NEGOTIATOR_PRE_JOB_RANK]),
-                _parsed(config[matching.NEGOTIATOR_POST_JOB_RANK]),
+            ranking=PoolRanks(
+                _parsed(config[settings.NEGOTIATOR_PRE_JOB_RANK]),
+                _parsed(config[settings.NEGOTIATOR_POST_JOB_RANK]),
             ),
             halflife=config[settings.PRIORITY_HALFLIFE],
             default_factor=config[settings.DEFAULT_PRIO_FACTOR],
@@ -64,6 +76,7 @@ class Policy(NamedTuple):
         )
 
     def limit(self, name: str) -> float:
+        """The size of a concurrency limit."""
         family, dot, _ = name.partition(".")
         default = self.limit_set_defaults.get(family) if dot else None
         return self.limits.get(name, self.limit_default if default is None else default)
@@ -74,7 +87,8 @@ class Policy(NamedTuple):
         return references(ClassAd(), [str(each) for each in own if each])[1]
 
 
-def as_rank(value: Value) -> float:
+def rank_value(value: Value) -> float:
+    """A rank as a number. NaN and other types count as 0."""
     return float(value) if isinstance(value, int | float) and value == value else 0.0
 
 
@@ -85,3 +99,31 @@ def _parsed(text: str | None) -> Expr | None:
 def _by_lower_name(config: Config, family: Setting[T | None]) -> dict[str, T]:
     members = config.members(family).items()
     return {name.lower(): value for name, value in members if value is not None}
+
+
+def read_groups(config: Config) -> tuple[GroupConfig, ...]:
+    """Read the accounting groups, parents before their subgroups."""
+    names = {name.lower(): name for name in config[settings.GROUP_NAMES]}
+    for key, name in names.items():
+        parent = key.rpartition(".")[0]
+        if parent and parent not in names:
+            problem = f"GROUP_NAMES lists {name} but not {parent}, which it is part of"
+            raise ConfigError(problem, config.source(settings.GROUP_NAMES.name))
+    return tuple(_read_group(config, names[key]) for key in sorted(names))
+
+
+def _read_group(config: Config, name: str) -> GroupConfig:
+    dynamic = settings.GROUP_QUOTA_DYNAMIC.member(name)
+    if (fraction := config[dynamic] or 0.0) > 1:
+        problem = f"{dynamic.name} is {fraction:g}: expected a fraction from 0 to 1"
+        raise ConfigError(problem, config.source(dynamic.name))
+    surplus = config[settings.ONE_GROUP_ACCEPTS_SURPLUS.member(name)]
+    regroups = config[settings.ONE_GROUP_REGROUPS.member(name)]
+    return GroupConfig(
+        name,
+        config[settings.GROUP_QUOTA.member(name)],
+        fraction,
+        config[settings.GROUP_ACCEPT_SURPLUS] if surplus is None else surplus,
+        config[settings.GROUP_AUTOREGROUP] if regroups is None else regroups,
+        config[settings.GROUP_PRIO_FACTOR.member(name)],
+    )

@@ -1,4 +1,4 @@
-"""Putting the schedd's parts together."""
+"""The schedd's `main`: opens the job queue, builds the other parts and runs them."""
 
 import asyncio
 import contextlib
@@ -12,121 +12,138 @@ from redis.asyncio import Redis
 from ...shared.agent.client import Agents
 from ...shared.brokers.keys import QueueKeys
 from ...shared.brokers.redis_link import connect_redis, persistently
-from ...shared.client import requests as client_requests
 from ...shared.config import Config
 from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
-from ...shared.local import sockets
+from ...shared.ipc import sockets
 from ...shared.protocol import shadow as shadow_protocol
-from ..checkpoint_files import checkpoints_folder
-from .checkpoint_sweeper import CheckpointSweeper
-from .clerk import Clerk
-from .event_feed import EventFeed
-from .healing.healer import Healer
-from .healing.survey import Survey
-from .local_jobs import LocalJobs
-from .logins import Logins
+from ...shared.protocol.client.request import SOCKET_NAME
+from ..spool import checkpoints_folder
+from .attempts.checkpoint_sweeper import CheckpointSweeper
+from .attempts.reports import ReportHandler, ShadowConnection
+from .local import LocalJobs
 from .mail.mailer import Mailer
-from .options import Options
-from .periodic import apply_periodic_policy
-from .pools.pools import Pools
-from .remote.answering import Reply
-from .requests.gate import Gate
-from .requests.server import serve_stranger, serve_user
-from .requests.session import Services
-from .results import Results
-from .shadow_link import ShadowLink
-from .storage.opening import open_queue
-from .trend import Trend
+from .monitoring import LoadHistory
+from .options import ScheddOptions
+from .pools import PoolLinks
+from .queue.job_queue import JobQueue
+from .queue.opening import open_queue
+from .queue.periodic_policy import apply_periodic_policy
+from .remote import OutgoingReply
+from .requests.actions import ActionHandlers
+from .requests.diagnosis import DiagnosisHandlers
+from .requests.events import EventHandlers
+from .requests.job_output import OutputHandlers
+from .requests.pool import MachineHandlers, PriorityHandlers, StatusHandlers
+from .requests.queries import PageHandlers, QueryHandlers
+from .requests.server import RequestServer
+from .requests.session import ClientAdmission
+from .requests.submission import SubmissionHandlers
+from .requests.tokens import TokenHandlers, TokenStore
+from .sweeps.manager import SweepManager
+from .sweeps.slot_survey import SlotSurvey
 
-_PARTING_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 
 Conversation = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[None, None, None]]
 
 
-class Schedd:
-    def __init__(self, daemon: Daemon, clerk: Clerk, queue_redis: Redis) -> None:
+class ScheddDaemon:
+    """The running schedd: its parts, the callbacks between them, and its start and shutdown."""
+
+    def __init__(self, daemon: Daemon, queue: JobQueue, queue_redis: Redis) -> None:
         self._daemon = daemon
-        self._clerk = clerk
-        self._options = Options.read(daemon.config)
+        self._queue = queue
+        self._options = ScheddOptions.read(daemon.config)
         name = daemon.credentials.name
         self._run_folder = daemon.config[pool.RUN]
         options = self.options
-        self._pools = pools = Pools(daemon, clerk, options, self._serve_stranger)
+        self._pools = pools = PoolLinks(daemon, queue, options, self._serve_relayed)
         machines = pools.machines
-        self._healer = Healer(
-            clerk, pools.backlog, QueueKeys(name), options, Survey(pools.collectors), daemon.spawn
+        self._sweeps = SweepManager(
+            queue,
+            pools.backlog.recall_from,
+            QueueKeys(name),
+            options,
+            SlotSurvey(pools.collectors),
+            daemon.spawn,
         )
-        results = Results(clerk, machines, self._healer)
+        results = ReportHandler(queue, machines, self._sweeps)
         self._agents = Agents(self._run_folder / "agents" / "schedd")
-        self._services = Services(
-            keys=QueueKeys(name),
-            options=options,
-            clerk=clerk,
-            advertiser=pools.home.advertiser,
-            shadow=ShadowLink(clerk, results),
-            machines=machines,
-            local_jobs=LocalJobs(daemon, clerk, results, self._agents, options),
-            queue_redis=queue_redis,
-            feed=EventFeed(queue_redis, QueueKeys(name).events),
-            collector=pools.home.collector,
-            pools=pools,
-            bad_machines=self._healer.machines,
-            agents=self._agents,
-            logins=Logins(self._run_folder / "logins"),
-            trend=Trend(),
+        self._queue_redis = queue_redis
+        self._shadow = shadow = ShadowConnection(queue, results)
+        self._local_jobs = LocalJobs(daemon, queue, results, self._agents, options)
+        self._load = LoadHistory()
+        self._requests = RequestServer(
+            options,
+            SubmissionHandlers(name, queue, shadow, pools.home.collector),
+            TokenHandlers(TokenStore(self._run_folder / "logins")),
+            [
+                *StatusHandlers(name, queue, shadow, pools, self._load).routes(),
+                *QueryHandlers(queue, shadow).routes(),
+                *PageHandlers(queue).routes(),
+                *ActionHandlers(queue, shadow, pools).routes(),
+                *EventHandlers(queue, queue_redis, QueueKeys(name).events).routes(),
+                *OutputHandlers(queue, machines, self._local_jobs, self._agents).routes(),
+                *DiagnosisHandlers(queue, pools).routes(),
+                *MachineHandlers(queue, pools, self._sweeps.machines).routes(),
+                *PriorityHandlers(pools.home).routes(),
+            ],
         )
-        for listener in (machines, self._services.shadow, self._services.local_jobs):
-            clerk.on_attempt_change.append(listener.attempt_changed)
-        clerk.gangs.on_begin.append(machines.send)
-        self._mailer = Mailer(clerk, queue_redis, QueueKeys(name), daemon.config)
+        for listener in (machines, self._shadow, self._local_jobs):
+            queue.on_attempt_change.append(listener.attempt_changed)
+        queue.gangs.on_begin.append(machines.send)
+        self._mailer = Mailer(queue, queue_redis, QueueKeys(name), daemon.config)
         daemon.on_reconfig(self._mailer.configure)
-        self._sweeper = CheckpointSweeper(clerk, checkpoints_folder(daemon.config))
+        self._checkpoint_sweeper = CheckpointSweeper(
+            queue.index, queue.journal, checkpoints_folder(daemon.config)
+        )
+        queue.on_change.append(self._checkpoint_sweeper.job_changed)
         daemon.on_reconfig(self._reconfigure)
 
-    def options(self) -> Options:
+    def options(self) -> ScheddOptions:
         return self._options
 
-    async def run(self, users: socket.socket, gate: Gate) -> None:
-        daemon, clerk, services = self._daemon, self._clerk, self._services
-        await self._healer.restore(services.queue_redis)
-        daemon.spawn(clerk.history.run(clerk.drop))
-        await clerk.intake.finish_publishing()
-        await services.local_jobs.adopt()
-        clerk.resume_dags()
+    async def run(self, users: socket.socket, admission: ClientAdmission) -> None:
+        daemon, queue = self._daemon, self._queue
+        await self._sweeps.restore(self._queue_redis)
+        daemon.spawn(queue.history.run(queue.drop))
+        await queue.finish_publishing()
+        await self._local_jobs.adopt()
+        queue.resume_dags()
         shadow = _listener(self._run_folder / shadow_protocol.SOCKET_NAME)
         servers = [
-            await self._accept(shadow, services.shadow.serve),
-            await self._accept(users, partial(serve_user, services, gate)),
+            await self._accept(shadow, self._shadow.serve),
+            await self._accept(users, partial(self._requests.serve_user, admission)),
         ]
         await self._pools.home.join()
-        duties = [
-            daemon.spawn(duty)
-            for duty in (
+        tasks = [
+            daemon.spawn(task)
+            for task in (
                 self._pools.run(),
-                services.local_jobs.run(),
-                services.trend.run(clerk.queue, services.collector),
-                self._healer.run(),
+                self._local_jobs.run(),
+                self._load.run(queue.index.totals, self._pools.home.collector),
+                self._sweeps.run(),
                 self._mailer.run(),
-                self._sweeper.run(),
-                apply_periodic_policy(clerk, self.options),
+                self._checkpoint_sweeper.run(),
+                apply_periodic_policy(queue, self.options),
             )
         ]
         await daemon.serve()
-        for duty in duties:
-            duty.cancel()
+        for task in tasks:
+            task.cancel()
         for server in servers:
             server.close()
         await self._pools.close()
         if daemon.final:
-            (self._run_folder / client_requests.SOCKET_NAME).unlink(missing_ok=True)
-            await services.local_jobs.evict_all()
-        await self._part()
+            (self._run_folder / SOCKET_NAME).unlink(missing_ok=True)
+            await self._local_jobs.evict_all()
+        await self._shut_down()
 
-    async def _part(self) -> None:
+    async def _shut_down(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PARTING_SECONDS):
-                await self._clerk.journal.stored()
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                await self._queue.journal.stored()
         await (self._agents.shutdown() if self._daemon.final else self._agents.close())
 
     async def _accept(self, listener: socket.socket, converse: Conversation) -> asyncio.Server:
@@ -137,11 +154,11 @@ class Schedd:
         # which led through a descriptor that is now closed.
         return await asyncio.start_server(accept, sock=listener)
 
-    async def _serve_stranger(self, user: str, request: bytes, reply: Reply) -> None:
-        await serve_stranger(self._services, user, request, reply)
+    async def _serve_relayed(self, user: str, request: bytes, reply: OutgoingReply) -> None:
+        await self._requests.serve_relayed(user, request, reply)
 
     def _reconfigure(self, config: Config) -> None:
-        self._options = Options.read(config)
+        self._options = ScheddOptions.read(config)
 
 
 def _listener(path: Path, mode: int = 0o600) -> socket.socket:
@@ -153,8 +170,8 @@ async def main(daemon: Daemon) -> None:
     redis = connect_redis(daemon.credentials.queue, daemon.credentials.authority)
     await persistently(redis.ping)
     # Commands wait at the socket while a long queue is read, rather than find no pool.
-    gate = Gate(daemon.config)
-    daemon.on_reconfig(gate.configure)
-    users = _listener(daemon.config[pool.RUN] / client_requests.SOCKET_NAME, gate.socket_mode)
-    clerk = await open_queue(daemon, redis)
-    await Schedd(daemon, clerk, redis).run(users, gate)
+    admission = ClientAdmission(daemon.config)
+    daemon.on_reconfig(admission.configure)
+    users = _listener(daemon.config[pool.RUN] / SOCKET_NAME, admission.socket_mode)
+    queue = await open_queue(daemon, redis)
+    await ScheddDaemon(daemon, queue, redis).run(users, admission)

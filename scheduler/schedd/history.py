@@ -1,17 +1,64 @@
-"""The jobs that have left the queue, in an SQLite file. Its calls block."""
+"""The jobs that have left the queue, which condor_history shows.
 
+`History` is what the schedd uses. Behind it is `HistoryFile`, an SQLite file whose calls block. A
+prefilter speeds up searches by rejecting most jobs from their JSON text, unparsed.
+"""
+
+import asyncio
 import json
 import os
+import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ....shared.classad import Attributes, ClassAd
-from ....shared.client.requests import Selection
-from ....shared.errors import KunturError
-from ....shared.job.ids import JobId
-from .sieve import Sieve
+import structlog
+
+from ...shared.classad import Attributes, ClassAd
+from ...shared.errors import KunturError
+from ...shared.job.ids import JobId
+from ...shared.protocol.client.jobs import Selection
+from ...shared.protocol.client.web import JobFilter
+from .jobs import Job
+from .pacing import in_turns
+from .storage.journal import QueueJournal
+
+# From the texts of a cluster's attributes and of a job's own: false only if it is not wanted.
+Prefilter = Callable[[str, str], bool]
+
+SEARCHED = ("jobbatchname", "dagnodename", "cmd", "args", "arguments")
+
+_SEARCHED_VALUE = re.compile(rf'"(?:{"|".join(SEARCHED)})":"([^"\\]*(?:\\.[^"\\]*)*)')
+
+
+def plain_word(text: str) -> str:
+    """Return the longest part of a search that ClassAds and JSON write as it is, in lower case."""
+    return max(re.findall(r"[a-z0-9_.+-]+", text.lower()), key=len, default="")
+
+
+def prefilter_for(wanted: JobFilter) -> Prefilter:
+    word, state = plain_word(wanted.text), wanted.state
+    shared_text = lru_cache(64)(_searched)
+
+    def may_meet(shared: str, own: str) -> bool:
+        if state and (state == "removed") != ('"JobStatus":"3"' in own):
+            return False
+        if state == "failed" and '"ExitCode":"0"' in own and '"ExitBySignal":"true"' not in own:
+            return '"JobSuccessExitCode":' in shared + own
+        return not word or word in shared_text(shared) or word in _searched(own)
+
+    return may_meet
+
+
+def _searched(text: str) -> str:
+    """Return the searched values alone: where a page ends must not reveal an environment."""
+    return " ".join(_SEARCHED_VALUE.findall(text.lower()))
+
 
 FORMAT_VERSION = 1
 HISTORY_FILE = "history.sqlite"  # in SPOOL
@@ -32,12 +79,16 @@ PRAGMA user_version = {FORMAT_VERSION};
 
 
 class PastJob(NamedTuple):
+    """A job that has left the queue."""
+
     id: JobId
     owner: str
     ad: ClassAd  # chained to its cluster's
 
 
 class HistoryFile:
+    """The SQLite database of past jobs, in the order in which they left the queue."""
+
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         os.close(os.open(path, os.O_CREAT, 0o600))  # it holds environments
@@ -54,7 +105,7 @@ class HistoryFile:
             raise KunturError(f"cannot open the history in {path}: {error}") from None
 
     def add(self, jobs: Sequence[PastJob]) -> None:
-        """Jobs that it has already are left as they are."""
+        """Add jobs. Those that it has already are left as they are."""
         clusters = {job.id.cluster: job for job in jobs}
         with self._database:
             self._database.executemany(
@@ -85,7 +136,7 @@ class HistoryFile:
 
         They come in pieces, between which the file may be used for other things.
         """
-        conditions, values = _naming(selection)
+        conditions, values = _selection_sql(selection)
         # Given two paths or more, SQLite answers with a list, and leaves its strings encoded.
         paths = [f'$."{name}"' for name in [*names, ""][: max(len(names), 2)]]
         rows = self._database.execute(
@@ -97,13 +148,13 @@ class HistoryFile:
             yield [(JobId(cluster, proc), texts) for cluster, proc, texts in piece]
 
     def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
-        """The owner's that name this cluster in the attribute `name`."""
+        """Return the owner's clusters that name this one in the attribute `name`."""
         query = "SELECT id FROM clusters WHERE id > ? AND owner = ? AND json_extract(ad, ?) = ?"
         rows = self._database.execute(query, [cluster, owner, f'$."{name}"', str(cluster)])
         return [later for (later,) in rows]
 
     def latest_clusters(self, owner: str, limit: int) -> list[int]:
-        """Newest first, and without the nodes of DAGs."""
+        """Return the owner's clusters, newest first and without the nodes of DAGs."""
         rows = self._database.execute(
             "SELECT id FROM clusters WHERE owner = ? AND json_extract(ad, '$.DAGManJobId') IS NULL "
             "ORDER BY id DESC LIMIT ?",
@@ -118,13 +169,13 @@ class HistoryFile:
         size: int,
         *,
         forwards: bool,
-        sieve: Sieve | None = None,
+        prefilter: Prefilter | None = None,
     ) -> list[tuple[int, PastJob]]:
         """Up to `size` of the named jobs, with their positions, going on from `beyond`.
 
-        The last is there whatever the `sieve` says, to show how far the search has come.
+        The last is there whatever the `prefilter` says, to show how far the search has come.
         """
-        conditions, values = _naming(selection)
+        conditions, values = _selection_sql(selection)
         if beyond is not None:
             conditions.append(f"position {'>' if forwards else '<'} {beyond:d}")
         rows = self._database.execute(
@@ -136,7 +187,7 @@ class HistoryFile:
         page = []
         for position, cluster, proc, text in rows:
             owner, shared, parent = parents[cluster]
-            if sieve and not sieve(shared, text) and position != rows[-1][0]:
+            if prefilter and not prefilter(shared, text) and position != rows[-1][0]:
                 continue
             ad = ClassAd(json.loads(text), parent)
             page.append((position, PastJob(JobId(cluster, proc), owner, ad)))
@@ -153,7 +204,7 @@ def _shared_text(ad: ClassAd) -> str:
     return json.dumps(shared, separators=(",", ":"))
 
 
-def _naming(selection: Selection) -> tuple[list[str], list[str]]:
+def _selection_sql(selection: Selection) -> tuple[list[str], list[str]]:
     each = "SELECT value FROM json_each(?)"
     ways = {
         f"cluster IN ({each})": selection.clusters,
@@ -164,3 +215,166 @@ def _naming(selection: Selection) -> tuple[list[str], list[str]]:
     }
     used = {condition: json.dumps(names) for condition, names in ways.items() if names}
     return [f"({' OR '.join(used) or 'true'})"], list(used.values())
+
+
+def copy_history(source: Path, target: Path, queued: Iterable[JobId], last_cluster: int) -> None:
+    """Copy the history for a backup, while a schedd writes to it.
+
+    What came after the backup's copy of the queue is left out, so that no job is in both.
+    """
+    target.touch(0o600)
+    try:
+        with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(target)) as copy:
+            live.backup(copy)
+            with copy:
+                copy.executemany("DELETE FROM jobs WHERE cluster = ? AND proc = ?", queued)
+                copy.execute("DELETE FROM jobs WHERE cluster > ?", [last_cluster])
+                copy.execute("DELETE FROM clusters WHERE id > ?", [last_cluster])
+    except sqlite3.Error as error:
+        raise KunturError(f"cannot copy the history in {source}: {error}") from None
+
+
+def count_history(path: Path) -> int:
+    """Count the jobs in a history file. One that is missing or damaged has none."""
+    if not path.exists():
+        return 0
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            [(count,)] = database.execute("SELECT count(*) FROM jobs")
+    except sqlite3.Error:
+        return 0
+    return int(count)
+
+
+Result = TypeVar("Result")
+
+_GATHER_SECONDS = 0.5
+_RETRY_SECONDS = 5
+_JOBS_PER_WRITE = 2000
+_FIRST_PAGE = 16
+_LARGEST_PAGE = 512
+_LAST_POSITION = 2**63 - 1
+
+log = structlog.get_logger()
+
+
+class History:
+    """The finished jobs. One is here from the moment that it leaves the queue."""
+
+    def __init__(self, file: HistoryFile, journal: QueueJournal) -> None:
+        self._file = file
+        self._journal = journal
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._recent: dict[JobId, Job] = {}
+        self._has_work = asyncio.Event()
+
+    def add(self, job: Job) -> None:
+        self._recent[job.id] = job
+        self._has_work.set()
+
+    async def run(self, on_archived: Callable[[list[Job]], None]) -> None:
+        """Move jobs to the file; `on_archived` may then drop them from Redis."""
+        while True:
+            await self._has_work.wait()
+            if len(self._recent) < _JOBS_PER_WRITE:
+                await asyncio.sleep(_GATHER_SECONDS)
+            jobs = list(islice(self._recent.values(), _JOBS_PER_WRITE))
+            # Until their end is stored, a restart would bring these jobs back to the queue.
+            await self._journal.stored()
+            try:
+                await self._in_thread(partial(self._file.add, [_past(job) for job in jobs]))
+            except KunturError as error:
+                log.error("history_not_written", error=str(error), waiting=len(self._recent))
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            for job in jobs:
+                del self._recent[job.id]
+            on_archived(jobs)
+            if not self._recent:
+                self._has_work.clear()
+
+    async def select(
+        self,
+        selection: Selection,
+        *,
+        forwards: bool,
+        after: JobId | None = None,
+        prefilter: Prefilter | None = None,
+    ) -> AsyncIterator[PastJob]:
+        """Yield the jobs that the selection names, ignoring its constraint.
+
+        They come newest first unless `forwards`. With `after`, they begin beyond that job. A
+        `prefilter` drops most of those that fail it.
+        """
+        recent = {job.id: _past(job) for job in self._recent.values()}
+        unarchived, position = list(recent.values()), None
+        if after in recent:
+            index = list(recent).index(after)
+            unarchived = unarchived[index + 1 :] if forwards else unarchived[:index]
+            position = _LAST_POSITION if forwards else None
+        elif after:
+            position = await self._in_thread(partial(self._file.position, after))
+            unarchived = unarchived if forwards else []
+        unarchived = list(filter(selection_filter(selection), unarchived))
+        if not forwards:
+            for job in reversed(unarchived):
+                yield job
+        size = _FIRST_PAGE
+        while page := await self._in_thread(
+            partial(
+                self._file.page, selection, position, size, forwards=forwards, prefilter=prefilter
+            )
+        ):
+            for _, job in page:
+                if job.id not in recent:
+                    yield job
+            if len(page) < size and not prefilter:
+                break
+            position, size = page[-1][0], min(size * 4, _LARGEST_PAGE)
+        if forwards:
+            for job in unarchived:
+                yield job
+
+    async def texts(
+        self, selection: Selection, names: Sequence[str]
+    ) -> AsyncIterator[tuple[JobId, str]]:
+        """Yield each job's texts for `names` as one JSON string. It is far quicker than `select`.
+
+        Jobs of a cluster that have equal strings agree in `names`.
+        """
+        recent, is_named = dict(self._recent), selection_filter(selection)
+        pieces = self._file.texts(selection, names)
+        while piece := await self._in_thread(lambda: next(pieces, None)):
+            async for pair in in_turns(piece):
+                if pair[0] not in recent:
+                    yield pair
+        async for job in in_turns(map(_past, recent.values())):
+            if is_named(job):
+                yield job.id, json.dumps(list(map(job.ad.text, names)))
+
+    async def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
+        """Search the file alone, since a cluster stays queued until all its jobs are there."""
+        return await self._in_thread(partial(self._file.later_clusters, cluster, owner, name))
+
+    async def latest_clusters(self, owner: str, limit: int) -> list[int]:
+        """Search the file alone, like `later_clusters`."""
+        return await self._in_thread(partial(self._file.latest_clusters, owner, limit))
+
+    async def _in_thread(self, work: Callable[[], Result]) -> Result:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except sqlite3.Error as error:
+            raise KunturError(f"the history file failed: {error}") from None
+
+
+def selection_filter(selection: Selection) -> Callable[[PastJob], bool]:
+    """Return a test of whether the selection names a job."""
+    jobs = {JobId(*job) for job in selection.jobs}
+    clusters, owners = set(selection.clusters), set(selection.owners)
+    if not (jobs or clusters or owners):
+        return lambda _: True
+    return lambda job: job.id in jobs or job.id.cluster in clusters or job.owner in owners
+
+
+def _past(job: Job) -> PastJob:
+    return PastJob(job.id, job.cluster.owner, job.ad)

@@ -1,29 +1,89 @@
-"""Jobs, their clusters and their attempts, as the schedd holds them."""
+"""Jobs, their clusters and their attempts in memory, and their division into classes.
 
+A job's ad is chained to its cluster's. A job that only waits keeps its own attributes packed into
+one string, a *row*, at a fifth of the memory that an ad takes. Jobs of one class share one
+evaluation, which keeps autoclusters, constraints and `kuntur why` quick on a million jobs.
+"""
+
+import asyncio
+import sys
+import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from enum import StrEnum
-from itertools import groupby
-from operator import attrgetter
+from functools import lru_cache
+from itertools import groupby, islice
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
 import msgspec
 
 from ...shared.classad import Attributes, ClassAd
-from ...shared.job import origin
-from ...shared.job.charges import Limits
+from ...shared.job import submission
+from ...shared.job.accounting import Limits
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
+from ...shared.job.match_macros import uses_match_macros
 from ...shared.job.status import JobStatus
-from ...shared.protocol.orders import Order, Wish
+from ...shared.protocol.orders import DesiredState, Order
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
-from .match_macros import uses_match_macros
-from .rows import SEPARATOR, Shape, pack_row, picker, places, size_of, text_size
+from .pacing import TURN_SECONDS
 
-SUBMIT_HOST = ""  # stands for the machine of a job that the schedd runs itself, or a gang
+SEPARATOR = "\0"
+
+_COMMON_CHARACTERS = 2**14
+_common = lru_cache(maxsize=1024)(str)
+
+SUBMIT_HOST = ""  # the machine of a local job's attempt, and of a gang's own
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
-PRIVATE_NAMES = frozenset({"environment", "env", origin.OPTIONS.lower()})
+PRIVATE_NAMES = frozenset({"environment", "env", submission.SUBMIT_OPTIONS.lower()})
+
+
+class RowShape:
+    """The attribute names of a row, which all the rows of a sweep share."""
+
+    __slots__ = ("expands", "keys", "names", "size")
+
+    def __init__(self, names: tuple[str, ...], expands: bool) -> None:
+        self.names = names
+        self.keys = frozenset(map(str.lower, names))
+        self.size = sum(map(len, names))
+        self.expands = expands  # whether a text holds $$()
+
+
+_shape = lru_cache(maxsize=1024)(RowShape)
+
+
+def intern_texts(attributes: Attributes) -> Attributes:
+    """Share the texts of a cluster's ad with earlier clusters, which have most of them too."""
+    return {
+        name: _common(text) if len(text) < _COMMON_CHARACTERS else text
+        for name, text in attributes.items()
+    }
+
+
+def size_of(attributes: Attributes) -> int:
+    """Estimate the bytes that the attributes take."""
+    return sum(map(len, attributes)) + sum(map(text_size, attributes.values()))
+
+
+def text_size(text: str) -> int:
+    return len(text) if text.isascii() else sys.getsizeof(text)
+
+
+def pack_row(own: Attributes) -> tuple[RowShape, str] | None:
+    """Pack attributes. None if a text holds the separator, or two names differ only in case."""
+    row = SEPARATOR.join(own.values())
+    shape = _shape(tuple(own), "$$(" in row)
+    return (shape, row) if row.count(SEPARATOR) + 1 == len(own) == len(shape.keys) else None
+
+
+@lru_cache(maxsize=1024)
+def places(shape: RowShape, keys: frozenset[str]) -> tuple[tuple[str, int], ...]:
+    """Return the shape's names that are among the lower-case `keys`, with their places in a row."""
+    return tuple((name, place) for place, name in enumerate(shape.names) if name.lower() in keys)
 
 
 def is_private(name: str) -> bool:
@@ -34,14 +94,16 @@ def public_part(attributes: Attributes) -> Attributes:
     return {name: text for name, text in attributes.items() if not is_private(name)}
 
 
-class Place(StrEnum):
-    UNBORN = "unborn"  # kept out of sight by max_materialize or max_idle
+class JobPlace(StrEnum):
+    """Whether a job is yet to enter the queue, is in it, or has left it."""
+
+    UNMATERIALIZED = "unborn"  # held back by max_materialize or max_idle
     QUEUE = "queue"
     HISTORY = "history"  # has left the queue; stays in Redis until the history file has it
 
 
 class AttemptState(StrEnum):
-    """An attempt that has ended is no longer held at all."""
+    """How far an attempt has come. One that has ended is dropped, so no state stands for that."""
 
     OFFERED = "offered"
     BACKLOGGED = "backlogged"  # sent to wait on its machine for a slot
@@ -51,6 +113,8 @@ class AttemptState(StrEnum):
 
 
 class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One numbered try to run a job on a slot. It is stored with the job, as JSON."""
+
     number: int
     machine: str
     incarnation: str
@@ -58,7 +122,7 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     state: AttemptState
     expanded: Attributes = {}  # attributes whose $$() the match filled in
     limits: Limits = {}  # the concurrency limits that it holds
-    wish: Wish = "run"
+    desired_state: DesiredState = msgspec.field(default="run", name="wish")
     signal: int = 0  # that asks it to vacate
     phase: Phase | None = None  # as last reported
     by_policy: bool = False  # suspended by its machine alone
@@ -71,11 +135,14 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def order(self) -> Order:
-        return Order(self.number, self.wish, self.signal, self.is_removed)
+        return Order(self.number, self.desired_state, self.signal, self.is_removed)
 
 
 class QueuedCluster:
-    """An edit goes to each job. Its ad changes only by `Clerk.revise_cluster`."""
+    """The jobs of one submission, and the ad that they share.
+
+    That ad changes only through `JobQueue.revise_cluster`; a user's edit goes to each job.
+    """
 
     def __init__(self, cluster_id: int, ad: ClassAd) -> None:
         self.id = cluster_id
@@ -85,8 +152,8 @@ class QueuedCluster:
         self.status = ad.integer("JobStatus")  # of a job that has none of its own
         self.size = 0
         self.jobs: dict[int, Job] = {}  # those in the queue, in order of ProcId
-        self.unborn: deque[Job] = deque()
-        self.unwelcomed = range(0)  # the ProcIds that are kept out of the demand for now
+        self.unmaterialized: deque[Job] = deque()
+        self.unchecked = range(0)  # ProcIds not yet checked for no-op and cron keys
         self.is_materializing = False
         self.counts: Counter[int] = Counter()  # of `jobs`, by status
         self.stored = 0  # jobs that are still in Redis, in any place
@@ -99,12 +166,18 @@ class QueuedCluster:
         return [job for job in self.jobs.values() if job.status not in final]
 
     @property
+    def has_ended(self) -> bool:
+        """Whether all its jobs are completed or removed, and no more will be materialized."""
+        ended = self.counts[JobStatus.REMOVED] + self.counts[JobStatus.COMPLETED]
+        return not self.unmaterialized and ended >= len(self.jobs)
+
+    @property
     def is_materialized_late(self) -> bool:
         return "JobMaterializeLimit" in self.ad or "JobMaterializeMaxIdle" in self.ad
 
     def has_room(self) -> bool:
-        """Whether the next unborn job may join. Its ad has the limits as last edited."""
-        ad = self.unborn[0].ad
+        """Whether the next job may be materialized. Its ad has the limits as last edited."""
+        ad = self.unmaterialized[0].ad
         waiting = self.counts[JobStatus.IDLE] + self.counts[JobStatus.HELD]
         unfinished = waiting + self.counts[JobStatus.RUNNING] + self.counts[JobStatus.SUSPENDED]
         limit = ad.integer("JobMaterializeLimit", self.size)
@@ -112,7 +185,7 @@ class QueuedCluster:
 
 
 class Job:
-    """One that only waits keeps its own attributes as a row, and makes an ad of it when asked."""
+    """A job in the schedd. Only the `JobQueue` changes it."""
 
     __slots__ = ("_ad", "attempt", "cluster", "id", "place", "row", "shape", "size", "status")
 
@@ -121,14 +194,14 @@ class Job:
         cluster: QueuedCluster,
         proc: int,
         own: Attributes,
-        place: Place = Place.QUEUE,
+        place: JobPlace = JobPlace.QUEUE,
         attempt: Attempt | None = None,
     ) -> None:
         self.id = JobId(cluster.id, proc)
         self.cluster = cluster
         self.place = place
         self.attempt = attempt
-        self.shape: Shape | None = None
+        self.shape: RowShape | None = None
         self.row = ""
         self._ad: ClassAd | None = None
         if not self._pack(own):
@@ -139,17 +212,17 @@ class Job:
 
     @property
     def ad(self) -> ClassAd:
-        """To be read. It follows the job's changes only during an attempt, and in a gang."""
+        """Its ad, for reading. It follows later changes only during an attempt, and in a gang."""
         return self._ad or ClassAd(self.own(), self.cluster.ad)
 
     def own(self) -> Attributes:
-        """The attributes in which it differs from its cluster."""
+        """Return the attributes in which it differs from its cluster."""
         if self.shape is None:
             return self.ad.own()
         return dict(zip(self.shape.names, self.row.split(SEPARATOR), strict=True))
 
     def own_among(self, keys: frozenset[str]) -> Attributes:
-        """Those of its own attributes whose names, in lower case, are among `keys`."""
+        """Return those of its own attributes whose names, in lower case, are among `keys`."""
         if self.shape is None:
             return {name: text for name, text in self.own().items() if name.lower() in keys}
         texts = self.row.split(SEPARATOR)
@@ -164,13 +237,13 @@ class Job:
         return self.shape.size + text_size(self.row) if self.shape else size_of(self.own())
 
     def open_ad(self) -> ClassAd:
-        """Its ad, to be changed. `settle` follows."""
+        """Unpack its row and return its ad, for a change. Call `repack` afterwards."""
         self._ad = ad = self.ad
         self.shape, self.row = None, ""
         return ad
 
-    def settle(self) -> None:
-        if self.attempt is None and self.place is not Place.HISTORY and self._pack(self.own()):
+    def repack(self) -> None:
+        if self.attempt is None and self.place is not JobPlace.HISTORY and self._pack(self.own()):
             self._ad = None
 
     def _pack(self, own: Attributes) -> bool:
@@ -182,25 +255,88 @@ class Job:
     @property
     def is_waiting(self) -> bool:
         """Whether it could be given a new attempt."""
-        return self.status == JobStatus.IDLE and self.attempt is None and self.place is Place.QUEUE
+        return (
+            self.status == JobStatus.IDLE and self.attempt is None and self.place is JobPlace.QUEUE
+        )
 
 
-def alike(jobs: list[Job], keys: frozenset[str]) -> Iterable[list[Job]]:
-    """One cluster's jobs, sorted into lists that agree in these attributes and in `expands`.
+class AttemptChange(NamedTuple):
+    """Tells listeners that a job's attempt began (no `before`), changed or ended (no `after`)."""
 
-    What depends on those alone is then decided once for each list. A list keeps the jobs' order.
+    job: Job
+    before: Attempt | None
+    after: Attempt | None
+
+
+_PIECE_JOBS = 2000
+
+# All the attributes, in lower case, that a decision about a job depends on. None if unknown.
+Reads = Callable[[Job], frozenset[str] | None]
+
+
+class JobClass(list[Job]):
+    """Jobs of one cluster that agree in the attributes asked about, in their original order."""
+
+    __slots__ = ()
+
+    @property
+    def ad(self) -> ClassAd:
+        """The first job's ad, which stands for them all."""
+        return self[0].ad
+
+
+def partition_by(
+    jobs: list[Job], keys: frozenset[str] = frozenset(), reads: Reads | None = None
+) -> Iterator[JobClass]:
+    """Split one cluster's jobs by the attributes `keys` (in lower case) and by `Job.expands`.
+
+    A job's own expressions may refer to further attributes. With `reads`, each class is split
+    again until its jobs agree in everything that `reads` names.
     """
-    if len(jobs) == 1:
-        return [jobs]
-    sorts: defaultdict[object, list[Job]] = defaultdict(list)
+    for job_class in [JobClass(jobs)] if len(jobs) == 1 else _split(jobs, keys):
+        read = reads(job_class[0]) if reads and len(job_class) > 1 else keys
+        if read is None:
+            yield from (JobClass([job]) for job in job_class)
+        elif read <= keys:
+            yield job_class
+        else:
+            yield from partition_by(job_class, keys | read, reads)
+
+
+async def partition_in_turns(jobs: list[Job], reads: Reads) -> AsyncIterator[JobClass]:
+    """`partition_by`, with pauses. Jobs change during a pause, so the rest are then split anew."""
+    while jobs:
+        given: set[Job] = set()
+        deadline = 0.0  # the splitting does not count, or there might be time for little else
+        for job_class in partition_by(jobs, reads=reads):
+            deadline = deadline or time.monotonic() + TURN_SECONDS
+            yield job_class
+            given.update(job_class)
+            if time.monotonic() > deadline:
+                break
+        else:
+            return
+        jobs = [job for job in jobs if job not in given]
+        await asyncio.sleep(0)
+
+
+def in_pieces(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    """Cut jobs into lists that are of one cluster, and short enough for one turn of the loop."""
+    for _, run in groupby(jobs, attrgetter("cluster")):
+        while piece := list(islice(run, _PIECE_JOBS)):
+            yield piece
+
+
+def _split(jobs: list[Job], keys: frozenset[str]) -> Iterable[JobClass]:
+    classes: defaultdict[object, JobClass] = defaultdict(JobClass)
     for shape, run in groupby(jobs, attrgetter("shape")):
         if shape is None:
             for job in run:
-                sorts[job.expands, *job.own_among(keys).items()].append(job)
+                classes[job.expands, *job.own_among(keys).items()].append(job)
         elif shape.keys.isdisjoint(keys):
-            sorts[shape.expands,] += run
+            classes[shape.expands,].extend(run)
         else:
-            pick = picker(shape, keys)
+            pick = itemgetter(*(place for _, place in places(shape, keys)))
             for job in run:
-                sorts[shape, pick(job.row.split(SEPARATOR))].append(job)
-    return sorts.values()
+                classes[shape, pick(job.row.split(SEPARATOR))].append(job)
+    return classes.values()

@@ -1,6 +1,7 @@
-"""Long loops that leave the event loop time for heartbeats and other users."""
+"""Helpers that cut long work into turns, so that the event loop keeps serving everyone else."""
 
 import asyncio
+import contextlib
 import time
 import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
@@ -12,7 +13,7 @@ Item = TypeVar("Item")
 TURN_SECONDS = 0.02
 _TURN_ITEMS = 2000
 _LONG_TURN_SECONDS = 0.1  # of CPU time
-_LONGEST_REST_SECONDS = 2
+_MAX_REST_SECONDS = 2
 
 
 class Turn:
@@ -31,7 +32,7 @@ class Turn:
 
 
 async def in_turns(items: Iterable[Item]) -> AsyncIterator[Item]:
-    """The items, with a pause whenever they and their handling have had a fair turn."""
+    """Yield the items, and let other tasks run whenever a turn is used up."""
     turn, count = Turn(), 0
     for item in items:
         yield item
@@ -41,8 +42,15 @@ async def in_turns(items: Iterable[Item]) -> AsyncIterator[Item]:
             count = 0
 
 
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    """Return when the event is set, or after `seconds` at the latest."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 def run_in_turns(steps: Iterator[None], later: Callable[[Callable[[], None]], object]) -> None:
-    """For code that cannot wait: take the steps that fit in one turn, and the others `later`."""
+    """Take the steps that fit in one turn, and hand the rest to `later`. For synchronous code."""
     deadline = time.thread_time() + _LONG_TURN_SECONDS
     for _ in steps:
         if time.thread_time() > deadline:
@@ -95,4 +103,4 @@ class Throttle:
             asyncio.get_running_loop().call_soon(self._spent.clear)
         spent = self._spent[user] = self._spent.get(user, 0.0) + seconds
         if spent > _LONG_TURN_SECONDS:
-            self._resting_until[user] = time.monotonic() + min(spent, _LONGEST_REST_SECONDS)
+            self._resting_until[user] = time.monotonic() + min(spent, _MAX_REST_SECONDS)

@@ -4,34 +4,35 @@ from ...shared.agent.client import Agents
 from ...shared.brokers.keys import QueueKeys
 from ...shared.brokers.redis_link import connect_redis
 from ...shared.config.settings import pool
-from ...shared.config.settings import shadow as settings
-from ...shared.daemon.runtime import Daemon, run_daemon
-from ...shared.daemon.tasks import end_tasks
+from ...shared.config.settings import transfer as settings
+from ...shared.daemon.runtime import Daemon, end_tasks, run_daemon
 from ...shared.protocol.shadow import SOCKET_NAME
-from ...shared.transfer.buffers import reuse_buffers
+from ...shared.transfer.chunks import reuse_buffers
 from ..flock import read_admissions
-from .checkpoints import Shelf
-from .event_logs import write_event_logs
-from .shadow import Shadow
+from ..spool import checkpoints_folder
+from .checkpoints import CheckpointSpool
+from .daemon import ShadowDaemon
+from .event_logs.writer import write_event_logs
 
 
 async def main(daemon: Daemon) -> None:
     reuse_buffers()
     config, credentials = daemon.config, daemon.credentials
     agents = Agents(config[pool.RUN] / "agents" / "shadow")
-    shelf = Shelf.read(config)
-    daemon.on_reconfig(shelf.configure)
-    shadow = Shadow(
+    spool = CheckpointSpool(checkpoints_folder(config))
+    spool.configure(config)
+    shadow = ShadowDaemon(
         credentials,
         agents,
         socket=config[pool.RUN] / SOCKET_NAME,
         journals=config[pool.SPOOL] / "landing",
-        claims=config[pool.SPOOL] / "returned",
-        shelf=shelf,
+        returned=config[pool.SPOOL] / "returned",
+        spool=spool,
         buffer_mb=config[settings.MAX_TRANSFER_BUFFER_MB],
         spawn=daemon.spawn,
     )
-    daemon.on_reconfig(lambda new: shadow.set_buffer(new[settings.MAX_TRANSFER_BUFFER_MB]))
+    daemon.on_reconfig(spool.configure)
+    daemon.on_reconfig(shadow.requests.configure)
     redis = connect_redis(credentials.queue, credentials.authority)
 
     async def write_logs() -> None:

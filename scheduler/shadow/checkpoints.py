@@ -1,4 +1,4 @@
-"""Receiving an attempt's checkpoints into SPOOL, and serving the one that its job had before.
+"""Receives an attempt's checkpoints into SPOOL, and serves the one that its job had before.
 
 A checkpoint is one file whose content means nothing here, so no name from a machine or a user ever
 reaches this host's file system.
@@ -15,42 +15,26 @@ from typing import TypeVar
 
 from ...shared.classad import ClassAd
 from ...shared.config import Config
-from ...shared.config.settings import checkpoints as settings
+from ...shared.config.settings import transfer as settings
+from ...shared.errors import os_error
 from ...shared.job import checkpoints
 from ...shared.job.checkpoints import CheckpointName
-from ...shared.protocol.shadow import Keep, Known
-from ...shared.protocol.transfer import (
-    Again,
-    Answer,
-    CheckpointFailed,
-    CheckpointRequest,
-    Chunk,
-    Done,
-    FinishCheckpoint,
-    InputChunk,
-    ReadCheckpoint,
-    WriteCheckpoint,
-)
+from ...shared.protocol import transfer
+from ...shared.protocol.shadow import AttemptInfo, CommitCheckpoint
 from ...shared.transfer.chunks import file_checksum, is_intact, read_chunk, write_at
-from ...shared.transfer.errors import TransferError, damaged, os_error
-from ..checkpoint_files import PARTIAL_SUFFIX, checkpoints_folder
+from ...shared.transfer.errors import TransferError, damaged
+from ..spool import PARTIAL_SUFFIX
 
 Result = TypeVar("Result")
 
 
 @dataclass
-class Shelf:
-    """The room for checkpoints, which all attempts share."""
+class CheckpointSpool:
+    """The folder in SPOOL for all jobs' checkpoints, and its limits."""
 
     folder: Path
     max_mb: int = 0
     reserved_mb: int = 0
-
-    @classmethod
-    def read(cls, config: Config) -> "Shelf":
-        shelf = cls(checkpoints_folder(config))
-        shelf.configure(config)
-        return shelf
 
     def configure(self, config: Config) -> None:
         self.max_mb = config[settings.MAX_CHECKPOINT_MB]
@@ -65,87 +49,94 @@ class Shelf:
             raise TransferError(errno.ENOSPC, reason)
 
 
-class Checkpoints:
+class CheckpointServer:
+    """Answers one attempt's requests about checkpoints."""
+
     def __init__(
-        self, known: Known, job: ClassAd, shelf: Shelf, tell_schedd: Callable[[Keep], bool]
+        self,
+        info: AttemptInfo,
+        job: ClassAd,
+        spool: CheckpointSpool,
+        tell_schedd: Callable[[CommitCheckpoint], bool],
     ) -> None:
-        self._attempt = known.attempt
+        self._attempt = info.attempt
         self._job = job
-        self._shelf = shelf
-        self._folder = shelf.folder / known.job
+        self._spool = spool
+        self._folder = spool.folder / info.job
         self._tell_schedd = tell_schedd
         self._serial = 0  # of the one that is arriving
-        self._writing = asyncio.Lock()  # or a late chunk could land in a file that is sealed
-        self._kept = 0  # the highest serial that the schedd has stored
+        self._writing = asyncio.Lock()  # or a late chunk could change a file that is installed
+        self._committed = 0  # the highest serial that the schedd has stored
         self._is_over = False
-        self._news = asyncio.Event()
+        self._notified = asyncio.Event()
 
-    async def serve(self, request: CheckpointRequest) -> Answer:
-        if isinstance(request, ReadCheckpoint):
-            return InputChunk(await _in_spool(self._read, request.offset))
+    async def serve(self, request: transfer.CheckpointRequest) -> transfer.TransferReply:
+        if isinstance(request, transfer.ReadCheckpoint):
+            return transfer.InputChunk(await _in_spool(self._read, request.offset))
         if not checkpoints.saves_checkpoints(self._job):
             raise TransferError(errno.EACCES, "the job saves no checkpoints")
-        if isinstance(request, CheckpointFailed):
-            return await self._store(Keep(self._attempt, request.serial, trouble=request.reason))
-        if isinstance(request, WriteCheckpoint):
+        if isinstance(request, transfer.CheckpointFailed):
+            failure = CommitCheckpoint(self._attempt, request.serial, error=request.reason)
+            return await self._store(failure)
+        if isinstance(request, transfer.WriteCheckpoint):
             if not is_intact(request.chunk):
-                return Again()
+                return transfer.TryAgain()
             async with self._writing:
                 await _in_spool(self._write, request)
-            return Done()
+            return transfer.TransferDone()
         async with self._writing:
-            await _in_spool(self._seal, request)
-        keep = Keep(self._attempt, request.serial, request.size, request.checksum)
-        return await self._store(keep)
+            await _in_spool(self._install, request)
+        commit = CommitCheckpoint(self._attempt, request.serial, request.size, request.checksum)
+        return await self._store(commit)
 
-    def heard(self, kept: int | None) -> None:
-        """The schedd has stored a serial; 0 if it has gone away, None if the attempt is over."""
-        self._kept = max(self._kept, kept or 0)
-        self._is_over |= kept is None
-        self._news.set()
-        self._news = asyncio.Event()
+    def notify(self, serial: int | None) -> None:
+        """Note the serial that the schedd stored: 0 if it is away, None if the attempt is over."""
+        self._committed = max(self._committed, serial or 0)
+        self._is_over |= serial is None
+        self._notified.set()
+        self._notified = asyncio.Event()
 
-    async def _store(self, keep: Keep) -> Answer:
-        if not self._is_over and self._tell_schedd(keep):
-            await self._news.wait()
-        return Done() if self._kept >= keep.serial else Again()
+    async def _store(self, commit: CommitCheckpoint) -> transfer.TransferReply:
+        if not self._is_over and self._tell_schedd(commit):
+            await self._notified.wait()
+        return transfer.TransferDone() if self._committed >= commit.serial else transfer.TryAgain()
 
-    def _read(self, offset: int) -> Chunk:
+    def _read(self, offset: int) -> transfer.Chunk:
         name = CheckpointName.parse(self._job.string(checkpoints.NAME))
         if name is None:
             raise os_error(errno.ENOENT)
         with open(self._folder / str(name), "rb") as file:
             return read_chunk(file.fileno(), offset)
 
-    def _write(self, request: WriteCheckpoint) -> None:
+    def _write(self, request: transfer.WriteCheckpoint) -> None:
         chunk = request.chunk
         if request.serial < self._serial or chunk.offset + len(chunk.data) > request.size:
             raise os_error(errno.EINVAL)
-        self._shelf.check_room(request.size, request.size - chunk.offset)
-        sealed, partial = self._paths(request.serial)
+        self._spool.check_room(request.size, request.size - chunk.offset)
+        final, partial = self._paths(request.serial)
         if request.serial > self._serial:
-            self._clear_way(partial)
+            self._prepare_folder(partial)
             self._serial = request.serial
-        if not sealed.exists():
+        if not final.exists():
             with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 write_at(file.fileno(), chunk.offset, chunk.data)
 
-    def _clear_way(self, partial: Path) -> None:
-        for folder in (self._shelf.folder, self._folder):
+    def _prepare_folder(self, partial: Path) -> None:
+        for folder in (self._spool.folder, self._folder):
             folder.mkdir(0o700, exist_ok=True)
         for abandoned in set(self._folder.glob(f"{self._attempt}.*{PARTIAL_SUFFIX}")) - {partial}:
             abandoned.unlink(missing_ok=True)
 
-    def _seal(self, request: FinishCheckpoint) -> None:
-        sealed, partial = self._paths(request.serial)
-        if not sealed.exists():
+    def _install(self, request: transfer.FinishCheckpoint) -> None:
+        final, partial = self._paths(request.serial)
+        if not final.exists():
             with open(partial, "rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 if size != request.size or file_checksum(file.fileno(), size) != request.checksum:
                     raise damaged()
                 os.fsync(file.fileno())
-            partial.rename(sealed)
-        for folder in (self._folder, self._shelf.folder, self._shelf.folder.parent):
+            partial.rename(final)
+        for folder in (self._folder, self._spool.folder, self._spool.folder.parent):
             _flush(folder)
 
     def _paths(self, serial: int) -> tuple[Path, Path]:

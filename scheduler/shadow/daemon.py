@@ -1,33 +1,90 @@
-"""Passing machines' reports to the schedd, and committing the outputs that come with them."""
+"""The shadow's process: it routes each message, relays machines' reports and commits outputs."""
 
 import asyncio
+from pathlib import Path
 
 import structlog
 from msgspec.structs import replace
 
 from ...shared.agent.client import Agents
+from ...shared.brokers.credentials import Credentials
 from ...shared.daemon.logs import is_debugging
-from ...shared.job.hold_codes import HoldCode
+from ...shared.errors import SHORTAGES
+from ...shared.job.status import HoldCode
+from ...shared.protocol import shadow
 from ...shared.protocol.reports import Ended, Exit, Hold, Report
-from ...shared.protocol.shadow import Commit, Committed, Relayed
-from ...shared.transfer.errors import SHORTAGES, TransferError
-from ...shared.transfer.sharing import batches
-from .attempts import Attempt, Attempts, JobFiles
-from .commit import put_in_place
-from .filing import Landed
-from .owners import owner_of
-from .schedd_link import ScheddLink
+from ...shared.protocol.transfer import ToShadowData
+from ...shared.transfer.concurrency import batches
+from ...shared.transfer.errors import TransferError
+from .attempts import JobFiles, ShadowAttempt, ShadowAttempts
+from .checkpoints import CheckpointSpool
+from .file_requests import FileRequestServer
+from .links import BrokerLinks, ScheddLink, Spawn
+from .outputs.commit import ReceivedOutput, ReturnedPaths, commit_outputs
+from .owners import owner_files
 
 log = structlog.get_logger()
 
 
-class Relay:
-    def __init__(self, schedd: ScheddLink, attempts: Attempts, agents: Agents) -> None:
-        self._schedd = schedd
-        self._attempts = attempts
-        self._agents = agents
+class ShadowDaemon:
+    """The shadow without its event logs, which `__main__` runs beside it."""
 
-    def report(self, machine: str, report: Report) -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        agents: Agents,
+        *,
+        socket: Path,
+        journals: Path,
+        returned: Path,
+        spool: CheckpointSpool,
+        buffer_mb: int,
+        spawn: Spawn,
+    ) -> None:
+        self._spawn = spawn
+        self.schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
+        self._returned = ReturnedPaths(returned)
+        self._attempts = ShadowAttempts(self.schedd, agents, journals, spool, self._returned, spawn)
+        self._agents = agents
+        self.pools = BrokerLinks(credentials, spawn, self._report, self._requested)
+        self.requests = FileRequestServer(self.pools.send, self._attempts, buffer_mb)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def open(self) -> None:
+        self._attempts.recover()
+        self._tasks = [
+            self._spawn(self.schedd.stay_connected()),
+            self._spawn(self._returned.expire()),
+        ]
+        await self.pools.open()
+
+    async def close(self) -> None:
+        await self.pools.close()
+        self._attempts.cancel_all()
+        for task in self._tasks:
+            task.cancel()
+
+    def _requested(self, machine: str, message: ToShadowData) -> None:
+        self.requests.receive(machine, message)
+
+    def _from_schedd(self, message: shadow.ToShadow) -> None:
+        if isinstance(message, shadow.CommitOutputs):
+            attempt = self._attempts.get(message.attempt)
+            attempt.committing = True
+            commit = self._commit(attempt, message, set(attempt.tasks))
+            self._attempts.run(attempt, commit, is_over=True)
+        elif isinstance(message, shadow.AttemptInfo):
+            self._attempts.confirm(message)
+        elif isinstance(message, shadow.CheckpointCommitted):
+            self._attempts.checkpoint_committed(message)
+        else:
+            self._attempts.end(message.attempt)
+
+    def _schedd_changed(self, is_connected: bool) -> None:
+        self._attempts.schedd_changed(is_connected)
+
+    def _report(self, machine: str, report: Report) -> None:
+        """Relay a report. One that ends a run waits until its outputs are on disk."""
         if isinstance(report, Ended) and is_debugging():
             log.debug("end_reported", attempt=report.attempt, machine=machine)
         if isinstance(report, Ended) and (
@@ -36,35 +93,31 @@ class Relay:
             attempt = self._attempts.get(report.attempt)
             if machine not in attempt.reporting:
                 attempt.reporting.add(machine)
-                attempt.run(self._relay_with_files(machine, attempt, report), is_over=True)
+                work = self._relay_with_files(machine, attempt, report)
+                self._attempts.run(attempt, work, is_over=True)
         else:
-            self._schedd.relay(Relayed(machine, report))
+            self.schedd.relay(shadow.MachineReport(machine, report))
 
-    def commit(self, order: Commit) -> None:
-        attempt = self._attempts.get(order.attempt)
-        attempt.committing = True
-        attempt.run(self._commit(attempt, order, set(attempt.tasks)), is_over=True)
-
-    async def _relay_with_files(self, machine: str, attempt: Attempt, report: Ended) -> None:
+    async def _relay_with_files(self, machine: str, attempt: ShadowAttempt, report: Ended) -> None:
         try:
             job = await attempt.job_for(machine)
             if job is None:
                 # The schedd still has to tell the machine to let go.
-                self._schedd.relay(Relayed(machine, replace(report, outputs=())))
+                self.schedd.relay(shadow.MachineReport(machine, replace(report, outputs=())))
             elif not attempt.committing:
                 attempt.exit = report.exit
-                if landed := await _land(job, report):
-                    self._schedd.relay(landed)
+                if received := await _receive_outputs(job, report):
+                    self.schedd.relay(received)
         finally:
             attempt.reporting.discard(machine)
 
     async def _commit(
-        self, attempt: Attempt, order: Commit, earlier: set[asyncio.Task[None]]
+        self, attempt: ShadowAttempt, order: shadow.CommitOutputs, earlier: set[asyncio.Task[None]]
     ) -> None:
         if earlier:
             await asyncio.wait(earlier)
-        owner = owner_of(self._agents.for_user(order.owner))
-        failure = await put_in_place(owner, order.renames, order.umask)
+        owner = owner_files(self._agents.for_user(order.owner))
+        failure = await commit_outputs(owner, order.renames, order.umask)
         about: dict[str, object] = {"attempt": order.attempt}
         if attempt.job:
             about |= {"job": attempt.job.id, "machine": attempt.job.machine}
@@ -72,43 +125,46 @@ class Relay:
             for temporary, _ in order.renames:
                 attempt.journal.temporaries.pop(temporary, None)
             if attempt.job:
-                await attempt.job.filing.tidy_up()
+                await attempt.job.namer.remove_leftovers()
             log.debug("outputs_committed", **about, files=len(order.renames))
-            self._schedd.send(Committed(order.attempt))
+            self.schedd.send(shadow.OutputsCommitted(order.attempt))
         else:
             log.info("commit_failed", **about, error=str(failure))
-            self._schedd.send(Committed(order.attempt, _hold(failure, attempt.exit)))
+            self.schedd.send(shadow.OutputsCommitted(order.attempt, _hold(failure, attempt.exit)))
 
 
-async def _land(job: JobFiles, report: Ended) -> Relayed | None:
-    """None if it may go better when the machine repeats its report."""
-    outputs: list[Landed] = []
+async def _receive_outputs(job: JobFiles, report: Ended) -> shadow.MachineReport | None:
+    """Store the outputs, and add their renames to the report. None after a transient error."""
+    outputs: list[ReceivedOutput] = []
     failure: TransferError | None = None
-    if job.has_streamed:
+    if job.journal.written_in_place():
         await job.streams.close()
     if report.is_removed:  # whoever removed the job may have tidied its folders away too
-        job.landing.placer.allows_missing_folders = False
+        job.receiver.resolver.allows_missing_folders = False
     for batch in batches(report.outputs):
-        failures = await job.landing.finish(batch)
+        failures = await job.receiver.finish(batch)
         if any(error.number in SHORTAGES for error in failures.values()):
             return None
         failure = failure or (failures[min(failures)] if failures else None)
-        landed = (file for index, file in enumerate(batch) if index not in failures)
+        received = (file for index, file in enumerate(batch) if index not in failures)
         outputs += (
-            Landed(f, place) for f in landed if (place := job.landing.place_of(f)).temporary
+            ReceivedOutput(f, paths)
+            for f in received
+            if (paths := job.receiver.paths_of(f)).temporary
         )
     report = replace(report, outputs=())
     if failure is not None:
         report = _failed(job, report, failure)
     try:
-        renames, notice = await job.filing.renames(outputs, report)
+        renames, notice = await job.namer.renames(outputs, report)
     except TransferError as error:
-        return (
-            None if error.number in SHORTAGES else Relayed(job.machine, _failed(job, report, error))
-        )
+        if error.number in SHORTAGES:
+            return None
+        return shadow.MachineReport(job.machine, _failed(job, report, error))
     if not renames:
-        await job.filing.tidy_up()
-    return Relayed(job.machine, replace(report, notice=notice or report.notice), tuple(renames))
+        await job.namer.remove_leftovers()
+    report = replace(report, notice=notice or report.notice)
+    return shadow.MachineReport(job.machine, report, tuple(renames))
 
 
 def _failed(job: JobFiles, report: Ended, failure: TransferError) -> Ended:
@@ -121,4 +177,4 @@ def _failed(job: JobFiles, report: Ended, failure: TransferError) -> Ended:
 
 
 def _hold(failure: TransferError, exit: Exit | None) -> Hold:
-    return failure.as_hold(HoldCode.TRANSFER_OUTPUT_ERROR, exit, on_submit_host=True)
+    return failure.to_hold(HoldCode.TRANSFER_OUTPUT_ERROR, exit, on_submit_host=True)

@@ -1,39 +1,30 @@
-"""Answering the requests on the data queue."""
+"""Answers machines' requests to read inputs and to write outputs, streams and checkpoints."""
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import structlog
 
+from ...shared.config import Config
+from ...shared.config.settings.transfer import MAX_TRANSFER_BUFFER_MB
+from ...shared.errors import SHORTAGES
+from ...shared.protocol import transfer
 from ...shared.protocol.codec import Message
-from ...shared.protocol.transfer import (
-    Again,
-    Answer,
-    CheckOutput,
-    CheckpointRequest,
-    DescribeInput,
-    Done,
-    Failed,
-    FinishOutputs,
-    ListInputs,
-    OutputFile,
-    Probe,
-    ReadInput,
-    Refused,
-    ToShadowData,
-    Working,
-    WriteCheckpoint,
-    WriteOutput,
-    WriteStream,
-)
 from ...shared.transfer.chunks import is_intact
-from ...shared.transfer.errors import DAMAGED, SHORTAGES, TransferError
-from ...shared.transfer.limits import BATCH_FILES, CHUNK_BYTES, LEAST_COST_BYTES, MAX_WINDOW_BYTES
-from .attempts import Attempt, Attempts, JobFiles
+from ...shared.transfer.errors import DAMAGED, TransferError
+from ...shared.transfer.limits import BATCH_FILES, CHUNK_BYTES, MAX_WINDOW_BYTES, MIN_COST_BYTES
+from .attempts import JobFiles, ShadowAttempt, ShadowAttempts
 
 FileRequest = (
-    ListInputs | DescribeInput | ReadInput | WriteOutput | CheckOutput | FinishOutputs | WriteStream
-) | CheckpointRequest
+    transfer.ListInputs
+    | transfer.DescribeInput
+    | transfer.ReadInput
+    | transfer.WriteOutput
+    | transfer.CheckOutput
+    | transfer.FinishOutputs
+    | transfer.WriteStream
+) | transfer.CheckpointRequest
 
 # Past this, a machine's requests are dropped. It leaves room for those that it has given up on.
 _MACHINE_BYTES = 4 * MAX_WINDOW_BYTES
@@ -42,39 +33,44 @@ _ACTIVE_SECONDS = 2.0
 log = structlog.get_logger()
 
 
-class Requests:
-    def __init__(self, send: Callable[[str, Message], None], attempts: Attempts) -> None:
-        self.buffer_bytes = MAX_WINDOW_BYTES
-        self._send = send
-        self._attempts = attempts
-        self._working: dict[str, dict[int, int]] = {}  # by machine: each request's cost
-        self._last_answered: dict[str, float] = {}  # by machine, oldest first
+@dataclass(eq=False)
+class FileRequestServer:
+    """Serves each request in a task, and shares the transfer buffer among the machines."""
 
-    def receive(self, machine: str, message: ToShadowData) -> None:
+    _send: Callable[[str, Message], None]
+    _attempts: ShadowAttempts
+    buffer_mb: int
+    _working: dict[str, dict[int, int]] = field(default_factory=dict)  # by machine: requests' costs
+    _last_answered: dict[str, float] = field(default_factory=dict)  # by machine, oldest first
+
+    def configure(self, config: Config) -> None:
+        self.buffer_mb = config[MAX_TRANSFER_BUFFER_MB]
+
+    def receive(self, machine: str, message: transfer.ToShadowData) -> None:
         working = self._working.setdefault(machine, {})
-        if isinstance(message, Probe):
-            self._send(machine, Working(message.number, [*working]))
+        if isinstance(message, transfer.ListPending):
+            self._send(machine, transfer.PendingRequests(message.number, [*working]))
         elif message.id not in working and sum(working.values()) < _MACHINE_BYTES:
-            working[message.id] = max(_size(message), LEAST_COST_BYTES)
+            working[message.id] = max(_size(message), MIN_COST_BYTES)
             attempt = self._attempts.get(message.attempt)
-            attempt.run(self._answer(machine, attempt, message))
+            self._attempts.run(attempt, self._answer(machine, attempt, message))
 
-    async def _answer(self, machine: str, attempt: Attempt, request: FileRequest) -> None:
+    async def _answer(self, machine: str, attempt: ShadowAttempt, request: FileRequest) -> None:
         job = await attempt.job_for(machine)
-        answer: Answer = Refused()
+        answer: transfer.TransferReply = transfer.TransferRefused()
         try:
             if job is not None and not attempt.committing:
                 answer = await _serve(job, request)
         except TransferError as error:
-            answer = Failed(error.number, str(error))
+            answer = transfer.TransferFailed(error.number, str(error))
         finally:
             del self._working[machine][request.id]
-        if job and isinstance(answer, Failed):
+        if job and isinstance(answer, transfer.TransferFailed):
             about = {"job": job.id, "attempt": request.attempt, "machine": machine}
             log.info("transfer_failed", **about, error=answer.reason)
         answer.id, answer.window = request.id, self._window(machine, time.monotonic())
         # A request that gets no answer is made again.
-        if not (isinstance(answer, Failed) and answer.errno in SHORTAGES):
+        if not (isinstance(answer, transfer.TransferFailed) and answer.errno in SHORTAGES):
             self._send(machine, answer)
 
     def _window(self, machine: str, now: float) -> int:
@@ -83,52 +79,52 @@ class Requests:
         active[machine] = now
         while active[oldest := next(iter(active))] < now - _ACTIVE_SECONDS:
             del active[oldest]
-        return max(CHUNK_BYTES, min(MAX_WINDOW_BYTES, self.buffer_bytes // len(active)))
+        return max(CHUNK_BYTES, min(MAX_WINDOW_BYTES, self.buffer_mb * 2**20 // len(active)))
 
 
-async def _serve(job: JobFiles, request: FileRequest) -> Answer:
+async def _serve(job: JobFiles, request: FileRequest) -> transfer.TransferReply:
     match request:
-        case ListInputs():
+        case transfer.ListInputs():
             return await job.inputs.page(request.start)
-        case DescribeInput():
+        case transfer.DescribeInput():
             return await job.inputs.describe(request)
-        case ReadInput():
+        case transfer.ReadInput():
             return await job.inputs.read(request.name, request.version, request.offset)
-        case FinishOutputs():
+        case transfer.FinishOutputs():
             return await _finish(job, request.files)
-        case WriteOutput():
+        case transfer.WriteOutput():
             if not is_intact(request.chunk):
-                return Again()
-            await job.landing.write(request.file, request.chunk)
-            return Done()
-        case CheckOutput():
-            is_there = await job.landing.holds(request.file, request.offset, request.crc)
-            return Done() if is_there else Again()
-        case WriteStream():
+                return transfer.TryAgain()
+            await job.receiver.write(request.file, request.chunk)
+            return transfer.TransferDone()
+        case transfer.CheckOutput():
+            is_there = await job.receiver.holds(request.file, request.offset, request.crc)
+            return transfer.TransferDone() if is_there else transfer.TryAgain()
+        case transfer.WriteStream():
             if not is_intact(request.chunk):
-                return Again(request.chunk.offset)
+                return transfer.TryAgain(request.chunk.offset)
             return await job.streams.write(request)
         case _:
             return await job.checkpoints.serve(request)
 
 
-async def _finish(job: JobFiles, files: Sequence[OutputFile]) -> Answer:
+async def _finish(job: JobFiles, files: Sequence[transfer.OutputFile]) -> transfer.TransferReply:
     if len(files) > BATCH_FILES:
-        return Refused()
-    failures = await job.landing.finish(files)
-    await job.landing.flush_journal()
+        return transfer.TransferRefused()
+    failures = await job.receiver.finish(files)
+    await job.receiver.flush_journal()
     if not failures:
-        return Done()
+        return transfer.TransferDone()
     if any(error.number == DAMAGED for error in failures.values()):
-        return Again()
+        return transfer.TryAgain()
     first = failures[min(failures)]
-    return Failed(first.number, str(first), tuple(failures))
+    return transfer.TransferFailed(first.number, str(first), tuple(failures))
 
 
 def _size(request: FileRequest) -> int:
     match request:
-        case WriteOutput() | WriteStream() | WriteCheckpoint():
+        case transfer.WriteOutput() | transfer.WriteStream() | transfer.WriteCheckpoint():
             return len(request.chunk.data)
-        case FinishOutputs():
+        case transfer.FinishOutputs():
             return sum(len(file.data or b"") for file in request.files)
     return 0

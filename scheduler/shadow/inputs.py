@@ -1,4 +1,4 @@
-"""Serving an attempt its inputs, and nothing else."""
+"""Serves an attempt its input files, and no other files."""
 
 import asyncio
 import errno
@@ -7,49 +7,52 @@ import time
 from collections.abc import Sequence
 from zlib import crc32
 
-from ...shared.agent.contents import Content
+from ...shared.agent.types import FileContent
 from ...shared.classad import ClassAd
+from ...shared.job import job_files
 from ...shared.protocol.transfer import (
-    Again,
-    Answer,
     Chunk,
     DescribeInput,
     InputChunk,
     InputFile,
-    Inputs,
+    InputList,
+    TransferReply,
+    TryAgain,
 )
-from ...shared.transfer import job_files
 from ...shared.transfer.errors import TransferError
 from ...shared.transfer.limits import BATCH_FILES
-from ...shared.transfer.tree import Found, expand, may_be_file
-from .file_times import TICK_SECONDS
-from .owners import Owner
+from ...shared.transfer.tree import TransferItem, expand, may_be_file
+from .owners import TICK_SECONDS, OwnerFiles
 
 # Hashing and keeping a larger file delays its job by seconds, so there must be a sign of sharing.
 _ALWAYS_CACHED_BYTES = 256 * 2**20
 
-Seen = dict[str, Content]  # by path: files that were opened for the request in hand
+Opened = dict[str, FileContent]  # by path: files that were opened for the request in hand
 
 
 class InputServer:
-    def __init__(self, job: ClassAd, owner: Owner) -> None:
+    """Lists, describes and reads one attempt's inputs, as the job's owner."""
+
+    def __init__(self, job: ClassAd, owner: OwnerFiles) -> None:
         self._job = job
         self._owner = owner
         self._listing = asyncio.Lock()
-        self._found: list[Found] | None = None
-        self._by_name: dict[str, Found] = {}
+        self._found: list[TransferItem] | None = None
+        self._by_name: dict[str, TransferItem] = {}
         self._number = 0
 
-    async def page(self, start: int) -> Inputs:
-        found, seen = await self._list(afresh=start == 0)  # it may have been read ahead, in vain
+    async def page(self, start: int) -> InputList:
+        found, opened = await self._list(afresh=start == 0)  # it may have been read ahead, in vain
         end = start + BATCH_FILES
-        return Inputs(await self._describe(found[start:end], seen), end < len(found), self._number)
+        return InputList(
+            await self._describe(found[start:end], opened), end < len(found), self._number
+        )
 
-    async def describe(self, request: DescribeInput) -> Inputs:
+    async def describe(self, request: DescribeInput) -> InputList:
         item = await self._file(request.name)
         [file] = await self._describe([item], {})
         digests = self._owner.digests
-        if request.doubted and request.doubted == file.digest:
+        if request.bad_digest and request.bad_digest == file.digest:
             digests.forget(file.version)
             file.digest = b""
         if request.wants_digest and not file.digest and self._may_be_shared(file):
@@ -57,14 +60,14 @@ class InputServer:
                 file.digest = await digests.compute(item.path, file.version)
             except OSError as error:
                 raise TransferError.reading(item.path, error) from error
-        return Inputs([file])
+        return InputList([file])
 
-    async def read(self, name: str, version: str | None, offset: int) -> Answer:
+    async def read(self, name: str, version: str | None, offset: int) -> TransferReply:
         path = self._streamed_stdin() if version is None else (await self._file(name)).path
         chunk = await self._owner.read(path, version, offset)
         if isinstance(chunk, OSError):
             raise TransferError.reading(path, chunk)
-        return Again() if chunk is None else InputChunk(chunk)
+        return TryAgain() if chunk is None else InputChunk(chunk)
 
     def _may_be_shared(self, file: InputFile) -> bool:
         return (
@@ -73,16 +76,16 @@ class InputServer:
             or self._owner.digests.was_asked_for(file.version)
         )
 
-    async def _list(self, *, afresh: bool = False) -> tuple[list[Found], Seen]:
-        seen: Seen = {}
+    async def _list(self, *, afresh: bool = False) -> tuple[list[TransferItem], Opened]:
+        opened: Opened = {}
         async with self._listing:
             if self._found is None or afresh:
-                self._found, seen = await self._expand()
+                self._found, opened = await self._expand()
                 self._by_name = {found.name: found for found in self._found}
                 self._number = crc32(os.fsencode("\0".join(self._by_name)))
-            return self._found, seen
+            return self._found, opened
 
-    async def _expand(self) -> tuple[list[Found], Seen]:
+    async def _expand(self) -> tuple[list[TransferItem], Opened]:
         if job_files.transfer_mode(self._job) == "NO":
             return [], {}
         files, iwd = self._owner.files, job_files.in_iwd(self._job, "")
@@ -90,7 +93,7 @@ class InputServer:
         # Most jobs list a few plain files, and then this is their only call to the agent.
         sources = [entry.source for entry in entries[:BATCH_FILES] if may_be_file(entry)]
         contents = await files.read_each([job_files.beneath(iwd, source) for source in sources])
-        read = {s: c for s, c in zip(sources, contents, strict=True) if isinstance(c, Content)}
+        read = {s: c for s, c in zip(sources, contents, strict=True) if isinstance(c, FileContent)}
         found, failures = await expand(files, iwd, entries, {s: c.info for s, c in read.items()})
         if failures:
             raise failures[0]
@@ -98,7 +101,7 @@ class InputServer:
             found = [f._replace(mode=0o755) if f.name == executable.name else f for f in found]
         return found, {content.info.name: content for content in read.values()}
 
-    async def _file(self, name: str) -> Found:
+    async def _file(self, name: str) -> TransferItem:
         await self._list()
         found = self._by_name.get(name)
         if found is None or found.folder:
@@ -110,23 +113,25 @@ class InputServer:
             raise TransferError(errno.EACCES, "the job does not stream its input")
         return job_files.in_iwd(self._job, self._job.string("In"))
 
-    async def _describe(self, items: Sequence[Found], seen: Seen) -> list[InputFile]:
-        """Every file is opened as the owner, even one that the machine has in its cache."""
-        unseen = [item.path for item in items if not item.folder and item.path not in seen]
-        for path, content in zip(unseen, await self._owner.files.read_each(unseen), strict=True):
+    async def _describe(self, items: Sequence[TransferItem], opened: Opened) -> list[InputFile]:
+        """Describe files. Each is opened as the owner, even if the machine has it in its cache."""
+        unopened = [item.path for item in items if not item.folder and item.path not in opened]
+        for path, content in zip(
+            unopened, await self._owner.files.read_each(unopened), strict=True
+        ):
             if isinstance(content, OSError):
                 raise TransferError.reading(path, content)
-            seen[path] = content
-        if any(content.data is None and _is_fresh(content) for content in seen.values()):
+            opened[path] = content
+        if any(content.data is None and _is_fresh(content) for content in opened.values()):
             await asyncio.sleep(TICK_SECONDS)  # so that a change between two chunks shows
         return [
             InputFile(item.name, item.mode, folder=True, link=item.link)
             if item.folder
-            else self._entry(item, seen[item.path])
+            else self._entry(item, opened[item.path])
             for item in items
         ]
 
-    def _entry(self, item: Found, content: Content) -> InputFile:
+    def _entry(self, item: TransferItem, content: FileContent) -> InputFile:
         if content.data is None:
             size, digest = content.info.size, self._owner.digests.known(content.version)
             return InputFile(item.name, item.mode, False, size, content.version, digest=digest)
@@ -134,5 +139,5 @@ class InputServer:
         return InputFile(item.name, item.mode, False, len(whole.data), content.version, whole)
 
 
-def _is_fresh(content: Content) -> bool:
+def _is_fresh(content: FileContent) -> bool:
     return abs(time.time() - content.ctime_ns / 1e9) < TICK_SECONDS

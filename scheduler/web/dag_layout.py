@@ -1,4 +1,4 @@
-"""Where a DAG's nodes are drawn: in columns by depth, and gathered where they are too many."""
+"""Places a DAG's nodes for drawing: in columns by depth, and grouped where they are too many."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,8 +8,8 @@ from graphlib import CycleError, TopologicalSorter
 from statistics import fmean
 from typing import NamedTuple, get_args
 
-from ...scheduler.dagman.graph_file import Graph, GraphNode, NodeState
 from ...shared.errors import KunturError
+from ...shared.job.dag_graph import Graph, GraphNode, NodeState
 
 BOX_WIDTH, BOX_HEIGHT = 168, 52
 MAX_ROWS, MAX_COLUMNS, MAX_EDGES = 10, 40, 4000
@@ -20,10 +20,13 @@ URGENCY = ("failed", "held", "running", "script", "idle", "waiting", "removed", 
 
 
 @dataclass(eq=False)
-class Box:
+class NodeBox:
+    """A box of the drawing, which stands for one node or for several."""
+
     label: str
     nodes: list[GraphNode]
-    parents: set["Box"] = field(default_factory=set)
+    parents: set["NodeBox"] = field(default_factory=set)
+    strong_parents: set["NodeBox"] = field(default_factory=set)  # the others are WEAK
     number: int = 0
     x: int = 0
     y: int = 0
@@ -37,9 +40,11 @@ class Box:
         return min(self.counts, key=URGENCY.index)
 
 
-class Layout(NamedTuple):
-    boxes: list[Box]
-    edges: list[str]  # SVG paths
+class DagLayout(NamedTuple):
+    """A DAG's drawing: its boxes, its edges and its size."""
+
+    boxes: list[NodeBox]
+    edges: list[tuple[str, bool]]  # an SVG path, and whether the edge is weak
     width: int
     height: int
 
@@ -49,7 +54,7 @@ def count_states(nodes: Sequence[GraphNode]) -> dict[NodeState, int]:
     return {state: counts[state] for state in get_args(NodeState) if counts[state]}
 
 
-def lay_out(graph: Graph) -> Layout:
+def lay_out(graph: Graph) -> DagLayout:
     parents: dict[int, list[int]] = {vertex: [] for vertex in range(len(graph.children))}
     for parent, children in enumerate(graph.children):
         for child in children:
@@ -58,25 +63,31 @@ def lay_out(graph: Graph) -> Layout:
         order = list(TopologicalSorter(parents).static_order())
     except CycleError:
         raise KunturError("The DAG's .graph file is damaged: it has a cycle.") from None
-    columns: list[list[Box]] = []
-    drawn_as: dict[int, set[Box]] = {}  # a junction stands for its parents' boxes
+    columns: list[list[NodeBox]] = []
+    drawn_as: dict[int, set[NodeBox]] = {}  # a join node stands for its parents' boxes
     for members in _columns(graph, parents, order):
         columns.append([])
-        for label, indexes in _gathered(graph, members).items():
-            columns[-1].append(box := Box(label, [graph.nodes[index] for index in indexes]))
+        for label, indexes in _group_nodes(graph, members).items():
+            columns[-1].append(box := NodeBox(label, [graph.nodes[index] for index in indexes]))
             drawn_as |= dict.fromkeys(indexes, {box})  # noqa: RUF024 (only read)
+    needs_success = dict(drawn_as)  # the same, without the boxes behind weak edges
+    weak_edges = set(graph.weak_edges)
     for vertex in order:
-        above = set[Box]().union(*(drawn_as[parent] for parent in parents[vertex]))
+        above = set[NodeBox]().union(*(drawn_as[parent] for parent in parents[vertex]))
+        strong = set[NodeBox]().union(
+            *(needs_success[each] for each in parents[vertex] if (each, vertex) not in weak_edges)
+        )
         if vertex < len(graph.nodes):
             [box] = drawn_as[vertex]
             box.parents |= above
+            box.strong_parents |= strong
         else:
-            drawn_as[vertex] = above
+            drawn_as[vertex], needs_success[vertex] = above, strong
     return _placed(columns)
 
 
 def _columns(graph: Graph, parents: dict[int, list[int]], order: list[int]) -> list[list[int]]:
-    """In a very deep DAG, neighbouring depths share a column."""
+    """The nodes of each column. In a very deep DAG, neighbouring depths share one."""
     depths: dict[int, int] = {}
     for vertex in order:
         deepest = max((depths[parent] for parent in parents[vertex]), default=-1)
@@ -89,8 +100,8 @@ def _columns(graph: Graph, parents: dict[int, list[int]], order: list[int]) -> l
     return [columns[column] for column in sorted(columns)]
 
 
-def _gathered(graph: Graph, members: list[int]) -> dict[str, list[int]]:
-    """Nodes whose names differ only in their numbers share a box, if they must."""
+def _group_nodes(graph: Graph, members: list[int]) -> dict[str, list[int]]:
+    """A column's boxes by label. If it is too full, names that differ only in numbers share one."""
     if len(members) <= MAX_ROWS:
         return {graph.nodes[index].name: [index] for index in members}
     alike = defaultdict(list)
@@ -104,10 +115,10 @@ def _gathered(graph: Graph, members: list[int]) -> dict[str, list[int]]:
     return {graph.nodes[each[0]].name if len(each) == 1 else stem: each for stem, each in kinds}
 
 
-def _placed(columns: list[list[Box]]) -> Layout:
+def _placed(columns: list[list[NodeBox]]) -> DagLayout:
     down, across = BOX_HEIGHT + _GAP_DOWN, BOX_WIDTH + _GAP_ACROSS
     rows = max(map(len, columns), default=0)
-    boxes: list[Box] = []
+    boxes: list[NodeBox] = []
     for number, column in enumerate(columns):
         for box in column:
             box.parents -= set(column)
@@ -118,19 +129,22 @@ def _placed(columns: list[list[Box]]) -> Layout:
             box.y = _MARGIN + place * down + (rows - len(column)) * down // 2
             box.number = len(boxes) + 1
             boxes.append(box)
-    edges = sorted(_edge(parent, box, columns) for parent, box in _joins(boxes))
+    edges = sorted(
+        (_edge(parent, box, columns), parent not in box.strong_parents)
+        for parent, box in _joins(boxes)
+    )
     width, height = len(columns) * across - _GAP_ACROSS, rows * down - _GAP_DOWN
-    return Layout(boxes, edges, width + 2 * _MARGIN, height + 2 * _MARGIN)
+    return DagLayout(boxes, edges, width + 2 * _MARGIN, height + 2 * _MARGIN)
 
 
-def _joins(boxes: Sequence[Box]) -> list[tuple[Box, Box]]:
-    """If they are too many to follow, the shortest."""
+def _joins(boxes: Sequence[NodeBox]) -> list[tuple[NodeBox, NodeBox]]:
+    """The pairs of boxes to join by edges; only the shortest, if they are too many to follow."""
     joins = [(parent, box) for box in boxes for parent in box.parents]
     return sorted(joins, key=lambda join: (join[1].x - join[0].x, join[0].number))[:MAX_EDGES]
 
 
-def _edge(parent: Box, child: Box, columns: Sequence[Sequence[Box]]) -> str:
-    """It passes a column through the nearest gap, so that it does not seem to end there."""
+def _edge(parent: NodeBox, child: NodeBox, columns: Sequence[Sequence[NodeBox]]) -> str:
+    """An SVG path. It passes a column through the nearest gap, so as not to seem to end there."""
     x, y = parent.x + BOX_WIDTH, parent.y + BOX_HEIGHT // 2
     path = f"M{x},{y}"
     for column in columns:

@@ -4,12 +4,11 @@ import os
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
-from ...shared.client.browsing import JobState, state_of
+from ...shared.client.job_ads import RUN_TIME_NEEDS, is_dag, job_id, run_seconds
+from ...shared.client.text import plural
 from ...shared.job.ids import JobId
-from ..selecting import job_id
-from ..views.jobs import RUN_TIME_NEEDS, run_seconds
-from ..why.dag import is_dag
-from .rendering import plural, size, span
+from ...shared.protocol.client.web import JobState, state_of
+from .rendering import size, span
 
 ROW_NEEDS = (
     *("ClusterId", "ProcId", "Owner", "JobStatus", "ExitCode", "ExitBySignal", "ExitSignal"),
@@ -20,7 +19,9 @@ ROW_NEEDS = (
 )
 
 
-class Row(NamedTuple):
+class JobRow(NamedTuple):
+    """A job as the lists and the heading of its own page show it."""
+
     id: JobId
     ad: ClassAd
     state: JobState
@@ -31,17 +32,17 @@ class Row(NamedTuple):
     is_dag: bool
 
 
-def row(ad: ClassAd) -> Row:
+def job_row(ad: ClassAd) -> JobRow:
     state = state_of(ad)
     words = (os.path.basename(ad.string("Cmd")), ad.string("Args") or ad.string("Arguments"))
     name = ad.string("DAGNodeName") or ad.string("JobBatchName")
     seconds = run_seconds(ad, cumulative=True)
     command = " ".join(filter(None, words))
-    return Row(job_id(ad), ad, state, name, command, _remark(ad, state), seconds, is_dag(ad))
+    return JobRow(job_id(ad), ad, state, name, command, _remark(ad, state), seconds, is_dag(ad))
 
 
-def facts(job: Row) -> dict[str, str]:
-    """What is known of these, by heading."""
+def facts(job: JobRow) -> dict[str, str]:
+    """The facts on a job's page by heading, leaving out those that are not known."""
     ad = job.ad
     memory, disk = ad.integer("MemoryUsage"), ad.integer("DiskUsage")
     cpu = ad.integer("RemoteUserCpu") + ad.integer("RemoteSysCpu")

@@ -12,6 +12,8 @@ _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class MetricsServer(ThreadingHTTPServer):
+    """Serves what `read` returns at /metrics, for `kuntur metrics --listen`."""
+
     def __init__(self, address: str, read: Callable[[], bytes]) -> None:
         """`address` is HOST:PORT, or a port of the loopback interface."""
         self.read = read
@@ -21,7 +23,7 @@ class MetricsServer(ThreadingHTTPServer):
         self.host = host or "127.0.0.1"
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__((self.host.strip("[]"), int(port)), _Page)
+            super().__init__((self.host.strip("[]"), int(port)), _MetricsHandler)
         except OSError as error:
             raise KunturError(f"Cannot listen on {address}: {error.strerror}") from None
 
@@ -30,7 +32,9 @@ class MetricsServer(ThreadingHTTPServer):
         return f"http://{self.host}:{self.server_port}/metrics"
 
 
-class _Page(BaseHTTPRequestHandler):
+class _MetricsHandler(BaseHTTPRequestHandler):
+    """Answers one request to the `MetricsServer`."""
+
     server: MetricsServer
     timeout = 30
 

@@ -6,8 +6,8 @@ import time
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ...shared.client.text import join_names, plural
 from ...shared.version import VERSION
-from ..why.words import some
 
 # A state is never told by its colour alone.
 MARKS = {
@@ -33,10 +33,6 @@ def render(template: str, /, **values: object) -> str:
 
 def count(number: float) -> str:
     return f"{number:,.0f}"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def size(amount: float) -> str:
@@ -83,6 +79,6 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {
-    each.__name__: each for each in (count, plural, size, span, moment, percent, some)
+    each.__name__: each for each in (count, plural, size, span, moment, percent, join_names)
 }
 _TEMPLATES.globals |= {"marks": MARKS, "version": VERSION}

@@ -12,12 +12,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from ...shared.config import Config
-from .address import Site, Tls
-from .guards import Guard, Keys
-from .pages import acting, dag, files, job, lists, login, pool
-from .visits import Page, Visit, endpoint
+from .guards import RequestGuard, Tls, TokenSealer, WebSite
+from .page_request import Page, PageRequest, endpoint
+from .pages import actions, dag, files, job, lists, login, pool
 
-_PARTING_SECONDS = 2
+_SHUTDOWN_SECONDS = 2
 
 # Those under /parts are slow or change often, so a page fetches them by itself.
 PAGES: dict[str, Page] = {
@@ -42,23 +41,23 @@ PAGES: dict[str, Page] = {
 }
 
 
-def application(config: Config, site: Site) -> ASGIApp:
+def application(config: Config, site: WebSite) -> ASGIApp:
     app = Starlette(
         routes=[
             *(Route(path, endpoint(page)) for path, page in PAGES.items()),
             Route("/jobs/{job}/download", endpoint(files.download), methods=["POST"]),
-            Route("/act", endpoint(acting.act), methods=["POST"]),
+            Route("/act", endpoint(actions.act), methods=["POST"]),
             Route("/logout", endpoint(login.log_out), methods=["POST"]),
             Route("/login", endpoint(login.log_in, is_public=True), methods=["GET", "POST"]),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
-        exception_handlers={HTTPException: _no_such_page, Exception: _own_fault},
+        exception_handlers={HTTPException: _no_such_page, Exception: _internal_error},
     )
-    app.state.config, app.state.site, app.state.keys = config, site, Keys()
-    return Guard(app, site)
+    app.state.config, app.state.site, app.state.keys = config, site, TokenSealer()
+    return RequestGuard(app, site)
 
 
-def serve(config: Config, listeners: list[socket.socket], site: Site, tls: Tls | None) -> None:
+def serve(config: Config, listeners: list[socket.socket], site: WebSite, tls: Tls | None) -> None:
     settings = uvicorn.Config(
         application(config, site),
         ssl_certfile=tls.certificate if tls else None,
@@ -69,15 +68,15 @@ def serve(config: Config, listeners: list[socket.socket], site: Site, tls: Tls |
         proxy_headers=False,
         lifespan="off",
         ws="none",
-        timeout_graceful_shutdown=_PARTING_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     uvicorn.Server(settings).run(listeners)
 
 
-def _no_such_page(request: Request, error: Exception) -> Response:
+def _no_such_page(http: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return Visit(request).fail(error.status_code, "There is no such page.")
+    return PageRequest(http).fail(error.status_code, "There is no such page.")
 
 
-def _own_fault(request: Request, _error: Exception) -> Response:
-    return Visit(request).fail(500, "The web server failed at this page. Its log says why.")
+def _internal_error(http: Request, _error: Exception) -> Response:
+    return PageRequest(http).fail(500, "The web server failed at this page. Its log says why.")

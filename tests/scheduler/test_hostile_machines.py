@@ -8,25 +8,26 @@ import pytest
 from structlog.testing import capture_logs
 from support.negotiating import SimulatedPool
 
-from kuntur.scheduler.event_stream import Entry
-from kuntur.scheduler.negotiator import supply
-from kuntur.scheduler.schedd.job import Attempt, AttemptState, Job, QueuedCluster
-from kuntur.scheduler.schedd.lifecycle import happenings
-from kuntur.scheduler.schedd.lifecycle.entries import job_entries
+from kuntur.scheduler.event_stream import StreamEntry
+from kuntur.scheduler.negotiator import ads
+from kuntur.scheduler.negotiator.faults import update_machine
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptState, Job, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle import events
+from kuntur.scheduler.schedd.lifecycle.log_entries import job_entries
 from kuntur.scheduler.schedd.lifecycle.table import decide
-from kuntur.scheduler.shadow.event_logs.backlog import texts_of
+from kuntur.scheduler.shadow.event_logs.pending import texts_of
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.collector.machines import (
     MAX_HEARTBEAT_CHARACTERS,
-    Appetite,
+    BacklogRequest,
     Heartbeat,
     parse_heartbeat,
 )
 from kuntur.shared.eventlog.events import Event, EventType
 from kuntur.shared.eventlog.render import STYLES, render
-from kuntur.shared.local.packing import pack
+from kuntur.shared.ipc.packing import pack
 from kuntur.shared.protocol.reports import Ended
-from kuntur.worker.startd.tenants import as_room_allows, tenancy_attributes
+from kuntur.worker.startd.resources.slots import attributes_that_fit, evaluated_claim_attributes
 
 ODD_TEXTS = ['real("INF")', 'real("NaN")', "1e30", "-1e30", "9223372036854775807", "-1", "0"]
 ODD_TEXTS += ['""', literal("x" * 5000), "{1}", "[a = 1]", "error", "true", "not valid ("]
@@ -50,6 +51,7 @@ OTHER_NAMES += ["CurrentRank", "JobRetirementEnd", "AccountingGroup", "Concurren
 OTHER_NAMES += ["AssignedGPUs", "AvailableGPUs", "SlotWeight"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_negotiator_takes_any_value_in_a_machines_ad(seed):
     chance, pool = random.Random(seed), SimulatedPool()
@@ -66,23 +68,23 @@ def test_the_negotiator_takes_any_value_in_a_machines_ad(seed):
         for beat in range(150):
             pool.now += 700
             sizes = (chance.choice(ODD_NUMBERS[:5]) for _ in range(2))
-            appetites = [Appetite("s", "0", "slot1@odd", *sizes)]
+            appetites = [BacklogRequest("s", "0", "slot1@odd", *sizes)]
             heartbeat = Heartbeat("i", beat, beat, [odd(SLOT), odd(TENANT)], {}, appetites)
-            negotiation.supply.update("odd", heartbeat, odd({}))
-            negotiation.review(demand, pool.now)
+            negotiation.machines.update("odd", heartbeat, odd({}))
+            negotiation.begin_interval(demand, pool.now)
             offers = negotiation.make_offers(pool.now)
-            rest = negotiation.tend_backlogs(pool.now), negotiation.make_room(pool.now)
+            rest = negotiation.review_backlogs(pool.now), negotiation.plan_reservations(pool.now)
             assert pack(msgspec.to_builtins([offers, rest]))
     assert not logged
 
 
 def test_a_machine_whose_ad_sets_off_a_bug_is_dropped(monkeypatch):
-    pool, read = SimulatedPool(), supply._read
+    pool, read = SimulatedPool(), ads._parse_slot
     good, bad = pool.add_machine(2), pool.add_machine(4)
-    monkeypatch.setattr(supply, "_read", lambda own, ad: 1 / 0 if "Bug" in ad else read(own, ad))
+    monkeypatch.setattr(ads, "_parse_slot", lambda own, ad: 1 / 0 if "Bug" in ad else read(own, ad))
     with capture_logs() as logged:
         heartbeat = Heartbeat("i", 9, 9, bad.slots(), {})
-        pool.negotiation.supply.update(bad.name, heartbeat, {"Bug": "true"})
+        update_machine(pool.negotiation.pool, bad.name, heartbeat, {"Bug": "true"})
     assert [(each["event"], each["machine"]) for each in logged] == [("internal_error", bad.name)]
     jobs = pool.submit("ann", 6)
     pool.run()
@@ -122,10 +124,10 @@ def test_any_report_that_is_accepted_can_be_stored_and_logged():
             continue
         accepted += 1
         job = Job(QueuedCluster(1, ClassAd(shared)), 0, {}, attempt=attempt)
-        change = decide(job, happenings.Finished(report, 3), 1e9)
+        change = decide(job, events.AttemptFinished(report, 3), 1e9)
         assert len(pack(change.ad.own())) < 2**16
         for entry in job_entries(job, change.events, 1e9):
-            event = Entry.from_fields(entry.to_fields()).event
+            event = StreamEntry.from_fields(entry.to_fields()).event
             assert pack(event.details)
             assert all(render(event, style) for style in STYLES)
     assert accepted > 100
@@ -140,15 +142,15 @@ def test_an_event_that_cannot_be_rendered_keeps_its_exit_code(style):
 
 def test_an_infinite_total_that_an_earlier_release_stored_is_logged_as_zero():
     event = Event(EventType.JOB_TERMINATED, 1, 0, 1e9, {"TotalRemoteUserCpu": float("inf")})
-    stored = Entry(event, "ann", ()).to_fields()
-    assert b"Usr 0 00:00:00" in render(Entry.from_fields(stored).event)
+    stored = StreamEntry(event, "ann", ()).to_fields()
+    assert b"Usr 0 00:00:00" in render(StreamEntry.from_fields(stored).event)
 
 
 @pytest.mark.parametrize("cores", [1, 64, 1024])
 @pytest.mark.parametrize("length", [100, 1000, 800_000])
 def test_jobs_cannot_make_their_machines_heartbeat_too_large(cores, length):
     machine, long = ClassAd({"TotalCpus": str(cores)}), literal("\N{SNOWMAN}" * length)
-    copied = as_room_allows({"Long": long, "Longer": long, "Short": '"kept"'}, machine)
-    slot = copied | tenancy_attributes(ClassAd({"ConcurrencyLimits": long}), machine, 0)
+    copied = attributes_that_fit({"Long": long, "Longer": long, "Short": '"kept"'}, machine)
+    slot = copied | evaluated_claim_attributes(ClassAd({"ConcurrencyLimits": long}), machine, 0)
     assert slot["Short"] == '"kept"'
     assert len(json.dumps([slot] * cores)) < MAX_HEARTBEAT_CHARACTERS / 2

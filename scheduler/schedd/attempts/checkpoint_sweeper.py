@@ -1,20 +1,21 @@
-"""Removing from SPOOL the checkpoints that no job will use."""
+"""Deletes from SPOOL the checkpoints that no job will use."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import structlog
 
-from ...shared.job import checkpoints
-from ...shared.job.checkpoints import CheckpointName
-from ...shared.job.ids import JobId
-from ..checkpoint_files import PARTIAL_SUFFIX
-from .clerk import Clerk
-from .job import Job
-from .lifecycle.change import Change
+from ....shared.job import checkpoints
+from ....shared.job.checkpoints import CheckpointName
+from ....shared.job.ids import JobId
+from ...spool import PARTIAL_SUFFIX
+from ..jobs import Job
+from ..lifecycle.events import JobChange
+from ..pacing import wait_for_event
+from ..queue.index import JobIndex
+from ..storage.journal import QueueJournal
 
 # For what the shadow was still writing when its attempt ended.
 _FULL_SWEEP_SECONDS = 600
@@ -23,7 +24,7 @@ log = structlog.get_logger()
 
 
 def is_wanted(job: Job | None, file: str) -> bool:
-    """The job's checkpoint is, and what may yet become it. Once false, it stays false."""
+    """Whether the file is the job's checkpoint, or may become it. Once false, it stays false."""
     if job is None:
         return False
     if file == job.ad.string(checkpoints.NAME):
@@ -35,12 +36,14 @@ def is_wanted(job: Job | None, file: str) -> bool:
 
 
 class CheckpointSweeper:
-    def __init__(self, clerk: Clerk, folder: Path) -> None:
-        self._clerk = clerk
+    """Checks a job's checkpoint folder when the job changes, and all of them now and then."""
+
+    def __init__(self, index: JobIndex, journal: QueueJournal, folder: Path) -> None:
+        self._index = index
+        self._journal = journal
         self._folder = folder
         self._due: set[str] = set()
         self._has_work = asyncio.Event()
-        clerk.on_change.append(self._changed)
 
     async def run(self) -> None:
         while True:
@@ -50,7 +53,7 @@ class CheckpointSweeper:
                 due, self._due = self._due, set()
                 await self._sweep(due)
 
-    def _changed(self, job: Job, change: Change) -> None:
+    def job_changed(self, job: Job, change: JobChange) -> None:
         if checkpoints.NAME in job.ad:
             is_due = change.attempt is None or checkpoints.NAME in change.ad.own()
         else:
@@ -60,25 +63,23 @@ class CheckpointSweeper:
             self._has_work.set()
 
     async def _work_comes_by(self, deadline: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                await self._has_work.wait()
+        await wait_for_event(self._has_work, deadline - asyncio.get_running_loop().time())
         self._has_work.clear()
         return bool(self._due)
 
     async def _sweep(self, job_ids: Iterable[str]) -> None:
         found = await asyncio.to_thread(self._list, job_ids)
-        litter: list[Path] = []
+        unwanted: list[Path] = []
         for job_id, files in found.items():
             cluster, _, proc = job_id.partition(".")
             if cluster.isdecimal() and proc.isdecimal():
-                job = self._clerk.queue.find(JobId(int(cluster), int(proc)))
+                job = self._index.find(JobId(int(cluster), int(proc)))
                 folder = self._folder / job_id
-                litter += [folder / file for file in files if not is_wanted(job, file)]
-                litter += [] if job else [folder]
-        if litter:
-            await self._clerk.journal.stored()  # until then, a crash would bring the old one back
-            await asyncio.to_thread(_remove, litter)
+                unwanted += [folder / file for file in files if not is_wanted(job, file)]
+                unwanted += [] if job else [folder]
+        if unwanted:
+            await self._journal.stored()  # until then, a crash would bring the old one back
+            await asyncio.to_thread(_remove, unwanted)
 
     def _list(self, job_ids: Iterable[str]) -> dict[str, list[str]]:
         present = (name for name in job_ids if os.path.isdir(self._folder / name))

@@ -1,43 +1,101 @@
-"""The schedd's end of its connection to the shadow."""
+"""Receives machines' reports on their attempts from the shadow, and applies them to the queue."""
 
 import asyncio
 import contextlib
 from collections import deque
 from functools import partial
+from weakref import WeakKeyDictionary
 
-from ...shared.classad import ClassAd
-from ...shared.classad.limits import STEPS_PER_SECOND, meter
-from ...shared.job.cost import MAX_ROUTINE_STEPS
-from ...shared.job.output_names import umask_of
-from ...shared.local.channel import Channel
-from ...shared.protocol.reports import Answer
-from ...shared.protocol.shadow import (
-    Commit,
-    Committed,
-    Fault,
-    FromShadow,
-    Gone,
-    Keep,
-    Kept,
-    Known,
-    Logged,
-    Lookup,
-    Relayed,
-    Stuck,
-)
-from .clerk import AttemptChange, Clerk
-from .job import AttemptState, Job, public_part
-from .lifecycle.happenings import Checkpointed, Faulted
-from .results import Results
+import msgspec
 
-_LONGEST_REST_SECONDS = 2
+from ....shared.classad import ClassAd
+from ....shared.classad.limits import STEPS_PER_SECOND, meter
+from ....shared.job.output_names import umask_of
+from ....shared.job.validation import MAX_ROUTINE_STEPS
+from ....shared.protocol import shadow
+from ....shared.protocol.channel import Channel
+from ....shared.protocol.orders import ConfirmEnded
+from ....shared.protocol.reports import Ended, Hold, OrderReply, Progress, Report
+from ....shared.protocol.shadow import CommitCheckpoint, FromShadow, Rename
+from ..jobs import AttemptChange, AttemptState, Job, QueuedCluster, public_part
+from ..lifecycle.events import AttemptProgressed, CheckpointStored, JobFaulted, OutputsReceived
+from ..queue.job_queue import JobQueue
+from ..sweeps.manager import SweepManager
+from .machine_link import MachineLink
+
+_FAILURES_BEFORE_BACKOFF = 8
+_MAX_PAUSE_SECONDS = 30
 
 
-class ShadowLink:
-    def __init__(self, clerk: Clerk, results: Results) -> None:
+class ReportHandler:
+    """Turns each report, from the shadow or a local job, into an event for its job."""
+
+    def __init__(self, queue: JobQueue, machines: MachineLink, sweeps: SweepManager) -> None:
+        self._queue = queue
+        self._machines = machines
+        self._sweeps = sweeps
+        self._failures: WeakKeyDictionary[QueuedCluster, int] = WeakKeyDictionary()
+
+    def receive(self, machine: str, report: Report, renames: tuple[Rename, ...] = ()) -> None:
+        if isinstance(report, OrderReply):
+            self._machines.answered(machine, report)
+            return
+        job = self._queue.index.attempts.get(report.attempt)
+        if job is None or job.attempt is None or job.attempt.machine != machine:
+            self._machines.send_once_stored(machine, ConfirmEnded([report.attempt]))
+            return
+        try:
+            if isinstance(report, Progress):
+                self._queue.apply(job, AttemptProgressed(report))
+            elif renames:
+                self._queue.apply(
+                    job, OutputsReceived(msgspec.structs.replace(report, outputs=()), renames)
+                )
+            elif job.attempt.state is not AttemptState.COMMITTING:
+                self._finish(job, report)
+        except Exception as error:
+            self._queue.faults.hold_job(
+                job, error, report.attempt if isinstance(report, Ended) else None
+            )
+
+    def committed(self, number: int, hold: Hold | None) -> None:
+        """End an attempt whose outputs the shadow has put in place, or has failed to."""
+        job = self._queue.index.attempts.get(number)
+        if job and job.attempt and (report := job.attempt.result):
+            if hold:
+                report = msgspec.structs.replace(report, outcome="failed", hold=hold)
+            try:
+                self._finish(job, report)
+            except Exception as error:
+                self._queue.faults.hold_job(job, error, number)
+
+    def _finish(self, job: Job, report: Ended) -> None:
+        is_sent_back = (
+            report.outcome == "refused" and report.attempt in self._queue.index.backlogged
+        )
+        self._sweeps.finish(job, report)
+        if report.outcome == "exited":
+            self._failures.pop(job.cluster, None)
+        elif report.outcome in ("refused", "broken") and job.is_waiting and not is_sent_back:
+            self._back_off(job, report)
+
+    def _back_off(self, job: Job, report: Ended) -> None:
+        """Pause a job that machines keep sending back, which would spin as matching is instant."""
+        failures = self._failures[job.cluster] = self._failures.get(job.cluster, 0) + 1
+        if report.outcome == "broken" or failures > _FAILURES_BEFORE_BACKOFF:
+            self._queue.pause_matching(job, min(failures / 2, _MAX_PAUSE_SECONDS))
+
+
+_MAX_REST_SECONDS = 2
+
+
+class ShadowConnection:
+    """Receives the shadow's reports and questions, and tells it when to commit outputs."""
+
+    def __init__(self, queue: JobQueue, reports: ReportHandler) -> None:
         self.stuck_logs: dict[tuple[str, str], str] = {}  # the reason, by owner and path
-        self._clerk = clerk
-        self._results = results
+        self._queue = queue
+        self._reports = reports
         self._channel: Channel[FromShadow] | None = None
         self._looked_up: set[int] = set()
         # By owner, while they rest after a job's policy was costly: the messages that wait.
@@ -53,11 +111,11 @@ class ShadowLink:
         self._deferred.clear()  # like those that were never read, they come again
         self.stuck_logs.clear()
         self._logged = (0, 0)
-        for job in self._clerk.queue.attempts.values():
+        for job in self._queue.index.attempts.values():
             self._resume_commit(job)
-        # The shadow must hear of unfinished commits before it gets any answer, lest it take their
+        # The shadow must hear of unfinished commits before it gets any answer, or it takes their
         # temporary files for leftovers.
-        await self._clerk.journal.stored()
+        await self._queue.journal.stored()
         try:
             async for batch in channel.batches():
                 for message in batch:
@@ -67,13 +125,13 @@ class ShadowLink:
             if self._channel is channel:
                 self._channel = None
 
-    async def logs_written(self, patience: float) -> bool:
-        """Wait until the event logs have caught up, for as long as the shadow is getting on."""
-        await self._clerk.journal.stored()
-        goal = _position(self._clerk.journal.last_event)
+    async def logs_written(self, seconds: float) -> bool:
+        """Wait until the event logs have caught up. Gives up after `seconds` without progress."""
+        await self._queue.journal.stored()
+        goal = _position(self._queue.journal.last_event)
         with contextlib.suppress(TimeoutError):
             while self._logged < goal:
-                await asyncio.wait_for(self._progress.wait(), patience)
+                await asyncio.wait_for(self._progress.wait(), seconds)
         return self._logged >= goal
 
     def attempt_changed(self, change: AttemptChange) -> None:
@@ -82,18 +140,18 @@ class ShadowLink:
             return
         if after is not None and after.state is AttemptState.COMMITTING:
             owner, umask = job.cluster.owner, umask_of(job.ad)
-            self._channel.send(Commit(after.number, owner, after.renames, umask))
+            self._channel.send(shadow.CommitOutputs(after.number, owner, after.renames, umask))
         elif after is None and before is not None and before.number in self._looked_up:
             self._looked_up.discard(before.number)
-            self._channel.send(Gone(before.number))
+            self._channel.send(shadow.AttemptGone(before.number))
 
     def _resume_commit(self, job: Job) -> None:
         if job.attempt and job.attempt.state is AttemptState.COMMITTING:
             change = AttemptChange(job, job.attempt, job.attempt)
-            self._clerk.journal.then(lambda: self.attempt_changed(change))
+            self._queue.journal.when_stored(lambda: self.attempt_changed(change))
 
     def _receive_or_defer(self, channel: Channel[FromShadow], message: FromShadow) -> None:
-        job = self._clerk.queue.attempts.get(_attempt_of(message))
+        job = self._queue.index.attempts.get(_attempt_of(message))
         if job and job.cluster.owner in self._deferred:
             self._deferred[job.cluster.owner].append(message)
             return
@@ -103,11 +161,11 @@ class ShadowLink:
             self._rest(channel, job.cluster.owner, meter.steps - steps)
 
     def _rest(self, channel: Channel[FromShadow], owner: str, steps: int) -> None:
-        """The owner's messages wait for as long as the last took, and other users' pass them."""
+        """Defer the owner's messages for as long as the last took, so that others' pass them."""
         self._deferred.setdefault(owner, deque())
         asyncio.get_running_loop().call_later(
-            min(steps / STEPS_PER_SECOND, _LONGEST_REST_SECONDS),
-            self._clerk.journal.then,
+            min(steps / STEPS_PER_SECOND, _MAX_REST_SECONDS),
+            self._queue.journal.when_stored,
             partial(self._catch_up, channel, owner),
         )
 
@@ -124,46 +182,56 @@ class ShadowLink:
 
     def _receive(self, channel: Channel[FromShadow], message: FromShadow) -> None:
         match message:
-            case Relayed():
-                self._results.receive(message.machine, message.report, message.renames)
-            case Committed():
-                self._results.committed(message.attempt, message.hold)
-            case Keep():
-                self._keep(channel, message)
-            case Lookup():
+            case shadow.MachineReport():
+                self._reports.receive(message.machine, message.report, message.renames)
+            case shadow.OutputsCommitted():
+                self._reports.committed(message.attempt, message.hold)
+            case CommitCheckpoint():
+                self._commit_checkpoint(channel, message)
+            case shadow.LookupAttempt():
                 self._look_up(channel, message.attempt)
-            case Fault() if job := self._clerk.queue.attempts.get(message.attempt):
+            case shadow.AttemptFault() if job := self._queue.index.attempts.get(message.attempt):
                 ended = message.attempt if message.is_over else None
-                self._clerk.hold_faulted(job, Faulted(message.reason, ended))
-            case Stuck(reason=""):
+                self._queue.faults.hold_reported(job, JobFaulted(message.reason, ended))
+            case shadow.EventLogStuck(reason=""):
                 self.stuck_logs.pop((message.owner, message.path), None)
-            case Stuck():
+            case shadow.EventLogStuck():
                 self.stuck_logs[message.owner, message.path] = message.reason
-            case Logged():
+            case shadow.EventsLogged():
                 self._logged = _position(message.entry)
                 self._progress.set()
                 self._progress = asyncio.Event()
 
-    def _keep(self, channel: Channel[FromShadow], keep: Keep) -> None:
-        job = self._clerk.queue.attempts.get(keep.attempt)
-        if job and self._clerk.apply(job, Checkpointed(keep)) != "wrong_state":
-            self._clerk.journal.then(lambda: channel.send(Kept(keep.attempt, keep.serial)))
+    def _commit_checkpoint(
+        self, channel: Channel[FromShadow], checkpoint: CommitCheckpoint
+    ) -> None:
+        job = self._queue.index.attempts.get(checkpoint.attempt)
+        if job and self._queue.apply(job, CheckpointStored(checkpoint)) != "wrong_state":
+            self._queue.journal.when_stored(
+                lambda: channel.send(
+                    shadow.CheckpointCommitted(checkpoint.attempt, checkpoint.serial)
+                )
+            )
 
     def _look_up(self, channel: Channel[FromShadow], number: int) -> None:
-        job = self._clerk.queue.attempts.get(number)
+        job = self._queue.index.attempts.get(number)
         if job is None or job.attempt is None:
-            self._clerk.journal.then(lambda: channel.send(Gone(number)))
+            self._queue.journal.when_stored(lambda: channel.send(shadow.AttemptGone(number)))
             return
         self._looked_up.add(number)
         ad = public_part(ClassAd(job.attempt.expanded, job.ad).attributes())
-        channel.send(Known(number, job.attempt.machine, str(job.id), job.cluster.owner, ad))
+        channel.send(
+            shadow.AttemptInfo(number, job.attempt.machine, str(job.id), job.cluster.owner, ad)
+        )
 
 
 def _attempt_of(message: FromShadow) -> int:
-    """The attempt that the message changes, or 0."""
-    if isinstance(message, Relayed):
-        return 0 if isinstance(message.report, Answer) else message.report.attempt
-    return message.attempt if isinstance(message, Committed | Keep | Fault) else 0
+    """Return the attempt that the message changes, or 0."""
+    if isinstance(message, shadow.MachineReport):
+        return 0 if isinstance(message.report, OrderReply) else message.report.attempt
+    if isinstance(message, shadow.OutputsCommitted | CommitCheckpoint | shadow.AttemptFault):
+        return message.attempt
+    return 0
 
 
 def _position(entry: str) -> tuple[int, int]:

@@ -1,1 +1,4 @@
-"""A job's life as one pure table: (job, happening, now) -> change. Nothing here does I/O."""
+"""A job's life cycle as a pure table: (job, event, time) -> change. Nothing here does I/O.
+
+Start at `table.decide`. Its rules are in `actions` (hold, remove, ...), `runs` and `retries`.
+"""

@@ -1,23 +1,23 @@
-"""What a run leaves in the job's ad and tells its event log: times, usage and how it ended."""
+"""Records a run's times, usage and exit in the job's ad, and gives the details for its log."""
 
 import math
 
 from ....shared.classad import UNDEFINED
-from ....shared.job import machine_attrs
-from ....shared.job.outcomes import QUIET_SECONDS
-from ....shared.job.runs import RUN_END_TIME, as_earlier_runs, runs_of
+from ....shared.job import execution
+from ....shared.job.accounting import RUN_END_TIME, runs_of, to_earlier_runs
+from ....shared.job.execution import QUIET_SECONDS
 from ....shared.matching.fit import RESOURCES
 from ....shared.protocol.reports import Exit, Start, Usage
-from .change import Change
+from .events import JobChange
 
 _MAX_CHARACTERS = 4096  # of a text that a machine chooses
 _MEMORY_USAGE = "((ResidentSetSize + 1023) / 1024)"
 
 
-def open_run(change: Change, slot: str, began: int) -> None:
+def open_run(change: JobChange, slot: str, began: int) -> None:
     if "JobStartDate" in change.ad:
         change.set(JobLastStartDate=change.ad.integer("JobCurrentStartDate"))
-        change.set(EarlierRuns=as_earlier_runs(runs_of(change.ad, change.now)))
+        change.set(EarlierRuns=to_earlier_runs(runs_of(change.ad, change.now)))
     else:
         change.set(JobStartDate=began)
     change.set(RemoteHost=slot, ShadowBday=began, JobCurrentStartDate=began)
@@ -26,7 +26,7 @@ def open_run(change: Change, slot: str, began: int) -> None:
     change.forget("JobCurrentStartExecutingDate")
 
 
-def note_start(change: Change, start: Start, began: int) -> None:
+def note_start(change: JobChange, start: Start, began: int) -> None:
     change.set(RemoteHost=start.slot, JobCurrentStartExecutingDate=began)
     change.set(**{f"{name}Provisioned": start.provisioned.get(name, 0) for name in RESOURCES})
     _note_further_resources(change, start)
@@ -35,8 +35,8 @@ def note_start(change: Change, start: Start, began: int) -> None:
     change.forget("NumStartFailures")
 
 
-def _note_further_resources(change: Change, start: Start) -> None:
-    """Only those that the job asked for, since a machine may not choose attributes' names."""
+def _note_further_resources(change: JobChange, start: Start) -> None:
+    """Record custom resources: only requested ones, as machines may not name attributes."""
     further = [n for n in start.provisioned if n not in RESOURCES and f"Request{n}" in change.ad]
     if not further and "ProvisionedResources" not in change.ad:
         return
@@ -49,11 +49,12 @@ def _note_further_resources(change: Change, start: Start) -> None:
             change.forget(f"Assigned{name}")
 
 
-def _note_machine_attrs(change: Change, start: Start) -> None:
-    """MachineAttrX0 is of this run, MachineAttrX1 of the one before, and so on."""
-    for name in machine_attrs.names_to_record(change.ad):
+def _note_machine_attrs(change: JobChange, start: Start) -> None:
+    """Record `job_machine_attrs`: MachineAttrX0 is of this run, X1 of the one before."""
+    for name in execution.machine_attr_names(change.ad):
         length = min(
-            change.ad.integer("JobMachineAttrsHistoryLength", 1), machine_attrs.MAX_HISTORY
+            change.ad.integer("JobMachineAttrsHistoryLength", 1),
+            execution.MAX_MACHINE_ATTRS_HISTORY,
         )
         stem = f"MachineAttr{name}"
         for index in reversed(range(1, length)):
@@ -64,8 +65,8 @@ def _note_machine_attrs(change: Change, start: Start) -> None:
             change.ad.set(f"{stem}0", value[:_MAX_CHARACTERS] if isinstance(value, str) else value)
 
 
-def note_usage(change: Change, usage: Usage) -> bool:
-    """Say whether the job's memory has grown."""
+def note_usage(change: JobChange, usage: Usage) -> bool:
+    """Record the usage so far, and say whether the job's memory has grown."""
     change.set(RemoteUserCpu=round(usage.user_cpu, 3), RemoteSysCpu=round(usage.system_cpu, 3))
     if usage.seconds >= 1:
         change.set(CpusUsage=round((usage.user_cpu + usage.system_cpu) / usage.seconds, 3))
@@ -81,14 +82,14 @@ def note_usage(change: Change, usage: Usage) -> bool:
     return usage.peak_memory_kib > 0
 
 
-def note_quiet(change: Change, seconds: int) -> None:
+def note_quiet(change: JobChange, seconds: int) -> None:
     if seconds > 0:
         change.ad.set(QUIET_SECONDS, seconds)
     else:
         change.forget(QUIET_SECONDS)
 
 
-def note_totals(change: Change, usage: Usage) -> None:
+def note_totals(change: JobChange, usage: Usage) -> None:
     note_usage(change, usage)
     change.add("CumulativeRemoteUserCpu", round(float(usage.user_cpu), 3))
     change.add("CumulativeRemoteSysCpu", round(float(usage.system_cpu), 3))
@@ -96,7 +97,7 @@ def note_totals(change: Change, usage: Usage) -> None:
     change.add("BytesRecvd", float(usage.output_bytes))
 
 
-def note_exit(change: Change, exit: Exit) -> None:
+def note_exit(change: JobChange, exit: Exit) -> None:
     change.set(ExitBySignal=exit.signal is not None)
     if exit.signal is None:
         change.set(ExitCode=exit.code)
@@ -106,14 +107,14 @@ def note_exit(change: Change, exit: Exit) -> None:
         change.forget("ExitCode")
 
 
-def close_suspension(change: Change) -> None:
+def close_suspension(change: JobChange) -> None:
     if since := change.ad.integer("LastSuspensionTime"):
         change.add("CumulativeSuspensionTime", max(0, change.now - since))
         change.set(LastSuspensionTime=0)
 
 
-def close_run(change: Change) -> None:
-    """The attempt has ended."""
+def close_run(change: JobChange) -> None:
+    """End the attempt, and add its run time to the job's totals."""
     change.attempt = None
     if began := change.ad.integer("ShadowBday"):
         seconds = float(max(0, change.now - began))
@@ -126,7 +127,7 @@ def close_run(change: Change) -> None:
         change.forget("ShadowBday", "TransferringInput", "TransferringOutput", QUIET_SECONDS)
 
 
-def size_details(change: Change) -> dict[str, object]:
+def size_details(change: JobChange) -> dict[str, object]:
     names = {
         "Size": "ImageSize",
         "MemoryUsage": "MemoryUsage",
@@ -141,7 +142,7 @@ def exit_details(exit: Exit) -> dict[str, object]:
     return {"TerminatedNormally": False, "TerminatedBySignal": exit.signal}
 
 
-def usage_details(change: Change, usage: Usage) -> dict[str, object]:
+def usage_details(change: JobChange, usage: Usage) -> dict[str, object]:
     ad = change.ad
     details: dict[str, object] = {
         "RemoteUserCpu": round(usage.user_cpu, 3),

@@ -1,21 +1,27 @@
-"""Events as entries of the stream, addressed to their jobs' logs."""
+"""Turns jobs' log events into entries of the event stream, addressed to their event logs."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from ....shared.classad import ClassAd
+from ....shared.classad.ad import load
+from ....shared.classad.limits import MAX_STEPS, meter
 from ....shared.eventlog.events import Event, EventType
+from ....shared.eventlog.render import ad_details
 from ....shared.job.gangs import on_first_node
 from ....shared.job.output_names import umask_of
-from ...event_stream import Entry, LogFile
-from ..job import Job, QueuedCluster, alike
+from ...event_stream import LogFile, StreamEntry
+from ..jobs import Job, QueuedCluster, is_private, partition_by
 
 _MAX_JOBS_PER_ENTRY = 1000
+_MAX_LOGGED_ATTRIBUTES = 100
+_MAX_LOGGED_CHARACTERS = 8192
 _SUBMIT_KEYS = frozenset(
     {"userlog", "userlogusexml", "dagmannodeslog", "iwd"}
-    | {"dagnodename", "submiteventnotes", "submiteventusernotes"}
+    | {"dagnodename", "submiteventnotes", "submiteventusernotes", "jobadinformationattrs"}
 )
 
 
@@ -36,47 +42,82 @@ def _log_files(folder: str, nodes_log: str, own_log: str, is_xml: bool) -> tuple
 
 def job_entries(
     job: Job, events: Iterable[tuple[EventType, dict[str, Any]]], now: float
-) -> list[Entry]:
+) -> list[StreamEntry]:
     logs, cluster = logs_of(job.ad), job.cluster
-    return [
-        Entry(
-            Event(event, *job.id, now, details),
-            cluster.owner,
-            logs,
-            1,
-            cluster.dag,
-            _umask(event, cluster),
-        )
-        for event, details in events
+    entries = [
+        _entry(Event(kind, *job.id, now, details), cluster, logs) for kind, details in events
     ]
+    return list(_with_attributes(job, entries, meter.steps + MAX_STEPS))
+
+
+def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> Iterator[StreamEntry]:
+    """Follow each entry with one for the job's `job_ad_information_attrs`, if it has any."""
+    if not job.ad.find("jobadinformationattrs"):
+        yield from entries
+        return
+    ad = job.ad
+    logs = _log_files(ad.string("Iwd"), "", ad.string("UserLog"), ad.boolean("UserLogUseXML"))
+    attributes = _logged_attributes(ad, last_step) if logs else {}
+    for entry in entries:
+        yield entry
+        if logs:
+            kind = entry.event.type
+            trigger = {
+                "TriggerEventTypeNumber": int(kind),
+                "TriggerEventTypeName": f"ULOG_{kind.name}",
+            }
+            details = ad_details(entry.event) | attributes | trigger
+            event = entry.event._replace(type=EventType.JOB_AD_INFORMATION, details=details)
+            yield entry._replace(event=event, logs=logs)
+
+
+def _logged_attributes(ad: ClassAd, last_step: int) -> dict[str, Any]:
+    """The values to log. Once the meter has passed `last_step`, formulas are left out."""
+    listed = ad.string("JobAdInformationAttrs")[:_MAX_LOGGED_CHARACTERS].replace(",", " ").split()
+    values: dict[str, Any] = {}
+    room = _MAX_LOGGED_CHARACTERS
+    for name in listed[:_MAX_LOGGED_ATTRIBUTES]:
+        text = None if is_private(name) else ad.text(name)
+        if text is None or (meter.steps > last_step and load(text).constant is None):
+            continue
+        value = ad.evaluate(name)
+        if isinstance(value, str) and len(value) <= room:
+            values[name], room = value, room - len(value)
+        elif isinstance(value, int | float) and math.isfinite(value):
+            values[name] = value
+    return values
 
 
 def cluster_entry(
     cluster: QueuedCluster, event: EventType, details: dict[str, Any], now: float
-) -> Entry:
-    told = Event(event, cluster.id, -1, now, details)
-    return Entry(told, cluster.owner, logs_of(cluster.ad), 1, cluster.dag, _umask(event, cluster))
+) -> StreamEntry:
+    return _entry(Event(event, cluster.id, -1, now, details), cluster, logs_of(cluster.ad))
 
 
-def _umask(event: EventType, cluster: QueuedCluster) -> int | None:
-    return umask_of(cluster.ad) if event in (EventType.SUBMIT, EventType.CLUSTER_SUBMIT) else None
+def _entry(event: Event, cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> StreamEntry:
+    is_submit = event.type in (EventType.SUBMIT, EventType.CLUSTER_SUBMIT)
+    umask = umask_of(cluster.ad) if is_submit else None
+    return StreamEntry(event, cluster.owner, logs, 1, cluster.dag, umask)
 
 
-def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[Entry]:
-    """For jobs of one cluster, in order. Neighbours whose events are alike share an entry."""
-    runs = [run for like in alike(jobs, _SUBMIT_KEYS) for run in _neighbours(like)]
+def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[StreamEntry]:
+    """Make submit events for one cluster's jobs, in order. Like neighbours share an entry."""
+    runs = [run for job_class in partition_by(jobs, _SUBMIT_KEYS) for run in _neighbours(job_class)]
     runs.sort(key=lambda run: run[0].id)
-    return (_submit_entry(run, host, now) for run in runs)
+    last_step = meter.steps + MAX_STEPS
+    for run in runs:
+        yield from _with_attributes(run[0], [_submit_entry(run, host, now)], last_step)
 
 
 def _neighbours(jobs: list[Job]) -> Iterator[list[Job]]:
     for first in range(0, len(jobs), _MAX_JOBS_PER_ENTRY):
-        some = jobs[first : first + _MAX_JOBS_PER_ENTRY]
-        has_gaps = some[-1].id.proc - some[0].id.proc >= len(some)
-        yield from ([job] for job in some) if has_gaps else [some]
+        part = jobs[first : first + _MAX_JOBS_PER_ENTRY]
+        has_gaps = part[-1].id.proc - part[0].id.proc >= len(part)
+        is_apart = has_gaps or part[0].ad.find("jobadinformationattrs")
+        yield from ([job] for job in part) if is_apart else [part]
 
 
-def _submit_entry(run: list[Job], host: str, now: float) -> Entry:
+def _submit_entry(run: list[Job], host: str, now: float) -> StreamEntry:
     ad = run[0].ad
     node = ad.string("DAGNodeName")
     details = {
@@ -85,5 +126,5 @@ def _submit_entry(run: list[Job], host: str, now: float) -> Entry:
         "UserNotes": ad.string("SubmitEventUserNotes"),
     }
     present = {key: value for key, value in details.items() if value}
-    [entry] = job_entries(run[0], [(EventType.SUBMIT, present)], now)
-    return entry._replace(jobs=len(run))
+    event = Event(EventType.SUBMIT, *run[0].id, now, present)
+    return _entry(event, run[0].cluster, logs_of(ad))._replace(jobs=len(run))

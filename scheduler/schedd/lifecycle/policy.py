@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from ....shared.classad import ClassAd, is_true, parse
-from ....shared.job.hold_codes import HoldCode
-from ....shared.job.status import JobStatus
-from ..job import Job
-from .change import FINAL
-from .happenings import Happening, Hold, Linger, Release, Remove, Vacate
+from ....shared.job.status import HoldCode, JobStatus
+from ..jobs import Job
+from .events import FINAL, HoldJob, JobEvent, RecheckLeaveInQueue, ReleaseJob, RemoveJob, VacateJob
 
 PolicyAction = Literal["hold", "release", "remove", "vacate"]
 
 
-class Rule(NamedTuple):
+class PolicyRule(NamedTuple):
+    """One policy expression, with the expressions for its reason and subcode."""
+
     action: PolicyAction
     name: str  # of the job attribute or the setting
     condition: str
@@ -23,11 +23,13 @@ class Rule(NamedTuple):
 
 
 class RunAgain(NamedTuple):
+    """OnExitRemove's decision that a job which has exited stays in the queue."""
+
     reason: str
 
 
-def _own_rule(action: PolicyAction, name: str) -> Rule:
-    return Rule(action, name, name, f"{name}Reason", f"{name}SubCode")
+def _own_rule(action: PolicyAction, name: str) -> PolicyRule:
+    return PolicyRule(action, name, name, f"{name}Reason", f"{name}SubCode")
 
 
 _ON_EXIT_HOLD = _own_rule("hold", "OnExitHold")
@@ -52,8 +54,12 @@ _WATCHED_NAMES = (
     "leavejobinqueue",
 )
 POLICY_KEYS = frozenset(_WATCHED_NAMES)  # all that `has_periodic_policy` reads
-# As in HTCondor, policy does not undo what a person did with condor_hold. Nor a canary's warning.
-_HELD_FOR_A_PERSON = (HoldCode.USER_REQUEST, HoldCode.CANARIES_FAILED)
+# As in HTCondor, policy does not undo condor_hold. Nor does it undo a hold for others' failure.
+_NEVER_AUTO_RELEASED = (
+    HoldCode.USER_REQUEST,
+    HoldCode.CANARIES_FAILED,
+    HoldCode.PREREQUISITE_FAILED,
+)
 _ERROR_CODES = (1, 2, 3)
 _CHECKPOINT_CODE = 85  # by HTCondor's convention, "I have saved my state"
 _APPLIES_IN = {
@@ -68,37 +74,37 @@ def has_periodic_policy(ad: ClassAd) -> bool:
     return any(ad.find(name) not in (None, "false", "undefined") for name in _WATCHED_NAMES)
 
 
-def periodically(job: Job, system_rules: Iterable[Rule], now: float) -> Happening | None:
-    """What policy asks for now, if anything."""
+def periodic_event(job: Job, system_rules: Iterable[PolicyRule], now: float) -> JobEvent | None:
+    """Return what periodic policy asks for now, if anything."""
     ad = job.ad
     if began := ad.integer("ShadowBday"):
         ad = ClassAd(parent=job.ad)
         ad.set("RemoteWallClockTime", job.ad.real("RemoteWallClockTime") + int(now) - began)
     if job.status in _APPLIES_IN["vacate"] and (order := next(_overruns(ad, now), None)):
         return order
-    may_release = ad.integer("HoldReasonCode") not in _HELD_FOR_A_PERSON
+    may_release = ad.integer("HoldReasonCode") not in _NEVER_AUTO_RELEASED
     for rule in (*_OWN_PERIODIC, *system_rules):
         applies = job.status in _APPLIES_IN[rule.action]
         if applies and (may_release or rule.action != "release") and _fires(rule, ad):
             return _order(rule, ad)
-    return Linger() if job.status in FINAL else None
+    return RecheckLeaveInQueue() if job.status in FINAL else None
 
 
-def releases_in_time(held: ClassAd, system_rules: Iterable[Rule]) -> bool:
+def releases_in_time(held: ClassAd, system_rules: Iterable[PolicyRule]) -> bool:
     """Whether policy would release the job now, or once it has been held for long enough."""
-    if held.integer("HoldReasonCode") in _HELD_FOR_A_PERSON:
+    if held.integer("HoldReasonCode") in _NEVER_AUTO_RELEASED:
         return False
     later = ClassAd({"EnteredCurrentStatus": "0"}, held)
     rules = (rule for rule in (*_OWN_PERIODIC, *system_rules) if rule.action == "release")
     return any(_fires(rule, held) or _fires(rule, later) for rule in rules)
 
 
-def at_exit(ad: ClassAd) -> Hold | Remove | RunAgain | None:
-    """The fate of a job whose exit is recorded in `ad`; None if it is complete."""
+def at_exit(ad: ClassAd) -> HoldJob | RemoveJob | RunAgain | None:
+    """Return what policy does with a job whose exit is recorded in `ad`; None if it completes."""
     for rule in (*_OWN_PERIODIC, _ON_EXIT_HOLD):
         if rule.action in ("hold", "remove") and rule.name in ad and _fires(rule, ad):
             order = _order(rule, ad)
-            assert isinstance(order, Hold | Remove)
+            assert isinstance(order, HoldJob | RemoveJob)
             return order
     if ad.boolean("OnExitRemove", True):
         return None
@@ -118,7 +124,7 @@ def asks_to_run_again(ad: ClassAd) -> bool:
     return code == _CHECKPOINT_CODE or all(at_exit(other) is None for other in others)
 
 
-def _overruns(ad: ClassAd, now: float) -> Iterator[Hold]:
+def _overruns(ad: ClassAd, now: float) -> Iterator[HoldJob]:
     for limit_name, since_name, kind, code in _DURATIONS:
         limit, since = ad.integer(limit_name, -1), ad.integer(since_name)
         if limit >= 0 and since and int(now) - since > limit:
@@ -126,14 +132,14 @@ def _overruns(ad: ClassAd, now: float) -> Iterator[Hold]:
             hours, minutes = divmod(minutes, 60)
             days = f"{hours // 24}+" if hours >= 24 else ""
             allowed = f"{days}{hours % 24:02}:{minutes:02}:{seconds:02}"
-            yield Hold(code, f"The job exceeded allowed {kind} duration of {allowed}")
+            yield HoldJob(code, f"The job exceeded allowed {kind} duration of {allowed}")
 
 
-def _fires(rule: Rule, ad: ClassAd) -> bool:
+def _fires(rule: PolicyRule, ad: ClassAd) -> bool:
     return is_true(parse(rule.condition).evaluate(ad))
 
 
-def _order(rule: Rule, ad: ClassAd) -> Hold | Release | Remove | Vacate:
+def _order(rule: PolicyRule, ad: ClassAd) -> HoldJob | ReleaseJob | RemoveJob | VacateJob:
     reason = parse(rule.reason).evaluate(ad)
     if not reason or not isinstance(reason, str):
         kind = "system macro" if rule.is_system else "job attribute"
@@ -143,10 +149,10 @@ def _order(rule: Rule, ad: ClassAd) -> Hold | Release | Remove | Vacate:
         case "hold":
             subcode = parse(rule.subcode).evaluate(ad)
             code = HoldCode.SYSTEM_POLICY if rule.is_system else HoldCode.JOB_POLICY
-            return Hold(code, reason, int(subcode) if isinstance(subcode, int) else 0)
+            return HoldJob(code, reason, int(subcode) if isinstance(subcode, int) else 0)
         case "release":
-            return Release(reason)
+            return ReleaseJob(reason)
         case "remove":
-            return Remove(reason)
+            return RemoveJob(reason)
         case "vacate":
-            return Vacate()
+            return VacateJob()

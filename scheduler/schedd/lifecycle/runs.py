@@ -1,22 +1,21 @@
-"""What an attempt's course does to its job."""
+"""The rules for an attempt: its grant, its progress, its checkpoints and how it ends."""
 
+from ....shared.collector.host_address import host_address
 from ....shared.eventlog.events import EventType
-from ....shared.host_address import host_address
 from ....shared.job import checkpoints, sweeps
-from ....shared.job.hold_codes import HoldCode
+from ....shared.job.checkpoints import CheckpointName
+from ....shared.job.match_macros import MATCHED_PREFIX
 from ....shared.job.output_names import DELAY_REASON, NOTICE
 from ....shared.job.requests import larger_request
-from ....shared.job.status import JobStatus
+from ....shared.job.status import HoldCode, JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
-from ..job import AttemptState
-from ..match_macros import MATCHED_PREFIX
-from . import accounting, actions, growth, policy, retries
-from .change import Change, Refusal
-from .happenings import Finished, Granted, Hold, Landed, Lost, Progressed, Remove, Standing
+from ..jobs import AttemptState
+from . import accounting, actions, events, policy, retries
+from .events import HoldJob, JobChange, MachineVerdict, Refusal
 
 _MAX_REASON_CHARACTERS = 2000
-_UNHEARD_OF = (AttemptState.OFFERED, AttemptState.BACKLOGGED)
+_UNREPORTED = (AttemptState.OFFERED, AttemptState.BACKLOGGED)
 _ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
 # HTCondor counts a start before these can happen, and people bound periodic_release by the count.
 _FAILED_LAUNCHES = (
@@ -27,26 +26,26 @@ _FAILED_LAUNCHES = (
 _TRANSFER_FLAGS = {"input": "TransferringInput", "output": "TransferringOutput"}
 
 
-def granted(change: Change, grant: Granted) -> Refusal | None:
-    """The job shows as idle until its machine reports."""
+def granted(change: JobChange, grant: events.AttemptGranted) -> Refusal | None:
+    """Give the job its attempt. It shows as idle until its machine reports."""
     if change.status != JobStatus.IDLE or change.attempt is not None:
         return "wrong_state"
     change.attempt = grant.attempt
     for name, text in grant.attempt.expanded.items():
         change.ad.set_text(MATCHED_PREFIX + name, text)
-    growth.pin_request(change)
+    retries.pin_request(change)
     if grant.attempt.state is not AttemptState.BACKLOGGED:
         _count_match(change)
     return None
 
 
-def _count_match(change: Change) -> None:
+def _count_match(change: JobChange) -> None:
     change.set(LastMatchTime=change.now)
     change.add("NumJobMatches", 1)
 
 
-def progressed(change: Change, news: Progressed) -> Refusal | None:
-    report = news.report
+def progressed(change: JobChange, event: events.AttemptProgressed) -> Refusal | None:
+    report = event.report
     if change.attempt is None or change.attempt.state is AttemptState.COMMITTING:
         return "wrong_state"
     before = change.attempt.phase
@@ -65,16 +64,16 @@ def progressed(change: Change, news: Progressed) -> Refusal | None:
     return None
 
 
-def landed(change: Change, news: Landed) -> Refusal | None:
+def outputs_received(change: JobChange, event: events.OutputsReceived) -> Refusal | None:
     if change.attempt is None or change.attempt.state is AttemptState.COMMITTING:
         return "already"
-    _catch_up(change, news.report.start, news.report.usage or Usage())
-    change.revise_attempt(state=AttemptState.COMMITTING, result=news.report, renames=news.renames)
-    _record_notice(change, news.report, change.attempt.slot)
+    _catch_up(change, event.report.start, event.report.usage or Usage())
+    change.revise_attempt(state=AttemptState.COMMITTING, result=event.report, renames=event.renames)
+    _record_notice(change, event.report, change.attempt.slot)
     return None
 
 
-def _record_notice(change: Change, report: Ended, slot: str) -> None:
+def _record_notice(change: JobChange, report: Ended, slot: str) -> None:
     if notice := report.notice[:_MAX_REASON_CHARACTERS]:
         change.ad.set(NOTICE, notice)
         change.log(EventType.REMOTE_ERROR, **notice_details(notice, slot))
@@ -82,13 +81,13 @@ def _record_notice(change: Change, report: Ended, slot: str) -> None:
         change.forget(NOTICE)
 
 
-def notice_details(notice: str, slot: str) -> dict[str, object]:
+def notice_details(notice: str, slot: str, daemon: str = "shadow") -> dict[str, object]:
     text = notice[:_MAX_REASON_CHARACTERS]
-    return {"Daemon": "shadow", "ExecuteHost": slot, "ErrorMsg": text, "CriticalError": False}
+    return {"Daemon": daemon, "ExecuteHost": slot, "ErrorMsg": text, "CriticalError": False}
 
 
-def finished(change: Change, news: Finished) -> Refusal | None:
-    report = news.report
+def finished(change: JobChange, event: events.AttemptFinished) -> Refusal | None:
+    report = event.report
     if change.attempt is None:
         return "already"
     usage = report.usage or Usage()
@@ -103,34 +102,34 @@ def finished(change: Change, news: Finished) -> Refusal | None:
     if not _close(change):
         return None
     if report.outcome == "exited" and report.exit:
-        _exited(change, report.exit, usage, news.standing)
+        _exited(change, report.exit, usage, event.verdict)
     elif report.outcome == "failed" and report.hold:
         reason = report.hold.reason[:_MAX_REASON_CHARACTERS]
-        _failed(change, report, Hold(report.hold.code, reason, report.hold.subcode))
+        _failed(change, report, HoldJob(report.hold.code, reason, report.hold.subcode))
         if report.hold.may_be_machines_fault:
-            _note_hold(change, news.standing, is_charged=False)
+            _note_hold(change, event.verdict, is_charged=False)
     elif report.outcome == "broken":
-        _broken(change, report.reason[:_MAX_REASON_CHARACTERS], news.max_failures)
-        if news.standing and not executed:
-            retries.note_failure(change, news.standing, is_charged=False)
+        _broken(change, report.reason[:_MAX_REASON_CHARACTERS], event.max_failures)
+        if event.verdict and not executed:
+            retries.note_failure(change, event.verdict, is_charged=False)
     else:
         reason = report.reason[:_MAX_REASON_CHARACTERS]
         _evicted(change, reason, usage if executed else None, checkpointed=report.checkpointed)
     return None
 
 
-def lost(change: Change, news: Lost) -> Refusal | None:
+def lost(change: JobChange, event: events.AttemptLost) -> Refusal | None:
     attempt = change.attempt
     if attempt is None or attempt.state is AttemptState.COMMITTING:
         return "wrong_state"
     if _close(change):
-        if news.unreachable and attempt.phase:
-            change.log(EventType.JOB_RECONNECT_FAILED, Reason=news.reason, StartdName=attempt.slot)
-        _evicted(change, news.reason, Usage() if attempt.executed else None)
+        if event.unreachable and attempt.phase:
+            change.log(EventType.JOB_RECONNECT_FAILED, Reason=event.reason, StartdName=attempt.slot)
+        _evicted(change, event.reason, Usage() if attempt.executed else None)
     return None
 
 
-def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
+def _catch_up(change: JobChange, start: Start | None, usage: Usage) -> None:
     """Record that the attempt has begun, whichever report is the first to tell."""
     attempt = change.attempt
     assert attempt is not None
@@ -144,7 +143,7 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
         change.revise_attempt(phase="running")
     if attempt.state is AttemptState.BACKLOGGED:
         _count_match(change)
-    if attempt.state in _UNHEARD_OF:
+    if attempt.state in _UNREPORTED:
         change.revise_attempt(state=AttemptState.RUNNING)
         change.enter(JobStatus.RUNNING)
     if start and not attempt.executed:
@@ -159,7 +158,7 @@ def _catch_up(change: Change, start: Start | None, usage: Usage) -> None:
             )
 
 
-def _enter_phase(change: Change, before: Phase | None, phase: Phase, usage: Usage) -> None:
+def _enter_phase(change: JobChange, before: Phase | None, phase: Phase, usage: Usage) -> None:
     change.revise_attempt(phase=phase)
     change.forget(*(flag for name, flag in _TRANSFER_FLAGS.items() if name != phase))
     is_deferred = phase == "input" and change.ad.integer("DeferralTime") > change.now
@@ -175,49 +174,49 @@ def _enter_phase(change: Change, before: Phase | None, phase: Phase, usage: Usag
         _unsuspend(change)
 
 
-def _unsuspend(change: Change) -> None:
+def _unsuspend(change: JobChange) -> None:
     change.enter(JobStatus.RUNNING)
     accounting.close_suspension(change)
     change.log(EventType.JOB_UNSUSPENDED)
 
 
-def _close(change: Change) -> bool:
+def _close(change: JobChange) -> bool:
     """End the attempt, and say whether its outcome is what decides the job's fate.
 
     It is not, once the job has been held or removed: even if it has been released since.
     """
     assert change.attempt is not None
-    was_offered = change.attempt.state in _UNHEARD_OF
+    was_offered = change.attempt.state in _UNREPORTED
     change.forget(DELAY_REASON)
-    growth.unpin_request(change)
+    retries.unpin_request(change)
     accounting.close_run(change)
     if change.status == JobStatus.REMOVED:
         actions.finish_removal(change)
     return was_offered or change.status in _ACTIVE
 
 
-def _exited(change: Change, exit: Exit, usage: Usage, standing: Standing | None) -> None:
+def _exited(change: JobChange, exit: Exit, usage: Usage, verdict: MachineVerdict | None) -> None:
     if change.status == JobStatus.SUSPENDED:
         _unsuspend(change)
     accounting.note_exit(change, exit)
     change.add("NumJobCompletions", 1)
-    is_excused = standing is not None and retries.settle(change, standing)
+    is_excused = verdict is not None and retries.refund_retries(change, verdict)
     details = accounting.exit_details(exit) | accounting.usage_details(change, usage)
-    if standing and (sweeps.has_succeeded(change.ad) or policy.asks_to_run_again(change.ad)):
-        standing = None  # this run says nothing against its machine
+    if verdict and (sweeps.has_succeeded(change.ad) or policy.asks_to_run_again(change.ad)):
+        verdict = None  # this run says nothing against its machine
     match policy.at_exit(change.ad):
-        case Hold() as order:
+        case HoldJob() as order:
             actions.hold(change, order)
-            _note_hold(change, standing, is_charged=not is_excused)
-        case Remove() as order:
+            _note_hold(change, verdict, is_charged=not is_excused)
+        case events.RemoveJob() as order:
             actions.remove(change, order)
         case policy.RunAgain(reason):
             if exit.code == 0:  # the next run is a repeat, not a retry
                 change.forget(checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)
-            if standing:
-                retries.note_failure(change, standing, is_charged=not is_excused)
-            if standing and is_excused:
-                reason = f"{standing.machine} is failing other jobs too, so this costs no retry"
+            if verdict:
+                retries.note_failure(change, verdict, is_charged=not is_excused)
+            if verdict and is_excused:
+                reason = f"{verdict.machine} is failing other jobs too, so this costs no retry"
             change.enter(JobStatus.IDLE)
             change.log(EventType.JOB_EVICTED, TerminatedAndRequeued=True, Reason=reason, **details)
         case None:
@@ -228,12 +227,12 @@ def _exited(change: Change, exit: Exit, usage: Usage, standing: Standing | None)
             actions.leave_unless_kept(change)
 
 
-def _note_hold(change: Change, standing: Standing | None, *, is_charged: bool) -> None:
-    if standing and retries.releases_itself(change.ad):
-        retries.note_failure(change, standing, is_charged=is_charged)
+def _note_hold(change: JobChange, verdict: MachineVerdict | None, *, is_charged: bool) -> None:
+    if verdict and retries.releases_itself(change.ad):
+        retries.note_failure(change, verdict, is_charged=is_charged)
 
 
-def _failed(change: Change, report: Ended, order: Hold) -> None:
+def _failed(change: JobChange, report: Ended, order: HoldJob) -> None:
     if larger := larger_request(change.ad, order.code, order.subcode):
         attribute, size = larger
         reason = f"The job outgrew its {attribute}, and will run again with {size}"
@@ -245,11 +244,12 @@ def _failed(change: Change, report: Ended, order: Hold) -> None:
     if order.code in _FAILED_LAUNCHES and not report.start:
         change.add("NumJobStarts", 1)
         reason = f"Error from {change.ad.string('LastRemoteHost')}: {order.reason}"
-        order = Hold(order.code, reason, order.subcode)
-    actions.hold(change, growth.explained(change.ad, order))
+        order = HoldJob(order.code, reason, order.subcode)
+    actions.hold(change, retries.explain_memory_hold(change.ad, order))
 
 
-def _broken(change: Change, reason: str, max_failures: int) -> None:
+def _broken(change: JobChange, reason: str, max_failures: int) -> None:
+    """Requeue a job that its machine could not run, or hold it after too many such failures."""
     change.add("NumStartFailures", 1)
     change.add("NumShadowExceptions", 1)
     change.log(EventType.SHADOW_EXCEPTION, Message=reason)
@@ -259,15 +259,50 @@ def _broken(change: Change, reason: str, max_failures: int) -> None:
         change.enter(JobStatus.IDLE)
     else:
         why = f"The job failed to run {failures} times in a row. The last time: {reason}"
-        actions.hold(change, Hold(HoldCode.FAILED_TO_CREATE_PROCESS, why))
+        actions.hold(change, HoldJob(HoldCode.FAILED_TO_CREATE_PROCESS, why))
 
 
 def _evicted(
-    change: Change, reason: str, usage: Usage | None, *, checkpointed: bool = False
+    change: JobChange, reason: str, usage: Usage | None, *, checkpointed: bool = False
 ) -> None:
-    """`usage` is None if the job's process never began, which its log need not hear of."""
+    """Make the job idle. `usage` is None if its process never began, and then nothing is logged."""
     change.enter(JobStatus.IDLE)
     if usage is not None:
         change.set(LastVacateTime=change.now, VacateReason=reason)
         details = accounting.usage_details(change, usage)
         change.log(EventType.JOB_EVICTED, Reason=reason, Checkpointed=checkpointed, **details)
+
+
+def checkpoint_stored(change: JobChange, event: events.CheckpointStored) -> Refusal | None:
+    """Switch the job from its last checkpoint to the new one, or log the failure."""
+    checkpoint, attempt = event.checkpoint, change.attempt
+    if attempt is None or attempt.number != checkpoint.attempt:
+        return "wrong_state"
+    if checkpoint.serial <= attempt.checkpoint or attempt.state is AttemptState.COMMITTING:
+        return "already"
+    change.revise_attempt(checkpoint=checkpoint.serial)
+    if checkpoint.error is not None:
+        details = notice_details(checkpoint.error, attempt.slot, "starter")
+        change.log(EventType.REMOTE_ERROR, **details)
+        return None
+    change.ad.set(checkpoints.NAME, str(CheckpointName(attempt.number, checkpoint.serial)))
+    change.ad.set(checkpoints.BYTES, checkpoint.size)
+    change.ad.set(checkpoints.CHECKSUM, checkpoint.checksum)
+    change.set(CheckpointNumber=change.ad.integer("NumCkpts"), LastCkptTime=change.now)
+    change.add("NumCkpts", 1)
+    if checkpoints.is_standard(change.ad):
+        cpu = {name: change.ad.real(name) for name in ("RemoteUserCpu", "RemoteSysCpu")}
+        change.log(EventType.CHECKPOINTED, SentBytes=checkpoint.size, **cpu)
+    return None
+
+
+def nodes_changed(change: JobChange, event: events.NodesChanged) -> Refusal | None:
+    """Record a gang's hosts and its nodes' events with its first job."""
+    if event.slots is None:
+        change.retire("RemoteHosts")
+        change.set(CurrentHosts=0)
+    elif event.slots:
+        hosts = ",".join(event.slots)
+        change.set(RemoteHosts=hosts, AllRemoteHosts=hosts, CurrentHosts=len(event.slots))
+    change.events += event.events
+    return None

@@ -1,1 +1,1 @@
-"""Mail about jobs: which events call for it, when it is due, its wording, and sending it."""
+"""Mail about jobs (`notification`): `outbox` says what is due, and `mailer` has it delivered."""

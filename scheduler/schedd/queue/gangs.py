@@ -1,7 +1,7 @@
-"""The gangs that hold slots.
+"""The gangs (parallel universe jobs) that hold slots.
 
 Each job of a gang has an attempt on the submit host, which goes through the usual life cycle. Its
-wish is passed down to the nodes, and their reports are summed up into one for it.
+desired state is passed down to the nodes, and their reports are summed up into one for it.
 """
 
 import asyncio
@@ -16,61 +16,62 @@ from typing import Protocol
 import msgspec
 
 from ....shared.job.gangs import waits_for_all
-from ....shared.protocol.gangs import Begin
-from ..job import Attempt, Job, QueuedCluster
-from ..lifecycle import happenings
-from ..lifecycle.change import Change, Refusal
-from ..lifecycle.happenings import Finished, Granted, Happening, NodeNews, Progressed
-from ..queue import Queue
-from ..storage.journal import Journal
-from ..storage.layout import Layout
-from . import course
-from .course import NodeState
-from .nodes import Node, node_events
+from ....shared.protocol.orders import GangReady
+from ..jobs import Attempt, Job, QueuedCluster
+from ..lifecycle import events, gang_nodes
+from ..lifecycle.events import JobChange, JobEvent, Refusal
+from ..lifecycle.gang_nodes import GangNode, GangNodeState, node_events
+from ..storage.journal import QueueJournal
+from ..storage.layout import RedisLayout
+from .index import JobIndex
 
 # Nodes that end together with node 0 get this long to be seen doing so, and keep their outputs.
 _GRACE_SECONDS = 3
-_SETBACK_SECONDS = 2
+_BACKOFF_SECONDS = 2
 _FOR_EVERY_JOB = (
-    happenings.Hold,
-    happenings.Release,
-    happenings.Remove,
-    happenings.ForceOut,
-    happenings.Suspend,
-    happenings.Continue,
-    happenings.Vacate,
-    happenings.Faulted,
+    events.HoldJob,
+    events.ReleaseJob,
+    events.RemoveJob,
+    events.ForceRemoveJob,
+    events.SuspendJob,
+    events.ContinueJob,
+    events.VacateJob,
+    events.JobFaulted,
 )
 
 
-class Desk(Protocol):
-    """The clerk, as gangs need it."""
+class _JobChanger(Protocol):
+    """The part of `JobQueue` that gangs use."""
 
-    queue: Queue
-    journal: Journal
+    index: JobIndex
+    journal: QueueJournal
 
-    def change(self, job: Job, happening: Happening, now: float) -> Change | Refusal: ...
+    def change(self, job: Job, event: JobEvent, now: float) -> JobChange | Refusal: ...
     def announce(self, job: Job, before: Attempt | None) -> None: ...
     def pause_matching(self, job: Job, seconds: float) -> None: ...
 
 
 @dataclass(eq=False)
 class _Gang:
+    """The jobs and nodes of one running gang."""
+
     jobs: list[Job]
-    nodes: list[Node]
+    nodes: list[GangNode]
     is_open: bool = False  # its barrier, as far as this schedd has told the nodes
     grace: asyncio.TimerHandle | None = None
-    is_dismissed: bool = False
+    is_leader_done: bool = False
 
     @property
-    def states(self) -> list[NodeState]:
+    def states(self) -> list[GangNodeState]:
         return [node.state for node in self.nodes]
 
 
 class Gangs:
-    def __init__(self, desk: Desk, layout: Layout) -> None:
-        self.on_begin: list[Callable[[str, Begin], None]] = []  # each takes the machine too
-        self._desk = desk
+    """Applies events to gangs and their nodes, on behalf of the `JobQueue`."""
+
+    def __init__(self, queue: _JobChanger, layout: RedisLayout) -> None:
+        self.on_begin: list[Callable[[str, GangReady], None]] = []  # each takes the machine too
+        self._queue = queue
         self._layout = layout
         self._gangs: dict[QueuedCluster, _Gang] = {}
         self._max_failures = sys.maxsize  # until a result tells it
@@ -78,128 +79,132 @@ class Gangs:
     def restore(self, cluster: QueuedCluster) -> None:
         stored, cluster.stored_nodes = cluster.stored_nodes, {}
         if stored:
-            states = [msgspec.convert(json.loads(stored[n]), NodeState) for n in sorted(stored)]
-            self._mind_leader(self._form(cluster, states))
+            states = [msgspec.convert(json.loads(stored[n]), GangNodeState) for n in sorted(stored)]
+            self._start_grace_period(self._create(cluster, states))
 
-    def begin(self, jobs: list[tuple[Job, Attempt]], states: list[NodeState]) -> None:
+    def begin(self, jobs: list[tuple[Job, Attempt]], states: list[GangNodeState]) -> None:
         for job, attempt in jobs:
-            self._change(job, Granted(attempt))
-        for node in self._form(jobs[0][0].cluster, states).nodes:
+            self._change(job, events.AttemptGranted(attempt))
+        for node in self._create(jobs[0][0].cluster, states).nodes:
             self._save(node)
-            self._desk.announce(node, None)
+            self._queue.announce(node, None)
 
-    def apply(self, job: Job, happening: Happening) -> Refusal | None:
-        if isinstance(job, Node):
-            return self._hear(job, happening)
-        if refusal := self._change(job, happening):
+    def apply(self, job: Job, event: JobEvent) -> Refusal | None:
+        if isinstance(job, GangNode):
+            return self._apply_to_node(job, event)
+        if refusal := self._change(job, event):
             return refusal
-        if isinstance(happening, _FOR_EVERY_JOB):
+        if isinstance(event, _FOR_EVERY_JOB):
             for other in [each for each in job.cluster.jobs.values() if each is not job]:
-                self._change(other, happening)
+                self._change(other, event)
         if gang := self._gangs.get(job.cluster):
             self._review(gang)
         return None
 
     def first_running(self, job: Job) -> Attempt | None:
-        """Of the job's nodes."""
+        """Return the attempt of the job's first node that still has one."""
         nodes = self._gangs[job.cluster].nodes if job.cluster in self._gangs else []
         return next((node.attempt for node in nodes if node.id == job.id and node.attempt), None)
 
-    def _form(self, cluster: QueuedCluster, states: list[NodeState]) -> _Gang:
+    def _create(self, cluster: QueuedCluster, states: list[GangNodeState]) -> _Gang:
         jobs = {state.proc: cluster.jobs[state.proc] for state in states}
-        nodes = [Node(jobs[state.proc], number, state) for number, state in enumerate(states)]
+        nodes = [GangNode(jobs[state.proc], number, state) for number, state in enumerate(states)]
         for node in nodes:
-            self._desk.queue.index_attempt(node)
+            self._queue.index.index_attempt(node)
         gang = self._gangs[cluster] = _Gang(list(jobs.values()), nodes)
         return gang
 
-    def _hear(self, node: Node, happening: Happening) -> Refusal | None:
+    def _apply_to_node(self, node: GangNode, event: JobEvent) -> Refusal | None:
         before = node.state
-        if node.attempt is None or (state := course.advance(before, happening)) is None:
+        if node.attempt is None or (state := gang_nodes.advance(before, event)) is None:
             return "wrong_state"
-        if isinstance(happening, Finished):
-            self._max_failures = happening.max_failures
+        if isinstance(event, events.AttemptFinished):
+            self._max_failures = event.max_failures
         gang = self._gangs[node.cluster]
         self._set(node, state)
-        if events := node_events(node.number, before, state):
+        if logged := node_events(node.number, before, state):
             starts = [each.start for each in gang.states]
             slots = [start.slot for start in starts if start] if all(starts) else []
-            self._change(gang.jobs[0], NodeNews(slots, events))
+            self._change(gang.jobs[0], events.NodesChanged(slots, logged))
         self._review(gang)
-        if isinstance(happening, Progressed) and happening.report.contact:
-            self._let_through(gang, node)
+        if isinstance(event, events.AttemptProgressed) and event.report.contact:
+            self._open_barrier(gang, node)
         return None
 
-    def _let_through(self, gang: _Gang, asking: Node) -> None:
-        if (contacts := course.contacts_if_ready(gang.states)) is None:
+    def _open_barrier(self, gang: _Gang, asking: GangNode) -> None:
+        if (contacts := gang_nodes.contacts_if_ready(gang.states)) is None:
             return
         for node in [asking] if gang.is_open else gang.nodes:
             if node.attempt and not node.state.start:
-                begin = Begin(node.attempt.number, contacts[:1] if node.number else contacts)
+                begin = GangReady(node.attempt.number, contacts[:1] if node.number else contacts)
                 for send in self.on_begin:
-                    self._desk.journal.then(partial(send, node.attempt.machine, begin))
+                    self._queue.journal.when_stored(partial(send, node.attempt.machine, begin))
         gang.is_open = True
 
     def _review(self, gang: _Gang) -> None:
         attempts = {job: job.attempt for job in gang.jobs if job.attempt}
         if len(attempts) < len(gang.jobs):  # forced out of the queue
-            self._dissolve(gang)
+            self._end(gang)
             return
-        order = course.common_order(attempts.values())
-        changed = course.steer(gang.states, order, is_dismissed=gang.is_dismissed)
+        order = gang_nodes.common_order(attempts.values())
+        changed = gang_nodes.pass_down_order(gang.states, order, is_leader_done=gang.is_leader_done)
         for number, state in changed.items():
             self._set(gang.nodes[number], state)
         states, for_all = gang.states, waits_for_all(gang.jobs[0].ad)
         endings = {}
         for job, attempt in attempts.items():
-            if ending := course.ending(states, job.id.proc, attempt.number, for_all=for_all):
+            if ending := gang_nodes.combined_result(
+                states, job.id.proc, attempt.number, for_all=for_all
+            ):
                 endings[job] = ending
-            elif report := course.progress(states, job.id.proc, attempt.number):
-                self._change(job, Progressed(report))
+            elif report := gang_nodes.combined_progress(states, job.id.proc, attempt.number):
+                self._change(job, events.AttemptProgressed(report))
         if not endings:
-            self._mind_leader(gang)
+            self._start_grace_period(gang)
             return
-        self._dissolve(gang)
+        self._end(gang)
         for job, ending in endings.items():
-            self._change(job, Finished(ending, self._max_failures))
+            self._change(job, events.AttemptFinished(ending, self._max_failures))
         if ending and ending.outcome in ("refused", "broken"):
-            self._desk.pause_matching(gang.jobs[0], _SETBACK_SECONDS)
+            self._queue.pause_matching(gang.jobs[0], _BACKOFF_SECONDS)
 
-    def _mind_leader(self, gang: _Gang) -> None:
+    def _start_grace_period(self, gang: _Gang) -> None:
         if gang.grace or waits_for_all(gang.jobs[0].ad):
             return
-        if course.has_leader_exited(gang.states):
-            gang.grace = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._dismiss, gang)
+        if gang_nodes.has_leader_exited(gang.states):
+            gang.grace = asyncio.get_running_loop().call_later(
+                _GRACE_SECONDS, self._stop_other_nodes, gang
+            )
 
-    def _dismiss(self, gang: _Gang) -> None:
-        gang.is_dismissed = True
+    def _stop_other_nodes(self, gang: _Gang) -> None:
+        gang.is_leader_done = True
         self._review(gang)
 
-    def _dissolve(self, gang: _Gang) -> None:
+    def _end(self, gang: _Gang) -> None:
         del self._gangs[gang.jobs[0].cluster]
         if gang.grace:
             gang.grace.cancel()
         for node in gang.nodes:
             if node.attempt:
                 self._set(node, msgspec.structs.replace(node.state, attempt=None))
-            self._desk.journal.write(self._layout.save_node(node, node.number, None))
-        self._change(gang.jobs[0], NodeNews(None, []))
+            self._queue.journal.write(self._layout.save_node(node, node.number, None))
+        self._change(gang.jobs[0], events.NodesChanged(None, []))
 
-    def _set(self, node: Node, state: NodeState) -> None:
-        before, queue = node.attempt, self._desk.queue
-        queue.unindex_attempt(node)
+    def _set(self, node: GangNode, state: GangNodeState) -> None:
+        before, index = node.attempt, self._queue.index
+        index.unindex_attempt(node)
         node.state, node.attempt = state, state.attempt
-        queue.index_attempt(node)
+        index.index_attempt(node)
         self._save(node)
         if node.attempt != before:
-            self._desk.announce(node, before)
+            self._queue.announce(node, before)
 
-    def _save(self, node: Node) -> None:
+    def _save(self, node: GangNode) -> None:
         text = json.dumps(msgspec.to_builtins(node.state))
-        self._desk.journal.write(self._layout.save_node(node, node.number, text))
+        self._queue.journal.write(self._layout.save_node(node, node.number, text))
 
-    def _change(self, job: Job, happening: Happening) -> Refusal | None:
+    def _change(self, job: Job, event: JobEvent) -> Refusal | None:
         if job.id.proc not in job.cluster.jobs:
             return "wrong_state"
-        change = self._desk.change(job, happening, time.time())
+        change = self._queue.change(job, event, time.time())
         return change if isinstance(change, str) else None

@@ -1,25 +1,63 @@
 """The jobs in memory, and the indexes that spare the schedd from scanning them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from operator import attrgetter
 
-from ...shared.client.requests import Selection
-from ...shared.job.ids import JobId
-from ...shared.job.status import JobStatus
-from .demand import DemandIndex
-from .job import AttemptState, Job, Place, QueuedCluster, alike
-from .lifecycle.change import Change
-from .lifecycle.policy import POLICY_KEYS, has_periodic_policy
-from .sizes import QueueSizes
+from ....shared.job.ids import JobId
+from ....shared.job.status import JobStatus
+from ....shared.protocol.client.jobs import Selection
+from ..jobs import AttemptState, Job, JobPlace, QueuedCluster, partition_by
+from ..lifecycle.events import JobChange
+from ..lifecycle.policy import POLICY_KEYS, has_periodic_policy
+from ..options import SizeLimits
+from .autoclusters import Autoclusters
 
 _SETTINGS_KEYS = POLICY_KEYS | {"jobbatchname"}
 
 
-class Queue:
-    def __init__(self, demand: DemandIndex) -> None:
-        self.demand = demand
+class QueueSizes:
+    """The bytes that jobs' ads take, by owner and cluster, from staging until they leave."""
+
+    def __init__(self) -> None:
+        self.by_owner: Counter[str] = Counter()
+        self._total = 0
+        self._by_cluster: dict[int, tuple[str, int]] = {}
+
+    def add(self, cluster: QueuedCluster, size: int) -> None:
+        owner, before = self._by_cluster.get(cluster.id, (cluster.owner, 0))
+        self._by_cluster[cluster.id] = owner, before + size
+        self.by_owner[owner] += size
+        self._total += size
+
+    def drop(self, cluster_id: int) -> None:
+        if entry := self._by_cluster.pop(cluster_id, None):
+            self.by_owner[entry[0]] -= entry[1]
+            self._total -= entry[1]
+
+    def objection(self, growth: Mapping[str, int], limits: SizeLimits) -> str:
+        """Say why the owners' ads may not grow by so many bytes; empty if there is room."""
+        for owner, more in growth.items():
+            if more > 0 and self.by_owner[owner] + more > limits.per_owner * 2**20:
+                return (
+                    f"The ads of {owner}'s queued jobs would take over {limits.per_owner} MiB "
+                    "(MAX_QUEUE_MB_PER_OWNER). Let some jobs finish, or put large values in files."
+                )
+        more = sum(growth.values())
+        if more > 0 and self._total + more > limits.in_all * 2**20:
+            return (
+                f"The ads of all queued jobs would take over {limits.in_all} MiB (MAX_QUEUE_MB). "
+                "Try again when some jobs have finished."
+            )
+        return ""
+
+
+class JobIndex:
+    """The jobs by id, attempt, machine and owner. Anyone reads it; only `JobQueue` changes it."""
+
+    def __init__(self, autoclusters: Autoclusters) -> None:
+        self.autoclusters = autoclusters
         self.clusters: dict[int, QueuedCluster] = {}
         self.counts: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by owner, by status
         self.attempts: dict[int, Job] = {}
@@ -37,7 +75,7 @@ class Queue:
         return sum(self.counts.values(), Counter())
 
     def whole_clusters(self, selection: Selection) -> list[QueuedCluster]:
-        """The clusters that the selection names outright, in order."""
+        """Return the clusters that the selection names outright, in order."""
         if selection.owners or not (selection.clusters or selection.jobs):
             owners, named = set(selection.owners), set(selection.clusters)
             ids = {
@@ -49,10 +87,10 @@ class Queue:
             ids = set(selection.clusters) & self.clusters.keys()
         return [self.clusters[cluster] for cluster in sorted(ids)]
 
-    def named(self, selection: Selection, *, unborn: bool = False) -> Iterator[Job]:
-        """The jobs that the selection names, in order, whatever its constraint says.
+    def select(self, selection: Selection, *, unmaterialized: bool = False) -> Iterator[Job]:
+        """Yield the jobs that the selection names, in order, ignoring its constraint.
 
-        The queue may change meanwhile: jobs that have left it by their turn are passed over.
+        The queue may change meanwhile: jobs that have left it by their turn are skipped.
         """
         whole = {cluster.id for cluster in self.whole_clusters(selection)}
         singles: defaultdict[int, set[int]] = defaultdict(set)
@@ -61,14 +99,15 @@ class Queue:
         for cluster_id in sorted(whole | singles.keys()):
             if (cluster := self.clusters.get(cluster_id)) is None:
                 continue
+            hidden = cluster.unmaterialized if unmaterialized else ()
             if cluster_id in whole:
-                # Unborn ones come first, lest removing the others make room for them.
-                jobs = [*(cluster.unborn if unborn else ()), *cluster.jobs.values()]
+                # Unmaterialized jobs come first, or removing the others would let them in.
+                jobs = [*hidden, *cluster.jobs.values()]
             else:
                 procs = dict.fromkeys(sorted(singles[cluster_id]))
-                jobs = [j for j in cluster.unborn if j.id.proc in procs] if unborn else []
+                jobs = [job for job in hidden if job.id.proc in procs]
                 jobs += [cluster.jobs[proc] for proc in procs if proc in cluster.jobs]
-            yield from (job for job in jobs if job.place is not Place.HISTORY)
+            yield from (job for job in jobs if job.place is not JobPlace.HISTORY)
 
     def add_cluster(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         self.clusters[cluster.id] = cluster
@@ -76,12 +115,12 @@ class Queue:
         if cluster.dag:
             self.nodes.setdefault(cluster.dag, set()).add(cluster.id)
         for place, run in groupby(jobs, attrgetter("place")):
-            if place is Place.QUEUE:
+            if place is JobPlace.QUEUE:
                 self._admit_all(cluster, list(run))
-            elif place is Place.UNBORN:
-                cluster.unborn.extend(run)
+            elif place is JobPlace.UNMATERIALIZED:
+                cluster.unmaterialized.extend(run)
         if cluster.is_gang:
-            self.demand.review_gang(cluster)
+            self.autoclusters.review_gang(cluster)
 
     def drop_cluster(self, cluster: QueuedCluster) -> None:
         del self.clusters[cluster.id]
@@ -92,7 +131,7 @@ class Queue:
                 del self.nodes[cluster.dag]
 
     def admit(self, job: Job) -> None:
-        job.place = Place.QUEUE
+        job.place = JobPlace.QUEUE
         job.cluster.jobs[job.id.proc] = job
         self._note_settings([job])
         self._index(job)
@@ -100,8 +139,8 @@ class Queue:
     def _admit_all(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """`admit`, quick enough for a million jobs in one turn of the event loop."""
         cluster.jobs.update(zip(map(attrgetter("id.proc"), jobs), jobs, strict=True))
-        for like in alike(jobs, _SETTINGS_KEYS):
-            self._note_settings(like)
+        for job_class in partition_by(jobs, _SETTINGS_KEYS):
+            self._note_settings(job_class)
         counts = Counter(map(attrgetter("status"), jobs))
         cluster.counts.update(counts)
         self.counts[cluster.owner].update(counts)
@@ -109,10 +148,12 @@ class Queue:
             self.index_attempt(job)
         if not cluster.is_gang:
             idle = JobStatus.IDLE
-            self.demand.add_all([job for job in jobs if job.status == idle and not job.attempt])
+            self.autoclusters.add_all(
+                [job for job in jobs if job.status == idle and not job.attempt]
+            )
 
-    def apply(self, job: Job, change: Change) -> None:
-        in_queue = job.place is Place.QUEUE
+    def apply(self, job: Job, change: JobChange) -> None:
+        in_queue = job.place is JobPlace.QUEUE
         if in_queue:
             self._unindex(job)
         ad = job.open_ad()
@@ -122,21 +163,21 @@ class Queue:
                 ad.delete(name)
         job.status, job.attempt = change.status, change.attempt
         if change.leaves:
-            job.place = Place.HISTORY
+            job.place = JobPlace.HISTORY
             del job.cluster.jobs[job.id.proc]
             self.with_policy[job.cluster.owner].discard(job)
         elif in_queue:
             if change.is_edit:
                 self._note_settings([job])
             self._index(job)
-        job.settle()
+        job.repack()
         if change.leaves or change.is_edit or job.shape:
             self.resize(job)
         if job.cluster.is_gang:
-            self.demand.review_gang(job.cluster)
+            self.autoclusters.review_gang(job.cluster)
 
     def resize(self, job: Job) -> None:
-        size = 0 if job.place is Place.HISTORY else job.measure()
+        size = 0 if job.place is JobPlace.HISTORY else job.measure()
         self.sizes.add(job.cluster, size - job.size)
         job.size = size
 
@@ -155,10 +196,11 @@ class Queue:
             if not self.on_machine[attempt.machine]:
                 del self.on_machine[attempt.machine]
 
-    def _note_settings(self, like: list[Job]) -> None:
-        ad, cluster = like[0].ad, like[0].cluster
+    def _note_settings(self, job_class: list[Job]) -> None:
+        """Index the periodic policy and batch name of jobs that agree in those."""
+        ad, cluster = job_class[0].ad, job_class[0].cluster
         if has_periodic_policy(ad):
-            self.with_policy[cluster.owner].update(like)
+            self.with_policy[cluster.owner].update(job_class)
         if ad.find("jobbatchname") != cluster.ad.find("jobbatchname"):
             cluster.has_one_batch_name = False
 
@@ -168,7 +210,7 @@ class Queue:
         if job.attempt:
             self.index_attempt(job)
         elif job.is_waiting and not job.cluster.is_gang:
-            self.demand.add(job)
+            self.autoclusters.add(job)
 
     def _unindex(self, job: Job) -> None:
         job.cluster.counts[job.status] -= 1
@@ -176,4 +218,4 @@ class Queue:
         if job.attempt:
             self.unindex_attempt(job)
         else:
-            self.demand.discard(job)
+            self.autoclusters.discard(job)

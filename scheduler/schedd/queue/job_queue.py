@@ -1,77 +1,97 @@
-"""The one place where jobs change: it asks the life cycle, then updates memory and Redis."""
+"""The job queue: the one place where jobs enter and change.
+
+A submission is staged in pieces, committed by one write, and then published.
+"""
 
 import asyncio
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from itertools import dropwhile
 
-from ...shared.classad import literal
-from ...shared.classad.limits import meter
-from ...shared.daemon.faults import StateError, report_fault
-from ...shared.eventlog.events import EventType
-from ...shared.job.cost import MAX_ROUTINE_STEPS, costly_attribute, too_costly
-from ...shared.job.hold_codes import HoldCode
-from ...shared.job.ids import JobId
-from ..event_stream import Entry
-from .dag_nodes import concerns_nodes, orders_for_nodes
-from .gangs.gangs import Gangs
-from .intake import Intake
-from .job import Attempt, Job, Place, QueuedCluster, alike
-from .lifecycle import entries, faults, waiting
-from .lifecycle.change import FINAL, Change, Refusal
-from .lifecycle.happenings import Faulted, Happening, Hold, Joined, Remove
-from .lifecycle.table import decide
-from .pacing import Turn, run_in_turns
-from .queue import Queue
-from .storage.history import History
-from .storage.journal import Journal
-from .storage.layout import Layout
-from .storage.loading import Takeover
-from .trail import Trail
+from ....shared.classad import literal
+from ....shared.classad.limits import meter
+from ....shared.daemon.faults import StateError
+from ....shared.eventlog.events import EventType
+from ....shared.job.ids import JobId
+from ....shared.job.status import HoldCode, JobStatus
+from ....shared.job.validation import MAX_ROUTINE_STEPS
+from ....shared.protocol.client.jobs import Selection
+from ...event_stream import StreamEntry
+from ..history import History
+from ..jobs import (
+    Attempt,
+    AttemptChange,
+    Job,
+    JobPlace,
+    QueuedCluster,
+    in_pieces,
+    partition_by,
+    size_of,
+)
+from ..lifecycle import log_entries, table
+from ..lifecycle.events import (
+    AttemptFinished,
+    HoldJob,
+    JobChange,
+    JobEvent,
+    JobJoined,
+    Refusal,
+    ReleaseJob,
+    RemoveJob,
+)
+from ..monitoring import JobLogger
+from ..pacing import Turn, run_in_turns
+from ..storage.journal import QueueJournal
+from ..storage.layout import QueueMeta, RedisLayout
+from .faults import FaultBoundary, decide_or_hold
+from .gangs import Gangs
+from .index import JobIndex, QueueSizes
 
 _JOBS_PER_STEP = 250
 _BYTES_PER_STEP = 2**19
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
 
 
-class AttemptChange(NamedTuple):
-    job: Job
-    before: Attempt | None
-    after: Attempt | None
+@dataclass(eq=False)
+class JobQueue:
+    """Applies events to jobs: asks the life cycle, updates memory and Redis, and tells observers.
 
+    It also admits new clusters, and materializes jobs that `max_materialize` or `max_idle` held
+    back.
+    """
 
-class Clerk:
-    def __init__(
-        self,
-        queue: Queue,
-        history: History,
-        journal: Journal,
-        layout: Layout,
-        takeover: Takeover,
-        address: str,
-    ) -> None:
-        self.queue = queue
-        self.history = history
-        self.journal = journal
-        self.address = address
+    index: JobIndex
+    history: History
+    journal: QueueJournal
+    layout: RedisLayout
+    meta: QueueMeta
+    address: str
+
+    def __post_init__(self) -> None:
         # Called once the change is stored, so that they may tell the outside world.
         self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
         # Called at once, so that what they write is stored with the change.
-        self.on_change: list[Callable[[Job, Change], None]] = []
+        self.on_change: list[Callable[[Job, JobChange], None]] = []
         # Called before the cluster's jobs join the queue.
         self.on_publish: list[Callable[[QueuedCluster], None]] = []
+        # Such a job leaves without an event or a change.
+        self.on_unmaterialized_removal: list[Callable[[Job], None]] = []
         self.dags_under_way: Counter[JobId] = Counter()  # their nodes have yet to follow them
-        self.gangs = Gangs(self, layout)
-        self.intake = Intake(self, layout, takeover.unpublished)
-        self._layout = layout
-        self._trail = Trail()
-        self._last_cluster = takeover.last_cluster
-        self._last_attempt = takeover.last_attempt
-        self._interrupted_dags = takeover.dags_under_way
-        queue.demand.on_fault = self.fault
+        self.faults = FaultBoundary(self.index, self.journal, self.apply)
+        self.gangs = Gangs(self, self.layout)
+        self.intake = SubmissionIntake(
+            self.index.sizes, self.journal, self.layout, self.address, self._admit
+        )
+        self._logger = JobLogger()
+        self._last_cluster = self.meta.last_cluster
+        self._last_attempt = self.meta.last_attempt
+        self._unlogged = self.meta.unpublished
+        self._unpublished: list[tuple[QueuedCluster, list[Job]]] = []
+        self._interrupted_dags = self.meta.dags_under_way
+        self.index.autoclusters.on_fault = self.faults.hold_job
 
     def new_cluster_id(self) -> int:
         self._last_cluster += 1
@@ -84,189 +104,145 @@ class Clerk:
         return self._last_attempt
 
     def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
-        """Take in what an earlier schedd stored."""
+        """Take in a cluster that an earlier schedd stored."""
+        queued = sum(job.size for job in jobs if job.place is not JobPlace.HISTORY)
+        self.index.sizes.add(cluster, size_of(cluster.ad.own()) + queued)
+        if cluster.id in self._unlogged:
+            self._unpublished.append((cluster, jobs))
+            return
         self._add_cluster(cluster, jobs, is_new=False)
         for job in jobs:
-            if job.place is Place.HISTORY:
+            if job.place is JobPlace.HISTORY:
                 self.history.add(job)
         self.gangs.restore(cluster)
-        if cluster.unborn:
-            self.journal.then(partial(self._materialize, cluster))
+        if cluster.unmaterialized:
+            self.journal.when_stored(partial(self._materialize, cluster))
 
-    def admit(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
-        """Make a new cluster part of the queue."""
-        now = time.time()
-        self._trail.submitted(cluster, now)
-        cluster.stored = len(jobs)
-        for observer in self.on_publish:
-            with self.cluster_boundary(cluster):
-                observer(cluster)
-        self._add_cluster(cluster, jobs, is_new=True)
-        if cluster.is_materialized_late:
-            details = {"SubmitHost": self.address}
-            self._record(entries.cluster_entry(cluster, EventType.CLUSTER_SUBMIT, details, now))
-            self._materialize(cluster)
+    async def finish_publishing(self) -> None:
+        """Publish what an earlier schedd had only committed. Observers must be in place by now."""
+        while self._unpublished:
+            cluster, jobs = self._unpublished.pop(0)
+            await self.intake.publish(cluster, jobs, self._unlogged[cluster.id])
 
     def revise_cluster(self, cluster: QueuedCluster, values: Mapping[str, object]) -> bool:
-        """One write for all its jobs. Says whether the caller has any to regroup."""
+        """Change the cluster's ad, and so all its jobs, with one write.
+
+        Returns whether anything changed, in which case the caller may have to regroup the jobs.
+        """
         texts = ((name, literal(value)) for name, value in values.items())
         changed = {name: text for name, text in texts if cluster.ad.text(name) != text}
         if not changed or not cluster.stored:
             return False
         cluster.ad.update(changed)
-        self.queue.demand.kinds.forget(cluster)
-        self.journal.write(*self._layout.save_cluster(cluster, changed))
+        self.index.autoclusters.significant.forget(cluster)
+        self.journal.write(*self.layout.save_cluster(cluster, changed))
         return True
 
-    def apply(self, job: Job, happening: Happening) -> Refusal | None:
-        """What befalls a DAG befalls its nodes too, and theirs."""
-        refusal = self._apply(job, happening)
-        if not refusal and job.id.cluster in self.queue.nodes and concerns_nodes(job, happening):
-            run_in_turns(self._pass_to_nodes(job), self.journal.then)
+    def apply(self, job: Job, event: JobEvent) -> Refusal | None:
+        """Apply an event to a job, and to its nodes if it is a DAG. Returns any refusal."""
+        refusal = self._apply(job, event)
+        if not refusal and job.id.cluster in self.index.nodes and concerns_nodes(job, event):
+            run_in_turns(self._pass_to_nodes(job), self.journal.when_stored)
         return refusal
 
     def resume_dags(self) -> None:
-        """Those whose nodes an earlier schedd left half held, released or removed."""
+        """Finish the DAGs whose nodes an earlier schedd left half held, released or removed."""
         while self._interrupted_dags:
             stored = self._interrupted_dags.pop()
-            dag = self.queue.find(stored.id) or stored
-            run_in_turns(self._pass_to_nodes(dag), self.journal.then)
+            dag = self.index.find(stored.id) or stored
+            run_in_turns(self._pass_to_nodes(dag), self.journal.when_stored)
 
     def _pass_to_nodes(self, outermost: Job) -> Iterator[None]:
-        """This may take several commits, so Redis lists each DAG until its nodes have followed."""
+        """Have nodes follow their DAG. It may take several commits, so Redis lists each DAG."""
         dags: list[Job] = []
 
         def begin(dag: Job) -> None:
             dags.append(dag)
             self.dags_under_way[dag.id] += 1
-            self.journal.write(self._layout.dag_under_way(dag))
+            self.journal.write(self.layout.dag_under_way(dag))
 
         begin(outermost)
         for dag in dags:  # which grows by the inner DAGs
-            for node, order in orders_for_nodes(dag, self.queue):
-                if self._apply(node, order) is None and node.id.cluster in self.queue.nodes:
+            for node, order in orders_for_nodes(dag, self.index):
+                if self._apply(node, order) is None and node.id.cluster in self.index.nodes:
                     begin(node)
                 yield
         self.dags_under_way -= Counter(dag.id for dag in dags)
         done = (dag for dag in dags if dag.id not in self.dags_under_way)
-        self.journal.write(*map(self._layout.dag_followed, done))
+        self.journal.write(*map(self.layout.dag_followed, done))
 
-    def _apply(self, job: Job, happening: Happening) -> Refusal | None:
-        if job.place is Place.HISTORY:
+    def _apply(self, job: Job, event: JobEvent) -> Refusal | None:
+        if job.place is JobPlace.HISTORY:
             return "wrong_state"
-        if job.place is Place.UNBORN and isinstance(happening, Remove):
-            self._abort_unborn(job)
+        if job.place is JobPlace.UNMATERIALIZED and isinstance(event, RemoveJob):
+            self._remove_unmaterialized(job)
             return None
         if job.cluster.is_gang:
-            return self.gangs.apply(job, happening)
+            return self.gangs.apply(job, event)
         now = time.time()
         steps = meter.steps
-        change = self.change(job, happening, now)
-        if meter.steps - steps > MAX_ROUTINE_STEPS and not isinstance(happening, Hold):
-            self._hold_if_costly(job)
+        change = self.change(job, event, now)
+        if meter.steps - steps > MAX_ROUTINE_STEPS and not isinstance(event, HoldJob):
+            self.faults.hold_if_costly(job)
         if isinstance(change, str):
             return change
         if job.cluster.is_materialized_late:
-            if job.cluster.unborn:
+            if job.cluster.unmaterialized:
                 self._materialize(job.cluster)
-            elif any(event in _LAST_EVENTS for event, _ in change.events):
+            elif any(logged in _LAST_EVENTS for logged, _ in change.events):
                 self._log_if_over(job.cluster, now)
         return None
 
-    def change(self, job: Job, happening: Happening, now: float) -> Change | Refusal:
-        """This job alone. All but gangs call `apply`."""
-        change = _decide_or_hold(job, happening, now)
+    def change(self, job: Job, event: JobEvent, now: float) -> JobChange | Refusal:
+        """Apply an event to this one job, without regard to its gang or DAG. Only gangs call it."""
+        change = decide_or_hold(job, event, now)
         if isinstance(change, str):
             return change
         before = job.attempt
         try:
-            self._carry_out(job, change, now)
+            self._store_change(job, change, now)
         except Exception as error:
             raise StateError(f"job {job.id} is half changed") from error
         try:
-            self._trail.changed(job, happening, before, change, now)
+            self._logger.changed(job, event, before, change, now)
             for observer in self.on_change:
                 observer(job, change)
         except Exception as error:
-            self.fault(job, error)
+            self.faults.hold_job(job, error)
         if job.attempt is not before:
             self.announce(job, before)
         if change.leaves:
             self.history.add(job)
         return change
 
-    def fault(self, job: Job, error: Exception, ended: int | None = None) -> None:
-        """The schedd's fault boundary: hold the job whose work raised `error`.
-
-        `ended` is the number of its attempt, if that is over.
-        """
-        self.hold_faulted(job, Faulted(report_fault(error, job=str(job.id)), ended))
-
-    @contextlib.contextmanager
-    def cluster_boundary(self, cluster: QueuedCluster) -> Iterator[None]:
-        """An error in work for a whole cluster holds those of its jobs that have not started."""
-        try:
-            yield
-        except Exception as error:
-            fault = Faulted(report_fault(error, cluster=cluster.id))
-            asyncio.get_running_loop().call_soon(self._hold_waiting, cluster, fault)
-
-    def hold_faulted(self, job: Job, fault: Faulted) -> None:
-        """In a later turn, as the caller may be in the middle of another change."""
-        # For a node of a gang, this finds the job that it belongs to.
-        if queued := self.queue.find(job.id):
-            asyncio.get_running_loop().call_soon(self.apply, queued, fault)
-
-    def hold_costly(self, jobs: list[Job], attribute: str) -> None:
-        """Those that still wait when their turn comes."""
-        self._apply_to_waiting(jobs, costly_hold(attribute))
-
     def announce(self, job: Job, before: Attempt | None) -> None:
-        self.journal.then(partial(self._tell_listeners, AttemptChange(job, before, job.attempt)))
+        """Tell the listeners that the job's attempt has changed, once that is stored."""
+        self.journal.when_stored(
+            partial(self._tell_listeners, AttemptChange(job, before, job.attempt))
+        )
 
     def pause_matching(self, job: Job, seconds: float) -> None:
         """Keep a waiting job from the negotiator for a while."""
-        self.queue.demand.discard(job)
+        self.index.autoclusters.discard(job)
         asyncio.get_running_loop().call_later(seconds, self._resume_matching, job)
 
     def drop(self, jobs: list[Job]) -> None:
-        """Redis need keep these no longer."""
-        self.journal.write(*self._layout.drop_jobs(jobs))
+        """Delete jobs from Redis, such as those that the history file now has."""
+        self.journal.write(*self.layout.drop_jobs(jobs))
         for job in jobs:
             cluster = job.cluster
             cluster.stored -= 1
             if not cluster.stored:
-                self.queue.drop_cluster(cluster)
-                self.journal.write(*self._layout.drop_cluster(cluster.id))
+                self.index.drop_cluster(cluster)
+                self.journal.write(*self.layout.drop_cluster(cluster.id))
 
-    def _carry_out(self, job: Job, change: Change, now: float) -> None:
+    def _store_change(self, job: Job, change: JobChange, now: float) -> None:
         before = job.attempt
-        self.queue.apply(job, change)
+        self.index.apply(job, change)
         moved = change.leaves or job.attempt is not before
-        self.journal.write(*self._layout.save_job(job, change.ad.own(), change.unset, moved=moved))
+        self.journal.write(*self.layout.save_job(job, change.ad.own(), change.unset, moved=moved))
         if change.events:
-            self._record(*entries.job_entries(job, change.events, now))
-
-    def _hold_waiting(self, cluster: QueuedCluster, fault: Faulted) -> None:
-        self._apply_to_waiting(list(cluster.jobs.values()), fault)
-
-    def _apply_to_waiting(
-        self, jobs: list[Job], happening: Happening, only: Callable[[Job], bool] = lambda _: True
-    ) -> None:
-        def steps() -> Iterator[None]:
-            for job in jobs:
-                if job.is_waiting and only(job):
-                    self.apply(job, happening)
-                yield
-
-        run_in_turns(steps(), self.journal.then)
-
-    def _hold_if_costly(self, job: Job) -> None:
-        """A change of this job was costly, and so would be that of each job like it."""
-        if name := costly_attribute(job.ad, most=MAX_ROUTINE_STEPS):
-            jobs, text = list(job.cluster.jobs.values()), job.ad.text(name)
-            hold = partial(self._apply_to_waiting, jobs, costly_hold(name))
-            self.journal.then(partial(hold, lambda other: other.ad.text(name) == text))
+            self._record(*log_entries.job_entries(job, change.events, now))
 
     def _tell_listeners(self, change: AttemptChange) -> None:
         for listener in self.on_attempt_change:
@@ -274,72 +250,88 @@ class Clerk:
 
     def _resume_matching(self, job: Job) -> None:
         if job.is_waiting:
-            self.queue.demand.add(job)
+            self.index.autoclusters.add(job)
 
-    def _abort_unborn(self, job: Job) -> None:
-        """No log has heard of it, so it leaves no trace."""
-        job.cluster.unborn.remove(job)
-        job.place = Place.HISTORY
-        self.queue.resize(job)
+    def _remove_unmaterialized(self, job: Job) -> None:
+        """Drop a job without a trace, since no event log has heard of it."""
+        job.cluster.unmaterialized.remove(job)
+        job.place = JobPlace.HISTORY
+        self.index.resize(job)
         self.drop([job])
+        for observer in self.on_unmaterialized_removal:
+            observer(job)
+
+    def _admit(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        """Make a new cluster part of the queue."""
+        now = time.time()
+        self._logger.submitted(cluster, now)
+        cluster.stored = len(jobs)
+        for observer in self.on_publish:
+            with self.faults.around_cluster(cluster):
+                observer(cluster)
+        self._add_cluster(cluster, jobs, is_new=True)
+        if cluster.is_materialized_late:
+            details = {"SubmitHost": self.address}
+            self._record(log_entries.cluster_entry(cluster, EventType.CLUSTER_SUBMIT, details, now))
+            self._materialize(cluster)
 
     def _add_cluster(self, cluster: QueuedCluster, jobs: list[Job], *, is_new: bool) -> None:
-        """Its jobs show at once. What takes time for each is done in turns, before it may match."""
-        queued = [job for job in jobs if job.place is Place.QUEUE]
+        """Show the jobs at once. They may match once `_check_jobs` has come to them."""
+        queued = [job for job in jobs if job.place is JobPlace.QUEUE]
         if queued and not cluster.is_gang:
-            cluster.unwelcomed = range(queued[0].id.proc, queued[-1].id.proc + 1)
-        self.queue.add_cluster(cluster, jobs)
+            cluster.unchecked = range(queued[0].id.proc, queued[-1].id.proc + 1)
+        self.index.add_cluster(cluster, jobs)
         if not cluster.is_gang:
-            run_in_turns(self._welcome(cluster, queued, is_new=is_new), self.journal.then)
+            run_in_turns(self._check_jobs(cluster, queued, is_new=is_new), self.journal.when_stored)
         elif is_new:
-            for job in filter(lambda job: waiting.needs_attention(job.ad), queued):
-                self.change(job, Joined(), time.time())
+            for job in filter(lambda job: table.is_noop_or_deferred(job.ad), queued):
+                self.change(job, JobJoined(), time.time())
 
-    def _welcome(self, cluster: QueuedCluster, jobs: list[Job], *, is_new: bool) -> Iterator[None]:
+    def _check_jobs(
+        self, cluster: QueuedCluster, jobs: list[Job], *, is_new: bool
+    ) -> Iterator[None]:
+        """Handle no-op and cron jobs, and add the waiting ones to autoclusters, in steps."""
         for piece in _small_pieces(jobs):
-            for like in alike(piece, waiting.ATTENTION_KEYS):
-                for job in like if waiting.needs_attention(like[0].ad) else ():
-                    if job.is_waiting and (is_new or waiting.was_passed_over(job.ad)):
-                        self.change(job, Joined(), time.time())
+            for job_class in partition_by(piece, table.NOOP_OR_DEFERRED_KEYS):
+                for job in job_class if table.is_noop_or_deferred(job_class.ad) else ():
+                    if job.is_waiting and (is_new or table.needs_idle_rules(job.ad)):
+                        self.change(job, JobJoined(), time.time())
                     yield
-            cluster.unwelcomed = range(piece[-1].id.proc + 1, cluster.unwelcomed.stop)
-            self.queue.demand.add_all([job for job in piece if job.is_waiting])
+            cluster.unchecked = range(piece[-1].id.proc + 1, cluster.unchecked.stop)
+            self.index.autoclusters.add_all([job for job in piece if job.is_waiting])
             yield
 
     def _materialize(self, cluster: QueuedCluster) -> None:
         if not cluster.is_materializing:
             cluster.is_materializing = True
-            run_in_turns(self._births(cluster), self.journal.then)
+            run_in_turns(self._materialize_steps(cluster), self.journal.when_stored)
 
-    def _births(self, cluster: QueuedCluster) -> Iterator[None]:
-        """A job that ends as it joins makes room for more."""
-        while cluster.unborn and cluster.has_room():
-            born: list[Job] = []
+    def _materialize_steps(self, cluster: QueuedCluster) -> Iterator[None]:
+        """Let jobs in while there is room. One that ends as it joins makes room for more."""
+        while cluster.unmaterialized and cluster.has_room():
+            added: list[Job] = []
             now, turn = time.time(), Turn()
-            while cluster.unborn and cluster.has_room() and len(born) < _JOBS_PER_STEP:
-                born.append(job := cluster.unborn.popleft())
-                self.queue.admit(job)
-                self.journal.write(*self._layout.save_job(job, {}, moved=True))
+            while cluster.unmaterialized and cluster.has_room() and len(added) < _JOBS_PER_STEP:
+                added.append(job := cluster.unmaterialized.popleft())
+                self.index.admit(job)
+                self.journal.write(*self.layout.save_job(job, {}, moved=True))
                 if turn.is_over:
                     break
-            self._record(*entries.submit_entries(born, self.address, now))
-            for job in filter(lambda job: waiting.needs_attention(job.ad), born):
-                self.change(job, Joined(), now)
+            self._record(*log_entries.submit_entries(added, self.address, now))
+            for job in filter(lambda job: table.is_noop_or_deferred(job.ad), added):
+                self.change(job, JobJoined(), now)
             self._log_if_over(cluster, now)
             yield
         cluster.is_materializing = False
 
     def _log_if_over(self, cluster: QueuedCluster, now: float) -> None:
-        """Whoever waits on a log cannot tell otherwise that no more jobs will join."""
-        ended = sum(cluster.counts[status] for status in FINAL)
-        if cluster.unborn or ended < len(cluster.jobs):
-            return
-        if not any(job.attempt for job in cluster.jobs.values()):
+        """Log the cluster's end, which tells whoever waits on a log that no more jobs come."""
+        if cluster.has_ended and not any(job.attempt for job in cluster.jobs.values()):
             details = {"NextProcId": cluster.size, "NextRow": cluster.size, "Completion": 1}
-            self._record(entries.cluster_entry(cluster, EventType.CLUSTER_REMOVE, details, now))
+            self._record(log_entries.cluster_entry(cluster, EventType.CLUSTER_REMOVE, details, now))
 
-    def _record(self, *new_entries: Entry) -> None:
-        self.journal.write(*map(self._layout.event, new_entries))
+    def _record(self, *new_entries: StreamEntry) -> None:
+        self.journal.write(*map(self.layout.event, new_entries))
 
 
 def _small_pieces(jobs: list[Job]) -> Iterator[list[Job]]:
@@ -351,15 +343,86 @@ def _small_pieces(jobs: list[Job]) -> Iterator[list[Job]]:
             yield from ([job] for job in piece)
 
 
-def costly_hold(attribute: str) -> Hold:
-    return Hold(HoldCode.TOO_COSTLY, too_costly(attribute))
+_ENTRIES_PER_COMMIT = 1000  # jobs with a log each have an entry each
+_JOBS_PER_ABANDONING = 10_000
 
 
-def _decide_or_hold(job: Job, happening: Happening, now: float) -> Change | Refusal:
-    try:
-        return decide(job, happening, now)
-    except Exception as error:
-        reason = report_fault(error, job=str(job.id), happening=type(happening).__name__)
-    if job.place is Place.UNBORN:
-        return "wrong_state"
-    return decide(job, faults.in_place_of(happening, job, reason), now)
+@dataclass(eq=False)
+class SubmissionIntake:
+    """Stores a new cluster for a submit request, and hands it to `admit` when it is whole."""
+
+    sizes: QueueSizes
+    journal: QueueJournal
+    layout: RedisLayout
+    address: str
+    admit: Callable[[QueuedCluster, list[Job]], None]
+
+    def stage_cluster(self, cluster: QueuedCluster) -> None:
+        self.sizes.add(cluster, size_of(cluster.ad.own()))
+        self.journal.write(*self.layout.stage_cluster(cluster))
+
+    def stage_jobs(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
+        cluster.size += len(jobs)
+        self.sizes.add(cluster, sum(job.size for job in jobs))
+        self.journal.write(self.layout.staged_size(cluster), *self.layout.new_jobs(jobs))
+
+    def abandon_staged(self, cluster_id: int, size: int) -> None:
+        """Delete a staged cluster, in pieces so that other commits get their turn.
+
+        A new schedd would start over.
+        """
+        self.sizes.drop(cluster_id)
+        kept = max(0, size - _JOBS_PER_ABANDONING)
+        self.journal.write(*self.layout.drop_procs(cluster_id, range(kept, size)))
+        if kept:
+            self.journal.when_stored(partial(self.abandon_staged, cluster_id, kept))
+        else:
+            self.journal.write(*self.layout.drop_cluster(cluster_id))
+
+    def commit(self, cluster: QueuedCluster) -> None:
+        """Make the one write that queues a cluster, even if the next schedd must publish it."""
+        total = {"TotalSubmitProcs": str(cluster.size)}
+        cluster.ad.update(total)
+        self.journal.write(*self.layout.save_cluster(cluster, total))
+        self.journal.write(*self.layout.commit_cluster(cluster))
+
+    async def publish(self, cluster: QueuedCluster, jobs: list[Job], logged: int = 0) -> None:
+        """Log a committed cluster's submit events from ProcId `logged` on, then let its jobs in."""
+        unstored = 0
+        unlogged = dropwhile(lambda job: job.id.proc < logged, jobs)
+        for piece in () if cluster.is_materialized_late else in_pieces(unlogged):
+            if unstored >= _ENTRIES_PER_COMMIT:
+                self.journal.write(self.layout.logged_before(cluster, piece[0].id.proc))
+                await self.journal.stored()
+                unstored = 0
+            new_entries = list(log_entries.submit_entries(piece, self.address, time.time()))
+            self.journal.write(*map(self.layout.event, new_entries))
+            unstored += len(new_entries)
+        self.journal.write(self.layout.published(cluster))
+        self.admit(cluster, jobs)
+
+
+def concerns_nodes(dag: Job, event: JobEvent) -> bool:
+    """Whether an event that was just applied to a DAG must be passed on to its nodes."""
+    if dag.status in (JobStatus.REMOVED, JobStatus.HELD):
+        # Again at the end of its run, for the nodes that it submitted as it was being stopped.
+        return isinstance(event, HoldJob | RemoveJob | AttemptFinished)
+    return isinstance(event, ReleaseJob)
+
+
+def orders_for_nodes(dag: Job, index: JobIndex) -> Iterator[tuple[Job, JobEvent]]:
+    """Yield the events that bring the nodes in line with the DAG, which may change meanwhile."""
+    if not (clusters := index.nodes.get(dag.id.cluster)):
+        return
+    held_with_it = f"held with its DAG, job {dag.id}"
+    for node in index.select(Selection(clusters=list(clusters)), unmaterialized=True):
+        if node.cluster.owner != dag.cluster.owner:
+            continue
+        if dag.status == JobStatus.REMOVED:
+            yield node, RemoveJob(f"removed with its DAG, job {dag.id}")
+        elif dag.status == JobStatus.HELD:
+            # A node's own hold is to outlast the DAG's.
+            if node.id.proc in node.cluster.jobs and node.status != JobStatus.HELD:
+                yield node, HoldJob(HoldCode.USER_REQUEST, held_with_it)
+        elif node.ad.string("HoldReason") == held_with_it:
+            yield node, ReleaseJob(f"released with its DAG, job {dag.id}")

@@ -1,51 +1,52 @@
-"""Applying periodic policy to the jobs that have any."""
+"""Evaluates periodic policy (periodic_hold, SYSTEM_PERIODIC_REMOVE, ...) at each interval."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable
 
-from ...shared.classad.limits import meter
-from ...shared.client.requests import Selection
-from ...shared.job.cost import costly_attribute
-from .clerk import Clerk, costly_hold
-from .job import Job, Place
-from .lifecycle.policy import Rule, periodically
-from .options import Options
-from .pacing import in_turns
+from ....shared.classad.limits import meter
+from ....shared.job.validation import costly_attribute
+from ....shared.protocol.client.jobs import Selection
+from ..jobs import Job, JobPlace
+from ..lifecycle.policy import PolicyRule, periodic_event
+from ..options import ScheddOptions
+from ..pacing import in_turns
+from .faults import costly_hold
+from .job_queue import JobQueue
 
 _REST_PER_WORK = 20
 _STRETCH_SECONDS = 0.25  # of work between rests
 _WHEN_OFF_SECONDS = 5
 
 
-async def apply_periodic_policy(clerk: Clerk, options: Callable[[], Options]) -> None:
-    """Each owner's jobs are checked at their own pace, so costly policy delays nobody else's."""
+async def apply_periodic_policy(queue: JobQueue, options: Callable[[], ScheddOptions]) -> None:
+    """Check each owner's jobs at their own pace, so costly policy delays nobody else's."""
     passes: dict[str, asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as group:
         while True:
             await asyncio.sleep(options().policy_interval or _WHEN_OFF_SECONDS)
             if not options().policy_interval:
                 continue
-            rules, queue = options().system_rules, clerk.queue
+            rules, index = options().system_rules, queue.index
             for owner in [owner for owner, task in passes.items() if task.done()]:
                 del passes[owner]
-            for owner in queue.counts.keys() - passes.keys():
-                if rules and queue.counts[owner].total():
-                    jobs: Iterable[Job] = queue.named(Selection(owners=[owner]))
-                elif not (jobs := list(queue.with_policy[owner])):
+            for owner in index.counts.keys() - passes.keys():
+                if rules and index.counts[owner].total():
+                    jobs: Iterable[Job] = index.select(Selection(owners=[owner]))
+                elif not (jobs := list(index.with_policy[owner])):
                     continue
-                passes[owner] = group.create_task(_check_all(clerk, jobs, rules, passes.__len__))
+                passes[owner] = group.create_task(_check_all(queue, jobs, rules, passes.__len__))
 
 
 async def _check_all(
-    clerk: Clerk, jobs: Iterable[Job], rules: tuple[Rule, ...], owners: Callable[[], int]
+    queue: JobQueue, jobs: Iterable[Job], rules: tuple[PolicyRule, ...], owners: Callable[[], int]
 ) -> None:
-    """The `owners` whose jobs are being checked share a twentieth of the schedd's time."""
+    """Check one owner's jobs. All `owners` being checked share a twentieth of the schedd's time."""
     cost = 0.0
     async for job in in_turns(jobs):
         began = time.thread_time()
-        if job.place is Place.QUEUE:
-            _check(clerk, job, rules)
+        if job.place is JobPlace.QUEUE:
+            _check(queue, job, rules)
         cost += time.thread_time() - began
         if cost > _STRETCH_SECONDS:
             await asyncio.sleep(cost * _REST_PER_WORK * owners())
@@ -53,13 +54,13 @@ async def _check_all(
     await asyncio.sleep(cost * _REST_PER_WORK * owners())
 
 
-def _check(clerk: Clerk, job: Job, rules: tuple[Rule, ...]) -> None:
+def _check(queue: JobQueue, job: Job, rules: tuple[PolicyRule, ...]) -> None:
     overruns = meter.overruns
     try:
-        order = periodically(job, rules, time.time())
+        order = periodic_event(job, rules, time.time())
         if not order and meter.overruns != overruns and (name := costly_attribute(job.ad)):
             order = costly_hold(name)
         if order:
-            clerk.apply(job, order)
+            queue.apply(job, order)
     except Exception as error:
-        clerk.fault(job, error)
+        queue.faults.hold_job(job, error)

@@ -1,16 +1,22 @@
-"""What the schedd accepts into a job's ad. Clients are not trusted to have checked."""
+"""Checks what a client wants to put into a job's ad. Clients are not trusted to have checked."""
 
+import asyncio
 import re
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Sequence
 from itertools import chain
 
+from redis.asyncio import Redis
+
+from ....shared.brokers.redis_link import OUTAGES
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
-from ....shared.errors import KunturError
-from ....shared.job import checkpoints, gangs, sweeps
-from ....shared.job.attribute_types import has_type, type_error
-from ....shared.job.cost import costly_attribute, too_costly
+from ....shared.collector.machines import read_machines
+from ....shared.ipc.packing import packed_size
+from ....shared.job import checkpoints, dependencies, gangs, sweeps
+from ....shared.job.checkpoints import HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON
 from ....shared.job.status import JobStatus, Universe
-from ....shared.local.packing import packed_size
+from ....shared.job.validation import costly_attribute, has_type, too_costly_reason, type_error
+from .session import RequestError
 
 MAX_ATTRIBUTES = 2000
 MAX_AD_BYTES = 2**21
@@ -18,8 +24,10 @@ MAX_AD_BYTES = 2**21
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
 IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)}
-IDENTITY |= {name.lower() for name in sweeps.SCHEDDS_OWN}
+IDENTITY |= {name.lower() for name in sweeps.SCHEDD_ONLY_ATTRIBUTES}
+IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
+_NOT_EDITABLE |= {dependencies.AFTER_CLUSTERS.lower()}
 _UNIVERSES = (
     Universe.STANDARD,
     Universe.VANILLA,
@@ -34,11 +42,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
 is_plain_literal = re.compile(r'"[ !#-\[\]-~]{0,9999}"|0|[1-9][0-9]{0,17}|true|false').fullmatch
 
 
-class RequestError(KunturError):
-    pass
-
-
-def expression(text: str, what: str) -> Expr:
+def parse_expression(text: str, what: str) -> Expr:
     try:
         return parse(text)
     except ClassAdSyntaxError as error:
@@ -50,7 +54,7 @@ def check_attributes(attributes: Attributes) -> None:
     for name, text in attributes.items():
         if not _NAME.fullmatch(name):
             raise RequestError(f"{name!r} cannot be the name of an attribute.")
-        expression(text, name)
+        parse_expression(text, name)
         _check_type(name, text)
 
 
@@ -84,11 +88,11 @@ def checked_job(own: Attributes, cluster: ClassAd, owner: str) -> Attributes:
 
 
 def check_cost(ad: ClassAd, own: Attributes) -> None:
-    """Of an ad's new attributes. A cost that depends on a machine or the time shows later."""
+    """Refuse costly new attributes. A cost that depends on a machine or the time shows later."""
     formulas = [name for name, text in own.items() if not is_plain_literal(text)]
     # Twice, as a stall of a virtual machine can pass for the CPU time of a regular expression.
     if costly_attribute(ad, names=formulas) and (name := costly_attribute(ad, names=formulas)):
-        raise RequestError(too_costly(name))
+        raise RequestError(too_costly_reason(name))
 
 
 def check_size(texts: Collection[str]) -> None:
@@ -111,8 +115,13 @@ def check_canaries(cluster: ClassAd, job: ClassAd) -> None:
         raise RequestError("A cluster has one number of canaries: set canary before any queue.")
 
 
+def check_prerequisites(cluster: ClassAd, job: ClassAd) -> None:
+    if job.find("afterclusters") != cluster.find("afterclusters"):
+        raise RequestError("A cluster waits as a whole: give all its jobs one after_clusters.")
+
+
 def check_gang(cluster: ClassAd, jobs: list[ClassAd]) -> None:
-    """Of a cluster that has a parallel job, or whose own ad says so."""
+    """Check a cluster that has a parallel job, or whose own ad says that it is parallel."""
     if not all(map(gangs.is_parallel, [cluster, *jobs])):
         raise RequestError("Parallel jobs cannot share a cluster with jobs of another universe.")
     if "JobMaterializeLimit" in cluster or "JobMaterializeMaxIdle" in cluster:
@@ -139,3 +148,43 @@ def check_edit(changes: Attributes) -> None:
     for name in changes:
         if name.lower() in _NOT_EDITABLE:
             raise RequestError(f'Update of attribute "{name}" is not allowed.')
+
+
+# A machine that has just started is still trying CRIU out.
+_CRIU_TRIAL_SECONDS = 30
+_POLL_SECONDS = 0.25
+_REASONS_SHOWN = 3
+_MAX_REASON_CHARACTERS = 600
+
+
+async def check_standard_universe(collector: Redis) -> None:
+    """Refuse standard universe jobs if no machine can checkpoint them."""
+    deadline = time.monotonic() + _CRIU_TRIAL_SECONDS
+    while True:
+        try:
+            ads = [ClassAd(machine.ad) for machine in await read_machines(collector)]
+        except OUTAGES:
+            return  # the job can wait for an answer as well as its owner can
+        if any(ad.boolean(HAS_CHECKPOINTING) for ad in ads):
+            return
+        if all(HAS_CHECKPOINTING in ad for ad in ads) or time.monotonic() > deadline:
+            raise RequestError(_no_checkpointing_message(ads))
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _no_checkpointing_message(ads: Sequence[ClassAd]) -> str:
+    machines = {
+        ad.string(NO_CHECKPOINTING_REASON, "it has not said why"): ad.string("Machine")
+        for ad in ads
+    }
+    reasons = [
+        f"  {machine}: {reason[:_MAX_REASON_CHARACTERS]}" for reason, machine in machines.items()
+    ]
+    return "\n".join(
+        [
+            "No machine can run the standard universe:",
+            *(reasons[:_REASONS_SHOWN] or ["  the pool has no machines just now"]),
+            "Use the vanilla universe, and let the program save its own state: see "
+            "checkpoint_exit_code and transfer_checkpoint_files. Nothing was queued.",
+        ]
+    )

@@ -1,1 +1,1 @@
-"""What the schedd keeps: the queue in Redis, and the history in a file."""
+"""The job queue in Redis: `layout` says how jobs are stored, and `journal` commits changes."""

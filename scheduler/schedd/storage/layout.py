@@ -1,18 +1,34 @@
-"""How clusters, jobs and events lie in Redis: the commands that write them, and their inverse."""
+"""How clusters, jobs and events are stored in Redis: the commands that write them, and loading."""
 
+import asyncio
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, groupby
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from functools import partial
+from importlib.resources import files
+from itertools import chain, groupby, islice
 from operator import attrgetter
+from typing import Any, NamedTuple
 
 import msgspec
+from redis.asyncio import Redis
 
 from ....shared.brokers.keys import QueueKeys
+from ....shared.brokers.redis_link import persistently
 from ....shared.classad import Attributes, ClassAd, literal
-from ...event_stream import Entry
-from ..job import PRIVATE_NAMES, Attempt, Job, Place, QueuedCluster, is_private, public_part
-from ..rows import SEPARATOR, with_common_texts
-from .journal import Command
+from ....shared.errors import KunturError
+from ...event_stream import StreamEntry
+from ..jobs import (
+    PRIVATE_NAMES,
+    SEPARATOR,
+    Attempt,
+    Job,
+    JobPlace,
+    QueuedCluster,
+    intern_texts,
+    is_private,
+    public_part,
+)
+from .journal import Command, Position, finish_commit, parse_position
 
 FORMAT_VERSION = 1
 RESTORING = "restoring"  # a field of `meta` while the queue is being replaced
@@ -24,13 +40,18 @@ _NODE = "@node:"  # and its number, while a gang holds slots
 _DAG = "dag:"  # and its job's id, in `meta`
 _WHOLE_CLUSTER = "*"
 _KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments. It is even, to keep pairs whole.
+_SCRIPT = (files(__package__) / "read.lua").read_text()
+_KEYS_PER_READ = 2000
+_SENDING_SECONDS = 0.001  # a request takes a few turns of the event loop to leave
 
 
-class Layout:
+class RedisLayout:
+    """Makes the Redis commands for each change, which the caller gives to the journal."""
+
     def __init__(self, keys: QueueKeys) -> None:
         self.keys = keys
 
-    def event(self, entry: Entry) -> Command:
+    def event(self, entry: StreamEntry) -> Command:
         return ["XADD", self.keys.events, "*", *chain.from_iterable(entry.to_fields().items())]
 
     def stage_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
@@ -55,16 +76,14 @@ class Layout:
         return ["HDEL", self.keys.unpublished, str(cluster.id)]
 
     def dag_under_way(self, dag: Job) -> Command:
-        """With all that its nodes need to know, as it may leave the queue before them."""
+        """Mark a DAG whose nodes must follow it, with all they need: it may leave before them."""
         return ["HSET", self.keys.meta, f"{_DAG}{dag.id}", f"{dag.status:d} {dag.cluster.owner}"]
 
     def dag_followed(self, dag: Job) -> Command:
         return ["HDEL", self.keys.meta, f"{_DAG}{dag.id}"]
 
     def drop_procs(self, cluster: int, procs: range) -> Iterator[Command]:
-        for first in range(0, len(procs), _KEYS_PER_COMMAND):
-            some = procs[first : first + _KEYS_PER_COMMAND]
-            yield ["DEL", *(self.keys.job(cluster, proc) for proc in some)]
+        return _in_parts(["DEL"], [self.keys.job(cluster, proc) for proc in procs])
 
     def drop_cluster(self, cluster: int) -> Iterator[Command]:
         yield ["DEL", self.keys.cluster(cluster), self.keys.environments(cluster)]
@@ -76,18 +95,23 @@ class Layout:
         for shape, run in groupby(jobs, attrgetter("shape")):
             if shape is None or not shape.keys.isdisjoint(PRIVATE_NAMES):
                 for job in run:
-                    yield from self.save_job(job, job.own(), moved=job.place is not Place.QUEUE)
+                    yield from self.save_job(job, job.own(), moved=job.place is not JobPlace.QUEUE)
                 continue
             blank = ["HSET", "", *chain.from_iterable((name, "") for name in shape.names)]
             for job in run:
                 command = blank.copy()
                 command[1], command[3::2] = self.keys.job(*job.id), job.row.split(SEPARATOR)
-                yield command if job.place is Place.QUEUE else [*command, _PLACE, job.place.value]
+                yield (
+                    command if job.place is JobPlace.QUEUE else [*command, _PLACE, job.place.value]
+                )
 
     def save_job(
         self, job: Job, changed: Attributes, unset: Iterable[str] = (), *, moved: bool = False
     ) -> Iterator[Command]:
-        """The job may have lost those of `changed` that are `unset`. `moved`: place or attempt."""
+        """Save `changed`, and delete those of `unset` that the job lacks.
+
+        `moved` says that its place or its attempt has changed.
+        """
         key, fields = self.keys.job(*job.id), dict(changed)
         dropped = [name for name in dict.fromkeys(unset) if name not in job.ad]
         for name in dropped:
@@ -97,22 +121,20 @@ class Layout:
                 fields[_ATTEMPT] = json.dumps(msgspec.to_builtins(job.attempt))
             else:
                 dropped.append(_ATTEMPT)
-            if job.place is Place.QUEUE:
+            if job.place is JobPlace.QUEUE:
                 dropped.append(_PLACE)
             else:
                 fields[_PLACE] = job.place.value
         yield from self._set(key, job.id.cluster, str(job.id.proc), fields)
         if dropped:
-            yield from _in_parts("HDEL", key, dropped)
+            yield from _in_parts(["HDEL", key], dropped)
 
     def save_node(self, job: Job, number: int, text: str | None) -> Command:
         key, field = self.keys.job(*job.id), f"{_NODE}{number}"
         return ["HDEL", key, field] if text is None else ["HSET", key, field, text]
 
     def drop_jobs(self, jobs: list[Job]) -> Iterator[Command]:
-        for first in range(0, len(jobs), _KEYS_PER_COMMAND):
-            some = jobs[first : first + _KEYS_PER_COMMAND]
-            yield ["DEL", *(self.keys.job(*job.id) for job in some)]
+        return _in_parts(["DEL"], [self.keys.job(*job.id) for job in jobs])
 
     def _set(self, key: str, cluster: int, holder: str, fields: Attributes) -> Iterator[Command]:
         if not PRIVATE_NAMES.isdisjoint(map(str.lower, fields)):
@@ -120,16 +142,16 @@ class Layout:
                 yield ["HSET", self.keys.environments(cluster), f"{holder} {name}", fields[name]]
             fields = public_part(fields)
         if fields:
-            yield from _in_parts("HSET", key, [*chain.from_iterable(fields.items())])
+            yield from _in_parts(["HSET", key], [*chain.from_iterable(fields.items())])
 
 
-def _in_parts(command: str, key: str, arguments: list[str]) -> Iterator[Command]:
+def _in_parts(command: Command, arguments: list[str]) -> Iterator[Command]:
     for first in range(0, len(arguments), _KEYS_PER_COMMAND):
-        yield [command, key, *arguments[first : first + _KEYS_PER_COMMAND]]
+        yield [*command, *arguments[first : first + _KEYS_PER_COMMAND]]
 
 
 def read_environments(fields: Mapping[str, str]) -> dict[str, Attributes]:
-    """By holder: a ProcId, or the whole cluster."""
+    """Return the private attributes by holder: a ProcId, or the whole cluster."""
     environments: dict[str, Attributes] = {}
     for field, text in fields.items():
         holder, name = field.split()
@@ -143,13 +165,13 @@ def read_dags_under_way(meta: dict[str, str]) -> Iterator[Job]:
             cluster, proc = map(int, field.removeprefix(_DAG).split("."))
             status, _, owner = text.partition(" ")
             ad = ClassAd({"JobStatus": status, "Owner": literal(owner)})
-            yield Job(QueuedCluster(cluster, ad), proc, {}, Place.HISTORY)
+            yield Job(QueuedCluster(cluster, ad), proc, {}, JobPlace.HISTORY)
 
 
 def read_cluster(
     cluster_id: int, size: int, fields: Attributes, environments: dict[str, Attributes]
 ) -> QueuedCluster:
-    shared = with_common_texts(fields | environments.get(_WHOLE_CLUSTER, {}))
+    shared = intern_texts(fields | environments.get(_WHOLE_CLUSTER, {}))
     cluster = QueuedCluster(cluster_id, ClassAd(shared))
     cluster.size = size
     return cluster
@@ -158,7 +180,7 @@ def read_cluster(
 def read_job(
     cluster: QueuedCluster, proc: int, fields: Attributes, environments: dict[str, Attributes]
 ) -> Job:
-    place = Place(fields.pop(_PLACE)) if _PLACE in fields else Place.QUEUE
+    place = JobPlace(fields.pop(_PLACE)) if _PLACE in fields else JobPlace.QUEUE
     if cluster.is_gang:
         for name in [name for name in fields if name.startswith(_NODE)]:
             cluster.stored_nodes[int(name.removeprefix(_NODE))] = fields.pop(name)
@@ -167,3 +189,96 @@ def read_job(
     if environments:
         fields |= environments.get(str(proc), {})
     return Job(cluster, proc, fields, place, attempt)
+
+
+class QueueMeta(NamedTuple):
+    """The counters and the unfinished work that a schedd finds in Redis at its start."""
+
+    epoch: int
+    position: Position  # of the last batch stored
+    last_cluster: int
+    last_attempt: int
+    last_event: str
+    sizes: dict[int, int]  # of the visible clusters
+    staged: dict[int, int]  # of submissions that never finished
+    unpublished: dict[int, int]  # the first ProcId that lacks its submit event
+    dags_under_way: list[Job]  # as they were when their nodes began to follow them
+
+
+async def take_over(redis: Redis, keys: QueueKeys, above: int) -> QueueMeta:
+    """Fence off earlier schedds with a new epoch, `above` one that Redis may have forgotten."""
+
+    async def claim() -> list[Any]:
+        behind = max(0, above - int(await redis.hget(keys.meta, "epoch") or 0))
+        async with redis.pipeline() as commands:
+            commands.hsetnx(keys.meta, "format", str(FORMAT_VERSION))
+            commands.hincrby(keys.meta, "epoch", behind + 1)
+            for key in (keys.meta, keys.clusters, keys.staged, keys.unpublished):
+                commands.hgetall(key)
+            return list(await commands.execute())
+
+    *_, meta, sizes, staged, unpublished = await persistently(claim)
+    if int(meta["format"]) > FORMAT_VERSION:
+        raise KunturError(
+            f"the queue has format {meta['format']}, written by a newer Kuntur; upgrade this one"
+        )
+    if RESTORING in meta:
+        raise KunturError("a restore was interrupted; run `kuntur restore FILE --force` again")
+    if "unfinished" in meta:
+        await finish_commit(redis, keys, int(meta["epoch"]))
+        return await take_over(redis, keys, above)
+    return QueueMeta(
+        int(meta["epoch"]),
+        parse_position(meta.get("batch")),
+        int(meta.get("last_cluster", 0)),
+        int(meta.get("last_attempt", 0)),
+        meta.get("last_event", ""),
+        _by_cluster(sizes),
+        _by_cluster(staged),
+        _by_cluster(unpublished),
+        list(read_dags_under_way(meta)),
+    )
+
+
+def _by_cluster(fields: dict[str, str]) -> dict[int, int]:
+    return {int(cluster): int(number) for cluster, number in fields.items()}
+
+
+async def read_clusters(
+    redis: Redis, keys: QueueKeys, sizes: dict[int, int]
+) -> AsyncIterator[tuple[QueuedCluster, list[Job]]]:
+    def every_key() -> Iterator[str]:
+        for cluster, size in sorted(sizes.items()):
+            yield from (keys.cluster(cluster), keys.environments(cluster))
+            yield from map(partial(keys.job, cluster), range(size))
+
+    hashes = _read_hashes(redis, every_key())
+    for cluster_id, size in sorted(sizes.items()):
+        fields = await anext(hashes)
+        environments = read_environments(await anext(hashes))
+        cluster = read_cluster(cluster_id, size, fields, environments)
+        jobs = [
+            read_job(cluster, proc, own, environments)
+            for proc in range(size)
+            if (own := await anext(hashes))
+        ]
+        yield cluster, jobs
+
+
+async def _read_hashes(redis: Redis, names: Iterator[str]) -> AsyncIterator[dict[str, str]]:
+    """Yield the hashes. Redis reads one page while the schedd takes in the page before."""
+    script = redis.register_script(_SCRIPT)
+
+    def next_page() -> asyncio.Task[str] | None:
+        part = list(islice(names, _KEYS_PER_READ))
+        read = partial(script, args=[json.dumps(part)])
+        return asyncio.create_task(persistently(read)) if part else None
+
+    coming = next_page()
+    while coming:
+        page = await coming
+        coming = next_page()
+        await asyncio.sleep(_SENDING_SECONDS)
+        for flat in json.loads(page):
+            words = iter(flat)
+            yield dict(zip(words, words, strict=True))

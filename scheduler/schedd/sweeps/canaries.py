@@ -1,16 +1,33 @@
-"""A cluster's trial by canaries, as a value that its ad stores."""
+"""Canary jobs: a few of a cluster's jobs run first, and the rest are held if those fail alike."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import NamedTuple, Self
+from weakref import WeakSet
+
+import structlog
 
 from ....shared.classad import ClassAd
+from ....shared.eventlog.events import EventType
 from ....shared.job import sweeps
-from ....shared.job.hold_codes import HoldCode, hold_name
+from ....shared.job.status import HoldCode, JobStatus, hold_name
 from ....shared.job.sweeps import CanaryState
+from ..jobs import Job, QueuedCluster
+from ..lifecycle.events import HoldJob, JobChange, ReleaseJob
+from ..queue.job_queue import JobQueue
+from ..queue.outcomes import exit_failure
+from .background_updates import BackgroundUpdates
+from .waiting_jobs import apply_to_all, held_for, kept_waiting
 
-_PERSONAL_HOLDS = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD)
+_BLAMELESS_HOLDS = (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD, HoldCode.PREREQUISITE_FAILED)
+
+log = structlog.get_logger()
 
 
-class Trial(NamedTuple):
+class CanaryTrial(NamedTuple):
+    """Which jobs are a cluster's canaries, and how they fared. The cluster's ad stores it."""
+
     size: int
     state: CanaryState = CanaryState.RUNNING
     procs: tuple[int, ...] = ()
@@ -20,7 +37,7 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, cluster: ClassAd) -> Self:
         def procs(name: str) -> tuple[int, ...]:
-            return tuple(each for each in sweeps.listed(cluster, name) if isinstance(each, int))
+            return tuple(each for each in cluster.elements(name) if isinstance(each, int))
 
         return cls(
             min(cluster.integer(sweeps.CANARY_JOBS), sweeps.MAX_CANARIES),
@@ -42,15 +59,15 @@ class Trial(NamedTuple):
     def vacancies(self) -> int:
         return self.size - len(self.procs) if self.state is CanaryState.RUNNING else 0
 
-    def appointing(self, proc: int) -> Self:
+    def with_canary(self, proc: int) -> Self:
         if self.vacancies <= 0 or proc in self.procs:
             return self
         return self._replace(procs=(*self.procs, proc))
 
-    def succeeding(self, proc: int) -> Self:
+    def after_success(self, proc: int) -> Self:
         return self._replace(state=CanaryState.PASSED) if proc in self.procs else self
 
-    def failing(self, proc: int, failure: str) -> Self:
+    def after_failure(self, proc: int, failure: str) -> Self:
         if self.state is not CanaryState.RUNNING or proc not in self.procs or proc in self.failed:
             return self
         if self.failed and failure != self.failure:
@@ -59,19 +76,19 @@ class Trial(NamedTuple):
         state = CanaryState.FAILED if len(failed) == self.size else self.state
         return self._replace(state=state, failed=failed, failure=failure)
 
-    def retrying(self, proc: int) -> Self:
-        """A canary that was held for its failure has been released."""
+    def after_release(self, proc: int) -> Self:
+        """Forget the failure of a canary that was held for it, and has been released."""
         if self.state is not CanaryState.RUNNING:
             return self
         return self._replace(failed=_without(self.failed, proc))
 
-    def losing(self, proc: int) -> Self:
-        """A canary was removed or put by. If it had failed by then, that stands."""
+    def without_canary(self, proc: int) -> Self:
+        """Drop a canary that a person removed or held. If it had failed by then, that stands."""
         if self.state is not CanaryState.RUNNING or proc in self.failed:
             return self
         return self._replace(procs=_without(self.procs, proc))
 
-    def overruling(self) -> Self:
+    def overruled(self) -> Self:
         is_failed = self.state is CanaryState.FAILED
         return self._replace(state=CanaryState.OVERRULED) if is_failed else self
 
@@ -83,19 +100,105 @@ class Trial(NamedTuple):
         )
 
 
-def exit_failure(job: ClassAd) -> str:
-    if job.boolean("ExitBySignal"):
-        return f"signal {job.integer('ExitSignal')}"
-    return f"exit code {job.integer('ExitCode')}"
-
-
 def hold_failure(job: ClassAd) -> str | None:
-    """None if a person held it. The reason would not do: it names each job's own files."""
+    """Describe a hold by its codes, as its reason names each job's own files.
+
+    Returns None if the job is not to blame, as when a person held it.
+    """
     code, subcode = job.integer("HoldReasonCode"), job.integer("HoldReasonSubCode")
-    if code in _PERSONAL_HOLDS:
+    if code in _BLAMELESS_HOLDS:
         return None
     return f"a hold for {hold_name(code)} (code {code}, subcode {subcode})"
 
 
 def _without(procs: tuple[int, ...], proc: int) -> tuple[int, ...]:
     return tuple(each for each in procs if each != proc)
+
+
+class Canaries:
+    """Chooses canaries, and holds or releases the other jobs by their results.
+
+    A canary's result is stored with the change that tells it. The rest follows from that in the
+    background, and is redone after a restart.
+    """
+
+    def __init__(self, queue: JobQueue, updates: BackgroundUpdates) -> None:
+        self._queue = queue
+        self._autoclusters = queue.index.autoclusters
+        self._updates = updates
+        self._released: WeakSet[QueuedCluster] = WeakSet()
+        queue.on_change.append(self._changed)
+
+    def cluster_added(self, cluster: QueuedCluster) -> None:
+        if cluster.ad.integer(sweeps.CANARY_JOBS) > 0 and not cluster.is_gang:
+            self._queue.revise_cluster(cluster, CanaryTrial.of(cluster.ad).attributes())
+            self._review_soon(cluster)
+
+    def _changed(self, job: Job, change: JobChange) -> None:
+        cluster = job.cluster
+        if not sweeps.has_pending_canaries(cluster.ad):
+            return
+        trial = before = CanaryTrial.of(cluster.ad)
+        for event, details in change.events:
+            if job.id.proc in trial.procs:
+                trial = _after(trial, job, event, "TerminatedAndRequeued" in details)
+            elif event is EventType.JOB_RELEASED and sweeps.was_held_for_canaries(job.ad):
+                self._released.add(cluster)
+        if job.status == JobStatus.REMOVED:
+            trial = trial.without_canary(job.id.proc)
+        if trial != before:
+            self._store(cluster, trial)
+        if trial.vacancies or trial.state is not CanaryState.RUNNING:
+            self._review_soon(cluster)
+
+    def _store(self, cluster: QueuedCluster, trial: CanaryTrial) -> None:
+        if trial.state != cluster.ad.string(sweeps.CANARY_STATE):
+            facts = {"state": trial.state.value, "failure": trial.failure}
+            log.info("canary_verdict", cluster=cluster.id, owner=cluster.owner, **facts)
+        self._queue.revise_cluster(cluster, trial.attributes())
+
+    def _review_soon(self, cluster: QueuedCluster) -> None:
+        self._updates.soon(("canaries", cluster), partial(self._review, cluster))
+
+    async def _review(self, cluster: QueuedCluster) -> None:
+        with self._queue.faults.around_cluster(cluster):
+            await self._follow_trial(cluster)
+
+    async def _follow_trial(self, cluster: QueuedCluster) -> None:
+        trial, held = (
+            CanaryTrial.of(cluster.ad),
+            partial(held_for, cluster, HoldCode.CANARIES_FAILED),
+        )
+        if trial.state is CanaryState.RUNNING:
+            self._choose_canaries(cluster, trial)
+        elif trial.state is not CanaryState.FAILED:
+            await self._updates.regroup([cluster])
+            await apply_to_all(self._queue, held(), ReleaseJob("A canary job has succeeded"))
+        elif cluster in self._released and not any(held()):
+            self._store(cluster, trial.overruled())
+            self._review_soon(cluster)
+        else:
+            order = HoldJob(HoldCode.CANARIES_FAILED, trial.hold_reason(cluster.id))
+            await apply_to_all(self._queue, self._awaiting(cluster), order)
+
+    def _awaiting(self, cluster: QueuedCluster) -> Iterator[Job]:
+        return kept_waiting(self._queue, cluster, sweeps.awaits_canaries)
+
+    def _choose_canaries(self, cluster: QueuedCluster, trial: CanaryTrial) -> None:
+        if chosen := list(islice(self._awaiting(cluster), trial.vacancies)):
+            for job in chosen:
+                trial = trial.with_canary(job.id.proc)
+            self._store(cluster, trial)
+            self._autoclusters.reconsider(chosen)
+
+
+def _after(trial: CanaryTrial, job: Job, event: EventType, is_requeued: bool) -> CanaryTrial:
+    proc, has_ended = job.id.proc, event is EventType.JOB_TERMINATED
+    if (has_ended or is_requeued) and sweeps.has_succeeded(job.ad):
+        return trial.after_success(proc)
+    if has_ended:
+        return trial.after_failure(proc, exit_failure(job.ad))
+    if event is EventType.JOB_HELD:
+        failure = hold_failure(job.ad)
+        return trial.after_failure(proc, failure) if failure else trial.without_canary(proc)
+    return trial.after_release(proc) if event is EventType.JOB_RELEASED else trial

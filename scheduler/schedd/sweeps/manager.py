@@ -1,4 +1,4 @@
-"""The parts of this package together, and what they learn from each attempt's end."""
+"""Ends attempts that machines report on, and tells this package of results and new clusters."""
 
 import asyncio
 import time
@@ -11,96 +11,100 @@ from ....shared.eventlog.events import EventType
 from ....shared.job import sweeps
 from ....shared.job.status import JobStatus
 from ....shared.protocol.reports import Ended
-from ..backlog import Backlog
-from ..clerk import Clerk
-from ..job import SUBMIT_HOST, Job, QueuedCluster
-from ..lifecycle.change import Change
-from ..lifecycle.happenings import Finished, Standing
+from ..jobs import SUBMIT_HOST, Job, QueuedCluster
+from ..lifecycle.events import AttemptFinished, JobChange, MachineVerdict
 from ..lifecycle.policy import asks_to_run_again
 from ..lifecycle.retries import FailedRun, failed_runs, releases_itself
-from ..options import Options
+from ..options import ScheddOptions
+from ..queue.job_queue import JobQueue
 from .auto_memory import AutoMemory
-from .bad_machines import BadMachines
+from .background_updates import BackgroundUpdates, Spawn
 from .canaries import Canaries
-from .chores import Chores, Spawn
-from .node_retries import NodeRetries
-from .patience import Patience
-from .survey import Survey
+from .dependencies import Dependencies
+from .quarantine import MachineQuarantines, Recall
+from .retry_avoidance import NodeRetries, RetryAvoidance
+from .slot_survey import SlotSurvey
 
 
-class Healer:
+class SweepManager:
+    """Ends each attempt for the report handler, and learns from how it went."""
+
     def __init__(
         self,
-        clerk: Clerk,
-        backlog: Backlog,
+        queue: JobQueue,
+        recall: Recall,
         keys: QueueKeys,
-        options: Callable[[], Options],
-        survey: Survey,
+        options: Callable[[], ScheddOptions],
+        survey: SlotSurvey,
         spawn: Spawn,
     ) -> None:
-        chores = Chores(clerk, spawn)
-        self.machines = BadMachines(
-            clerk, chores, backlog, keys.machines, lambda: options().set_aside
+        updates = BackgroundUpdates(queue.index.autoclusters, spawn)
+        self.machines = MachineQuarantines(
+            queue.index, queue.journal, updates, recall, keys.machines, lambda: options().set_aside
         )
-        self._clerk = clerk
+        self._queue = queue
         self._options = options
-        self._memory = AutoMemory(clerk, chores, survey)
-        self._canaries = Canaries(clerk, chores)
-        self._nodes = NodeRetries(clerk)
-        self._patience = Patience(clerk, self.machines, survey, lambda: options().retry_wait)
-        clerk.on_publish.append(self._welcome)
-        clerk.on_change.append(self._changed)
+        self._memory = AutoMemory(queue, updates, survey)
+        self._canaries = Canaries(queue, updates)
+        self._dependencies = Dependencies(queue, updates)
+        self._nodes = NodeRetries(queue)
+        self._avoidance = RetryAvoidance(queue, self.machines, survey, lambda: options().retry_wait)
+        queue.on_publish.append(self._cluster_added)
+        queue.on_change.append(self._changed)
 
     async def restore(self, redis: Redis) -> None:
         await self.machines.load(redis)
-        for cluster in self._clerk.queue.clusters.values():
-            with self._clerk.cluster_boundary(cluster):
-                self._welcome(cluster)
+        for cluster in self._queue.index.clusters.values():
+            with self._queue.faults.around_cluster(cluster):
+                self._cluster_added(cluster)
 
     async def run(self) -> None:
-        await asyncio.gather(self.machines.run(), self._memory.run(), self._patience.run())
+        await asyncio.gather(self.machines.run(), self._memory.run(), self._avoidance.run())
 
     def finish(self, job: Job, report: Ended) -> None:
         """End the job's attempt, and learn from how it went."""
         ad, attempt = job.ad, job.attempt
-        news = Finished(report, self._options().max_failures)
+        event = AttemptFinished(report, self._options().max_failures)
         if attempt is None or attempt.machine == SUBMIT_HOST or job.cluster.is_gang:
-            self._clerk.apply(job, news)
+            self._queue.apply(job, event)
             return
-        machine, was_left_alone = attempt.machine, attempt.wish in ("run", "suspend")
+        machine, was_not_stopped = attempt.machine, attempt.desired_state in ("run", "suspend")
         request = ad.integer("RequestMemory") if sweeps.is_auto_memory(ad) else 0
         earlier = failed_runs(ad) if ad.find("failedruns") else []
         if earlier or report.outcome == "broken" or ad.find("onexitremove") or releases_itself(ad):
-            news.standing = self._standing(job, machine, earlier)
+            event.verdict = self._verdict(job, machine, earlier)
         now = int(time.time())  # a case must open no later than the job says that it failed
-        self._clerk.apply(job, news)
-        if request and was_left_alone:
+        self._queue.apply(job, event)
+        if request and was_not_stopped:
             self._memory.ended(job, report, request)
         if report.outcome == "exited" and _restarts_itself(job):
             return
-        if was_left_alone and (news.standing or job.cluster.dag or not self.machines.is_blank):
-            self._weigh(job, machine, report, earlier, now)
-        if was_left_alone:
+        if was_not_stopped and (
+            event.verdict or job.cluster.dag or not self.machines.has_no_records
+        ):
+            self._record_evidence(job, machine, report, earlier, now)
+        if was_not_stopped:
             self._compare_with_siblings(job, machine, report)
 
-    def _welcome(self, cluster: QueuedCluster) -> None:
-        self._memory.welcome(cluster)
-        self._canaries.welcome(cluster)
-        if self._nodes.welcome(cluster, prefers_elsewhere=self._options().retry_wait > 0):
-            self._patience.wake()
+    def _cluster_added(self, cluster: QueuedCluster) -> None:
+        self._memory.cluster_added(cluster)
+        self._canaries.cluster_added(cluster)
+        self._dependencies.cluster_added(cluster)
+        if self._nodes.cluster_added(cluster, prefers_elsewhere=self._options().retry_wait > 0):
+            self._avoidance.wake()
 
-    def _changed(self, job: Job, change: Change) -> None:
+    def _changed(self, job: Job, change: JobChange) -> None:
         is_released = bool(change.events) and change.events[0][0] is EventType.JOB_RELEASED
         if is_released and sweeps.avoided_machines(job.ad):
-            self._patience.wake()
+            self._avoidance.wake()
 
-    def _standing(self, job: Job, machine: str, earlier: list[FailedRun]) -> Standing:
+    def _verdict(self, job: Job, machine: str, earlier: list[FailedRun]) -> MachineVerdict:
         visited = {machine, *(run.machine for run in earlier)}
-        return Standing(
+        return MachineVerdict(
             machine,
             prefers_elsewhere=self._options().retry_wait > 0,
             is_suspect=bool(earlier) and self.machines.is_suspect(machine, job.cluster),
-            pardons=self.machines.pardons(visited, job.cluster.owner),
+            excused_periods=self.machines.excused_periods(visited, job.cluster.owner),
         )
 
     def _compare_with_siblings(self, job: Job, machine: str, report: Ended) -> None:
@@ -111,7 +115,7 @@ class Healer:
             if job.status != JobStatus.IDLE and may_be_at_fault:
                 self.machines.failed_at_once(job, machine)
 
-    def _weigh(
+    def _record_evidence(
         self, job: Job, machine: str, report: Ended, earlier: list[FailedRun], now: int
     ) -> None:
         has_exited = report.outcome == "exited"
@@ -125,7 +129,7 @@ class Healer:
             may_be_retried |= self._nodes.failed(job.cluster, runs)
         if may_be_retried or (has_exited and earlier):
             self.machines.failed(job, machine, earlier, now)
-            self._patience.wake()
+            self._avoidance.wake()
 
 
 def _restarts_itself(job: Job) -> bool:

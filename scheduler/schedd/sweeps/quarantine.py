@@ -1,10 +1,11 @@
-"""Keeping each machine's record, and jobs away from the machines that are set aside."""
+"""Quarantines machines that fail jobs, and keeps jobs away from them. Users read "set aside"."""
 
 import asyncio
 import json
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -14,89 +15,93 @@ from redis.asyncio import Redis
 
 from ....shared.brokers.redis_link import persistently
 from ....shared.job.status import JobStatus
-from ....shared.job.sweeps import EVERYONE, SetAside
-from .. import metrics
-from ..backlog import Backlog
-from ..clerk import Clerk
-from ..job import Job, QueuedCluster
+from ....shared.job.sweeps import EVERYONE, QuarantineNotice
+from .. import monitoring
+from ..jobs import Job, QueuedCluster
 from ..lifecycle.retries import FailedRun
-from .chores import Chores
-from .evidence import Record, Rules, Spell
-from .siblings import Siblings
+from ..options import QuarantineRules
+from ..queue.index import JobIndex
+from ..storage.journal import QueueJournal
+from .background_updates import BackgroundUpdates
+from .evidence import MachineRecord, Quarantine, SiblingEvidence
+
+# Asks a machine to give back those jobs of its backlog for which the function is true.
+Recall = Callable[[str, Callable[[Job], bool]], None]
 
 _TICK_SECONDS = 1
-_TICKS_PER_SWEEP = 600
+_TICKS_PER_FULL_CHECK = 600
 
 log = structlog.get_logger()
 
 
-class BadMachines:
-    """Machines go by the names that attempts have for them."""
+@dataclass(eq=False)
+class MachineQuarantines:
+    """Keeps and stores each machine's record, under the name that attempts have for it."""
 
-    def __init__(
-        self, clerk: Clerk, chores: Chores, backlog: Backlog, key: str, rules: Callable[[], Rules]
-    ) -> None:
-        self._clerk = clerk
-        self._backlog = backlog
-        self._chores = chores
-        self._key = key
-        self._rules = rules
-        self._records: dict[str, Record] = {}
-        self._in_force: dict[str, dict[str, Spell]] = {}  # by machine, by user
+    index: JobIndex
+    journal: QueueJournal
+    updates: BackgroundUpdates
+    recall: Recall
+    key: str
+    rules: Callable[[], QuarantineRules]
+
+    def __post_init__(self) -> None:
+        self._records: dict[str, MachineRecord] = {}
+        self._in_force: dict[str, dict[str, Quarantine]] = {}  # by machine, by user
         # Of the clusters that have had a failure, when a job last succeeded.
         self._successes: WeakKeyDictionary[QueuedCluster, int] = WeakKeyDictionary()
-        self._siblings: WeakKeyDictionary[QueuedCluster, Siblings] = WeakKeyDictionary()
+        self._siblings: WeakKeyDictionary[QueuedCluster, SiblingEvidence] = WeakKeyDictionary()
 
     async def load(self, redis: Redis) -> None:
-        for machine, text in (await persistently(partial(redis.hgetall, self._key))).items():
-            self._records[str(machine)] = msgspec.convert(json.loads(text), Record)
+        for machine, text in (await persistently(partial(redis.hgetall, self.key))).items():
+            self._records[str(machine)] = msgspec.convert(json.loads(text), MachineRecord)
             self._enforce(str(machine))
 
     async def run(self) -> None:
         while True:
-            for tick in range(_TICKS_PER_SWEEP):
+            for tick in range(_TICKS_PER_FULL_CHECK):
                 for machine in list(self._in_force if tick else self._records):
                     record, now = self._records[machine], _now()
-                    is_off = not self._rules().seconds
+                    is_off = not self.rules().seconds
                     if record.age(now) | (is_off and record.end(None, now)):
                         self._store(machine)
                 await asyncio.sleep(_TICK_SECONDS)
 
     @property
-    def is_blank(self) -> bool:
+    def has_no_records(self) -> bool:
         return not self._records
 
-    def spells(self, machine: str) -> list[SetAside]:
-        spells = self._in_force.get(machine, {}).values()
-        return [SetAside(spell.user, spell.until, spell.reason) for spell in spells]
+    def quarantines(self, machine: str) -> list[QuarantineNotice]:
+        quarantines = self._in_force.get(machine, {}).values()
+        return [QuarantineNotice(each.user, each.until, each.reason) for each in quarantines]
 
     def is_set_aside(self, machine: str, user: str) -> bool:
         return machine in self._in_force and self._records[machine].is_set_aside(user)
 
-    def pardons(self, machines: set[str], user: str) -> tuple[tuple[str, int, int], ...]:
+    def excused_periods(self, machines: set[str], user: str) -> tuple[tuple[str, int, int], ...]:
         return tuple(
-            (machine, spell.since, spell.until)
+            (machine, quarantine.since, quarantine.until)
             for machine in machines & self._records.keys()
-            for spell in self._records[machine].spells
-            if spell.covers(user)
+            for quarantine in self._records[machine].quarantines
+            if quarantine.covers(user)
         )
 
     def is_suspect(self, machine: str, cluster: QueuedCluster) -> bool:
         if (record := self._records.get(machine)) is None:
             return False
-        there = self._clerk.queue.on_machine.get(machine, {}).values()
+        there = self.index.on_machine.get(machine, {}).values()
         running = sum(job.cluster is cluster and job.status == JobStatus.RUNNING for job in there)
         is_elsewhere, now = cluster.counts[JobStatus.RUNNING] > running, _now()
         seen = now if is_elsewhere else self._successes.get(cluster, 0)
-        return record.is_suspect(cluster.owner, seen, self._rules(), now)
+        return record.is_suspect(cluster.owner, seen, self.rules(), now)
 
     def failed(self, job: Job, machine: str, earlier: list[FailedRun], now: int) -> None:
-        if not self._rules().seconds:
+        if not self.rules().seconds:
             return
         user = job.cluster.owner
         self._successes.setdefault(job.cluster, 0)
         others = {run.machine for run in earlier} - {machine}
-        record = self._records.setdefault(machine, Record())
+        record = self._records.setdefault(machine, MachineRecord())
         record.note_failure(user, job.id, now)
         if others:
             record.note_failure_elsewhere(user, job.id)
@@ -106,13 +111,13 @@ class BadMachines:
                 self._store(other)
 
     def succeeded(self, job: Job, machine: str, earlier: list[FailedRun], seconds: float) -> None:
-        user, rules, now = job.cluster.owner, self._rules(), _now()
+        user, rules, now = job.cluster.owner, self.rules(), _now()
         if job.cluster in self._successes:
             self._successes[job.cluster] = now
         record = self._records.get(machine)
         if record and record.note_success(user, now - int(seconds), now):
             self._store(machine)
-        # Else two machines could bear witness against each other, and leave none.
+        # Otherwise two machines could get each other quarantined, and leave none.
         if self.is_set_aside(machine, user) or not rules.seconds:
             return
         # A job that failed here too needed another run, not another machine.
@@ -124,33 +129,35 @@ class BadMachines:
                 self._store(run.machine)
 
     def failed_at_once(self, job: Job, machine: str) -> None:
-        """Its first run was its last, so only its siblings can tell whose fault that was."""
+        """Count a failed job that gets no retry. Only its siblings can tell whose fault it was."""
         if job.cluster.size > 1 and not self.is_set_aside(machine, job.cluster.owner):
-            self._siblings.setdefault(job.cluster, Siblings()).failed(machine, job.id.proc, _now())
-            self._hear_siblings(job.cluster)
+            self._siblings.setdefault(job.cluster, SiblingEvidence()).failed(
+                machine, job.id.proc, _now()
+            )
+            self._check_siblings(job.cluster)
 
     def sibling_succeeded(self, job: Job, machine: str) -> None:
         # The cause of a hold may have been mended by hand.
         if (siblings := self._siblings.get(job.cluster)) and not job.ad.integer("NumHolds"):
             siblings.succeeded(machine, job.id.proc)
-            self._hear_siblings(job.cluster)
+            self._check_siblings(job.cluster)
 
     def end(self, machine: str, user: str | None) -> bool:
-        """The user's own spell, or all. Says whether there was any."""
+        """End the user's own quarantine, or all if `user` is None. Says whether there was any."""
         has_ended = machine in self._in_force and self._records[machine].end(user, _now())
         if has_ended:
             self._store(machine)
         return has_ended
 
-    def _hear_siblings(self, cluster: QueuedCluster) -> None:
-        siblings, rules, user = self._siblings[cluster], self._rules(), cluster.owner
-        for machine in siblings.accused(rules.jobs) if rules.seconds else ():
-            there = self._clerk.queue.on_machine.get(machine, {}).values()
+    def _check_siblings(self, cluster: QueuedCluster) -> None:
+        siblings, rules, user = self._siblings[cluster], self.rules(), cluster.owner
+        for machine in siblings.suspects(rules.jobs) if rules.seconds else ():
+            there = self.index.on_machine.get(machine, {}).values()
             unfinished = (job.id.proc for job in there if job.cluster is cluster)
-            if siblings.convicts(machine, unfinished, rules.jobs):
+            if siblings.is_at_fault(machine, unfinished, rules.jobs):
                 since = siblings.streaks.pop(machine).since
                 if not self.is_set_aside(machine, user):
-                    record = self._records.setdefault(machine, Record())
+                    record = self._records.setdefault(machine, MachineRecord())
                     record.note_streak(user, cluster.id, since, rules, _now())
                     self._store(machine)
 
@@ -159,42 +166,38 @@ class BadMachines:
         record = self._records[machine]
         if record.is_clean:
             del self._records[machine]
-            self._clerk.journal.write(["HDEL", self._key, machine])
-        else:
-            text = json.dumps(msgspec.to_builtins(record))
-            self._clerk.journal.write(["HSET", self._key, machine, text])
+        self.journal.save_field(self.key, machine, self._records.get(machine))
 
     def _enforce(self, machine: str) -> None:
+        """Bring autoclusters, backlogs and metrics in line with the machine's record."""
         before = self._in_force.pop(machine, {})
-        if spells := {spell.user: spell for spell in self._records[machine].current()}:
-            self._in_force[machine] = spells
-        if spells.keys() == before.keys():
+        if quarantines := {each.user: each for each in self._records[machine].current()}:
+            self._in_force[machine] = quarantines
+        if quarantines.keys() == before.keys():
             return
-        for user in spells.keys() - before.keys():
-            facts = {"until": spells[user].until, "reason": spells[user].reason}
+        for user in quarantines.keys() - before.keys():
+            facts = {"until": quarantines[user].until, "reason": quarantines[user].reason}
             log.warning("machine_set_aside", machine=machine, user=user, **facts)
-        for user in before.keys() - spells.keys():
+        for user in before.keys() - quarantines.keys():
             log.info("machine_taken_back", machine=machine, user=user)
-        self._tell_of_spells()
-        self._backlog.recall_from(
-            machine, lambda job: self.is_set_aside(machine, job.cluster.owner)
-        )
-        for user in spells.keys() ^ before.keys():
-            self._chores.soon(("set aside", user), partial(self._regroup, user))
+        self._publish()
+        self.recall(machine, lambda job: self.is_set_aside(machine, job.cluster.owner))
+        for user in quarantines.keys() ^ before.keys():
+            self.updates.soon(("set aside", user), partial(self._regroup, user))
 
-    def _tell_of_spells(self) -> None:
+    def _publish(self) -> None:
         by_user: dict[str, list[str]] = {}
-        for machine, spells in self._in_force.items():
-            for user in spells:
+        for machine, quarantines in self._in_force.items():
+            for user in quarantines:
                 by_user.setdefault(user, []).append(machine)
-        self._clerk.queue.demand.kinds.set_aside(by_user)
-        scopes = Counter(EVERYONE in spells for spells in self._in_force.values())
-        metrics.SET_ASIDE_FOR_EVERYONE.set(scopes[True])
-        metrics.SET_ASIDE_FOR_SOME.set(scopes[False])
+        self.index.autoclusters.significant.exclude_machines(by_user)
+        scopes = Counter(EVERYONE in quarantines for quarantines in self._in_force.values())
+        monitoring.SET_ASIDE_FOR_EVERYONE.set(scopes[True])
+        monitoring.SET_ASIDE_FOR_SOME.set(scopes[False])
 
     async def _regroup(self, user: str) -> None:
-        clusters = self._clerk.queue.clusters.values()
-        await self._chores.regroup([each for each in clusters if user in (each.owner, EVERYONE)])
+        clusters = self.index.clusters.values()
+        await self.updates.regroup([each for each in clusters if user in (each.owner, EVERYONE)])
 
 
 def _now() -> int:

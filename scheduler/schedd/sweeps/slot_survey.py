@@ -1,4 +1,4 @@
-"""What the machines could do for a job if they were empty."""
+"""Tells what the pool's machines could do for a job if they were empty."""
 
 import asyncio
 import contextlib
@@ -10,30 +10,31 @@ from redis.asyncio import Redis
 from ....shared.brokers.redis_link import OUTAGES
 from ....shared.classad import ClassAd
 from ....shared.collector.machines import read_machines
-from ....shared.matching.fit import claim_size, fit, job_accepts, slot_accepts, undivided
-from ..demand import Group
+from ....shared.matching.fit import claim_size, fit, job_accepts, slot_accepts, unpartitioned
 from ..pacing import in_turns
-from ..pools.overflow import wants_flocking
+from ..queue.autoclusters import Autocluster, wants_flocking
 
 _FRESH_SECONDS = 2
 _FRESH_SECONDS_PER_MACHINE = 0.02  # a large pool is slow to read, and slow to change
 _ANSWER_SECONDS = 5
 
 
-class Survey:
+class SlotSurvey:
+    """A cached list of whole slots, for `auto_memory` and `retry_avoidance`."""
+
     def __init__(self, collectors: Callable[[], Iterable[Redis]]) -> None:
         """`collectors` are those of the pools in which jobs may run, the home pool's first."""
         self._collectors = collectors
         self._slots: list[tuple[ClassAd, bool]] = []  # and whether at home; most memory first
-        self._fits: dict[str, bool] = {}  # by group
+        self._fits: dict[str, bool] = {}  # by autocluster
         self._stale_at = 0.0
         self._reading = asyncio.Lock()
 
-    async def could_run(self, group: Group) -> bool:
+    async def could_run(self, autocluster: Autocluster) -> bool:
         await self._refresh()
-        if (known := self._fits.get(group.name)) is None:
-            slot = await self._first(group.ad, lambda slot: bool(fit(group.ad, slot)))
-            known = self._fits[group.name] = slot is not None
+        if (known := self._fits.get(autocluster.name)) is None:
+            slot = await self._first(autocluster.ad, lambda slot: bool(fit(autocluster.ad, slot)))
+            known = self._fits[autocluster.name] = slot is not None
         return known
 
     async def largest_memory(self, job: ClassAd) -> int | None:
@@ -76,5 +77,5 @@ async def _whole_slots(collector: Redis) -> list[ClassAd]:
     async for machine in in_turns(machines):
         shared = ClassAd(machine.ad)
         slots = (ClassAd(slot, shared) for slot in machine.heartbeat.slots)
-        whole += [undivided(slot) for slot in slots if not slot.boolean("DynamicSlot")]
+        whole += [unpartitioned(slot) for slot in slots if not slot.boolean("DynamicSlot")]
     return whole

@@ -6,32 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from ....shared.daemon.faults import report_fault
 from ....shared.eventlog.events import Event
-from ....shared.eventlog.render import render, render_run
-from ...event_stream import Entry
+from ....shared.eventlog.render import render_run
+from ...event_stream import StreamEntry
+from ..faults import render_or_reduce
 
 # Events that read alike share a second, so their entries are never further apart than this.
-TWIN_MILLISECONDS = 5000
+DUPLICATE_MILLISECONDS = 5000
 
 
 def texts_of(event: Event, style: str, jobs: int = 1) -> Iterator[bytes]:
-    """An event that cannot be rendered is cut down to its whole numbers, as a log must not lack it.
-
-    They include its exit code.
-    """
-    try:
-        first = render(event, style)
-    except Exception as error:
-        report_fault(error, job=f"{event.cluster}.{event.proc}", kind=event.type.name)
-        numbers = {name: value for name, value in event.details.items() if isinstance(value, int)}
-        event = event._replace(details=numbers)
-        first = render(event, style)
+    """Yield the text of the event for each of `jobs` consecutive jobs."""
+    event, first = render_or_reduce(event, style)
     yield first
     yield from render_run(event._replace(proc=event.proc + 1), style, jobs - 1)
 
 
 class EntryId(NamedTuple):
+    """The id of an entry in a Redis stream, in a form that sorts."""
+
     milliseconds: int = 0
     sequence: int = 0
 
@@ -43,7 +36,9 @@ class EntryId(NamedTuple):
         return f"{self.milliseconds}-{self.sequence}"
 
 
-class Target(NamedTuple):
+class LogTarget(NamedTuple):
+    """One event log: whose it is, where, and in which format."""
+
     owner: str
     path: str
     style: str
@@ -56,52 +51,56 @@ class Target(NamedTuple):
         return json.dumps(self)
 
 
-class Checkpoint(NamedTuple):
-    """Everything up to `cursor` is written, except to these logs from these entries on."""
+class LogProgress(NamedTuple):
+    """How far the logs are written: up to `cursor`, except those `behind`, from those ids on."""
 
     cursor: EntryId
-    behind: dict[Target, EntryId]
+    behind: dict[LogTarget, EntryId]
 
     @property
     def replay_from(self) -> EntryId:
-        """Early enough to count the twins of whatever may be unwritten."""
+        """An id early enough to count the duplicates of whatever may be unwritten."""
         oldest = min([self.cursor, *self.behind.values()])
-        return EntryId(max(0, oldest.milliseconds - TWIN_MILLISECONDS))
+        return EntryId(max(0, oldest.milliseconds - DUPLICATE_MILLISECONDS))
 
-    def covers(self, target: Target, entry: EntryId) -> bool:
+    def covers(self, target: LogTarget, entry: EntryId) -> bool:
         return entry <= self.cursor and (target not in self.behind or entry < self.behind[target])
 
 
 @dataclass(slots=True)
-class Item:
+class PendingEntry:
+    """An entry of the stream that one log still lacks."""
+
     id: EntryId
-    twins: int  # how many earlier events of this log read exactly like it
-    entry: Entry | None = None  # dropped while the log is stuck, and fetched again later
+    duplicates: int  # how many earlier events of this log read exactly like it
+    entry: StreamEntry | None = None  # dropped while the log is stuck, and fetched again later
     text: bytes = b""  # of the entry's first event, while that is kept
 
 
 @dataclass(slots=True, eq=False)
-class Log:
-    target: Target
-    items: deque[Item] = field(default_factory=deque)
+class PendingLog:
+    """A log that lacks entries, and whether it is stuck."""
+
+    target: LogTarget
+    items: deque[PendingEntry] = field(default_factory=deque)
     unsure: bool = False  # whether the file may hold some of the items already
     progressed: float = 0.0
     stuck_since: float | None = None
     retry_at: float = 0.0
 
 
-class Backlog:
-    """A log is on record only while it lacks something."""
+class PendingEvents:
+    """The entries that each log lacks. A log is listed only while it lacks something."""
 
-    def __init__(self, stored: Checkpoint, tip: EntryId) -> None:
+    def __init__(self, stored: LogProgress, tip: EntryId) -> None:
         """`tip` is the newest entry that an earlier shadow can have seen."""
-        self.logs: dict[Target, Log] = {}
-        self.flowing: set[Log] = set()  # those that are not stuck
+        self.logs: dict[LogTarget, PendingLog] = {}
+        self.active: set[PendingLog] = set()  # those that are not stuck
         self.load = 0  # their items
         self.cursor = stored.replay_from
         self._stored = stored
         self._tip = tip
-        self._twins = _Twins()
+        self._duplicates = _DuplicateCounter()
 
     @property
     def replaying(self) -> bool:
@@ -110,70 +109,73 @@ class Backlog:
     def end_replay(self) -> None:
         self.cursor = max(self.cursor, self._tip)
 
-    def add(self, entry_id: EntryId, entry: Entry | None, now: float) -> None:
+    def add(self, entry_id: EntryId, entry: StreamEntry | None, now: float) -> None:
         self.cursor = entry_id
         if entry is None:
             return
         for file in dict.fromkeys(entry.logs):
-            target = Target(entry.owner, *file)
+            target = LogTarget(entry.owner, *file)
             text = next(texts_of(entry.event, file.style))
-            twins = self._twins.count(entry_id, target, text)
+            duplicates = self._duplicates.count(entry_id, target, text)
             if self._stored.covers(target, entry_id):
                 continue
             if (log := self.logs.get(target)) is None:
-                log = self.logs[target] = Log(target, unsure=entry_id <= self._tip, progressed=now)
-                self.flowing.add(log)
-            log.items.append(item := Item(entry_id, twins))
-            if log in self.flowing and not self.replaying:
+                unsure = entry_id <= self._tip
+                log = self.logs[target] = PendingLog(target, unsure=unsure, progressed=now)
+                self.active.add(log)
+            log.items.append(item := PendingEntry(entry_id, duplicates))
+            if log in self.active and not self.replaying:
                 item.entry, item.text = entry, text
-            self.load += log in self.flowing
+            self.load += log in self.active
 
-    def written(self, log: Log, items: int, now: float) -> None:
+    def written(self, log: PendingLog, items: int, now: float) -> None:
         log.progressed = now
         for _ in range(items):
             log.items.popleft()
-        self.load -= items if log in self.flowing else 0
+        self.load -= items if log in self.active else 0
         if not log.items:
             self.drop(log)
 
-    def stick(self, log: Log, now: float) -> None:
-        """Nothing waits for this log any more, until it has caught up."""
-        if log in self.flowing:
-            self.flowing.remove(log)
+    def mark_stuck(self, log: PendingLog, now: float) -> None:
+        """Stop waiting for this log until it has caught up."""
+        if log in self.active:
+            self.active.remove(log)
             self.load -= len(log.items)
             log.stuck_since = now
             for item in log.items:
                 item.entry, item.text = None, b""
 
-    def drop(self, log: Log) -> None:
+    def drop(self, log: PendingLog) -> None:
         """Forget a log that has caught up, or a stuck one that is given up."""
-        self.flowing.discard(log)
+        self.active.discard(log)
         del self.logs[log.target]
 
-    def stuck(self) -> Iterator[Log]:
+    def stuck(self) -> Iterator[PendingLog]:
         return (log for log in self.logs.values() if log.stuck_since is not None)
 
     def logged(self) -> EntryId:
         """The id up to which every event is in its logs, or its log is stuck."""
-        if not self.flowing:
+        if not self.active:
             return self.cursor
-        milliseconds, sequence = min(log.items[0].id for log in self.flowing)
+        milliseconds, sequence = min(log.items[0].id for log in self.active)
         if sequence:
             return EntryId(milliseconds, sequence - 1)
         return EntryId(milliseconds - 1, 2**64 - 1)
 
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.cursor, {key: log.items[0].id for key, log in self.logs.items()})
+    def progress(self) -> LogProgress:
+        return LogProgress(self.cursor, {key: log.items[0].id for key, log in self.logs.items()})
 
 
-class _Twins:
+class _DuplicateCounter:
+    """Counts the recent events of a log that have the same text as a new one."""
+
     def __init__(self) -> None:
         self._older: Counter[int] = Counter()
         self._newer: Counter[int] = Counter()
         self._turned = 0
 
-    def count(self, entry_id: EntryId, target: Target, text: bytes) -> int:
-        if entry_id.milliseconds - self._turned > TWIN_MILLISECONDS:
+    def count(self, entry_id: EntryId, target: LogTarget, text: bytes) -> int:
+        if entry_id.milliseconds - self._turned > DUPLICATE_MILLISECONDS:
             self._older, self._newer = self._newer, Counter()
             self._turned = entry_id.milliseconds
         key = hash((target, text))

@@ -1,4 +1,4 @@
-"""What an attempt has put in its owner's folders, kept so that a new shadow can go on or tidy up.
+"""What an attempt has put in its owner's folders, so that a new shadow can go on or clean up.
 
 One file for each attempt, of JSON lines: a heading, then `[key, temporary, final, mode, ...]`.
 """
@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from ...shared.transfer.errors import NO_ROOM, SPOOL_FULL
+from ....shared.errors import NO_ROOM, SPOOL_FULL
 
 _FORMAT = 1
 LIVE_KEYS = {"stdout": "live stdout", "stderr": "live stderr"}
 
 
-class Place(NamedTuple):
+class OutputPaths(NamedTuple):
+    """Where one output is written, and where it ends up. It is stored in this order."""
+
     temporary: str  # empty: the file is written in place, or there is nothing to write
     final: str  # a folder's ends in a slash
     mode: int | None = None  # overrides the one that the machine gives
@@ -25,10 +27,12 @@ class Place(NamedTuple):
     time_ns: int = 0  # when the attempt's first output arrived, which is its newest one's time
 
 
-class Journal:
+class OutputJournal:
+    """One attempt's journal in SPOOL."""
+
     def __init__(self, folder: Path, attempt: int) -> None:
         self.owner = ""
-        self.places: dict[str, Place] = {}
+        self.outputs: dict[str, OutputPaths] = {}
         self.temporaries: dict[str, bool] = {}  # those not renamed; whether each is a folder
         self._path = f"{folder}/{attempt}"
         self._exists = False
@@ -43,27 +47,27 @@ class Journal:
                 journal._load(path.read_bytes())
         return journals
 
-    def add(self, places: dict[str, Place]) -> None:
-        """Call before the temporaries are made."""
-        if not places:
+    def add(self, outputs: dict[str, OutputPaths]) -> None:
+        """Record outputs. Call it before their temporary files are made."""
+        if not outputs:
             return
-        lines = [] if self.places else [json.dumps({"format": _FORMAT, "owner": self.owner})]
-        lines += [json.dumps([key, *place]) for key, place in places.items()]
+        lines = [] if self.outputs else [json.dumps({"format": _FORMAT, "owner": self.owner})]
+        lines += [json.dumps([key, *paths]) for key, paths in outputs.items()]
         self._exists = True
-        with _waiting_for_room(), open(self._path, "ab") as file:
+        with _full_spool_is_transient(), open(self._path, "ab") as file:
             # The first newline ends a line that a crash or a full disk may have cut short.
             file.write(("\n" + "\n".join(lines)).encode())
-        for key, place in places.items():
-            self._remember(key, place)
+        for key, paths in outputs.items():
+            self._remember(key, paths)
 
     def written_in_place(self) -> list[str]:
         """The files of the attempt's live streams."""
-        return [place.final for key in LIVE_KEYS.values() if (place := self.places.get(key))]
+        return [paths.final for key in LIVE_KEYS.values() if (paths := self.outputs.get(key))]
 
     def flush(self) -> None:
-        """Blocks. Needed only before a machine is told that something has arrived."""
+        """Flush the journal, which blocks. Call it before telling a machine that a file arrived."""
         if self._exists:
-            with _waiting_for_room(), open(self._path, "rb") as file:
+            with _full_spool_is_transient(), open(self._path, "rb") as file:
                 os.fsync(file.fileno())
 
     def delete(self) -> None:
@@ -79,16 +83,16 @@ class Journal:
                     case {"format": version, "owner": owner} if version == _FORMAT:
                         self.owner = owner
                     case [key, temporary, final, mode, *rest] if self.owner:
-                        self._remember(key, Place(temporary, final, mode, *rest))
+                        self._remember(key, OutputPaths(temporary, final, mode, *rest))
 
-    def _remember(self, key: str, place: Place) -> None:
-        self.places[key] = place
-        if place.temporary:
-            self.temporaries[place.temporary] = place.final.endswith("/")
+    def _remember(self, key: str, paths: OutputPaths) -> None:
+        self.outputs[key] = paths
+        if paths.temporary:
+            self.temporaries[paths.temporary] = paths.final.endswith("/")
 
 
 @contextlib.contextmanager
-def _waiting_for_room() -> Iterator[None]:
+def _full_spool_is_transient() -> Iterator[None]:
     """A full SPOOL is no fault of the job's. Its machine keeps the outputs, and tries again."""
     try:
         yield

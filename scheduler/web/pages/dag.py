@@ -5,15 +5,15 @@ from typing import get_args
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ....scheduler.dagman.graph_file import Graph, GraphNode, NodeState, read_graph
 from ....shared.client import Selection
-from ....shared.client.browsing import JobState, state_of
 from ....shared.errors import KunturError
+from ....shared.job.dag_graph import Graph, GraphNode, NodeState, read_graph
 from ....shared.job.ids import JobId
+from ....shared.protocol.client.web import JobState, state_of
 from ..dag_layout import BOX_HEIGHT, BOX_WIDTH, URGENCY, count_states, lay_out
-from ..jobs import Row, row
-from ..visits import Visit, redirect
-from .acting import notice
+from ..job_rows import JobRow, job_row
+from ..page_request import PageRequest, redirect
+from .job import show_job_page
 
 _MAX_GRAPH_BYTES = 64 * 2**20
 _NODES_PER_PAGE = 50
@@ -31,28 +31,27 @@ _NODE_STATES: dict[JobState, NodeState] = {
 _UNDER_WAY = ("running", "script", "idle", "held", "waiting")
 
 
-def graph(visit: Visit) -> Response:
-    job = row(visit.job)
+def graph(request: PageRequest) -> Response:
+    job = job_row(request.job)
     try:
-        _, data = visit.schedd.kept_file(job.id, "graph", 0, _MAX_GRAPH_BYTES)
+        _, data = request.schedd.read_file(job.id, "graph", 0, _MAX_GRAPH_BYTES)
         if not data:
             raise KunturError("DAGMan has not begun yet." if job.is_dag else "This is not a DAG.")
-        dag = _as_of_now(visit, read_graph(data), job)
+        dag = _as_of_now(request, read_graph(data), job)
         layout, problem = lay_out(dag), ""
     except KunturError as error:
-        if not visit.owns(job.ad):
+        if not request.owns(job.ad):
             raise HTTPException(403, str(error)) from None
         dag = Graph(0, 0, [], [])
         layout, problem = lay_out(dag), str(error)
-    state, skip = visit.choice("state", get_args(NodeState)), visit.number("skip")
-    box = next((each for each in layout.boxes if each.number == visit.number("box")), None)
+    state, skip = request.choice("state", get_args(NodeState)), request.number("skip")
+    box = next((each for each in layout.boxes if each.number == request.number("box")), None)
     nodes = [node for node in (box or dag).nodes if state in ("", node.state)]
     nodes.sort(key=lambda node: URGENCY.index(node.state))
     is_settled = _has_ended(job) and not any(node.state in _UNDER_WAY for node in dag.nodes)
-    return visit.show(
+    return show_job_page(
+        request,
         "graph.html",
-        job=job,
-        notice=notice(visit),
         problem=problem,
         layout=layout,
         box_size=(BOX_WIDTH, BOX_HEIGHT),
@@ -66,38 +65,40 @@ def graph(visit: Visit) -> Response:
     )
 
 
-def node(visit: Visit) -> Response:
-    """Goes to the job that best explains the state of a node, which may have many."""
-    cluster = visit.number("cluster")
-    if not (found := _telling_jobs(visit, [cluster])):
+def node(request: PageRequest) -> Response:
+    """Go to the job that best explains the state of a node, which may have many."""
+    cluster = request.number("cluster")
+    if not (found := _representative_jobs(request, [cluster])):
         raise HTTPException(404, f"Cluster {cluster} is in neither the queue nor the history.")
     return redirect(f"/jobs/{found[cluster][1]}")
 
 
-def _telling_jobs(visit: Visit, clusters: list[int]) -> dict[int, tuple[NodeState, JobId]]:
-    crowds = visit.schedd.census(Selection(clusters=clusters), 0)
-    crowds.sort(key=lambda crowd: list(_NODE_STATES).index(state_of(crowd.ad)))
+def _representative_jobs(
+    request: PageRequest, clusters: list[int]
+) -> dict[int, tuple[NodeState, JobId]]:
+    classes = request.schedd.classify(Selection(clusters=clusters), 0)
+    classes.sort(key=lambda job_class: list(_NODE_STATES).index(state_of(job_class.ad)))
     found: dict[int, tuple[NodeState, JobId]] = {}
-    for crowd in crowds:
-        for job in crowd.jobs:
-            found.setdefault(job.cluster, (_NODE_STATES[state_of(crowd.ad)], job))
+    for job_class in classes:
+        for job in job_class.jobs:
+            found.setdefault(job.cluster, (_NODE_STATES[state_of(job_class.ad)], job))
     return found
 
 
-def _has_ended(dag: Row) -> bool:
-    """A removed DAG stays in the queue while it cleans up and runs its FINAL node."""
+def _has_ended(dag: JobRow) -> bool:
+    """Whether DAGMan is gone. A removed DAG stays in the queue while it runs its FINAL node."""
     return dag.state in ("succeeded", "failed") or "EnteredHistoryTime" in dag.ad
 
 
-def _as_of_now(visit: Visit, dag: Graph, job: Row) -> Graph:
-    """Only a DAGMan that runs keeps the file current. Otherwise the nodes' jobs are asked."""
+def _as_of_now(request: PageRequest, dag: Graph, job: JobRow) -> Graph:
+    """Update a graph from its nodes' jobs, unless a running DAGMan keeps the file current."""
     if dag.dag != job.id.cluster:
         raise KunturError(f"The graph file is that of another run of this DAG, job {dag.dag}.0.")
     has_ended = _has_ended(job)
     if job.state in ("running", "removed") and not has_ended:
         return dag
     clusters = [node.cluster for node in dag.nodes if node.cluster and node.state in _UNDER_WAY]
-    found = _telling_jobs(visit, clusters)
+    found = _representative_jobs(request, clusters)
 
     def now(node: GraphNode) -> NodeState:
         if node.state not in _UNDER_WAY:

@@ -1,4 +1,4 @@
-"""A job's output, and the files in its sandbox. The schedd has them opened as the job's user."""
+"""The pages of a job's output and sandbox. The schedd opens the files as the job's user."""
 
 import posixpath
 from collections.abc import Iterator
@@ -10,16 +10,15 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from ....shared.client import RefusedError
-from ....shared.client.browsing import state_of
 from ....shared.client.schedd import ForeignFileError
+from ....shared.client.text import terminal_text
 from ....shared.client.web_schedd import BadTokenError
 from ....shared.errors import KunturError
-from ....shared.transfer.listing import MAX_NAMES, NAMES_PER_PAGE, read_listing
-from ...output.job_text import as_text
+from ....shared.protocol.client.web import state_of
+from ....shared.transfer.peek import MAX_NAMES, NAMES_PER_PAGE, read_listing
 from ..guards import CutShortError
-from ..jobs import row
-from ..visits import Visit
-from .acting import notice
+from ..page_request import PageRequest
+from .job import show_job_page
 
 _STREAMS: dict[str, Literal["stdout", "stderr"]] = {"stdout": "stdout", "stderr": "stderr"}
 _TAIL_BYTES = 2**15
@@ -29,21 +28,21 @@ _PIECE_BYTES = 2**20
 _PICTURES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif"}
 
 
-class _File(NamedTuple):
-    """A stream of the visited job, or else a name in its sandbox."""
+class _JobFile(NamedTuple):
+    """The stdout or stderr of the request's job, or else a file in its sandbox."""
 
-    visit: Visit
+    request: PageRequest
     stream: Literal["stdout", "stderr"] | None
     path: str
 
     @classmethod
-    def named_in(cls, visit: Visit) -> "_File":
-        return cls(visit, _STREAMS.get(visit.choice("stream", _STREAMS)), visit.text("path"))
+    def named_in(cls, request: PageRequest) -> "_JobFile":
+        return cls(request, _STREAMS.get(request.choice("stream", _STREAMS)), request.text("path"))
 
     @property
     def name(self) -> str:
         return (
-            f"{self.visit.job_id}.{self.stream}" if self.stream else posixpath.basename(self.path)
+            f"{self.request.job_id}.{self.stream}" if self.stream else posixpath.basename(self.path)
         )
 
     @property
@@ -54,20 +53,20 @@ class _File(NamedTuple):
         return self.read(None, 0)[0]
 
     def read(self, offset: int | None, limit: int) -> tuple[int, bytes]:
-        schedd, job = self.visit.schedd, self.visit.job_id
-        if self.stream and not _is_running(self.visit):
-            anyway = bool(self.visit.text("anyway"))
-            return schedd.kept_file(job, self.stream, offset, limit, anyway=anyway)
-        if not _is_running(self.visit) and self.visit.owns(self.visit.job):
+        schedd, job = self.request.schedd, self.request.job_id
+        if self.stream and not _is_running(self.request):
+            anyway = bool(self.request.text("anyway"))
+            return schedd.read_file(job, self.stream, offset, limit, anyway=anyway)
+        if not _is_running(self.request) and self.request.owns(self.request.job):
             raise HTTPException(404, f"Job {job} is not running, so it has no sandbox.")
         return schedd.peek(job, self.stream or "file", self.path, offset, limit)
 
 
-def output(visit: Visit) -> Response:
-    """The end of a stream."""
-    file = _File.named_in(visit)
+def output(request: PageRequest) -> Response:
+    """Show the end of stdout or stderr."""
+    file = _JobFile.named_in(request)
     begin, data, problem, is_foreign = 0, b"", "", False
-    if visit.owns(visit.job) and not visit.job.integer("NumJobStarts"):
+    if request.owns(request.job) and not request.job.integer("NumJobStarts"):
         problem = "The job has not started."  # a file of that name would be an earlier job's
     else:
         try:
@@ -75,28 +74,27 @@ def output(visit: Visit) -> Response:
         except RefusedError as error:
             problem, is_foreign = str(error), isinstance(error, ForeignFileError)
     whole_lines = (data.partition(b"\n")[2] or data) if begin else data
-    return visit.show(
+    return request.show(
         "parts/output.html",
         stream=file.stream,
-        text=as_text(whole_lines),
+        text=terminal_text(whole_lines),
         size=begin + len(data),
         is_cut=begin > 0,
         problem=problem,
         is_foreign=is_foreign,
-        is_running=_is_running(visit),
+        is_running=_is_running(request),
     )
 
 
-def folder(visit: Visit) -> Response:
-    path, skip = visit.text("path").rstrip("/"), visit.number("skip")
+def folder(request: PageRequest) -> Response:
+    path, skip = request.text("path").rstrip("/"), request.number("skip")
     listing = None
-    if _is_running(visit) or not visit.owns(visit.job):
-        with _refusals_explained(visit):
-            listing = read_listing(visit.schedd.peek(visit.job_id, "folder", path, skip, 0)[1])
-    return visit.show(
+    if _is_running(request) or not request.owns(request.job):
+        with _refusals_explained(request):
+            listing = read_listing(request.schedd.peek(request.job_id, "folder", path, skip, 0)[1])
+    return show_job_page(
+        request,
         "files.html",
-        job=row(visit.job),
-        notice=notice(visit),
         path=path,
         listing=listing,
         is_cut=listing and listing.total >= MAX_NAMES,
@@ -104,26 +102,25 @@ def folder(visit: Visit) -> Response:
     )
 
 
-def view(visit: Visit) -> Response:
-    file = _File.named_in(visit)
-    with _refusals_explained(visit):
+def view(request: PageRequest) -> Response:
+    file = _JobFile.named_in(request)
+    with _refusals_explained(request):
         size = file.size()
-        begin, data = file.read(visit.number("skip"), _VIEW_BYTES)
-    return visit.show(
+        begin, data = file.read(request.number("skip"), _VIEW_BYTES)
+    return show_job_page(
+        request,
         "view.html",
-        job=row(visit.job),
-        notice=notice(visit),
         file=file,
         size=size,
-        text=None if b"\0" in data else as_text(data),
+        text=None if b"\0" in data else terminal_text(data),
         paging=(begin, _VIEW_BYTES, size),
     )
 
 
-def download(visit: Visit) -> Response:
-    """As large as the file is now, a piece at a time."""
-    file = _File.named_in(visit)
-    with _refusals_explained(visit):
+def download(request: PageRequest) -> Response:
+    """Send a file up to the size that it has now, a piece at a time."""
+    file = _JobFile.named_in(request)
+    with _refusals_explained(request):
         size = file.size()
     headers = {
         "Content-Length": str(size),
@@ -135,8 +132,8 @@ def download(visit: Visit) -> Response:
 
 
 @contextmanager
-def _refusals_explained(visit: Visit) -> Iterator[None]:
-    status = 404 if visit.owns(visit.job) else 403
+def _refusals_explained(request: PageRequest) -> Iterator[None]:
+    status = 404 if request.owns(request.job) else 403
     try:
         yield
     except BadTokenError:
@@ -145,11 +142,11 @@ def _refusals_explained(visit: Visit) -> Iterator[None]:
         raise HTTPException(status, str(error)) from None
 
 
-def _pieces(file: _File, size: int) -> Iterator[bytes]:
+def _pieces(file: _JobFile, size: int) -> Iterator[bytes]:
     sent = 0
     while sent < size:
         try:
-            with file.visit.schedd:  # a slow reader holds no connection, and outlasts no token
+            with file.request.schedd:  # a slow reader holds no connection, and outlasts no token
                 _, data = file.read(sent, min(_PIECE_BYTES, size - sent))
         except KunturError as error:
             raise CutShortError(str(error)) from None
@@ -160,5 +157,5 @@ def _pieces(file: _File, size: int) -> Iterator[bytes]:
         yield data
 
 
-def _is_running(visit: Visit) -> bool:
-    return state_of(visit.job) in ("running", "suspended")
+def _is_running(request: PageRequest) -> bool:
+    return state_of(request.job) in ("running", "suspended")

@@ -5,7 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kuntur.scheduler.dagman import parser
-from kuntur.scheduler.dagman.graph import Kind, Script, Variable
+from kuntur.scheduler.dagman.graph import NodeScript, NodeType, NodeVariable
+from kuntur.scheduler.dagman.options import DagFiles, DagOptions
 from kuntur.scheduler.dagman.parser import apply_rescue, read_dag
 from kuntur.shared.macros import MacroError
 
@@ -39,15 +40,15 @@ def test_commands_have_any_case_and_order(read):
     assert parents(dag) == {"a": [], "b": ["a"]}
     assert (a.directory, a.noop, a.retries, a.unless_exit, a.pre_skip) == ("my dir", True, 3, 7, 9)
     assert (a.abort_on, a.abort_return) == (4, 0)
-    assert a.post == Script(["check", "$RETURN", "x"], 3, 10, "out", "ALL")
+    assert a.post == NodeScript(["check", "$RETURN", "x"], 3, 10, "out", "ALL")
     assert (b.done, b.priority, dag.category_limits[b.category]) == (True, -5, 2)
 
 
 def test_vars_keep_quotes_and_backslashes(read):
     dag = read(r"JOB a s" "\n" r'VARS a APPEND x = "say \"hi\" \\ \n" +Size="3"')
     assert dag.nodes["a"].variables == (
-        Variable("x", r'say "hi" \ \n', True),
-        Variable("MY.Size", "3", True),
+        NodeVariable("x", r'say "hi" \ \n', True),
+        NodeVariable("MY.Size", "3", True),
     )
 
 
@@ -91,6 +92,28 @@ def test_splices_join_at_their_first_and_last_nodes(read):
     assert dag.category_limits == {"mid+c": 5}
 
 
+def test_a_save_file_is_named_after_its_node_and_dag_file(read):
+    dag = read(
+        "JOB a s\nJOB b s\nJOB c/d s\nSPLICE s in.dag DIR sub\n"
+        "SAVE_POINT_FILE a mine\nSAVE_POINT_FILE b ./here\nsave_point_file c/d",
+        sub__in="JOB e s\nJOB f s\nSAVE_POINT_FILE e\nSAVE_POINT_FILE f out/f",
+    )
+    files = DagFiles(DagOptions(["dags/x.dag"]))
+    assert [files.save(node.save_file) for node in dag.nodes.values()] == [
+        "dags/save_files/mine",
+        "./here",
+        "dags/save_files/c_d-x.dag.save",
+        "dags/save_files/s+e-in.dag.save",
+        "sub/out/f",
+    ]
+
+
+def test_the_first_jobstate_log_counts(read):
+    dag = read("JOBSTATE_LOG one\nSPLICE s in.dag", **{"in": "JOB a s\nJOBSTATE_LOG two"})
+    assert dag.jobstate_log == "one"
+    assert dag.warnings == ["in.dag, line 2: JOBSTATE_LOG is already one"]
+
+
 def test_includes_share_the_scope_and_several_files_do_not(read):
     assert parents(read("INCLUDE y.dag\nJOB b s", y="JOB a s\nPARENT a CHILD b"))["b"] == ["a"]
     read("JOB a s", sub__y="JOB a s")
@@ -107,6 +130,11 @@ def test_includes_share_the_scope_and_several_files_do_not(read):
         ("RETRY A 1", "did you mean a?"),
         ("PARENT a b", "expected PARENT node... CHILD node..."),
         ("PARENT a CHILD z", "FINAL node z cannot have parents"),
+        ("WEAK a CHILD b", "WEAK needs PARENT"),
+        ("WEAK PARENT b CHILD a", "cycle: a -> b -> a"),
+        ("SAVE_POINT_FILE ALL_NODES", "takes one node"),
+        ("SAVE_POINT_FILE a one two", "does not take `two`"),
+        ("JOBSTATE_LOG", "needs a file"),
         ("FINAL y s", "already has a FINAL node"),
         ("JOB a s", "already a node called a (x.dag, line 1)"),
         ("JOB child s", "keyword"),
@@ -169,11 +197,13 @@ WORDS = st.sampled_from(
         *("JOB", "FINAL", "SUBDAG", "EXTERNAL", "PARENT", "CHILD", "VARS", "RETRY", "SCRIPT"),
         *("PRE", "DEFER", "DIR", "DONE", "ALL_NODES", "DOT", "ENV", "SET", "NODE_STATUS_FILE"),
         *("SPLICE", "INCLUDE", "SET_JOB_ATTR", "SUBMIT-DESCRIPTION", "ABORT-DAG-ON", "CONFIG"),
+        *("WEAK", "SAVE_POINT_FILE", "JOBSTATE_LOG"),
         *("a", "b", "1", "-1", 'x="1"', '"', '""', "{", "}", "@=", "\\", "é", "=", "\u00a0"),
     ]
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(WORDS, max_size=6).map(" ".join), max_size=4))
 @settings(
     derandomize=True,
@@ -187,7 +217,7 @@ def test_any_text_gives_a_dag_or_a_line_number(read, lines):
     except MacroError as error:
         assert error.location.line > 1
     else:
-        assert dag.nodes["a"].kind is Kind.JOB
+        assert dag.nodes["a"].kind is NodeType.JOB
 
 
 @pytest.mark.parametrize("command", ["SUBDAG EXTERNAL a", "SPLICE a", "INCLUDE"])

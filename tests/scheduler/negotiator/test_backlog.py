@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 from support.negotiating import SimulatedPool
 
-from kuntur.shared.collector.machines import Appetite, Heartbeat, Holdings
+from kuntur.shared.collector.machines import BacklogRequest, Heartbeat, HeldAttempts
 from kuntur.shared.protocol.matching import Grant, Grants
 
 
@@ -19,13 +19,13 @@ class Scene:
 
     def advertise(self, waiting):
         self._beat += 1
-        appetite = Appetite("s", self.jobs.name, "slot1@m0", waiting, 20)
-        marks = {"s": Holdings(self._mark, [])}
+        appetite = BacklogRequest("s", self.jobs.name, "slot1@m0", waiting, 20)
+        marks = {"s": HeldAttempts(self._mark, [])}
         beat = Heartbeat("i", self._beat, 1, self.machine.slots(), marks, [appetite])
-        self.pool.negotiation.supply.update("m0", beat)
+        self.pool.negotiation.machines.update("m0", beat)
 
     def tend(self):
-        by_schedd, recalls = self.pool.negotiation.tend_backlogs(self.pool.now)
+        by_schedd, recalls = self.pool.negotiation.review_backlogs(self.pool.now)
         offers = [offer for each in by_schedd.values() for offer in each.offers]
         return offers, [recall.reason for _, recall in recalls]
 
@@ -89,9 +89,9 @@ def test_kinds_that_alternate_in_a_cluster_stop_refills_but_recall_nothing():
     other = scene.pool.submit("ann", 100, memory=256)
 
     def set_oldest(jobs, proc, **changes):
-        wants = scene.pool.negotiation.wants
-        demand = replace(wants.find("s", jobs.name).demand, first=(1, proc), **changes)
-        wants.update("s", {jobs.name: demand})
+        requests = scene.pool.negotiation.requests
+        demand = replace(requests.find("s", jobs.name).demand, first=(1, proc), **changes)
+        requests.update("s", {jobs.name: demand})
 
     set_oldest(scene.jobs, 10)
     set_oldest(other, 11)
@@ -100,7 +100,7 @@ def test_kinds_that_alternate_in_a_cluster_stop_refills_but_recall_nothing():
     scene.advertise(5)
     assert scene.tend() == ([], [])
     set_oldest(other, 0, waiting=0)
-    assert scene.pool.negotiation.wants.find("s", other.name).demand.first == (1, 11)
+    assert scene.pool.negotiation.requests.find("s", other.name).demand.first == (1, 11)
     set_oldest(other, 3, waiting=1)
     assert scene.tend()[1] == ["a job that comes before it is waiting"]
 
@@ -131,18 +131,18 @@ def test_a_free_slot_is_kept_for_a_backlogged_job_until_that_is_back():
     scene.jobs.waiting = 3
     scene.pool.announce(scene.jobs)
     offers, _ = scene.tend()
-    assert [(offer.group, offer.machine) for offer in offers] == [(scene.jobs.name, "m1")]
+    assert [(offer.autocluster, offer.machine) for offer in offers] == [(scene.jobs.name, "m1")]
 
 
-def test_a_round_that_is_cut_short_says_so_even_if_its_offers_are_withheld(monkeypatch):
-    monkeypatch.setattr("kuntur.scheduler.negotiator.negotiation._PAIRINGS_PER_PART", 2)
+def test_a_cycle_that_is_cut_short_says_so_even_if_its_offers_are_withheld(monkeypatch):
+    monkeypatch.setattr("kuntur.scheduler.negotiator.negotiation._MATCHES_PER_PART", 2)
     scene = Scene(count=7)
     scene.fill()
     scene.pool.add_machine(4)
     negotiation = scene.pool.negotiation
     for is_whole in (False, True):
         assert negotiation.make_offers(scene.pool.now) == {}
-        assert negotiation.is_round_whole == is_whole
+        assert negotiation.is_cycle_complete == is_whole
 
 
 def test_a_machine_that_ignores_a_recall_keeps_no_slot_from_others():
@@ -155,4 +155,4 @@ def test_a_machine_that_ignores_a_recall_keeps_no_slot_from_others():
     scene.advertise(1000)
     offers = scene.tend()[0] + scene.tend()[0]
     assert [offer.machine for offer in offers] == ["m1"]
-    assert scene.pool.negotiation.wants.find("s", scene.jobs.name).backlogged == 0
+    assert scene.pool.negotiation.requests.find("s", scene.jobs.name).backlogged == 0

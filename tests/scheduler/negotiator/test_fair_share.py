@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.negotiating import SimulatedPool, config_of, policy_of
 
-from kuntur.scheduler.negotiator.accounts import AccountError
+from kuntur.scheduler.negotiator.accountant import AccountError
 from kuntur.shared.collector.machines import Heartbeat
 from kuntur.shared.config.config import ConfigError
 
@@ -17,6 +17,7 @@ def running(cores, config=(), **waiting):
     return [each.running for each in jobs]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.lists(st.integers(1, 9), min_size=2, max_size=4), st.integers(4, 40))
 def test_shares_are_inverse_to_priority_across_submit_hosts(factors, cores):
@@ -41,7 +42,7 @@ def test_real_priority_follows_the_cores_by_its_half_life():
     pool.add_machine(8)
     pool.submit("ann", 1, cpus=8, seconds=100)
     pool.run(100)
-    account = pool.shares.accounts["ann@d"]
+    account = pool.accountant.accounts["ann@d"]
     assert (account.priority, account.core_seconds) == pytest.approx((4.25, 800))
     pool.run(100)
     assert account.priority == pytest.approx(2.125)
@@ -126,16 +127,16 @@ def test_a_bad_edit_changes_nothing(edit):
     pool = SimulatedPool()
     with pytest.raises(AccountError):
         pool.edit(edit[0], "ann", edit[1])
-    assert pool.shares.accounts == {}
+    assert pool.accountant.accounts == {}
 
 
 @pytest.mark.parametrize(("total", "charged"), [("8", 8), ("1000000", 1024)])
 def test_a_machine_cannot_charge_more_than_its_size(total, charged):
     pool = SimulatedPool()
     slots = [{"RemoteUser": '"ann@d"', "Cpus": cpus} for cpus in ("-5", "900", "999999")]
-    pool.negotiation.supply.update("liar", Heartbeat("i", 1, 1, slots, {}), {"TotalCpus": total})
+    pool.negotiation.machines.update("liar", Heartbeat("i", 1, 1, slots, {}), {"TotalCpus": total})
     pool.run()
-    assert pool.shares.held == {"ann@d": charged}
+    assert pool.accountant.in_use == {"ann@d": charged}
 
 
 def test_machines_with_gpus_are_taken_last():

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.negotiating import SimulatedPool
@@ -32,8 +33,10 @@ class GangPool(SimulatedPool):
     def _answer(self, schedd, offers):
         gangs = {}
         for offer in offers:
-            if self.jobs[offer.group] in self.parts:
-                gangs.setdefault((offer.group, offer.gang or offer.id), []).append(offer.machine)
+            if self.jobs[offer.autocluster] in self.parts:
+                gangs.setdefault((offer.autocluster, offer.gang or offer.id), []).append(
+                    offer.machine
+                )
         for (group, _), machines in gangs.items():
             assert len(machines) == sum(nodes for _, nodes in self.parts[self.jobs[group]])
             self.seated.append(machines)
@@ -51,6 +54,7 @@ def pool_of(*sizes, config=(), static=False):
     return pool
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=20, deadline=None)
 @given(
     st.lists(st.tuples(st.integers(1, 6), st.integers(1, 2)), min_size=1, max_size=3),

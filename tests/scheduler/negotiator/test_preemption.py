@@ -113,7 +113,7 @@ def test_a_job_that_is_choosy_about_its_gpu_can_preempt_the_one_that_holds_it():
     pool.restart_negotiator()
     for capability, evictions in ((9, 0), (7, 1)):
         pool.submit("light", 1, RequestGPUs="1", RequireGPUs=f"Capability > {capability}")
-        assert len(pool.negotiation.make_room(pool.now)) == evictions
+        assert len(pool.negotiation.plan_reservations(pool.now)) == evictions
     assert holder.running == 1
 
 
@@ -232,6 +232,7 @@ def test_a_newcomer_does_not_clear_the_pool_with_a_priority_that_will_not_last()
 
 
 @pytest.mark.timeout(900)  # all CPU, so a crowded host stretches it
+@pytest.mark.slow
 def test_a_campus_pool_is_shared_fairly_and_kept_busy():
     outcome = simulate(machines=100)
     assert outcome.busy > 0.95

@@ -1,7 +1,7 @@
 import pytest
 from support.negotiating import config_of
 
-from kuntur.scheduler.schedd.charging import Charging
+from kuntur.scheduler.schedd.options import ChargingRules
 from kuntur.shared.classad import ClassAd
 
 CONFIG = ["GROUP_NAMES = open, lab, lab.x", "GROUP_MEMBERS_lab = bob", "ACCOUNTING_DELEGATES = web"]
@@ -24,6 +24,6 @@ CONFIG = ["GROUP_NAMES = open, lab, lab.x", "GROUP_MEMBERS_lab = bob", "ACCOUNTI
     ],
 )
 def test_who_may_charge_whom(user, charged, objection):
-    charging, job = Charging.read(config_of(*CONFIG)), ClassAd({"AccountingGroup": charged})
+    charging, job = ChargingRules.read(config_of(*CONFIG)), ClassAd({"AccountingGroup": charged})
     found = charging.objection(job, user, is_superuser=user == "root")
     assert found is None if objection is None else objection in found

@@ -3,7 +3,7 @@ import sqlite3
 
 import pytest
 
-from kuntur.scheduler.schedd.storage.history_file import HistoryFile, PastJob
+from kuntur.scheduler.schedd.history import HistoryFile, PastJob
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.client import Selection
 from kuntur.shared.errors import KunturError

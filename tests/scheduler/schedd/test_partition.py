@@ -2,15 +2,20 @@
 
 import asyncio
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.scheduler.schedd import likeness
-from kuntur.scheduler.schedd.demand import DemandIndex
-from kuntur.scheduler.schedd.job import Job, Place, QueuedCluster
-from kuntur.scheduler.schedd.lifecycle.entries import submit_entries
-from kuntur.scheduler.schedd.likeness import agreeing, agreeing_in_turns
-from kuntur.scheduler.schedd.queue import Queue
+from kuntur.scheduler.schedd.jobs import (
+    Job,
+    JobPlace,
+    QueuedCluster,
+    partition_by,
+    partition_in_turns,
+)
+from kuntur.scheduler.schedd.lifecycle.log_entries import submit_entries
+from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters
+from kuntur.scheduler.schedd.queue.index import JobIndex
 from kuntur.shared.classad import ClassAd, parse
 from kuntur.shared.classad.analysis import sole_inputs
 
@@ -30,7 +35,9 @@ def sweep(owns):
 
 
 def indexes(queue):
-    groups = {name: sorted(group.jobs) for name, group in queue.demand.groups.items()}
+    groups = {
+        name: sorted(autocluster.jobs) for name, autocluster in queue.autoclusters.by_name.items()
+    }
     return (
         groups,
         +queue.totals(),
@@ -45,7 +52,7 @@ def test_a_row_holds_what_an_ad_would(owns):
         ad = ClassAd({"ProcId": str(job.id.proc), **own}, job.cluster.ad)
         assert (job.ad.attributes(), job.status) == (ad.attributes(), ad.integer("JobStatus"))
         job.open_ad().set("C", 7)
-        job.settle()
+        job.repack()
         ad.set("C", 7)
         assert job.own() == ad.own()
 
@@ -53,43 +60,46 @@ def test_a_row_holds_what_an_ad_would(owns):
 @seeded
 @given(SWEEPS)
 def test_jobs_admitted_together_are_indexed_and_regrouped_as_one_by_one(owns):
-    together, singly = Queue(DemandIndex(1)), Queue(DemandIndex(1))
+    together, singly = JobIndex(Autoclusters(1)), JobIndex(Autoclusters(1))
     jobs = sweep(owns)
     together.add_cluster(jobs[0].cluster, jobs)
-    for piece in together.demand.widen(["B"]):
-        together.demand.regroup(piece)
-    assert not list(singly.demand.widen(["B"]))
+    for piece in together.autoclusters.add_significant(["B"]):
+        together.autoclusters.regroup(piece)
+    assert not list(singly.autoclusters.add_significant(["B"]))
     for job in sweep(owns):
         singly.admit(job)
     assert indexes(together) == indexes(singly)
-    assert all(job.place is Place.QUEUE for job in jobs)
+    assert all(job.place is JobPlace.QUEUE for job in jobs)
 
 
+@pytest.mark.slow
 @seeded
 @given(SWEEPS, CONSTRAINTS)
 def test_agreeing_jobs_give_a_constraint_one_value(owns, constraint):
     jobs = sweep(owns)
-    lists = list(agreeing(jobs, lambda job: sole_inputs(job.ad, constraint)))
-    assert sorted(job.id for like in lists for job in like) == [job.id for job in jobs]
-    for like in lists:
-        assert len({parse(constraint).evaluate(job.ad) for job in like}) == 1
+    lists = list(partition_by(jobs, reads=lambda job: sole_inputs(job.ad, constraint)))
+    assert sorted(job.id for job_class in lists for job in job_class) == [job.id for job in jobs]
+    for job_class in lists:
+        assert len({parse(constraint).evaluate(job.ad) for job in job_class}) == 1
 
 
-def test_a_job_that_changes_during_a_pause_does_not_speak_for_its_old_likes(monkeypatch):
-    monkeypatch.setattr(likeness, "TURN_SECONDS", -1)
+def test_a_job_that_changes_during_a_pause_does_not_speak_for_its_old_class(monkeypatch):
+    monkeypatch.setattr("kuntur.scheduler.schedd.jobs.TURN_SECONDS", -1)
     jobs = sweep([{"JobStatus": "5"}, {}, {}])
 
     async def lists():
         asyncio.get_running_loop().call_soon(lambda: jobs[1].open_ad().set("JobStatus", 2))
-        found = agreeing_in_turns(jobs, lambda job: sole_inputs(job.ad, "JobStatus == 2"))
-        return [[job.id.proc for job in like] async for like in found]
+        found = partition_in_turns(jobs, lambda job: sole_inputs(job.ad, "JobStatus == 2"))
+        return [[job.id.proc for job in job_class] async for job_class in found]
 
     assert asyncio.run(lists()) == [[0, 3], [1], [2, 4, 5]]
 
 
 def test_a_plain_sweep_is_one_list():
     jobs = sweep([{"Args": f'"{number}"'} for number in range(50)])
-    assert list(agreeing(jobs, lambda job: sole_inputs(job.ad, "JobStatus == 1"))) == [jobs]
+    assert list(partition_by(jobs, reads=lambda job: sole_inputs(job.ad, "JobStatus == 1"))) == [
+        jobs
+    ]
 
 
 @seeded
@@ -105,9 +115,9 @@ def test_each_job_has_its_submit_event_in_order_and_in_its_own_log(owns):
 
 
 def test_the_oldest_job_is_found_after_most_have_gone():
-    jobs, demand = sweep([{}] * 500), DemandIndex(1)
-    demand.add_all(jobs)
+    jobs, autoclusters = sweep([{}] * 500), Autoclusters(1)
+    autoclusters.add_all(jobs)
     for job in jobs[:900]:
-        demand.discard(job)
-    [group] = demand.groups.values()
-    assert group.oldest() is jobs[900]
+        autoclusters.discard(job)
+    [autocluster] = autoclusters.by_name.values()
+    assert autocluster.oldest() is jobs[900]

@@ -5,17 +5,18 @@ import json
 import pytest
 
 from kuntur.scheduler.flock import HOME, locate_machine, machine_in
-from kuntur.scheduler.schedd.demand import Group, Kind
-from kuntur.scheduler.schedd.job import Attempt, AttemptState
-from kuntur.scheduler.schedd.pools.overflow import Overflow
-from kuntur.scheduler.schedd.pools.strays import to_confirm
-from kuntur.scheduler.schedd.reconcile import reconcile
-from kuntur.shared.collector.machines import Heartbeat, Holdings
+from kuntur.scheduler.schedd.attempts.leases import reconcile
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptState
+from kuntur.scheduler.schedd.pools import FlockCandidates, to_confirm
+from kuntur.scheduler.schedd.queue.autoclusters import Autocluster, AutoclusterKey
+from kuntur.shared.collector.machines import Heartbeat, HeldAttempts
 from kuntur.shared.collector.schedds import MAX_GUEST_DEMAND_CHARACTERS, parse_demands
 
 
-def group(**attributes):
-    return Group(Kind(tuple({"ShouldTransferFiles": '"YES"', **attributes}.items()), False))
+def autocluster(**attributes):
+    return Autocluster(
+        AutoclusterKey(tuple({"ShouldTransferFiles": '"YES"', **attributes}.items()), False)
+    )
 
 
 @pytest.mark.parametrize(("pool", "name"), [(HOME, "m"), ("big", "m"), ("big", "other/m")])
@@ -24,14 +25,14 @@ def test_no_pool_can_name_anothers_machine(pool, name):
 
 
 def test_jobs_overflow_only_after_waiting_without_a_break():
-    overflow, first, successor = Overflow(), group(), group()
-    overflow.review([first], 10, now=0)
-    overflow.review([first], 10, now=9)
-    assert first not in overflow
-    overflow.review([first], 10, now=10)
-    assert first in overflow and successor not in overflow
-    overflow.review([successor], 10, now=11)
-    assert overflow.groups == {}
+    candidates, first, successor = FlockCandidates(), autocluster(), autocluster()
+    candidates.review([first], 10, now=0)
+    candidates.review([first], 10, now=9)
+    assert first not in candidates
+    candidates.review([first], 10, now=10)
+    assert first in candidates and successor not in candidates
+    candidates.review([successor], 10, now=11)
+    assert candidates.autoclusters == {}
 
 
 @pytest.mark.parametrize(
@@ -39,9 +40,9 @@ def test_jobs_overflow_only_after_waiting_without_a_break():
     [{"ShouldTransferFiles": '"NO"'}, {"WantFlocking": "false"}, {"JobUniverse": "12"}],
 )
 def test_some_jobs_never_overflow(attributes):
-    overflow = Overflow()
-    overflow.review([group(**attributes)], 0, now=0)
-    assert overflow.groups == {}
+    candidates = FlockCandidates()
+    candidates.review([autocluster(**attributes)], 0, now=0)
+    assert candidates.autoclusters == {}
 
 
 def test_a_guest_cannot_pass_for_a_local_user_or_group():
@@ -58,17 +59,17 @@ def test_a_guest_cannot_pass_for_a_local_user_or_group():
     ("holdings", "confirmed"),
     [
         (None, [9]),
-        (Holdings(7, [3, 7]), [7, 9]),
-        (Holdings(9, [3, 7]), [7]),
-        (Holdings(9, [3]), []),
+        (HeldAttempts(7, [3, 7]), [7, 9]),
+        (HeldAttempts(9, [3, 7]), [7]),
+        (HeldAttempts(9, [3]), []),
     ],
 )
-def test_a_machine_is_clear_once_it_holds_no_stray_and_would_take_none(holdings, confirmed):
+def test_a_machine_is_clear_once_it_holds_no_orphan_and_would_take_none(holdings, confirmed):
     assert to_confirm(holdings, known={3}, forgotten=9) == confirmed
 
 
 def test_an_earlier_startds_heartbeat_that_a_failover_brought_back_proves_nothing():
     attempts = [Attempt(5, "m", "present", "slot1@m", AttemptState.RUNNING)]
-    heartbeat = Heartbeat("earlier", 40, 1, [], {"s": Holdings(4, [])})
+    heartbeat = Heartbeat("earlier", 40, 1, [], {"s": HeldAttempts(4, [])})
     assert reconcile(attempts, heartbeat, "s", may_be_old=True).missing == []
     assert reconcile(attempts, heartbeat, "s").missing == [5]

@@ -1,19 +1,18 @@
 import asyncio
 import getpass
 import json
+import shlex
 import signal
 import subprocess
 
 import pytest
 from support.submit_hosts import SubmitHost
 
-from kuntur.scheduler.schedd.remote.asking import RemoteError
-from kuntur.scheduler.schedd.remote.flow import WINDOW_BYTES
-from kuntur.scheduler.schedd.remote.relay import Relay
+from kuntur.scheduler.schedd.remote import WINDOW_BYTES, RemoteError, ScheddRelay
 from kuntur.shared.brokers.redis_link import connect_redis
-from kuntur.shared.client import Selection
-from kuntur.shared.client.requests import CLIENT_VERSION
-from kuntur.shared.job.cluster import Cluster
+from kuntur.shared.client import RefusedError, Selection
+from kuntur.shared.job.ids import JobId
+from kuntur.shared.job.submission import Cluster
 
 JOB = 'executable = /bin/true\nenvironment = "TOKEN=hunter2"\nbatch_name = {}\nqueue 2\n'
 
@@ -76,6 +75,35 @@ def test_changes_are_refused(hosts, command):
             ] * jobs
 
 
+def test_why_explains_another_hosts_jobs_and_says_where_to_act(hosts):
+    here, there = hosts
+
+    def groups(host, *words):
+        answer = json.loads(host.run("kuntur", "why", "1", "--json", *words).stdout)
+        return {group["cause"]: group for group in answer["groups"]}
+
+    afar, at_home = groups(here, "-name", "s2"), groups(there, "-name", "s2")
+    assert {cause: group["jobs"] for cause, group in afar.items()} == {
+        "no-machines": ["1.0"],
+        "removed": ["1.1"],
+    }
+    [remedy], [own] = afar["removed"]["remedies"], at_home["removed"]["remedies"]
+    assert own["command"] == "kuntur rerun 1 --group removed"
+    assert shlex.split(remedy["command"]) == ["ssh", "--", "s2", own["command"]]
+    assert remedy["purpose"] == f"{own['purpose']} (on s2)"
+
+
+def test_why_gets_no_environment_or_file_from_another_host(hosts):
+    with hosts[0].client("s2") as remote:
+        classes = remote.classify(Selection(clusters=[1]), 0)
+        assert len(classes) == 2
+        assert "hunter2" not in str([each.ad.attributes() for each in classes])
+        with pytest.raises(RefusedError, match="another submit host"):
+            remote.read_file(JobId(1, 1), "stderr", None, 100)
+        with pytest.raises(RefusedError, match="another submit host"):
+            remote.peek(JobId(1, 0), "stderr", "", None, 100)
+
+
 def test_an_unknown_name_lists_the_known(hosts):
     result = hosts[0].run("condor_q", "-name", "s3", check=False)
     assert "Can't find address for schedd s3. This pool has s1, s2." in result.stderr
@@ -134,11 +162,11 @@ def test_the_asked_schedd_refuses_changes_too_and_sees_when_a_host_stops(hosts, 
     async def ask_in_place_of_s1():
         removal = {"action": "remove", "selection": Selection(), "reason": "", "subcode": 0}
         async with connect_redis(brokers.schedd("s1").collector) as collector:
-            relay = Relay(brokers.schedd("s1"), collector, None)
+            relay = ScheddRelay(brokers.schedd("s1"), collector, None)
             await relay.link.open()
             try:
                 name, asker = await relay.find("s2")
-                await asker.ask(name, getpass.getuser(), [CLIENT_VERSION, "act", removal], None, 30)
+                await asker.ask(name, getpass.getuser(), [1, "act", removal], None, 30)
             finally:
                 await relay.link.close()
 

@@ -3,13 +3,18 @@ import asyncio
 import pytest
 from support.waiting import eventually
 
-from kuntur.scheduler.schedd.remote import answering
-from kuntur.scheduler.schedd.remote.answering import MAX_CALLS_PER_USER, Answerer
-from kuntur.scheduler.schedd.remote.asking import Asker, RemoteError
-from kuntur.scheduler.schedd.remote.flow import PIECE_BYTES, WINDOW_BYTES
-from kuntur.scheduler.schedd.remote.relay import resolve
-from kuntur.shared.local.packing import pack
-from kuntur.shared.protocol.remote import Ask
+from kuntur.scheduler.schedd import remote
+from kuntur.scheduler.schedd.remote import (
+    MAX_CALLS_PER_USER,
+    PIECE_BYTES,
+    WINDOW_BYTES,
+    RemoteCaller,
+    RemoteError,
+    RemoteResponder,
+    resolve,
+)
+from kuntur.shared.ipc.packing import pack
+from kuntur.shared.protocol.remote import RelayRequest
 
 
 class Ends:
@@ -19,8 +24,10 @@ class Ends:
         self.sent = self.open = 0
         self._loses = loses
         self._soon = asyncio.get_running_loop().call_soon
-        self.answerer = Answerer(self._to_asker, self._answer)
-        self.asker = Asker(lambda _, message: self._soon(self.answerer.receive, "a", message))
+        self.answerer = RemoteResponder(self._to_asker, self._answer)
+        self.asker = RemoteCaller(
+            lambda _, message: self._soon(self.answerer.receive, "a", message)
+        )
 
     def ask(self, take_part, user="ann"):
         return asyncio.create_task(self.asker.ask("b", user, "request", take_part, 30))
@@ -80,11 +87,11 @@ def test_one_user_cannot_use_up_a_hosts_requests():
 
 
 def test_an_answer_for_a_dead_asker_is_given_up(monkeypatch):
-    monkeypatch.setattr(answering, "_ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(remote, "_ABANDONED_SECONDS", 0)
 
     async def scenario():
         ends = Ends(loses=lambda piece: True)
-        ends.answerer.receive("a", Ask(1, "ann", b""))
+        ends.answerer.receive("a", RelayRequest(1, "ann", b""))
         await eventually(lambda: ends.sent and not ends.open)
         assert ends.sent == WINDOW_BYTES
 

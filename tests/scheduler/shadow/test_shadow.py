@@ -12,12 +12,11 @@ from msgspec.structs import replace
 from support.transfers import with_rig, write_files
 from support.waiting import eventually
 
-from kuntur.shared.brokers.amqp_link import Link
+from kuntur.shared.brokers.amqp_link import AmqpLink
 from kuntur.shared.protocol.reports import Ended, Exit
-from kuntur.shared.protocol.shadow import Logged, Lookup
+from kuntur.shared.protocol.shadow import EventsLogged, LookupAttempt
 from kuntur.shared.protocol.transfer import InputChunk, OutputFile, ReadInput
-from kuntur.worker.staging import StagingError
-from kuntur.worker.staging.shadows import FailedError, Shadow
+from kuntur.worker.staging.shadow_link import ShadowClient, ShadowFileError, StagingError
 
 LARGE = random.Random(4).randbytes(12 * 2**20 + 3)
 
@@ -38,13 +37,13 @@ async def test_a_report_without_files_is_only_passed_on(rig):
 @with_rig
 async def test_the_schedd_is_told_again_after_it_comes_back(rig):
     run = rig.job()
-    await run.land((whole("a"),))
+    await run.report_exit((whole("a"),))
     rig.shadow.schedd.logged("5-0")
-    await rig.hears(Logged)
+    await rig.hears(EventsLogged)
     since = len(rig.heard)
     rig.hang_up()
-    assert await rig.hears(Logged, since) == Logged("5-0")
-    assert await rig.hears(Lookup, since) == Lookup(run.number)
+    assert await rig.hears(EventsLogged, since) == EventsLogged("5-0")
+    assert await rig.hears(LookupAttempt, since) == LookupAttempt(run.number)
 
 
 @with_rig
@@ -54,12 +53,12 @@ async def test_nothing_shows_before_the_commit_and_each_step_can_be_repeated(rig
     write_files(run.scratch, {"a": "new", "tree/b": LARGE})
     (run.scratch / "a").chmod(0o444)
     outputs = await run.staging.stage_out(Exit(0))
-    relayed = await run.land(outputs)
+    relayed = await run.report_exit(outputs)
     assert [name for name in rig.names() if not name.startswith(".kuntur-")] == ["a"]
     assert (rig.iwd / "a").read_text() == "old"
     await rig.stop_shadow()
     await rig.start_shadow()
-    assert await run.land(outputs) == relayed
+    assert await run.report_exit(outputs) == relayed
     for renames in (relayed.renames[:2], relayed.renames, relayed.renames):
         assert (await rig.commit(run.number, renames)).hold is None
     assert rig.names() == ["a", "tree", "tree/b"]
@@ -71,11 +70,11 @@ async def test_nothing_shows_before_the_commit_and_each_step_can_be_repeated(rig
 @with_rig
 async def test_jobs_can_return_to_one_new_folder(rig):
     runs = [rig.job(TransferOutput="results") for _ in range(2)]
-    landed = []
+    received = []
     for index, run in enumerate(runs):
         write_files(run.scratch, {f"results/{index}": ""})
-        landed.append(await run.land(await run.staging.stage_out(Exit(0))))
-    for run, relayed in zip(runs, landed, strict=True):
+        received.append(await run.report_exit(await run.staging.stage_out(Exit(0))))
+    for run, relayed in zip(runs, received, strict=True):
         assert (await rig.commit(run.number, relayed.renames)).hold is None
     assert rig.names() == ["results", "results/0", "results/1"]
 
@@ -83,7 +82,7 @@ async def test_jobs_can_return_to_one_new_folder(rig):
 @with_rig
 async def test_a_machine_cannot_return_more_than_the_jobs_limit(rig):
     run = rig.job(MaxTransferOutputMB=1)
-    relayed = await run.land((whole("a", LARGE[:700_000]), whole("b", LARGE[:700_000])))
+    relayed = await run.report_exit((whole("a", LARGE[:700_000]), whole("b", LARGE[:700_000])))
     assert relayed.report.hold.code == 33
     assert len(rig.names()) <= 1
 
@@ -91,7 +90,7 @@ async def test_a_machine_cannot_return_more_than_the_jobs_limit(rig):
 @with_rig
 async def test_a_commit_that_fails_holds_the_job_and_keeps_the_rest(rig):
     run = rig.job()
-    relayed = await run.land((whole("a"), whole("b")))
+    relayed = await run.report_exit((whole("a"), whole("b")))
     (rig.iwd / "a").mkdir()
     hold = (await rig.commit(run.number, relayed.renames)).hold
     assert (hold.code, hold.subcode) == (12, errno.EISDIR)
@@ -103,7 +102,7 @@ async def test_a_commit_that_fails_holds_the_job_and_keeps_the_rest(rig):
 async def test_an_attempt_that_died_while_the_shadow_was_away_leaves_nothing(rig):
     run = rig.job(TransferOutput="tree")
     write_files(run.scratch, {"tree/a": LARGE})
-    await run.land(await run.staging.stage_out(Exit(0)))
+    await run.report_exit(await run.staging.stage_out(Exit(0)))
     assert len(rig.names()) == 2
     await rig.stop_shadow()
     del rig.known[run.number]
@@ -119,7 +118,7 @@ async def test_an_old_attempt_changes_nothing(rig):
     rig.end(run.number)
     with pytest.raises(StagingError, match="no longer knows"):
         await run.staging.stream()
-    assert (await run.land((whole("a"),))).renames == ()
+    assert (await run.report_exit((whole("a"),))).renames == ()
     assert rig.names() == ["out"]
     assert (rig.iwd / "out").read_text() == "the next attempt's"
 
@@ -130,9 +129,9 @@ async def test_a_machine_gets_only_its_own_attempts_inputs(rig):
     run = rig.job(TransferInput="data")
     with pytest.raises(StagingError, match="no longer knows"):
         await run.staging_on("m2").stage_in()
-    shadow = Shadow(rig.machines["m1"].conversation("s1"), run.number)
+    shadow = ShadowClient(rig.machines["m1"].channel("s1"), run.number)
     for name, version in [("private", "1"), (f"{rig.iwd}/private", "1"), ("private", None)]:
-        with pytest.raises(FailedError):
+        with pytest.raises(ShadowFileError):
             await shadow.ask(InputChunk, ReadInput, name, version, 0)
 
 
@@ -151,7 +150,7 @@ async def test_what_a_machine_returns_stays_in_the_jobs_folder(rig):
     assert (rig.folder / "away/file").read_text() == "untouched"
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@pytest.mark.usefixtures("needs_root")
 @with_rig
 async def test_files_are_read_and_written_as_the_jobs_owner(rig):
     with tempfile.TemporaryDirectory() as name:
@@ -163,7 +162,7 @@ async def test_files_are_read_and_written_as_the_jobs_owner(rig):
             await rig.job("nobody", Iwd=name, TransferInput="secret").staging.stage_in()
         run = rig.job("nobody", Iwd=name, TransferOutputRemaps="b=closed/file")
         outputs = (replace(whole("a"), mode=0o444), whole("b"))
-        await run.land(outputs)
+        await run.report_exit(outputs)
         await rig.stop_shadow()
         await rig.start_shadow()
         assert (await run.finish(outputs)).subcode == errno.EACCES
@@ -200,7 +199,7 @@ async def test_transfers_outlast_the_shadow(rig):
 
 @with_rig
 async def test_transfers_outlast_lost_repeated_late_and_damaged_messages(rig):
-    dice, send = random.Random(5), Link.send
+    dice, send = random.Random(5), AmqpLink.send
 
     def unreliably(link, address, message):
         if hasattr(message, "chunk") and dice.random() < 0.1:
@@ -208,7 +207,7 @@ async def test_transfers_outlast_lost_repeated_late_and_damaged_messages(rig):
         for _ in range(dice.choice([0, 1, 1, 1, 1, 2])):
             asyncio.get_running_loop().call_later(dice.random() / 20, send, link, address, message)
 
-    with patch.object(Link, "send", unreliably):
+    with patch.object(AmqpLink, "send", unreliably):
         run, outputs = await there_and_back(rig, eventually)
     assert await run.finish(outputs) is None
     assert (rig.iwd / "back").read_bytes() == LARGE

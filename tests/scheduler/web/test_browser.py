@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.needs import need_programs
 from support.web import Client, Server, make_certificate, start_script
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -15,7 +14,7 @@ GIF = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(need_programs):
     need_programs("chromium")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:

@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.cli.web.charts import chart
-from kuntur.cli.web.dag_layout import MAX_COLUMNS, MAX_ROWS, lay_out
-from kuntur.cli.web.jobs import row
-from kuntur.cli.web.timeline import steps
-from kuntur.scheduler.dagman.graph_file import Graph, GraphNode, read_graph
-from kuntur.scheduler.schedd.trend import Trend
+from kuntur.scheduler.schedd.monitoring import LoadHistory
+from kuntur.scheduler.web.dag_layout import MAX_COLUMNS, MAX_ROWS, lay_out
+from kuntur.scheduler.web.job_rows import job_row
+from kuntur.scheduler.web.pages.job import timeline_steps
+from kuntur.scheduler.web.pages.pool import chart
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.client.browsing import Sample
 from kuntur.shared.errors import KunturError
 from kuntur.shared.eventlog.events import Event, EventType
+from kuntur.shared.job.dag_graph import Graph, GraphNode, read_graph
+from kuntur.shared.protocol.client.web import LoadSample
 
 
 def graph(names, children, failed=()):
@@ -41,11 +41,23 @@ def test_each_node_is_in_one_box_after_its_parents(size, reach, random):
 
 def test_thousands_of_like_nodes_share_a_box_that_shows_their_worst():
     names = [*(f"map{n}" for n in range(3000)), "sum", "plot"]
-    junction = len(names)
-    layout = lay_out(graph(names, [*[[junction]] * 3000, [], [], [3000, 3001]], failed={"map7"}))
+    join_node = len(names)
+    layout = lay_out(graph(names, [*[[join_node]] * 3000, [], [], [3000, 3001]], failed={"map7"}))
     maps, *ends = layout.boxes
     assert (maps.label, maps.state, maps.counts) == ("map*", "failed", {"done": 2999, "failed": 1})
     assert [box.parents for box in ends] == [{maps}] * 2 and len(layout.edges) == 2
+
+
+def test_an_edge_is_weak_if_every_path_behind_it_is():
+    shape = graph("abcd", [[4, 2], [4], [], [], [2, 3]])._replace(weak_edges=[(4, 2), (4, 3)])
+    layout = lay_out(read_graph(json.dumps(shape)))
+    strong = {box.label: [each.label for each in box.strong_parents] for box in layout.boxes}
+    assert strong == {"a": [], "b": [], "c": ["a"], "d": []}
+    assert sorted(is_weak for _, is_weak in layout.edges) == [False, True, True, True]
+
+
+def test_a_graph_of_the_first_release_opens():
+    assert read_graph(b'[1,1,[["a","done",0,0,""]],[[]]]') == graph("a", [[]])
 
 
 @pytest.mark.parametrize(
@@ -59,9 +71,9 @@ def test_a_damaged_graph_file_is_named(content):
 
 
 def test_a_week_of_samples_is_kept_ever_more_coarsely():
-    trend, end = Trend(), 8 * 86400
+    trend, end = LoadHistory(), 8 * 86400
     for time in range(10, end + 1, 10):
-        trend.add(Sample(time, 8, 8 * (time // 10 % 2), 0, 0, 0))
+        trend.add(LoadSample(time, 8, 8 * (time // 10 % 2), 0, 0, 0))
     for seconds, busy in ((3600, {0, 8}), (86400, {4}), (7 * 86400, {4})):
         samples = trend.since(end - seconds)
         assert 350 <= len(samples) <= 361 and {each.busy for each in samples[:-1]} == busy
@@ -70,7 +82,10 @@ def test_a_week_of_samples_is_kept_ever_more_coarsely():
 
 def test_a_timeline_falls_back_on_the_ad_where_events_are_gone():
     times = {"QDate": "100", "JobStartDate": "200", "EnteredCurrentStatus": "300"}
-    job = row(ClassAd({"JobStatus": "4", "ExitCode": "3", **times}))
-    assert [step.title for step in steps(job, [])] == ["Submitted", "Started", "Failed"]
+    job = job_row(ClassAd({"JobStatus": "4", "ExitCode": "3", **times}))
+    assert [step.title for step in timeline_steps(job, [])] == ["Submitted", "Started", "Failed"]
     end = Event(EventType.JOB_TERMINATED, 0, 0, 300.5, {"ReturnValue": 3})
-    assert [step.title for step in steps(job, [end])][1:] == ["Started", "Exited with code 3"]
+    assert [step.title for step in timeline_steps(job, [end])][1:] == [
+        "Started",
+        "Exited with code 3",
+    ]

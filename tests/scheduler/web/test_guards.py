@@ -9,10 +9,11 @@ import pytest
 from support.waiting import wait_until
 from support.web import Client, Server, make_certificate
 
-from kuntur.cli.web.server import PAGES
+from kuntur.scheduler.web.server import PAGES
 from kuntur.shared.client import RefusedError, Selection
 from kuntur.shared.client.web_schedd import WebSchedd
 from kuntur.shared.config import load_config
+from kuntur.shared.protocol.client.web import IssueToken
 
 HELD = "executable = /bin/true\nhold = true\nqueue"
 
@@ -84,7 +85,7 @@ def test_a_token_cannot_run_a_program_or_make_another(pool):
         for forbidden in (
             schedd.new_cluster,
             lambda: schedd.edit(Selection(clusters=[10**9]), {"Cmd": '"/bin/sh"'}),
-            lambda: schedd._call("issue_token", seconds=None),
+            lambda: schedd.call(IssueToken()),
         ):
             with pytest.raises(RefusedError, match="only what the web pages do"):
                 forbidden()
@@ -163,6 +164,7 @@ def test_a_service_prints_no_token_and_outlasts_its_schedd(pool, tmp_path):
     assert response.status_code == 503 and "The schedd does not answer" in response.text
 
 
+@pytest.mark.slow
 def test_no_other_command_loads_the_web_server():
     code = "from kuntur.cli.reference import *; import sys; describe_all(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)

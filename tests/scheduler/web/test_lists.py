@@ -103,6 +103,7 @@ def test_every_job_that_why_links_to_has_its_pages(client, submit):
         assert client.get(path.format(first)).ok
 
 
+@pytest.mark.brokers
 def test_a_queue_of_100000_jobs_is_paged_quickly(tmp_path):
     """The pool is its own, as it is quicker to stop one than to remove so many jobs."""
     text = "executable = /bin/true\narguments = n$(Process)\nrequirements = false\nqueue 100000"

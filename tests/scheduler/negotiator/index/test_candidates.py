@@ -5,11 +5,11 @@ import random
 import pytest
 from support.negotiating import REQUIREMENTS, policy_of
 
+from kuntur.scheduler.negotiator.index.slot_index import BitSlices, numbers_in
 from kuntur.scheduler.negotiator.negotiation import Negotiation
-from kuntur.scheduler.negotiator.policy import as_rank
-from kuntur.scheduler.negotiator.pool import Pool
-from kuntur.scheduler.negotiator.slot_sets import Scale, numbers_in
-from kuntur.scheduler.negotiator.wants import Want
+from kuntur.scheduler.negotiator.policy import rank_value
+from kuntur.scheduler.negotiator.pool import PoolState
+from kuntur.scheduler.negotiator.resource_requests import ResourceRequest
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.classad.limits import MAX_NESTING
 from kuntur.shared.collector.machines import Heartbeat
@@ -95,74 +95,82 @@ def drawn_demand(chance):
     }
 
 
-def standing(job, slot, ranking):
+def preference(job, slot, ranking):
     before, after = (rank.evaluate(slot.ad, job) if rank else 0 for rank in ranking)
     ranks = before, job.evaluate("Rank", slot.ad), slot.ad.evaluate("Rank", job), after
-    return *map(as_rank, ranks), -slot.stamp
+    return *map(rank_value, ranks), -slot.stamp
 
 
-def change_a_machine(supply, chance):
+def change_a_machine(machines, chance):
     name = f"m{chance.randrange(25)}"
     if chance.random() < 0.1:
-        supply.remove(name)
+        machines.remove(name)
         return
     slots = [{"Name": f'"slot{n}"', **drawn(SLOTS, chance)} for n in range(chance.randrange(3))]
-    is_new = name not in supply.machines or chance.random() < 0.3
-    supply.update(
+    is_new = name not in machines.by_name or chance.random() < 0.3
+    machines.update(
         name, Heartbeat("i", 1, 1, slots, {}), drawn(MACHINES, chance) if is_new else None
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_candidates_are_the_slots_that_fit_from_best_to_worst(seed):
     chance = random.Random(seed)
-    pool = Pool(chance.choice(POLICIES), {})
-    pool.wants.update("s", drawn_demand(chance))
+    pool = PoolState(chance.choice(POLICIES), {})
+    pool.requests.update("s", drawn_demand(chance))
     found_some = 0
     for step in range(200):
         if step == 150:
             pool.configure(chance.choice(POLICIES))
-        change_a_machine(pool.supply, chance)
-        want = chance.choice(list(pool.wants))
-        fitting = [(s, fit(want.ad, s.ad)) for s in pool.supply.free.since(0)]
+        change_a_machine(pool.machines, chance)
+        request = chance.choice(list(pool.requests))
+        fitting = [(s, fit(request.ad, s.ad)) for s in pool.machines.free.newest_first()]
         fitting = [(slot, claim) for slot, claim in fitting if claim]
-        fitting.sort(key=lambda pair: standing(want.ad, pair[0], pool.policy.ranking), reverse=True)
-        found = [each for each in pool.candidates(want).in_order(0, 0) if each.claim]
-        assert found == fitting, want.ad
+        fitting.sort(
+            key=lambda pair: preference(request.ad, pair[0], pool.policy.ranking), reverse=True
+        )
+        found = [each for each in pool.candidates(request).in_order(0, 0) if each.claim]
+        assert found == fitting, request.ad
         if found:
             found_some += 1
-            pool.supply.free.cut(*found[0])
+            pool.machines.free.cut(*found[0])
     assert found_some > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
-def test_rounds_leave_no_job_that_a_free_slot_suits_as_machines_and_offers_come_and_go(seed):
+def test_cycles_leave_no_job_that_a_free_slot_suits_as_machines_and_offers_come_and_go(seed):
     chance = random.Random(seed)
     negotiation = Negotiation(1, chance.choice(POLICIES), {})
-    negotiation.wants.update("s", drawn_demand(chance))
+    negotiation.requests.update("s", drawn_demand(chance))
     unanswered, made = [], 0
     for _ in range(100):
-        change_a_machine(negotiation.supply, chance)
+        change_a_machine(negotiation.machines, chance)
         declined, unanswered = unanswered[::4], [o for n, o in enumerate(unanswered) if n % 4]
         negotiation.take_grants("s", Grants(1, [], declined, {}, {}, (1, 1)), 0)
         while by_schedd := negotiation.make_offers(0):
             unanswered += [offer.id for offer in by_schedd["s"].offers]
             made += len(by_schedd["s"].offers)
-        for want in negotiation.wants:
-            suitable = [s for s in negotiation.supply.free.since(0) if fit(want.ad, s.ad)]
-            assert not (want.unmet and suitable), want.ad
+        for request in negotiation.requests:
+            suitable = [
+                s for s in negotiation.machines.free.newest_first() if fit(request.ad, s.ad)
+            ]
+            assert not (request.unmet and suitable), request.ad
     assert made > 50
 
 
 def like_slots(count, requirements="true"):
-    pool = Pool(policy_of(), {})
+    pool = PoolState(policy_of(), {})
     slots = [{"Name": f'"s{n}"', **FREE} for n in range(count)]
-    pool.supply.update("m", Heartbeat("i", 1, 1, slots, {}), {"Requirements": requirements})
+    pool.machines.update("m", Heartbeat("i", 1, 1, slots, {}), {"Requirements": requirements})
     return pool
 
 
 def suitable_names(pool, **job):
-    candidates = pool.candidates(Want("s", "g", DEMAND, ClassAd({"Requirements": "true", **job})))
+    candidates = pool.candidates(
+        ResourceRequest("s", "g", DEMAND, ClassAd({"Requirements": "true", **job}))
+    )
     return [each.slot.name for each in candidates.in_order(0, 0) if each.claim]
 
 
@@ -178,10 +186,10 @@ def test_a_random_rank_is_drawn_for_each_slot():
     [{"RequestGPUs": "1"}, {"Requirements": "countMatches(MY.RequireGPUs, AvailableGPUs) > 0"}],
 )
 def test_slots_differ_by_an_attribute_that_hides_the_jobs_from_their_devices(job):
-    pool = Pool(policy_of(), {})
+    pool = PoolState(policy_of(), {})
     slots = [{"Name": f'"s{need}"', "Need": str(need), **FREE} for need in (9, 7)]
     machine = {"Requirements": "true", "GPUs": "1", "AvailableGPUs": "{[Capability = 8]}"}
-    pool.supply.update("m", Heartbeat("i", 1, 1, slots, {}), machine)
+    pool.machines.update("m", Heartbeat("i", 1, 1, slots, {}), machine)
     assert suitable_names(pool, RequireGPUs="Capability > Need", Need="0", **job) == ["s7"]
 
 
@@ -193,22 +201,24 @@ def test_requirements_nested_to_the_limit_are_judged_like_any_others():
 
 def test_a_slot_whose_time_has_passed_is_not_offered_on_an_old_answer(monkeypatch):
     pool = like_slots(1, "time() < 100")
-    candidates = pool.candidates(Want("s", "g", DEMAND, ClassAd({"Requirements": "true"})))
+    candidates = pool.candidates(
+        ResourceRequest("s", "g", DEMAND, ClassAd({"Requirements": "true"}))
+    )
     for now, suits in ((99, True), (100, False)):
         monkeypatch.setattr("time.time", lambda now=now: now)
         assert any(each.claim for each in candidates.in_order(0, 0)) == suits
 
 
-def test_a_scale_answers_as_its_numbers_would():
-    chance, scale, values = random.Random(1), Scale(), [0] * 70
+def test_bit_slices_answer_as_their_numbers_would():
+    chance, slices, values = random.Random(1), BitSlices(), [0] * 70
     for _ in range(300):
         number, new = chance.randrange(70), chance.getrandbits(chance.choice((2, 6, 40)))
-        scale.change(1 << number, values[number], new)
+        slices.change(1 << number, values[number], new)
         values[number] = new
         least, some = chance.choice(values) + chance.randint(0, 1) or 1, chance.getrandbits(70)
-        assert set(numbers_in(scale.at_least(least))) == {
+        assert set(numbers_in(slices.at_least(least))) == {
             number for number, value in enumerate(values) if value >= least
         }
-        for extreme, slots in ((max, scale.highest(some)), (min, scale.lowest(some))):
+        for extreme, slots in ((max, slices.highest(some)), (min, slices.lowest(some))):
             value = extreme(values[number] for number in numbers_in(some))
             assert set(numbers_in(slots)) == {n for n in numbers_in(some) if values[n] == value}

@@ -1,10 +1,10 @@
-"""One user's costly expressions take a bounded part of each round."""
+"""One user's costly expressions take a bounded part of each cycle."""
 
 import pytest
 from support.negotiating import SimulatedPool
 
-from kuntur.scheduler.negotiator import pool as books
-from kuntur.scheduler.negotiator import search_time
+from kuntur.scheduler.negotiator import pool as pool_module
+from kuntur.scheduler.negotiator.index import search_time
 from kuntur.shared.classad.limits import meter
 
 
@@ -15,7 +15,7 @@ def ladder(rungs, bottom="TARGET.Cpus"):
 
 @pytest.fixture
 def pool(monkeypatch):
-    monkeypatch.setattr(books, "_MATCHING_SECONDS", 0.05)
+    monkeypatch.setattr(pool_module, "_MATCHING_SECONDS", 0.05)
     pool = SimulatedPool()
     pool.add_machine(8)
     pool.run()
@@ -23,7 +23,7 @@ def pool(monkeypatch):
 
 
 def told(pool):
-    """What the schedd hears of costly groups in the next few rounds."""
+    """What the schedd hears of costly autoclusters in the next few cycles."""
     costly = {}
     for _ in range(3):
         pool.now += 2
@@ -45,8 +45,10 @@ def test_the_users_own_other_cluster_gets_a_turn(pool):
     for n in range(400):
         pool.submit("ann", 1, Requirements=f"A0 == -{n}", **ladder(12))
     other = pool.submit("ann", 1)
-    for want in pool.negotiation.wants:
-        want.demand.first = (2, 0) if want.group == other.name else (1, int(want.group))
+    for request in pool.negotiation.requests:
+        request.demand.first = (
+            (2, 0) if request.autocluster == other.name else (1, int(request.autocluster))
+        )
     pool.run(1)
     pool.run(1)
     assert other.running == 1
@@ -71,7 +73,7 @@ def test_the_schedd_is_told_of_a_job_that_is_too_costly(pool, name):
 
 
 def test_so_it_is_of_one_whose_search_never_ends(pool, monkeypatch):
-    monkeypatch.setattr(search_time, "_LONGEST_SEARCH_SECONDS", 0)
+    monkeypatch.setattr(search_time, "_MAX_SEARCH_SECONDS", 0)
     for n in range(100):
         pool.add_machine(9 + n)
     jobs = pool.submit("ann", 1, Requirements="A0 < 0", **ladder(13))

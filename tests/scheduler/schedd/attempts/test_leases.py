@@ -7,11 +7,10 @@ from types import SimpleNamespace
 
 from support.waiting import eventually
 
-from kuntur.scheduler.schedd import leases
-from kuntur.scheduler.schedd.clerk import AttemptChange
-from kuntur.scheduler.schedd.job import Attempt, AttemptState
+from kuntur.scheduler.schedd.attempts import leases
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptChange, AttemptState
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.collector.machines import Heartbeat, Holdings
+from kuntur.shared.collector.machines import Heartbeat, HeldAttempts
 
 MACHINES = 5000
 SHORT_LEASE, UNSEEN, CHANGED = 0, 1, 2
@@ -30,7 +29,7 @@ def test_only_machines_with_something_to_settle_are_read_at_every_check(monkeypa
     }
     queue = SimpleNamespace(attempts=jobs, on_machine={str(n): {n: j} for n, j in jobs.items()})
     journal = SimpleNamespace(stored=lambda: asyncio.sleep(0))
-    clerk = SimpleNamespace(queue=queue, journal=journal, on_attempt_change=[])
+    job_queue = SimpleNamespace(index=queue, journal=journal, on_attempt_change=[])
     renewals = Counter()
     link = SimpleNamespace(send=lambda machine, _: renewals.update([int(machine)]))
 
@@ -38,15 +37,15 @@ def test_only_machines_with_something_to_settle_are_read_at_every_check(monkeypa
         clock.now += 1
         if clock.now > 20:
             await asyncio.Future()
-        [changed], attempt = clerk.on_attempt_change, jobs[CHANGED].attempt
+        [changed], attempt = job_queue.on_attempt_change, jobs[CHANGED].attempt
         changed(AttemptChange(jobs[CHANGED], attempt, attempt))
-        held = {name: Holdings(0, [] if int(name) == UNSEEN else [int(name)]) for name in names}
+        held = {name: HeldAttempts(0, [] if int(name) == UNSEEN else [int(name)]) for name in names}
         return {name: Heartbeat("i", next(beats), 1, [], {"s": held[name]}) for name in names}
 
     async def scenario():
         options = SimpleNamespace(lease_margin=30)
-        watch = leases.LeaseWatch(
-            "s", clerk, link, lambda: options, watches=lambda _: True, read=read
+        watch = leases.LeaseMonitor(
+            "s", job_queue, link, lambda: options, watches=lambda _: True, read=read
         )
         task = asyncio.create_task(watch.run())
         await eventually(lambda: clock.now > 20)

@@ -1,10 +1,12 @@
 import pytest
 
-from kuntur.scheduler.schedd.job import Attempt, AttemptState
-from kuntur.scheduler.schedd.reconcile import is_unheeded, reconcile
-from kuntur.shared.collector.machines import Heartbeat, Holdings
+from kuntur.scheduler.schedd.attempts.leases import awaits_order, reconcile
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptState
+from kuntur.shared.collector.machines import Heartbeat, HeldAttempts
 
-HEARTBEAT = Heartbeat("new", 9, 1, [], {"s": Holdings(5, [4]), "other": Holdings(99, [5, 6])})
+HEARTBEAT = Heartbeat(
+    "new", 9, 1, [], {"s": HeldAttempts(5, [4]), "other": HeldAttempts(99, [5, 6])}
+)
 
 
 @pytest.mark.parametrize(
@@ -24,7 +26,7 @@ def test_an_attempt_is_missing_only_when_it_can_never_start(number, incarnation,
     assert found == ({finding: [number]} if finding else {})
 
 
-@pytest.mark.parametrize(("wish", "repeated"), [("run", False), ("suspend", True)])
-def test_a_machines_own_suspension_is_neither_fought_nor_taken_for_the_users(wish, repeated):
-    facts = {"wish": wish, "phase": "suspended", "by_policy": True}
-    assert is_unheeded(Attempt(1, "m", "i", "s", AttemptState.RUNNING, **facts)) == repeated
+@pytest.mark.parametrize(("desired", "repeated"), [("run", False), ("suspend", True)])
+def test_a_machines_own_suspension_is_neither_fought_nor_taken_for_the_users(desired, repeated):
+    facts = {"desired_state": desired, "phase": "suspended", "by_policy": True}
+    assert awaits_order(Attempt(1, "m", "i", "s", AttemptState.RUNNING, **facts)) == repeated

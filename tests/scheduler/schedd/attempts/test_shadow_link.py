@@ -3,12 +3,13 @@
 import asyncio
 import socket
 
+import pytest
 from formats.save import MACHINE, empty_host, opened, start, submit
 
-from kuntur.scheduler.schedd.lifecycle.happenings import Finished
-from kuntur.scheduler.schedd.shadow_link import ShadowLink
-from kuntur.shared.local.channel import Channel
-from kuntur.shared.protocol.shadow import Known, Relayed
+from kuntur.scheduler.schedd.attempts.reports import ShadowConnection
+from kuntur.scheduler.schedd.lifecycle.events import AttemptFinished
+from kuntur.shared.protocol.channel import Channel
+from kuntur.shared.protocol.shadow import AttemptInfo, MachineReport
 
 # It takes some 40,000 steps, and only once the job has exited.
 COSTLY = "isUndefined(ExitCode) ? false : " + " || ".join(f"ExitCode < -{n}" for n in range(8000))
@@ -17,28 +18,29 @@ COSTLY = "isUndefined(ExitCode) ? false : " + " || ".join(f"ExitCode < -{n}" for
 class Results:
     """Ends each job that is reported, and notes its owner."""
 
-    def __init__(self, clerk):
-        self.clerk, self.owners = clerk, asyncio.Queue()
+    def __init__(self, queue):
+        self.queue, self.owners = queue, asyncio.Queue()
 
     def receive(self, _machine, report, _renames):
-        job = self.clerk.queue.attempts[report.attempt]
-        self.clerk.apply(job, Finished(report, 3))
+        job = self.queue.index.attempts[report.attempt]
+        self.queue.apply(job, AttemptFinished(report, 3))
         self.owners.put_nowait(job.cluster.owner)
 
 
+@pytest.mark.slow
 def test_other_users_results_pass_those_of_a_user_with_costly_exit_policy(tmp_path):
     async def owners_in_order(host):
-        async with opened(host) as clerk:
-            jobs = [*await submit(clerk, "ann", 4), *await submit(clerk, "bob", 2)]
+        async with opened(host) as queue:
+            jobs = [*await submit(queue, "ann", 4), *await submit(queue, "bob", 2)]
             jobs[0].cluster.ad.set_text("OnExitHold", COSTLY)
-            results = Results(clerk)
+            results = Results(queue)
             ours, theirs = [await asyncio.open_connection(sock=s) for s in socket.socketpair()]
-            serving = asyncio.create_task(ShadowLink(clerk, results).serve(*theirs))
-            shadow = Channel(*ours, Known)
+            serving = asyncio.create_task(ShadowConnection(queue, results).serve(*theirs))
+            shadow = Channel(*ours, AttemptInfo)
             for job in jobs:
-                shadow.send(Relayed(MACHINE, start(clerk, job)))
+                shadow.send(MachineReport(MACHINE, start(queue, job)))
             owners = [await asyncio.wait_for(results.owners.get(), 60) for _ in jobs]
-            assert not clerk.queue.totals()
+            assert not queue.index.totals()
             shadow.close()
             await serving
             return owners

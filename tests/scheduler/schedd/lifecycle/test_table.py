@@ -4,43 +4,43 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.scheduler.schedd.demand import DemandIndex
-from kuntur.scheduler.schedd.job import Attempt, AttemptState, Job, Place, QueuedCluster
-from kuntur.scheduler.schedd.lifecycle import happenings as h
-from kuntur.scheduler.schedd.lifecycle.policy import Rule, periodically
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptState, Job, JobPlace, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle import events as h
+from kuntur.scheduler.schedd.lifecycle.policy import PolicyRule, periodic_event
 from kuntur.scheduler.schedd.lifecycle.table import decide
-from kuntur.scheduler.schedd.queue import Queue
+from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters
+from kuntur.scheduler.schedd.queue.index import JobIndex
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.eventlog.events import EventType
 from kuntur.shared.job.status import JobStatus
 from kuntur.shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
 
 START = Start(0.0, "slot1_1@m", "/scratch", {"Cpus": 1, "Memory": 128, "Disk": 1024})
-GRANTED = h.Granted(Attempt(1, "m", "i", "slot1@m", AttemptState.OFFERED))
-STARTED = h.Progressed(Progress(1, "running", START, Usage()))
+GRANTED = h.AttemptGranted(Attempt(1, "m", "i", "slot1@m", AttemptState.OFFERED))
+STARTED = h.AttemptProgressed(Progress(1, "running", START, Usage()))
 
 
 def exited(code=0):
-    return h.Finished(Ended(1, "exited", start=START, exit=Exit(code)), 3)
+    return h.AttemptFinished(Ended(1, "exited", start=START, exit=Exit(code)), 3)
 
 
 def ended(outcome, **fields):
-    return h.Finished(Ended(1, outcome, "because", **fields), 3)
+    return h.AttemptFinished(Ended(1, outcome, "because", **fields), 3)
 
 
 class Story:
-    """One job in a queue, and the events of all that befalls it."""
+    """One job in a queue, and the log events of all its changes."""
 
     def __init__(self, **attributes):
         cluster = QueuedCluster(1, ClassAd({"JobStatus": "1", "Owner": '"ann"', **attributes}))
         self.job = Job(cluster, 0, {})
-        self.queue = Queue(DemandIndex(1))
+        self.queue = JobIndex(Autoclusters(1))
         self.queue.add_cluster(cluster, [self.job])
         self.events = []
 
-    def tell(self, *happenings, now=1000):
-        for happening in happenings:
-            change = decide(self.job, happening, now)
+    def tell(self, *events, now=1000):
+        for event in events:
+            change = decide(self.job, event, now)
             if isinstance(change, str):
                 return change
             self.queue.apply(self.job, change)
@@ -58,7 +58,7 @@ def test_a_run_ends_in_the_history_with_its_exit_and_time():
     assert story.job.status == JobStatus.RUNNING
     story.tell(exited(7), now=1060)
     ad = story.job.ad
-    assert (story.codes, story.job.place) == ([1, 5], Place.HISTORY)
+    assert (story.codes, story.job.place) == ([1, 5], JobPlace.HISTORY)
     assert (ad.integer("ExitCode"), ad.real("RemoteWallClockTime")) == (7, 60)
     assert (ad.string("LastRemoteHost"), ad.text("RemoteHost")) == ("slot1_1@m", None)
 
@@ -71,7 +71,7 @@ def test_a_lost_start_report_still_gives_the_execute_event():
 
 def test_a_released_job_waits_for_its_old_attempt_whose_exit_does_not_count():
     story = Story()
-    story.tell(GRANTED, STARTED, h.Hold(1, "stop"), h.Release("go"))
+    story.tell(GRANTED, STARTED, h.HoldJob(1, "stop"), h.ReleaseJob("go"))
     assert story.job.status == JobStatus.IDLE
     assert story.tell(GRANTED) == "wrong_state"
     story.tell(exited(143))
@@ -81,23 +81,23 @@ def test_a_released_job_waits_for_its_old_attempt_whose_exit_does_not_count():
 
 def test_a_removal_is_logged_when_the_processes_are_gone():
     story = Story()
-    story.tell(GRANTED, STARTED, h.Remove("enough"))
-    assert (story.codes, story.job.attempt.wish) == ([1], "vacate")
+    story.tell(GRANTED, STARTED, h.RemoveJob("enough"))
+    assert (story.codes, story.job.attempt.desired_state) == ([1], "vacate")
     story.tell(ended("evicted", start=START))
-    assert (story.codes, story.job.place) == ([1, 9], Place.HISTORY)
+    assert (story.codes, story.job.place) == ([1, 9], JobPlace.HISTORY)
 
 
 def test_outputs_that_land_for_a_job_that_never_started_do_not_lose_its_hold():
     story = Story()
     report = Ended(1, "failed", hold=Hold(13, 2, "no data.txt"))
-    story.tell(GRANTED, h.Landed(report, (("/t", "/f"),)), h.Finished(report, 3))
+    story.tell(GRANTED, h.OutputsReceived(report, (("/t", "/f"),)), h.AttemptFinished(report, 3))
     assert story.job.ad.string("HoldReason") == "no data.txt"
 
 
 def test_a_committing_attempt_cannot_be_lost():
     story = Story()
-    story.tell(GRANTED, h.Landed(exited().report, (("/t", "/f"),)))
-    assert story.tell(h.Lost("silent")) == "wrong_state"
+    story.tell(GRANTED, h.OutputsReceived(exited().report, (("/t", "/f"),)))
+    assert story.tell(h.AttemptLost("silent")) == "wrong_state"
 
 
 def test_repeated_machine_trouble_holds_the_job_with_the_cause():
@@ -121,74 +121,89 @@ def test_on_exit_remove_reruns_the_job():
 
 def test_a_job_left_in_the_queue_ends_once_and_goes_only_by_force():
     story = Story(LeaveJobInQueue="true")
-    story.tell(GRANTED, exited(), h.Remove("tidy"))
-    assert (story.job.status, story.job.place) == (JobStatus.REMOVED, Place.QUEUE)
-    story.tell(h.ForceOut())
-    assert (story.codes, story.job.place) == ([1, 5], Place.HISTORY)
+    story.tell(GRANTED, exited(), h.RemoveJob("tidy"))
+    assert (story.job.status, story.job.place) == (JobStatus.REMOVED, JobPlace.QUEUE)
+    story.tell(h.ForceRemoveJob())
+    assert (story.codes, story.job.place) == ([1, 5], JobPlace.HISTORY)
 
 
 def test_policy_counts_the_current_run_in_the_wall_clock_time():
     story = Story(PeriodicRemove="RemoteWallClockTime > 50")
     story.tell(GRANTED, STARTED)
-    assert periodically(story.job, (), 1050) is None
-    assert isinstance(periodically(story.job, (), 1051), h.Remove)
+    assert periodic_event(story.job, (), 1050) is None
+    assert isinstance(periodic_event(story.job, (), 1051), h.RemoveJob)
 
 
 @pytest.mark.parametrize(("code", "released"), [(1, False), (3, True)])
 def test_policy_releases_no_job_that_a_person_held(code, released):
     story = Story(PeriodicRelease="true")
-    story.tell(h.Hold(code, "held"))
-    assert isinstance(periodically(story.job, (), 0), h.Release) == released
+    story.tell(h.HoldJob(code, "held"))
+    assert isinstance(periodic_event(story.job, (), 0), h.ReleaseJob) == released
 
 
 def test_a_system_rule_holds_with_its_own_code_and_reason():
-    rule = Rule("hold", "SYSTEM_PERIODIC_HOLD", "Size > 1", 'strcat("size ", Size)', "4", True)
-    order = periodically(Story(Size="2").job, [rule], time.time())
-    assert order == h.Hold(26, "size 2", 4)
+    rule = PolicyRule(
+        "hold", "SYSTEM_PERIODIC_HOLD", "Size > 1", 'strcat("size ", Size)', "4", True
+    )
+    order = periodic_event(Story(Size="2").job, [rule], time.time())
+    assert order == h.HoldJob(26, "size 2", 4)
 
 
 def test_an_overrun_holds_the_job():
     story = Story(AllowedExecuteDuration="90")
     story.tell(GRANTED, STARTED)
     reason = "The job exceeded allowed execute duration of 00:01:30"
-    assert periodically(story.job, (), 1091) == h.Hold(47, reason)
+    assert periodic_event(story.job, (), 1091) == h.HoldJob(47, reason)
 
 
-HAPPENINGS = [
+EVENTS = [
     *(GRANTED, GRANTED, STARTED, exited(0), exited(1)),
-    *(h.Progressed(Progress(1, phase, START, Usage())) for phase in ("suspended", "output")),
-    h.Progressed(Progress(1, "input", None, Usage())),
+    *(h.AttemptProgressed(Progress(1, phase, START, Usage())) for phase in ("suspended", "output")),
+    h.AttemptProgressed(Progress(1, "input", None, Usage())),
     *(ended("refused"), ended("broken"), ended("evicted", start=START)),
     ended("failed", hold=Hold(12, 2, "no output")),
-    h.Landed(exited().report, (("/t", "/f"),)),
-    *(h.Lost("gone"), h.Lost("silent", unreachable=True)),
-    *(h.Hold(1, "stop"), h.Release("go"), h.Remove("enough"), h.ForceOut(), h.Linger()),
-    *(h.Suspend(), h.Continue(), h.Vacate(), h.Vacate(at_once=True), h.Edit({"Note": "1"})),
+    h.OutputsReceived(exited().report, (("/t", "/f"),)),
+    *(h.AttemptLost("gone"), h.AttemptLost("silent", unreachable=True)),
+    *(
+        h.HoldJob(1, "stop"),
+        h.ReleaseJob("go"),
+        h.RemoveJob("enough"),
+        h.ForceRemoveJob(),
+        h.RecheckLeaveInQueue(),
+    ),
+    *(
+        h.SuspendJob(),
+        h.ContinueJob(),
+        h.VacateJob(),
+        h.VacateJob(at_once=True),
+        h.EditJob({"Note": "1"}),
+    ),
 ]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(
-    st.lists(st.sampled_from(HAPPENINGS), max_size=30),
+    st.lists(st.sampled_from(EVENTS), max_size=30),
     st.sampled_from([{}, {"LeaveJobInQueue": "true"}, {"OnExitRemove": "ExitCode == 0"}]),
 )
-def test_any_order_of_happenings_keeps_the_promises(happenings, attributes):
+def test_any_order_of_events_keeps_the_promises(events, attributes):
     story = Story(**attributes)
     job, queue = story.job, story.queue
-    for happening in happenings:
+    for event in events:
         had_attempt = job.attempt is not None
-        refusal = story.tell(happening)
+        refusal = story.tell(event)
         ends = [e for e in story.events if e in (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)]
         is_over = job.status in (JobStatus.COMPLETED, JobStatus.REMOVED) and not job.attempt
         assert len(ends) == is_over
         assert not ends or story.events[-1] == ends[0]
-        assert refusal or not (had_attempt and isinstance(happening, h.Granted))
+        assert refusal or not (had_attempt and isinstance(event, h.AttemptGranted))
         assert job.attempt or job.status not in (JobStatus.RUNNING, JobStatus.SUSPENDED)
         assert job.ad.integer("JobStatus") == job.status
-        assert bool(queue.demand.groups) == job.is_waiting
+        assert bool(queue.autoclusters.by_name) == job.is_waiting
         assert bool(queue.attempts) == bool(queue.on_machine) == bool(job.attempt)
-        assert queue.totals() == ({job.status: 1} if job.place is Place.QUEUE else {})
-        if job.place is Place.HISTORY:
+        assert queue.totals() == ({job.status: 1} if job.place is JobPlace.QUEUE else {})
+        if job.place is JobPlace.HISTORY:
             assert is_over
             break
 
@@ -212,7 +227,7 @@ def test_a_run_whose_outputs_are_missing_uses_up_no_retry():
 def test_holds_are_counted_by_reason():
     story = Story(Both="NumHoldsByReason.UserRequest * 10 + NumHoldsByReason.JobPolicy")
     for code in (1, 3, 1):
-        story.tell(h.Hold(code, "stop"), h.Release("go"))
+        story.tell(h.HoldJob(code, "stop"), h.ReleaseJob("go"))
     assert (story.job.ad.integer("Both"), story.job.ad.integer("NumHolds")) == (21, 3)
 
 
@@ -249,16 +264,16 @@ def test_a_step_that_its_last_slot_already_covered_is_skipped():
 
 def test_a_noop_job_ends_as_soon_as_it_would_wait():
     story = Story(JobStatus="5", IsNoopJob="true", NoopJobExitCode="3")
-    story.tell(h.Joined())
+    story.tell(h.JobJoined())
     assert story.job.status == JobStatus.HELD
-    story.tell(h.Release("go"))
-    assert (story.codes, story.job.place) == ([13, 5], Place.HISTORY)
+    story.tell(h.ReleaseJob("go"))
+    assert (story.codes, story.job.place) == ([13, 5], JobPlace.HISTORY)
     assert story.job.ad.integer("ExitCode") == 3
 
 
 def test_a_cron_job_gets_its_next_time_whenever_it_waits_again():
     story = Story(CronMinute='"*"', DeferralWindow="0", OnExitRemove="false")
-    story.tell(h.Joined(), now=1000)
+    story.tell(h.JobJoined(), now=1000)
     assert story.job.ad.integer("DeferralTime") == 1020
     story.tell(GRANTED, exited(), now=1020)
     assert story.job.ad.integer("DeferralTime") == 1080
@@ -266,12 +281,12 @@ def test_a_cron_job_gets_its_next_time_whenever_it_waits_again():
 
 def test_a_schedule_that_no_date_meets_holds_the_job():
     story = Story(CronMonth='"2"', CronDayOfMonth='"30"', DeferralWindow="0")
-    story.tell(h.Joined())
+    story.tell(h.JobJoined())
     assert story.job.ad.integer("HoldReasonCode") == 25
 
 
 @pytest.mark.parametrize(("due", "is_transferring"), [(2000, False), (0, True)])
 def test_a_job_that_waits_for_its_time_is_not_shown_as_transferring(due, is_transferring):
     story = Story(DeferralTime=str(due))
-    story.tell(GRANTED, h.Progressed(Progress(1, "input", None, Usage())))
+    story.tell(GRANTED, h.AttemptProgressed(Progress(1, "input", None, Usage())))
     assert story.job.ad.boolean("TransferringInput") == is_transferring

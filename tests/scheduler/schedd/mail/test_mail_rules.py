@@ -1,13 +1,12 @@
 import pytest
 
-from kuntur.scheduler.schedd.mail.notices import notice_of
-from kuntur.scheduler.schedd.mail.outbox import Outbox, Pace
-from kuntur.scheduler.schedd.mail.wording import compose
+from kuntur.scheduler.schedd.mail.delivery import compose
+from kuntur.scheduler.schedd.mail.outbox import MailLimits, Outbox, notice_of
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.eventlog.events import EventType
-from kuntur.shared.job.recipients import is_address
+from kuntur.shared.job.validation import is_address
 
-PACE = Pace(digest_from=10, digest_seconds=3600, mails_per_hour=20)
+PACE = MailLimits(digest_from=10, digest_seconds=3600, mails_per_hour=20)
 CASES = {
     "success": (EventType.JOB_TERMINATED, {"ExitCode": "0"}),
     "failure": (EventType.JOB_TERMINATED, {"ExitCode": "1"}),
@@ -27,9 +26,9 @@ def notice(case, notification=1, **more):
 
 def mails(outbox, now=0, is_over=False):
     sent = []
-    while letter := outbox.next_letter(PACE, lambda _: is_over, now):
-        sent.append(compose(letter, "host"))
-        outbox.sent(letter, now)
+    while due := outbox.next_due(PACE, lambda _: is_over, now):
+        sent.append(compose(due, "host"))
+        outbox.sent(due, now)
     return sent
 
 
@@ -72,9 +71,9 @@ def test_many_small_clusters_turn_into_an_hourly_digest():
 def test_a_notice_that_comes_while_a_digest_is_being_sent_is_kept():
     outbox = Outbox()
     outbox.add(notice("success"), "ann", "ann@x", 7, 50, 0)
-    letter = outbox.next_letter(PACE, lambda _: False, 3600)
+    due = outbox.next_due(PACE, lambda _: False, 3600)
     outbox.add(notice("failure"), "ann", "ann@x", 7, 50, 3601)
-    outbox.sent(letter, 3602)
+    outbox.sent(due, 3602)
     assert [mail.subject for mail in mails(outbox, 3603, True)] == ["[Kuntur] Cluster 7: 1 failed"]
 
 
@@ -83,9 +82,9 @@ def test_an_address_that_fails_holds_up_no_other_and_is_tried_ever_more_rarely()
     outbox.add(notice("success"), "ann", "ann@nowhere", 1, 1, 0)
     outbox.add(notice("success"), "bob", "bob@x", 2, 1, 0)
     for now in range(1200):
-        while letter := outbox.next_letter(PACE, lambda _: True, now):
-            tries.append((letter.bundles[0].owner, now))
-            (outbox.failed if tries[-1][0] == "ann" else outbox.sent)(letter, now)
+        while due := outbox.next_due(PACE, lambda _: True, now):
+            tries.append((due.bundles[0].owner, now))
+            (outbox.failed if tries[-1][0] == "ann" else outbox.sent)(due, now)
     assert tries[:4] == [("ann", 0), ("bob", 0), ("ann", 2), ("ann", 6)]
     assert tries[-2:] == [("ann", 810), ("ann", 1110)]
 

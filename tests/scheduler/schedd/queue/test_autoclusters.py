@@ -1,46 +1,51 @@
 import pytest
 
-from kuntur.scheduler.schedd.demand import DemandIndex
-from kuntur.scheduler.schedd.job import Job, QueuedCluster
-from kuntur.scheduler.schedd.match_macros import ExpansionError, expand_match_macros
+from kuntur.scheduler.schedd.jobs import Job, QueuedCluster
+from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.job.match_macros import ExpansionError, expand_match_macros
 
 
-def demand_of(*jobs):
+def autoclusters_of(*jobs):
     shared = {"JobStatus": "1", "Requirements": "Memory >= Need", "Need": "1", "Env": '"KEY=1"'}
     cluster = QueuedCluster(1, ClassAd(shared))
-    demand = DemandIndex(1)
+    autoclusters = Autoclusters(1)
     for proc, own in enumerate(jobs):
-        demand.add(Job(cluster, proc, own))
-    return demand
+        autoclusters.add(Job(cluster, proc, own))
+    return autoclusters
 
 
-def groups(demand):
-    return sorted(sorted(job.proc for job in group.jobs) for group in demand.groups.values())
+def groups(autoclusters):
+    return sorted(
+        sorted(job.proc for job in autocluster.jobs)
+        for autocluster in autoclusters.by_name.values()
+    )
 
 
 def test_jobs_are_grouped_by_what_matching_looks_at():
-    demand = demand_of({}, {"Args": '"x"'}, {"need": "2"}, {"JobPrio": "5"}, {"Memory": "9"})
-    assert groups(demand) == [[0, 1], [2], [3], [4]]
+    autoclusters = autoclusters_of(
+        {}, {"Args": '"x"'}, {"need": "2"}, {"JobPrio": "5"}, {"Memory": "9"}
+    )
+    assert groups(autoclusters) == [[0, 1], [2], [3], [4]]
 
 
-def test_an_attribute_that_machines_look_at_splits_a_group_but_an_environment_stays_private():
-    demand = demand_of({"Lab": '"a"'}, {"Lab": '"b"'})
-    assert groups(demand) == [[0, 1]]
-    for jobs in demand.widen(["lab", "env"]):
-        demand.regroup(jobs)
-    assert groups(demand) == [[0], [1]]
-    assert all("env" not in group.ad for group in demand.groups.values())
+def test_an_attribute_that_machines_read_splits_an_autocluster_but_an_environment_stays_private():
+    autoclusters = autoclusters_of({"Lab": '"a"'}, {"Lab": '"b"'})
+    assert groups(autoclusters) == [[0, 1]]
+    for jobs in autoclusters.add_significant(["lab", "env"]):
+        autoclusters.regroup(jobs)
+    assert groups(autoclusters) == [[0], [1]]
+    assert all("env" not in autocluster.ad for autocluster in autoclusters.by_name.values())
 
 
 def test_the_oldest_job_goes_first_also_after_it_comes_back():
-    demand = demand_of({}, {}, {})
-    [group] = demand.groups.values()
-    first = group.oldest()
-    demand.discard(first)
-    assert group.oldest().id.proc == 1
-    demand.add(first)
-    assert group.oldest() is first
+    autoclusters = autoclusters_of({}, {}, {})
+    [autocluster] = autoclusters.by_name.values()
+    first = autocluster.oldest()
+    autoclusters.discard(first)
+    assert autocluster.oldest().id.proc == 1
+    autoclusters.add(first)
+    assert autocluster.oldest() is first
 
 
 SLOT = ClassAd({"Name": '"slot1@m"', "Memory": "512", "Odd": r'"a\"b"'})

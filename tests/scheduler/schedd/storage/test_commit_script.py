@@ -6,15 +6,13 @@ from importlib.resources import files
 import pytest
 import redis
 
-from kuntur.scheduler.schedd.job import Job, QueuedCluster
-from kuntur.scheduler.schedd.storage.batches import Batches, replay_lost
-from kuntur.scheduler.schedd.storage.layout import Layout
-from kuntur.scheduler.schedd.storage.loading import take_over
-from kuntur.scheduler.schedd.storage.replay_log import ReplayLog
+from kuntur.scheduler.schedd.jobs import Job, QueuedCluster
+from kuntur.scheduler.schedd.storage.journal import BatchWriter, ReplayLog, replay_lost
+from kuntur.scheduler.schedd.storage.layout import RedisLayout, take_over
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import RedisRefusedError, connect_redis, persistently
 from kuntur.shared.classad import ClassAd
-from kuntur.shared.local.packing import pack
+from kuntur.shared.ipc.packing import pack
 
 
 def test_a_batch_is_applied_once_however_late_its_repeat_comes(brokers):
@@ -73,7 +71,7 @@ def test_a_job_with_more_attributes_than_lua_can_unpack_is_stored(brokers, tmp_p
 
     async def main(client):
         batches = await new_batches(client, keys, tmp_path)
-        await batches.store(pack(list(Layout(keys).save_job(job, attributes))))
+        await batches.store(pack(list(RedisLayout(keys).save_job(job, attributes))))
         assert await client.hgetall(keys.job(1, 0)) == attributes
         await client.delete(keys.meta, keys.job(1, 0))
 
@@ -140,7 +138,7 @@ async def new_batches(client, keys, spool):
     replay_log.limit = 2**20
     await replay_lost(client, keys, replay_log)
     takeover = await take_over(client, keys, above=0)
-    return Batches(client, keys, takeover.epoch, replay_log, takeover.position)
+    return BatchWriter(client, keys, takeover.epoch, replay_log, takeover.position)
 
 
 def run_with_redis(brokers, main):

@@ -10,11 +10,11 @@ from structlog.testing import capture_logs
 from support.agents import ME, agent_process, in_event_loop
 from support.waiting import eventually
 
-from kuntur.scheduler.event_stream import Entry, LogFile
-from kuntur.scheduler.shadow.event_logs import follower, store, write_event_logs
-from kuntur.scheduler.shadow.event_logs.backlog import EntryId
+from kuntur.scheduler.event_stream import LogFile, StreamEntry
+from kuntur.scheduler.shadow.event_logs import store, writer
+from kuntur.scheduler.shadow.event_logs.pending import EntryId
 from kuntur.shared.agent.client import Agent, Agents
-from kuntur.shared.agent.stopping import stop_all
+from kuntur.shared.agent.lifecycle import stop_all
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.eventlog.events import Event, EventType
@@ -26,7 +26,7 @@ NOW = time.time()
 
 def entry(*paths, kind=EventType.SUBMIT, cluster=1, jobs=1, style="text"):
     logs = tuple(LogFile(str(path), style) for path in paths)
-    return Entry(Event(kind, cluster, 0, NOW, {}), ME, logs, jobs)
+    return StreamEntry(Event(kind, cluster, 0, NOW, {}), ME, logs, jobs)
 
 
 def text(*entries):
@@ -69,7 +69,9 @@ class Scene:
         def note(entry_id):
             self.logged.append(EntryId.parse(entry_id))
 
-        writing = write_event_logs(self.redis, KEYS, self.agents, note, self.stuck.append, bool)
+        writing = writer.write_event_logs(
+            self.redis, KEYS, self.agents, note, self.stuck.append, bool
+        )
         task = asyncio.create_task(writing)
         try:
             await self.until_logged()
@@ -180,7 +182,7 @@ async def test_a_log_that_hangs_delays_no_other(scene, tmp_path, monkeypatch):
         await append(agent, path, *rest)
 
     monkeypatch.setattr(Agent, "append", hanging_append)
-    monkeypatch.setattr(follower, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(writer, "STALL_SECONDS", 0.3)
     entries = [entry(hung, fine, cluster=cluster) for cluster in range(3000)]
     async with scene, scene.shadow():
         await scene.write(*entries)
@@ -203,7 +205,7 @@ async def test_the_death_of_the_agent_loses_and_repeats_nothing(scene, tmp_path)
 
 @in_event_loop
 async def test_a_log_without_a_folder_is_given_up(scene, tmp_path, monkeypatch):
-    monkeypatch.setattr(follower, "FOLDERLESS_SECONDS", 0.1)
+    monkeypatch.setattr(writer, "FOLDERLESS_SECONDS", 0.1)
     with capture_logs() as said:
         async with scene:
             async with scene.shadow():
@@ -225,8 +227,8 @@ async def test_many_logs_hold_no_descriptors(scene, tmp_path):
 async def test_the_stream_keeps_only_what_stuck_logs_lack(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "KEPT_FOR_FOLLOWERS", 500)
     monkeypatch.setattr(store, "FLUSH_SECONDS", 0)
-    monkeypatch.setattr(follower, "SAVE_SECONDS", 0.1)
-    monkeypatch.setattr(follower, "MAX_STUCK_ENTRIES", 100)
+    monkeypatch.setattr(writer, "SAVE_SECONDS", 0.1)
+    monkeypatch.setattr(writer, "MAX_STUCK_ENTRIES", 100)
     late = [entry(tmp_path / "late/log", cluster=cluster) for cluster in (1, 2)]
 
     async def until_length_is_below(length):

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.scheduler.shadow.destinations import Destinations
+from kuntur.scheduler.shadow.outputs.destinations import Destinations
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.job.job_files import parse_remaps
 from kuntur.shared.protocol.transfer import OutputFile
 from kuntur.shared.transfer.errors import TransferError
-from kuntur.shared.transfer.job_files import parse_remaps
 
 
 def destinations(**attributes):

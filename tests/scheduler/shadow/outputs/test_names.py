@@ -5,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.transfers import with_rig, write_files
 
-from kuntur.scheduler.shadow.claims import Claims
-from kuntur.scheduler.shadow.filing import Landed, choose_names
-from kuntur.scheduler.shadow.journal import Place
+from kuntur.scheduler.shadow.outputs.commit import ReceivedOutput, ReturnedPaths, choose_names
+from kuntur.scheduler.shadow.outputs.journal import OutputPaths
 from kuntur.shared.job.output_names import with_tag
 from kuntur.shared.protocol.reports import Ended, Exit
 from kuntur.shared.protocol.transfer import OutputFile
@@ -157,11 +156,11 @@ async def test_outputs_keep_their_distances_in_time_by_the_submit_hosts_clock(ri
 
 
 def test_claims_survive_a_torn_record(tmp_path):
-    assert Claims(tmp_path).claim("1", 0, ["/a"]) == set()
+    assert ReturnedPaths(tmp_path).claim("1", 0, ["/a"]) == set()
     with (tmp_path / "1").open("ab") as file:
         file.write(b"torn")
-    assert Claims(tmp_path).claim("1", 1, ["/x/../a", "/b"]) == {"/x/../a"}
-    assert Claims(tmp_path).claim("1", 0, ["/a", "/b"]) == {"/b"}
+    assert ReturnedPaths(tmp_path).claim("1", 1, ["/x/../a", "/b"]) == {"/x/../a"}
+    assert ReturnedPaths(tmp_path).claim("1", 0, ["/a", "/b"]) == {"/b"}
 
 
 def test_a_tag_goes_before_the_extension_and_always_fits():
@@ -180,13 +179,14 @@ OUTPUTS = st.tuples(NAMES, st.sampled_from([b"", b"1", b"2"]), st.sampled_from([
 @settings(derandomize=True, deadline=None)
 @given(st.lists(OUTPUTS, max_size=6), st.sets(st.sampled_from(["/a", "/b"])))
 def test_no_bytes_are_lost_and_no_taken_name_is_used(outputs, taken):
-    landed = [
-        Landed(
-            OutputFile("", len(data), kind=kind, checksum=crc32(data), data=data), Place("t", name)
+    received = [
+        ReceivedOutput(
+            OutputFile("", len(data), kind=kind, checksum=crc32(data), data=data),
+            OutputPaths("t", name),
         )
         for name, data, kind in outputs
     ]
-    named = choose_names(landed, taken, "t")
+    named = choose_names(received, taken, "t")
     assert taken.isdisjoint(named)
-    kept = {(each.place.final, each.file.data) for each in named.values()}
+    kept = {(each.paths.final, each.file.data) for each in named.values()}
     assert kept >= {(name, data) for name, data, _ in outputs if data}

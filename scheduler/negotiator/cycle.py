@@ -1,0 +1,133 @@
+"""A negotiation cycle. It costs what has changed, as a request skips slots that it has tried."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...shared.job.accounting import Limits
+from ...shared.matching.fit import Resources, fit
+from .ads import FreeSlot, SubmitterName
+from .faults import run_search
+from .pool import PoolState, needs_of
+from .resource_requests import ResourceRequest
+
+
+class ProposedMatch(NamedTuple):
+    """A slot for one job of a resource request, which becomes an offer to its schedd."""
+
+    request: ResourceRequest
+    slot: FreeSlot
+    claim: Resources
+    limits: Limits
+    others: tuple["ProposedMatch", ...] = ()  # for a gang's other nodes
+
+
+class NegotiationCycle:
+    """Serves submitters in fair-share order, each with their first job that any slot suits."""
+
+    def __init__(self, pool: PoolState, now: float) -> None:
+        self._pool = pool
+        self._now = now
+        self._cores_given = 0
+        self._last_served = SubmitterName("")
+        self._unserved: list[tuple[ResourceRequest, int]] = []  # with the cores given until then
+
+    def matches(self) -> Iterator[ProposedMatch]:
+        """Yield matches. Each must be taken out of its slot before the next is asked for."""
+        pool, free = self._pool, self._pool.machines.free
+        yield from self._for_reservations()
+        yield from self._for_reserved_gang()
+        if not free.numbered:
+            return
+        queues = pool.queues((each for each in pool.requests if each.idle > 0), self._now)
+        sources = {submitter: self._serve(queue) for submitter, queue in queues.items()}
+        for proposed in pool.accountant.in_fair_order(sources):
+            for each in (proposed, *proposed.others):
+                self._cores_given += each.claim["Cpus"]
+            self._last_served = proposed.request.submitter
+            yield proposed
+            if not free.numbered:
+                return
+
+    def close(self) -> None:
+        """Note which requests were overtaken, which is what earns a reservation."""
+        for request, given_before in self._unserved:
+            if given_before < self._cores_given:
+                request.overtaken_cores += self._cores_given - given_before
+                request.overtakers.add(self._last_served)
+                if request.overtaken_since is None:
+                    request.overtaken_since = self._now
+
+    def _serve(self, queue: list[ResourceRequest]) -> Iterator[ProposedMatch]:
+        pool = self._pool
+        for request in pool.matching_time.in_rotation(queue):
+            serve = self._serve_gangs if request.nodes else self._serve_jobs
+            yield from run_search(pool, pool.matching_time, request, serve(request), self._now)
+
+    def _serve_jobs(self, request: ResourceRequest) -> Iterator[ProposedMatch]:
+        pool, free = self._pool, self._pool.machines.free
+        begun, passed = free.stamp, 0
+        was_limited = False  # whether a limit or a quota kept it from a slot that suits it
+        while request.idle > 0 and pool.allows(request, request.cores, request.limits()):
+            is_new = request.tried < free.stamp
+            found = pool.candidates(request).in_order(passed, request.tried) if is_new else ()
+            for slot, claim in found:
+                if pool.reservations.keeps(slot.machine, slot.name):
+                    pool.index.withhold(slot.number)
+                    continue
+                limits = request.limits(slot.ad) if request.has_slot_limits else request.limits()
+                if claim and pool.allows(request, claim["Cpus"], limits):
+                    yield ProposedMatch(request, slot, claim, limits)
+                    break
+                passed |= 1 << slot.number
+                was_limited |= bool(claim)
+            else:
+                if not was_limited:
+                    request.tried = begun if passed else free.stamp
+                    self._unserved.append((request, self._cores_given))
+                return
+
+    def _serve_gangs(self, request: ResourceRequest) -> Iterator[ProposedMatch]:
+        pool = self._pool
+        while request.unmet >= request.nodes:
+            if (placements := pool.gangs.place(request)) is None:
+                self._unserved.append((request, self._cores_given))
+                return
+            if not pool.allows(request, *needs_of(placements)):
+                return
+            request.overtaken_since = None
+            first, *others = (
+                ProposedMatch(request, slot.machine.free[slot.name], claim, limits)
+                for slot, claim, limits in placements
+            )
+            if request is pool.gangs.reserved_for:
+                pool.gangs.reserve(None)
+            yield first._replace(others=tuple(others))
+
+    def _for_reserved_gang(self) -> Iterator[ProposedMatch]:
+        pool = self._pool
+        if (request := pool.gangs.reserved_for) and request.unmet < request.nodes:
+            pool.gangs.reserve(None)
+        elif request:
+            pool.accountant.open(request.submitter, self._now)
+            yield from itertools.islice(self._serve([request]), 1)
+
+    def _for_reservations(self) -> Iterator[ProposedMatch]:
+        pool = self._pool
+        for reservation in pool.reservations:
+            request, machine = reservation.request, reservation.machine
+            if request.unmet <= 0:
+                pool.reservations.drop(reservation)
+                continue
+            slot = machine.free.get(reservation.slot)
+            if slot is None or slot.stamp == reservation.tried:
+                continue
+            # What preemption frees is for those who preempted, not for one who merely waits.
+            if not reservation.victims and pool.reservations.on(machine, slot.name)[0].victims:
+                continue
+            reservation.tried = slot.stamp
+            if claim := fit(request.ad, slot.ad):
+                pool.reservations.drop(reservation)
+                pool.accountant.open(request.submitter, self._now)
+                if pool.allows(request, claim["Cpus"], limits := request.limits(slot.ad)):
+                    yield ProposedMatch(request, machine.free[slot.name], claim, limits)

@@ -1,0 +1,430 @@
+"""An index of the free slots, by size and by class, and the search in it for a job's best slot.
+
+A set of slots is the bits of an integer, so one operation deals with thousands. Slots are grouped
+into classes, so that like slots are evaluated once for like jobs. Few machines agree in all that a
+job reads, but many agree in what one term reads. So there is a partition for each set of
+attributes, and a slot is classified only once someone asks about it.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from ....shared.classad import ClassAd
+from ....shared.matching.fit import RESOURCES, Resources, claim_size, quantized_claim, requests_of
+from ..ads import FreeSlot, FreeSlots
+from .search_time import check_cost, check_time, checked_fit
+from .terms import PER_JOB, PER_SLOT, VOLATILE, JobTerms, MatchTerm, Names, dependencies, min_size
+
+# Bit N stands for the free slot whose `number` is N.
+SlotSet = int
+
+
+def without(slots: SlotSet, others: SlotSet) -> SlotSet:
+    return slots ^ (slots & others)  # `& ~others` would copy both, to negate them
+
+
+def numbers_in(slots: SlotSet) -> Iterator[int]:
+    while slots:
+        yield (number := slots.bit_length() - 1)
+        slots ^= 1 << number
+
+
+@lru_cache(maxsize=2**14)
+def _bit_positions(number: int) -> tuple[int, ...]:
+    return tuple(numbers_in(number))
+
+
+class BitSlices:
+    """A bit-sliced index: a whole number for each slot, kept as one set for each binary digit.
+
+    A query costs one operation for each digit, however many slots and values there are. Every
+    number starts at 0.
+    """
+
+    __slots__ = ("_digits",)
+
+    def __init__(self) -> None:
+        self._digits: list[SlotSet] = []
+
+    def change(self, slots: SlotSet, old: int, new: int) -> None:
+        digits, differing = self._digits, old ^ new
+        if differing >> len(digits):
+            digits += [0] * (differing.bit_length() - len(digits))
+        for place in _bit_positions(differing):
+            digits[place] ^= slots
+
+    def at_least(self, least: int) -> SlotSet:
+        """The slots whose number is at least `least`, which is positive."""
+        digits = self._digits
+        if least >> len(digits):
+            return 0
+        lowest = (least & -least).bit_length() - 1
+        found = digits[lowest]
+        for place in range(lowest + 1, len(digits)):
+            found = found & digits[place] if least >> place & 1 else found | digits[place]
+        return found
+
+    def highest(self, slots: SlotSet) -> SlotSet:
+        for digit in filter(None, reversed(self._digits)):
+            slots = slots & digit or slots
+        return slots
+
+    def lowest(self, slots: SlotSet) -> SlotSet:
+        for digit in reversed(self._digits):
+            slots = slots ^ (slots & digit) or slots
+        return slots
+
+
+@dataclass(eq=False, slots=True)
+class Scores:
+    """The scores that one term has given to slots, for all jobs that it cannot tell apart."""
+
+    scored: SlotSet = 0
+    by_slot: BitSlices = field(default_factory=BitSlices)
+    given: set[int] = field(default_factory=set)
+
+    def record(self, slot_class: "SlotClass", score: int) -> None:
+        slot_class.scores[self] = score
+        self.given.add(score)
+        self.scored |= slot_class.slots
+        self.by_slot.change(slot_class.slots, 0, score)
+
+
+@dataclass(eq=False, slots=True)
+class SlotClass:
+    """The free slots that agree in some attributes, and one sample ad that stands for them."""
+
+    sample: ClassAd
+    names: Names  # the attributes in which its slots are alike
+    job_names: Names  # those of the job that they read in turn
+    is_volatile: bool
+    slots: SlotSet = 0
+    scores: dict[Scores, int] = field(default_factory=dict)
+    resized: dict[Hashable, "SlotClass"] = field(default_factory=dict)  # after a match is cut out
+
+
+class SlotPartition:
+    """The classes of slots that some attributes, and those that they refer to, tell apart."""
+
+    def __init__(self, names: Names, slots: Mapping[int, FreeSlot]) -> None:
+        self.names = names
+        self.reads = set(names)
+        self.classified: SlotSet = 0
+        self.classes: list[SlotClass] = []  # with PER_SLOT, only patterns without slots
+        self.scores: dict[Hashable, Scores] = {}
+        self._slots = slots
+        self.class_at: dict[int, SlotClass] = {}
+        # For names and their texts: a class, or the further names to look at.
+        self._steps: dict[tuple[Names, tuple[str | None, ...]], SlotClass | Names] = {}
+
+    def include(self, slots: SlotSet) -> None:
+        for number in numbers_in(without(slots, self.classified)):
+            self.classify(number)
+
+    def classify(self, number: int) -> SlotClass:
+        slot_class = self._class_of(self._slots[number].ad)
+        self._move(number, self.class_at.get(number), slot_class)
+        return slot_class
+
+    def resize(self, slot: FreeSlot) -> None:
+        """Reclassify a slot that has changed only in what it has `left`."""
+        old = self.class_at[slot.number]
+        key = tuple([pair for pair in slot.left.items() if pair[0].lower() in self.reads])
+        if (new := old.resized.get(key)) is None:
+            new = self._class_of(slot.ad)
+            if new.names == old.names:
+                old.resized[key] = new
+        self._move(slot.number, old, new)
+
+    def _move(self, number: int, old: SlotClass | None, new: SlotClass) -> None:
+        if old is new:
+            return
+        self.class_at[number], bit = new, 1 << number
+        new.slots |= bit
+        if old:
+            old.slots ^= bit
+        else:
+            self.classified |= bit
+        before, after = old.scores if old else {}, new.scores
+        for scores, score in before.items():
+            scores.by_slot.change(bit, score, after.get(scores, 0))
+            if scores not in after:
+                scores.scored ^= bit
+        for scores, score in after.items():
+            if scores not in before:
+                scores.by_slot.change(bit, 0, score)
+                scores.scored ^= bit
+
+    def _class_of(self, slot: ClassAd) -> SlotClass:
+        step: SlotClass | Names = self.names
+        while not isinstance(step, SlotClass):
+            key = step, tuple(map(slot.find, step))
+            if key not in self._steps:
+                self._steps[key] = self._next_step(slot, *key)
+            step = self._steps[key]
+        if step.is_volatile and PER_SLOT in step.names:
+            return SlotClass(slot, step.names, step.job_names, is_volatile=True)
+        return step
+
+    def _next_step(
+        self, slot: ClassAd, names: Names, texts: tuple[str | None, ...]
+    ) -> SlotClass | Names:
+        # What this slot seeks in the job counts too, since another slot may have it itself.
+        own, of_job = dependencies(slot, list(filter(None, texts)))
+        if further := (own | of_job).difference(names):
+            self.reads |= further
+            return tuple(sorted(further.union(names)))
+        self.classes.append(SlotClass(slot, names, tuple(sorted(of_job)), VOLATILE in names))
+        return self.classes[-1]
+
+
+class SlotIndex:
+    """Answers queries for sets of free slots: by size, by age and by attributes."""
+
+    def __init__(self, free: FreeSlots) -> None:
+        self._free = free
+        self._partitions: dict[Names, SlotPartition] = {}
+        self._sizes = [BitSlices() for _ in RESOURCES]
+        self._fitting: list[dict[int, SlotSet]] = [{} for _ in RESOURCES]  # since the last change
+        self._latest: dict[int, FreeSlot] = {}  # by number, kept until the number is reused
+        self._on_offer: SlotSet = 0
+        self._stamps = BitSlices()
+
+    def forget_classes(self) -> None:
+        self._partitions = {}
+
+    def partition(self, names: Names) -> SlotPartition:
+        if names not in self._partitions:
+            self._partitions[names] = SlotPartition(names, self._free.numbered)
+        return self._partitions[names]
+
+    def catch_up(self) -> None:
+        """Take in the slots that have changed. Call it before any query."""
+        changed = self._free.changed
+        if not changed:
+            return
+        for known in self._fitting:
+            known.clear()
+        while changed:
+            if slot := self._free.numbered.get(number := changed.pop()):
+                self._enter(slot)
+            else:
+                self.withhold(number)
+
+    def withhold(self, number: int) -> None:
+        """Leave a slot out until it changes."""
+        self._on_offer = without(self._on_offer, 1 << number)
+
+    def fitting(self, least: tuple[int, ...]) -> SlotSet:
+        slots = self._on_offer
+        for slices, known, amount in zip(self._sizes, self._fitting, least, strict=True):
+            if (enough := known.get(amount)) is None:
+                enough = known[amount] = slices.at_least(amount)
+            if not (slots := slots & enough):
+                break
+        return slots
+
+    def having(self, names: Names) -> SlotSet:
+        """The slots that have any of these attributes; with PER_SLOT among them, all."""
+        partition = self.partition(names)
+        partition.include(self._on_offer)
+        for slot_class in partition.classes:
+            if not any(map(slot_class.sample.find, names)):
+                return without(self._on_offer, slot_class.slots)
+        return self._on_offer
+
+    def newer_than(self, stamp: int) -> SlotSet:
+        return self._on_offer & self._stamps.at_least(stamp + 1)
+
+    def oldest(self, slots: SlotSet) -> FreeSlot:
+        """The slot that has been unchanged for longest.
+
+        That spreads jobs over equal machines, and one that fails its jobs fast gets no more for it.
+        """
+        if slots & (slots - 1):
+            slots = self._stamps.lowest(slots)
+        return self._latest[slots.bit_length() - 1]
+
+    def largest(self, slots: SlotSet, resource: int) -> SlotSet:
+        return self._sizes[resource].highest(slots)
+
+    def _enter(self, slot: FreeSlot) -> None:
+        number = slot.number
+        old, bit = self._latest.get(number), 1 << number
+        self._latest[number] = slot
+        self._on_offer |= bit
+        self._stamps.change(bit, old.stamp if old else 0, slot.stamp)
+        sizes = zip(self._sizes, old.size if old else (0, 0, 0), slot.size, strict=True)
+        for slices, before, after in sizes:
+            slices.change(bit, before, after)
+        if old is None:
+            return
+        if old.advertised is slot.advertised and old.left.keys() <= slot.left.keys():
+            for partition in self._partitions_reading(number, _touched_by(*slot.left)):
+                partition.resize(slot)
+        else:
+            for partition in self._partitions_reading(number, _differing(old, slot)):
+                partition.classify(number)
+
+    def _partitions_reading(self, number: int, names: Set[str] | None) -> list[SlotPartition]:
+        """The partitions that hold this slot and read any of these names. None stands for all."""
+        return [
+            partition
+            for partition in self._partitions.values()
+            if (names is None or not partition.reads.isdisjoint(names))
+            and number in partition.class_at
+        ]
+
+
+def _differing(old: FreeSlot, new: FreeSlot) -> Set[str] | None:
+    if old.advertised.parent is not new.advertised.parent:
+        return None
+    changes = old.advertised.own().items() ^ new.advertised.own().items()
+    return _touched_by(*old.left, *new.left, *(name for name, _ in changes))
+
+
+@lru_cache(maxsize=64)
+def _touched_by(*changed: str) -> frozenset[str]:
+    return frozenset((*map(str.lower, changed), PER_SLOT))
+
+
+class _TermEvaluator:
+    """Evaluates one term for one job. All jobs that must get the same scores share them."""
+
+    def __init__(self, term: MatchTerm, job: ClassAd, index: SlotIndex) -> None:
+        self._term = term
+        self._job = job
+        self._index = index
+        self._partition = index.partition(term.slot_names)
+        self._scores: dict[Names, Scores] = {}  # by what a class of slots reads of the job
+
+    def examine(self, number: int) -> tuple[SlotClass, Scores]:
+        """Return the slot's class and the scores, in which the class now has one."""
+        slot_class = self._partition.class_at.get(number) or self._partition.classify(number)
+        scores = self._scores.get(slot_class.job_names) or self._find_scores(slot_class)
+        if scores is None:
+            return self.examine(number)
+        if scores not in slot_class.scores:
+            check_time()
+            score = self._term.score(self._job, slot_class.sample)
+            check_cost(slot_class.sample)
+            scores.record(slot_class, score)
+        return slot_class, scores
+
+    def failing(self, slots: SlotSet) -> SlotSet:
+        """The slots that are like one that has failed. Some may lie outside `slots`."""
+        self._partition.include(slots)
+        failed = 0
+        for scores in self._scores.values():
+            failed |= scores.by_slot.at_least(1)
+        return failed
+
+    def best(self, slots: SlotSet) -> SlotSet:
+        if self._term.resource is not None:
+            return self._index.largest(slots, self._term.resource)
+        best, highest, unseen = 0, -1, slots
+        for scores in self._scores.values():
+            if top := slots & scores.scored:
+                unseen ^= top
+                if len(scores.given) > 1:
+                    top = scores.by_slot.highest(top)
+                score = self._partition.class_at[top.bit_length() - 1].scores[scores]
+                if score >= highest:
+                    best, highest = top | best if score == highest else top, score
+        if not unseen:
+            return best
+        self._score_all(unseen)
+        return self.best(slots)
+
+    def _score_all(self, slots: SlotSet) -> None:
+        self._partition.include(slots)
+        while slots:
+            slots = without(slots, self.examine(slots.bit_length() - 1)[1].scored)
+
+    def _find_scores(self, slot_class: SlotClass) -> Scores | None:
+        """Find this job's scores. None if it reads more of slots, so the partition was refined."""
+        job, term = self._job, self._term
+        names = {*term.job_names, *slot_class.job_names}
+        own, of_slot = dependencies(job, list(filter(None, map(job.find, names))))
+        if not of_slot.issubset(self._partition.names):
+            finer = tuple(sorted(of_slot.union(self._partition.names)))
+            self._partition, self._scores = self._index.partition(finer), {}
+            return None
+        texts = {name: job.find(name) for name in names | own}
+        job_class = job if PER_JOB in texts else frozenset(texts.items())
+        key = term.identity, slot_class.job_names, job_class
+        self._scores[slot_class.job_names] = self._partition.scores.setdefault(key, Scores())
+        return self._scores[slot_class.job_names]
+
+
+class Candidate(NamedTuple):
+    """A slot for a job, and what the job would take of it."""
+
+    slot: FreeSlot
+    claim: Resources | None  # None if a full evaluation showed that it does not suit
+
+
+class Candidates:
+    """Searches the index for one job. It is valid until the index forgets its classes."""
+
+    def __init__(self, job: ClassAd, terms: JobTerms, index: SlotIndex) -> None:
+        self._job = job
+        self._terms = terms
+        self._index = index
+        self._min_size = min_size(job, terms)
+        self._is_size_volatile = VOLATILE in terms.size_names
+        self._failed_conditions: set[_TermEvaluator] = set()
+        self._requested = requests_of(job)
+
+    # In a full pool most jobs fit nowhere, and never come as far as these.
+    @cached_property
+    def _conditions(self) -> list[_TermEvaluator]:
+        return [_TermEvaluator(each, self._job, self._index) for each in self._terms.conditions]
+
+    @cached_property
+    def _ranks(self) -> list[_TermEvaluator]:
+        return [_TermEvaluator(each, self._job, self._index) for each in self._terms.ranks]
+
+    def in_order(self, passed: SlotSet, tried: int) -> Iterator[Candidate]:
+        """Yield slots best first, until any changes. Those with a stamp up to `tried` failed."""
+        index = self._index
+        index.catch_up()
+        slots = index.fitting(self._min_size) if self._min_size else 0
+        sizing = index.having(self._terms.size_names) if self._terms.size_names else 0
+        if sizing:
+            slots = without(slots, sizing) | sizing & index.newer_than(tried)
+        if not (slots := without(slots, passed) if passed else slots):
+            return
+        for condition in self._failed_conditions:
+            slots = without(slots, condition.failing(slots))
+        equals = 0
+        while slots:
+            equals = equals & slots or self._best(slots)
+            slot = index.oldest(equals)
+            slots ^= (bit := 1 << slot.number)
+            is_unsure = self._is_size_volatile or bool(sizing & bit)
+            for condition in self._conditions:
+                slot_class, scores = condition.examine(slot.number)
+                if slot_class.scores[scores]:
+                    self._failed_conditions.add(condition)
+                    slots = without(slots, condition.failing(slots))
+                    break
+                is_unsure = is_unsure or slot_class.is_volatile
+            else:
+                yield Candidate(
+                    slot, checked_fit(self._job, slot.ad) if is_unsure else self._claim(slot)
+                )
+
+    def _best(self, slots: SlotSet) -> SlotSet:
+        for rank in self._ranks:
+            if slots.bit_count() == 1:
+                break
+            slots = rank.best(slots)
+        return slots
+
+    def _claim(self, slot: FreeSlot) -> Resources | None:
+        if slot.is_partitionable and not self._terms.needs_devices:
+            return quantized_claim(self._requested, slot.size)
+        return claim_size(self._job, slot.ad)

@@ -1,0 +1,336 @@
+"""Autoclusters: idle jobs, grouped so that the jobs of one group match the same slots.
+
+As in HTCondor, jobs belong together if they agree in the significant attributes: those that
+matching reads. The negotiator sees only autoclusters, each with a count of jobs.
+"""
+
+import hashlib
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
+from operator import attrgetter
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ....shared.classad import Attributes, ClassAd, literal, references
+from ....shared.collector.schedds import Demand, Version
+from ....shared.job import dependencies, sweeps
+from ....shared.job.accounting import submitter_of
+from ....shared.job.gangs import node_count
+from ....shared.job.ids import JobId
+from ....shared.job.job_files import transfer_mode
+from ....shared.job.match_macros import uses_match_macros
+from ....shared.job.status import Universe
+from ....shared.matching.fit import RESOURCES
+from ...flock import locate_machine
+from ..jobs import Job, QueuedCluster, in_pieces, is_private, partition_by
+
+_EXEMPTING_KEYS = frozenset({"canaryjobs", "numholdsbyreason", dependencies.IGNORED.lower()})
+_RECENT_TEMPLATES = 16
+_ALWAYS_SIGNIFICANT = (
+    "Requirements",
+    "Rank",
+    "JobPrio",
+    "JobUniverse",
+    "Owner",
+    "User",
+    "AccountingGroup",
+    "NiceUser",
+    "ConcurrencyLimits",
+    "ShouldTransferFiles",
+    "RequestGPUs",
+    "RequireGPUs",
+    "WantFlocking",
+    sweeps.AVOID_MACHINES,
+    *(f"Request{name}" for name in RESOURCES),
+)
+
+
+def startable(jobs: list[Job]) -> list[Job]:
+    """Return those of one cluster's jobs that wait for no others: canaries, or earlier clusters."""
+    if not jobs:
+        return jobs
+    shared = jobs[0].cluster.ad
+    has_canaries = sweeps.has_pending_canaries(shared)
+    if not has_canaries and not shared.find("afterclusters"):
+        return jobs
+    procs = set(shared.elements(sweeps.CANARY_PROCS))
+    passed = []
+    for job_class in partition_by(jobs, _EXEMPTING_KEYS):
+        if dependencies.awaited_clusters(job_class.ad):
+            continue
+        is_exempt = not has_canaries or sweeps.is_exempt_from_canaries(job_class.ad)
+        passed += job_class if is_exempt else [job for job in job_class if job.id.proc in procs]
+    return passed
+
+
+class AutoclusterKey(NamedTuple):
+    """The values of the significant attributes, which the jobs of an autocluster share."""
+
+    attributes: tuple[tuple[str, str], ...]
+    expands: bool  # whether the jobs use $$()
+    # Of gangs: each job's attributes and number of nodes.
+    parts: tuple[tuple[tuple[tuple[str, str], ...], int], ...] = ()
+
+
+class _KeyTemplate(NamedTuple):
+    """The significant attributes of one ad, cached for any other ad with the same texts."""
+
+    names: frozenset[str]
+    texts: dict[str, str | None]  # A name that the ad lacks counts: to have it may change a match.
+    attributes: tuple[tuple[str, str], ...]
+
+    def fits(self, ad: ClassAd) -> bool:
+        return all(ad.find(name) == text for name, text in self.texts.items())
+
+
+class SignificantAttributes:
+    """The job attributes that matching reads. It computes each job's `AutoclusterKey`."""
+
+    def __init__(self) -> None:
+        self._significant = frozenset(name.lower() for name in _ALWAYS_SIGNIFICANT)
+        self._recent: deque[_KeyTemplate] = deque(maxlen=_RECENT_TEMPLATES)
+        # Each one's template, and whether its ad holds $$().
+        self._clusters: WeakKeyDictionary[QueuedCluster, tuple[_KeyTemplate, bool]]
+        self._clusters = WeakKeyDictionary()
+        self._excluded: Mapping[str, list[str]] = {}
+
+    def add_significant(self, names: Iterable[str]) -> bool:
+        """Add job attributes that machines read, and say whether any is new."""
+        significant = self._significant | {name.lower() for name in names if name.isidentifier()}
+        if significant == self._significant:
+            return False
+        self._significant = significant
+        self._recent.clear()
+        self._clusters.clear()
+        return True
+
+    def exclude_machines(self, machines: Mapping[str, list[str]]) -> None:
+        """Set the quarantined machines, by user, that no job is to match from now on."""
+        self._excluded = machines
+        self._recent.clear()
+        self._clusters.clear()
+
+    def forget(self, cluster: QueuedCluster) -> None:
+        """Drop what is cached for a cluster whose ad has changed."""
+        self._clusters.pop(cluster, None)
+
+    def of(self, job: Job) -> AutoclusterKey:
+        return self._read(job)[1]
+
+    def partition(self, jobs: list[Job]) -> Iterator[tuple[AutoclusterKey, list[Job]]]:
+        """Split one cluster's jobs by their keys."""
+        for job_class in partition_by(jobs, reads=lambda job: self._read(job)[0]):
+            yield self.of(job_class[0]), job_class
+
+    def _read(self, job: Job) -> tuple[frozenset[str], AutoclusterKey]:
+        """Return the attribute names that the job's key depends on, and that key."""
+        cluster = job.cluster
+        if (known := self._clusters.get(cluster)) is None:
+            known = self._template(cluster.ad), uses_match_macros(cluster.ad.own())
+            self._clusters[cluster] = known
+        template, expands = known
+        if job.own_among(template.names):
+            template = self._template(job.ad)
+        return template.names, AutoclusterKey(template.attributes, expands or job.expands)
+
+    def _template(self, ad: ClassAd) -> _KeyTemplate:
+        for template in self._recent:
+            if template.fits(ad):
+                return template
+        names = frozenset().union(*references(ad, self._significant))
+        texts = {name: ad.find(name) for name in sorted(names)}
+        shown = texts | {"requirements": self._requirements(ad)}
+        public = ((name, text) for name, text in shown.items() if not is_private(name))
+        attributes = tuple((name, text) for name, text in public if text is not None)
+        self._recent.appendleft(_KeyTemplate(names, texts, attributes))
+        return self._recent[0]
+
+    def _requirements(self, ad: ClassAd) -> str | None:
+        """Return the job's Requirements, narrowed to exclude avoided and quarantined machines."""
+        own, machines = ad.find("requirements"), sweeps.avoided_machines(ad)
+        for user in (ad.string("Owner"), sweeps.EVERYONE):
+            machines += self._excluded.get(user, ())
+        if not (own and machines):
+            return own
+        names = sorted({locate_machine(machine)[1] for machine in machines})
+        return f"({own}) && !member(TARGET.Machine, {literal(names)})"
+
+
+class Autocluster:
+    """Idle jobs that match the same slots. The oldest is granted first."""
+
+    def __init__(self, key: AutoclusterKey) -> None:
+        self.key = key
+        text = ascii(key).encode()
+        self.name = hashlib.blake2b(text, digest_size=8).hexdigest()
+        self.ad = ClassAd(dict(key.attributes))
+        self.is_local = self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
+        self.owner = self.ad.short_string("Owner")
+        self.submitter = submitter_of(self.ad)
+        self.priority = self.ad.integer("JobPrio")
+        self.size = len(text)
+        self.jobs: dict[JobId, Job] = {}
+        self._order: list[JobId] = []  # a heap, which may still hold jobs that have gone
+        self._slots_each = sum(count for _, count in key.parts) or 1
+
+    @property
+    def slots_wanted(self) -> int:
+        return len(self.jobs) * self._slots_each
+
+    def add(self, jobs: list[Job]) -> None:
+        ids = list(map(attrgetter("id"), jobs))
+        self.jobs.update(zip(ids, jobs, strict=True))
+        if len(self._order) > 2 * len(self.jobs) + 64 or len(ids) > len(self._order):
+            self._order = sorted(self.jobs)
+        else:
+            for job in ids:
+                heapq.heappush(self._order, job)
+
+    def oldest(self) -> Job | None:
+        # After a mass removal, to sort what is left is quicker than to pop what has gone.
+        pops = 64 + len(self.jobs) // 64
+        while self._order and self._order[0] not in self.jobs:
+            heapq.heappop(self._order)
+            if not (pops := pops - 1):
+                self._order = sorted(self.jobs)
+        return self.jobs[self._order[0]] if self._order else None
+
+    def to_demand(self, version: Version) -> Demand:
+        oldest = self.oldest()
+        ad: Attributes = dict(self.key.attributes) if oldest else {}
+        return Demand(
+            submitter=self.submitter,
+            priority=self.priority,
+            first=oldest.id if oldest else (0, 0),
+            waiting=self.slots_wanted,
+            version=version,
+            ad=ad,
+            expands=self.key.expands,
+            parts=tuple((dict(attributes), count) for attributes, count in self.key.parts),
+        )
+
+
+class Autoclusters:
+    """All the queue's autoclusters, kept up to date as jobs start and stop waiting."""
+
+    def __init__(self, epoch: int) -> None:
+        self.by_name: dict[str, Autocluster] = {}
+        self.changed: dict[str, Autocluster] = {}  # since the negotiator was last told
+        self.on_growth: list[Callable[[], None]] = []
+        self.on_local_growth: list[Callable[[], None]] = []
+        self.on_fault: Callable[[Job, Exception], None] = _raise
+        self.version: Version = (epoch, 0)
+        self.significant = SignificantAttributes()
+        self._by_key: dict[AutoclusterKey, Autocluster] = {}
+        self._by_job: dict[Job, Autocluster] = {}
+
+    def __contains__(self, job: Job) -> bool:
+        return job in self._by_job
+
+    def find(self, job: Job) -> Autocluster | None:
+        return self._by_job.get(job)
+
+    def add(self, job: Job) -> None:
+        if job.cluster.is_gang:
+            self.review_gang(job.cluster)
+        elif job.id.proc in job.cluster.unchecked:
+            return
+        elif job not in self._by_job and startable([job]) and (key := self._key_of(job)):
+            self._add([job], key)
+
+    def add_all(self, jobs: list[Job]) -> None:
+        """Add waiting jobs of one cluster. It must not be a gang, and they must be new here."""
+        if jobs and (unchecked := jobs[0].cluster.unchecked):
+            jobs = [job for job in jobs if job.id.proc not in unchecked]
+        for key, job_class in self._partition(startable(jobs)):
+            self._add(job_class, key)
+
+    def review_gang(self, cluster: QueuedCluster) -> None:
+        """List a gang under its first job while all its jobs wait, and else not at all."""
+        for job in cluster.jobs.values():
+            self.discard(job)
+        jobs = cluster.unfinished()
+        if jobs and all(job.is_waiting for job in jobs) and len(startable(jobs)) == len(jobs):
+            keys = {job: key for job in jobs if (key := self._key_of(job))}
+            if len(keys) < len(jobs):
+                return
+            parts = tuple((key.attributes, node_count(job.ad)) for job, key in keys.items())
+            expands = any(key.expands for key in keys.values())
+            self._add(jobs[:1], AutoclusterKey(parts[0][0], expands, parts))
+
+    def _key_of(self, job: Job) -> AutoclusterKey | None:
+        """Return the job's key, or None after a fault, which keeps it out of every autocluster."""
+        try:
+            return self.significant.of(job)
+        except Exception as error:
+            self.on_fault(job, error)
+            return None
+
+    def _partition(self, jobs: list[Job]) -> list[tuple[AutoclusterKey, list[Job]]]:
+        try:
+            return list(self.significant.partition(jobs))
+        except Exception:  # one at a time, to find those that cause it
+            return [(key, [job]) for job in jobs if (key := self._key_of(job))]
+
+    def _add(self, jobs: list[Job], key: AutoclusterKey) -> None:
+        autocluster = self._by_key.get(key)
+        if autocluster is None:
+            autocluster = self._by_key[key] = Autocluster(key)
+            self.by_name[autocluster.name] = autocluster
+        autocluster.add(jobs)
+        self._by_job.update(zip(jobs, repeat(autocluster)))
+        self._touch(autocluster)
+        for wake in self.on_local_growth if autocluster.is_local else self.on_growth:
+            wake()
+
+    def discard(self, job: Job) -> None:
+        if (autocluster := self._by_job.pop(job, None)) is None:
+            return
+        del autocluster.jobs[job.id]
+        self._touch(autocluster)
+        if not autocluster.jobs:
+            del self._by_key[autocluster.key], self.by_name[autocluster.name]
+
+    def add_significant(self, names: Iterable[str]) -> Iterator[list[Job]]:
+        """Learn attributes that machines read. Returns the jobs to `regroup`, in pieces."""
+        return in_pieces(list(self._by_job) if self.significant.add_significant(names) else [])
+
+    def regroup(self, piece: list[Job]) -> None:
+        """Move those of one cluster's jobs whose key has changed."""
+        jobs = [job for job in piece if job in self._by_job]
+        if jobs and jobs[0].cluster.is_gang:
+            self.review_gang(jobs[0].cluster)
+            return
+        for key, job_class in self._partition(jobs):
+            autocluster = self._by_key.get(key)
+            if moved := [job for job in job_class if self._by_job[job] is not autocluster]:
+                for job in moved:
+                    self.discard(job)
+                self._add(moved, key)
+
+    def reconsider(self, jobs: list[Job]) -> None:
+        """Regroup one cluster's jobs after its ad has changed, and add those that may now start."""
+        if jobs and jobs[0].cluster.is_gang:
+            self.review_gang(jobs[0].cluster)
+        else:
+            self.regroup(jobs)
+            self.add_all([job for job in jobs if job.is_waiting and job not in self._by_job])
+
+    def _touch(self, autocluster: Autocluster) -> None:
+        self.version = (self.version[0], self.version[1] + 1)
+        if not autocluster.is_local:
+            self.changed[autocluster.name] = autocluster
+
+
+def _raise(_: Job, error: Exception) -> None:
+    raise error
+
+
+def wants_flocking(job: ClassAd) -> bool:
+    return job.boolean("WantFlocking", True) and transfer_mode(job) != "NO"
+
+
+def can_flock(autocluster: Autocluster) -> bool:
+    return not (autocluster.is_local or autocluster.key.parts) and wants_flocking(autocluster.ad)

@@ -1,0 +1,204 @@
+"""Handles a submission, which is staged in pieces and then committed by one write."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import structlog
+from redis.asyncio import Redis
+
+from ....shared.classad import Attributes, ClassAd, literal
+from ....shared.job.checkpoints import is_standard
+from ....shared.job.dependencies import AFTER_CLUSTERS, clusters_in
+from ....shared.job.gangs import is_parallel
+from ....shared.job.status import JobStatus
+from ....shared.protocol.client.jobs import (
+    BeginRerun,
+    CommitClusters,
+    NewCluster,
+    Selection,
+    StageCluster,
+    StageJobs,
+    WasSubmitted,
+)
+from ..attempts.reports import ShadowConnection
+from ..jobs import Job, JobPlace, QueuedCluster, intern_texts, partition_by, size_of
+from ..pacing import in_turns
+from ..queue.job_queue import JobQueue
+from . import job_checks
+from .session import RequestError, Routes, Session
+
+# Long enough for the master to replace a shadow that hangs: condor_wait, run next, would take a log
+# without these jobs to mean that they have ended.
+_LOG_TIMEOUT_SECONDS = 120
+_JOBS_PER_CHECK = 200
+_NOT_QUEUED = "Nothing was queued."
+_CHECKED_KEYS = frozenset(
+    {"jobstatus", "jobuniverse", "accountinggroup", "canaryjobs", "afterclusters"}
+)
+
+_FRESH_JOB = {
+    "MyType": '"Job"',
+    "TargetType": '"Machine"',
+    "JobStatus": str(JobStatus.IDLE.value),
+    "JobPrio": "0",
+    "NumJobStarts": "0",
+    "NumJobCompletions": "0",
+    "CompletionDate": "0",
+    "RemoteWallClockTime": "0.0",
+    "CumulativeSuspensionTime": "0",
+}
+
+log = structlog.get_logger()
+
+
+@dataclass
+class SubmissionHandlers:
+    """Checks new jobs and puts them into the queue. What is staged so far is in the `Session`."""
+
+    schedd_name: str
+    queue: JobQueue
+    shadow: ShadowConnection
+    collector: Redis
+    # One rerun at a time for each user, so that the second sees the jobs that the first has queued.
+    _rerunning: dict[str, Session] = field(default_factory=dict)
+
+    def routes(self) -> Routes:
+        return [
+            NewCluster.handled_by(self.new_cluster),
+            StageCluster.handled_by(self.stage_cluster),
+            StageJobs.handled_by(self.stage_jobs),
+            CommitClusters.handled_by(self.commit_clusters),
+            WasSubmitted.handled_by(self.was_submitted),
+            BeginRerun.handled_by(self.begin_rerun),
+        ]
+
+    async def new_cluster(self, session: Session, _: NewCluster) -> int:
+        if session.objection_to_jobs:
+            raise RequestError(session.objection_to_jobs)
+        cluster = self.queue.new_cluster_id()
+        session.reserved.add(cluster)
+        await self.queue.journal.stored()
+        return cluster
+
+    async def stage_cluster(self, session: Session, request: StageCluster) -> None:
+        cluster, ad = request.cluster, request.ad
+        if cluster not in session.reserved:
+            raise RequestError(f"Cluster {cluster} was not reserved on this connection.")
+        session.reserved.remove(cluster)
+        job_checks.check_attributes(ad)
+        shared = ClassAd(_FRESH_JOB)
+        shared.update(intern_texts(job_checks.without_identity(ad, session.user)))
+        now = int(time.time())
+        shared.set("ClusterId", cluster)
+        shared.set("Owner", session.user)
+        shared.set("User", f"{session.user}@{session.options().uid_domain}")
+        shared.set("QDate", now)
+        shared.set("EnteredCurrentStatus", now)
+        job_checks.check_cost(shared, ad)
+        for awaited in sorted(clusters_in(shared, AFTER_CLUSTERS)):
+            if awaited not in session.staged and not await self._exists(awaited):
+                raise RequestError(
+                    f"There is no cluster {awaited} to wait for, in the queue or the history. "
+                    f"{_NOT_QUEUED}"
+                )
+        session.check_growth(self.queue.index, {session.user: size_of(ad)}, _NOT_QUEUED)
+        staged = QueuedCluster(cluster, shared)
+        session.staged[cluster] = (staged, [])
+        self.queue.intake.stage_cluster(staged)
+
+    async def stage_jobs(self, session: Session, request: StageJobs) -> None:
+        if request.cluster not in session.staged:
+            raise RequestError(f"Cluster {request.cluster} has not been staged on this connection.")
+        staged, members = session.staged[request.cluster]
+        self._check_job_limits(session, len(request.jobs))
+        fresh = await self._make_jobs(staged, request.jobs, session.user)
+        samples = []
+        async for job_class in in_turns(partition_by(fresh, _CHECKED_KEYS)):
+            samples.append(ad := job_class.ad)
+            job_checks.check_new_job(ad)
+            job_checks.check_canaries(staged.ad, ad)
+            job_checks.check_prerequisites(staged.ad, ad)
+            session.check_charging(ad)
+        if not members and any(map(is_standard, samples)):
+            await job_checks.check_standard_universe(self.collector)
+        if staged.is_gang or any(map(is_parallel, samples)):
+            job_checks.check_gang(staged.ad, [job.ad for job in (*members, *fresh)])
+        members += fresh
+        # The previous piece is stored while the client sends this one.
+        await self.queue.journal.stored()
+        growth = {session.user: sum(job.size for job in fresh)}
+        session.check_growth(self.queue.index, growth, _NOT_QUEUED)
+        self.queue.intake.stage_jobs(staged, fresh)
+
+    async def commit_clusters(self, session: Session, _: CommitClusters) -> None:
+        intake = self.queue.intake
+        staged, session.staged = session.staged, {}
+        for cluster, jobs in staged.values():
+            if jobs:
+                intake.commit(cluster)
+            else:
+                intake.abandon_staged(cluster.id, 0)
+        async for cluster, jobs in in_turns(staged.values()):
+            if jobs:
+                await intake.publish(cluster, jobs)
+                log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
+        await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
+
+    async def was_submitted(self, _: Session, request: WasSubmitted) -> bool:
+        await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
+        return await self._exists(request.cluster)
+
+    async def _exists(self, cluster: int) -> bool:
+        if cluster in self.queue.index.clusters:
+            return True
+        past = self.queue.history.select(Selection(clusters=[cluster]), forwards=False)
+        return await anext(past, None) is not None
+
+    async def begin_rerun(self, session: Session, _: BeginRerun) -> bool:
+        return self._rerunning.setdefault(session.user, session) is session
+
+    def abandon(self, session: Session) -> None:
+        """Forget what a connection has staged."""
+        for cluster, _ in session.staged.values():
+            self.queue.intake.abandon_staged(cluster.id, cluster.size)
+        session.staged.clear()
+
+    def end_session(self, session: Session) -> None:
+        self.abandon(session)
+        for user in [user for user, holder in self._rerunning.items() if holder is session]:
+            del self._rerunning[user]
+
+    async def _make_jobs(
+        self, staged: QueuedCluster, ads: list[Attributes], user: str
+    ) -> list[Job]:
+        """Check each job's own attributes, and give it its identity."""
+        place = JobPlace.UNMATERIALIZED if staged.is_materialized_late else JobPlace.QUEUE
+        host, date = literal(self.schedd_name)[:-1], staged.ad.text("QDate")
+        jobs: list[Job] = []
+        async for first in in_turns(range(0, len(ads), _JOBS_PER_CHECK)):
+            if not job_checks.check_plain(piece := ads[first : first + _JOBS_PER_CHECK]):
+                piece = [
+                    job_checks.checked_job(own, staged.ad, user) async for own in in_turns(piece)
+                ]
+            for proc, own in enumerate(piece, staged.size + first):
+                global_id = f'{host}#{staged.id}.{proc}#{date}"'
+                identity = {"ProcId": str(proc), "GlobalJobId": global_id}
+                jobs.append(Job(staged, proc, identity | own, place))
+        return jobs
+
+    def _check_job_limits(self, session: Session, more: int) -> None:
+        options, index = session.options(), self.queue.index
+        submitting = more + sum(cluster.size for cluster, _ in session.staged.values())
+        limits = (
+            ("MAX_JOBS_PER_SUBMISSION", options.max_per_submission, 0),
+            ("MAX_JOBS_PER_OWNER", options.max_per_owner, _unfinished(index.counts[session.user])),
+            ("MAX_JOBS_SUBMITTED", options.max_queued, _unfinished(index.totals())),
+        )
+        for name, limit, queued in limits:
+            if queued + submitting > limit:
+                raise RequestError(f"The submission would exceed {name} ({limit}). {_NOT_QUEUED}")
+
+
+def _unfinished(counts: Counter[int]) -> int:
+    return counts.total() - counts[JobStatus.COMPLETED] - counts[JobStatus.REMOVED]

@@ -13,10 +13,8 @@ from support.waiting import eventually
 from kuntur.shared.classad import parse
 from kuntur.shared.config import config_from_text
 from kuntur.shared.errors import KunturError
-from kuntur.worker.cron.cron import Cron
-from kuntur.worker.cron.output import OutputReader
-from kuntur.worker.cron.scripts import read_scripts
-from kuntur.worker.startd.machine_ad import may_be_added
+from kuntur.worker.cron import Cron, OutputReader, read_scripts
+from kuntur.worker.startd.resources.machine_ad import may_be_added
 
 
 def read(*pieces, prefix=""):
@@ -118,7 +116,7 @@ def test_modes_and_settings(play):
             ),
         ]
         bench.use(*scripts)
-        await bench.cron.first_words(60)
+        await bench.cron.wait_for_first_output(60)
         assert bench.shows("Said", 2) == '"a b c"'
         await eventually(lambda: "1" not in (bench.shows("OftenRuns"), bench.shows("AgainRuns")))
         assert (bench.shows("OnceRuns"), bench.shows("NeverRuns")) == ("1", None)

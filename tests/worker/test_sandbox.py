@@ -9,9 +9,9 @@ from support.agents import ME, in_event_loop
 from support.waiting import eventually
 
 from kuntur.shared.agent.client import Agents
-from kuntur.shared.agent.stopping import stop_all
+from kuntur.shared.agent.lifecycle import stop_all
 from kuntur.shared.agent.types import Launch
-from kuntur.worker.starter import spares
+from kuntur.worker import sandbox
 
 
 class Stream:
@@ -19,7 +19,9 @@ class Stream:
 
     def __init__(self, folder, run):
         self.agent = Agents(run).for_user(ME)
-        self.spares = spares.Spares(lambda work: self._tasks.append(asyncio.create_task(work)))
+        self.spares = sandbox.SpareSandboxes(
+            lambda work: self._tasks.append(asyncio.create_task(work))
+        )
         self._tasks = []
         self._names = (f"{folder}/dir_{number}" for number in count())
 
@@ -40,8 +42,8 @@ class Stream:
 
 @pytest.fixture
 def stream(tmp_path, monkeypatch):
-    monkeypatch.setattr(spares, "_STREAM_JOBS", 1)
-    monkeypatch.setattr(spares, "_STREAM_SECONDS", 600)
+    monkeypatch.setattr(sandbox, "_BURST_JOBS", 1)
+    monkeypatch.setattr(sandbox, "_BURST_SECONDS", 600)
     (tmp_path / "execute").mkdir()
     yield Stream(tmp_path / "execute", tmp_path / "run")
     stop_all(tmp_path / "run")
@@ -70,3 +72,11 @@ async def test_a_folder_that_its_job_has_changed_is_removed(stream, tmp_path):
         assert not await stream.run(script)
         assert not os.listdir(tmp_path / "execute"), script
     await stream.agent.close()
+
+
+def test_a_long_name_gets_a_short_folder_of_its_own():
+    names = ["vm", "worker1.node17.physics.example.org", "worker1.node18.physics.example.org"]
+    folders = [sandbox.folder_name(name) for name in names]
+    assert folders[0] == "vm"
+    assert len(set(folders)) == 3
+    assert max(map(len, folders)) <= 13

@@ -1,1 +1,1 @@
-"""Saving a job's state on the submit host, and giving it to the job's next run."""
+"""Saves a job's state on the submit host, and gives it to the job's next run."""

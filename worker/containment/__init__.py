@@ -1,1 +1,1 @@
-"""Keeping each job within what it asked for: by cgroups where there are some, else by sampling."""
+"""Keeps each job within what it requested, and apart from other jobs."""

@@ -1,22 +1,29 @@
-"""One attempt's limits, and the cgroup and account that keep it to them."""
+"""Applies one attempt's limits, and tells afterwards whether the job passed one."""
 
 import contextlib
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import JobExit, Launch
-from ..starter.verdict import Verdict, trouble
-from .cgroups import Cgroups
-from .hierarchies import Shape
-from .limits import Limits
+from ...shared.attempt.records import StopReason, failure
+from .cgroups import CgroupLimits, CgroupPool
+from .limits import JobLimits
 
-_OUT_OF_MEMORY = trouble("the machine ran out of memory, and its kernel killed the job", None)
+_OUT_OF_MEMORY = failure("the machine ran out of memory, and its kernel killed the job", None)
 # If the jobs together run out of memory, one without a limit of its own is the cause.
 _FIRST_TO_BE_KILLED = 1000
 
 
-class Cell:
+class Confinement:
+    """One attempt's limits, and the cgroup and account that keep it to them."""
+
     def __init__(
-        self, limits: Limits, cgroups: Cgroups | None, agent: Agent, cgroup: str, *, dedicated: bool
+        self,
+        limits: JobLimits,
+        cgroups: CgroupPool | None,
+        agent: Agent,
+        cgroup: str,
+        *,
+        dedicated: bool,
     ) -> None:
         """`cgroup` is empty unless an earlier startd began the job."""
         self.limits = limits
@@ -25,29 +32,31 @@ class Cell:
         self.peak_kib = 0  # known from a limit that it reached
         self._cgroups = cgroups
         self._agent = agent
-        self._shape = Shape(limits.memory.hard_kib, limits.cpus, limits.caps_cpus, limits.threads)
+        self._cgroup_limits = CgroupLimits(
+            limits.memory.hard_kib, limits.cpus, limits.caps_cpus, limits.threads
+        )
         self._is_reusable = False
         self._is_frozen = bool(self.cgroup)  # an earlier startd may have left it so
         if cgroups and cgroup:
             with contextlib.suppress(OSError):  # under an older systemd, a restart lifts them
-                cgroups.hierarchy.limit(cgroup, self._shape)
+                cgroups.hierarchy.limit(cgroup, self._cgroup_limits)
 
     def open(self) -> str:
-        """The name of the job's cgroup, if it gets one."""
+        """Get the job a cgroup, if the machine has any, and return its name."""
         if self._cgroups and not self.cgroup:
-            self.cgroup = self._cgroups.take(self._shape)
+            self.cgroup = self._cgroups.take(self._cgroup_limits)
         self.freeze(False)  # the agent is about to enter it
         return self.cgroup
 
     def freeze(self, is_frozen: bool) -> None:
-        """This holds what SIGSTOP misses, such as a process that another one continues."""
+        """Freeze or thaw the cgroup. Unlike SIGSTOP, no process of the job can undo it."""
         if self._cgroups and self.cgroup and is_frozen != self._is_frozen:
             self._is_frozen = is_frozen
             with contextlib.suppress(OSError):  # kernels before 5.2 cannot
                 self._cgroups.hierarchy.freeze(self.cgroup, is_frozen)
 
     def confine(self, launch: Launch, lease: float) -> Launch:
-        """The result must go to the agent at once, as it holds borrowed descriptors."""
+        """Add the limits to a launch. Send it at once, since its descriptors are borrowed."""
         limits, cgroups = self.limits, self._cgroups
         enforced = cgroups.hierarchy.tops if cgroups else {}
         return launch._replace(
@@ -55,12 +64,12 @@ class Cell:
             max_memory_kib=limits.memory.hard_kib,  # holds even if the cgroup is lost
             max_threads=0 if "pids" in enforced else limits.threads,
             max_cpus=0 if "cpu" in enforced else limits.cpus,
-            cgroups=cgroups.doors(self.cgroup) if cgroups else (),
+            cgroups=cgroups.member_descriptors(self.cgroup) if cgroups else (),
             oom_score_adj=launch.oom_score_adj if limits.memory.hard_kib else _FIRST_TO_BE_KILLED,
         )
 
-    def memory_verdict(self, peak_kib: int) -> Verdict | None:
-        """If the kernel has killed one of its processes for want of memory."""
+    def memory_kill_reason(self, peak_kib: int) -> StopReason | None:
+        """Why to stop the job, if the kernel has killed a process of it for lack of memory."""
         if not (self._cgroups and self.cgroup):
             return None
         hierarchy, memory = self._cgroups.hierarchy, self.limits.memory
@@ -72,22 +81,22 @@ class Cell:
             return _OUT_OF_MEMORY
         return memory.exceeded(max(peak_kib, self.peak_kib))
 
-    async def conclude(self, ended: JobExit) -> Verdict | None:
-        """The job's processes are gone. Says which limit it passed, if any."""
+    async def conclude(self, ended: JobExit) -> StopReason | None:
+        """Clean up once the job's processes are gone, and say which limit it passed, if any."""
         if self.is_dedicated:
-            await self._agent.clear_account()
+            await self._agent.kill_account()
         peak_kib = max(ended.usage.peak_memory_kib, ended.excess_memory_kib)
         if ended.excess_memory_kib:
             self.peak_kib = peak_kib
             return self.limits.memory.exceeded(peak_kib)
         if ended.excess_threads:
             return self.limits.too_many_threads(ended.excess_threads)
-        verdict = self.memory_verdict(peak_kib)
-        self._is_reusable = verdict is None and not ended.lost
-        return verdict
+        stop = self.memory_kill_reason(peak_kib)
+        self._is_reusable = stop is None and not ended.lost
+        return stop
 
-    def force(self) -> None:
-        """For a job that lingers, perhaps because it has stopped the agent that should kill it."""
+    def kill_cgroup(self) -> None:
+        """Kill the job without its agent, which the job may have stopped."""
         if self._cgroups and self.cgroup:
             self._cgroups.kill(self.cgroup)
 
@@ -96,5 +105,5 @@ class Cell:
         if self._cgroups and self.cgroup:
             name, self.cgroup = self.cgroup, ""
             # That of an adopted job may have been made under other settings.
-            is_fit = self._is_reusable and self._cgroups.made(name)
-            await self._cgroups.give_back(name, self._shape if is_fit else None)
+            may_reuse = self._is_reusable and self._cgroups.made(name)
+            await self._cgroups.give_back(name, self._cgroup_limits if may_reuse else None)

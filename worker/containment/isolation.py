@@ -1,4 +1,4 @@
-"""Which of the host's folders a shared pool's job has its own of, and what it still sees there."""
+"""Decides which folders a shared pool's job has private copies of, and what it still sees there."""
 
 import contextlib
 import os
@@ -15,10 +15,10 @@ from ...shared.agent.types import Isolation, Launch
 from ...shared.classad import ClassAd, parse
 from ...shared.config import Config
 from ...shared.config.setting import words
-from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool
-from ...shared.job.temporary import own_folder
-from ..universes.universe import Run
+from ...shared.config.settings import starter as settings
+from ...shared.job.tmpdir import private_mount_folder
+from ..universes.wrapper import PlacedJob
 
 _SHARED_MEMORY = "/dev/shm"
 # Through these a job could have cron or at run a command later, outside its limits. Under a slot
@@ -46,20 +46,20 @@ class Isolator:
         self._hidden = _folders(",".join(_SPOOLS))
         # A job may run Kuntur's own programs.
         own = (config[pool.RUN], sys.prefix, sys.base_prefix, Path(__file__).parents[2])
-        self._of_pool = [os.path.realpath(str(each)) for each in own]
+        self._kuntur_paths = [os.path.realpath(str(each)) for each in own]
 
-    def isolate(self, launch: Launch, plain: Launch, run: Run) -> Launch:
-        """`plain` is the job's own program, which `launch` may have wrapped."""
+    def isolate(self, launch: Launch, plain: Launch, run: PlacedJob) -> Launch:
+        """Add private mounts to `launch`. `plain` is the launch before a universe wrapped it."""
         if self.obstacle or not self._is_shared:
             return launch
         job, in_memory = run.job, _folders(self._in_memory)
         on_disk = [each for each in _folders(self._listed(job, run.slot)) if each not in in_memory]
-        sources = [own_folder(run.scratch, each) for each in on_disk]
+        sources = [private_mount_folder(run.scratch, each) for each in on_disk]
         replaced = [*zip(on_disk, sources, strict=True), *((each, "") for each in in_memory)]
         prefixes = tuple(folder for folder, _ in replaced)
         needed = {plain.cwd, plain.argv[0], launch.argv[0], *_inputs_in_place(run)} - {run.scratch}
         # These are real paths, so the agent need not look at those that lie elsewhere.
-        needed.update(each for each in (run.scratch, *self._of_pool) if each.startswith(prefixes))
+        needed.update(p for p in (run.scratch, *self._kuntur_paths) if p.startswith(prefixes))
         outputs = [path.strip() for path in job.string("TransferOutput").split(",")]
         # A tmpfs of its own would be gone before its outputs are sent.
         needed.update(each for each in in_memory if any(p.startswith(f"{each}/") for p in outputs))
@@ -77,13 +77,13 @@ class Isolator:
 
 @lru_cache(maxsize=16)
 def _folders(listed: str) -> list[str]:
-    """Those that exist, by their real paths, and without one that lies in another."""
+    """The listed folders that exist, by their real paths, without any that lies in another."""
     found = {os.path.realpath(word) for word in words(listed) if word.startswith("/")}
     found = set(filter(os.path.isdir, found - {"/"}))
     return sorted(each for each in found if found.isdisjoint(map(str, Path(each).parents)))
 
 
-def _inputs_in_place(run: Run) -> list[str]:
+def _inputs_in_place(run: PlacedJob) -> list[str]:
     """The files that the job names in its description, and reads where they are."""
     job = run.job
     paths = [job.string("ContainerImage")]
@@ -95,17 +95,17 @@ def _inputs_in_place(run: Run) -> list[str]:
 
 def _paths_in(texts: list[str], prefixes: tuple[str, ...]) -> list[str]:
     """The texts themselves, and what may be paths in them, as in `--data=/tmp/x` or PATH."""
-    whole = "\n".join(texts)
-    if not any(prefix in whole for prefix in prefixes):
+    joined = "\n".join(texts)
+    if not any(prefix in joined for prefix in prefixes):
         return []
-    return [path for path in {*texts, *_PATH.findall(whole)} if path.startswith(prefixes)]
+    return [path for path in {*texts, *_PATH.findall(joined)} if path.startswith(prefixes)]
 
 
 def _try_namespaces() -> str:
-    """Why jobs can have none here, as in most containers; or nothing."""
+    """Why jobs can have no namespaces here, as in most containers. Empty if they can."""
     try:
         with contextlib.closing(Namespaces()) as namespaces, ThreadPoolExecutor(1) as thread:
-            thread.submit(namespaces.try_out).result()
+            thread.submit(namespaces.check).result()
     except OSError as error:
         return str(error)
     return ""

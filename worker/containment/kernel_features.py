@@ -1,4 +1,4 @@
-"""What the kernel lets a startd confine its jobs with, and the record of that for the doctor."""
+"""Finds which cgroups and namespaces a startd can use, and records that for `kuntur doctor`."""
 
 import contextlib
 import os
@@ -10,21 +10,20 @@ import psutil
 import structlog
 
 from ...shared.config import Config
-from ...shared.config.settings import containment as settings
 from ...shared.config.settings import pool, startd
-from .cgroups import Cgroups
-from .hierarchies import find_hierarchy
+from ...shared.config.settings import starter as settings
+from .cgroups import CgroupPool, find_hierarchy
 from .isolation import Isolator
 
 _RETRY_SECONDS = 5
 _MIB = 2**20
-_MOST_KEPT_BYTES = 512 * _MIB  # for the system, the daemons and the brokers
+_MAX_RESERVED_BYTES = 512 * _MIB  # for the system, the daemons and the brokers
 
 log = structlog.get_logger()
 
 
-class Status(msgspec.Struct):
-    """What one startd is using."""
+class ContainmentStatus(msgspec.Struct):
+    """What one startd confines its jobs with, as its status file says."""
 
     pid: int
     cgroups: str  # their version and controllers; empty if limits are checked by sampling
@@ -32,21 +31,21 @@ class Status(msgspec.Struct):
     isolation_error: str  # why the jobs of a shared pool have no /tmp of their own
 
 
-def read_statuses(config: Config) -> dict[int, Status]:
-    """By process id. A startd that was killed may have left one."""
+def read_statuses(config: Config) -> dict[int, ContainmentStatus]:
+    """The startds' statuses, by process id. A startd that was killed may have left one."""
     found = []
     for path in config[pool.RUN].glob("containment.*.json"):
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            found.append(msgspec.json.decode(path.read_bytes(), type=Status))
+            found.append(msgspec.json.decode(path.read_bytes(), type=ContainmentStatus))
     return {status.pid: status for status in found}
 
 
-class Facilities:
+class KernelFeatures:
     """A machine's cgroups and namespaces. Cgroups that fail at first are tried again."""
 
     def __init__(self, machine: str, config: Config) -> None:
         self.isolator = Isolator(config)
-        self.cgroups: Cgroups | None = None
+        self.cgroups: CgroupPool | None = None
         self._stem = config[settings.BASE_CGROUP]
         # Machines of the same name in two pools may share a host.
         self._base = f"{self._stem}.{machine}.{crc32(os.fsencode(config[pool.RUN])):08x}"
@@ -82,7 +81,7 @@ class Facilities:
         try:
             texts = (Path("/proc/self", name).read_bytes() for name in ("cgroup", "mountinfo"))
             if self._stem and (hierarchy := find_hierarchy(*map(os.fsdecode, texts))):
-                self.cgroups = Cgroups(hierarchy, self._base, self._cpus)
+                self.cgroups = CgroupPool(hierarchy, self._base, self._cpus)
         except OSError as error:
             self._error = str(error)
         if self.cgroups:
@@ -94,11 +93,8 @@ class Facilities:
             log.info("limits_by_sampling", reason=why)
         elif self._error != earlier:
             log.warning("limits_by_sampling", reason=self._error)
-        self._write_status()
-
-    def _write_status(self) -> None:
         cgroups = self.cgroups.hierarchy.describe() if self.cgroups else ""
-        status = Status(os.getpid(), cgroups, self._error, self.isolator.obstacle)
+        status = ContainmentStatus(os.getpid(), cgroups, self._error, self.isolator.obstacle)
         with contextlib.suppress(OSError):  # the doctor then says that it cannot tell
             self._status_file.touch(0o600)
             self._status_file.write_bytes(msgspec.json.encode(status))
@@ -106,5 +102,5 @@ class Facilities:
 
 def total_memory_limit(offered_bytes: int, host_bytes: int) -> int:
     """For a machine's jobs together: what it offers, but never the last of the host's memory."""
-    most = host_bytes - min(_MOST_KEPT_BYTES, host_bytes // 8)
-    return min(offered_bytes, most) if offered_bytes > 0 else most
+    ceiling = host_bytes - min(_MAX_RESERVED_BYTES, host_bytes // 8)
+    return min(offered_bytes, ceiling) if offered_bytes > 0 else ceiling

@@ -1,1 +1,1 @@
-"""Measurements of the machine, for its ad."""
+"""Finds out what the machine has and how it is used, for the machine's ad."""

@@ -37,7 +37,7 @@ class Gpu(NamedTuple):
         return by_uuid or name in (str(self.number), f"CUDA{self.number}")
 
 
-class Discovery(NamedTuple):
+class GpuDiscovery(NamedTuple):
     """The GPUs that this process may use, and whether its environment hides others."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -45,32 +45,32 @@ class Discovery(NamedTuple):
 
 
 @cache
-def probe_gpus() -> Discovery:
+def probe_gpus() -> GpuDiscovery:
     found = visible = _installed()
     if not found:
-        return Discovery()
+        return GpuDiscovery()
     # A container's runtime has applied this one already if NVML shows no more than it names.
     names = _names(os.environ.get("NVIDIA_VISIBLE_DEVICES") or "all")
     if names == ["none"] or (names not in (["all"], ["void"]) and len(names) < len(found)):
-        visible = _chosen(visible, names)
+        visible = _select(visible, names)
     listed = os.environ.get("CUDA_VISIBLE_DEVICES", os.environ.get("GPU_DEVICE_ORDINAL"))
     if listed is not None:
         names = _names(listed)
         has_indexes = any(map(str.isdecimal, names))
-        visible = _chosen(_in_cudas_order(visible) if has_indexes else visible, names)
+        visible = _select(_in_cudas_order(visible) if has_indexes else visible, names)
     if len(visible) < len(found):
         log.info("gpus_hidden_by_environment", found=len(found), offered=len(visible))
-    return Discovery(tuple(visible), len(visible) < len(found))
+    return GpuDiscovery(tuple(visible), len(visible) < len(found))
 
 
 def _names(listed: str) -> list[str]:
     return [name.strip().strip("\"'") for name in listed.split(",")]
 
 
-def _chosen(gpus: Sequence[Gpu], names: Sequence[str]) -> list[Gpu]:
+def _select(gpus: Sequence[Gpu], names: Sequence[str]) -> list[Gpu]:
     """Read a list of devices as CUDA does: it ends at the first name that fits no one device."""
 
-    def meant(name: str) -> list[Gpu]:
+    def named_by(name: str) -> list[Gpu]:
         if name.isdecimal():
             return [gpu for gpu in gpus if gpu.number == int(name)]
         if not re.match(r"(GPU|MIG)-.", name):
@@ -79,14 +79,14 @@ def _chosen(gpus: Sequence[Gpu], names: Sequence[str]) -> list[Gpu]:
         return fitting if len({gpu.card for gpu in fitting}) == 1 else []
 
     chosen: dict[str, Gpu] = {}
-    for number, some in enumerate(takewhile(bool, map(meant, names))):
-        for gpu in some:
+    for number, matching in enumerate(takewhile(bool, map(named_by, names))):
+        for gpu in matching:
             chosen.setdefault(gpu.uuid, gpu._replace(number=number))
     return list(chosen.values())
 
 
 def _in_cudas_order(gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-    """NVML counts cards along the bus, but CUDA by default counts the fastest first."""
+    """Renumber the cards: NVML counts along the bus, but CUDA by default from the fastest."""
     are_alike = len({gpu.properties.get("DeviceName") for gpu in gpus}) == 1
     has_instances = any(gpu.uuid != gpu.card for gpu in gpus)
     if are_alike or has_instances or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
@@ -158,7 +158,7 @@ def _instances(nvml: Any, card: object) -> Iterator[object]:
 
 
 def _properties(nvml: Any, card: object, device: object, uuid: str) -> dict[str, object]:
-    """`device` is the card, or one of its instances."""
+    """The attributes of `device`, which is the card or one of its instances."""
     cuda = nvml.nvmlSystemGetCudaDriverVersion
     questions: dict[str, Callable[[], object]] = {
         "DeviceName": lambda: nvml.nvmlDeviceGetName(device),

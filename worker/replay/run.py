@@ -1,4 +1,4 @@
-"""Running a prepared job in the foreground, now or from a script."""
+"""Runs a prepared job in the foreground, or writes a script that does."""
 
 import os
 import resource
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...shared.agent.types import Launch
 from ...shared.errors import KunturError
-from .shared_folder import OWN_FOLDER
+from .prepare import OWN_FOLDER
 
 SCRIPT = f"{OWN_FOLDER}/run"
 
@@ -30,7 +30,7 @@ def run_job(launch: Launch) -> int:
 
 
 def run(argv: Sequence[str], folder: str, env: Mapping[str, str], stdin: int | None = None) -> int:
-    """The exit status, as a shell gives it. Ctrl-C is the program's to deal with."""
+    """Run a program and return its status as a shell gives it. Ctrl-C is left to the program."""
     with subprocess.Popen(argv, cwd=folder, env=env, stdin=stdin) as process:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
@@ -39,7 +39,7 @@ def run(argv: Sequence[str], folder: str, env: Mapping[str, str], stdin: int | N
 
 
 def write_script(launch: Launch) -> str:
-    """Returns its path. Variables are exported where they can be, as command lines are public."""
+    """Write the script and return its path. It exports variables, as command lines are public."""
     lines = [
         "#!/bin/sh",
         "# Runs the job. Arguments name a program to run it with, such as: strace -f",

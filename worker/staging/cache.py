@@ -1,4 +1,4 @@
-"""Copies of large inputs, kept for the next jobs of the same owner.
+"""The machine's cache of large inputs, kept for the next jobs of the same owner.
 
 They are the startd's files. A job gets a copy of its own, which is hashed as it is made, so neither
 a job that writes to its input nor a damaged entry can give another job wrong bytes.
@@ -8,42 +8,107 @@ import asyncio
 import contextlib
 import os
 import shutil
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 
-from ...shared.agent.process.files import closing
+from ...shared.agent.open_files import closing
+from ...shared.attempt.runner import job_id_text
 from ...shared.classad import ClassAd
 from ...shared.config import Config
-from ...shared.config.settings.shadow import INPUT_CACHE_MB
 from ...shared.config.settings.startd import RESERVED_DISK
+from ...shared.config.settings.transfer import INPUT_CACHE_MB
 from ...shared.protocol.transfer import InputFile
-from ...shared.transfer.access import Files, Use
-from ...shared.transfer.chunks import write_at
-from ...shared.transfer.digests import Digesting
-from ...shared.transfer.sharing import Locks
-from .cache_index import CacheIndex, Entry, Key
+from ...shared.transfer.chunks import FileHasher, write_at
+from ...shared.transfer.concurrency import KeyedLocks
+from ...shared.transfer.user_files import FileOperation, UserFiles
 
-# Of the disk that no job has asked for. The rest is for jobs that grow between two looks.
-_SPARE_PART = 0.5
+# The startd keeps each entry in memory, however small its file.
+MAX_ENTRIES = 20_000
+# Of the disk that no job has asked for. The rest is for jobs that grow between two polls.
+_FREE_DISK_SHARE = 0.5
 _ENTRY = os.O_NOFOLLOW | os.O_NONBLOCK
 
 log = structlog.get_logger()
 
 
-class MismatchError(Exception):
+class CacheKey(NamedTuple):
+    """Identifies a cached file. Owners of the same name at two schedds may be different people."""
+
+    schedd: str
+    owner: str
+    digest: bytes
+
+
+class CacheEntry(NamedTuple):
+    """One file in the cache."""
+
+    number: int  # names its file, and is never used again
+    size: int
+
+
+class CacheIndex:
+    """Tracks what the cache holds, and decides what to evict. It does no I/O."""
+
+    def __init__(self) -> None:
+        self.room = 0
+        self.stored = 0
+        self._reserved = 0  # for entries that are being written
+        self._entries = OrderedDict[CacheKey, CacheEntry]()  # least recently used first
+        self._numbers = count(1)
+
+    def use(self, key: CacheKey) -> CacheEntry | None:
+        if key in self._entries:
+            self._entries.move_to_end(key)
+        return self._entries.get(key)
+
+    def reserve(self, size: int) -> CacheEntry | None:
+        """Set space aside, or return None if it cannot fit. Follow with `evict`."""
+        if self._reserved + size > self.room:
+            return None
+        self._reserved += size
+        return CacheEntry(next(self._numbers), size)
+
+    def finish_writing(self, key: CacheKey, entry: CacheEntry, *, is_good: bool) -> None:
+        """Release what `reserve` set aside, and add the entry if it was written correctly."""
+        self._reserved -= entry.size
+        if is_good:
+            self._entries[key] = entry
+            self.stored += entry.size
+
+    def drop(self, key: CacheKey, entry: CacheEntry) -> None:
+        if self._entries.get(key) == entry:
+            del self._entries[key]
+            self.stored -= entry.size
+
+    def evict(self) -> list[CacheEntry]:
+        """Drop the entries for which there is no room."""
+        evicted = []
+        while self._entries and (
+            self.stored + self._reserved > self.room or len(self._entries) > MAX_ENTRIES
+        ):
+            key, entry = next(iter(self._entries.items()))
+            self.drop(key, entry)
+            evicted.append(entry)
+        return evicted
+
+
+class DigestMismatchError(Exception):
     """What was fetched does not have the digest that it was said to have."""
 
 
 class InputCache:
-    """One for the whole startd. Its folder exists only once there is something to keep."""
+    """The cache's files and its size limit. Its folder is made when there is something to keep."""
 
     def __init__(self, folder: Path, promised: Callable[[], int]) -> None:
         """`promised` gives the bytes of the disk's free space that jobs may yet fill."""
         self.index = CacheIndex()
-        self.filling = Locks()
+        self.filling = KeyedLocks()
         self._folder = folder
         self._promised = promised
         self._limit = self._reserve = 0
@@ -52,107 +117,105 @@ class InputCache:
         self._limit = config[INPUT_CACHE_MB] * 2**20
         self._reserve = config[RESERVED_DISK] * 2**20
 
-    def make_way(self) -> None:
+    def shrink_to_fit(self) -> None:
         """Shrink, if the limit or the disk now leaves less room."""
         try:
             spare = shutil.disk_usage(self._folder.parent).free - self._reserve - self._promised()
         except OSError:
             spare = -self.index.stored
-        self.index.room = max(0, min(self._limit, int((spare + self.index.stored) * _SPARE_PART)))
+        share = int((spare + self.index.stored) * _FREE_DISK_SHARE)
+        self.index.room = max(0, min(self._limit, share))
         self.delete(self.index.evict())
 
     async def clear(self) -> None:
         """Remove the folder, while no job is using it."""
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
 
-    def open(self, entry: Entry) -> int:
+    def open(self, entry: CacheEntry) -> int:
         return os.open(self._path(entry), os.O_RDONLY | _ENTRY)
 
-    def create(self, entry: Entry) -> int:
+    def create(self, entry: CacheEntry) -> int:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         return os.open(self._path(entry), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | _ENTRY, 0o600)
 
-    def delete(self, entries: Iterable[Entry]) -> None:
+    def delete(self, entries: Iterable[CacheEntry]) -> None:
         if paths := [self._path(entry) for entry in entries]:
             asyncio.get_running_loop().run_in_executor(None, _unlink_all, paths)
 
-    def _path(self, entry: Entry) -> Path:
+    def _path(self, entry: CacheEntry) -> Path:
         return self._folder / str(entry.number)
 
 
-class OwnersCache:
-    """The cache as one job sees it. If the cache fails, the job merely does without."""
+class JobInputCache:
+    """One job's use of the cache. If the cache fails, the job merely does without."""
 
-    def __init__(self, cache: InputCache, files: Files, schedd: str, job: ClassAd) -> None:
-        self.make_way = cache.make_way
-        self._cache = cache
+    def __init__(self, cache: InputCache, files: UserFiles, schedd: str, job: ClassAd) -> None:
+        self.machine_cache = cache
         self._files = files
         self._schedd = schedd
         self._job = job
 
-    @property
-    def room(self) -> int:
-        return self._cache.index.room
-
-    async def bring(
+    async def provide(
         self, file: InputFile, scratch: str, fetch: Callable[[], Awaitable[None]]
     ) -> None:
-        """Copy the file into `scratch`, or have `fetch` put it there. Its other jobs then wait."""
-        key, index = Key(self._schedd, self._job.string("Owner"), file.digest), self._cache.index
+        """Copy the file into `scratch`, or `fetch` it while the owner's other jobs wait."""
+        key = CacheKey(self._schedd, self._job.string("Owner"), file.digest)
+        index = self.machine_cache.index
         while not ((entry := index.use(key)) and await self._copy_out(key, entry, file, scratch)):
-            async with self._cache.filling[key]:
+            async with self.machine_cache.filling[key]:
                 if index.use(key) is None:
                     await fetch()
                     await self._copy_in(key, file, scratch)
                     return
 
-    async def _copy_out(self, key: Key, entry: Entry, file: InputFile, scratch: str) -> bool:
-        digesting = Digesting(file.size)
+    async def _copy_out(
+        self, key: CacheKey, entry: CacheEntry, file: InputFile, scratch: str
+    ) -> bool:
+        hasher = FileHasher(file.size)
         try:
-            with closing(self._cache.open(entry)) as source:
+            with closing(self.machine_cache.open(entry)) as source:
 
                 def copy(target: int) -> None:
-                    digesting.advance(source, partial(write_at, target))
+                    hasher.advance(source, partial(write_at, target))
 
                 flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-                while not digesting.is_done:
-                    await self._files.use(Use(file.name, copy, flags, 0o600, scratch))
+                while not hasher.is_done:
+                    await self._files.use(FileOperation(file.name, copy, flags, 0o600, scratch))
                     flags = os.O_WRONLY
-            trouble = "" if digesting.digest() == file.digest else "its content has changed"
+            problem = "" if hasher.digest() == file.digest else "its content has changed"
         except OSError as error:
-            trouble = str(error)
-        if trouble:
-            log.warning("cached_input_dropped", **self._about(file), error=trouble)
-            self._cache.index.drop(key, entry)
-            self._cache.delete([entry])
+            problem = str(error)
+        if problem:
+            log.warning("cached_input_dropped", **self._log_fields(file), error=problem)
+            self.machine_cache.index.drop(key, entry)
+            self.machine_cache.delete([entry])
         else:
-            log.info("cached_input_used", **self._about(file))
-        return not trouble
+            log.info("cached_input_used", **self._log_fields(file))
+        return not problem
 
-    async def _copy_in(self, key: Key, file: InputFile, scratch: str) -> None:
-        cache = self._cache
+    async def _copy_in(self, key: CacheKey, file: InputFile, scratch: str) -> None:
+        cache = self.machine_cache
         if (entry := cache.index.reserve(file.size)) is None:
             return
         cache.delete(cache.index.evict())
-        digesting, is_good = Digesting(file.size), False
+        hasher, is_good = FileHasher(file.size), False
         try:
             with closing(cache.create(entry)) as target:
-                copy = partial(digesting.advance, copy=partial(write_at, target))
-                while not digesting.is_done:
-                    await self._files.use(Use(file.name, copy, beneath=scratch))
-            if digesting.digest() != file.digest:
-                raise MismatchError
+                copy = partial(hasher.advance, copy=partial(write_at, target))
+                while not hasher.is_done:
+                    await self._files.use(FileOperation(file.name, copy, beneath=scratch))
+            if hasher.digest() != file.digest:
+                raise DigestMismatchError
             is_good = True
-            log.info("input_cached", **self._about(file))
+            log.info("input_cached", **self._log_fields(file))
         except OSError as error:
-            log.warning("input_not_cached", **self._about(file), error=str(error))
+            log.warning("input_not_cached", **self._log_fields(file), error=str(error))
         finally:
-            cache.index.settle(key, entry, is_good=is_good)
+            cache.index.finish_writing(key, entry, is_good=is_good)
             cache.delete(cache.index.evict() if is_good else [entry])
 
-    def _about(self, file: InputFile) -> dict[str, object]:
-        job = f"{self._job.integer('ClusterId')}.{self._job.integer('ProcId')}"
-        return {"schedd": self._schedd, "job": job, "bytes": file.size}
+    def _log_fields(self, file: InputFile) -> dict[str, object]:
+        return {"schedd": self._schedd, "job": job_id_text(self._job), "bytes": file.size}
 
 
 def _unlink_all(paths: Iterable[Path]) -> None:

@@ -1,4 +1,4 @@
-"""The programs that run beside a job, as its user, through the agent."""
+"""Runs helper programs beside a job, as its user, through the agent."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -6,21 +6,23 @@ from pathlib import Path
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import JobExit, Launch
-from ...shared.transfer.job_files import NULL
+from ...shared.job.job_files import NULL
 
 _KEY_PREFIX = "staging "
 _PROGRAMS = Path(__file__).with_name("programs")
 
 
-def helper_of(key: str) -> tuple[str, int] | None:
-    """The schedd and attempt that an agent's job serves, if it is a helper and no real job."""
+def attempt_of_helper(key: str) -> tuple[str, int] | None:
+    """The schedd and attempt that a key in the agent serves, or None if it is a real job's."""
     if not key.startswith(_KEY_PREFIX):
         return None
     _, attempt, schedd = key.removeprefix(_KEY_PREFIX).split(" ", 2)
     return schedd, int(attempt)
 
 
-class Helper:
+class HelperProcess:
+    """One helper of one attempt. The agent tracks it like a job, so it outlives the startd."""
+
     def __init__(self, agent: Agent, program: str, schedd: str, attempt: int, folder: str) -> None:
         self._agent = agent
         self._program = program
@@ -30,12 +32,13 @@ class Helper:
     async def start(
         self, *arguments: str, env: Mapping[str, str] | None = None, stdout: str = NULL
     ) -> None:
+        """Run the script of this helper's name, from `programs/`."""
         argv = [sys.executable, "-I", "-X", "utf8", f"{_PROGRAMS}/{self._program}.py", *arguments]
         launch = Launch(self._key, argv, dict(env or {}), self._folder, stdout=stdout)
         await self._agent.spawn(launch)
 
     async def start_command(self, argv: Sequence[str], env: Mapping[str, str], stderr: str) -> None:
-        """Run a program of the system's in place of the helper's own."""
+        """Run a system program instead."""
         await self._agent.spawn(Launch(self._key, argv, dict(env), "/", stderr=stderr))
 
     async def wait(self) -> JobExit:

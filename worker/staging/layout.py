@@ -1,21 +1,20 @@
-"""Where a job runs, and where its executable and standard files are."""
+"""Decides whether a job's files are transferred, and where on the machine they are."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
 from ...shared.classad.memo import Memo
+from ...shared.job import job_files
+from ...shared.job.job_files import NULL, STREAM_SUFFIXES, Stream, beneath
 from ...shared.job.output_names import WANTS_SCRATCH
-from ...shared.protocol.transfer import Stream
-from ...shared.transfer import job_files
-from ...shared.transfer.job_files import NULL, STREAM_SUFFIXES, beneath
 
 STREAMED_STDIN = "_condor_stdin"
 STREAM_FILES: dict[Stream, str] = {"stdout": "_condor_stdout", "stderr": "_condor_stderr"}
 
 
-class Layout(NamedTuple):
-    """Absolute paths on this machine. A standard file that the job lacks is /dev/null."""
+class FileLayout(NamedTuple):
+    """The absolute paths of a job's folder, executable and standard files (or /dev/null)."""
 
     transfers: bool  # whether the job runs in its scratch folder, on copies
     folder: str  # the job's working folder
@@ -47,8 +46,8 @@ def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     return any("://" in job.string(name) for name in ("TransferInput", "JarFiles", "Cmd", "In"))
 
 
-def lay_out(job: ClassAd, slot: ClassAd, scratch: str) -> Layout:
-    transfers, iwd = _whereabouts(job, slot)
+def file_layout(job: ClassAd, slot: ClassAd, scratch: str) -> FileLayout:
+    transfers, iwd = _transfer_and_iwd(job, slot)
     # A file that does not travel is expected on this machine, under the name that the job gives.
     cmd, stdin, stdout, stderr = [job.string(name) or NULL for name in ("Cmd", "In", "Out", "Err")]
     if not transfers:
@@ -58,17 +57,17 @@ def lay_out(job: ClassAd, slot: ClassAd, scratch: str) -> Layout:
     if entry := job_files.stdin(job):
         stdin = STREAMED_STDIN if job_files.streams_stdin(job) else entry.name
     paths = (cmd, stdin, *_stream_files(job))
-    return Layout(True, scratch, *(beneath(scratch, path) for path in paths))
+    return FileLayout(True, scratch, *(beneath(scratch, path) for path in paths))
 
 
 @Memo
-def _whereabouts(job: ClassAd, slot: ClassAd) -> tuple[bool, str]:
+def _transfer_and_iwd(job: ClassAd, slot: ClassAd) -> tuple[bool, str]:
     return needs_transfer(job, slot), job.string("Iwd", "/")
 
 
 @lru_cache(maxsize=16)
-def _in_place(iwd: str, *paths: str) -> Layout:
-    return Layout(False, iwd, *(beneath(iwd, path) for path in paths))
+def _in_place(iwd: str, *paths: str) -> FileLayout:
+    return FileLayout(False, iwd, *(beneath(iwd, path) for path in paths))
 
 
 def _stream_files(job: ClassAd) -> list[str]:

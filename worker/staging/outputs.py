@@ -1,37 +1,186 @@
-"""Sending a finished job's files to the shadow, which keeps them under temporary names."""
+"""Chooses a finished job's outputs, and uploads them to temporary names on the submit host."""
 
 import asyncio
+import os
+import re
+import stat
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import partial
+from hashlib import blake2b
 from typing import NamedTuple, TypeVar
 from zlib import crc32
 
 from msgspec.structs import replace
 
-from ...shared.agent.contents import Content
+from ...shared.agent.types import MOUNT_POINT_MODE, FileContent, FileInfo
+from ...shared.classad import ClassAd
+from ...shared.errors import NO_ROOM
+from ...shared.job import job_files
+from ...shared.job.job_files import ListedFile
+from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE
+from ...shared.job.tmpdir import private_mount_folder
+from ...shared.protocol.reports import Exit
 from ...shared.protocol.transfer import (
     MAX_AGE_NS,
-    Again,
     CheckOutput,
     Chunk,
-    Done,
     FinishOutputs,
     OutputFile,
+    TransferDone,
     WriteOutput,
 )
-from ...shared.transfer.access import Files, Use
-from ...shared.transfer.chunks import checksum, read_chunk, share_of_checksum
-from ...shared.transfer.errors import NO_ROOM, TransferError, keeps_changing
-from ...shared.transfer.limits import (
-    BATCH_FILES,
-    CHUNK_BYTES,
-    MAX_TRIES,
-    REPORT_BYTES,
-    SMALL_FILE_BYTES,
-)
-from ...shared.transfer.sharing import batches, in_lanes
-from .shadows import FailedError, Shadow
+from ...shared.transfer import limits
+from ...shared.transfer.chunks import checksum, checksum_term, read_chunk
+from ...shared.transfer.concurrency import batches, map_concurrently
+from ...shared.transfer.errors import TransferError, keeps_changing
+from ...shared.transfer.tree import TransferItem, expand, may_be_file, too_many_files
+from ...shared.transfer.user_files import FileOperation, UserFiles, with_retries
+from .layout import STREAM_FILES, STREAMED_STDIN
+from .shadow_link import ShadowClient, ShadowFileError
+
+_ADS = (JOB_AD_FILE, MACHINE_AD_FILE)
+_NEVER_RETURNED = frozenset({*_ADS, STREAMED_STDIN, *STREAM_FILES.values()})
+_CORE = re.compile(r"core(\.\d+)?")
+
+
+def fingerprint(name: str, size: int, mtime_ns: int) -> int:
+    """A short hash that is kept for each input, to tell later whether the job has changed it."""
+    digest = blake2b(b"%d %d %s" % (size, mtime_ns, os.fsencode(name)), digest_size=7)
+    return int.from_bytes(digest.digest())
+
+
+def new_or_changed(
+    job: ClassAd, top_level: Iterable[FileInfo], inputs: Collection[int]
+) -> list[FileInfo]:
+    executable = job_files.executable(job)
+    left_out = _NEVER_RETURNED | {executable.name} if executable else _NEVER_RETURNED
+    return [
+        info
+        for info in top_level
+        if info.name not in left_out
+        and not job_files.is_own(info.name)
+        and fingerprint(info.name, info.size, info.mtime_ns) not in inputs
+    ]
+
+
+def wants_outputs(job: ClassAd, ended: Exit | None) -> bool:
+    if job.string("WhenToTransferOutput").upper() != "ON_SUCCESS":
+        return True
+    return ended is not None and ended.code == job.integer("JobSuccessExitCode")
+
+
+def excuses_missing_outputs(job: ClassAd, ended: Exit | None) -> bool:
+    """True for a failed run whose exit policy or DAG decides its fate, so that it is not held."""
+    has_failed = ended is not None and ended.code != job.integer("JobSuccessExitCode")
+    return has_failed and ("OnExitRemove" in job or "DAGManJobId" in job)
+
+
+class ScratchScan(NamedTuple):
+    """The result of one scan of the scratch folder, which is all that most jobs' outputs need."""
+
+    files: dict[str, FileInfo]  # regular ones, by name
+    contents: dict[str, bytes]  # of some small ones, by path
+    failure: TransferError | None = None
+
+
+async def scan_scratch(
+    files: UserFiles, scratch: str, listed: Sequence[ListedFile] | None, unread: Sequence[str]
+) -> ScratchScan:
+    """Scan for stdout, stderr and what is `listed`; with None, for every file at the top."""
+    names = None
+    if listed is not None:
+        names = [*STREAM_FILES.values(), *(entry.source for entry in listed if may_be_file(entry))]
+    try:
+        found, contents = await with_retries(
+            lambda: files.agent.scan_folder(scratch, names, [*_ADS, *unread], limits.REPORT_BYTES)
+        )
+    except OSError as error:
+        return ScratchScan({}, {}, TransferError.reading(scratch, error))
+    by_path = {job_files.beneath(scratch, name): data for name, data in contents.items()}
+    return ScratchScan({info.name: info for info in found}, by_path)
+
+
+async def select_outputs(
+    files: UserFiles,
+    job: ClassAd,
+    scratch: str,
+    scan: ScratchScan,
+    inputs: Collection[int],
+    core_dumped: bool,
+) -> tuple[list[TransferItem], list[TransferError]]:
+    """The outputs to send, and an error for each that is missing or unreadable.
+
+    If the job lists no outputs, or has dumped core, `scan` must be of the whole top.
+    """
+    listed = job_files.listed_outputs(job)
+    written = await _where_written(files, scratch, listed or ())
+    found, failures = await expand(files, scratch, written, scan.files, are_outputs=True)
+    if listed and inputs:
+        found = _without_unchanged_inputs(found, job, scratch, inputs)
+    if listed is not None and not core_dumped:
+        return found, failures
+    if scan.failure:
+        return found, [*failures, scan.failure]
+    fresh = new_or_changed(job, scan.files.values(), inputs)
+    if len(fresh) > limits.MAX_FILES:
+        return found, [*failures, too_many_files()]
+    cores = [info for info in fresh if core_dumped and _CORE.fullmatch(info.name)]
+    core = max(cores, key=lambda info: info.mtime_ns, default=None)
+    for info in fresh:
+        if info is core or listed is None:
+            name = job_files.core_name(job) if info is core else info.name
+            found.append(TransferItem.of(name, f"{scratch}/{info.name}", info))
+    return found, failures
+
+
+async def _where_written(
+    files: UserFiles, scratch: str, listed: Sequence[ListedFile]
+) -> list[ListedFile]:
+    """Follow the job's private mounts: its /tmp/result is in a folder in its scratch folder."""
+    modes: dict[str, int | None] = {}
+
+    async def mode_of(path: str) -> int | None:
+        if path not in modes:
+            try:
+                modes[path] = (await files.stat(path, follow_links=False)).mode & ~stat.S_ISGID
+            except OSError:
+                modes[path] = None
+        return modes[path]
+
+    async def written(entry: ListedFile) -> ListedFile:
+        parts = entry.source.split("/") if entry.source.startswith("/") else []
+        for depth in range(2, len(parts)):
+            own = private_mount_folder(scratch, "/".join(parts[:depth]))
+            if await mode_of(own) and await mode_of(f"{own}/{parts[depth]}") != MOUNT_POINT_MODE:
+                return entry._replace(source="/".join([own, *parts[depth:]]))
+        return entry
+
+    return [await written(entry) for entry in listed]
+
+
+def _without_unchanged_inputs(
+    found: list[TransferItem], job: ClassAd, scratch: str, inputs: Collection[int]
+) -> list[TransferItem]:
+    """Drop unchanged inputs that would overwrite their source, undoing another job's change."""
+    same_path_inputs = {
+        entry.name
+        for entry in job_files.inputs(job)
+        if job_files.in_iwd(job, entry.source) == job_files.in_iwd(job, entry.name)
+    }
+    remaps = job_files.parse_remaps(job.string("TransferOutputRemaps"))
+
+    def is_unchanged_input(item: TransferItem) -> bool:
+        names = ["", item.name, *job_files.parents(item.name)]
+        return (
+            item.path == f"{scratch}/{item.name}"
+            and fingerprint(item.name, item.size, item.mtime_ns) in inputs
+            and not same_path_inputs.isdisjoint(names)
+            and remaps.keys().isdisjoint(names)
+        )
+
+    return [item for item in found if not is_unchanged_input(item)]
+
 
 Result = TypeVar("Result")
 
@@ -39,150 +188,156 @@ _SHORTEST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 300.0
 
 
-class Outgoing(NamedTuple):
+class PendingOutput(NamedTuple):
+    """An output that has been chosen and not yet sent."""
+
     path: str
     file: OutputFile
     mtime_ns: int  # 0 if it is not known
     data: bytes | None = None  # if it has been read already
 
 
-def note_ages(outgoing: Sequence[Outgoing]) -> None:
-    """Ages keep the files' order whatever the two hosts' clocks say, and after a restart."""
+def set_ages(outputs: Sequence[PendingOutput]) -> None:
+    """Date each file relative to the newest. That keeps their order whatever the clocks say."""
     now = time.time_ns()
-    newest = max((item.mtime_ns for item in outgoing if 0 < item.mtime_ns <= now), default=now)
-    for item in outgoing:
+    newest = max((item.mtime_ns for item in outputs if 0 < item.mtime_ns <= now), default=now)
+    for item in outputs:
         if item.mtime_ns:
             item.file.age_ns = max(-MAX_AGE_NS, min(MAX_AGE_NS, newest - item.mtime_ns))
 
 
-class RoomWait:
+class DiskFullRetry:
     """Repeats what fails because a folder of the submit host is full, until the time is up."""
 
-    def __init__(self, seconds: float = 0, tell: Callable[[str], None] = lambda _: None) -> None:
-        """`tell` gets the reason when the wait begins."""
+    def __init__(self, seconds: float = 0, on_wait: Callable[[str], None] = lambda _: None) -> None:
+        """`on_wait` gets the reason when the wait begins."""
         self.seconds = seconds
-        self._tell = tell
+        self._on_wait = on_wait
         self._began: float | None = None
 
     async def repeat(self, send: Callable[[], Awaitable[Result]]) -> Result:
-        """`send` must hold no turn once it has failed, or other jobs' transfers would wait too."""
+        """Call `send` until it works. It must release its window on failing, or other jobs wait."""
         while True:
             try:
                 return await send()
-            except FailedError as error:
+            except ShadowFileError as error:
                 waited = 0 if self._began is None else time.monotonic() - self._began
                 if error.number not in NO_ROOM or waited >= self.seconds:
                     raise
                 if self._began is None:
                     self._began = time.monotonic()
-                    self._tell(str(error))
+                    self._on_wait(str(error))
             pause = min(waited / 4, _LONGEST_PAUSE_SECONDS, self.seconds - waited)
             await asyncio.sleep(max(pause, _SHORTEST_PAUSE_SECONDS))
 
 
-class Outbound:
-    """One file's failure does not stop the others: it is added to `failures`."""
+class OutputUpload:
+    """Sends one attempt's outputs. A file that fails is added to `failures`, and the rest go on."""
 
-    def __init__(self, shadow: Shadow, files: Files, room: RoomWait, *, resuming: bool) -> None:
+    def __init__(
+        self, shadow: ShadowClient, files: UserFiles, retry: DiskFullRetry, *, resuming: bool
+    ) -> None:
         """`resuming`: an earlier startd may have sent some of the chunks."""
         self._shadow = shadow
-        self._room = room
+        self._retry = retry
         self._resuming = resuming
         self._files = files
         self.failures: list[TransferError] = []
 
-    async def send(self, outgoing: Sequence[Outgoing]) -> list[OutputFile]:
-        """The entries for the job's last report."""
-        folders = [item.file for item in outgoing if item.file.kind == "folder"]
-        files = [item for item in outgoing if item.file.kind != "folder"]
-        # What rides in the report cannot be sent again.
-        in_report, small, large = _by_size(files, -1 if self._room.seconds else REPORT_BYTES)
-        sent = await in_lanes(list(batches(small)), self._send_small)
-        sent += await in_lanes(large, self._send_large)
-        return folders + await self._read_whole(in_report) + [f for part in sent for f in part]
+    async def send(self, outputs: Sequence[PendingOutput]) -> list[OutputFile]:
+        """Send the files, and return the entries for the job's last report."""
+        folders = [item.file for item in outputs if item.file.kind == "folder"]
+        files = [item for item in outputs if item.file.kind != "folder"]
+        # What travels in the report cannot be sent again.
+        in_report, small, large = _split_by_size(
+            files, -1 if self._retry.seconds else limits.REPORT_BYTES
+        )
+        sent = await map_concurrently(list(batches(small)), self._send_small)
+        sent += await map_concurrently(large, self._send_large)
+        return folders + await self._load(in_report) + [f for part in sent for f in part]
 
-    async def _read_whole(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
+    async def _load(self, batch: Sequence[PendingOutput]) -> list[OutputFile]:
         unread = [item.path for item in batch if item.file.size and item.data is None]
         read = dict(zip(unread, await self._files.read_each(unread), strict=True))
-        whole = []
+        loaded = []
         for item in batch:
             result = _bytes_of(read[item.path]) if item.path in read else item.data or b""
             if isinstance(result, OSError):
                 self.failures.append(TransferError.reading(item.path, result))
             else:
-                whole.append(
+                loaded.append(
                     replace(item.file, size=len(result), checksum=crc32(result), data=result)
                 )
-        return whole
+        return loaded
 
-    async def _send_small(self, batch: Sequence[Outgoing]) -> list[OutputFile]:
-        whole: list[OutputFile] = []
+    async def _send_small(self, batch: Sequence[PendingOutput]) -> list[OutputFile]:
+        loaded: list[OutputFile] = []
 
         async def send() -> None:
-            async with self._shadow.turn(sum(item.file.size for item in batch)):
-                whole[:] = whole or await self._read_whole(batch)
-                while not isinstance(await self._shadow.ask(Done, FinishOutputs, whole), Done):
-                    pass  # it was damaged on the way
+            async with self._shadow.reserve(sum(item.file.size for item in batch)):
+                loaded[:] = loaded or await self._load(batch)
+                await self._shadow.ask_until_done(FinishOutputs, loaded)
 
         failed: Sequence[int] = ()
         try:
-            await self._room.repeat(send)
-        except FailedError as error:
+            await self._retry.repeat(send)
+        except ShadowFileError as error:
             self.failures.append(error.with_traceback(None))
-            failed = error.files or range(len(whole))
-        return [replace(file, data=None) for index, file in enumerate(whole) if index not in failed]
+            failed = error.files or range(len(loaded))
+        return [replace(file, data=None) for n, file in enumerate(loaded) if n not in failed]
 
-    async def _send_large(self, item: Outgoing) -> list[OutputFile]:
+    async def _send_large(self, item: PendingOutput) -> list[OutputFile]:
         try:
-            return [await self._room.repeat(partial(self._send_in_chunks, item))]
+            return [await self._retry.repeat(partial(self._send_in_chunks, item))]
         except OSError as error:
             self.failures.append(TransferError.reading(item.path, error))
-        except FailedError as error:
+        except ShadowFileError as error:
             self.failures.append(error.with_traceback(None))
         return []
 
-    async def _send_in_chunks(self, item: Outgoing) -> OutputFile:
-        for _ in range(MAX_TRIES):
-            offsets = range(0, item.file.size, CHUNK_BYTES)
-            shares = await in_lanes(offsets, partial(self._send_chunk, item))
-            file = replace(item.file, checksum=checksum(shares))
-            async with self._shadow.turn(0):
-                if isinstance(await self._shadow.ask(Done, FinishOutputs, [file]), Done):
-                    return file
+    async def _send_in_chunks(self, item: PendingOutput) -> OutputFile:
+        for _ in range(limits.MAX_TRIES):
+            offsets = range(0, item.file.size, limits.CHUNK_BYTES)
+            terms = await map_concurrently(offsets, partial(self._send_chunk, item))
+            file = replace(item.file, checksum=checksum(terms))
+            async with self._shadow.reserve(0):
+                answer = await self._shadow.ask(TransferDone, FinishOutputs, [file])
+            if isinstance(answer, TransferDone):
+                return file
         raise keeps_changing()
 
-    async def _send_chunk(self, item: Outgoing, offset: int) -> int:
-        size = min(CHUNK_BYTES, item.file.size - offset)
-        async with self._shadow.turn(size):
+    async def _send_chunk(self, item: PendingOutput, offset: int) -> int:
+        size = min(limits.CHUNK_BYTES, item.file.size - offset)
+        async with self._shadow.reserve(size):
             read = partial(read_chunk, offset=offset, limit=size)
-            chunk = await self._files.use(Use(item.path, read))
-            answer = await self._check(item.file, chunk) if self._resuming else None
-            while not isinstance(answer, Done):  # it is missing, or was damaged on the way
-                answer = await self._shadow.ask(Done, WriteOutput, item.file, chunk)
-        return share_of_checksum(chunk)
+            chunk = await self._files.use(FileOperation(item.path, read))
+            if not (self._resuming and await self._has_arrived(item.file, chunk)):
+                await self._shadow.ask_until_done(WriteOutput, item.file, chunk)
+        return checksum_term(chunk)
 
-    async def _check(self, file: OutputFile, chunk: Chunk) -> Done | Again:
-        return await self._shadow.ask(Done, CheckOutput, file, chunk.offset, chunk.crc)
+    async def _has_arrived(self, file: OutputFile, chunk: Chunk) -> bool:
+        answer = await self._shadow.ask(TransferDone, CheckOutput, file, chunk.offset, chunk.crc)
+        return isinstance(answer, TransferDone)
 
 
-def _by_size(
-    items: Sequence[Outgoing], room: int
-) -> tuple[list[Outgoing], list[Outgoing], list[Outgoing]]:
-    """Those that ride in the report, those sent many to a message, and those sent in chunks."""
-    in_report: list[Outgoing] = []
+def _split_by_size(
+    items: Sequence[PendingOutput], room: int
+) -> tuple[list[PendingOutput], list[PendingOutput], list[PendingOutput]]:
+    """Split into those that go in the report, those sent many to a message, and those in chunks."""
+    in_report: list[PendingOutput] = []
     small, large = [], []
     for item in items:
-        if item.file.size <= room and len(in_report) < BATCH_FILES:
+        if item.file.size <= room and len(in_report) < limits.BATCH_FILES:
             in_report.append(item)
             room -= item.file.size
-        elif item.file.size <= SMALL_FILE_BYTES:
+        elif item.file.size <= limits.SMALL_FILE_BYTES:
             small.append(item)
         else:
             large.append(item)
     return in_report, small, large
 
 
-def _bytes_of(content: Content | OSError) -> bytes | OSError:
+def _bytes_of(content: FileContent | OSError) -> bytes | OSError:
     if isinstance(content, OSError):
         return content
     return keeps_changing() if content.data is None else content.data

@@ -1,267 +1,355 @@
-"""The attempts that the machine holds: their slots, their starters, and reports on them."""
+"""The attempts that the machine holds: their slots, reports, and adoption after a restart."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import time
+from typing import NamedTuple
 
 import structlog
 
-from ...shared.agent.client import Agent
-from ...shared.agent.types import boot_time
+from ...shared.agent.client import Agent, Agents
+from ...shared.agent.types import AgentJob, boot_time
+from ...shared.attempt.runner import fault_boundary, job_id_text
+from ...shared.attempt.state_machine import PolicySuspension
 from ...shared.classad import ClassAd, literal
-from ...shared.client.requests import Speed
 from ...shared.config import Config
 from ...shared.config.settings import policy
 from ...shared.config.settings import starter as settings
-from ...shared.daemon.logs import is_debugging
-from ...shared.protocol.reports import Ended, Report
-from ..containment.warden import Warden
-from ..staging import InputCache, Shadows
-from ..starter.assignment import Assignment, Claim, Note
-from ..starter.host import Spawn
-from ..starter.meter import report_gap
-from ..starter.sandbox import Sandboxes
-from ..starter.spares import Spares
-from ..starter.starter import Starter
-from ..starter.verdict import LEASE_EXPIRED
+from ...shared.protocol.reports import Report
+from ...shared.system.accounts import own_account
+from .. import sandbox
+from ..sandbox import SandboxFolder, SpareSandboxes
+from ..staging.cache import InputCache
+from ..staging.helpers import attempt_of_helper
+from ..staging.shadow_link import TransferLink
+from ..starter.launch import AdoptionRecord, Assignment
+from ..starter.starter import Spawn, Starter, StarterListener, StarterServices
 from ..universes.universes import Universes
-from . import states
-from .ledger import Ledger
-from .machine import Machine
-from .machine_ad import may_be_added
-from .preemption import advertise_retirement
-from .reporter import FLEETING_SECONDS, Reporter
-from .tenants import as_room_allows, tenancy_attributes, tenant_attributes
+from . import slot_states
+from .heartbeats import HeartbeatSender
+from .limit_enforcer import LimitEnforcer
+from .resources import slots
+from .resources.machine import ExecuteMachine
+from .resources.machine_ad import may_be_added
 
-_REPEAT_SECONDS = 3
+_BRIEF_JOB_SECONDS = 0.05
+_REPEAT_SECONDS = 3  # between reports of a result that is not confirmed
 
-log = structlog.get_logger()
+SendReport = Callable[[str, Report], None]  # to a schedd's shadow
 
 
 @dataclass
-class _Entry:
+class _AttemptEntry:
+    """An attempt in the `AttemptTable`."""
+
     starter: Starter
-    accepted: float
-    due: float  # when to report on it next
+    report_due: float
     is_matched: bool  # it has inputs to fetch, and its schedd has not heard of it yet
-    has_ended: bool = False
 
 
-class Attempts:
+class AttemptTable:
+    """Every attempt from its start until its result is confirmed, and the slot that it has.
+
+    `claims.ClaimManager` says when attempts come and go.
+    """
+
     def __init__(
         self,
-        machine: Machine,
-        ledger: Ledger,
-        shadows: Shadows,
-        sandboxes: Sandboxes,
+        machine: ExecuteMachine,
+        heartbeats: HeartbeatSender,
+        decisions: slot_states.PolicyDecisions,
+        shadows: TransferLink,
+        sandboxes: SandboxFolder,
         config: Config,
-        *,
-        send: Callable[[str, Report], None],
-        freed: Callable[[], None],
-        changed: Callable[[], None],
+        send: SendReport,
         spawn: Spawn,
     ) -> None:
-        """`send` takes a report to a schedd's shadow.
-
-        `freed` asks for a heartbeat at once, and `changed` for one before long.
-        """
-        self.shadows = shadows
-        self.spares = Spares(spawn)
-        self.input_cache = InputCache(sandboxes.cache_folder, self._disk_asked_for)
-        self.spawn = spawn
-        self.past_cpu = 0.0  # the seconds that released attempts used
-        # These three are the steward's.
-        self.standings: dict[str, states.Standing] = {}  # by starter's key; few jobs have one
-        self.drain: Speed | None = None
-        self.on_release: Callable[[Claim], None] = lambda _: None
-        # These two are the intake's. Each may free the slot for a job of the backlog.
-        self.on_end: Callable[[Starter], None] = lambda _: None
-        self.on_leaving: Callable[[Starter], None] = lambda _: None
+        self.past_cpu = 0.0  # the seconds used by attempts that have given up their slots
+        self.limits = LimitEnforcer(machine.name, config, spawn, self.report)
+        self.services = StarterServices(
+            InputCache(sandboxes.cache_folder, self._disk_asked_for),
+            self.limits.kernel.isolator,
+            shadows,
+            SpareSandboxes(spawn),
+            Universes(config),
+            spawn,
+        )
         self._machine = machine
-        self._ledger = ledger
-        self._reporter = Reporter(send)
-        self._freed = freed
-        self._changed = changed
-        self._entries: dict[tuple[str, int], _Entry] = {}
-        self._tenants: dict[Starter, None] = {}
-        self._fleeting_until = 0.0  # while jobs here end almost as they start
-        self.warden = Warden(machine.name, config, spawn, self.report)
-        self.isolator = self.warden.facilities.isolator
-        self.universes = Universes(config)
+        self._heartbeats = heartbeats
+        self._decisions = decisions
+        self._reports = ReportBatcher(send)
+        self._entries: dict[tuple[str, int], _AttemptEntry] = {}
+        self._in_slots: dict[Starter, None] = {}
+        self._brief_jobs_until = 0.0  # till then, a new job is expected to end almost at once
         self.configure(config)
 
     def __iter__(self) -> Iterator[Starter]:
-        """Those that have a slot."""
-        return iter(self._tenants)
+        """The attempts that have a slot."""
+        return iter(self._in_slots)
 
     def __contains__(self, starter: Starter) -> bool:
-        return starter in self._tenants
+        return starter in self._in_slots
 
     def unconfirmed(self) -> list[Starter]:
-        """Also those that have ended and passed their slots on."""
+        """All attempts, even those that have ended and passed their slots on."""
         return [entry.starter for entry in self._entries.values()]
-
-    def configure(self, config: Config) -> None:
-        self.warden.configure(config)
-        self.universes.configure(config)
-        self.input_cache.configure(config)
-        self._copied = list(filter(may_be_added, config[policy.STARTD_JOB_ATTRS]))
-        self._first_gap = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
-        self._longest_gap = config[settings.STARTER_UPDATE_INTERVAL]
-        self._keep_seconds = config[settings.KEEP_RESULT_AFTER_LEASE]
-        for starter in self:
-            advertise_retirement(starter, self._machine.slots)
 
     def get(self, schedd: str, attempt: int) -> Starter | None:
         entry = self._entries.get((schedd, attempt))
         return entry.starter if entry else None
 
-    def begin(
+    def configure(self, config: Config) -> None:
+        self.limits.configure(config)
+        self.services.universes.configure(config)
+        self.services.input_cache.configure(config)
+        self._job_attrs = list(filter(may_be_added, config[policy.STARTD_JOB_ATTRS]))
+        self._first_interval = config[settings.STARTER_INITIAL_UPDATE_INTERVAL]
+        self._longest_interval = config[settings.STARTER_UPDATE_INTERVAL]
+        for starter in self:
+            self.advertise_retirement(starter)
+
+    def add(
         self,
+        listener: StarterListener,
         assignment: Assignment,
         job: ClassAd,
         agent: Agent,
         lease: float,
-        note: Note | None = None,
+        record: AdoptionRecord | None = None,
     ) -> Starter:
-        slots, claim, now = self._machine.slots, assignment.claim, boot_time()
-        tenant = tenant_attributes(assignment.schedd, assignment.attempt, job, claim.since)
-        copied = {name: literal(job.evaluate(name)) for name in self._copied if name in job}
-        tenant = as_room_allows(copied, self._machine.ad) | tenant
-        slot = ClassAd(slots.occupy(claim, tenant), self._machine.ad)
+        """Claim the slot, and set a starter going."""
+        machine, claim = self._machine, assignment.claim
+        copied = {name: literal(job.evaluate(name)) for name in self._job_attrs if name in job}
+        attributes = slots.attributes_that_fit(copied, machine.ad) | slots.claim_attributes(
+            assignment.schedd, assignment.attempt, job, claim.since
+        )
+        slot = ClassAd(machine.slots.occupy(claim, attributes), machine.ad)
         try:
-            slots.annotate(claim, tenancy_attributes(job, slot, claim.since))
-            cell = self.warden.cell(job, slot, claim, agent, note.cgroup if note else "")
-            starter = Starter(self, agent, assignment, job, slot, cell, lease, note)
-            is_matched = not note and starter.staging.has_inputs
-        except Exception:
-            slots.release(claim, int(time()))  # the caller's fault boundary does the rest
+            machine.slots.annotate(
+                claim.name, slots.evaluated_claim_attributes(job, slot, claim.since)
+            )
+            cgroup = record.cgroup if record else ""
+            confinement = self.limits.confinement(job, slot, claim, agent, cgroup)
+            starter = Starter(
+                self.services, listener, agent, assignment, job, slot, confinement, lease, record
+            )
+        except BaseException:
+            machine.slots.release(claim, int(time()))  # the caller's fault boundary does the rest
             raise
-        entry = _Entry(starter, now, now + self._first_gap, is_matched)
+        is_matched = not record and starter.staging.has_inputs
+        entry = _AttemptEntry(starter, starter.accepted + self._first_interval, is_matched)
         self._entries[assignment.schedd, assignment.attempt] = entry
-        self._tenants[starter] = None
-        if entry.is_matched:
-            self.show(starter)
-        if standing := self.standings.get(starter.key):
-            starter.pause(standing.suspended)
-        self._ledger.hold(assignment.schedd, assignment.attempt)
-        self.spawn(starter.run())
+        self._in_slots[starter] = None
+        if is_matched:
+            self.update_slot(starter)
+        if decision := self._decisions.by_job.get(starter.key):
+            starter.runner.handle(PolicySuspension(decision.suspended))
+        self._heartbeats.state.hold(assignment.schedd, assignment.attempt)
+        self.services.spawn(starter.runner.run())
         return starter
 
-    def facts(self, starter: Starter) -> states.Facts:
-        entry = self._entries[starter.assignment.schedd, starter.assignment.attempt]
-        stage = "matched" if entry.is_matched else starter.stage
-        return states.Facts(stage, starter.is_frozen, starter.leaving, self.drain)
+    def free_slot(self, starter: Starter) -> None:
+        del self._in_slots[starter]
+        self._machine.slots.release(starter.assignment.claim, int(time()))
+        self._decisions.by_job.pop(starter.key, None)
+        self.past_cpu += starter.meter.cpu
 
-    def show(self, starter: Starter) -> None:
+    def remove(self, starter: Starter) -> None:
+        """Forget an attempt that has no slot any more."""
+        del self._entries[starter.assignment.schedd, starter.assignment.attempt]
+        self._heartbeats.state.release(starter.assignment.schedd, starter.assignment.attempt)
+
+    def claim_status(self, starter: Starter) -> slot_states.ClaimStatus:
+        state, drain = starter.state, self._decisions.drain
+        stage: slot_states.JobStage = "preparing" if state.phase == "input" else "running"
+        if self._entry(starter).is_matched:
+            stage = "matched"
+        elif state.is_finished:
+            stage = "finished"
+        leaving: slot_states.Leaving = (
+            "Killing" if state.is_killed else "Vacating" if state.stop else ""
+        )
+        speed = drain.speed if drain else None
+        return slot_states.ClaimStatus(stage, state.suspended_by_schedd, leaving, speed)
+
+    def update_slot(self, starter: Starter) -> None:
         """Bring its slot's State and Activity up to date."""
-        standing = self.standings.get(starter.key, states.WELCOME)
-        shown = states.occupied(standing, self.facts(starter))
-        if self._machine.slots.enter(starter.assignment.claim.name, *shown, int(time())):
-            self._changed()
+        decision = self._decisions.by_job.get(starter.key, slot_states.UNDISTURBED)
+        slot_state = slot_states.claimed_slot_state(decision, self.claim_status(starter))
+        if self._machine.slots.enter(starter.assignment.claim.name, *slot_state, int(time())):
+            self._heartbeats.send_soon()
 
-    def report_start(self, starter: Starter) -> None:
-        if boot_time() < self._fleeting_until:
-            self._reporter.start_unless_brief(starter)
-        else:
-            self.report(starter)
+    def advertise_retirement(self, starter: Starter) -> int:
+        """Tell the negotiator when the job may be preempted, and return that time."""
+        claim = starter.assignment.claim
+        end = claim.since + slots.retirement_seconds(starter.job, starter.slot)
+        self._machine.slots.annotate(claim.name, {"JobRetirementEnd": str(end)})
+        return end
 
     def report(self, starter: Starter) -> None:
-        assignment = starter.assignment
-        entry = self._entries[assignment.schedd, assignment.attempt]
+        """Tell the schedd what the attempt is doing, and show that in its slot's ad."""
+        entry = self._entry(starter)
         entry.is_matched = False
-        if starter.ended:
-            entry.due = boot_time() + _REPEAT_SECONDS
-            if not entry.has_ended:
-                self._note_end(entry, starter.ended)
-        if starter in self._tenants:
-            self._reporter.at_once(starter)
-            self.show(starter)
+        if starter.result:
+            entry.report_due = boot_time() + _REPEAT_SECONDS
+        if starter in self._in_slots:
+            self._reports.send_now(starter)
+            self.update_slot(starter)
         else:  # no slot waits for the answer
-            self._reporter.end_with_others(starter)
+            self._reports.queue_result(starter)
+
+    def report_start(self, starter: Starter) -> None:
+        if boot_time() < self._brief_jobs_until:
+            self._reports.queue_start(starter)
+        else:
+            self.report(starter)
 
     def report_all(self) -> None:
         for starter in self.unconfirmed():
             self.report(starter)
 
-    def free_slot(self, starter: Starter) -> None:
-        del self._tenants[starter]
-        self._machine.slots.release(starter.assignment.claim, int(time()))
-        self.standings.pop(starter.key, None)
-        self.past_cpu += starter.meter.cpu
-        self.on_release(starter.assignment.claim)
+    def note_run_time(self, seconds: float) -> None:
+        """A job has exited. After a brief one, the next jobs' starts are reported in batches."""
+        if seconds < _BRIEF_JOB_SECONDS:
+            self._brief_jobs_until = boot_time() + 2 * _BRIEF_JOB_SECONDS
 
-    def release(self, starter: Starter) -> None:
-        assignment = starter.assignment
-        is_routine = starter not in self._tenants  # it exited, and its slot went to one like it
-        self.on_leaving(starter)
-        if starter in self._tenants:
-            self.free_slot(starter)
-            self._freed()
-        else:
-            self._changed()
-        del self._entries[assignment.schedd, assignment.attempt]
-        self._ledger.release(assignment.schedd, assignment.attempt)
-        assert starter.ended is not None
-        if starter.ended.outcome == "broken":  # if the disk is full, the job should not come back
-            self.measure()
-        if is_routine and not is_debugging():
-            return
-        log.info(
-            "attempt_ended",
-            job=f"{starter.job.integer('ClusterId')}.{starter.job.integer('ProcId')}",
-            attempt=assignment.attempt,
-            schedd=assignment.schedd,
-            outcome=starter.ended.outcome,
-            reason=starter.ended.reason,
-        )
-
-    def measure(self) -> None:
-        """The cache's disk is on offer to jobs, since it gives way to them."""
-        self.input_cache.make_way()
-        cached_kib = self.input_cache.index.stored // 1024
+    def measure_disk(self) -> None:
+        """The input cache's disk is on offer to jobs, since the cache shrinks to make room."""
+        cache = self.services.input_cache
+        cache.shrink_to_fit()
+        cached_kib = cache.index.stored // 1024
         self._machine.measure(cached_kib + sum(starter.meter.disk_kib for starter in self))
+
+    def tick(self, now: float) -> None:
+        """Enforce limits, and send the periodic reports that are due."""
+        self.limits.tick(self, now)
+        if self.services.input_cache.index.stored:
+            self.services.input_cache.shrink_to_fit()
+        for entry in self._entries.values():
+            if now >= entry.report_due:
+                age = now - entry.starter.accepted  # reports grow sparser as it grows older
+                interval = min(max(self._first_interval, age / 2), self._longest_interval)
+                entry.report_due = now + interval
+                self.report(entry.starter)
+
+    def _entry(self, starter: Starter) -> _AttemptEntry:
+        return self._entries[starter.assignment.schedd, starter.assignment.attempt]
 
     def _disk_asked_for(self) -> int:
         """In bytes, beyond what the jobs have been seen to use."""
         asked = ((s.job.integer("RequestDisk", target=s.slot), s.meter.disk_kib) for s in self)
         return 1024 * sum(max(0, requested - used) for requested, used in asked)
 
-    def tick(self, now: float) -> None:
-        """End what has outstayed its lease, and report on what is due."""
-        self.warden.tick(self, now)
-        if self.input_cache.index.stored:
-            self.input_cache.make_way()
-        for entry in list(self._entries.values()):
-            starter = entry.starter
-            # The agent ends a running job. A finished one's outputs may yet be wanted.
-            if starter.phase == "input" and now >= starter.lease:
-                starter.kill(LEASE_EXPIRED)
-            # The lease of a job that had ended when it was adopted may be long past.
-            overdue = now - max(starter.lease, entry.accepted)
-            if overdue >= 0 and starter.stage == "finished":
-                self._keep_result(starter, overdue)
-            if now < entry.due:
-                continue
-            entry.due = now + report_gap(now - entry.accepted, self._first_gap, self._longest_gap)
-            self.report(starter)
 
-    def _keep_result(self, starter: Starter, overdue: float) -> None:
-        """Its schedd is away. If the result is dropped, that runs the job again on its return."""
-        if overdue >= self._keep_seconds:
-            starter.kill(LEASE_EXPIRED)
-            starter.confirm()
-        # A slot user's next job could read the files.
-        elif starter in self._tenants and not starter.cell.is_dedicated:
-            self.free_slot(starter)
-            self._freed()
+class ReportBatcher:
+    """Sends the `AttemptTable`'s reports: at once, or in batches while jobs are brief."""
 
-    def _note_end(self, entry: _Entry, ended: Ended) -> None:
-        entry.has_ended, starter = True, entry.starter
-        if ended.exit and starter.meter.latest.seconds < FLEETING_SECONDS:
-            self._fleeting_until = boot_time() + 2 * FLEETING_SECONDS
-        # The report may be as cut off as the renewals were, while heartbeats get through.
-        if ended.reason == LEASE_EXPIRED.reason:
-            self._ledger.release(starter.assignment.schedd, starter.assignment.attempt)
-            self._freed()
-        self.on_end(starter)
+    def __init__(self, send: SendReport) -> None:
+        self._send = send
+        self._starts: dict[Starter, float] = {}
+        self._results: dict[Starter, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def send_now(self, starter: Starter) -> None:
+        """Results go first, so that a schedd never hears of two jobs in one slot."""
+        self._starts.pop(starter, None)
+        self._results.pop(starter, None)
+        self._send_results()
+        self._send(starter.assignment.schedd, starter.report())
+
+    def queue_start(self, starter: Starter) -> None:
+        """It is not sent at all if the job ends first, since a result tells of the start too."""
+        self._starts[starter] = boot_time()
+        self._start_timer()
+
+    def queue_result(self, starter: Starter) -> None:
+        self._starts.pop(starter, None)
+        self._results[starter] = None
+        self._start_timer()
+
+    def _start_timer(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_BRIEF_JOB_SECONDS, self._send_due)
+
+    def _send_due(self) -> None:
+        self._timer = None
+        self._send_results()
+        due = boot_time() - _BRIEF_JOB_SECONDS
+        for starter in [starter for starter, began in self._starts.items() if began <= due]:
+            self.send_now(starter)
+        if self._starts:
+            self._start_timer()
+
+    def _send_results(self) -> None:
+        results, self._results = self._results, {}
+        for starter in results:
+            self._send(starter.assignment.schedd, starter.report())
+
+
+log = structlog.get_logger()
+
+
+class _AdoptableJob(NamedTuple):
+    """A job that an agent holds, with the record that its starter left there."""
+
+    agent: Agent
+    held: AgentJob
+    record: AdoptionRecord
+
+
+async def adopt(
+    agents: Agents,
+    attempts: AttemptTable,
+    listener: StarterListener,
+    sandboxes: sandbox.SandboxFolder,
+) -> None:
+    """Take over what an earlier startd left: running jobs, unconfirmed results and sandboxes."""
+    # Asking its own user's agent starts it, so that the first job need not wait for that.
+    known = {agents.for_user(own_account()), *agents.existing()}
+    found = [(agent, held) for agent in known for held in await agent.jobs()]
+    # A job that has ended may have passed its slot and its cgroup on to a later one.
+    jobs = sorted(_adoptable(found), key=lambda job: (job.held.exit is None, job.record.start.time))
+    last_in_cgroup = {job.record.cgroup: job for job in jobs}
+    for job in jobs:
+        if last_in_cgroup[job.record.cgroup] is not job:
+            job.record.cgroup = ""
+        _adopt_job(job, attempts, listener)
+    for agent, held in found:
+        if (served := attempt_of_helper(held.key)) and not attempts.get(*served):
+            agent.forget(held.key)
+    adopted = attempts.unconfirmed()
+    attempts.limits.sweep(adopted)
+    unused = sandboxes.unused({starter.key for starter in adopted})
+    attempts.services.spawn(remove_sandboxes(agents, unused))
+
+
+def _adoptable(found: list[tuple[Agent, AgentJob]]) -> Iterator[_AdoptableJob]:
+    for agent, held in found:
+        if attempt_of_helper(held.key):
+            continue
+        if record := AdoptionRecord.from_bytes(held.note):
+            yield _AdoptableJob(agent, held, record)
+        else:
+            log.warning("job_not_adopted", key=held.key, error="its note cannot be read")
+            agent.forget(held.key)
+
+
+def _adopt_job(found: _AdoptableJob, attempts: AttemptTable, listener: StarterListener) -> None:
+    agent, held, record = found
+    assignment = record.assignment
+    # After an error its schedd finds the job missing, and matches it again.
+    with fault_boundary(lambda _: agent.forget(held.key), attempt=assignment.attempt):
+        job = ClassAd(record.job)
+        for earlier in [s for s in attempts if s.assignment.claim.name == assignment.claim.name]:
+            attempts.free_slot(earlier)
+        starter = attempts.add(listener, assignment, job, agent, held.lease or 0.0, record)
+        with starter.runner.killing_on_error():
+            starter.adopt(held)
+        about = {"schedd": assignment.schedd, "attempt": assignment.attempt}
+        log.info("attempt_adopted", job=job_id_text(job), **about)
+
+
+async def remove_sandboxes(agents: Agents, paths: list[str]) -> None:
+    for path in paths:
+        await sandbox.remove(agents.for_user(await sandbox.owner_of(path)), path)

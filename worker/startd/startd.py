@@ -1,4 +1,4 @@
-"""The startd's parts put together, and its start and end."""
+"""The startd daemon: puts its parts together, runs their timers, and shuts down."""
 
 import asyncio
 import contextlib
@@ -10,36 +10,32 @@ from typing import Any
 
 from ...shared.agent.client import Agents
 from ...shared.agent.types import boot_time
+from ...shared.attempt.records import StopReason
+from ...shared.attempt.state_machine import Kill, Vacate
 from ...shared.brokers import addresses
-from ...shared.brokers.amqp_link import Inbox, Link
+from ...shared.brokers.amqp_link import AmqpLink, Inbox
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
 from ...shared.classad import Attributes
-from ...shared.collector.machines import withdraw
-from ...shared.collector.pace import BEAT_SECONDS
+from ...shared.collector.machines import BEAT_SECONDS, withdraw
 from ...shared.config import Config
 from ...shared.config.settings import pool
-from ...shared.daemon.runtime import Daemon
-from ...shared.daemon.tasks import end_tasks
-from ...shared.job import temporary
-from ...shared.job.terms import lease_seconds
+from ...shared.daemon.runtime import Daemon, end_tasks
+from ...shared.errors import SHORTAGES
+from ...shared.job import tmpdir
+from ...shared.job.execution import lease_seconds
 from ...shared.protocol.reports import Report
-from ...shared.transfer.errors import SHORTAGES
-from ..cron.cron import Cron
-from ..cron.scripts import read_scripts
-from ..staging import Shadows
-from ..starter.sandbox import Sandboxes, folder_name
-from ..starter.verdict import Verdict
-from .adoption import adopt, sweep
-from .attempts import Attempts
-from .backlog import Backlog
-from .directives import Directives
-from .dispatcher import Dispatcher, ToMachine
-from .heartbeats import Heartbeats
-from .intake import Intake
-from .ledger import Ledger
-from .machine import Machine
-from .machine_ad import may_be_added
-from .steward import Steward
+from ..cron import Cron, read_scripts
+from ..sandbox import SandboxFolder, folder_name
+from ..staging.shadow_link import TransferLink
+from .attempts import AttemptTable, adopt, remove_sandboxes
+from .backlog import MachineBacklogs
+from .claims import ClaimManager
+from .dispatcher import MessageDispatcher, ToMachine
+from .heartbeats import HeartbeatSender, HeartbeatState
+from .policy import PolicyEnforcer
+from .resources.machine import ExecuteMachine
+from .resources.machine_ad import may_be_added
+from .slot_states import PolicyDecisions
 
 _MEASURE_SECONDS = 10
 _LOGIND_SECONDS = 2
@@ -47,77 +43,57 @@ _IDLE_LOGIND_SECONDS = 30  # while no policy depends on it
 _FIRST_SCRIPTS_SECONDS = 3
 _LAST_VACATE_SECONDS = 3
 _LAST_CONFIRM_SECONDS = 2
-_TIDY_SECONDS = 1
+_CLEAN_UP_SECONDS = 1
 _POLL_SECONDS = 0.02
-_SHUTDOWN = Verdict("evicted", "the machine is shutting down")
+_SHUTDOWN = StopReason("evicted", "the machine is shutting down")
 
 
 class Startd:
+    """The daemon that represents one execute machine in the pool."""
+
     def __init__(self, daemon: Daemon) -> None:
         config, credentials = daemon.config, daemon.credentials
         name = credentials.name
         self._daemon = daemon
         self._tasks: set[asyncio.Task[None]] = set()
-        self._sandboxes = Sandboxes(config[pool.EXECUTE] / folder_name(name))
+        self._sandboxes = SandboxFolder(config[pool.EXECUTE] / folder_name(name))
         self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}", for_machine=True)
-        self._machine = Machine(name, config)
+        self._machine = ExecuteMachine(name, config)
         self._redis = connect_redis(credentials.collector, credentials.authority)
-        ledger = Ledger(secrets.token_hex(8))
-        backlog = Backlog()
-        self._heartbeats = Heartbeats(self._redis, self._machine, ledger, backlog, boot_time)
-        self._attempts = Attempts(
-            self._machine,
-            ledger,
-            Shadows(credentials),
-            self._sandboxes,
-            config,
-            send=self._send,
-            freed=self._heartbeats.soon,
-            changed=self._heartbeats.shortly,
-            spawn=self._spawn,
+        machine, sandboxes, send = self._machine, self._sandboxes, self._send
+        backlogs, decisions = MachineBacklogs(), PolicyDecisions()
+        self._heartbeats = heartbeats = HeartbeatSender(
+            self._redis, machine, HeartbeatState(secrets.token_hex(8)), backlogs, boot_time
         )
-        self._steward = Steward(self._machine, self._attempts, config, self._heartbeats.soon)
-        self._directives = Directives(self._steward, self._attempts, ledger.incarnation, config)
-        self._cron = Cron(self._spawn, may_be_added, self._scripts_spoke)
-        self._intake = Intake(
-            self._machine,
-            ledger,
-            backlog,
-            self._attempts,
-            self._agents,
-            self._sandboxes,
-            config,
-            send=self._send,
-            changed=self._heartbeats.shortly,
+        shadows = TransferLink(credentials)
+        self._attempts = attempts = AttemptTable(
+            machine, heartbeats, decisions, shadows, sandboxes, config, send, self._spawn
         )
-        dispatcher = Dispatcher(
-            self._machine,
-            ledger,
-            self._attempts,
-            self._intake,
-            self._directives,
-            send=self._send,
-            changed=self._heartbeats.shortly,
+        self._policy = policy = PolicyEnforcer(machine, heartbeats, attempts, decisions, config)
+        self._claims = claims = ClaimManager(
+            machine, heartbeats, backlogs, attempts, policy, self._agents, sandboxes, config, send
         )
-        inbox = Inbox(addresses.machine_control(name), ToMachine, dispatcher.receive)
-        self._link = Link(credentials, inbox, self._attempts.report_all)
+        self._dispatcher = MessageDispatcher(heartbeats, attempts, claims, policy, config, send)
+        self._cron = Cron(self._spawn, may_be_added, self._advertise_cron_output)
+        inbox = Inbox(addresses.machine_control(name), ToMachine, self._dispatcher.receive)
+        self._link = AmqpLink(credentials, inbox, attempts.report_all)
         daemon.on_reconfig(self._reconfigure)
 
     async def run(self) -> None:
         try:
             self._cron.configure(read_scripts(self._daemon.config))
-            await self._attempts.input_cache.clear()
-            await adopt(self._agents, self._attempts, self._sandboxes)
-            await self._cron.first_words(_FIRST_SCRIPTS_SECONDS)
-            await self._steward.senses.ask_logind()
-            self._steward.take_over()
+            await self._attempts.services.input_cache.clear()
+            await adopt(self._agents, self._attempts, self._claims, self._sandboxes)
+            await self._cron.wait_for_first_output(_FIRST_SCRIPTS_SECONDS)
+            await self._policy.inputs.ask_logind()
+            self._policy.resume()
             # The owner must get the machine back even while the brokers are away.
-            self._spawn(self._keep_time())
-            self._spawn(self._follow_logind())
+            self._spawn(self._tick_every_second())
+            self._spawn(self._poll_logind())
             await self._link.open()
-            await self._heartbeats.send()
+            await self._heartbeats.write()
             self._spawn(self._heartbeats.run())
-            self._spawn(self._attempts.universes.keep_probing(self._universes_found))
+            self._spawn(self._attempts.services.universes.probe_forever(self._advertise_universes))
             await self._daemon.serve()
             if self._daemon.final:
                 await self._evict_all()
@@ -137,85 +113,86 @@ class Startd:
         scripts = read_scripts(config)
         self._machine.configure(config)  # the last step that can refuse
         self._attempts.configure(config)
-        self._intake.configure(config)
-        self._directives.configure(config)
-        self._steward.senses.configure(config)
+        self._claims.configure(config)
+        self._dispatcher.configure(config)
+        self._policy.inputs.configure(config)
         self._cron.configure(scripts)
-        self._steward.review()
+        self._policy.review()
         self._machine.publish()
 
-    def _universes_found(self, attributes: Attributes) -> None:
+    def _advertise_universes(self, attributes: Attributes) -> None:
         self._machine.set_universes(attributes)
-        self._heartbeats.soon()
+        self._heartbeats.send_now()
 
-    def _scripts_spoke(self, by_slot: dict[int, Attributes]) -> None:
-        self._machine.set_scripted(by_slot)
-        self._heartbeats.soon()
+    def _advertise_cron_output(self, by_slot: dict[int, Attributes]) -> None:
+        self._machine.set_cron_attributes(by_slot)
+        self._heartbeats.send_now()
 
-    async def _follow_logind(self) -> None:
+    async def _poll_logind(self) -> None:
         while True:
             is_watched = self._machine.has_policy
             await asyncio.sleep(_LOGIND_SECONDS if is_watched else _IDLE_LOGIND_SECONDS)
-            await self._steward.senses.ask_logind()
+            await self._policy.inputs.ask_logind()
 
-    async def _keep_time(self) -> None:
+    async def _tick_every_second(self) -> None:
         for second in count(1):
             await asyncio.sleep(1)
             self._attempts.tick(boot_time())
-            self._intake.expire()
+            self._claims.tick(boot_time())
             if second % _MEASURE_SECONDS == 0:
                 self._measure()
-            self._steward.tick()
+            self._policy.tick()
             if second % BEAT_SECONDS == 0:
                 self._heartbeats.keep_alive(lease_seconds(each.job) for each in self._attempts)
 
     def _measure(self) -> None:
-        temporary.renew_link(str(self._sandboxes.folder))
+        tmpdir.renew_link(str(self._sandboxes.folder))
         try:
-            self._steward.senses.weigh_load()
-            self._attempts.measure()
+            self._policy.inputs.sample_load()
+            self._attempts.measure_disk()
         except OSError as error:
             if error.errno not in SHORTAGES:
                 raise
             return  # old figures cost less than a restart, which drops the inputs under way
-        self._steward.senses.refresh(time.time())
+        self._policy.inputs.refresh(time.time())
         self._machine.publish()
 
     async def _evict_all(self) -> None:
         attempts = self._attempts
         self._machine.close()
-        self._heartbeats.soon()
+        self._heartbeats.send_now()
         for starter in attempts:
-            if starter.phase != "output":  # a finished job may yet get its outputs home
-                starter.vacate(_SHUTDOWN)
-        await _until(lambda: all(starter.ended for starter in attempts), _LAST_VACATE_SECONDS)
+            if not starter.state.is_finished:  # a finished job may yet get its outputs home
+                starter.runner.handle(Vacate(_SHUTDOWN))
+        await _wait_until(lambda: all(starter.result for starter in attempts), _LAST_VACATE_SECONDS)
         for starter in attempts:
-            starter.kill(_SHUTDOWN)
-        await _until(lambda: not attempts.unconfirmed(), _LAST_CONFIRM_SECONDS)
+            starter.runner.handle(Kill(_SHUTDOWN))
+        await _wait_until(lambda: not attempts.unconfirmed(), _LAST_CONFIRM_SECONDS)
 
     async def _close(self) -> None:
         await self._link.close()
         await end_tasks(self._tasks)
-        await self._attempts.shadows.close()
-        await self._attempts.input_cache.clear()
+        await self._attempts.services.shadows.close()
+        await self._attempts.services.input_cache.clear()
         if self._daemon.final:
-            await self._leave_nothing()
+            await self._remove_traces()
         await self._agents.close()
-        self._attempts.warden.close()
+        self._attempts.limits.kernel.close()
         await self._redis.aclose()
 
-    async def _leave_nothing(self) -> None:
+    async def _remove_traces(self) -> None:
         with contextlib.suppress(TimeoutError, *OUTAGES):
-            async with asyncio.timeout(_TIDY_SECONDS):
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
                 await withdraw(self._redis, self._machine.name)
         with contextlib.suppress(TimeoutError):  # the next startd sweeps the rest
-            async with asyncio.timeout(_TIDY_SECONDS):
-                await sweep(self._agents, self._sandboxes.strays(set()))
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                await remove_sandboxes(self._agents, self._sandboxes.unused(set()))
         await self._agents.shutdown()
-        temporary.remove_link(str(self._sandboxes.folder))
+        tmpdir.remove_link(str(self._sandboxes.folder))
 
 
-async def _until(condition: Callable[[], bool], seconds: float) -> None:
+async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    """Return when the condition holds, or the time is up."""
     deadline = boot_time() + seconds
     while not condition() and boot_time() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(_POLL_SECONDS)

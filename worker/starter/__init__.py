@@ -1,1 +1,1 @@
-"""The starter: the life of one attempt on a machine, from its sandbox to its result."""
+"""The starter: does the work of one attempt on an execute machine, inside the startd's process."""

@@ -1,22 +1,22 @@
-"""Which local account a job runs as."""
+"""Chooses the local account that a job runs as."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from ...shared.classad import ClassAd
 from ...shared.config import Config
-from ...shared.config.settings import containment as settings
+from ...shared.config.account_rules import AccountRules
 from ...shared.config.settings import pool
-from ...shared.directory import (
+from ...shared.config.settings import starter as settings
+from ...shared.errors import KunturError
+from ...shared.job.flocking import guest_name
+from ...shared.system.accounts import (
     DirectoryError,
     find_account,
     listed_accounts,
     network_sources,
     own_account,
 )
-from ...shared.errors import KunturError
-from ...shared.job.accounts import AccountRules
-from ...shared.job.guests import guest_name
 
 
 class NoAccountError(KunturError):
@@ -27,7 +27,9 @@ class UnknownOwnerError(KunturError):
     """The machine's directory service should know the job's owner, and says that it does not."""
 
 
-class Accounts:
+class AccountChooser:
+    """Gives a job its owner's account if the machine can trust that, and else a slot user."""
+
     def __init__(self, config: Config) -> None:
         self.is_shared = config[settings.SHARED_POOL]
         self.configure(config)
@@ -35,15 +37,15 @@ class Accounts:
     def configure(self, config: Config) -> None:
         self._rules = AccountRules.read(config)
         self._domain = config[pool.UID_DOMAIN].lower()
-        believed = (
+        trusted = (
             ["*"] if config[settings.TRUST_UID_DOMAIN] else config[settings.UID_DOMAIN_SCHEDDS]
         )
-        self._believed = [pattern.lower() for pattern in believed]
+        self._trusted = [pattern.lower() for pattern in trusted]
         self._sources = [] if config[settings.SLOT_USER_FOR_UNKNOWN_OWNERS] else network_sources()
         self._slot_users: list[str] = []  # looked up when they are first needed
 
     def choose(self, schedd: str, job: ClassAd, slot: str, busy: Iterable[str]) -> str | None:
-        """None if all slot users are `busy`. `schedd` is as the negotiator names it.
+        """Return None if all slot users are `busy`. `schedd` is as the negotiator names it.
 
         Raises DirectoryError rather than guess.
         """
@@ -83,7 +85,7 @@ class Accounts:
             return "flocked here from another pool"
         if job.string("User").rpartition("@")[2].lower() != self._domain:
             return "is of another UID_DOMAIN"
-        if not any(fnmatchcase(schedd.lower(), pattern) for pattern in self._believed):
+        if not any(fnmatchcase(schedd.lower(), pattern) for pattern in self._trusted):
             return f"submitted it at {schedd}, which is not in UID_DOMAIN_SCHEDDS"
         return None
 

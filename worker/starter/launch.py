@@ -1,29 +1,110 @@
-"""What the agent is asked to start."""
+"""A starter's assignment, and the launch made from it: a command, an environment and files."""
 
-from ...shared.agent.launching import ad_file
-from ...shared.agent.types import Launch
-from ...shared.classad import ClassAd
-from ...shared.job.arguments import QuotingError
-from ...shared.job.hold_codes import HoldCode
-from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE, command_line, launch_environment
-from ...shared.job.output_names import earlier_copies
-from ...shared.job.temporary import temporary_folder
-from ...shared.job.terms import CannotStartError
-from ...shared.matching.devices import assignment_macro
-from ..staging import Layout
-from .assignment import Note
-from .terms import Terms
+from typing import NamedTuple
+
+import msgspec
+
+from ...shared.agent.types import JobUsage, Launch
+from ...shared.attempt.launching import ad_file
+from ...shared.attempt.records import Stored
+from ...shared.classad import Attributes, ClassAd
+from ...shared.classad.memo import Memo
+from ...shared.job import checkpoints, execution
+from ...shared.job.execution import CannotStartError, stack_bytes
+from ...shared.job.gangs import is_parallel
+from ...shared.job.launch import (
+    JOB_AD_FILE,
+    MACHINE_AD_FILE,
+    command_line,
+    launch_environment,
+    starting_folder,
+)
+from ...shared.job.output_names import earlier_copies, umask_of
+from ...shared.job.status import HoldCode
+from ...shared.job.tmpdir import temporary_folder
+from ...shared.matching.fit import Devices, Resources, assignment_macro
+from ...shared.protocol.codec import WireRecord
+from ...shared.protocol.reports import Start
+from ...shared.quoting import QuotingError
+from ..staging.layout import FileLayout
+from ..staging.staging import StagingState
+
+
+class Claim(WireRecord):
+    """The part of a slot that one attempt holds. It outlives a change of the slots' layout."""
+
+    name: str
+    slot: int
+    type: int
+    part: int  # the number of a dynamic slot; 0 for a static one
+    resources: Resources
+    since: int
+    devices: Devices = msgspec.field(default_factory=dict)
+
+
+class Assignment(WireRecord):
+    """Which attempt a starter runs, and where."""
+
+    schedd: str
+    attempt: int
+    claim: Claim
+    scratch: str  # no other attempt ever has it, so it also names the job to the agent
+
+
+class AdoptionRecord(Stored):
+    """What a restarted startd needs to adopt a job. The job's agent keeps it."""
+
+    assignment: Assignment
+    job: Attributes
+    start: Start
+    staging: StagingState
+    cgroup: str = ""
+    earlier: JobUsage | None = None  # of the attempt's processes before these
+
+
+class JobTraits(NamedTuple):
+    """What a starter reads from a job's ad. It is the same for most jobs of a cluster."""
+
+    is_parallel: bool
+    is_deferred: bool
+    saves_checkpoints: bool
+    continues_output: bool
+    has_run: bool
+    core_bytes: int | None
+    stack_bytes: int
+    umask: int
+    recorded: execution.MachineAttrs
+
+
+@Memo
+def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
+    return JobTraits(
+        is_parallel=is_parallel(job),
+        is_deferred="DeferralTime" in job,
+        saves_checkpoints=checkpoints.saves_checkpoints(job),
+        continues_output=checkpoints.continues_output(job),
+        has_run=bool(job.integer("NumJobStarts")) or checkpoints.NAME in job,
+        core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
+        stack_bytes=stack_bytes(job),
+        umask=umask_of(job),
+        recorded=execution.record_machine_attrs(job, slot),
+    )
 
 
 def make_launch(
-    note: Note, job: ClassAd, slot: ClassAd, terms: Terms, layout: Layout, user: str
+    record: AdoptionRecord,
+    job: ClassAd,
+    slot: ClassAd,
+    traits: JobTraits,
+    layout: FileLayout,
+    user: str,
 ) -> Launch:
-    scratch, claim = note.assignment.scratch, note.assignment.claim
-    cpus = claim.resources["Cpus"]
+    scratch, claim = record.assignment.scratch, record.assignment.claim
+    cpus, cwd = claim.resources["Cpus"], starting_folder(job, layout.folder)
     try:
         argv = command_line(job, layout.executable)
         env = launch_environment(
-            job, user=user, scratch=scratch, cwd=layout.folder, cpus=cpus, slot=claim.name
+            job, user=user, scratch=scratch, cwd=cwd, cpus=cpus, slot=claim.name
         )
     except QuotingError as error:
         raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
@@ -35,15 +116,15 @@ def make_launch(
         key=scratch,
         argv=argv,
         env=env,
-        cwd=layout.folder,
+        cwd=cwd,
         stdin=layout.stdin,
         stdout=layout.stdout,
         stderr=layout.stderr,
-        append=terms.continues_output and (terms.has_run or note.earlier is not None),
-        core_bytes=terms.core_bytes,
-        note=note.to_bytes(),
-        stack_bytes=terms.stack_bytes,
-        umask=terms.umask,
+        append=traits.continues_output and (traits.has_run or record.earlier is not None),
+        core_bytes=traits.core_bytes,
+        note=record.to_bytes(),
+        stack_bytes=traits.stack_bytes,
+        umask=traits.umask,
         earlier_copies=earlier_copies(layout.streams_in_place, job),
         folders=[scratch, temporary_folder(scratch)],
         files=[

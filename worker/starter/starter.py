@@ -1,318 +1,426 @@
-"""One attempt, from its inputs to the removal of its sandbox."""
+"""The work of one attempt on an execute machine, from its inputs to the removal of its sandbox.
+
+The state machine in `shared/attempt` decides what is done when. This module only does it.
+"""
 
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from ...shared.agent.client import Agent
-from ...shared.agent.launching import start_job, wait_until
-from ...shared.agent.types import JobExit, boot_time
+from ...shared.agent.types import AgentJob, JobExit, boot_time
+from ...shared.attempt import state_machine
+from ...shared.attempt.launching import start_job, wait_until
+from ...shared.attempt.records import LEASE_EXPIRED, StopReason, failure
+from ...shared.attempt.runner import AttemptRunner, Interruptible, start_failure
 from ...shared.classad import ClassAd
-from ...shared.job.temporary import with_short_tmpdir
-from ...shared.job.terms import CannotStartError, deferred_until
-from ...shared.protocol.orders import Order
-from ...shared.protocol.reports import (
-    MAX_DELAY_CHARACTERS,
-    Ended,
-    Exit,
-    Hold,
-    Progress,
-    Start,
-    Usage,
-)
+from ...shared.errors import SHORTAGES
+from ...shared.job.execution import CannotStartError, deferred_until
+from ...shared.job.tmpdir import with_short_tmpdir
+from ...shared.protocol import reports
 from ...shared.protocol.transfer import OutputFile
-from ...shared.transfer.access import patiently
-from ...shared.transfer.earlier_results import settle_streams
-from ...shared.transfer.errors import SHORTAGES
-from ..checkpoints.restarts import Restarts
-from ..containment.cell import Cell
-from ..containment.limits import naming_partial_outputs
-from ..staging import RoomWait, Staging, StagingError
-from ..universes.universe import Run
-from . import sandbox
-from .assignment import Assignment, Note
-from .barrier import Barrier
-from .controls import Controls, Duty
-from .host import Host
-from .imaging import keep_saving
-from .launch import make_launch
-from .terms import terms_of
-from .verdict import AGENT_DIED, LEASE_EXPIRED, Verdict, trouble
+from ...shared.transfer.earlier_results import finish_streamed_outputs
+from ...shared.transfer.user_files import with_retries
+from .. import sandbox
+from ..checkpoints.checkpoints import Restarts, interval_seconds
+from ..containment.confinement import Confinement
+from ..containment.isolation import Isolator
+from ..containment.limits import mention_partial_outputs
+from ..staging.cache import InputCache
+from ..staging.outputs import DiskFullRetry
+from ..staging.shadow_link import StagingError, TransferLink
+from ..staging.staging import Staging
+from ..universes.parallel import Barrier
+from ..universes.universes import Universes
+from ..universes.wrapper import PlacedJob
+from .launch import AdoptionRecord, Assignment, job_traits, make_launch
+from .usage import UsageMeter
 
-# A phase or a job that is briefer than this is not worth a report or a look at its folder.
+# A transfer or a job that is briefer than this is not worth a report or a scan of its folder.
 _BRIEF_SECONDS = 1.0
 _SHORTAGE_SECONDS = 30
 # A briefer job runs again if its folder is full, which spares it a round trip at every end.
 _WORTH_WAITING_SECONDS = 5.0
+_NOT_STOPPED = StopReason("exited", "")
+
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
-class Starter(Controls):
+class StarterServices(NamedTuple):
+    """What all the starters of a machine share."""
+
+    input_cache: InputCache
+    isolator: Isolator
+    shadows: TransferLink
+    spares: sandbox.SpareSandboxes
+    universes: Universes
+    spawn: Spawn
+
+
+class StarterListener(Protocol):
+    """The part of the startd that a starter keeps informed."""
+
+    def job_started(self, starter: "Starter") -> None: ...
+
+    def status_changed(self, starter: "Starter") -> None: ...
+
+    def attempt_ended(self, starter: "Starter", result: reports.Ended) -> None: ...
+
+    def attempt_released(self, starter: "Starter") -> None:
+        """The schedd has confirmed the result, and the slot may have another job."""
+
+
+class Starter:
+    """One attempt on an execute machine. The startd steers it by giving its `runner` events."""
+
     def __init__(
         self,
-        host: Host,
+        services: StarterServices,
+        listener: StarterListener,
         agent: Agent,
         assignment: Assignment,
         job: ClassAd,
         slot: ClassAd,
-        cell: Cell,
+        confinement: Confinement,
         lease: float,
-        note: Note | None = None,
+        record: AdoptionRecord | None = None,
     ) -> None:
-        """`note` is given for a job that an earlier startd began."""
-        super().__init__(agent, assignment.scratch, job, slot, cell, is_adopted=note is not None)
+        """`record` is given for a job that an earlier startd began. `adopt` must then follow."""
+        self.agent = agent
         self.assignment = assignment
-        self.lease = lease
-        self.meter.earlier = note.earlier if note else None
-        self.staging = Staging(
-            host.shadows,
+        self.key = assignment.scratch  # names the job to the agent
+        self.job = job
+        self.slot = slot
+        self.confinement = confinement
+        self.accepted = boot_time()
+        self.lease = lease  # the `boot_time` at which it runs out
+        self.meter = UsageMeter(record.earlier if record else None)
+        self.result: reports.Ended | None = None  # once it has been reported
+        self.staging = staging = Staging(
+            services.shadows,
             agent,
             schedd=assignment.schedd,
             attempt=assignment.attempt,
             job=job,
             slot=slot,
-            scratch=assignment.scratch,
-            note=note.staging if note else None,
-            cache=host.input_cache,
+            scratch=self.key,
+            state=record.staging if record else None,
+            cache=services.input_cache,
         )
-        self._host = host
-        self._start = note.start if note else None
-        self._exit: Exit | None = None
+        self._services = services
+        self._listener = listener
+        self._traits = traits = job_traits(job, slot)
+        self.barrier = Barrier() if traits.is_parallel else None
+        self._restarts = Restarts(staging, job, self.key) if traits.saves_checkpoints else None
+        self._checkpoints = self._restarts.checkpoints if self._restarts else None
+        self._start = record.start if record else None
+        self._ending: asyncio.Future[Any] | None = None  # of the processes that it has started
+        self._shortage_deadline: float | None = None
+        self._side_tasks: list[asyncio.Task[None]] = []
+        self._image_work = Interruptible()
         self._outputs: tuple[OutputFile, ...] = ()
         self._output_delay = ""
-        self._is_adopted = note is not None
-        self._terms = terms = terms_of(job, slot)
-        self.barrier = Barrier() if terms.is_parallel else None
-        self._restarts = Restarts(self.staging, job, self.key) if terms.saves_checkpoints else None
-        self._ending: asyncio.Future[Any] | None = None  # of the processes that it has started
-        self._may_leave_spare = False
-        self._folders: Sequence[str] = ()  # that its launch made
+        self._spare_folders: Sequence[str] | None = None  # if another job may reuse the sandbox
+        waits = traits.is_deferred or self._restarts or self.barrier
+        self._is_plain = not (waits or confinement.is_dedicated)
+        plan = state_machine.AttemptPlan(
+            prepares=staging.has_inputs or not self._is_plain,
+            sends_outputs=staging.layout.transfers,
+            saves_images=bool(self._restarts and self._restarts.images),
+        )
+        self.runner = AttemptRunner(self, plan, agent, self.key, job, slot)
+
+    @property
+    def state(self) -> state_machine.AttemptStatus:
+        return self.runner.state
+
+    def adopt(self, held: AgentJob) -> None:
+        saved_reason = StopReason.load(sandbox.stop_reason_file(self.key))
+        self.runner.handle(
+            state_machine.Adopted(saved_reason, held.suspended and held.exit is None)
+        )
 
     def run_seconds(self, now: float) -> int:
-        """Since its process began, without suspensions."""
+        """The time since its process began, without suspensions."""
         began = self._start.time if self._start else now
         return max(0, int(now - began - self.meter.suspended_seconds(now)))
 
-    def status(self) -> Progress | Ended:
-        by_policy = self.phase == "suspended" and not self.is_frozen
-        attempt = self.assignment.attempt
+    def report(self) -> reports.Progress | reports.Ended:
+        """What the schedd is to hear of the attempt now."""
+        if self.result:
+            return self.result
+        attempt, phase = self.assignment.attempt, self.state.phase
+        by_policy = phase == "suspended" and not self.state.suspended_by_schedd
         contact = self.barrier.contact if self.barrier else None
-        return self.ended or Progress(
-            attempt, self.phase, self._start, self._usage(), by_policy, contact, self._output_delay
+        return reports.Progress(
+            attempt, phase, self._start, self._usage(), by_policy, contact, self._output_delay
         )
 
-    def obey(self, order: Order) -> None:
-        super().obey(order)
-        self._host.report(self)
+    def carry_out(self, instruction: state_machine.Instruction) -> None:
+        match instruction:
+            case "start_side_tasks":
+                if self.staging.has_streams:
+                    self._start_side_task(self.staging.stream)
+                if self.state.plan.saves_images:
+                    self._start_side_task(self._do_image_stages)
+            case "report_start":
+                self._listener.job_started(self)
+            case "stop_side_tasks":
+                for task in self._side_tasks:
+                    task.cancel()
+            case "report_result":
+                assert self.result is not None
+                self._listener.attempt_ended(self, self.result)
+            case "freeze_cgroup" | "thaw_cgroup":
+                self.confinement.freeze(instruction == "freeze_cgroup")
+            case "count_suspension":
+                self.meter.note_suspension(self.state.phase == "suspended", time.time())
+            case "interrupt_image_stage":
+                self._image_work.interrupt()
+            case "save_reason":
+                assert self.state.reason is not None
+                self.state.reason.save(sandbox.stop_reason_file(self.key))
+            case "forget_reason":
+                sandbox.stop_reason_file(self.key).unlink(missing_ok=True)
 
-    async def run(self) -> None:
+    async def do_stage(self, stage: state_machine.Stage) -> state_machine.AttemptEvent:
+        match stage:
+            case "new":
+                provide = self._services.spares.provide if self._is_plain else sandbox.provide
+                provide(self.agent, self.key)
+            case "spawning":
+                return await self._spawn_job()
+            case "running":
+                ended = await self.agent.wait(self._ending or self.key)
+                restarts = self._restarts
+                return state_machine.JobExited(
+                    ended, restarts is not None and restarts.is_requested_by(ended)
+                )
+            case "inspecting":
+                return await self._inspect()
+            case "concluding":
+                await self._conclude()
+            case "releasing":
+                await self.confinement.close()
+            case "cleaning":
+                await self._clean_up()
+            case _:
+                return await self._transfer(stage)
+        return state_machine.StageDone()
+
+    async def _transfer(self, stage: state_machine.Stage) -> state_machine.AttemptEvent:
+        """Do one of the stages that move the job's files."""
+        loop, restarts = asyncio.get_running_loop(), self._restarts
+        report = loop.call_later(_BRIEF_SECONDS, self._listener.status_changed, self)
         try:
-            await self._perform()
+            match stage:
+                case "preparing":
+                    await self._prepare()
+                case "output":
+                    await self._send_outputs()
+                case "checkpointing" if restarts:
+                    await restarts.save_for_restart()
+                case "resetting" if restarts:
+                    await restarts.start_over(self.state.restore_failure)
         except StagingError as error:
-            self._verdict = self._verdict or trouble(str(error), error.hold)
+            reason = failure(str(error), error.hold)
+            if stage == "checkpointing":  # the job's stdout and stderr are still worth returning
+                return state_machine.StageDone(reason)
             self._outputs = error.outputs
-        except CannotStartError as error:
-            hold = Hold(error.code.value, error.subcode, str(error))
-            self._verdict = self._verdict or trouble(str(error), hold)
-        except OSError as error:
-            self._verdict = self._verdict or trouble(str(error), None)
-        except Exception as error:
-            self._fault(error)
-            if self.is_running:  # the report of its end says that every process is gone
-                await self.agent.wait(self.key)
-        ended = self._conclusion()
-        # Without a lease the job may run elsewhere by now, and write the same files.
-        if (paths := self.staging.layout.streams_in_place) and boot_time() < self.lease:
-            ended.notice = await settle_streams(self.agent, self.job, paths, ended)
-        self.ended = ended
-        self._host.report(self)
-        await self.cell.close()
-        await self._confirmed.wait()
-        self.agent.forget(self.key)
-        # A slot user's next job must find nothing of this one.
-        if not self.cell.is_dedicated:
-            self._host.release(self)
-        await self.staging.close()
-        if self._restarts:
-            await self._restarts.close()
-        if self._may_leave_spare:
-            await self._host.spares.take_back(self.agent, self.key, self._folders)
-        else:
-            await sandbox.remove(self.agent, self.key)
-        if self.cell.is_dedicated:
-            self._host.release(self)
-        if self._verdict_saved:
-            sandbox.verdict_file(self.key).unlink(missing_ok=True)
-
-    async def _perform(self) -> None:
-        if self._start is None:
-            waits = self._terms.is_deferred or self._restarts or self.barrier
-            is_plain = not (waits or self.cell.is_dedicated)
-            (self._host.spares.provide if is_plain else sandbox.provide)(self.agent, self.key)
-            if (self.staging.has_inputs or not is_plain) and not self._verdict:
-                await self._interruptibly(self._prepare())
-            if not await self._launch_unless_stopped():
-                return
-            # Not sooner: a transfer that is stopped or still streams may yet write to the folder.
-            self._may_leave_spare = is_plain and not self.staging.has_streams
-        while ended := await self._see_out(await self._supervise()):
-            if not (await self._is_to_go_on(ended) and await self._launch_unless_stopped()):
-                self.phase = "output"
-                self._exit = Exit(ended.code, ended.signal, ended.core_dumped)
-                if self.staging.layout.transfers and not self._killed:
-                    await self._interruptibly(self._stage_out(ended))
-                return
-
-    async def _see_out(self, ended: JobExit) -> JobExit | None:
-        """Take stock once the job's processes are gone. None if their exit means nothing."""
-        if not (self._restarts and self._restarts.is_asked_for(ended)):
-            self.phase = "output"
-        measure = ended.usage.seconds >= _BRIEF_SECONDS
-        disk_kib = await sandbox.disk_used_kib(self.agent, self.key) if measure else 0
-        self.meter.record(ended.usage, disk_kib)
-        if ended.code is not None:
-            self._cancel_halt()
-        if excess := await self.cell.conclude(ended):
-            self._judge(excess)
-        self.meter.raise_peak(self.cell.peak_kib)
-        if ended.lost or ended.lease_expired:
-            self._verdict = self._verdict or (AGENT_DIED if ended.lost else LEASE_EXPIRED)
-            return None
-        await self._host.universes.check_exit(self._in_place(), ended)
-        return ended
-
-    async def _is_to_go_on(self, ended: JobExit) -> bool:
-        """If the job is to be started again here, do what must come first."""
-        if self._verdict or not (restarts := self._restarts):
-            return False
-        if restarts.is_asked_for(ended):
-            try:
-                await self._interruptibly(restarts.save_for_restart())
-            except StagingError as error:
-                self._judge(trouble(str(error), error.hold))
-            return True
-        if why := await restarts.restore_failure():
-            self.phase = "input"
-            if not self._verdict:
-                await self._interruptibly(restarts.start_afresh(why))
-        return bool(why)
+            return state_machine.StageFailed(reason)
+        finally:
+            report.cancel()
+        return state_machine.StageDone()
 
     async def _prepare(self) -> None:
         due = deferred_until(self.job, time.time())
-        if self._restarts and self._restarts.checkpoints:
-            await patiently(lambda: self.agent.make_folders(self.assignment.scratch, 0o700))
+        if self._checkpoints:
+            await with_retries(lambda: self.agent.make_folders(self.key, 0o700))
         await self.staging.stage_in()
         if self._restarts:
             await self._restarts.restore()
         if due is not None:
             await wait_until(due)
         if self.barrier:
-            host, cores = self._host.universes.own_host, self.assignment.claim.resources["Cpus"]
-            await self.barrier.wait(host, cores, partial(self._host.report, self))
+            host, cores = self._services.universes.own_host, self.assignment.claim.resources["Cpus"]
+            await self.barrier.wait(host, cores, lambda: self._listener.status_changed(self))
 
-    async def _launch_unless_stopped(self) -> bool:
+    async def _spawn_job(self) -> state_machine.AttemptEvent:
         """A shortage of descriptors is waited out for a while, since the inputs are here now."""
-        deadline = boot_time() + _SHORTAGE_SECONDS
-        while True:
-            if boot_time() >= self.lease:
-                self._judge(LEASE_EXPIRED)
-            if self._verdict:
-                return False
-            try:
-                await self._launch()
-                return True
-            except OSError as error:
-                if error.errno not in SHORTAGES or boot_time() > deadline:
-                    raise
-                await asyncio.sleep(_BRIEF_SECONDS)
+        if (now := boot_time()) >= self.lease:
+            return state_machine.StageDone(LEASE_EXPIRED)
+        try:
+            await self._launch()
+        except OSError as error:
+            self._shortage_deadline = self._shortage_deadline or now + _SHORTAGE_SECONDS
+            if error.errno not in SHORTAGES or boot_time() > self._shortage_deadline:
+                raise
+            await asyncio.sleep(_BRIEF_SECONDS)
+            return state_machine.StageDone()
+        self._shortage_deadline = None
+        return state_machine.Spawned()
 
     async def _launch(self) -> None:
-        claim, scratch = self.assignment.claim, self.assignment.scratch
-        start = self._start or Start(
-            time.time(), claim.name, scratch, claim.resources, claim.devices, self._terms.recorded
+        claim, scratch, services = self.assignment.claim, self.key, self._services
+        start = self._start or reports.Start(
+            time.time(), claim.name, scratch, claim.resources, claim.devices, self._traits.recorded
         )
-        cgroup = self.cell.open()
+        cgroup = self.confinement.open()
         earlier = self.meter.latest if self._start else None
-        attributes = self.job.attributes()
-        note = Note(self.assignment, attributes, start, self.staging.note, cgroup, earlier)
+        record = AdoptionRecord(
+            self.assignment, self.job.attributes(), start, self.staging.state, cgroup, earlier
+        )
         layout, user = self.staging.layout, self.agent.user
-        plain = make_launch(note, self.job, self.slot, self._terms, layout, user)
-        run = self._in_place()
-        launch = self._host.isolator.isolate(self._host.universes.wrap(plain, run), plain, run)
+        plain = make_launch(record, self.job, self.slot, self._traits, layout, user)
+        placed = self._placed_job()
+        launch = services.isolator.isolate(services.universes.wrap(plain, placed), plain, placed)
         launch = launch._replace(env=with_short_tmpdir(launch.env, os.path.dirname(scratch)))
-        self._folders = launch.folders
         lease = self.lease
         if earlier:
             self.agent.forget(self.key)
-        self._ending = await start_job(self.agent, self.cell.confine(launch, lease), self.job)
-        self._start, self.phase = start, "running"
-        self.meter.earlier = earlier
+        launch = self.confinement.confine(launch, lease)
+        self._ending = await start_job(self.agent, launch, self.job)
+        self._start, self.meter.earlier = start, earlier
         if self._restarts:
             self._restarts.is_saved = False
         if self.lease != lease:
             self.agent.renew({self.key: self.lease})
-        self._catch_up()
-        self._host.report_start(self)
+        # Not sooner: a transfer that is stopped or still streams may yet write to the folder.
+        if self._is_plain and not self.staging.has_streams:
+            self._spare_folders = launch.folders
 
-    def _in_place(self) -> Run:
+    def _placed_job(self) -> PlacedJob:
         has_image = self._restarts is not None and self._restarts.has_image
-        run = Run(self.job, self.slot, self.staging.layout, self.key, self.agent, has_image)
+        job = PlacedJob(self.job, self.slot, self.staging.layout, self.key, self.agent, has_image)
         barrier = self.barrier
-        return run._replace(contact=barrier.own, peers=barrier.peers) if barrier else run
+        return job._replace(contact=barrier.own, peers=barrier.peers) if barrier else job
 
-    async def _supervise(self) -> JobExit:
-        duties: list[Duty] = [self.staging.stream] if self.staging.has_streams else []
-        if (restarts := self._restarts) and restarts.images and restarts.checkpoints:
-            adopted = self._is_adopted
-            duties.append(partial(keep_saving, self, restarts.checkpoints, is_adopted=adopted))
-        return await self._attend(self._ending or self.key, duties, self._host.spawn)
+    def _start_side_task(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Do `work` beside the running job. If it fails, the job is killed."""
 
-    async def _stage_out(self, ended: JobExit) -> None:
-        if self._restarts and self.may_save:
-            await self._restarts.save_on_leaving(ended)
+        async def run() -> None:
+            with self.runner.killing_on_error():
+                try:
+                    await work()
+                except StagingError as error:
+                    self.runner.handle(state_machine.Kill(failure(str(error), error.hold)))
+
+        self._side_tasks.append(self._services.spawn(run()))
+
+    async def _await_side_tasks(self) -> None:
+        await asyncio.wait(self._side_tasks)
+        self._side_tasks.clear()
+
+    async def _do_image_stages(self) -> None:
+        while (stage := self.state.image_stage) != "off":
+            has_image = await self._image_work.run(self._do_image_stage(stage))
+            self.runner.handle(state_machine.ImageStageDone(stage, bool(has_image)))
+
+    async def _do_image_stage(self, stage: state_machine.ImageStage) -> bool:
+        """Return whether an image has been taken."""
+        assert self._restarts is not None
+        images, checkpoints = self._restarts.images, self._checkpoints
+        assert images and checkpoints
+        if stage == "recovering":
+            await checkpoints.folder.wait_until_idle()
+        elif stage == "waiting":
+            seconds = interval_seconds(self.job, self.slot)
+            await (asyncio.Event().wait() if seconds is None else asyncio.sleep(seconds))
+        elif stage == "sending":
+            await checkpoints.deliver()
+        else:
+            with checkpoints.recording_failure():
+                return await images.take()
+        return False
+
+    async def _inspect(self) -> state_machine.Inspected:
+        if self._side_tasks:
+            await self._await_side_tasks()
+        ended = self._job_exit()
+        is_brief = ended.usage.seconds < _BRIEF_SECONDS
+        disk_kib = 0 if is_brief else await sandbox.disk_used_kib(self.agent, self.key)
+        self.meter.record(ended.usage, disk_kib)
+        exceeded = await self.confinement.conclude(ended)
+        self.meter.raise_peak(self.confinement.peak_kib)
+        if ended.lost or ended.lease_expired:
+            return state_machine.Inspected(exceeded)
+        try:
+            await self._services.universes.check_exit(self._placed_job(), ended)
+        except CannotStartError as error:
+            return state_machine.Inspected(exceeded, start_failure(error))
+        images = self._restarts and self._restarts.images
+        restore_failure = await images.restore_failure() if images else None
+        return state_machine.Inspected(exceeded, restore_failure=restore_failure or "")
+
+    async def _send_outputs(self) -> None:
+        if self._restarts and self.state.may_checkpoint:
+            await self._restarts.save_on_eviction(self._job_exit())
         # Waiting for as long as the job ran takes the slot for no longer than a second run would.
-        ran = self.meter.latest.seconds
-        waits = ran >= _WORTH_WAITING_SECONDS and not self.is_stopping
+        ran, reason = self.meter.latest.seconds, self.state.reason
+        waits = ran >= _WORTH_WAITING_SECONDS and not reason
         self._outputs = await self.staging.stage_out(
-            self._exit,
-            only_streams=self.is_stopping,
-            partial_bytes=self.cell.limits.partial_bytes(self.job, self._verdict),
-            room=RoomWait(ran if waits else 0, self._report_delay),
+            self._reported_exit(),
+            only_streams=reason is not None,
+            partial_bytes=self.confinement.limits.partial_bytes(self.job, reason),
+            retry=DiskFullRetry(ran if waits else 0, self._report_delay),
         )
 
     def _report_delay(self, reason: str) -> None:
-        self._output_delay = reason[:MAX_DELAY_CHARACTERS]
-        self._host.report(self)
+        self._output_delay = reason[: reports.MAX_DELAY_CHARACTERS]
+        self._listener.status_changed(self)
 
-    async def _interruptibly(self, work: Awaitable[None]) -> None:
-        """Move the job's files, until that is done or the attempt is stopped."""
-        announce = asyncio.get_running_loop().call_later(_BRIEF_SECONDS, self._host.report, self)
-        try:
-            await self._transfer.run(work)
-        finally:
-            announce.cancel()
-
-    def _usage(self) -> Usage:
-        checkpoints = self._restarts and self._restarts.checkpoints
-        received, sent = checkpoints.traffic if checkpoints else (0, 0)
-        staging = self.staging
-        return self.meter.usage(staging.input_bytes + received, staging.output_bytes + sent)
-
-    def _conclusion(self) -> Ended:
-        verdict = self._verdict or Verdict("exited", "")
+    async def _conclude(self) -> None:
+        if self._side_tasks:
+            await self._await_side_tasks()
+        stop = self.state.reason or _NOT_STOPPED
         if any(file.is_partial for file in self._outputs):
-            verdict = naming_partial_outputs(verdict, self.job)
-        return Ended(
+            stop = mention_partial_outputs(stop, self.job)
+        result = reports.Ended(
             attempt=self.assignment.attempt,
-            outcome=verdict.outcome,
-            reason=verdict.reason,
+            outcome=stop.outcome,
+            reason=stop.reason,
             start=self._start,
-            exit=self._exit,
+            exit=self._reported_exit(),
             usage=self._usage(),
-            hold=verdict.hold,
+            hold=stop.hold,
             outputs=self._outputs,
-            is_removed=self._is_removed,
+            is_removed=self.state.is_removed,
             checkpointed=self._restarts is not None and self._restarts.is_saved,
         )
+        # Without a lease the job may run elsewhere by now, and write the same files.
+        if (paths := self.staging.layout.streams_in_place) and boot_time() < self.lease:
+            result.notice = await finish_streamed_outputs(self.agent, self.job, paths, result)
+        self.result = result
+
+    async def _clean_up(self) -> None:
+        self.agent.forget(self.key)
+        # A slot user's next job must find nothing of this one.
+        if not self.confinement.is_dedicated:
+            self._listener.attempt_released(self)
+        await self.staging.close()
+        if self._checkpoints:
+            await self._checkpoints.folder.close()
+        if self._spare_folders is None:
+            await sandbox.remove(self.agent, self.key)
+        else:
+            await self._services.spares.take_back(self.agent, self.key, self._spare_folders)
+        if self.confinement.is_dedicated:
+            self._listener.attempt_released(self)
+        if self.state.stop:
+            self.carry_out("forget_reason")
+
+    def _job_exit(self) -> JobExit:
+        assert self.state.exit is not None
+        return self.state.exit
+
+    def _reported_exit(self) -> reports.Exit | None:
+        ended = self.state.exit
+        return None if ended is None else reports.Exit(ended.code, ended.signal, ended.core_dumped)
+
+    def _usage(self) -> reports.Usage:
+        received, sent = self.staging.input_bytes, self.staging.output_bytes
+        if checkpoints := self._checkpoints:
+            received, sent = received + checkpoints.received_bytes, sent + checkpoints.sent_bytes
+        return self.meter.usage(received, sent)

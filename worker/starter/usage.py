@@ -1,4 +1,4 @@
-"""A running attempt's usage, and when to measure it next."""
+"""Adds up what a running attempt has used."""
 
 import math
 
@@ -6,10 +6,12 @@ from ...shared.agent.types import JobUsage, boot_time
 from ...shared.protocol.reports import Usage
 
 
-class Meter:
-    def __init__(self) -> None:
+class UsageMeter:
+    """An attempt's CPU, memory, disk and suspensions, over all its runs on this machine."""
+
+    def __init__(self, earlier: JobUsage | None) -> None:
         self.latest = JobUsage()
-        self.earlier: JobUsage | None = None  # what the job used before it was started again
+        self.earlier = earlier  # what the job used before it was started again
         self.disk_kib = 0  # the most that was seen
         self.load = 0.0  # the cores kept busy between the last two readings
         self._read_at = 0.0
@@ -21,7 +23,7 @@ class Meter:
         return self.latest.user_cpu + self.latest.system_cpu
 
     def cpu_by(self, now: float, is_running: bool) -> float:
-        """An estimate of its CPU seconds at a `boot_time` after the last reading."""
+        """Estimate its CPU seconds at a `boot_time` after the last reading."""
         return self.cpu + (self.load * (now - self._read_at) if is_running else 0.0)
 
     def note_suspension(self, is_suspended: bool, now: float) -> None:
@@ -67,8 +69,3 @@ def _added(earlier: JobUsage, usage: JobUsage) -> JobUsage:
         system_cpu=earlier.system_cpu + usage.system_cpu,
         peak_memory_kib=max(earlier.peak_memory_kib, usage.peak_memory_kib),
     )
-
-
-def report_gap(age: float, first: float, longest: float) -> float:
-    """Seconds between reports on an attempt of this age: they grow sparser as it grows older."""
-    return min(max(first, age / 2), longest)

@@ -1,1 +1,1 @@
-"""The kinds of job that need more than to be executed: each wraps the job's launch."""
+"""The universes whose jobs need more than to be executed. Each wraps the job's launch."""

@@ -5,8 +5,8 @@ import pytest
 from kuntur.shared.agent.types import FileInfo
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.transfer.errors import TransferError
-from kuntur.worker.checkpoints.contents import members
-from kuntur.worker.staging.selection import fingerprint
+from kuntur.worker.checkpoints.checkpoints import checkpoint_members
+from kuntur.worker.staging.outputs import fingerprint
 
 FILES = [".job.ad", ".kuntur-stdin", "_condor_stdout", "a/b/c", "a/d", "ab", "input"]
 TREE = sorted(
@@ -21,7 +21,7 @@ ALL = ["a", "a/b", "a/b/c", "a/d", "ab"]
 
 def chosen(**attributes):
     job = ClassAd({name: literal(value) for name, value in attributes.items()})
-    return members(job, "/scratch", TREE, INPUTS)
+    return checkpoint_members(job, "/scratch", TREE, INPUTS)
 
 
 def test_by_default_it_is_all_that_the_job_made_or_changed():
@@ -58,5 +58,5 @@ def test_a_listed_file_must_be_in_the_scratch_folder(name):
 
 def test_temporary_files_are_kept_unless_the_job_lists_its_own():
     tree = [TREE[0]._replace(name=name) for name in (".kuntur-tmp/open", ".kuntur-mount-tmp/x")]
-    assert members(ClassAd(), "/scratch", tree, ()) == [".kuntur-tmp/open"]
-    assert members(ClassAd({"TransferCheckpoint": '""'}), "/scratch", tree, ()) == []
+    assert checkpoint_members(ClassAd(), "/scratch", tree, ()) == [".kuntur-tmp/open"]
+    assert checkpoint_members(ClassAd({"TransferCheckpoint": '""'}), "/scratch", tree, ()) == []

@@ -7,17 +7,17 @@ import random
 import pytest
 from support.transfers import names_in, with_rig
 
-from kuntur.shared.protocol.shadow import Keep, Kept
+from kuntur.shared.protocol.shadow import CheckpointCommitted, CommitCheckpoint
 from kuntur.shared.transfer.errors import TransferError
-from kuntur.worker.staging.checkpoint_link import CheckpointLink, CheckpointLostError
-from kuntur.worker.staging.shadows import RefusedError
+from kuntur.worker.checkpoints.checkpoints import CheckpointLostError, CheckpointTransfer
+from kuntur.worker.staging.shadow_link import UnknownAttemptError
 
 CONTENT = random.Random(1).randbytes(5 * 2**19)
 SAVING = {"SuccessCheckpointExitCode": 85}
 
 
 def link(staging):
-    return CheckpointLink(staging.shadow, staging.files)
+    return CheckpointTransfer(staging.shadow, staging.files)
 
 
 def send(run, machine="m1"):
@@ -29,7 +29,7 @@ def send(run, machine="m1"):
 async def test_it_is_sent_only_once_the_schedd_has_stored_it(rig):
     run = rig.job(**SAVING)
     sending = send(run)
-    keep = await rig.hears(Keep)
+    keep = await rig.hears(CommitCheckpoint)
     for outage in ("shadow", "schedd"):
         since = len(rig.heard)
         if outage == "shadow":
@@ -37,13 +37,13 @@ async def test_it_is_sent_only_once_the_schedd_has_stored_it(rig):
             await rig.start_shadow()
         else:
             rig.hang_up()
-        assert await rig.hears(Keep, since) == keep
+        assert await rig.hears(CommitCheckpoint, since) == keep
     assert not sending.done()
-    rig.tell(Kept(keep.attempt, keep.serial))
+    rig.tell(CheckpointCommitted(keep.attempt, keep.serial))
     assert await sending == len(CONTENT)
 
     name = f"{run.number}.{keep.serial}"
-    assert names_in(rig.shelf.folder) == ["7.0", f"7.0/{name}"]
+    assert names_in(rig.spool.folder) == ["7.0", f"7.0/{name}"]
     later = rig.job(CheckpointName=name)
     await link(later.staging).fetch(f"{later.scratch}/back", keep.size, keep.checksum)
     assert (later.scratch / "back").read_bytes() == CONTENT
@@ -54,12 +54,12 @@ async def test_it_is_sent_only_once_the_schedd_has_stored_it(rig):
 @with_rig
 async def test_only_the_current_attempts_machine_can_send_one(rig):
     run = rig.job(**SAVING)
-    with pytest.raises(RefusedError):
+    with pytest.raises(UnknownAttemptError):
         await send(run, "m2")
     sending = send(run)
-    await rig.hears(Keep)
+    await rig.hears(CommitCheckpoint)
     rig.end(run.number)
-    with pytest.raises(RefusedError):
+    with pytest.raises(UnknownAttemptError):
         await sending
 
 
@@ -70,17 +70,17 @@ async def test_spool_takes_none_that_is_unasked_for_or_too_large(rig):
         (SAVING, (2, 0), errno.EFBIG),
         (SAVING, (8, 2**40), errno.ENOSPC),
     ]:
-        rig.shelf.max_mb, rig.shelf.reserved_mb = limits
+        rig.spool.max_mb, rig.spool.reserved_mb = limits
         with pytest.raises(TransferError) as refusal:
             await send(rig.job(**job))
         assert refusal.value.number == number
-    assert not rig.shelf.folder.exists()
+    assert not rig.spool.folder.exists()
 
 
 @with_rig
 async def test_a_name_in_the_ad_leads_to_no_other_file(rig):
-    (rig.shelf.folder / "7.0").mkdir(parents=True)
-    (rig.shelf.folder / "secret").write_text("of another job")
+    (rig.spool.folder / "7.0").mkdir(parents=True)
+    (rig.spool.folder / "secret").write_text("of another job")
     run = rig.job(CheckpointName="../secret")
     with pytest.raises(CheckpointLostError, match="missing"):
         await link(run.staging).fetch(f"{run.scratch}/back", 14, 0)

@@ -4,23 +4,22 @@ from pathlib import Path
 
 import pytest
 from support.agents import ME, agent_process, in_event_loop
-from support.needs import need
 
 from kuntur.shared.agent.client import Agents
-from kuntur.shared.agent.stopping import stop_all
+from kuntur.shared.agent.lifecycle import stop_all
 from kuntur.shared.agent.types import Launch
-from kuntur.worker.containment.cgroups import Cgroups
-from kuntur.worker.containment.hierarchies import Shape, Version1, find_hierarchy
+from kuntur.worker.containment.cgroups import CgroupLimits, CgroupPool, CgroupV1, find_hierarchy
 
-SHAPE = Shape(memory_kib=64 * 1024, cpus=2, caps_cpus=True, threads=50)
+LIMITS = CgroupLimits(memory_kib=64 * 1024, cpus=2, caps_cpus=True, threads=50)
 
 
 @pytest.fixture
 def cgroups(tmp_path):
     found = find_hierarchy(*(Path("/proc/self", n).read_text() for n in ("cgroup", "mountinfo")))
-    need(isinstance(found, Version1), "version 1 cgroups that it may write to")
+    if not isinstance(found, CgroupV1):  # nothing that CI could install
+        pytest.skip("needs version 1 cgroups that it may write to")
     base = f"kuntur.test.{tmp_path.parent.name}"
-    made = Cgroups(found, base, cpus=2)
+    made = CgroupPool(found, base, cpus=2)
     yield made
     stop_all(tmp_path)
     made.close()
@@ -29,9 +28,9 @@ def cgroups(tmp_path):
 
 @in_event_loop
 async def test_a_job_starts_inside_and_its_agent_stays_out(cgroups, tmp_path):
-    agent, name = Agents(tmp_path).for_user(ME), cgroups.take(SHAPE)
+    agent, name = Agents(tmp_path).for_user(ME), cgroups.take(LIMITS)
     launch = Launch("job", ["/bin/cat", "/proc/self/cgroup"], {}, str(tmp_path), stdout="seen")
-    await agent.spawn(launch._replace(cgroups=cgroups.doors(name)))
+    await agent.spawn(launch._replace(cgroups=cgroups.member_descriptors(name)))
     await agent.wait("job")
     folders = cgroups.hierarchy.folders(name)
     assert (tmp_path / "seen").read_text().count(name) == len(folders)
@@ -47,13 +46,15 @@ async def test_a_job_starts_inside_and_its_agent_stays_out(cgroups, tmp_path):
 
 @in_event_loop
 async def test_a_cgroup_serves_again_only_if_clean_and_of_the_same_shape(cgroups, tmp_path):
-    name = cgroups.take(SHAPE)
-    await cgroups.give_back(name, SHAPE)
-    assert cgroups.take(SHAPE._replace(cpus=1)) != name
-    assert cgroups.take(SHAPE) == name
+    name = cgroups.take(LIMITS)
+    await cgroups.give_back(name, LIMITS)
+    assert cgroups.take(LIMITS._replace(cpus=1)) != name
+    assert cgroups.take(LIMITS) == name
     agent = Agents(tmp_path).for_user(ME)
-    await agent.spawn(Launch("stays", ["/bin/sleep", "600"], {}, "/", cgroups=cgroups.doors(name)))
-    await cgroups.give_back(name, SHAPE)
+    await agent.spawn(
+        Launch("stays", ["/bin/sleep", "600"], {}, "/", cgroups=cgroups.member_descriptors(name))
+    )
+    await cgroups.give_back(name, LIMITS)
     assert (await agent.wait("stays")).signal == 9
     assert name not in cgroups.existing()
     await agent.close()

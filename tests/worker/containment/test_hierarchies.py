@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from kuntur.worker.containment.hierarchies import Shape, Version1, Version2, find_hierarchy
+from kuntur.worker.containment.cgroups import CgroupLimits, CgroupV1, CgroupV2, find_hierarchy
 
 
 def mount(point, kind, options="rw", root="/"):
@@ -24,7 +24,7 @@ def unit(tmp_path):
 def test_a_delegated_unit_is_found_also_from_its_leaf(tmp_path, unit, leaf):
     found = find_hierarchy(f"0::/system.slice/kuntur.service{leaf}\n", mount(tmp_path, "cgroup2"))
     assert found.folders("base") == [unit / "base"]
-    assert found.homes() == [unit / "daemons"]
+    assert found.daemon_folders() == [unit / "daemons"]
 
 
 def test_a_cgroup_that_is_not_delegated_is_left_alone(tmp_path, unit):
@@ -43,13 +43,13 @@ def test_version_1_is_found_beneath_the_daemons_own_cgroups(tmp_path):
     mounts = mount(tmp_path / "memory", "cgroup", "rw,memory", root="/box")
     mounts += mount(tmp_path / "cpu", "cgroup", "rw,cpu,cpuacct")
     found = find_hierarchy("4:memory:/box/own\n2:cpu,cpuacct:/\n0::/\n", mounts)
-    assert isinstance(found, Version1)
+    assert isinstance(found, CgroupV1)
     assert found.folders("a") == [tmp_path / "memory/own/a", tmp_path / "cpu/a"]
 
 
 def test_version_2_hands_its_controllers_down_and_takes_them_back(unit):
     controls = [folder / "cgroup.subtree_control" for folder in (unit, unit / "base")]
-    hierarchy = Version2(unit)
+    hierarchy = CgroupV2(unit)
     hierarchy.prepare("base", cpus=4)
     assert (unit / "daemons" / "cgroup.procs").read_text() == "41"
     assert {file.read_text() for file in controls} == {"+memory +cpu +pids"}
@@ -58,24 +58,24 @@ def test_version_2_hands_its_controllers_down_and_takes_them_back(unit):
 
 
 def test_version_2_moves_processes_again_if_one_slipped_past(unit, monkeypatch):
-    hierarchy = Version2(unit)
-    hand_down = hierarchy._hand_down
+    hierarchy = CgroupV2(unit)
+    hand_down = hierarchy._set_subtree_control
 
     def busy_once(folder, sign):
-        monkeypatch.setattr(hierarchy, "_hand_down", hand_down)
+        monkeypatch.setattr(hierarchy, "_set_subtree_control", hand_down)
         (unit / "cgroup.procs").write_text("42\n")
         raise OSError(errno.EBUSY, "busy")
 
-    monkeypatch.setattr(hierarchy, "_hand_down", busy_once)
+    monkeypatch.setattr(hierarchy, "_set_subtree_control", busy_once)
     hierarchy.prepare("base", cpus=4)
     assert (unit / "daemons" / "cgroup.procs").read_text() == "42"
     assert (unit / "base" / "cgroup.subtree_control").read_text() == "+memory +cpu +pids"
 
 
 def test_version_2_limits_and_events(unit):
-    job, hierarchy = unit / "base" / "job", Version2(unit)
+    job, hierarchy = unit / "base" / "job", CgroupV2(unit)
     (job / "memory.swap.max").write_text("max")
-    hierarchy.limit("base/job", Shape(memory_kib=2048, cpus=3, caps_cpus=True, threads=99))
+    hierarchy.limit("base/job", CgroupLimits(memory_kib=2048, cpus=3, caps_cpus=True, threads=99))
     assert {file.name: file.read_text() for file in job.iterdir()} == {
         "memory.max": "2097152",
         "memory.swap.max": "0",

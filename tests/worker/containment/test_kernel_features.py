@@ -1,4 +1,4 @@
-from kuntur.worker.containment.facilities import total_memory_limit
+from kuntur.worker.containment.kernel_features import total_memory_limit
 
 GIB = 2**30
 

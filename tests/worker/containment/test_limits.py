@@ -2,14 +2,14 @@ import pytest
 
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.config import config_from_text
-from kuntur.worker.containment.limits import Limits, Policy, greediest
+from kuntur.worker.containment.limits import JobLimits, LimitPolicy, furthest_over_limit
 
 MIB = 1024
 CLAIM = {"Cpus": 2, "Memory": 256, "Disk": 100 * MIB}
 
 
 def limits(config="", claim=CLAIM, **job):
-    return Limits.of(ClassAd(job), ClassAd(), claim, Policy.read(config_from_text(config)))
+    return JobLimits.of(ClassAd(job), ClassAd(), claim, LimitPolicy.read(config_from_text(config)))
 
 
 @pytest.mark.parametrize(
@@ -47,5 +47,5 @@ def test_the_job_furthest_over_its_request_gives_way():
     exempt = limits("CGROUP_MEMORY_LIMIT_POLICY = none", RequestMemory="50").memory
     assert small.hard_kib == exempt.hard_kib == 0
     uses = {"small": (small, 150 * MIB), "large": (large, 300 * MIB), "exempt": (exempt, 900 * MIB)}
-    assert greediest(uses) == "small"
-    assert greediest({"large": (large, 250 * MIB)}) is None
+    assert furthest_over_limit(uses) == "small"
+    assert furthest_over_limit({"large": (large, 250 * MIB)}) is None

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.needs import need_programs
 
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.config import config_from_text
@@ -20,13 +19,13 @@ HALF, BIT = "MIG-cccc3333-0000-5000-8000-000000000003", "MIG-dddd4444-0000-5000-
 PROGRAM = """
 import json, sys
 from kuntur.shared.config import load_config
-from kuntur.worker.startd.inventory import inventory_attributes, take_inventory
+from kuntur.worker.startd.resources.inventory import inventory_attributes, take_inventory
 print(json.dumps(inventory_attributes(take_inventory(load_config(), sys.argv[1]))))
 """
 
 
 @pytest.fixture(scope="module")
-def machine_ad(tmp_path_factory):
+def machine_ad(need_programs, tmp_path_factory):
     need_programs("gcc")
     folder = tmp_path_factory.mktemp("nvml")
     library, config = folder / "libnvidia-ml.so.1", folder / "config"
@@ -50,6 +49,7 @@ def told(machine, config=""):
     return device_variables(job, slot, config_from_text(config))["CUDA_VISIBLE_DEVICES"]
 
 
+@pytest.mark.slow
 def test_each_gpu_that_answers_is_described(machine_ad):
     ad = machine_ad()
     assert ad.string("DetectedGPUs") == "GPU-aaaa1111, GPU-bbbb2222"
@@ -60,6 +60,7 @@ def test_each_gpu_that_answers_is_described(machine_ad):
     assert "ECCEnabled" not in small
 
 
+@pytest.mark.slow
 def test_a_worker_divides_only_the_gpu_that_it_is_dealt(machine_ad):
     lines = ["use FEATURE : GPUs", "GPU_DISCOVERY_EXTRA = -divide 2", "WORKERS_ON_HOST = 2"]
     ad = machine_ad(*lines, name="worker2.host")
@@ -77,12 +78,14 @@ def test_discovery_can_be_turned_off(machine_ad):
     assert machine_ad("STARTD_DETECT_GPUS =").integer("TotalGPUs", -1) == 0
 
 
+@pytest.mark.slow
 def test_jobs_get_whole_uuids_however_their_gpus_were_named(machine_ad):
     htcondors = "ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES"
     assert told(machine_ad(), htcondors) == f"{BIG},{SMALL}"
     assert told(machine_ad("MACHINE_RESOURCE_GPUs = CUDA1, GPU-aaaa1111")) == f"{SMALL},{BIG}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "offered"),
     [
@@ -104,10 +107,12 @@ def test_only_gpus_that_the_environment_shows_are_offered(machine_ad, variables,
     assert told(machine_ad(**variables)) == offered
 
 
+@pytest.mark.slow
 def test_the_environment_bounds_declared_gpus_too(machine_ad):
     assert told(machine_ad("MACHINE_RESOURCE_GPUs = 2", CUDA_VISIBLE_DEVICES="1")) == SMALL
 
 
+@pytest.mark.slow
 def test_a_card_in_mig_mode_is_offered_as_its_instances(machine_ad):
     ad = machine_ad(MIG_INSTANCES="2")
     assert told(ad) == f"{HALF},{BIT},{SMALL}"

@@ -7,13 +7,19 @@ import time
 import pytest
 from support.terminal import Terminal
 
-from kuntur.worker.probes.devices import Devices
-from kuntur.worker.probes.load import Load, Reading, busy_seconds, deal
-from kuntur.worker.probes.logind import Logind, last_use
+from kuntur.worker.probes.owner_activity import (
+    CpuReading,
+    DeviceActivity,
+    LoadAverage,
+    Logind,
+    busy_seconds,
+    last_use,
+    split_load,
+)
 
 
 def test_typing_counts_and_output_does_not_and_a_closed_terminal_is_remembered():
-    devices = Devices()
+    devices = DeviceActivity()
     with Terminal() as terminal:
         names = ["no-such-device", terminal.name]
         terminal.print("a job's output")
@@ -64,11 +70,11 @@ def test_logind_is_asked_about_the_sessions_that_there_are(tmp_path, monkeypatch
 
 
 def test_a_job_that_stops_is_not_mistaken_for_the_owner():
-    load, busy, jobs, others = Load(Reading(0, 0, 0)), 0, 5000, []
+    load, busy, jobs, others = LoadAverage(CpuReading(0, 0, 0)), 0, 5000, []
     for second in range(10, 900, 10):
         job_cores, owner_cores = (8 if second < 300 else 0), (1 if second > 600 else 0)
         busy, jobs = busy + 10 * (job_cores + owner_cores), jobs + 10 * job_cores
-        load.record(Reading(second, busy, jobs))
+        load.record(CpuReading(second, busy, jobs))
         others.append(load.other)
     assert max(others[:60]) < 0.01
     assert others[-1] == pytest.approx(1, abs=0.02)
@@ -82,6 +88,6 @@ def test_real_work_is_measured():
 
 
 def test_load_fills_slots_in_turn():
-    assert deal(2.5, [2, 1, 1]) == [2, 0.5, 0]
-    assert deal(9, [1, 1]) == [1, 8]
-    assert deal(1, []) == []
+    assert split_load(2.5, [2, 1, 1]) == [2, 0.5, 0]
+    assert split_load(9, [1, 1]) == [1, 8]
+    assert split_load(1, []) == []

@@ -2,10 +2,8 @@ import shutil
 
 import pytest
 
-from kuntur.shared.os_release import describe_release
-from kuntur.worker.probes.benchmark import probe_speed
-from kuntur.worker.probes.gauges import probe_gauges
-from kuntur.worker.probes.system import describe_processor
+from kuntur.shared.system.os_release import describe_release
+from kuntur.worker.probes.system import describe_processor, probe_free_resources, probe_speed
 
 
 @pytest.mark.parametrize(
@@ -38,8 +36,8 @@ def test_other_processors_have_no_level():
 
 
 def test_speed_and_gauges_are_plausible(tmp_path):
-    speed, gauges = probe_speed(), probe_gauges(tmp_path)
+    speed, free = probe_speed(), probe_free_resources(tmp_path)
     assert 1e3 < speed["KFlops"] < 1e9
     assert 10 < speed["Mips"] < 1e7
-    assert 0 < gauges.free_disk_kib <= shutil.disk_usage(tmp_path).total // 1024
-    assert gauges.virtual_memory_kib > 100_000
+    assert 0 < free.free_disk_kib <= shutil.disk_usage(tmp_path).total // 1024
+    assert free.virtual_memory_kib > 100_000

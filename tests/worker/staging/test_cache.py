@@ -13,17 +13,16 @@ import pytest
 from support.transfers import USER, with_rig, write_files
 from support.waiting import eventually
 
-from kuntur.scheduler.shadow import digests, file_times, inputs
-from kuntur.scheduler.shadow.owners import owner_of
-from kuntur.shared.agent.contents import version_of
+from kuntur.scheduler.shadow import inputs, owners
+from kuntur.scheduler.shadow.owners import owner_files
+from kuntur.shared.agent.open_files import file_version
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.config.settings.shadow import INPUT_CACHE_MB
 from kuntur.shared.config.settings.startd import RESERVED_DISK
+from kuntur.shared.config.settings.transfer import INPUT_CACHE_MB
 from kuntur.shared.protocol.transfer import InputFile
-from kuntur.shared.transfer.access import files_of
-from kuntur.shared.transfer.digests import Digesting
-from kuntur.worker.staging import InputCache
-from kuntur.worker.staging.cache import OwnersCache
+from kuntur.shared.transfer.chunks import FileHasher
+from kuntur.shared.transfer.user_files import files_of
+from kuntur.worker.staging.cache import InputCache, JobInputCache
 
 MIB = 2**20
 DATA = random.Random(1).randbytes(2 * MIB + 1)
@@ -49,7 +48,7 @@ async def until_it_has_begun(run):
 
 def need_trusted_times(path):
     with path.open("rb") as file:
-        if not file_times.shows_every_change(file.fileno()):
+        if not owners.shows_every_change(file.fileno()):
             pytest.skip("the temporary folder's file system does not note every change")
 
 
@@ -58,7 +57,7 @@ async def test_a_shared_file_is_hashed_once_on_the_submit_host(rig):
     give_cache(rig)
     write_files(rig.iwd, {"data": DATA})
     need_trusted_times(rig.iwd / "data")
-    with patch.object(digests, "Digesting", wraps=Digesting) as hashing:
+    with patch.object(owners, "FileHasher", wraps=FileHasher) as hashing:
         assert await asyncio.gather(*(received(rig) for _ in range(8))) == [DATA] * 8
         assert await received(rig) == DATA
     assert hashing.call_count == 1
@@ -110,8 +109,8 @@ async def test_a_write_through_a_memory_map_is_not_missed(rig):
 async def test_bytes_that_do_not_match_their_digest_are_not_kept_under_it(rig):
     cache = give_cache(rig)
     write_files(rig.iwd, {"data": DATA})
-    version = version_of((rig.iwd / "data").stat())
-    remembered = owner_of(rig.agent).digests
+    version = file_version((rig.iwd / "data").stat())
+    remembered = owner_files(rig.agent).digests
     remembered._remember(version, b"wrong")
     assert await received(rig) == DATA
     assert remembered.known(version) != b"wrong"
@@ -122,22 +121,24 @@ async def test_bytes_that_do_not_match_their_digest_are_not_kept_under_it(rig):
 @with_rig
 async def test_a_user_of_the_same_name_at_another_schedd_is_another_owner(rig):
     cache = give_cache(rig)
-    cache.make_way()
+    cache.shrink_to_fit()
     scratch, fetched = rig.job().scratch, []
     write_files(scratch, {"data": DATA})
-    digesting = Digesting(len(DATA))
+    digesting = FileHasher(len(DATA))
     with (scratch / "data").open("rb") as source:
         digesting.advance(source.fileno())
     file = InputFile("data", 0o644, size=len(DATA), digest=digesting.digest())
-    owners = [("s1", USER), ("flock@s1", USER), ("s1", "another")]
-    for schedd, owner in owners * 2:
+    users = [("s1", USER), ("flock@s1", USER), ("s1", "another")]
+    for schedd, owner in users * 2:
 
         async def fetch(who=(schedd, owner)):
             fetched.append(who)
 
         job = ClassAd({"Owner": literal(owner)})
-        await OwnersCache(cache, files_of(rig.agent), schedd, job).bring(file, str(scratch), fetch)
-    assert fetched == owners
+        await JobInputCache(cache, files_of(rig.agent), schedd, job).provide(
+            file, str(scratch), fetch
+        )
+    assert fetched == users
 
 
 @with_rig
@@ -173,7 +174,7 @@ async def test_a_huge_file_is_kept_only_on_a_sign_of_sharing(rig):
 
 def test_a_file_is_hashed_only_after_the_tick_of_its_last_change():
     fine, coarse = 1000 * 10**9 + 4_000_000, 1000 * 10**9
-    assert file_times.seconds_to_settle(fine, 1000.005) >= 0.01
-    assert file_times.seconds_to_settle(coarse, 1001.5) >= 2
-    assert file_times.seconds_to_settle(fine, 900) >= 0.01  # the file server's clock is ahead
-    assert file_times.seconds_to_settle(coarse, 1060) == 0
+    assert owners.seconds_to_settle(fine, 1000.005) >= 0.01
+    assert owners.seconds_to_settle(coarse, 1001.5) >= 2
+    assert owners.seconds_to_settle(fine, 900) >= 0.01  # the file server's clock is ahead
+    assert owners.seconds_to_settle(coarse, 1060) == 0

@@ -1,18 +1,19 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.worker.staging.cache_index import MAX_ENTRIES, CacheIndex, Key
+from kuntur.worker.staging.cache import MAX_ENTRIES, CacheIndex, CacheKey
 
 
 def key(name):
-    return Key("s1", "ann", str(name).encode())
+    return CacheKey("s1", "ann", str(name).encode())
 
 
 def store(index, name, size):
     entry = index.reserve(size)
     if entry:
         index.evict()
-        index.settle(key(name), entry, is_good=True)
+        index.finish_writing(key(name), entry, is_good=True)
         index.evict()
     return entry
 
@@ -22,7 +23,7 @@ def test_entries_that_are_being_written_take_room():
     index.room = 10
     first = index.reserve(6)
     assert index.reserve(5) is None
-    index.settle(key("a"), first, is_good=False)
+    index.finish_writing(key("a"), first, is_good=False)
     assert index.use(key("a")) is None
     assert index.reserve(10)
 
@@ -45,6 +46,7 @@ def test_the_number_of_entries_is_bounded():
     assert index.stored == MAX_ENTRIES
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(["want", "want", "room"]), st.integers(1, 12))))
 def test_it_keeps_the_most_recently_used_that_fit(steps):

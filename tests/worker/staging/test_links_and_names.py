@@ -3,7 +3,7 @@ import os
 import pytest
 from support.transfers import names_in, with_rig, write_files
 
-from kuntur.worker.staging import StagingError
+from kuntur.worker.staging.shadow_link import StagingError
 
 
 def link(folder, links):

@@ -6,7 +6,7 @@ from support.waiting import eventually
 
 
 async def read_ahead(rig, *runs):
-    ahead = rig.machines["m1"].conversation("s1").read_ahead
+    ahead = rig.machines["m1"].channel("s1").read_ahead
     ahead.expect([run.number for run in runs])
     await asyncio.wait(ahead._pages.values())
     return ahead
@@ -16,7 +16,7 @@ async def read_ahead(rig, *runs):
 async def test_inputs_that_were_read_ahead_need_no_round_trip(rig):
     write_files(rig.iwd, {"a": "first", "b": "second"})
     runs = [rig.job(TransferInput=name) for name in "ab"]
-    with patch("kuntur.worker.staging.read_ahead.FRESH_SECONDS", 600):
+    with patch("kuntur.worker.staging.shadow_link.FRESH_SECONDS", 600):
         await read_ahead(rig, *runs)
     await rig.stop_shadow()
     await asyncio.gather(*(run.staging.stage_in() for run in runs))

@@ -18,7 +18,7 @@ async def test_chunks_that_have_landed_are_not_written_again(rig):
     whole, begun = sorted(rig.iwd.iterdir(), key=lambda path: path.stat().st_size)
     begun.write_bytes(LARGE[:CHUNK_BYTES])
     written = whole.stat().st_mtime_ns
-    run.staging = run.staging_on("m1", run.staging.note)
+    run.staging = run.staging_on("m1", run.staging.state)
     await rig.stop_shadow()
     await rig.start_shadow()
     assert await run.finish() is None

@@ -6,7 +6,7 @@ import pytest
 from support.transfers import with_rig, write_files
 
 from kuntur.shared.protocol.reports import Exit
-from kuntur.worker.staging import StagingError
+from kuntur.worker.staging.shadow_link import StagingError
 
 LARGE = random.Random(2).randbytes(2 * 2**20 + 1)
 
@@ -23,7 +23,7 @@ async def test_new_and_changed_top_level_files_come_back(rig):
     (run.scratch / "link").symlink_to("edited")
     (run.scratch / "dangling").symlink_to("nothing")
     os.mkfifo(run.scratch / "pipe")
-    run.staging = run.staging_on("m1", run.staging.note)  # as after a restart
+    run.staging = run.staging_on("m1", run.staging.state)  # as after a restart
     assert await run.finish() is None
     assert sorted(os.listdir(rig.iwd)) == [
         ".new",

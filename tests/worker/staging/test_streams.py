@@ -8,7 +8,7 @@ from support.waiting import eventually
 from kuntur.shared.agent.types import Launch
 from kuntur.shared.protocol.orders import Peek
 from kuntur.shared.protocol.reports import Exit
-from kuntur.worker.staging import StagingError
+from kuntur.worker.staging.shadow_link import StagingError
 
 LARGE = random.Random(3).randbytes(5 * 2**20 + 9)
 
@@ -29,7 +29,7 @@ async def test_a_stream_goes_on_after_restarts_of_both_ends(rig):
     await stop(streaming)
     await rig.stop_shadow()
     write_files(run.scratch, {"_condor_stdout": b"EARLY" + LARGE})
-    adopted = run.staging_on("m1", run.staging.note)
+    adopted = run.staging_on("m1", run.staging.state)
     await rig.start_shadow()
     assert await adopted.stage_out(Exit(0)) == ()
     assert out.read_bytes() == b"early" + LARGE  # what had arrived was not sent again
@@ -65,7 +65,7 @@ async def test_stdin_arrives_while_the_job_runs(rig):
         Launch("cat", ["/bin/cat"], {}, layout.folder, layout.stdin, layout.stdout)
     )
     await eventually(lambda: (run.scratch / "_condor_stdout").stat().st_size == 2**20)
-    run.staging = run.staging_on("m1", run.staging.note)  # as after a restart
+    run.staging = run.staging_on("m1", run.staging.state)  # as after a restart
     await run.staging.stream()
     assert (await rig.agent.wait("cat")).code == 0
     assert await run.finish() is None

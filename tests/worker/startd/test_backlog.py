@@ -3,27 +3,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.shared.classad import ClassAd
-from kuntur.worker.startd.backlog import Arrival, Backlog
+from kuntur.worker.startd.backlog import MachineBacklogs, MatchedJob
 
 
-def arrival(attempt, time=0.0, group="g"):
-    return Arrival("s", attempt, group, ClassAd(), 0.0, time)
+def matched(attempt, time=0.0, autocluster="g"):
+    return MatchedJob("s", attempt, autocluster, ClassAd(), 0.0, time)
 
 
 def after_runs(seconds, count=100, succeeded=True):
     """A backlog whose one slot has run so many jobs, and holds attempt 1000 from time 0."""
-    backlog = Backlog()
+    backlog = MachineBacklogs()
     backlog.jobs_per_slot, backlog.longest_wait = 32, 1.0
     for attempt in range(count):
-        backlog.began(arrival(attempt), "slot1@m", -seconds)
-        backlog.ended("s", attempt, 0.0, succeeded=succeeded)
-        backlog.left("s", attempt)
-    backlog.began(arrival(1000), "slot1@m", 0.0)
+        backlog.note_start(matched(attempt), "slot1@m", -seconds)
+        backlog.note_end("s", attempt, 0.0, succeeded=succeeded)
+        backlog.leave("s", attempt)
+    backlog.note_start(matched(1000), "slot1@m", 0.0)
     return backlog
 
 
 def size(backlog, now=0.0):
-    return sum(appetite.size for appetite in backlog.appetites(now))
+    return sum(request.size for request in backlog.requests(now))
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0.001, 32), (0.0625, 4), (0.3, 0)])
@@ -38,7 +38,7 @@ def test_it_starts_small_and_a_machine_that_fails_jobs_draws_none():
 
 def test_jobs_go_back_and_no_more_are_wanted_once_the_job_ahead_proves_long():
     backlog = after_runs(0.001)
-    assert backlog.add(arrival(1001, 0.1)) and backlog.add(arrival(1002, 0.2))
+    assert backlog.add(matched(1001, 0.1)) and backlog.add(matched(1002, 0.2))
     assert (backlog.next_expiry(), list(backlog.expire(1.0))) == (1.1, [])
     assert [each.attempt for each in backlog.expire(1.1)] == [1001, 1002]
     assert (size(backlog, 1.1), backlog.next_expiry()) == (0, None)
@@ -46,27 +46,27 @@ def test_jobs_go_back_and_no_more_are_wanted_once_the_job_ahead_proves_long():
 
 def test_a_slot_passes_only_to_a_job_of_the_same_group():
     backlog = after_runs(0.001)
-    backlog.began(arrival(1001, group="other"), "slot1@m", 0.0)
-    backlog.add(arrival(1002))
+    backlog.note_start(matched(1001, autocluster="other"), "slot1@m", 0.0)
+    backlog.add(matched(1002))
     assert backlog.take_successor("s", 1001) is None
     assert backlog.take_successor("s", 1000).attempt == 1002
 
 
 def test_a_refill_that_finds_the_slots_just_freed_waits_for_the_next_match():
     backlog = after_runs(0.001)
-    backlog.left("s", 1000)
-    assert backlog.add(arrival(1001)) and size(backlog) == 32
-    backlog.began(arrival(1002), "slot1@m", 0.0)
+    backlog.leave("s", 1000)
+    assert backlog.add(matched(1001)) and size(backlog) == 32
+    backlog.note_start(matched(1002), "slot1@m", 0.0)
     assert backlog.take_successor("s", 1002).attempt == 1001
 
 
 def test_a_job_goes_back_if_that_match_never_comes():
     backlog = after_runs(0.001)
     backlog.longest_wait = 3600
-    backlog.left("s", 1000)
-    backlog.add(arrival(1001))
+    backlog.leave("s", 1000)
+    backlog.add(matched(1001))
     assert [each.attempt for each in backlog.expire(6.0)] == [1001]
-    assert not backlog.add(arrival(1002))
+    assert not backlog.add(matched(1002))
 
 
 STEPS = ("begin", "add", "end", "leave", "withdraw", "recall", "expire")
@@ -75,36 +75,36 @@ STEPS = ("begin", "add", "end", "leave", "withdraw", "recall", "expire")
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(STEPS), st.sampled_from("ab"), st.integers(0, 9))))
 def test_each_job_leaves_once_and_none_waits_too_long(steps):
-    backlog = Backlog()
+    backlog = MachineBacklogs()
     backlog.jobs_per_slot, backlog.longest_wait = 32, 1.0
     holders, waiting, now = {}, {}, 0.0
 
-    def leave(arrivals):
-        for each in filter(None, arrivals):
+    def leave(jobs):
+        for each in filter(None, jobs):
             del waiting[each.attempt]
 
-    for attempt, (step, group, choice) in enumerate(steps):
+    for attempt, (step, autocluster, choice) in enumerate(steps):
         now += 0.2
         holder = list(holders)[choice % len(holders)] if holders else -1
         if step == "begin":
-            backlog.began(arrival(attempt, now, group), "slot1@m", now)
-            holders[attempt] = group
-        elif step == "add" and backlog.add(arrival(attempt, now, group)):
-            waiting[attempt] = group, now
+            backlog.note_start(matched(attempt, now, autocluster), "slot1@m", now)
+            holders[attempt] = autocluster
+        elif step == "add" and backlog.add(matched(attempt, now, autocluster)):
+            waiting[attempt] = autocluster, now
         elif step in ("end", "leave"):
-            backlog.ended("s", holder, now, succeeded=True)
+            backlog.note_end("s", holder, now, succeeded=True)
             if step == "end" and (successor := backlog.take_successor("s", holder)):
-                assert successor.group == holders[holder]
+                assert successor.autocluster == holders[holder]
                 leave([successor])
-                backlog.began(successor, "slot1@m", now)
-                holders[successor.attempt] = successor.group
-            leave(backlog.left("s", holder))
+                backlog.note_start(successor, "slot1@m", now)
+                holders[successor.attempt] = successor.autocluster
+            leave(backlog.leave("s", holder))
             holders.pop(holder, None)
         elif step == "withdraw":
             leave([backlog.withdraw("s", attempt - choice)])
         elif step == "recall":
-            leave(backlog.recall(("s", group)))
+            leave(backlog.recall(("s", autocluster)))
         elif step == "expire":
             leave(backlog.expire(now))
             assert all(now < since + 1.0 for _, since in waiting.values())
-        assert sum(each.waiting for each in backlog.appetites(now)) == len(waiting)
+        assert sum(each.waiting for each in backlog.requests(now)) == len(waiting)

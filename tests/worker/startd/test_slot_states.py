@@ -4,61 +4,87 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.worker.startd.states import (
+from kuntur.worker.startd.slot_states import (
     OWNER,
     UNCLAIMED,
-    WELCOME,
-    Facts,
-    Standing,
-    occupied,
-    step,
-    vacant,
+    UNDISTURBED,
+    ClaimStatus,
+    PolicyDecision,
+    apply_policy,
+    claimed_slot_state,
+    free_slot_state,
 )
 
 NAMES = ["WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_VACATE", "KILL"]
-RUNNING = Facts("running")
-SUSPENDED = Standing(suspended=True)
+RUNNING = ClaimStatus("running")
+SUSPENDED = PolicyDecision(suspended=True)
 
 
-def after(standing, facts, true, retired=True):
-    standing, leaving = step(standing, facts, set(true).__contains__, lambda _: retired)
-    return standing, facts._replace(leaving=leaving)
+def after(decision, status, true, retired=True):
+    decision, leaving = apply_policy(decision, status, set(true).__contains__, lambda _: retired)
+    return decision, status._replace(leaving=leaving)
 
 
 @pytest.mark.parametrize(
-    ("standing", "facts", "true", "retired", "shown"),
+    ("decision", "status", "true", "retired", "shown"),
     [
-        (WELCOME, Facts("matched"), "", True, "Matched/Idle"),
-        (WELCOME, RUNNING, "SUSPEND KILL", True, "Claimed/Busy"),
-        (WELCOME, RUNNING, "WANT_SUSPEND SUSPEND PREEMPT", True, "Claimed/Suspended"),
-        (WELCOME, RUNNING, "WANT_SUSPEND PREEMPT", True, "Claimed/Busy"),
-        (WELCOME, RUNNING, "PREEMPT WANT_VACATE", True, "Preempting/Vacating"),
-        (WELCOME, RUNNING, "PREEMPT", True, "Preempting/Killing"),
-        (WELCOME, RUNNING, "PREEMPT", False, "Claimed/Retiring"),
-        (WELCOME, Facts("preparing"), "PREEMPT WANT_VACATE", False, "Preempting/Vacating"),
-        (WELCOME, Facts("finished", drain="fast"), "PREEMPT", True, "Claimed/Retiring"),
+        (UNDISTURBED, ClaimStatus("matched"), "", True, "Matched/Idle"),
+        (UNDISTURBED, RUNNING, "SUSPEND KILL", True, "Claimed/Busy"),
+        (UNDISTURBED, RUNNING, "WANT_SUSPEND SUSPEND PREEMPT", True, "Claimed/Suspended"),
+        (UNDISTURBED, RUNNING, "WANT_SUSPEND PREEMPT", True, "Claimed/Busy"),
+        (UNDISTURBED, RUNNING, "PREEMPT WANT_VACATE", True, "Preempting/Vacating"),
+        (UNDISTURBED, RUNNING, "PREEMPT", True, "Preempting/Killing"),
+        (UNDISTURBED, RUNNING, "PREEMPT", False, "Claimed/Retiring"),
+        (
+            UNDISTURBED,
+            ClaimStatus("preparing"),
+            "PREEMPT WANT_VACATE",
+            False,
+            "Preempting/Vacating",
+        ),
+        (UNDISTURBED, ClaimStatus("finished", drain="fast"), "PREEMPT", True, "Claimed/Retiring"),
         (SUSPENDED, RUNNING, "", True, "Claimed/Suspended"),
         (SUSPENDED, RUNNING, "CONTINUE", True, "Claimed/Busy"),
         (SUSPENDED, RUNNING, "WANT_SUSPEND PREEMPT WANT_VACATE", True, "Preempting/Vacating"),
         (SUSPENDED, RUNNING, "PREEMPT", False, "Claimed/Suspended"),
         (SUSPENDED, RUNNING, "PREEMPT CONTINUE", False, "Claimed/Retiring"),
-        (SUSPENDED, Facts("running", frozen=True), "CONTINUE", True, "Claimed/Suspended"),
-        (Standing(unwanted=True), RUNNING, "WANT_SUSPEND SUSPEND", False, "Claimed/Suspended"),
-        (Standing(dismissed=True), RUNNING, "", True, "Preempting/Vacating"),
-        (WELCOME, Facts("running", leaving="Vacating"), "KILL", True, "Preempting/Killing"),
-        (WELCOME, Facts("running", drain="graceful"), "", False, "Claimed/Retiring"),
-        (WELCOME, Facts("running", drain="graceful"), "", True, "Preempting/Vacating"),
-        (WELCOME, Facts("running", drain="quick"), "", False, "Preempting/Vacating"),
-        (WELCOME, Facts("running", drain="fast"), "", False, "Preempting/Killing"),
+        (
+            SUSPENDED,
+            ClaimStatus("running", suspended_by_schedd=True),
+            "CONTINUE",
+            True,
+            "Claimed/Suspended",
+        ),
+        (
+            PolicyDecision(preempted=True),
+            RUNNING,
+            "WANT_SUSPEND SUSPEND",
+            False,
+            "Claimed/Suspended",
+        ),
+        (PolicyDecision(vacated_by_admin=True), RUNNING, "", True, "Preempting/Vacating"),
+        (
+            UNDISTURBED,
+            ClaimStatus("running", leaving="Vacating"),
+            "KILL",
+            True,
+            "Preempting/Killing",
+        ),
+        (UNDISTURBED, ClaimStatus("running", drain="graceful"), "", False, "Claimed/Retiring"),
+        (UNDISTURBED, ClaimStatus("running", drain="graceful"), "", True, "Preempting/Vacating"),
+        (UNDISTURBED, ClaimStatus("running", drain="quick"), "", False, "Preempting/Vacating"),
+        (UNDISTURBED, ClaimStatus("running", drain="fast"), "", False, "Preempting/Killing"),
     ],
 )
-def test_transitions(standing, facts, true, retired, shown):
-    assert "/".join(occupied(*after(standing, facts, true.split(), retired))) == shown
+def test_transitions(decision, status, true, retired, shown):
+    assert "/".join(claimed_slot_state(*after(decision, status, true.split(), retired))) == shown
 
 
 def test_a_free_slot_follows_is_owner_and_the_drain():
     def go(before, is_owner, draining=False, empty=True):
-        return vacant(before, lambda _: is_owner, draining=draining, machine_is_empty=empty)
+        return free_slot_state(
+            before, lambda _: is_owner, draining=draining, machine_is_empty=empty
+        )
 
     assert go(UNCLAIMED, True) == OWNER
     assert go(OWNER, False) == UNCLAIMED
@@ -76,23 +102,24 @@ MOMENTS = st.tuples(
 SEVERITY = {"": 0, "Vacating": 1, "Killing": 2}
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(MOMENTS, max_size=12))
 def test_promises_hold_in_any_history(moments):
-    standing, facts = WELCOME, RUNNING
+    decision, status = UNDISTURBED, RUNNING
     for true, retired, frozen, drain in moments:
-        earlier, before = standing, facts._replace(frozen=frozen, drain=drain)
-        standing, facts = after(earlier, before, true, retired)
-        assert SEVERITY[facts.leaving] >= SEVERITY[before.leaving]
-        assert standing.unwanted >= earlier.unwanted
-        assert standing.unwanted == earlier.unwanted or "PREEMPT" in true
-        if facts.leaving and not before.leaving:
-            assert drain in ("quick", "fast") or (retired and (standing.unwanted or drain))
-        if facts.leaving == "Killing" != before.leaving:
+        earlier, before = decision, status._replace(suspended_by_schedd=frozen, drain=drain)
+        decision, status = after(earlier, before, true, retired)
+        assert SEVERITY[status.leaving] >= SEVERITY[before.leaving]
+        assert decision.preempted >= earlier.preempted
+        assert decision.preempted == earlier.preempted or "PREEMPT" in true
+        if status.leaving and not before.leaving:
+            assert drain in ("quick", "fast") or (retired and (decision.preempted or drain))
+        if status.leaving == "Killing" != before.leaving:
             assert drain == "fast" or "KILL" in true or "WANT_VACATE" not in true
-        if standing.suspended != earlier.suspended:
-            assert true >= ({"WANT_SUSPEND", "SUSPEND"} if standing.suspended else {"CONTINUE"})
-        if not facts.leaving:
-            is_suspended = occupied(standing, facts).activity == "Suspended"
-            assert is_suspended == (standing.suspended or frozen)
-            assert not (retired and (standing.unwanted or drain))
+        if decision.suspended != earlier.suspended:
+            assert true >= ({"WANT_SUSPEND", "SUSPEND"} if decision.suspended else {"CONTINUE"})
+        if not status.leaving:
+            is_suspended = claimed_slot_state(decision, status).activity == "Suspended"
+            assert is_suspended == (decision.suspended or frozen)
+            assert not (retired and (decision.preempted or drain))

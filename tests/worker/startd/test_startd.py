@@ -10,9 +10,9 @@ import pytest
 from support.machine import CONTROL, SCHEDD, Rig
 from support.waiting import eventually
 
-from kuntur.shared.collector.machines import Holdings
-from kuntur.shared.protocol.orders import Confirm, Drain, Order, Renew
-from kuntur.shared.protocol.reports import Answered, Ended, Exit, Progress
+from kuntur.shared.collector.machines import HeldAttempts
+from kuntur.shared.protocol.orders import ConfirmEnded, Drain, Order, RenewLeases
+from kuntur.shared.protocol.reports import AdminOrderReply, Ended, Exit, Progress
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 
@@ -50,13 +50,13 @@ def test_a_result_is_repeated_and_its_slot_held_until_confirmed(play):
         await eventually(lambda: len(rig.about(attempt, Ended)) > 1)
         assert set(map(repr, rig.about(attempt, Ended))) == {repr(ended)}
         held = await rig.heartbeat()
-        assert held.schedds == {SCHEDD: Holdings(attempt, [attempt])}
+        assert held.schedds == {SCHEDD: HeldAttempts(attempt, [attempt])}
         assert activities(held) == ["Idle", "Busy"]
         assert os.listdir(ended.start.scratch)
 
-        rig.tell(Confirm([attempt]))
+        rig.tell(ConfirmEnded([attempt]))
         freed = await rig.heartbeat(lambda beat: len(beat.slots) == 1)
-        assert freed.schedds == {SCHEDD: Holdings(attempt, [])}
+        assert freed.schedds == {SCHEDD: HeldAttempts(attempt, [])}
         await eventually(lambda: not os.listdir(rig.folder / "execute" / "m1"))
         rig.reports.clear()
         rig.publish(matches)
@@ -71,7 +71,7 @@ def test_matches_are_checked_again(play):
             attempt = rig.publish(matches)
             ended = await rig.ended(attempt)
             assert ended.outcome == "refused"
-            await rig.heartbeat(lambda beat: beat.schedds == {SCHEDD: Holdings(attempt, [])})
+            await rig.heartbeat(lambda beat: beat.schedds == {SCHEDD: HeldAttempts(attempt, [])})
             return ended.reason
 
         assert "more than" in await refusal(await rig.matches("", RequestCpus="3"))
@@ -89,7 +89,7 @@ def test_matches_are_checked_again(play):
 
         fenced = await rig.matches("")
         fence = fenced.matches[0].attempt
-        rig.tell(Renew(fenced.incarnation, 1, [], fence))
+        rig.tell(RenewLeases(fenced.incarnation, 1, [], fence))
         await rig.heartbeat(lambda beat: beat.schedds[SCHEDD].mark == fence)
         assert "too late" in await refusal(fenced)
 
@@ -104,7 +104,7 @@ def test_only_the_negotiator_matches_and_only_the_schedd_orders(play):
         rig.tell(Order(running, "suspend"))
         await rig.reaches(running, "suspended")
         beat = await rig.heartbeat(lambda beat: "Suspended" in activities(beat))
-        assert beat.schedds == {SCHEDD: Holdings(running, [running])}
+        assert beat.schedds == {SCHEDD: HeldAttempts(running, [running])}
         rig.tell(Order(running, "run"))
         (rig.folder / "go").touch()
         assert (await rig.ended(running)).exit == Exit(code=0)
@@ -127,8 +127,8 @@ def test_a_confirmation_ends_what_still_runs(play):
     async def scene(rig):
         attempt = await rig.run(f"echo $$ > pid; {UNTIL_GO}")
         pid = int(await rig.file("pid"))
-        rig.tell(Confirm([attempt]))
-        await rig.heartbeat(lambda beat: beat.schedds == {SCHEDD: Holdings(attempt, [])})
+        rig.tell(ConfirmEnded([attempt]))
+        await rig.heartbeat(lambda beat: beat.schedds == {SCHEDD: HeldAttempts(attempt, [])})
         assert not psutil.pid_exists(pid)
 
 
@@ -140,7 +140,7 @@ def test_only_a_renewed_lease_lasts(play):
         assert (await rig.reaches(waiting, "input")).start is None
         while not rig.about(waiting, Ended):
             beat = await rig.heartbeat()
-            rig.tell(Renew(beat.incarnation, beat.beat, [kept]))
+            rig.tell(RenewLeases(beat.incarnation, beat.beat, [kept]))
             await asyncio.sleep(0.2)
         assert "lease" in (await rig.ended(waiting)).reason
         assert not rig.about(kept, Ended)
@@ -159,13 +159,13 @@ def test_adopting_a_result_spares_the_job_that_has_its_cgroup_now(play):
         await rig.reaches(successor, "running")
         await rig.stop(signal.SIGKILL)
         await rig.start()
-        rig.tell(Confirm([done]))
+        rig.tell(ConfirmEnded([done]))
         await rig.heartbeat(lambda beat: beat.schedds[SCHEDD].attempts == [successor])
         (rig.folder / "go").touch()
         assert (await rig.ended(successor)).exit == Exit(0)
 
 
-def test_a_new_startd_adopts_jobs_results_and_verdicts(play):
+def test_a_new_startd_adopts_jobs_results_and_stop_reasons(play):
     @play("NUM_CPUS = 3")
     async def scene(rig):
         running = await rig.run(f"{UNTIL_GO}; exit 4")
@@ -186,7 +186,7 @@ def test_a_new_startd_adopts_jobs_results_and_verdicts(play):
         assert (await rig.ended(running)).exit == Exit(code=4)
         assert (await rig.ended(finished)).exit == Exit(code=5)
         assert (await rig.ended(vacated)).outcome == "evicted"
-        rig.tell(Confirm([running, finished, vacated]))
+        rig.tell(ConfirmEnded([running, finished, vacated]))
         await eventually(lambda: not os.listdir(stray.parent))
 
 
@@ -258,7 +258,9 @@ def test_only_a_schedd_of_its_own_pool_may_drain_a_machine(play):
         async def drain(incarnation):
             rig.reports.clear()
             rig.tell(Drain(1, incarnation, "fast", "why", "stay"))
-            (answer,) = await eventually(lambda: [r for r in rig.reports if type(r) is Answered])
+            (answer,) = await eventually(
+                lambda: [r for r in rig.reports if type(r) is AdminOrderReply]
+            )
             return answer.error
 
         first = (await rig.heartbeat()).incarnation
@@ -293,7 +295,7 @@ def test_a_result_outlasts_its_lease_but_frees_its_slot(play):
         assert (await rig.ended(attempt)).outcome == "exited"
         await rig.heartbeat(lambda beat: len(beat.slots) > 1 and beat.schedds[SCHEDD].attempts)
         freed = await rig.heartbeat(lambda beat: len(beat.slots) == 1)
-        assert freed.schedds == {SCHEDD: Holdings(attempt, [attempt])}
+        assert freed.schedds == {SCHEDD: HeldAttempts(attempt, [attempt])}
 
 
 def test_a_result_that_nobody_takes_is_dropped_in_the_end(play):

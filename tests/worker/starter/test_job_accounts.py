@@ -2,12 +2,12 @@ import pwd
 
 import pytest
 
-from kuntur.shared import directory
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.config import config_from_text
-from kuntur.shared.directory import DirectoryError, own_account
+from kuntur.shared.system import accounts as directory
+from kuntur.shared.system.accounts import DirectoryError, own_account
 from kuntur.worker.starter import accounts
-from kuntur.worker.starter.accounts import Accounts, NoAccountError, UnknownOwnerError
+from kuntur.worker.starter.accounts import AccountChooser, NoAccountError, UnknownOwnerError
 
 UIDS = {"root": 0, "mail": 8, "nobody": 65534, "ann": 1000, "spare": 1001}
 UIDS |= {"kuntur-slot1": 990, "kuntur-slot2": 2002}
@@ -24,7 +24,7 @@ def passwd(monkeypatch):
 def choose(*lines, owner="ann", domain="lab.example", schedd="ap.lab.example", busy=()):
     config = config_from_text("\n".join(["SHARED_POOL = true", "UID_DOMAIN = lab.example", *lines]))
     job = ClassAd({"Owner": literal(owner), "User": literal(f"{owner}@{domain}")})
-    return Accounts(config).choose(schedd, job, "slot1_3@m", busy)
+    return AccountChooser(config).choose(schedd, job, "slot1_3@m", busy)
 
 
 def test_a_job_from_a_believed_schedd_of_the_domain_runs_as_its_owner():

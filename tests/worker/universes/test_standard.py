@@ -7,10 +7,10 @@ import pytest
 from kuntur.shared.agent.types import Launch
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.config import config_from_text
-from kuntur.shared.job.terms import CannotStartError
-from kuntur.worker.staging import Layout
+from kuntur.shared.job.execution import CannotStartError
+from kuntur.worker.staging.layout import FileLayout
 from kuntur.worker.universes.standard import Standard
-from kuntur.worker.universes.universe import Run
+from kuntur.worker.universes.wrapper import PlacedJob
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_a_machine_that_may_not_use_criu_neither_tries_it_nor_restores(tmp_path,
     assert not (tmp_path / "ran").exists()
 
     # A job's owner can edit its requirements, so it may arrive all the same.
-    layout = Layout(True, "/s", "/s/job", *["/dev/null"] * 3)
-    run = Run(ClassAd({"JobUniverse": "1"}), ClassAd(), layout, "/s", None, has_image=True)
+    layout = FileLayout(True, "/s", "/s/job", *["/dev/null"] * 3)
+    run = PlacedJob(ClassAd({"JobUniverse": "1"}), ClassAd(), layout, "/s", None, has_image=True)
     with pytest.raises(CannotStartError, match=reason):
         Standard().wrap(Launch("/s", ["/s/job"], {}, "/s"), run, config)

@@ -5,11 +5,11 @@ import pytest
 from kuntur.shared.agent.types import Launch
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.config import load_config
-from kuntur.worker.probes.running import ProbeError
-from kuntur.worker.staging.layout import lay_out
+from kuntur.worker.probes.programs import ProbeError
+from kuntur.worker.staging.layout import file_layout
 from kuntur.worker.universes.container import Container
 from kuntur.worker.universes.java import Java, heap_mib
-from kuntur.worker.universes.universe import Run
+from kuntur.worker.universes.wrapper import PlacedJob
 
 
 @pytest.fixture
@@ -59,12 +59,12 @@ def test_the_heap_leaves_room_for_the_jvm(memory, heap):
         ({"ContainerImage": "--odd.sif"}, "exec", ["/iwd/--odd.sif", "tool", "x"]),
     ],
 )
-def test_images_are_passed_on_to_apptainer(config_with, attributes, action, ending):
+def test_images_are_passed_on_to_apptainer(needs_root, config_with, attributes, action, ending):
     config, container = config_with("SINGULARITY", "echo inside"), Container()
     asyncio.run(container.probe(config))
     values = {"Iwd": "/iwd", "Cmd": "tool", "TransferExecutable": False, **attributes}
     job = ClassAd({name: literal(value) for name, value in values.items()})
-    run = Run(job, ClassAd(), lay_out(job, ClassAd(), "/scratch"), "/scratch", None)
+    run = PlacedJob(job, ClassAd(), file_layout(job, ClassAd(), "/scratch"), "/scratch", None)
     launch = container.wrap(Launch("", ["tool", "x"], {"APPTAINER_BIND": "/"}, "/iwd"), run, config)
     assert (launch.argv[2], launch.argv[-len(ending) :]) == (action, ending)
     assert "APPTAINER_BIND" not in launch.env

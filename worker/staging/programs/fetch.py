@@ -1,4 +1,7 @@
-"""`fetch.py ORDERS MTIME` downloads each [url, name, mode] in ORDERS, and prints how it went."""
+"""`fetch.py LIST MTIME` downloads each [url, name, mode] in the JSON file LIST.
+
+It prints the sizes of the files, or the first failure, as JSON.
+"""
 
 import base64
 import errno
@@ -25,12 +28,12 @@ def download(url: str, name: str) -> None:
             raise ConnectionResetError(errno.ECONNRESET, "The server stopped early")
 
 
-def download_patiently(url: str, name: str) -> None:
+def download_with_retries(url: str, name: str) -> None:
     for pause in _RETRY_SECONDS:
         try:
             return download(url, name)
         except _FAILURES as error:
-            if not _may_pass(error):
+            if not _is_transient(error):
                 raise
         time.sleep(pause)
     return download(url, name)
@@ -52,7 +55,7 @@ def _cause(error: BaseException) -> BaseException:
     return reason if isinstance(reason, BaseException) else error
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, HTTPError):
         return error.code >= 500 or error.code == 429
     return isinstance(_cause(error), ConnectionError | TimeoutError | HTTPException)
@@ -74,7 +77,7 @@ def fetch_all(downloads: list[tuple[str, str, int]], mtime: int) -> dict[str, ob
     sizes = {}
     for url, name, mode in downloads:
         try:
-            download_patiently(url, name)
+            download_with_retries(url, name)
             os.chmod(name, mode)
             os.utime(name, (mtime, mtime))
             sizes[name] = os.path.getsize(name)
@@ -84,5 +87,5 @@ def fetch_all(downloads: list[tuple[str, str, int]], mtime: int) -> dict[str, ob
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1]) as orders:
-        json.dump(fetch_all(json.load(orders), int(sys.argv[2])), sys.stdout)
+    with open(sys.argv[1]) as listed:
+        json.dump(fetch_all(json.load(listed), int(sys.argv[2])), sys.stdout)

@@ -7,13 +7,12 @@ from fractions import Fraction
 from itertools import islice
 from typing import NamedTuple
 
-from ...shared.config import Config
-from ...shared.config.config import ConfigError
-from ...shared.config.setting import integer
-from ...shared.config.settings import startd as settings
-from ...shared.matching.devices import GPUS
-from ...shared.matching.fit import RESOURCES, Resources
-from .inventory import Device, Inventory, Stock
+from ....shared.config import Config
+from ....shared.config.config import ConfigError
+from ....shared.config.setting import integer
+from ....shared.config.settings import startd as settings
+from ....shared.matching.fit import GPUS, RESOURCES, Resources
+from .inventory import CustomResource, Device, Inventory
 
 MAX_SLOTS = 4096
 
@@ -34,13 +33,15 @@ Share = Fraction | int | None
 
 
 class SlotType(NamedTuple):
+    """A SLOT_TYPE_n: how many slots of it there are, and their share of each resource."""
+
     id: int
     copies: int
     partitionable: bool
     shares: dict[str, Share]
 
 
-class Slot(NamedTuple):
+class ConfiguredSlot(NamedTuple):
     """A configured slot: static or partitionable."""
 
     id: int
@@ -51,7 +52,7 @@ class Slot(NamedTuple):
 
 
 class LayoutError(ConfigError):
-    pass
+    """The configuration asks for slots that the machine cannot have."""
 
 
 def machine_totals(config: Config, usable_disk_kib: int) -> Resources:
@@ -63,10 +64,10 @@ def machine_totals(config: Config, usable_disk_kib: int) -> Resources:
     return {"Cpus": config[settings.NUM_CPUS], "Memory": memory, "Disk": max(0, disk)}
 
 
-def slot_types(config: Config, further: Collection[str] = ()) -> list[SlotType]:
-    """`further` names the resources that the machine has besides cores, memory and disk."""
+def slot_types(config: Config, custom: Collection[str] = ()) -> list[SlotType]:
+    """`custom` names the resources that the machine has besides cores, memory and disk."""
     counts = {int(key): count for key, count in config.members(settings.NUM_SLOTS_TYPE).items()}
-    types = [_slot_type(config, key, n, further) for key, n in sorted(counts.items()) if n]
+    types = [_slot_type(config, key, n, custom) for key, n in sorted(counts.items()) if n]
     if not types:
         count = config[settings.NUM_SLOTS]
         types = [SlotType(0, count or 1, count is None, dict.fromkeys(RESOURCES))]
@@ -75,39 +76,39 @@ def slot_types(config: Config, further: Collection[str] = ()) -> list[SlotType]:
     return types
 
 
-def _slot_type(config: Config, key: int, count: int, further: Collection[str]) -> SlotType:
+def _slot_type(config: Config, key: int, count: int, custom: Collection[str]) -> SlotType:
     setting = settings.SLOT_TYPE.member(key)
     try:
-        shares = parse_shares(config[setting], further)
+        shares = parse_shares(config[setting], custom)
     except ValueError as error:
         raise LayoutError(f"{setting.name}: {error}", config.source(setting.name)) from None
     return SlotType(key, count, config[settings.SLOT_TYPE_PARTITIONABLE.member(key)], shares)
 
 
-def parse_shares(text: str, further: Collection[str] = ()) -> dict[str, Share]:
+def parse_shares(text: str, custom: Collection[str] = ()) -> dict[str, Share]:
     """Read `cpus=2, memory=1/4, 10%`; a share without a name is for the resources not named."""
     shares: dict[str, Share] = {}
     default = None
     for item in re.split(r",|\s(?=[a-z_]\w*\s*=)", text.lower()):
         name, equals, value = (part.strip() for part in item.partition("="))
         if equals:
-            resource = _resource_named(name, further)
+            resource = _resource_named(name, custom)
             shares[resource] = _parse_share(value, resource)
         elif name and name != "auto":
             default = _parse_fraction(name)
             if default is None:
                 raise ValueError(f"`{name}` needs a resource's name, as in `cpus={name}`")
-    return {resource: shares.get(resource, default) for resource in (*RESOURCES, *further, *shares)}
+    return {resource: shares.get(resource, default) for resource in (*RESOURCES, *custom, *shares)}
 
 
-def _resource_named(name: str, further: Collection[str]) -> str:
-    for resource in (*further, GPUS):
+def _resource_named(name: str, custom: Collection[str]) -> str:
+    for resource in (*custom, GPUS):
         if name == resource.lower():
             return resource
     for resource, pattern in _NAMES.items():
         if re.fullmatch(pattern, name):
             return resource
-    known = ", ".join(["cpus", "memory", *further])
+    known = ", ".join(["cpus", "memory", *custom])
     raise ValueError(f"`{name}` is not a resource; a slot has {known} and disk")
 
 
@@ -132,33 +133,37 @@ def _parse_share(text: str, resource: str) -> Share:
         raise ValueError(f"`{text}` is not an amount, a fraction, a percentage or `auto`") from None
 
 
-def divide(totals: Resources, types: list[SlotType]) -> list[Slot]:
+def divide(totals: Resources, types: list[SlotType]) -> list[ConfiguredSlot]:
     amounts = {resource: _amounts(resource, totals[resource], types) for resource in RESOURCES}
     copies = [each for each in types for _ in range(each.copies)]
     return [
-        Slot(number, each.id, each.partitionable, {r: amounts[r][each.id] for r in RESOURCES})
+        ConfiguredSlot(
+            number, each.id, each.partitionable, {r: amounts[r][each.id] for r in RESOURCES}
+        )
         for number, each in enumerate(copies, start=1)
     ]
 
 
-def equip(slots: Sequence[Slot], types: list[SlotType], inventory: Inventory) -> list[Slot]:
-    """The slots that `divide` made, with their shares of the further resources."""
+def add_custom_resources(
+    slots: Sequence[ConfiguredSlot], types: list[SlotType], inventory: Inventory
+) -> list[ConfiguredSlot]:
+    """The slots that `divide` made, with their shares of the custom resources."""
     copies = [each for each in types for _ in range(each.copies)]
-    equipped = list(slots)
-    for name, stock in {GPUS: Stock(0), **inventory}.items():
-        devices = iter(stock.devices)
-        for index, count in enumerate(_counts(name, stock.amount, copies)):
-            slot = equipped[index]
+    result = list(slots)
+    for name, resource in {GPUS: CustomResource(0), **inventory}.items():
+        devices = iter(resource.devices)
+        for index, count in enumerate(_counts(name, resource.amount, copies)):
+            slot = result[index]
             if count:
                 slot = slot._replace(resources={**slot.resources, name: count})
             if own := tuple(islice(devices, count)):
                 slot = slot._replace(devices={**slot.devices, name: own})
-            equipped[index] = slot
-    return equipped
+            result[index] = slot
+    return result
 
 
 def _counts(resource: str, total: int, copies: list[SlotType]) -> list[int]:
-    """For each slot. A device cannot be split, so the earlier slots' shares are rounded up."""
+    """Count each slot's units. A device cannot be split, so earlier slots are rounded up."""
     shares = [each.shares.get(resource) for each in copies]
     stated = [share * total if isinstance(share, Fraction) else share for share in shares]
     needed = sum(filter(None, stated))
@@ -167,10 +172,10 @@ def _counts(resource: str, total: int, copies: list[SlotType]) -> list[int]:
         wanted = f"{math.ceil(needed)} {resource}"
         raise LayoutError(f"the slots need {wanted} ({origins}), but the machine has {total}")
     equal = Fraction(total - needed, stated.count(None) or 1)
-    counts, due = [], Fraction()
+    counts, total_share = [], Fraction()
     for share in stated:
-        before, due = due, due + (equal if share is None else share)
-        counts.append(math.ceil(due) - math.ceil(before))
+        before, total_share = total_share, total_share + (equal if share is None else share)
+        counts.append(math.ceil(total_share) - math.ceil(before))
     return counts
 
 

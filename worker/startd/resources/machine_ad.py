@@ -1,24 +1,19 @@
 """The attributes that all of a machine's slots share, and those that its owner adds."""
 
-from __future__ import annotations
-
 import re
 import time
-from typing import TYPE_CHECKING
 
-from ...shared.classad import Attributes, ClassAd, literal, parse
-from ...shared.config import Config
-from ...shared.config.config import ConfigError
-from ...shared.config.setting import Setting, expression
-from ...shared.config.settings import checkpoints, policy, pool
-from ...shared.config.settings import startd as settings
-from ...shared.host_address import host_address
-from ...shared.matching.fit import Resources
-from ...shared.version import CONDOR_VERSION, VERSION
-from ..probes.gauges import Gauges
-
-if TYPE_CHECKING:  # condor_reconfig checks a policy with this module, and needs no probes
-    from .layout import Slot
+from ....shared.classad import Attributes, ClassAd, literal, parse
+from ....shared.collector.host_address import host_address
+from ....shared.config import Config
+from ....shared.config.config import ConfigError
+from ....shared.config.setting import Setting, expression
+from ....shared.config.settings import policy, pool, transfer
+from ....shared.config.settings import startd as settings
+from ....shared.matching.fit import Resources
+from ....shared.version import CONDOR_VERSION, VERSION
+from ...cron import read_scripts
+from ...probes.system import FreeResources
 
 _CONSTANT = {
     "MyType": "Machine",
@@ -35,7 +30,7 @@ _CONSTANT = {
     "CpuIsBusy": False,
     "CpuBusyTime": 0,
 }
-# The startd keeps its accounts in these, so no setting may stand in for them.
+# The startd keeps its own state in these, so no setting may stand in for them.
 _RESERVED = re.compile(
     r"(?i)Name|Machine|MyType|State|Activity|Cpus|Memory|Disk|Requirements"
     r"|PartitionableSlot|DynamicSlot|SlotID|MachineResources|(Assigned|Available)?GPUs"
@@ -49,7 +44,7 @@ def literals(values: dict[str, object]) -> Attributes:
     return {name: literal(value) for name, value in values.items()}
 
 
-def described(name: str, config: Config, probed: dict[str, object]) -> Attributes:
+def static_attributes(name: str, config: Config, probed: dict[str, object]) -> Attributes:
     """What stays the same until the configuration changes."""
     arch = config[pool.ARCH]
     return literals(
@@ -66,14 +61,14 @@ def described(name: str, config: Config, probed: dict[str, object]) -> Attribute
             "UidDomain": config[pool.UID_DOMAIN],
             "FileSystemDomain": config[pool.FILESYSTEM_DOMAIN],
             "COLLECTOR_HOST_STRING": config[pool.COLLECTOR_HOST],
-            "PeriodicCheckpointInterval": config[checkpoints.PERIODIC_CHECKPOINT_INTERVAL],
+            "PeriodicCheckpointInterval": config[transfer.PERIODIC_CHECKPOINT_INTERVAL],
             "DetectedCpus": config[pool.DETECTED_CPUS],
             "DetectedMemory": config[pool.DETECTED_MEMORY],
         }
     )
 
 
-def measured(totals: Resources, gauges: Gauges, slots: int) -> Attributes:
+def measured_attributes(totals: Resources, free: FreeResources, slots: int) -> Attributes:
     """What is brought up to date at intervals."""
     clock = time.localtime()
     return literals(
@@ -82,8 +77,8 @@ def measured(totals: Resources, gauges: Gauges, slots: int) -> Attributes:
             "TotalMemory": totals["Memory"],
             "TotalDisk": totals["Disk"],
             "TotalSlots": slots,
-            "TotalVirtualMemory": gauges.virtual_memory_kib,
-            "VirtualMemory": gauges.virtual_memory_kib,
+            "TotalVirtualMemory": free.virtual_memory_kib,
+            "VirtualMemory": free.virtual_memory_kib,
             "ClockDay": (clock.tm_wday + 1) % 7,
             "ClockMin": clock.tm_hour * 60 + clock.tm_min,
         }
@@ -100,12 +95,12 @@ def owners_attributes(config: Config) -> Attributes:
     }
 
 
-def slot_attributes(config: Config, slot: Slot) -> Attributes:
+def slot_attributes(config: Config, slot: int, slot_type: int) -> Attributes:
     """What the configuration says of one slot or its type, over `owners_attributes`."""
-    prefixes = [f"SLOT{slot.id}_", f"SLOT_TYPE_{slot.type}_"]
+    prefixes = [f"SLOT{slot}_", f"SLOT_TYPE_{slot_type}_"]
     own = [
-        *config[settings.SLOT_STARTD_ATTRS.member(slot.id)],
-        *config[settings.SLOT_TYPE_STARTD_ATTRS.member(slot.type)],
+        *config[settings.SLOT_STARTD_ATTRS.member(slot)],
+        *config[settings.SLOT_TYPE_STARTD_ATTRS.member(slot_type)],
     ]
     return {
         **_disconnected(config, slot),
@@ -127,13 +122,13 @@ def may_be_added(name: str) -> bool:
     return bool(is_plain) and not _RESERVED.fullmatch(name) and name.lower() not in _POLICY
 
 
-def _disconnected(config: Config, slot: Slot) -> Attributes:
+def _disconnected(config: Config, slot: int) -> Attributes:
     idle = f"time() - DaemonStartTime + {config[policy.DISCONNECTED_KEYBOARD_IDLE_BOOST]}"
     connected = {
         "KeyboardIdle": config[policy.SLOTS_CONNECTED_TO_KEYBOARD],
         "ConsoleIdle": config[policy.SLOTS_CONNECTED_TO_CONSOLE],
     }
-    return {name: idle for name, last in connected.items() if last is not None and slot.id > last}
+    return {name: idle for name, last in connected.items() if last is not None and slot > last}
 
 
 def _listed(config: Config) -> list[str]:
@@ -148,5 +143,11 @@ def _copied(config: Config, names: list[str], prefixes: list[str]) -> Attributes
             where = config.source(settings.STARTD_ATTRS.name)
             raise ConfigError(f"STARTD_ATTRS cannot set an attribute named `{name}`", where)
         if defined := [prefix + name for prefix in prefixes if config.lookup(prefix + name)]:
-            copied[name] = config[Setting(defined[0], expression, f"$({defined[0]})", "")]
+            copied[name] = config[Setting(defined[0], expression, f"$({defined[0]})")]
     return copied
+
+
+def check_policy(config: Config) -> None:
+    """Raise ConfigError for a policy or a cron job that a startd would refuse."""
+    owners_attributes(config)
+    read_scripts(config)

@@ -1,4 +1,8 @@
-"""The main process of each node of an MPI or PVM job. It needs only the standard library."""
+"""The main process of each node of an MPI or PVM job. It needs only the standard library.
+
+It reads a `plan` from the starter. Node 0 starts one of the `systems`, which reaches the other
+nodes through `rsh`.
+"""
 
 import os
 import sys
@@ -11,5 +15,6 @@ _START = (
 
 
 def command(*arguments: str) -> list[str]:
+    """The command line that runs the launcher with these arguments."""
     above = os.path.dirname(os.path.dirname(__file__))
     return [sys.executable, "-I", "-S", "-c", _START, above, *arguments]

@@ -15,24 +15,24 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import command, shell
-from .plan import Plan
-from .systems import NODE_PREFIX, SHARING_NODES, SYSTEMS, LaunchError, System
+from . import command, rsh
+from .plan import NodePlan
+from .systems import NODE_PREFIX, SHARING_NODES, SYSTEMS, LaunchError, ParallelSystem
 
 _NEW_USER_AND_UTS = 0x10000000 | 0x04000000
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def run_node(folder: str) -> int:
-    plan = Plan.read(folder)
+    plan = NodePlan.read(folder)
     # A short name without blanks: PVM puts sockets there, and both systems split what they get.
     alias = Path(f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}")
     system = SYSTEMS[plan.system](plan, alias)
     system.prepare()
-    server = shell.Server(plan)
+    server = rsh.RshServer(plan)
     if plan.node == 0:
-        return _lead(plan, system, alias)
-    if not server.is_led.wait(shell.MEETING_SECONDS):
+        return _run_leader(plan, system, alias)
+    if not server.is_connected.wait(rsh.CONNECT_SECONDS):
         raise LaunchError(f"node 0 did not call {plan.own.address}:{plan.own.port}")
     server.is_over.wait()
     return 0
@@ -44,7 +44,7 @@ def run_rsh(folder: str, host: str, *words: str) -> int:
     node, line = host.removeprefix(NODE_PREFIX), " ".join(words)
     if node in os.environ.get(SHARING_NODES, "").split():
         line = f'exec /bin/sh "$KUNTUR_RENAME_SCRIPT" {shlex.quote(line)}'
-    return shell.run_on(Plan.read(folder), int(node), os.fsencode(line))
+    return rsh.run_on(NodePlan.read(folder), int(node), os.fsencode(line))
 
 
 def run_renamed(node: str, line: str) -> int:
@@ -64,18 +64,18 @@ def run_renamed(node: str, line: str) -> int:
     os.execv("/bin/sh", ["/bin/sh", "-c", line])
 
 
-def _lead(plan: Plan, system: System, folder: Path) -> int:
-    rsh = folder / "agent"
-    rsh.write_text(f'#!/bin/sh\nexec {shlex.join(command("rsh", str(folder)))} "$@"\n')
-    rsh.chmod(0o700)
-    deadline = time.monotonic() + shell.MEETING_SECONDS
+def _run_leader(plan: NodePlan, system: ParallelSystem, folder: Path) -> int:
+    script = folder / "agent"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command("rsh", str(folder)))} "$@"\n')
+    script.chmod(0o700)
+    deadline = time.monotonic() + rsh.CONNECT_SECONDS
     with ExitStack() as stack:
         for node, peer in list(enumerate(plan.peers))[1:]:
             try:
-                stack.enter_context(shell.lifeline(plan, node, deadline))
-            except shell.FAILURES as error:
+                stack.enter_context(rsh.open_keepalive(plan, node, deadline))
+            except rsh.FAILURES as error:
                 raise LaunchError(f"node {node} at {peer.address}:{peer.port}: {error}") from None
-        program = subprocess.Popen(system.lead(rsh))
+        program = subprocess.Popen(system.leader_command(script))
         for number in _PASSED_ON:
             signal.signal(number, lambda received, _: program.send_signal(received))
         return program.wait()
@@ -94,5 +94,5 @@ _ACTIONS: dict[str, Callable[..., int]] = {"node": run_node, "rsh": run_rsh, "re
 if __name__ == "__main__":
     try:
         _exit_like(_ACTIONS[sys.argv[1]](*sys.argv[2:]))
-    except (LaunchError, *shell.FAILURES) as error:
+    except (LaunchError, *rsh.FAILURES) as error:
         sys.exit(f"kuntur: cannot launch the program: {error or 'a node has hung up'}")

@@ -1,7 +1,7 @@
-"""What stands in for rsh: node 0 has commands run inside the other nodes' jobs.
+"""A replacement for rsh, by which node 0 runs commands inside the other nodes' jobs.
 
 A connection begins with proofs of the attempt's secret, each way. It then carries one command and
-what that prints, or nothing: such a lifeline only tells a node, by closing, that the job is over.
+what that prints, or nothing: such a keepalive only tells a node, by closing, that the job is over.
 """
 
 import contextlib
@@ -14,20 +14,22 @@ import time
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
 
-from .plan import Plan
+from .plan import NodePlan
 
-MEETING_SECONDS = 120
+CONNECT_SECONDS = 120
 FAILURES = (OSError, EOFError, AuthenticationError)
 
 _GREETING_SECONDS = 30
 _RETRY_SECONDS = 0.1
-_LIFELINE = b""
+_KEEPALIVE = b""
 _OUTPUT, _STATUS = b"o", b"s"
 
 
-class Server:
-    def __init__(self, plan: Plan) -> None:
-        self.is_led = threading.Event()
+class RshServer:
+    """Listens on every node, and runs the commands that node 0 sends."""
+
+    def __init__(self, plan: NodePlan) -> None:
+        self.is_connected = threading.Event()
         self.is_over = threading.Event()
         self._key = plan.key(plan.node)
         self._listener = socket.create_server((plan.own.address, plan.own.port))
@@ -48,27 +50,27 @@ class Server:
             deliver_challenge(link, self._key)
             answer_challenge(link, self._key)
             _limit_reads(caller, 0)
-            if (command := link.recv_bytes()) != _LIFELINE:
+            if (command := link.recv_bytes()) != _KEEPALIVE:
                 _run(command, link)
                 return
-            self.is_led.set()
+            self.is_connected.set()
             link.poll(None)
             self.is_over.set()
 
 
-def lifeline(plan: Plan, node: int, deadline: float) -> Connection:
-    """The node may not be listening yet."""
+def open_keepalive(plan: NodePlan, node: int, deadline: float) -> Connection:
+    """Open the connection whose closing ends the node, which may not be listening yet."""
     while True:
         try:
-            return _call(plan, node, _LIFELINE)
+            return _call(plan, node, _KEEPALIVE)
         except ConnectionRefusedError:
             if time.monotonic() > deadline:
                 raise
             time.sleep(_RETRY_SECONDS)
 
 
-def run_on(plan: Plan, node: int, command: bytes) -> int:
-    """Passes on what it prints, and returns its status."""
+def run_on(plan: NodePlan, node: int, command: bytes) -> int:
+    """Run a command on a node, pass on what it prints, and return its status."""
     with _call(plan, node, command) as link:
         while (frame := link.recv_bytes()).startswith(_OUTPUT):
             sys.stdout.buffer.write(frame[1:])
@@ -76,7 +78,7 @@ def run_on(plan: Plan, node: int, command: bytes) -> int:
     return int(frame[1:])
 
 
-def _call(plan: Plan, node: int, request: bytes) -> Connection:
+def _call(plan: NodePlan, node: int, request: bytes) -> Connection:
     peer = plan.peers[node]
     link = Client((peer.address, peer.port), authkey=plan.key(node))
     link.send_bytes(request)
@@ -84,7 +86,7 @@ def _call(plan: Plan, node: int, request: bytes) -> Connection:
 
 
 def _run(command: bytes, link: Connection) -> None:
-    """Its complaints go to this node's own stderr."""
+    """Run a command for node 0. Its errors go to this node's own stderr."""
     argv = [b"/bin/sh", b"-c", command]
     with subprocess.Popen(argv, 0, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         assert process.stdout

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from . import command
-from .plan import Peer, Plan
+from .plan import NodeAddress, NodePlan
 
 NODE_PREFIX = "kuntur-node"  # no real host must have such a name, or it would be taken for that
 SHARING_NODES = "KUNTUR_SHARING_NODES"  # lists those that need a host name of their own
@@ -18,11 +18,13 @@ _PVM_LOOPBACK = ipaddress.IPv4Address("127.1.0.1")
 
 
 class LaunchError(Exception):
-    pass
+    """The job's program could not be started on its nodes."""
 
 
-class System(ABC):
-    def __init__(self, plan: Plan, folder: Path) -> None:
+class ParallelSystem(ABC):
+    """Sets up a system that starts its own daemons on the nodes, such as Open MPI."""
+
+    def __init__(self, plan: NodePlan, folder: Path) -> None:
         self._plan = plan
         self._folder = folder
 
@@ -31,8 +33,8 @@ class System(ABC):
         """Set up what the daemon that is started on this node will inherit."""
 
     @abstractmethod
-    def lead(self, rsh: Path) -> list[str]:
-        """Gives the command to run on node 0. `rsh` knows each node by `NODE_PREFIX`."""
+    def leader_command(self, rsh: Path) -> list[str]:
+        """The command to run on node 0. `rsh` knows each node by `NODE_PREFIX`."""
 
     def _write(self, name: str, lines: list[str]) -> str:
         path = self._folder / name
@@ -40,8 +42,8 @@ class System(ABC):
         return str(path)
 
 
-class OpenMPI(System):
-    """Node 0's processes are started like the others', so mpirun itself holds none."""
+class OpenMPI(ParallelSystem):
+    """Runs the job with mpirun, which starts node 0's processes through rsh like the others'."""
 
     def prepare(self) -> None:
         plan = self._plan
@@ -59,7 +61,7 @@ class OpenMPI(System):
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(plan.threads)
         os.environ["MKL_NUM_THREADS"] = str(plan.threads)
 
-    def lead(self, rsh: Path) -> list[str]:
+    def leader_command(self, rsh: Path) -> list[str]:
         plan = self._plan
         ranks = [max(1, peer.cores // plan.threads) for peer in plan.peers]
         hosts = [f"{NODE_PREFIX}{number} slots={count}" for number, count in enumerate(ranks)]
@@ -92,12 +94,12 @@ class OpenMPI(System):
 
 
 def _has_prrte(mpirun: str) -> bool:
-    """By its own word, since a host may have both versions' daemons in one folder."""
+    """Whether mpirun is of version 5 or later. A host may have both versions' daemons together."""
     printed = subprocess.run([mpirun, "--version"], capture_output=True, check=False).stdout
     return not re.search(rb"\) [1-4]\.", printed)
 
 
-class PVM(System):
+class PVM(ParallelSystem):
     """The program runs once, on node 0, and spawns its tasks in a machine of all the nodes.
 
     The daemons end with their nodes' jobs. `halt` would wait for one that has been lost.
@@ -109,7 +111,7 @@ class PVM(System):
         os.environ["KUNTUR_PROGRAM_FOLDER"] = os.path.dirname(self._plan.argv[0])
         os.environ["KUNTUR_PVMD"] = os.path.join(os.path.dirname(self._plan.program), "pvmd")
 
-    def lead(self, rsh: Path) -> list[str]:
+    def leader_command(self, rsh: Path) -> list[str]:
         os.environ["PVM_RSH"] = str(rsh)
         addresses = [
             str(_PVM_LOOPBACK + number) if _is_loopback(peer) else peer.address
@@ -128,7 +130,7 @@ class PVM(System):
         return self._plan.argv
 
     def _start_machine(self, *arguments: str) -> str:
-        """The daemon keeps the console's stderr open, so that cannot be a pipe."""
+        """Run PVM's console. Its daemon keeps stderr open, so that cannot be a pipe."""
         with (self._folder / "console").open("w+", errors="replace") as printed:
             subprocess.run(
                 [self._plan.program, *arguments],
@@ -144,8 +146,8 @@ class PVM(System):
         return "".join(log.read_text(errors="replace") for log in self._folder.glob("pvml.*"))
 
 
-def _is_loopback(peer: Peer) -> bool:
+def _is_loopback(peer: NodeAddress) -> bool:
     return ipaddress.IPv4Address(peer.address).is_loopback
 
 
-SYSTEMS: dict[str, type[System]] = {"mpi": OpenMPI, "pvm": PVM}
+SYSTEMS: dict[str, type[ParallelSystem]] = {"mpi": OpenMPI, "pvm": PVM}

@@ -4,9 +4,8 @@ from hypothesis import strategies as st
 
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.errors import KunturError
-from kuntur.shared.matching.devices import choose_devices
-from kuntur.shared.matching.fit import fit
-from kuntur.worker.startd.machine import Machine
+from kuntur.shared.matching.fit import choose_devices, fit
+from kuntur.worker.startd.resources.machine import ExecuteMachine
 from kuntur.worker.universes.device_variables import device_variables
 
 TWO = "MACHINE_RESOURCE_GPUs = GPU-a, GPU-b"
@@ -39,7 +38,7 @@ def show(machine, name):
 def unlike(configured, tmp_path):
     (script := tmp_path / "inventory").write_text(REPORT)
     script.chmod(0o755)
-    return Machine("m", configured(f"MACHINE_RESOURCE_INVENTORY_GPUs = {script}"))
+    return ExecuteMachine("m", configured(f"MACHINE_RESOURCE_INVENTORY_GPUs = {script}"))
 
 
 def test_the_humblest_suitable_gpu_is_given(unlike):
@@ -62,11 +61,11 @@ def test_a_gpu_that_may_have_been_promised_is_not_counted_on(unlike):
 
 
 def test_a_machine_without_gpus_refuses_a_request_for_one(configured):
-    assert not take(Machine("m", configured("STARTD_DETECT_GPUS =")), job(RequestGPUs="1"))
+    assert not take(ExecuteMachine("m", configured("STARTD_DETECT_GPUS =")), job(RequestGPUs="1"))
 
 
 def test_a_counted_resource_runs_out(configured):
-    machine = Machine("m", configured("MACHINE_RESOURCE_Licences = 2 + 1"))
+    machine = ExecuteMachine("m", configured("MACHINE_RESOURCE_Licences = 2 + 1"))
     first = take(machine, job(RequestLicences="2"))
     assert not take(machine, job(requestlicences="2"))
     assert take(machine, job())
@@ -87,7 +86,7 @@ def test_a_counted_resource_runs_out(configured):
     ],
 )
 def test_slots_share_the_gpus(configured, lines, counts):
-    assert show(Machine("m", configured(TWO, *lines)), "GPUs") == counts
+    assert show(ExecuteMachine("m", configured(TWO, *lines)), "GPUs") == counts
 
 
 @pytest.mark.parametrize(
@@ -106,7 +105,7 @@ def test_slots_share_the_gpus(configured, lines, counts):
 )
 def test_a_bad_declaration_is_explained(configured, lines, message):
     with pytest.raises(KunturError, match=message):
-        Machine("m", configured(*lines))
+        ExecuteMachine("m", configured(*lines))
 
 
 def test_a_job_is_told_of_its_own_devices_only(configured):
@@ -116,7 +115,7 @@ def test_a_job_is_told_of_its_own_devices_only(configured):
         "ENVIRONMENT_FOR_AssignedCards = CARDS CARD=/.*card/c/",
         "ENVIRONMENT_VALUE_FOR_UnAssignedCards = none",
     )
-    machine = Machine("m", config)
+    machine = ExecuteMachine("m", config)
 
     def told(wanted):
         env = device_variables(wanted, machine.claimed_slot(take(machine, wanted)), config)
@@ -130,10 +129,11 @@ LAYOUTS = [[TWO], [TWO, "NUM_SLOTS = 2"], ["MACHINE_RESOURCE_GPUs = GPU-b, GPU-c
 STEPS = st.tuples(st.sampled_from(["take", "take", "release", "configure"]), st.integers(0, 7))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
 @given(st.lists(STEPS, max_size=25))
 def test_no_change_of_layout_gives_a_gpu_twice(configured, steps):
-    machine, claims = Machine("m", configured(TWO)), []
+    machine, claims = ExecuteMachine("m", configured(TWO)), []
     for step, number in steps:
         if step == "configure":
             machine.configure(configured(*LAYOUTS[number % 4]))

@@ -1,6 +1,6 @@
 import pytest
 
-from kuntur.worker.startd.layout import LayoutError, divide, machine_totals, slot_types
+from kuntur.worker.startd.resources.layout import LayoutError, divide, machine_totals, slot_types
 
 
 def slots_of(config):

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.errors import KunturError
 from kuntur.shared.matching.fit import fit
-from kuntur.worker.startd.layout import Slot
-from kuntur.worker.startd.machine import Machine
-from kuntur.worker.startd.slots import SlotTable
+from kuntur.worker.startd.resources.layout import ConfiguredSlot
+from kuntur.worker.startd.resources.machine import ExecuteMachine
+from kuntur.worker.startd.resources.slots import SlotTable
 
 
 def job(**attributes):
@@ -27,7 +27,7 @@ def show(machine, *names):
 
 
 def test_claims_are_carved_from_a_partitionable_slot_and_given_back(configured):
-    machine = Machine("m", configured())
+    machine = ExecuteMachine("m", configured())
     first = take(machine, "slot1@m", RequestCpus="2", RequestMemory="1000")
     take(machine, "slot1@m")
     assert show(machine, "Name", "State", "Cpus", "Memory") == [
@@ -40,7 +40,7 @@ def test_claims_are_carved_from_a_partitionable_slot_and_given_back(configured):
 
 
 def test_a_static_slot_is_taken_whole(configured):
-    machine = Machine("m", configured("NUM_SLOTS = 2"))
+    machine = ExecuteMachine("m", configured("NUM_SLOTS = 2"))
     take(machine, "slot1@m")
     assert machine.free_slot("slot1@m") is None
     assert sorted(show(machine, "Name", "State", "Cpus")) == [
@@ -52,7 +52,7 @@ def test_a_static_slot_is_taken_whole(configured):
 def test_startd_attrs_and_start_may_differ_by_slot(configured):
     lines = ["NUM_SLOTS = 2", "STARTD_ATTRS = Room, Unset", 'Room = "lab"', 'SLOT2_Room = "hall"']
     lines += ["SLOT1_STARTD_ATTRS = Fast", "Fast = true", 'SLOT2_START = Owner == "ann"']
-    machine = Machine("m", configured(*lines))
+    machine = ExecuteMachine("m", configured(*lines))
     assert show(machine, "Room") == [("lab",), ("hall",)]
     first, second = machine.free_slot("slot1@m"), machine.free_slot("slot2@m")
     assert first.boolean("Fast")
@@ -68,7 +68,7 @@ def test_startd_attrs_and_start_may_differ_by_slot(configured):
     [["NUM_SLOTS = 9"], ["STARTD_ATTRS = Room", "Room = 1 +"], ["STARTD_ATTRS = Memory"]],
 )
 def test_a_bad_configuration_changes_nothing(configured, lines):
-    machine = Machine("m", configured())
+    machine = ExecuteMachine("m", configured())
     before = machine.revision, machine.ad.own(), machine.slots.ads()
     with pytest.raises(KunturError):
         machine.configure(configured("START = false", *lines))
@@ -76,7 +76,7 @@ def test_a_bad_configuration_changes_nothing(configured, lines):
 
 
 def test_a_new_configuration_is_a_new_revision(configured):
-    machine = Machine("m", configured("STARTD_ATTRS = Room", "Room = 1"))
+    machine = ExecuteMachine("m", configured("STARTD_ATTRS = Room", "Room = 1"))
     revision = machine.revision
     machine.configure(configured("START = false"))
     assert machine.revision > revision
@@ -85,9 +85,9 @@ def test_a_new_configuration_is_a_new_revision(configured):
 
 
 LAYOUTS = [
-    [Slot(1, 0, True, {"Cpus": 4, "Memory": 1024, "Disk": 9000})],
-    [Slot(n, 0, False, {"Cpus": 1, "Memory": 256, "Disk": 2000}) for n in (1, 2, 3, 4)],
-    [Slot(n, 1, n == 2, {"Cpus": 2, "Memory": 512, "Disk": 4000}) for n in (1, 2)],
+    [ConfiguredSlot(1, 0, True, {"Cpus": 4, "Memory": 1024, "Disk": 9000})],
+    [ConfiguredSlot(n, 0, False, {"Cpus": 1, "Memory": 256, "Disk": 2000}) for n in (1, 2, 3, 4)],
+    [ConfiguredSlot(n, 1, n == 2, {"Cpus": 2, "Memory": 512, "Disk": 4000}) for n in (1, 2)],
 ]
 STEPS = st.tuples(st.sampled_from(["take", "take", "release", "arrange"]), st.integers(0, 11))
 

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from kuntur.shared.classad import ClassAd, is_true
-from kuntur.shared.config.policies import POLICIES
+from kuntur.shared.config.templates import POLICIES
 from kuntur.shared.errors import KunturError
-from kuntur.worker.startd.machine import Machine
+from kuntur.worker.startd.resources.machine import ExecuteMachine
 
 JOB = ClassAd({"JobUniverse": "5", "ImageSize": "100000"})
 TRIGGERS = ("Start", "IS_OWNER", "WANT_SUSPEND", "SUSPEND", "CONTINUE", "PREEMPT", "WANT_HOLD")
@@ -25,6 +25,7 @@ def true_in(slot):
     return " ".join(name for name in TRIGGERS if is_true(slot.evaluate(name, JOB)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", ["Desktop", "UWCS_Desktop"])
 @pytest.mark.parametrize(
     ("attributes", "true"),
@@ -43,7 +44,7 @@ def true_in(slot):
     ],
 )
 def test_the_desktop_policy(configured, template, attributes, true):
-    machine = Machine("m", configured(f"use POLICY : {template}"))
+    machine = ExecuteMachine("m", configured(f"use POLICY : {template}"))
     assert true_in(slot_of(machine, **attributes)) == true
 
 
@@ -55,7 +56,7 @@ def test_a_policy_may_be_built_on_a_template_and_its_macros(configured):
         "START = ($(START)) && !$(WorkHours) && $(StateTimer) >= 0 && $(CPUIdle)",
         "STARTD_ATTRS = KeyboardBusy",
     )
-    machine = Machine("m", config)
+    machine = ExecuteMachine("m", config)
     assert not config.warnings
     assert true_in(slot_of(machine, KeyboardIdle=301, ClockMin=600, ClockDay=0)) == "Start"
     assert true_in(slot_of(machine, KeyboardIdle=301, ClockMin=600, ClockDay=1)) == "IS_OWNER"
@@ -68,7 +69,7 @@ def test_limits_add_to_a_policy_and_overrule_its_patience(configured):
         "Hot = Celsius > 90",
         "use POLICY : Want_Hold_If(Hot, 7, too hot, sorry)",
     )
-    machine = Machine("m", config)
+    machine = ExecuteMachine("m", config)
     assert true_in(slot_of(machine, KeyboardIdle=5)) == "IS_OWNER WANT_SUSPEND SUSPEND"
     assert true_in(slot_of(machine, TotalJobRunTime=101)) == "Start PREEMPT"
     greedy = slot_of(machine, KeyboardIdle=5, MemoryUsage=9000)
@@ -85,19 +86,19 @@ def test_limits_add_to_a_policy_and_overrule_its_patience(configured):
 def test_every_template_is_valid_and_lets_a_job_start_on_an_idle_machine(configured, name):
     config = configured(f"use POLICY : {name}")
     config.check()
-    machine = Machine("m", config)
+    machine = ExecuteMachine("m", config)
     assert true_in(slot_of(machine)).replace(" CONTINUE", "") == "Start"
     assert machine.has_policy == (name != "Always_Run_Jobs")
 
 
 def test_slots_may_differ(configured):
     config = configured("NUM_SLOTS = 2", "SLOT2_PREEMPT = true", "SLOTS_CONNECTED_TO_KEYBOARD = 1")
-    machine = Machine("m", config)
-    machine.note({"KeyboardIdle": "0"})
+    machine = ExecuteMachine("m", config)
+    machine.set_unpublished({"KeyboardIdle": "0"})
     first, second = machine.free_slot("slot1@m"), machine.free_slot("slot2@m")
     assert not config.warnings
     assert machine.has_policy
-    assert not Machine("m", configured()).has_policy
+    assert not ExecuteMachine("m", configured()).has_policy
     assert (first.boolean("PREEMPT"), first.integer("KeyboardIdle")) == (False, 0)
     assert second.boolean("PREEMPT")
     assert second.integer("KeyboardIdle") >= 1200

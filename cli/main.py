@@ -8,7 +8,7 @@ import sys
 import click
 
 from ..shared.errors import KunturError
-from .commands import load_command
+from .catalog import kuntur, load_command
 
 # What a shell reports of a process that the signal has killed.
 _BY_SIGINT = 130
@@ -24,7 +24,7 @@ def main() -> int:
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     program = os.path.basename(sys.argv[0])
     try:
-        status = _run(_command(program), program, sys.argv[1:])
+        status = _run(load_command(program) or kuntur, program, sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()
@@ -37,14 +37,6 @@ def main() -> int:
         return _BY_SIGINT
     gc.freeze()  # spares the collections at exit
     return status
-
-
-def _command(program: str) -> click.Command:
-    if command := load_command(program):
-        return command
-    from .umbrella import kuntur
-
-    return kuntur
 
 
 def _run(command: click.Command, program: str, arguments: list[str]) -> int:

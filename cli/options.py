@@ -4,13 +4,16 @@ A command line is first rewritten with every option spelt in full and the argume
 then does the rest. An option takes one dash or two, and may be cut down to its `shortest` form.
 """
 
+import math
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import click
 
+from ..shared.durations import EXAMPLES, DurationError, parse_duration
 from ..shared.errors import KunturError
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
@@ -19,8 +22,8 @@ _OPTION_WORD = re.compile(r"--?[A-Za-z_?]")  # so that -5 is an argument
 _USES = "kuntur.uses"
 
 
-class Use(NamedTuple):
-    """One appearance of an option: `-af:lh a b` is Use("-autoformat", "lh", ("a", "b"))."""
+class OptionUse(NamedTuple):
+    """One appearance of an option: `-af:lh a b` is ("-autoformat", "lh", ("a", "b"))."""
 
     name: str
     modifiers: str
@@ -28,18 +31,47 @@ class Use(NamedTuple):
 
 
 class CondorOption(click.Option):
+    """A click option that may be abbreviated, take modifiers, or take many words. See `option`."""
+
     def __init__(
         self,
         param_decls: Sequence[str],
         shortest: str | None = None,
         modifiers: bool = False,
         greedy: bool = False,
+        phrase: str = "",
         **settings: Any,
     ) -> None:
         super().__init__(param_decls, **settings)
         self.shortest = shortest
         self.modifiers = modifiers
         self.greedy = greedy
+        self.phrase = phrase
+
+
+class Duration(click.ParamType[float]):
+    """An option's value in seconds, which may be written as `2h` or `12:00:00`."""
+
+    name = "duration"
+
+    def __init__(self, least: int = 0, most: float = math.inf, whole: bool = False) -> None:
+        self._least, self._most, self._whole = least, most, whole
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            seconds = parse_duration(str(value))
+            seconds = float(value if seconds is None else seconds)
+        except DurationError as error:
+            self.fail(str(error), param, ctx)
+        except ValueError:
+            self.fail(f"{value} is not a duration, such as {EXAMPLES}", param, ctx)
+        if not self._least <= seconds <= self._most or (self._whole and not seconds.is_integer()):
+            span = "or more" if math.isinf(self._most) else f"to {self._most}"
+            kind = "a whole number" if self._whole else "a number"
+            self.fail(f"{value} is not {kind} of seconds, {self._least} {span}", param, ctx)
+        return int(seconds) if self._whole else seconds
 
 
 def option(
@@ -53,7 +85,9 @@ def option(
     """Like `click.option`; other names are exact aliases or, with no dash, the parameter's name.
 
     With `modifiers`, `-name:letters` is accepted. A `greedy` option takes every word up to the next
-    option, and its value is those words joined by spaces. `uses` has the letters and the words.
+    option, and its value is those words joined by spaces. A `phrase` is a pattern for a value
+    that may come as three words, unquoted, and be followed by more like it. `uses` has the letters
+    and the words.
     """
     if not any(other.isidentifier() for other in other_names):
         other_names = (*other_names, name.lstrip("-").replace("-", "_"))
@@ -68,9 +102,14 @@ def option(
     )
 
 
+def flag(name: str, *other_names: str, **settings: Any) -> Callable[[Callback], Callback]:
+    """An option without a value, which reaches the command as a bool."""
+    return option(name, *other_names, is_flag=True, **settings)
+
+
 def switch(name: str, *other_names: str, **settings: Any) -> Callable[[Callback], Callback]:
-    """A flag that is read with `uses`, because it is one of several rivals or takes modifiers."""
-    return option(name, *other_names, is_flag=True, expose_value=False, **settings)
+    """A flag that is read with `uses` or `last_used`, as it has rivals or takes modifiers."""
+    return flag(name, *other_names, expose_value=False, **settings)
 
 
 def unsupported(name: str, why: str, shortest: str | None = None) -> Callable[[Callback], Callback]:
@@ -115,12 +154,19 @@ class stacked:  # noqa: N801 (a decorator)
         return callback
 
 
-def uses(*names: str) -> list[Use]:
+def uses(*names: str) -> list[OptionUse]:
     """Each appearance of these options on the running command's line, in order."""
     return [use for use in click.get_current_context().meta[_USES] if use.name in names]
 
 
+def last_used(*names: str, default: str = "") -> str:
+    """The one of these rival options that comes last on the running command's line."""
+    return [default, *(use.name for use in uses(*names))][-1]
+
+
 class CondorCommand(click.Command):
+    """A click command that reads its line in HTCondor's style, and records it for `uses`."""
+
     def get_help_option(self, ctx: click.Context) -> click.Option:
         return _HELP
 
@@ -141,7 +187,7 @@ class CondorCommand(click.Command):
             if chosen is None or (modifiers and not getattr(chosen, "modifiers", False)):
                 raise click.UsageError(f"unrecognized argument {word}", ctx)
             values = _take_values(chosen, attached, words, ctx)
-            found.append(Use(chosen.opts[0], modifiers, values))
+            found.append(OptionUse(chosen.opts[0], modifiers, values))
             spelt_out.append(name if name in chosen.secondary_opts else chosen.opts[0])
             spelt_out += [" ".join(values)] if getattr(chosen, "greedy", False) else values
         return super().parse_args(ctx, [*spelt_out, "--", *arguments, *words])
@@ -155,7 +201,7 @@ def _take_apart(word: str) -> tuple[str, str, list[str]]:
 
 
 def _look_up(name: str, options: list[click.Option]) -> click.Option | None:
-    """A full name wins; then the abbreviation whose `shortest` form is the longest."""
+    """Find an option by its full name, or else by the abbreviation with the longest `shortest`."""
     bare = name.lstrip("-")
     abbreviated: dict[int, click.Option] = {}
     for each in options:
@@ -178,6 +224,8 @@ def _take_values(
     if getattr(chosen, "greedy", False):
         while words and not _OPTION_WORD.match(words[0]):
             values.append(words.popleft())
+    elif not values and (phrases := _take_phrases(getattr(chosen, "phrase", ""), words)):
+        values.append(phrases)
     else:
         while words and len(values) < chosen.nargs:
             values.append(words.popleft())
@@ -185,6 +233,13 @@ def _take_values(
         wanted = "another argument" if chosen.nargs == 1 else f"{chosen.nargs} arguments"
         raise click.UsageError(f"{chosen.opts[0]} requires {wanted}", context)
     return tuple(values)
+
+
+def _take_phrases(pattern: str, words: deque[str]) -> str:
+    taken: list[str] = []
+    while pattern and len(words) >= 3 and re.fullmatch(pattern, " ".join(islice(words, 3))):
+        taken += [words.popleft() for _ in range(3)]
+    return " ".join(taken)
 
 
 def _show_help(context: click.Context, _option: click.Parameter, given: bool) -> None:

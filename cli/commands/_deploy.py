@@ -1,14 +1,12 @@
-"""What the commands that manage a shared pool's hosts have in common."""
+"""Options and helpers of the commands that set up and manage a pool."""
 
-import sys
 from functools import partial
 
 import click
 
-from ..site.tokens import Token
+from ..options import Duration
 
 _MAX_SECONDS = 30 * 24 * 3600
-_MAX_TOKEN_CHARACTERS = 2**16
 
 say = partial(click.echo, err=True)
 
@@ -20,13 +18,9 @@ systemd_option = click.option(
 
 lifetime_option = click.option(
     "--lifetime",
-    type=click.IntRange(1, _MAX_SECONDS),
-    default=3600,
+    type=Duration(1, _MAX_SECONDS, whole=True),
+    default="1h",
     show_default=True,
-    metavar="SECONDS",
+    metavar="DURATION",
     help="How long the token can be used.",
 )
-
-
-def read_token(typed: str) -> Token:
-    return Token.parse(sys.stdin.read(_MAX_TOKEN_CHARACTERS) if typed == "-" else typed)

@@ -11,7 +11,7 @@ from ...shared.config import Config, load_config
 from ...shared.config.settings import pool
 from ...shared.errors import KunturError
 from ...shared.macros import Definition
-from ..options import CondorCommand, option, unsupported, uses, without_effect
+from ..options import CondorCommand, flag, last_used, option, unsupported, without_effect
 
 _VIEWS = ("-raw", "-expanded", "-default", "-evaluate")
 _DAEMONS = ("-master", "-schedd", "-startd", "-negotiator", "-collector")
@@ -22,21 +22,21 @@ _ALL_USED = "-summary lists what is set, and warns of what has no effect."
 
 @click.command(cls=CondorCommand)
 @click.argument("names", nargs=-1, metavar="[NAME]... | use CATEGORY[:TEMPLATE]")
-@option("-dump", shortest="-du", is_flag=True, help="List the names that match NAME, a regex.")
-@option("-summary", shortest="-sum", is_flag=True, help="List what is set, file by file.")
-@option("-config", "files", shortest="-con", is_flag=True, help="List the files that were read.")
-@option("-macro", shortest="-mac", is_flag=True, help="Expand each NAME as if it were a value.")
-@option("-verbose", shortest="-v", is_flag=True, help="Also say where each value is set.")
-@option("-raw", shortest="-raw", is_flag=True, help="Leave macros unexpanded.")
-@option("-expanded", shortest="-exp", is_flag=True, help="Expand macros, also with -dump.")
-@option("-default", shortest="-def", is_flag=True, help="Show the default instead.")
-@option("-evaluate", shortest="-ev", is_flag=True, help="Evaluate as a ClassAd expression.")
+@flag("-dump", shortest="-du", help="List the names that match NAME, a regex.")
+@flag("-summary", shortest="-sum", help="List what is set, file by file.")
+@flag("-config", "files", shortest="-con", help="List the files that were read.")
+@flag("-macro", shortest="-mac", help="Expand each NAME as if it were a value.")
+@flag("-verbose", shortest="-v", help="Also say where each value is set.")
+@flag("-raw", shortest="-raw", help="Leave macros unexpanded.")
+@flag("-expanded", shortest="-exp", help="Expand macros, also with -dump.")
+@flag("-default", shortest="-def", help="Show the default instead.")
+@flag("-evaluate", shortest="-ev", help="Evaluate as a ClassAd expression.")
 @option("-subsystem", shortest="-sub", metavar="DAEMON", help="Read the files as DAEMON does.")
-@option("-master", shortest="-m", is_flag=True, help="The same as -subsystem MASTER.")
-@option("-schedd", shortest="-sc", is_flag=True, help="The same as -subsystem SCHEDD.")
-@option("-startd", shortest="-st", is_flag=True, help="The same as -subsystem STARTD.")
-@option("-negotiator", shortest="-ne", is_flag=True, help="The same as -subsystem NEGOTIATOR.")
-@option("-collector", shortest="-col", is_flag=True, help="The same as -subsystem COLLECTOR.")
+@flag("-master", shortest="-m", help="The same as -subsystem MASTER.")
+@flag("-schedd", shortest="-sc", help="The same as -subsystem SCHEDD.")
+@flag("-startd", shortest="-st", help="The same as -subsystem STARTD.")
+@flag("-negotiator", shortest="-ne", help="The same as -subsystem NEGOTIATOR.")
+@flag("-collector", shortest="-col", help="The same as -subsystem COLLECTOR.")
 @option("-root-config", shortest="-root", metavar="FILE", help="Read FILE, not the pool's file.")
 @unsupported("-set", _EDIT_THE_FILE)
 @unsupported("-unset", _EDIT_THE_FILE)
@@ -72,8 +72,10 @@ def command(
         return
     if not (names or dump or summary or files):
         raise click.UsageError("name a setting, or use -dump, -summary or -config")
-    config = load_config(root_config, subsystem=subsystem or _last(_DAEMONS, "-tool")[1:])
-    view = _last(_VIEWS, "-raw" if dump else "-expanded")
+    config = load_config(
+        root_config, subsystem=subsystem or last_used(*_DAEMONS, default="-tool")[1:]
+    )
+    view = last_used(*_VIEWS, default="-raw" if dump else "-expanded")
     for warning in config.warnings if dump or summary or files else ():
         print(f"Warning: {warning}", file=sys.stderr)
     if files:
@@ -86,10 +88,6 @@ def command(
         _print(map(config.expand, names))
     elif [name for name in names if not _show(config, name, view, verbose)]:
         click.get_current_context().exit(1)
-
-
-def _last(options: tuple[str, ...], otherwise: str) -> str:
-    return [otherwise, *(use.name for use in uses(*options))][-1]
 
 
 def _print(lines: Iterator[str]) -> None:

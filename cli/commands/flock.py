@@ -1,21 +1,21 @@
-"""kuntur flock"""
+"""kuntur flock: sets up flocking between two pools, on either side."""
 
 import asyncio
 
 import click
 
+from ...deploy import flocking
+from ...deploy.brokers.accounts import SUBMIT, check_name
+from ...deploy.flocking import guests_of, open_enrolment
+from ...deploy.home import Home, PoolError, file_errors_explained, this_home
+from ...deploy.master.control import no_pool
+from ...deploy.site.enrolment import JoinToken
 from ...scheduler.flock import pool_name
 from ...shared.config import Config
 from ...shared.config.settings import pool as pool_settings
-from ...shared.config.settings.failover import FLOCK_TO
-from ...shared.job.guests import guest_schedd
-from ..flocking import visitors
-from ..flocking.hosts import door_of, guests_of
-from ..pool.accounts import SUBMIT, check_name
-from ..pool.home import Home, PoolError, file_errors_explained
-from ..pool.status import no_pool
-from ..site.home import this_home
-from ._site_options import lifetime_option, read_token, say
+from ...shared.config.settings.schedd import FLOCK_TO
+from ...shared.job.flocking import guest_schedd
+from ._deploy import lifetime_option, say
 
 
 @click.group()
@@ -38,8 +38,8 @@ def command() -> None:
 def admit(name: str, lifetime: int) -> None:
     """Print a token with which one submit host of another pool can flock here, as NAME."""
     check_name(name, "NAME")
-    with file_errors_explained(), door_of(this_home(), say) as door:
-        token = asyncio.run(door.invite(guest_schedd(name), [SUBMIT], lifetime))
+    with file_errors_explained(), open_enrolment(this_home(), say) as enrolment:
+        token = asyncio.run(enrolment.invite(guest_schedd(name), [SUBMIT], lifetime))
     say(f"Within {lifetime} s, run on that submit host: kuntur flock join POOL TOKEN")
     click.echo(token)
 
@@ -49,10 +49,10 @@ def admit(name: str, lifetime: int) -> None:
 def revoke(name: str) -> None:
     """Shut the guest NAME out. Its running jobs end with their leases."""
     home = this_home()
-    with file_errors_explained(), door_of(home, say) as door:
+    with file_errors_explained(), open_enrolment(home, say) as enrolment:
         if name not in guests_of(home):
             raise PoolError(f"This pool has not admitted {name}. See: kuntur flock list")
-        asyncio.run(door.revoke(guest_schedd(name)))
+        asyncio.run(enrolment.revoke(guest_schedd(name)))
     click.echo(f"{name} can no longer flock here.")
 
 
@@ -61,13 +61,13 @@ def revoke(name: str) -> None:
 @click.argument("token")
 def join(pool: str, token: str) -> None:
     """Use a TOKEN (- reads it from standard input) of the pool that this host will call POOL."""
-    home, pool = this_home(), visitors.checked_pool_name(pool)
+    home, pool = this_home(), flocking.checked_pool_name(pool)
     config = _config_of(home)
     own = (pool_settings.COLLECTOR_HOST, pool_settings.CONDOR_HOST)
     if pool in ("localhost", *(pool_name(config[each]) for each in own)):
         raise PoolError(f"{pool} is the name of this host's own pool. Choose another.")
     with file_errors_explained():
-        visitors.join(home, config, pool, read_token(token))
+        flocking.join(home, config, pool, JoinToken.from_argument(token))
     click.echo(f"This host has joined {pool}.")
     if pool not in _flock_to(config):
         say(f"To send jobs there, add {pool} to FLOCK_TO and run condor_reconfig.")
@@ -79,7 +79,7 @@ def leave(pool: str) -> None:
     """Forget the credentials for POOL. Jobs that run there come back after their leases."""
     home = this_home()
     with file_errors_explained():
-        visitors.leave(home, _config_of(home), pool_name(pool))
+        flocking.leave(home, _config_of(home), pool_name(pool))
     click.echo(f"This host has left {pool}.")
 
 
@@ -89,7 +89,7 @@ def show() -> None:
     home = this_home()
     config = _config_of(home)
     with file_errors_explained():
-        joined, wanted = visitors.joined_pools(config), _flock_to(config)
+        joined, wanted = flocking.joined_pools(config), _flock_to(config)
         for pool in dict.fromkeys([*wanted, *joined]):
             lack = "not joined" if pool not in joined else "not in FLOCK_TO"
             click.echo(f"to {pool}" + ("" if pool in joined and pool in wanted else f" ({lack})"))

@@ -1,23 +1,36 @@
-"""condor_history"""
+"""condor_history: shows jobs that have left the queue, or those of a file."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from ...shared.classad import ClassAd, is_true, parse
 from ...shared.client import Schedd
-from ..options import CondorCommand, option, switch, unsupported, uses, without_effect
-from ..output.choice import Output, output_options
-from ..output.table import show
-from ..selecting import constraint_option, expression, is_id, schedd_options, select
+from ...shared.client.selection import expression, narrowed, parse_id, select
+from ...shared.job.ids import JobId
+from ..common_options import constraint_option, limit_option, schedd_options
+from ..options import (
+    CondorCommand,
+    last_used,
+    option,
+    switch,
+    unsupported,
+    without_effect,
+)
+from ..output.options import Output, output_options, print_format_option
+from ..output.table import print_lines
 from ..views.jobs import HISTORY_PROJECTION, history_table
+
+if TYPE_CHECKING:
+    from ..views.custom import CustomView
 
 
 @click.command(cls=CondorCommand)
 @click.argument("words", nargs=-1, metavar="[CLUSTER | CLUSTER.PROC | USER]...")
 @constraint_option()
-@option("-limit", "-match", shortest="-lim", type=int, metavar="N", help="Show at most N jobs.")
+@limit_option("-limit", "-match", shortest="-lim", help="Show at most N jobs.")
 @option(
     "-since",
     shortest="-si",
@@ -31,13 +44,9 @@ from ..views.jobs import HISTORY_PROJECTION, history_table
     metavar="TIME",
     help="Stop at the first job that completed at or before this Unix time.",
 )
-@option("-scanlimit", shortest="-sca", type=int, metavar="N", help="Look at no more than N jobs.")
+@limit_option("-scanlimit", shortest="-sca", help="Look at no more than N jobs.")
 @switch("-forwards", shortest="-forw", help="Oldest first.")
-@switch(
-    "-backwards",
-    shortest="-b",
-    help="Newest first, as by default.",
-)
+@switch("-backwards", shortest="-b", help="Newest first, as by default.")
 @option(
     "-file",
     shortest="-fi",
@@ -46,6 +55,7 @@ from ..views.jobs import HISTORY_PROJECTION, history_table
 )
 @option("-userlog", shortest="-u", metavar="LOG", help="Show every job of this event log.")
 @output_options
+@print_format_option
 @schedd_options
 @without_effect("-local", "The local schedd is asked by default.", shortest="-loc")
 @without_effect("-stream-results", "Jobs are printed as they come.", shortest="-str")
@@ -61,6 +71,7 @@ def command(
     scanlimit: int | None,
     file: str | None,
     userlog: str | None,
+    print_format: str | None,
     name: str | None,
     pool: str | None,
 ) -> None:
@@ -69,36 +80,44 @@ def command(
     A job is here from the moment that it completes (C) or is removed (X) and leaves condor_q.
     """
     output = Output()
-    selection = select(words, constraints)
-    order = uses("-forwards", "-backwards")
-    forwards = bool(order) and order[-1].name == "-forwards"
+    selection, custom = select(words, constraints), None
+    if print_format is not None:
+        from ..views.custom import CustomView
+
+        custom = CustomView(print_format)
+        selection = narrowed(selection, custom.format.constraint)
+    order = last_used("-forwards", "-backwards")
+    forwards = order == "-forwards"
     stop = _stop_condition(since, completedsince)
     if file or userlog:
-        from ..filed_jobs import among, logged_jobs, saved_jobs
+        from ...shared.client.saved_jobs import among, logged_jobs, saved_jobs
 
         filed = logged_jobs(userlog) if userlog else saved_jobs(file or "")
         # As in HTCondor, a log's jobs come oldest first.
         in_order = filed if forwards or (userlog and not order) else filed[::-1]
-        scanned = _until(stop, in_order[: _positive(scanlimit)])
-        _print(itertools.islice(among(scanned, selection), _positive(limit)), output)
+        scanned = _until(stop, in_order[:scanlimit])
+        _print(itertools.islice(among(scanned, selection), limit), output, custom)
         return
+    view_projection = custom.projection if custom else HISTORY_PROJECTION
     with Schedd(name, pool) as schedd:
         jobs = schedd.history(
             selection,
-            HISTORY_PROJECTION if output.is_view else output.projection,
-            _positive(limit),
+            view_projection if output.is_view else output.projection,
+            limit,
             since=stop,
-            scan_limit=_positive(scanlimit),
+            scan_limit=scanlimit,
             forwards=forwards,
         )
-        _print(jobs, output)
+        _print(jobs, output, custom)
 
 
-def _print(jobs: Iterator[ClassAd], output: Output) -> None:
+def _print(jobs: Iterator[ClassAd], output: Output, custom: "CustomView | None") -> None:
     first = list(itertools.islice(jobs, 1))  # so that a failure comes before any heading
     jobs = itertools.chain(first, jobs)
-    if output.is_view:
-        show(history_table(jobs), output.width)
+    if output.is_view and custom:
+        custom.write(jobs, output.width)
+    elif output.is_view:
+        print_lines(history_table(jobs), output.width)
     elif output.form == "json" and not first:
         print("[\n]")
     else:
@@ -110,18 +129,12 @@ def _until(condition: str, jobs: Iterable[ClassAd]) -> Iterator[ClassAd]:
     return itertools.takewhile(lambda job: not is_true(stop.evaluate(job)), jobs)
 
 
-def _positive(limit: int | None) -> int | None:
-    return limit if limit and limit > 0 else None
-
-
 def _stop_condition(since: str | None, completed_since: int | None) -> str:
     conditions = []
-    if since and is_id(since):
-        named = select([since])
-        conditions += [f"ClusterId == {cluster}" for cluster in named.clusters]
-        conditions += [
-            f"ClusterId == {cluster} && ProcId == {proc}" for cluster, proc in named.jobs
-        ]
+    if isinstance(named := parse_id(since or ""), JobId):
+        conditions.append(f"ClusterId == {named.cluster} && ProcId == {named.proc}")
+    elif named is not None:
+        conditions.append(f"ClusterId == {named}")
     elif since:
         conditions.append(expression(since, "-since"))
     if completed_since is not None:

@@ -1,19 +1,23 @@
-"""What condor_rm, condor_hold and their kin have in common: whom they act on, and what they say."""
+"""condor_rm, condor_hold, condor_release, condor_suspend, condor_continue and condor_vacate_job."""
 
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
-from ..shared.classad import literal
-from ..shared.client import Action, ActionResult, Schedd, Selection
-from ..shared.job.ids import JobId
-from .options import option, stacked, unsupported
-from .selecting import all_of, constraint_option, is_id, job_id, schedd_options, select
+from ...shared.classad import literal
+from ...shared.client import Action, ActionResult, Schedd, Selection
+from ...shared.client.job_ads import job_id
+from ...shared.client.selection import all_of, is_id, select
+from ...shared.job.ids import JobId
+from ..common_options import constraint_option, schedd_options
+from ..options import CondorCommand, flag, option, stacked, unsupported
 
 
 class _Wording(NamedTuple):
+    """The words in which HTCondor reports one kind of action."""
+
     verb: str
     done: str
     wrong_state: str
@@ -37,10 +41,8 @@ _WORDINGS: dict[Action, _Wording] = {
 action_options = stacked(
     click.argument("words", nargs=-1, metavar="[CLUSTER | CLUSTER.PROC | USER]..."),
     constraint_option(),
-    option(
-        "-all", "everything", shortest="-a", is_flag=True, help="Every job that you may act on."
-    ),
-    option("-totals", shortest="-t", is_flag=True, help="Also count the jobs by outcome."),
+    flag("-all", "everything", shortest="-a", help="Every job that you may act on."),
+    flag("-totals", shortest="-t", help="Also count the jobs by outcome."),
     unsupported("-long", "Use -totals.", shortest="-l"),
     schedd_options,
 )
@@ -72,29 +74,29 @@ def act(
         raise click.UsageError(f"{cut_short} lacks its process number")
     named = select(words, constraints)
     with Schedd(name, pool) as schedd:
-        order = _Order(schedd, action, reason, subcode, totals)
-        outcomes = [order.on_jobs(named)] if named.jobs else []
-        outcomes += [order.on_group(*group) for group in _groups(named, all_of(constraints))]
+        runner = _ActionRunner(schedd, action, reason, subcode, totals)
+        outcomes = [runner.on_jobs(named)] if named.jobs else []
+        if named.clusters or named.owners or not named.jobs:
+            description = _describe_group(named, all_of(constraints))
+            outcomes.append(runner.on_group(named._replace(jobs=()), description))
     if not all(outcomes):
         click.get_current_context().exit(1)
 
 
-def _groups(named: Selection, typed: str) -> list[tuple[Selection, str]]:
-    """What is selected besides single jobs, and how messages describe it."""
+def _describe_group(named: Selection, typed: str) -> str:
+    """How messages describe what is selected besides single jobs."""
     terms = [f"ClusterId == {cluster}" for cluster in named.clusters]
     terms += [f"Owner == {literal(owner)}" for owner in named.owners]
-    if named.jobs and not terms:
-        return []
     if typed or len(terms) > 1:
-        description = f" matching constraint ({all_of([typed, ' || '.join(terms)])})"
-    elif named.clusters:
-        description = f" in cluster {named.clusters[0]}"
-    else:
-        description = f' of user "{named.owners[0]}"' if named.owners else ""
-    return [(named._replace(jobs=()), description)]
+        return f" matching constraint ({all_of([typed, ' || '.join(terms)])})"
+    if named.clusters:
+        return f" in cluster {named.clusters[0]}"
+    return f' of user "{named.owners[0]}"' if named.owners else ""
 
 
-class _Order:
+class _ActionRunner:
+    """Sends one action to the schedd, and prints the outcome in HTCondor's words."""
+
     def __init__(
         self, schedd: Schedd, action: Action, reason: str, subcode: int, totals: bool
     ) -> None:
@@ -110,7 +112,7 @@ class _Order:
         self._count(result)
         if result.done:
             print(f"All jobs{description} have been {self._wording.done}")
-        elif not selection.clusters and self._is_queue_empty():
+        elif not selection.clusters and not list(self._schedd.query(Selection(), ["ProcId"], 1)):
             # Scripts begin with `condor_rm -all`, which HTCondor does not count as a failure.
             _complain("There are no jobs in the queue")
             return True
@@ -119,7 +121,7 @@ class _Order:
         return result.done > 0
 
     def on_jobs(self, named: Selection) -> bool:
-        """As in HTCondor, it is a success if any of them is acted on."""
+        """Act on single jobs. As in HTCondor, it is a success if any of them is acted on."""
         results: dict[tuple[int, int], ActionResult] = {}
         total = ActionResult()
         for alike in self._alike(named._replace(clusters=(), owners=())):
@@ -133,11 +135,8 @@ class _Order:
             self._report(JobId(*job), results.get(job, ActionResult()))
         return total.done > 0
 
-    def _is_queue_empty(self) -> bool:
-        return not list(self._schedd.query(Selection(), ["ProcId"], 1))
-
     def _alike(self, selection: Selection) -> list[list[JobId]]:
-        """Groups whose members will meet one fate, so that each group takes one request.
+        """Group jobs that will have the same outcome, so that each group takes one request.
 
         Idle jobs come first: otherwise they could start on the slots that the others give up.
         """
@@ -173,3 +172,70 @@ class _Order:
 def _complain(message: str) -> None:
     sys.stdout.flush()
     print(message, file=sys.stderr)
+
+
+@click.command(cls=CondorCommand)
+@flag("-forcex", shortest="-f", help="Drop removed (X) jobs from the queue at once.")
+@reason_option("RemoveReason")
+@action_options
+def rm(forcex: bool, **options: Any) -> None:
+    """Remove jobs from the queue.
+
+    A running job's whole process tree is ended. A job with leave_in_queue stays in the queue as X
+    until it is removed again with -forcex.
+    """
+    act("forcex" if forcex else "remove", **options)
+
+
+@click.command(cls=CondorCommand)
+@reason_option("HoldReason")
+@option("-subcode", shortest="-s", default=0, metavar="N", help="Set the HoldReasonSubCode.")
+@action_options
+def hold(**options: Any) -> None:
+    """Hold jobs, so that they do not run until they are released.
+
+    A running job is stopped, and starts afresh after condor_release.
+    """
+    act("hold", **options)
+
+
+@click.command(cls=CondorCommand)
+@reason_option("ReleaseReason")
+@action_options
+def release(**options: Any) -> None:
+    """Release held jobs, so that they can run again.
+
+    condor_q -hold says why each was held, and condor_qedit can put that right first.
+    """
+    act("release", **options)
+
+
+@click.command(cls=CondorCommand)
+@action_options
+def suspend(**options: Any) -> None:
+    """Freeze running jobs.
+
+    A suspended job keeps its slot and its memory until condor_continue lets it carry on.
+    """
+    act("suspend", **options)
+
+
+@click.command(cls=CondorCommand)
+@action_options
+def continue_(**options: Any) -> None:
+    """Let suspended jobs carry on.
+
+    Each goes on from where condor_suspend froze it, on the same machine.
+    """
+    act("continue", **options)
+
+
+@click.command(cls=CondorCommand)
+@flag("-fast", shortest="-f", help="Kill the jobs at once.")
+@action_options
+def vacate_job(fast: bool, **options: Any) -> None:
+    """Take running jobs off their machines, to start again later.
+
+    A job gets its kill_sig and time to save its work, and then is idle in the queue.
+    """
+    act("kill" if fast else "vacate", **options)

@@ -1,4 +1,4 @@
-"""condor_qedit"""
+"""condor_qedit and condor_prio, which change the attributes of queued jobs."""
 
 import itertools
 import re
@@ -7,12 +7,17 @@ from collections.abc import Iterator, Sequence
 import click
 
 from ...shared.classad import Attributes, literal
-from ...shared.client import RefusedError, Schedd, Selection
+from ...shared.client import ActionResult, RefusedError, Schedd, Selection
+from ...shared.client.job_ads import job_id
+from ...shared.client.selection import expression, is_id, narrowed, select
 from ...shared.errors import KunturError
-from ..options import CondorCommand, option, unsupported, without_effect
-from ..selecting import constraint_option, expression, is_id, narrowed, schedd_options, select
+from ...shared.job.ids import JobId
+from ..common_options import constraint_option, schedd_options
+from ..options import CondorCommand, flag, option, unsupported, without_effect
 
 _NOTHING_SET = "Transaction failed.  No attributes were set."
+_ADJUSTMENT = re.compile(r"[+-][0-9]{1,10}")
+_PRIORITY = click.IntRange(-(2**31), 2**31 - 1)
 
 
 @click.command(cls=CondorCommand)
@@ -20,12 +25,12 @@ _NOTHING_SET = "Transaction failed.  No attributes were set."
 @constraint_option()
 @option("-owner", shortest="-o", metavar="USER", help="Only this user's jobs.")
 @option("-jobids", shortest="-j", default="", metavar="ID,...", help="These jobs and clusters.")
-@option("-all", "everything", is_flag=True, help="Every job that you may edit.")
+@flag("-all", "everything", help="Every job that you may edit.")
 @schedd_options
 @without_effect("-forward", "Edits always take effect in the queue.", shortest="-f")
 @unsupported("-dry-run", "condor_q shows which jobs a selection takes in.", shortest="-dr")
 @unsupported("-edits", "Give each NAME and VALUE on the command line.", shortest="-e")
-def command(
+def qedit(
     words: Sequence[str],
     constraints: Sequence[str],
     owner: str | None,
@@ -92,3 +97,51 @@ def _described(selection: Selection) -> str:
     clusters = [f"cluster {cluster}" for cluster in selection.clusters]
     named = ", ".join([*jobs, *clusters, *(f"user {owner}" for owner in selection.owners)])
     return f"for {named}" if named else f"by constraint ({selection.constraint or 'true'})"
+
+
+@click.command(cls=CondorCommand)
+@click.argument("words", nargs=-1, metavar="[+N | -N] [CLUSTER | CLUSTER.PROC | USER]...")
+@option("-p", "priority", type=_PRIORITY, metavar="N", help="Set the priority to N.")
+@flag("-all", "everything", shortest="-a", help="Every job that you may change.")
+@constraint_option()
+@schedd_options
+def prio(
+    words: Sequence[str],
+    priority: int | None,
+    everything: bool,
+    constraints: Sequence[str],
+    name: str | None,
+    pool: str | None,
+) -> None:
+    """Change the order in which your jobs start.
+
+    +N raises the priority and -N lowers it. Of one user's jobs, those of higher priority start
+    first; the default is 0. It makes no difference between users.
+    """
+    steps = [int(word) for word in words if _ADJUSTMENT.fullmatch(word)]
+    targets = [word for word in words if not _ADJUSTMENT.fullmatch(word)]
+    if len(steps) + (priority is not None) != 1:
+        raise click.UsageError("You must specify one new priority or priority adjustment.")
+    if everything == bool(targets or constraints):
+        raise click.UsageError("You must specify either some jobs or -all.")
+    selection = select(targets, constraints)
+    with Schedd(name, pool) as schedd:
+        if priority is None:
+            results = _adjust(schedd, selection, steps[0])
+        else:
+            results = [schedd.edit(selection, {"JobPrio": str(priority)})]
+    if not any(result.done or result.already for result in results):
+        which = " ".join([*targets, *constraints]) or "any job"
+        if any(result.denied for result in results):
+            raise KunturError(f"Permission denied to set the priority of {which}.")
+        raise KunturError(f"Couldn't retrieve current priority for {which}.")
+
+
+def _adjust(schedd: Schedd, selection: Selection, step: int) -> list[ActionResult]:
+    groups: dict[int, list[JobId]] = {}
+    for job in schedd.query(selection, ["ClusterId", "ProcId", "JobPrio"]):
+        groups.setdefault(job.integer("JobPrio") + step, []).append(job_id(job))
+    return [
+        schedd.edit(Selection(jobs=jobs), {"JobPrio": str(priority)})
+        for priority, jobs in groups.items()
+    ]

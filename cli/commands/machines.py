@@ -1,14 +1,25 @@
-"""condor_drain"""
+"""condor_drain, condor_vacate and kuntur set-aside, which act on machines."""
+
+from collections.abc import Sequence
 
 import click
 
 from ...shared.classad import ClassAd, is_true, parse
 from ...shared.client import Schedd
-from ...shared.client.requests import AfterDrain, Speed
+from ...shared.client.selection import all_of, expression
+from ...shared.client.slot_ads import quarantine_lines, slots_named
+from ...shared.config.settings import pool as settings
 from ...shared.errors import KunturError
-from ..machines import slots_named
-from ..options import CondorCommand, option, switch, unsupported, uses
-from ..selecting import expression, pool_options
+from ...shared.protocol.client.pool import (
+    AfterDrain,
+    CancelMachineDrain,
+    DrainMachine,
+    EndQuarantine,
+    Speed,
+    VacateMachine,
+)
+from ..common_options import constraint_option, pool_options
+from ..options import CondorCommand, flag, last_used, option, switch, unsupported
 
 _SPEEDS: dict[str, Speed] = {"-graceful": "graceful", "-quick": "quick", "-fast": "fast"}
 _ENDINGS: dict[str, AfterDrain] = {
@@ -28,12 +39,12 @@ _ENDINGS: dict[str, AfterDrain] = {
 @switch("-reconfig-on-completion", shortest="-rec", help="Likewise, and read the configuration.")
 @switch("-restart-on-completion", shortest="-rest", help="Likewise, with a fresh startd.")
 @option("-check", shortest="-ch", metavar="EXPR", help="Do nothing unless true of every slot.")
-@option("-cancel", shortest="-ca", is_flag=True, help="Stop draining, and take jobs again.")
+@flag("-cancel", shortest="-ca", help="Stop draining, and take jobs again.")
 @option("-request-id", shortest="-req", metavar="ID", default="", help="Cancel only this drain.")
 @unsupported("-exit-on-completion", "Stop the machine's service once it is Drained/Idle.", "-e")
 @unsupported("-start", "A draining machine takes no jobs.", "-s")
 @pool_options
-def command(
+def drain(
     name: str, reason: str, check: str | None, cancel: bool, request_id: str, pool: str | None
 ) -> None:
     """Empty a machine of jobs, as for maintenance.
@@ -43,8 +54,8 @@ def command(
     evicted and run again elsewhere. A second drain replaces the first. Only a user in
     QUEUE_SUPER_USERS may do this.
     """
-    speeds, endings = uses(*_SPEEDS), uses(*_ENDINGS)
-    if cancel and (speeds or endings or reason or check):
+    speed, ending = last_used(*_SPEEDS), last_used(*_ENDINGS)
+    if cancel and (speed or ending or reason or check):
         raise click.UsageError("-cancel goes with no option but -request-id")
     if request_id and not cancel:
         raise click.UsageError("-request-id needs -cancel")
@@ -52,14 +63,13 @@ def command(
         slots = list(schedd.ads("slots"))
         machine = slots_named(slots, name)[0].string("Machine")
         if cancel:
-            schedd.cancel_drain(machine, request_id)
+            schedd.call(CancelMachineDrain(machine, request_id))
             print(f"Sent request to cancel draining on {machine}")
             return
         if check:
             _check(check, slots_named(slots, machine))
-        speed = _SPEEDS[speeds[-1].name] if speeds else "graceful"
-        then = _ENDINGS[endings[-1].name] if endings else "stay"
-        request_id = schedd.drain(machine, speed, reason, then)
+        then = _ENDINGS.get(ending, "stay")
+        request_id = schedd.call(DrainMachine(machine, _SPEEDS[speed or "-graceful"], reason, then))
     print(f"Sent request to drain the startd {machine} with request id {request_id}.")
 
 
@@ -68,3 +78,86 @@ def _check(typed: str, slots: list[ClassAd]) -> None:
     for slot in slots:
         if not is_true(condition.evaluate(slot)):
             raise KunturError(f"ERROR: {typed} is not true of {slot.string('Name')}")
+
+
+@click.command(cls=CondorCommand)
+@click.argument("names", nargs=-1, metavar="[MACHINE | SLOT]...")
+@switch("-graceful", shortest="-g", help="Give jobs their retirement and time to save (default).")
+@switch("-fast", shortest="-f", help="Kill them now.")
+@flag("-all", "everywhere", shortest="-al", help="Every machine of the pool.")
+@option("-name", "-addr", "more", shortest="-n", multiple=True, help="A machine or a slot.")
+@constraint_option()
+@pool_options
+def vacate(
+    names: Sequence[str],
+    everywhere: bool,
+    more: Sequence[str],
+    constraints: Sequence[str],
+    pool: str | None,
+) -> None:
+    """Evict the jobs on some machines or slots; by default, on this host.
+
+    The jobs go back to the queue, and the machines stay open, so a job may come straight back:
+    condor_drain closes a machine. Only a user in QUEUE_SUPER_USERS may do this.
+    """
+    at_once = last_used("-graceful", "-fast") == "-fast"
+    condition = all_of(map(expression, constraints))
+    with Schedd(pool=pool) as schedd:
+        slots = list(schedd.ads("slots"))
+        if (names or more) and not everywhere:
+            chosen = [slot for name in (*names, *more) for slot in slots_named(slots, name)]
+        else:
+            host = schedd.config[settings.FULL_HOSTNAME]
+            chosen = slots if everywhere or condition else _on_host(slots, host)
+        chosen = [slot for slot in chosen if is_true(parse(condition or "true").evaluate(slot))]
+        if not chosen:
+            raise KunturError("condor_vacate: found no such machine")
+        failures = 0
+        for machine, wanted in _by_machine(chosen, slots).items():
+            try:
+                schedd.call(VacateMachine(machine, wanted, at_once))
+            except KunturError as error:
+                click.echo(f"condor_vacate: {error}", err=True)
+                failures += 1
+            else:
+                kind = ("Vacate-Claim" if wanted else "Vacate-All-Claims") + "-Fast" * at_once
+                print(f'Sent "{kind}" command to startd {machine}')
+    if failures:
+        raise SystemExit(1)
+
+
+def _on_host(slots: list[ClassAd], host: str) -> list[ClassAd]:
+    """The slots of a host. A personal pool's machines are named worker1.HOST and so on."""
+    return [ad for ad in slots if host in (name := ad.string("Machine"), name.partition(".")[2])]
+
+
+def _by_machine(chosen: list[ClassAd], slots: list[ClassAd]) -> dict[str, list[str] | None]:
+    """The chosen slots' names by machine, or None where all of a machine's are meant."""
+    wanted: dict[str, set[str]] = {}
+    for slot in chosen:
+        wanted.setdefault(slot.string("Machine"), set()).add(slot.string("Name"))
+    partly = {
+        machine
+        for slot in slots
+        if slot.string("Name") not in wanted.get(machine := slot.string("Machine"), ())
+    }
+    return {name: sorted(its) if name in partly else None for name, its in sorted(wanted.items())}
+
+
+@click.command()
+@click.option("--end", "name", metavar="MACHINE", help="Give that machine jobs again.")
+def set_aside(name: str | None) -> None:
+    """List the machines that are set aside, or take one back early.
+
+    A machine is set aside for a while when it fails jobs which then succeed elsewhere: at first
+    only for the user whose jobs they are. You may take it back for yourself, and a user in
+    QUEUE_SUPER_USERS takes it back for all.
+    """
+    with Schedd() as schedd:
+        slots = list(schedd.ads("slots"))
+        if name is None:
+            click.echo("\n".join(quarantine_lines(slots)) or "No machine is set aside.")
+            return
+        machine = name if "/" in name else slots_named(slots, name)[0].string("Machine")
+        schedd.call(EndQuarantine(machine))
+    click.echo(f"{machine} is taken back.")

@@ -1,4 +1,4 @@
-"""kuntur man"""
+"""kuntur man: writes manual pages from the commands' own help."""
 
 import shutil
 import subprocess
@@ -10,9 +10,9 @@ import click
 
 from ...shared.errors import KunturError
 from ...shared.version import RELEASE_DATE, VERSION
+from ..catalog import kuntur
 from ..options import CondorCommand, option
-from ..reference import Reference, describe, describe_all
-from ..umbrella import kuntur
+from ..reference import CommandReference, OptionReference, describe, describe_all
 
 _ROFF = str.maketrans({"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga"})
 
@@ -53,7 +53,7 @@ def command(topic: str, install: Path | None, roff: bool) -> None:
         kuntur.main(["--help"] if found is overview else [found.name, "--help"], "kuntur")
 
 
-def page(command: Reference, subcommands: Iterable[Reference] = ()) -> str:
+def page(command: CommandReference, subcommands: Iterable[CommandReference] = ()) -> str:
     lines = [
         f'.TH {_text(_title(command).upper())} 1 {RELEASE_DATE} "Kuntur {VERSION}" "Kuntur Manual"',
         *(".nh", ".ad l"),  # a hyphen at the end of a line could be taken for an option's
@@ -64,11 +64,13 @@ def page(command: Reference, subcommands: Iterable[Reference] = ()) -> str:
         ".SH DESCRIPTION",
         *_paragraphs(command.paragraphs),
         ".SH OPTIONS",
+        *_options(command.options),
     ]
-    for entry in command.options:
-        names = ", ".join(f"\\fB{_text(name)}\\fR" for name in entry.names)
-        value = f" \\fI{_text(entry.value)}\\fR" if entry.value else ""
-        lines += [".TP", names + value, _text(entry.help)]
+    if command.subcommands:
+        lines.append(".SH SUBCOMMANDS")
+    for each in list(command.with_descendants())[1:]:
+        lines += [f".SS {_text(f'{each.program} {each.usage}')}", *_paragraphs(each.paragraphs)]
+        lines += _options(entry for entry in each.options if "help" not in entry.names[-1])
     if subcommands:
         lines.append(".SH COMMANDS")
         for each in subcommands:
@@ -76,6 +78,13 @@ def page(command: Reference, subcommands: Iterable[Reference] = ()) -> str:
     else:
         lines += [".SH SEE ALSO", "\\fBkuntur\\fR(1)"]
     return "\n".join(lines) + "\n"
+
+
+def _options(options: Iterable[OptionReference]) -> Iterator[str]:
+    for entry in options:
+        names = ", ".join(f"\\fB{_text(name)}\\fR" for name in entry.names)
+        value = f" \\fI{_text(entry.value)}\\fR" if entry.value else ""
+        yield from (".TP", names + value, _text(entry.help))
 
 
 def _paragraphs(paragraphs: Iterable[str]) -> Iterator[str]:
@@ -88,7 +97,7 @@ def _paragraphs(paragraphs: Iterable[str]) -> Iterator[str]:
             yield _text(" ".join(paragraph.split()))
 
 
-def _title(command: Reference) -> str:
+def _title(command: CommandReference) -> str:
     return command.program.replace(" ", "-")
 
 

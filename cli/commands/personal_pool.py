@@ -1,18 +1,19 @@
-"""kuntur up"""
+"""kuntur up and kuntur down, which start and stop a personal pool."""
 
 import os
-from functools import partial
 
 import click
 
-from ...scheduler.queue_losses import how_to_dismiss, read_losses
+from ...deploy.home import Home, file_errors_explained
+from ...deploy.master.control import read_status, running_status
+from ...deploy.personal import lifecycle
+from ...deploy.personal.lifecycle import UpOptions
+from ...deploy.personal.logout import login_of
+from ...scheduler.spool import how_to_dismiss, read_losses
 from ...shared.config import pool_home
+from ...shared.config.detected import uses_site
 from ...shared.config.settings.pool import SPOOL
-from ..pool import lifecycle
-from ..pool.choices import Choices
-from ..pool.home import Home, file_errors_explained
-from ..pool.logout import login_of
-from ..pool.status import running_status
+from ._deploy import say
 
 _MAX_WORKERS = 64
 
@@ -34,7 +35,7 @@ _MAX_WORKERS = 64
     metavar="FILE",
     help="Settings in HTCondor's syntax. After editing the file, run condor_reconfig.",
 )
-def command(cpus: int | None, memory: int | None, workers: int | None, config: str | None) -> None:
+def up(cpus: int | None, memory: int | None, workers: int | None, config: str | None) -> None:
     """Start a personal pool in the background, and return when a job could run.
 
     The pool lives in $KUNTUR_HOME (default ~/.local/state/kuntur), runs jobs as you, and lets in
@@ -44,17 +45,39 @@ def command(cpus: int | None, memory: int | None, workers: int | None, config: s
     Redis and RabbitMQ are the installed ones, or else are fetched once from conda-forge.
     """
     home = Home(pool_home())
-    asked = Choices(cpus, memory, workers, config and os.path.abspath(config))
+    asked = UpOptions(cpus, memory, workers, config and os.path.abspath(config))
     with file_errors_explained():
-        started = lifecycle.up(home, asked, partial(click.echo, err=True))
+        started = lifecycle.up(home, asked, say)
         login = login_of(running_status(home).master.pid)
     spool = home.load_config()[SPOOL]
     if losses := read_losses(spool):
         click.echo("\n".join(["Warning:", *losses, how_to_dismiss(spool)]), err=True)
     if login and login.ends_at_logout:
         click.echo(f"Warning: the pool will stop when you log out. {login.advice}", err=True)
-    count = Choices.read(home).workers or 1
+    count = UpOptions.read(home).workers or 1
     click.echo(
         f"The pool is {'up' if started else 'already up'} in {home.path}, "
         f"with {count} worker{'s' * (count > 1)}. Stop it with: kuntur down"
     )
+
+
+@click.command()
+def down() -> None:
+    """Stop the personal pool, and leave no process behind.
+
+    The queue and the history are kept. Running jobs are named and evicted, and run again after
+    `kuntur up`.
+    """
+    from ...deploy.personal.evictions import report_evictions
+
+    home = Home(pool_home())
+    with file_errors_explained():
+        if (status := read_status(home)) and any(e.is_alive for e in status.entries):
+            report_evictions(home, click.echo)
+        was_running = lifecycle.down(home, say)
+    if was_running:
+        click.echo("The pool is down. Its queue and history are kept for the next `kuntur up`.")
+    elif uses_site():
+        click.echo("You run no personal pool. Root stops this host's shared one with: kuntur stop")
+    else:
+        click.echo(f"No pool is running in {home.path}. Start one with: kuntur up")

@@ -1,12 +1,11 @@
-"""condor_reconfig"""
+"""condor_reconfig: checks the configuration, and has this host's daemons read it again."""
 
 import click
 
-from ...worker.startd.checks import check_policy
+from ...deploy.home import this_home
+from ...deploy.master.control import reconfig, running_status
+from ...worker.startd.resources.machine_ad import check_policy
 from ..options import CondorCommand, without_effect
-from ..pool import lifecycle
-from ..pool.status import running_status
-from ..site.home import this_home
 
 
 @click.command(cls=CondorCommand)
@@ -25,5 +24,5 @@ def command() -> None:
     check_policy(home.load_config("STARTD"))
     for warning in home.load_config().warnings:
         click.echo(f"Warning: {warning}", err=True)
-    lifecycle.reconfig(home, status)
+    reconfig(home, status)
     click.echo('Sent "Reconfig" command to local master')

@@ -1,4 +1,4 @@
-"""kuntur replay"""
+"""kuntur replay: runs a job in a local folder. The work is done by `worker.replay`."""
 
 import asyncio
 import os
@@ -6,23 +6,23 @@ import shlex
 
 import click
 
-from ...shared.client import Schedd
+from ...shared.client import Schedd, Selection
+from ...shared.client.selection import parse_id
+from ...shared.client.text import printable
+from ...shared.client.why.ended import how_it_exited
 from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
-from ..options import CondorCommand, option
-from ..output.table import printable
-from ..replay.original import find_original
-from ..replay.preparing import Wishes, prepare
-from ..replay.running import SCRIPT, run, run_job, write_script
-from ..selecting import is_id, select
-from ..why.ended import how_it_exited
+from ...worker.replay.original import find_original
+from ...worker.replay.prepare import prepare
+from ...worker.replay.run import SCRIPT, run, run_job, write_script
+from ..options import CondorCommand, flag, option
 
 
 @click.command(cls=CondorCommand)
 @click.argument("word", metavar="JOB")
 @option("--dir", "folder", metavar="FOLDER", help="A new or empty folder; ./replay-JOB by default.")
-@option("--prepare", "only_prepare", is_flag=True, help="Print the command, and do not run it.")
-@option("--shell", is_flag=True, help="Open a shell in the folder, with the job's environment.")
+@flag("--prepare", "only_prepare", help="Print the command, and do not run it.")
+@flag("--shell", help="Open a shell in the folder, with the job's environment.")
 @option(
     "--copy-limit",
     type=click.IntRange(min=0),
@@ -43,9 +43,7 @@ def command(
     with Schedd() as schedd:
         name = _job_named(schedd, word)
         original = find_original(schedd, name, _warn)
-    launch, environment = asyncio.run(
-        prepare(original, Wishes(folder, copy_limit), schedd.config, _warn)
-    )
+    launch, environment = asyncio.run(prepare(original, folder, copy_limit, schedd.config, _warn))
     script = write_script(launch)
     if only_prepare:
         _say(f"{launch.cwd} is ready. This runs {shlex.join(launch.argv)} there:")
@@ -64,15 +62,14 @@ def command(
 
 
 def _job_named(schedd: Schedd, word: str) -> JobId:
-    """A cluster of one job stands for it."""
-    if not is_id(word):
+    """The job that a word names. A cluster of one job stands for that job."""
+    if (named := parse_id(word)) is None:
         raise KunturError(printable(f"{word} is not a job like 12.3."))
-    named = select([word])
-    if named.jobs:
-        return JobId(*named.jobs[0])
-    first = JobId(named.clusters[0], 0)
+    if isinstance(named, JobId):
+        return named
+    first, cluster = JobId(named, 0), Selection(clusters=[named])
     for ask in (schedd.query, schedd.history):
-        if any(ad.integer("TotalSubmitProcs") > 1 for ad in ask(named, ["TotalSubmitProcs"], 1)):
+        if any(ad.integer("TotalSubmitProcs") > 1 for ad in ask(cluster, ["TotalSubmitProcs"], 1)):
             raise KunturError(f"Cluster {first.cluster} has several jobs. Name one, like {first}.")
     return first
 

@@ -1,17 +1,19 @@
-"""kuntur rerun"""
+"""kuntur rerun: runs failed and held jobs again. The work is done by `shared.client.rerun`."""
 
 from collections.abc import Iterator, Sequence
 
 import click
 
 from ...shared.client import Schedd
+from ...shared.client.rerun.rerun import Edits, Rerun, rerun
+from ...shared.client.selection import find_job_or_cluster
+from ...shared.client.text import job_ranges, plural
+from ...shared.client.why.held import AFTER_FAILURE
+from ...shared.client.why.submit_warnings import unmatchable_warnings
 from ...shared.job.ids import JobId
-from ..options import CondorCommand, option
-from ..output.table import show
-from ..rerun.rerun import Edits, Rerun, rerun
-from ..why.subjects import find_subject
-from ..why.warning import warnings_about
-from ..why.words import count, some_jobs
+from ..options import CondorCommand, flag, option
+from ..output.table import print_lines
+from ..output.warnings import warn
 
 
 @click.command(cls=CondorCommand)
@@ -24,9 +26,9 @@ from ..why.words import count, some_jobs
     metavar="NAME",
     help="Only this group, as `kuntur why` names it. May be repeated.",
 )
-@option("--reread", is_flag=True, help="Make the jobs from their submit file as it is now.")
-@option("--as-submitted", is_flag=True, help="Ignore changes to their submit file.")
-@option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
+@flag("--reread", help="Make the jobs from their submit file as it is now.")
+@flag("--as-submitted", help="Ignore changes to their submit file.")
+@flag("--dry-run", help="Say what would be done, and do nothing.")
 def command(
     subject: str,
     words: Sequence[str],
@@ -54,22 +56,18 @@ def command(
         )
     requests = {key.strip(): value.strip() for key, _, value in pairs}
     with Schedd() as schedd:
-        named = find_subject(schedd, subject)
-        done = rerun(schedd, named, groups, requests, dry_run=dry_run, edits=edits, warn=_warn)
-        show(_report(done, named, dry_run))
+        named = find_job_or_cluster(schedd, subject)
+        done = rerun(schedd, named, groups, requests, dry_run=dry_run, edits=edits, warn=warn)
+        print_lines(_report(done, named, dry_run))
         if not dry_run:
             clusters = sorted({job.cluster for job in (*done.queued.values(), *done.released)})
-            for warning in warnings_about(schedd, clusters):
-                _warn(warning)
-
-
-def _warn(warning: str) -> None:
-    click.echo(f"WARNING: {warning}", err=True)
+            for warning in unmatchable_warnings(schedd, clusters):
+                warn(warning)
 
 
 def _report(done: Rerun, subject: JobId | int, dry_run: bool) -> Iterator[str]:
     def named(jobs: Sequence[JobId]) -> str:
-        return f"{count(len(jobs), 'job')} ({some_jobs(jobs)})"
+        return f"{plural(len(jobs), 'job')} ({job_ranges(jobs)})"
 
     if old := list(done.queued):
         cluster = done.queued[old[0]].cluster
@@ -93,5 +91,8 @@ def _report(done: Rerun, subject: JobId | int, dry_run: bool) -> Iterator[str]:
         yield f"Already queued again, as cluster {cluster}: {named(jobs)}. If those fail too:"
         yield f"  kuntur rerun {cluster}"
     for name, jobs in done.passed_over.items():
-        yield f"Left alone, as held or removed on purpose: {named(jobs)}. To run those as well:"
+        why = "held or removed on purpose"
+        if name == AFTER_FAILURE:
+            why = "a cluster that they wait for has failed"
+        yield f"Left alone, as {why}: {named(jobs)}. To run those as well:"
         yield f"  kuntur rerun {subject} --group {name}"

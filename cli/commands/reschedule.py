@@ -1,17 +1,19 @@
-"""condor_reschedule"""
+"""condor_reschedule: has schedds ask for machines again."""
 
 from collections.abc import Sequence
 
 import click
 
 from ...shared.client import Schedd
-from ..options import CondorCommand, option
-from ..selecting import all_of, constraint_option, expression, schedd_options
+from ...shared.client.selection import all_of, expression
+from ...shared.protocol.client.pool import Reschedule
+from ..common_options import constraint_option, schedd_options
+from ..options import CondorCommand, flag
 
 
 @click.command(cls=CondorCommand)
 @click.argument("schedds", nargs=-1, metavar="[SCHEDD]...")
-@option("-all", "everywhere", shortest="-a", is_flag=True, help="Every schedd of the pool.")
+@flag("-all", "everywhere", shortest="-a", help="Every schedd of the pool.")
 @constraint_option()
 @schedd_options
 def command(
@@ -31,9 +33,9 @@ def command(
             ads = local.ads("schedds", all_of(map(expression, constraints)))
             names += sorted(ad.string("Name") for ad in ads)
         elif not names:
-            local.reschedule()
+            local.call(Reschedule())
             print('Sent "Reschedule" command to local schedd')
     for each in dict.fromkeys(names):
         with Schedd(each, pool, local.config) as schedd:
-            schedd.reschedule()
+            schedd.call(Reschedule())
         print(f'Sent "Reschedule" command to schedd {each}')

@@ -1,4 +1,4 @@
-"""condor_run"""
+"""condor_run: runs a shell command as a job, and waits for its output."""
 
 import contextlib
 import os
@@ -14,13 +14,14 @@ import click
 
 from ...shared.classad import literal
 from ...shared.client import Schedd, Selection
+from ...shared.client.log_waiter import LogWaiter
+from ...shared.client.selection import all_of
 from ...shared.errors import KunturError
 from ...shared.eventlog.events import Event, EventType
 from ...shared.eventlog.reader import LogReader
-from ...shared.submit import Description, Options, build
-from ..log_waiting import Patience
+from ...shared.submit import Description, SubmitOptions, build
 from ..options import CondorCommand, option
-from ..selecting import all_of
+from ..output.warnings import warn
 
 _MACHINE_VARIABLES = {"CONDOR_ARCH": "Arch", "CONDOR_OPSYS": "OpSys"}
 
@@ -60,7 +61,7 @@ def command(words: Sequence[str], universe: str, append: Sequence[str]) -> None:
 
 
 def _write_script(path: Path, line: str) -> None:
-    """A file keeps the command away from the submit language, which has its own use for `$(`."""
+    """Put the command in a file, away from the submit language and its own use of `$(`."""
     shell = os.environ.get("SHELL") or "/bin/sh"
     path.write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join([shell, '-c', line])}\n"))
     path.chmod(0o755)
@@ -85,7 +86,7 @@ def _commands(folder: Path, universe: str, environ: Mapping[str, str]) -> dict[s
 
 
 def _run(description: Description, log: Path) -> int:
-    options = Options(warn=lambda message: click.echo(f"WARNING: {message}", err=True))
+    options = SubmitOptions(warn=warn)
     with Schedd() as schedd:
         clusters = build(description, schedd.config, schedd.new_cluster, options)
         try:
@@ -99,11 +100,11 @@ def _run(description: Description, log: Path) -> int:
 
 def _events(log: Path) -> Iterator[Event]:
     reader = LogReader(log)
-    patience = Patience(reader)
-    patience.wait_until_made()
+    waiter = LogWaiter(reader)
+    waiter.wait_until_made()
     while True:
         yield from reader.read()
-        patience.wait_for_more()
+        waiter.wait_for_more()
 
 
 def _exit_status(log: Path) -> int:

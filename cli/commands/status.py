@@ -1,19 +1,31 @@
-"""condor_status"""
+"""condor_status: shows the collector's slots, schedds and submitters."""
 
 import time
 from collections.abc import Sequence
 
 import click
 
-from ...shared.classad import ClassAd, parse
+from ...shared.classad import ClassAd
 from ...shared.client import AdKind, Schedd
+from ...shared.client.selection import all_of, expression
+from ...shared.client.slot_ads import is_named, natural_order, quarantine_lines
 from ...shared.errors import KunturError
-from ..machines import is_named
-from ..options import CondorCommand, option, stacked, switch, unsupported, uses, without_effect
-from ..output.choice import Output, output_options
-from ..output.table import show
-from ..selecting import all_of, constraint_option, expression, pool_options
-from ..views import equipment, schedds, slots
+from ..common_options import constraint_option, limit_option, pool_options
+from ..options import (
+    CondorCommand,
+    flag,
+    last_used,
+    option,
+    stacked,
+    switch,
+    unsupported,
+    uses,
+    without_effect,
+)
+from ..output.ads import OutputTerm
+from ..output.options import Output, output_options, print_format_option
+from ..output.table import print_lines
+from ..views import status as views
 
 _CONDITIONS = {
     "-available": 'State == "Unclaimed" && Cpus > 0',
@@ -46,12 +58,13 @@ _OTHER_SOURCES = ("-ads", "-direct", "-diagnose", "-merge", "-statistics", "-tar
 @switch("-slot", "-startd", shortest="-sl", help="Show slots, as by default.")
 @switch("-schedd", shortest="-sc", help="Show the schedds and their numbers of jobs.")
 @switch("-submitters", shortest="-sub", help="Show the users and their numbers of jobs.")
-@option("-totals", shortest="-t", is_flag=True, help="Show only the totals.")
+@flag("-totals", shortest="-t", help="Show only the totals.")
 @option(
     "-sort", shortest="-so", multiple=True, metavar="EXPR", help="Sort by EXPR. May be repeated."
 )
-@option("-limit", shortest="-li", type=int, metavar="N", help="Show at most N.")
+@limit_option("-limit", shortest="-li", help="Show at most N.")
 @output_options
+@print_format_option
 @pool_options
 @without_effect("-natural", "Numbers in names always sort as numbers.", shortest="-nat")
 @stacked(*(unsupported(name, "Use -constraint on slots or schedds.") for name in _OTHER_ADS))
@@ -62,6 +75,7 @@ def command(
     totals: bool,
     sort: Sequence[str],
     limit: int | None,
+    print_format: str | None,
     pool: str | None,
 ) -> None:
     """Show the pool's slots, and their totals by platform and state.
@@ -72,10 +86,16 @@ def command(
     output = Output(of_jobs=False)
     view = _view()
     conditions = [_CONDITIONS[use.name] for use in uses(*_CONDITIONS)]
-    if view == "-compact" and not output.is_view:
+    custom = None
+    if print_format is not None:
+        from ..views.custom import CustomView
+
+        custom = CustomView(print_format)
+        conditions.append(custom.format.constraint)
+    if view == "-compact" and (custom or not output.is_view):
         conditions.append("DynamicSlot =!= true")
     condition = all_of([*conditions, *map(expression, constraints)])
-    keys = [expression(key, "-sort") for key in sort if key != "no"]
+    keys = [OutputTerm(expression(key, "-sort")) for key in sort if key != "no"]
     with Schedd(pool=pool) as schedd:
         kind = _KINDS.get(view, "slots")
         hosts = [*names, *(name.partition("@")[2] for name in names if "@" in name)]
@@ -86,15 +106,16 @@ def command(
             and not any(_is_named(ad, names) for ad in schedd.ads(kind, "", hosts))
         ):
             raise KunturError(f"condor_status: unknown host {names[0]}")
-    ads.sort(key=lambda ad: ([_sort_value(ad, key) for key in keys], slots.natural_order(ad)))
-    if limit and limit > 0:
-        del ads[limit:]
+    ads.sort(key=lambda ad: ([key.sort_key(ad) for key in keys], natural_order(ad)))
+    ads = ads[:limit]
+    width = output.width if output.is_wide else None
     if not output.is_view:
         output.write(ads)
+    elif custom and not totals:
+        custom.write(ads, width)
     elif ads:
-        width = output.width if output.is_wide else None
-        show(_report(view, ads, output.is_wide).lines(totals), width)
-        if notes := slots.set_aside_lines(ads):
+        print_lines(_report(view, ads, output.is_wide).lines(totals), width)
+        if notes := quarantine_lines(ads):
             print("", *notes, sep="\n")
 
 
@@ -102,37 +123,29 @@ def _view() -> str:
     asked = [use.name for use in uses(*_KINDS, *_VIEWS, *_CONDITIONS, "-slot")]
     if len(set(asked)) > 1 and any(name in _KINDS for name in asked):
         raise click.UsageError(f"{' and '.join(dict.fromkeys(asked))} cannot go together")
-    views = [name for name in asked if name in _KINDS or name in _VIEWS]
-    return "-compact" if "-compact" in views else views[-1] if views else ""
+    return last_used("-compact") or last_used(*_KINDS, *_VIEWS)
 
 
 def _is_named(ad: ClassAd, names: Sequence[str]) -> bool:
     return not names or any(is_named(ad, name, by) for name in names for by in ("Name", "Machine"))
 
 
-def _sort_value(ad: ClassAd, key: str) -> tuple[int, float, str]:
-    value = parse(key).evaluate(ad)
-    if isinstance(value, int | float):
-        return 0, value, ""
-    return (1, 0, value.lower()) if isinstance(value, str) else (2, 0, "")
-
-
-def _report(view: str, ads: Sequence[ClassAd], wide: bool) -> slots.Report:
+def _report(view: str, ads: Sequence[ClassAd], wide: bool) -> views.StatusReport:
     match view:
         case "-schedd":
-            return schedds.schedd_report(ads)
+            return views.schedd_report(ads)
         case "-submitters":
-            return schedds.submitter_report(ads)
+            return views.submitter_report(ads)
         case "-claimed" | "-run":
-            return slots.claimed_report(ads)
+            return views.claimed_report(ads)
         case "-state":
-            return slots.state_report(ads, int(time.time()))
+            return views.state_report(ads, int(time.time()))
         case "-server":
-            return slots.server_report(ads)
+            return views.server_report(ads)
         case "-java":
-            return equipment.java_report(ads, int(time.time()))
+            return views.java_report(ads, int(time.time()))
         case "-gpus":
-            return equipment.gpu_report(ads)
+            return views.gpu_report(ads)
         case "-compact":
-            return slots.compact_report(ads)
-    return slots.default_report(ads, int(time.time()), wide)
+            return views.compact_report(ads)
+    return views.default_report(ads, int(time.time()), wide)

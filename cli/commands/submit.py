@@ -1,4 +1,4 @@
-"""condor_submit"""
+"""condor_submit: builds jobs with `shared.submit`, and sends them to the schedd."""
 
 import itertools
 import re
@@ -9,12 +9,13 @@ import click
 
 from ...shared.config import load_config
 from ...shared.errors import KunturError
-from ...shared.job.cluster import Cluster
+from ...shared.job.submission import Cluster
 from ...shared.macros import Source
-from ...shared.submit import Description, Options, SubmitError, build, listing
-from ...shared.submit.origin import build_with_origin
-from ..options import CondorCommand, option, unsupported, without_effect
-from ._warnings import warnings_last
+from ...shared.submit import Description, SubmitError, SubmitOptions, build, listing
+from ...shared.submit.provenance import build_with_provenance
+from ...shared.submit.values import cluster_ids
+from ..options import CondorCommand, flag, option, unsupported, without_effect
+from ..output.warnings import warnings_last
 
 _ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(.*)", re.DOTALL)
 _COUNT_THEN_FILE = re.compile(r"([0-9]+) (\S+)")
@@ -40,8 +41,16 @@ _IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends.
 )
 @option("-batch-name", shortest="-bat", metavar="NAME", help="Set the jobs' batch name.")
 @option("-batch-id", metavar="ID", help="Set the jobs' batch id.")
-@option("-terse", shortest="-te", is_flag=True, help="Print only the ranges of job ids.")
-@option("-verbose", shortest="-v", is_flag=True, help="Print every job's attributes.")
+@option(
+    "-after",
+    multiple=True,
+    phrase=r"[0-9]+\.[0-9]+ - [0-9]+\.[0-9]+",
+    metavar="CLUSTER",
+    help="Start the jobs once this cluster has succeeded; they are held if it fails. Takes what "
+    "-terse prints, and may be repeated.",
+)
+@flag("-terse", shortest="-te", help="Print only the ranges of job ids.")
+@flag("-verbose", shortest="-v", help="Print every job's attributes.")
 @option(
     "-dry-run",
     "-dump",
@@ -51,14 +60,11 @@ _IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends.
     help="Write the jobs' attributes to FILE (- for stdout) and queue nothing. Needs no pool.",
 )
 @option("-maxjobs", shortest="-max", type=int, metavar="N", help="Refuse more than N jobs.")
-@option("-single-cluster", shortest="-si", is_flag=True, help="Refuse more than one cluster.")
-@option("-disable", shortest="-dis", is_flag=True, help="Do not check inputs and outputs.")
-@option("-unused", shortest="-u", is_flag=True, help="Do not warn about unused lines.")
-@option(
-    "-allow-crlf-script",
-    shortest="-allow-crlf",
-    is_flag=True,
-    help="Accept a script with Windows line endings.",
+@flag("-single-cluster", shortest="-si", help="Refuse more than one cluster.")
+@flag("-disable", shortest="-dis", help="Do not check inputs and outputs.")
+@flag("-unused", shortest="-u", help="Do not warn about unused lines.")
+@flag(
+    "-allow-crlf-script", shortest="-allow-crlf", help="Accept a script with Windows line endings."
 )
 @option("-name", "-remote", "-r", shortest="-n", metavar="SCHEDD", help="Submit to this schedd.")
 @option("-pool", shortest="-p", metavar="HOST", help="Find that schedd in this pool.")
@@ -75,6 +81,7 @@ def command(
     queue: str | None,
     batch_name: str | None,
     batch_id: str | None,
+    after: Sequence[str],
     terse: bool,
     verbose: bool,
     dry_run: str | None,
@@ -92,7 +99,7 @@ def command(
     KEY=VALUE is set before it is read. Either every job is queued or, on any mistake, none is.
     """
     config = load_config()
-    options = Options(
+    options = SubmitOptions(
         warn=warnings_last(),
         dry_run=dry_run is not None,
         check_files=not disable,
@@ -103,6 +110,7 @@ def command(
     flags = {
         "batch_name": batch_name,
         "batch_id": batch_id,
+        "after_clusters": _prerequisites(after),
         "allow_crlf_script": "true" if allow_crlf_script else None,
     }
     try:
@@ -111,14 +119,18 @@ def command(
         )
         if dry_run is None:
             from ...shared.client import Schedd
-            from ..why.warning import warnings_about
+            from ...shared.client.why.submit_warnings import unmatchable_warnings
 
             with Schedd(name, pool, config) as schedd:
                 ahead = _sender(schedd.stage, keep=verbose or "-" in words)
                 options = options._replace(on_growth=ahead)
-                if clusters := build_with_origin(description, config, schedd.new_cluster, options):
+                if clusters := build_with_provenance(
+                    description, config, schedd.new_cluster, options
+                ):
                     schedd.submit(clusters)
-                    for warning in warnings_about(schedd, [cluster.id for cluster in clusters]):
+                    for warning in unmatchable_warnings(
+                        schedd, [cluster.id for cluster in clusters]
+                    ):
                         options.warn(warning)
         else:
             clusters = build(description, config, itertools.count(1).__next__, options)
@@ -128,8 +140,19 @@ def command(
     _report(clusters, terse, verbose or "-" in words, dry_run is not None)
 
 
+def _prerequisites(after: Sequence[str]) -> str | None:
+    """The value of `after_clusters` that adds these clusters to the description's own."""
+    clusters = []
+    for text in after:
+        try:
+            clusters += cluster_ids(text)
+        except SubmitError as error:
+            raise click.UsageError(f"-after {text!r}: {error.problem}") from None
+    return " ".join(["$(after_clusters)", *map(str, clusters)]) if clusters else None
+
+
 def _sender(stage: Callable[[Cluster], None], keep: bool) -> Callable[[Cluster], None]:
-    """Sends jobs as they are made. Unless they are to be printed, only their number is kept."""
+    """A function that sends jobs as they are made. Without `keep`, only their number is kept."""
     forgotten: dict[int, int] = {}
 
     def send(cluster: Cluster) -> None:

@@ -1,4 +1,4 @@
-"""condor_tail"""
+"""condor_tail: prints the end of a running job's files, which the schedd fetches."""
 
 import sys
 import time
@@ -8,22 +8,23 @@ from functools import partial
 import click
 
 from ...shared.client import RefusedError, Schedd, Selection
-from ...shared.client.requests import PeekSource
+from ...shared.client.selection import parse_id
 from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
 from ...shared.job.status import ON_A_MACHINE, JobStatus
-from ..options import CondorCommand, option
-from ..selecting import is_id, schedd_options, select
+from ...shared.protocol.client.jobs import PeekSource
+from ..common_options import schedd_options
+from ..options import CondorCommand, flag, option
 
 _POLL_SECONDS = 0.5
 _PIECE_BYTES = 2**20
-_PATIENCE_SECONDS = 5  # for a job whose files are gone to be seen to have ended
+_GRACE_SECONDS = 5  # for a job whose files are gone to be seen to have ended
 
 
 @click.command(cls=CondorCommand)
 @click.argument("job", metavar="CLUSTER.PROC")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
-@option("-follow", shortest="-f", is_flag=True, help="Go on printing until the job stops running.")
+@flag("-follow", shortest="-f", help="Go on printing until the job stops running.")
 @option(
     "-maxbytes",
     shortest="-m",
@@ -32,9 +33,9 @@ _PATIENCE_SECONDS = 5  # for a job whose files are gone to be seen to have ended
     metavar="N",
     help="Start this many bytes before the end. The default is 1024.",
 )
-@option("-stderr", shortest="-s", is_flag=True, help="Print the job's standard error instead.")
-@option("-no-stdout", shortest="-no", is_flag=True, help="Leave out the job's standard output.")
-@option("-auto-retry", shortest="-au", is_flag=True, help="Wait for an idle job to start.")
+@flag("-stderr", shortest="-s", help="Print the job's standard error instead.")
+@flag("-no-stdout", shortest="-no", help="Leave out the job's standard output.")
+@flag("-auto-retry", shortest="-au", help="Wait for an idle job to start.")
 @schedd_options
 def command(
     job: str,
@@ -51,7 +52,9 @@ def command(
 
     The bytes come from the machine on which the job runs, so nothing needs to have been sent back.
     """
-    job_id = _job_named(job)
+    if (named := parse_id(job)) is None:
+        raise click.UsageError(f"expected a job such as 12.0, not {job}")
+    job_id = named if isinstance(named, JobId) else JobId(named, 0)
     sources: list[tuple[PeekSource, str]] = [("stderr", "")] if stderr else []
     if not (no_stdout or stderr or files):
         sources.append(("stdout", ""))
@@ -59,36 +62,31 @@ def command(
     if not sources:
         raise click.UsageError("-no-stdout leaves nothing to print; add -stderr or a file")
     with Schedd(name, pool) as schedd:
-        tails = [_Tail(schedd, job_id, *source) for source in sources]
+        tails = [TailedFile(schedd, job_id, *source) for source in sources]
         _start(schedd, job_id, tails, maxbytes, auto_retry)
         if follow:
             _follow(schedd, job_id, tails)
 
 
-class _Tail:
+class TailedFile:
+    """One file of a running job, and how far it has been printed."""
+
     def __init__(self, schedd: Schedd, job: JobId, source: PeekSource, name: str) -> None:
         self._peek = partial(schedd.peek, job, source, name)
-        self._offset = 0
+        self.offset = 0
 
     def seek_last(self, count: int) -> None:
         begin, data = self._peek(None, 1)
-        self._offset = max(begin + len(data) - count, 0)
+        self.offset = max(begin + len(data) - count, 0)
 
     def copy(self) -> None:
         while True:
-            begin, data = self._peek(self._offset, _PIECE_BYTES)
-            self._offset = begin + len(data)
+            begin, data = self._peek(self.offset, _PIECE_BYTES)
+            self.offset = begin + len(data)
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
             if len(data) < _PIECE_BYTES:
                 return
-
-
-def _job_named(word: str) -> JobId:
-    if not is_id(word):
-        raise click.UsageError(f"expected a job such as 12.0, not {word}")
-    named = select([word])
-    return JobId(*named.jobs[0]) if named.jobs else JobId(named.clusters[0], 0)
 
 
 def _status(schedd: Schedd, job: JobId) -> int | None:
@@ -96,14 +94,14 @@ def _status(schedd: Schedd, job: JobId) -> int | None:
     return found[0].integer("JobStatus") if found else None
 
 
-def _start(schedd: Schedd, job: JobId, tails: Sequence[_Tail], count: int, wait: bool) -> None:
+def _start(schedd: Schedd, job: JobId, tails: Sequence[TailedFile], count: int, wait: bool) -> None:
     while (status := _status(schedd, job)) == JobStatus.IDLE and wait:
         time.sleep(_POLL_SECONDS)
     if status is None:
         raise KunturError(f"No such job: {job}")
     if status not in ON_A_MACHINE:
         raise KunturError(f"Job {job} is not running.")
-    deadline = time.monotonic() + _PATIENCE_SECONDS * wait
+    deadline = time.monotonic() + _GRACE_SECONDS * wait
     for tail in tails:
         while True:
             try:
@@ -116,7 +114,7 @@ def _start(schedd: Schedd, job: JobId, tails: Sequence[_Tail], count: int, wait:
         tail.copy()
 
 
-def _follow(schedd: Schedd, job: JobId, tails: Sequence[_Tail]) -> None:
+def _follow(schedd: Schedd, job: JobId, tails: Sequence[TailedFile]) -> None:
     last_read = time.monotonic()
     while _status(schedd, job) in ON_A_MACHINE:
         time.sleep(_POLL_SECONDS)
@@ -125,6 +123,6 @@ def _follow(schedd: Schedd, job: JobId, tails: Sequence[_Tail]) -> None:
                 tail.copy()
             last_read = time.monotonic()
         except RefusedError:
-            overdue = time.monotonic() > last_read + _PATIENCE_SECONDS
+            overdue = time.monotonic() > last_read + _GRACE_SECONDS
             if overdue and _status(schedd, job) == JobStatus.RUNNING:
                 raise

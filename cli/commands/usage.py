@@ -1,29 +1,28 @@
-"""kuntur usage"""
+"""kuntur usage: prints the sums of `shared.client.usage` as a table or as CSV."""
 
+import csv
+import io
 import itertools
 import re
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from datetime import datetime
 
 import click
 
-from ...shared.classad import ClassAd, parse
-from ...shared.client import Schedd, Selection
+from ...shared.classad import parse
+from ...shared.client import Schedd
+from ...shared.client.selection import expression, select
+from ...shared.client.usage import Totals, UsagePeriod, UsageTotal, add_up, jobs_that_ran
 from ...shared.errors import KunturError
-from ...shared.job.runs import RUN_ATTRIBUTES
-from ...shared.job.status import Universe
-from ..options import CondorCommand, option
-from ..output.table import show
-from ..selecting import constraint_option, expression, job_id, narrowed, schedd_options, select
-from ..views.usage import Period, add_up, usage_csv, usage_table
+from ..common_options import constraint_option, schedd_options
+from ..options import CondorCommand, flag, option
+from ..output.table import Column, csv_cell, print_lines, table
 
 _SHORTHANDS = {"user": "AcctGroupUser ?: Owner", "group": 'AcctGroup ?: "<none>"'}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_ALSO_NEEDED = ("ClusterId", "ProcId", "JobStatus", "CompletionDate")
-_ON_MACHINES = f"JobUniverse != {Universe.LOCAL:d} && JobUniverse != {Universe.SCHEDULER:d}"
-# A removed job may run on for a while after its last change of status.
-_LONGEST_VACATE_SECONDS = 86400
+_HEADINGS = ("Jobs", "Runs", "Core-hours", "Evicted core-hours", "Percent")
 
 
 @click.command(cls=CondorCommand)
@@ -44,8 +43,8 @@ _LONGEST_VACATE_SECONDS = 86400
 )
 @option("-until", shortest="-u", metavar="WHEN", help="The period's end, which is not part of it.")
 @constraint_option("-co")
-@option("-csv", "as_csv", is_flag=True, help="Print CSV, without a row of totals.")
-@option("-global", "everywhere", shortest="-g", is_flag=True, help="Of every submit host.")
+@flag("-csv", "as_csv", help="Print CSV, without a row of totals.")
+@flag("-global", "everywhere", shortest="-g", help="Of every submit host.")
 @schedd_options
 def command(
     words: Sequence[str],
@@ -64,40 +63,27 @@ def command(
     period. For research against the rest: kuntur usage -by 'Research =?= true' -since 30d
     """
     now = int(time.time())
-    period = Period(_moment(since, now) if since else 0, _moment(until, now) if until else now + 1)
+    period = UsagePeriod(
+        _moment(since, now) if since else 0, _moment(until, now) if until else now + 1
+    )
     if period.start >= period.end:
         raise KunturError("The period is empty: -since must be before -until, and in the past.")
     names = by or ["user"]
     keys = [expression(_SHORTHANDS.get(typed.lower(), typed), "-by") for typed in names]
-    selection = narrowed(select(words, constraints), f"JobCurrentStartDate > 0 && {_ON_MACHINES}")
+    selection = select(words, constraints)
     hosts = [name]
     if everywhere:
         with Schedd(pool=pool) as local:
             hosts = [ad.string("Name") for ad in local.ads("schedds")]
-    projection = [*keys, *RUN_ATTRIBUTES, *_ALSO_NEEDED]
     jobs = itertools.chain.from_iterable(
-        _jobs(Schedd(host, pool), selection, projection, period) for host in hosts
+        jobs_that_ran(Schedd(host, pool), selection, keys, period) for host in hosts
     )
     totals = add_up(jobs, [parse(key) for key in keys], period, now)
     headings = [typed.capitalize() if typed.lower() in _SHORTHANDS else typed for typed in names]
     if as_csv:
         print(usage_csv(totals, headings), end="")
     else:
-        show(usage_table(totals, headings))
-
-
-def _jobs(
-    schedd: Schedd, selection: Selection, projection: list[str], period: Period
-) -> Iterator[ClassAd]:
-    """The queue comes first, so that a job which leaves it meanwhile is met twice, not missed."""
-    recent = f"EnteredCurrentStatus >= {int(period.start) - _LONGEST_VACATE_SECONDS}"
-    with schedd:
-        queued = set()
-        for job in schedd.query(selection, projection):
-            queued.add(job_id(job))
-            yield job
-        past = schedd.history(narrowed(selection, recent), projection)
-        yield from (job for job in past if job_id(job) not in queued)
+        print_lines(usage_table(totals, headings))
 
 
 def _moment(typed: str, now: int) -> float:
@@ -109,3 +95,29 @@ def _moment(typed: str, now: int) -> float:
         raise KunturError(
             f"{typed} is neither a date like 2031-03-01 nor an age like 30d."
         ) from None
+
+
+def usage_table(totals: Totals, names: Sequence[str]) -> Iterator[str]:
+    overall = UsageTotal(*map(sum, zip(*map(astuple, totals.values()), strict=True)))
+    last = ("Total", *[""] * (len(names) - 1), *_cells(overall, overall.core_seconds, 2))
+    columns = [*map(Column, names), *(Column(heading, align=">") for heading in _HEADINGS)]
+    return table(columns, [*_rows(totals, 2), last])
+
+
+def usage_csv(totals: Totals, names: Sequence[str]) -> str:
+    text = io.StringIO()
+    rows = [(*names, *_HEADINGS), *_rows(totals, 4)]
+    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _rows(totals: Totals, decimals: int) -> Iterator[tuple[str, ...]]:
+    overall = sum(total.core_seconds for total in totals.values())
+    for labels, total in sorted(totals.items(), key=lambda row: (-row[1].core_seconds, row[0])):
+        yield (*labels, *_cells(total, overall, decimals))
+
+
+def _cells(total: UsageTotal, overall: float, decimals: int) -> tuple[str, ...]:
+    hours = (f"{seconds / 3600:.{decimals}f}" for seconds in (total.core_seconds, total.evicted))
+    percent = 100 * total.core_seconds / overall if overall else 0
+    return str(total.jobs), str(total.runs), *hours, f"{percent:.1f}"

@@ -1,4 +1,4 @@
-"""condor_userprio"""
+"""condor_userprio: shows and changes the negotiator's records of users and groups."""
 
 import time
 from collections.abc import Sequence
@@ -10,19 +10,33 @@ import click
 from ...shared.classad import ClassAd, is_true, parse
 from ...shared.classad.formats import write_old
 from ...shared.client import Schedd
-from ...shared.client.requests import AccountEdit
+from ...shared.client.selection import all_of, expression
+from ...shared.durations import DurationError, parse_duration
 from ...shared.errors import KunturError
-from ..options import CondorCommand, Use, option, stacked, switch, unsupported, uses, without_effect
-from ..output.choice import Output, output_options
-from ..output.table import date, duration, show
-from ..selecting import all_of, constraint_option, expression, pool_options
+from ...shared.protocol.client.pool import AccountEdit, EditAccount
+from ..common_options import constraint_option, pool_options
+from ..options import (
+    CondorCommand,
+    OptionUse,
+    last_used,
+    option,
+    stacked,
+    switch,
+    unsupported,
+    uses,
+    without_effect,
+)
+from ..output.options import Output, output_options
+from ..output.table import date, duration, print_lines
 from ..views.priorities import NO_GROUP, is_group, priority_table, summed
 
 _DAY = 86400
 _BEST_PRIORITY = 0.5
 
 
-class _Edit(NamedTuple):
+class _Setter(NamedTuple):
+    """An option that changes a record, with its help and the message that confirms it."""
+
     kind: AccountEdit
     shortest: str
     arguments: str
@@ -31,30 +45,30 @@ class _Edit(NamedTuple):
 
 
 _EDITS = {
-    "-setprio": _Edit("prio", "-setp", "USER VALUE", "Set a real priority.",
+    "-setprio": _Setter("prio", "-setp", "USER VALUE", "Set a real priority.",
         "The priority of {} was set to {:f}"),
-    "-setfactor": _Edit("factor", "-setf", "USER VALUE", "Set a priority factor, of 1 or more.",
+    "-setfactor": _Setter("factor", "-setf", "USER VALUE", "Set a priority factor, of 1 or more.",
         "The priority factor of {} was set to {:f}"),
-    "-setfloor": _Edit("floor", "-setfl", "USER CORES", "Serve a user first, up to these cores.",
+    "-setfloor": _Setter("floor", "-setfl", "USER CORES", "Serve a user first, up to these cores.",
         "The floor of {} was set to {:.0f}"),
-    "-setceiling": _Edit("ceiling", "-setc", "USER CORES", "Cap a user's cores; -1 for no cap.",
+    "-setceiling": _Setter("ceiling", "-setc", "USER CORES", "Cap a user's cores; -1 for no cap.",
         "The ceiling of {} was set to {:.0f}"),
-    "-setaccum": _Edit("accum", "-seta", "USER SECONDS", "Set the total usage, in core-seconds.",
+    "-setaccum": _Setter("accum", "-seta", "USER SECONDS", "Set the total usage, in core-seconds.",
         "The Accumulated Usage of {} was set to {:f}"),
-    "-setbegin": _Edit("begin", "-setb", "USER TIME", "Set the Unix time of the first usage.",
+    "-setbegin": _Setter("begin", "-setb", "USER TIME", "Set the Unix time of the first usage.",
         "The Begin Usage Time of {} was set to {:.0f}"),
-    "-setlast": _Edit("last", "-setl", "USER TIME", "Set the Unix time of the last usage.",
+    "-setlast": _Setter("last", "-setl", "USER TIME", "Set the Unix time of the last usage.",
         "The Last Usage Time of {} was set to {:.0f}"),
-    "-resetusage": _Edit("reset", "-resetu", "USER", "Set a user's total usage to zero.",
+    "-resetusage": _Setter("reset", "-resetu", "USER", "Set a user's total usage to zero.",
         "The accumulated usage of {} was reset"),
-    "-resetall": _Edit("resetall", "-reseta", "", "Set everyone's total usage to zero.",
+    "-resetall": _Setter("resetall", "-reseta", "", "Set everyone's total usage to zero.",
         "The accumulated usage was reset for all users"),
-    "-delete": _Edit("delete", "-del", "USER", "Forget a user's priority, factor and usage.",
+    "-delete": _Setter("delete", "-del", "USER", "Forget a user's priority, factor and usage.",
         "The accountant record named {} was deleted"),
 }  # fmt: skip
 
 
-def _edit_option(name: str, edit: _Edit) -> Any:
+def _edit_option(name: str, edit: _Setter) -> Any:
     if not edit.arguments:
         return switch(name, shortest=edit.shortest, help=edit.help)
     count = len(edit.arguments.split())
@@ -92,6 +106,7 @@ def _edit_option(name: str, edit: _Edit) -> Any:
 @without_effect("-negotiator", "The negotiator is always asked.", shortest="-neg")
 @without_effect("-collector", "The negotiator is always asked.", shortest="-col")
 @without_effect("-name", "A pool has one negotiator.", shortest="-na", takes_value=True)
+@unsupported("-print-format", "Use -autoformat or -format.", shortest="-pr")
 @unsupported("-inputfile", "It asks a running pool.", shortest="-i")
 def command(
     users: Sequence[str],
@@ -109,7 +124,7 @@ def command(
     edits = [(_EDITS[use.name], *_arguments(use)) for use in uses(*_EDITS)]
     with Schedd(pool=pool) as schedd:
         for edit, name, value in edits:
-            schedd.edit_account(edit.kind, name, value)
+            schedd.call(EditAccount(edit.kind, name, value))
             print(edit.done.format(name, value))
         if getreslist:
             _show_slots(getreslist, list(schedd.ads("slots", "RemoteUser =!= undefined")))
@@ -117,10 +132,13 @@ def command(
             _show_accounts(schedd.accounts(), users, activefrom, constraints)
 
 
-def _arguments(use: Use) -> tuple[str, float]:
+def _arguments(use: OptionUse) -> tuple[str, float]:
     name, value, *_ = (*use.values, *("", "0")[len(use.values) :])
     try:
-        return name, float(value)
+        seconds = parse_duration(value) if use.name == "-setaccum" else None
+        return name, float(value if seconds is None else seconds)
+    except DurationError as error:
+        raise KunturError(f"{use.name}: {error}") from None
     except ValueError:
         raise KunturError(f"{use.name} needs a number, not {value}") from None
 
@@ -149,18 +167,18 @@ def _show_accounts(
         views = [use.name[1:] for use in uses("-most", "-all", "-priority", "-usage", "-quotas")]
         rows, indent = _arranged(ads, with_groups="quotas" in views)
         print(f"Last Priority Update: {date(now)}")
-        show(priority_table(rows, ads, views or ["most"], indent))
+        print_lines(priority_table(rows, ads, views or ["most"], indent))
 
 
 def _arranged(ads: list[ClassAd], with_groups: bool) -> tuple[list[ClassAd], bool]:
     """The rows, and whether users are indented under their groups."""
     groups = list(filter(is_group, ads))
     users = sorted((ad for ad in ads if not is_group(ad)), key=lambda ad: ad.real("Priority"))
-    layout = [use.name for use in uses("-flat", "-hierarchical")][-1:]
+    layout = last_used("-flat", "-hierarchical")
     if uses("-grouporder"):
         return [*sorted(groups, key=lambda ad: ad.string("Name").count(".")), *users], False
     has_groups = any(ad.string("Name") not in (NO_GROUP, "nice-user") for ad in groups)
-    if layout == ["-flat"] or not groups or not (has_groups or layout):
+    if layout == "-flat" or not groups or not (has_groups or layout):
         return [*(groups if with_groups and has_groups else ()), *users], False
     places = {group.string("Name"): place for place, group in enumerate(groups)}
     return sorted(
@@ -207,4 +225,4 @@ def _show_slots(user: str, slots: list[ClassAd]) -> None:
         elapsed = duration(int(time.time()) - start)
         lines.append(f"{slot.string('Name'):<30} {date(start):>12} {elapsed:>12}")
     lines.append("-------------                   ------------  ------------")
-    show([*lines, f"Number of Resources Used: {len(held)}"])
+    print_lines([*lines, f"Number of Resources Used: {len(held)}"])

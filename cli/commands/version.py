@@ -1,14 +1,15 @@
-"""condor_version"""
+"""condor_version: prints the version and the platform."""
 
 import click
 
-from ..options import CondorCommand, option, unsupported
-from ..views.version import architecture, operating_system, version_lines
+from ...shared.system.os_release import architecture, operating_system
+from ..options import CondorCommand, flag, unsupported
+from ..views.version import version_lines
 
 
 @click.command(cls=CondorCommand)
-@option("-arch", shortest="-a", is_flag=True, help="Print only the kind of processor.")
-@option("-opsys", shortest="-o", is_flag=True, help="Print only the operating system.")
+@flag("-arch", shortest="-a", help="Print only the kind of processor.")
+@flag("-opsys", shortest="-o", help="Print only the operating system.")
 @unsupported("-syscall", "Its standard universe makes no remote system calls.", shortest="-s")
 def command(arch: bool, opsys: bool) -> None:
     """Show the version and the platform.

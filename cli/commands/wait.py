@@ -6,12 +6,11 @@ import sys
 
 import click
 
+from ...shared.client.log_waiter import LogWaiter
 from ...shared.errors import KunturError
-from ...shared.eventlog.events import Event, EventType
-from ...shared.eventlog.outstanding import Outstanding
+from ...shared.eventlog.events import Event, EventType, UnfinishedJobs
 from ...shared.eventlog.reader import LogReader
-from ..log_waiting import Patience
-from ..options import CondorCommand, option, uses, without_effect
+from ..options import CondorCommand, Duration, flag, option, uses, without_effect
 
 _STATUS = {
     EventType.SUBMIT: "submitted",
@@ -25,17 +24,18 @@ _ECHO_FORMATS = ("ISO_DATE", "UTC", "XML", "JSON")
 @click.command(cls=CondorCommand)
 @click.argument("log", metavar="LOG")
 @click.argument("job", required=False, metavar="[CLUSTER[.PROC]]")
-@option("-wait", shortest="-w", type=float, metavar="SECONDS", help="Give up after this long.")
-@option("-num", shortest="-n", type=int, metavar="N", help="Wait for only this many jobs to end.")
-@option("-status", shortest="-s", is_flag=True, help="Say when each job starts and ends.")
 @option(
+    "-wait", shortest="-w", type=Duration(), metavar="DURATION", help="Give up after this long."
+)
+@option("-num", shortest="-n", type=int, metavar="N", help="Wait for only this many jobs to end.")
+@flag("-status", shortest="-s", help="Say when each job starts and ends.")
+@flag(
     "-echo",
     shortest="-e",
-    is_flag=True,
     modifiers=True,
     help="Print the events: as they are, or converted by -echo:UTC, :ISO_DATE, :XML or :JSON.",
 )
-@option("-allevents", shortest="-a", is_flag=True, help="Go on after all jobs have ended.")
+@flag("-allevents", shortest="-a", help="Go on after all jobs have ended.")
 @without_effect("-debug", "-echo shows what is read.", shortest="-d")
 def command(
     log: str,
@@ -54,14 +54,12 @@ def command(
     """
     if num is not None and (num < 1 or allevents):
         raise click.UsageError("-num must be greater than zero, and cannot go with -allevents")
-    if wait is not None and not wait >= 0:
-        raise click.UsageError("-wait takes a number of seconds, zero or more")
     jobs = _jobs_named(job)
-    report = _Report(status, _echo_formats() if echo else None)
+    report = _EventPrinter(status, _echo_formats() if echo else None)
     reader = LogReader(log)
-    patience = Patience(reader, math.inf if wait is None else wait)
-    patience.wait_until_made()
-    is_whole = False  # whether the log had every event when it was last read
+    waiter = LogWaiter(reader, math.inf if wait is None else wait)
+    waiter.wait_until_made()
+    is_complete = False  # whether the log had every event when it was last read
     while True:
         for event, text in reader.read_with_text(details=report.needs_details):
             if jobs.note(event) and (status or echo):
@@ -71,26 +69,26 @@ def command(
                 return
         # More jobs may yet join the log, as a DAG's nodes do.
         seems_done = jobs.done and not allevents and num is None
-        if seems_done and (is_whole or (job and jobs.ended)):
+        if seems_done and (is_complete or (job and jobs.ended)):
             if not jobs.mentioned:
                 print(f"Warning: {log} mentions no job {job or 'at all'}.", file=sys.stderr)
             print("All jobs done.")
             return
         sys.stdout.flush()
         # A log on a full disk may lack even the submissions.
-        is_whole = seems_done and not patience.is_behind()
-        if not is_whole and (patience.is_over if seems_done else not patience.wait_for_more()):
+        is_complete = seems_done and not waiter.is_behind()
+        if not is_complete and (waiter.is_over if seems_done else not waiter.wait_for_more()):
             print("Time expired.")
             click.get_current_context().exit(1)
 
 
-def _jobs_named(job: str | None) -> Outstanding:
+def _jobs_named(job: str | None) -> UnfinishedJobs:
     if job is None:
-        return Outstanding()
+        return UnfinishedJobs()
     found = re.fullmatch(r"([0-9]{1,18})(?:\.(?:([0-9]{1,18})(?:\.0+)?)?)?", job)
     if not found:
         raise KunturError(f"Couldn't understand job number: {job}")
-    return Outstanding(int(found[1]), int(found[2]) if found[2] else None)
+    return UnfinishedJobs(int(found[1]), int(found[2]) if found[2] else None)
 
 
 def _echo_formats() -> set[str]:
@@ -100,8 +98,8 @@ def _echo_formats() -> set[str]:
     return formats
 
 
-class _Report:
-    """What -status and -echo print. `formats` is None without -echo."""
+class _EventPrinter:
+    """Prints events for -status and -echo. `formats` is None without -echo."""
 
     def __init__(self, status: bool, formats: set[str] | None) -> None:
         self._status = status
@@ -118,8 +116,7 @@ class _Report:
 
 
 def _converted(event: Event, text: bytes, formats: set[str]) -> bytes:
-    from ...shared.eventlog.render import render
-    from ...shared.eventlog.text_bodies import WRITABLE
+    from ...shared.eventlog.render import WRITABLE, render
 
     style = "json" if "JSON" in formats else "xml" if "XML" in formats else "text"
     if style == "text" and event.type not in WRITABLE:

@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from ...shared.client import Schedd
+from ...shared.client.log_waiter import LogWaiter, why_behind
+from ...shared.client.watch.log_tracker import ExitCondition, LogTracker, WatchedLogs, WatchRequest
 from ...shared.eventlog.reader import EventLogError, LogReader
-from ..log_waiting import Patience, why_behind
 from ..options import Callback, CondorCommand, option, uses, without_effect
-from ..watch.screen import Screen
-from ..watch.sources import Sources, Wanted
-from ..watch.tracker import ExitCondition, Tracker
-from ..watch.view import Layout, frame
+from ..output.screen import Screen
+from ..output.warnings import warn
+from ..views.watch_q import FrameOptions, frame
 
 _POLL_SECONDS = 0.05
 
@@ -85,50 +85,52 @@ def command(
     """
     sources = _sources(larger_than, schedd, collector)
     for cluster in sorted(sources.without_log):
-        _warn(f"Cluster {cluster} does not have a job event log file (submit it with log = FILE)")
+        warn(f"Cluster {cluster} does not have a job event log file (submit it with log = FILE)")
     if not sources.logs:
-        _warn("No jobs found, exiting...")
+        warn("No jobs found, exiting...")
         return
     screen = Screen(sys.stdout.isatty() if refresh is None else refresh, color)
-    met = _watch(sources, conditions, Layout(**layout), screen)
+    met = _watch(sources, conditions, FrameOptions(**layout), screen)
     condition = f"{met.grouper} {met.status}"
     print(f'Exiting with code {met.code} because of condition "{condition}" at {_now()}')
     click.get_current_context().exit(met.code)
 
 
-def _sources(larger_than: int | None, schedd_name: str | None, pool: str | None) -> Sources:
+def _sources(larger_than: int | None, schedd_name: str | None, pool: str | None) -> WatchedLogs:
     users, clusters, batches, files = (
         tuple(value for use in uses(name) for value in use.values)
         for name in ("-users", "-clusters", "-batches", "-files")
     )
-    wanted = Wanted(users, tuple(map(click.INT, clusters)), batches, None if files else larger_than)
-    sources = Sources(files, larger_than)
-    if wanted != Wanted() or not files:
+    wanted = WatchRequest(
+        users, tuple(map(click.INT, clusters)), batches, None if files else larger_than
+    )
+    sources = WatchedLogs(files, larger_than)
+    if wanted != WatchRequest() or not files:
         with Schedd(schedd_name, pool) as schedd:
             sources.find(schedd, wanted)
     return sources
 
 
 def _watch(
-    sources: Sources, conditions: Sequence[ExitCondition], layout: Layout, screen: Screen
+    sources: WatchedLogs, conditions: Sequence[ExitCondition], layout: FrameOptions, screen: Screen
 ) -> ExitCondition:
-    tracker = Tracker()
+    tracker = LogTracker()
     readers = [LogReader(log) for log in sources.logs]
     for reader in readers:
-        Patience(reader).wait_until_made()
+        LogWaiter(reader).wait_until_made()
     readers = [reader for reader in readers if _catch_up(reader, sources, tracker)]
-    next_frame, is_whole, warned = 0.0, False, ""
+    next_frame, is_complete, warned = 0.0, False, ""
     while readers:
         statuses = tracker.statuses()
         met = next((each for each in conditions if statuses and each.holds(statuses)), None)
         # A log on a full disk may lack even some submissions.
-        was_whole, is_whole = is_whole, False
-        if met and met.grouper != "any" and not was_whole:
+        was_complete, is_complete = is_complete, False
+        if met and met.grouper != "any" and not was_complete:
             met, reason = None, why_behind([reader.path for reader in readers])
             if reason and reason != warned:
-                _warn(warned := reason)
-            is_whole = not reason
-        if met or (time.monotonic() >= next_frame and not is_whole):
+                warn(warned := reason)
+            is_complete = not reason
+        if met or (time.monotonic() >= next_frame and not is_complete):
             width = shutil.get_terminal_size().columns
             clusters = tracker.clusters.values()
             screen.show(frame(clusters, sources.batch_names, layout, width, _now()))
@@ -140,20 +142,16 @@ def _watch(
     raise EventLogError("There is no event log left to watch.")
 
 
-def _catch_up(reader: LogReader, sources: Sources, tracker: Tracker) -> bool:
-    """False if the log is of no use."""
+def _catch_up(reader: LogReader, sources: WatchedLogs, tracker: LogTracker) -> bool:
+    """Read a log's new events into the tracker. False if the log cannot be read."""
     try:
         for event in reader.read(details=False):
             if sources.includes(reader.path, event.cluster):
                 tracker.note(event, reader.path)
     except EventLogError as error:
-        _warn(f"{error}; it will be ignored")
+        warn(f"{error}; it will be ignored")
         return False
     return True
-
-
-def _warn(text: str) -> None:
-    print(f"WARNING: {text}", file=sys.stderr)
 
 
 def _now() -> str:

@@ -1,4 +1,4 @@
-"""kuntur web"""
+"""kuntur web, with its commands for tokens, and kuntur metrics. Both serve `scheduler.web`."""
 
 import sys
 import time
@@ -7,12 +7,15 @@ from pathlib import Path
 
 import click
 
-from ...shared.client.browsing import Login
-from ...shared.client.web_schedd import TokenDesk
+from ...shared.client import Schedd
 from ...shared.config import load_config
-from ...shared.config.settings import containment
-from ...shared.config.settings import web as settings
+from ...shared.config.settings import starter
+from ...shared.config.settings import tools as settings
 from ...shared.errors import KunturError
+from ...shared.protocol.client.pool import GetMetrics
+from ...shared.protocol.client.web import IssueToken, ListTokens, RevokeTokens, TokenInfo
+from ...shared.system.process_title import set_process_title
+from ..options import Duration
 
 _PEM = click.Path(dir_okay=False, path_type=Path)
 _whose = click.option("--user", default="", help="Another user's. Only for a queue superuser.")
@@ -33,8 +36,8 @@ def command(
     """
     if context.invoked_subcommand:
         return
-    from ..web.address import Tls, open_site
-    from ..web.server import serve
+    from ...scheduler.web.guards import Tls, open_site
+    from ...scheduler.web.server import serve
 
     config = load_config()
     certificate = certificate or config[settings.WEB_CERTIFICATE]
@@ -42,12 +45,13 @@ def command(
         raise click.UsageError("--key needs --certificate")
     tls = Tls(certificate, key or config[settings.WEB_KEY]) if certificate else None
     sockets, site = open_site(listen or config[settings.WEB_LISTEN], tls, config[settings.WEB_URL])
+    set_process_title("web", sockets[0].getsockname()[1])
     # A service's output goes to a log, which is no place for a token.
-    if config[containment.SHARED_POOL] and not sys.stdout.isatty():
+    if config[starter.SHARED_POOL] and not sys.stdout.isatty():
         click.echo(f"Serving {site.url}/ . Users get a token for it with: kuntur web token")
     else:
-        with TokenDesk(config=config) as desk:
-            secret, _ = desk.issue()
+        with Schedd(config=config) as schedd:
+            secret, _ = schedd.call(IssueToken())
         click.echo(
             f"Serving until you press Ctrl-C. This link logs you in:\n{_link(site.url, secret)}"
         )
@@ -55,13 +59,15 @@ def command(
 
 
 @command.command()
-@click.option("--lifetime", type=click.IntRange(1, 2**31), metavar="SECONDS", help="Up to a week.")
+@click.option(
+    "--lifetime", type=Duration(1, 2**31, whole=True), metavar="DURATION", help="Up to a week."
+)
 def token(lifetime: int | None) -> None:
     """Print a token with which you can log in."""
-    with TokenDesk() as desk:
-        secret, login = desk.issue(lifetime)
+    with Schedd() as schedd:
+        secret, login = schedd.call(IssueToken(lifetime))
     click.echo(secret)
-    url = desk.config[settings.WEB_URL]
+    url = schedd.config[settings.WEB_URL]
     how = f"open {_link(url, secret)}" if url else "paste it into the login page"
     click.echo(
         f"Token {login.id} lasts until {_date(login.expires)}. Keep it secret, and {how}", err=True
@@ -72,8 +78,8 @@ def token(lifetime: int | None) -> None:
 @_whose
 def tokens(user: str) -> None:
     """List your tokens."""
-    with TokenDesk() as desk:
-        logins = desk.tokens(user)
+    with Schedd() as schedd:
+        logins = schedd.call(ListTokens(user))
     click.echo("\n".join(["ID        ISSUED            EXPIRES", *map(_line, logins)]))
 
 
@@ -85,8 +91,8 @@ def revoke(ids: Sequence[str], everything: bool, user: str) -> None:
     """End tokens, and the logins made with them."""
     if bool(ids) == everything:
         raise click.UsageError("give either --all, or ids that `kuntur web tokens` lists")
-    with TokenDesk() as desk:
-        ended = [login.id for login in desk.revoke(ids or None, user)]
+    with Schedd() as schedd:
+        ended = [login.id for login in schedd.call(RevokeTokens(ids or None, user))]
     click.echo(f"Revoked {', '.join(ended) or 'nothing'}.")
     if unknown := [repr(each) for each in ids if each not in ended]:
         raise KunturError(f"There is no token {', '.join(unknown)}. See: kuntur web tokens")
@@ -96,9 +102,36 @@ def _link(url: str, secret: str) -> str:
     return f"{url.rstrip('/')}/login?token={secret}"
 
 
-def _line(login: Login) -> str:
+def _line(login: TokenInfo) -> str:
     return f"{login.id}  {_date(login.issued)}  {_date(login.expires)}"
 
 
 def _date(seconds: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    help="Serve them at /metrics until stopped. Whoever reaches that address can read them.",
+)
+def metrics(listen: str | None) -> None:
+    """Print metrics in Prometheus's format.
+
+    They cover this submit host's queue, rates and latencies, and the whole pool's slots.
+    """
+    config = load_config()
+
+    def read() -> bytes:
+        with Schedd(config=config) as schedd:
+            return schedd.call(GetMetrics())
+
+    if listen is None:
+        click.echo(read(), nl=False)
+        return
+    from ...scheduler.web.metrics import MetricsServer
+
+    with MetricsServer(listen, read) as server:
+        click.echo(f"Serving {server.url}")
+        server.serve_forever()

@@ -1,1 +1,1 @@
-"""How ads are printed: tables, whole ads, and the forms that users ask for."""
+"""Printing: tables, ads in the forms that users ask for, warnings, and live screens."""

@@ -1,6 +1,6 @@
 """The output options that condor_q, condor_status and condor_history share.
 
-Each form's module is imported only when it is asked for, so that the commands start quickly.
+`ads` is imported only when one of its forms is asked for, so that the commands start quickly.
 """
 
 import os
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..options import option, stacked, switch, unsupported, uses, without_effect
+from ..options import option, stacked, switch, uses, without_effect
 
 if TYPE_CHECKING:
     from ...shared.classad import ClassAd
@@ -61,21 +61,28 @@ output_options = stacked(
         modifiers=True,
         help="Do not cut lines to the terminal's width; with -wide:N, cut them to N columns.",
     ),
-    unsupported("-print-format", "Use -autoformat or -format.", shortest="-pr"),
     without_effect("-expert", "Messages are short already.", shortest="-exp"),
+)
+print_format_option = option(
+    "-print-format",
+    shortest="-pr",
+    metavar="FILE",
+    help="Take the columns, a constraint and the order from a print format file; - is stdin.",
 )
 
 
 class Output:
-    """What the running command's `output_options` ask for."""
+    """Prints ads as the running command's `output_options` ask."""
 
     def __init__(self, of_jobs: bool = True) -> None:
         self._columns = None
         if requests := uses("-autoformat", "-format"):
-            from .custom import CustomColumns
+            from .ads import CustomColumns
 
             self._columns = CustomColumns(requests, of_jobs)
         self.form = _form()
+        if self._columns and uses("-print-format"):
+            raise click.UsageError("-print-format cannot go with -autoformat or -format")
         self._names = [
             name for use in uses("-attributes") for name in use.values[0].replace(",", " ").split()
         ]
@@ -88,7 +95,7 @@ class Output:
 
     @property
     def is_view(self) -> bool:
-        """Whether the command is to show one of its own tables."""
+        """Whether the command is to show a table: one of its own, or a print format's."""
         return not (self.form or self._columns)
 
     @property
@@ -102,13 +109,13 @@ class Output:
         if self._columns and not self.form:
             sys.stdout.writelines(self._columns.texts(ads))
         else:
-            from .whole import whole_ads
+            from .ads import format_ads
 
-            sys.stdout.writelines(whole_ads(ads, self.form, self._names))
+            sys.stdout.writelines(format_ads(ads, self.form, self._names))
 
 
 def _form() -> str:
-    """The last one asked for, though a plain -long gives way to any other."""
+    """The last form asked for, though a plain -long gives way to any other."""
     asked = [use.modifiers or use.name[1:] for use in uses("-long", "-json", "-jsonl", "-xml")]
     if unknown := set(asked).difference(_FORMS):
         raise click.UsageError(f"-long takes {', '.join(_FORMS)}, not {min(unknown)}")

@@ -1,4 +1,4 @@
-"""Where the frames of a live view go."""
+"""Draws the frames of a live view, for condor_watch_q and kuntur watch."""
 
 import shutil
 import sys
@@ -12,6 +12,8 @@ _NO_WRAPPING, _WRAPPING = "\x1b[?7l", "\x1b[?7h"
 
 
 class Screen:
+    """Standard output, where each frame replaces the last or, without `refresh`, follows it."""
+
     def __init__(self, refresh: bool, color: bool | None = None) -> None:
         self.interval = _REDRAW_SECONDS if refresh else _APPEND_SECONDS
         self._refresh = refresh
@@ -36,7 +38,7 @@ class Screen:
         self._lines_shown = len(lines)
 
     def clear(self) -> None:
-        """Make way for text that is to stay."""
+        """Erase the last frame, to make way for text that is to stay."""
         if self._lines_shown:
             sys.stdout.write(f"\x1b[{self._lines_shown}F\x1b[J")
         self._lines_shown = 0

@@ -1,13 +1,18 @@
 """Text tables, and the ways in which their cells show dates and durations."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from ...shared.client.text import printable
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
 
 class Column(NamedTuple):
-    """As wide as its widest cell. Headings sit to the left, with any spaces they are given."""
+    """A table's column, as wide as its widest cell. The heading is on the left, with its spaces."""
 
     heading: str
     width: int = 0
@@ -30,14 +35,7 @@ def table(
         yield template % tuple(row)
 
 
-def printable(text: str) -> str:
-    """Text that cannot move the cursor, change colours or start a line of its own."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else " " if each.isspace() else "?" for each in text)
-
-
-def show(lines: Iterable[str], width: int | None = None) -> None:
+def print_lines(lines: Iterable[str], width: int | None = None) -> None:
     """Print the lines of a view, whose cells may hold anyone's text."""
     pending = []
     for line in lines:
@@ -65,3 +63,10 @@ def duration(seconds: int) -> str:
     minutes, seconds = divmod(max(seconds, 0), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours // 24}+{hours % 24:02}:{minutes:02}:{seconds:02}"
+
+
+def csv_cell(cell: str) -> str:
+    """Quote a cell that begins like a formula, which a spreadsheet would run. Users write it."""
+    cell = printable(cell)
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell

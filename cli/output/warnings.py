@@ -1,4 +1,4 @@
-"""The warnings of the commands that submit."""
+"""Prints a command's warnings, at once or when the command ends."""
 
 import sys
 from collections.abc import Callable
@@ -6,8 +6,12 @@ from collections.abc import Callable
 import click
 
 
+def warn(text: str) -> None:
+    click.echo(f"WARNING: {text}", err=True)
+
+
 def warnings_last() -> Callable[[str], None]:
-    """Takes warnings, and prints them when the command ends, whether or not it succeeds.
+    """Return a function that collects warnings, to be printed when the command ends in any way.
 
     Workflow tools merge stderr into stdout, and take the first word for the job's id.
     """
@@ -18,7 +22,7 @@ def warnings_last() -> Callable[[str], None]:
             sys.stdout.flush()
         finally:
             for warning in warnings:
-                click.echo(f"WARNING: {warning}", err=True)
+                warn(warning)
 
     click.get_current_context().call_on_close(show)
     return warnings.append

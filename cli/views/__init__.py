@@ -1,1 +1,1 @@
-"""HTCondor's standard views, as pure functions from ads to lines."""
+"""The commands' standard tables and live views, which turn ads and counts into lines."""

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...shared.classad import ClassAd
 from ...shared.classad.formats import to_old_syntax
+from ...shared.client import match_analysis
+from ...shared.client.job_ads import job_id
 from ...shared.job.status import JobStatus
 from ...shared.matching.fit import job_accepts, slot_accepts
-from ..analysis.conditions import Condition, attributes_used, conditions
-from ..analysis.matching import Verdict, like_jobs, machine_verdicts
 from ..output.table import Column, table
-from ..selecting import job_id
 
 _LINE_WIDTH = 80
 _UNITS = {"requestdisk": " (kb)", "requestmemory": " (mb)"}
@@ -24,15 +23,16 @@ _STATES: dict[int, str] = {
     JobStatus.SUSPENDED: "suspended",
 }
 _VERDICTS = {
-    Verdict.REJECTED_BY_JOB: "are rejected by your job's requirements",
-    Verdict.REJECTS_JOB: "reject your job because of their own requirements",
-    Verdict.RUNNING_OWN_JOBS: "match and are already running your jobs",
-    Verdict.SERVING_OTHERS: "match but are serving other users",
-    Verdict.AVAILABLE: "are able to run your job",
+    match_analysis.MatchVerdict.REJECTED_BY_JOB: "are rejected by your job's requirements",
+    match_analysis.MatchVerdict.REJECTS_JOB: "reject your job because of their own requirements",
+    match_analysis.MatchVerdict.RUNNING_OWN_JOBS: "match and are already running your jobs",
+    match_analysis.MatchVerdict.SERVING_OTHERS: "match but are serving other users",
+    match_analysis.MatchVerdict.AVAILABLE: "are able to run your job",
 }
+# The spelling is HTCondor's.
 _ADVICE = {
-    Verdict.REJECTED_BY_JOB: "No machines matched the jobs's constraints",  # HTCondor's spelling
-    Verdict.REJECTS_JOB: "Job did not match any machines's constraints",
+    match_analysis.MatchVerdict.REJECTED_BY_JOB: "No machines matched the jobs's constraints",
+    match_analysis.MatchVerdict.REJECTS_JOB: "Job did not match any machines's constraints",
 }
 
 
@@ -40,12 +40,15 @@ def analysis_lines(
     jobs: Sequence[ClassAd], slots: Sequence[ClassAd], detailed: bool
 ) -> Iterator[str]:
     findings = {}
-    for group in like_jobs(jobs, slots):
-        found = machine_verdicts(group[0], slots), conditions(group[0], slots) if detailed else []
+    for group in match_analysis.group_like_jobs(jobs, slots):
+        found = (
+            match_analysis.machine_verdicts(group[0], slots),
+            match_analysis.requirement_steps(group[0], slots) if detailed else [],
+        )
         findings.update(dict.fromkeys(map(job_id, group), found))
     for job in jobs:
         verdicts, steps = findings[job_id(job)]
-        if detailed or max(verdicts.values(), default=0) <= Verdict.REJECTS_JOB:
+        if detailed or max(verdicts.values(), default=0) <= match_analysis.MatchVerdict.REJECTS_JOB:
             yield from _requirements(job)
         if detailed:
             yield from _details(job, steps)
@@ -66,7 +69,10 @@ def reverse_lines(
         yield from (*_wrapped(to_old_syntax(text)), "")
         if detailed:
             yield "The Requirements expression for this slot reduces to these conditions:"
-            yield from _step_table("Jobs", conditions(ClassAd({"Requirements": text}, slot), jobs))
+            yield from _step_table(
+                "Jobs",
+                match_analysis.requirement_steps(ClassAd({"Requirements": text}, slot), jobs),
+            )
             yield ""
         outcomes = [(slot_accepts(slot, job), job_accepts(job, slot)) for job in jobs]
         both = sum(map(all, outcomes))
@@ -93,7 +99,9 @@ def summary_table(jobs: Sequence[ClassAd], slots: Sequence[ClassAd]) -> list[str
         Column(name, width, ">" if 2 <= index <= 6 else "<")
         for index, (_, name, width) in enumerate(headings)
     ]
-    heading, *rows = table(columns, [_group_cells(each, slots) for each in like_jobs(jobs, slots)])
+    heading, *rows = table(
+        columns, [_group_cells(each, slots) for each in match_analysis.group_like_jobs(jobs, slots)]
+    )
     return [
         f"Analyzing matches for {len(slots)} slots",
         " ".join(above.ljust(width) for above, _, width in headings).rstrip(),
@@ -104,7 +112,7 @@ def summary_table(jobs: Sequence[ClassAd], slots: Sequence[ClassAd]) -> list[str
 
 
 def _group_cells(group: Sequence[ClassAd], slots: Sequence[ClassAd]) -> list[str]:
-    counts = Counter(machine_verdicts(group[0], slots).values())
+    counts = Counter(match_analysis.machine_verdicts(group[0], slots).values())
     idle = sum(job.integer("JobStatus") == JobStatus.IDLE for job in group)
     rejected, *others = (counts[verdict] for verdict in _VERDICTS)
     numbers = map(str, [counts.total() - rejected, *others])
@@ -136,8 +144,8 @@ def _wrapped(text: str) -> list[str]:
     return [*lines, line]
 
 
-def _details(job: ClassAd, steps: Sequence[Condition]) -> Iterator[str]:
-    if used := attributes_used(job):
+def _details(job: ClassAd, steps: Sequence[match_analysis.RequirementStep]) -> Iterator[str]:
+    if used := match_analysis.attributes_used(job):
         yield from (f"Job {_name(job)} defines the following attributes:", "")
         for name, text in used.items():
             yield f"    {name} = {to_old_syntax(text)}{_UNITS.get(name.lower(), '')}"
@@ -146,7 +154,7 @@ def _details(job: ClassAd, steps: Sequence[Condition]) -> Iterator[str]:
     yield from _step_table("Slots", steps)
 
 
-def _step_table(counted: str, steps: Sequence[Condition]) -> Iterator[str]:
+def _step_table(counted: str, steps: Sequence[match_analysis.RequirementStep]) -> Iterator[str]:
     yield from ("", counted.rjust(14), "Step    Matched  Condition", "-----  --------  ---------")
     for step in steps:
         matched = ("always" if step.slots else "never") if step.constant else len(step.slots)
@@ -163,7 +171,7 @@ def _state(job: ClassAd) -> Iterator[str]:
         yield from (f"Last successful match: {time.ctime(matched)}", "")
 
 
-def _summary(job: ClassAd, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
+def _summary(job: ClassAd, verdicts: Mapping[str, match_analysis.MatchVerdict]) -> Iterator[str]:
     counts = Counter(verdicts.values())
     yield ""
     machines = f"Of {len(verdicts)} machines,"
@@ -171,5 +179,5 @@ def _summary(job: ClassAd, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
     for verdict, wording in _VERDICTS.items():
         yield f"{counts[verdict]:7} {wording}"
     yield ""
-    if advice := _ADVICE.get(max(counts, default=Verdict.REJECTED_BY_JOB)):
+    if advice := _ADVICE.get(max(counts, default=match_analysis.MatchVerdict.REJECTED_BY_JOB)):
         yield from ("WARNING:  Be advised:", f"   {advice}", "")

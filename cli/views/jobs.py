@@ -1,4 +1,4 @@
-"""Tables with a line for each job: those of condor_q and of condor_history."""
+"""Tables with a line for each job: condor_q's, its tree of DAGs, and condor_history's."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -6,32 +6,32 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ...shared.classad import ClassAd, references
-from ...shared.job.status import ON_A_MACHINE, JobStatus, Universe
+from ...shared.client.job_ads import RUN_TIME_NEEDS, job_id, run_seconds
+from ...shared.job.status import JobStatus, Universe
 from ..output.table import Column, date, duration, table
-from ..selecting import job_id
 
 Clock = Literal["current", "cumulative", "cpu"]
 
-RUN_TIME_NEEDS = (
-    *("JobStatus", "ShadowBday", "ServerTime"),
-    *("RemoteWallClockTime", "LastRemoteWallClockTime"),
-)
 _LETTERS = dict(enumerate("UIRXCH>S"))
 _UNIVERSES = {universe.value: universe.name.capitalize() for universe in Universe}
+_UNIVERSES |= {Universe.PVM: "PVM", Universe.VM: "VM"}
 _OWNER_WIDTH = 14
+CLOCK_NEEDS = ("RemoteUserCpu", *RUN_TIME_NEEDS)
 
 
-class Field(NamedTuple):
+class JobField(NamedTuple):
+    """A column of a job table, the function that fills it, and the attributes that this reads."""
+
     column: Column
     show: Callable[[ClassAd], str]
     needs: Sequence[str]
 
 
-def projection(fields: Sequence[Field]) -> list[str]:
+def projection(fields: Sequence[JobField]) -> list[str]:
     return ["ClusterId", "ProcId", *(name for field in fields for name in field.needs)]
 
 
-def job_table(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[str]:
+def job_table(fields: Sequence[JobField], jobs: Iterable[ClassAd]) -> Iterator[str]:
     rows = list(_rows([_number("", "ClusterId"), _PROC, *fields], jobs))
     before = max(4, max((len(row[0]) for row in rows), default=0))
     for row in rows:
@@ -39,11 +39,11 @@ def job_table(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[str]
     return table([Column(" ID", before + 4), *(field.column for field in fields)], rows)
 
 
-def _rows(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[list[str]]:
-    """Most cells are the same throughout a cluster, and are worked out once for it."""
+def _rows(fields: Sequence[JobField], jobs: Iterable[ClassAd]) -> Iterator[list[str]]:
+    """The cells of each job. Most are the same throughout a cluster, so are worked out once."""
     for _, family in groupby(jobs, attrgetter("parent")):
         firsts: dict[tuple[str, ...], list[str]] = {}
-        varying: dict[tuple[str, ...], list[tuple[int, Field]]] = {}
+        varying: dict[tuple[str, ...], list[tuple[int, JobField]]] = {}
         for job in family:
             if (names := job.own_names()) not in firsts:
                 firsts[names] = [field.show(job) for field in fields]
@@ -57,8 +57,8 @@ def _rows(fields: Sequence[Field], jobs: Iterable[ClassAd]) -> Iterator[list[str
             yield row
 
 
-def _varying(fields: Sequence[Field], job: ClassAd) -> list[tuple[int, Field]]:
-    """Those that may differ among ads of this parent that have the same names of their own."""
+def _varying(fields: Sequence[JobField], job: ClassAd) -> list[tuple[int, JobField]]:
+    """The fields that may differ among ads of this parent that set the same names themselves."""
     own = set(map(str.lower, job.own_names()))
     return [
         (place, field)
@@ -67,24 +67,24 @@ def _varying(fields: Sequence[Field], job: ClassAd) -> list[tuple[int, Field]]:
     ]
 
 
-def all_fields(clock: Clock) -> list[Field]:
-    return [_OWNER, _SUBMITTED, _time_field(clock), _STATE, _PRIORITY, _SIZE, _COMMAND]
+def all_fields(clock: Clock) -> list[JobField]:
+    return [_OWNER, _SUBMITTED, _time_field(clock), STATE, _PRIORITY, _SIZE, COMMAND]
 
 
-def running_fields(clock: Clock) -> list[Field]:
+def running_fields(clock: Clock) -> list[JobField]:
     return [_OWNER, _SUBMITTED, _time_field(clock), _text("HOST(S)", "RemoteHost")]
 
 
-def held_fields(codes: bool = False) -> list[Field]:
+def held_fields(codes: bool = False) -> list[JobField]:
     numbers = [_number("CODE", "HoldReasonCode"), _number("SUBCODE", "HoldReasonSubCode")]
     since = _date("HELD_SINCE", "EnteredCurrentStatus")
     return [_OWNER, since, *(numbers if codes else ()), _text("HOLD_REASON", "HoldReason")]
 
 
-def idle_fields() -> list[Field]:
+def idle_fields() -> list[JobField]:
     return [
         _OWNER,
-        Field(Column("UNIVERSE", 9), _universe, ["JobUniverse"]),
+        JobField(Column("UNIVERSE", 9), _universe, ["JobUniverse"]),
         _number("CPUS", "RequestCpus"),
         _number("MEMORY", "RequestMemory"),
         _number("STARTS", "NumJobStarts"),
@@ -92,45 +92,41 @@ def idle_fields() -> list[Field]:
     ]
 
 
-def _text(heading: str, name: str, default: str = "") -> Field:
-    return Field(Column(heading), lambda job: job.string(name, default), [name])
+def _text(heading: str, name: str, default: str = "") -> JobField:
+    return JobField(Column(heading), lambda job: job.string(name, default), [name])
 
 
-def _number(heading: str, name: str) -> Field:
-    return Field(Column(heading, align=">"), lambda job: str(job.integer(name)), [name])
+def _number(heading: str, name: str) -> JobField:
+    return JobField(Column(heading, align=">"), lambda job: str(job.integer(name)), [name])
 
 
-def _date(heading: str, name: str) -> Field:
-    return Field(Column(heading, 11), lambda job: date(job.integer(name)), [name])
+def _date(heading: str, name: str) -> JobField:
+    return JobField(Column(heading, 11), lambda job: date(job.integer(name)), [name])
 
 
-def _time_field(clock: Clock) -> Field:
+def _time_field(clock: Clock) -> JobField:
+    column = Column("    CPU_TIME" if clock == "cpu" else "    RUN_TIME", align=">")
+    return JobField(column, lambda job: duration(seconds_on(clock, job)), CLOCK_NEEDS)
+
+
+def seconds_on(clock: Clock, job: ClassAd) -> int:
     if clock == "cpu":
-        column = Column("    CPU_TIME", align=">")
-        return Field(column, lambda job: duration(job.integer("RemoteUserCpu")), ["RemoteUserCpu"])
-    return Field(
-        Column("    RUN_TIME", align=">"),
-        lambda job: duration(run_seconds(job, clock == "cumulative")),
-        RUN_TIME_NEEDS,
-    )
-
-
-def run_seconds(job: ClassAd, cumulative: bool) -> int:
-    """Of the current run or else the last one; or of them all."""
-    earlier = job.integer("RemoteWallClockTime") if cumulative else 0
-    if job.integer("JobStatus") in ON_A_MACHINE and (start := job.integer("ShadowBday")):
-        return earlier + job.integer("ServerTime") - start
-    return earlier if cumulative else job.integer("LastRemoteWallClockTime")
+        return job.integer("RemoteUserCpu")
+    return run_seconds(job, clock == "cumulative")
 
 
 def _proc(job: ClassAd) -> str:
-    """Each job has another text, which is not worth parsing."""
+    """The job's ProcId. Its text differs for every job, so parsing it would be slow."""
     text = job.find("procid") or ""
     return text if text.isdecimal() else str(job.integer("ProcId"))
 
 
 def _universe(job: ClassAd) -> str:
-    return _UNIVERSES.get(job.integer("JobUniverse"), "Unknown")
+    return universe_name(job.integer("JobUniverse"))
+
+
+def universe_name(number: int) -> str:
+    return _UNIVERSES.get(number, "Unknown")
 
 
 def _state(job: ClassAd) -> str:
@@ -143,12 +139,12 @@ def _state(job: ClassAd) -> str:
     )
 
 
-def _megabytes(job: ClassAd) -> str:
+def megabytes(job: ClassAd) -> float:
     used = job.real("MemoryUsage", -1.0)
-    return f"{used if used >= 0 else job.real('ImageSize') / 1024:.1f}"
+    return used if used >= 0 else job.real("ImageSize") / 1024
 
 
-def _with_arguments(program: str, job: ClassAd) -> str:
+def with_arguments(program: str, job: ClassAd) -> str:
     arguments = job.string("Args") or job.string("Arguments")
     return f"{program} {arguments}" if arguments else program
 
@@ -156,18 +152,20 @@ def _with_arguments(program: str, job: ClassAd) -> str:
 def _command(job: ClassAd) -> str:
     if description := job.string("JobDescription"):
         return f"({description})"
-    return _with_arguments(job.string("Cmd").rpartition("/")[2], job)
+    return with_arguments(job.string("Cmd").rpartition("/")[2], job)
 
 
-_PROC = Field(Column(""), _proc, ["ProcId"])
-_OWNER = Field(
+_PROC = JobField(Column(""), _proc, ["ProcId"])
+_OWNER = JobField(
     Column("OWNER", _OWNER_WIDTH), lambda job: job.string("Owner")[:_OWNER_WIDTH], ["Owner"]
 )
 _SUBMITTED = _date("  SUBMITTED", "QDate")
-_STATE = Field(Column("ST"), _state, ["JobStatus", "TransferringInput", "TransferringOutput"])
-_PRIORITY = Field(Column("PRI"), lambda job: str(job.integer("JobPrio")), ["JobPrio"])
-_SIZE = Field(Column("SIZE", align=">"), _megabytes, ["MemoryUsage", "ImageSize"])
-_COMMAND = Field(Column("CMD"), _command, ["JobDescription", "Cmd", "Args", "Arguments"])
+STATE = JobField(Column("ST"), _state, ["JobStatus", "TransferringInput", "TransferringOutput"])
+_PRIORITY = JobField(Column("PRI"), lambda job: str(job.integer("JobPrio")), ["JobPrio"])
+_SIZE = JobField(
+    Column("SIZE", align=">"), lambda job: f"{megabytes(job):.1f}", ["MemoryUsage", "ImageSize"]
+)
+COMMAND = JobField(Column("CMD"), _command, ["JobDescription", "Cmd", "Args", "Arguments"])
 
 HISTORY_PROJECTION = [
     *("ClusterId", "ProcId", "Owner", "QDate", "RemoteWallClockTime", "JobStatus"),
@@ -177,7 +175,7 @@ _HISTORY_LINE = "{:7} {:14} {:11} {:12} {:2} {:11} {:15}"
 
 
 def history_table(jobs: Iterable[ClassAd]) -> Iterator[str]:
-    """Its columns are fixed, so that a long history is shown as it is read."""
+    """condor_history's table. Its widths are fixed, so a long history is shown as it is read."""
     yield _HISTORY_LINE.format(" ID", "OWNER", "SUBMITTED", "RUN_TIME", "ST", "COMPLETED", "CMD")
     for job in jobs:
         seconds, completed = job.integer("RemoteWallClockTime"), job.integer("CompletionDate")
@@ -188,5 +186,38 @@ def history_table(jobs: Iterable[ClassAd]) -> Iterator[str]:
             duration(seconds).rjust(12) if seconds else "",
             _LETTERS.get(job.integer("JobStatus"), "?"),
             date(completed) if completed else "",
-            _with_arguments(job.string("Cmd"), job),
+            with_arguments(job.string("Cmd"), job),
         )
+
+
+TREE_NEEDS = ("Owner", "DAGManJobId", "DAGNodeName")
+
+_NAME_WIDTH = 17
+
+
+def tree_table(fields: Sequence[JobField], jobs: Iterable[ClassAd]) -> Iterator[str]:
+    """Each DAG is followed by its nodes, whose names replace the first field, the owner."""
+    ordered = list(_in_tree_order(list(jobs)))
+    depths = {id(job): depth for job, depth in ordered}
+
+    def name(job: ClassAd) -> str:
+        node = job.string("DAGNodeName")
+        return f"{' ' * depths[id(job)]}|-{node}" if node else job.string("Owner")
+
+    first = JobField(Column("OWNER/NODENAME", _NAME_WIDTH), name, TREE_NEEDS)
+    return job_table([first, *fields[1:]], (job for job, _ in ordered))
+
+
+def _in_tree_order(jobs: list[ClassAd]) -> Iterator[tuple[ClassAd, int]]:
+    """Each job with its depth. `jobs` are in order of id, and a DAG is older than its nodes."""
+    nodes: dict[int, list[ClassAd]] = {}
+    roots: list[ClassAd] = []
+    for job in jobs:
+        cluster, dag = job.integer("ClusterId"), job.integer("DAGManJobId")
+        (nodes.get(dag, roots) if dag < cluster else roots).append(job)
+        nodes.setdefault(cluster, [])
+    stack = [(job, 0) for job in reversed(roots)]
+    while stack:
+        job, depth = stack.pop()
+        yield job, depth
+        stack += ((node, depth + 1) for node in reversed(nodes.pop(job.integer("ClusterId"), [])))

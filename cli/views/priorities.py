@@ -10,7 +10,9 @@ from ..output.table import date, duration
 NO_GROUP = "<none>"
 
 
-class Field(NamedTuple):
+class _PriorityField(NamedTuple):
+    """A column of condor_userprio's table, with a heading of two lines."""
+
     top: str
     bottom: str
     views: str  # the options that show it
@@ -68,28 +70,34 @@ def _cores(ad: ClassAd) -> str:
 _hours = _real("WeightedAccumulatedUsage", 12, 3600)
 
 _FIELDS = (
-    Field("Effective", "  Quota  ", "quotas", _real("EffectiveQuota", 9), of_users=False),
-    Field(" Config  ", "  Quota  ", "quotas most", _real("ConfigQuota", 9), of_users=False),
-    Field("  Use  ", "Surplus", "quotas most", _surplus, of_users=False),
-    Field(" Subtree ", "  Quota  ", "quotas", _real("SubtreeQuota", 9), of_users=False),
-    Field(" Effective  ", "  Priority  ", "priority most", _real("Priority", 12), of_groups=False),
-    Field("  Real  ", "Priority", "priority", _real_priority, of_groups=False),
-    Field("Priority ", " Factor  ", "priority most", _real("PriorityFactor", 9)),
-    Field("Wghted", "In Use", "usage most", _cores),
-    Field("Total Usage ", "(wghted-hrs)", "usage most", _hours),
-    Field("     Usage      ", "   Start Time   ", "usage", _moment("BeginUsageTime")),
-    Field("      Last      ", "   Usage Time   ", "usage", _moment("LastUsageTime")),
-    Field("Time Since", "Last Usage", "most", _since_use),
-    Field(" Weighted ", "Requested ", "quotas most", _real("Requested", 10), of_users=False),
-    Field("Submitter", " Ceiling ", "most", _bound("Ceiling", -1), of_groups=False),
+    _PriorityField("Effective", "  Quota  ", "quotas", _real("EffectiveQuota", 9), of_users=False),
+    _PriorityField(
+        " Config  ", "  Quota  ", "quotas most", _real("ConfigQuota", 9), of_users=False
+    ),
+    _PriorityField("  Use  ", "Surplus", "quotas most", _surplus, of_users=False),
+    _PriorityField(" Subtree ", "  Quota  ", "quotas", _real("SubtreeQuota", 9), of_users=False),
+    _PriorityField(
+        " Effective  ", "  Priority  ", "priority most", _real("Priority", 12), of_groups=False
+    ),
+    _PriorityField("  Real  ", "Priority", "priority", _real_priority, of_groups=False),
+    _PriorityField("Priority ", " Factor  ", "priority most", _real("PriorityFactor", 9)),
+    _PriorityField("Wghted", "In Use", "usage most", _cores),
+    _PriorityField("Total Usage ", "(wghted-hrs)", "usage most", _hours),
+    _PriorityField("     Usage      ", "   Start Time   ", "usage", _moment("BeginUsageTime")),
+    _PriorityField("      Last      ", "   Usage Time   ", "usage", _moment("LastUsageTime")),
+    _PriorityField("Time Since", "Last Usage", "most", _since_use),
+    _PriorityField(
+        " Weighted ", "Requested ", "quotas most", _real("Requested", 10), of_users=False
+    ),
+    _PriorityField("Submitter", " Ceiling ", "most", _bound("Ceiling", -1), of_groups=False),
 )
-_FLOOR = Field("Submitter", "  Floor  ", "most", _bound("Floor", 0), of_groups=False)
+_FLOOR = _PriorityField("Submitter", "  Floor  ", "most", _bound("Floor", 0), of_groups=False)
 
 
 def priority_table(
     rows: Sequence[ClassAd], everyone: Sequence[ClassAd], views: Collection[str], indent: bool
 ) -> Iterator[str]:
-    """`rows` are in order. The totals are those of the users among `everyone`."""
+    """The table of `rows`, in their order, and the totals of the users among `everyone`."""
     users = [ad for ad in everyone if not is_group(ad)]
     only_quotas = set(views) == {"quotas"}
     has_groups = "quotas" in views or any(map(is_group, rows))

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ...shared.client import Batch, Summary
-from ...shared.client.requests import ScheddInfo
+from ...shared.client import JobBatch, QueueSummary
 from ...shared.job.status import JobStatus
+from ...shared.protocol.client.pool import ScheddInfo
 from ..output.table import Column, date, table
 
 if TYPE_CHECKING:
@@ -39,8 +39,10 @@ def source_banner(line: str, now: float | None) -> list[str]:
     return ["", "", line]
 
 
-def batch_table(batches: Sequence[Batch], show_done: bool, width: int | None = None) -> list[str]:
-    """Long names are cut if the lines would not fit in `width`."""
+def batch_table(
+    batches: Sequence[JobBatch], show_done: bool, width: int | None = None
+) -> list[str]:
+    """condor_q's default table. Long names are cut if the lines would not fit in `width`."""
     if not batches:
         return [_NO_BATCHES]
     batches = sorted(batches, key=lambda batch: batch.first)
@@ -53,7 +55,7 @@ def batch_table(batches: Sequence[Batch], show_done: bool, width: int | None = N
 
 
 def _batch_lines(
-    batches: Sequence[Batch], names: Sequence[str], room: int, show_done: bool
+    batches: Sequence[JobBatch], names: Sequence[str], room: int, show_done: bool
 ) -> Iterator[str]:
     held = any(batch.counts.get(JobStatus.HELD) for batch in batches)
     shown = [heading for heading in _COUNTS if held or heading != "  HOLD"]
@@ -73,14 +75,14 @@ def _batch_lines(
     return table(columns, rows)
 
 
-def _batch_counts(batch: Batch, show_done: bool) -> list[int]:
+def _batch_counts(batch: JobBatch, show_done: bool) -> list[int]:
     counts = _named(batch.counts)
     done = batch.finished if show_done else 0
     waiting = counts["idle"] + counts["suspended"]
     return [done, counts["running"], waiting, counts["held"], batch.total]
 
 
-def _id_range(batch: Batch) -> str:
+def _id_range(batch: JobBatch) -> str:
     (cluster, proc), (last_cluster, last_proc) = batch.first, batch.last
     if cluster != last_cluster:
         return f"{cluster}.{proc} ... {last_cluster}.{last_proc}"
@@ -91,15 +93,15 @@ def query_total(counts: Mapping[int, int]) -> str:
     return f"Total for query: {_tally(counts)} "
 
 
-def total_lines(summary: Summary, user: str | None) -> list[str]:
-    """`user` is the caller, if only their jobs were looked at."""
+def total_lines(summary: QueueSummary, user: str | None) -> list[str]:
+    """The lines of totals. `user` is the caller, if only their jobs were selected."""
     lines = [query_total(summary.selected)]
     if user:
         lines.append(f"Total for {user}: {_tally(summary.own)} ")
     return [*lines, f"Total for all users: {_tally(summary.everyone)}", ""]
 
 
-def totals_ad(summary: Summary) -> "ClassAd":
+def totals_ad(summary: QueueSummary) -> "ClassAd":
     """The totals for scripts: Jobs, Idle, MyJobs, AllusersHeld and so on."""
     from ...shared.classad import ClassAd
 

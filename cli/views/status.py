@@ -1,16 +1,19 @@
-"""condor_status's views of slots, each a table and then its totals."""
+"""condor_status's views of slots, GPUs, Java, schedds and submitters."""
 
-import re
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...shared.classad import ClassAd
-from ...shared.job.sweeps import EVERYONE, set_asides
+from ...shared.client.slot_ads import grouped
 from ..output.table import Column, duration, table
 
 Slots = Sequence[ClassAd]
+_Field = tuple[Column, Callable[[ClassAd], str]]  # a column, and what it shows of a slot
 
+_LOAD: _Field = (
+    Column("LoadAv", align=">"),
+    lambda slot: f"{slot.real('CondorLoadAvg', slot.real('LoadAvg')):.3f}",
+)
 _STATES = {
     "Owner": "Owner",
     "Claimed": "Claimed",
@@ -31,33 +34,18 @@ _STATE_VIEW_ORDER = (
 )
 _ACTIVITY_LETTERS = {"Benchmarking": "e"}  # the others go by their first letter
 _RECENT_MINUTES = 20  # the span of RecentJobStarts
+_COUNTS = ("RunningJobs", "IdleJobs", "HeldJobs")
 
 
-class Report(NamedTuple):
+class StatusReport(NamedTuple):
+    """One view of condor_status: the lines of its table, and those of its totals."""
+
     table: list[str]
     totals: list[str]
 
     def lines(self, totals_only: bool = False) -> list[str]:
         heading, *rows = self.table
         return ["", *self.totals] if totals_only else [heading, "", *rows, "", *self.totals]
-
-
-def natural_order(ad: ClassAd) -> list[list[tuple[str, int, str]]]:
-    """By machine and then by name, with slot2 before slot10, and slot1 before slot1_1."""
-    return [
-        [
-            (letters, len(digits), digits)
-            for letters, digits in re.findall(r"([^0-9]*)0*([0-9]*)", text.replace("@", " "))
-        ]
-        for text in (ad.string("Machine"), ad.string("Name"))
-    ]
-
-
-def grouped(ads: Iterable[ClassAd], key: Callable[[ClassAd], str]) -> dict[str, list[ClassAd]]:
-    groups: dict[str, list[ClassAd]] = {}
-    for ad in ads:
-        groups.setdefault(key(ad), []).append(ad)
-    return groups
 
 
 def _totals_table(
@@ -75,104 +63,77 @@ def _totals_table(
     return [heading, "", *lines, "", last]
 
 
-def default_report(slots: Slots, now: int, wide: bool = False) -> Report:
-    columns = [
-        Column("Name", 34 if wide else 18),
-        *(Column("OpSys", 10), Column("Arch", 6), Column("State", 9), Column("Activity")),
-        *(Column("LoadAv", align=">"), Column("Mem", 4, ">")),
-        Column("ActivityTime" if wide else " ActvtyTime", align=">"),
-    ]
-    rows = [
-        [
-            *map(slot.string, ("Name", "OpSys", "Arch", "State", "Activity")),
-            *(load(slot), str(slot.integer("Memory"))),
-            since(slot, "EnteredCurrentActivity", now),
-        ]
-        for slot in slots
-    ]
-    return Report(list(table(columns, rows)), state_totals(slots, platform, 0 if wide else 14))
+def _slot_table(slots: Slots, fields: Sequence[_Field], ragged: bool = True) -> list[str]:
+    rows = [[cell(slot) for _, cell in fields] for slot in slots]
+    return list(table([column for column, _ in fields], rows, ragged))
 
 
-def set_aside_lines(slots: Slots) -> list[str]:
-    machines = {slot.string("Machine"): slot for slot in slots}
-    return [
-        f"{machine} is set aside for {'everyone' if user == EVERYONE else user} "
-        f"until {time.strftime('%m/%d %H:%M:%S', time.localtime(until))}: {reason}"
-        for machine, slot in machines.items()
-        for user, until, reason in set_asides(slot)
-    ]
+def _text(name: str, width: int = 0, heading: str = "") -> _Field:
+    return Column(heading or name, width), lambda slot: slot.string(name)
 
 
-def claimed_report(slots: Slots) -> Report:
-    columns = [
-        *(Column("Name", 15), Column("OpSys", 11), Column("Arch", 6), Column("LoadAv", align=">")),
-        *(Column("RemoteUser", 20), Column("ClientMachine", 16)),
-    ]
-    rows = [
-        [
-            *map(slot.string, ("Name", "OpSys", "Arch")),
-            load(slot),
-            *map(slot.string, ("RemoteUser", "ClientMachine")),
-        ]
-        for slot in slots
-    ]
+def _number(name: str, width: int = 0, heading: str = "") -> _Field:
+    return Column(heading or name, width, ">"), lambda slot: str(slot.integer(name))
+
+
+def _age(name: str, now: int, heading: str, width: int = 0) -> _Field:
+    return Column(heading, width, ">"), lambda slot: duration(now - slot.integer(name, now))
+
+
+def _activity_fields(now: int, time_heading: str = " ActvtyTime") -> list[_Field]:
+    state = [_text("State", 9), _text("Activity"), _LOAD, _number("Memory", 4, "Mem")]
+    return [*state, _age("EnteredCurrentActivity", now, time_heading)]
+
+
+def default_report(slots: Slots, now: int, wide: bool = False) -> StatusReport:
+    fields = [_text("Name", 34 if wide else 18), _text("OpSys", 10), _text("Arch", 6)]
+    fields += _activity_fields(now, "ActivityTime" if wide else " ActvtyTime")
+    return StatusReport(
+        _slot_table(slots, fields), _state_totals(slots, _platform, 0 if wide else 14)
+    )
+
+
+def claimed_report(slots: Slots) -> StatusReport:
+    fields = [_text("Name", 15), _text("OpSys", 11), _text("Arch", 6), _LOAD]
+    fields += [_text("RemoteUser", 20), _text("ClientMachine", 16)]
 
     def cells(group: Slots) -> list[object]:
         mean = sum(slot.real("LoadAvg") for slot in group) / len(group)
         return [len(group), _sum(group, "Mips"), _sum(group, "KFlops"), f"  {mean:<10.3f}"]
 
     headings = ["Machines", "        MIPS", "      KFLOPS", "  AvgLoadAvg"]
-    totals = [line.rstrip() for line in _totals_table(slots, platform, headings, cells)]
-    return Report(list(table(columns, rows, ragged=False)), totals)
+    totals = [line.rstrip() for line in _totals_table(slots, _platform, headings, cells)]
+    return StatusReport(_slot_table(slots, fields, ragged=False), totals)
 
 
-def state_report(slots: Slots, now: int) -> Report:
-    columns = [
-        *(Column("Name", 12), Column("Cpu", align=">"), Column(" Mem", 5, ">")),
-        *(Column("LoadAv", align=">"), Column(" KbdIdle", 11, ">"), Column("State", 9)),
-        *(Column("  StateTime", 12, ">"), Column("Activ"), Column("  ActvtyTime", align=">")),
+def state_report(slots: Slots, now: int) -> StatusReport:
+    fields = [
+        *(_text("Name", 12), _number("Cpus", 0, "Cpu"), _number("Memory", 5, " Mem"), _LOAD),
+        (Column(" KbdIdle", 11, ">"), lambda slot: duration(slot.integer("KeyboardIdle"))),
+        *(_text("State", 9), _age("EnteredCurrentState", now, "  StateTime", 12)),
+        *(_text("Activity", 0, "Activ"), _age("EnteredCurrentActivity", now, "  ActvtyTime")),
     ]
-    rows = [
-        [
-            *(slot.string("Name"), str(slot.integer("Cpus")), str(slot.integer("Memory"))),
-            *(load(slot), duration(slot.integer("KeyboardIdle"))),
-            *(slot.string("State"), since(slot, "EnteredCurrentState", now)),
-            *(slot.string("Activity"), since(slot, "EnteredCurrentActivity", now)),
-        ]
-        for slot in slots
-    ]
-    totals = state_totals(slots, lambda slot: slot.string("Activity"), 14, _STATE_VIEW_ORDER)
-    return Report(list(table(columns, rows)), totals)
+    totals = _state_totals(slots, lambda slot: slot.string("Activity"), 14, _STATE_VIEW_ORDER)
+    return StatusReport(_slot_table(slots, fields), totals)
 
 
-def server_report(slots: Slots) -> Report:
+def server_report(slots: Slots) -> StatusReport:
     numbers = {"Memory": 8, "Disk": 9, "Mips": 7, "KFlops": 9}
-    columns = [
-        *(Column("Name", 13), Column("OpSys", 11), Column("Arch", 6), Column("LoadAv", align=">")),
-        *(Column(name, width, ">") for name, width in numbers.items()),
-    ]
-    rows = [
-        [
-            *map(slot.string, ("Name", "OpSys", "Arch")),
-            load(slot),
-            *(str(slot.integer(name)) for name in numbers),
-        ]
-        for slot in slots
-    ]
+    fields = [_text("Name", 13), _text("OpSys", 11), _text("Arch", 6), _LOAD]
+    fields += [_number(name, width) for name, width in numbers.items()]
 
     def cells(group: Slots) -> list[object]:
         in_service = sum(slot.string("State") in ("Claimed", "Unclaimed") for slot in group)
         return [len(group), in_service, *(_sum(group, name) for name in numbers)]
 
-    headings = [
-        "Machines",
-        "Avail",
-        *(name.rjust(11) for name in ("Memory", "Disk", "MIPS", "KFLOPS")),
-    ]
-    return Report(list(table(columns, rows)), _totals_table(slots, platform, headings, cells))
+    sums = [name.rjust(11) for name in ("Memory", "Disk", "MIPS", "KFLOPS")]
+    headings = ["Machines", "Avail", *sums]
+    return StatusReport(
+        _slot_table(slots, fields), _totals_table(slots, _platform, headings, cells)
+    )
 
 
-def compact_report(slots: Slots) -> Report:
+def compact_report(slots: Slots) -> StatusReport:
     numbers = ("Slots", "Cpus", "Gpus", " TotalGb", "FreCpu", " FreeGb ", "CpuLoad")
     columns = [
         *(Column("Machine", 12), Column("Platform", 12)),
@@ -181,7 +142,7 @@ def compact_report(slots: Slots) -> Report:
     ]
     machines = grouped(slots, lambda slot: slot.string("Machine"))
     rows = [[name, *_machine_cells(group)] for name, group in machines.items()]
-    return Report(list(table(columns, rows)), state_totals(slots, _short_platform, 14))
+    return StatusReport(list(table(columns, rows)), _state_totals(slots, short_platform, 14))
 
 
 def _machine_cells(slots: Slots) -> list[str]:
@@ -193,7 +154,7 @@ def _machine_cells(slots: Slots) -> list[str]:
     states = {state_letters(slot) for slot in slots if slot.integer("Cpus")}
     starts = f"{_sum(roots, 'RecentJobStarts') / _RECENT_MINUTES:.2f}"
     return [
-        _short_platform(first),
+        short_platform(first),
         f"{len(leaves)} ",
         *(str(first.integer("TotalCpus")), str(first.integer("TotalGPUs"))),
         f"{first.real('TotalMemory') / 1024:.2f}",
@@ -210,7 +171,7 @@ def state_letters(slot: ClassAd) -> str:
     return slot.string("State")[:1] + _ACTIVITY_LETTERS.get(activity, activity[:1].lower())
 
 
-def state_totals(
+def _state_totals(
     slots: Slots,
     key: Callable[[ClassAd], str],
     label_width: int,
@@ -225,22 +186,72 @@ def state_totals(
     return _totals_table(slots, key, headings, cells, label_width)
 
 
-def platform(slot: ClassAd) -> str:
+def _platform(slot: ClassAd) -> str:
     return f"{slot.string('Arch')}/{slot.string('OpSys')}"
 
 
-def _short_platform(slot: ClassAd) -> str:
+def short_platform(slot: ClassAd) -> str:
     system = slot.string("OpSysAndVer") or slot.string("OpSys")
     return f"{slot.string('Arch').replace('X86_64', 'x64')}/{system}"
 
 
-def load(slot: ClassAd) -> str:
-    return f"{slot.real('CondorLoadAvg', slot.real('LoadAvg')):.3f}"
-
-
-def since(slot: ClassAd, name: str, now: int) -> str:
-    return duration(now - slot.integer(name, now))
-
-
 def _sum(slots: Slots, name: str) -> int:
     return sum(slot.integer(name) for slot in slots)
+
+
+def java_report(slots: Slots, now: int) -> StatusReport:
+    fields = [_text("Name", 18), _text("JavaVendor", 11), _text("JavaVersion", 6, "Ver")]
+    fields += _activity_fields(now)
+    return StatusReport(_slot_table(slots, fields), _state_totals(slots, _platform, 14))
+
+
+def gpu_report(slots: Slots) -> StatusReport:
+    fields = [
+        *(_text("Name"), (Column("ST"), state_letters)),
+        *((Column("User"), lambda slot: slot.string("RemoteUser", "_")), _number("GPUs")),
+        *((Column("GPU-Memory", align=">"), _gpu_memory), (Column("GPU-Name"), _gpu_names)),
+    ]
+    return StatusReport(_slot_table(slots, fields), _state_totals(slots, _platform, 14))
+
+
+def _gpu_memory(slot: ClassAd) -> str:
+    mebibytes = slot.real("GPUs_GlobalMemoryMb")
+    return f"{mebibytes / 1024:.1f} GB" if mebibytes else "_"
+
+
+def _gpu_names(slot: ClassAd) -> str:
+    listed = slot.evaluate("AvailableGPUs")
+    gpus = [gpu for gpu in listed if isinstance(gpu, ClassAd)] if isinstance(listed, list) else []
+    names = filter(None, (gpu.string("DeviceName") for gpu in gpus))
+    return slot.string("GPUs_DeviceName") or ",".join(names) or "*"
+
+
+def schedd_report(schedds: Sequence[ClassAd]) -> StatusReport:
+    names = [f"Total{name}" for name in _COUNTS]
+    headings = "".join(f"{name:>19}" for name in names)
+    sums = "".join(f"{sum(ad.integer(name) for ad in schedds):19}" for name in names)
+    totals = [" " * 13 + headings, "", " " * 14, f"{'Total':>14}{sums[1:]}"]
+    return StatusReport(_job_counts(schedds, names), totals)
+
+
+def submitter_report(submitters: Sequence[ClassAd]) -> StatusReport:
+    groups = [*sorted(grouped(submitters, lambda ad: ad.string("Name")).items())]
+    groups.append(("Total", list(submitters)))
+    width = max(len(label) for label, _ in groups)
+    *rows, last = (
+        label.rjust(width)
+        + "".join(f"{sum(ad.integer(name) for ad in ads):11}" for name in _COUNTS)
+        for label, ads in groups
+    )
+    totals = [" " * width + "".join(name.rjust(11) for name in _COUNTS), "", *rows, "", last]
+    return StatusReport(_job_counts(submitters, _COUNTS), totals)
+
+
+def _job_counts(ads: Sequence[ClassAd], names: Sequence[str]) -> list[str]:
+    columns = [Column("Name", 15), Column("Machine", 12)]
+    columns += [Column(name.rjust(10), align=">") for name in _COUNTS]
+    rows = [
+        [ad.string("Name"), ad.string("Machine"), *(str(ad.integer(name)) for name in names)]
+        for ad in ads
+    ]
+    return list(table(columns, rows))

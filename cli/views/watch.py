@@ -8,12 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...shared.client.text import printable, rough_duration
+from ...shared.client.watch.watcher import RateMeter, Tally, WatchedCluster
 from ...shared.job.status import JobStatus
-from ..output.table import printable, show
-from ..why.words import period
-from .progress import Pace, Tally, Watched
-from .screen import Screen
-from .view import progress_bar
+from ..output.screen import Screen
+from ..output.table import print_lines
+from .watch_q import progress_bar
 
 _LINE_SECONDS = 5
 _LONGEST_LABEL = 24
@@ -22,23 +22,25 @@ _WIDEST_BAR = 50
 _ALL = "all"
 
 
-class Row(NamedTuple):
+class ProgressRow(NamedTuple):
+    """One line of `kuntur watch`: a cluster, a DAG, or the sum of them all."""
+
     label: str
     tally: Tally
     rate: float  # jobs a second
 
     def words(self) -> list[str]:
-        """In the order in which a narrow terminal keeps them."""
+        """The line's phrases, in the order in which a narrow terminal keeps them."""
         tally = self.tally
         trouble = [f"{n:,} {s}" for s in ("failed", "removed", "held") if (n := getattr(tally, s))]
         rest = [f"{n:,} {s}" for s in ("running", "idle") if (n := getattr(tally, s))]
         pace = [_speed(self.rate)] if self.rate else []
         if self.rate and (left := tally.running + tally.idle):
-            pace.insert(0, f"{period(math.ceil(left / self.rate))} left")
+            pace.insert(0, f"{rough_duration(math.ceil(left / self.rate))} left")
         return [f"{tally.ended:,}/{tally.total:,}", *trouble, *pace, *rest]
 
 
-def frame(rows: Sequence[Row], width: int) -> str:
+def frame(rows: Sequence[ProgressRow], width: int) -> str:
     label_width = min(max(len(row.label) for row in rows), _LONGEST_LABEL, width // 4)
     # A steady share of the line, so that the bars do not move as the words change.
     bar_width = min((width - label_width) // 4, _WIDEST_BAR)
@@ -52,22 +54,28 @@ def frame(rows: Sequence[Row], width: int) -> str:
     return "\n".join(lines)
 
 
-class Display:
+class ProgressDisplay:
+    """Shows the progress that a `Watcher` reports, no more often than the output can bear."""
+
     def __init__(self) -> None:
         is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
         color = not os.environ.get("NO_COLOR")
         self._screen = Screen(refresh=True, color=color) if is_terminal else None
-        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
+        self._meters: defaultdict[str, RateMeter] = defaultdict(RateMeter)
         self._printed: dict[str, Tally] = {}
         self._due = 0.0
 
-    def update(self, watched: Iterable[Watched], now: float, *, at_once: bool = False) -> None:
+    def update(
+        self, watched: Iterable[WatchedCluster], now: float, *, at_once: bool = False
+    ) -> None:
         if now < self._due and not at_once:
             return
         tallies = {_label(each): each.tally() for each in watched}
         if len(tallies) > 1:
             tallies[_ALL] = Tally.of_all(tallies.values())
-        rows = [Row(key, t, self._paces[key].rate(t.ended, now)) for key, t in tallies.items()]
+        rows = [
+            ProgressRow(key, t, self._meters[key].rate(t.ended, now)) for key, t in tallies.items()
+        ]
         if self._screen:
             self._screen.show(frame(rows, shutil.get_terminal_size().columns))
         else:
@@ -77,15 +85,15 @@ class Display:
         self._due = now + (self._screen.interval if self._screen else _LINE_SECONDS)
 
     def say(self, lines: Iterable[str]) -> None:
-        """Text that stays, above the bars."""
+        """Print lines that stay, above the bars."""
         if self._screen:
             self._screen.clear()
             self._due = 0
-        show(lines)
+        print_lines(lines)
         sys.stdout.flush()
 
 
-def _label(watched: Watched) -> str:
+def _label(watched: WatchedCluster) -> str:
     number, chosen = str(watched.number), watched.chosen
     if len(chosen) == 1:
         number += f".{chosen[0]}"

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import click
 
-from ...shared.eventlog.wording import one_line
+from ...shared.client.watch.log_tracker import ACTIVE, TrackedCluster
+from ...shared.eventlog.text_format import one_line
 from ...shared.job.status import JobStatus
-from .tracker import ACTIVE, TrackedCluster
 
 Counts = Counter[JobStatus]
 
@@ -34,8 +34,8 @@ _SUMMARY_ORDER = ("completed", "removed", "idle", "running", "held", "suspended"
 _WIDEST_BAR = 79
 
 
-class Layout(NamedTuple):
-    """The command's options of the same names."""
+class FrameOptions(NamedTuple):
+    """The options of condor_watch_q that shape a frame, under their own names."""
 
     groupby: str = "batch"
     table: bool = True
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
 def frame(
     clusters: Iterable[TrackedCluster],
     batch_names: Mapping[int, str],
-    layout: Layout,
+    layout: FrameOptions,
     width: int,
     now: str,
 ) -> str:
@@ -82,7 +82,7 @@ def _counts(clusters: Iterable[TrackedCluster]) -> Counts:
     return sum((cluster.counts for cluster in clusters), Counter())
 
 
-def _label(cluster: TrackedCluster, batch_names: Mapping[int, str], layout: Layout) -> str:
+def _label(cluster: TrackedCluster, batch_names: Mapping[int, str], layout: FrameOptions) -> str:
     if layout.groupby == "log":
         return one_line(_short_path(cluster.log, layout.abbreviate))
     if layout.groupby == "cluster":
@@ -117,7 +117,7 @@ def _unique_prefix(name: str, folder: str) -> str:
 
 
 def _table(
-    groups: dict[str, list[TrackedCluster]], totals: Counts, layout: Layout, width: int
+    groups: dict[str, list[TrackedCluster]], totals: Counts, layout: FrameOptions, width: int
 ) -> list[str]:
     shown = [status for status in _COLUMNS if totals[status] or status in _ALWAYS_SHOWN]
     heading = [layout.groupby.upper(), *(_COLUMNS[status] for status in shown), "TOTAL", "JOB_IDS"]

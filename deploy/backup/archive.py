@@ -14,8 +14,7 @@ from typing import IO
 
 import msgspec
 
-from ...shared.errors import KunturError
-from .records import Record, Records
+from .snapshot import BackupError, RedisValue, RedisValues
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -32,19 +31,19 @@ _DAMAGE = (
 )
 
 
-class BackupError(KunturError):
-    pass
-
-
 class Manifest(msgspec.Struct):
+    """The first member of a backup file: its format, and where and when it was made."""
+
     format: int
     schedd: str
     time: float
     release: str
 
 
-def write(target: Path, manifest: Manifest, records: Records, spool: Mapping[str, Path]) -> None:
-    """`spool` has paths by their names in SPOOL. A failure leaves `target` as it was."""
+def write(
+    target: Path, manifest: Manifest, records: RedisValues, spool: Mapping[str, Path]
+) -> None:
+    """Write a backup. `spool` has paths by their names in SPOOL. A failure keeps `target`."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as name:
         folder = Path(name)
         (folder / MANIFEST).write_bytes(msgspec.json.encode(manifest) + b"\n")
@@ -67,8 +66,8 @@ def pack(path: Path, members: Iterable[tuple[str, Path]]) -> None:
         _flush(file)
 
 
-def unpack(source: Path, folder: Path) -> tuple[Manifest, Records]:
-    """Check the whole file. SPOOL's files are then in `folder / SPOOL`."""
+def unpack(source: Path, folder: Path) -> tuple[Manifest, RedisValues]:
+    """Read and check the whole file. SPOOL's files are then in `folder / SPOOL`."""
     (folder / SPOOL).mkdir()
     try:
         with gzip.open(source) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -111,11 +110,11 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
     path.chmod(member.mode & 0o777)
 
 
-def _records(path: Path) -> Iterator[tuple[str, Record]]:
+def _records(path: Path) -> Iterator[tuple[str, RedisValue]]:
     with path.open("rb") as lines:
         for line in lines:
             key, *record = msgspec.convert(json.loads(line), tuple[str, str, list[object]])
-            yield key, msgspec.convert(record, Record)
+            yield key, msgspec.convert(record, RedisValue)
 
 
 def _flush(file: IO[bytes]) -> None:

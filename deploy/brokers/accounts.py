@@ -1,4 +1,4 @@
-"""Turns the rules in broker_config/accounts.toml into Redis's and RabbitMQ's own formats."""
+"""A pool's broker accounts. Turns broker_config/accounts.toml into each broker's own format."""
 
 import base64
 import hashlib
@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...shared.brokers import addresses, keys
-from ...shared.brokers.credentials import Credentials
-from ...shared.brokers.urls import BrokerUrl
-from ...shared.job.guests import guest_name
-from .home import ADMIN, READER, Home, PoolError, write_private
+from ...shared.brokers.credentials import BrokerUrl, Credentials
+from ...shared.job.flocking import guest_name
+from ..home import ADMIN, READER, Home, PoolError, write_private
 
 BROKER_CONFIG = Path(__file__).parents[2] / "broker_config"
 VHOST = "kuntur"
@@ -28,7 +27,9 @@ _DAEMONS = {SUBMIT: ("schedd", "shadow"), NEGOTIATOR: ("negotiator",), MACHINE: 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,199}")
 
 
-class Account(NamedTuple):
+class BrokerAccount(NamedTuple):
+    """A login to the brokers. Its role, such as `machine`, decides its rights."""
+
     user: str
     role: str
     name: str  # of its machine or schedd
@@ -44,18 +45,18 @@ def check_name(name: str, what: str) -> None:
 
 
 def user_of(role: str, name: str) -> str:
-    """A role that the pool has only once is its own name."""
+    """The user name of an account. A role that the pool has only once is its own user name."""
     return role if role in (ADMIN, READER, NEGOTIATOR) else f"{role}.{name}"
 
 
-def new_account(role: str, name: str = "") -> Account:
+def new_account(role: str, name: str = "") -> BrokerAccount:
     user = user_of(role, name)
     name = role if user == role else name
     check_name(name, f"A {role} account's name")
-    return Account(user, role, name, secrets.token_hex(24))
+    return BrokerAccount(user, role, name, secrets.token_hex(24))
 
 
-def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[Account]:
+def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[BrokerAccount]:
     """Every account of a pool, each with a new password."""
     return [
         *(new_account(role) for role in (ADMIN, READER, NEGOTIATOR)),
@@ -64,7 +65,7 @@ def new_accounts(machines: Iterable[str], schedds: Iterable[str]) -> list[Accoun
     ]
 
 
-def is_guest(account: Account) -> bool:
+def is_guest(account: BrokerAccount) -> bool:
     return account.role == SUBMIT and guest_name(account.name) is not None
 
 
@@ -74,7 +75,7 @@ def daemons_of(role: str, name: str) -> list[tuple[str, str]]:
 
 
 def credentials_of(
-    account: Account, redis: BrokerUrl, amqp: BrokerUrl, authority: str = ""
+    account: BrokerAccount, redis: BrokerUrl, amqp: BrokerUrl, authority: str = ""
 ) -> Credentials:
     def login(url: BrokerUrl) -> str:
         return str(url._replace(user=account.user, password=account.password))
@@ -93,12 +94,12 @@ def write_credentials(home: Home, credentials: Mapping[str, Credentials]) -> Non
         write_private(home.credentials(user), msgspec.json.encode(each).decode())
 
 
-def redis_rules(account: Account) -> list[str]:
+def redis_rules(account: BrokerAccount) -> list[str]:
     digest = hashlib.sha256(account.password.encode()).hexdigest()
     return ["on", f"#{digest}", *_role(account)["redis"].format(name=account.name).split()]
 
 
-def redis_acl(accounts: Iterable[Account]) -> str:
+def redis_acl(accounts: Iterable[BrokerAccount]) -> str:
     # No one can log in as `default`, but Redis 7.0 replays stored transactions with its rights,
     # and drops those that it may not make.
     lines = ["user default off resetpass allkeys allchannels allcommands"]
@@ -106,16 +107,16 @@ def redis_acl(accounts: Iterable[Account]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def uses_rabbitmq(account: Account) -> bool:
+def uses_rabbitmq(account: BrokerAccount) -> bool:
     return "reads" in _role(account)
 
 
 def rabbitmq_definitions(
-    accounts: Sequence[Account], vhost: str = VHOST, replicated: bool = False
+    accounts: Sequence[BrokerAccount], vhost: str = VHOST, replicated: bool = False
 ) -> dict[str, list[dict[str, object]]]:
-    """`replicated` queues stay usable when a node of a cluster dies."""
+    """The accounts and their queues. `replicated` queues outlive the loss of a cluster's node."""
     accounts = [account for account in accounts if uses_rabbitmq(account)]
-    feeds = [feed for account in accounts for feed in queues_of(account)]
+    queues = [address for account in accounts for address in queues_of(account)]
     exchanges = {name for role in _rules()["roles"].values() for name in role.get("writes", ())}
     lasting = {"vhost": vhost, "durable": True, "auto_delete": False}
     arguments = _rules()["queue_arguments"] | (
@@ -129,8 +130,10 @@ def rabbitmq_definitions(
             {**lasting, "name": name, "type": "direct", "internal": False, "arguments": {}}
             for name in sorted(exchanges)
         ],
-        "queues": [{**lasting, "name": feed.queue, "arguments": arguments} for feed in feeds],
-        "bindings": [_binding(feed, vhost) for feed in feeds],
+        "queues": [
+            {**lasting, "name": address.queue, "arguments": arguments} for address in queues
+        ],
+        "bindings": [_binding(address, vhost) for address in queues],
     }
 
 
@@ -139,17 +142,17 @@ def _rules() -> dict[str, Any]:
     return tomllib.loads((BROKER_CONFIG / "accounts.toml").read_text())
 
 
-def _role(account: Account) -> Any:
+def _role(account: BrokerAccount) -> Any:
     return _rules()["roles"]["guest" if is_guest(account) else account.role]
 
 
-def queues_of(account: Account) -> Iterator[addresses.Address]:
+def queues_of(account: BrokerAccount) -> Iterator[addresses.Address]:
     for exchange, queues in _role(account).get("reads", {}).items():
         for queue in queues:
             yield addresses.Address(exchange, queue.format(name=account.name))
 
 
-def rabbitmq_user(account: Account, *tags: str) -> dict[str, object]:
+def rabbitmq_user(account: BrokerAccount, *tags: str) -> dict[str, object]:
     salt = secrets.token_bytes(4)
     salted = salt + hashlib.sha256(salt + account.password.encode()).digest()
     return {
@@ -160,23 +163,23 @@ def rabbitmq_user(account: Account, *tags: str) -> dict[str, object]:
     }
 
 
-def _permissions(account: Account, vhost: str) -> dict[str, object]:
+def _permissions(account: BrokerAccount, vhost: str) -> dict[str, object]:
     return {
         "user": account.user,
         "vhost": vhost,
         "configure": "^$",
         "write": _exactly(_role(account)["writes"]),
-        "read": _exactly(feed.queue for feed in queues_of(account)),
+        "read": _exactly(address.queue for address in queues_of(account)),
     }
 
 
-def _binding(feed: addresses.Address, vhost: str) -> dict[str, object]:
+def _binding(address: addresses.Address, vhost: str) -> dict[str, object]:
     return {
         "vhost": vhost,
-        "source": feed.exchange,
-        "destination": feed.queue,
+        "source": address.exchange,
+        "destination": address.queue,
         "destination_type": "queue",
-        "routing_key": feed.queue,
+        "routing_key": address.queue,
         "arguments": {},
     }
 

@@ -1,28 +1,35 @@
 """Installs Redis and RabbitMQ from conda-forge into the user's cache, once.
 
-`python -m kuntur.cli.pool.conda PREFIX PACKAGE...` installs any packages.
+`python -m kuntur.deploy.brokers.conda PREFIX PACKAGE...` installs any packages.
 """
 
+import asyncio
+import importlib.util
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
 from pathlib import Path
 
-from ...shared.user_cache import user_cache
-from .home import PoolError, locked
+from ...shared.system.user_cache import user_cache
+from ..home import PoolError, Say, locked
 
-_PACKAGES = ["redis-server >=7,<9", "rabbitmq-server >=3.10,<5"]
-_BY_HAND = "Or install them yourself, on Debian with: apt install redis-server rabbitmq-server"
+_BROKERS = ["redis-server >=7,<9", "rabbitmq-server >=3.10,<5"]
+# Root may run this long after the release, so it is the version that the release was tested with.
+_RATTLER = "py-rattler==0.30.0"
+_FAILED = (
+    "Could not install Redis and RabbitMQ. Check the network. "
+    "Or install them yourself, on Debian with: apt install redis-server rabbitmq-server"
+)
 
 
-def installed_brokers(say: Callable[[str], None], cache: Path | None = None) -> Path:
-    """The conda environment that has both."""
+def installed_brokers(say: Say, cache: Path | None = None) -> Path:
+    """The conda environment that has both brokers. It is installed on first use."""
     cache = cache or user_cache()
     prefix = cache / f"brokers-{os.uname().machine}"
-    # An environment holds its own path and cannot be renamed into place, so a file vouches for it.
+    # An environment holds its own path and cannot be renamed into place, so a file marks it done.
     complete = prefix / "complete"
     if complete.exists():
         return prefix
@@ -36,19 +43,35 @@ def installed_brokers(say: Callable[[str], None], cache: Path | None = None) -> 
         if not complete.exists():
             say(f"Installing Redis and RabbitMQ from conda-forge into {prefix} (only this once)...")
             shutil.rmtree(prefix, ignore_errors=True)
-            _install_apart(prefix)
+            # In a process of its own, so that rattler's threads end before the lock is released.
+            if subprocess.run([sys.executable, "-P", "-m", __name__, prefix, *_BROKERS]).returncode:
+                shutil.rmtree(prefix, ignore_errors=True)
+                raise PoolError(_FAILED)
             complete.touch()
     return prefix
 
 
-def _install_apart(prefix: Path) -> None:
-    # In a process of its own, so that rattler's threads have ended when the lock is released.
-    if subprocess.run([sys.executable, "-P", "-m", __name__, prefix, *_PACKAGES]).returncode:
-        shutil.rmtree(prefix, ignore_errors=True)
-        raise PoolError(f"Could not install Redis and RabbitMQ. Check the network. {_BY_HAND}")
+def _install(prefix: Path, packages: list[str]) -> None:
+    """py-rattler is large and is needed only here, so unless it is installed it is not kept."""
+    prefix.mkdir(parents=True, exist_ok=True)
+    # NFS cannot remove the folder of a library that is loaded.
+    with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as folder:
+        if not importlib.util.find_spec("rattler"):
+            _fetch_rattler(folder)
+            sys.path.append(folder)
+        asyncio.run(_solve_and_install(prefix, packages))
 
 
-async def _install(prefix: Path, packages: list[str]) -> None:
+def _fetch_rattler(folder: str) -> None:
+    print("Fetching py-rattler, which installs conda packages...", file=sys.stderr)
+    pip = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    place = ["--no-user", "--root-user-action=ignore", "--target", folder]
+    one_wheel = ["--only-binary=:all:", "--no-deps", _RATTLER]  # so no build script runs
+    if subprocess.run([*pip, *place, *one_wheel], stdout=sys.stderr).returncode:
+        raise PoolError(f"pip could not fetch {_RATTLER}. Install it where Kuntur is installed.")
+
+
+async def _solve_and_install(prefix: Path, packages: list[str]) -> None:
     import rattler
 
     records = await rattler.solve(
@@ -56,14 +79,12 @@ async def _install(prefix: Path, packages: list[str]) -> None:
     )
     megabytes = sum(record.size or 0 for record in records) / 1e6
     print(f"Fetching {len(records)} packages, {megabytes:.0f} MB...", file=sys.stderr)
-    await rattler.install(records, prefix, show_progress=True)
+    await rattler.install(records, prefix, execute_link_scripts=False, show_progress=True)
 
 
 if __name__ == "__main__":
-    import asyncio
-
     try:
-        asyncio.run(_install(Path(sys.argv[1]), sys.argv[2:]))
+        _install(Path(sys.argv[1]), sys.argv[2:])
     except KeyboardInterrupt:
         sys.exit(1)
     except Exception as error:  # rattler's errors have no base class of their own

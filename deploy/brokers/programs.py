@@ -1,39 +1,48 @@
-"""Finds Redis and RabbitMQ: on this host, or else in the user's cache."""
+"""Finds the programs of Redis and RabbitMQ, and says as whom and on which addresses they run."""
 
 import os
+import pwd
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from .home import PoolError
+from ..home import PoolError, Say, write_private
 
 _OLDEST_REDIS = (7, 0)
 _OLDEST_RABBITMQ = (3, 10)
 
 
 class RedisPrograms(NamedTuple):
+    """The paths of redis-server and redis-cli."""
+
     server: str
     cli: str
 
 
 class RabbitPrograms(NamedTuple):
+    """The paths that are needed to start RabbitMQ."""
+
     server: str  # the real script: the one on PATH is a wrapper that wants the system's folders
     erlang: str  # the folder of erl and epmd
 
 
-class Programs(NamedTuple):
+class BrokerPrograms(NamedTuple):
+    """The programs of both brokers, and where Redis came from."""
+
     redis: RedisPrograms
     rabbitmq: RabbitPrograms
     redis_from_conda: bool
 
 
 def find_programs(
-    source: str, redis_from_conda: bool, say: Callable[[str], None], cache: Path | None = None
-) -> Programs:
-    """`redis_from_conda` keeps a queue with its Redis: an older one could not read its files."""
+    source: str, redis_from_conda: bool, say: Say, cache: Path | None = None
+) -> BrokerPrograms:
+    """Find both brokers, as BROKER_SOURCE allows, and download any that is missing.
+
+    `redis_from_conda` keeps a queue with its Redis, since an older one could not read its files.
+    """
     search = "" if source == "conda" else os.environ.get("PATH", os.defpath)
     redis = None if redis_from_conda and source == "auto" else find_redis(search)
     rabbitmq = find_rabbitmq(search and f"{search}:/usr/sbin")
@@ -46,7 +55,7 @@ def find_programs(
     if not redis or not rabbitmq:
         wanted = "RabbitMQ 3.10" if redis else "Redis 7.0"
         raise PoolError(f"BROKER_SOURCE is {source}, but no {wanted} or later runs from {search}")
-    return Programs(redis, rabbitmq, redis_from_conda)
+    return BrokerPrograms(redis, rabbitmq, redis_from_conda)
 
 
 def find_redis(search: str) -> RedisPrograms | None:
@@ -78,3 +87,24 @@ def find_rabbitmq(search: str) -> RabbitPrograms | None:
 def _version(text: str) -> tuple[int, int]:
     found = re.search(r"(\d+)\.(\d+)", text)
     return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+LOOPBACK = "127.0.0.1"
+AFTER_DAEMONS = 10  # the brokers' place in the order of stopping
+IDENTITY_FILE = "server.pem"
+
+
+class Hosting(NamedTuple):
+    """How a broker is run. The default is plain connections on loopback, as the master's user."""
+
+    user: str | None = None
+    identity: Path | None = None  # a key and its certificate: then TLS alone, for every network
+
+    def prepare(self, folder: Path) -> None:
+        """Make a broker's folder. What is written there later belongs to the folder's owner."""
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if self.user:
+            account = pwd.getpwnam(self.user)
+            os.chown(folder, account.pw_uid, account.pw_gid)
+        if self.identity:
+            write_private(folder / IDENTITY_FILE, self.identity.read_text())

@@ -1,6 +1,7 @@
-"""A pool's own RabbitMQ, as services for the master."""
+"""Runs a pool's own RabbitMQ under the master, and changes the accounts of any running RabbitMQ."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -9,78 +10,80 @@ import shutil
 import signal
 import socket
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
-from ...shared.supervision.service import READY, Service
-from .accounts import BROKER_CONFIG, Account, rabbitmq_definitions, rabbitmq_user
-from .home import write_private
-from .hosting import AFTER_DAEMONS, IDENTITY_FILE, LOOPBACK, Hosting
-from .programs import RabbitPrograms
+from ...shared.brokers.credentials import BrokerUrl, tls_context
+from ..home import PoolError, write_private
+from ..master.supervisor import READY, Service
+from .accounts import (
+    BROKER_CONFIG,
+    BrokerAccount,
+    queues_of,
+    rabbitmq_definitions,
+    rabbitmq_user,
+    uses_rabbitmq,
+)
+from .programs import AFTER_DAEMONS, IDENTITY_FILE, LOOPBACK, Hosting, RabbitPrograms
 
 _EPMD_NAMES_REQUEST = b"\x00\x01n"
-_START_SECONDS = 1800  # it declares two queues for each machine before it says a word
+_START_SECONDS = 1800  # it declares two queues for each machine before it sends a notification
+_API_SECONDS = 120
 
 
-class Administration(NamedTuple):
+class ManagementApi(NamedTuple):
     """The HTTP API, on loopback, through which accounts change while the broker runs."""
 
-    account: Account
+    account: BrokerAccount
     port: int
 
 
+@dataclass
 class RabbitServer:
-    def __init__(
-        self,
-        folder: Path,
-        programs: RabbitPrograms,
-        hosting: Hosting,
-        port: int,
-        administration: Administration | None = None,
-    ) -> None:
-        self._folder = folder
-        self._programs = programs
-        self._hosting = hosting
-        self._port = port
-        self._administration = administration
+    """A RabbitMQ that the master runs, with its own epmd. Its methods match `RedisServer`'s."""
 
-    def write_files(self, accounts: Sequence[Account]) -> None:
+    folder: Path
+    programs: RabbitPrograms
+    hosting: Hosting
+    port: int
+    management_api: ManagementApi | None = None
+
+    def write_files(self, accounts: Sequence[BrokerAccount]) -> None:
         # It stores nothing that must last, and an empty folder suits any version and any accounts.
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._hosting.prepare(self._folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.hosting.prepare(self.folder)
         settings = [(BROKER_CONFIG / "rabbitmq.conf").read_text(), *self._settings()]
-        plugins = "rabbitmq_management" if self._administration else ""
-        write_private(self._folder / "rabbitmq.conf", "\n".join(settings) + "\n")
-        write_private(self._folder / "enabled_plugins", f"[{plugins}].\n")
-        write_private(self._folder / ".erlang.cookie", secrets.token_hex(24))
+        plugins = "rabbitmq_management" if self.management_api else ""
+        write_private(self.folder / "rabbitmq.conf", "\n".join(settings) + "\n")
+        write_private(self.folder / "enabled_plugins", f"[{plugins}].\n")
+        write_private(self.folder / ".erlang.cookie", secrets.token_hex(24))
         self.write_accounts(accounts)
 
-    def write_accounts(self, accounts: Sequence[Account]) -> None:
+    def write_accounts(self, accounts: Sequence[BrokerAccount]) -> None:
         definitions = rabbitmq_definitions(accounts)
-        if self._administration:
-            definitions["users"].append(
-                rabbitmq_user(self._administration.account, "administrator")
-            )
-        write_private(self._folder / "definitions.json", json.dumps(definitions, indent=1))
-
-    def services(self, logs: Path) -> list[Service]:
-        return [self._epmd_service(logs), self._rabbitmq_service(logs)]
+        if self.management_api:
+            definitions["users"].append(rabbitmq_user(self.management_api.account, "administrator"))
+        write_private(self.folder / "definitions.json", json.dumps(definitions, indent=1))
 
     def _settings(self) -> list[str]:
         lines = [
             f"distribution.listener.interface = {LOOPBACK}",
             "load_definitions = definitions.json",
         ]
-        if self._hosting.identity:
-            lines += ["listeners.tcp = none", f"listeners.ssl.1 = {self._port}"]
+        if self.hosting.identity:
+            lines += ["listeners.tcp = none", f"listeners.ssl.1 = {self.port}"]
             lines += _tls_settings("ssl_options")
         else:
-            lines.append(f"listeners.tcp.1 = {LOOPBACK}:{self._port}")
-        if self._administration:
+            lines.append(f"listeners.tcp.1 = {LOOPBACK}:{self.port}")
+        if self.management_api:
             lines += [
                 f"management.ssl.ip = {LOOPBACK}",
-                f"management.ssl.port = {self._administration.port}",
+                f"management.ssl.port = {self.management_api.port}",
                 *_tls_settings("management.ssl"),
                 "management.disable_stats = true",
                 "management_agent.disable_metrics_collector = true",
@@ -94,47 +97,46 @@ class RabbitServer:
     def _port_of(self, use: str) -> int:
         return int(self._reserved[use].getsockname()[1])
 
-    def _epmd_service(self, logs: Path) -> Service:
-        """Erlang's name server, which RabbitMQ would otherwise start detached, for all to reach."""
-        epmd = os.path.join(self._programs.erlang, "epmd")
-        return Service(
+    def services(self, logs: Path) -> list[Service]:
+        # RabbitMQ would otherwise start Erlang's name server detached, for all to reach.
+        epmd = os.path.join(self.programs.erlang, "epmd")
+        name_server = Service(
             kind="epmd",
             label="epmd",
             command=[epmd, "-address", LOOPBACK, "-port", str(self._port_of("epmd"))],
             environment={},
-            folder=self._folder,
+            folder=self.folder,
             log=logs / "epmd.log",
             stop_signal=signal.SIGKILL,
             stop_order=AFTER_DAEMONS + 1,
             probe=self._probe_epmd,
-            user=self._hosting.user,
+            user=self.hosting.user,
         )
-
-    def _rabbitmq_service(self, logs: Path) -> Service:
-        return Service(
+        broker = Service(
             kind="rabbitmq",
             label="rabbitmq",
-            command=[self._programs.server],
+            command=[self.programs.server],
             environment=self._environment(),
-            folder=self._folder,
+            folder=self.folder,
             log=logs / "rabbitmq.log",
             stop_order=AFTER_DAEMONS,
             after=["epmd"],
             start_seconds=_START_SECONDS,
             repair=self._discard_data,
-            user=self._hosting.user,
+            user=self.hosting.user,
         )
+        return [name_server, broker]
 
     def _discard_data(self) -> str:
-        """A full disk can leave files that it cannot start from, and none of them must last."""
-        shutil.rmtree(self._folder / "data", ignore_errors=True)
+        """Delete its data, which need not last. A full disk can leave files that stop its start."""
+        shutil.rmtree(self.folder / "data", ignore_errors=True)
         return ""  # which leaves the next start to the usual delay
 
     def _environment(self) -> dict[str, str]:
         # RabbitMQ puts its paths into shell commands and patterns, so it is not told the real one.
         folder = "/proc/self/cwd"
         return {
-            "PATH": f"{self._programs.erlang}:{os.defpath}",
+            "PATH": f"{self.programs.erlang}:{os.defpath}",
             "HOME": folder,
             "LANG": "C.UTF-8",
             "RABBITMQ_NODENAME": "kuntur@localhost",
@@ -177,3 +179,69 @@ def reserve_port(port: int = 0) -> socket.socket:
 
 def _tls_settings(prefix: str) -> list[str]:
     return [f"{prefix}.{part} = {IDENTITY_FILE}" for part in ("certfile", "keyfile")]
+
+
+class RabbitAccounts:
+    """Makes and deletes accounts and queues in a running RabbitMQ, through its management API."""
+
+    def __init__(self, url: str, apis: Sequence[str], authority: str) -> None:
+        """`url` gives the administrator and the virtual host. Any one of `apis` will do."""
+        self._url = BrokerUrl.parse(url)
+        self._apis = apis
+        self._authority = authority
+
+    async def users(self) -> set[str]:
+        return {user["name"] for user in await self._call("GET", "users")}
+
+    async def change(
+        self, remove: Sequence[BrokerAccount], add: Sequence[BrokerAccount]
+    ) -> list[str]:
+        """Delete accounts, then make or update others. A cluster spreads this to all its nodes."""
+        for account in filter(uses_rabbitmq, remove):
+            await self._remove(account)
+        if add := [account for account in add if uses_rabbitmq(account)]:
+            replicated = len(self._url.servers) > 1 or len(await self._call("GET", "nodes")) > 1
+            definitions = rabbitmq_definitions(add, self._url.path, replicated)
+            await self._call("POST", "definitions", body=definitions)
+        return []
+
+    async def _remove(self, account: BrokerAccount) -> None:
+        vhost = self._url.path
+        await self._call("DELETE", "users", account.user)  # which closes its connections
+        everything = dict.fromkeys(("configure", "write", "read"), ".*")
+        await self._call("PUT", "vhosts", vhost, body={})
+        await self._call("PUT", "permissions", vhost, self._url.user, body=everything)
+        for address in queues_of(account):
+            await self._call("DELETE", "queues", vhost, address.queue)
+
+    async def _call(self, method: str, *parts: str, body: object = None) -> Any:
+        path = "/api/" + "/".join(quote(part, safe="") for part in parts)
+        failures = []
+        for api in self._apis:
+            try:
+                status, answer = await asyncio.to_thread(self._request, api, method, path, body)
+                if status < HTTPStatus.MULTIPLE_CHOICES:
+                    return json.loads(answer or "null")
+            except (OSError, HTTPException, ValueError) as error:
+                failures.append(f"RabbitMQ's management API at {api}: {error}")
+                continue
+            if (method, status) == ("DELETE", HTTPStatus.NOT_FOUND):
+                return None
+            if status == HTTPStatus.UNAUTHORIZED:
+                answer = f"{self._url.user} has another password, or lacks the administrator tag"
+            failures.append(f"RabbitMQ's management API at {api}: {status} {answer[:300]}")
+        raise PoolError("\n".join(failures))
+
+    def _request(self, api: str, method: str, path: str, body: object) -> tuple[int, str]:
+        url = urlsplit(api)
+        connection = HTTPConnection(url.netloc, timeout=_API_SECONDS)
+        if url.scheme == "https":
+            context = tls_context(self._authority)
+            connection = HTTPSConnection(url.netloc, timeout=_API_SECONDS, context=context)
+        login = base64.b64encode(f"{self._url.user}:{self._url.password}".encode()).decode()
+        headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+        text = None if body is None else json.dumps(body)
+        with contextlib.closing(connection):
+            connection.request(method, url.path.rstrip("/") + path, text, headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode(errors="replace")

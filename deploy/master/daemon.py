@@ -1,6 +1,7 @@
-"""A host's master: it keeps the brokers and daemons running, and says so in a status file.
+"""The master daemon: it keeps a host's brokers and daemons running, and writes the status file.
 
-SIGHUP is passed on to the daemons. SIGQUIT and SIGINT stop everything, jobs included.
+SIGHUP is passed on to the daemons. SIGQUIT and SIGINT stop everything, jobs included. So does
+SIGTERM in a personal pool; under systemd it leaves jobs running for the next master to adopt.
 """
 
 import asyncio
@@ -14,17 +15,17 @@ from pathlib import Path
 
 import structlog
 
-from ...shared.agent.stopping import stop_all
+from ...shared.agent.lifecycle import stop_all
 from ...shared.brokers.addresses import machine_of
 from ...shared.config.settings import pool as settings
+from ...shared.daemon.notify import notify
+from ...shared.daemon.processes import Process
 from ...shared.errors import KunturError
-from ...shared.supervision import logfiles
-from ...shared.supervision.processes import Process
-from ...shared.supervision.service import Policy, Service
-from ...shared.supervision.supervisor import Supervisor
-from .home import Home, file_errors_explained
-from .hosting import BrokerServer
-from .status import Entry, Phase, Status, read_status
+from ...shared.system.process_title import set_process_title
+from ..home import Home, file_errors_explained, locked
+from . import logfiles
+from .control import MasterStatus, Phase, ServiceStatus, read_status
+from .supervisor import Service, ServiceProvider, ServiceSupervisor, SupervisionPolicy
 
 _MODULES = {
     "schedd": "kuntur.scheduler.schedd",
@@ -35,20 +36,24 @@ _MODULES = {
 # A startd reports its evicted jobs to the shadow, which hands them to the schedd.
 _STOP_ORDER = {"startd": 0, "negotiator": 0, "shadow": 1, "schedd": 2}
 _START_SECONDS = 300
-_CHORE_SECONDS = 2
+_SYSTEMD_START_SECONDS = 90  # a host whose manager is down must still finish booting
+_POLL_SECONDS = 2
+_RELAY_SECONDS = 0.5
 
 log = structlog.get_logger()
 
 
 class Master:
+    """The master of a personal pool, and the base of `SystemdMaster`."""
+
     def __init__(
         self,
         home: Home,
-        brokers: Sequence[BrokerServer],
+        brokers: Sequence[ServiceProvider],
         daemons: Sequence[tuple[str, str]],
         write_files: Callable[[], None],
     ) -> None:
-        """`daemons` has each one's kind and broker account."""
+        """`daemons` has each one's kind and broker account. `write_files` prepares the brokers."""
         config = home.load_config()
         self._home = home
         self._logs = config[settings.LOG]
@@ -58,7 +63,9 @@ class Master:
         after = [service.label for service in services if service.kind == "redis"]
         several = sum(kind == "startd" for kind, _ in daemons) > 1
         services += [self._daemon(kind, account, several, after) for kind, account in daemons]
-        self._supervisor = Supervisor(services, Policy.from_config(config), self._publish)
+        self._supervisor = ServiceSupervisor(
+            services, SupervisionPolicy.from_config(config), self._publish
+        )
         self._process = Process.of(os.getpid())
         self._phase: Phase = "starting"
         self._reconfigs = 0
@@ -122,14 +129,14 @@ class Master:
         self._enter("running")
         # With its folder deleted, no command could reach the pool or stop it.
         while self._home.status.exists() and not self._is_replaced:
-            self._show_life()
+            self._touch_status()
             for path in (self._logs / "master.log", *(s.log for s in self._supervisor.services)):
                 self._rotate(path)
-            await asyncio.sleep(_CHORE_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         log.warning("stopping", reason=f"{self._home.status} is gone, or is another host's")
 
-    def _show_life(self) -> None:
-        """Hosts that share the folder go by the status file's time."""
+    def _touch_status(self) -> None:
+        """Touch the status file. This tells hosts that share the folder that the pool runs."""
         if not self._is_published:
             self._publish()
         elif self._owns_status():
@@ -137,7 +144,7 @@ class Master:
                 os.utime(self._home.status)
 
     def _owns_status(self) -> bool:
-        """Another host takes the pool over if this one is cut off from the folder for long."""
+        """False once another host has taken the pool over, as it does after a long silence."""
         with contextlib.suppress(KunturError):
             if (status := read_status(self._home)) and status.master != self._process:
                 self._is_replaced = True
@@ -161,7 +168,7 @@ class Master:
 
     def _reconfig(self) -> None:
         try:
-            self._supervisor.reload(Policy.from_config(self._home.load_config()))
+            self._supervisor.reload(SupervisionPolicy.from_config(self._home.load_config()))
         except KunturError as error:
             log.error("reconfig_refused", error=str(error))
         self._reconfigs += 1
@@ -187,13 +194,15 @@ class Master:
                 log.warning("status_not_written", error=error.strerror)
             self._is_published = False
 
-    def _status(self) -> Status:
+    def _status(self) -> MasterStatus:
         entries = []
         for service in self._supervisor.services:
             run = self._supervisor.runs.get(service.label)
             process, ready = (run.process, run.ready_at is not None) if run else (None, False)
-            entries.append(Entry(service.kind, service.label, process, ready, service.stop_order))
-        return Status(
+            entries.append(
+                ServiceStatus(service.kind, service.label, process, ready, service.stop_order)
+            )
+        return MasterStatus(
             self._process,
             self._phase,
             entries,
@@ -203,3 +212,68 @@ class Master:
             socket.gethostname(),
             list(self._supervisor.repairs.values()),
         )
+
+
+class SystemdMaster(Master):
+    """The master of a shared pool's host. It reports to systemd, and relays logs to its stderr."""
+
+    async def run(self) -> int:
+        services = self._supervisor.services
+        self._relays = {each.log: logfiles.LogRelay(each.log, each.label) for each in services}
+        reporting = asyncio.create_task(self._report_to_systemd())
+        try:
+            return await super().run()
+        finally:
+            reporting.cancel()
+            self._relay_logs()
+
+    def _ends_jobs(self, cause: signal.Signals | None) -> bool:
+        return cause in (signal.SIGQUIT, signal.SIGINT)
+
+    async def _start(self) -> None:
+        await self._supervisor.start(_SYSTEMD_START_SECONDS, must_be_ready=False)
+        notify("READY=1")
+
+    async def _stop(self, final: bool) -> None:
+        notify("STOPPING=1")
+        await super()._stop(final)
+
+    def _publish(self) -> None:
+        super()._publish()
+        late = ", ".join(entry.label for entry in self._status().entries if not entry.ready)
+        notify(f"STATUS=Not ready: {late}" if late else "STATUS=Ready")
+
+    def _rotate(self, path: Path) -> None:
+        if relay := self._relays.get(path):
+            relay.copy_to(sys.stderr)
+        super()._rotate(path)
+
+    async def _report_to_systemd(self) -> None:
+        while True:
+            notify("WATCHDOG=1")
+            self._relay_logs()
+            await asyncio.sleep(_RELAY_SECONDS)
+
+    def _relay_logs(self) -> None:
+        for relay in self._relays.values():
+            relay.copy_to(sys.stderr)
+
+
+def run_master(home: Home, set_up: Callable[[], Master], on_locked: Callable[[], None]) -> int:
+    """Be the master process, and return its exit status.
+
+    `set_up` is called under the master's lock. `on_locked` is called if another process holds it.
+    """
+
+    async def serve() -> int:
+        return await set_up().run()
+
+    set_process_title("master", home.path)
+    try:
+        with file_errors_explained():
+            home.master_lock.touch(0o600)
+            with locked(home.master_lock, on_locked):
+                return asyncio.run(serve())
+    except KunturError as error:
+        log.error("failed", error=str(error))
+        return 1

@@ -1,53 +1,52 @@
-"""What stopping a personal pool does to the jobs that run in it."""
+"""Tells the user what stopping a personal pool does to the jobs that run in it."""
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ...shared.classad import ClassAd
 from ...shared.client import Schedd, Selection
+from ...shared.client.job_ads import is_dag, job_id
+from ...shared.client.text import job_ranges, plural, rough_duration
 from ...shared.errors import KunturError
 from ...shared.job.status import ON_A_MACHINE
-from ..selecting import job_id
-from ..why.dag import is_dag
-from ..why.words import count, period, some_jobs
-from .home import Home
+from ..home import Home, Say
 
-_PATIENCE_SECONDS = 2.5
+_TIMEOUT_SECONDS = 2.5
 _RUNNING = " || ".join(f"JobStatus == {status:d}" for status in sorted(ON_A_MACHINE))
-_NEEDS = ("ClusterId", "ProcId", "JobUniverse", "Cmd", "RemotePool", "ShadowBday", "ServerTime")
+_FIELDS = ("ClusterId", "ProcId", "JobUniverse", "Cmd", "RemotePool", "ShadowBday", "ServerTime")
 _GUESTS = 'JobId =!= undefined && regexp("@flock[.]", RemoteUser)'
 
 
-def tell_of_evictions(home: Home, say: Callable[[str], None]) -> None:
-    """It does not wait long for the schedd, since a pool that hangs must still be stopped."""
+def report_evictions(home: Home, say: Say) -> None:
+    """Say which jobs will be evicted. It gives up soon, since a hung pool must still stop."""
     answers: list[list[str]] = []
 
     def ask() -> None:
         with contextlib.suppress(KunturError, OSError), Schedd(config=home.load_config()) as schedd:
-            jobs = list(schedd.query(Selection(constraint=_RUNNING), _NEEDS))
-            answers.append(list(_fates(jobs)))
+            jobs = list(schedd.query(Selection(constraint=_RUNNING), _FIELDS))
+            answers.append(list(_describe_evictions(jobs)))
             if guests := len(list(schedd.ads("slots", _GUESTS))):
-                answers[0].append(f"Evicting {count(guests, 'job')} of pools that flock here.")
+                answers[0].append(f"Evicting {plural(guests, 'job')} of pools that flock here.")
 
     thread = threading.Thread(target=ask, daemon=True)
     thread.start()
-    thread.join(_PATIENCE_SECONDS)
+    thread.join(_TIMEOUT_SECONDS)
     for line in (
         answers[0] if answers else ["The schedd does not answer. Any running jobs are evicted."]
     ):
         say(line)
 
 
-def _fates(jobs: Sequence[ClassAd]) -> Iterator[str]:
-    def named(some: list[ClassAd], noun: str) -> str:
-        return f"{count(len(some), noun)} ({some_jobs([job_id(job) for job in some])})"
+def _describe_evictions(jobs: Sequence[ClassAd]) -> Iterator[str]:
+    def named(chosen: list[ClassAd], noun: str) -> str:
+        return f"{plural(len(chosen), noun)} ({job_ranges([job_id(job) for job in chosen])})"
 
     dags = [job for job in jobs if is_dag(job)]
     away = [job for job in jobs if job.string("RemotePool")]
     if here := [job for job in jobs if not (is_dag(job) or job.string("RemotePool"))]:
         now = here[0].integer("ServerTime")
-        longest = period(max(now - job.integer("ShadowBday", now) for job in here))
+        longest = rough_duration(max(now - job.integer("ShadowBday", now) for job in here))
         yield f"Evicting {named(here, 'running job')}, after up to {longest} of work."
         yield "After `kuntur up` each starts again, from its checkpoint if it has one."
     if dags:

@@ -1,4 +1,4 @@
-"""Keeping a personal pool alive when its user logs out of a host that runs systemd.
+"""Keeps a personal pool alive when its user logs out of a host that runs systemd.
 
 At a logout, logind kills the session's processes if `KillUserProcesses` says so. At a user's last
 logout it also stops their service manager with all that runs under it, unless the user lingers.
@@ -12,21 +12,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ...shared.own_cgroup import bounds_of, folders_of
+from ...shared.system.own_cgroup import folders_of, limits_of
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _LINGERING = Path("/var/lib/systemd/linger")
-_PLACE = re.compile(r"(.*/user-(\d+)\.slice)/(session-[^/]+\.scope|user@\d+\.service)(?:/|$)")
+_USER_UNIT = re.compile(r"(.*/user-(\d+)\.slice)/(session-[^/]+\.scope|user@\d+\.service)(?:/|$)")
 
 
-class Login(NamedTuple):
-    """Where a process stands among the units that logind makes for a user."""
+class LoginSession(NamedTuple):
+    """Where a process is among the units that logind makes for a user."""
 
     user: str
     in_session: bool  # otherwise it is under the user's service manager
     lingers: bool
     kills_sessions: bool
-    # Not from a service or from under limits of its own, which someone has chosen for it.
+    # False inside a service, or under resource limits that someone has chosen for it.
     may_move: bool
 
     @property
@@ -45,23 +45,25 @@ class Login(NamedTuple):
         return f"To keep it running, run (or ask root to): loginctl enable-linger {self.user}"
 
 
-def login_of(process: int | str = "self") -> Login | None:
-    """None if no logout concerns the process, as in a container or a batch job."""
+def login_of(process: int | str = "self") -> LoginSession | None:
+    """The login that a process belongs to. None in a container or a batch job, for example."""
     folders = folders_of(process)
     own = folders.get("name=systemd") or folders.get("")
-    if own is None or not (place := _PLACE.match(str(own))):
+    if own is None or not (unit := _USER_UNIT.match(str(own))):
         return None
     try:
-        user = pwd.getpwuid(int(place[2])).pw_name
+        user = pwd.getpwuid(int(unit[2])).pw_name
     except KeyError:
         return None
-    lines = (line.partition("=") for line in (_ask("loginctl", "show-user") or "").splitlines())
-    return Login(
+    lines = (
+        line.partition("=") for line in (_output_of("loginctl", "show-user") or "").splitlines()
+    )
+    return LoginSession(
         user,
-        in_session=place[3].startswith("session"),
+        in_session=unit[3].startswith("session"),
         lingers=(_LINGERING / user).exists(),
         kills_sessions=kills_sessions(user, {name: value for name, _, value in lines}),
-        may_move=own.suffix == ".scope" and bounds_of([own]) == bounds_of([Path(place[1])]),
+        may_move=own.suffix == ".scope" and limits_of([own]) == limits_of([Path(unit[1])]),
     )
 
 
@@ -79,7 +81,7 @@ def scope_prefix() -> list[str]:
     There are none if the command is better off where it is, or if systemd will not do it.
     """
     login = login_of()
-    if login and login.should_move and _ask(*_new_scope(), "true") is not None:
+    if login and login.should_move and _output_of(*_new_scope(), "true") is not None:
         return _new_scope()
     return []
 
@@ -91,10 +93,10 @@ def _new_scope() -> list[str]:
     return ["systemd-run", "--user", "--scope", unit, *options, "--"]
 
 
-def _ask(*command: str) -> str | None:
+def _output_of(*command: str) -> str | None:
     try:
         return subprocess.check_output(
-            command, stderr=subprocess.DEVNULL, text=True, timeout=_PATIENCE_SECONDS
+            command, stderr=subprocess.DEVNULL, text=True, timeout=_TIMEOUT_SECONDS
         )
     except (OSError, subprocess.SubprocessError):
         return None

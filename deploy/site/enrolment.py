@@ -1,28 +1,123 @@
-"""Letting hosts into the pool and shutting them out, from its central manager."""
+"""Admits hosts to a shared pool with join tokens, and revokes them.
 
+A token fetches one encrypted grant, which waits in Redis until it is used or expires.
+"""
+
+import base64
+import sys
 import time
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Self
 
+import msgspec
+from cryptography.fernet import Fernet, InvalidToken
 from redis.asyncio import Redis
+from redis.exceptions import AuthenticationError
 
+from ...shared.brokers.credentials import Credentials
 from ...shared.brokers.keys import MachineKeys, ScheddKeys
 from ...shared.collector.machines import withdraw
 from ...shared.collector.schedds import withdraw_schedd
-from ..pool.accounts import MACHINE, MEMBER_SETS, SUBMIT, Account, new_account
-from ..pool.home import PoolError
-from ..pool.redis_server import list_members
-from .home import Say, SiteHome
-from .own_brokers import servers_of
-from .provision import Provisioner
-from .provision.rabbitmq import RabbitAccounts
-from .provision.redis import RedisAccounts, redis_session
-from .records import Brokers, Host, Roster
-from .tokens import JOIN, Grant, Token, grant_key, new_key
+from ...shared.job.flocking import guest_name
+from ..brokers.accounts import MACHINE, MEMBER_SETS, SUBMIT, BrokerAccount, new_account
+from ..brokers.rabbitmq import RabbitAccounts
+from ..brokers.redis import RedisAccounts, redis_session, store_members
+from ..home import PoolError, Say, SiteHome
+from .brokers import authority_file, servers_of
+from .records import HostRecord, Roster, SiteBrokers
+
+JOIN = "join"  # the role of the account that may take a grant
+MAX_AUTHORITY_CHARACTERS = 2**14
+_PREFIX = "kuntur1_"
+_MAX_BYTES = 2**16
 
 
-def provisioners(brokers: Brokers, authority: str) -> dict[str, Provisioner]:
+class JoinGrant(msgspec.Struct, frozen=True):
+    """What a joining host receives: its record, and its accounts' credentials."""
+
+    host: HostRecord
+    credentials: dict[str, Credentials]  # by account
+
+
+def grant_key(name: str) -> str:
+    return f"join:{name}:grant"
+
+
+class JoinToken(msgspec.Struct, frozen=True, array_like=True):
+    """What `kuntur token` prints, and `kuntur join` reads."""
+
+    name: str
+    redis: str  # URL with an account that can do nothing but take the grant
+    authority: str  # certificates: all that the joining host will trust
+    key: str  # encrypts the grant, which keeps passwords out of Redis's files and replicas
+    expires: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        text = "".join(text.lstrip("\ufeff").split())  # mail and terminals break long lines
+        if not text.startswith(_PREFIX):
+            raise PoolError(f"That is not a join token, which starts with {_PREFIX}")
+        try:
+            packed = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")
+            inflater = zlib.decompressobj()
+            plain = inflater.decompress(packed, _MAX_BYTES)
+            if not inflater.eof:
+                raise ValueError("cut short")
+            return msgspec.json.decode(plain, type=cls)
+        except (ValueError, zlib.error, msgspec.DecodeError):
+            raise PoolError("The join token is damaged. Copy the whole of it.") from None
+
+    @classmethod
+    def from_argument(cls, typed: str) -> Self:
+        """The token on a command line, where - stands for standard input."""
+        return cls.parse(sys.stdin.read(_MAX_BYTES) if typed == "-" else typed)
+
+    def __str__(self) -> str:
+        packed = zlib.compress(msgspec.json.encode(self))
+        return _PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+
+    def seal(self, grant: JoinGrant) -> str:
+        return Fernet(self.key).encrypt(msgspec.json.encode(grant)).decode()
+
+    def unseal(self, sealed: str) -> JoinGrant:
+        try:
+            return msgspec.json.decode(Fernet(self.key).decrypt(sealed), type=JoinGrant)
+        except (InvalidToken, ValueError, msgspec.DecodeError):
+            raise PoolError("The manager's answer does not belong to this token.") from None
+
+
+async def issue_token(
+    redis: Redis, grant: JoinGrant, url: str, authority: str, seconds: int
+) -> JoinToken:
+    """Store the grant for `seconds`, and return the token that fetches it from `url`."""
+    name, key = grant.host.name, Fernet.generate_key().decode()
+    token = JoinToken(name, url, authority, key, int(time.time()) + seconds)
+    await redis.set(grant_key(name), token.seal(grant), ex=seconds)
+    return token
+
+
+async def redeem(token: JoinToken) -> JoinGrant:
+    """Fetch and delete the token's grant, from a Redis that the token's authority signed."""
+    with authority_file(token.authority) as authority:
+        try:
+            async with redis_session(token.redis, authority) as redis:
+                sealed = await redis.getdel(grant_key(token.name))
+        except PoolError as error:
+            if not isinstance(error.__cause__, AuthenticationError):
+                raise PoolError(f"{error}\nThe token is not used up.") from None
+            sealed = None
+    if sealed is None:
+        fate = "has expired" if time.time() >= token.expires else "has been used, or was withdrawn"
+        guest = guest_name(token.name)
+        again = f"flock admit {guest}" if guest else f"token {token.name}"
+        raise PoolError(f"This token {fate}. For another, run on the manager: kuntur {again}")
+    return token.unseal(str(sealed))
+
+
+def provisioners(brokers: SiteBrokers, authority: str) -> dict[str, RedisAccounts | RabbitAccounts]:
+    """What changes the accounts of each broker, by the broker's kind."""
     return {
         "redis": RedisAccounts(brokers.redis, authority, save=not brokers.own_redis),
         "rabbitmq": RabbitAccounts(brokers.rabbitmq, brokers.rabbitmq_api, authority),
@@ -30,24 +125,26 @@ def provisioners(brokers: Brokers, authority: str) -> dict[str, Provisioner]:
 
 
 class Enrolment:
+    """Changes the manager's roster, and the brokers' accounts with it."""
+
     def __init__(self, home: SiteHome, say: Say) -> None:
         self._home = home
         self._say = say
         self._roster = Roster.read(home)
-        self._manager = Host.read(home)
+        self._manager = HostRecord.read(home)
 
     @classmethod
     @contextmanager
     def opened(cls, home: SiteHome, say: Say) -> Iterator[Self]:
-        """For a caller who does not hold `home.turn` already."""
-        Roster.read(home)  # says so if this is no manager
-        with home.turn(say):
+        """An enrolment that holds the host's lock while it is used."""
+        Roster.read(home)  # raises if this host is no manager
+        with home.changing(say):
             yield cls(home, say)
 
-    async def invite(self, name: str, roles: Sequence[str], seconds: int) -> Token:
+    async def invite(self, name: str, roles: Sequence[str], seconds: int) -> JoinToken:
         """Make a host's accounts, whose passwords only the token's first user will learn."""
         accounts = [new_account(role, name) for role in roles]
-        doorman = new_account(JOIN, name)
+        join_account = new_account(JOIN, name)
         earlier = self._accounts_of(name)
         async with self._redis() as redis:
             if await redis.exists(MachineKeys(name).heartbeat, ScheddKeys(name).ad):
@@ -55,22 +152,15 @@ class Enrolment:
             if earlier:
                 self._say(f"The earlier token and accounts of {name} are now void.")
             self._roster.retire(earlier)
-            self._roster.retire(await self._spent(redis))
-            self._roster.accounts += [*accounts, doorman]
-            await self.apply([*accounts, doorman])
-            token = Token(
-                name,
-                self._roster.credentials(doorman, self._home).collector,
-                self._home.trusted.read_text(),
-                new_key(),
-                int(time.time()) + seconds,
-            )
-            grant = Grant(
-                Host(name, list(roles), self._manager.name, self._manager.uid_domain),
+            self._roster.retire(await self._used_join_accounts(redis))
+            self._roster.accounts += [*accounts, join_account]
+            await self.apply([*accounts, join_account])
+            grant = JoinGrant(
+                HostRecord(name, list(roles), self._manager.name, self._manager.uid_domain),
                 {each.user: self._roster.credentials(each, self._home) for each in accounts},
             )
-            await redis.set(grant_key(name), token.seal(grant), ex=seconds)
-        return token
+            url = self._roster.credentials(join_account, self._home).collector
+            return await issue_token(redis, grant, url, self._home.trusted.read_text(), seconds)
 
     async def revoke(self, name: str) -> None:
         accounts = self._accounts_of(name)
@@ -80,7 +170,7 @@ class Enrolment:
         self._roster.retire(accounts)
         await self.apply([])
 
-    async def apply(self, add: Sequence[Account], stopped: Collection[str] = ()) -> None:
+    async def apply(self, add: Sequence[BrokerAccount], stopped: Collection[str] = ()) -> None:
         """Make the brokers agree with the roster, given which of its accounts may be new to them.
 
         A `stopped` broker of the manager's own reads its accounts when it starts.
@@ -100,15 +190,15 @@ class Enrolment:
             roster.retired = []
             roster.write(self._home)
 
-    async def _change(self, add: Sequence[Account], stopped: Collection[str]) -> list[str]:
-        """One broker's outage does not keep a revoked host in the other."""
+    async def _change(self, add: Sequence[BrokerAccount], stopped: Collection[str]) -> list[str]:
+        """Change both brokers, so that an outage of one keeps no revoked host in the other."""
         missed, failures = [], []
         for kind, broker in provisioners(self._roster.brokers, str(self._home.trusted)).items():
             try:
                 if kind not in stopped:
                     missed += await broker.change(self._roster.retired, add)
                     if kind == "redis":
-                        await self._list_members()
+                        await self._update_members()
             except PoolError as error:
                 failures.append(str(error))
         if failures:
@@ -116,10 +206,10 @@ class Enrolment:
             raise PoolError("\n".join([*failures, advice]))
         return missed
 
-    async def _list_members(self) -> None:
+    async def _update_members(self) -> None:
         async with self._redis() as redis:
             current = {each.user for each in self._roster.accounts}
-            await list_members(redis, self._roster.accounts)
+            await store_members(redis, self._roster.accounts)
             for account in self._roster.retired:
                 if account.role == MACHINE:
                     await withdraw(redis, account.name)
@@ -128,12 +218,12 @@ class Enrolment:
                 elif account.role == JOIN and account.user not in current:
                     await redis.delete(grant_key(account.name))
 
-    async def _spent(self, redis: Redis) -> list[Account]:
+    async def _used_join_accounts(self, redis: Redis) -> list[BrokerAccount]:
         """The accounts of tokens that were used, or have expired."""
-        doormen = [each for each in self._roster.accounts if each.role == JOIN]
-        return [each for each in doormen if not await redis.exists(grant_key(each.name))]
+        join_accounts = [each for each in self._roster.accounts if each.role == JOIN]
+        return [each for each in join_accounts if not await redis.exists(grant_key(each.name))]
 
-    def _accounts_of(self, name: str) -> list[Account]:
+    def _accounts_of(self, name: str) -> list[BrokerAccount]:
         if name == self._manager.name:
             raise PoolError(
                 f"{name} is the central manager. `kuntur setup --worker` lets it run jobs, "

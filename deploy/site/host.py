@@ -1,39 +1,59 @@
-"""What every host of a shared pool needs: its configuration, folders and Unix accounts."""
+"""Joins a host to a shared pool, and sets up its configuration, users, systemd unit and master."""
 
+import asyncio
+import contextlib
 import os
 import pwd
+import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
+
+import structlog
 
 from ...shared.config import Config
-from ...shared.config.settings import site as site_settings
+from ...shared.config.settings import master as site_settings
 from ...shared.config.settings.startd import NUM_CPUS
 from ...shared.daemon.folders import secure_folders
-from ..pool.accounts import MACHINE, check_name
-from ..pool.home import PoolError, write_whole
-from ..pool.setup import make_folders
-from .home import Say, SiteHome, readable_by_all
-from .records import Host
+from ...shared.daemon.logs import configure_logging
+from ...shared.job.flocking import guest_name
+from ..brokers.accounts import MACHINE, NEGOTIATOR, check_name, write_credentials
+from ..home import (
+    PoolError,
+    Say,
+    SiteHome,
+    file_errors_explained,
+    make_folders,
+    readable_by_all,
+    write_file,
+)
+from ..master.control import await_ready, end_services, live_status, read_status, stop_everything
+from ..master.daemon import SystemdMaster, run_master
+from .brokers import renew_certificate, servers_of
+from .enrolment import JoinToken, redeem
+from .records import HostRecord, Roster
 
 SLOT_USER_PREFIX = "kuntur-slot"
 _HEADING = "# `kuntur setup` rewrites this file. Put your own settings in files in config.d.\n"
 
 
-def install_host(home: SiteHome, host: Host, say: Say) -> None:
+def install_host(home: SiteHome, host: HostRecord, say: Say) -> None:
+    """Write the host's configuration, and prepare the host for it."""
     if home.config.exists() and not home.config.read_bytes().startswith(_HEADING.encode()):
         raise PoolError(
             f"{home.config} is not the file that `kuntur setup` writes. "
             f"Move it into {home.local_configs}."
         )
-    write_whole(home.config, config_text(home, host), 0o644)
+    write_file(home.config, config_text(home, host), 0o644)
     config = home.load_config()
     for warning in config.warnings:
         say(f"Warning: {warning}")
     prepare_host(config, host)
 
 
-def prepare_host(config: Config, host: Host) -> None:
-    """What follows from the configuration, and so is done again at each start."""
+def prepare_host(config: Config, host: HostRecord) -> None:
+    """Make the folders and slot users that the configuration asks for. Each start repeats this."""
     with readable_by_all():  # for the folders above them
         make_folders(config)
     secure_folders(config)
@@ -42,7 +62,7 @@ def prepare_host(config: Config, host: Host) -> None:
             add_user(name, "Runs Kuntur's jobs")
 
 
-def config_text(home: SiteHome, host: Host) -> str:
+def config_text(home: SiteHome, host: HostRecord) -> str:
     values = {
         "FULL_HOSTNAME": host.name,
         "CONDOR_HOST": host.manager,
@@ -64,11 +84,16 @@ def slot_users(config: Config) -> list[str]:
     return [f"{SLOT_USER_PREFIX}{number}" for number in range(1, count + 1)]
 
 
-def add_user(name: str, purpose: str) -> None:
-    """A system account with a group of its own, no home and no login, unless it exists."""
+def user_exists(name: str) -> bool:
     try:
-        pwd.getpwnam(name)
+        return bool(pwd.getpwnam(name))
     except KeyError:
+        return False
+
+
+def add_user(name: str, purpose: str) -> None:
+    """Add a system account with a group of its own, no home and no login, unless it exists."""
+    if not user_exists(name):
         no_login = shutil.which("nologin", path=_search_path()) or "/bin/false"
         options = ["--system", "--user-group", "--no-create-home", "--home-dir", "/nonexistent"]
         run_tool("useradd", *options, "--shell", no_login, "--comment", purpose, name)
@@ -86,3 +111,126 @@ def run_tool(*command: str) -> str:
 
 def _search_path() -> str:
     return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+
+
+def join_pool(home: SiteHome, token: JoinToken, say: Say) -> HostRecord:
+    if home.roster.exists():
+        raise PoolError("This host is a central manager, and cannot join another pool.")
+    if guest_name(token.name) is not None:
+        raise PoolError("This token is for flocking. Run: kuntur flock join POOL TOKEN")
+    grant = asyncio.run(redeem(token))
+    for account in grant.credentials:
+        check_name(account, "An account's name")
+    home.create()
+    with home.changing(say):
+        write_file(home.trusted, token.authority, 0o644)
+        shutil.rmtree(home.credentials_folder, ignore_errors=True)
+        write_credentials(home, grant.credentials)
+        grant.host.write(home)
+        try:
+            install_host(home, grant.host, say)
+        except PoolError as error:
+            raise PoolError(f"{error}\nThe host has joined. To finish, run: kuntur setup") from None
+    return grant.host
+
+
+UNIT = "kuntur.service"
+_TEMPLATE = Path(__file__).parents[1] / UNIT
+_TEMPLATE_PROGRAM = "/usr/local/bin/kuntur"
+_UNIT_FOLDER = Path("/etc/systemd/system")
+_OOM_SCORE_ADJ = "-900"  # as for systemd's own vital services
+
+log = structlog.get_logger()
+
+
+def has_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def installed_unit() -> str:
+    """The unit's text, for the program that is running now. An error if it cannot be used here."""
+    if not has_systemd():
+        raise PoolError("This host does not run systemd. Add --no-systemd.")
+    return unit_text(os.path.abspath(sys.argv[0]))
+
+
+def unit_text(program: str) -> str:
+    if not re.fullmatch(r"[\w/.+@,=-]+", program):
+        raise PoolError(
+            f"A unit cannot name {program!r}. Install Kuntur in a folder with a plain name."
+        )
+    return _TEMPLATE.read_text().replace(_TEMPLATE_PROGRAM, program)
+
+
+def start(home: SiteHome, unit: str | None, say: Say) -> None:
+    """Install the unit and start or restart it. Without a `unit`, only say how to start."""
+    if unit is None:
+        verb = "Restart" if live_status(home) else "Start"
+        say(f"{verb} this host's daemons, in the foreground, with: kuntur master")
+        return
+    write_file(_UNIT_FOLDER / UNIT, unit, 0o644)
+    run_tool("systemctl", "daemon-reload")
+    run_tool("systemctl", "enable", UNIT)
+    say(f"Starting {UNIT}...")
+    try:
+        run_tool("systemctl", "restart", UNIT)
+        await_ready(home)
+    except PoolError as error:
+        status = read_status(home)
+        if status and status.master.is_alive and status.phase == "running":
+            raise  # its daemons wait for something, such as a manager that is down
+        run_tool("systemctl", "stop", UNIT)  # or systemd would keep starting it
+        cause = status.failure if status and status.failure else error
+        raise PoolError(
+            f"{UNIT} did not start: {cause}\nSee `journalctl -u kuntur`, then run: kuntur setup"
+        ) from None
+
+
+def remove(home: SiteHome) -> None:
+    """Undo `start`."""
+    run_tool("systemctl", "disable", "--now", UNIT)
+    if status := read_status(home):
+        stop_everything(home, status)
+    (_UNIT_FOLDER / UNIT).unlink()
+    run_tool("systemctl", "daemon-reload")
+
+
+def run_host_master(home: SiteHome) -> int:
+    """`kuntur master`: run this host's master in the foreground, and return its exit status."""
+    configure_logging("master")
+    try:
+        with file_errors_explained():
+            host = HostRecord.read(home)
+    except PoolError as error:
+        log.error("failed", error=str(error))
+        return 1
+    # Daemons and brokers inherit this. Agents give it up, so no job has it.
+    with contextlib.suppress(OSError):  # a container may forbid it
+        Path("/proc/self/oom_score_adj").write_text(_OOM_SCORE_ADJ)
+    return run_master(home, lambda: _set_up_master(home, host), _refuse_second_master)
+
+
+def _set_up_master(home: SiteHome, host: HostRecord) -> SystemdMaster:
+    prepare_host(home.load_config(), host)
+    if status := read_status(home):
+        end_services(status, keep_jobs=True)
+    log.info("starting", host=host.name)
+    is_manager = NEGOTIATOR in host.roles
+    servers = servers_of(home, Roster.read(home).brokers, _log_note) if is_manager else []
+
+    def write_broker_files() -> None:
+        if servers:
+            with home.changing(_log_note):
+                renew_certificate(home)
+                for server in servers:
+                    server.write_files(Roster.read(home).accounts)
+
+    return SystemdMaster(home, servers, host.daemons, write_broker_files)
+
+
+def _refuse_second_master() -> None:
+    raise PoolError("This host's master is already running, or a backup or restore is.")
+
+
+def _log_note(text: str) -> None:
+    log.info("note", text=text)

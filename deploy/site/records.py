@@ -1,20 +1,17 @@
-"""What a host remembers of its part in the pool, and the manager of the whole."""
+"""What a host stores about its part in a shared pool, and the manager about the whole pool."""
 
-from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import msgspec
 
-from ...shared.brokers.credentials import Credentials
-from ...shared.brokers.urls import BrokerUrl
-from ..pool.accounts import Account, credentials_of, daemons_of
-from ..pool.home import PoolError, write_private
-from .home import SiteHome
-
-Record = TypeVar("Record")
+from ...shared.brokers.credentials import BrokerUrl, Credentials
+from ..brokers.accounts import BrokerAccount, credentials_of, daemons_of
+from ..home import PoolError, SiteHome, read_record, write_record
 
 
-class Host(msgspec.Struct, frozen=True):
+class HostRecord(msgspec.Struct, frozen=True):
+    """A host's name and roles, and which pool it is in: the file host.json."""
+
     name: str
     roles: list[str]
     manager: str
@@ -23,19 +20,22 @@ class Host(msgspec.Struct, frozen=True):
 
     @classmethod
     def read(cls, home: SiteHome) -> Self:
-        missing = "This host is in no shared pool. Run `kuntur setup` or `kuntur join` first."
-        return _read(home.host, cls, missing)
+        if record := read_record(home.host, cls):
+            return record
+        raise PoolError(
+            "This host is in no shared pool. Run `kuntur setup` or `kuntur join` first."
+        )
 
     def write(self, home: SiteHome) -> None:
-        _write(home.host, self)
+        write_record(home.host, self)
 
     @property
     def daemons(self) -> list[tuple[str, str]]:
         return [daemon for role in self.roles for daemon in daemons_of(role, self.name)]
 
 
-class Brokers(msgspec.Struct, frozen=True):
-    """URLs with an administrator's login."""
+class SiteBrokers(msgspec.Struct, frozen=True):
+    """Where a shared pool's brokers are. The URLs hold an administrator's login."""
 
     redis: str
     rabbitmq: str
@@ -51,38 +51,28 @@ class Brokers(msgspec.Struct, frozen=True):
 
 
 class Roster(msgspec.Struct):
-    """The truth about accounts: the brokers are made to agree with it."""
+    """The manager's list of all accounts, roster.json. The brokers are made to agree with it."""
 
-    brokers: Brokers
-    accounts: list[Account] = []
-    retired: list[Account] = []  # still to be deleted from some broker
+    brokers: SiteBrokers
+    accounts: list[BrokerAccount] = []
+    retired: list[BrokerAccount] = []  # still to be deleted from some broker
     format: Literal[1] = 1
 
     @classmethod
     def read(cls, home: SiteHome) -> Self:
-        missing = "This host is not a central manager. Run this where `kuntur setup` was run."
-        return _read(home.roster, cls, missing)
+        if record := read_record(home.roster, cls):
+            return record
+        raise PoolError(
+            "This host is not a central manager. Run this where `kuntur setup` was run."
+        )
 
     def write(self, home: SiteHome) -> None:
-        _write(home.roster, self)
+        write_record(home.roster, self)
 
-    def retire(self, accounts: list[Account]) -> None:
+    def retire(self, accounts: list[BrokerAccount]) -> None:
         self.accounts = [each for each in self.accounts if each not in accounts]
         self.retired += accounts
 
-    def credentials(self, account: Account, home: SiteHome) -> Credentials:
+    def credentials(self, account: BrokerAccount, home: SiteHome) -> Credentials:
         redis, amqp = map(BrokerUrl.parse, (self.brokers.redis, self.brokers.rabbitmq))
         return credentials_of(account, redis, amqp, str(home.trusted))
-
-
-def _read(path: Path, kind: type[Record], missing: str) -> Record:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except FileNotFoundError:
-        raise PoolError(missing) from None
-    except msgspec.DecodeError as error:
-        raise PoolError(f"{path} is damaged, or is of a later release: {error}") from None
-
-
-def _write(path: Path, record: msgspec.Struct) -> None:
-    write_private(path, msgspec.json.format(msgspec.json.encode(record)).decode() + "\n")

@@ -1,58 +1,162 @@
-"""Makes a central manager, or brings any host's files up to date. It is safe to repeat."""
+"""`kuntur setup`: makes a central manager, or updates any host's files. It is safe to repeat."""
 
 import asyncio
 import re
 import shutil
 import socket
-import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from ..pool.accounts import (
+from ...shared.brokers.credentials import BadUrlError, BrokerUrl, HostPort
+from ..brokers.accounts import (
     MACHINE,
     NEGOTIATOR,
     SUBMIT,
+    VHOST,
+    BrokerAccount,
     check_name,
     new_account,
     user_of,
     write_credentials,
 )
-from ..pool.home import ADMIN, READER, PoolError, write_whole
-from ..pool.status import read_status
-from .certificates import Identity, as_text, new_authority, read_certificates
-from .choices import Asked, first_brokers, updated_brokers
-from .enrolment import Enrolment, provisioners
-from .home import BROKER_USER, DEFAULT_PORT, Say, SiteHome
-from .installing import add_user, install_host
-from .own_brokers import programs_for, renew_certificate
-from .records import Brokers, Host, Roster
-from .tokens import MAX_AUTHORITY_CHARACTERS
+from ..brokers.programs import LOOPBACK
+from ..home import ADMIN, BROKER_USER, DEFAULT_PORT, READER, PoolError, Say, SiteHome, write_file
+from ..master.control import live_status
+from .brokers import (
+    TlsIdentity,
+    authority_file,
+    new_authority,
+    programs_for,
+    read_certificates,
+    renew_certificate,
+    to_pem,
+)
+from .enrolment import MAX_AUTHORITY_CHARACTERS, Enrolment, provisioners
+from .host import add_user, install_host
+from .records import HostRecord, Roster, SiteBrokers
 
+_API_PORT = 15671
 _LOOPBACK_NAME = re.compile(r"(?i)(localhost[46]?|ip6-localhost|ip6-loopback)(\.|$)")
 
 
-def set_up(home: SiteHome, asked: Asked, say: Say) -> Host:
+class SetupOptions(NamedTuple):
+    """The options of `kuntur setup`. None is an option not given."""
+
+    name: str | None = None
+    uid_domain: str | None = None
+    worker: bool | None = None
+    port: int | None = None
+    redis: str | None = None
+    rabbitmq: str | None = None
+    rabbitmq_api: tuple[str, ...] = ()
+    authority: str | None = None
+
+
+def first_brokers(asked: SetupOptions, manager: str, admin: BrokerAccount) -> SiteBrokers:
+    """The brokers of a new manager: its own, or the services that the options name."""
+    if bool(asked.redis or asked.rabbitmq) != bool(asked.authority):
+        raise PoolError(
+            "--authority goes with --redis or --rabbitmq: "
+            "it names the certificate of whoever signed theirs."
+        )
+    port = asked.port or DEFAULT_PORT
+    login = admin.user, admin.password
+    own = SiteBrokers(
+        redis=str(BrokerUrl("rediss", *login, (HostPort(manager, port),), "", {})),
+        rabbitmq=str(BrokerUrl("amqps", *login, (HostPort(manager, port + 1),), VHOST, {})),
+        rabbitmq_api=[f"https://{LOOPBACK}:{port + 2}"],
+        own_redis=not asked.redis,
+        own_rabbitmq=not asked.rabbitmq,
+    )
+    return updated_brokers(own, asked._replace(port=None))
+
+
+def updated_brokers(earlier: SiteBrokers, asked: SetupOptions) -> SiteBrokers:
+    """Apply new options. A service's URL may change, as for a new password, but not who runs it."""
+    if (asked.redis and earlier.own_redis) or (
+        (asked.rabbitmq or asked.rabbitmq_api) and earlier.own_rabbitmq
+    ):
+        raise PoolError("This manager runs that broker itself, so it takes no URL for it.")
+    if asked.port and asked.port != _first_port(earlier):
+        raise PoolError("--port cannot change, since every host knows the brokers by their ports.")
+    redis, rabbitmq, apis = earlier.redis, earlier.rabbitmq, earlier.rabbitmq_api
+    if asked.redis:
+        redis = str(_redis_url(asked.redis))
+    if asked.rabbitmq:
+        url = _parse(asked.rabbitmq, "--rabbitmq", "amqps")
+        rabbitmq = str(url._replace(path=url.path or VHOST))
+        if url.servers != BrokerUrl.parse(earlier.rabbitmq).servers:
+            apis = [f"https://{HostPort(server.host, _API_PORT)}" for server in url.servers]
+    apis = [_api_url(each) for each in asked.rabbitmq_api] or apis
+    return replace(earlier, redis=redis, rabbitmq=rabbitmq, rabbitmq_api=apis)
+
+
+def _first_port(brokers: SiteBrokers) -> int:
+    if brokers.own_redis:
+        return BrokerUrl.parse(brokers.redis).servers[0].port
+    return BrokerUrl.parse(brokers.rabbitmq).servers[0].port - 1
+
+
+def _redis_url(text: str) -> BrokerUrl:
+    url = _parse(text, "--redis", "rediss", "rediss+sentinel")
+    if not url.uses_sentinel and int(url.path or 0):
+        raise PoolError("--redis must name database 0: accounts cannot be confined to another.")
+    return url
+
+
+def _parse(text: str, option: str, *schemes: str) -> BrokerUrl:
+    try:
+        url = BrokerUrl.parse(text)
+    except BadUrlError as error:
+        raise PoolError(f"{option}: {error}") from None
+    if url.scheme not in schemes:
+        allowed = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise PoolError(f"{option} must start with {allowed}, since links between hosts use TLS.")
+    if not url.password:
+        raise PoolError(
+            f"{option} needs an administrator's login: {url.scheme}://USER:PASSWORD@..."
+        )
+    return url
+
+
+def _api_url(text: str) -> str:
+    with suppress(ValueError):
+        url = urlsplit(text)
+        is_local = url.hostname in ("localhost", LOOPBACK, "::1")
+        fits = url.hostname and url.port != 0 and not url.username
+        if fits and (url.scheme == "https" or (url.scheme == "http" and is_local)):
+            return text
+    raise PoolError(
+        "--rabbitmq-api is https://HOST:PORT, or http://localhost:PORT. "
+        "Its login is that of --rabbitmq."
+    )
+
+
+def set_up(home: SiteHome, asked: SetupOptions, say: Say) -> HostRecord:
     home.create()
-    with home.turn(say):
-        if home.host.exists() and NEGOTIATOR not in Host.read(home).roles:
+    with home.changing(say):
+        if home.host.exists() and NEGOTIATOR not in HostRecord.read(home).roles:
             return _refresh_member(home, asked, say)
         return _set_up_manager(home, asked, say)
 
 
-def forget_first_choices(home: SiteHome) -> None:
-    """After a new manager failed to start, so that the next try may have another name or port."""
+def undo_first_setup(home: SiteHome) -> None:
+    """Forget a new manager that failed to start, so that it can have another name or port."""
     brokers = Roster.read(home).brokers
     if brokers.own_redis and brokers.own_rabbitmq:  # or their services have its accounts by now
         for path in (home.roster, home.host, home.identity, home.config):
             path.unlink(missing_ok=True)
-        shutil.rmtree(home.credentials(ADMIN).parent)
+        shutil.rmtree(home.credentials_folder)
 
 
-def _refresh_member(home: SiteHome, asked: Asked, say: Say) -> Host:
-    host = Host.read(home)
-    if asked != Asked():
+def _refresh_member(home: SiteHome, asked: SetupOptions, say: Say) -> HostRecord:
+    host = HostRecord.read(home)
+    if asked != SetupOptions():
         raise PoolError(
             f"This host belongs to the pool of {host.manager}, "
             "so here `kuntur setup` takes no option but --no-systemd."
@@ -61,9 +165,9 @@ def _refresh_member(home: SiteHome, asked: Asked, say: Say) -> Host:
     return host
 
 
-def _set_up_manager(home: SiteHome, asked: Asked, say: Say) -> Host:
+def _set_up_manager(home: SiteHome, asked: SetupOptions, say: Say) -> HostRecord:
     is_new = not home.roster.exists()
-    host = manager_host(None if is_new else Host.read(home), asked)
+    host = manager_host(None if is_new else HostRecord.read(home), asked)
     roster = _new_roster(host, asked) if is_new else Roster.read(home)
     if not is_new:
         roster.brokers = updated_brokers(roster.brokers, asked)
@@ -77,7 +181,7 @@ def _set_up_manager(home: SiteHome, asked: Asked, say: Say) -> Host:
         )
     install_host(home, host, say)
     host.write(home)
-    write_whole(home.trusted, trusted, 0o644)
+    write_file(home.trusted, trusted, 0o644)
     if roster.brokers.own:
         from_conda = programs_for(home, roster.brokers, say).redis_from_conda
         roster.brokers = replace(roster.brokers, redis_from_conda=from_conda)
@@ -85,13 +189,12 @@ def _set_up_manager(home: SiteHome, asked: Asked, say: Say) -> Host:
         renew_certificate(home)
     roster.write(home)
     _write_own_credentials(home, roster, host)
-    status = read_status(home)
-    stopped = () if status and status.master.is_alive else roster.brokers.own
+    stopped = () if live_status(home) else roster.brokers.own
     asyncio.run(Enrolment(home, say).apply(roster.accounts, stopped))
     return host
 
 
-def manager_host(earlier: Host | None, asked: Asked) -> Host:
+def manager_host(earlier: HostRecord | None, asked: SetupOptions) -> HostRecord:
     name = earlier.name if earlier else asked.name or _own_name()
     if asked.name not in (None, name):
         raise PoolError(f"--name cannot change, since every host knows this one as {name}.")
@@ -99,11 +202,11 @@ def manager_host(earlier: Host | None, asked: Asked) -> Host:
     domain = asked.uid_domain or (earlier.uid_domain if earlier else _domain_of(name))
     check_name(domain, "--uid-domain")
     works = bool(earlier and MACHINE in earlier.roles) if asked.worker is None else asked.worker
-    return Host(name, [SUBMIT, NEGOTIATOR, *[MACHINE] * works], name, domain)
+    return HostRecord(name, [SUBMIT, NEGOTIATOR, *[MACHINE] * works], name, domain)
 
 
 def _own_name() -> str:
-    """As `hostname -f` gives it. `socket.getfqdn` looks the address up, and may find localhost."""
+    """This host's name, as from `hostname -f`. `socket.getfqdn` could give localhost instead."""
     name = socket.gethostname()
     try:
         canonical = socket.getaddrinfo(name, None, flags=socket.AI_CANONNAME)[0][3]
@@ -123,7 +226,7 @@ def _domain_of(name: str) -> str:
     return domain if domain and not domain.replace(".", "").isdigit() else name
 
 
-def _new_roster(host: Host, asked: Asked) -> Roster:
+def _new_roster(host: HostRecord, asked: SetupOptions) -> Roster:
     admin = new_account(ADMIN)
     brokers = first_brokers(asked, host.name, admin)
     if brokers.own:
@@ -151,7 +254,7 @@ def _require_free(port: int) -> None:
         ) from None
 
 
-def _fill_roles(roster: Roster, host: Host) -> None:
+def _fill_roles(roster: Roster, host: HostRecord) -> None:
     users = {each.user for each in roster.accounts}
     for role in (READER, *host.roles):
         if user_of(role, host.name) not in users:
@@ -160,7 +263,7 @@ def _fill_roles(roster: Roster, host: Host) -> None:
         roster.retire([e for e in roster.accounts if e.user == user_of(MACHINE, host.name)])
 
 
-def _trusted(home: SiteHome, brokers: Brokers, given: str | None) -> str:
+def _trusted(home: SiteHome, brokers: SiteBrokers, given: str | None) -> str:
     if home.roster.exists() and home.trusted.exists() and not given:
         return home.trusted.read_text()
     if not given and not (brokers.own_redis and brokers.own_rabbitmq):
@@ -169,24 +272,22 @@ def _trusted(home: SiteHome, brokers: Brokers, given: str | None) -> str:
     if brokers.own:
         if not home.authority.exists():
             new_authority(datetime.now(UTC)).write(home.authority)
-        certificates.append(Identity.read(home.authority).certificate)
-    text = as_text(list(dict.fromkeys(certificates)))
+        certificates.append(TlsIdentity.read(home.authority).certificate)
+    text = to_pem(list(dict.fromkeys(certificates)))
     if len(text) > MAX_AUTHORITY_CHARACTERS:
         raise PoolError(f"{given} is too large for a token. Keep only the brokers' own authority.")
     return text
 
 
-def _taken_names(brokers: Brokers, trusted: str) -> set[str]:
-    """The accounts that existing services have. Asking proves their URLs before any is stored."""
-    with tempfile.NamedTemporaryFile("w", suffix=".pem") as authority:
-        authority.write(trusted)
-        authority.flush()
-        services = provisioners(brokers, authority.name)
+def _taken_names(brokers: SiteBrokers, trusted: str) -> set[str]:
+    """The accounts that existing services have. Asking also tests their URLs."""
+    with authority_file(trusted) as authority:
+        services = provisioners(brokers, authority)
         theirs = services.keys() - brokers.own
         return {name for kind in theirs for name in asyncio.run(services[kind].users())}
 
 
-def _write_own_credentials(home: SiteHome, roster: Roster, host: Host) -> None:
+def _write_own_credentials(home: SiteHome, roster: Roster, host: HostRecord) -> None:
     users = {user_of(role, host.name) for role in (READER, *host.roles)}
     own = [each for each in roster.accounts if each.user in users]
     write_credentials(home, {each.user: roster.credentials(each, home) for each in own})

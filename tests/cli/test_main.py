@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from support.poolless import run
 
-from kuntur.cli.commands import command_names, program_name
+from kuntur.cli import commands
+from kuntur.cli.catalog import command_names, load_command, program_name
 
 SCRIPTS = Path(sys.executable).parent
 
@@ -18,6 +19,12 @@ def test_the_installed_scripts_are_the_commands():
     assert scripts == programs
 
 
+def test_every_module_of_commands_is_in_the_catalog():
+    modules = {path.stem for path in Path(commands.__file__).parent.glob("[!_]*")}
+    listed = {load_command(name).callback.__module__ for name in command_names()}
+    assert {module.rpartition(".")[2] for module in listed} == modules
+
+
 def test_each_condor_x_is_also_kuntur_x(tmp_path):
     status, out, _ = run(tmp_path, "condor_version")
     assert (status, out) == run(tmp_path, "kuntur", "version")[:2]
@@ -25,6 +32,7 @@ def test_each_condor_x_is_also_kuntur_x(tmp_path):
     assert out == run(tmp_path, "condor_q", "-version")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

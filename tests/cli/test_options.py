@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.cli.commands import command_names, load_command
+from kuntur.cli.catalog import command_names, load_command
 from kuntur.cli.options import (
     CondorCommand,
-    Use,
+    OptionUse,
     _look_up,
     option,
     unsupported,
@@ -46,9 +46,9 @@ def test_options_mix_with_arguments_and_negative_numbers_are_arguments():
 
 def test_uses_keep_their_order_modifiers_and_words():
     assert parsed("-f", "-%d", "A", "-af:l,", "B + 1", "C", "-l", "-format", "", "D")["uses"] == [
-        Use("-format", "", ("-%d", "A")),
-        Use("-autoformat", "l,", ("B + 1", "C")),
-        Use("-format", "", ("", "D")),
+        OptionUse("-format", "", ("-%d", "A")),
+        OptionUse("-autoformat", "l,", ("B + 1", "C")),
+        OptionUse("-format", "", ("", "D")),
     ]
 
 

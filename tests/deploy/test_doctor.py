@@ -6,12 +6,10 @@ from pathlib import Path
 import pytest
 from support.pool import Pool
 
-from kuntur.cli.site.certificates import new_authority, new_server
-from kuntur.cli.site.doctor.brokers import judge_expiry
-from kuntur.cli.site.doctor.host import judge_space
-from kuntur.cli.site.home import SiteHome
-from kuntur.cli.site.own_brokers import renew_certificate
-from kuntur.cli.site.records import Host
+from kuntur.deploy.doctor import judge_expiry, judge_space
+from kuntur.deploy.home import SiteHome
+from kuntur.deploy.site.brokers import new_authority, new_server, renew_certificate
+from kuntur.deploy.site.records import HostRecord
 
 NOW = datetime.now(UTC)
 
@@ -30,7 +28,7 @@ def test_disk_space(free, level):
 @pytest.mark.parametrize(("age", "is_kept"), [(10, True), (700, False), (900, False)])
 def test_a_certificate_is_renewed_near_its_end(tmp_path, age, is_kept):
     home = SiteHome(tmp_path, tmp_path / "condor_config")
-    Host("cm", [], "cm", "cm").write(home)
+    HostRecord("cm", [], "cm", "cm").write(home)
     authority = new_authority(NOW - timedelta(1000))
     authority.write(home.authority)
     old = new_server(authority, ["cm"], NOW - timedelta(age))
@@ -54,6 +52,7 @@ def test_a_healthy_personal_pool_passes_and_an_exposed_folder_does_not(pool):
     assert f"fix: Run: chmod go= {folder}" in result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"), [(None, "kuntur up"), ("NUM_CPUS = many", "line 1"), ("", "not running")]
 )

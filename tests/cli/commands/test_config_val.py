@@ -18,6 +18,7 @@ def config_val(tmp_path):
     return partial(run, tmp_path, "condor_config_val")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

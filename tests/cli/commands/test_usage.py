@@ -1,8 +1,9 @@
 import csv
 
-from kuntur.cli.views.usage import Period, add_up, usage_csv, usage_table
+from kuntur.cli.commands.usage import usage_csv, usage_table
 from kuntur.shared.classad import ClassAd, literal, parse
-from kuntur.shared.job.runs import Run, as_earlier_runs
+from kuntur.shared.client.usage import UsagePeriod, add_up
+from kuntur.shared.job.accounting import RunRecord, to_earlier_runs
 
 HOUR = 3600
 
@@ -16,7 +17,7 @@ def finished(label):
 
 
 def report(jobs, start=0, end=99 * HOUR):
-    return add_up(jobs, [parse("Label")], Period(start, end), now=10 * HOUR)
+    return add_up(jobs, [parse("Label")], UsagePeriod(start, end), now=10 * HOUR)
 
 
 def test_evicted_and_running_runs_count_as_far_as_they_fall_in_the_period():
@@ -27,7 +28,7 @@ def test_evicted_and_running_runs_count_as_far_as_they_fall_in_the_period():
 
 
 def test_merging_old_runs_keeps_their_sum():
-    merged = as_earlier_runs([Run(start, start + 1, 2) for start in range(200)])
+    merged = to_earlier_runs([RunRecord(start, start + 1, 2) for start in range(200)])
     assert len(merged) == 50
     assert (sum(run[2] for run in merged), sum(run[3] for run in merged)) == (400, 200)
 

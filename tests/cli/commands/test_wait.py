@@ -15,6 +15,7 @@ def wait(tmp_path):
     return partial(run, tmp_path, "condor_wait", "-wait", "0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -43,6 +44,7 @@ def test_echo_copies_or_converts(wait, tmp_path):
     assert (first["Cluster"], first["EventTime"]) == (2, "2026-12-25T19:06:58Z")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -35,6 +35,7 @@ def test_it_follows_the_log_until_a_condition_holds(folder):
     assert "absent: No such file or directory; it will be ignored" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.cli.options import CondorCommand
-from kuntur.cli.output.choice import Output, output_options
+from kuntur.cli.output.options import Output, output_options
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.errors import KunturError
 

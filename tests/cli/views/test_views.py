@@ -5,10 +5,12 @@ import time
 
 import pytest
 
-from kuntur.cli.output.table import date, show
-from kuntur.cli.views import jobs, queue, schedds, slots, version
+from kuntur.cli.output.table import date, print_lines
+from kuntur.cli.views import jobs, queue, status
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.client import Batch, Summary
+from kuntur.shared.client import JobBatch, QueueSummary
+from kuntur.shared.client.slot_ads import natural_order
+from kuntur.shared.system.os_release import operating_system
 
 THEN = int(time.mktime((2026, 1, 5, 8, 0, 0, 0, 0, -1)))
 
@@ -63,7 +65,7 @@ def test_a_view_reads_only_what_it_asks_for(fields):
 
 def test_control_characters_do_not_reach_the_terminal(capsys):
     held = job(1, 0, HoldReason="\x1b[2Jone\ntwo\x9b\udc9b caf\u00e9")
-    show(jobs.job_table(jobs.held_fields(), [held]))
+    print_lines(jobs.job_table(jobs.held_fields(), [held]))
     assert capsys.readouterr().out.splitlines()[1].endswith(" ?[2Jone two?? caf\u00e9")
 
 
@@ -81,8 +83,8 @@ def test_history():
 
 
 def test_batches():
-    survey = Batch("peer", "survey", THEN, {2: 1, 1: 2, 5: 1}, 4, 0, (1, 0), (1, 3))
-    plain = Batch("peer", "", THEN, {1: 2}, 4, 2, (2, 2), (3, 0))
+    survey = JobBatch("peer", "survey", THEN, {2: 1, 1: 2, 5: 1}, 4, 0, (1, 0), (1, 3))
+    plain = JobBatch("peer", "", THEN, {1: 2}, 4, 2, (2, 2), (3, 0))
     assert queue.batch_table([plain, survey], show_done=True) == [
         "OWNER    BATCH_NAME    SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS",
         "peer     survey       1/5  08:00      _      1      2      1      4 1.0-3",
@@ -93,7 +95,7 @@ def test_batches():
 
 
 def test_totals():
-    summary = Summary([], {2: 1, 6: 1}, {7: 1}, {5: 3})
+    summary = QueueSummary([], {2: 1, 6: 1}, {7: 1}, {5: 3})
     assert queue.total_lines(summary, "bob")[:2] == [
         "Total for query: 2 jobs; 0 completed, 0 removed, 0 idle, 2 running, 0 held, 0 suspended ",
         "Total for bob: 1 jobs; 0 completed, 0 removed, 0 idle, 0 running, 0 held, 1 suspended ",
@@ -102,7 +104,7 @@ def test_totals():
 
 
 def test_slots():
-    assert slots.default_report(SLOTS, now=10).lines() == [
+    assert status.default_report(SLOTS, now=10).lines() == [
         "Name               OpSys      Arch   State     Activity LoadAv Mem   ActvtyTime",
         "",
         "slot1@vm           LINUX      X86_64 Unclaimed Idle      0.000 7040  0+00:00:10",
@@ -120,7 +122,7 @@ def test_compact_rolls_up_a_machine():
     machine = ad(
         OpSysAndVer="Debian13", TotalCpus=4, TotalMemory=8192, TotalLoadAvg=0.05, RecentJobStarts=4
     )
-    assert slots.compact_report([ClassAd(each.own(), machine) for each in SLOTS]).table[1] == (
+    assert status.compact_report([ClassAd(each.own(), machine) for each in SLOTS]).table[1] == (
         "vm           x64/Debian13    1     4    0     8.00      3     6.88    0.01 **     0.20"
         "      0.12"
     )
@@ -128,13 +130,13 @@ def test_compact_rolls_up_a_machine():
 
 def test_slots_sort_by_their_numbers():
     names = ["slot1@vm", "slot1_2@vm", "slot1_10@vm", "slot2@vm", "slot10@vm"]
-    ordered = sorted((ad(Name=name) for name in reversed(names)), key=slots.natural_order)
+    ordered = sorted((ad(Name=name) for name in reversed(names)), key=natural_order)
     assert [each.string("Name") for each in ordered] == names
 
 
 def test_schedds():
     one = ad(Name="peer@vm", Machine="vm", TotalRunningJobs=2, TotalIdleJobs=4, TotalHeldJobs=2)
-    assert schedds.schedd_report([one]).lines() == [
+    assert status.schedd_report([one]).lines() == [
         "Name            Machine      RunningJobs   IdleJobs   HeldJobs",
         "",
         "peer@vm         vm                     2          4          2",
@@ -148,7 +150,7 @@ def test_schedds():
 
 def test_submitters():
     one = ad(Name="peer@vm", Machine="vm", RunningJobs=2, IdleJobs=4, HeldJobs=2)
-    assert schedds.submitter_report([one]).totals == [
+    assert status.submitter_report([one]).totals == [
         "       RunningJobs   IdleJobs   HeldJobs",
         "",
         "peer@vm          2          4          2",
@@ -167,4 +169,4 @@ def test_submitters():
 )
 def test_the_platform_is_named_as_machines_name_it(monkeypatch, release, expected):
     monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
-    assert version.operating_system() == expected
+    assert operating_system() == expected

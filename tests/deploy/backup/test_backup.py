@@ -7,27 +7,24 @@ import tarfile
 
 import pytest
 import redis
-from support.needs import need_root
 from support.pool import Pool
 from support.submit_hosts import SubmitHost
 from support.waiting import wait_until
 
-from kuntur.cli.backup import archive, counters, snapshot
-from kuntur.cli.backup.lone_redis import lone_redis
-from kuntur.cli.backup.records import Record, fields, replace_queue
-from kuntur.cli.pool.programs import find_programs
-from kuntur.scheduler.schedd.storage.batches import Batches
-from kuntur.scheduler.schedd.storage.history_copy import copy_history
-from kuntur.scheduler.schedd.storage.history_file import HistoryFile, PastJob
-from kuntur.scheduler.schedd.storage.loading import take_over
-from kuntur.scheduler.schedd.storage.replay_log import ReplayLog
+from kuntur.deploy.backup import archive, snapshot
+from kuntur.deploy.backup.operations import standalone_redis
+from kuntur.deploy.backup.snapshot import RedisValue, fields, replace_queue, with_queue_counters
+from kuntur.deploy.brokers.programs import find_programs
+from kuntur.scheduler.schedd.history import HistoryFile, PastJob, copy_history
+from kuntur.scheduler.schedd.storage.journal import BatchWriter, ReplayLog
+from kuntur.scheduler.schedd.storage.layout import take_over
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.client import Selection
 from kuntur.shared.errors import KunturError
+from kuntur.shared.ipc.packing import pack
 from kuntur.shared.job.ids import JobId
-from kuntur.shared.local.packing import pack
 
 WHEN_TOLD = """#!/bin/sh
 while [ ! -e "$1" ]; do sleep 0.1; done
@@ -111,11 +108,11 @@ def test_a_shared_pools_host_works_from_its_credentials(brokers, admin, tmp_path
         assert '"level": "error"' not in host.log("schedd")
 
 
-def test_a_stopped_managers_redis_is_opened_as_its_own_user(tmp_path):
-    need_root()
+@pytest.mark.brokers
+def test_a_stopped_managers_redis_is_opened_as_its_own_user(needs_root, tmp_path):
     os.chown(tmp_path, 65534, 65534)
     server = find_programs("auto", False, print).redis.server
-    with lone_redis(server, tmp_path) as url, redis.Redis.from_url(url) as client:
+    with standalone_redis(server, tmp_path) as url, redis.Redis.from_url(url) as client:
         client.set("key", "value")
     assert {path.stat().st_uid for path in tmp_path.rglob("*")} == {65534}
 
@@ -153,7 +150,7 @@ def test_a_queue_that_changes_while_it_is_read_is_saved_as_of_one_commit(
     async def main():
         async with connect_redis(brokers.schedd("s1").queue) as client:
             await take_over(client, keys, above=0)
-            batches = Batches(client, keys, 1, ReplayLog(tmp_path, "s1"), (0, 0))
+            batches = BatchWriter(client, keys, 1, ReplayLog(tmp_path, "s1"), (0, 0))
             for _ in range(30):
                 await commit(batches)
             reading = asyncio.create_task(snapshot.read_queue(client, "s1"))
@@ -175,14 +172,16 @@ def test_a_queue_that_changes_while_it_is_read_is_saved_as_of_one_commit(
 
 
 def meta(**counts):
-    return {"queue:s:meta": Record("hash", [str(each) for pair in counts.items() for each in pair])}
+    return {
+        "queue:s:meta": RedisValue("hash", [str(each) for pair in counts.items() for each in pair])
+    }
 
 
 def test_counters_pass_what_was_used_since_even_after_an_earlier_restore():
     saved = meta(epoch=3, last_cluster=10, last_attempt=500)
 
     def restored(present, age):
-        records = counters.with_queue_counters(saved, present, "s", age)
+        records = with_queue_counters(saved, present, "s", age)
         return {name: int(text) for name, text in fields(records, "queue:s:meta").items()}
 
     first, an_hour_later = restored({}, -60), restored({}, 3600)
@@ -222,5 +221,5 @@ def test_other_archives_are_refused(tmp_path, members, complaint):
             member = tarfile.TarInfo(name)
             member.size = len(content)
             file.addfile(member, io.BytesIO(content))
-    with pytest.raises(archive.BackupError, match=complaint):
+    with pytest.raises(snapshot.BackupError, match=complaint):
         archive.unpack(tmp_path / "file", tmp_path)

@@ -9,8 +9,8 @@ import pytest
 import redis
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
-from kuntur.cli.pool.accounts import new_accounts, rabbitmq_definitions, redis_acl
-from kuntur.cli.pool.home import PoolError
+from kuntur.deploy.brokers.accounts import new_accounts, rabbitmq_definitions, redis_acl
+from kuntur.deploy.home import PoolError
 from kuntur.shared.brokers import addresses, keys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.collector.machines import (

@@ -7,12 +7,14 @@ import redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.cli.backup.lone_redis import lone_redis
-from kuntur.cli.pool.home import PoolError
-from kuntur.cli.pool.programs import find_programs
-from kuntur.cli.pool.redis_repair import repair, whole_length
+from kuntur.deploy.backup.operations import standalone_redis
+from kuntur.deploy.brokers.programs import find_programs
+from kuntur.deploy.brokers.redis import intact_length, repair
+from kuntur.deploy.home import PoolError
 
 FILE = "appendonlydir/appendonly.aof.1.incr.aof"
+
+pytestmark = pytest.mark.brokers
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +26,7 @@ def server():
 def written(server, tmp_path_factory):
     """A folder with three commits, and the file's size after each."""
     folder, sizes = tmp_path_factory.mktemp("redis"), []
-    with lone_redis(server, folder) as url, redis.Redis.from_url(url) as client:
+    with standalone_redis(server, folder) as url, redis.Redis.from_url(url) as client:
         for number in range(3):
             commit = client.pipeline().set(f"job{number}", "*1\r\n$4\r\nEXEC\r\n")
             commit.hset("meta", "last_event", number).execute()
@@ -38,7 +40,7 @@ def test_only_whole_transactions_are_kept(written, data, zeros):
     folder, sizes = written
     cut = data.draw(st.integers(sizes[0], sizes[-1]))
     content = (folder / FILE).read_bytes()[:cut] + bytes(zeros)
-    assert whole_length(content) == max(size for size in sizes if size <= cut)
+    assert intact_length(content) == max(size for size in sizes if size <= cut)
 
 
 @pytest.mark.parametrize(("missing", "zeros", "jobs"), [(0, 300, 3), (20, 0, 2), (40, 4096, 2)])
@@ -51,7 +53,7 @@ def test_redis_starts_again_and_a_copy_is_kept(server, written, tmp_path, missin
     assert str(copy) in said
     assert copy.read_bytes() == damaged
     assert repair(folder) == ""
-    with lone_redis(server, folder) as url, redis.Redis.from_url(url) as client:
+    with standalone_redis(server, folder) as url, redis.Redis.from_url(url) as client:
         assert len(client.keys("job*")) == jobs
 
 

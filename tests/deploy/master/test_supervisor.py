@@ -13,12 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.waiting import eventually
 
-from kuntur.shared.supervision import logfiles
-from kuntur.shared.supervision.processes import Process
-from kuntur.shared.supervision.service import Policy, Service
-from kuntur.shared.supervision.supervisor import StartError, Supervisor
+from kuntur.deploy.master import logfiles
+from kuntur.deploy.master.supervisor import (
+    Service,
+    ServiceSupervisor,
+    StartError,
+    SupervisionPolicy,
+)
+from kuntur.shared.daemon.processes import Process
 
-POLICY = Policy(
+POLICY = SupervisionPolicy(
     silence_seconds=60,
     backoff_factor=2,
     backoff_ceiling=8,
@@ -70,7 +74,7 @@ def supervise():
     class Supervising:
         def __init__(self, *services, **policy):
             changed = dataclasses.replace(POLICY, **policy)
-            self.supervisor = Supervisor(services, changed, lambda: None)
+            self.supervisor = ServiceSupervisor(services, changed, lambda: None)
 
         async def __aenter__(self):
             return self.supervisor
@@ -87,6 +91,7 @@ def notes(folder):
     return path.read_text().splitlines() if path.exists() else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 @in_own_process
 async def test_a_dead_or_frozen_process_is_replaced(supervise, tmp_path, fault):
@@ -142,7 +147,7 @@ async def test_a_service_that_never_gets_ready_is_named(supervise, tmp_path):
 @in_own_process
 async def test_without_insisting_a_late_service_is_kept_like_any_other(supervise, tmp_path):
     async with supervise(service(tmp_path, "slow", "time.sleep(60)")) as supervisor:
-        await supervisor.start(0.2, insist=False)
+        await supervisor.start(0.2, must_be_ready=False)
         first = supervisor.runs["slow"]
         first.process.send(signal.SIGKILL)
         await eventually(lambda: supervisor.runs.get("slow", first) is not first, "a restart")
@@ -205,4 +210,4 @@ def test_a_writer_carries_on_across_rotation(tmp_path):
 def test_last_words_prefer_the_logged_error(tmp_path):
     log = tmp_path / "a.log"
     log.write_text('{"level": "error", "event": "failed", "error": "why"}\n{"level": "info"}\n')
-    assert logfiles.last_words(log, 0) == "why"
+    assert logfiles.last_error(log, 0) == "why"

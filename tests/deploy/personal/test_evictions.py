@@ -5,13 +5,13 @@ import signal
 
 from support.waiting import wait_until
 
-from kuntur.cli.pool.evictions import tell_of_evictions
-from kuntur.cli.pool.home import Home
+from kuntur.deploy.home import Home
+from kuntur.deploy.personal.evictions import report_evictions
 
 
 def told(pool):
     lines = []
-    tell_of_evictions(Home(pool.home), lines.append)
+    report_evictions(Home(pool.home), lines.append)
     return "\n".join(lines)
 
 

@@ -15,7 +15,7 @@ import pytest
 from support.pool import Pool
 from support.waiting import wait_until
 
-from kuntur.shared.supervision.processes import Process
+from kuntur.shared.daemon.processes import Process
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SINGLE = ["master", "redis", "rabbitmq", "schedd", "shadow", "negotiator"]
@@ -90,6 +90,7 @@ def test_the_example_sweep_comes_out_right(pool, tmp_path):
     assert "16 of 16 results agree" in pool.run("./report.py", cwd=folder).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["kuntur ps", "kuntur redis-cli ping", "condor_reconfig"])
 def test_with_no_pool_a_command_says_how_to_start_one(new_pool, command):
     result = new_pool.run(*command.split(), check=False)
@@ -107,6 +108,7 @@ def test_with_no_pool_a_command_says_how_to_start_one(new_pool, command):
         (["LOG = logs"], "not an absolute path"),
     ],
 )
+@pytest.mark.brokers
 def test_a_bad_configuration_starts_nothing(new_pool, lines, message):
     new_pool.configure(lines)
     result = new_pool.run("kuntur", "up", "--config", new_pool.config_file, check=False)
@@ -116,6 +118,7 @@ def test_a_bad_configuration_starts_nothing(new_pool, lines, message):
     assert "include" not in (new_pool.home / "condor_config").read_text()
 
 
+@pytest.mark.brokers
 def test_someone_elses_condor_config_is_left_alone(new_pool):
     new_pool.home.mkdir()
     (new_pool.home / "condor_config").write_text("MINE = 1\n")
@@ -123,6 +126,7 @@ def test_someone_elses_condor_config_is_left_alone(new_pool):
     assert (new_pool.home / "condor_config").read_text() == "MINE = 1\n"
 
 
+@pytest.mark.brokers
 def test_a_failed_start_names_the_process_and_leaves_nothing(new_pool):
     (new_pool.home / "redis" / "appendonlydir").mkdir(parents=True)
     (new_pool.home / "redis" / "appendonlydir" / "appendonly.aof.manifest").write_text("damaged\n")
@@ -135,6 +139,7 @@ def test_a_failed_start_names_the_process_and_leaves_nothing(new_pool):
     assert not [folder for folder in folders if folder.startswith(str(new_pool.home))]
 
 
+@pytest.mark.brokers
 def test_reconfig_checks_first_and_down_and_up_keep_everything(new_pool, tmp_path):
     pool = new_pool
     pool.configure(["NUM_CUPS = 2"])
@@ -166,6 +171,7 @@ def test_reconfig_checks_first_and_down_and_up_keep_everything(new_pool, tmp_pat
     wait_until(lambda: not any(each.is_alive for each in processes), "a deleted pool to stop")
 
 
+@pytest.mark.brokers
 def test_jobs_outlive_a_killed_master_and_down_still_ends_them(new_pool, tmp_path):
     pool = new_pool
     pool.start()

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import kuntur
-from kuntur.cli.pool import conda
-from kuntur.cli.pool.choices import Choices, config_text
-from kuntur.cli.pool.home import PoolError
-from kuntur.cli.pool.programs import find_programs, find_rabbitmq, find_redis
+from kuntur.deploy.brokers import conda
+from kuntur.deploy.brokers.programs import find_programs, find_rabbitmq, find_redis
+from kuntur.deploy.home import PoolError
+from kuntur.deploy.personal.lifecycle import UpOptions, config_text
 from kuntur.shared.config import config_from_text, load_config
 
 
@@ -21,10 +21,10 @@ def script(path, text=""):
 @pytest.mark.parametrize(
     ("choices", "sizes"),
     [
-        (Choices(), ["8", "9000"]),
-        (Choices(workers=3), ["2", "3000"]),
-        (Choices(workers=9), ["1", "1000"]),
-        (Choices(cpus=16, memory=5, workers=3), ["16", "5"]),
+        (UpOptions(), ["8", "9000"]),
+        (UpOptions(workers=3), ["2", "3000"]),
+        (UpOptions(workers=9), ["1", "1000"]),
+        (UpOptions(cpus=16, memory=5, workers=3), ["16", "5"]),
     ],
 )
 def test_workers_share_the_host_unless_sizes_are_given(choices, sizes):
@@ -33,8 +33,8 @@ def test_workers_share_the_host_unless_sizes_are_given(choices, sizes):
 
 
 def test_lines_added_at_the_end_are_kept():
-    edited = config_text(Choices(cpus=1), 8, 9000, "") + "MINE = 1\n"
-    config = config_from_text(config_text(Choices(cpus=2), 8, 9000, edited))
+    edited = config_text(UpOptions(cpus=1), 8, 9000, "") + "MINE = 1\n"
+    config = config_from_text(config_text(UpOptions(cpus=2), 8, 9000, edited))
     assert (config.lookup("NUM_CPUS"), config.lookup("MINE")) == ("2", "1")
 
 
@@ -42,12 +42,12 @@ def test_lines_added_at_the_end_are_kept():
 def test_a_path_that_would_be_read_as_syntax_is_refused(tmp_path, name):
     (tmp_path / name).touch()
     with pytest.raises(PoolError, match="path cannot have"):
-        config_text(Choices(config=str(tmp_path / name)), 1, 1, "")
+        config_text(UpOptions(config=str(tmp_path / name)), 1, 1, "")
 
 
 def test_one_worker_has_the_hosts_name():
-    assert Choices().machines("h.org") == ["h.org"]
-    assert Choices(workers=2).machines("h.org") == ["worker1.h.org", "worker2.h.org"]
+    assert UpOptions().machines("h.org") == ["h.org"]
+    assert UpOptions(workers=2).machines("h.org") == ["worker1.h.org", "worker2.h.org"]
 
 
 @pytest.mark.parametrize(("version", "fits"), [("6.2.14", False), ("7.0.15", True), ("10.0", True)])
@@ -83,3 +83,8 @@ def test_the_example_configuration_is_valid_and_all_in_use():
     config = load_config(Path(kuntur.__file__).parent / "deploy/condor_config.example", environ={})
     config.check()
     assert config.warnings == []
+
+
+def test_a_host_fetches_the_rattler_that_was_tested():
+    requirements = Path(__file__).parents[3] / "requirements.txt"
+    assert conda._RATTLER in requirements.read_text().split()

@@ -7,24 +7,24 @@ import threading
 
 import pytest
 from support import poolless
-from support.needs import need, need_programs
+from support.needs import need
 
-from kuntur.cli.pool import shared_home
-from kuntur.cli.pool.home import Home, PoolError
-from kuntur.cli.pool.status import Status
-from kuntur.shared.local import sockets
-from kuntur.shared.supervision.processes import Process
+from kuntur.deploy.home import Home, PoolError
+from kuntur.deploy.master.control import MasterStatus
+from kuntur.deploy.personal import lifecycle
+from kuntur.shared.daemon.processes import Process
+from kuntur.shared.ipc import sockets
 
 
 @pytest.fixture
 def home(tmp_path):
     home = Home(tmp_path)
     master = Process(os.getpid(), "another boot/1")
-    Status(master, "running", [], 0, "", str(tmp_path / "run"), "login1.test").write(home)
+    MasterStatus(master, "running", [], 0, "", str(tmp_path / "run"), "login1.test").write(home)
     return home
 
 
-def test_a_second_host_leaves_a_running_pool_alone(pool):
+def test_a_second_host_leaves_a_running_pool_alone(need_programs, pool):
     need_programs("unshare", "hostname")
     as_root = ["--map-root-user"] if os.geteuid() else []
     second = ["unshare", *as_root, "--uts", "--pid", "--fork", "--mount-proc"]
@@ -44,13 +44,13 @@ def test_writes_show_a_running_pool_where_locks_do_not_reach(home, writer):
     path.parent.mkdir(parents=True, exist_ok=True)
     writing = threading.Timer(0.1, path.touch)
     with pytest.raises(PoolError, match=r"is running on login1\.test"):
-        shared_home.require_no_other_host(home, lambda _: writing.start())
+        lifecycle.require_no_other_host(home, lambda _: writing.start())
 
 
 def test_a_pool_whose_host_has_crashed_is_taken_over(home):
     os.utime(home.status, (0, 0))
     said = []
-    shared_home.require_no_other_host(home, said.append)
+    lifecycle.require_no_other_host(home, said.append)
     assert said == ["The pool no longer runs on login1.test."]
 
 

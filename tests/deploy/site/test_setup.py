@@ -4,14 +4,17 @@ import socket
 
 import pytest
 
-from kuntur.cli.pool.accounts import new_account
-from kuntur.cli.pool.home import PoolError
-from kuntur.cli.site.choices import Asked, first_brokers, updated_brokers
-from kuntur.cli.site.home import SiteHome
-from kuntur.cli.site.installing import config_text, install_host
-from kuntur.cli.site.records import Host
-from kuntur.cli.site.service import unit_text
-from kuntur.cli.site.setup import manager_host, set_up
+from kuntur.deploy.brokers.accounts import new_account
+from kuntur.deploy.home import PoolError, SiteHome
+from kuntur.deploy.site.host import config_text, install_host, unit_text
+from kuntur.deploy.site.records import HostRecord
+from kuntur.deploy.site.setup import (
+    SetupOptions,
+    first_brokers,
+    manager_host,
+    set_up,
+    updated_brokers,
+)
 from kuntur.shared.config import config_from_text, detected, load_config, loading
 
 REDIS = "rediss://boss:hush@r:1"
@@ -19,7 +22,7 @@ RABBITMQ = "amqps://boss:hush@q1,q2"
 
 
 def brokers(**options):
-    return first_brokers(Asked(**options), "cm", new_account("admin"))
+    return first_brokers(SetupOptions(**options), "cm", new_account("admin"))
 
 
 def test_either_broker_may_be_an_existing_one():
@@ -33,7 +36,7 @@ def test_either_broker_may_be_an_existing_one():
 
 def test_a_new_password_keeps_the_management_address():
     first = brokers(rabbitmq=RABBITMQ, rabbitmq_api=("https://api:1",), authority="ca.pem")
-    later = updated_brokers(first, Asked(rabbitmq=RABBITMQ.replace("hush", "new")))
+    later = updated_brokers(first, SetupOptions(rabbitmq=RABBITMQ.replace("hush", "new")))
     assert ":new@" in later.rabbitmq
     assert later.rabbitmq_api == ["https://api:1"]
 
@@ -58,7 +61,7 @@ def test_a_bad_url_is_refused_without_showing_its_password(options, message):
     assert "hush" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("asked", [Asked(port=7000), Asked(redis=REDIS)])
+@pytest.mark.parametrize("asked", [SetupOptions(port=7000), SetupOptions(redis=REDIS)])
 def test_what_other_hosts_rely_on_cannot_change(asked):
     with pytest.raises(PoolError):
         updated_brokers(brokers(), asked)
@@ -68,7 +71,7 @@ def test_what_other_hosts_rely_on_cannot_change(asked):
     ("name", "domain"), [("cm.lab.example", "lab.example"), ("cm", "cm"), ("10.0.0.1", "10.0.0.1")]
 )
 def test_the_uid_domain_follows_the_name(name, domain):
-    assert manager_host(None, Asked(name=name)).uid_domain == domain
+    assert manager_host(None, SetupOptions(name=name)).uid_domain == domain
 
 
 @pytest.mark.parametrize(
@@ -79,40 +82,40 @@ def test_the_manager_does_not_name_itself_localhost(monkeypatch, own, canonical,
     monkeypatch.setattr(socket, "gethostname", lambda: own)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(0, 0, 0, canonical, ())])
     if name:
-        assert manager_host(None, Asked()).name == name
+        assert manager_host(None, SetupOptions()).name == name
     else:
         with pytest.raises(PoolError, match="--name"):
-            manager_host(None, Asked())
+            manager_host(None, SetupOptions())
 
 
 def test_a_port_in_use_is_refused_before_any_choice_is_kept(tmp_path):
     home = SiteHome(tmp_path / "state", tmp_path / "condor_config")
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(PoolError, match="--port"):
-        set_up(home, Asked(name="127.0.0.1", port=taken.getsockname()[1]), print)
+        set_up(home, SetupOptions(name="127.0.0.1", port=taken.getsockname()[1]), print)
     assert not home.host.exists()
 
 
 def test_a_second_run_keeps_earlier_choices():
-    first = manager_host(None, Asked(name="cm", uid_domain="lab", worker=True))
-    assert manager_host(first, Asked()) == first
-    assert "machine" not in manager_host(first, Asked(worker=False)).roles
+    first = manager_host(None, SetupOptions(name="cm", uid_domain="lab", worker=True))
+    assert manager_host(first, SetupOptions()) == first
+    assert "machine" not in manager_host(first, SetupOptions(worker=False)).roles
     with pytest.raises(PoolError, match="cannot change"):
-        manager_host(first, Asked(name="other"))
+        manager_host(first, SetupOptions(name="other"))
 
 
 def test_names_cannot_become_settings():
-    host = Host("w1", ["machine"], "cm", "lab")
+    host = HostRecord("w1", ["machine"], "cm", "lab")
     config = config_from_text(config_text(SiteHome(), host))
     assert [config.lookup(name) for name in ("SHARED_POOL", "SCHEDD_NAME")] == ["true", "w1"]
     with pytest.raises(PoolError):
-        config_text(SiteHome(), Host("w1", ["machine"], "cm", "lab\nSTART = false"))
+        config_text(SiteHome(), HostRecord("w1", ["machine"], "cm", "lab\nSTART = false"))
 
 
 def test_someone_elses_configuration_is_left_alone(tmp_path):
     home = SiteHome(tmp_path / "state", tmp_path / "condor_config")
     home.config.write_text("START = false\n")
     with pytest.raises(PoolError, match=r"config\.d"):
-        install_host(home, Host("s2", ["submit"], "cm", "lab"), print)
+        install_host(home, HostRecord("s2", ["submit"], "cm", "lab"), print)
     assert home.config.read_text() == "START = false\n"
 
 

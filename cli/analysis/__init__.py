@@ -1,1 +1,0 @@
-"""Why a job is waiting, as values that any view can show."""

@@ -1,1 +1,0 @@
-"""Saving a submit host's state to one file, and putting it back."""

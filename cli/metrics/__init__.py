@@ -1,1 +1,0 @@
-"""Handing the schedd's metrics to Prometheus."""

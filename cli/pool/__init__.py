@@ -1,1 +1,0 @@
-"""A personal pool: its folder, its private brokers and its master."""

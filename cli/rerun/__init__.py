@@ -1,1 +1,0 @@
-"""Running a cluster's failed and held jobs again."""

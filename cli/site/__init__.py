@@ -1,1 +1,0 @@
-"""A shared pool across hosts: setting up, joining, revoking and checking them."""

@@ -1,1 +1,0 @@
-"""condor_watch_q, which follows logs, and kuntur watch, which follows the event stream."""

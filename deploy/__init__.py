@@ -1,0 +1,4 @@
+"""Sets up, starts, supervises, checks and backs up a pool: one user's, or a site's.
+
+The systemd units and an example configuration are here too.
+"""

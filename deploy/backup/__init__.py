@@ -1,0 +1,1 @@
+"""`kuntur backup` and `kuntur restore`: saves a submit host's state to a file, and restores it."""

@@ -1,0 +1,1 @@
+"""Finds, configures and runs Redis and RabbitMQ, and makes their accounts, for any pool."""

@@ -1,0 +1,1 @@
+"""A personal pool: one user's pool on one host, started by `kuntur up`."""

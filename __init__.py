@@ -32,7 +32,7 @@ __all__ = [
 # Every command runs this file, so it imports nothing, not even `typing`, until a name is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .cli.api import (
+    from .shared.client.api import (
         Event,
         EventType,
         Executor,
@@ -56,7 +56,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .cli import api
+        from .shared.client import api
 
         return getattr(api, name)
 

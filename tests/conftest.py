@@ -6,8 +6,6 @@ import pytest
 from support.pool import Pool
 from support.reconfigurable import ReconfigurablePool
 
-collect_ignore = ["guest"]  # its tests run only when they are named
-
 
 def pytest_configure():
     """`nohup` and a shell's `&` leave these ignored, which commands under test would inherit."""

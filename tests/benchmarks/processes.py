@@ -11,13 +11,13 @@ import psutil
 BROKERS = ("Redis", "RabbitMQ")
 # By command line, the first that fits. A process that fits none plays its parent's part.
 _PARTS = {
-    r"kuntur\.shared\.agent\b.*/startd": "startd's agent",
-    r"kuntur\.shared\.agent\b.*/shadow": "shadow's agent",
-    r"kuntur\.shared\.agent\b": "other agents",
-    r"kuntur\.scheduler\.schedd": "schedd",
-    r"kuntur\.scheduler\.negotiator": "negotiator",
-    r"kuntur\.scheduler\.shadow": "shadow",
-    r"kuntur\.worker\.startd": "startd",
+    r"^condor_agent \S+ startd": "startd's agent",
+    r"^condor_agent \S+ shadow": "shadow's agent",
+    r"^condor_agent": "other agents",
+    r"^condor_schedd": "schedd",
+    r"^condor_negotiator": "negotiator",
+    r"^condor_shadow": "shadow",
+    r"^condor_startd": "startd",
     r"redis-server|valkey-server": "Redis",
     r"beam\.smp|rabbitmq-server|epmd": "RabbitMQ",
 }

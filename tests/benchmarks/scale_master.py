@@ -16,18 +16,15 @@ from pathlib import Path
 import msgspec
 from systems import System, environment
 
-from kuntur.cli.pool import lifecycle
-from kuntur.cli.pool.accounts import MACHINE, VHOST, new_account, rabbitmq_user
-from kuntur.cli.pool.brokers import PrivateBrokers
-from kuntur.cli.pool.choices import Choices
-from kuntur.cli.pool.home import ADMIN, Home, write_private
-from kuntur.cli.pool.mastering import Master
-from kuntur.cli.pool.plan import Plan
-from kuntur.cli.pool.setup import prepare
-from kuntur.cli.pool.status import read_status
+from kuntur.deploy.brokers.accounts import MACHINE, VHOST, new_account, rabbitmq_user
+from kuntur.deploy.home import ADMIN, Home, write_private
+from kuntur.deploy.master.control import read_status
+from kuntur.deploy.master.daemon import Master
+from kuntur.deploy.personal import lifecycle
+from kuntur.deploy.personal.brokers import PrivateBrokers
+from kuntur.deploy.personal.lifecycle import PoolPlan, UpOptions, prepare_pool
 from kuntur.shared.brokers import addresses
-from kuntur.shared.brokers.credentials import Credentials
-from kuntur.shared.brokers.urls import BrokerUrl
+from kuntur.shared.brokers.credentials import BrokerUrl, Credentials
 from kuntur.shared.daemon.logs import configure_logging
 
 FLEET = "fleet"
@@ -47,10 +44,10 @@ class LargePool:
     def __enter__(self):
         self.home.create()
         self.home.lock.touch()
-        plan, _ = prepare(self.home, Choices(), Choices(), print)
+        plan, _ = prepare_pool(self.home, UpOptions(), UpOptions(), print)
         daemons = [daemon for daemon in plan.daemons if daemon[0] in ("schedd", "shadow")]
         plan = plan._replace(machines=self._machines, daemons=daemons)
-        write_private(self.home.plan, plan.to_json())
+        plan.write(self.home)
         log = self.home.path / "log" / "master.log"
         master = self._launch([__file__, self.home.path], log)
         try:
@@ -112,8 +109,8 @@ class _PatientMaster(Master):
 
 
 async def main(home):
-    plan = Plan.from_json(home.plan.read_text())
-    brokers = PrivateBrokers(home, plan.programs, plan.machines, plan.schedds)
+    plan = PoolPlan.read(home)
+    brokers = PrivateBrokers(home, plan)
 
     def write_files():
         brokers.write_files()

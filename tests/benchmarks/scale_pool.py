@@ -22,7 +22,7 @@ from simulated_machines import Fleet
 from systems import MEGABYTE, scratch_folder
 
 from kuntur.shared.brokers.credentials import Credentials
-from kuntur.shared.collector.pace import BEAT_SECONDS, extra_rest
+from kuntur.shared.collector.machines import BEAT_SECONDS, extra_interval
 
 MACHINES = 5000
 FEWEST = 300  # a round for fewer may be too small for the negotiator to log
@@ -66,7 +66,7 @@ class _Trial:
     def __init__(self, pool, fleet, site):
         self._pool, self._fleet, self._site = pool, fleet, site
         self._figures = {"Cores": sum(machine.resources["Cpus"] for machine in site)}
-        self._rest = BEAT_SECONDS + extra_rest(len(site))
+        self._rest = BEAT_SECONDS + extra_interval(len(site))
 
     async def run(self):
         brokers = (each for each, part in census(self._pool.system).items() if part == "RabbitMQ")

@@ -1,6 +1,6 @@
 """Machines that run nothing, but speak to the real brokers as startds do.
 
-Their slots, ledgers, admission and heartbeats are the startd's own code, and each has its own keys
+Their slots, admission and heartbeats are the startd's own code, and each has its own keys
 and queues. They share one process and its connections. Their jobs report as old ones do: once
 in each STARTER_UPDATE_INTERVAL.
 """
@@ -19,25 +19,23 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from kuntur.shared.brokers import addresses
 from kuntur.shared.brokers.amqp_link import amqp_parameters
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.collector.pace import BEAT_SECONDS
+from kuntur.shared.collector.machines import BEAT_SECONDS
 from kuntur.shared.config import config_from_text
 from kuntur.shared.config.settings.starter import STARTER_UPDATE_INTERVAL
-from kuntur.shared.job.terms import lease_seconds
-from kuntur.shared.local.packing import pack, unpack
+from kuntur.shared.ipc.packing import pack, unpack
+from kuntur.shared.job.execution import lease_seconds
 from kuntur.shared.protocol.codec import batch_from_plain, batch_to_plain
 from kuntur.shared.protocol.matching import Matches, Preempt
-from kuntur.shared.protocol.orders import Confirm, Order, Renew
+from kuntur.shared.protocol.orders import ConfirmEnded, Order, RenewLeases
 from kuntur.shared.protocol.reports import Ended, Exit, Progress, Start, Usage
-from kuntur.worker.startd.admission import admit
-from kuntur.worker.startd.backlog import Backlog
+from kuntur.worker.startd.backlog import MachineBacklogs
+from kuntur.worker.startd.claims import admit
 from kuntur.worker.startd.dispatcher import ToMachine
-from kuntur.worker.startd.heartbeats import Heartbeats
-from kuntur.worker.startd.layout import Slot
-from kuntur.worker.startd.ledger import Ledger
-from kuntur.worker.startd.machine import Machine
-from kuntur.worker.startd.machine_ad import literals
-from kuntur.worker.startd.slots import SlotTable
-from kuntur.worker.startd.tenants import tenant_attributes
+from kuntur.worker.startd.heartbeats import HeartbeatSender, HeartbeatState
+from kuntur.worker.startd.resources.layout import ConfiguredSlot
+from kuntur.worker.startd.resources.machine import ExecuteMachine
+from kuntur.worker.startd.resources.machine_ad import literals
+from kuntur.worker.startd.resources.slots import SlotTable, claim_attributes
 
 _REDIS_CONNECTIONS = 32
 _BEATS_PER_MEASUREMENT = 5
@@ -50,8 +48,10 @@ class SimulatedMachine:
         self.ad = ClassAd(model.ad.own() | literals(hardware.attributes))
         self.slots = SlotTable(self.name)
         self._resources = hardware.resources
-        self.ledger = Ledger(f"{random.getrandbits(64):016x}")
-        self.heartbeats = Heartbeats(fleet.redis, self, self.ledger, Backlog(), time.monotonic)
+        self.beats = HeartbeatState(f"{random.getrandbits(64):016x}")
+        self.heartbeats = HeartbeatSender(
+            fleet.redis, self, self.beats, MachineBacklogs(), time.monotonic
+        )
         self.running = {}  # by schedd and attempt: its job, claim and start
         self.starts = []  # when each job began
         self.freed = 0.0  # when a slot last became free
@@ -62,11 +62,11 @@ class SimulatedMachine:
 
     def arrange(self, partitionable):
         self.slots.arrange(
-            self._resources, [Slot(1, 1, partitionable, self._resources)], {}, _now()
+            self._resources, [ConfiguredSlot(1, 1, partitionable, self._resources)], {}, _now()
         )
         self.starts.clear()
         self.revision += 1
-        self.heartbeats.soon()
+        self.heartbeats.send_now()
 
     def keep_time(self):
         if next(self._beats) % _BEATS_PER_MEASUREMENT == 0:
@@ -89,50 +89,50 @@ class SimulatedMachine:
                 case Matches():
                     for match in message.matches:
                         self._begin(message, match)
-                    self.heartbeats.shortly()
-                case Renew():
+                    self.heartbeats.send_soon()
+                case RenewLeases():
                     self._fleet.renewals += 1
-                    if self.ledger.raise_mark(schedd, message.fence):
-                        self.heartbeats.shortly()
-                case Confirm():
+                    if self.beats.raise_mark(schedd, message.fence):
+                        self.heartbeats.send_soon()
+                case ConfirmEnded():
                     self._release(schedd, message.attempts)
                 case Preempt():
                     self.finish(message.schedd, message.attempt, "evicted")
-                case Order(wish="vacate" | "kill"):
+                case Order(desired="vacate" | "kill"):
                     self.finish(schedd, message.attempt, "evicted")
 
     def _begin(self, batch, match):
         schedd, job = batch.schedd, ClassAd(match.ad, ClassAd(batch.clusters[match.cluster]))
         slot = ClassAd(self.slots.free_ad(match.slot), self.ad)
-        beat_sent = self.ledger.sent_at(batch.incarnation, match.beat)
-        is_in_time = self.ledger.raise_mark(schedd, match.attempt)
+        beat_sent = self.beats.sent_at(batch.incarnation, match.beat)
+        is_in_time = self.beats.raise_mark(schedd, match.attempt)
         answer = admit(job, slot, beat_sent, time.monotonic()) if is_in_time else "it came too late"
         if isinstance(answer, str):
             self._fleet.refusals.append(answer)
             self._report(schedd, Ended(match.attempt, "refused", answer))
             return
         claim = self.slots.carve(match.slot, answer.resources, _now())
-        self.slots.occupy(claim, tenant_attributes(schedd, match.attempt, job, claim.since))
-        self.slots.annotate(claim, {"CurrentRank": literal(slot.real("Rank", target=job))})
+        self.slots.occupy(claim, claim_attributes(schedd, match.attempt, job, claim.since))
+        self.slots.annotate(claim.name, {"CurrentRank": literal(slot.real("Rank", target=job))})
         start = Start(time.time(), claim.name, f"/scratch/{match.attempt}", claim.resources)
         self.running[schedd, match.attempt] = job, claim, start
-        self.ledger.hold(schedd, match.attempt)
+        self.beats.hold(schedd, match.attempt)
         self.starts.append(start.time)
         self._report(schedd, Progress(match.attempt, "running", start, Usage()))
 
     def _release(self, schedd, attempts):
         for attempt in attempts:
-            self.ledger.raise_mark(schedd, attempt)
+            self.beats.raise_mark(schedd, attempt)
             if held := self.running.pop((schedd, attempt), None):
-                self.ledger.release(schedd, attempt)
+                self.beats.release(schedd, attempt)
                 self.slots.release(held[1], _now())
                 self.freed = time.time()
-        self.heartbeats.soon()
+        self.heartbeats.send_now()
 
     def _measure(self):
         load = round(random.uniform(0, 0.25), 2)
         self.ad.update(literals({"LoadAvg": load, "TotalLoadAvg": load + len(self.running)}))
-        self.slots.annotate_named(self.slots.name_of(1), {"LoadAvg": literal(load)})
+        self.slots.annotate(self.slots.name_of(1), {"LoadAvg": literal(load)})
         for _, claim, start in self.running.values():
             kib, cores = random.randrange(10**5, 4 * 10**5), round(random.uniform(0.8, 1), 2)
             facts = {
@@ -142,7 +142,7 @@ class SimulatedMachine:
                 "MemoryUsage": kib // 1024,
                 "TotalJobRunTime": int(time.time() - start.time),
             }
-            self.slots.annotate(claim, literals(facts))
+            self.slots.annotate(claim.name, literals(facts))
         self.revision += 1
 
     def _report(self, schedd, report):
@@ -163,7 +163,7 @@ class Fleet:
         self.refusals = []
         self.renewals = 0
         models = {
-            name: Machine("model", config_from_text(f"EXECUTE = {folder}\n{text}\n"))
+            name: ExecuteMachine("model", config_from_text(f"EXECUTE = {folder}\n{text}\n"))
             for name, (text, _) in POLICIES.items()
         }
         self.machines = [SimulatedMachine(each, models[each.policy], self) for each in site]

@@ -6,9 +6,12 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 RUN = [sys.executable, Path(__file__).with_name("run.py"), "--quick", "--repeats", "1"]
 
 
+@pytest.mark.brokers
 def test_rows_are_printed_judged_and_saved(tmp_path):
     saving = ["--json", tmp_path / "figures.json", "--svg", tmp_path / "chart.svg"]
     done = subprocess.run([*RUN, *saving, "small-files", "q-empty"], capture_output=True, text=True)
@@ -31,6 +34,7 @@ def test_rows_are_printed_judged_and_saved(tmp_path):
     assert abs(own_bar / peer_bar - own / peer) < 0.05 * own / peer
 
 
+@pytest.mark.slow
 def test_a_missing_folder_is_refused_before_anything_is_measured(tmp_path):
     command = [*RUN, "--svg", tmp_path / "absent" / "chart.svg"]
     done = subprocess.run(command, capture_output=True, text=True)

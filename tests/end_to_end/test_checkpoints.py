@@ -213,7 +213,7 @@ def use_criu(pool, program, *, works):
 
 
 @pytest.fixture
-def criu_pool(reconfigurable_pool):
+def criu_pool(needs_root, reconfigurable_pool):
     use_criu(reconfigurable_pool, need_criu(), works=True)
     return reconfigurable_pool
 

@@ -84,6 +84,27 @@ def test_pycondor_asks_by_submitter(submit, out):
     assert "asked-for" not in out("condor_q", "-submitter", "someone-else")
 
 
+def test_one_print_format_for_the_queue_and_the_history(submit, out, reaches, tmp_path):
+    columns = tmp_path / "columns"
+    columns.write_text(
+        "SELECT BARE\nX PRINTAS JOB_ID\nX PRINTAS JOB_STATUS\nSample AS S\n"
+        "WHERE ProcId > 0\nGROUP BY Order DESCENDING\n"
+    )
+    cluster = submit(f'{PARKED}+Sample = "s$(Process)"\n+Order = $(Process)\nqueue 3')
+    expected = f"{cluster}.2 I  s2\n{cluster}.1 I  s1\n"
+    assert out("condor_q", cluster, "-pr", columns) == expected
+    out("condor_rm", cluster)
+    reaches(cluster, "3 3 3", tool="condor_history")
+    assert out("condor_history", cluster, "-pr", columns) == expected.replace("I", "X")
+
+
+def test_a_print_format_for_slots(out, tmp_path):
+    columns = tmp_path / "columns"
+    columns.write_text("SELECT\nName AS SLOT\nWHERE PartitionableSlot\n")
+    names = out("condor_status", "-constraint", "PartitionableSlot", "-af", "Name").split()
+    assert names and out("condor_status", "-pr", columns).split() == ["SLOT", *names]
+
+
 def test_an_unknown_id(out, refusal):
     assert "0 jobs" in out("condor_q", "999999")
     assert out("condor_q", "999999.0", "-json") == ""
@@ -110,7 +131,7 @@ def test_a_warning_leaves_the_exit_status_alone(pool, tmp_path):
 
 def test_ids_come_before_warnings_when_the_streams_are_merged(pool, tmp_path):
     (tmp_path / "a.sub").write_text("executable = /bin/true\nmachine_count = 1\nqueue")
-    (tmp_path / "a.dag").write_text("JOB a a.sub NOOP\nJOBSTATE_LOG states")
+    (tmp_path / "a.dag").write_text("JOB a a.sub NOOP\nJOBSTATE_LOG one\nJOBSTATE_LOG two")
     for command in ("condor_submit a.sub", "condor_submit_dag a.dag"):
         printed = pool.run("sh", "-c", f"{command} 2>&1", cwd=tmp_path).stdout
         assert printed.index("submitted to cluster") < printed.index("WARNING")

@@ -4,14 +4,14 @@ import subprocess
 
 import pytest
 from support.apptainer import build_images, installed_apptainer
-from support.needs import need, need_programs
+from support.needs import need
 from support.waiting import wait_until
 
 OFFERS = "HasContainer && HasSingularity && HasSIF && HasSandboxImage && HasDocker"
 
 
 @pytest.fixture(scope="module")
-def images(second_pool, tmp_path_factory):
+def images(need_programs, second_pool, tmp_path_factory):
     need_programs("ldd", "unshare")
     need(subprocess.run(["unshare", "--user", "true"]).returncode == 0, "user namespaces")
     apptainer, folder = installed_apptainer(), tmp_path_factory.mktemp("images")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.needs import need, need_programs
+from support.needs import need
 from support.waiting import wait_until
 
 HELD, COMPLETED = 5, 4
@@ -85,7 +85,7 @@ def cgroup_folders(pool):
 
 
 @pytest.mark.parametrize("means", ["cgroups", "sampling"])
-def test_only_jobs_that_really_pass_a_limit_are_held(jobs, means):
+def test_only_jobs_that_really_pass_a_limit_are_held(need_programs, jobs, means):
     need_programs("java")
     if means == "cgroups":
         need(cgroup_folders(jobs.pool), "cgroups that it may write to")

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support.waiting import wait_until
 
+from kuntur.scheduler.dagman.journal import is_locked
 from kuntur.shared.client import Schedd
 
 STEP = """#!/bin/sh
@@ -232,6 +233,76 @@ def test_a_failed_job_takes_the_rest_of_its_cluster_along(here):
     assert here.exit_code() == "0"
     assert here.ran()[-1] == "post 1"
     assert here.nodes("ProcId", "JobStatus", command="condor_history") == ["0 3", "1 4"]
+
+
+def test_a_dag_goes_on_from_a_save_point(here):
+    here.write("c.broken")
+    here.submit(chain("abc") + "SAVE_POINT_FILE b p\nSAVE_POINT_FILE c p")
+    assert here.exit_code() == "1"
+    assert re.findall("DONE (.)\n", here.read("save_files/p")) == ["a", "b"]
+    refused = here.run("condor_submit_dag", "-load_save", "q", "x.dag", check=False)
+    assert "cannot read save_files/q" in refused.stderr
+    (here.path / "c.broken").unlink()
+    here.submit(None, "-load_save", "p.old")
+    assert (here.exit_code(), here.ran()) == ("0", list("abcbc"))
+    assert (here.path / "x.dag.rescue001.old").exists()
+
+
+def test_a_save_file_replaces_an_unfinished_run_only_with_force(here):
+    wait = here.write("b.wait")
+    here.submit(chain("ab") + "SAVE_POINT_FILE b p")
+    wait_until(lambda: "b" in here.ran())
+    load = ("condor_submit_dag", "-load_save", "p", "x.dag")
+    assert "is running already" in here.run(*load, "-force", check=False).stderr
+    here.run("condor_hold", here.cluster)
+    wait_until(lambda: not is_locked(here.path / "x.dag.lock"))
+    progress = here.read("x.dag.lock")
+    assert "an unfinished run" in here.run(*load, check=False).stderr
+    assert here.read("x.dag.lock") == progress != ""
+    here.run("condor_rm", here.cluster)
+    wait_until(lambda: not here.nodes("ProcId"))
+    wait.unlink()
+    here.submit(None, "-load_save", "p", "-force")
+    assert (here.exit_code(), here.ran()) == ("0", list("abb"))
+
+
+def test_a_weak_child_outlives_its_parent_and_the_jobstate_log_a_restart_and_a_rescue(here):
+    here.write("a.broken"), here.write("c.broken")
+    wait = here.write("b.wait")
+    edges = "WEAK PARENT a CHILD b c\nPARENT b CHILD c\nJOBSTATE_LOG states"
+    here.submit(chain("a") + chain("b") + chain("c") + edges)
+    first = here.cluster
+    wait_until(lambda: " b EXECUTE " in here.read("states"))
+    wait_until(lambda: '["b","running"' in here.read("x.dag.graph"))
+    why = " ".join(here.run("kuntur", "why", first, check=False).stdout.split())
+    assert "c waits for its parent b (" in why
+    os.kill(here.pids()[-1], signal.SIGKILL)
+    wait_until(lambda: "RECOVERY_FINISHED" in here.read("states"))
+    wait.unlink()
+    assert here.exit_code() == "1"
+    assert json.loads(here.read("x.dag.metrics"))["jobs_submitted"] == 3
+    (here.path / "a.broken").unlink(), (here.path / "c.broken").unlink()
+    here.submit()
+    assert (here.exit_code(), here.ran()) == ("0", list("abcabc"))
+
+    def tried(node, number, result):
+        events = ("SUBMIT", "EXECUTE", "JOB_TERMINATED", f"JOB_{result}")
+        return [f"{node} {event} {number}" for event in events]
+
+    lines = [line.split() for line in here.read("states").splitlines()]
+    assert [f"{line[1]} {line[2]} {line[6]}" for line in lines if line[1] != "INTERNAL"] == [
+        *tried("a", 1, "FAILURE"),
+        *tried("b", 2, "SUCCESS"),
+        *tried("c", 3, "FAILURE"),
+        *tried("a", 4, "SUCCESS"),
+        *tried("b", 5, "SUCCESS"),
+        *tried("c", 6, "SUCCESS"),
+    ]
+    assert [" ".join(line[3:-1]) for line in lines if line[1] == "INTERNAL"] == [
+        *[f"DAGMAN_STARTED {first}.0"] * 2,
+        *("RECOVERY_STARTED", "RECOVERY_FINISHED", "DAGMAN_FINISHED 1"),
+        *(f"DAGMAN_STARTED {here.cluster}.0", "DAGMAN_FINISHED 0"),
+    ]
 
 
 def test_a_service_node_ends_with_the_dag(here):

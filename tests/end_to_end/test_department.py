@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from support.network import Network
 from support.waiting import wait_until
 
-from kuntur.cli.site.certificates import as_text, new_authority
-from kuntur.cli.site.tokens import Token
+from kuntur.deploy.site.brokers import new_authority, to_pem
+from kuntur.deploy.site.enrolment import JoinToken
 
 pytestmark = pytest.mark.timeout(900)
 
 SETTINGS = ["NUM_CPUS = 2", "MEMORY = 2048", "JOB_LEASE_MARGIN = 1"]
-OTHER_AUTHORITY = as_text([new_authority(datetime.now(UTC)).certificate])
+OTHER_AUTHORITY = to_pem([new_authority(datetime.now(UTC)).certificate])
 SWEEP = """
 executable = job.sh
 arguments = $(Process)
@@ -85,7 +85,7 @@ def sleepers(host):
 
 
 @pytest.fixture(scope="module")
-def network():
+def network(needs_root):
     with Network(["cm", "s2", "w1", "w2", "spare"], users=["ann", "bob"]) as hosts:
         manager = hosts["cm"]
         for name in ("cm", "s2", "w1", "w2"):
@@ -205,11 +205,11 @@ def test_a_token_works_once_and_not_late_and_only_under_its_authority(network):
         return spare.refusal("kuntur", "join", "--no-systemd", text)
 
     assert "has been used" in refusal(network.used_token)
-    brief = Token.parse(token(manager, spare, "--lifetime", 1))
+    brief = JoinToken.parse(token(manager, spare, "--lifetime", 1))
     wait_until(lambda: time.time() > brief.expires + 2, "the token's end")
     assert "has expired" in refusal(str(brief))
     assert "This token" in refusal(str(replace(brief, expires=2**40)))
-    fresh = Token.parse(token(manager, spare))
+    fresh = JoinToken.parse(token(manager, spare))
     assert "CERTIFICATE_VERIFY_FAILED" in refusal(str(replace(fresh, authority=OTHER_AUTHORITY)))
     manager.run("kuntur", "revoke", spare.name)
     assert "withdrawn" in refusal(str(fresh))

@@ -8,8 +8,8 @@ import pytest
 from support.network import Network
 from support.waiting import wait_until
 
-from kuntur.cli.pool.programs import find_rabbitmq
-from kuntur.cli.site.certificates import as_text, new_authority, new_server
+from kuntur.deploy.brokers.programs import find_rabbitmq
+from kuntur.deploy.site.brokers import new_authority, new_server, to_pem
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -99,14 +99,14 @@ def start_rabbitmq(host, program):
 
 
 @pytest.fixture(scope="module")
-def network():
+def network(needs_root):
     rabbitmq = find_rabbitmq(f"{os.defpath}:/usr/sbin")
     with Network(["db", "cm", "w1"], users=["ann"]) as hosts:
         database, authority = hosts["db"], new_authority(datetime.now(UTC))
         server = new_server(authority, [SERVER, "db"], datetime.now(UTC))
         server.write(database.path("/run/server.pem"))
         for name in ("db", "cm", "w1"):
-            hosts[name].path("/run/ca.pem").write_text(as_text([authority.certificate]))
+            hosts[name].path("/run/ca.pem").write_text(to_pem([authority.certificate]))
         start_rabbitmq(database, rabbitmq.server)
         start_redis(database, PRIMARY, REDIS)
         hosts.replica = start_redis(database, REPLICA, f"{REDIS}\nreplicaof {SERVER} {PRIMARY}")

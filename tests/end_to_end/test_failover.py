@@ -13,22 +13,22 @@ from support.pool import Pool
 from support.replicated import RabbitCluster, SentinelRedis, Services
 from support.waiting import wait_until
 
-from kuntur.cli.pool import accounts
-from kuntur.cli.pool.choices import Choices, config_text
-from kuntur.cli.pool.home import Home
-from kuntur.cli.pool.programs import find_programs
-from kuntur.cli.pool.redis_server import list_members
-from kuntur.cli.pool.status import read_status
-from kuntur.cli.site.enrolment import provisioners
-from kuntur.cli.site.records import Brokers
+from kuntur.deploy.brokers import accounts
+from kuntur.deploy.brokers.programs import find_programs
+from kuntur.deploy.brokers.redis import store_members
+from kuntur.deploy.home import Home
+from kuntur.deploy.master.control import read_status
+from kuntur.deploy.personal.lifecycle import UpOptions, config_text
+from kuntur.deploy.site.enrolment import provisioners
+from kuntur.deploy.site.records import SiteBrokers
+from kuntur.shared.brokers.credentials import BrokerUrl
 from kuntur.shared.brokers.redis_link import connect_redis
-from kuntur.shared.brokers.urls import BrokerUrl
 from kuntur.shared.config.settings.master import BROKER_SOURCE
 
 MASTER = """
 import asyncio, json, pathlib, sys
-from kuntur.cli.pool.home import Home
-from kuntur.cli.pool.mastering import Master
+from kuntur.deploy.home import Home
+from kuntur.deploy.master.daemon import Master
 async def main():
     return await Master(Home(pathlib.Path(sys.argv[1])), [], json.loads(sys.argv[2]), int).run()
 asyncio.run(main())
@@ -53,7 +53,7 @@ class Site(Pool):
         self._home = Home(self.home)
         self._home.create()
         (self.home / "log").mkdir()
-        self._base = config_text(Choices(), 2, 2048, "") + "\nSCHEDD_NAME = submit\n"
+        self._base = config_text(UpOptions(), 2, 2048, "") + "\nSCHEDD_NAME = submit\n"
         self._home.config.write_text(self._base)
         programs = find_programs(self._home.load_config()[BROKER_SOURCE], False, print)
         self.rabbitmq = RabbitCluster(services, programs.rabbitmq)
@@ -96,11 +96,11 @@ class Site(Pool):
 
     async def _enrol(self, members):
         authority = str(self.services.authority)
-        brokers = Brokers(self.redis.url, self.rabbitmq.url, self.rabbitmq.apis, False, False)
+        brokers = SiteBrokers(self.redis.url, self.rabbitmq.url, self.rabbitmq.apis, False, False)
         for broker in provisioners(brokers, authority).values():
             assert await broker.change([], members) == []
         async with connect_redis(self.redis.url, authority) as redis:
-            await list_members(redis, members)
+            await store_members(redis, members)
         urls = BrokerUrl.parse(self.redis.url), BrokerUrl.parse(self.rabbitmq.url)
         credentials = {e.user: accounts.credentials_of(e, *urls, authority) for e in members}
         accounts.write_credentials(self._home, credentials)

@@ -13,7 +13,7 @@ import pytest
 from support.pool import Pool
 from support.waiting import wait_until
 
-from kuntur.shared.job.hold_codes import HoldCode
+from kuntur.shared.job.status import HoldCode
 
 PLANTED_BUG = """
 import sys

@@ -10,7 +10,7 @@ import pytest
 from support.reconfigurable import ReconfigurablePool
 from support.waiting import wait_until
 
-from kuntur.scheduler.shadow.file_times import shows_every_change
+from kuntur.scheduler.shadow.owners import shows_every_change
 
 MIB = 2**20
 SUMS = "cat $(find data -type f | sort) | sha1sum"

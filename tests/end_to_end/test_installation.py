@@ -11,7 +11,7 @@ from support.web import Server
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 
-def test_a_wheel_runs_a_job(tmp_path):
+def test_a_wheel_runs_a_job(need_programs, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT], check=True)
     venv = tmp_path / "venv"
@@ -28,6 +28,10 @@ def test_a_wheel_runs_a_job(tmp_path):
     pool.env["PATH"] = f"{venv / 'bin'}:{pool.env['PATH']}"
     where = pool.run("python", "-c", "import kuntur; print(kuntur.__file__)").stdout
     assert Path(where).is_relative_to(venv)
+    need_programs("man")
+    pool.env.pop("MANPATH", None)
+    assert Path(pool.run("man", "-w", "condor_submit").stdout).is_relative_to(venv)
+    assert "-terse" in pool.run("man", "condor_submit").stdout
     with pool:
         pool.submit(
             "executable = /bin/echo\narguments = hi\noutput = out\nlog = log\nqueue", tmp_path

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import pytest
-from support.needs import need_programs
 from support.waiting import wait_until
 
 SOURCES = {
@@ -22,7 +21,7 @@ SOURCES = {
 
 
 @pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
+def compiled(need_programs, tmp_path_factory):
     need_programs("java", "javac", "jar")
     folder = tmp_path_factory.mktemp("java")
     for name, source in SOURCES.items():

@@ -17,19 +17,19 @@ from support.waiting import wait_until
 from support.web import Server
 
 import kuntur
-from kuntur.cli.commands import load_command
-from kuntur.cli.pool.home import Home
-from kuntur.cli.umbrella import kuntur as umbrella
-from kuntur.scheduler.schedd.requests.checks import check_edit
+from kuntur.cli.catalog import kuntur as umbrella
+from kuntur.cli.catalog import load_command
+from kuntur.deploy.home import Home
+from kuntur.scheduler.schedd.requests.job_checks import check_edit
 from kuntur.shared.brokers.addresses import submit_account
 from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.client import Schedd
-from kuntur.shared.client.requests import EVERY_JOB, Selection
 from kuntur.shared.errors import KunturError
-from kuntur.shared.job.attribute_types import type_error
-from kuntur.shared.job.hold_codes import HoldCode
-from kuntur.shared.submit import Description, Options, build
+from kuntur.shared.job.status import HoldCode
+from kuntur.shared.job.validation import type_error
+from kuntur.shared.protocol.client.jobs import EVERY_JOB, Selection
+from kuntur.shared.submit import Description, SubmitOptions, build
 
 SEED = int(os.environ.get("ODD_VALUES_SEED", 1))
 ATTRIBUTES_PER_JOB = 24
@@ -125,7 +125,7 @@ def past_the_checks(name, value):
 
 def is_editable(name):
     try:
-        check_edit({name: "undefined"})
+        check_edit({name: "ifThenElse(ProcId >= 0, undefined, 0)"})
     except KunturError:
         return False
     return name != "AccountingGroup"
@@ -142,7 +142,7 @@ class Trial:
     def submit(self, *lines, program="/bin/true"):
         usual = [f"executable = {program}", "log = log", "output = out.$(Cluster)", "hold = true"]
         text = "\n".join([*usual, *lines, "queue"])
-        options = Options(warn=lambda _: None)
+        options = SubmitOptions(warn=lambda _: None)
         made = build(Description(text, "odd"), self.schedd.config, self.schedd.new_cluster, options)
         self.schedd.submit(made)
         return made[0].id
@@ -251,6 +251,7 @@ def odd_pool(reconfigurable_pool, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("by_edit", [False, True], ids=["plus", "qedit"])
+@pytest.mark.timeout(600)  # hundreds of jobs and commands, so a crowded host stretches it
 def test_odd_values_harm_no_daemon_and_no_command(odd_pool, by_edit):
     names = list(filter(is_editable, attributes_in_source()))
     assert {"CoreSize", "KillSig", "DAG_NodesTotal", "CumulativeRemoteUserCpu"} <= set(names)

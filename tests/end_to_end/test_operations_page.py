@@ -1,14 +1,13 @@
-"""Runs the recipes of docs/operations.md as they are printed."""
+"""Runs the recipes of docs/admins/operations.md as they are printed."""
 
 import getpass
 import json
 import re
 from pathlib import Path
 
-from support.needs import need_programs
 from support.waiting import wait_until
 
-PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/admins/operations.md").read_text()
 SLEEP = "executable = /bin/sleep\narguments = 600\n"
 WRITE = "executable = /bin/echo\noutput = out\nshould_transfer_files = YES\nqueue\n"
 
@@ -23,7 +22,6 @@ def schedd_name(pool):
 
 def run_recipes(pool, heading, **variables):
     """What each prints, by the comment above it."""
-    need_programs("jq")
     [block] = re.findall(r"```sh\n(.*?)```", section(heading), re.DOTALL)
     setup, *parts = re.split(r"^# (.*)\n", block, flags=re.MULTILINE)
     variables["SCHEDD"] = schedd_name(pool)
@@ -44,7 +42,8 @@ def lines_about(pool, job):
     return [line for log in logs for line in log.splitlines() if f'"job": "{job}"' in line]
 
 
-def test_redis_recipes(reconfigurable_pool, tmp_path):
+def test_redis_recipes(reconfigurable_pool, need_programs, tmp_path):
+    need_programs("jq")
     pool = reconfigurable_pool
     cluster = pool.submit(f"{SLEEP}queue\nrequest_cpus = 99\nqueue 2\n", tmp_path)
     job = f"{cluster}.0"
@@ -72,7 +71,8 @@ def test_redis_recipes(reconfigurable_pool, tmp_path):
     )
 
 
-def test_log_recipes(reconfigurable_pool, tmp_path):
+def test_log_recipes(reconfigurable_pool, need_programs, tmp_path):
+    need_programs("jq")
     pool = reconfigurable_pool
 
     def run_one():

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.needs import need_programs, need_root
 from support.pool import Pool
 from support.waiting import wait_until
 
@@ -31,8 +30,7 @@ class LoopbackPool(Pool):
 
 
 @pytest.fixture(scope="module")
-def loopback_pool(tmp_path_factory):
-    need_root()
+def loopback_pool(needs_root, need_programs, tmp_path_factory):
     need_programs("ip", "unshare")
     with LoopbackPool(tmp_path_factory.mktemp("loopback"), workers=2, cpus=2) as pool:
         yield pool
@@ -194,7 +192,7 @@ def run_example(pool, folder, example, name, *compiler):
     return sorted((folder / f"{name}.out").read_text().splitlines())
 
 
-def test_mpi_reduces_over_two_workers(loopback_pool, tmp_path):
+def test_mpi_reduces_over_two_workers(need_programs, loopback_pool, tmp_path):
     need_programs("mpicc", "mpirun")
     folder = tmp_path / "with blank"
     folder.mkdir()
@@ -202,7 +200,7 @@ def test_mpi_reduces_over_two_workers(loopback_pool, tmp_path):
     assert printed == [f"rank {rank} of 4: pi is 3.141593" for rank in range(4)]
 
 
-def test_mpi_processes_run_inside_their_own_nodes(loopback_pool, tmp_path):
+def test_mpi_processes_run_inside_their_own_nodes(need_programs, loopback_pool, tmp_path):
     need_programs("mpirun")
     script = 'echo $OMPI_COMM_WORLD_RANK $_CONDOR_PROCNO "$1" > seen.$_CONDOR_PROCNO'
     lines = ["universe = mpi", "machine_count = 3", "arguments = \"'node $(Node); x'\""]
@@ -212,14 +210,16 @@ def test_mpi_processes_run_inside_their_own_nodes(loopback_pool, tmp_path):
         assert (tmp_path / f"seen.{node}").read_text() == f"{node} {node} node {node}; x\n"
 
 
-def test_pvm_tasks_answer_from_every_node(loopback_pool, tmp_path):
+def test_pvm_tasks_answer_from_every_node(need_programs, loopback_pool, tmp_path):
     need_programs("cc", "pvm")
     printed = run_example(loopback_pool, tmp_path, "pvm", "squares", "cc", "-lpvm3")
     assert printed == [f"host {n - 1}: {n} squared is {n * n}" for n in (2, 3, 4)]
 
 
 @pytest.mark.parametrize(("universe", "program"), [("mpi", "mpirun"), ("pvm", "pvm")])
-def test_a_launched_job_leaves_nothing_when_removed(loopback_pool, tmp_path, universe, program):
+def test_a_launched_job_leaves_nothing_when_removed(
+    need_programs, loopback_pool, tmp_path, universe, program
+):
     need_programs(program)
     job = submit(loopback_pool, tmp_path, PATIENT, f"universe = {universe}", "machine_count = 2")
     wait_until(lambda: pids(tmp_path), "the program")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from support.apptainer import build_images, installed_apptainer
-from support.needs import need_programs, need_root
 from support.shared_pool import SharedPool
 from support.users import Users
 from support.waiting import wait_until
@@ -41,8 +40,7 @@ class LoopbackPool(SharedPool):
 
 
 @pytest.fixture(scope="module")
-def shared():
-    need_root()
+def shared(needs_root, need_programs):
     need_programs("ip", "unshare", "ldd")
     apptainer = installed_apptainer()
     with Users("ann") as users:
@@ -56,7 +54,7 @@ def shared():
     ("name", "compiler", "offer", "lines"),
     [("mpi/pi", ["mpicc"], "HasMPI", 4), ("pvm/squares", ["cc", "-lpvm3"], "HasPVM", 3)],
 )
-def test_nodes_on_one_host_work_together(shared, name, compiler, offer, lines):
+def test_nodes_on_one_host_work_together(need_programs, shared, name, compiler, offer, lines):
     need_programs(compiler[0], "mpirun", "pvm")
     source = EXAMPLES / f"{name}.c"
     shutil.copy(source, shared.users.home("ann"))
@@ -77,7 +75,7 @@ def test_a_container_runs_and_has_a_tmpdir(shared, transfer):
     assert shared.complete(description, "HasSingularity") == ["inside"]
 
 
-def test_java_makes_its_temporary_files_in_the_jobs_own_tmp(shared):
+def test_java_makes_its_temporary_files_in_the_jobs_own_tmp(need_programs, shared):
     need_programs("java", "javac")
     (shared.users.home("ann") / "Main.java").write_text(
         "public class Main { public static void main(String[] words) throws Exception {"

@@ -283,7 +283,7 @@ def test_a_dags_retry_goes_elsewhere_too(reconfigurable_pool, tmp_path):
     assert re.findall(r"SlotName: .*@(.*)", log) == [bad, good]
 
 
-def test_only_several_users_take_a_machine_from_the_others():
+def test_only_several_users_take_a_machine_from_the_others(needs_root):
     with Users("ann", "bob", "cy") as users, SharedPool(users, workers=2) as pool:
         pool.configure(["SET_ASIDE_JOBS = 1", "SET_ASIDE_USERS = 2"])
         pool.run("condor_reconfig")

@@ -1,11 +1,10 @@
-"""The real unit, under a real systemd, driven by the commands in docs/department.md
-and docs/operations.md.
+"""The real unit, under a real systemd, driven by the commands in docs/admins/department.md
+and docs/admins/operations.md.
 
 The first run downloads a Debian system, so this runs only with KUNTUR_TEST_SYSTEMD=1.
 """
 
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from support.container import Container
 from support.waiting import wait_until
 
 pytestmark = [
-    pytest.mark.skipif(not os.environ.get("KUNTUR_TEST_SYSTEMD"), reason="set KUNTUR_TEST_SYSTEMD"),
+    pytest.mark.systemd,
     pytest.mark.timeout(1800),
 ]
 
@@ -47,7 +46,7 @@ def job_processes(host):
     ).split()
 
 
-def test_a_host_is_set_up_restarted_stopped_and_rebooted(tmp_path):
+def test_a_host_is_set_up_restarted_stopped_and_rebooted(needs_root, tmp_path):
     host = Container(tmp_path, "cm.lab.example")
     with host:
         host.shell("useradd --create-home ann; kuntur setup --worker")
@@ -83,7 +82,7 @@ def test_a_host_is_set_up_restarted_stopped_and_rebooted(tmp_path):
         assert finish_job(host) == 3
 
 
-def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(tmp_path):
+def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(needs_root, tmp_path):
     manager = Container(tmp_path / "cm", "cm.lab.example")
     worker = Container(tmp_path / "node1", "node1.lab.example", beside=manager)
     with manager, worker:
@@ -107,7 +106,7 @@ def test_a_worker_joins_and_its_job_outlasts_an_upgrade_and_a_restore(tmp_path):
         assert finish_job(manager) == 1
 
 
-def test_the_web_pages_are_served_without_rights(tmp_path):
+def test_the_web_pages_are_served_without_rights(needs_root, tmp_path):
     unit = Path(__file__).resolve().parents[2] / "deploy/kuntur-web.service"
     with Container(tmp_path, "cm.lab.example") as host:
         host.shell("useradd --create-home ann; kuntur setup")

@@ -9,16 +9,17 @@ import pika
 import psutil
 import pytest
 from support.agents import is_alive
+from support.needs import need
 from support.shared_pool import SharedPool
 from support.users import Users
 from support.waiting import wait_until
 from support.web import Server, jobs_in, make_certificate
 
-from kuntur.cli.pool.home import Home
+from kuntur.deploy.home import Home
 from kuntur.shared.brokers import addresses
 from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.brokers.keys import QueueKeys
-from kuntur.shared.local.packing import pack
+from kuntur.shared.ipc.packing import pack
 from kuntur.shared.protocol.codec import batch_to_plain
 from kuntur.shared.protocol.reports import Ended, Exit
 
@@ -27,7 +28,7 @@ SECRET = "hunter2"
 
 
 @pytest.fixture(scope="module")
-def shared():
+def shared(needs_root):
     with Users("ann", "bob", "kuntur-slot1") as users, SharedPool(users) as pool:
         yield pool
 
@@ -120,8 +121,8 @@ def test_the_standard_universe_is_refused(shared):
 
 def test_a_job_can_neither_leave_its_cgroup_nor_raise_its_limits(shared):
     lines = [line for line in shared.log_of_startd().splitlines() if "limits_by" in line]
-    if not (bases := json.loads(lines[0]).get("folders")):
-        pytest.skip("needs cgroups that it may write to")
+    bases = json.loads(lines[0]).get("folders")
+    need(bases, "cgroups that it may write to")
     places = " ".join(f"{base}/*/* {base}/* {base}/../tasks" for base in bases)
     script = f"for p in {places}; do test -w $p && echo writable $p; done\n"
     script += "ls /proc/self/fd | wc -l; grep -c /job_ /proc/self/cgroup"
@@ -205,7 +206,7 @@ def test_a_user_cannot_read_anothers_environment(shared, anns_job):
             assert SECRET not in shared.run(command, job, *view, user="bob").stdout
         assert shared.run(command, job, *guess, user="ann").stdout
         assert not shared.run(command, job, *guess, user="bob").stdout
-    events = "parts = connect().request('events', dict(clusters=[], after='0'))\n"
+    events = "parts = connect().stream(FollowEvents(after='0'))\n"
     events += "print(next(parts), next(parts))"
     told = shared.python("bob", events).stdout
     assert "SubmitHost" in told and SECRET not in told
@@ -292,11 +293,11 @@ def test_no_file_is_read_or_written_that_the_user_could_not_touch(shared):
 
 def test_one_user_cannot_exhaust_the_schedd(shared):
     code = """
-        followers = [connect().request("events", dict(clusters=[], after=None)) for _ in range(150)]
+        followers = [connect().stream(FollowEvents()) for _ in range(150)]
         for follower in followers:
             next(follower)
         try:
-            ask(connect(), "info")
+            connect().call(NewCluster())
         except RefusedError as error:
             print(error, flush=True)
         input()
@@ -310,10 +311,7 @@ def test_one_user_cannot_exhaust_the_schedd(shared):
         ad, held = {"JobUniverse": "5", "Padding": '"%s"' % ("x" * 10**6)}, []
         for _ in range(12):
             held.append(connect())
-            try:
-                next(held[-1].request("new_cluster", {}))
-            except StopIteration as done:
-                ask(held[-1], "stage_cluster", cluster=done.value, ad=ad)
+            held[-1].call(StageCluster(held[-1].call(NewCluster()), ad))
     """
     wait_until(lambda: "MAX_PENDING_MB_PER_USER" in shared.python("bob", code).stderr, "a refusal")
     assert shared.run("condor_q", user="bob").returncode == 0

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-TUTORIAL = Path(__file__).resolve().parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).resolve().parents[2] / "docs/users/tutorial.md"
 
 
 def test_the_tutorial_works_as_written(pool, tmp_path):

@@ -158,7 +158,10 @@ def test_watch_why_and_the_last_mail_have_the_same_summary(desk):
 
 
 def test_jobs_that_crashed_before_it_began_are_reported_once(desk):
-    crashed, good = desk.submit("", "exit 3", 2), desk.submit("")
+    # A file that is saved after the first cluster has ended would make the second a new try.
+    desk.describe("crashed", "", "exit 3", 2)
+    desk.describe("good", "")
+    crashed, good = desk.submit_described("crashed"), desk.submit_described("good")
     desk.wait_for_empty_queue()
     first = watch(desk)
     assert first.returncode == 1 and f"2 failed [exit-3]: {crashed}.0" in first.stdout

@@ -12,7 +12,7 @@ import pytest
 from support.explaining import Desk
 from support.waiting import wait_until
 
-from kuntur.cli.pool.home import Home
+from kuntur.deploy.home import Home
 from kuntur.shared.brokers import addresses
 from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.brokers.redis_link import connect_redis

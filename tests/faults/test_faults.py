@@ -1,4 +1,4 @@
-"""The quick suite: each kind of fault once. docs/faults.md describes the long one."""
+"""The quick suite: each kind of fault once. docs/internals/testing.md describes the long one."""
 
 import os
 import subprocess
@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from faults import schedule
-from support.needs import need, need_programs
+from support.needs import need
 
 
 @pytest.mark.timeout(900)
-def test_every_promise_is_kept_through_each_kind_of_fault(tmp_path):
+def test_every_promise_is_kept_through_each_kind_of_fault(need_programs, tmp_path):
     need_programs("unshare", "mount", "flock")
     as_root = ["--map-root-user"] if os.geteuid() else []
     probe = ["unshare", *as_root, "--mount", "--pid", "--fork", "--mount-proc", "true"]

@@ -13,9 +13,9 @@ import psutil
 from support.pool import Pool
 from support.waiting import wait_until
 
-from kuntur.cli.pool.home import Home
-from kuntur.cli.pool.status import read_status
-from kuntur.worker.starter.sandbox import folder_name
+from kuntur.deploy.home import Home
+from kuntur.deploy.master.control import read_status
+from kuntur.worker.sandbox import folder_name
 
 from .relay import Relay
 
@@ -145,10 +145,9 @@ class Testbed:
         found = {}
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.NoSuchProcess):
-                words = process.cmdline()
-                if "kuntur.shared.agent.process" in words and process.ppid() in self._reapers():
-                    folder = words[words.index("kuntur.shared.agent.process") + 1]
-                    found[os.path.basename(folder)] = process
+                words = " ".join(process.cmdline()).split()
+                if words[:1] == ["condor_agent"] and process.ppid() in self._reapers():
+                    found[words[-1]] = process
         return found
 
     def services(self):

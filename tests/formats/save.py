@@ -13,25 +13,29 @@ from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
-from kuntur.cli.backup import archive
-from kuntur.cli.backup.host import Host
-from kuntur.cli.backup.lone_redis import lone_redis
-from kuntur.cli.backup.operations import back_up
-from kuntur.cli.pool.programs import find_programs
-from kuntur.scheduler.schedd.job import Attempt, AttemptState, Job, Place, QueuedCluster
-from kuntur.scheduler.schedd.lifecycle.happenings import Finished, Granted, Hold, Landed, Progressed
-from kuntur.scheduler.schedd.storage.opening import open_queue
-from kuntur.scheduler.shadow import journal as landing
-from kuntur.shared.agent.process import journal as agent
+from kuntur.deploy.backup import archive
+from kuntur.deploy.backup.operations import BackupHost, back_up, standalone_redis
+from kuntur.deploy.brokers.programs import find_programs
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptState, Job, JobPlace, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle.events import (
+    AttemptFinished,
+    AttemptGranted,
+    AttemptProgressed,
+    HoldJob,
+    OutputsReceived,
+)
+from kuntur.scheduler.schedd.queue.opening import open_queue
+from kuntur.scheduler.shadow.outputs import journal as output_journal
+from kuntur.shared.agent.process import supervisor as agent
 from kuntur.shared.agent.types import JobExit
+from kuntur.shared.attempt.records import StopReason
 from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.daemon.runtime import Daemon
 from kuntur.shared.protocol.reports import Ended, Exit, Progress, Start, Usage
-from kuntur.worker.staging import StagingNote
-from kuntur.worker.starter.assignment import Assignment, Claim, Note
-from kuntur.worker.starter.verdict import Verdict
+from kuntur.worker.staging.staging import StagingState
+from kuntur.worker.starter.launch import AdoptionRecord, Assignment, Claim
 
 SCHEDD, MACHINE, SLOT = "submit.example", "worker.example", "slot1_1@worker.example"
 START = Start(1_700_000_000.0, SLOT, "/scratch/dir_1", {"Cpus": 1, "Memory": 128, "Disk": 1024})
@@ -44,10 +48,10 @@ def empty_host(folder, schedd=SCHEDD):
     (folder / "config").write_text(f"LOCAL_DIR = {folder}\nFULL_HOSTNAME = {schedd}\n")
     server = find_programs("auto", False, print).redis.server
     with (
-        lone_redis(server, folder / "redis") as url,
+        standalone_redis(server, folder / "redis") as url,
         mock.patch.dict(os.environ, CONDOR_CONFIG=str(folder / "config")),
     ):
-        yield Host(folder / "spool", Credentials(schedd, "", url, url), None, "")
+        yield BackupHost(folder / "spool", Credentials(schedd, "", url, url), None, "")
 
 
 @asynccontextmanager
@@ -59,7 +63,7 @@ async def opened(host):
         await clerk.journal.stored()
 
 
-async def submit(clerk, owner, count, place=Place.QUEUE, **extras):
+async def submit(clerk, owner, count, place=JobPlace.QUEUE, **extras):
     number = clerk.new_cluster_id()
     values = {"ClusterId": number, "Owner": owner, "JobStatus": 1, "JobUniverse": 5, **extras}
     values |= {
@@ -82,28 +86,28 @@ async def submit(clerk, owner, count, place=Place.QUEUE, **extras):
 def start(clerk, job):
     """Returns the report that would end it."""
     number = clerk.new_attempt_number()
-    clerk.apply(job, Granted(Attempt(number, MACHINE, "boot", SLOT, AttemptState.OFFERED)))
-    clerk.apply(job, Progressed(Progress(number, "running", START, Usage())))
+    clerk.apply(job, AttemptGranted(Attempt(number, MACHINE, "boot", SLOT, AttemptState.OFFERED)))
+    clerk.apply(job, AttemptProgressed(Progress(number, "running", START, Usage())))
     return Ended(number, "exited", start=START, exit=Exit(code=job.id.proc), usage=Usage(2.0))
 
 
 async def fill(host):
     async with opened(host) as clerk:
         _idle, held, running, committing, filed, unfiled = await submit(clerk, "ann", 6)
-        await submit(clerk, "bob", 2, Place.UNBORN, JobMaterializeLimit=1)
-        clerk.apply(held, Hold(1, "via condor_hold"))
+        await submit(clerk, "bob", 2, JobPlace.UNMATERIALIZED, JobMaterializeLimit=1)
+        clerk.apply(held, HoldJob(1, "via condor_hold"))
         start(clerk, running)
-        clerk.apply(committing, Landed(start(clerk, committing), (RENAME,)))
-        clerk.apply(filed, Finished(start(clerk, filed), 3))
+        clerk.apply(committing, OutputsReceived(start(clerk, committing), (RENAME,)))
+        clerk.apply(filed, AttemptFinished(start(clerk, filed), 3))
         done = asyncio.Event()
         filing = asyncio.create_task(clerk.history.run(lambda jobs: (clerk.drop(jobs), done.set())))
         await done.wait()
         filing.cancel()
-        clerk.apply(unfiled, Finished(start(clerk, unfiled), 3))
-    landing.Journal.read_all(host.spool / "landing")
-    journal = landing.Journal(host.spool / "landing", committing.attempt.number)
+        clerk.apply(unfiled, AttemptFinished(start(clerk, unfiled), 3))
+    output_journal.OutputJournal.read_all(host.spool / "landing")
+    journal = output_journal.OutputJournal(host.spool / "landing", committing.attempt.number)
     journal.owner = "ann"
-    journal.add({"out": landing.Place(*RENAME)})
+    journal.add({"out": output_journal.OutputPaths(*RENAME)})
 
 
 def save_machine(folder):
@@ -112,13 +116,15 @@ def save_machine(folder):
     for attempt, proc, ended in ((1, 2, None), (2, 3, JobExit(code=3))):
         claim = Claim(SLOT, 1, 1, attempt, START.provisioned, int(START.time))
         assignment = Assignment(SCHEDD, attempt, claim, f"/scratch/dir_{attempt}")
-        note = Note(assignment, {"ClusterId": "1", "ProcId": str(proc)}, START, StagingNote(10))
-        records.append(agent.Record(assignment.scratch, note.to_bytes(), ended))
-    journal = agent.Journal(folder / "ann.agent")
+        note = AdoptionRecord(
+            assignment, {"ClusterId": "1", "ProcId": str(proc)}, START, StagingState(10)
+        )
+        records.append(agent.JournalEntry(assignment.scratch, note.to_bytes(), ended))
+    journal = agent.JobJournal(folder / "ann.agent")
     for record in records:
         journal.record(record)
     journal.write(records)
-    Verdict("evicted", "the owner came back").save(folder / "verdict")
+    StopReason("evicted", "the owner came back").save(folder / "verdict")
 
 
 def save(target):

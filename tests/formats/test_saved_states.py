@@ -7,18 +7,20 @@ from pathlib import Path
 import pytest
 from formats.save import MACHINE, RENAME, SCHEDD, START, empty_host, opened, pack, save
 
-from kuntur.cli.backup import archive
-from kuntur.cli.backup.operations import restore
-from kuntur.scheduler.event_stream import Entry
-from kuntur.scheduler.schedd.storage import history_file, layout
-from kuntur.scheduler.shadow import journal as landing
-from kuntur.shared.agent.process import journal as agent
+from kuntur.deploy.backup import archive
+from kuntur.deploy.backup.operations import restore
+from kuntur.scheduler.event_stream import StreamEntry
+from kuntur.scheduler.schedd import history
+from kuntur.scheduler.schedd.storage import layout
+from kuntur.scheduler.shadow.outputs import journal as output_journal
+from kuntur.shared.agent.process import supervisor as agent
+from kuntur.shared.attempt import records
+from kuntur.shared.attempt.records import StopReason
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.client import Selection
 from kuntur.shared.job.status import JobStatus
-from kuntur.worker.starter import assignment
-from kuntur.worker.starter.verdict import Verdict
+from kuntur.worker.starter import launch
 
 HERE = Path(__file__).parent
 VERSIONS = sorted(int(path.name) for path in HERE.glob("[0-9]*"))
@@ -34,18 +36,19 @@ def saved(request, tmp_path_factory):
 
 
 def test_the_newest_version_has_a_saved_state():
-    newest = max(part.FORMAT_VERSION for part in (layout, history_file, assignment, archive))
+    newest = max(part.FORMAT_VERSION for part in (layout, history, records, archive))
     assert list(range(1, len(VERSIONS) + 1)) == VERSIONS and VERSIONS[-1] >= newest
 
 
 async def read_everything(host):
     async with opened(host) as clerk, connect_redis(host.submit.queue) as redis:
-        jobs = {str(job.id): job for job in clerk.queue.named(Selection(), unborn=True)}
-        past = [job async for job in clerk.history.named(Selection(), forwards=True)]
+        jobs = {str(job.id): job for job in clerk.index.select(Selection(), unmaterialized=True)}
+        past = [job async for job in clerk.history.select(Selection(), forwards=True)]
         entries = await redis.xrange(QueueKeys(host.submit.name).events)
-        return jobs, past, [Entry.from_fields(fields) for _, fields in entries]
+        return jobs, past, [StreamEntry.from_fields(fields) for _, fields in entries]
 
 
+@pytest.mark.slow
 def test_a_submit_host(saved, tmp_path):
     with empty_host(tmp_path / "host", schedd="renamed.example") as host:
         restore(host, pack(saved, tmp_path / "packed"), force=False, say=print)
@@ -87,17 +90,17 @@ def test_a_submit_host(saved, tmp_path):
         "/home/ann/log",
         "/home/bob/log",
     }
-    journal = landing.Journal.read_all(host.spool / "landing")[committing.number]
-    assert (journal.owner, journal.places["out"][:2]) == ("ann", RENAME)
+    journal = output_journal.OutputJournal.read_all(host.spool / "landing")[committing.number]
+    assert (journal.owner, journal.outputs["out"][:2]) == ("ann", RENAME)
 
 
 def test_a_machine(saved, tmp_path):
     folder = shutil.copytree(saved / "machine", tmp_path / "machine")
-    running, ended = agent.Journal(folder / "ann.agent").inherited
+    running, ended = agent.JobJournal(folder / "ann.agent").inherited
     assert (running.exit, ended.exit.code) == (None, 3)
     for attempt, record in enumerate((running, ended), 1):
-        note = assignment.Note.from_bytes(record.note)
+        note = launch.AdoptionRecord.from_bytes(record.note)
         assert (note.assignment.schedd, note.assignment.attempt) == (SCHEDD, attempt)
         assert (note.assignment.scratch, note.start) == (record.key, START)
         assert (note.job["ProcId"], note.staging.input_bytes) == (str(attempt + 1), 10)
-    assert Verdict.load(folder / "verdict").reason == "the owner came back"
+    assert StopReason.load(folder / "verdict").reason == "the owner came back"

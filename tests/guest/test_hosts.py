@@ -1,4 +1,4 @@
-"""A department's pool as docs/department.md sets it up, and a personal pool through a logout."""
+"""A department's pool as the manual sets it up, and a personal pool through a logout."""
 
 import pytest
 

@@ -26,7 +26,7 @@ def start(site, user, name, script, *lines):
 def restart_startd(site):
     count = """grep -c '"event": "ready"' /var/lib/kuntur/log/startd.log"""
     before = site.shell(count)
-    site.shell("kill $(pgrep -f kuntur.worker.startd)")
+    site.shell("kill $(pgrep -x condor_startd)")
     site.wait_until(f"(($({count}) > {before}))")
 
 
@@ -90,7 +90,7 @@ def test_a_job_cannot_stop_or_kill_its_agent(site):
 
 def test_daemons_and_brokers_are_the_last_that_the_kernel_kills(site):
     _, pid = start(site, "alice", "scored", "echo -1 >/proc/self/oom_score_adj")
-    vital = "pgrep -f 'redis-server|beam.smp|kuntur.worker.startd|kuntur.scheduler|kuntur master'"
+    vital = "pgrep 'redis-server|beam.smp|condor_(master|schedd|shadow|negotiat|startd)'"
     scores = site.shell(f"for pid in $({vital}); do cat /proc/$pid/oom_score_adj; done").split()
     assert len(scores) >= 7 and set(scores) == {"-900"}
     assert int(site.shell(f"cat /proc/{pid}/oom_score_adj")) > 0

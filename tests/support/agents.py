@@ -7,8 +7,8 @@ import pwd
 
 import psutil
 
-from kuntur.shared.agent.places import Place
-from kuntur.shared.local import sockets
+from kuntur.shared.agent.paths import AgentPaths
+from kuntur.shared.ipc import sockets
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 
@@ -22,7 +22,7 @@ def in_event_loop(test):
 
 
 def agent_process(folder, user=ME):
-    with sockets.connect(Place(folder, user).socket) as connection:
+    with sockets.connect(AgentPaths(folder, user).socket) as connection:
         return psutil.Process(sockets.peer_pid(connection))
 
 

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kuntur.cli.pool import conda
-from kuntur.shared.user_cache import user_cache
-from kuntur.worker.probes.apptainer import search_path
+from kuntur.deploy.brokers import conda
+from kuntur.shared.system.user_cache import user_cache
+from kuntur.worker.universes.container import search_path
 
 from .needs import need
 

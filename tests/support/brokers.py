@@ -6,16 +6,16 @@ import warnings
 import pika
 import redis
 
-from kuntur.cli.pool import lifecycle
-from kuntur.cli.pool.choices import Choices, config_text
-from kuntur.cli.pool.home import ADMIN, READER, Home
-from kuntur.cli.pool.plan import Plan
-from kuntur.cli.pool.programs import find_programs
-from kuntur.cli.pool.status import running_status
+from kuntur.deploy.brokers.programs import find_programs
+from kuntur.deploy.home import ADMIN, READER, Home
+from kuntur.deploy.master.control import running_status
+from kuntur.deploy.personal import lifecycle
+from kuntur.deploy.personal.lifecycle import PoolPlan, UpOptions, config_text
 from kuntur.shared.brokers import addresses, keys
 from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.config.settings.master import BROKER_SOURCE
 
+from .needs import check_mark
 from .waiting import wait_until
 
 MACHINES = ["m1", "m2"]
@@ -29,13 +29,14 @@ class Brokers:
         self.home = Home(folder)
 
     def __enter__(self):
+        check_mark("brokers")
         self.home.create()
         self.home.lock.touch()
-        self.home.config.write_text(config_text(Choices(), 1, 1, ""))
+        self.home.config.write_text(config_text(UpOptions(), 1, 1, ""))
         logs = self.home.path / "log"
         logs.mkdir(exist_ok=True)
         programs = find_programs(self.home.load_config()[BROKER_SOURCE], False, print)
-        lifecycle.start_master(self.home, Plan(programs, MACHINES, SCHEDDS, daemons=[]), logs)
+        lifecycle.start_master(self.home, PoolPlan(programs, MACHINES, SCHEDDS, daemons=[]), logs)
         self.negotiator = self._read(addresses.NEGOTIATOR_ACCOUNT)
         self.reader = self._read(READER)
         self.admin = self._read(ADMIN)

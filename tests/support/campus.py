@@ -37,7 +37,7 @@ def build(machines, chance):
         cpus, memory = kinds[number % len(kinds)]
         arch = '"ARM"' if number % 7 == 0 else '"X86_64"'
         pool.add_machine(cpus, cpus * memory, static=cpus == 1, Arch=arch)
-    size = pool.negotiation.supply.size
+    size = pool.negotiation.machines.size
     users = []
     for number in range(20):
         cpus, memory = JOBS[number % len(JOBS)]

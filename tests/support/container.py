@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from .needs import need_programs, need_root
+from .needs import check_programs, check_root
 from .waiting import wait_until
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
@@ -27,7 +27,7 @@ def debian_tree():
     """Installed once, from the mirror that apt uses."""
     tree = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kuntur-tests/debian")
     if not (tree / "complete").exists():
-        need_programs("debootstrap", "apt-get")
+        check_programs("debootstrap", "apt-get")
         shutil.rmtree(tree, ignore_errors=True)
         tree.mkdir(parents=True)
         query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
@@ -44,8 +44,8 @@ class Container:
 
     def __init__(self, folder, hostname, beside=None):
         """It shares the loopback interface of the running container that it is `beside`."""
-        need_root()
-        need_programs("systemd-nspawn", "unshare", "nsenter")
+        check_root()
+        check_programs("systemd-nspawn", "unshare", "nsenter")
         folder.mkdir(exist_ok=True)
         self._folder = folder
         self._beside = beside

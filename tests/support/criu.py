@@ -5,13 +5,13 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from .needs import need, need_root
+from .needs import check_root, need
 
 _FETCH = Path(__file__).parents[2] / ".ci" / "fetch-criu"
 
 
 def need_criu():
-    need_root()
+    check_root()
     fetched = _fetch() if shutil.which("apt-get") else None
     need(fetched and fetched.returncode == 0, f"criu from {_FETCH}: {fetched and fetched.stderr}")
     return fetched.stdout.strip()

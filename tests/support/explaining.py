@@ -29,6 +29,9 @@ class Desk:
 
     def submit(self, lines, script="true", queue=1):
         self.describe(name := f"job{next(self._names)}", lines, script, queue)
+        return self.submit_described(name)
+
+    def submit_described(self, name):
         result = self.run("condor_submit", "-terse", f"{name}.sub")
         self.warnings += result.stderr
         return int(result.stdout.partition(".")[0])

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import textwrap
 
-import pytest
+from .needs import need
 
 _VARIABLE = "KUNTUR_TEST_GUEST"
 _COMMAND_SECONDS = 600
@@ -15,8 +15,7 @@ _COMMAND_SECONDS = 600
 class Guest:
     def __init__(self):
         self._command = shlex.split(os.environ.get(_VARIABLE, ""))
-        if not self._command:
-            pytest.skip(f"needs a guest: set {_VARIABLE}, as tests/guest/README.md describes")
+        need(self._command, f"a guest: set {_VARIABLE}, as tests/guest/README.md describes")
 
     def shell(self, script, user="root", check=True):
         """Run a bash script that stops at its first failure, and return what it printed."""

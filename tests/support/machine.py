@@ -9,9 +9,9 @@ from itertools import count
 
 import msgspec
 
-from kuntur.shared.agent.stopping import stop_all
+from kuntur.shared.agent.lifecycle import stop_all
 from kuntur.shared.brokers import addresses
-from kuntur.shared.brokers.amqp_link import Inbox, Link
+from kuntur.shared.brokers.amqp_link import AmqpLink, Inbox
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import literal
 from kuntur.shared.collector.machines import read_machines
@@ -39,8 +39,8 @@ class Rig:
     async def __aenter__(self):
         brokers = self._brokers
         reports = Inbox(addresses.shadow_control(SCHEDD), Report, self._receive)
-        self.schedd = Link(brokers.schedd(SCHEDD), reports)
-        self.negotiator = Link(brokers.negotiator, Inbox(addresses.NEGOTIATOR, Grants, print))
+        self.schedd = AmqpLink(brokers.schedd(SCHEDD), reports)
+        self.negotiator = AmqpLink(brokers.negotiator, Inbox(addresses.NEGOTIATOR, Grants, print))
         self._redis = connect_redis(brokers.negotiator.collector)
         await asyncio.gather(self.schedd.open(), self.negotiator.open())
         await self.start()

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kuntur.scheduler.negotiator.negotiation import Negotiation
-from kuntur.scheduler.negotiator.policy import Policy
+from kuntur.scheduler.negotiator.policy import NegotiatorPolicy
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.collector.machines import Heartbeat, Holdings
+from kuntur.shared.collector.machines import Heartbeat, HeldAttempts
 from kuntur.shared.collector.schedds import Demand
 from kuntur.shared.config import load_config
 from kuntur.shared.matching.fit import fit
@@ -30,7 +30,7 @@ def config_of(*lines):
 
 
 def policy_of(*lines):
-    return Policy.read(config_of(*lines))
+    return NegotiatorPolicy.read(config_of(*lines))
 
 
 @dataclass(eq=False)
@@ -95,8 +95,8 @@ class SimulatedPool:
         self._next_review = self.now
 
     @property
-    def shares(self):
-        return self.negotiation.pool.shares
+    def accountant(self):
+        return self.negotiation.pool.accountant
 
     def add_machine(self, cpus, memory=None, static=False, retirement=0, more=(), **ad):
         name = f"m{len(self.machines)}"
@@ -118,14 +118,14 @@ class SimulatedPool:
         return jobs
 
     def announce(self, jobs):
-        self.negotiation.wants.update(jobs.schedd, {jobs.name: self._demand(jobs)})
+        self.negotiation.requests.update(jobs.schedd, {jobs.name: self._demand(jobs)})
 
     def edit(self, edit, user, value=0):
-        self.shares.edit(edit, f"{user}@d", value, self.now)
+        self.accountant.edit(edit, f"{user}@d", value, self.now)
 
     def restart_negotiator(self):
         old = self.negotiation
-        self.negotiation = Negotiation(old.epoch + 1, self.policy, old.pool.shares.accounts)
+        self.negotiation = Negotiation(old.epoch + 1, self.policy, old.pool.accountant.accounts)
         for machine in self.machines.values():
             self._advertise(machine, machine.ad.own())
         self._next_review = self.now
@@ -158,29 +158,29 @@ class SimulatedPool:
         for jobs in self.jobs.values():
             if jobs.waiting and jobs.schedd not in self.silent:
                 demand[jobs.schedd][jobs.name] = self._demand(jobs)
-        self.negotiation.review(demand, self.now)
+        self.negotiation.begin_interval(demand, self.now)
         self.match()
-        for machine, request in self.negotiation.make_room(self.now):
+        for machine, request in self.negotiation.plan_reservations(self.now):
             victim = self._end(request.attempt, self.machines[machine])
             victim.jobs.evicted.append(self.now - victim.start)
             self.wasted += victim.claim["Cpus"] * (self.now - victim.start)
             victim.jobs.waiting += 1
             self.announce(victim.jobs)
-        for schedd in self.negotiation.roll_call():
+        for schedd in self.negotiation.poll_schedds():
             self._answer(schedd, [])
 
     def _answer(self, schedd, offers):
         if schedd in self.silent:
             return
         grants = [Grant(offer.id, self._start(offer), 1, 0, {}) for offer in offers]
-        waiting = {offer.group: self.jobs[offer.group].waiting for offer in offers}
+        waiting = {offer.autocluster: self.jobs[offer.autocluster].waiting for offer in offers}
         version, held = (1, next(self._versions)), dict(self.limits[schedd])
         answer = Grants(self.negotiation.epoch, grants, [], {}, waiting, version, held)
         for name in self.negotiation.take_grants(schedd, answer, self.now):
             self._advertise(self.machines[name])
 
     def _start(self, offer):
-        jobs, machine = self.jobs[offer.group], self.machines[offer.machine]
+        jobs, machine = self.jobs[offer.autocluster], self.machines[offer.machine]
         claim = fit(jobs.ad, ClassAd(machine.free_slot(), machine.ad))
         assert claim and jobs.waiting, "the negotiator made an offer that cannot be taken"
         attempt = self._mark = next(self._attempts)
@@ -223,8 +223,8 @@ class SimulatedPool:
             self.limits[running.jobs.schedd][name] += sign * count
 
     def _advertise(self, machine, ad=None):
-        marks = {schedd: Holdings(self._mark, []) for schedd in self.limits}
-        self.negotiation.supply.update(
+        marks = {schedd: HeldAttempts(self._mark, []) for schedd in self.limits}
+        self.negotiation.machines.update(
             machine.name, Heartbeat("i", 1, 1, machine.slots(), marks), ad
         )
 

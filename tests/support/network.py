@@ -10,7 +10,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from .needs import need_programs
+from .needs import check_programs
 from .users import Users
 from .waiting import wait_until
 
@@ -30,7 +30,7 @@ class Network:
 
     def __enter__(self):
         # The hosts can neither fetch the brokers nor see a user's cache of them.
-        need_programs("ip", "ss", "bash", "redis-server", "rabbitmq-server")
+        check_programs("ip", "ss", "bash", "redis-server", "rabbitmq-server")
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.users)
             switch = stack.enter_context(Host("switch", self.users, {}))

@@ -6,6 +6,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from .needs import check_mark
 from .waiting import wait_until
 
 _SCRIPTS = sysconfig.get_path("scripts")
@@ -41,6 +42,7 @@ class Pool:
         self.config_file.write_text("".join(f"{line}\n" for line in lines))
 
     def start(self):
+        check_mark("brokers")
         return self.run("kuntur", "up", *self._options, "--config", self.config_file)
 
     def stop(self):

@@ -11,12 +11,11 @@ from functools import partial
 
 import redis
 
-from kuntur.cli.pool.accounts import BROKER_CONFIG, new_account, redis_acl
-from kuntur.cli.pool.home import ADMIN
-from kuntur.cli.pool.hosting import LOOPBACK, Hosting
-from kuntur.cli.pool.rabbitmq_server import Administration, RabbitServer, reserve_port
-from kuntur.cli.site.certificates import as_text, new_authority, new_server
-from kuntur.cli.site.provision.rabbitmq import RabbitAccounts
+from kuntur.deploy.brokers.accounts import BROKER_CONFIG, new_account, redis_acl
+from kuntur.deploy.brokers.programs import LOOPBACK, Hosting
+from kuntur.deploy.brokers.rabbitmq import ManagementApi, RabbitAccounts, RabbitServer, reserve_port
+from kuntur.deploy.home import ADMIN
+from kuntur.deploy.site.brokers import new_authority, new_server, to_pem
 
 from .waiting import wait_until
 
@@ -33,7 +32,7 @@ class Services:
         self.authority, self.identity = folder / "authority.pem", folder / "server.pem"
         now = datetime.now(UTC)
         authority = new_authority(now)
-        self.authority.write_text(as_text([authority.certificate]))
+        self.authority.write_text(to_pem([authority.certificate]))
         new_server(authority, [LOOPBACK], now).write(self.identity)
         self.processes = {}
         self._held = []
@@ -100,7 +99,7 @@ class RabbitCluster:
     def _start(self, node, programs, amqp, api):
         services, folder = self._services, self._services.folder / node
         hosting = Hosting(identity=services.identity)
-        server = RabbitServer(folder, programs, hosting, amqp, Administration(services.admin, api))
+        server = RabbitServer(folder, programs, hosting, amqp, ManagementApi(services.admin, api))
         server.write_files([])
         (folder / ".erlang.cookie").write_text(services.admin.password)
         config = folder / "rabbitmq.conf"

@@ -64,6 +64,10 @@ DETAILS = [
     (EventType.CLUSTER_REMOVE, {"NextProcId": 9, "NextRow": 3, "Completion": 1}),
     (EventType.FILE_TRANSFER, {"Type": 2, "Host": "<h>", "QueueingDelay": 7}),
     (EventType.FILE_TRANSFER, {"Type": 6}),
+    (
+        EventType.JOB_AD_INFORMATION,
+        {"TriggerEventTypeNumber": 1, "Site": 'a "b" = c', "Dose": 2.5, "IsLate": True},
+    ),
     (EventType.CHECKPOINTED, {"RemoteUserCpu": 90061, "RemoteSysCpu": 2, "SentBytes": 4096}),
     (EventType.REMOTE_ERROR, STARTER | {"ErrorMsg": "Not saved: why", "CriticalError": False}),
 ]

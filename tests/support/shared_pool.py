@@ -5,7 +5,7 @@ import os
 import sys
 import textwrap
 
-from kuntur.cli.pool.programs import find_programs
+from kuntur.deploy.brokers.programs import find_programs
 
 from .pool import Pool
 from .waiting import wait_until
@@ -43,8 +43,9 @@ class SharedPool(Pool):
         """The command line of a program that talks to the schedd without the usual commands."""
         prelude = "from kuntur.shared.client.connection import *\n"
         prelude += f"path = Path('{self.users.folder}/run/schedd.sock')\n"
-        prelude += "def connect(): return Connection(path, 0)\n"
-        prelude += "def ask(c, name, **arguments): return list(c.request(name, arguments))\n"
+        prelude += "def connect(): return ScheddConnection(path, 0)\n"
+        prelude += "from kuntur.shared.protocol.client.events import *\n"
+        prelude += "from kuntur.shared.protocol.client.jobs import *\n"
         return [sys.executable, "-c", prelude + textwrap.dedent(code)]
 
     def python(self, user, code):

@@ -6,7 +6,7 @@ import sys
 
 import msgspec
 
-from kuntur.cli.pool.home import Home, write_private
+from kuntur.deploy.home import Home, write_private
 from kuntur.shared.brokers.addresses import NEGOTIATOR_ACCOUNT, submit_account
 from kuntur.shared.client import Schedd
 

@@ -7,26 +7,27 @@ import asyncio
 import getpass
 from itertools import count
 
-from kuntur.scheduler.shadow.checkpoints import Shelf
-from kuntur.scheduler.shadow.shadow import Shadow
+from kuntur.scheduler.shadow.checkpoints import CheckpointSpool
+from kuntur.scheduler.shadow.daemon import ShadowDaemon
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.brokers import addresses
-from kuntur.shared.brokers.amqp_link import Inbox, Link
+from kuntur.shared.brokers.amqp_link import AmqpLink, Inbox
 from kuntur.shared.classad import ClassAd, literal
-from kuntur.shared.local import sockets
-from kuntur.shared.local.channel import Channel
+from kuntur.shared.ipc import sockets
+from kuntur.shared.protocol.channel import Channel
 from kuntur.shared.protocol.orders import Order
 from kuntur.shared.protocol.reports import Ended, Exit
 from kuntur.shared.protocol.shadow import (
-    Commit,
-    Committed,
+    AttemptGone,
+    AttemptInfo,
+    CommitOutputs,
     FromShadow,
-    Gone,
-    Known,
-    Lookup,
-    Relayed,
+    LookupAttempt,
+    MachineReport,
+    OutputsCommitted,
 )
-from kuntur.worker.staging import Shadows, Staging
+from kuntur.worker.staging.shadow_link import TransferLink
+from kuntur.worker.staging.staging import Staging
 
 from .waiting import eventually
 
@@ -40,7 +41,7 @@ class Rig:
         self.folder = folder
         self.iwd = folder / "iwd"
         self.journals = folder / "journals"
-        self.shelf = Shelf(folder / "checkpoints", max_mb=8)
+        self.spool = CheckpointSpool(folder / "checkpoints", max_mb=8)
         self.heard = []  # all that the shadow has told the schedd
         self.known = {}
         self.cache = None
@@ -53,9 +54,9 @@ class Rig:
         self.iwd.mkdir()
         listener = sockets.listen(self.folder / "shadow.sock")
         self._server = await asyncio.start_server(self._serve_shadow, sock=listener)
-        self.machines = {name: Shadows(self.brokers.machine(name)) for name in ("m1", "m2")}
+        self.machines = {name: TransferLink(self.brokers.machine(name)) for name in ("m1", "m2")}
         inbox = Inbox(addresses.machine_control("m1"), Order, lambda *_: None)
-        self._control = Link(self.brokers.machine("m1"), inbox)
+        self._control = AmqpLink(self.brokers.machine("m1"), inbox)
         await asyncio.gather(self.start_shadow(), self._control.open())
         return self
 
@@ -69,13 +70,13 @@ class Rig:
                 task.result()
 
     async def start_shadow(self):
-        self.shadow = Shadow(
+        self.shadow = ShadowDaemon(
             self.brokers.schedd("s1"),
             self.agents,
             socket=self.folder / "shadow.sock",
             journals=self.journals,
-            claims=self.folder / "returned",
-            shelf=self.shelf,
+            returned=self.folder / "returned",
+            spool=self.spool,
             buffer_mb=64,
             spawn=self._spawn,
         )
@@ -101,23 +102,23 @@ class Rig:
         }
         ad = {name: literal(value) for name, value in (usual | attributes).items()}
         number = next(_numbers)
-        self.known[number] = Known(number, "m1", "7.0", owner, ad)
+        self.known[number] = AttemptInfo(number, "m1", "7.0", owner, ad)
         return Run(self, number, ClassAd(ad))
 
     def end(self, number):
         del self.known[number]
-        self._channel.send(Gone(number))
+        self._channel.send(AttemptGone(number))
 
     async def report(self, report):
         """Send a report from m1, and return it as the schedd gets it."""
         since = len(self.heard)
         self._control.send(addresses.shadow_control("s1"), report)
-        return await self.hears(Relayed, since)
+        return await self.hears(MachineReport, since)
 
     async def commit(self, number, renames):
         since = len(self.heard)
-        self._channel.send(Commit(number, self.known[number].owner, renames))
-        return await self.hears(Committed, since)
+        self._channel.send(CommitOutputs(number, self.known[number].owner, renames))
+        return await self.hears(OutputsCommitted, since)
 
     def tell(self, message):
         self._channel.send(message)
@@ -138,8 +139,8 @@ class Rig:
         async for batch in channel.batches():
             self.heard += batch
             for message in batch:
-                if isinstance(message, Lookup):
-                    channel.send(self.known.get(message.attempt) or Gone(message.attempt))
+                if isinstance(message, LookupAttempt):
+                    channel.send(self.known.get(message.attempt) or AttemptGone(message.attempt))
         channel.close()
         self._channel = None
 
@@ -153,7 +154,7 @@ class Run:
         self.scratch.mkdir()
         self.staging = self.staging_on("m1")
 
-    def staging_on(self, machine, note=None):
+    def staging_on(self, machine, state=None):
         return Staging(
             self.rig.machines[machine],
             self.rig.agent,
@@ -162,16 +163,16 @@ class Run:
             job=self.job,
             slot=ClassAd(),
             scratch=str(self.scratch),
-            note=note,
+            state=state,
             cache=self.rig.cache,
         )
 
-    async def land(self, outputs):
+    async def report_exit(self, outputs):
         return await self.rig.report(Ended(self.number, "exited", exit=Exit(0), outputs=outputs))
 
     async def finish(self, outputs=None):
         """Return the outputs and commit them; the result is the hold, if any."""
-        relayed = await self.land(outputs or await self.staging.stage_out(Exit(0)))
+        relayed = await self.report_exit(outputs or await self.staging.stage_out(Exit(0)))
         committed = await self.rig.commit(self.number, relayed.renames)
         self.rig.end(self.number)
         return relayed.report.hold or committed.hold

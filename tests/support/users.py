@@ -15,9 +15,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kuntur.shared.user_cache import user_cache
+from kuntur.shared.system.user_cache import user_cache
 
-from .needs import need_programs, need_root
+from .needs import check_programs, check_root
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
@@ -33,8 +33,8 @@ class Users:
         self.uids = {}
 
     def __enter__(self):
-        need_root()
-        need_programs("unshare", "nsenter", "setpriv", "useradd")
+        check_root()
+        check_programs("unshare", "nsenter", "setpriv", "useradd")
         # Not beneath pytest's own folder, which only root may enter.
         self.folder = Path(tempfile.mkdtemp(prefix="kuntur-users-", dir="/tmp"))
         self.folder.chmod(0o755)

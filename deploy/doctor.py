@@ -37,11 +37,12 @@ from ..shared.daemon.hosts import other_host
 from ..shared.errors import KunturError
 from ..worker.containment.kernel_features import ContainmentStatus, read_statuses
 from .brokers.accounts import MACHINE, SUBMIT, is_guest, uses_rabbitmq
+from .brokers.certificates import read_certificates
 from .brokers.redis import redis_session
 from .home import Home, PoolError, SiteHome
 from .master.control import live_status, read_status
 from .personal.logout import login_of
-from .site.brokers import RENEW_WITHIN, read_certificates
+from .site.brokers import RENEW_WITHIN
 from .site.enrolment import provisioners
 from .site.host import UNIT, has_systemd, run_tool, slot_users, user_exists
 from .site.records import HostRecord, Roster

@@ -24,18 +24,11 @@ from ..brokers.accounts import (
     user_of,
     write_credentials,
 )
+from ..brokers.certificates import TlsIdentity, new_authority, read_certificates, to_pem
 from ..brokers.programs import LOOPBACK
 from ..home import ADMIN, BROKER_USER, DEFAULT_PORT, READER, PoolError, Say, SiteHome, write_file
 from ..master.control import live_status
-from .brokers import (
-    TlsIdentity,
-    authority_file,
-    new_authority,
-    programs_for,
-    read_certificates,
-    renew_certificate,
-    to_pem,
-)
+from .brokers import authority_file, programs_for, renew_certificate
 from .enrolment import MAX_AUTHORITY_CHARACTERS, Enrolment, provisioners
 from .host import add_user, install_host
 from .records import HostRecord, Roster, SiteBrokers

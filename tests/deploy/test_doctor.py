@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from support.pool import Pool
 
+from kuntur.deploy.brokers.certificates import new_authority, new_server
 from kuntur.deploy.doctor import judge_expiry, judge_space
 from kuntur.deploy.home import SiteHome
-from kuntur.deploy.site.brokers import new_authority, new_server, renew_certificate
+from kuntur.deploy.site.brokers import renew_certificate
 from kuntur.deploy.site.records import HostRecord
 
 NOW = datetime.now(UTC)

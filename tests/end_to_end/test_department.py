@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from support.network import Network
 from support.waiting import wait_until
 
-from kuntur.deploy.site.brokers import new_authority, to_pem
+from kuntur.deploy.brokers.certificates import new_authority, to_pem
 from kuntur.deploy.site.enrolment import JoinToken
 
 pytestmark = pytest.mark.timeout(900)

@@ -8,8 +8,8 @@ import pytest
 from support.network import Network
 from support.waiting import wait_until
 
+from kuntur.deploy.brokers.certificates import new_authority, new_server, to_pem
 from kuntur.deploy.brokers.programs import find_rabbitmq
-from kuntur.deploy.site.brokers import new_authority, new_server, to_pem
 
 pytestmark = pytest.mark.timeout(900)
 

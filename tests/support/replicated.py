@@ -12,10 +12,10 @@ from functools import partial
 import redis
 
 from kuntur.deploy.brokers.accounts import BROKER_CONFIG, new_account, redis_acl
+from kuntur.deploy.brokers.certificates import new_authority, new_server, to_pem
 from kuntur.deploy.brokers.programs import LOOPBACK, Hosting
 from kuntur.deploy.brokers.rabbitmq import ManagementApi, RabbitAccounts, RabbitServer, reserve_port
 from kuntur.deploy.home import ADMIN
-from kuntur.deploy.site.brokers import new_authority, new_server, to_pem
 
 from .waiting import wait_until
 

@@ -41,6 +41,7 @@ _HTCONDOR_COMMANDS = {
     "version": "version",
     "wait": "wait",
     "watch_q": "watch_q",
+    "who": "who",
 }
 # Commands that HTCondor lacks are reached through `kuntur` alone.
 _KUNTUR_COMMANDS = {

@@ -1,5 +1,6 @@
 """condor_drain, condor_vacate and kuntur set-aside, which act on machines."""
 
+import time
 from collections.abc import Sequence
 
 import click
@@ -8,6 +9,7 @@ from ...shared.classad import ClassAd, is_true, parse
 from ...shared.client import Schedd
 from ...shared.client.selection import all_of, expression
 from ...shared.client.slot_ads import quarantine_lines, slots_named
+from ...shared.client.startds import LocalStartds, schedd_or_startds
 from ...shared.config.settings import pool as settings
 from ...shared.errors import KunturError
 from ...shared.protocol.client.pool import (
@@ -27,10 +29,13 @@ _ENDINGS: dict[str, AfterDrain] = {
     "-reconfig-on-completion": "reconfig",
     "-restart-on-completion": "restart",
 }
+_DRAINED = ("Drained", "Idle")
+_ADVERTISE_SECONDS = 20  # within which a drain shows in its machine's ads
+_POLL_SECONDS = 0.5
 
 
 @click.command(cls=CondorCommand)
-@click.argument("name", metavar="MACHINE")
+@click.argument("name", metavar="[MACHINE]", required=False)
 @switch("-graceful", shortest="-g", help="Let jobs have their retirement time. The default.")
 @switch("-quick", shortest="-q", help="Evict jobs now, with their time to save.")
 @switch("-fast", shortest="-f", help="Kill jobs now.")
@@ -39,27 +44,41 @@ _ENDINGS: dict[str, AfterDrain] = {
 @switch("-reconfig-on-completion", shortest="-rec", help="Likewise, and read the configuration.")
 @switch("-restart-on-completion", shortest="-rest", help="Likewise, with a fresh startd.")
 @option("-check", shortest="-ch", metavar="EXPR", help="Do nothing unless true of every slot.")
+@flag("-wait", shortest="-w", help="Return only when the machine is empty.")
 @flag("-cancel", shortest="-ca", help="Stop draining, and take jobs again.")
 @option("-request-id", shortest="-req", metavar="ID", default="", help="Cancel only this drain.")
 @unsupported("-exit-on-completion", "Stop the machine's service once it is Drained/Idle.", "-e")
 @unsupported("-start", "A draining machine takes no jobs.", "-s")
 @pool_options
 def drain(
-    name: str, reason: str, check: str | None, cancel: bool, request_id: str, pool: str | None
+    name: str | None,
+    reason: str,
+    check: str | None,
+    wait: bool,
+    cancel: bool,
+    request_id: str,
+    pool: str | None,
 ) -> None:
     """Empty a machine of jobs, as for maintenance.
 
     The machine takes no new job until the drain is cancelled, even if it is restarted. Its jobs
     may run for what remains of MAXJOBRETIREMENTTIME, which by default is nothing; then they are
-    evicted and run again elsewhere. A second drain replaces the first. Only a user in
-    QUEUE_SUPER_USERS may do this.
+    evicted and run again elsewhere. A second drain replaces the first. On a submit host, only a
+    user in QUEUE_SUPER_USERS may do this. On a worker, root may drain that machine, and need not
+    name it.
     """
     speed, ending = last_used(*_SPEEDS), last_used(*_ENDINGS)
-    if cancel and (speed or ending or reason or check):
+    if cancel and (speed or ending or reason or check or wait):
         raise click.UsageError("-cancel goes with no option but -request-id")
+    if wait and ending:
+        raise click.UsageError(f"-wait cannot go with {ending}, which takes jobs again")
     if request_id and not cancel:
         raise click.UsageError("-request-id needs -cancel")
-    with Schedd(pool=pool) as schedd:
+    with schedd_or_startds(pool) as schedd:
+        if name is None and not isinstance(schedd, LocalStartds):
+            raise click.UsageError("name the machine; only a worker may leave its own name out")
+        if name is None or name == "localhost":
+            name = schedd.config[settings.FULL_HOSTNAME]
         slots = list(schedd.ads("slots"))
         machine = slots_named(slots, name)[0].string("Machine")
         if cancel:
@@ -70,7 +89,24 @@ def drain(
             _check(check, slots_named(slots, machine))
         then = _ENDINGS.get(ending, "stay")
         request_id = schedd.call(DrainMachine(machine, _SPEEDS[speed or "-graceful"], reason, then))
-    print(f"Sent request to drain the startd {machine} with request id {request_id}.")
+        sent = f"Sent request to drain the startd {machine} with request id {request_id}."
+        print(sent, flush=True)
+        if wait:
+            _await_drained(schedd, machine, request_id)
+            print(f"{machine} is drained.")
+
+
+def _await_drained(schedd: Schedd, machine: str, request_id: str) -> None:
+    deadline = time.monotonic() + _ADVERTISE_SECONDS
+    while True:
+        slots = slots_named(list(schedd.ads("slots", hosts=[machine])), machine)
+        if slots[0].string("DrainingRequestId") == request_id:
+            if {(ad.string("State"), ad.string("Activity")) for ad in slots} == {_DRAINED}:
+                return
+            deadline = 0
+        elif time.monotonic() > deadline:
+            raise KunturError(f"ERROR: the drain of {machine} was cancelled or replaced")
+        time.sleep(_POLL_SECONDS)
 
 
 def _check(typed: str, slots: list[ClassAd]) -> None:
@@ -102,7 +138,7 @@ def vacate(
     """
     at_once = last_used("-graceful", "-fast") == "-fast"
     condition = all_of(map(expression, constraints))
-    with Schedd(pool=pool) as schedd:
+    with schedd_or_startds(pool) as schedd:
         slots = list(schedd.ads("slots"))
         if (names or more) and not everywhere:
             chosen = [slot for name in (*names, *more) for slot in slots_named(slots, name)]

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import click
 
 from ...shared.classad import ClassAd
-from ...shared.client import AdKind, Schedd
+from ...shared.client import AdKind
 from ...shared.client.selection import all_of, expression
 from ...shared.client.slot_ads import is_named, natural_order, quarantine_lines
+from ...shared.client.startds import schedd_or_startds
 from ...shared.errors import KunturError
 from ..common_options import constraint_option, limit_option, pool_options
 from ..options import (
@@ -81,7 +82,8 @@ def command(
     """Show the pool's slots, and their totals by platform and state.
 
     A partitionable slot, such as slot1, shows what its machine has left. Each running job has a
-    slot of its own that was cut from it, such as slot1_1.
+    slot of its own that was cut from it, such as slot1_1. A worker, which has no schedd, shows
+    only its own slots.
     """
     output = Output(of_jobs=False)
     view = _view()
@@ -96,7 +98,7 @@ def command(
         conditions.append("DynamicSlot =!= true")
     condition = all_of([*conditions, *map(expression, constraints)])
     keys = [OutputTerm(expression(key, "-sort")) for key in sort if key != "no"]
-    with Schedd(pool=pool) as schedd:
+    with schedd_or_startds(pool) as schedd:
         kind = _KINDS.get(view, "slots")
         hosts = [*names, *(name.partition("@")[2] for name in names if "@" in name)]
         ads = [ad for ad in schedd.ads(kind, condition, hosts) if _is_named(ad, names)]

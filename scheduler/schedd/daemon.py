@@ -40,6 +40,7 @@ from .requests.server import RequestServer
 from .requests.session import ClientAdmission
 from .requests.submission import SubmissionHandlers
 from .requests.tokens import TokenHandlers, TokenStore
+from .requests.wind_down import WindDownHandlers
 from .sweeps.manager import SweepManager
 from .sweeps.slot_survey import SlotSurvey
 
@@ -55,6 +56,7 @@ class ScheddDaemon:
         self._daemon = daemon
         self._queue = queue
         self._options = ScheddOptions.read(daemon.config)
+        self._wind_down = WindDownHandlers(queue.index)
         name = daemon.credentials.name
         self._run_folder = daemon.config[pool.RUN]
         options = self.options
@@ -88,6 +90,7 @@ class ScheddDaemon:
                 *DiagnosisHandlers(queue, pools).routes(),
                 *MachineHandlers(queue, pools, self._sweeps.machines).routes(),
                 *PriorityHandlers(pools.home).routes(),
+                *self._wind_down.routes(),
             ],
         )
         for listener in (machines, self._shadow, self._local_jobs):
@@ -102,6 +105,8 @@ class ScheddDaemon:
         daemon.on_reconfig(self._reconfigure)
 
     def options(self) -> ScheddOptions:
+        if self._wind_down.is_winding_down:
+            return self._options._replace(max_running=0, max_local=0)
         return self._options
 
     async def run(self, users: socket.socket, admission: ClientAdmission) -> None:

@@ -161,7 +161,7 @@ class AttemptTable:
         self._heartbeats.state.release(starter.assignment.schedd, starter.assignment.attempt)
 
     def claim_status(self, starter: Starter) -> slot_states.ClaimStatus:
-        state, drain = starter.state, self._decisions.drain
+        state, speed = starter.state, self._decisions.eviction_speed
         stage: slot_states.JobStage = "preparing" if state.phase == "input" else "running"
         if self._entry(starter).is_matched:
             stage = "matched"
@@ -170,7 +170,6 @@ class AttemptTable:
         leaving: slot_states.Leaving = (
             "Killing" if state.is_killed else "Vacating" if state.stop else ""
         )
-        speed = drain.speed if drain else None
         return slot_states.ClaimStatus(stage, state.suspended_by_schedd, leaving, speed)
 
     def update_slot(self, starter: Starter) -> None:

@@ -163,10 +163,7 @@ class MessageDispatcher:
 
     def _obey_admin(self, schedd: str, order: orders.AdminOrder) -> None:
         """Answer condor_drain or condor_vacate, which come by way of a schedd."""
-        try:
-            error = self._objection(schedd, order) or self._carry_out(order)
-        except OSError as cause:
-            error = f"it cannot store the order: {cause}"
+        error = self._objection(schedd, order) or self.carry_out(order)
         log.info("directed", schedd=schedd, kind=type(order).__name__, error=error or None)
         self._send(schedd, AdminOrderReply(order.request, error))
 
@@ -179,8 +176,14 @@ class MessageDispatcher:
             return "its startd has just restarted; try again"
         return ""
 
-    def _carry_out(self, order: orders.AdminOrder) -> str:
-        """Return an error, or nothing."""
+    def carry_out(self, order: orders.AdminOrder) -> str:
+        """Obey an administrator whose rights have been checked. Return an error, or nothing."""
+        try:
+            return self._apply(order)
+        except OSError as cause:
+            return f"it cannot store the order: {cause}"
+
+    def _apply(self, order: orders.AdminOrder) -> str:
         policy = self._policy
         match order:
             case orders.Drain(request, _, speed, reason, then):

@@ -25,6 +25,7 @@ from ...shared.config.settings import pool
 from ...shared.job.execution import vacate_seconds
 from ...shared.job.status import HoldCode
 from ...shared.job.validation import MAX_ROUTINE_STEPS, costly_attribute, too_costly_reason
+from ...shared.protocol.client.pool import ShutdownSpeed
 from ...shared.protocol.reports import Hold
 from ...shared.system.atomic import write_atomically
 from ..probes import owner_activity
@@ -38,6 +39,7 @@ from .resources.machine_ad import literals
 from .resources.slots import retirement_seconds
 from .slot_states import UNDISTURBED, DrainState, PolicyDecision, PolicyDecisions, SlotState
 
+SHUTDOWN = StopReason("evicted", "the machine is shutting down")
 _SIGNAL_AFTER_DRAIN = {"reconfig": signal.SIGHUP, "restart": signal.SIGTERM}
 _VACATED_BY_ADMIN = StopReason("evicted", "an administrator ran condor_vacate")
 
@@ -108,7 +110,7 @@ class PolicyEnforcer:
 
     def tick(self) -> None:
         """Called every second. The default policy has nothing to check."""
-        if self._machine.has_policy or self.decisions.drain or self.decisions.by_job:
+        if self._machine.has_policy or self.decisions.eviction_speed or self.decisions.by_job:
             self.review()
 
     def review(self) -> None:
@@ -131,6 +133,14 @@ class PolicyEnforcer:
         log.info("drain_changed", speed=drain and drain.speed, reason=drain and drain.reason)
         self.review()
         self._heartbeats.send_now()
+
+    def wind_down(self, speed: ShutdownSpeed | None) -> None:
+        """Take no more jobs, and evict them as a drain would unless peaceful. None undoes it."""
+        self.decisions.shutdown = None if speed == "peaceful" else speed
+        if self._machine.is_closed != bool(speed):
+            self._machine.set_closed(bool(speed))
+            self._heartbeats.send_now()
+        self.review()
 
     def vacate_by_admin(self, starters: list[Starter], *, at_once: bool) -> None:
         by_job = self.decisions.by_job
@@ -210,7 +220,7 @@ class PolicyEnforcer:
             return StopReason("evicted", "the machine's PREEMPT was true")
         if (drain := self.decisions.drain) and not decision.vacated_by_admin:
             return StopReason("evicted", f"the machine is draining: {drain.reason}")
-        return _VACATED_BY_ADMIN
+        return _VACATED_BY_ADMIN if decision.vacated_by_admin else SHUTDOWN
 
     def _review_free_slots(self, names: list[str]) -> None:
         is_empty = not any(self._attempts)

@@ -53,6 +53,12 @@ class PolicyDecisions:
 
     drain: DrainState | None = None
     by_job: dict[str, PolicyDecision] = field(default_factory=dict)  # by key, unless UNDISTURBED
+    shutdown: Speed | None = None  # of condor_off, which the master repeats, so it is not stored
+
+    @property
+    def eviction_speed(self) -> Speed | None:
+        """How fast all jobs must leave, if they must."""
+        return self.drain.speed if self.drain and self.shutdown != "fast" else self.shutdown
 
 
 class ClaimStatus(NamedTuple):

@@ -10,7 +10,6 @@ from typing import Any
 
 from ...shared.agent.client import Agents
 from ...shared.agent.types import boot_time
-from ...shared.attempt.records import StopReason
 from ...shared.attempt.state_machine import Kill, Vacate
 from ...shared.brokers import addresses
 from ...shared.brokers.amqp_link import AmqpLink, Inbox
@@ -19,10 +18,12 @@ from ...shared.classad import Attributes
 from ...shared.collector.machines import BEAT_SECONDS, withdraw
 from ...shared.config import Config
 from ...shared.config.settings import pool
+from ...shared.config.settings.starter import SHARED_POOL
 from ...shared.daemon.runtime import Daemon, end_tasks
 from ...shared.errors import SHORTAGES
 from ...shared.job import tmpdir
 from ...shared.job.execution import lease_seconds
+from ...shared.protocol.client.startd import socket_path
 from ...shared.protocol.reports import Report
 from ..cron import Cron, read_scripts
 from ..sandbox import SandboxFolder, folder_name
@@ -32,7 +33,8 @@ from .backlog import MachineBacklogs
 from .claims import ClaimManager
 from .dispatcher import MessageDispatcher, ToMachine
 from .heartbeats import HeartbeatSender, HeartbeatState
-from .policy import PolicyEnforcer
+from .local_requests import LocalRequestServer
+from .policy import SHUTDOWN, PolicyEnforcer
 from .resources.machine import ExecuteMachine
 from .resources.machine_ad import may_be_added
 from .slot_states import PolicyDecisions
@@ -45,7 +47,6 @@ _LAST_VACATE_SECONDS = 3
 _LAST_CONFIRM_SECONDS = 2
 _CLEAN_UP_SECONDS = 1
 _POLL_SECONDS = 0.02
-_SHUTDOWN = StopReason("evicted", "the machine is shutting down")
 
 
 class Startd:
@@ -74,6 +75,8 @@ class Startd:
             machine, heartbeats, backlogs, attempts, policy, self._agents, sandboxes, config, send
         )
         self._dispatcher = MessageDispatcher(heartbeats, attempts, claims, policy, config, send)
+        self._run_folder = config[pool.RUN]
+        self._local = LocalRequestServer(machine, attempts, policy, self._dispatcher)
         self._cron = Cron(self._spawn, may_be_added, self._advertise_cron_output)
         inbox = Inbox(addresses.machine_control(name), ToMachine, self._dispatcher.receive)
         self._link = AmqpLink(credentials, inbox, attempts.report_all)
@@ -90,6 +93,7 @@ class Startd:
             # The owner must get the machine back even while the brokers are away.
             self._spawn(self._tick_every_second())
             self._spawn(self._poll_logind())
+            self._spawn(self._local.serve(self._run_folder, self._daemon.config[SHARED_POOL]))
             await self._link.open()
             await self._heartbeats.write()
             self._spawn(self._heartbeats.run())
@@ -159,14 +163,14 @@ class Startd:
 
     async def _evict_all(self) -> None:
         attempts = self._attempts
-        self._machine.close()
+        self._machine.set_closed(True)
         self._heartbeats.send_now()
         for starter in attempts:
             if not starter.state.is_finished:  # a finished job may yet get its outputs home
-                starter.runner.handle(Vacate(_SHUTDOWN))
+                starter.runner.handle(Vacate(SHUTDOWN))
         await _wait_until(lambda: all(starter.result for starter in attempts), _LAST_VACATE_SECONDS)
         for starter in attempts:
-            starter.runner.handle(Kill(_SHUTDOWN))
+            starter.runner.handle(Kill(SHUTDOWN))
         await _wait_until(lambda: not attempts.unconfirmed(), _LAST_CONFIRM_SECONDS)
 
     async def _close(self) -> None:
@@ -181,6 +185,7 @@ class Startd:
         await self._redis.aclose()
 
     async def _remove_traces(self) -> None:
+        socket_path(self._run_folder, self._machine.name).unlink(missing_ok=True)
         with contextlib.suppress(TimeoutError, *OUTAGES):
             async with asyncio.timeout(_CLEAN_UP_SECONDS):
                 await withdraw(self._redis, self._machine.name)

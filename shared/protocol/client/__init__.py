@@ -2,5 +2,6 @@
 
 `request` defines what a request is, how it travels and how versions are checked. `jobs`, `pool`,
 `events`, `diagnosis` and `web` each declare the requests of one subject, with the values that they
-carry. Commands import these modules as they start, so none of them may use msgspec or asyncio.
+carry. `startd` has what commands ask of their own host's startd. Commands import these modules as
+they start, so none of them may use msgspec or asyncio.
 """

@@ -11,6 +11,7 @@ AccountEdit = Literal[
     "prio", "factor", "floor", "ceiling", "accum", "begin", "last", "reset", "resetall", "delete"
 ]
 Speed = Literal["graceful", "quick", "fast"]
+ShutdownSpeed = Literal["peaceful", "graceful", "fast"]
 AfterDrain = Literal["stay", "resume", "reconfig", "restart"]
 
 
@@ -97,6 +98,15 @@ class VacateMachine(ClientRequest[None], wire_name="vacate_slots"):
     machine: str
     slots: list[str] | None  # None: all
     at_once: bool
+
+
+class WindDown(ClientRequest[bool], wire_name="wind_down", version=2):
+    """From the master, before it stops a schedd or a startd: start no more jobs.
+
+    A startd also evicts its jobs, unless the speed is peaceful. The reply is true if any is left.
+    """
+
+    speed: ShutdownSpeed | None  # None: go on as usual
 
 
 class EndQuarantine(ClientRequest[None], wire_name="take_back"):

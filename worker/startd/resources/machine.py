@@ -34,7 +34,7 @@ class ExecuteMachine:
         self._drain: Attributes = {}
         self._universes: Attributes = {}
         self._job_disk_kib = 0
-        self._closed = False
+        self.is_closed = False
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -96,9 +96,9 @@ class ExecuteMachine:
         self._drain = attributes
         self._rebuild_ad()
 
-    def close(self) -> None:
-        """Accept no more jobs."""
-        self._closed = True
+    def set_closed(self, is_closed: bool) -> None:
+        """A closed machine accepts no more jobs."""
+        self.is_closed = is_closed
         self._rebuild_ad()
 
     def free_slot(self, name: str) -> ClassAd | None:
@@ -113,7 +113,7 @@ class ExecuteMachine:
 
     def _rebuild_ad(self) -> None:
         measured = machine_ad.measured_attributes(self._totals, self._free, len(self.slots))
-        closed: Attributes = {"Requirements": "false"} if self._closed else {}
+        closed: Attributes = {"Requirements": "false"} if self.is_closed else {}
         self._overrides = ClassAd(self._owners_attributes | self._from_cron.get(EVERY_SLOT, {}))
         fresh = ClassAd({**self._static, **self._universes, **measured, **self._unpublished})
         for layer in (self._overrides.own(), self._drain, closed):

@@ -16,7 +16,7 @@ _MARK_OF_FIXTURE = {
     "needs_root": "root",
     "need_programs": "programs",
 }
-_ONLY_ON_REQUEST = ("systemd", "guest")
+_ONLY_ON_REQUEST = ("systemd", "guest", "upgrade")
 
 _running = []  # the test that is being set up or run, if any
 

@@ -211,7 +211,8 @@ def queue_dagman(schedd: Schedd, path: str, warn: Callable[[str], None]) -> list
     try:
         description = Description.from_file(path)
         clusters = build(description, schedd.config, schedd.new_cluster, SubmitOptions(warn=warn))
-        schedd.submit(clusters)
+        for warning in schedd.submit(clusters):
+            warn(warning)
     except KunturError:
         os.unlink(path)  # or the next try would need -force
         raise

@@ -90,7 +90,8 @@ def _run(description: Description, log: Path) -> int:
     with Schedd() as schedd:
         clusters = build(description, schedd.config, schedd.new_cluster, options)
         try:
-            schedd.submit(clusters)
+            for warning in schedd.submit(clusters):
+                warn(warning)
             return _exit_status(log)
         except BaseException:
             with contextlib.suppress(KunturError):

@@ -127,7 +127,8 @@ def command(
                 if clusters := build_with_provenance(
                     description, config, schedd.new_cluster, options
                 ):
-                    schedd.submit(clusters)
+                    for warning in schedd.submit(clusters):
+                        options.warn(warning)
                     for warning in unmatchable_warnings(
                         schedd, [cluster.id for cluster in clusters]
                     ):

@@ -15,6 +15,7 @@ from functools import partial
 from ...shared.agent.client import Agent, Agents
 from ...shared.agent.identity import make_user_folder, remove_user_folder
 from ...shared.agent.types import AgentJob, Launch
+from ...shared.attempt.job_wrapper import through_wrapper, wrapper_failure
 from ...shared.attempt.launching import ad_file, start_job, wait_until
 from ...shared.attempt.records import VACATED
 from ...shared.attempt.runner import AttemptRunner
@@ -35,6 +36,7 @@ from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.account_rules import AccountRules
 from ...shared.config.settings import pool
+from ...shared.config.settings.site_policy import USER_JOB_WRAPPER
 from ...shared.config.settings.starter import SHARED_POOL
 from ...shared.daemon.folders import PASSABLE
 from ...shared.daemon.runtime import Daemon
@@ -44,7 +46,7 @@ from ...shared.job.checkpoints import continues_output
 from ...shared.job.execution import CannotStartError, deferred_until, stack_bytes
 from ...shared.job.launch import JOB_AD_FILE, command_line, launch_environment, starting_folder
 from ...shared.job.output_names import earlier_copies, umask_of
-from ...shared.job.status import HoldCode
+from ...shared.job.status import HoldCode, Universe
 from ...shared.protocol.client.jobs import PeekSource
 from ...shared.protocol.reports import Ended, Exit, Phase, Progress, Report, Start, Usage
 from ...shared.quoting import QuotingError
@@ -199,6 +201,8 @@ class LocalStarter:
         self._config = config
         self._key = str(job.attempt.number)
         self._scratch = str(config[pool.EXECUTE] / "local" / f"dir_{self._key}")
+        is_local = job.ad.integer("JobUniverse") == Universe.LOCAL
+        self._wrapper = config[USER_JOB_WRAPPER] if is_local else None
         self._start: Start | None = None
         self._usage: Usage | None = None
         self._result: Ended | None = None
@@ -229,7 +233,8 @@ class LocalStarter:
                 await self._await_account()
             case "spawning":
                 self._provide_scratch()
-                await start_job(self._agent, self._launch(), self._job.ad)
+                launch = through_wrapper(self._launch(), self._wrapper, self._scratch)
+                await start_job(self._agent, launch, self._job.ad)
                 self._note_start()
                 return Spawned()
             case "running":
@@ -239,6 +244,8 @@ class LocalStarter:
                     used.seconds, used.user_cpu, used.system_cpu, used.peak_memory_kib
                 )
                 return JobExited(ended)
+            case "inspecting" if self._wrapper:
+                return Inspected(None, await wrapper_failure(self._agent, self._scratch))
             case "inspecting":
                 return Inspected()
             case "concluding":

@@ -7,6 +7,8 @@ from ...shared.classad import UNDEFINED, ClassAd, parse
 from ...shared.config import Config
 from ...shared.config.settings import negotiator as settings
 from ...shared.config.settings import pool, schedd, submit, tools
+from ...shared.config.site_policy.access import AccessPolicy
+from ...shared.config.site_policy.job_rules import JobRules
 from ...shared.job.accounting import NICE_GROUP
 from ...shared.system.accounts import own_account
 from ..flock import pool_name
@@ -82,6 +84,8 @@ class ScheddOptions(NamedTuple):
     flock_to: tuple[str, ...]
     flock_delay: float
     superusers: frozenset[str]
+    access: AccessPolicy
+    job_rules: JobRules
     charging: ChargingRules
     max_per_submission: int
     max_per_owner: int
@@ -107,6 +111,8 @@ class ScheddOptions(NamedTuple):
             flock_to=tuple(map(pool_name, config[schedd.FLOCK_TO])),
             flock_delay=config[schedd.FLOCK_DELAY],
             superusers=frozenset({own_account(), *config[schedd.QUEUE_SUPER_USERS]}),
+            access=AccessPolicy(config.table),
+            job_rules=JobRules.read(config.table),
             charging=ChargingRules.read(config),
             max_per_submission=config[submit.MAX_JOBS_PER_SUBMISSION],
             max_per_owner=config[schedd.MAX_JOBS_PER_OWNER],

@@ -151,7 +151,8 @@ _BUSY = pack(["error", "Too many requests from your host are open. Try again lat
 class OutgoingReply:
     """Takes a reply as a socket's writer does, and sends it within the caller's credit."""
 
-    def __init__(self, ask: RelayRequest, send: Callable[[RelayData], None]) -> None:
+    def __init__(self, schedd: str, ask: RelayRequest, send: Callable[[RelayData], None]) -> None:
+        self.schedd = schedd  # that asks
         self.user = ask.user
         self.heard = time.monotonic()
         self._call = ask.call
@@ -212,7 +213,7 @@ class RemoteResponder:
         if own >= MAX_CALLS_PER_USER or len(calls) >= _MAX_CALLS_PER_SCHEDD:
             self._send(schedd, RelayData(ask.call, 0, _BUSY))
             return
-        reply = OutgoingReply(ask, partial(self._send, schedd))
+        reply = OutgoingReply(schedd, ask, partial(self._send, schedd))
         task = asyncio.create_task(self._serve(ask, reply))
         task.add_done_callback(lambda _: calls.pop(ask.call))
         calls[ask.call] = reply, task

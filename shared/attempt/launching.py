@@ -16,6 +16,7 @@ from ..errors import SPAWN_SHORTAGES
 from ..job.execution import CannotStartError
 from ..job.status import HoldCode
 from ..transfer.user_files import FileOperation, files_of
+from .job_wrapper import is_wrapped
 
 # A deferral time is by the wall clock, which may be set while the job waits.
 _CLOCK_POLL_SECONDS = 10
@@ -35,6 +36,10 @@ async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> "asyncio.Futu
     try:
         return await agent.run(launch)
     except SpawnError as error:
+        if error.step == "exec" and error.errno != errno.E2BIG and is_wrapped(launch):
+            cause = await _shebang_problem(agent, launch.argv[0]) or error.strerror
+            problem = f"USER_JOB_WRAPPER cannot be run: {cause}"
+            raise OSError(error.errno, problem, launch.argv[0]) from None
         raise await _hold_error(agent, error, job, launch.argv[0]) from None
 
 

@@ -124,16 +124,20 @@ class Schedd:
                 connection.post(job_requests.StageJobs(cluster.id, jobs))
         self._staged[cluster.id] = len(cluster.jobs)
 
-    def submit(self, clusters: Sequence[Cluster]) -> None:
-        """Queue all the clusters or none; on return they are on disk and in their event logs."""
+    def submit(self, clusters: Sequence[Cluster]) -> list[str]:
+        """Queue all the clusters or none, and return the warnings of the site's policy.
+
+        On return they are on disk and in their event logs.
+        """
         for cluster in clusters:
             self.stage(cluster)
         self._staged.clear()
         try:
-            self.call(job_requests.CommitClusters())
+            return self.call(job_requests.CommitClusters()) or []
         except NoPoolError:
             if clusters:
                 self._check_submitted(clusters[0].id)
+            return []
 
     def query(
         self,

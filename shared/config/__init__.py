@@ -2,6 +2,7 @@
 
 `settings` declares every setting. `loading` reads the files into a `table`, which falls back on
 `detected` facts and then on the defaults. `config` converts and checks the values.
+`site_policy` reads the settings that keep users and jobs out.
 """
 
 from .config import Config, ConfigError

@@ -1,5 +1,6 @@
 """`Config`: a configuration that has been read, and the typed values of its settings."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -13,6 +14,13 @@ from .setting import Setting, unexpanded
 from .table import ConfigTable
 
 T = TypeVar("T")
+
+# A configuration with no such name has no site policy, and is spared the import of its readers.
+_OF_SITE_POLICY = re.compile(
+    r"ALLOW_|DENY_|SUBMIT_REQUIREMENT|JOB_TRANSFORM|SECURE_JOB|SSH_TO_JOB"
+    r"|_(UNIVERSE|CONSTRAINT)$|COLLECTOR_REQUIREMENTS",
+    re.IGNORECASE,
+)
 
 
 class ConfigError(MacroError):
@@ -84,8 +92,15 @@ class Config:
         for definition in self.table:
             declaration = settings.find(definition.name.rpartition(".")[2])
             declaration = declaration or settings.find(definition.name)
-            if declaration and declaration.kind is not unexpanded and self.lookup(definition.name):
-                self[Setting(definition.name, declaration.kind, declaration.default)]
+            name = self._without_own_prefix(definition.name)
+            if declaration and declaration.kind is not unexpanded and self.lookup(name):
+                self[Setting(name, declaration.kind, declaration.default)]
+        if any(_OF_SITE_POLICY.search(definition.name) for definition in self.table):
+            from .site_policy.access import AccessPolicy
+            from .site_policy.job_rules import JobRules
+
+            AccessPolicy(self.table)
+            JobRules.read(self.table)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -95,12 +110,12 @@ class Config:
         return [*self._notices, *misleading_values(self.table), *unused_warnings(self.table)]
 
     def _assigned_names(self) -> list[str]:
-        prefix = f"{self.table.subsystem}."
-        names = [
-            each.name[len(prefix) :] if each.name.upper().startswith(prefix) else each.name
-            for each in self.table
-        ]
+        names = [self._without_own_prefix(each.name) for each in self.table]
         return list({name.upper(): name for name in names}.values())
+
+    def _without_own_prefix(self, name: str) -> str:
+        prefix = f"{self.table.subsystem}."
+        return name[len(prefix) :] if name.upper().startswith(prefix) else name
 
     def _convert(self, setting: Setting[T]) -> T:
         assigned = self.table.assigned(setting.name)

@@ -134,7 +134,12 @@ TEMPLATES: dict[str, dict[str, dict[str, str]]] = {
         **FEATURES,
     },
     "POLICY": POLICIES,
-    "SECURITY": {},
+    "SECURITY": {
+        # Every caller is identified, and every link beyond loopback is encrypted, in any case.
+        **{name: {} for name in ("Strong", "With_Authentication", "get_htcondor_idtokens")},
+        **{f"Recommended{version}": {} for version in ("", "_v9_0", "_v24_0")},
+        "Host_Based": {"ALLOW_WRITE": "$(FULL_HOSTNAME)", "ALLOW_ADMINISTRATOR": "$(CONDOR_HOST)"},
+    },
 }
 
 

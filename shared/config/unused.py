@@ -9,6 +9,8 @@ from ..macros import Definition, MacroError
 from ..macros.hints import closest_name
 from . import settings
 from .detected import DETECTED
+from .site_policy.access import is_enforced
+from .site_policy.job_rules import unlisted_rules
 from .table import ENVIRONMENT, POLICY_TIMES, ConfigTable
 
 SUBSYSTEMS = ("MASTER", "SCHEDD", "SHADOW", "NEGOTIATOR", "STARTD", "TOOL")
@@ -54,6 +56,7 @@ def unused_warnings(table: ConfigTable) -> Iterator[str]:
     for count, definition in enumerate(unused):
         why = _why(definition.name.upper(), guess=count < _MAX_GUESSES)
         yield f"{definition.location}: {definition.name} {why}"
+    yield from unlisted_rules(table)
 
 
 def misleading_values(table: ConfigTable) -> Iterator[str]:
@@ -93,6 +96,8 @@ def _used_names(table: ConfigTable) -> set[str]:
 def _has_effect(definition: Definition, used: set[str]) -> bool:
     name = definition.name.upper()
     if name in used or (definition.location == ENVIRONMENT and _JOB_VARIABLES.fullmatch(name)):
+        return True
+    if is_enforced(name):
         return True
     subsystem, _, rest = name.partition(".")
     if settings.find(rest if subsystem in SUBSYSTEMS and rest else name):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from ...shared.agent.client import Agent
 from ...shared.agent.types import AgentJob, JobExit, boot_time
 from ...shared.attempt import state_machine
+from ...shared.attempt.job_wrapper import wrapper_failure
 from ...shared.attempt.launching import start_job, wait_until
 from ...shared.attempt.records import LEASE_EXPIRED, StopReason, failure
 from ...shared.attempt.runner import AttemptRunner, Interruptible, start_failure
@@ -346,6 +347,9 @@ class Starter:
         self.meter.raise_peak(self.confinement.peak_kib)
         if ended.lost or ended.lease_expired:
             return state_machine.Inspected(exceeded)
+        is_wrapped = self._services.universes.job_wrapper is not None
+        if is_wrapped and (reason := await wrapper_failure(self.agent, self.key)):
+            return state_machine.Inspected(exceeded, reason)
         try:
             await self._services.universes.check_exit(self._placed_job(), ended)
         except CannotStartError as error:

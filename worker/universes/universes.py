@@ -6,9 +6,11 @@ from collections.abc import Callable
 import structlog
 
 from ...shared.agent.types import JobExit, Launch
+from ...shared.attempt.job_wrapper import through_wrapper
 from ...shared.classad import Attributes, ClassAd, literal
 from ...shared.classad.memo import Memo
 from ...shared.config import Config
+from ...shared.config.settings.site_policy import USER_JOB_WRAPPER
 from ...shared.config.settings.universes import MPIRUN, PVM
 from ..probes.programs import ProbeError
 from .container import Container
@@ -32,6 +34,7 @@ class Universes:
 
     def configure(self, config: Config) -> None:
         self._config = config
+        self.job_wrapper = config[USER_JOB_WRAPPER]
         self._needs_of = Memo(self._needs)
         self.own_host = own_host(config)  # for a gang's other nodes
         self._stale.set()
@@ -49,7 +52,8 @@ class Universes:
         universe, variables = self._needs_of(run.job, run.slot)
         if variables or run.peers:
             launch = launch._replace(env=launch.env | variables | node_variables(run))
-        return universe.wrap(launch, run, self._config) if universe else launch
+        launch = universe.wrap(launch, run, self._config) if universe else launch
+        return through_wrapper(launch, self.job_wrapper, run.scratch)
 
     async def check_exit(self, run: PlacedJob, ended: JobExit) -> None:
         """Raises CannotStartError if the wrapper never got as far as the job."""

@@ -50,6 +50,7 @@ def queue(schedd: Schedd, clusters: Sequence[Cluster], options: SubmitOptions) -
     """Queue all the clusters or none, and warn of jobs that no machine could run."""
     if not clusters:
         raise KunturError("ERROR: there is no job to submit.")
-    schedd.submit(clusters)
+    for warning in schedd.submit(clusters):
+        options.warn(warning)
     for warning in unmatchable_warnings(schedd, [cluster.id for cluster in clusters]):
         options.warn(warning)

@@ -17,7 +17,7 @@ from ..lifecycle.events import JobEvent
 from ..pacing import in_turns
 from ..pools import PoolLinks
 from ..queue.job_queue import JobQueue
-from . import job_checks
+from . import job_checks, site_policy
 from .session import Routes, Session
 from .visibility import selected_pieces
 
@@ -66,6 +66,7 @@ class ActionHandlers:
     async def edit(self, session: Session, request: EditJobs) -> ActionResult:
         changes, index = request.changes, self.queue.index
         job_checks.check_edit(changes)
+        site_policy.check_editable(session, changes)
         job_checks.check_cost(ClassAd(changes), changes)
         session.check_charging(ClassAd(changes))
         names, size = frozenset(map(str.lower, changes)), size_of(changes)
@@ -73,7 +74,8 @@ class ActionHandlers:
         def growth_of(job: Job) -> int:
             return size - size_of(job.own_among(names))
 
-        async def check_room(jobs: list[Job]) -> None:
+        async def check_all(jobs: list[Job]) -> None:
+            await site_policy.check_edited(session, jobs, changes, index)
             growth: Counter[str] = Counter()
             async for job in in_turns(jobs):
                 if session.may_touch(job.cluster.owner):
@@ -92,7 +94,7 @@ class ActionHandlers:
             return events.EditJob({name: own[name] for name in own if name.lower() in names})
 
         result = await self._apply(
-            session, request.selection, edit_of, unmaterialized=True, check=check_room
+            session, request.selection, edit_of, unmaterialized=True, check=check_all
         )
         log.info("edited", attributes=list(changes), user=session.user, jobs=result.done)
         return result

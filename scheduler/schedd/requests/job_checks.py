@@ -15,6 +15,7 @@ from ....shared.ipc.packing import packed_size
 from ....shared.job import checkpoints, dependencies, gangs, sweeps
 from ....shared.job.checkpoints import HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON
 from ....shared.job.status import JobStatus, Universe
+from ....shared.job.transformed import TRANSFORM_RECORD
 from ....shared.job.validation import costly_attribute, has_type, too_costly_reason, type_error
 from .session import RequestError
 
@@ -26,6 +27,7 @@ IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qd
 IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)}
 IDENTITY |= {name.lower() for name in sweeps.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
+IDENTITY |= {TRANSFORM_RECORD.lower()}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _NOT_EDITABLE |= {dependencies.AFTER_CLUSTERS.lower()}
 _UNIVERSES = (

@@ -43,8 +43,9 @@ from ....shared.system.accounts import DirectoryError
 from .. import monitoring
 from ..options import ScheddOptions
 from ..pacing import Throttle
-from ..remote import RemoteSchedd
-from .session import ClientAdmission, ConnectionUsage, ReplyWriter, RequestError, Routes, Session
+from ..remote import OutgoingReply, RemoteSchedd
+from .session import ClientAdmission, ConnectionUsage, RequestError, Routes, Session
+from .site_policy import check_access
 from .submission import SubmissionHandlers
 from .tokens import TokenHandlers
 
@@ -130,12 +131,14 @@ class RequestServer:
                 writer.transport.abort()
             writer.close()
 
-    async def serve_relayed(self, user: str, packed: bytes, writer: ReplyWriter) -> None:
+    async def serve_relayed(self, user: str, packed: bytes, reply: OutgoingReply) -> None:
         try:
             frame = unpack(packed)
         except _UNREADABLE:
             frame = None
-        await self._answer(Session(user, writer, self.options, is_relayed=True), frame)
+        host = reply.schedd.rpartition("@")[2]
+        session = Session(user, reply, self.options, is_relayed=True, relayed_from=host)
+        await self._answer(session, frame)
 
     async def _read_requests(
         self, session: Session, reader: asyncio.StreamReader, usage: ConnectionUsage
@@ -173,6 +176,7 @@ class RequestServer:
         self.tokens.check_login(session)
         if session.login and kind not in _WITH_A_TOKEN:
             raise RequestError("A token allows only what the web pages do.")
+        check_access(session, request)
         if kind not in _ABOUT_THE_POOL:
             if session.flock and not session.remote:
                 session.remote = await session.flock.relay.find_only()

@@ -27,6 +27,7 @@ from ..pacing import in_turns
 from ..queue.job_queue import JobQueue
 from . import job_checks
 from .session import RequestError, Routes, Session
+from .site_policy import ClusterPolicy, is_charged_by_site, schedd_ad
 
 # Long enough for the master to replace a shadow that hangs: condor_wait, run next, would take a log
 # without these jobs to mean that they have ended.
@@ -62,6 +63,7 @@ class SubmissionHandlers:
     collector: Redis
     # One rerun at a time for each user, so that the second sees the jobs that the first has queued.
     _rerunning: dict[str, Session] = field(default_factory=dict)
+    _policies: dict[int, ClusterPolicy] = field(default_factory=dict)  # of staged clusters
 
     def routes(self) -> Routes:
         return [
@@ -96,6 +98,10 @@ class SubmissionHandlers:
         shared.set("QDate", now)
         shared.set("EnteredCurrentStatus", now)
         job_checks.check_cost(shared, ad)
+        rules, policy = session.options().job_rules, None
+        if rules.transforms or rules.requirements:
+            policy = ClusterPolicy(rules, shared, schedd_ad(self.queue.index))
+            shared = policy.ad
         for awaited in sorted(clusters_in(shared, AFTER_CLUSTERS)):
             if awaited not in session.staged and not await self._exists(awaited):
                 raise RequestError(
@@ -105,6 +111,8 @@ class SubmissionHandlers:
         session.check_growth(self.queue.index, {session.user: size_of(ad)}, _NOT_QUEUED)
         staged = QueuedCluster(cluster, shared)
         session.staged[cluster] = (staged, [])
+        if policy:
+            self._policies[cluster] = policy
         self.queue.intake.stage_cluster(staged)
 
     async def stage_jobs(self, session: Session, request: StageJobs) -> None:
@@ -119,7 +127,8 @@ class SubmissionHandlers:
             job_checks.check_new_job(ad)
             job_checks.check_canaries(staged.ad, ad)
             job_checks.check_prerequisites(staged.ad, ad)
-            session.check_charging(ad)
+            if not is_charged_by_site(ad):
+                session.check_charging(ad)
         if not members and any(map(is_standard, samples)):
             await job_checks.check_standard_universe(self.collector)
         if staged.is_gang or any(map(is_parallel, samples)):
@@ -131,9 +140,11 @@ class SubmissionHandlers:
         session.check_growth(self.queue.index, growth, _NOT_QUEUED)
         self.queue.intake.stage_jobs(staged, fresh)
 
-    async def commit_clusters(self, session: Session, _: CommitClusters) -> None:
+    async def commit_clusters(self, session: Session, _: CommitClusters) -> list[str] | None:
         intake = self.queue.intake
         staged, session.staged = session.staged, {}
+        policies = filter(None, (self._policies.pop(cluster, None) for cluster in staged))
+        warnings = {text: None for policy in policies for text in policy.warnings}
         for cluster, jobs in staged.values():
             if jobs:
                 intake.commit(cluster)
@@ -144,6 +155,7 @@ class SubmissionHandlers:
                 await intake.publish(cluster, jobs)
                 log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
         await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
+        return list(warnings) or None
 
     async def was_submitted(self, _: Session, request: WasSubmitted) -> bool:
         await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
@@ -162,6 +174,7 @@ class SubmissionHandlers:
         """Forget what a connection has staged."""
         for cluster, _ in session.staged.values():
             self.queue.intake.abandon_staged(cluster.id, cluster.size)
+            self._policies.pop(cluster.id, None)
         session.staged.clear()
 
     def end_session(self, session: Session) -> None:
@@ -172,7 +185,7 @@ class SubmissionHandlers:
     async def _make_jobs(
         self, staged: QueuedCluster, ads: list[Attributes], user: str
     ) -> list[Job]:
-        """Check each job's own attributes, and give it its identity."""
+        """Check each job's own attributes, give it its identity, and apply the site's policy."""
         place = JobPlace.UNMATERIALIZED if staged.is_materialized_late else JobPlace.QUEUE
         host, date = literal(self.schedd_name)[:-1], staged.ad.text("QDate")
         jobs: list[Job] = []
@@ -181,10 +194,14 @@ class SubmissionHandlers:
                 piece = [
                     job_checks.checked_job(own, staged.ad, user) async for own in in_turns(piece)
                 ]
-            for proc, own in enumerate(piece, staged.size + first):
-                global_id = f'{host}#{staged.id}.{proc}#{date}"'
-                identity = {"ProcId": str(proc), "GlobalJobId": global_id}
-                jobs.append(Job(staged, proc, identity | own, place))
+            start = staged.size + first
+            piece = [
+                {"ProcId": str(proc), "GlobalJobId": f'{host}#{staged.id}.{proc}#{date}"'} | own
+                for proc, own in enumerate(piece, start)
+            ]
+            if policy := self._policies.get(staged.id):
+                piece = [policy.admit(own) async for own in in_turns(piece)]
+            jobs += [Job(staged, proc, own, place) for proc, own in enumerate(piece, start)]
         return jobs
 
     def _check_job_limits(self, session: Session, more: int) -> None:

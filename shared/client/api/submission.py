@@ -58,8 +58,8 @@ def build_clusters(schedd: Schedd, description: Description) -> list[Cluster]:
 
 def queue_clusters(schedd: Schedd, clusters: Sequence[Cluster]) -> None:
     """Queues the clusters, and warns of jobs that no machine could run."""
-    schedd.submit(clusters)
-    for note in unmatchable_warnings(schedd, [cluster.id for cluster in clusters]):
+    notes = schedd.submit(clusters)
+    for note in (*notes, *unmatchable_warnings(schedd, [cluster.id for cluster in clusters])):
         # Made an error, it would hide the ids of jobs that have been queued.
         with contextlib.suppress(UserWarning):
             warnings.warn(note, stacklevel=3)

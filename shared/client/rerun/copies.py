@@ -30,6 +30,7 @@ from ...job.submission import (
     SUBMIT_DIRECTORY,
     Cluster,
 )
+from ...job.transformed import TRANSFORM_RECORD, own_changes, undoing, with_changes
 from ...submit import Description, SubmitError, SubmitOptions, build, keys
 from ...submit.provenance import (
     build_with_provenance,
@@ -85,7 +86,7 @@ CHANGEABLE = (
 def copy_as_cluster(jobs: Iterable[ClassAd], cluster: int, changes: Attributes) -> Cluster:
     """A new cluster with a copy of each job. They are of one cluster, and there is at least one."""
     shared, members = ClassAd(), list[Attributes]()
-    for job in jobs:
+    for job in map(_untransformed, jobs):
         if not members:
             assert job.parent is not None
             submitted = job.parent.own().items()
@@ -102,6 +103,16 @@ def copy_as_cluster(jobs: Iterable[ClassAd], cluster: int, changes: Attributes) 
         own.update(_without_past_deferral(job))
         members.append(own.own())
     return Cluster(cluster, shared.own(), members)
+
+
+def _untransformed(job: ClassAd) -> ClassAd:
+    """The job as it was before the site's transforms, which the schedd will apply afresh."""
+    if job.parent is None or TRANSFORM_RECORD not in job:
+        return job
+    shared = undoing(job.parent) | {TRANSFORM_RECORD: None}
+    cluster = ClassAd(with_changes(job.parent.own(), shared))
+    changes = own_changes(job, undoing(job) | {TRANSFORM_RECORD: None}, shared, cluster)
+    return ClassAd(with_changes(job.own(), changes), cluster)
 
 
 def _as_submitted(attributes: Attributes, also: set[str]) -> Attributes:

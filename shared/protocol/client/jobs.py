@@ -76,8 +76,8 @@ class StageJobs(ClientRequest[None], wire_name="stage_jobs"):
     jobs: list[_Attributes]
 
 
-class CommitClusters(ClientRequest[None], wire_name="commit_clusters"):
-    """Queue all that this connection has staged, in one write."""
+class CommitClusters(ClientRequest[list[str] | None], wire_name="commit_clusters"):
+    """Queue all that this connection has staged, in one write. The reply has any warnings."""
 
 
 class WasSubmitted(ClientRequest[bool], wire_name="was_submitted"):

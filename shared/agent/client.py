@@ -273,14 +273,14 @@ def _results(outcomes: Any, build: Callable[[Any], Result]) -> list[Result | OSE
 class Agents:
     """One daemon's agents, whose sockets and records lie in `folder`, somewhere beneath RUN."""
 
-    def __init__(self, folder: Path, *, for_machine: bool = False) -> None:
+    def __init__(self, folder: Path, *, for_machine: bool = False, are_tied: bool = False) -> None:
         self._folder = folder
-        self._for_machine = for_machine
+        self._kind = for_machine, are_tied
         self._agents: dict[str, Agent] = {}
 
     def for_user(self, name: str) -> Agent:
         if name not in self._agents:
-            self._agents[name] = Agent(AgentPaths(self._folder, name, self._for_machine))
+            self._agents[name] = Agent(AgentPaths(self._folder, name, *self._kind))
         return self._agents[name]
 
     def existing(self) -> list[Agent]:

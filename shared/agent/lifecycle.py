@@ -89,6 +89,7 @@ def start_agent(paths: AgentPaths) -> bool:
     paths.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     module = f"{__package__}.process"
     arguments = [str(paths.folder.absolute()), paths.user, *["machine"] * paths.for_machine]
+    arguments += ["tied"] * paths.is_tied
     with paths.log.open("ab") as log:
         report = subprocess.run(
             [sys.executable, "-P", "-X", "utf8", "-m", module, *arguments],

@@ -13,6 +13,7 @@ class AgentPaths(NamedTuple):
     folder: Path
     user: str
     for_machine: bool = False  # whether it runs a startd's jobs
+    is_tied: bool = False  # whether it and its jobs end with the daemon, however that ends
 
     @property
     def socket(self) -> Path:

@@ -42,7 +42,9 @@ def _memory(table: MacroTable) -> int:
 
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     allowed = int(min(installed, limits_of(folders_of().values()).memory_bytes)) >> 20
-    return min([allowed, *_slurm_grant(table, "SLURM_MEM_PER_NODE")])
+    cores = _slurm_grant(table, "SLURM_CPUS_ON_NODE")
+    by_core = [size * n for size in _slurm_grant(table, "SLURM_MEM_PER_CPU") for n in cores]
+    return min([allowed, *(_slurm_grant(table, "SLURM_MEM_PER_NODE") or by_core)])
 
 
 def _slurm_grant(table: MacroTable, variable: str) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from ..classad import ClassAd, Expr, clauses, is_true, references, tree
 from ..classad.ad import load
 from ..classad.analysis import is_volatile
+from .allocations import IS_FORECAST, depends_on_node
 from .fit import (
     RESOURCES,
     claim_size,
@@ -50,6 +51,8 @@ def objections(job: ClassAd, slot: ClassAd) -> list[Objection]:
     found = [Objection("job", f"TARGET.{n} >= Request{n}", resource=n) for n in short]
     requests = {f"request{name.lower()}" for name in short}
     for clause in _failing(_requirements(job), job, slot):
+        if IS_FORECAST in slot and depends_on_node(job, str(clause)):
+            continue
         if requests.isdisjoint(set().union(*references(ClassAd(), [str(clause)]))):
             found.append(Objection("job", str(clause), not _is_transient(clause, job, slot)))
     for clause in _failing(_requirements(slot), slot, job):

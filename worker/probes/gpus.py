@@ -48,7 +48,7 @@ class GpuDiscovery(NamedTuple):
 def probe_gpus() -> GpuDiscovery:
     found = visible = _installed()
     if not found:
-        return GpuDiscovery()
+        return GpuDiscovery(_granted_by_slurm())
     # A container's runtime has applied this one already if NVML shows no more than it names.
     names = _names(os.environ.get("NVIDIA_VISIBLE_DEVICES") or "all")
     if names == ["none"] or (names not in (["all"], ["void"]) and len(names) < len(found)):
@@ -61,6 +61,12 @@ def probe_gpus() -> GpuDiscovery:
     if len(visible) < len(found):
         log.info("gpus_hidden_by_environment", found=len(found), offered=len(visible))
     return GpuDiscovery(tuple(visible), len(visible) < len(found))
+
+
+def _granted_by_slurm() -> tuple[Gpu, ...]:
+    """Those of the allocation that this runs in, where NVML cannot describe them."""
+    listed = os.environ.get("GPU_DEVICE_ORDINAL", "") if "SLURM_JOB_GPUS" in os.environ else ""
+    return tuple(Gpu(f"CUDA{n}", "", "", int(n), {}) for n in _names(listed) if n.isdecimal())
 
 
 def _names(listed: str) -> list[str]:

@@ -7,4 +7,5 @@
 - `attempts` holds each attempt's starter, reports on it, and adopts it after a restart.
 - `policy` enforces the owner's policy and drains, by the rules in `slot_states`.
 - `limit_enforcer` keeps jobs to their memory and disk.
+- `allocation` has a machine that Slurm has lent leave in time.
 """

@@ -23,6 +23,7 @@ from ..sandbox import SandboxFolder, SpareSandboxes
 from ..staging.cache import InputCache
 from ..staging.helpers import attempt_of_helper
 from ..staging.shadow_link import TransferLink
+from ..starter.allocation_end import AllocationEnd
 from ..starter.launch import AdoptionRecord, Assignment
 from ..starter.starter import Spawn, Starter, StarterListener, StarterServices
 from ..universes.universes import Universes
@@ -64,6 +65,7 @@ class AttemptTable:
         config: Config,
         send: SendReport,
         spawn: Spawn,
+        allocation_end: AllocationEnd | None = None,
     ) -> None:
         self.past_cpu = 0.0  # the seconds used by attempts that have given up their slots
         self.limits = LimitEnforcer(machine.name, config, spawn, self.report)
@@ -74,6 +76,7 @@ class AttemptTable:
             SpareSandboxes(spawn),
             Universes(config),
             spawn,
+            allocation_end,
         )
         self._machine = machine
         self._heartbeats = heartbeats

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...shared.agent.client import Agents
 from ...shared.agent.types import boot_time
+from ...shared.attempt.records import StopReason
 from ...shared.attempt.state_machine import Kill, Vacate
 from ...shared.brokers import addresses
 from ...shared.brokers.amqp_link import AmqpLink, Inbox
@@ -18,6 +19,7 @@ from ...shared.classad import Attributes
 from ...shared.collector.machines import BEAT_SECONDS, withdraw
 from ...shared.config import Config
 from ...shared.config.settings import pool
+from ...shared.config.settings.startd import ALLOCATION_END_TIME
 from ...shared.config.settings.starter import SHARED_POOL
 from ...shared.daemon.runtime import Daemon, end_tasks
 from ...shared.errors import SHORTAGES
@@ -28,6 +30,7 @@ from ...shared.protocol.reports import Report
 from ..cron import Cron, read_scripts
 from ..sandbox import SandboxFolder, folder_name
 from ..staging.shadow_link import TransferLink
+from .allocation import MachineAllocation
 from .attempts import AttemptTable, adopt, remove_sandboxes
 from .backlog import MachineBacklogs
 from .claims import ClaimManager
@@ -58,7 +61,11 @@ class Startd:
         self._daemon = daemon
         self._tasks: set[asyncio.Task[None]] = set()
         self._sandboxes = SandboxFolder(config[pool.EXECUTE] / folder_name(name))
-        self._agents = Agents(config[pool.RUN] / "agents" / f"startd.{name}", for_machine=True)
+        is_allocated = config[ALLOCATION_END_TIME] is not None
+        daemon.final |= is_allocated  # no later startd will adopt its jobs
+        self._agents = Agents(
+            config[pool.RUN] / "agents" / f"startd.{name}", for_machine=True, are_tied=is_allocated
+        )
         self._machine = ExecuteMachine(name, config)
         self._redis = connect_redis(credentials.collector, credentials.authority)
         machine, sandboxes, send = self._machine, self._sandboxes, self._send
@@ -66,9 +73,12 @@ class Startd:
         self._heartbeats = heartbeats = HeartbeatSender(
             self._redis, machine, HeartbeatState(secrets.token_hex(8)), backlogs, boot_time
         )
-        shadows = TransferLink(credentials)
+        self._allocation = allocation = (
+            MachineAllocation(machine, heartbeats.state, config) if is_allocated else None
+        )
+        shadows, end = TransferLink(credentials), allocation.end if allocation else None
         self._attempts = attempts = AttemptTable(
-            machine, heartbeats, decisions, shadows, sandboxes, config, send, self._spawn
+            machine, heartbeats, decisions, shadows, sandboxes, config, send, self._spawn, end
         )
         self._policy = policy = PolicyEnforcer(machine, heartbeats, attempts, decisions, config)
         self._claims = claims = ClaimManager(
@@ -98,9 +108,13 @@ class Startd:
             await self._heartbeats.write()
             self._spawn(self._heartbeats.run())
             self._spawn(self._attempts.services.universes.probe_forever(self._advertise_universes))
+            if self._allocation:
+                self._spawn(self._allocation.watch())
             await self._daemon.serve()
-            if self._daemon.final:
-                await self._evict_all()
+            if self._allocation:
+                await self._evict_all(*self._allocation.leave())
+            elif self._daemon.final:
+                await self._evict_all(SHUTDOWN, _LAST_VACATE_SECONDS)
         finally:
             await self._close()
 
@@ -161,16 +175,16 @@ class Startd:
         self._policy.inputs.refresh(time.time())
         self._machine.publish()
 
-    async def _evict_all(self) -> None:
+    async def _evict_all(self, reason: StopReason, vacate_seconds: float) -> None:
         attempts = self._attempts
         self._machine.set_closed(True)
         self._heartbeats.send_now()
         for starter in attempts:
             if not starter.state.is_finished:  # a finished job may yet get its outputs home
-                starter.runner.handle(Vacate(SHUTDOWN))
-        await _wait_until(lambda: all(starter.result for starter in attempts), _LAST_VACATE_SECONDS)
+                starter.runner.handle(Vacate(reason))
+        await _wait_until(lambda: all(starter.result for starter in attempts), vacate_seconds)
         for starter in attempts:
-            starter.runner.handle(Kill(SHUTDOWN))
+            starter.runner.handle(Kill(reason))
         await _wait_until(lambda: not attempts.unconfirmed(), _LAST_CONFIRM_SECONDS)
 
     async def _close(self) -> None:

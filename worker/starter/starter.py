@@ -36,6 +36,7 @@ from ..staging.staging import Staging
 from ..universes.parallel import Barrier
 from ..universes.universes import Universes
 from ..universes.wrapper import PlacedJob
+from .allocation_end import AllocationEnd
 from .launch import AdoptionRecord, Assignment, job_traits, make_launch
 from .usage import UsageMeter
 
@@ -58,6 +59,7 @@ class StarterServices(NamedTuple):
     spares: sandbox.SpareSandboxes
     universes: Universes
     spawn: Spawn
+    allocation_end: AllocationEnd | None = None
 
 
 class StarterListener(Protocol):
@@ -195,6 +197,8 @@ class Starter:
                 return await self._spawn_job()
             case "running":
                 ended = await self.agent.wait(self._ending or self.key)
+                if (end := self._services.allocation_end) and not self.state.reason:
+                    await end.wait_if_suspect(ended)
                 restarts = self._restarts
                 return state_machine.JobExited(
                     ended, restarts is not None and restarts.is_requested_by(ended)
@@ -379,6 +383,8 @@ class Starter:
         if self._side_tasks:
             await self._await_side_tasks()
         stop = self.state.reason or _NOT_STOPPED
+        if end := self._services.allocation_end:
+            stop = await end.excuse(stop)
         if any(file.is_partial for file in self._outputs):
             stop = mention_partial_outputs(stop, self.job)
         result = reports.Ended(

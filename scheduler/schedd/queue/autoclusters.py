@@ -22,6 +22,7 @@ from ....shared.job.ids import JobId
 from ....shared.job.job_files import transfer_mode
 from ....shared.job.match_macros import uses_match_macros
 from ....shared.job.status import Universe
+from ....shared.matching.allocations import DURATIONS
 from ....shared.matching.fit import RESOURCES
 from ...flock import locate_machine
 from ..jobs import Job, QueuedCluster, in_pieces, is_private, partition_by
@@ -43,6 +44,7 @@ _ALWAYS_SIGNIFICANT = (
     "RequireGPUs",
     "WantFlocking",
     sweeps.AVOID_MACHINES,
+    *DURATIONS,  # they decide whether to ask for a machine, before any is there to read them
     *(f"Request{name}" for name in RESOURCES),
 )
 

@@ -1,4 +1,4 @@
-"""Starts an agent: `python -m kuntur.shared.agent.process FOLDER USER [machine]`.
+"""Starts an agent: `python -m kuntur.shared.agent.process FOLDER USER [machine] [tied]`.
 
 It detaches, becomes the user, and prints "ready", "taken" or an error.
 """
@@ -28,8 +28,9 @@ _EARLY_DESCRIPTORS = 64
 def main() -> None:
     if os.fork():
         os._exit(0)
+    folder, user, *kind = sys.argv[1:]
     try:
-        server = _set_up(AgentPaths(Path(sys.argv[1]), sys.argv[2], "machine" in sys.argv[3:]))
+        server = _set_up(AgentPaths(Path(folder), user, "machine" in kind, "tied" in kind))
     except BlockingIOError:
         _report("taken")
     except OSError as error:
@@ -51,7 +52,7 @@ def _set_up(paths: AgentPaths) -> AgentServer:
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to adopt the orphans of jobs
     processes.check_tagging()
     _set_close_on_exec()
-    return AgentServer(listener, journal, has_dropped=account is not None)
+    return AgentServer(listener, journal, has_dropped=account is not None, is_tied=paths.is_tied)
 
 
 def _account_to_become(user: str) -> pwd.struct_passwd | None:

@@ -185,8 +185,11 @@ class DaemonConnection:
 class AgentServer:
     """Hands each call to the job supervisor or to a function on files. It exits when idle."""
 
-    def __init__(self, listener: socket.socket, journal: JobJournal, *, has_dropped: bool) -> None:
+    def __init__(
+        self, listener: socket.socket, journal: JobJournal, *, has_dropped: bool, is_tied: bool
+    ) -> None:
         """`has_dropped`: whether it was started as root, and became another user."""
+        self._is_tied = is_tied
         self._has_dropped = has_dropped
         self._listener = listener
         self._journal = journal
@@ -202,7 +205,7 @@ class AgentServer:
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), self._accept)
         for number in (signal.SIGTERM, signal.SIGINT):
-            self._loop.on_signal(number, self._stop)
+            self._loop.on_signal(number, self._signalled)
 
     def run(self) -> None:
         try:
@@ -231,6 +234,8 @@ class AgentServer:
         self._pool.grow_if_stalled()
         for connection in self._connections:
             connection.flush(now)
+        if self._is_tied and self._connections and all(each.closed for each in self._connections):
+            self._stop()
         self._connections = [each for each in self._connections if not each.closed]
         if self._connections or self._supervisor.busy:
             self._last_needed = now
@@ -285,6 +290,11 @@ class AgentServer:
         if not self._has_dropped:
             raise OSError(errno.EPERM, "This account is the daemon's own, and not kept for jobs")
         processes.kill_account()
+
+    def _signalled(self) -> None:
+        # A batch system signals the daemon too, which then gives the jobs time to save.
+        if not (self._is_tied and self._connections):
+            self._stop()
 
     def _stop(self) -> None:
         self._stopping = True

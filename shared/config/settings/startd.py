@@ -130,6 +130,15 @@ SLOT_STARTD_ATTRS = Setting("SLOT<N>_STARTD_ATTRS", words, "")
 SLOT_TYPE_STARTD_ATTRS = Setting("SLOT_TYPE_<N>_STARTD_ATTRS", words, "")
 """More `STARTD_ATTRS` for the slots of one type."""
 
+## Machines in an allocation
+ALLOCATION_END_TIME = Setting("ALLOCATION_END_TIME", optional(at_least(1, integer)), "")
+"""When a batch system will take this machine away, in seconds since 1970. `kuntur workers add
+slurm` sets this and the next two for its workers, whose jobs end with the startd."""
+ALLOCATION_VACATE_TIME = Setting("ALLOCATION_VACATE_TIME", at_least(0, duration), "300")
+"""Seconds before `ALLOCATION_END_TIME` at which the machine evicts its jobs."""
+ALLOCATION_IDLE_TIME = Setting("ALLOCATION_IDLE_TIME", at_least(0, duration), "300")
+"""Seconds without a job after which a machine with an `ALLOCATION_END_TIME` stops."""
+
 ## Startd cron
 CRON_JOBLIST = Setting("STARTD_CRON_JOBLIST", names, "")
 """The names of the scripts that add attributes to the machine's ad."""

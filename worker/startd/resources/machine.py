@@ -31,6 +31,7 @@ class ExecuteMachine:
         self._probed = {**probe_system(), **probe_speed(), "DaemonStartTime": int(time.time())}
         self._free = probe_free_resources(self._execute)
         self._from_cron: dict[int, Attributes] = {}
+        self._allocation: Attributes = {}
         self._drain: Attributes = {}
         self._universes: Attributes = {}
         self._job_disk_kib = 0
@@ -92,6 +93,10 @@ class ExecuteMachine:
         self._universes = attributes
         self._rebuild_ad()
 
+    def set_allocation(self, attributes: Attributes) -> None:
+        self._allocation = attributes
+        self._rebuild_ad()
+
     def set_drain(self, attributes: Attributes) -> None:
         self._drain = attributes
         self._rebuild_ad()
@@ -116,7 +121,7 @@ class ExecuteMachine:
         closed: Attributes = {"Requirements": "false"} if self.is_closed else {}
         self._overrides = ClassAd(self._owners_attributes | self._from_cron.get(EVERY_SLOT, {}))
         fresh = ClassAd({**self._static, **self._universes, **measured, **self._unpublished})
-        for layer in (self._overrides.own(), self._drain, closed):
+        for layer in (self._overrides.own(), self._allocation, self._drain, closed):
             fresh.update(layer)
         if fresh.own() != self.ad.own():
             for name in self.ad.own():

@@ -56,6 +56,7 @@ _KUNTUR_COMMANDS = {
     "metrics": "web.metrics",
     "ps": "inspection.ps",
     "redis-cli": "inspection.redis_cli",
+    "relay": "relay",
     "renew": "shared_pool.renew",
     "replay": "replay",
     "rerun": "rerun",
@@ -71,6 +72,10 @@ _KUNTUR_COMMANDS = {
     "web": "web",
     "why": "why",
 }
+# The modules whose commands work on this computer's own pool or files, and so only on Linux.
+_NOT_FOR_LAPTOPS = {
+    *("backup", "flock", "inspection", "personal_pool", "reconfig", "replay", "shared_pool"),
+}
 
 
 def command_names() -> list[str]:
@@ -85,6 +90,12 @@ def load_command(name: str) -> click.Command | None:
     if place is None:
         return None
     module_name, _, function = place.partition(".")
+    if module_name in _NOT_FOR_LAPTOPS:
+        from .laptop import is_laptop, stand_in
+
+        if is_laptop():
+            typed = name if name in _HTCONDOR_COMMANDS else name.replace("_", "-")
+            return stand_in(program_name(typed))
     module = importlib.import_module(f".commands.{module_name}", __package__)
     command: click.Command = getattr(module, function or "command")
     return command

@@ -45,6 +45,7 @@ class Home:
         self.status = path / STATUS_FILE
         self.lock = path / "lock"
         self.master_lock = path / "master.lock"
+        self.program = path / "kuntur"  # a link, by which ssh finds the pool's own installation
         self.guests = path / "guests.json"
         self.credentials_folder = path / "credentials"
         self.redis = path / "redis"

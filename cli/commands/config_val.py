@@ -11,6 +11,7 @@ from ...shared.config import Config, load_config
 from ...shared.config.settings import pool
 from ...shared.errors import KunturError
 from ...shared.macros import Definition
+from ..laptop import pool_config
 from ..options import CondorCommand, flag, last_used, option, unsupported, without_effect
 
 _VIEWS = ("-raw", "-expanded", "-default", "-evaluate")
@@ -62,7 +63,7 @@ def command(
     root_config: str | None,
     **_views_and_daemons: bool,
 ) -> None:
-    """Print the values of configuration settings, as this host's files give them now.
+    """Print the values of configuration settings, as the submit host's files give them now.
 
     The exit status is 1 if a name is not defined. -dump, -summary and -config also warn of lines
     that have no effect.
@@ -72,8 +73,9 @@ def command(
         return
     if not (names or dump or summary or files):
         raise click.UsageError("name a setting, or use -dump, -summary or -config")
-    config = load_config(
-        root_config, subsystem=subsystem or last_used(*_DAEMONS, default="-tool")[1:]
+    subsystem = subsystem or last_used(*_DAEMONS, default="-tool")[1:]
+    config = (
+        load_config(root_config, subsystem=subsystem) if root_config else pool_config(subsystem)
     )
     view = last_used(*_VIEWS, default="-raw" if dump else "-expanded")
     for warning in config.warnings if dump or summary or files else ():

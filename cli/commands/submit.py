@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from ...shared.config import load_config
 from ...shared.errors import KunturError
 from ...shared.job.submission import Cluster
 from ...shared.macros import Source
 from ...shared.submit import Description, SubmitError, SubmitOptions, build, listing
 from ...shared.submit.provenance import build_with_provenance
 from ...shared.submit.values import cluster_ids
+from ..laptop import pool_config, remote_option
 from ..options import CondorCommand, flag, option, unsupported, without_effect
 from ..output.warnings import warnings_last
 
@@ -66,7 +66,8 @@ _IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends.
 @flag(
     "-allow-crlf-script", shortest="-allow-crlf", help="Accept a script with Windows line endings."
 )
-@option("-name", "-remote", "-r", shortest="-n", metavar="SCHEDD", help="Submit to this schedd.")
+@option("-name", shortest="-n", metavar="SCHEDD", help="Submit to this schedd.")
+@remote_option
 @option("-pool", shortest="-p", metavar="HOST", help="Find that schedd in this pool.")
 @without_effect("-spool", _IN_PLACE, shortest="-s")
 @without_effect("-factory", "Set max_materialize or max_idle.", shortest="-fac")
@@ -98,7 +99,7 @@ def command(
     Without FILE, or with -, the description is read from standard input; - implies -verbose. Each
     KEY=VALUE is set before it is read. Either every job is queued or, on any mistake, none is.
     """
-    config = load_config()
+    config = pool_config()
     options = SubmitOptions(
         warn=warnings_last(),
         dry_run=dry_run is not None,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ...shared.client import Schedd
+from ...shared.client import Schedd, client_config
 from ...shared.config import load_config
 from ...shared.config.settings import starter
 from ...shared.config.settings import tools as settings
@@ -15,6 +15,7 @@ from ...shared.errors import KunturError
 from ...shared.protocol.client.pool import GetMetrics
 from ...shared.protocol.client.web import IssueToken, ListTokens, RevokeTokens, TokenInfo
 from ...shared.system.process_title import set_process_title
+from ..laptop import refuse_on_a_laptop
 from ..options import Duration
 
 _PEM = click.Path(dir_okay=False, path_type=Path)
@@ -36,6 +37,7 @@ def command(
     """
     if context.invoked_subcommand:
         return
+    refuse_on_a_laptop("kuntur web")
     from ...scheduler.web.guards import Tls, open_site
     from ...scheduler.web.server import serve
 
@@ -121,7 +123,7 @@ def metrics(listen: str | None) -> None:
 
     They cover this submit host's queue, rates and latencies, and the whole pool's slots.
     """
-    config = load_config()
+    config = client_config()
 
     def read() -> bytes:
         with Schedd(config=config) as schedd:

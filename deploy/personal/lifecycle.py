@@ -22,6 +22,7 @@ from ...shared.daemon import processes
 from ...shared.daemon.hosts import other_host
 from ...shared.errors import KunturError
 from ...shared.macros.source import decode
+from ...shared.system.programs import installed_program
 from ..brokers.accounts import MACHINE, NEGOTIATOR, SUBMIT, check_name, daemons_of
 from ..brokers.programs import BrokerPrograms, find_programs
 from ..home import Home, PoolError, Say, make_folders, write_private
@@ -182,6 +183,8 @@ def up(home: Home, asked: UpOptions, say: Say) -> bool:
     home.create()
     with home.changing(say):
         require_no_other_host(home, say)
+        home.program.unlink(missing_ok=True)
+        home.program.symlink_to(installed_program("kuntur"))
         earlier = UpOptions.read(home)
         status = control.read_status(home)
         if status and status.master.is_alive and status.phase != "stopping":

@@ -4,7 +4,6 @@ Its first line describes the run. Each further line is one step's changes, as JS
 stored whole or not at all.
 """
 
-import fcntl
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -29,6 +28,8 @@ class RescueNumbers(NamedTuple):
 
 
 def is_locked(path: str) -> bool:
+    import fcntl  # here, since condor_submit_dag also runs on Windows
+
     try:
         with open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -43,6 +44,8 @@ class DagJournal:
     """The open lock file. It loads what an earlier condor_dagman stored, and appends changes."""
 
     def __init__(self, path: str) -> None:
+        import fcntl
+
         self.run: RescueNumbers | None = None
         self.saved: dict[str, NodeProgress] = {}
         self.stop: DagStop | None = None

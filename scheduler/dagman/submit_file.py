@@ -1,8 +1,6 @@
 """The submit file of `condor_dagman` itself, and the checks before a DAG is queued."""
 
 import os
-import sys
-import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +11,7 @@ from ...shared.config.settings import dagman as settings
 from ...shared.job.arguments import format_quoted
 from ...shared.macros import Source
 from ...shared.quoting import join_quoted
+from ...shared.system.programs import installed_program
 from .commands import environment_entries
 from .graph import Dag, DagError
 from .journal import is_locked
@@ -101,7 +100,7 @@ def _submit_text(
     everything = options.import_env or more[-1].lower() == "true"
     values = {
         "universe": "scheduler",
-        "executable": options.dagman or _dagman_program(),
+        "executable": options.dagman or installed_program("condor_dagman"),
         "arguments": _quoted(join_quoted(options.arguments())),
         "getenv": "true" if everything else ",".join([_INHERITED, *filter(None, more)]),
         "environment": _quoted(format_quoted(environment)) if environment else "",
@@ -139,11 +138,3 @@ def _submit_text(
 
 def _quoted(words: str) -> str:
     return '"' + words.replace('"', '""') + '"'
-
-
-def _dagman_program() -> str:
-    """The one that was installed with the running command."""
-    beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), "condor_dagman")
-    if os.path.exists(beside):
-        return beside
-    return os.path.join(sysconfig.get_path("scripts"), "condor_dagman")

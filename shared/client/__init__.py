@@ -1,12 +1,13 @@
 """The client library, on which the commands, the web pages, DAGMan and the Python API are built.
 
 `schedd` makes the requests to a schedd, over a socket from `connection`. `api` is what
-`import kuntur` offers, and `why`, `rerun` and `watch` do the work of those commands.
+`import kuntur` offers, and `why`, `rerun` and `watch` do the work of those commands. On a
+laptop the socket leads through `ssh_link` to the `relay` on the submit host.
 """
 
 from ..protocol.client.jobs import Action, ActionResult, JobBatch, QueueSummary, Selection
 from ..protocol.client.pool import AdKind
-from .connection import NoPoolError, RefusedError
+from .connection import NoPoolError, RefusedError, client_config
 from .schedd import Schedd
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "RefusedError",
     "Schedd",
     "Selection",
+    "client_config",
 ]

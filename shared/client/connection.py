@@ -1,16 +1,17 @@
-"""A client's connection to its host's schedd, and the reasons why a reply may be late."""
+"""A client's connection to its schedd, here or through ssh, and why a reply may be late."""
 
 import errno
+import math
 import os
-import select
+import socket
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..config import Config
-from ..config.detected import uses_site
+from ..config import Config, load_config
+from ..config.detected import NO_POOL_HERE, named_host, uses_site
 from ..config.settings import pool as settings
 from ..errors import KunturError
 from ..ipc import sockets
@@ -18,19 +19,32 @@ from ..ipc.packing import pack, unpacker
 from ..protocol.client.pool import GetCommitError
 from ..protocol.client.request import SCHEDD_IS_OLDER, SOCKET_NAME, ClientRequest, Decoder, decoder
 
+if TYPE_CHECKING:
+    from .ssh_link import SshLink
+
 Reply = TypeVar("Reply")
+
+SCHEDD_SERVICE = "schedd"
 
 _READ_BYTES = 2**18
 _RETRY_SECONDS = 0.05
-_DELAY_MILLISECONDS = 3000
+_NETWORK_DELAY_SECONDS = 20  # a reply may be waiting behind an upload
 _MIN_FREE_BYTES = 50_000_000  # with less, RabbitMQ stops all traffic
 _TRIAL_BYTES = 2**16
 # How a schedd of protocol version 1 refuses every later version.
 _VERSION_1_REFUSAL = "The schedd does not know this request; it may be of another release."
+_WENT_AWAY = (
+    "The schedd went away before it answered. `kuntur ps` shows whether the pool is running; "
+    "`kuntur up` starts it."
+)
 
 
 class NoPoolError(KunturError):
-    """The schedd cannot be reached."""
+    """The schedd cannot be reached. `patience` is for how many seconds to go on trying."""
+
+    def __init__(self, message: str, patience: float = 300) -> None:
+        super().__init__(message)
+        self.patience = patience
 
 
 class RefusedError(KunturError):
@@ -41,27 +55,17 @@ class ScheddConnection:
     """A socket to a schedd, on which requests are sent and answered one after another."""
 
     def __init__(
-        self, path: Path, timeout: float, on_delay: Callable[[], None] = lambda: None
+        self,
+        connected: socket.socket,
+        on_delay: Callable[[], None] = lambda: None,
+        why_closed: Callable[[], NoPoolError] = lambda: NoPoolError(_WENT_AWAY),
+        delay_seconds: float = 3,
     ) -> None:
-        """Connect, waiting up to `timeout` seconds for a schedd that is being restarted.
-
-        `on_delay` is called every few seconds while a reply does not come.
-        """
-        deadline = time.monotonic() + timeout
-        while True:
-            try:
-                self._socket = sockets.connect(path)
-                break
-            except PermissionError:
-                raise NoPoolError(f"The pool at {path.parent} belongs to another user.") from None
-            except OSError as error:
-                # A schedd that stops for good takes its socket away.
-                if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
-                    raise NoPoolError(_no_schedd_message(path)) from None
-                time.sleep(_RETRY_SECONDS)
+        """`on_delay` is called every `delay_seconds` while a reply does not come."""
+        self._socket = connected
         self._on_delay = on_delay
-        self._readable = select.poll()
-        self._readable.register(self._socket, select.POLLIN)
+        self._why_closed = why_closed
+        self._delay_seconds = delay_seconds
         self._frames = unpacker()
         self._has_unread_reply = False
 
@@ -97,17 +101,22 @@ class ScheddConnection:
                     if kind == "done":
                         return decode_final(value)
                     yield decode_part(value)
-                while not self._readable.poll(_DELAY_MILLISECONDS):
-                    self._on_delay()
-                data = self._socket.recv(_READ_BYTES)
-                if not data:
+                if not (data := self._receive()):
                     raise ConnectionResetError
                 self._frames.feed(data)
         except ConnectionError:
-            raise NoPoolError(
-                "The schedd went away before it answered. `kuntur ps` shows whether the pool is "
-                "running; `kuntur up` starts it."
-            ) from None
+            raise self._why_closed() from None
+
+    def _receive(self) -> bytes:
+        while True:
+            self._socket.settimeout(self._delay_seconds)
+            try:
+                return self._socket.recv(_READ_BYTES)
+            except TimeoutError:
+                pass
+            finally:
+                self._socket.settimeout(None)
+            self._on_delay()
 
 
 def collect(reply: Generator[Any, None, Reply]) -> tuple[list[Any], Reply]:
@@ -120,19 +129,76 @@ def collect(reply: Generator[Any, None, Reply]) -> tuple[list[Any], Reply]:
         return parts, end.value
 
 
+def client_config(subsystem: str = "TOOL", environ: Mapping[str, str] = os.environ) -> Config:
+    """The settings of the pool that commands work on: this host's, or those of KUNTUR_HOST."""
+    if not (host := named_host(environ)):
+        return load_config(subsystem=subsystem, environ=environ)
+    from ..config.exchange import imported_config
+
+    return imported_config(_link_to(host).settings, host, subsystem, environ)
+
+
 def connect(config: Config, timeout: float, on_delay: Callable[[], None]) -> ScheddConnection:
+    """Connect to the schedd of the host that `config` came from."""
+    if config.host:
+        return connect_through_ssh(config.host, SCHEDD_SERVICE, timeout, on_delay)
+    return ScheddConnection(connect_here(config, timeout), on_delay)
+
+
+def connect_through_ssh(
+    host: str, service: str, timeout: float = 0, on_delay: Callable[[], None] = lambda: None
+) -> ScheddConnection:
+    """Connect to a service of the relay on a submit host. A failure shows at the first request."""
+    link = _link_to(host)
+    connected, channel = link.channels.open([service, timeout])
+
+    def why_closed() -> NoPoolError:
+        if link.channels.has_ended and not channel.problem:
+            return NoPoolError(link.why_ended(), math.inf)
+        return NoPoolError(f"On {host}: {channel.problem or _WENT_AWAY}")
+
+    return ScheddConnection(connected, on_delay, why_closed, _NETWORK_DELAY_SECONDS)
+
+
+def _link_to(host: str) -> "SshLink":
+    from .ssh_link import LoginError, link_to
+
+    try:
+        return link_to(host)
+    except LoginError as error:
+        raise NoPoolError(str(error), math.inf if error.may_pass else 0) from None
+
+
+def connect_here(config: Config, timeout: float) -> socket.socket:
     """Connect to this host's schedd. If there is none, the error says what is known."""
+    if not hasattr(os, "O_PATH"):
+        raise NoPoolError(NO_POOL_HERE, 0)
     path, home = config[settings.RUN] / SOCKET_NAME, config[settings.LOCAL_DIR]
     with suppress(NoPoolError):
-        return ScheddConnection(path, 0, on_delay)
+        return open_socket(path, 0)
     from ..daemon.hosts import other_host, other_host_message
 
     if host := other_host(home):
         raise NoPoolError(other_host_message(home, host))
     try:
-        return ScheddConnection(path, timeout, on_delay)
+        return open_socket(path, timeout)
     except NoPoolError as error:
         raise NoPoolError(f"{error}\n{_disk_shortage(config)}".strip()) from None
+
+
+def open_socket(path: Path, timeout: float) -> socket.socket:
+    """Connect, waiting up to `timeout` seconds for a schedd that is being restarted."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return sockets.connect(path)
+        except PermissionError:
+            raise NoPoolError(f"The pool at {path.parent} belongs to another user.") from None
+        except OSError as error:
+            # A schedd that stops for good takes its socket away.
+            if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
+                raise NoPoolError(_no_schedd_message(path)) from None
+            time.sleep(_RETRY_SECONDS)
 
 
 def _no_schedd_message(path: Path) -> str:
@@ -167,18 +233,19 @@ def reason_for_delay(config: Config) -> str:
 
 
 def _disk_shortage(config: Config) -> str:
-    for folder in (config[settings.LOCAL_DIR], config[settings.SPOOL]):
+    for folder in () if config.host else (config[settings.LOCAL_DIR], config[settings.SPOOL]):
         if lacks_room(folder, _MIN_FREE_BYTES):
             return f"The disk of {folder} is full or nearly so. The pool goes on once it has room."
     return ""
 
 
 def lacks_room(folder: Path, needed: int) -> bool:
+    import shutil
     import tempfile
 
     try:
-        disk = os.statvfs(folder)
-        if disk.f_blocks and disk.f_bavail * disk.f_frsize < needed:
+        disk = shutil.disk_usage(folder)
+        if disk.total and disk.free < needed:
             return True
         with tempfile.TemporaryFile(dir=folder) as trial:  # only a write meets a quota
             trial.write(bytes(min(needed, _TRIAL_BYTES)))

@@ -5,19 +5,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from ..config import Config, load_config
+from ..config import Config
 from ..eventlog.events import Event
-from . import NoPoolError, Schedd
+from . import NoPoolError, Schedd, client_config
 
 OLDEST = "0"
-OUTAGE_SECONDS = 300
 _RETRY_SECONDS = 0.2
 
 T = TypeVar("T")
 
 
 class ResumableFeed:
-    """A subscription to job events that goes on through restarts of the schedd.
+    """A subscription to job events that goes on through restarts of the schedd, and of ssh.
 
     It subscribes when it is made, so an event reports whatever a later query misses.
     """
@@ -33,7 +32,7 @@ class ResumableFeed:
         self._on_outage = on_outage
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._timeout = timeout
-        self._config = config or load_config()
+        self._config = config or client_config()
         self._clusters = clusters
         self._stream: Iterator[tuple[str, list[Event]]] | None = None
         self._position = self._subscribe(after)
@@ -79,13 +78,13 @@ class ResumableFeed:
         return events
 
     def _with_retries(self, attempt: Callable[[], T]) -> T:
-        give_up = time.monotonic() + OUTAGE_SECONDS
+        began = time.monotonic()
         tell = self._on_outage
         while True:
             try:
                 return attempt()
-            except NoPoolError:
-                if time.monotonic() > give_up:
+            except NoPoolError as error:
+                if time.monotonic() - began >= error.patience:
                     raise
             if tell:
                 tell()

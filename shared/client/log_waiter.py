@@ -22,13 +22,12 @@ _RESTART_SECONDS = 10
 
 def why_behind(logs: Sequence[str], timeout: float = _RESTART_SECONDS) -> str:
     """Why one of the logs may lack events that have happened. Empty if they have them all."""
-    from ..config import load_config
-    from .connection import ask_briefly, lacks_room
+    from .connection import ask_briefly, client_config, lacks_room
 
     named = {os.path.realpath(log): log for log in logs}
     try:
         paths = [*named, *map(os.path.abspath, logs)]
-        stuck = ask_briefly(load_config(), GetStuckLogs(paths), timeout)
+        stuck = ask_briefly(client_config(), GetStuckLogs(paths), timeout)
     except KunturError:
         stuck = [(path, "its disk is full") for path in named if lacks_room(Path(path).parent, 1)]
     for path, reason in stuck:
@@ -74,11 +73,10 @@ class LogWaiter:
         return bool(reason)
 
     def _trouble(self) -> str:
-        from ..config import load_config
-        from .connection import reason_for_delay
+        from .connection import client_config, reason_for_delay
 
         try:
-            return reason_for_delay(load_config()) or why_behind([self._reader.path], timeout=0)
+            return reason_for_delay(client_config()) or why_behind([self._reader.path], timeout=0)
         except KunturError as error:
             return str(error)
 

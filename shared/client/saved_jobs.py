@@ -1,10 +1,10 @@
 """Reads jobs from a file and not from a schedd, for -userlog, -jobads and -file."""
 
 import os
-import pwd
 import re
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from ..classad import ClassAd, is_true, parse
 from ..classad.formats import read_ads
@@ -99,8 +99,7 @@ def _set(job: ClassAd, **values: object) -> None:
 
 
 def _owner_of(path: str) -> str:
-    uid = os.stat(path).st_uid
     try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+        return Path(path).owner()
+    except (KeyError, NotImplementedError):  # no such account, or Windows
+        return str(os.stat(path).st_uid)

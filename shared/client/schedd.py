@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from ..config import Config, load_config
+from ..config import Config
 from ..job.ids import JobId, from_spans
 from ..protocol.client import jobs as job_requests
 from ..protocol.client.jobs import EVERY_JOB, Action, ActionResult, PeekSource, Selection
@@ -29,6 +29,7 @@ from .connection import (
     NoPoolError,
     RefusedError,
     ScheddConnection,
+    client_config,
     collect,
     connect,
     reason_for_delay,
@@ -60,8 +61,8 @@ class Schedd:
     def __init__(
         self, name: str | None = None, pool: str | None = None, config: Config | None = None
     ) -> None:
-        """`name` and `pool` are HTCondor's -name and -pool; by default this host's own."""
-        self.config = config or load_config()
+        """`name` and `pool` are HTCondor's -name and -pool; by default the submit host's own."""
+        self.config = config or client_config()
         self._target = LocateSchedd(name, pool) if name or pool else None
         self._idle: ScheddConnection | None = None
         self._explained: set[str] = set()

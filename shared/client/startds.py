@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..classad import ClassAd, is_true, parse
-from ..config import Config, load_config
+from ..config import Config
 from ..config.detected import uses_site
 from ..config.settings import pool as settings
 from ..errors import KunturError
@@ -14,7 +14,7 @@ from ..protocol.client.jobs import AdGroups
 from ..protocol.client.pool import AdKind, QueryAds
 from ..protocol.client.request import SOCKET_NAME, ClientRequest, StreamRequest
 from ..protocol.client.startd import SOCKET_FOLDER, socket_path
-from .connection import NoPoolError, ScheddConnection, collect
+from .connection import NoPoolError, ScheddConnection, client_config, collect, open_socket
 from .schedd import Schedd, chained_ads
 from .slot_ads import is_named
 
@@ -56,8 +56,8 @@ class LocalStartds(Schedd):
 
 def schedd_or_startds(pool: str | None) -> Schedd:
     """Whom to ask about machines: this host's schedd, or its startds if it has none."""
-    config = load_config()
-    if pool or _has_schedd(config) or not _sockets(config):
+    config = client_config()
+    if pool or config.host or _has_schedd(config) or not _sockets(config):
         return Schedd(pool=pool, config=config)
     return LocalStartds(config=config)
 
@@ -81,7 +81,7 @@ def _ask(path: Path, request: ClientRequest[Reply]) -> tuple[list[AdGroups], Rep
             raise KunturError("The startd does not answer. `kuntur doctor` may say why.")
 
     try:
-        with closing(ScheddConnection(path, _RESTART_SECONDS, give_up)) as connection:
+        with closing(ScheddConnection(open_socket(path, _RESTART_SECONDS), give_up)) as connection:
             return collect(connection.stream(request))
     except NoPoolError:
         raise _no_startd() from None

@@ -3,6 +3,7 @@
 `settings` declares every setting. `loading` reads the files into a `table`, which falls back on
 `detected` facts and then on the defaults. `config` converts and checks the values.
 `site_policy` reads the settings that keep users and jobs out.
+`exchange` carries a submit host's configuration to a laptop.
 """
 
 from .config import Config, ConfigError

@@ -34,9 +34,15 @@ class Config:
     """
 
     def __init__(
-        self, table: ConfigTable, files: Sequence[str] = (), notices: Sequence[str] = ()
+        self,
+        table: ConfigTable,
+        files: Sequence[str] = (),
+        notices: Sequence[str] = (),
+        host: str = "",
     ) -> None:
+        """`host` is the submit host that these came from, if it is one that ssh reaches."""
         self.table = table
+        self.host = host
         self.files = list(files)
         self._notices = notices
         self._values: dict[tuple[str, object], Any] = {}

@@ -4,10 +4,18 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ..errors import KunturError
 from ..macros import MacroTable
 from ..version import HTCONDOR_VERSION
 
 SITE_CONFIG = Path("/etc/kuntur/condor_config")
+HOST_VARIABLE = "KUNTUR_HOST"
+NO_POOL_HERE = f"Pools run on Linux. Name a submit host, with {HOST_VARIABLE}=user@host."
+
+
+def named_host(environ: Mapping[str, str] = os.environ) -> str:
+    """The submit host on which commands are to work through ssh. Empty if that is this one."""
+    return environ.get(HOST_VARIABLE, "").strip()
 
 
 def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
@@ -53,8 +61,14 @@ def _slurm_grant(table: MacroTable, variable: str) -> list[int]:
     return [int(text)] if text.isdecimal() and int(text) else []
 
 
+def _uname() -> "os.uname_result":
+    if not hasattr(os, "uname"):
+        raise KunturError(NO_POOL_HERE)
+    return os.uname()
+
+
 def _arch(_: MacroTable) -> str:
-    machine = os.uname().machine
+    machine = _uname().machine
     return {"x86_64": "X86_64", "i686": "INTEL", "i386": "INTEL"}.get(machine, machine)
 
 
@@ -79,10 +93,10 @@ def _of_release(attribute: str) -> Callable[[MacroTable], object]:
 
 DETECTED: dict[str, Callable[[MacroTable], object]] = {
     "KUNTUR_HOME": lambda table: pool_home(table.environ),
-    "FULL_HOSTNAME": lambda _: os.uname().nodename,
+    "FULL_HOSTNAME": lambda _: _uname().nodename,
     "HOSTNAME": lambda table: (table.lookup("FULL_HOSTNAME") or "").partition(".")[0],
     "ARCH": _arch,
-    "OPSYS": lambda _: os.uname().sysname.upper(),
+    "OPSYS": lambda _: _uname().sysname.upper(),
     **{
         name.upper(): _of_release(name)
         for name in ("OpSysName", "OpSysVer", "OpSysMajorVer", "OpSysAndVer")

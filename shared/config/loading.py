@@ -37,6 +37,15 @@ def config_from_text(
     return reader.finish()
 
 
+def overrides_in(environ: Mapping[str, str]) -> dict[str, str]:
+    """The settings that variables such as _CONDOR_NAME give."""
+    return {
+        found[1]: value.strip()
+        for variable, value in environ.items()
+        if (found := _OVERRIDE.fullmatch(variable))
+    }
+
+
 def _root_file(path: str | os.PathLike[str] | None, environ: Mapping[str, str]) -> str | None:
     if path is not None:
         return os.fspath(path)
@@ -81,11 +90,7 @@ class _ConfigReader(MacroReader):
         return os.path.join(beside, name)
 
     def finish(self) -> Config:
-        overrides = {
-            found[1]: value.strip()
-            for variable, value in self.macros.environ.items()
-            if (found := _OVERRIDE.fullmatch(variable))
-        }
+        overrides = overrides_in(self.macros.environ)
         for name in [name for name in overrides if "LOCAL_CONFIG" in name.upper()]:
             self.assign(name, overrides.pop(name), ENVIRONMENT)
         self._read_local_files()

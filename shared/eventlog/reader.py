@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import KunturError
 from .events import Event, EventType
@@ -125,21 +125,24 @@ class LogReader:
         return True
 
     def _next_chunk(self) -> bytes:
-        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not block us
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise EventLogError(f"{self.path} is not a job event log: it is not a regular file")
-            known = len(self._fingerprint)
-            is_changed = os.pread(descriptor, known, self._offset - known) != self._fingerprint
+        if not stat.S_ISREG(os.stat(self.path).st_mode):
+            raise EventLogError(f"{self.path} is not a job event log: it is not a regular file")
+        with open_log(self.path) as file:
+            status = os.fstat(file.fileno())
+            file.seek(self._offset - len(self._fingerprint))
+            is_changed = file.read(len(self._fingerprint)) != self._fingerprint
             if is_changed or status.st_size < self._offset:
                 self._offset, self._fingerprint, self._unfinished = 0, b"", b""
-            size = min(max(status.st_size - self._offset, 0), _CHUNK_BYTES)
-            chunk = os.pread(descriptor, size, self._offset)
+                file.seek(0)
+            chunk = file.read(min(max(status.st_size - self._offset, 0), _CHUNK_BYTES))
             self._seen = () if chunk else _version(status)
             return chunk
-        finally:
-            os.close(descriptor)
+
+
+def open_log(path: str | os.PathLike[str]) -> BinaryIO:
+    """Open a file for reading, without waiting for a writer if it is a pipe."""
+    without_waiting = getattr(os, "O_NONBLOCK", 0)  # Windows has neither
+    return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | without_waiting))
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

@@ -1,10 +1,10 @@
 """What a job's ad says about each run: its start time, lease, signals and time to leave."""
 
 import re
-import signal
 
 from ..classad import UNDEFINED, ClassAd
 from ..errors import KunturError
+from .signals import SIGTERM, signal_number
 from .status import HoldCode
 
 ENDLESS_WINDOW = 10**9  # a DeferralWindow with which no start is too late
@@ -68,16 +68,7 @@ def kill_signal(job: ClassAd, *preferred: str) -> int:
     for attribute in (*preferred, "KillSig"):
         if number := signal_number(job.short_string(attribute) or str(job.integer(attribute))):
             return number
-    return int(signal.SIGTERM)
-
-
-def signal_number(name: str) -> int | None:
-    """The number of a signal written as "SIGTERM", "term" or "15"."""
-    name = name.strip().upper()
-    if name.isdecimal() and len(name) < 10:
-        return int(name) if int(name) in signal.valid_signals() else None
-    known = signal.Signals.__members__.get("SIG" + name.removeprefix("SIG"))
-    return None if known is None else int(known)
+    return SIGTERM
 
 
 MachineAttrs = dict[str, bool | int | float | str]

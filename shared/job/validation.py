@@ -13,7 +13,7 @@ from ..classad.ad import MAX_SHORT_STRING, load
 from ..classad.limits import MAX_STEPS, meter
 from ..classad.values import MAX_INTEGER
 from . import dependencies
-from .execution import signal_number
+from .signals import signal_number
 
 _NUMBERS = (
     "RequestCpus RequestMemory RequestDisk RequestGPUs MaxRequestMemory MaxRequestDisk "

@@ -80,10 +80,11 @@ class FileChecks:
 
 def own_umask() -> int:
     """This process's umask. `os.umask` would change it for a moment, for every thread."""
-    with open("/proc/self/status", "rb") as status:
-        return next(
-            (int(line[6:], 8) for line in status if line.startswith(b"Umask:")), USUAL_UMASK
-        )
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"Umask:"):
+                return int(line[6:], 8)
+    return USUAL_UMASK  # not Linux
 
 
 def _cached(check: Callable[[str], T]) -> Callable[[str], T]:

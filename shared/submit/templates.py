@@ -21,6 +21,10 @@ class TemplateReader(MacroReader):
         self._config = table.config
 
     def statement(self, line: SourceLine, source: Source) -> None:
+        if line.keyword == "include" and self._config.host and ": template " in source.name:
+            raise SubmitError(
+                f"a template of {self._config.host} cannot use include on this computer"
+            )
         if line.keyword != "use":
             return super().statement(line, source)
         outermost = str(line.location).partition(": template ")[0]

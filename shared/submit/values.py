@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from signal import Signals
 from typing import TypeVar
 
 from ..classad import ClassAdSyntaxError, literal, parse
@@ -12,8 +11,8 @@ from ..classad.ad import load
 from ..durations import EXAMPLES, DurationError, parse_whole_duration
 from ..job import arguments
 from ..job.dependencies import MAX_CLUSTERS
-from ..job.execution import signal_number
 from ..job.job_files import is_url
+from ..job.signals import SIGNAL_NAMES, signal_number
 from ..macros import MacroError, masking
 from ..quoting import QuotingError, join_quoted, split_plain, split_quoted
 
@@ -240,8 +239,8 @@ def one_of(choices: Mapping[str, T]) -> Callable[[str], T]:
 
 def signal_name(value: str) -> str:
     try:
-        return Signals(signal_number(value) or 0).name
-    except ValueError:
+        return SIGNAL_NAMES[signal_number(value) or 0]
+    except KeyError:
         raise SubmitError("expected a signal's name or number") from None
 
 

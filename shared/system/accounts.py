@@ -1,15 +1,23 @@
-"""Looking up Unix accounts, which may come from a directory service that is slow or down."""
+"""Looking up Unix accounts, which may come from a directory service that is slow or down.
+
+`pwd` is imported where it is used, since commands on Windows load this module too.
+"""
+
+from __future__ import annotations
 
 import ctypes
 import errno
 import os
-import pwd
 import re
 from functools import cache
 from glob import glob
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .blocking import LookupCache
+
+if TYPE_CHECKING:
+    import pwd
 
 _FIRST_BUFFER_BYTES = 4096
 _LARGEST_BUFFER_BYTES = 2**20
@@ -36,6 +44,8 @@ def ask_system(user: str | int) -> pwd.struct_passwd | None:
     ENOENT is a failure too: sss and ldap return it when their service is down, while glibc
     returns 0 for an account that was not found.
     """
+    import pwd
+
     libc = ctypes.CDLL(None)
     key: bytes | ctypes.c_uint
     if isinstance(user, int):
@@ -63,10 +73,14 @@ def ask_system(user: str | int) -> pwd.struct_passwd | None:
     return pwd.struct_passwd((name, password, entry.uid, entry.gid, *rest))
 
 
+def _list_accounts(_: None) -> list[str]:
+    import pwd
+
+    return [each.pw_name for each in pwd.getpwall()]
+
+
 _accounts = LookupCache(ask_system)
-_listing: LookupCache[None, list[str]] = LookupCache(
-    lambda _: [each.pw_name for each in pwd.getpwall()]
-)
+_listing = LookupCache(_list_accounts)
 
 
 def find_account(user: str | int) -> pwd.struct_passwd | None:
@@ -87,6 +101,8 @@ async def fetch_account(user: str | int) -> pwd.struct_passwd | None:
 
 @cache
 def own_account() -> str:
+    import pwd
+
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # as in a container that was started with a bare user id

@@ -43,7 +43,7 @@ class SharedPool(Pool):
         """The command line of a program that talks to the schedd without the usual commands."""
         prelude = "from kuntur.shared.client.connection import *\n"
         prelude += f"path = Path('{self.users.folder}/run/schedd.sock')\n"
-        prelude += "def connect(): return ScheddConnection(path, 0)\n"
+        prelude += "def connect(): return ScheddConnection(open_socket(path, 0))\n"
         prelude += "from kuntur.shared.protocol.client.events import *\n"
         prelude += "from kuntur.shared.protocol.client.jobs import *\n"
         return [sys.executable, "-c", prelude + textwrap.dedent(code)]

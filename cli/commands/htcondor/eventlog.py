@@ -166,4 +166,7 @@ def _totals(jobs: Sequence[JobSummary]) -> Record:
 
 
 def _moment(seconds: int | None) -> str | None:
-    return None if seconds is None else time.strftime("%-m/%-d/%y %H:%M", time.localtime(seconds))
+    if seconds is None:
+        return None
+    when = time.localtime(seconds)
+    return time.strftime(f"{when.tm_mon}/{when.tm_mday}/%y %H:%M", when)  # Windows has no %-m

@@ -268,7 +268,7 @@ def time_limit(budget: limits.Budget) -> Iterator[None]:
 def _claim_timer(deadline: float) -> bool:
     try:
         signal.signal(signal.SIGVTALRM, partial(_give_up_after, deadline))
-    except ValueError:  # not the main thread
+    except (ValueError, AttributeError):  # not the main thread, or Windows
         return False
     return True
 

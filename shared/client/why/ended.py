@@ -1,9 +1,9 @@
 """Diagnoses a job that has ended, and says how a job's earlier runs ended."""
 
 import re
-import signal
 
 from ...classad import ClassAd
+from ...job.signals import SIGKILL, SIGRTMIN, describe_signal
 from ...job.status import HoldCode, JobStatus
 from ...job.sweeps import has_succeeded
 from ...protocol.client.diagnosis import SimilarJobs
@@ -41,7 +41,7 @@ def diagnose_ended(job_class: SimilarJobs, commands: CommandLines) -> Diagnosis:
 def how_it_exited(job: ClassAd) -> str:
     """Words for the job's latest exit, such as "exited with code 1"; empty if it has had none."""
     if job.boolean("ExitBySignal"):
-        return f"was killed by {_signal(job.integer('ExitSignal'))}"
+        return f"was killed by {describe_signal(job.integer('ExitSignal'))}"
     return f"exited with code {job.integer('ExitCode')}" if "ExitCode" in job else ""
 
 
@@ -56,7 +56,7 @@ def _exited(job: ClassAd) -> Diagnosis:
     details = _last_run(job)
     if job.boolean("ExitBySignal"):
         number = job.integer("ExitSignal")
-        if number == signal.SIGKILL:
+        if number == SIGKILL:
             details.append(
                 "The kernel sends that when a machine runs out of memory; so does kill -9."
             )
@@ -70,10 +70,9 @@ def _exited(job: ClassAd) -> Diagnosis:
         details.append(f"Its success_exit_code is {success}.")
     if code in _SHELL_CODES:
         details.append(_SHELL_CODES[code])
-    elif 0 < code - _SIGNAL_BASE < signal.SIGRTMIN:
-        details.append(
-            f"A shell gives that code for a command killed by {_signal(code - _SIGNAL_BASE)}."
-        )
+    elif 0 < code - _SIGNAL_BASE < SIGRTMIN:
+        killer = describe_signal(code - _SIGNAL_BASE)
+        details.append(f"A shell gives that code for a command killed by {killer}.")
     return Diagnosis("failed", "exit", summary, details, (), facts, str(code))
 
 
@@ -97,12 +96,6 @@ def _last_run(job: ClassAd) -> list[str]:
     after = f", the last of {plural(tries, 'run')}" if tries > 1 else ""
     seconds = job.real("LastRemoteWallClockTime")
     return [f"Job {job_id(job)} ran for {rough_duration(seconds)} on {host}{after}."]
-
-
-def _signal(number: int) -> str:
-    if number not in list(signal.Signals):
-        return f"signal {number}"
-    return f"signal {number} ({signal.Signals(number).name}: {signal.strsignal(number)})"
 
 
 def earlier_runs(job: ClassAd) -> list[str]:

@@ -1,5 +1,6 @@
 """Rules for attributes that need no translating: `+Name`, direct keys, SUBMIT_ATTRS, counters."""
 
+import re
 from typing import Any
 
 from ...config.settings import submit as settings
@@ -9,6 +10,11 @@ from ..keys import SubmitKey
 from ..values import SubmitError
 
 _POSITIONAL = ("clusterid", "procid")
+_NAMES_FILES = re.compile(
+    r"Iwd|Cmd|In|Out|Err|UserLog|DAGManNodesLog|JarFiles|OutputDestination|PreserveRelativePaths"
+    r"|ContainerImageFullPath|X509UserProxy|Submit(Sources|Directory)|(Transfer|Spool|MATCH_EXP_)\w*",
+    re.IGNORECASE,
+)
 _COUNTERS = {
     **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumRestarts", "NumSystemHolds"], 0),
     **dict.fromkeys(["TotalSuspensions", "LastSuspensionTime", "CumulativeSuspensionTime"], 0),
@@ -59,6 +65,10 @@ def site_attributes(job: JobDraft) -> None:
         text = job.submission.config.lookup(name)
         if not text or f"my.{name.lower()}" in job.table.attributes:
             continue
+        if (host := job.submission.config.host) and _NAMES_FILES.fullmatch(name):
+            raise SubmitError(
+                f"SUBMIT_ATTRS on {host} sets {name}, but only you may name your files"
+            )
         try:
             job.set(name, values.expression(text))
         except SubmitError as error:

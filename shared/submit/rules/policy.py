@@ -2,7 +2,6 @@
 
 import re
 
-from ...config.detected import user_name
 from ...config.settings import submit as settings
 from ...job import crontab
 from ...job.accounting import NICE_GROUP
@@ -102,7 +101,7 @@ def accounting_group(job: JobDraft) -> None:
     job.set("MaxJobRetirementTime", job[keys.RETIREMENT_TIME] or (0 if nice else None))
     group = group or (NICE_GROUP if nice else None)
     if group or user:
-        user = user or user_name()
+        user = user or job.submission.config.lookup("USERNAME")
         job.set("AcctGroup", group)
         job.set("AcctGroupUser", user)
         job.set("AccountingGroup", f"{group}.{user}" if group else user)

@@ -15,6 +15,13 @@ from ..values import SubmitError
 
 _SHELL = "/bin/sh"
 _FOLDERS = ("PWD", "OLDPWD")  # the submitter's, which getenv copies only if it names them
+# Likewise for a laptop's variables that would mislead a job on another computer.
+_OF_A_LAPTOP = re.compile(
+    r"LD_\w+|DYLD_\w+|XDG_\w+|SSH_\w+|KUNTUR_\w+|CONDOR_CONFIG|DISPLAY|DBUS_\w+|KRB5CCNAME"
+    r"|PATH|HOME|USER|LOGNAME|SHELL|HOSTNAME|TMPDIR|TMP|TEMP"
+    r"|PYTHONHOME|PYTHONPATH|VIRTUAL_ENV|CONDA_\w+",
+    re.IGNORECASE,
+)
 # No quote, backslash or dollar sign, and one space between words.
 _PLAIN_WORDS = re.compile(r'"(?:[!#%&(-\[\]-~]{1,999}+(?: (?!")|(?="))){1,99}+"')
 _PLAIN_LIST = re.compile(
@@ -120,9 +127,14 @@ def _inherited(submission: Submission, selection: str, hidden: frozenset[str]) -
     def matches(name: str, candidates: list[str]) -> bool:
         return any(fnmatchcase(name.lower(), pattern) for pattern in candidates)
 
-    hidden |= {name for name in _FOLDERS if name.lower() not in wanted}
+    environ = submission.options.environ
+    local = [
+        *_FOLDERS,
+        *(filter(_OF_A_LAPTOP.fullmatch, environ) if submission.config.host else ()),
+    ]
+    hidden |= {name for name in local if name.lower() not in wanted}
     return values.quoted_list(
         f"{name}={masking.mask_dollars(value)}"
-        for name, value in sorted(submission.options.environ.items())
+        for name, value in sorted(environ.items())
         if name not in hidden and matches(name, wanted) and not matches(name, unwanted)
     )

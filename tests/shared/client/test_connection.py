@@ -12,7 +12,7 @@ def test_the_first_releases_refusal_is_told_as_a_schedd_that_needs_upgrading(tmp
     refusal = "The schedd does not know this request; it may be of another release."
     with (
         sockets.listen(tmp_path / "socket") as listener,
-        closing(ScheddConnection(tmp_path / "socket", 0)) as connection,
+        closing(ScheddConnection(sockets.connect(tmp_path / "socket"))) as connection,
         listener.accept()[0] as schedd,
     ):
         schedd.sendall(pack(["error", refusal]))

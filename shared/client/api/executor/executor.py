@@ -13,12 +13,12 @@ from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
-from ....config import Config, load_config
+from ....config import Config
 from ....eventlog.events import Event, EventType
 from ....job.ids import JobId
 from ....job.status import SUBMITTED_ON_HOLD_REASON, HoldCode
 from ....submit import SubmitOptions, build
-from ... import NoPoolError, Schedd, Selection
+from ... import NoPoolError, Schedd, Selection, client_config
 from ...event_feed import ResumableFeed
 from ..jobs import POLL_SECONDS, JobSet, find_unfinished
 from ..submission import job_ids
@@ -269,7 +269,7 @@ class Executor(concurrent.futures.Executor):
         self._pickler = call_files.PiecePickler()
         self._shared = call_files.SharedPieces()
         call_files.own_sources()  # before their files can be edited
-        self._config = load_config()
+        self._config = client_config()
         self._monitor = JobMonitor(self._config, max_workers)
         self._lock = threading.Lock()
         self._is_shut_down = False

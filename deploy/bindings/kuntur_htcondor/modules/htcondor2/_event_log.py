@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from classad2 import ClassAd
 
 from kuntur.shared.eventlog.events import Event, EventType
-from kuntur.shared.eventlog.reader import LogReader
+from kuntur.shared.eventlog.reader import LogReader, open_log
 from kuntur.shared.eventlog.render import event_ad
 
 from ._errors import HTCondorIOError, htcondor_errors
@@ -55,7 +55,7 @@ class JobEventLog:
     def __init__(self, filename: str | os.PathLike[str]) -> None:
         self.__setstate__((os.path.abspath(filename), 0, None))
         try:
-            os.close(os.open(filename, os.O_RDONLY | os.O_NONBLOCK))
+            open_log(filename).close()
         except OSError as error:
             raise HTCondorIOError(
                 f"Cannot open the event log {filename}: {error.strerror}"

@@ -5,7 +5,9 @@ import threading
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+from kuntur.shared.client import client_config
 from kuntur.shared.config import Config, load_config, settings
+from kuntur.shared.config.detected import named_host
 
 from ._errors import htcondor_errors
 
@@ -23,7 +25,10 @@ class Param(MutableMapping[str, Any]):
         """A configuration for one thread's own use, since reading one changes its caches."""
         with self._lock, htcondor_errors():
             changes = {f"_CONDOR_{name}": value for name, value in self._changes.items()}
-            return load_config(self._root_file, environ={**os.environ, **changes})
+            environ = {**os.environ, **changes}
+            if self._root_file and not named_host():
+                return load_config(self._root_file, environ=environ)
+            return client_config(environ=environ)
 
     def reload(self, root_config_file: str | None = None) -> None:
         """Reads the configuration files again, and forgets the changes made through `param`."""

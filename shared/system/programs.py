@@ -1,0 +1,13 @@
+"""Finds Kuntur's own commands, which need not be on the PATH."""
+
+import os
+import sys
+import sysconfig
+
+
+def installed_program(name: str) -> str:
+    """The path of the one that was installed with the running command."""
+    beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), name)
+    if os.path.isfile(beside) and not os.path.islink(beside):
+        return beside
+    return os.path.join(sysconfig.get_path("scripts"), name)

@@ -71,6 +71,7 @@ _KUNTUR_COMMANDS = {
     "watch": "watch",
     "web": "web",
     "why": "why",
+    "workers": "workers",
 }
 # The modules whose commands work on this computer's own pool or files, and so only on Linux.
 _NOT_FOR_LAPTOPS = {

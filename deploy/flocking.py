@@ -37,7 +37,8 @@ class PersonalEnrolment:
         self._say = say
         self._plan = PoolPlan.read(home)
         self._guests = GuestList.read(home)
-        self._admin = self._credentials(ADMIN).collector
+        self._admin = self._credentials(ADMIN)
+        self._login = self._admin.collector, self._admin.authority
         negotiator = self._credentials("negotiator")
         self._urls = BrokerUrl.parse(negotiator.collector), BrokerUrl.parse(negotiator.amqp)
 
@@ -51,8 +52,9 @@ class PersonalEnrolment:
             {each.user: credentials_of(each, *self._urls) for each in accounts},
         )
         url = credentials_of(join_account, *self._urls).collector
-        async with redis_session(self._admin, "") as redis:
-            return await issue_token(redis, grant, url, "", seconds)
+        authority = self._home.trusted.read_text() if self._plan.listen else ""
+        async with redis_session(*self._login) as redis:
+            return await issue_token(redis, grant, url, authority, seconds)
 
     async def revoke(self, name: str) -> None:
         await self._change(name, [])
@@ -67,16 +69,14 @@ class PersonalEnrolment:
         guests.write(self._home)
         everyone = [*self._own_accounts(), *guests.accounts]
         redis_server, rabbitmq_server = servers_of(
-            self._home, self._plan.programs, self._admin, guests.ports[1], everyone
+            self._home, self._plan, self._admin, guests.ports[1], everyone
         )
         redis_server.write_accounts([*everyone, *join_accounts])
         # RabbitMQ deletes no account when it starts, but it does replace passwords.
         locked_out = [e._replace(password=secrets.token_hex(24)) for e in earlier if not accounts]
         rabbitmq_server.write_accounts([*everyone, *locked_out])
-        await RedisAccounts(self._admin, "", save=False).change(
-            earlier, [*accounts, *join_accounts]
-        )
-        async with redis_session(self._admin, "") as redis:
+        await RedisAccounts(*self._login, save=False).change(earlier, [*accounts, *join_accounts])
+        async with redis_session(*self._login) as redis:
             await store_members(redis, everyone)
             await withdraw_schedd(redis, name)
             await redis.delete(grant_key(name))

@@ -24,6 +24,7 @@ READER = "reader"
 ADMIN = "admin"
 BROKER_USER = "kuntur"
 DEFAULT_PORT = 9630
+SOURCE_FILE = "source.json"
 CONDA_CACHE = Path("/var/cache/kuntur")
 
 
@@ -50,6 +51,15 @@ class Home:
         self.credentials_folder = path / "credentials"
         self.redis = path / "redis"
         self.rabbitmq = path / "rabbitmq"
+        self.sources = path / "sources"
+        self.trusted = path / "authority.pem"  # all that the daemons trust
+        # Only a host whose brokers use TLS has these. Each holds a key and its certificate.
+        self.authority = path / "tls" / "authority.pem"
+        self.identity = path / "tls" / "server.pem"
+
+    def source_files(self) -> list[Path]:
+        """The record of each source of borrowed workers."""
+        return sorted(self.sources.glob(f"*/{SOURCE_FILE}"))
 
     def credentials(self, account: str) -> Path:
         return self.credentials_folder / f"{account}.json"
@@ -123,12 +133,9 @@ class SiteHome(Home):
         super().__init__(path)
         self.config = config
         self.local_configs = config.with_name("config.d")
-        self.trusted = config.with_name("authority.pem")  # all that the daemons trust
+        self.trusted = config.with_name("authority.pem")
         self.host = path / "host.json"
-        # Only a central manager has these.
-        self.roster = path / "roster.json"
-        self.authority = path / "tls" / "authority.pem"  # each holds a key and its certificate
-        self.identity = path / "tls" / "server.pem"
+        self.roster = path / "roster.json"  # only a central manager has it
 
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name != "KUNTUR_HOME"}

@@ -84,7 +84,7 @@ def redis_cli(arguments: tuple[str, ...]) -> None:
         program, url = _site_redis(home) if isinstance(home, SiteHome) else _personal_redis(home)
         [(host, port)] = url.servers
         options = ["-h", host, "-p", str(port), "--user", url.user]
-        if isinstance(home, SiteHome):
+        if url.uses_tls:
             options += ["--tls", "--cacert", str(home.trusted)]
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
         environment = {**os.environ, "REDISCLI_AUTH": url.password}

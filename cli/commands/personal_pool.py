@@ -25,9 +25,15 @@ _MAX_WORKERS = 64
 )
 @click.option(
     "--workers",
-    type=click.IntRange(1, _MAX_WORKERS),
+    type=click.IntRange(0, _MAX_WORKERS),
     metavar="N",
-    help="How many machines the pool has, all on this host. A new pool has one.",
+    help="How many machines the pool has on this host. A new pool has one.",
+)
+@click.option(
+    "--listen",
+    metavar="ADDRESS",
+    help="This host's name or address, with :PORT if you like, at which borrowed workers reach the "
+    "pool over TLS. Those over ssh need none. `none` goes back to loopback alone.",
 )
 @click.option(
     "--config",
@@ -35,7 +41,13 @@ _MAX_WORKERS = 64
     metavar="FILE",
     help="Settings in HTCondor's syntax. After editing the file, run condor_reconfig.",
 )
-def up(cpus: int | None, memory: int | None, workers: int | None, config: str | None) -> None:
+def up(
+    cpus: int | None,
+    memory: int | None,
+    workers: int | None,
+    listen: str | None,
+    config: str | None,
+) -> None:
     """Start a personal pool in the background, and return when a job could run.
 
     The pool lives in $KUNTUR_HOME (default ~/.local/state/kuntur), runs jobs as you, and lets in
@@ -45,7 +57,7 @@ def up(cpus: int | None, memory: int | None, workers: int | None, config: str | 
     Redis and RabbitMQ are the installed ones, or else are fetched once from conda-forge.
     """
     home = Home(pool_home())
-    asked = UpOptions(cpus, memory, workers, config and os.path.abspath(config))
+    asked = UpOptions(cpus, memory, workers, config and os.path.abspath(config), listen)
     with file_errors_explained():
         started = lifecycle.up(home, asked, say)
         login = login_of(running_status(home).master.pid)
@@ -54,11 +66,15 @@ def up(cpus: int | None, memory: int | None, workers: int | None, config: str | 
         click.echo("\n".join(["Warning:", *losses, how_to_dismiss(spool)]), err=True)
     if login and login.ends_at_logout:
         click.echo(f"Warning: the pool will stop when you log out. {login.advice}", err=True)
-    count = UpOptions.read(home).workers or 1
+    count = UpOptions.read(home).worker_count
     click.echo(
         f"The pool is {'up' if started else 'already up'} in {home.path}, "
-        f"with {count} worker{'s' * (count > 1)}. Stop it with: kuntur down"
+        f"with {count} worker{'s' * (count != 1)}. Stop it with: kuntur down"
     )
+    if sources := ", ".join(path.parent.name for path in home.source_files()):
+        click.echo(f"It borrows workers from {sources}. See: kuntur workers list")
+    elif not count:
+        click.echo("Give it some with: kuntur workers add ssh HOST")
 
 
 @click.command()
@@ -66,7 +82,7 @@ def down() -> None:
     """Stop the personal pool, and leave no process behind.
 
     The queue and the history are kept. Running jobs are named and evicted, and run again after
-    `kuntur up`.
+    `kuntur up`. Borrowed workers are given back, and their sources are kept.
     """
     from ...deploy.personal.evictions import report_evictions
 

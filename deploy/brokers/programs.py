@@ -98,7 +98,8 @@ class Hosting(NamedTuple):
     """How a broker is run. The default is plain connections on loopback, as the master's user."""
 
     user: str | None = None
-    identity: Path | None = None  # a key and its certificate: then TLS alone, for every network
+    identity: Path | None = None  # a key and its certificate: then TLS alone
+    addresses: tuple[str, ...] = ()  # at which it listens with TLS, if not at all of them
 
     def prepare(self, folder: Path) -> None:
         """Make a broker's folder. What is written there later belongs to the folder's owner."""

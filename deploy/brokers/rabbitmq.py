@@ -9,6 +9,7 @@ import secrets
 import shutil
 import signal
 import socket
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from ..home import PoolError, write_private
 from ..master.supervisor import READY, Service
 from .accounts import (
     BROKER_CONFIG,
+    VHOST,
     BrokerAccount,
     queues_of,
     rabbitmq_definitions,
@@ -34,6 +36,7 @@ from .programs import AFTER_DAEMONS, IDENTITY_FILE, LOOPBACK, Hosting, RabbitPro
 _EPMD_NAMES_REQUEST = b"\x00\x01n"
 _START_SECONDS = 1800  # it declares two queues for each machine before it sends a notification
 _API_SECONDS = 120
+_ERLANG_PORT_FILE = "erlang_port"
 
 
 class ManagementApi(NamedTuple):
@@ -62,6 +65,7 @@ class RabbitServer:
         write_private(self.folder / "rabbitmq.conf", "\n".join(settings) + "\n")
         write_private(self.folder / "enabled_plugins", f"[{plugins}].\n")
         write_private(self.folder / ".erlang.cookie", secrets.token_hex(24))
+        write_private(self.folder / _ERLANG_PORT_FILE, str(self._port_of("erlang")))
         self.write_accounts(accounts)
 
     def write_accounts(self, accounts: Sequence[BrokerAccount]) -> None:
@@ -76,8 +80,9 @@ class RabbitServer:
             "load_definitions = definitions.json",
         ]
         if self.hosting.identity:
-            lines += ["listeners.tcp = none", f"listeners.ssl.1 = {self.port}"]
-            lines += _tls_settings("ssl_options")
+            places = [f"{each}:{self.port}" for each in self.hosting.addresses] or [str(self.port)]
+            lines += [f"listeners.ssl.{number} = {each}" for number, each in enumerate(places, 1)]
+            lines += ["listeners.tcp = none", *_tls_settings("ssl_options")]
         else:
             lines.append(f"listeners.tcp.1 = {LOOPBACK}:{self.port}")
         if self.management_api:
@@ -245,3 +250,53 @@ class RabbitAccounts:
             connection.request(method, url.path.rstrip("/") + path, text, headers)
             response = connection.getresponse()
             return response.status, response.read().decode(errors="replace")
+
+
+# These are the functions that rabbitmqctl calls. What is already gone counts as deleted.
+_CHANGE_ACCOUNTS = """
+[catch rabbit_auth_backend_internal:delete_user(User, <<"kuntur">>) || User <- [{users}]],
+[rabbit_amqqueue:delete(Queue, false, false, <<"kuntur">>) || Name <- [{queues}],
+    {{ok, Queue}} <- [rabbit_amqqueue:lookup(rabbit_misc:r({vhost}, queue, Name))]],
+rabbit_definitions:import_raw(base64:decode({definitions})).
+"""
+
+
+@dataclass
+class LocalRabbitAccounts:
+    """Makes and deletes accounts and queues in a `RabbitServer` that has no management API.
+
+    That API would slow the start of every personal pool, and rabbitmqctl takes seconds.
+    """
+
+    folder: Path
+    programs: RabbitPrograms
+
+    async def change(self, remove: Sequence[BrokerAccount], add: Sequence[BrokerAccount]) -> None:
+        """Delete accounts, then make or update others."""
+        definitions = json.dumps(rabbitmq_definitions(add)).encode()
+        script = _CHANGE_ACCOUNTS.format(
+            users=_binaries(*(account.user for account in remove)),
+            queues=_binaries(*(each.queue for account in remove for each in queues_of(account))),
+            vhost=_binaries(VHOST),
+            definitions=_binaries(base64.b64encode(definitions).decode()),
+        )
+        await asyncio.to_thread(self._evaluate, script)
+
+    def _evaluate(self, script: str) -> None:
+        program = Path(self.programs.erlang, "erl").resolve().with_name("erl_call")
+        port = (self.folder / _ERLANG_PORT_FILE).read_text()
+        result = subprocess.run(
+            [program, "-address", f"{LOOPBACK}:{port}", "-R", "-e", "-timeout", str(_API_SECONDS)],
+            input=script,
+            env={"HOME": str(self.folder)},  # which has the cookie
+            capture_output=True,
+            text=True,
+        )
+        if result.stdout.strip() != "{ok, ok}":
+            said = (result.stderr or result.stdout).strip()[:300]
+            raise PoolError(f"RabbitMQ does not take a change of accounts: {said}")
+
+
+def _binaries(*texts: str) -> str:
+    """Erlang's spelling of names or base64, in which nothing needs an escape."""
+    return ", ".join(f'<<"{text}">>' for text in texts)

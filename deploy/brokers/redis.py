@@ -68,6 +68,7 @@ class RedisServer:
         if not self._hosting.identity:
             return ["--bind", LOOPBACK, "--port", self._port]
         return [
+            *(("--bind", *self._hosting.addresses) if self._hosting.addresses else ()),
             *("--port", "0", "--tls-port", self._port, "--tls-auth-clients", "no"),
             *("--tls-cert-file", IDENTITY_FILE, "--tls-key-file", IDENTITY_FILE),
         ]

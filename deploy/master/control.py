@@ -103,7 +103,7 @@ _SERVICE_STOP_SECONDS = 30
 _BROKER_STOP_SECONDS = 60
 _RECONFIG_SECONDS = 30
 _RECOVER_SECONDS = 120
-_DAEMONS = ("schedd", "shadow", "negotiator", "startd")
+_DAEMONS = ("schedd", "shadow", "negotiator", "startd", "sources")
 
 
 def stop_everything(home: Home, status: MasterStatus) -> None:

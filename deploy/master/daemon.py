@@ -27,14 +27,16 @@ from . import logfiles
 from .control import MasterStatus, Phase, ServiceStatus, read_status
 from .supervisor import Service, ServiceProvider, ServiceSupervisor, SupervisionPolicy
 
+SOURCES = "sources"  # the daemon that gets borrowed workers
 _MODULES = {
+    SOURCES: "kuntur.deploy.borrowed",
     "schedd": "kuntur.scheduler.schedd",
     "shadow": "kuntur.scheduler.shadow",
     "negotiator": "kuntur.scheduler.negotiator",
     "startd": "kuntur.worker.startd",
 }
 # A startd reports its evicted jobs to the shadow, which hands them to the schedd.
-_STOP_ORDER = {"startd": 0, "negotiator": 0, "shadow": 1, "schedd": 2}
+_STOP_ORDER = {"startd": 0, SOURCES: 0, "negotiator": 0, "shadow": 1, "schedd": 2}
 _START_SECONDS = 300
 _SYSTEMD_START_SECONDS = 90  # a host whose manager is down must still finish booting
 _POLL_SECONDS = 2
@@ -44,7 +46,7 @@ log = structlog.get_logger()
 
 
 class Master:
-    """The master of a personal pool, and the base of `SystemdMaster`."""
+    """The base of `PersonalMaster` and `SystemdMaster`."""
 
     def __init__(
         self,

@@ -234,6 +234,11 @@ class ServiceProcess:
         status = self._status.result()
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
+    @property
+    def exit_status(self) -> int:
+        """Negative for a signal. The process must have ended."""
+        return self._status.result()
+
     def last_error(self) -> str:
         return logfiles.last_error(self.service.log, self._log_start)
 
@@ -316,7 +321,7 @@ class ServiceSupervisor:
         self.repairs: dict[str, str] = {}  # the latest, by label
         self._on_change = on_change
         self._children = ChildProcesses()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: dict[str, asyncio.Task[None]] = {}  # by label
         self._was_ready = {service.label: asyncio.Event() for service in services}
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopping = False
@@ -326,7 +331,7 @@ class ServiceSupervisor:
 
         Without `must_be_ready`, it also returns after `seconds`, and goes on supervising them all.
         """
-        self._tasks = [asyncio.create_task(self._supervise(service)) for service in self.services]
+        self._tasks = {e.label: asyncio.create_task(self._supervise(e)) for e in self.services}
         await asyncio.wait([self._started], timeout=seconds)
         if not self._started.done() and not must_be_ready:
             self._started.set_result(None)
@@ -336,6 +341,21 @@ class ServiceSupervisor:
             how = f"was not ready after {seconds:g} s"
             raise StartError(late, how, run.last_error() if run else "")
         self._started.result()
+
+    def add(self, service: Service) -> None:
+        """Run one more service, after `start`."""
+        self.services = [*self.services, service]
+        self._was_ready[service.label] = asyncio.Event()
+        self._tasks[service.label] = asyncio.create_task(self._supervise(service))
+
+    async def remove(self, label: str) -> None:
+        """Stop a service for good, and forget it."""
+        self._tasks.pop(label).cancel()
+        if run := self.runs.get(label):
+            await run.stop(self.policy.stop_seconds, final=True)
+        self.runs.pop(label, None)
+        self.services = [each for each in self.services if each.label != label]
+        self._on_change()
 
     def reload(self, policy: SupervisionPolicy) -> None:
         self.policy = policy
@@ -347,7 +367,7 @@ class ServiceSupervisor:
         for order in sorted({service.stop_order for service in self.services}):
             runs = [run for run in self.runs.values() if run.service.stop_order == order]
             await asyncio.gather(*(run.stop(self.policy.stop_seconds, final) for run in runs))
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
 
     async def kill_descendants(self) -> None:

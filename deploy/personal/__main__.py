@@ -7,20 +7,17 @@ import structlog
 
 from ...shared.daemon.logs import configure_logging
 from ..home import Home
-from ..master.daemon import Master, run_master
-from .brokers import PrivateBrokers
-from .lifecycle import PoolPlan
+from ..master.daemon import run_master
+from .master import PersonalMaster
 
 log = structlog.get_logger()
 
 
 def main(home: Home) -> int:
-    def set_up() -> Master:
-        plan = PoolPlan.read(home)
-        brokers = PrivateBrokers(home, plan)
-        return Master(home, brokers.servers, plan.daemons, brokers.write_files)
+    def on_locked() -> None:
+        log.info("awaiting_lock", path=str(home.master_lock))
 
-    return run_master(home, set_up, lambda: log.info("awaiting_lock", path=str(home.master_lock)))
+    return run_master(home, lambda: PersonalMaster(home), on_locked)
 
 
 if __name__ == "__main__":

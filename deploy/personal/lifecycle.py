@@ -27,6 +27,7 @@ from ..brokers.accounts import MACHINE, NEGOTIATOR, SUBMIT, check_name, daemons_
 from ..brokers.programs import BrokerPrograms, find_programs
 from ..home import Home, PoolError, Say, make_folders, write_private
 from ..master import control, logfiles
+from .listening import NOWHERE, ListenAddress
 from .logout import scope_prefix
 
 _DIVIDER = "# `kuntur up` rewrites the lines above this one, and keeps any below it.\n"
@@ -41,6 +42,7 @@ class UpOptions(NamedTuple):
     memory: int | None = None
     workers: int | None = None
     config: str | None = None
+    listen: str | None = None
     # These two are settled by the first start, since the stored queue depends on them.
     schedd: str | None = None
     redis_from_conda: bool | None = None
@@ -61,10 +63,14 @@ class UpOptions(NamedTuple):
         given = {name: value for name, value in newer._asdict().items() if value is not None}
         return self._replace(**given)
 
+    @property
+    def worker_count(self) -> int:
+        return 1 if self.workers is None else self.workers
+
     def machines(self, host: str) -> list[str]:
-        if not self.workers or self.workers == 1:
+        if self.worker_count == 1:
             return [host]
-        return [f"worker{number}.{host}" for number in range(1, self.workers + 1)]
+        return [f"worker{number}.{host}" for number in range(1, self.worker_count + 1)]
 
 
 def config_text(options: UpOptions, host_cpus: int, host_memory: int, earlier: str) -> str:
@@ -115,6 +121,7 @@ class PoolPlan(NamedTuple):
     machines: list[str]
     schedds: list[str]
     daemons: list[tuple[str, str]]  # each one's kind and broker account
+    listen: ListenAddress | None = None
 
     @classmethod
     def read(cls, home: Home) -> Self:
@@ -157,9 +164,14 @@ def _plan(config: Config, options: UpOptions, say: Say) -> PoolPlan:
     machines = options.machines(config[settings.FULL_HOSTNAME])
     roles = [(SUBMIT, schedd), (NEGOTIATOR, ""), *((MACHINE, machine) for machine in machines)]
     daemons = [daemon for role in roles for daemon in daemons_of(*role)]
+    listen = None
+    if options.listen not in (None, "", NOWHERE):
+        listen = ListenAddress.resolve(str(options.listen), config[settings.FULL_HOSTNAME])
+        if listen.is_loopback:
+            say(f"Warning: --listen {options.listen} is {listen.ip}, which no other host reaches")
     source = config[master_settings.BROKER_SOURCE]
     programs = find_programs(source, bool(options.redis_from_conda), say)
-    return PoolPlan(programs, machines, [schedd], daemons)
+    return PoolPlan(programs, machines, [schedd], daemons, listen)
 
 
 def _warnings(home: Home, config: Config, earlier: UpOptions, asked: UpOptions) -> Iterator[str]:
@@ -253,7 +265,7 @@ def start_master(home: Home, plan: PoolPlan, logs: Path) -> None:
 
 
 def _require_same(running: UpOptions, asked: UpOptions) -> None:
-    running = running._replace(workers=running.workers or 1)
+    running = running._replace(workers=running.worker_count, listen=running.listen or NOWHERE)
     changed = [
         f"--{name}"
         for name, old, new in zip(UpOptions._fields, running, running.updated(asked), strict=True)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 MACHINES = "pool:machines"  # set of the enrolled machines' names
 SCHEDDS = "pool:schedds"  # set of the enrolled schedds' names
+SOURCES = "pool:sources"  # JSON of the state of each source of borrowed workers
 NEGOTIATOR_EPOCH = "negotiator:epoch"
 # Set of the job attributes that machines look at; also the channel that announces additions.
 SIGNIFICANT = "negotiator:significant"

@@ -17,6 +17,7 @@ from ..ipc.packing import packable
 
 MAX_HEARTBEAT_CHARACTERS = 2**21
 MAX_AD_CHARACTERS = 2**18
+_END_SECONDS = 3600  # so that a schedd that is down meanwhile still hears of it
 _PER_READ = 100  # machines: a large pool read at once would stall both Redis and the reader
 
 log = structlog.get_logger()
@@ -86,6 +87,13 @@ async def withdraw(redis: Redis, name: str) -> None:
     machine = MachineKeys(name)
     await redis.delete(machine.ad, machine.heartbeat)
     await redis.publish(machine.heartbeat, "")
+
+
+async def announce_end(redis: Redis, name: str) -> None:
+    """Write a last heartbeat for a machine that is gone, so that no attempt waits for its lease."""
+    nothing = {str(each): HeldAttempts(2**62, []) for each in await redis.smembers(keys.SCHEDDS)}
+    text = msgspec.json.encode(Heartbeat("ended", 0, 0, [], nothing))
+    await redis.set(MachineKeys(name).heartbeat, text, ex=_END_SECONDS)
 
 
 def parse_heartbeat(machine: str, text: str | bytes | None) -> Heartbeat | None:

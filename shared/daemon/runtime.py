@@ -63,9 +63,9 @@ class Daemon:
 
     async def run(self, main: Callable[["Daemon"], Awaitable[None]]) -> int:
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGTERM, self._stop, False)
-        loop.add_signal_handler(signal.SIGINT, self._stop, True)
-        loop.add_signal_handler(signal.SIGQUIT, self._stop, True)
+        loop.add_signal_handler(signal.SIGTERM, self.stop, False)
+        loop.add_signal_handler(signal.SIGINT, self.stop, True)
+        loop.add_signal_handler(signal.SIGQUIT, self.stop, True)
         loop.add_signal_handler(signal.SIGHUP, self._reconfig)
         loop.set_exception_handler(self._callback_failed)
         if seconds := watchdog_seconds():
@@ -94,7 +94,8 @@ class Daemon:
             self.config = config
             log.info("reconfigured")
 
-    def _stop(self, final: bool) -> None:
+    def stop(self, final: bool) -> None:
+        """End the daemon, as SIGQUIT does with `final` and SIGTERM does without."""
         self.final |= final
         notify("STOPPING=1")
         self._stopping.set()

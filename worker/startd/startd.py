@@ -14,15 +14,16 @@ from ...shared.attempt.records import StopReason
 from ...shared.attempt.state_machine import Kill, Vacate
 from ...shared.brokers import addresses
 from ...shared.brokers.amqp_link import AmqpLink, Inbox
+from ...shared.brokers.credentials import BrokerUrl
 from ...shared.brokers.redis_link import OUTAGES, connect_redis
 from ...shared.classad import Attributes
 from ...shared.collector.machines import BEAT_SECONDS, withdraw
 from ...shared.config import Config
 from ...shared.config.settings import pool
-from ...shared.config.settings.startd import ALLOCATION_END_TIME
+from ...shared.config.settings.startd import ALLOCATION_END_TIME, STARTD_NOPOOL_SHUTDOWN
 from ...shared.config.settings.starter import SHARED_POOL
 from ...shared.daemon.runtime import Daemon, end_tasks
-from ...shared.errors import SHORTAGES
+from ...shared.errors import SHORTAGES, KunturError
 from ...shared.job import tmpdir
 from ...shared.job.execution import lease_seconds
 from ...shared.protocol.client.startd import socket_path
@@ -103,6 +104,8 @@ class Startd:
             # The owner must get the machine back even while the brokers are away.
             self._spawn(self._tick_every_second())
             self._spawn(self._poll_logind())
+            if seconds := self._daemon.config[STARTD_NOPOOL_SHUTDOWN]:
+                self._spawn(self._end_without_pool(seconds))
             self._spawn(self._local.serve(self._run_folder, self._daemon.config[SHARED_POOL]))
             await self._link.open()
             await self._heartbeats.write()
@@ -151,6 +154,19 @@ class Startd:
             is_watched = self._machine.has_policy
             await asyncio.sleep(_LOGIND_SECONDS if is_watched else _IDLE_LOGIND_SECONDS)
             await self._policy.inputs.ask_logind()
+
+    async def _end_without_pool(self, seconds: int) -> None:
+        has_joined, alone = False, 0
+        while alone < seconds or any(
+            boot_time() < starter.lease for starter in self._attempts.unconfirmed()
+        ):
+            await asyncio.sleep(1)
+            has_joined |= self._link.is_ready
+            alone = 0 if self._link.is_ready else alone + 1
+        if not has_joined:
+            [broker, *_] = BrokerUrl.parse(self._daemon.credentials.amqp).servers
+            raise KunturError(f"it could not log in to its pool at {broker} for {seconds} s")
+        self._daemon.stop(final=True)
 
     async def _tick_every_second(self) -> None:
         for second in count(1):

@@ -17,6 +17,10 @@ MASTER_RECOVER_FACTOR = Setting("MASTER_RECOVER_FACTOR", at_least(0.0, real_dura
 """Seconds that a process must run for its earlier failures to be forgotten."""
 SHUTDOWN_FAST_TIMEOUT = Setting("SHUTDOWN_FAST_TIMEOUT", at_least(1.0, real_duration), "30")
 """Seconds that a daemon or broker is given to stop before it is killed."""
+BORROWED_CREDENTIALS_LIFETIME = Setting(
+    "BORROWED_CREDENTIALS_LIFETIME", at_least(1.0, real_duration), "3600"
+)
+"""Seconds for which a borrowed worker's credentials last after its ad has left the pool."""
 MAX_DEFAULT_LOG = Setting("MAX_DEFAULT_LOG", at_least(1024, integer), "10485760")
 """The size in bytes past which a log in `LOG` is moved to `NAME.log.old`."""
 

@@ -121,6 +121,10 @@ BACKLOG_MAX_WAIT = Setting("BACKLOG_MAX_WAIT", at_least(0.0, real_duration), "1"
 """Seconds after which a job in the backlog is sent back to the schedd. Jobs that run for less than
 a quarter of this count as short."""
 
+STARTD_NOPOOL_SHUTDOWN = Setting("STARTD_NOPOOL_SHUTDOWN", at_least(0, duration), "0")
+"""Seconds without its pool after which a startd exits, once no job has any lease left. With 0 it
+waits for ever. On a borrowed worker it is 60."""
+
 STARTD_ATTRS = Setting("STARTD_ATTRS", words, "")
 """Settings that are copied into the slots' ads."""
 STARTD_EXPRS = Setting("STARTD_EXPRS", words, "")

@@ -18,6 +18,7 @@ from ...shared.macros.source import decode
 from ...shared.system.ssh import SshDestination
 from ..output.table import Column, print_lines, table
 from ._deploy import say
+from .workers_slurm import add_slurm, resume
 
 _MAX_SETTINGS_BYTES = 2**15
 
@@ -29,6 +30,8 @@ def command() -> None:
     `kuntur workers add ssh HOST...` runs a worker on each host. A host needs only Python 3.11 or
     later. Your ssh configuration is used, or the command line in KUNTUR_SSH.
 
+    `kuntur workers add slurm` asks Slurm for allocations while jobs wait, with a worker in each.
+
     Each is a source of workers, which the pool keeps going, also after `kuntur down` and
     `kuntur up`. `kuntur workers list` shows the sources, and `kuntur workers remove NAME` ends one.
     """
@@ -37,6 +40,10 @@ def command() -> None:
 @command.group()
 def add() -> None:
     """Add a source of workers."""
+
+
+add.add_command(add_slurm)
+command.add_command(resume)
 
 
 @add.command()
@@ -120,7 +127,8 @@ def show(as_json: bool) -> None:
     with file_errors_explained():
         statuses = control.source_statuses(home)
     if as_json:
-        click.echo(json.dumps(msgspec.to_builtins(statuses)))
+        shown = ("name", "kind", "state", "text", "workers")
+        click.echo(json.dumps([{key: getattr(s, key) for key in shown} for s in statuses]))
     elif statuses:
         columns = [Column(each) for each in ("NAME", "KIND", "WORKERS", "STATE", "DETAILS")]
         rows = [(s.name, s.kind, str(s.workers), s.state, s.text) for s in statuses]

@@ -2,4 +2,5 @@
 
 `control` serves `kuntur workers`, and stores `records`. The `daemon` keeps each `source` going,
 and `accounts` gives each worker its own login. `worker` is what runs on the borrowed machine.
+The kinds of source are in `ssh/` and `batch/`.
 """

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 
@@ -20,12 +21,15 @@ from ...shared.errors import KunturError
 from ..home import Home, PoolError, read_record
 from ..personal.master import SOURCES_CHANGED
 from .accounts import WorkerAccounts
+from .batch.slurm import Slurm
+from .batch.source import BatchSource
 from .records import SourceRecord
 from .source import Source, SourceContext
 from .ssh.source import SshSource
 
 KINDS: dict[str, Callable[[SourceContext], Source]] = {
     "ssh": SshSource,
+    "slurm": partial(BatchSource, Slurm),
 }
 
 _ROUND_SECONDS = 1

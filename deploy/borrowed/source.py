@@ -11,6 +11,7 @@ import structlog
 from redis.asyncio import Redis
 
 from ...shared.brokers.credentials import HostPort
+from ...shared.classad import Attributes
 from ...shared.client.text import terminal_text
 from ...shared.collector.sources import SourceState, SourceStatus
 from ...shared.config import Config
@@ -56,6 +57,7 @@ class SourceContext:
         self._on_report = on_report
         self.state: SourceState = "starting"
         self._text = "starting"
+        self.slot: Attributes = {}  # see `SourceStatus`
 
     def report(self, state: SourceState, text: str) -> None:
         """Say how it is doing, in words for users. They may quote another host's."""
@@ -66,8 +68,8 @@ class SourceContext:
             self._on_report()
 
     def status(self) -> SourceStatus:
-        advertising = self._accounts.advertising.intersection(self.workers())
-        return SourceStatus(self.name, self.kind, self.state, self._text, len(advertising))
+        advertising = len(self._accounts.advertising.intersection(self.workers()))
+        return SourceStatus(self.name, self.kind, self.state, self._text, advertising, self.slot)
 
     def workers(self) -> list[str]:
         """The names of its machines that have credentials."""

@@ -7,6 +7,7 @@ import msgspec
 from redis.asyncio import Redis
 
 from ..brokers import keys
+from ..classad import Attributes
 
 LIFETIME_SECONDS = 60
 
@@ -22,6 +23,7 @@ class SourceStatus(msgspec.Struct, frozen=True):
     state: SourceState
     text: str  # for users
     workers: int  # how many are advertising
+    slot: Attributes = {}  # that a new worker would have, if the source asks for them on demand
 
 
 async def publish_sources(redis: Redis, statuses: Sequence[SourceStatus]) -> None:

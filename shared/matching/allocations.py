@@ -15,7 +15,8 @@ REQUIREMENTS = " && ".join(
     ["START", *(f"(TARGET.{name} > MY.{TIME_TO_LIVE}) =!= true" for name in DURATIONS)]
 )
 
-# Marks the ad of a worker that is yet to come, while nothing is known of the node that it will get.
+MAX_ALLOCATIONS = "MaxAllocations"  # in the ad of a worker that is yet to come: how many may
+# Marks such an ad while nothing is known of the node that it will get.
 IS_FORECAST = "IsForecast"
 _OF_THE_NODE = re.compile(
     r"(micro)?arch|opsys.+|utsname.+|cpu(family|modelnumber|cachesize)|kflops|mips|.+gpus|gpus_.+"

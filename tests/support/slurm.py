@@ -86,7 +86,7 @@ class SlurmCluster:
         return sorted(self.run("squeue", "-h", "-t", states, "-o", "%i").split(), key=int)
 
     def cancel_all(self):
-        self.run("scancel", "--partition=main")
+        self.run("scancel", "--user=root")
         wait_until(lambda: not self.jobs(), "Slurm's jobs to end")
 
     def _write_files(self):

@@ -15,6 +15,7 @@ from .heartbeats import HeartbeatState
 from .resources.machine import ExecuteMachine
 
 _ADVERTISE_SECONDS = 10
+_FIRST_JOB_SECONDS = 10
 _TAKEN_AWAY_SECONDS = 20  # Slurm kills everything 30 s after its SIGTERM, unless KillWait differs
 _REPORTING_SHARE = 0.2  # of the time to vacate: it is kept for sending the results
 _TAKEN_AWAY = "the machine's allocation was cancelled, or reached its time limit"
@@ -38,7 +39,8 @@ class MachineAllocation:
 
     async def watch(self) -> None:
         held, idle_seconds, seconds = self._beats.held_attempts(), 0, 0
-        while self._seconds_left() > 0 and idle_seconds <= self._idle_time:
+        patience = max(self._idle_time, _FIRST_JOB_SECONDS)
+        while self._seconds_left() > 0 and idle_seconds <= (self._idle_time if held else patience):
             await asyncio.sleep(1)
             # The marks also show the jobs that have come and gone within the second.
             before, held = held, self._beats.held_attempts()

@@ -14,6 +14,7 @@ from operator import attrgetter
 from ....shared.classad import Attributes, ClassAd
 from ....shared.classad.limits import MAX_STEPS, meter
 from ....shared.collector.machines import enrolled_machines, read_machines
+from ....shared.collector.sources import read_sources
 from ....shared.job import dependencies
 from ....shared.job.execution import is_stalled
 from ....shared.job.gangs import is_parallel, node_count
@@ -131,6 +132,9 @@ class DiagnosisHandlers:
                 for own in machine.heartbeat.slots:
                     if "DynamicSlot" not in own:
                         yield machine.name, emptied_slot(ClassAd(own, shared))
+        for source in await read_sources(self.pools.home.collector):
+            if source.slot:
+                yield source.name, ClassAd(source.slot)
 
     async def _machine_names(self) -> AsyncIterator[list[str]]:
         tried = list(self._recent_machines)

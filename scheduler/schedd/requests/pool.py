@@ -17,6 +17,7 @@ from ....shared.brokers import addresses, keys
 from ....shared.classad import Attributes, ClassAd, is_true
 from ....shared.collector import machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
+from ....shared.collector.sources import read_sources
 from ....shared.job.sweeps import SET_ASIDE
 from ....shared.protocol.accounting import AccountAnswer, AccountRequest
 from ....shared.protocol.client.diagnosis import GetMatchOutlooks, MatchOutlook
@@ -31,11 +32,13 @@ from ....shared.protocol.client.pool import (
     GetMetrics,
     GetScheddInfo,
     GetStuckLogs,
+    GetWorkerSources,
     LocateSchedd,
     QueryAds,
     Reschedule,
     ScheddInfo,
     VacateMachine,
+    WorkerSource,
 )
 from ....shared.protocol.client.web import GetOverview, Overview
 from ....shared.protocol.orders import AdminOrder, CancelDrain, Drain, VacateSlots
@@ -135,6 +138,7 @@ class MachineHandlers:
     def routes(self) -> Routes:
         return [
             QueryAds.handled_by(self.query_ads),
+            GetWorkerSources.handled_by(self.worker_sources),
             GetMetrics.handled_by(self.metrics),
             DrainMachine.handled_by(self.drain),
             CancelMachineDrain.handled_by(self.cancel_drain),
@@ -150,6 +154,10 @@ class MachineHandlers:
                 if is_true(constraint.evaluate(ad)):
                     await sender.add(ad)
         await sender.flush()
+
+    async def worker_sources(self, session: Session, _: GetWorkerSources) -> list[WorkerSource]:
+        found = [] if session.flock else await read_sources(self.pools.home.collector)
+        return [WorkerSource(each.name, each.state, each.text, each.slot) for each in found]
 
     async def metrics(self, session: Session, _: GetMetrics) -> bytes:
         slots = [slot async for ads in self._read_ads(session, "slots") for slot in ads]

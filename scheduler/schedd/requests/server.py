@@ -29,6 +29,7 @@ from ....shared.protocol.client.pool import (
     EditAccount,
     GetAccounts,
     GetScheddInfo,
+    GetWorkerSources,
     LocateSchedd,
     QueryAds,
 )
@@ -58,11 +59,11 @@ _RELAYED = (
     *(ClassifyJobs, GetClusterUsage, GetMatchOutlooks),
 )
 # These are answered here, whichever schedd the caller named.
-_ABOUT_THE_POOL = (LocateSchedd, QueryAds, GetAccounts, EditAccount)
+_ABOUT_THE_POOL = (LocateSchedd, QueryAds, GetWorkerSources, GetAccounts, EditAccount)
 # All that a token of the web pages allows: with it, nobody can run a program or make another.
 _WITH_A_TOKEN = (
     *_RELAYED,
-    *(LocateSchedd, QueryAds, GetAccounts),
+    *(LocateSchedd, QueryAds, GetWorkerSources, GetAccounts),
     *(ActOnJobs, PeekAtJob, GetJobPage, GetOverview, GetJobEvents, ReadJobFile, LogOut),
 )
 

@@ -11,6 +11,7 @@ from ....shared.classad import ClassAd
 from ....shared.client import RefusedError
 from ....shared.client.slot_ads import grouped, natural_order, quarantine_lines
 from ....shared.job.sweeps import EVERYONE, quarantine_notices
+from ....shared.protocol.client.pool import GetWorkerSources
 from ....shared.protocol.client.web import STATUS_OF, GetOverview, LoadSample
 from ..page_request import PageRequest
 from ..rendering import clock, percent
@@ -153,6 +154,7 @@ def overview(request: PageRequest) -> Response:
         "overview.html",
         pool=capacity(request.schedd.ads("slots")),
         labels=STATES,
+        sources=request.schedd.call(GetWorkerSources()),
         shown=_MACHINES_AT_A_GLANCE,
         jobs={state: by_status[status] for state, status in STATUS_OF.items()},
         users=len(facts.counts),
@@ -177,6 +179,7 @@ def machines(request: PageRequest) -> Response:
         name=name,
         pool=pool,
         labels=STATES,
+        sources=[] if name else request.schedd.call(GetWorkerSources()),
         state=state,
         machines=chosen[skip:][:_MACHINES_PER_PAGE],
         paging=(skip, _MACHINES_PER_PAGE, len(chosen)),

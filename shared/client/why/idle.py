@@ -20,6 +20,7 @@ from ...matching.objections import Objection, room_for
 from ...protocol.client.diagnosis import MatchOutlook, ReachedLimit, SchedulingStatus, SimilarJobs
 from ..job_ads import job_id
 from ..text import join_names, local_time, plural, rough_duration, truncate
+from .allocations import diagnose_awaiting_worker, source_lines
 from .ended import earlier_runs
 from .explanation import CommandLines, Diagnosis, Fact, Suggestion
 from .pool_view import PoolSlot, PoolView, SlotObjections
@@ -76,11 +77,11 @@ def _cause(job_class: SimilarJobs, view: PoolView, commands: CommandLines) -> Di
     away = sorted(view.unreachable.intersection(scheduling.flocks_to))
     notes = [f"Pool {pool}, to which it may flock, cannot be reached from here." for pool in away]
     diagnosis = (
-        (diagnose_unmatched(job, by_slot, commands) if by_slot else _no_machines())
+        (diagnose_unmatched(job, by_slot, commands) if by_slot else _no_machines(view))
         or _deferral(job, commands, is_matched=False)
         or _waits_for_siblings(job, scheduling)
         or (_throttled(scheduling) if scheduling.setting else None)
-        or _diagnose_contention(job, scheduling, by_slot, view)
+        or _diagnose_wait(job, scheduling, by_slot, view)
     )
     return diagnosis.with_details(*notes)
 
@@ -92,8 +93,9 @@ def _matched(scheduling: SchedulingStatus) -> Diagnosis:
     return Diagnosis("idle", cause, summary, [f"The slot is {slot}."], facts={"slot": slot})
 
 
-def _no_machines() -> Diagnosis:
+def _no_machines(view: PoolView) -> Diagnosis:
     diagnosis = Diagnosis("idle", "no-machines", "The pool has no machines just now.")
+    diagnosis = diagnosis.with_details(*source_lines(view.sources))
     if uses_site():
         purpose = "Tell the pool's administrator. Machines show, as they join, in"
         return diagnosis.suggesting(purpose, "condor_status")
@@ -175,11 +177,23 @@ def _waits_for_siblings(job: ClassAd, scheduling: SchedulingStatus) -> Diagnosis
     return None
 
 
-def _diagnose_contention(
+def _diagnose_wait(
     job: ClassAd, scheduling: SchedulingStatus, by_slot: SlotObjections, view: PoolView
 ) -> Diagnosis:
-    """Say why a job waits although some machine could run it."""
+    """Say why a job waits although some machine, or a new allocation, could run it."""
     suitable = [pair for pair in by_slot if not any(each.lasts for each in pair[1])]
+    sources = [slot.source for slot, _ in suitable if slot.source]
+    if not (present := [pair for pair in suitable if not pair[0].source]):
+        return diagnose_awaiting_worker(sources)
+    diagnosis = _diagnose_contention(job, scheduling, present, view)
+    if diagnosis.cause in ("busy", "gang") and any(each.state == "waiting" for each in sources):
+        return diagnose_awaiting_worker(sources).with_details(diagnosis.summary)
+    return diagnosis.with_details(*source_lines(sources))
+
+
+def _diagnose_contention(
+    job: ClassAd, scheduling: SchedulingStatus, suitable: SlotObjections, view: PoolView
+) -> Diagnosis:
     closed: defaultdict[str, dict[str, str]] = defaultdict(dict)  # a sentence for each machine
     usable = []
     for slot, transient in suitable:

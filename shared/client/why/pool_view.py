@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...classad import ClassAd
 from ...matching.objections import Objection, emptied_slot, objections
 from ...protocol.client.diagnosis import GetMatchOutlooks, MatchOutlook
+from ...protocol.client.pool import GetWorkerSources, WorkerSource
 from .. import RefusedError, Schedd
 
 # Pairs of a job and a slot that one answer may weigh: a few seconds' worth.
@@ -19,6 +20,7 @@ class PoolSlot(NamedTuple):
     ad: ClassAd
     empty: ClassAd  # with no job on it
     pool: str  # empty for this host's own
+    source: WorkerSource | None = None  # if the slot's worker is one that this could ask for
 
     @property
     def machine(self) -> str:
@@ -47,11 +49,23 @@ class PoolView:
         return self._ads[pool]
 
     def slots(self, flocks_to: Sequence[str] = ()) -> list[PoolSlot]:
-        """The configured slots of this pool and of `flocks_to`. Dynamic slots are left out."""
+        """The configured slots of this pool and of `flocks_to`. Dynamic slots are left out.
+
+        With them comes the slot of a new allocation, for each source that asks for those.
+        """
         for pool in {"", *flocks_to} - self._slots.keys():
             configured = (ad for ad in self.ads(pool) if not ad.boolean("DynamicSlot"))
             self._slots[pool] = [PoolSlot(ad, emptied_slot(ad), pool) for ad in configured]
-        return [slot for pool in ("", *flocks_to) for slot in self._slots[pool]]
+        return [slot for pool in ("", *flocks_to) for slot in self._slots[pool]] + self._on_demand
+
+    @cached_property
+    def sources(self) -> list[WorkerSource]:
+        return self._schedd.call(GetWorkerSources())
+
+    @cached_property
+    def _on_demand(self) -> list[PoolSlot]:
+        ads = ((ClassAd(source.slot), source) for source in self.sources if source.slot)
+        return [PoolSlot(ad, ad, "", source) for ad, source in ads]
 
     def is_silent(self, machine: str) -> bool:
         """Whether a machine of this host's own pool has stopped advertising."""

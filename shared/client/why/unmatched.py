@@ -10,10 +10,19 @@ from ...classad.ad import load
 from ...classad.analysis import spelled_references
 from ...classad.formats import to_old_syntax
 from ...job.gangs import is_parallel, node_count
+from ...matching.allocations import DURATIONS, MAX_ALLOCATIONS, TIME_TO_LIVE
 from ...matching.fit import RESOURCES
 from ...matching.objections import Objection, could_ever_run, objections, room_for
 from ..job_ads import job_id
-from ..text import in_pool, join_names, plural, resource_amount, short_digest, truncate
+from ..text import (
+    in_pool,
+    join_names,
+    plural,
+    resource_amount,
+    rough_duration,
+    short_digest,
+    truncate,
+)
 from .explanation import CommandLines, Diagnosis, Fact, Suggestion
 from .pool_view import PoolSlot, SlotObjections
 
@@ -35,6 +44,7 @@ _NEEDS = {
 _STRING_OR_NAME = re.compile(r'"(?:[^"\\]|\\.)*"|\w+')
 _MIN_SIMILARITY = 0.7
 _MAX_NAMES = 3
+_USABLE_SHARE = 0.9  # of a machine's time, which is passing
 
 
 class _Obstacle(NamedTuple):
@@ -60,7 +70,9 @@ def diagnose_unmatched(
     closest = min((found for _, found in lasting), key=_distance)
     near = [slot for slot, found in lasting if found == closest]
     resources = [each.resource for each in closest if each.resource]
-    best = max(near, key=lambda slot: [slot.empty.integer(name) for name in resources])
+    best = max(
+        near, key=lambda slot: [slot.empty.integer(name) for name in (*resources, TIME_TO_LIVE)]
+    )
     fixed, obstacles, purposes = ClassAd(parent=job), list[_Obstacle](), list[str]()
     for objection in closest[:_MAX_OBSTACLES]:
         obstacle = _obstacle(objection, job, fixed, best, lasting)
@@ -72,6 +84,8 @@ def diagnose_unmatched(
                 break
     first = obstacles[0]
     details = [line for obstacle in obstacles for line in (obstacle.summary, *obstacle.details)][1:]
+    if unasked := [slot.source.name for slot, _ in by_slot if slot.source]:
+        details.append(f"It fits no allocation of {join_names(unasked)}, so none is asked for.")
     if could_ever_run(fixed, best.empty):
         purpose = purposes[0] if len(set(purposes)) == 1 else "If these changes suit the job"
         suggestion = Suggestion(purpose, commands.edit(fixed.own()))
@@ -102,12 +116,27 @@ def _obstacle(
     machines = {slot.machine for slot, _ in lasting}
     meeting = {slot.machine for slot, found in lasting if objection not in found}
     if objection.side == "machine":
+        if TIME_TO_LIVE in objection.clause and (obstacle := _too_long(objection, job, best)):
+            return obstacle
         return _refusal(objection.clause, job, best, len(machines - meeting), len(machines))
     if objection.resource:
         return _shortage(objection.resource, job, best, meeting)
     slots = [slot.empty for slot, _ in lasting]
     obstacle = _false_clause(objection.clause, job, fixed, slots, meeting)
     return _no_amount(objection.clause, job, best, obstacle) or obstacle
+
+
+def _too_long(objection: Objection, job: ClassAd, best: PoolSlot) -> _Obstacle | None:
+    if not (name := next((each for each in DURATIONS if each in objection.clause), None)):
+        return None
+    asked, most = job.integer(name, target=best.empty), best.empty.integer(TIME_TO_LIVE)
+    detail = (
+        f"Job {job_id(job)} may run for {rough_duration(asked)} ({DURATIONS[name]}); the most "
+        f"before jobs are evicted is {rough_duration(most)}, on {best.machine}."
+    )
+    fixes = [("If the job can do with less", {name: str(int(most * _USABLE_SHARE))})]
+    facts: dict[str, Fact] = {"requested": asked, "most": most}
+    return _Obstacle("too-long", "No machine has enough time left.", [detail], facts, fixes)
 
 
 def _no_amount(clause: str, job: ClassAd, best: PoolSlot, obstacle: _Obstacle) -> _Obstacle | None:
@@ -186,7 +215,8 @@ def _refusal(clause: str, job: ClassAd, best: PoolSlot, refusing: int, machines:
 def _too_many_nodes(
     job: ClassAd, suitable: Sequence[PoolSlot], commands: CommandLines
 ) -> Diagnosis | None:
-    nodes, room = node_count(job), sum(max(1, room_for(job, slot.empty)) for slot in suitable)
+    copies = ((slot.empty, slot.empty.integer(MAX_ALLOCATIONS, 1)) for slot in suitable)
+    nodes, room = node_count(job), sum(max(1, room_for(job, ad)) * number for ad, number in copies)
     if nodes <= room:
         return None
     return Diagnosis(

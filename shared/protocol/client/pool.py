@@ -56,6 +56,19 @@ class QueryAds(StreamRequest[AdGroups, None], wire_name="ads"):
     hosts: Sequence[str] = ()  # with or without domains; they narrow the slots
 
 
+class WorkerSource(NamedTuple):
+    """A source of borrowed workers, and what it says of itself."""
+
+    name: str
+    state: str
+    text: str
+    slot: dict[str, str]  # that a new worker would have, if the source asks for them on demand
+
+
+class GetWorkerSources(ClientRequest[list[WorkerSource]], wire_name="worker_sources", version=2):
+    """List the pool's sources of borrowed workers."""
+
+
 class GetMetrics(ClientRequest[bytes], wire_name="metrics"):
     """Ask for the pool's metrics, in Prometheus's text format."""
 

@@ -61,6 +61,7 @@ _KUNTUR_COMMANDS = {
     "replay": "replay",
     "rerun": "rerun",
     "restore": "backup.restore",
+    "results": "results",
     "revoke": "shared_pool.revoke",
     "set-aside": "machines.set_aside",
     "setup": "shared_pool.setup",

@@ -1,7 +1,5 @@
 """kuntur usage: prints the sums of `shared.client.usage` as a table or as CSV."""
 
-import csv
-import io
 import itertools
 import re
 import time
@@ -14,11 +12,12 @@ import click
 from ...shared.classad import parse
 from ...shared.client import Schedd
 from ...shared.client.selection import expression, select
+from ...shared.client.text import csv_text, printable
 from ...shared.client.usage import Totals, UsagePeriod, UsageTotal, add_up, jobs_that_ran
 from ...shared.errors import KunturError
 from ..common_options import constraint_option, schedd_options
 from ..options import CondorCommand, flag, option
-from ..output.table import Column, csv_cell, print_lines, table
+from ..output.table import Column, print_lines, table
 
 _SHORTHANDS = {"user": "AcctGroupUser ?: Owner", "group": 'AcctGroup ?: "<none>"'}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -105,10 +104,7 @@ def usage_table(totals: Totals, names: Sequence[str]) -> Iterator[str]:
 
 
 def usage_csv(totals: Totals, names: Sequence[str]) -> str:
-    text = io.StringIO()
-    rows = [(*names, *_HEADINGS), *_rows(totals, 4)]
-    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
-    return text.getvalue()
+    return csv_text(map(printable, row) for row in [(*names, *_HEADINGS), *_rows(totals, 4)])
 
 
 def _rows(totals: Totals, decimals: int) -> Iterator[tuple[str, ...]]:

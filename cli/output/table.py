@@ -1,14 +1,11 @@
 """Text tables, and the ways in which their cells show dates and durations."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ...shared.client.text import printable
-
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class Column(NamedTuple):
@@ -63,10 +60,3 @@ def duration(seconds: int) -> str:
     minutes, seconds = divmod(max(seconds, 0), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours // 24}+{hours % 24:02}:{minutes:02}:{seconds:02}"
-
-
-def csv_cell(cell: str) -> str:
-    """Quote a cell that begins like a formula, which a spreadsheet would run. Users write it."""
-    cell = printable(cell)
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if is_formula else cell

@@ -36,6 +36,7 @@ from .requests.events import EventHandlers
 from .requests.job_output import OutputHandlers
 from .requests.pool import MachineHandlers, PriorityHandlers, StatusHandlers
 from .requests.queries import PageHandlers, QueryHandlers
+from .requests.results import ResultHandlers
 from .requests.server import RequestServer
 from .requests.session import ClientAdmission
 from .requests.submission import SubmissionHandlers
@@ -87,6 +88,7 @@ class ScheddDaemon:
                 *ActionHandlers(queue, shadow, pools).routes(),
                 *EventHandlers(queue, queue_redis, QueueKeys(name).events).routes(),
                 *OutputHandlers(queue, machines, self._local_jobs, self._agents).routes(),
+                *ResultHandlers(queue, self._agents).routes(),
                 *DiagnosisHandlers(queue, pools).routes(),
                 *MachineHandlers(queue, pools, self._sweeps.machines).routes(),
                 *PriorityHandlers(pools.home).routes(),

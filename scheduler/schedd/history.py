@@ -21,6 +21,7 @@ import structlog
 
 from ...shared.classad import Attributes, ClassAd
 from ...shared.errors import KunturError
+from ...shared.job.accounting import SUBMIT_TIME
 from ...shared.job.ids import JobId
 from ...shared.protocol.client.jobs import Selection
 from ...shared.protocol.client.web import JobFilter
@@ -152,6 +153,16 @@ class HistoryFile:
         query = "SELECT id FROM clusters WHERE id > ? AND owner = ? AND json_extract(ad, ?) = ?"
         rows = self._database.execute(query, [cluster, owner, f'$."{name}"', str(cluster)])
         return [later for (later,) in rows]
+
+    def submit_times(self, owner: str, folder: str) -> dict[int, float]:
+        """Return when each of the owner's clusters whose Iwd has this text was submitted."""
+        rows = self._database.execute(
+            f"SELECT id, CAST(coalesce(json_extract(ad, '$.{SUBMIT_TIME}'), "
+            "json_extract(ad, '$.QDate'), 0) AS REAL) "
+            "FROM clusters WHERE owner = ? AND json_extract(ad, '$.Iwd') = ?",
+            [owner, folder],
+        )
+        return dict(rows)
 
     def latest_clusters(self, owner: str, limit: int) -> list[int]:
         """Return the owner's clusters, newest first and without the nodes of DAGs."""
@@ -355,6 +366,10 @@ class History:
     async def later_clusters(self, cluster: int, owner: str, name: str) -> list[int]:
         """Search the file alone, since a cluster stays queued until all its jobs are there."""
         return await self._in_thread(partial(self._file.later_clusters, cluster, owner, name))
+
+    async def submit_times(self, owner: str, folder: str) -> dict[int, float]:
+        """Search the file alone, like `later_clusters`."""
+        return await self._in_thread(partial(self._file.submit_times, owner, folder))
 
     async def latest_clusters(self, owner: str, limit: int) -> list[int]:
         """Search the file alone, like `later_clusters`."""

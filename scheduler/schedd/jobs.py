@@ -19,7 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from ...shared.classad import Attributes, ClassAd
-from ...shared.job import submission
+from ...shared.job import queue_variables, submission
 from ...shared.job.accounting import Limits
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
@@ -40,7 +40,7 @@ SUBMIT_HOST = ""  # the machine of a local job's attempt, and of a gang's own
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
 PRIVATE_NAMES = frozenset({"environment", "env", submission.SUBMIT_OPTIONS.lower()})
-PRIVATE_NAMES |= {TRANSFORM_RECORD.lower()}
+PRIVATE_NAMES |= {TRANSFORM_RECORD.lower(), queue_variables.VALUES.lower()}
 
 
 class RowShape:

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from ...shared.config import Config
 from .guards import RequestGuard, Tls, TokenSealer, WebSite
 from .page_request import Page, PageRequest, endpoint
-from .pages import actions, dag, files, job, lists, login, pool
+from .pages import actions, dag, files, job, lists, login, pool, results
 
 _SHUTDOWN_SECONDS = 2
 
@@ -24,6 +24,8 @@ PAGES: dict[str, Page] = {
     "/machines": pool.machines,
     "/queue": lists.queue,
     "/history": lists.history,
+    "/results": results.page,
+    "/results.csv": results.download,
     "/find": lists.find,
     "/node": dag.node,
     "/jobs/{job}": job.summary,
@@ -46,6 +48,7 @@ def application(config: Config, site: WebSite) -> ASGIApp:
         routes=[
             *(Route(path, endpoint(page)) for path, page in PAGES.items()),
             Route("/jobs/{job}/download", endpoint(files.download), methods=["POST"]),
+            Route("/results.csv", endpoint(results.download), methods=["POST"]),
             Route("/act", endpoint(actions.act), methods=["POST"]),
             Route("/logout", endpoint(login.log_out), methods=["POST"]),
             Route("/login", endpoint(login.log_in, is_public=True), methods=["GET", "POST"]),

@@ -11,6 +11,8 @@ from ..job.ids import JobId, to_spans
 _MAX_LISTED = 4
 _MAX_QUOTE_LENGTH = 300
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _PERIODS = (("days", 86400), ("h", 3600), ("min", 60))
 
 
@@ -77,6 +79,24 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else " " if each.isspace() else "?" for each in text)
+
+
+def csv_text(rows: Iterable[Iterable[str]]) -> str:
+    """CSV in which users' text stays text, in a spreadsheet and on a terminal."""
+    import csv
+    import io
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _csv_cell(cell: str) -> str:
+    if not cell.isprintable():
+        cell = _CONTROLS.sub("?", cell.replace("\r\n", "\n").replace("\r", "\n"))
+    # A spreadsheet would run what begins like a formula.
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def short_digest(text: str) -> str:

@@ -9,8 +9,10 @@ NICE_GROUP = "nice-user"
 
 Limits = dict[str, float]  # by lower-case name
 
-# When the latest run ended, with the fraction of a second.
+# When the job was queued and when its latest run ended, with the fraction of a second.
+SUBMIT_TIME = "ExactQDate"
 RUN_END_TIME = "LastRunEndTime"
+FILE_CLOCK_TICK = 0.02  # the seconds by which the kernel's stamps on files lag behind its clock
 
 RUN_ATTRIBUTES = (
     "EarlierRuns",

@@ -18,6 +18,7 @@ from .name_clashes import ClaimedFiles, NameClashChecker
 from .queue_statement import QueueStatement, queue_of_items, queue_of_table, read_queue, skip_queue
 from .templates import TemplateReader
 from .values import SubmitError
+from .variable_recorder import VariableRecorder
 
 MAX_SUBMISSION_CHARACTERS = 2**29
 MAX_ITEMS = 2_000_000
@@ -226,6 +227,7 @@ class _SubmitReader(TemplateReader):
         clashes = self._name_clashes or NameClashChecker(self._submission, self._claimed)
         self._name_clashes = clashes
         on_growth = self._submission.options.on_growth
+        recorder = VariableRecorder(queue, table, {*step_number, *row_number})
         for index, row in queue.rows:
             table.variables = variables = dict.fromkeys(own, "")
             variables.update(row)
@@ -237,6 +239,7 @@ class _SubmitReader(TemplateReader):
                 for name in process:
                     variables[name] = str(len(jobs))
                 jobs.append(job := factory.next_job())
+                recorder.record(cluster, job)
                 clashes.check(cluster, job)
                 self._characters += sum(map(len, job.values()))
                 if self._characters > MAX_SUBMISSION_CHARACTERS:

@@ -1,6 +1,5 @@
 """htcondor eventlog: summarizes the jobs of event logs, as a table, as CSV or as JSON."""
 
-import csv
 import json
 import os
 import sys
@@ -9,10 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
+from ....shared.client.text import csv_text, printable
 from ....shared.eventlog.reader import LogReader
 from ....shared.eventlog.summaries import JobSummaries, JobSummary
 from ...options import flag, option, stacked
-from ...output.table import csv_cell, duration, print_lines
+from ...output.table import duration, print_lines
 from .words import WordGroup
 
 Record = Mapping[str, object]
@@ -132,7 +132,7 @@ class _LogReport:
 
     def _print_row(self, cells: Iterable[str]) -> None:
         if self._as_csv:
-            csv.writer(sys.stdout, lineterminator="\n").writerow(map(csv_cell, cells))
+            print(csv_text([map(printable, cells)]), end="")
         else:
             print_lines([" ".join(map(str.ljust, cells, self._columns.values())).rstrip()])
 

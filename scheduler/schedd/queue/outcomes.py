@@ -91,10 +91,16 @@ async def _read_failures(queue: JobQueue, number: int) -> tuple[ClassAd | None, 
     return shared, {proc: how for proc, how in endings.items() if how}
 
 
-async def read_reruns(
-    index: JobIndex, history: History, cluster: int, owner: str
-) -> dict[int, int]:
-    """By ProcId, the clusters in which its owner has queued jobs of this one again."""
+async def cluster_ad(queue: JobQueue, number: int) -> ClassAd | None:
+    """The ad that a cluster's jobs share, from the queue or else from the history."""
+    if cluster := queue.index.clusters.get(number):
+        return cluster.ad
+    past = await anext(queue.history.select(Selection(clusters=[number]), forwards=True), None)
+    return (past.ad.parent or past.ad) if past else None
+
+
+async def rerun_clusters(index: JobIndex, history: History, cluster: int, owner: str) -> list[int]:
+    """The clusters in which its owner has queued jobs of this one again, in order."""
     later = [each for each in index.clusters.values() if each.id > cluster]
     ids = {
         each.id
@@ -102,9 +108,16 @@ async def read_reruns(
         if each.owner == owner and each.ad.text(RERUN_OF_CLUSTER) == str(cluster)
     }
     ids.update(await history.later_clusters(cluster, owner, RERUN_OF_CLUSTER))
-    if not ids:
+    return sorted(ids)
+
+
+async def read_reruns(
+    index: JobIndex, history: History, cluster: int, owner: str
+) -> dict[int, int]:
+    """By ProcId, the cluster in which each job of this one has been queued again."""
+    if not (ids := await rerun_clusters(index, history, cluster, owner)):
         return {}
-    reruns, key = Selection(clusters=sorted(ids)), frozenset([RERUN_OF_PROC.lower()])
+    reruns, key = Selection(clusters=ids), frozenset([RERUN_OF_PROC.lower()])
     found: list[tuple[JobId, Iterable[str]]] = [
         (job.id, job.own_among(key).values())
         async for job in in_turns(index.select(reruns, unmaterialized=True))

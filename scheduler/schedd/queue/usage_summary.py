@@ -9,15 +9,12 @@ from ....shared.job.usage import USAGE_ATTRIBUTES, ClusterUsage, ClusterUsageCol
 from ....shared.protocol.client.jobs import Selection
 from ..pacing import in_turns
 from .job_queue import JobQueue
+from .outcomes import cluster_ad
 
 
 async def cluster_usage(queue: JobQueue, cluster_id: int) -> ClusterUsage | None:
     selection = Selection(clusters=[cluster_id])
-    if cluster := queue.index.clusters.get(cluster_id):
-        shared = cluster.ad
-    elif past := await anext(queue.history.select(selection, forwards=True), None):
-        shared = past.ad.parent or past.ad
-    else:
+    if (shared := await cluster_ad(queue, cluster_id)) is None:
         return None
     usage, seen = ClusterUsageCollector(shared), set()
     async for job in in_turns(queue.index.select(selection)):

@@ -12,7 +12,7 @@ from ....shared.brokers.redis_link import OUTAGES
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.collector.machines import read_machines
 from ....shared.ipc.packing import packed_size
-from ....shared.job import checkpoints, dependencies, gangs, sweeps
+from ....shared.job import accounting, checkpoints, dependencies, gangs, sweeps
 from ....shared.job.checkpoints import HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON
 from ....shared.job.status import JobStatus, Universe
 from ....shared.job.transformed import TRANSFORM_RECORD
@@ -25,6 +25,7 @@ MAX_AD_BYTES = 2**21
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
 IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, checkpoints.CHECKSUM)}
+IDENTITY |= {accounting.SUBMIT_TIME.lower()}
 IDENTITY |= {name.lower() for name in sweeps.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {TRANSFORM_RECORD.lower()}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ....shared.agent.client import Agents
 from ....shared.classad import ClassAd
-from ....shared.job.accounting import RUN_END_TIME
+from ....shared.job.accounting import FILE_CLOCK_TICK, RUN_END_TIME, SUBMIT_TIME
 from ....shared.job.gangs import on_first_node
 from ....shared.job.match_macros import MATCHED_PREFIX
 from ....shared.job.output_names import NOTICE
@@ -32,7 +32,6 @@ _NETWORK_FILE_SYSTEMS = (
     *("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs"),
     *("wekafs", "panfs", "afs", "fuse", "9p", "virtiofs"),
 )
-_TICK_SECONDS = 0.02  # by which the kernel's stamps lag behind its clock
 
 
 @dataclass
@@ -96,7 +95,7 @@ def _doubt_about(job: ClassAd, name: str, file: os.stat_result) -> str:
     """Why the file may be another job's; empty if it was written in this job's time."""
     if f"/{os.path.basename(name)} is kept as " in (notice := job.string(NOTICE)):
         return f"{notice}."
-    first = job.integer("QDate") - _TICK_SECONDS
+    first = job.real(SUBMIT_TIME, job.real("QDate")) - FILE_CLOCK_TICK
     last = job.real(RUN_END_TIME) or job.integer("EnteredCurrentStatus") + 1
     if "ShadowBday" in job:  # its run is not over
         last = float("inf")

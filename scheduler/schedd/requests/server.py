@@ -39,6 +39,7 @@ from ....shared.protocol.client.request import (
     SCHEDD_IS_OLDER,
     ClientRequest,
 )
+from ....shared.protocol.client.results import ListClustersInFolder, ListJobColumns, ReadResultFiles
 from ....shared.protocol.client.web import GetJobPage, GetOverview, LogOut, ReadJobFile
 from ....shared.system.accounts import DirectoryError
 from .. import monitoring
@@ -65,6 +66,7 @@ _WITH_A_TOKEN = (
     *_RELAYED,
     *(LocateSchedd, QueryAds, GetWorkerSources, GetAccounts),
     *(ActOnJobs, PeekAtJob, GetJobPage, GetOverview, GetJobEvents, ReadJobFile, LogOut),
+    *(ListJobColumns, ListClustersInFolder, ReadResultFiles),
 )
 
 

@@ -8,6 +8,7 @@ import structlog
 from redis.asyncio import Redis
 
 from ....shared.classad import Attributes, ClassAd, literal
+from ....shared.job.accounting import SUBMIT_TIME
 from ....shared.job.checkpoints import is_standard
 from ....shared.job.dependencies import AFTER_CLUSTERS, clusters_in
 from ....shared.job.gangs import is_parallel
@@ -91,7 +92,8 @@ class SubmissionHandlers:
         job_checks.check_attributes(ad)
         shared = ClassAd(_FRESH_JOB)
         shared.update(intern_texts(job_checks.without_identity(ad, session.user)))
-        now = int(time.time())
+        now = int(exact_now := time.time())
+        shared.set(SUBMIT_TIME, round(exact_now, 3))
         shared.set("ClusterId", cluster)
         shared.set("Owner", session.user)
         shared.set("User", f"{session.user}@{session.options().uid_domain}")

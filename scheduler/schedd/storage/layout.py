@@ -24,8 +24,10 @@ from ..jobs import (
     Job,
     JobPlace,
     QueuedCluster,
+    RowShape,
     intern_texts,
     is_private,
+    places,
     public_part,
 )
 from .journal import Command, Position, finish_commit, parse_position
@@ -93,17 +95,25 @@ class RedisLayout:
 
     def new_jobs(self, jobs: list[Job]) -> Iterator[Command]:
         for shape, run in groupby(jobs, attrgetter("shape")):
-            if shape is None or not shape.keys.isdisjoint(PRIVATE_NAMES):
-                for job in run:
-                    yield from self.save_job(job, job.own(), moved=job.place is not JobPlace.QUEUE)
+            if shape is not None:
+                yield from self._new_rows(shape, list(run))
                 continue
-            blank = ["HSET", "", *chain.from_iterable((name, "") for name in shape.names)]
             for job in run:
-                command = blank.copy()
-                command[1], command[3::2] = self.keys.job(*job.id), job.row.split(SEPARATOR)
-                yield (
-                    command if job.place is JobPlace.QUEUE else [*command, _PLACE, job.place.value]
-                )
+                yield from self.save_job(job, job.own(), moved=job.place is not JobPlace.QUEUE)
+
+    def _new_rows(self, shape: RowShape, jobs: list[Job]) -> Iterator[Command]:
+        """Save jobs of one cluster straight from their rows, which is far quicker."""
+        public = [name for name in shape.names if not is_private(name)]
+        blank = ["HSET", "", *chain.from_iterable((name, "") for name in public)]
+        hidden, private = places(shape, PRIVATE_NAMES)[::-1], []
+        for job in jobs:
+            texts = job.row.split(SEPARATOR)
+            for name, place in hidden:
+                private += [f"{job.id.proc} {name}", texts.pop(place)]
+            command = blank.copy()
+            command[1], command[3::2] = self.keys.job(*job.id), texts
+            yield command if job.place is JobPlace.QUEUE else [*command, _PLACE, job.place.value]
+        yield from _in_parts(["HSET", self.keys.environments(jobs[0].id.cluster)], private)
 
     def save_job(
         self, job: Job, changed: Attributes, unset: Iterable[str] = (), *, moved: bool = False

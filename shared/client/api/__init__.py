@@ -5,7 +5,7 @@ from ...eventlog.events import Event, EventType
 from ...job.ids import JobId
 from ...job.status import JobStatus
 from .executor import Executor
-from .jobs import JobError, events, history, hold, query, release, remove, rerun, wait, why
+from .jobs import JobError, events, history, hold, query, release, remove, rerun, results, wait, why
 from .submission import submit
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "release",
     "remove",
     "rerun",
+    "results",
     "submit",
     "wait",
     "why",
@@ -30,5 +31,6 @@ __all__ = [
 
 # A call that an executor has queued may refer to these. Pickled under their public names, they
 # are still found after an upgrade that moves them.
-for _public in (JobError, events, history, hold, query, release, remove, rerun, submit, wait, why):
+_FUNCTIONS = (events, history, hold, query, release, remove, rerun, results, submit, wait, why)
+for _public in (JobError, *_FUNCTIONS):
     _public.__module__ = "kuntur"

@@ -185,6 +185,23 @@ def why(subject: JobId | int | str) -> dict[str, Any]:
         return to_json(explain(schedd, _read(subject)))
 
 
+def results(cluster: Jobs, *patterns: str, anyway: bool = False) -> list[dict[str, Any]]:
+    """A row for each job of a cluster, as `kuntur results --json` prints; ready for pandas.
+
+    The cluster may be named by its jobs, as `submit` returns them. Each of `patterns`, such as
+    "$(name).json", adds the fields of each job's own JSON or one-row CSV file.
+    """
+    from ..results.table import result_table
+
+    if len(clusters := JobSet.of(cluster).every_cluster()) != 1:
+        raise KunturError(f"Results are of one cluster, but {len(clusters)} are named.")
+    with Schedd() as schedd:
+        table = result_table(schedd, clusters[0], patterns, anyway=anyway)
+    if notes := table.notes():
+        warnings.warn(f"{len(notes)} job(s) gave no result, such as {notes[0]}", stacklevel=2)
+    return table.rows()
+
+
 def rerun(
     subject: JobId | int | str,
     *,

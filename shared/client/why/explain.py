@@ -17,6 +17,7 @@ from ..text import plural, rough_duration
 from .dag import DagExplainer
 from .explanation import Explanation, JobGroup, State, Suggestion
 from .grouping import DiagnosedGroup, diagnose_groups, urgency, with_stderr
+from .shared_values import with_shared_values
 
 _MAX_WITH_STDERR = 12
 _MAX_SCANNED = 1000
@@ -64,6 +65,8 @@ def explain(
         return Explanation(
             "job", str(subject), _job_headline(str(subject), first, groups[0]), groups
         )
+    if may_read:
+        groups = with_shared_values(schedd, subject, classes, groups)
     is_over = all(group.diagnosis.state in _STATE_WORDS for group in groups)
     used = schedd.call(GetClusterUsage(subject)) if is_over else None
     return Explanation(

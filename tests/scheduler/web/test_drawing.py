@@ -1,6 +1,7 @@
 """What is worked out for pictures and timelines, without a pool."""
 
 import json
+import random
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kuntur.scheduler.schedd.monitoring import LoadHistory
+from kuntur.scheduler.web import scatter_plot
 from kuntur.scheduler.web.dag_layout import MAX_COLUMNS, MAX_ROWS, lay_out
 from kuntur.scheduler.web.job_rows import job_row
 from kuntur.scheduler.web.pages.job import timeline_steps
@@ -89,3 +91,21 @@ def test_a_timeline_falls_back_on_the_ad_where_events_are_gone():
         "Started",
         "Exited with code 3",
     ]
+
+
+def test_every_point_of_a_scatter_plot_lies_in_its_frame():
+    chance = random.Random(1)
+    values = [0, 1, -3, 1e-300, 1e-9, 2.5, 1e140, 1e300, 10**400, 2**60, 2**60 + 1, "a", True, None]
+    for _ in range(500):
+        xs, ys = (chance.choices(chance.sample(values, 3), k=8) for _ in "xy")
+        if plot := scatter_plot.scatter_plot(xs, ys):
+            for x, y, *_ in [*plot.points, *plot.means]:
+                assert scatter_plot.LEFT <= x <= scatter_plot.RIGHT
+                assert scatter_plot.TOP <= y <= scatter_plot.BOTTOM
+
+
+def test_learning_rates_get_a_logarithmic_axis_and_seeds_do_not():
+    plot = scatter_plot.scatter_plot([1e-4, 1e-3, 1e-2, 1e-1] * 500, list(range(1, 2001)))
+    assert plot.is_log == (True, False)
+    assert [label for _, label in plot.x_ticks] == ["0.0001", "0.001", "0.01", "0.1"]
+    assert len(plot.means) == 4 and len(plot.points) < 500

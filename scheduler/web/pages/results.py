@@ -1,0 +1,86 @@
+"""A cluster's table of results, with its plot and its download."""
+
+from functools import partial
+
+from starlette.responses import Response
+
+from ....shared.client import NoPoolError
+from ....shared.client.results.files import read_through
+from ....shared.client.results.table import NOTE, ResultTable, cell_text, result_table
+from ....shared.client.web_schedd import BadTokenError
+from ....shared.errors import KunturError
+from .. import scatter_plot
+from ..page_request import PageRequest
+from ..scatter_plot import is_number
+
+_ROWS_PER_PAGE = 100
+
+
+def page(request: PageRequest) -> Response:
+    cluster, problem = request.number("cluster"), ""
+    try:
+        table = _table(request)
+    except (BadTokenError, NoPoolError):
+        raise
+    except KunturError as error:  # the table without the files, if the pattern is at fault
+        table, problem = result_table(request.schedd, cluster), str(error)
+    names = [name for name in table.columns if name != NOTE]
+    values = {name: table.values(name) for name in names}
+    numeric = [name for name in names if any(map(is_number, values[name]))]
+    x = _chosen(request, "x", names, [*_varying(table.variables, numeric, values), "job"])
+    echoes = {f"result.{name}" for name in table.variables}
+    results = [name for name in table.fields if name not in echoes]
+    y = _chosen(request, "y", names, [*_varying(results, numeric, values), "seconds"])
+    order = _order(values.get(request.text("sort")), len(values["job"]), request.text("down"))
+    skip = request.number("skip")
+    return request.show(
+        "results.html",
+        cluster=cluster,
+        problem=problem,
+        table=table,
+        names=names,
+        numeric=numeric,
+        rows=[
+            {name: cell_text(cells[row]) for name, cells in table.columns.items()}
+            for row in order[skip : skip + _ROWS_PER_PAGE]
+        ],
+        paging=(skip, _ROWS_PER_PAGE, len(order)),
+        x=x,
+        y=y,
+        plot=scatter_plot.scatter_plot(values[x], values[y]),
+        frame=scatter_plot,
+    )
+
+
+def download(request: PageRequest) -> Response:
+    name = f"cluster{request.number('cluster')}.csv"
+    # Without the byte order mark, Excel does not read it as UTF-8.
+    content = _table(request).to_csv().encode("utf-8-sig")
+    headers = {"Content-Disposition": f"attachment; filename={name}"}
+    return Response(content, headers=headers, media_type="text/csv")
+
+
+def _table(request: PageRequest) -> ResultTable:
+    patterns = [pattern] if (pattern := request.text("from").strip()) else []
+    read = partial(read_through, request.schedd)
+    return result_table(request.schedd, request.number("cluster"), patterns, read)
+
+
+def _varying(names: list[str], numeric: list[str], values: dict[str, list[object]]) -> list[str]:
+    """The columns that are worth plotting, those with numbers first."""
+    varying = (name for name in names if len(set(map(cell_text, values[name])) - {""}) > 1)
+    return sorted(varying, key=lambda name: name not in numeric)
+
+
+def _chosen(request: PageRequest, axis: str, names: list[str], defaults: list[str]) -> str:
+    return request.text(axis) if request.text(axis) in names else defaults[0]
+
+
+def _order(values: list[object] | None, count: int, descending: str) -> list[int]:
+    """The rows in order of a column: numbers, then text, and empty cells always last."""
+    if values is None:
+        return list(range(count))
+    keys = [(0, value, "") if is_number(value) else (1, 0, cell_text(value)) for value in values]
+    filled = [row for row in range(count) if values[row] is not None]
+    filled.sort(key=keys.__getitem__, reverse=bool(descending))
+    return filled + [row for row in range(count) if values[row] is None]

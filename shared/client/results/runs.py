@@ -1,0 +1,134 @@
+"""Fetches the latest run of each job of a cluster, quickly enough for 100,000 jobs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+
+from ...classad import ClassAd
+from ...classad.ad import load
+from ...job import queue_variables, submission
+from ...job.accounting import RUN_END_TIME, SUBMIT_TIME
+from ...job.ids import JobId
+from ...job.output_names import NOTICE
+from ...job.status import JobStatus
+from ...protocol.client.results import ListJobColumns
+from ...protocol.client.web import JobState, state_of
+from .. import Schedd
+
+Text = str | None  # an attribute's expression, if the job has it
+
+_OUTCOME = ("JobStatus", "LastJobStatus", "ExitCode", "ExitBySignal", "JobSuccessExitCode")
+_NAMES = (
+    *(queue_variables.NAMES, queue_variables.VALUES, "Iwd", NOTICE),
+    *("LastRemoteWallClockTime", "ResidentSetSize", "RemoteHost", "LastRemoteHost"),
+    *("QDate", SUBMIT_TIME, RUN_END_TIME),
+    *(submission.RERUN_OF_CLUSTER, submission.RERUN_OF_PROC),
+    *(submission.ORIGINAL_CLUSTER, submission.ORIGINAL_PROC),
+    *_OUTCOME,
+)
+
+
+class LatestRun(NamedTuple):
+    """A job of the cluster, or the copy that `kuntur rerun` last made of it."""
+
+    job: JobId
+    original: JobId  # what $(Cluster) and $(Process) stood for
+    variables: dict[str, str]
+    outcome: JobState
+    exit_code: int | None
+    seconds: int | None
+    memory_mb: int | None
+    machine: str
+    folder: str
+    has_renamed_outputs: bool
+    submitted: float
+    ended: float  # infinite if no run has
+
+
+def latest_runs(schedd: Schedd, cluster: int) -> list[LatestRun]:
+    """A run for each of the cluster's jobs, in their order."""
+    by_place: dict[int, LatestRun] = {}
+    places: dict[tuple[int, int], int] = {}  # of the copies
+    for run, (source, proc) in _runs(schedd, cluster):
+        if run.job.cluster == cluster:
+            by_place[run.job.proc] = run
+        elif (place := proc if source == cluster else places.get((source, proc))) is not None:
+            by_place[place], places[run.job] = run, place
+    return [by_place[place] for place in sorted(by_place)]
+
+
+def variables_by_job(schedd: Schedd, cluster: int) -> dict[JobId, dict[str, str]]:
+    """The queue variables of the cluster's own jobs."""
+    names_of = cache(queue_variables.decode)
+    return {
+        job: dict(zip(names_of(names), queue_variables.decode(values), strict=False))
+        for job, (names, values) in _texts(schedd, cluster, _NAMES[:2])
+        if job.cluster == cluster
+    }
+
+
+def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, int]]]:
+    """Yield each job of the cluster and of its reruns, with the job that it is a copy of."""
+    # Jobs have most texts in common, so each is evaluated once.
+    number, string, outcome = cache(_number), cache(_string), cache(_outcome)
+    names_of = cache(queue_variables.decode)
+
+    def whole(text: Text, default: int = 0) -> int:
+        return default if (value := number(text)) is None else int(value)
+
+    for job, texts in _texts(schedd, cluster, _NAMES):
+        names, values, folder, notice, seconds, kib, host, last_host = texts[:8]
+        date, exact_date, end, source, source_proc, first, first_proc = texts[8:15]
+        state, exit_code = outcome(*texts[15:])
+        is_over = state not in ("running", "suspended")
+        run = LatestRun(
+            job,
+            JobId(whole(first), whole(first_proc)) if first else job,
+            dict(zip(names_of(names), queue_variables.decode(values), strict=False)),
+            state,
+            exit_code,
+            whole(seconds) if seconds and is_over else None,
+            math.ceil(whole(kib) / 1024) or None,
+            string(host or last_host).rpartition("@")[2],
+            string(folder),
+            notice is not None,
+            number(exact_date or date) or 0,
+            _number(end) or math.inf,
+        )
+        yield run, (whole(source), whole(source_proc))
+
+
+def _texts(
+    schedd: Schedd, cluster: int, names: Sequence[str]
+) -> Iterator[tuple[JobId, list[Text]]]:
+    for part in schedd.stream(ListJobColumns(cluster, names)):
+        inherited = [(place, text) for place, text in enumerate(part.shared) if text]
+        for proc, texts in zip(part.procs, msgspec.json.decode(part.own), strict=True):
+            for place, text in inherited:
+                if texts[place] is None:
+                    texts[place] = text
+            yield JobId(part.cluster, proc), texts
+
+
+def _number(text: Text) -> float | None:
+    try:
+        value = float(text or "")
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _string(text: Text) -> str:
+    return value if isinstance(value := load(text or '""').evaluate(), str) else ""
+
+
+def _outcome(*texts: Text) -> tuple[JobState, int | None]:
+    job = ClassAd({name: text for name, text in zip(_OUTCOME, texts, strict=True) if text})
+    # A job that leave_in_queue has kept is removed after its end.
+    if job.integer("LastJobStatus") == JobStatus.COMPLETED:
+        job.set("JobStatus", JobStatus.COMPLETED.value)
+    has_code = job.integer("JobStatus") == JobStatus.COMPLETED and not job.boolean("ExitBySignal")
+    return state_of(job), job.integer("ExitCode") if has_code and "ExitCode" in job else None

@@ -28,6 +28,7 @@ _HTCONDOR_COMMANDS = {
     "reschedule": "reschedule",
     "rm": "job_actions.rm",
     "run": "run",
+    "ssh_to_job": "ssh_to_job",
     "status": "status",
     "submit": "submit",
     "submit_dag": "dag.submit_dag",

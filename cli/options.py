@@ -183,7 +183,7 @@ class CondorCommand(click.Command):
                     break
                 continue
             name, modifiers, attached = _take_apart(word)
-            chosen = _look_up(name, options)
+            chosen = look_up_option(name, options)
             if chosen is None or (modifiers and not getattr(chosen, "modifiers", False)):
                 raise click.UsageError(f"unrecognized argument {word}", ctx)
             values = _take_values(chosen, attached, words, ctx)
@@ -200,7 +200,7 @@ def _take_apart(word: str) -> tuple[str, str, list[str]]:
     return name, modifiers, [value] if equals else []
 
 
-def _look_up(name: str, options: list[click.Option]) -> click.Option | None:
+def look_up_option(name: str, options: list[click.Option]) -> click.Option | None:
     """Find an option by its full name, or else by the abbreviation with the longest `shortest`."""
     bare = name.lstrip("-")
     abbreviated: dict[int, click.Option] = {}

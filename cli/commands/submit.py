@@ -49,6 +49,11 @@ _IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends.
     help="Start the jobs once this cluster has succeeded; they are held if it fails. Takes what "
     "-terse prints, and may be repeated.",
 )
+@flag(
+    "-interactive",
+    shortest="-i",
+    help="Wait for a slot, and open a shell there in place of the program. FILE may be left out.",
+)
 @flag("-terse", shortest="-te", help="Print only the ranges of job ids.")
 @flag("-verbose", shortest="-v", help="Print every job's attributes.")
 @option(
@@ -72,7 +77,6 @@ _IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends.
 @without_effect("-spool", _IN_PLACE, shortest="-s")
 @without_effect("-factory", "Set max_materialize or max_idle.", shortest="-fac")
 @without_effect("-debug", "Use -verbose or -dry-run to see the jobs.", shortest="-de")
-@unsupported("-interactive", "Use condor_run to run a command.", shortest="-i")
 @unsupported("-addr", "Name the schedd with -name.", shortest="-ad")
 @unsupported("-capabilities", "The reference of submit keys lists them.", shortest="-cap")
 def command(
@@ -83,6 +87,7 @@ def command(
     batch_name: str | None,
     batch_id: str | None,
     after: Sequence[str],
+    interactive: bool,
     terse: bool,
     verbose: bool,
     dry_run: str | None,
@@ -115,9 +120,11 @@ def command(
         "allow_crlf_script": "true" if allow_crlf_script else None,
     }
     try:
-        description = _description(words, file, queue)._replace(
+        description = _description(words, file, queue, interactive)._replace(
             append=append, overrides=[(key, value) for key, value in flags.items() if value]
         )
+        if interactive:
+            description = description.as_interactive()
         if dry_run is None:
             from ...shared.client import Schedd
             from ...shared.client.why.submit_warnings import unmatchable_warnings
@@ -140,6 +147,11 @@ def command(
     except SubmitError as error:
         raise KunturError(f"ERROR: {error}") from None
     _report(clusters, terse, verbose or "-" in words, dry_run is not None)
+    if interactive and clusters and dry_run is None:
+        from ...shared.client.interactive import run_interactive
+
+        sys.stdout.flush()
+        sys.exit(run_interactive(schedd, clusters[0].id))
 
 
 def _prerequisites(after: Sequence[str]) -> str | None:
@@ -166,7 +178,9 @@ def _sender(stage: Callable[[Cluster], None], keep: bool) -> Callable[[Cluster],
     return send
 
 
-def _description(words: Sequence[str], file: str | None, queue: str | None) -> Description:
+def _description(
+    words: Sequence[str], file: str | None, queue: str | None, interactive: bool
+) -> Description:
     macros, files = [], [file] if file else []
     for word in words:
         if match := _ASSIGNMENT.fullmatch(word):
@@ -179,7 +193,7 @@ def _description(words: Sequence[str], file: str | None, queue: str | None) -> D
         raise click.UsageError(f"expected one submit file, not {' and '.join(files)}")
     if files and files[0] != "-":
         description = Description.from_file(files[0])
-    elif files or queue is None:
+    elif files or (queue is None and not interactive):
         description = Description.from_source(Source.from_stream(sys.stdin.buffer, "<stdin>"))
     else:
         description = Description(name="<command line>")

@@ -17,6 +17,7 @@ from ...shared.config.settings import pool
 from ...shared.daemon.runtime import Daemon
 from ...shared.ipc import sockets
 from ...shared.protocol import shadow as shadow_protocol
+from ...shared.protocol import tunnel as tunnel_protocol
 from ...shared.protocol.client.request import SOCKET_NAME
 from ..spool import checkpoints_folder
 from .attempts.checkpoint_sweeper import CheckpointSweeper
@@ -39,6 +40,7 @@ from .requests.queries import PageHandlers, QueryHandlers
 from .requests.results import ResultHandlers
 from .requests.server import RequestServer
 from .requests.session import ClientAdmission
+from .requests.shells import ShellHandlers
 from .requests.submission import SubmissionHandlers
 from .requests.tokens import TokenHandlers, TokenStore
 from .requests.wind_down import WindDownHandlers
@@ -77,6 +79,7 @@ class ScheddDaemon:
         self._shadow = shadow = ShadowConnection(queue, results)
         self._local_jobs = LocalJobs(daemon, queue, results, self._agents, options)
         self._load = LoadHistory()
+        tunnels = self._run_folder / tunnel_protocol.SOCKET_NAME
         self._requests = RequestServer(
             options,
             SubmissionHandlers(name, queue, shadow, pools.home.collector),
@@ -89,6 +92,7 @@ class ScheddDaemon:
                 *EventHandlers(queue, queue_redis, QueueKeys(name).events).routes(),
                 *OutputHandlers(queue, machines, self._local_jobs, self._agents).routes(),
                 *ResultHandlers(queue, self._agents).routes(),
+                *ShellHandlers(queue, self._agents, tunnels).routes(),
                 *DiagnosisHandlers(queue, pools).routes(),
                 *MachineHandlers(queue, pools, self._sweeps.machines).routes(),
                 *PriorityHandlers(pools.home).routes(),

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self, get_args
 from ...shared.classad import UNDEFINED, ClassAd, parse
 from ...shared.config import Config
 from ...shared.config.settings import negotiator as settings
-from ...shared.config.settings import pool, schedd, submit, tools
+from ...shared.config.settings import pool, schedd, shell, submit, tools
 from ...shared.config.site_policy.access import AccessPolicy
 from ...shared.config.site_policy.job_rules import JobRules
 from ...shared.job.accounting import NICE_GROUP
@@ -99,6 +99,7 @@ class ScheddOptions(NamedTuple):
     lease_margin: float
     policy_interval: float
     query_timeout: float
+    allows_shells: bool
     token_lifetime: int
     system_rules: tuple[PolicyRule, ...]
 
@@ -130,6 +131,7 @@ class ScheddOptions(NamedTuple):
             lease_margin=config[schedd.JOB_LEASE_MARGIN],
             policy_interval=config[schedd.PERIODIC_EXPR_INTERVAL],
             query_timeout=config[schedd.Q_QUERY_TIMEOUT],
+            allows_shells=config[shell.SCHEDD_ENABLE_SSH_TO_JOB],
             token_lifetime=config[tools.WEB_TOKEN_LIFETIME],
             system_rules=tuple(system_rules(config)),
         )

@@ -6,6 +6,7 @@ from ...shared.brokers.redis_link import connect_redis
 from ...shared.config.settings import pool
 from ...shared.config.settings import transfer as settings
 from ...shared.daemon.runtime import Daemon, end_tasks, run_daemon
+from ...shared.protocol import tunnel
 from ...shared.protocol.shadow import SOCKET_NAME
 from ...shared.transfer.chunks import reuse_buffers
 from ..flock import read_admissions
@@ -43,6 +44,7 @@ async def main(daemon: Daemon) -> None:
             redis, keys, agents, schedd.logged, schedd.stuck, is_final=lambda: daemon.final
         )
 
+    tunnels = await shadow.tunnels.listen(config[pool.RUN] / tunnel.SOCKET_NAME)
     logs = daemon.spawn(write_logs())
     try:
         await shadow.open()
@@ -50,6 +52,7 @@ async def main(daemon: Daemon) -> None:
         daemon.on_reconfig(lambda new: shadow.pools.admit(read_admissions(new)))
         await daemon.serve()
     finally:
+        tunnels.close()
         await end_tasks([logs])
         await shadow.close()
         await (agents.shutdown() if daemon.final else agents.close())

@@ -14,6 +14,7 @@ from ...shared.job.status import HoldCode
 from ...shared.protocol import shadow
 from ...shared.protocol.reports import Ended, Exit, Hold, Report
 from ...shared.protocol.transfer import ToShadowData
+from ...shared.protocol.tunnel import TunnelMessage
 from ...shared.transfer.concurrency import batches
 from ...shared.transfer.errors import TransferError
 from .attempts import JobFiles, ShadowAttempt, ShadowAttempts
@@ -22,6 +23,7 @@ from .file_requests import FileRequestServer
 from .links import BrokerLinks, ScheddLink, Spawn
 from .outputs.commit import ReceivedOutput, ReturnedPaths, commit_outputs
 from .owners import owner_files
+from .tunnels import ShadowTunnels
 
 log = structlog.get_logger()
 
@@ -48,6 +50,7 @@ class ShadowDaemon:
         self._agents = agents
         self.pools = BrokerLinks(credentials, spawn, self._report, self._requested)
         self.requests = FileRequestServer(self.pools.send, self._attempts, buffer_mb)
+        self.tunnels = ShadowTunnels(self.pools, spawn)
         self._tasks: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
@@ -64,8 +67,11 @@ class ShadowDaemon:
         for task in self._tasks:
             task.cancel()
 
-    def _requested(self, machine: str, message: ToShadowData) -> None:
-        self.requests.receive(machine, message)
+    def _requested(self, machine: str, message: ToShadowData | TunnelMessage) -> None:
+        if isinstance(message, TunnelMessage):
+            self.tunnels.receive(machine, message)
+        else:
+            self.requests.receive(machine, message)
 
     def _from_schedd(self, message: shadow.ToShadow) -> None:
         if isinstance(message, shadow.CommitOutputs):

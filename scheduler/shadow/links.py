@@ -22,6 +22,7 @@ from ...shared.protocol.shadow import (
     ToShadow,
 )
 from ...shared.protocol.transfer import ToShadowData
+from ...shared.protocol.tunnel import TunnelMessage
 from ..flock import HOME, locate_machine, machine_in
 
 Work = Coroutine[Any, Any, None]
@@ -130,7 +131,7 @@ class BrokerLinks:
         home: Credentials,
         spawn: Spawn,
         reported: Callable[[str, Report], None],
-        requested: Callable[[str, ToShadowData], None],
+        requested: Callable[[str, ToShadowData | TunnelMessage], None],
     ) -> None:
         """Both callbacks are given the machine as attempts name it."""
         self._spawn = spawn
@@ -160,11 +161,17 @@ class BrokerLinks:
         if links := self._links.get(pool):
             links.data.send(addresses.machine_data(name), message)
 
+    def send_control(self, machine: str, message: Message) -> None:
+        """For a machine that may not be reading its data queue yet."""
+        pool, name = locate_machine(machine)
+        if links := self._links.get(pool):
+            links.control.send(addresses.machine_control(name), message)
+
     def _new_links(self, pool: str, credentials: Credentials) -> _LinkPair:
         name = credentials.name
         reports, requests = (partial(_deliver, pool, f) for f in (self._reported, self._requested))
         control = Inbox(addresses.shadow_control(name), Report, reports)
-        data = Inbox(addresses.shadow_data(name), ToShadowData, requests)
+        data = Inbox(addresses.shadow_data(name), ToShadowData | TunnelMessage, requests)
         return _LinkPair(credentials, AmqpLink(credentials, control), AmqpLink(credentials, data))
 
 

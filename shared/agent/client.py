@@ -200,6 +200,19 @@ class Agent:
             raise
         return ending
 
+    async def launch_of(self, key: str) -> Launch:
+        """How a running job was started, without its files and its note."""
+        return Launch(*await self._connection.call("launch_of", key))
+
+    async def join(self, launch: Launch) -> int:
+        """Start another process in the running job that has this key, and in its namespaces.
+
+        It counts as the job's, but is killed when the job's main process ends. Its standard files
+        are a socket, and the caller closes the other end, which is returned.
+        """
+        descriptor: int = await self._connection.call("join", launch, descriptors=launch.cgroups)
+        return descriptor
+
     async def wait(self, job: "str | asyncio.Future[Any]") -> JobExit:
         """Wait until all the job's processes are gone. If the agent dies, the job is `lost`."""
         ending = self._connection.call("wait", job) if isinstance(job, str) else job

@@ -72,6 +72,11 @@ class ScheddConnection:
     def close(self) -> None:
         self._socket.close()
 
+    def hand_over(self, request: ClientRequest[None]) -> socket.socket:
+        """Make a request after which the socket carries something else, and return the socket."""
+        self.call(request)
+        return self._socket
+
     def call(self, request: ClientRequest[Reply]) -> Reply:
         return collect(self.stream(request))[1]
 

@@ -6,6 +6,7 @@ here is made with `Schedd.call`.
 
 from __future__ import annotations
 
+import socket
 import sys
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -91,6 +92,10 @@ class Schedd:
         """Yield the parts of the reply, and return its final value."""
         with self._connection() as connection:
             return (yield from connection.stream(request))
+
+    def hand_over(self, request: ClientRequest[None]) -> socket.socket:
+        """Make a request on a connection of its own, which is the caller's afterwards."""
+        return self._connect().hand_over(request)
 
     def info(self) -> ScheddInfo:
         return self.call(GetScheddInfo())

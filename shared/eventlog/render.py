@@ -371,6 +371,7 @@ _BODIES: dict[EventType, Callable[[Details], str]] = {
     EventType.JOB_TERMINATED: _terminated,
     EventType.IMAGE_SIZE: _image_size,
     EventType.SHADOW_EXCEPTION: _shadow_exception,
+    EventType.GENERIC: lambda details: _text(details, "Info") + "\n",
     EventType.JOB_ABORTED: lambda details: "Job was aborted.\n" + _line(details, "Reason"),
     EventType.JOB_SUSPENDED: _suspended,
     EventType.JOB_UNSUSPENDED: lambda _: "Job was unsuspended.\n",

@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from ..job.job_files import Stream
 from .codec import Message, WireRecord
+from .tunnel import TunnelMessage
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 MAX_AGE_NS = 2**61
@@ -214,4 +215,5 @@ ToMachineData = (
     | TransferFailed
     | TransferRefused
     | PendingRequests
+    | TunnelMessage
 )

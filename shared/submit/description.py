@@ -28,6 +28,7 @@ class Description(NamedTuple):
     queue: str | None = None  # what follows `queue`, for a text that has no such statement
     items: Iterable[Item] | ItemTable | None = None  # a set of macros, or an $(Item), for each job
     ignores_queue: bool = False  # one job for each of `items`, whatever its queue statement says
+    first_job_only: bool = False  # whatever its queue statements say
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -49,6 +50,15 @@ class Description(NamedTuple):
     def from_mapping(cls, commands: Mapping[str, object]) -> Self:
         """A description from keys and values. A line break in a value starts no new command."""
         return cls(macros=[(name, macro_text(value)) for name, value in commands.items()])
+
+    def as_interactive(self) -> Self:
+        """For `condor_submit -interactive`. An empty output must not replace a real run's."""
+        forced = [("MY.InteractiveJob", "true"), ("output", ""), ("error", "")]
+        return self._replace(
+            macros=[("description", "interactive job"), *self.macros],
+            overrides=[*self.overrides, *forced],
+            first_job_only=True,
+        )
 
 
 def macro_text(value: object) -> str:

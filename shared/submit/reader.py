@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from ..config import Config
 from ..config.settings import submit as settings
@@ -177,6 +178,10 @@ class _SubmitReader(TemplateReader):
         else:
             queue = queue_of_items(text, items, table, self._max_jobs)
         self.warnings += queue.warnings
+        if self._description.first_job_only:
+            queue = queue._replace(
+                steps=min(queue.steps, 1 - self._jobs), rows=[*islice(queue.rows, 1)]
+            )
         self._count(queue.steps * len(queue.rows))
         if queue.steps and queue.rows:
             for name in queue.variables:

@@ -18,6 +18,26 @@ kuntur.wait(submitted)
 print(float(open("began").read()) - acknowledged)
 """
 
+# The median time for a key to come back from a terminal in a job.
+_ECHO = """
+import statistics, subprocess, time
+submit = ["condor_submit", "-terse", "executable=/bin/sleep", "arguments=600", "-queue", "1"]
+job = subprocess.check_output(submit, text=True).split()[0]
+enter = ["condor_ssh_to_job", "-auto-retry", "-tt", job, "echo ready; cat"]
+with subprocess.Popen(enter, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as ssh:
+    ssh.stdout.readline()
+    seconds = []
+    for _ in range(200):
+        time.sleep(0.02)
+        began = time.perf_counter()
+        ssh.stdin.write(b"x")
+        assert ssh.stdout.read(1) == b"x"
+        seconds.append(time.perf_counter() - began)
+    ssh.terminate()
+subprocess.check_output(["condor_rm", job])
+print(statistics.median(seconds))
+"""
+
 
 def one_job(system, folder):
     describe(folder)
@@ -26,6 +46,10 @@ def one_job(system, folder):
 
 def start_delay(system, folder):
     return {"ms": 1000 * float(system.shell(f"python -c {shlex.quote(_START_DELAY)}", folder))}
+
+
+def echo(system, folder):
+    return {"ms": 1000 * float(system.shell(f"python -c {shlex.quote(_ECHO)}", folder))}
 
 
 def empty_queue(system, folder):

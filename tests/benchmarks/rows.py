@@ -153,6 +153,12 @@ def _latency_rows(sizes, trial):
             {OWN: trial(On.KUNTUR, latency.start_delay)},
             (Bound("under", 50),),
         ),
+        "echo": Row(
+            "Milliseconds for a key's echo in `condor_ssh_to_job`",
+            "ms",
+            {OWN: trial(On.KUNTUR, latency.echo)},
+            (Bound("under", 20),),
+        ),
         "chain": Row(
             f"Seconds for a DAG chain of {sizes.chain_nodes} no-op nodes",
             "seconds",

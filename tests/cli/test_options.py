@@ -7,7 +7,7 @@ from kuntur.cli.catalog import command_names, load_command
 from kuntur.cli.options import (
     CondorCommand,
     OptionUse,
-    _look_up,
+    look_up_option,
     option,
     unsupported,
     uses,
@@ -89,4 +89,4 @@ def test_every_shortest_form_reaches_its_own_option(name):
     options = [each for each in load_command(name).params if isinstance(each, click.Option)]
     taken = {None, *(name for each in options for name in each.opts)}
     shortened = [each for each in options if getattr(each, "shortest", None) not in taken]
-    assert [_look_up(each.shortest, options) for each in shortened] == shortened
+    assert [look_up_option(each.shortest, options) for each in shortened] == shortened

@@ -103,3 +103,14 @@ def test_what_cannot_start_is_held_with_the_reason(submit, images, tmp_path, lin
     log = log_with(tmp_path, "Job was held")
     assert "Failed to start the job in the image" in log
     assert reason in log
+
+
+def test_a_shell_runs_in_the_jobs_image(need_programs, second_pool, submit, images):
+    need_programs("ssh")
+    script = "echo shared >/tmp/note; exec sleep 600"
+    job = submit(script, f"container_image = {images}/root/", "environment = WORD=w")
+    look = "until [ -s /tmp/note ]; do sleep 0.1; done; cat /etc/image /tmp/note; "
+    look += "[ -t 0 ] && echo $WORD"
+    entered = second_pool.run("condor_ssh_to_job", "-auto-retry", "-tt", job, look)
+    assert entered.stdout.split() == ["inside", "shared", "w"]
+    second_pool.run("condor_rm", job)

@@ -130,6 +130,34 @@ def test_a_job_can_neither_leave_its_cgroup_nor_raise_its_limits(shared):
     assert shared.output("bob", "stays").split() == ["4", str(len(bases))]
 
 
+@pytest.mark.parametrize("account", ["ann", "kuntur-slot1"])
+def test_a_shell_is_confined_as_its_job_is(need_programs, shared, account):
+    need_programs("ssh")
+    shared.use([] if account == "ann" else ["UID_DOMAIN_SCHEDDS = another"])
+    facts = "(id; umask; cat /proc/self/cgroup; readlink /proc/self/ns/mnt /proc/self/ns/ipc; "
+    facts += "grep -E '^(Cap|Uid)' /proc/self/status; ls /proc/self/fd)"
+    script = f"{facts} >/dev/shm/new; mv /dev/shm/new /dev/shm/facts; exec sleep 600"
+    cluster = shared.script("ann", "entered", script, "should_transfer_files = YES")
+    try:
+        check = "until [ -e /dev/shm/facts ]; do sleep 0.1; done; "
+        check += f"{facts} | diff - /dev/shm/facts; id -un"
+        entered = shared.run("condor_ssh_to_job", "-auto-retry", cluster, check, user="ann")
+        assert entered.stdout == f"{account}\n"
+    finally:
+        shared.run("condor_rm", cluster, user="ann")
+        shared.fate(cluster)
+        shared.use([])
+
+
+@pytest.mark.parametrize("user", ["bob", "root"])
+def test_only_its_owner_gets_into_a_job(shared, anns_job, user):
+    refused = shared.run("condor_ssh_to_job", anns_job[0], "true", user=user, check=False)
+    assert refused.returncode == 1 and "Permission denied" in refused.stderr
+    code = "from kuntur.shared.protocol.client.shell import *\n"
+    code += f"connect().call(OpenShell(({anns_job[0]}, 0)))"
+    assert "Permission denied" in shared.python(user, code).stderr
+
+
 @pytest.mark.parametrize(
     "command",
     ["rm", "hold", "suspend", "vacate_job", "tail", "prio +5", "qedit {} Arguments 1"],

@@ -25,6 +25,10 @@ class Terminal:
         os.write(self._keyboard, f"{line}\n".encode())
         assert os.read(self._shell, 1000) == f"{line}\n".encode()
 
+    def press(self, keys):
+        """Type for a program that has the `device`."""
+        os.write(self._keyboard, keys.encode())
+
     def print(self, text):
         os.write(self._shell, text.encode())
 

@@ -1,6 +1,8 @@
 """Applies one attempt's limits, and tells afterwards whether the job passed one."""
 
 import contextlib
+import errno
+from collections.abc import Iterator, Sequence
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import JobExit, Launch
@@ -37,6 +39,7 @@ class Confinement:
         )
         self._is_reusable = False
         self._is_frozen = bool(self.cgroup)  # an earlier startd may have left it so
+        self._entering = 0  # calls for which the agent may be inside the cgroup
         if cgroups and cgroup:
             with contextlib.suppress(OSError):  # under an older systemd, a restart lifts them
                 cgroups.hierarchy.limit(cgroup, self._cgroup_limits)
@@ -52,8 +55,29 @@ class Confinement:
         """Freeze or thaw the cgroup. Unlike SIGSTOP, no process of the job can undo it."""
         if self._cgroups and self.cgroup and is_frozen != self._is_frozen:
             self._is_frozen = is_frozen
+            self._apply_freeze()
+
+    @contextlib.contextmanager
+    def entering(self) -> Iterator[Sequence[int]]:
+        """Lend the running job's `Launch.cgroups`. A freeze waits, or it would catch the agent."""
+        if self._is_frozen:
+            raise OSError(errno.EAGAIN, "the job is suspended")
+        self._entering += 1
+        try:
+            yield (
+                self._cgroups.member_descriptors(self.cgroup)
+                if self._cgroups and self.cgroup
+                else ()
+            )
+        finally:
+            self._entering -= 1
+            if self._is_frozen:
+                self._apply_freeze()
+
+    def _apply_freeze(self) -> None:
+        if self._cgroups and self.cgroup and not self._entering:
             with contextlib.suppress(OSError):  # kernels before 5.2 cannot
-                self._cgroups.hierarchy.freeze(self.cgroup, is_frozen)
+                self._cgroups.hierarchy.freeze(self.cgroup, self._is_frozen)
 
     def confine(self, launch: Launch, lease: float) -> Launch:
         """Add the limits to a launch. Send it at once, since its descriptors are borrowed."""

@@ -71,9 +71,13 @@ def wants_outputs(job: ClassAd, ended: Exit | None) -> bool:
 
 
 def excuses_missing_outputs(job: ClassAd, ended: Exit | None) -> bool:
-    """True for a failed run whose exit policy or DAG decides its fate, so that it is not held."""
+    """True for a failed run whose exit policy or DAG decides its fate, so that it is not held.
+
+    An interactive job is excused too, since its program may never have been run.
+    """
     has_failed = ended is not None and ended.code != job.integer("JobSuccessExitCode")
-    return has_failed and ("OnExitRemove" in job or "DAGManJobId" in job)
+    is_decided = has_failed and ("OnExitRemove" in job or "DAGManJobId" in job)
+    return is_decided or job.boolean("InteractiveJob")
 
 
 class ScratchScan(NamedTuple):

@@ -28,6 +28,7 @@ from ...shared.protocol.transfer import (
     TransferRequest,
     TryAgain,
 )
+from ...shared.protocol.tunnel import TunnelMessage
 from ...shared.transfer.chunks import reuse_buffers
 from ...shared.transfer.concurrency import AsyncCreditWindow, UnansweredRequests
 from ...shared.transfer.errors import TransferError
@@ -94,13 +95,20 @@ class ShadowFileError(TransferError):
 
 
 class TransferLink:
-    """The startd's connection for file data. It opens when a job first has a file to move."""
+    """The startd's connection for files and shells. It opens when a job first needs it."""
 
     def __init__(self, credentials: Credentials) -> None:
         reuse_buffers()
         inbox = Inbox(addresses.machine_data(credentials.name), ToMachineData, self._receive)
         self._link = AmqpLink(credentials, inbox, self._probe_all)
         self._channels: dict[str, ShadowChannel] = {}
+        self.on_tunnel_message: Callable[[str, TunnelMessage], None] = lambda *_: None
+
+    async def open(self) -> None:
+        await self._link.open()
+
+    def send(self, schedd: str, message: TunnelMessage) -> None:
+        self._link.send(addresses.shadow_data(schedd), message)
 
     def channel(self, schedd: str) -> "ShadowChannel":
         if schedd not in self._channels:
@@ -113,8 +121,12 @@ class TransferLink:
         await self._link.close()
 
     def _receive(self, sender: str, messages: list[ToMachineData]) -> None:
-        if channel := self._channels.get(addresses.schedd_of(sender) or ""):
-            for message in messages:
+        if not (schedd := addresses.schedd_of(sender)):
+            return
+        for message in messages:
+            if isinstance(message, TunnelMessage):
+                self.on_tunnel_message(schedd, message)
+            elif channel := self._channels.get(schedd):
                 channel.receive(message)
 
     def _probe_all(self) -> None:

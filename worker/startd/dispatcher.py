@@ -21,11 +21,13 @@ from ...shared.job.flocking import guest_identity, guest_name
 from ...shared.protocol import orders
 from ...shared.protocol.matching import Matches, Preempt, RecallBacklog
 from ...shared.protocol.reports import AdminOrderReply, Hold, PeekReply
+from ...shared.protocol.tunnel import OpenTunnel
 from .attempts import AttemptTable, SendReport
 from .backlog import MatchedJob
 from .claims import ClaimManager
 from .heartbeats import HeartbeatSender
 from .policy import PolicyEnforcer
+from .shells import ShellSessions
 from .slot_states import DrainState
 
 ToMachine = (
@@ -37,6 +39,7 @@ ToMachine = (
     | orders.ConfirmEnded
     | orders.RenewLeases
     | orders.Peek
+    | OpenTunnel
     | orders.Drain
     | orders.CancelDrain
     | orders.VacateSlots
@@ -59,9 +62,11 @@ class MessageDispatcher:
     _send: SendReport
 
     def __post_init__(self, config: Config) -> None:
+        self._shells = ShellSessions(self._attempts, config)
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        self._shells.configure(config)
         # Not TRUST_UID_DOMAIN: that would hand the machine to every schedd that flocks here.
         self._admin_schedds = [config[pool.SCHEDD_NAME], *config[UID_DOMAIN_SCHEDDS]]
 
@@ -87,6 +92,8 @@ class MessageDispatcher:
                     self._renew(schedd, message)
                 case orders.Peek() if schedd:
                     self._attempts.services.spawn(self._peek(schedd, message))
+                case OpenTunnel() if schedd:
+                    self._shells.open(schedd, message)
                 case orders.AdminOrder() if schedd:
                     self._obey_admin(schedd, message)
                 case _:

@@ -66,6 +66,7 @@ class JobTraits(NamedTuple):
     """What a starter reads from a job's ad. It is the same for most jobs of a cluster."""
 
     is_parallel: bool
+    is_interactive: bool
     is_deferred: bool
     saves_checkpoints: bool
     continues_output: bool
@@ -80,6 +81,7 @@ class JobTraits(NamedTuple):
 def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
     return JobTraits(
         is_parallel=is_parallel(job),
+        is_interactive=job.boolean("InteractiveJob"),
         is_deferred="DeferralTime" in job,
         saves_checkpoints=checkpoints.saves_checkpoints(job),
         continues_output=checkpoints.continues_output(job),

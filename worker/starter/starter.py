@@ -22,6 +22,7 @@ from ...shared.job.execution import CannotStartError, deferred_until
 from ...shared.job.tmpdir import with_short_tmpdir
 from ...shared.protocol import reports
 from ...shared.protocol.transfer import OutputFile
+from ...shared.shell.launch import as_interactive
 from ...shared.transfer.earlier_results import finish_streamed_outputs
 from ...shared.transfer.user_files import with_retries
 from .. import sandbox
@@ -282,6 +283,8 @@ class Starter:
         placed = self._placed_job()
         launch = services.isolator.isolate(services.universes.wrap(plain, placed), plain, placed)
         launch = launch._replace(env=with_short_tmpdir(launch.env, os.path.dirname(scratch)))
+        if self._traits.is_interactive:
+            launch = as_interactive(launch)
         lease = self.lease
         if earlier:
             self.agent.forget(self.key)
@@ -349,7 +352,7 @@ class Starter:
         self.meter.record(ended.usage, disk_kib)
         exceeded = await self.confinement.conclude(ended)
         self.meter.raise_peak(self.confinement.peak_kib)
-        if ended.lost or ended.lease_expired:
+        if ended.lost or ended.lease_expired or self._traits.is_interactive:
             return state_machine.Inspected(exceeded)
         is_wrapped = self._services.universes.job_wrapper is not None
         if is_wrapped and (reason := await wrapper_failure(self.agent, self.key)):

@@ -156,22 +156,25 @@ class Container(UniverseWrapper):
             return target + path.removeprefix(run.scratch) if is_moved else path
 
         work = _work_folder(run)
-        argv = [
-            *(apptainer.program, "--silent", _action(run.job), *_ISOLATION, *apptainer.options),
+        container = [
+            *(*_ISOLATION, *apptainer.options),
             *("--workdir", work, "--home", f"{run.scratch}:{target}", "--pwd", inside(launch.cwd)),
             *_binds(run, target, config),
             *(["--nv"] if own_devices(run.job, run.slot, GPUS) else []),
             *_network(run.job),
             _image(run),
-            *map(inside, _program(run)),
-            *launch.argv[1:],
         ]
+        command = [*map(inside, _program(run)), *launch.argv[1:]]
+        argv = [apptainer.program, "--silent", _action(run.job), *container, *command]
+        prefix = [apptainer.program, "--silent", "exec", *container]
         env = _outer_environment(apptainer, work)
         env |= {f"APPTAINERENV_{k}": inside(v) for k, v in _inner_environment(launch, run).items()}
         if tmpdir.is_too_long(inside(launch.env.get("TMPDIR", ""))):
             env |= {f"APPTAINERENV_{name}": "/tmp" for name in tmpdir.TMPDIR_VARIABLES}
         folders = [*launch.folders, work]
-        return launch._replace(argv=argv, env=env, folders=folders, stderr=_stderr(run))
+        return launch._replace(
+            argv=argv, env=env, folders=folders, stderr=_stderr(run), shell_prefix=prefix
+        )
 
     async def startup_failure(self, run: PlacedJob, ended: JobExit) -> str | None:
         """Apptainer's error. A job may exit with 255 too, but without that first line."""

@@ -127,6 +127,11 @@ def edit(change: JobChange, order: events.EditJob) -> Refusal | None:
     return None
 
 
+def add_to_log(change: JobChange, order: events.AddToLog) -> Refusal | None:
+    change.log(order.kind, **order.details)
+    return None
+
+
 def _leave(change: JobChange) -> None:
     change.set(JobFinishedHookDone=change.now, EnteredHistoryTime=change.now)
     change.leaves = True

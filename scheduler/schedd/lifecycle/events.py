@@ -71,6 +71,13 @@ class EditJob(JobEvent):
     changes: Attributes
 
 
+class AddToLog(JobEvent):
+    """Write an event to the job's log, and change nothing."""
+
+    kind: EventType
+    details: dict[str, object]
+
+
 class StopAvoiding(JobEvent):
     """Let a retry run on the machines that it has failed on."""
 

@@ -67,6 +67,7 @@ _RULES: dict[type, Callable[[JobChange, Any], Refusal | None]] = {
     events.ContinueJob: actions.resume,
     events.VacateJob: actions.vacate,
     events.EditJob: actions.edit,
+    events.AddToLog: actions.add_to_log,
     events.StopAvoiding: retries.stop_avoiding,
     events.AttemptGranted: runs.granted,
     events.AttemptProgressed: runs.progressed,

@@ -101,10 +101,11 @@ class Gangs:
             self._review(gang)
         return None
 
-    def first_running(self, job: Job) -> Attempt | None:
-        """Return the attempt of the job's first node that still has one."""
+    def first_running(self, job: Job, number: int | None = None) -> Attempt | None:
+        """Return the attempt of the job's first node that still has one, or of a given node."""
         nodes = self._gangs[job.cluster].nodes if job.cluster in self._gangs else []
-        return next((node.attempt for node in nodes if node.id == job.id and node.attempt), None)
+        chosen = (node for node in nodes if node.id == job.id and number in (None, node.number))
+        return next((node.attempt for node in chosen if node.attempt), None)
 
     def _create(self, cluster: QueuedCluster, states: list[GangNodeState]) -> _Gang:
         jobs = {state.proc: cluster.jobs[state.proc] for state in states}

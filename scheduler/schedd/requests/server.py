@@ -41,6 +41,7 @@ from ....shared.protocol.client.request import (
 )
 from ....shared.protocol.client.results import ListClustersInFolder, ListJobColumns, ReadResultFiles
 from ....shared.protocol.client.web import GetJobPage, GetOverview, LogOut, ReadJobFile
+from ....shared.shell.tunnel import splice
 from ....shared.system.accounts import DirectoryError
 from .. import monitoring
 from ..options import ScheddOptions
@@ -125,10 +126,14 @@ class RequestServer:
         try:
             with admission.admit(user) as usage, suppress(ConnectionError, *_UNREADABLE):
                 await self._read_requests(session, reader, usage)
+                if session.handed_to:
+                    await splice((reader, writer), session.handed_to)
         except RequestError as error:
             writer.write(pack(["error", str(error)]))
         finally:
             self.submissions.end_session(session)
+            if session.handed_to:
+                session.handed_to[1].transport.abort()
             # To wait until a caller has read the rest would keep a connection that is not counted.
             if writer.transport.get_write_buffer_size():
                 writer.transport.abort()
@@ -154,6 +159,8 @@ class RequestServer:
                 await self._answer(session, frame)
                 jobs = sum(cluster.size for cluster, _ in session.staged.values())
                 usage.settle(len(session.reserved) + len(session.staged), jobs)
+                if session.handed_to:
+                    return
 
     async def _answer(self, session: Session, frame: object) -> None:
         """Reply to one request. This is its fault boundary."""

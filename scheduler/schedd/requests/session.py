@@ -18,6 +18,7 @@ from ....shared.ipc.packing import pack
 from ....shared.job.ids import JobId
 from ....shared.protocol.client.request import Route, StreamRequest
 from ....shared.protocol.client.web import TokenInfo
+from ....shared.shell.launch import Connection
 from ....shared.system.accounts import fetch_account, own_account
 from ..jobs import Job, QueuedCluster
 from ..options import ScheddOptions
@@ -56,6 +57,7 @@ class Session:
     objection_to_jobs: str = ""  # why the caller may not submit
     reserved: set[int] = field(default_factory=set)  # cluster ids
     staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
+    handed_to: Connection | None = None  # after the reply, it exchanges bytes with the caller
 
     @property
     def is_superuser(self) -> bool:

@@ -21,7 +21,7 @@ from .server import AgentServer
 from .supervisor import JobJournal
 
 _PR_SET_CHILD_SUBREAPER = 36
-_DESCRIPTORS = 16384  # each running job takes up to three
+_DESCRIPTORS = 16384  # each running job takes up to five
 _EARLY_DESCRIPTORS = 64
 
 

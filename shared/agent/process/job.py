@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..types import AgentJob, JobExit, JobUsage, boot_time
+from ..types import AgentJob, JobExit, JobUsage, Launch, boot_time
 from . import processes
 from .namespaces import Mounts
 from .processes import SoftSignal, read_sizes
@@ -107,6 +107,9 @@ class JobProcesses:
         self.lease = lease
         self.pid = 0
         self.roots: set[int] = set()  # its processes that are the agent's children, not yet reaped
+        self.launch: Launch | None = None  # while it runs
+        self.joined: set[int] = set()  # the roots that `Agent.join` has started
+        self.joining = 0  # how many more are being started
         self.sessions: set[int] = set()  # in which its processes were last seen
         self.is_killed = False  # if so, any process of it that turns up is killed
         self.suspended = False
@@ -151,6 +154,14 @@ class JobProcesses:
             self._soft_signal.send_to_orphans(self.roots)
             if not self._soft_signal.is_being_handled(self.roots):
                 self.kill()
+
+    def reap_joined(self) -> set[int]:
+        """Collect those that have ended. After the main process, the others are killed first."""
+        if self.is_killed or not self.running:
+            processes.signal_all(processes.with_descendants(self.joined), signal.SIGKILL)
+        reaped = set(filter(self.reap, self.joined))
+        self.joined -= reaped
+        return reaped
 
     def kill(self) -> None:
         self.is_killed = True

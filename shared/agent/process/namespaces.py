@@ -42,10 +42,12 @@ class Mounts(NamedTuple):
 
     # Apptainer leaves it for one of its own. If it then ended, /proc/self/exe would lose its path.
     namespace: int
+    ipc: int
+    root: int
     tmpfs: list[int]
 
     def close(self) -> None:
-        for descriptor in (self.namespace, *self.tmpfs):
+        for descriptor in (self.namespace, self.ipc, self.root, *self.tmpfs):
             os.close(descriptor)
 
 
@@ -94,7 +96,7 @@ class Namespaces:
         """Raises OSError if jobs cannot have namespaces. Call this in a thread that then ends."""
         # The way back comes first. It is barred if an outer user namespace owns one of our own.
         call("unshare", _OWN_FOLDERS)
-        self._enter_own()
+        _enter(self._own, self._root)
         with self.entered(MountPlan([], hidden=["/dev"])) as mounts:
             mounts.close()
 
@@ -108,23 +110,35 @@ class Namespaces:
             finally:
                 self._leave()
 
+    @contextlib.contextmanager
+    def joined(self, mounts: Mounts) -> Iterator[None]:
+        """Enter the namespaces of a running job, which changes the thread's folder."""
+        with privileges.allowed_to_mount():
+            call("unshare", _OWN_FOLDERS)
+            try:
+                _enter([mounts.namespace, mounts.ipc], mounts.root)
+                yield
+            finally:
+                self._leave()
+
     def _leave(self) -> None:
         try:
-            self._enter_own()
+            _enter(self._own, self._root)
         except OSError:  # this thread would give one job's files to the next
             traceback.print_exc()
             os._exit(1)
 
-    def _enter_own(self) -> None:
-        for descriptor in self._own:
-            call("setns", descriptor, 0)
-        os.fchdir(self._root)  # `setns` has left any chroot
-        os.chroot(".")
+
+def _enter(namespaces: Iterable[int], root: int) -> None:
+    for descriptor in namespaces:
+        call("setns", descriptor, 0)
+    os.fchdir(root)  # `setns` has left any chroot
+    os.chroot(".")
 
 
 def _mount_all(plan: MountPlan) -> Mounts:
-    def opened(path: str, flags: int = 0) -> int:
-        stack.callback(os.close, descriptor := os.open(path, os.O_PATH | flags))
+    def opened(path: str, flags: int = 0, access: int = os.O_PATH) -> int:
+        stack.callback(os.close, descriptor := os.open(path, access | flags))
         return descriptor
 
     _mount("none", "/", _RECURSIVE | _SLAVE)  # what the host mounts later still arrives
@@ -150,10 +164,11 @@ def _mount_all(plan: MountPlan) -> Mounts:
     for folder in plan.hidden:
         _mount("tmpfs", folder, _READ_ONLY, "mode=755")
     with contextlib.ExitStack() as stack:
-        namespace = opened("/proc/thread-self/ns/mnt")
+        namespace = opened("/proc/thread-self/ns/mnt", access=os.O_RDONLY)
+        ipc, root = opened("/proc/thread-self/ns/ipc", access=os.O_RDONLY), opened("/")
         tmpfs = [opened(each.folder) for each in plan.replacements if not each.source]
         stack.pop_all()
-    return Mounts(namespace, tmpfs)
+    return Mounts(namespace, ipc, root, tmpfs)
 
 
 def _make_mount_point(path: str, like: int) -> None:

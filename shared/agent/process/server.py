@@ -59,7 +59,10 @@ _INLINE_CALLS: dict[str, Callable[..., object]] = {
     "skim": small_files.scan_folder,
 }
 # The supervisor's methods of these names answer at once.
-_JOB_CALLS = ("usage", "jobs", "renew", "forget", "signal", "suspend", "resume", "kill")
+_JOB_CALLS = (
+    *("usage", "jobs", "launch_of"),
+    *("renew", "forget", "signal", "suspend", "resume", "kill"),
+)
 # A daemon that takes over must see the appends that its predecessor had under way.
 _IN_ORDER_BY_PATH = ("append", "appended_tail")
 
@@ -257,15 +260,18 @@ class AgentServer:
 
     def _dispatch(self, connection: DaemonConnection, call: list[Any]) -> None:
         number, operation, *arguments = call
-        kind = wire.DESCRIPTOR if operation == "open" else wire.VALUE
+        kind = wire.DESCRIPTOR if operation in ("open", "join") else wire.VALUE
         answer = partial(connection.answer, number, kind)
         if operation in _THREADED_CALLS:
             serial_key = arguments[0] if operation in _IN_ORDER_BY_PATH else None
             self._pool.submit(partial(_THREADED_CALLS[operation], *arguments), answer, serial_key)
         elif operation == "spawn":
-            self._spawn(connection, answer, *arguments)
+            _launch(self._supervisor.spawn, connection, answer, *arguments)
         elif operation == "run":
-            self._spawn(connection, partial(connection.answer_delayed, number), *arguments)
+            answer = partial(connection.answer_delayed, number)
+            _launch(self._supervisor.spawn, connection, answer, *arguments)
+        elif operation == "join":
+            _launch(self._supervisor.join, connection, answer, *arguments)
         elif operation in _INLINE_CALLS:
             work = partial(_INLINE_CALLS[operation], *arguments)
             self._inline_calls.add(work, answer if number else lambda _: None)
@@ -277,14 +283,6 @@ class AgentServer:
             result = result_or_error(partial(self._job_calls[operation], *arguments))
             if number:
                 answer(result)
-
-    def _spawn(self, connection: DaemonConnection, answer: Answer, plain: list[Any]) -> None:
-        launch = Launch(*plain)
-        cgroups = connection.take_descriptors(len(launch.cgroups))
-        if cgroups is None:
-            answer(os_error(errno.EMFILE))
-        else:
-            self._supervisor.spawn(answer, launch._replace(cgroups=cgroups))
 
     def _kill_account(self) -> None:
         if not self._has_dropped:
@@ -299,3 +297,17 @@ class AgentServer:
     def _stop(self) -> None:
         self._stopping = True
         self._supervisor.kill_all()
+
+
+def _launch(
+    start: Callable[[Answer, Launch], None],
+    connection: DaemonConnection,
+    answer: Answer,
+    plain: list[Any],
+) -> None:
+    launch = Launch(*plain)
+    cgroups = connection.take_descriptors(len(launch.cgroups))
+    if cgroups is None:
+        answer(os_error(errno.EMFILE))
+    else:
+        start(answer, launch._replace(cgroups=cgroups))

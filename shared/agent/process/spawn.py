@@ -1,9 +1,10 @@
-"""Starting a job's first process. Any step may hang on a file system."""
+"""Starting a job's first process, or a later one. Any step may hang on a file system."""
 
 import contextlib
 import errno
 import os
 import resource
+import socket
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -86,6 +87,21 @@ def spawn(launch: Launch, tag: int, on_started: Callable[[int], None]) -> Spawne
             os.close(descriptor)
 
 
+def join(
+    launch: Launch, tag: int, mounts: Mounts | None, on_started: Callable[[int], None]
+) -> tuple[int, int]:
+    """Start a process in a running job. Returns its pid, and a socket to its standard files."""
+    with contextlib.ExitStack() as opened:
+        for descriptor in launch.cgroups:
+            opened.callback(os.close, descriptor)
+        ours, theirs = map(opened.enter_context, socket.socketpair())
+        folder = opened.enter_context(closing(os.open(f"{launch.cwd}/.", os.O_PATH)))
+        _prefetch(program := launch.argv[0])
+        pid, _ = _start(launch, program, folder, [theirs.fileno()] * 3, mounts, tag)
+        on_started(pid)
+        return pid, ours.detach()
+
+
 def _open_standard(launch: Launch, path: str, flags: int) -> int:
     if path == os.devnull:
         return os.open(path, flags)
@@ -108,7 +124,12 @@ def _prefetch(program: str) -> None:
 
 
 def _start(
-    launch: Launch, program: str, folder: int, streams: list[int], plan: MountPlan | None, tag: int
+    launch: Launch,
+    program: str,
+    folder: int,
+    streams: list[int],
+    plan: MountPlan | Mounts | None,
+    tag: int,
 ) -> SpawnedJob:
     limits = {
         RLIMIT_LOCKS: tag,
@@ -143,10 +164,13 @@ def _start(
     return SpawnedJob(pid, mounts)
 
 
-def _isolate(plan: MountPlan, undo: contextlib.ExitStack) -> Mounts:
+def _isolate(plan: MountPlan | Mounts, undo: contextlib.ExitStack) -> Mounts | None:
+    """Enter new namespaces and return their mounts, or else enter those that a job has."""
     try:
         if _namespaces is None:
             raise OSError(errno.ENOSYS, "The kernel has no namespaces")
+        if isinstance(plan, Mounts):
+            return undo.enter_context(_namespaces.joined(plan))
         return undo.enter_context(_namespaces.entered(plan))
     except OSError as error:
         what = error.filename or "its own /tmp"

@@ -22,7 +22,7 @@ from ..types import AgentJob, JobExit, JobUsage, Launch, SpawnError, boot_time, 
 from . import processes
 from .event_loop import EventLoop, InlineFileCalls
 from .job import Answer, JobProcesses, SampledLimits
-from .spawn import SpawnedJob, spawn
+from .spawn import SpawnedJob, join, spawn
 
 _VERSION = 1
 _SLACK_BYTES = 2**20
@@ -118,7 +118,8 @@ class JobSupervisor:
         self._tags = count((journal.family << processes.FAMILY_SHIFT) + 1)
         self._jobs: dict[str, JobProcesses] = {}
         self._live: dict[int, JobProcesses] = {}  # by tag
-        self._main_pids: set[int] = set()  # added to by the threads that spawn
+        self._main_pids: set[int] = set()  # no orphans; added to by the threads that spawn
+        self._with_joined: set[JobProcesses] = set()
         self._ending: set[JobProcesses] = set()  # their main processes are gone
         self._orphan_owners: dict[int, list[JobProcesses]] = {}  # the candidates, by pid
         self._unwatched: set[JobProcesses] = set()  # they got no pidfd, so each tick polls them
@@ -152,10 +153,28 @@ class JobSupervisor:
             return
         job = JobProcesses(launch.key, launch.note, next(self._tags), launch.lease)
         job.limits = SampledLimits(launch.max_memory_kib, launch.max_threads, launch.max_cpus)
+        job.launch = launch
         self._jobs[job.key] = self._live[job.tag] = job
         self._journal.record(JournalEntry(job.key, job.note, None))
         start = partial(spawn, launch, job.tag, self._main_pids.add)
         self._inline_calls.add(start, partial(self._spawned, job, answer))
+
+    def launch_of(self, key: str) -> Launch:
+        if not (job := self._live_job(key)) or not job.launch:
+            raise OSError(errno.ESRCH, "the job is not running")
+        return job.launch._replace(files=(), note=b"", cgroups=())
+
+    def join(self, answer: Answer, launch: Launch) -> None:
+        job = self._live_job(launch.key)
+        if job is None or not job.running or job.is_killed or job.suspended:
+            for descriptor in launch.cgroups:
+                os.close(descriptor)
+            answer(OSError(errno.ESRCH, "the job is not running"))
+            return
+        job.joining += 1
+        self._with_joined.add(job)
+        start = partial(join, launch, job.tag, job.mounts, self._main_pids.add)
+        self._inline_calls.add(start, partial(self._joined, job, answer))
 
     def wait(self, answer: Answer, key: str) -> None:
         job = self._jobs.get(key)
@@ -247,6 +266,18 @@ class JobSupervisor:
             self._watch(job, result.pid)
             answer(result.pid)
 
+    def _joined(self, job: JobProcesses, answer: Answer, result: tuple[int, int] | OSError) -> None:
+        job.joining -= 1
+        if isinstance(result, OSError):
+            answer(result)
+            return
+        pid, connection = result
+        job.roots.add(pid)
+        job.joined.add(pid)
+        if job.suspended:
+            job.suspend()
+        answer(connection)
+
     def _watch(self, job: JobProcesses, pid: int) -> None:
         try:
             handle = pidfd.open_process(pid)
@@ -277,12 +308,16 @@ class JobSupervisor:
     def _sweep(self) -> None:
         """Deal with orphans, and finish the jobs of which nothing is left."""
         self._must_sweep = False
+        for job in list(self._with_joined):  # first, since they leave orphans
+            self._main_pids.difference_update(job.reap_joined())
+            if not (job.joined or job.joining):
+                self._with_joined.remove(job)
         try:
             adopted = self._children.adopted()
         except OSError:
             return  # the next tick asks again
         present = {self._handle_orphan(pid) for pid in adopted if pid not in self._main_pids}
-        for job in self._ending - present:
+        for job in self._ending - present - self._with_joined:
             self._ending.remove(job)
             self._finish(job)
         for job in self._ending:
@@ -317,6 +352,7 @@ class JobSupervisor:
 
     def _finish(self, job: JobProcesses) -> None:
         job.exit = job.ending._replace(usage=job.final_usage())
+        job.launch = None
         del self._live[job.tag]
         if job.mounts:  # freeing its files may take a while
             self._inline_calls.add(job.mounts.close, lambda _: None)

@@ -32,6 +32,8 @@ _PLAIN_LIST = re.compile(
 def executable(job: JobDraft) -> None:
     shell = job[keys.SHELL]
     name = _SHELL if shell else job[keys.EXECUTABLE]
+    if job.text("InteractiveJob") == "true" and not _is_usable(job, name):
+        shell = name = _SHELL  # it is never run, and its session may be meant to build it
     has_image = bool(job.text("DockerImage") or job.text("ContainerImage"))
     if name is None:
         if not has_image:
@@ -51,6 +53,10 @@ def executable(job: JobDraft) -> None:
     job.set("Cmd", path)
     job.set("ExecutableSize", size)
     job.set("ImageSize", job[keys.IMAGE_SIZE] or size)
+
+
+def _is_usable(job: JobDraft, name: str | None) -> bool:
+    return bool(name and not job.submission.checks.file(os.path.join(job.submission.cwd, name)))
 
 
 def _check_executable(job: JobDraft, name: str, path: str) -> None:

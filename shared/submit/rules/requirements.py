@@ -36,6 +36,8 @@ def requirements(job: JobDraft) -> None:
     clauses = [*own, *_platform(job, mentioned), *_resources(job, mentioned)]
     if remote:
         clauses += _file_access(job, mentioned)
+        if job.text("InteractiveJob") == "true":
+            clauses.append("TARGET.HasSshd")
         if job.text("WantFTOnCheckpoint"):
             clauses.append("TARGET.HasSelfCheckpointTransfers")
         if job.value("JobUniverse") == Universe.STANDARD:

@@ -23,6 +23,7 @@ _UNIVERSES = {
     "container": Universe.VANILLA,
 }
 _BY_NUMBER = {str(number.value): number.name.lower() for number in Universe}
+_INTERACTIVE = (Universe.VANILLA, Universe.JAVA)
 _ABSENT = ("grid", "globus", "vm")
 _REGISTRIES = ("docker", "oras", "library", "shub")
 _SHARED_IMAGES = ("/cvmfs/",)
@@ -40,6 +41,8 @@ def universe(job: JobDraft) -> None:
     if name not in _UNIVERSES:
         known = ", ".join(_UNIVERSES)
         raise job.error(keys.UNIVERSE, f"universe = {job[keys.UNIVERSE] or name}: expected {known}")
+    if job.text("InteractiveJob") == "true" and _UNIVERSES[name] not in _INTERACTIVE:
+        raise job.error(keys.UNIVERSE, f"an interactive job cannot be of the {name} universe")
     job.set("JobUniverse", _UNIVERSES[name].value)
 
 

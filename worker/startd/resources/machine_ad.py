@@ -10,6 +10,7 @@ from ....shared.config.config import ConfigError
 from ....shared.config.setting import Setting, expression
 from ....shared.config.settings import policy, pool, transfer
 from ....shared.config.settings import startd as settings
+from ....shared.config.settings.shell import STARTER_ENABLE_SSH_TO_JOB
 from ....shared.matching.fit import Resources
 from ....shared.version import CONDOR_VERSION, VERSION
 from ...cron import read_scripts
@@ -62,6 +63,7 @@ def static_attributes(name: str, config: Config, probed: dict[str, object]) -> A
             "FileSystemDomain": config[pool.FILESYSTEM_DOMAIN],
             "COLLECTOR_HOST_STRING": config[pool.COLLECTOR_HOST],
             "PeriodicCheckpointInterval": config[transfer.PERIODIC_CHECKPOINT_INTERVAL],
+            "HasSshd": config[STARTER_ENABLE_SSH_TO_JOB],
             "DetectedCpus": config[pool.DETECTED_CPUS],
             "DetectedMemory": config[pool.DETECTED_MEMORY],
         }

@@ -102,7 +102,7 @@ class Launch(NamedTuple):
     earlier_copies: Sequence[tuple[str, str]] = ()
     isolation: Isolation | None = None
     oom_score_adj: int = 200  # above the agent's, so that the kernel kills the job first
-    shell_prefix: Sequence[str] = ()  # the words before a command that is to run in its container
+    shell_prefix: Sequence[str] = ()  # before a command, to run it in the job's wrapper and image
 
 
 class JobUsage(NamedTuple):

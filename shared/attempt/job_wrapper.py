@@ -18,7 +18,8 @@ def through_wrapper(launch: Launch, wrapper: Path | None, scratch: str) -> Launc
     if wrapper is None:
         return launch
     env = launch.env | {ERROR_VARIABLE: f"{scratch}/{_ERROR_FILE}"}
-    return launch._replace(argv=[str(wrapper), *launch.argv], env=env)
+    argv, prefix = ([str(wrapper), *words] for words in (launch.argv, launch.shell_prefix))
+    return launch._replace(argv=argv, env=env, shell_prefix=prefix)
 
 
 def is_wrapped(launch: Launch) -> bool:

@@ -36,7 +36,7 @@ _BY_TOKEN = "hosts get in only with a token, and `kuntur revoke HOST` puts one o
 # Other settings with which HTCondor keeps users, jobs or hosts out, and their values that do not.
 _OPEN_VALUES = {
     "ALLOW_SUBMIT_FROM_KNOWN_USERS_ONLY": "false",
-    "ALLOW_ADMIN_COMMANDS|ENABLE_SSH_TO_JOB|SCHEDD_ALLOW_LATE_MATERIALIZE": "true",
+    "ALLOW_ADMIN_COMMANDS|SCHEDD_ALLOW_LATE_MATERIALIZE": "true",
     "START_(LOCAL|SCHEDULER|VANILLA)_UNIVERSE": r"true|Total\w+JobsRunning *< *[1-9][0-9]*",
     "COLLECTOR_REQUIREMENTS|NEGOTIATOR_(JOB|SLOT|SUBMITTER)_CONSTRAINT": "true",
     "SECURE_JOB_ATTRS|SUBMIT_REQUIREMENTS(_.*)?|JOB_TRANSFORMS(_.*)?": "",

@@ -21,6 +21,7 @@ from ...shared.job import checkpoints
 from ...shared.job.checkpoints import CheckpointName
 from ...shared.protocol import transfer
 from ...shared.protocol.shadow import AttemptInfo, CommitCheckpoint
+from ...shared.system.atomic import flush_folder
 from ...shared.transfer.chunks import file_checksum, is_intact, read_chunk, write_at
 from ...shared.transfer.errors import TransferError, damaged
 from ..spool import PARTIAL_SUFFIX
@@ -137,7 +138,7 @@ class CheckpointServer:
                 os.fsync(file.fileno())
             partial.rename(final)
         for folder in (self._folder, self._spool.folder, self._spool.folder.parent):
-            _flush(folder)
+            flush_folder(folder)
 
     def _paths(self, serial: int) -> tuple[Path, Path]:
         name = str(CheckpointName(self._attempt, serial))
@@ -150,11 +151,3 @@ async def _in_spool(work: Callable[..., Result], *arguments: object) -> Result:
     except OSError as error:
         reason = f"in SPOOL on the submit host: {error.strerror}"
         raise TransferError(error.errno or errno.EIO, reason) from error
-
-
-def _flush(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

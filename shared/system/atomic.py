@@ -34,3 +34,12 @@ def write_atomically(
         error.filename = str(path)
         raise
     temporary.replace(path)
+
+
+def flush_folder(folder: Path) -> None:
+    """Put the names in a folder on disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

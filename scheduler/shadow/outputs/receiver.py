@@ -17,12 +17,13 @@ from ....shared.job import checkpoints, job_files
 from ....shared.job.output_names import earlier_copy, own_tag, umask_of
 from ....shared.protocol import transfer
 from ....shared.transfer.chunks import file_checksum, read_chunk, regular_file, write_at
+from ....shared.transfer.destinations import Destination, Destinations
 from ....shared.transfer.errors import OverLimitError, TransferError, damaged
 from ....shared.transfer.limits import MAX_FILES
 from ....shared.transfer.tree import too_many_files
 from ....shared.transfer.user_files import FileOperation, UserFiles, with_retries
 from ..owners import OwnerFiles
-from .destinations import Destination, Destinations, PathResolver
+from .destinations import PathResolver
 from .journal import LIVE_KEYS, OutputJournal, OutputPaths
 
 # Never truncated: a repeat writes the same bytes, perhaps into a file that is being committed.

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.scheduler.shadow.outputs.destinations import Destinations
 from kuntur.shared.classad import ClassAd, literal
 from kuntur.shared.job.job_files import parse_remaps
 from kuntur.shared.protocol.transfer import OutputFile
+from kuntur.shared.transfer.destinations import Destinations
 from kuntur.shared.transfer.errors import TransferError
 
 

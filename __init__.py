@@ -26,6 +26,7 @@ __all__ = [
     "rerun",
     "results",
     "submit",
+    "transfer_data",
     "wait",
     "why",
 ]
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
         rerun,
         results,
         submit,
+        transfer_data,
         wait,
         why,
     )

@@ -35,6 +35,7 @@ _HTCONDOR_COMMANDS = {
     "submit_dagman": "dag.submit_dag",
     "suspend": "job_actions.suspend",
     "tail": "tail",
+    "transfer_data": "transfer_data",
     "userlog": "userlog",
     "userprio": "userprio",
     "vacate": "machines.vacate",

@@ -15,7 +15,7 @@ _read_details = json.JSONDecoder(parse_constant=lambda _: 0.0).decode
 class LogFile(NamedTuple):
     """An event log that an entry is to be written to."""
 
-    path: str  # absolute
+    path: str  # absolute, unless the entry is `in_spool`
     style: str  # as `eventlog.render` takes it
 
 
@@ -40,6 +40,12 @@ class StreamEntry(NamedTuple):
     jobs: int = 1
     dag: int = 0  # the cluster of the DAG whose node they are
     umask: int | None = None  # with a submit event, which makes a missing log and its folders
+    in_spool: bool = False  # whether its logs' paths are beneath SPOOL/spooled
+
+    @property
+    def log_owner(self) -> str:
+        """As whom its logs are written. Empty for the daemons' own account."""
+        return "" if self.in_spool else self.owner
 
     def events(self) -> Iterator[Event]:
         yield self.event
@@ -58,6 +64,7 @@ class StreamEntry(NamedTuple):
             "details": json.dumps(event.details),
             **({"dag": str(self.dag)} if self.dag else {}),
             **({} if self.umask is None else {"umask": str(self.umask)}),
+            **({"in_spool": "1"} if self.in_spool else {}),
         }
 
     @classmethod
@@ -70,4 +77,5 @@ class StreamEntry(NamedTuple):
         )
         logs = _logs_in(fields["logs"])
         dag, umask = int(fields.get("dag", 0)), int(fields["umask"]) if "umask" in fields else None
-        return cls(event, fields["owner"], logs, int(fields["jobs"]), dag, umask)
+        jobs, in_spool = int(fields["jobs"]), "in_spool" in fields
+        return cls(event, fields["owner"], logs, jobs, dag, umask, in_spool)

@@ -19,7 +19,6 @@ from ..output.warnings import warnings_last
 
 _ASSIGNMENT = re.compile(r"\s*(\+?[\w.]+)\s*=(.*)", re.DOTALL)
 _COUNT_THEN_FILE = re.compile(r"([0-9]+) (\S+)")
-_IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends."
 
 
 @click.command(cls=CondorCommand)
@@ -74,7 +73,7 @@ _IN_PLACE = "Inputs are read in place, and outputs return as soon as a job ends.
 @option("-name", shortest="-n", metavar="SCHEDD", help="Submit to this schedd.")
 @remote_option
 @option("-pool", shortest="-p", metavar="HOST", help="Find that schedd in this pool.")
-@without_effect("-spool", _IN_PLACE, shortest="-s")
+@flag("-spool", shortest="-s", help="Copy the executable and inputs now; see condor_transfer_data.")
 @without_effect("-factory", "Set max_materialize or max_idle.", shortest="-fac")
 @without_effect("-debug", "Use -verbose or -dry-run to see the jobs.", shortest="-de")
 @unsupported("-addr", "Name the schedd with -name.", shortest="-ad")
@@ -98,6 +97,7 @@ def command(
     allow_crlf_script: bool,
     name: str | None,
     pool: str | None,
+    spool: bool,
 ) -> None:
     """Queue the jobs that a submit file describes.
 
@@ -131,11 +131,11 @@ def command(
 
             with Schedd(name, pool, config) as schedd:
                 ahead = _sender(schedd.stage, keep=verbose or "-" in words)
-                options = options._replace(on_growth=ahead)
+                options = options._replace(on_growth=None if spool else ahead)
                 if clusters := build_with_provenance(
                     description, config, schedd.new_cluster, options
                 ):
-                    for warning in schedd.submit(clusters):
+                    for warning in schedd.submit(clusters, spool=spool):
                         options.warn(warning)
                     for warning in unmatchable_warnings(
                         schedd, [cluster.id for cluster in clusters]
@@ -165,13 +165,12 @@ def _prerequisites(after: Sequence[str]) -> str | None:
     return " ".join(["$(after_clusters)", *map(str, clusters)]) if clusters else None
 
 
-def _sender(stage: Callable[[Cluster], None], keep: bool) -> Callable[[Cluster], None]:
+def _sender(stage: Callable[[Cluster], bool], keep: bool) -> Callable[[Cluster], None]:
     """A function that sends jobs as they are made. Without `keep`, only their number is kept."""
     forgotten: dict[int, int] = {}
 
     def send(cluster: Cluster) -> None:
-        stage(cluster)
-        if not keep:
+        if stage(cluster) and not keep:
             first, forgotten[cluster.id] = forgotten.get(cluster.id, 0), len(cluster.jobs)
             cluster.jobs[first:] = [{}] * (len(cluster.jobs) - first)
 

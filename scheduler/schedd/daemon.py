@@ -20,6 +20,7 @@ from ...shared.protocol import shadow as shadow_protocol
 from ...shared.protocol import tunnel as tunnel_protocol
 from ...shared.protocol.client.request import SOCKET_NAME
 from ..spool import checkpoints_folder
+from ..spooled.users import SpoolArea
 from .attempts.checkpoint_sweeper import CheckpointSweeper
 from .attempts.reports import ReportHandler, ShadowConnection
 from .local import LocalJobs
@@ -41,9 +42,11 @@ from .requests.results import ResultHandlers
 from .requests.server import RequestServer
 from .requests.session import ClientAdmission
 from .requests.shells import ShellHandlers
+from .requests.spooling import SpoolHandlers
 from .requests.submission import SubmissionHandlers
 from .requests.tokens import TokenHandlers, TokenStore
 from .requests.wind_down import WindDownHandlers
+from .spool_keeper import SpoolKeeper
 from .sweeps.manager import SweepManager
 from .sweeps.slot_survey import SlotSurvey
 
@@ -80,9 +83,12 @@ class ScheddDaemon:
         self._local_jobs = LocalJobs(daemon, queue, results, self._agents, options)
         self._load = LoadHistory()
         tunnels = self._run_folder / tunnel_protocol.SOCKET_NAME
+        spooled = SpoolArea.configured(daemon.config)
+        daemon.on_reconfig(spooled.configure)
+        self._spool = spool = SpoolKeeper(queue, spooled, shadow.logs_written)
         self._requests = RequestServer(
             options,
-            SubmissionHandlers(name, queue, shadow, pools.home.collector),
+            SubmissionHandlers(name, queue, shadow, pools.home.collector, spool),
             TokenHandlers(TokenStore(self._run_folder / "logins")),
             [
                 *StatusHandlers(name, queue, shadow, pools, self._load).routes(),
@@ -90,7 +96,8 @@ class ScheddDaemon:
                 *PageHandlers(queue).routes(),
                 *ActionHandlers(queue, shadow, pools).routes(),
                 *EventHandlers(queue, queue_redis, QueueKeys(name).events).routes(),
-                *OutputHandlers(queue, machines, self._local_jobs, self._agents).routes(),
+                *OutputHandlers(queue, machines, self._local_jobs, self._agents, spooled).routes(),
+                *SpoolHandlers(queue.index, spool, shadow).routes(),
                 *ResultHandlers(queue, self._agents).routes(),
                 *ShellHandlers(queue, self._agents, tunnels).routes(),
                 *DiagnosisHandlers(queue, pools).routes(),
@@ -137,6 +144,7 @@ class ScheddDaemon:
                 self._sweeps.run(),
                 self._mailer.run(),
                 self._checkpoint_sweeper.run(),
+                self._spool.run(),
                 apply_periodic_policy(queue, self.options),
             )
         ]

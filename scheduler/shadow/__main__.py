@@ -11,6 +11,7 @@ from ...shared.protocol.shadow import SOCKET_NAME
 from ...shared.transfer.chunks import reuse_buffers
 from ..flock import read_admissions
 from ..spool import checkpoints_folder
+from ..spooled.users import SpoolArea
 from .checkpoints import CheckpointSpool
 from .daemon import ShadowDaemon
 from .event_logs.writer import write_event_logs
@@ -22,6 +23,7 @@ async def main(daemon: Daemon) -> None:
     agents = Agents(config[pool.RUN] / "agents" / "shadow")
     spool = CheckpointSpool(checkpoints_folder(config))
     spool.configure(config)
+    spooled = SpoolArea.configured(config)
     shadow = ShadowDaemon(
         credentials,
         agents,
@@ -29,10 +31,12 @@ async def main(daemon: Daemon) -> None:
         journals=config[pool.SPOOL] / "landing",
         returned=config[pool.SPOOL] / "returned",
         spool=spool,
+        spooled=spooled,
         buffer_mb=config[settings.MAX_TRANSFER_BUFFER_MB],
         spawn=daemon.spawn,
     )
     daemon.on_reconfig(spool.configure)
+    daemon.on_reconfig(spooled.configure)
     daemon.on_reconfig(shadow.requests.configure)
     redis = connect_redis(credentials.queue, credentials.authority)
 
@@ -41,7 +45,7 @@ async def main(daemon: Daemon) -> None:
         await shadow.schedd.has_connected.wait()
         keys, schedd = QueueKeys(credentials.name), shadow.schedd
         await write_event_logs(
-            redis, keys, agents, schedd.logged, schedd.stuck, is_final=lambda: daemon.final
+            redis, keys, agents, spooled, schedd.logged, schedd.stuck, lambda: daemon.final
         )
 
     tunnels = await shadow.tunnels.listen(config[pool.RUN] / tunnel.SOCKET_NAME)

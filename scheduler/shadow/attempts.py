@@ -9,10 +9,12 @@ import structlog
 
 from ...shared.agent.client import Agents
 from ...shared.classad import ClassAd
+from ...shared.job.ids import JobId
 from ...shared.protocol.reports import Exit
 from ...shared.protocol.shadow import AttemptInfo, CheckpointCommitted, LookupAttempt
 from ...shared.transfer.concurrency import map_concurrently
 from ...shared.transfer.user_files import with_retries
+from ..spooled.users import SpoolArea
 from .checkpoints import CheckpointServer, CheckpointSpool
 from .faults import attempt_boundary
 from .inputs import InputServer
@@ -21,6 +23,7 @@ from .outputs.commit import OutputNamer, ReturnedPaths
 from .outputs.journal import OutputJournal
 from .outputs.receiver import OutputReceiver, StreamWriter
 from .owners import OwnerFiles, owner_files
+from .spooled_jobs import OutputSpool, SnapshotServer
 
 log = structlog.get_logger()
 
@@ -36,10 +39,13 @@ class JobFiles:
     journal: OutputJournal
     checkpoints: CheckpointServer
     _returned: ReturnedPaths
+    _snapshot: InputServer | None = None
+    # Set for a remote job. `_ad` and `_owner` are then those that write in SPOOL.
+    output_spool: OutputSpool | None = None
 
     @cached_property
     def inputs(self) -> InputServer:
-        return InputServer(self._ad, self._owner)
+        return self._snapshot or InputServer(self._ad, self._owner)
 
     @cached_property
     def receiver(self) -> OutputReceiver:
@@ -85,6 +91,7 @@ class ShadowAttempts:
     _agents: Agents
     _journals: Path
     _spool: CheckpointSpool
+    _spooled: SpoolArea
     _returned: ReturnedPaths
     _spawn: Spawn
     _attempts: dict[int, ShadowAttempt] = field(default_factory=dict)
@@ -123,14 +130,25 @@ class ShadowAttempts:
         # A fault counts as the end, lest a report whose outputs are refused complete the job.
         with attempt_boundary(self._schedd.send, info.attempt, is_over=True):
             if attempt.job is None:
-                attempt.journal.owner = info.owner
-                owner, ad = owner_files(self._agents.for_user(info.owner)), ClassAd(info.ad)
-                checkpoints = CheckpointServer(info, ad, self._spool, self._schedd.send)
-                attempt.job = JobFiles(
-                    info.job, info.machine, ad, owner, attempt.journal, checkpoints, self._returned
-                )
+                attempt.job = self._files_of(info, attempt.journal)
                 attempt.earlier = self._unfinished.get(info.job, set())
             attempt.confirmed.set()
+
+    def _files_of(self, info: AttemptInfo, journal: OutputJournal) -> JobFiles:
+        ad, journal.owner = ClassAd(info.ad), info.owner
+        checkpoints = CheckpointServer(info, ad, self._spool, self._schedd.send)
+        snapshot = outputs = None
+        if info.manifest or info.spools_outputs:
+            spool = self._spooled.of(info.owner)
+            daemon = owner_files(self._agents.for_user(self._spooled.account))
+            snapshot = SnapshotServer(ad, daemon, spool.store, info.manifest)
+            if info.spools_outputs:
+                outputs = OutputSpool(spool, JobId.parse(info.job))
+                ad, journal.owner = outputs.as_local_job(ad), self._spooled.account
+        owner, returned = owner_files(self._agents.for_user(journal.owner)), self._returned
+        return JobFiles(
+            info.job, info.machine, ad, owner, journal, checkpoints, returned, snapshot, outputs
+        )
 
     def checkpoint_committed(self, message: CheckpointCommitted) -> None:
         if (attempt := self._attempts.get(message.attempt)) and attempt.job:

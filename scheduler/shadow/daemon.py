@@ -17,6 +17,7 @@ from ...shared.protocol.transfer import ToShadowData
 from ...shared.protocol.tunnel import TunnelMessage
 from ...shared.transfer.concurrency import batches
 from ...shared.transfer.errors import TransferError
+from ..spooled.users import SpoolArea
 from .attempts import JobFiles, ShadowAttempt, ShadowAttempts
 from .checkpoints import CheckpointSpool
 from .file_requests import FileRequestServer
@@ -40,13 +41,16 @@ class ShadowDaemon:
         journals: Path,
         returned: Path,
         spool: CheckpointSpool,
+        spooled: SpoolArea,
         buffer_mb: int,
         spawn: Spawn,
     ) -> None:
         self._spawn = spawn
         self.schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
         self._returned = ReturnedPaths(returned)
-        self._attempts = ShadowAttempts(self.schedd, agents, journals, spool, self._returned, spawn)
+        self._attempts = ShadowAttempts(
+            self.schedd, agents, journals, spool, spooled, self._returned, spawn
+        )
         self._agents = agents
         self.pools = BrokerLinks(credentials, spawn, self._report, self._requested)
         self.requests = FileRequestServer(self.pools.send, self._attempts, buffer_mb)
@@ -143,6 +147,8 @@ async def _receive_outputs(job: JobFiles, report: Ended) -> shadow.MachineReport
     """Store the outputs, and add their renames to the report. None after a transient error."""
     outputs: list[ReceivedOutput] = []
     failure: TransferError | None = None
+    if job.output_spool:  # what a report carries is too small to need room
+        await job.output_spool.prepare()
     if job.journal.written_in_place():
         await job.streams.close()
     if report.is_removed:  # whoever removed the job may have tidied its folders away too

@@ -25,6 +25,7 @@ FileRequest = (
     | transfer.FinishOutputs
     | transfer.WriteStream
 ) | transfer.CheckpointRequest
+_WritesOutputs = transfer.WriteOutput | transfer.FinishOutputs | transfer.WriteStream
 
 # Past this, a machine's requests are dropped. It leaves room for those that it has given up on.
 _MACHINE_BYTES = 4 * MAX_WINDOW_BYTES
@@ -83,6 +84,13 @@ class FileRequestServer:
 
 
 async def _serve(job: JobFiles, request: FileRequest) -> transfer.TransferReply:
+    if job.output_spool and isinstance(request, _WritesOutputs):
+        async with job.output_spool.room_for(_size(request)):
+            return await _carry_out(job, request)
+    return await _carry_out(job, request)
+
+
+async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferReply:
     match request:
         case transfer.ListInputs():
             return await job.inputs.page(request.start)

@@ -63,7 +63,7 @@ class InputServer:
         return InputList([file])
 
     async def read(self, name: str, version: str | None, offset: int) -> TransferReply:
-        path = self._streamed_stdin() if version is None else (await self._file(name)).path
+        path = await self._streamed_stdin() if version is None else (await self._file(name)).path
         chunk = await self._owner.read(path, version, offset)
         if isinstance(chunk, OSError):
             raise TransferError.reading(path, chunk)
@@ -88,8 +88,16 @@ class InputServer:
     async def _expand(self) -> tuple[list[TransferItem], Opened]:
         if job_files.transfer_mode(self._job) == "NO":
             return [], {}
-        files, iwd = self._owner.files, job_files.in_iwd(self._job, "")
         entries = [e for e in job_files.inputs(self._job) if not job_files.is_url(e.source)]
+        found, opened = await self._find(job_files.in_iwd(self._job, ""), entries)
+        if executable := job_files.executable(self._job):
+            found = [f._replace(mode=0o755) if f.name == executable.name else f for f in found]
+        return found, opened
+
+    async def _find(
+        self, iwd: str, entries: list[job_files.ListedFile]
+    ) -> tuple[list[TransferItem], Opened]:
+        files = self._owner.files
         # Most jobs list a few plain files, and then this is their only call to the agent.
         sources = [entry.source for entry in entries[:BATCH_FILES] if may_be_file(entry)]
         contents = await files.read_each([job_files.beneath(iwd, source) for source in sources])
@@ -97,8 +105,6 @@ class InputServer:
         found, failures = await expand(files, iwd, entries, {s: c.info for s, c in read.items()})
         if failures:
             raise failures[0]
-        if executable := job_files.executable(self._job):
-            found = [f._replace(mode=0o755) if f.name == executable.name else f for f in found]
         return found, {content.info.name: content for content in read.values()}
 
     async def _file(self, name: str) -> TransferItem:
@@ -108,7 +114,7 @@ class InputServer:
             raise TransferError(errno.ENOENT, f"{name} is not among the job's input files")
         return found
 
-    def _streamed_stdin(self) -> str:
+    async def _streamed_stdin(self) -> str:
         if job_files.transfer_mode(self._job) == "NO" or not job_files.streams_stdin(self._job):
             raise TransferError(errno.EACCES, "the job does not stream its input")
         return job_files.in_iwd(self._job, self._job.string("In"))

@@ -1,8 +1,9 @@
 """The client library, on which the commands, the web pages, DAGMan and the Python API are built.
 
 `schedd` makes the requests to a schedd, over a socket from `connection`. `api` is what
-`import kuntur` offers, and `why`, `rerun`, `results` and `watch` do those commands' work. On a
-laptop the socket leads through `ssh_link` to the `relay` on the submit host.
+`import kuntur` offers, and `why`, `rerun`, `results` and `watch` do those commands' work.
+`spooling` and `fetch` move spooled jobs' files. On a laptop the socket leads through `ssh_link` to
+the `relay` on the submit host.
 """
 
 from ..protocol.client.jobs import Action, ActionResult, JobBatch, QueueSummary, Selection

@@ -59,6 +59,8 @@ class ForeignFileError(RefusedError):
 class Schedd:
     """A client of a schedd. It connects on first use, and one thread at a time may use it."""
 
+    is_remote = False  # whether the schedd's host cannot see this computer's files
+
     def __init__(
         self, name: str | None = None, pool: str | None = None, config: Config | None = None
     ) -> None:
@@ -121,8 +123,29 @@ class Schedd:
     def new_cluster(self) -> int:
         return self.call(job_requests.NewCluster())
 
-    def stage(self, cluster: Cluster) -> None:
-        """Send ahead the jobs that a cluster has so far; the schedd takes them in meanwhile."""
+    def stage(self, cluster: Cluster) -> bool:
+        """Send ahead the jobs that a cluster has so far, unless they are to be spooled."""
+        if self._is_to_be_spooled(cluster):
+            return False
+        self._send_jobs(cluster)
+        return True
+
+    def _is_to_be_spooled(self, cluster: Cluster) -> bool:
+        unsent = cluster.jobs[self._staged.get(cluster.id, 0) :]
+        is_asked = any(ad.get("CopyToSpool") == "true" for ad in (cluster.ad, *unsent))
+        if is_asked and cluster.id in self._staged:
+            raise RefusedError("Set copy_to_spool before any queue statement. Nothing was queued.")
+        return is_asked or self.is_remote
+
+    def _spool(self, cluster: Cluster, spool: bool) -> Cluster:
+        if not (spool or self._is_to_be_spooled(cluster)):
+            return cluster
+        from .spooling.upload import spool_cluster
+
+        with self._connection() as connection:
+            return spool_cluster(connection, cluster, awaits_fetch=spool, is_remote=self.is_remote)
+
+    def _send_jobs(self, cluster: Cluster) -> None:
         if cluster.id not in self._staged:
             self.call(job_requests.StageCluster(cluster.id, cluster.ad))
         for jobs in _pieces(cluster.jobs[self._staged.get(cluster.id, 0) :]):
@@ -130,20 +153,30 @@ class Schedd:
                 connection.post(job_requests.StageJobs(cluster.id, jobs))
         self._staged[cluster.id] = len(cluster.jobs)
 
-    def submit(self, clusters: Sequence[Cluster]) -> list[str]:
+    def submit(
+        self, clusters: Sequence[Cluster], *, spool: bool = False, as_given: bool = False
+    ) -> list[str]:
         """Queue all the clusters or none, and return the warnings of the site's policy.
 
-        On return they are on disk and in their event logs.
+        On return they are on disk and in their event logs. `spool` is condor_submit's -spool, which
+        a remote client implies. With `as_given`, nothing is spooled, as for some reruns.
         """
+        if not as_given:
+            clusters = [self._spool(cluster, spool or self.is_remote) for cluster in clusters]
         for cluster in clusters:
-            self.stage(cluster)
+            self._send_jobs(cluster)
         self._staged.clear()
         try:
-            return self.call(job_requests.CommitClusters()) or []
+            warnings = self.call(job_requests.CommitClusters()) or []
         except NoPoolError:
             if clusters:
                 self._check_submitted(clusters[0].id)
-            return []
+            warnings = []
+        for cluster in clusters if self.is_remote else ():
+            from .spooling.logs import begin_logs
+
+            begin_logs(self.stream, cluster)
+        return warnings
 
     def query(
         self,

@@ -37,6 +37,9 @@ class AttemptInfo(Message, tag="Known"):
     job: str
     owner: str
     ad: Attributes  # whole, with $$() expanded, less the environment
+    # These are the cluster's, whatever the job's own ad says.
+    manifest: str = ""  # the digest of its snapshot, if it was spooled
+    spools_outputs: bool = False
 
 
 class AttemptGone(Message, tag="Gone"):

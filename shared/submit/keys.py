@@ -145,6 +145,8 @@ _direct("max_materialize", kinds.positive, "JobMaterializeLimit",
     "The most jobs of the cluster in the queue at once.")
 _direct("max_idle materialize_max_idle", kinds.positive, "JobMaterializeMaxIdle",
     "The most idle jobs of the cluster in the queue at once.")
+COPY_TO_SPOOL = SubmitKey("copy_to_spool", boolean, "CopyToSpool",
+    "Copy the executable and inputs at submit, so that later edits do not reach the jobs.")
 SKIP_FILECHECKS = SubmitKey("skip_filechecks", boolean, "",
     "Do not check inputs and outputs at submit.")
 ALLOW_CRLF_SCRIPT = SubmitKey("allow_crlf_script", boolean, "",
@@ -376,5 +378,4 @@ _direct("jobset", text, "JobSetName", "The set in which `htcondor jobset` finds 
 _direct("output_directory", text, "OutputDirectory", "A folder for all outputs.")
 _direct("job_ad_information_attrs", text, "JobAdInformationAttrs",
     "Job attributes to [log after each event](event-log.md#job-attributes-in-the-log).")
-_direct("copy_to_spool", boolean, "CopyToSpool", "Copy the executable at submit.")
 # fmt: on

@@ -9,7 +9,7 @@ import errno
 import posixpath
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from ..agent.open_files import not_a_file
 from ..agent.types import FileInfo
@@ -18,7 +18,16 @@ from ..job.output_names import with_tag
 from .concurrency import map_concurrently
 from .errors import TransferError
 from .limits import MAX_FILES, MAX_NAME_BYTES
-from .user_files import UserFiles, with_retries
+
+
+class FileView(Protocol):
+    """A user's files: through their agent in a daemon, and directly in a client that spools."""
+
+    async def stat(self, path: str) -> FileInfo: ...
+
+    async def real_path(self, path: str) -> str: ...
+
+    async def list_tree(self, folder: str) -> list[FileInfo]: ...
 
 
 class TransferItem(NamedTuple):
@@ -47,7 +56,7 @@ def may_be_file(entry: ListedFile) -> bool:
 
 
 async def expand(
-    files: UserFiles,
+    files: FileView,
     folder: str,
     entries: Sequence[ListedFile],
     regular: Mapping[str, FileInfo],
@@ -94,7 +103,7 @@ def too_many_files() -> TransferError:
     return TransferError(errno.E2BIG, reason)
 
 
-async def _are_same(files: UserFiles, first: TransferItem, second: TransferItem) -> bool:
+async def _are_same(files: FileView, first: TransferItem, second: TransferItem) -> bool:
     """Whether two items of one name are the same file, or folders that can be merged."""
     if second.path in ("", first.path) or (first.folder and second.folder):
         return True
@@ -102,7 +111,7 @@ async def _are_same(files: UserFiles, first: TransferItem, second: TransferItem)
 
 
 async def _expand_entry(
-    files: UserFiles, folder: str, entry: ListedFile, keeps_links: bool
+    files: FileView, folder: str, entry: ListedFile, keeps_links: bool
 ) -> list[_ItemOrError]:
     path = beneath(folder, entry.source)
     walk = _FolderWalk(files, keeps_links)
@@ -129,14 +138,14 @@ def _with_parents(entry: ListedFile, path: str, info: FileInfo) -> list[_ItemOrE
 class _FolderWalk:
     """Collects what lies beneath one listed folder, through its links."""
 
-    def __init__(self, files: UserFiles, keeps_links: bool) -> None:
+    def __init__(self, files: FileView, keeps_links: bool) -> None:
         self._files = files
         self._keeps_links = keeps_links
         self.items: list[_ItemOrError] = []
 
     async def add_contents(self, folder: str, name: str, route: tuple[str, ...] = ()) -> None:
         """`route` has the real folders of the links that led here."""
-        for listed in await with_retries(lambda: self._files.agent.list_tree(folder)):
+        for listed in await self._files.list_tree(folder):
             if is_own(listed.name):
                 continue
             path = posixpath.join(folder, listed.name)

@@ -88,6 +88,9 @@ class UserFiles:
     async def real_path(self, path: str) -> str:
         return await with_retries(lambda: self.agent.real_path(path))
 
+    async def list_tree(self, folder: str) -> list[FileInfo]:
+        return await with_retries(lambda: self.agent.list_tree(folder))
+
     async def _open_and_work(
         self, operations: Sequence[FileOperation[Result]]
     ) -> list[Result | OSError]:

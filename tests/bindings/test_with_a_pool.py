@@ -82,6 +82,24 @@ def test_a_hold_takes_a_subcode(run):
     ) == [["why", 5]]
 
 
+def test_a_spooled_job_keeps_its_input_and_waits_to_be_retrieved(run, tmp_path):
+    (tmp_path / "in").write_text("as submitted")
+    run(
+        """
+        description = htcondor2.Submit(held, executable="/bin/cat", input="in", output="out")
+        result = schedd.submit(description, spool=True)
+        schedd.spool(result)
+        old.spool(list(htcondor.Submit(held).jobs(clusterid=result.cluster())))
+        os.remove("in")
+        schedd.act(htcondor2.JobAction.Release, mine)
+        """
+    )
+    wait_until(lambda: run('[job["JobStatus"] for job in schedd.query(mine)]') == [4])
+    assert run("schedd.retrieve(result.cluster()), schedd.query(mine)")[1] == []
+    assert (tmp_path / "out").read_text() == "as submitted"
+    assert "spool=True" in run("raised(schedd.spool, schedd.submit(htcondor2.Submit(held)))")[-1]
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -91,7 +109,7 @@ def test_a_hold_takes_a_subcode(run):
         ('schedd.query, "JobStatus =="', "expected"),
         ('schedd.submit, htcondor2.Submit(held, request_memory="lots of it")', "request_memory"),
         ("schedd.submit, htcondor2.Submit(held), itemdata=[]", "no jobs"),
-        ("schedd.submit, htcondor2.Submit(held), spool=True", "spooling"),
+        ('schedd.submit, htcondor2.Submit(held, universe="local"), spool=True', "spooled"),
         ('htcondor2.Collector().locate, htcondor2.DaemonType.Schedd, "nowhere"', "nowhere"),
         ("htcondor2.Collector().query, htcondor2.AdType.Master", "Master ads"),
     ],

@@ -55,6 +55,53 @@ def test_jobs_of_every_universe_run_as_their_owner_and_leave_no_sandbox(shared):
         wait_until(lambda sandbox=sandbox: not os.path.exists(sandbox), "the sandbox to go")
 
 
+SPOOLING = """
+from blake3 import blake3
+from kuntur.shared.client import Schedd
+from kuntur.shared.client.api.submission import *
+from kuntur.shared.protocol.client.spool import *
+schedd = Schedd()
+schedd.is_remote = True
+secret = b"hunter2" * 2**21  # more than MAX_PENDING_MB_PER_USER
+"""
+
+
+def test_spooled_files_are_their_owners_alone(shared):
+    submit = """
+Path("secret").write_bytes(secret)
+text = "shell = head -c 7\\ninput = secret\\noutput = fetched.out\\nlog = fetched.log\\nqueue"
+schedd.submit(clusters := build_clusters(schedd, Description.from_text(text)))
+print(clusters[0].id)
+"""
+    submitted = shared.python("ann", SPOOLING + submit)
+    assert submitted.stdout, submitted.stderr
+    cluster = int(submitted.stdout)
+    wait_until(lambda: shared.run("condor_q", cluster, "-af", "JobStatus").stdout == "4\n")
+    manifest = shared.run("condor_q", cluster, "-af", "SpoolManifest").stdout.strip()
+    attempts = f"""
+job = JobId({cluster}, 0)
+for attempt in (
+    lambda: list(schedd.stream(ListSpooledOutputs([job]))),
+    lambda: list(schedd.stream(ReadSpooledOutputs([(SpooledOutput(job, "stdout", "0"), 0)]))),
+    lambda: schedd.read_file(job, "stdout", 0, 9),
+    lambda: schedd.call(UploadContent([])),
+    lambda: submit(dict(shell="true") | {{"MY.SpoolManifest": '"{manifest}"'}}),
+    lambda: len(schedd.call(BeginUpload({{blake3(secret).hexdigest(): len(secret)}}))),
+):
+    try:
+        print(attempt())
+    except KunturError as error:
+        print(*str(error).split()[:2])
+"""
+    answers = shared.python("bob", SPOOLING + attempts).stdout.splitlines()
+    assert answers == [*["Permission denied:"] * 3, "No upload", "SPOOL does", "1"]
+    for user in ("bob", "root"):
+        refused = shared.run("condor_transfer_data", cluster, user=user, check=False)
+        assert refused.returncode and "Permission denied" in refused.stderr
+    shared.run("condor_transfer_data", cluster, user="ann")
+    assert shared.output("ann", "fetched") == SECRET
+
+
 @pytest.mark.parametrize("user", ["root", "kuntur-slot1"])
 def test_root_and_slot_users_cannot_submit(shared, user):
     text = "executable = /bin/true\nqueue"

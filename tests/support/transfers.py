@@ -9,6 +9,7 @@ from itertools import count
 
 from kuntur.scheduler.shadow.checkpoints import CheckpointSpool
 from kuntur.scheduler.shadow.daemon import ShadowDaemon
+from kuntur.scheduler.spooled.users import SpoolArea
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.brokers import addresses
 from kuntur.shared.brokers.amqp_link import AmqpLink, Inbox
@@ -77,6 +78,7 @@ class Rig:
             journals=self.journals,
             returned=self.folder / "returned",
             spool=self.spool,
+            spooled=SpoolArea(self.folder / "spooled"),
             buffer_mb=64,
             spawn=self._spawn,
         )

@@ -17,6 +17,7 @@ from ....shared.protocol.channel import Channel
 from ....shared.protocol.orders import ConfirmEnded
 from ....shared.protocol.reports import Ended, Hold, OrderReply, Progress, Report
 from ....shared.protocol.shadow import CommitCheckpoint, FromShadow, Rename
+from ....shared.system.accounts import own_account
 from ..jobs import AttemptChange, AttemptState, Job, QueuedCluster, public_part
 from ..lifecycle.events import AttemptProgressed, CheckpointStored, JobFaulted, OutputsReceived
 from ..queue.job_queue import JobQueue
@@ -96,6 +97,7 @@ class ShadowConnection:
         self.stuck_logs: dict[tuple[str, str], str] = {}  # the reason, by owner and path
         self._queue = queue
         self._reports = reports
+        self._account = own_account()
         self._channel: Channel[FromShadow] | None = None
         self._looked_up: set[int] = set()
         # By owner, while they rest after a job's policy was costly: the messages that wait.
@@ -139,7 +141,8 @@ class ShadowConnection:
         if self._channel is None:
             return
         if after is not None and after.state is AttemptState.COMMITTING:
-            owner, umask = job.cluster.owner, umask_of(job.ad)
+            owner = self._account if job.cluster.spools_outputs else job.cluster.owner
+            umask = umask_of(job.ad)
             self._channel.send(shadow.CommitOutputs(after.number, owner, after.renames, umask))
         elif after is None and before is not None and before.number in self._looked_up:
             self._looked_up.discard(before.number)
@@ -220,9 +223,9 @@ class ShadowConnection:
             return
         self._looked_up.add(number)
         ad = public_part(ClassAd(job.attempt.expanded, job.ad).attributes())
-        channel.send(
-            shadow.AttemptInfo(number, job.attempt.machine, str(job.id), job.cluster.owner, ad)
-        )
+        cluster = job.cluster
+        about = cluster.owner, ad, cluster.manifest, cluster.spools_outputs
+        channel.send(shadow.AttemptInfo(number, job.attempt.machine, str(job.id), *about))
 
 
 def _attempt_of(message: FromShadow) -> int:

@@ -13,7 +13,9 @@ from ....shared.eventlog.events import Event, EventType
 from ....shared.eventlog.render import ad_details
 from ....shared.job.gangs import on_first_node
 from ....shared.job.output_names import umask_of
+from ....shared.job.spooling import spooled_log_name
 from ...event_stream import LogFile, StreamEntry
+from ...spooled.users import outputs_folder
 from ..jobs import Job, QueuedCluster, is_private, partition_by
 
 _MAX_JOBS_PER_ENTRY = 1000
@@ -57,6 +59,7 @@ def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> It
         return
     ad = job.ad
     logs = _log_files(ad.string("Iwd"), "", ad.string("UserLog"), ad.boolean("UserLogUseXML"))
+    logs = _in_spool(job.cluster, logs) if job.cluster.spools_outputs else logs
     attributes = _logged_attributes(ad, last_step) if logs else {}
     for entry in entries:
         yield entry
@@ -97,7 +100,14 @@ def cluster_entry(
 def _entry(event: Event, cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> StreamEntry:
     is_submit = event.type in (EventType.SUBMIT, EventType.CLUSTER_SUBMIT)
     umask = umask_of(cluster.ad) if is_submit else None
-    return StreamEntry(event, cluster.owner, logs, 1, cluster.dag, umask)
+    logs = _in_spool(cluster, logs) if cluster.spools_outputs else logs
+    return StreamEntry(event, cluster.owner, logs, 1, cluster.dag, umask, cluster.spools_outputs)
+
+
+def _in_spool(cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> tuple[LogFile, ...]:
+    """The files that stand in for another computer's logs."""
+    folder = f"{outputs_folder(cluster.owner)}/{cluster.id}"
+    return tuple(log._replace(path=f"{folder}/{spooled_log_name(log.path)}") for log in logs)
 
 
 def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[StreamEntry]:

@@ -12,7 +12,7 @@ from ....shared.brokers.redis_link import OUTAGES
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.collector.machines import read_machines
 from ....shared.ipc.packing import packed_size
-from ....shared.job import accounting, checkpoints, dependencies, gangs, sweeps
+from ....shared.job import accounting, checkpoints, dependencies, gangs, spooling, sweeps
 from ....shared.job.checkpoints import HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON
 from ....shared.job.status import JobStatus, Universe
 from ....shared.job.transformed import TRANSFORM_RECORD
@@ -31,6 +31,7 @@ IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {TRANSFORM_RECORD.lower()}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _NOT_EDITABLE |= {dependencies.AFTER_CLUSTERS.lower()}
+_NOT_EDITABLE |= {spooling.MANIFEST.lower(), spooling.SPOOLS_OUTPUTS.lower()}
 _UNIVERSES = (
     Universe.STANDARD,
     Universe.VANILLA,

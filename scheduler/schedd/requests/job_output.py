@@ -12,11 +12,13 @@ from ....shared.job.accounting import FILE_CLOCK_TICK, RUN_END_TIME, SUBMIT_TIME
 from ....shared.job.gangs import on_first_node
 from ....shared.job.match_macros import MATCHED_PREFIX
 from ....shared.job.output_names import NOTICE
+from ....shared.job.spooling import spools_outputs
 from ....shared.protocol.client.jobs import PeekAtJob
 from ....shared.protocol.client.web import GRAPH_ATTRIBUTE, ReadJobFile
 from ....shared.transfer.chunks import regular_file
 from ....shared.transfer.peek import peek_range
 from ....shared.transfer.user_files import FileOperation, files_of
+from ...spooled.users import SpoolArea
 from ..attempts.machine_link import MachineLink
 from ..jobs import SUBMIT_HOST
 from ..local import LocalJobs
@@ -42,6 +44,7 @@ class OutputHandlers:
     machines: MachineLink
     local_jobs: LocalJobs
     agents: Agents
+    spooled: SpoolArea
 
     def routes(self) -> Routes:
         return [PeekAtJob.handled_by(self.peek), ReadJobFile.handled_by(self.read_file)]
@@ -69,9 +72,11 @@ class OutputHandlers:
         name = on_first_node(ad.string(MATCHED_PREFIX + attribute, ad.string(attribute)))
         if name in ("", os.devnull):
             return 0, ""
+        path = os.path.join(ad.string("Iwd"), name)
+        if spools_outputs(ad):
+            path, owner = self._spooled_stream(request, ad, owner), self.spooled.account
         try:
             files = files_of(self.agents.for_user(owner))
-            path = os.path.join(ad.string("Iwd"), name)
             stat = FileOperation(path, regular_file)
             wanted = peek_range((await files.use(stat)).st_size, request.offset, request.limit)
             for start in wanted[::_PART_BYTES]:
@@ -85,6 +90,15 @@ class OutputHandlers:
             raise
         except OSError as error:
             raise RequestError(f"cannot read {name}: {error.strerror or error}") from None
+
+    def _spooled_stream(self, request: ReadJobFile, ad: ClassAd, owner: str) -> str:
+        if request.which == "graph" or self.queue.index.find(request.job) is None:
+            raise RequestError(
+                f"The files of job {request.job} are on the computer that it was submitted from."
+            )
+        is_shared = ad.string("Out") == ad.string("Err")
+        stream = "stdout" if is_shared else request.which
+        return str(self.spooled.of(owner).stream_file(request.job, stream, 0))
 
 
 def _read(start: int, count: int, descriptor: int) -> bytes:

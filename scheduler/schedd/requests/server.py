@@ -125,6 +125,7 @@ class RequestServer:
         session = Session(user, writer, self.options, objection_to_jobs=objection)
         try:
             with admission.admit(user) as usage, suppress(ConnectionError, *_UNREADABLE):
+                session.forget_request = usage.forget_request
                 await self._read_requests(session, reader, usage)
                 if session.handed_to:
                     await splice((reader, writer), session.handed_to)

@@ -58,6 +58,9 @@ class Session:
     reserved: set[int] = field(default_factory=set)  # cluster ids
     staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
     handed_to: Connection | None = None  # after the reply, it exchanges bytes with the caller
+    upload: str = ""  # names what it has begun to send to SPOOL
+    # For a handler that keeps none of a large request, so that it does not count as staged.
+    forget_request: Callable[[], None] = lambda: None
 
     @property
     def is_superuser(self) -> bool:
@@ -174,6 +177,9 @@ class ConnectionUsage:
         self._set_charge(self._charged + size)
         if self._request_bytes > MAX_REQUEST_BYTES:
             raise RequestError(f"A request has at most {MAX_REQUEST_BYTES // 2**20} MiB.")
+
+    def forget_request(self) -> None:
+        self._request_bytes = 0
 
     def settle(self, clusters: int, jobs: int) -> None:
         """Record that a request has been answered, and that this much is reserved or staged."""

@@ -26,6 +26,7 @@ from ..attempts.reports import ShadowConnection
 from ..jobs import Job, JobPlace, QueuedCluster, intern_texts, partition_by, size_of
 from ..pacing import in_turns
 from ..queue.job_queue import JobQueue
+from ..spool_keeper import SpoolKeeper
 from . import job_checks
 from .session import RequestError, Routes, Session
 from .site_policy import ClusterPolicy, is_charged_by_site, schedd_ad
@@ -62,6 +63,7 @@ class SubmissionHandlers:
     queue: JobQueue
     shadow: ShadowConnection
     collector: Redis
+    spool: SpoolKeeper
     # One rerun at a time for each user, so that the second sees the jobs that the first has queued.
     _rerunning: dict[str, Session] = field(default_factory=dict)
     _policies: dict[int, ClusterPolicy] = field(default_factory=dict)  # of staged clusters
@@ -143,6 +145,13 @@ class SubmissionHandlers:
         self.queue.intake.stage_jobs(staged, fresh)
 
     async def commit_clusters(self, session: Session, _: CommitClusters) -> list[str] | None:
+        clusters = [cluster for cluster, jobs in session.staged.values() if jobs]
+        async with self.spool.holding(clusters, session.upload):
+            warnings = await self._commit(session)
+        await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
+        return warnings or None
+
+    async def _commit(self, session: Session) -> list[str]:
         intake = self.queue.intake
         staged, session.staged = session.staged, {}
         policies = filter(None, (self._policies.pop(cluster, None) for cluster in staged))
@@ -156,8 +165,7 @@ class SubmissionHandlers:
             if jobs:
                 await intake.publish(cluster, jobs)
                 log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
-        await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
-        return list(warnings) or None
+        return list(warnings)
 
     async def was_submitted(self, _: Session, request: WasSubmitted) -> bool:
         await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
@@ -178,6 +186,8 @@ class SubmissionHandlers:
             self.queue.intake.abandon_staged(cluster.id, cluster.size)
             self._policies.pop(cluster.id, None)
         session.staged.clear()
+        self.spool.close_upload(session.upload)
+        session.upload = ""
 
     def end_session(self, session: Session) -> None:
         self.abandon(session)

@@ -39,7 +39,7 @@ class EntryId(NamedTuple):
 class LogTarget(NamedTuple):
     """One event log: whose it is, where, and in which format."""
 
-    owner: str
+    owner: str  # empty for a log in SPOOL
     path: str
     style: str
 
@@ -114,7 +114,7 @@ class PendingEvents:
         if entry is None:
             return
         for file in dict.fromkeys(entry.logs):
-            target = LogTarget(entry.owner, *file)
+            target = LogTarget(entry.log_owner, *file)
             text = next(texts_of(entry.event, file.style))
             duplicates = self._duplicates.count(entry_id, target, text)
             if self._stored.covers(target, entry_id):

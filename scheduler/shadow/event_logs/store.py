@@ -144,7 +144,7 @@ class EventStore:
         needless = []
         for name, fields in found:
             entry = _parse(name, fields)
-            targets = {LogTarget(entry.owner, *file) for file in entry.logs} if entry else set()
+            targets = {LogTarget(entry.log_owner, *log) for log in entry.logs} if entry else set()
             if lacking := targets & behind.keys():
                 self._kept_logs |= lacking
                 self._kept_entries += 1

@@ -26,6 +26,7 @@ from ....shared.agent.client import Agent, Agents
 from ....shared.brokers.keys import QueueKeys
 from ....shared.protocol.shadow import EventLogStuck
 from ...event_stream import StreamEntry
+from ...spooled.users import SpoolArea
 from .pending import EntryId, PendingEntry, PendingEvents, PendingLog, texts_of
 from .store import EventStore
 
@@ -33,6 +34,7 @@ _TAIL_BYTES = 2**19
 _BATCH_ITEMS = 500
 _BATCH_BYTES = 2**17
 _EVENTS_PER_YIELD = 1000
+_SPOOL_UMASK = 0o077
 
 
 class _LogTail:
@@ -67,6 +69,7 @@ class LogWriter:
     """Appends one log's pending events through its owner's agent."""
 
     _log: PendingLog
+    _path: str
     _agent: Agent
     _store: EventStore
     _done: Callable[[int], None]  # told of all progress: how many leading items are now written
@@ -77,7 +80,7 @@ class LogWriter:
     async def catch_up(self) -> None:
         """Return when the log lacks nothing. After an error, the log is to be marked unsure."""
         if self._log.unsure:
-            content = await self._agent.appended_tail(self._log.target.path, _TAIL_BYTES)
+            content = await self._agent.appended_tail(self._path, _TAIL_BYTES)
             self._tail = _LogTail(content)
             self._present = await self._count_present() if self._tail else 0
         while self._log.items:
@@ -120,7 +123,8 @@ class LogWriter:
 
     async def _append(self, content: bytearray, written_items: int) -> None:
         if content:
-            await self._agent.append(self._log.target.path, bytes(content), self._umask)
+            umask = self._umask if self._log.target.owner else _SPOOL_UMASK
+            await self._agent.append(self._path, bytes(content), umask)
             self._umask = None
         else:
             await asyncio.sleep(0)
@@ -162,6 +166,7 @@ async def write_event_logs(
     redis: Redis,
     keys: QueueKeys,
     agents: Agents,
+    spooled: SpoolArea,
     on_logged: Callable[[str], None],
     on_stuck: Callable[[EventLogStuck], None],
     is_final: Callable[[], bool],
@@ -180,7 +185,7 @@ async def write_event_logs(
             pending.add(entry_id, entry, time.monotonic())
     pending.end_replay()
     try:
-        await _StreamFollower(store, pending, agents, on_logged, on_stuck).run()
+        await _StreamFollower(store, pending, agents, spooled, on_logged, on_stuck).run()
     finally:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SAVE_SECONDS):
@@ -204,6 +209,7 @@ class _StreamFollower:
     _store: EventStore
     _pending: PendingEvents
     _agents: Agents
+    _spooled: SpoolArea
     _on_logged: Callable[[str], None]
     _on_stuck: Callable[[EventLogStuck], None]
 
@@ -285,7 +291,9 @@ class _StreamFollower:
         owner, path, _ = log.target
         folder = self._folders.setdefault((owner, os.path.dirname(path)), _LogFolder())
         done = partial(self._done, log, folder)
-        writer = LogWriter(log, self._agents.for_user(owner), self._store, done)
+        agent = self._agents.for_user(owner or self._spooled.account)
+        file = path if owner else str(self._spooled.folder / path)
+        writer = LogWriter(log, file, agent, self._store, done)
         self._waiting[log] = folder
         try:
             async with folder.turn:

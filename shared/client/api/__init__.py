@@ -5,7 +5,20 @@ from ...eventlog.events import Event, EventType
 from ...job.ids import JobId
 from ...job.status import JobStatus
 from .executor import Executor
-from .jobs import JobError, events, history, hold, query, release, remove, rerun, results, wait, why
+from .jobs import (
+    JobError,
+    events,
+    history,
+    hold,
+    query,
+    release,
+    remove,
+    rerun,
+    results,
+    transfer_data,
+    wait,
+    why,
+)
 from .submission import submit
 
 __all__ = [
@@ -25,6 +38,7 @@ __all__ = [
     "rerun",
     "results",
     "submit",
+    "transfer_data",
     "wait",
     "why",
 ]
@@ -32,5 +46,5 @@ __all__ = [
 # A call that an executor has queued may refer to these. Pickled under their public names, they
 # are still found after an upgrade that moves them.
 _FUNCTIONS = (events, history, hold, query, release, remove, rerun, results, submit, wait, why)
-for _public in (JobError, *_FUNCTIONS):
+for _public in (JobError, *_FUNCTIONS, transfer_data):
     _public.__module__ = "kuntur"

@@ -176,6 +176,28 @@ def _act(action: Action, jobs: Jobs | None, constraint: str, reason: str) -> int
     return result.done
 
 
+def transfer_data(jobs: Jobs | None = None, *, constraint: str = "") -> list[JobId]:
+    """Fetch spooled jobs' outputs and event logs; by default those of all your jobs.
+
+    Returns the jobs that had completed, which then leave the queue.
+    """
+    with Schedd() as schedd:
+        return fetch_or_raise(schedd, _select(jobs, constraint))
+
+
+def fetch_or_raise(schedd: Schedd, selection: Selection) -> list[JobId]:
+    from ..fetch import fetch_outputs
+
+    fetched = fetch_outputs(schedd, selection)
+    if fetched.denied and (selection.jobs or selection.clusters):
+        raise RefusedError(f"Permission denied: job {fetched.denied[0]} belongs to another user.")
+    if fetched.failures:
+        raise KunturError("\n".join(fetched.failures))
+    for note in fetched.notes:
+        warnings.warn(note, stacklevel=3)
+    return fetched.done
+
+
 def why(subject: JobId | int | str) -> dict[str, Any]:
     """Why a job, a cluster or a DAG is where it is: what `kuntur why --json` prints."""
     from ..why.explain import explain

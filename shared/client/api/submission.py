@@ -22,12 +22,14 @@ def submit(
     *,
     items: Iterable[object] | None = None,
     count: int | None = None,
+    spool: bool = False,
 ) -> list[JobId]:
     """Queue all the jobs of a description, or on any mistake none, and return their ids.
 
     `description` is the text of a submit file, a mapping of submit keys, or a `Path`. Each of
     `items` makes a job: a mapping or a DataFrame's row sets macros, and any other value sets
-    `$(Item)`. `count` is the number of jobs, or of jobs for each item.
+    `$(Item)`. `count` is the number of jobs, or of jobs for each item. With `spool`, the executable
+    and inputs are copied now, and completed jobs stay in the queue until `transfer_data`.
     """
     if isinstance(items, str | bytes | Mapping):
         raise TypeError("items takes one value for each job; put this one in a list")
@@ -37,7 +39,7 @@ def submit(
     )
     with Schedd() as schedd:
         if clusters := build_clusters(schedd, described):
-            queue_clusters(schedd, clusters)
+            queue_clusters(schedd, clusters, spool=spool)
     return job_ids(clusters)
 
 
@@ -56,9 +58,9 @@ def build_clusters(schedd: Schedd, description: Description) -> list[Cluster]:
     return clusters
 
 
-def queue_clusters(schedd: Schedd, clusters: Sequence[Cluster]) -> None:
+def queue_clusters(schedd: Schedd, clusters: Sequence[Cluster], *, spool: bool = False) -> None:
     """Queues the clusters, and warns of jobs that no machine could run."""
-    notes = schedd.submit(clusters)
+    notes = schedd.submit(clusters, spool=spool)
     for note in (*notes, *unmatchable_warnings(schedd, [cluster.id for cluster in clusters])):
         # Made an error, it would hide the ids of jobs that have been queued.
         with contextlib.suppress(UserWarning):

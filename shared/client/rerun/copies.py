@@ -15,7 +15,7 @@ from ...classad import Attributes, ClassAd
 from ...config import Config
 from ...durations import subtraction_hint
 from ...errors import KunturError
-from ...job import checkpoints, sweeps
+from ...job import checkpoints, spooling, sweeps
 from ...job.accounting import RUN_END_TIME
 from ...job.crontab import has_crontab
 from ...job.execution import ENDLESS_WINDOW, QUIET_SECONDS
@@ -63,7 +63,7 @@ _LEFT_BY_RUNS = _OF_THE_QUEUE | {
         *("JobStartDate", "JobLastStartDate"),
         *("JobCurrentStartDate", "JobCurrentStartExecutingDate"),
         *("ShadowBday", "EarlierRuns", "LastMatchTime", "LastVacateTime", "VacateReason"),
-        *(RUN_END_TIME, DELAY_REASON),
+        *(RUN_END_TIME, DELAY_REASON, spooling.FETCHED),
         *("TotalSuspensions", "LastSuspensionTime"),
         *("CumulativeSuspensionTime", "CumulativeSlotTime"),
         *("ResidentSetSize", "MemoryUsage", "CpusUsage", "BytesSent", "BytesRecvd", QUIET_SECONDS),

@@ -3,14 +3,15 @@
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Literal, NamedTuple, NoReturn
 
 from ...classad import Attributes, ClassAd
 from ...config import Config
 from ...errors import KunturError
 from ...job.gangs import is_parallel
 from ...job.ids import JobId
+from ...job.spooling import is_spooled
 from ...job.status import JobStatus
 from ...protocol.client.diagnosis import SimilarJobs
 from ...protocol.client.jobs import BeginRerun
@@ -23,6 +24,7 @@ from ..why.explain import job_classes_of
 from ..why.explanation import CommandLines, Diagnosis, no_such_group
 from ..why.held import AFTER_FAILURE, DELIBERATE, diagnose_held
 from ..why.pool_view import PoolView
+from . import spooled
 from .copies import (
     changed_attributes,
     copy_as_cluster,
@@ -72,20 +74,22 @@ def rerun(
         if edits == "refuse":
             words = [str(subject), *(f"--group={name}" for name in groups)]
             words += [f"{key}={value}" for key, value in (requests or {}).items()]
-            _refuse_if_edited(
-                schedd, [*finished, *done.released], f"kuntur rerun {shlex.join(words)}"
-            )
+            command = f"kuntur rerun {shlex.join(words)}"
+            _refuse_if_edited(schedd, [*finished, *done.released], command)
         ads = _ads(schedd, finished)
         if edits == "reread" and (finished := sorted([*finished, *done.released])):
             if is_parallel(ad := classes[0].ad) and len(finished) < ad.integer("TotalSubmitProcs"):
                 raise KunturError("These parallel jobs run together, so only all can be made anew.")
+            spooled.check_rereadable(schedd, next(_ads(schedd, finished[:1])))
             done = done._replace(released=[], replaced=done.released, outgrown=[])
             ads = rebuild_jobs(schedd, _ads(schedd, finished), warn, dry_run=dry_run)
         cluster = 0
         if finished:
             copies = copy_as_cluster(ads, 0, changes)
             if not dry_run:
-                schedd.submit([copies._replace(id=(cluster := schedd.new_cluster()))])
+                original = next(_ads(schedd, finished[:1]))
+                copies = copies._replace(id=(cluster := schedd.new_cluster()))
+                spooled.submit_copies(schedd, copies, original, warn, reread=edits == "reread")
         for piece in _pieces([] if dry_run else done.replaced):
             schedd.act("remove", Selection(jobs=piece), f"queued again as cluster {cluster}")
         done.queued.update((job, JobId(cluster, proc)) for proc, job in enumerate(finished))
@@ -171,13 +175,22 @@ def _check_owner(schedd: Schedd, job: ClassAd, *, will_copy: bool) -> None:
 
 
 def _refuse_if_edited(schedd: Schedd, jobs: list[JobId], command: str) -> None:
-    for job in _ads(schedd, list({job.cluster: job for job in jobs}.values())):
-        if files := edited_files(job):
-            raise KunturError(
-                f"{join_names(files)} changed after cluster {job.integer('ClusterId')} was "
-                f"submitted. Nothing was run.\n{ways_to_use_edits(schedd, job, command)}\n"
-                f"To run them as they were submitted:\n  {command} --as-submitted"
-            )
+    def refuse(what: str, job: ClassAd) -> NoReturn:
+        raise KunturError(
+            f"{what} changed after cluster {job.integer('ClusterId')} was "
+            f"submitted. Nothing was run.\n{ways_to_use_edits(schedd, job, command)}\n"
+            f"To run them as they were submitted:\n  {command} --as-submitted"
+        )
+
+    samples = list(_ads(schedd, list({job.cluster: job for job in jobs}.values())))
+    for job in samples:
+        if spooled.has_files_here(schedd, job) and (files := edited_files(job)):
+            refuse(join_names(files), job)
+    every, changed = list(_ads(schedd, jobs if any(map(is_spooled, samples)) else [])), None
+    with suppress(KunturError):  # an input that is gone has not changed
+        changed = spooled.changed_inputs(schedd, every)
+    if changed is not None:
+        refuse(f"The spooled inputs of job {job_id(changed)}", changed)
 
 
 def _ads(schedd: Schedd, jobs: list[JobId]) -> Iterator[ClassAd]:
@@ -190,6 +203,8 @@ def _ads(schedd: Schedd, jobs: list[JobId]) -> Iterator[ClassAd]:
         }
         if lost := [job for job in piece if job not in found]:
             raise KunturError(f"Job {lost[0]} is no longer in the history. Nothing was queued.")
+        if schedd.is_remote:
+            spooled.restore_recorded_paths(list(found.values()))
         yield from map(found.__getitem__, piece)
 
 

@@ -9,12 +9,15 @@ machine that is transferring gets an equal part, from 1 to 8 MiB."""
 INPUT_CACHE_MB = Setting("INPUT_CACHE_MB", at_least(0, integer), "10240")
 """The most MiB of large input files that a machine caches for their owners' later jobs. 0 turns the
 cache off. It never takes more than half of the disk that no job has requested."""
+MAX_SPOOL_MB_PER_USER = Setting("MAX_SPOOL_MB_PER_USER", at_least(0, integer), "20480")
+"""The most MiB that one user's spooled inputs, uploads and waiting outputs may take in SPOOL. 0
+turns spooling off."""
 
 ## Checkpoints
 MAX_CHECKPOINT_MB = Setting("MAX_CHECKPOINT_MB", at_least(0, integer), "16384")
 """The largest checkpoint, in MiB, that a submit host keeps for a job."""
 CHECKPOINT_RESERVED_DISK_MB = Setting("CHECKPOINT_RESERVED_DISK_MB", at_least(0, integer), "256")
-"""Space in SPOOL, in MiB, that checkpoints must leave free for the queue's own files."""
+"""Space in SPOOL, in MiB, that checkpoints and spooled files must leave free for the queue."""
 PERIODIC_CHECKPOINT_INTERVAL = Setting(
     "PERIODIC_CHECKPOINT_INTERVAL", at_least(0, duration), "3600"
 )

@@ -7,7 +7,7 @@ fast, because a rule is skipped while its inputs stay the same.
 
 from ..draft import Rule
 from ..macro_table import SubmitTable
-from . import custom, files, policy, program, requirements, resources, universes
+from . import custom, files, policy, program, requirements, resources, spooling, universes
 from .unavailable import check_features, check_urls
 
 
@@ -41,6 +41,7 @@ _STANDARD: list[Rule] = [
     files.outputs,
     files.url_schemes,
     files.sizes,
+    spooling.copy_to_spool,
     resources.requests,
     resources.retry_requests,
     resources.gpus,

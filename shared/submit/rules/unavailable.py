@@ -40,7 +40,6 @@ UNAVAILABLE_FEATURES = [
         harmless=True,
     ),
     UnavailableFeature("keeping images between jobs", "DockerPullPolicy", harmless=True),
-    UnavailableFeature("spooling", "CopyToSpool", harmless=True),
     UnavailableFeature("choosing the account", "RunAsOwner", harmless=True),
 ]
 

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import os
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from support.waiting import eventually
 from kuntur.scheduler.event_stream import LogFile, StreamEntry
 from kuntur.scheduler.shadow.event_logs import store, writer
 from kuntur.scheduler.shadow.event_logs.pending import EntryId
+from kuntur.scheduler.spooled.users import SpoolArea
 from kuntur.shared.agent.client import Agent, Agents
 from kuntur.shared.agent.lifecycle import stop_all
 from kuntur.shared.brokers.keys import QueueKeys
@@ -70,7 +72,13 @@ class Scene:
             self.logged.append(EntryId.parse(entry_id))
 
         writing = writer.write_event_logs(
-            self.redis, KEYS, self.agents, note, self.stuck.append, bool
+            self.redis,
+            KEYS,
+            self.agents,
+            SpoolArea(Path("/nowhere")),
+            note,
+            self.stuck.append,
+            bool,
         )
         task = asyncio.create_task(writing)
         try:

@@ -10,8 +10,9 @@ from classad2._ad import expression_text
 from kuntur.shared import client
 from kuntur.shared.classad import parse
 from kuntur.shared.client import Action, Selection
-from kuntur.shared.client.api.jobs import JOB_OR_CLUSTER, JobSet
+from kuntur.shared.client.api.jobs import JOB_OR_CLUSTER, JobSet, fetch_or_raise
 from kuntur.shared.client.api.submission import build_clusters, queue_clusters
+from kuntur.shared.job.spooling import MANIFEST
 from kuntur.shared.job.submission import Cluster
 from kuntur.shared.protocol.client.pool import Reschedule
 from kuntur.shared.submit.description import Item
@@ -44,7 +45,6 @@ _ACTIONS: dict[JobAction, Action] = {
     JobAction.Suspend: "suspend",
     JobAction.Continue: "continue",
 }
-_IN_PLACE = "Jobs read their inputs where they are, and their outputs come back unasked."
 
 
 class SubmitResult:
@@ -107,11 +107,9 @@ class Schedd:
         queue: str | None = None,
     ) -> SubmitResult:
         """Queues all the jobs or none. `count` and `itemdata` overrule the queue statement."""
-        if spool:
-            refuse("spooling", _IN_PLACE)
         with self._connect() as schedd:
             cluster = build_cluster(schedd, description, count, itemdata, queue)
-            queue_clusters(schedd, [cluster])
+            queue_clusters(schedd, [cluster], spool=spool)
         return SubmitResult(cluster, self._ad_type)
 
     def query(
@@ -219,8 +217,20 @@ class Schedd:
         with self._connect() as schedd:
             schedd.call(Reschedule())
 
-    spool = missing("spooling", _IN_PLACE)
-    retrieve = missing("spooling", _IN_PLACE)
+    def spool(self, result: SubmitResult | Iterable[ClassAd]) -> None:
+        """Checks that the jobs were submitted with `spool=True`, which has sent their inputs."""
+        ads = [result.clusterad()] if isinstance(result, SubmitResult) else result
+        clusters = {str(ad["ClusterId"]) for ad in ads if "ClusterId" in ad}
+        with self._connect() as schedd:
+            plain = JobSet.of(clusters).selection(f"{MANIFEST} is undefined")
+            if any(list(ask(plain, ["ProcId"], 1)) for ask in (schedd.query, schedd.history)):
+                raise HTCondorValueError("These jobs were not submitted with spool=True.")
+
+    def retrieve(self, job_spec: JobSpec) -> None:
+        """Fetches spooled jobs' outputs and event logs. Completed jobs then leave the queue."""
+        with self._connect() as schedd:
+            fetch_or_raise(schedd, _selection(job_spec))
+
     jobEpochHistory = missing("a history of each run", "The job's event log has its runs.")
     daemonHistory = missing("a history of daemons", "Use `kuntur metrics`.")
     refreshGSIProxy = missing("grid proxies", "Send the proxy as an input file.")

@@ -1,0 +1,121 @@
+"""Spools a cluster: sends the inputs that the host lacks, and marks the jobs' ads."""
+
+import errno
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from blake3 import blake3
+
+from ...classad import ClassAd, literal
+from ...job import spooling
+from ...job.submission import Cluster
+from ...protocol.client.spool import (
+    MAX_LISTED,
+    PIECE_BYTES,
+    BeginUpload,
+    ContentPiece,
+    UploadContent,
+)
+from ...transfer import manifest as manifests
+from ...transfer.errors import TransferError
+from ..connection import RefusedError, ScheddConnection
+from .record import SubmitRecord
+from .snapshot import Snapshot, read_pieces
+
+_PIECES_PER_REQUEST = 500
+_LEAVE = "LeaveJobInQueue"
+
+
+def spool_cluster(
+    connection: ScheddConnection, cluster: Cluster, *, awaits_fetch: bool, is_remote: bool
+) -> Cluster:
+    """The cluster as it is to be queued, once the host has its inputs.
+
+    With `awaits_fetch`, its jobs stay in the queue when they complete. Raises RefusedError.
+    """
+    shared = ClassAd(cluster.ad)
+    jobs = [ClassAd(own, shared) for own in cluster.jobs]
+    for job in jobs:
+        if problem := spooling.obstacle(job) or (is_remote and _obstacle_to_outputs(job)):
+            raise _refusal(problem)
+    try:
+        snapshot = Snapshot(path for job in jobs for path in spooling.input_paths(job))
+        digest = _upload(connection, snapshot)
+    except TransferError as error:
+        raise _refusal(str(error)) from None
+    stay = spooling.UNTIL_FETCHED if is_remote else spooling.UNTIL_FETCHED_OR_EXPIRED
+    for ad in (shared, *jobs):
+        if awaits_fetch and (ad is shared or ad.has_own(_LEAVE)):
+            ad.set_text(_LEAVE, _either(stay, ad.text(_LEAVE)))
+        ad.delete("ShouldTransferFiles")
+        ad.delete(spooling.FINGERPRINT)
+    # On a shared file system, IF_NEEDED would run the jobs on the files as they are by then.
+    shared.set("ShouldTransferFiles", "YES")
+    shared.set(spooling.MANIFEST, digest)
+    for job in jobs:
+        if (mark := literal(snapshot.fingerprint(job))) != job.text(spooling.FINGERPRINT):
+            (shared if job is jobs[0] else job).set_text(spooling.FINGERPRINT, mark)
+    if is_remote:
+        shared.set(spooling.SPOOLS_OUTPUTS, True)
+        shared.set(spooling.RECORD, SubmitRecord.write(shared, jobs))
+    return Cluster(cluster.id, shared.own(), [job.own() for job in jobs])
+
+
+def _obstacle_to_outputs(job: ClassAd) -> str:
+    names = (name for name in map(job.string, spooling.OUTPUT_NAMES) if "$$(" in name)
+    return next((f"the name {name} is not known until the job runs" for name in names), "")
+
+
+def _refusal(problem: str) -> RefusedError:
+    return RefusedError(f"The jobs cannot be spooled: {problem}. Nothing was queued.")
+
+
+def _either(condition: str, own: str | None) -> str:
+    if own in (None, "false", "undefined"):
+        return condition
+    return own if condition in own else f"({condition}) || ({own})"
+
+
+def _upload(connection: ScheddConnection, snapshot: Snapshot) -> str:
+    """Send what the host lacks of the snapshot, and return the digest of its manifest."""
+    manifest = manifests.encode(snapshot.manifest)
+    if len(manifest) > manifests.MAX_MANIFEST_BYTES:
+        limit = manifests.MAX_MANIFEST_BYTES // 2**20
+        reason = f"their list of files is over {limit} MiB; send archives, or submit them in parts"
+        raise TransferError(errno.E2BIG, reason)
+    own = blake3(manifest).hexdigest()
+    sizes = {digest: size for digest, (_, size) in snapshot.sources.items()} | {own: len(manifest)}
+
+    def read(digest: str, offset: int) -> Iterable[bytes]:
+        if digest != own:
+            return read_pieces(snapshot.sources[digest][0], offset)
+        return (manifest[at : at + PIECE_BYTES] for at in range(offset, sizes[own], PIECE_BYTES))
+
+    def pieces(missing: Mapping[str, int]) -> Iterator[ContentPiece]:
+        for digest in filter(sizes.__contains__, missing):
+            offset, size = missing[digest], sizes[digest]
+            for data in read(digest, offset) if size else [b""]:
+                if offset < size or not size:  # what a file has gained since is left out
+                    yield ContentPiece(digest, size, offset, data[: size - offset])
+                offset += len(data)
+            if offset < size:
+                raise TransferError(errno.EBUSY, f"{snapshot.sources[digest][0]} is changing")
+
+    unasked = iter(sizes.items())
+    while some := dict(islice(unasked, MAX_LISTED)):
+        for batch in _batches(pieces(connection.call(BeginUpload(some)))):
+            connection.post(UploadContent(batch))
+    return own
+
+
+def _batches(pieces: Iterable[ContentPiece]) -> Iterator[list[ContentPiece]]:
+    batch: list[ContentPiece] = []
+    size = 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece.data)
+        if size >= PIECE_BYTES or len(batch) == _PIECES_PER_REQUEST:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

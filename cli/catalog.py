@@ -12,6 +12,7 @@ from ..shared.version import VERSION
 # Each name leads to MODULE.FUNCTION in `commands`, or to MODULE if the function is `command`.
 # These are also programs of their own, listed under [project.scripts] in pyproject.toml.
 _HTCONDOR_COMMANDS = {
+    "chirp": "chirp",
     "classad_eval": "classad_eval",
     "config_val": "config_val",
     "continue": "job_actions.continue_",

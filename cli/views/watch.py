@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...shared.client.text import printable, rough_duration
+from ...shared.client.text import printable, rough_duration, truncate
 from ...shared.client.watch.watcher import RateMeter, Tally, WatchedCluster
 from ...shared.job.status import JobStatus
 from ..output.screen import Screen
@@ -19,6 +19,8 @@ _LINE_SECONDS = 5
 _LONGEST_LABEL = 24
 _NARROWEST_BAR = 10
 _WIDEST_BAR = 50
+_MAX_REPORTED = 4
+_LONGEST_REPORT = 40
 _ALL = "all"
 
 
@@ -28,6 +30,7 @@ class ProgressRow(NamedTuple):
     label: str
     tally: Tally
     rate: float  # jobs a second
+    reported: Sequence[str] = ()  # the Progress of a few running jobs
 
     def words(self) -> list[str]:
         """The line's phrases, in the order in which a narrow terminal keeps them."""
@@ -37,7 +40,14 @@ class ProgressRow(NamedTuple):
         pace = [_speed(self.rate)] if self.rate else []
         if self.rate and (left := tally.running + tally.idle):
             pace.insert(0, f"{rough_duration(math.ceil(left / self.rate))} left")
-        return [f"{tally.ended:,}/{tally.total:,}", *trouble, *pace, *rest]
+        return [
+            f"{tally.ended:,}/{tally.total:,}",
+            *trouble,
+            *self.reported[:1],
+            *pace,
+            *rest,
+            *self.reported[1:],
+        ]
 
 
 def frame(rows: Sequence[ProgressRow], width: int) -> str:
@@ -62,7 +72,7 @@ class ProgressDisplay:
         color = not os.environ.get("NO_COLOR")
         self._screen = Screen(refresh=True, color=color) if is_terminal else None
         self._meters: defaultdict[str, RateMeter] = defaultdict(RateMeter)
-        self._printed: dict[str, Tally] = {}
+        self._printed: dict[str, tuple[Tally, Sequence[str]]] = {}
         self._due = 0.0
 
     def update(
@@ -70,18 +80,22 @@ class ProgressDisplay:
     ) -> None:
         if now < self._due and not at_once:
             return
-        tallies = {_label(each): each.tally() for each in watched}
+        by_label = {_label(each): each for each in watched}
+        tallies = {label: each.tally() for label, each in by_label.items()}
+        reported = {label: _reported(each) for label, each in by_label.items()}
         if len(tallies) > 1:
             tallies[_ALL] = Tally.of_all(tallies.values())
         rows = [
-            ProgressRow(key, t, self._meters[key].rate(t.ended, now)) for key, t in tallies.items()
+            ProgressRow(key, t, self._meters[key].rate(t.ended, now), reported.get(key, ()))
+            for key, t in tallies.items()
         ]
         if self._screen:
             self._screen.show(frame(rows, shutil.get_terminal_size().columns))
         else:
-            news = [row for row in rows if row.tally != self._printed.get(row.label)]
+            shown = {row.label: (row.tally, row.reported) for row in rows}
+            news = [row for row in rows if shown[row.label] != self._printed.get(row.label)]
             self.say(f"{row.label}: {', '.join(row.words())}" for row in news)
-            self._printed = tallies
+            self._printed = shown
         self._due = now + (self._screen.interval if self._screen else _LINE_SECONDS)
 
     def say(self, lines: Iterable[str]) -> None:
@@ -99,6 +113,15 @@ def _label(watched: WatchedCluster) -> str:
         number += f".{chosen[0]}"
     name = watched.ad.string("JobBatchName").removesuffix(f"+{watched.number}")
     return printable(f"{number} {name or os.path.basename(watched.ad.string('Cmd'))}".rstrip())
+
+
+def _reported(watched: WatchedCluster) -> list[str]:
+    running = [job for job in watched.progress if watched.jobs.get(job.proc) == JobStatus.RUNNING]
+    return [
+        f"{'progress' if len(watched.jobs) == 1 else f'{job} at'} "
+        + printable(truncate(watched.progress[job], _LONGEST_REPORT))
+        for job in running[:_MAX_REPORTED]
+    ]
 
 
 def _fitted(words: list[str], width: int) -> str:

@@ -33,6 +33,7 @@ from .queue.opening import open_queue
 from .queue.periodic_policy import apply_periodic_policy
 from .remote import OutgoingReply
 from .requests.actions import ActionHandlers
+from .requests.chirp import ChirpHandler
 from .requests.diagnosis import DiagnosisHandlers
 from .requests.events import EventHandlers
 from .requests.job_output import OutputHandlers
@@ -86,6 +87,8 @@ class ScheddDaemon:
         spooled = SpoolArea.configured(daemon.config)
         daemon.on_reconfig(spooled.configure)
         self._spool = spool = SpoolKeeper(queue, spooled, shadow.logs_written)
+        actions = ActionHandlers(queue, shadow, pools)
+        shadow.on_chirp = ChirpHandler(actions, options, daemon.spawn).receive
         self._requests = RequestServer(
             options,
             SubmissionHandlers(name, queue, shadow, pools.home.collector, spool),
@@ -94,7 +97,7 @@ class ScheddDaemon:
                 *StatusHandlers(name, queue, shadow, pools, self._load).routes(),
                 *QueryHandlers(queue, shadow).routes(),
                 *PageHandlers(queue).routes(),
-                *ActionHandlers(queue, shadow, pools).routes(),
+                *actions.routes(),
                 *EventHandlers(queue, queue_redis, QueueKeys(name).events).routes(),
                 *OutputHandlers(queue, machines, self._local_jobs, self._agents, spooled).routes(),
                 *SpoolHandlers(queue.index, spool, shadow).routes(),

@@ -8,7 +8,7 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,7 +41,7 @@ from ...shared.config.settings.starter import SHARED_POOL
 from ...shared.daemon.folders import PASSABLE
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
-from ...shared.job import tmpdir
+from ...shared.job import changed_inputs, tmpdir
 from ...shared.job.checkpoints import continues_output
 from ...shared.job.execution import CannotStartError, deferred_until, stack_bytes
 from ...shared.job.launch import JOB_AD_FILE, command_line, launch_environment, starting_folder
@@ -234,8 +234,8 @@ class LocalStarter:
             case "spawning":
                 self._provide_scratch()
                 launch = through_wrapper(self._launch(), self._wrapper, self._scratch)
-                await start_job(self._agent, launch, self._job.ad)
-                self._note_start()
+                running = await start_job(self._agent, launch, self._job.ad)
+                self._note_start(running.changed_inputs)
                 return Spawned()
             case "running":
                 ended = await self._agent.wait(self._key)
@@ -261,8 +261,10 @@ class LocalStarter:
                     await remove_user_folder(self._agent, self._scratch)
         return StageDone()
 
-    def _note_start(self) -> None:
-        self._start = Start(time.time(), self._attempt.slot, self._scratch, {})
+    def _note_start(self, changed: Sequence[changed_inputs.ChangedFile] = ()) -> None:
+        self._start = Start(time.time(), self._attempt.slot, self._scratch, {}).with_changed(
+            changed
+        )
 
     def _report_progress(self) -> None:
         if (state := self.runner.state).is_active:
@@ -325,6 +327,8 @@ class LocalStarter:
             earlier_copies=earlier_copies(self._streams(), job),
             folders=[scratch, tmpdir.temporary_folder(scratch)],
             files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job))],
+            inputs=changed_inputs.files_in_place(job),
+            inputs_since=changed_inputs.submit_time(job),
         )
 
     def _path(self, attribute: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -25,6 +26,9 @@ from .outputs.receiver import OutputReceiver, StreamWriter
 from .owners import OwnerFiles, owner_files
 from .spooled_jobs import OutputSpool, SnapshotServer
 
+if TYPE_CHECKING:
+    from .chirp.server import ChirpServer
+
 log = structlog.get_logger()
 
 
@@ -39,9 +43,19 @@ class JobFiles:
     journal: OutputJournal
     checkpoints: CheckpointServer
     _returned: ReturnedPaths
+    _schedd: ScheddLink
+    _user: str  # the job's owner
     _snapshot: InputServer | None = None
     # Set for a remote job. `_ad` and `_owner` are then those that write in SPOOL.
     output_spool: OutputSpool | None = None
+
+    @cached_property
+    def chirp(self) -> "ChirpServer":
+        from .chirp.files import ChirpFiles  # few jobs need these
+        from .chirp.server import ChirpServer
+
+        files = ChirpFiles(self._ad, self._owner.files, self.journal, self.namer)
+        return ChirpServer(self._schedd, self._user, None if self.output_spool else files)
 
     @cached_property
     def inputs(self) -> InputServer:
@@ -109,9 +123,12 @@ class ShadowAttempts:
             self._schedd.send(LookupAttempt(number))
         return self._attempts[number]
 
-    def has_streamed(self, number: int) -> bool:
+    def has_written(self, number: int) -> bool:
+        """Whether the attempt has streamed its output, or put a file with Chirp."""
         attempt = self._attempts.get(number)
-        return attempt is not None and bool(attempt.journal.written_in_place())
+        return attempt is not None and bool(
+            attempt.journal.written_in_place() or attempt.journal.put_files()
+        )
 
     def run(self, attempt: ShadowAttempt, work: Work, *, is_over: bool = False) -> None:
         """Run work inside the fault boundary. `is_over` says that the machine reported the end."""
@@ -147,7 +164,17 @@ class ShadowAttempts:
                 ad, journal.owner = outputs.as_local_job(ad), self._spooled.account
         owner, returned = owner_files(self._agents.for_user(journal.owner)), self._returned
         return JobFiles(
-            info.job, info.machine, ad, owner, journal, checkpoints, returned, snapshot, outputs
+            info.job,
+            info.machine,
+            ad,
+            owner,
+            journal,
+            checkpoints,
+            returned,
+            self._schedd,
+            info.owner,
+            snapshot,
+            outputs,
         )
 
     def checkpoint_committed(self, message: CheckpointCommitted) -> None:

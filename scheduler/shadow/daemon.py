@@ -87,6 +87,8 @@ class ShadowDaemon:
             self._attempts.confirm(message)
         elif isinstance(message, shadow.CheckpointCommitted):
             self._attempts.checkpoint_committed(message)
+        elif isinstance(message, shadow.ChirpAnswered):
+            self.schedd.answer_chirp(message)
         else:
             self._attempts.end(message.attempt)
 
@@ -98,7 +100,7 @@ class ShadowDaemon:
         if isinstance(report, Ended) and is_debugging():
             log.debug("end_reported", attempt=report.attempt, machine=machine)
         if isinstance(report, Ended) and (
-            report.outputs or self._attempts.has_streamed(report.attempt)
+            report.outputs or self._attempts.has_written(report.attempt)
         ):
             attempt = self._attempts.get(report.attempt)
             if machine not in attempt.reporting:

@@ -24,6 +24,8 @@ FileRequest = (
     | transfer.CheckOutput
     | transfer.FinishOutputs
     | transfer.WriteStream
+    | transfer.ChirpJob
+    | transfer.ChirpFile
 ) | transfer.CheckpointRequest
 _WritesOutputs = transfer.WriteOutput | transfer.FinishOutputs | transfer.WriteStream
 
@@ -112,6 +114,8 @@ async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferRe
             if not is_intact(request.chunk):
                 return transfer.TryAgain(request.chunk.offset)
             return await job.streams.write(request)
+        case transfer.ChirpJob() | transfer.ChirpFile():
+            return await job.chirp.serve(request)
         case _:
             return await job.checkpoints.serve(request)
 
@@ -133,6 +137,8 @@ def _size(request: FileRequest) -> int:
     match request:
         case transfer.WriteOutput() | transfer.WriteStream() | transfer.WriteCheckpoint():
             return len(request.chunk.data)
+        case transfer.ChirpFile():
+            return max(len(request.data), min(request.size, CHUNK_BYTES))
         case transfer.FinishOutputs():
             return sum(len(file.data or b"") for file in request.files)
     return 0

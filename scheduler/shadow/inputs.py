@@ -5,11 +5,13 @@ import errno
 import os
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from zlib import crc32
 
+from ...shared.agent.open_files import has_changed
 from ...shared.agent.types import FileContent
 from ...shared.classad import ClassAd
-from ...shared.job import job_files
+from ...shared.job import changed_inputs, job_files
 from ...shared.protocol.transfer import (
     Chunk,
     DescribeInput,
@@ -40,6 +42,7 @@ class InputServer:
         self._found: list[TransferItem] | None = None
         self._by_name: dict[str, TransferItem] = {}
         self._number = 0
+        self._submitted = changed_inputs.submit_time(job)
 
     async def page(self, start: int) -> InputList:
         found, opened = await self._list(afresh=start == 0)  # it may have been read ahead, in vain
@@ -138,11 +141,24 @@ class InputServer:
         ]
 
     def _entry(self, item: TransferItem, content: FileContent) -> InputFile:
+        file = InputFile(item.name, item.mode, False, content.info.size, content.version)
         if content.data is None:
-            size, digest = content.info.size, self._owner.digests.known(content.version)
-            return InputFile(item.name, item.mode, False, size, content.version, digest=digest)
-        whole = Chunk(0, content.data, crc32(content.data))
-        return InputFile(item.name, item.mode, False, len(whole.data), content.version, whole)
+            file.digest = self._owner.digests.known(content.version)
+        else:
+            file.size, file.content = len(content.data), Chunk(0, content.data, crc32(content.data))
+        is_new = has_changed(content.info.mtime_ns, content.ctime_ns, self._submitted)
+        if is_new and not self._may_be_result(item):
+            file.changed_at = content.info.mtime_ns / 1e9
+        return file
+
+    def _may_be_result(self, item: TransferItem) -> bool:
+        """Whether the file comes only with the whole of Iwd, where other jobs' outputs arrive."""
+        listed = self._listed
+        return item.path not in listed and job_files.in_iwd(self._job, "") in listed
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return {job_files.in_iwd(self._job, entry.source) for entry in job_files.inputs(self._job)}
 
 
 def _is_fresh(content: FileContent) -> bool:

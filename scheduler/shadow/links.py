@@ -15,13 +15,15 @@ from ...shared.protocol.channel import Channel
 from ...shared.protocol.codec import Message
 from ...shared.protocol.reports import OrderReply, Report
 from ...shared.protocol.shadow import (
+    ChirpAnswered,
     EventLogStuck,
     EventsLogged,
     FromShadow,
     MachineReport,
+    RelayedChirp,
     ToShadow,
 )
-from ...shared.protocol.transfer import ToShadowData
+from ...shared.protocol.transfer import ChirpJob, ChirpReply, ToShadowData
 from ...shared.protocol.tunnel import TunnelMessage
 from ..flock import HOME, locate_machine, machine_in
 
@@ -50,6 +52,7 @@ class ScheddLink:
         self._stuck: dict[tuple[str, str], EventLogStuck] = {}
         # Machines repeat their reports, but not soon: keeping the latest shortens a restart.
         self._kept: dict[tuple[str, int], MachineReport] = {}
+        self._chirps: dict[int, asyncio.Future[ChirpReply | None]] = {}  # by attempt
 
     def send(self, message: FromShadow) -> bool:
         """Send a message. Returns False if it is dropped, because the schedd is away."""
@@ -62,6 +65,17 @@ class ScheddLink:
             return
         if len(self._kept) < _KEPT_REPORTS:
             self._kept[message.machine, message.report.attempt] = message
+
+    async def ask_chirp(self, request: ChirpJob) -> ChirpReply | None:
+        """Pass on a job's request, one at a time for each attempt. None if the schedd goes away."""
+        if not self.send(RelayedChirp(request.attempt, request)):
+            return None
+        self._chirps[request.attempt] = asyncio.get_running_loop().create_future()
+        return await self._chirps[request.attempt]
+
+    def answer_chirp(self, message: ChirpAnswered) -> None:
+        if (answer := self._chirps.pop(message.attempt, None)) and not answer.done():
+            answer.set_result(message.reply)
 
     def logged(self, entry: str) -> None:
         self._logged = EventsLogged(entry)
@@ -94,6 +108,9 @@ class ScheddLink:
         finally:
             self._channel = None
             channel.close()
+            while self._chirps:
+                if not (answer := self._chirps.popitem()[1]).done():
+                    answer.set_result(None)
         log.warning("schedd_lost")
         self._changed(False)
 

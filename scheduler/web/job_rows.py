@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...shared.classad import ClassAd
 from ...shared.client.job_ads import RUN_TIME_NEEDS, is_dag, job_id, run_seconds
 from ...shared.client.text import plural
+from ...shared.job.chirp import PROGRESS, progress_text
 from ...shared.job.ids import JobId
 from ...shared.protocol.client.web import JobState, state_of
 from .rendering import size, span
@@ -13,7 +14,7 @@ from .rendering import size, span
 ROW_NEEDS = (
     *("ClusterId", "ProcId", "Owner", "JobStatus", "ExitCode", "ExitBySignal", "ExitSignal"),
     *("JobSuccessExitCode", "JobBatchName", "DAGNodeName", "Cmd", "Args", "Arguments"),
-    *("JobUniverse", "DAG_ExitCode"),
+    *("JobUniverse", "DAG_ExitCode", PROGRESS),
     *("QDate", "EnteredCurrentStatus", "RemoteHost", "RemotePool", "HoldReason", "RemoveReason"),
     *("LastRemoteHost", "LastRemotePool", "DAG_NodesTotal", "DAG_NodesDone", *RUN_TIME_NEEDS),
 )
@@ -50,6 +51,7 @@ def facts(job: JobRow) -> dict[str, str]:
     known = {
         "Owner": ad.string("Owner"),
         "Batch": ad.string("JobBatchName"),
+        "Progress": progress_text(ad),
         "Machine": _place(ad, "Remote") or _place(ad, "LastRemote"),
         "Run time": f"{span(job.seconds)}, in {plural(starts, 'start')}" if starts else "",
         "Cores": f"{ad.integer('RequestCpus', 1)}{f', {span(cpu)} of CPU time' if cpu else ''}",
@@ -79,4 +81,6 @@ def _remark(ad: ClassAd, state: JobState) -> str:
         return f"Signal {ad.integer('ExitSignal')}"
     if state == "failed":
         return f"Exit code {ad.integer('ExitCode')}"
+    if state in ("running", "suspended") and (progress := progress_text(ad)):
+        return f"Progress {progress}, on {_place(ad, 'Remote') or 'the submit host'}"
     return _place(ad, "Remote") if state != "succeeded" else _place(ad, "LastRemote")

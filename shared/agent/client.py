@@ -9,7 +9,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from . import wire
 from .connection import AgentConnection
@@ -29,6 +29,13 @@ from .types import (
 
 AnyPath = str | os.PathLike[str]
 Result = TypeVar("Result")
+
+
+class RunningJob(NamedTuple):
+    """A job that `Agent.run` has started."""
+
+    ending: "asyncio.Future[Any]"  # for `Agent.wait`, in place of the key
+    changed_inputs: Sequence[tuple[str, float]]  # of `Launch.inputs`, with when each was modified
 
 
 class Agent:
@@ -132,6 +139,10 @@ class Agent:
         """Remove a file, if it is there."""
         await self._connection.call("unlink", os.fspath(path))
 
+    async def remove_folder(self, path: str) -> None:
+        """Remove a folder that is empty."""
+        await self._connection.call("remove_folder", path)
+
     async def remove_tree(self, path: AnyPath) -> None:
         """Remove a folder, if it is there, whatever the modes inside it. Links are not followed."""
         await self._connection.call("remove_tree", os.fspath(path))
@@ -183,22 +194,22 @@ class Agent:
 
     async def spawn(self, launch: Launch) -> int:
         """Start a job and return its process id, or raise `SpawnError`."""
-        pid: int = await self._connection.call("spawn", launch, descriptors=launch.cgroups)
-        return pid
+        pid, _ = await self._connection.call("spawn", launch, descriptors=launch.cgroups)
+        return int(pid)
 
-    async def run(self, launch: Launch) -> "asyncio.Future[Any]":
-        """`spawn` and `wait` in one exchange. The result is for `wait`, in place of the key.
+    async def run(self, launch: Launch) -> RunningJob:
+        """`spawn` and `wait` in one exchange.
 
         It may return a few milliseconds late, so that a brief job's start and end come together.
         """
         started = self._connection.call("run", launch, descriptors=launch.cgroups)
         ending = self._connection.call("wait", launch.key)
         try:
-            await started
+            _, changed = await started
         except BaseException:
             ending.cancel()
             raise
-        return ending
+        return RunningJob(ending, [(path, modified) for path, modified in changed])
 
     async def launch_of(self, key: str) -> Launch:
         """How a running job was started, without its files and its note."""

@@ -6,9 +6,8 @@ import os
 import time
 from functools import lru_cache
 from itertools import starmap
-from typing import Any
 
-from ..agent.client import Agent
+from ..agent.client import Agent, RunningJob
 from ..agent.types import Launch, SpawnError
 from ..classad import ClassAd
 from ..classad.formats import old_line
@@ -31,7 +30,7 @@ _SHORT_CHARACTERS = 2**13
 _short_line = lru_cache(maxsize=1024)(old_line)  # most are the same for one job as for the last
 
 
-async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> "asyncio.Future[Any]":
+async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> RunningJob:
     """Call `Agent.run`. Raises CannotStartError for the job's fault, OSError for the host's."""
     try:
         return await agent.run(launch)

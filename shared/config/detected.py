@@ -72,6 +72,12 @@ def _arch(_: MacroTable) -> str:
     return {"x86_64": "X86_64", "i686": "INTEL", "i386": "INTEL"}.get(machine, machine)
 
 
+def _commands_folder(_: MacroTable) -> str:
+    import sysconfig
+
+    return sysconfig.get_path("scripts")
+
+
 def user_name() -> str:
     """This process's user, or its number if that has no account."""
     import pwd
@@ -95,6 +101,7 @@ DETECTED: dict[str, Callable[[MacroTable], object]] = {
     "KUNTUR_HOME": lambda table: pool_home(table.environ),
     "FULL_HOSTNAME": lambda _: _uname().nodename,
     "HOSTNAME": lambda table: (table.lookup("FULL_HOSTNAME") or "").partition(".")[0],
+    "LIBEXEC": _commands_folder,
     "ARCH": _arch,
     "OPSYS": lambda _: _uname().sysname.upper(),
     **{

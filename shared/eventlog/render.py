@@ -304,6 +304,12 @@ def _held(details: Details) -> str:
     return f"Job was held.\n\t{reason}\n\tCode {code} Subcode {subcode}\n"
 
 
+def _generic(details: Details) -> str:
+    """HTCondor's readers take a text of three dots for the end of the event."""
+    text = _text(details, "Info")
+    return f"{'. . .' if text == '...' else text}\n"
+
+
 def _remote_error(details: Details) -> str:
     kind = "Error" if details.get("CriticalError", True) else "Warning"
     daemon, host = _text(details, "Daemon", UNKNOWN), _text(details, "ExecuteHost", UNKNOWN)
@@ -371,7 +377,7 @@ _BODIES: dict[EventType, Callable[[Details], str]] = {
     EventType.JOB_TERMINATED: _terminated,
     EventType.IMAGE_SIZE: _image_size,
     EventType.SHADOW_EXCEPTION: _shadow_exception,
-    EventType.GENERIC: lambda details: _text(details, "Info") + "\n",
+    EventType.GENERIC: _generic,
     EventType.JOB_ABORTED: lambda details: "Job was aborted.\n" + _line(details, "Reason"),
     EventType.JOB_SUSPENDED: _suspended,
     EventType.JOB_UNSUSPENDED: lambda _: "Job was unsuspended.\n",

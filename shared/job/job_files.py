@@ -15,6 +15,7 @@ Stream = Literal["stdout", "stderr"]
 NULL = "/dev/null"
 # Files whose names begin so are Kuntur's own, and never travel.
 OWN_PREFIX = ".kuntur-"
+CHIRP_CONFIG_FILE = ".chirp.config"  # its own too, under the name that HTCondor gives it
 STREAM_SUFFIXES: dict[Stream, str] = {"stdout": "Out", "stderr": "Err"}
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -128,7 +129,7 @@ def is_plain_name(name: str) -> bool:
 
 
 def is_own(name: str) -> bool:
-    return f"/{OWN_PREFIX}" in f"/{name}"
+    return f"/{OWN_PREFIX}" in f"/{name}" or name == CHIRP_CONFIG_FILE
 
 
 def parents(name: str) -> list[str]:

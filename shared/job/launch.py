@@ -76,7 +76,7 @@ def _location_variables(job: ClassAd, scratch: str, cwd: str, slot: str) -> dict
         **job_ad,
         **dict.fromkeys(_TEMPORARY, tmpdir.temporary_folder(scratch)),
         "BATCH_SYSTEM": "HTCondor",  # what tools test for, to learn which variables to read
-        "_CONDOR_BIN": _commands_folder(),
+        "_CONDOR_BIN": commands_folder(),
         "_CONDOR_JOB_IWD": cwd,
         "_CONDOR_JOB_PIDS": "",
         "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD_FILE}",
@@ -102,10 +102,10 @@ def _home_of(user: str) -> str | None:
 
 
 @cache
-def _commands_folder() -> str:
+def commands_folder() -> str:
     return sysconfig.get_path("scripts")
 
 
 @cache
 def _default_path() -> str:
-    return ":".join(dict.fromkeys((*_SYSTEM_PATH, _commands_folder())))
+    return ":".join(dict.fromkeys((*_SYSTEM_PATH, commands_folder())))

@@ -1,9 +1,12 @@
 """What a machine tells the submit host about an attempt, by way of the shadow."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
+from ..job.changed_inputs import MAX_REPORTED
 from ..job.status import HoldCode
 from .codec import Message, WireRecord
 from .transfer import OutputFile
@@ -25,6 +28,14 @@ class Start(WireRecord):
     provisioned: Annotated[dict[Name, Count], Meta(max_length=256)]
     assigned: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the ids of its devices
     recorded: dict[str, bool | int | float | str] = field(default_factory=dict)  # JobMachineAttrs
+    # Its files that were modified after it was submitted, and when.
+    changed_inputs: Annotated[tuple[tuple[Name, Seconds], ...], Meta(max_length=MAX_REPORTED)] = ()
+
+    def with_changed(self, inputs: Sequence[tuple[str, float]]) -> Self:
+        if not inputs:
+            return self
+        bounded = ((name[-4096:], min(time, 1e12)) for name, time in inputs[:MAX_REPORTED])
+        return replace(self, changed_inputs=tuple(bounded))
 
 
 class Usage(WireRecord):

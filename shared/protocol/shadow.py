@@ -9,6 +9,7 @@ from msgspec import field
 from ..classad import Attributes
 from .codec import Message
 from .reports import Hold, Report
+from .transfer import ChirpJob, ChirpReply
 
 SOCKET_NAME = "shadow.sock"
 
@@ -84,6 +85,20 @@ class CheckpointCommitted(Message, tag="Kept"):
     serial: int
 
 
+class RelayedChirp(Message):
+    """A job's request about its own ad or log. Answered by `ChirpAnswered`, once it is stored."""
+
+    attempt: int
+    request: ChirpJob
+
+
+class ChirpAnswered(Message):
+    """The answer to `RelayedChirp`."""
+
+    attempt: int
+    reply: ChirpReply
+
+
 class EventsLogged(Message, tag="Logged"):
     """Every event of the stream up to this entry is in its logs, or its log is stuck."""
 
@@ -114,5 +129,6 @@ FromShadow = (
     | EventsLogged
     | EventLogStuck
     | AttemptFault
+    | RelayedChirp
 )
-ToShadow = AttemptInfo | AttemptGone | CommitOutputs | CheckpointCommitted
+ToShadow = AttemptInfo | AttemptGone | CommitOutputs | CheckpointCommitted | ChirpAnswered

@@ -14,6 +14,7 @@ from .tunnel import TunnelMessage
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 MAX_AGE_NS = 2**61
+ChirpText = Annotated[str, Meta(max_length=8192)]
 
 
 class Chunk(WireRecord):
@@ -35,6 +36,7 @@ class InputFile(WireRecord):
     content: Chunk | None = field(default=None, name="whole")  # a small file comes with its entry
     digest: bytes = b""  # BLAKE3 of the content at `version`, for the machine's cache
     link: str = ""  # with `folder`: it is a link with this text, to another of the input folders
+    changed_at: float = 0.0  # when it was modified, if that was after the job was submitted
 
 
 class OutputFile(WireRecord):
@@ -139,6 +141,47 @@ class CheckpointFailed(TransferRequest):
     reason: str
 
 
+class ChirpJob(TransferRequest):
+    """A job reads or sets an attribute, or adds to its event log. Answered by `ChirpReply`."""
+
+    action: Literal["get", "set", "set_delayed", "ulog"]
+    name: ChirpText = ""
+    text: ChirpText = ""
+
+
+ChirpFileAction = Literal[
+    "read",  # up to `size` bytes at `offset`; the reply also has the file's version and status
+    "upload",  # a piece of a new file, which stays under a temporary name
+    "put",  # give the upload, of `size` bytes, its name
+    "open",  # with Chirp's flags in `text`
+    "write",
+    "append",
+    "stat",
+    "lstat",
+    "list",
+    "long_list",
+    "remove",
+    "rename",  # to `text`
+    "mkdir",
+    "rmdir",
+    "chmod",
+    "utime",  # with the times in `offset` and `size`
+]
+
+
+class ChirpFile(TransferRequest):
+    """A job uses a file in its folder on the submit host. Answered by `ChirpReply`."""
+
+    action: ChirpFileAction
+    path: ChirpText
+    text: ChirpText = ""
+    offset: Count = 0
+    size: Count = 0
+    mode: Count = 0
+    data: bytes = b""
+    crc: int = 0
+
+
 class ListPending(Message, tag="Probe"):
     """Asks what became of the requests sent before it."""
 
@@ -164,6 +207,16 @@ class InputChunk(TransferReply):
     """A piece of an input file or of a checkpoint."""
 
     chunk: Chunk
+
+
+class ChirpReply(TransferReply):
+    """The outcome of a Chirp request. With an `errno`, `text` says why it failed."""
+
+    errno: int = 0
+    text: str = ""
+    status: tuple[int, ...] = ()  # of a file, in the order of `wire.STAT_FIELDS`
+    data: bytes = b""
+    crc: int = 0
 
 
 class TransferDone(TransferReply, tag="Done"):
@@ -205,11 +258,14 @@ ToShadowData = (
     | FinishOutputs
     | WriteStream
     | CheckpointRequest
+    | ChirpJob
+    | ChirpFile
     | ListPending
 )
 ToMachineData = (
     InputList
     | InputChunk
+    | ChirpReply
     | TransferDone
     | TryAgain
     | TransferFailed

@@ -43,6 +43,20 @@ def log_with(folder, text):
     return wait_until(read, text)
 
 
+def test_condor_chirp_works_in_an_image_without_python(second_pool, submit, images, tmp_path):
+    script = """
+        condor_chirp set_job_attr Progress 7 && condor_chirp set_job_attr_delayed ChirpLast 8
+        condor_chirp put /etc/image seen
+    """
+    lines = ["want_io_proxy = true", "should_transfer_files = YES", "container_target_dir = /srv"]
+    job = submit(script, f"container_image = {images}/image.sif", "error = err", *lines)
+    assert "(return value 0)" in log_with(tmp_path, "Job terminated"), (
+        tmp_path / "err"
+    ).read_text()
+    assert (tmp_path / "seen").read_text() == "inside\n"
+    assert second_pool.run("condor_history", job, "-af", "Progress", "ChirpLast").stdout == "7 8\n"
+
+
 @pytest.mark.parametrize(
     ("image", "lines", "folder"),
     [

@@ -488,6 +488,34 @@ def test_a_job_from_a_schedd_that_is_not_believed_runs_as_a_slot_user(shared):
         shared.use([])
 
 
+def test_chirp_serves_a_slot_user_as_the_owner_and_lets_nobody_else_in(shared):
+    secret = shared.users.home("ann") / "roots"
+    secret.write_text("secret")
+    secret.chmod(0o600)
+    script = """
+        id -un | condor_chirp put - who; condor_chirp fetch roots - 2>&1 | condor_chirp put - tried
+        condor_chirp put .chirp.config address
+        until condor_chirp stat go >/dev/null 2>&1; do sleep 0.1; done
+        condor_chirp set_job_attr_delayed ChirpLast 1; echo done
+    """
+    home = shared.users.home("ann")
+    shared.use(["UID_DOMAIN_SCHEDDS = another"])
+    try:
+        lines = ["want_io_proxy = true", "should_transfer_files = YES"]
+        cluster = shared.script("ann", "chirps", script, *lines)
+        wait_until((home / "address").exists, "the job's address")
+        host, port, cookie = (home / "address").read_text().split()
+        knock = f"exec 3<>/dev/tcp/{host}/{port} && echo cookie {cookie} >&3 && head -1 <&3"
+        assert shared.run("bash", "-c", knock, user="bob", check=False).stdout == ""
+        assert shared.run("bash", "-c", knock, user="kuntur-slot1").stdout == "0\n"
+        (home / "go").touch()
+        assert shared.fate(cluster)["ChirpLast"] == 1
+    finally:
+        shared.use([])
+    assert ((home / "who").read_text(), (home / "who").owner()) == ("kuntur-slot1\n", "ann")
+    assert "Permission denied" in (home / "tried").read_text()
+
+
 @pytest.mark.filterwarnings("ignore:.*BlockingConnection:DeprecationWarning")
 def test_a_machine_cannot_report_for_anothers_job(reconfigurable_pool, tmp_path):
     pool = reconfigurable_pool

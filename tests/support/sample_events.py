@@ -46,6 +46,7 @@ DETAILS = [
     (EventType.JOB_EVICTED, EVICTED | RUN | USAGE | {"ReasonCode": 1007, "ReasonSubCode": 2}),
     (EventType.JOB_EVICTED, EVICTED | {"TerminatedAndRequeued": True} | EXITED | RUN | USAGE),
     (EventType.JOB_EVICTED, EVICTED | {"TerminatedAndRequeued": True} | KILLED | RUN),
+    (EventType.GENERIC, {"Info": "stage 3: año"}),
     (EventType.JOB_TERMINATED, EXITED | RUN | TOTAL | USAGE),
     (EventType.JOB_TERMINATED, KILLED | RUN | TOTAL | USAGE | GPUS),
     (EventType.IMAGE_SIZE, {"Size": 150, "MemoryUsage": 5, "ResidentSetSize": 4680}),

@@ -35,7 +35,7 @@ class Stream:
         launch = Launch(
             scratch, argv, {"PATH": os.defpath}, scratch, folders=[scratch], files=files
         )
-        assert (await self.agent.wait(await self.agent.run(launch))).code == 0
+        assert (await self.agent.wait((await self.agent.run(launch)).ending)).code == 0
         await self.spares.take_back(self.agent, scratch)
         return is_spare
 

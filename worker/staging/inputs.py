@@ -46,6 +46,7 @@ class InputDownload:
 
     def __post_init__(self) -> None:
         self.sizes: dict[str, int] = {}  # of the files that have arrived
+        self.changed: dict[str, float] = {}  # those modified since submit, and when
 
     async def fetch_all(self) -> None:
         for _ in range(MAX_TRIES):
@@ -78,6 +79,8 @@ class InputDownload:
         for file in page:
             if not is_plain_name(file.name):
                 raise TransferError.writing(self._path(file), os_error(errno.EINVAL))
+            if file.changed_at:
+                self.changed[file.name] = file.changed_at
             if file.link:
                 new_files.append(NewFile(file.name, file.mode, None, link=file.link))
             elif file.folder:

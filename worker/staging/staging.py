@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...shared.agent.client import Agent
 from ...shared.classad import ClassAd
 from ...shared.job import job_files
+from ...shared.job.changed_inputs import ChangedFile
 from ...shared.job.checkpoints import saves_checkpoints
 from ...shared.job.job_files import NULL
 from ...shared.job.status import HoldCode
@@ -74,6 +75,7 @@ class Staging:
         self.layout = file_layout(job, slot, scratch)
         self.state = state or StagingState()
         self.output_bytes = 0
+        self.changed_inputs: list[ChangedFile] = []
         self._is_adopted = state is not None
         self._job = job
         self._schedd = schedd
@@ -233,6 +235,11 @@ class Staging:
         download = InputDownload(self.shadow, self.files, scratch, mtime, limit, cache)
         if len(urls) < len(self._inputs):
             await download.fetch_all()
+            if changed := download.changed:  # the executable first, as only a few are reported
+                program = self.layout.executable
+                self.changed_inputs = sorted(
+                    changed.items(), key=lambda each: f"{scratch}/{each[0]}" != program
+                )
         else:
             await with_retries(lambda: self.files.agent.make_folders(scratch, 0o700))
         if not urls:

@@ -234,6 +234,7 @@ class AttemptTable:
                 interval = min(max(self._first_interval, age / 2), self._longest_interval)
                 entry.report_due = now + interval
                 self.report(entry.starter)
+                entry.starter.look_for_delayed_updates()
 
     def _entry(self, starter: Starter) -> _AttemptEntry:
         return self._entries[starter.assignment.schedd, starter.assignment.attempt]

@@ -9,7 +9,7 @@ from ...shared.attempt.launching import ad_file
 from ...shared.attempt.records import Stored
 from ...shared.classad import Attributes, ClassAd
 from ...shared.classad.memo import Memo
-from ...shared.job import checkpoints, execution
+from ...shared.job import changed_inputs, checkpoints, chirp, execution
 from ...shared.job.execution import CannotStartError, stack_bytes
 from ...shared.job.gangs import is_parallel
 from ...shared.job.launch import (
@@ -60,6 +60,7 @@ class AdoptionRecord(Stored):
     staging: StagingState
     cgroup: str = ""
     earlier: JobUsage | None = None  # of the attempt's processes before these
+    chirp: tuple[int, str] | None = None  # the port and the cookie that the job was given
 
 
 class JobTraits(NamedTuple):
@@ -71,6 +72,8 @@ class JobTraits(NamedTuple):
     saves_checkpoints: bool
     continues_output: bool
     has_run: bool
+    submit_time: float
+    wants_chirp: bool
     core_bytes: int | None
     stack_bytes: int
     umask: int
@@ -86,11 +89,18 @@ def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
         saves_checkpoints=checkpoints.saves_checkpoints(job),
         continues_output=checkpoints.continues_output(job),
         has_run=bool(job.integer("NumJobStarts")) or checkpoints.NAME in job,
+        submit_time=changed_inputs.submit_time(job),
+        wants_chirp=chirp.wants_proxy(job),
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
         stack_bytes=stack_bytes(job),
         umask=umask_of(job),
         recorded=execution.record_machine_attrs(job, slot),
     )
+
+
+@Memo
+def _inputs_in_place(job: ClassAd, _slot: ClassAd) -> list[str]:
+    return changed_inputs.files_in_place(job)
 
 
 def make_launch(
@@ -133,4 +143,6 @@ def make_launch(
             (f"{scratch}/{JOB_AD_FILE}", ad_file(job)),
             (f"{scratch}/{MACHINE_AD_FILE}", ad_file(slot)),
         ],
+        inputs=() if layout.transfers else _inputs_in_place(job, slot),
+        inputs_since=traits.submit_time,
     )

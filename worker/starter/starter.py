@@ -7,7 +7,8 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import AgentJob, JobExit, boot_time
@@ -16,6 +17,7 @@ from ...shared.attempt.job_wrapper import wrapper_failure
 from ...shared.attempt.launching import start_job, wait_until
 from ...shared.attempt.records import LEASE_EXPIRED, StopReason, failure
 from ...shared.attempt.runner import AttemptRunner, Interruptible, start_failure
+from ...shared.chirp import delayed
 from ...shared.classad import ClassAd
 from ...shared.errors import SHORTAGES
 from ...shared.job.execution import CannotStartError, deferred_until
@@ -41,11 +43,16 @@ from .allocation_end import AllocationEnd
 from .launch import AdoptionRecord, Assignment, job_traits, make_launch
 from .usage import UsageMeter
 
+if TYPE_CHECKING:
+    from ..chirp.proxy import ChirpProxy
+
 # A transfer or a job that is briefer than this is not worth a report or a scan of its folder.
 _BRIEF_SECONDS = 1.0
 _SHORTAGE_SECONDS = 30
 # A briefer job runs again if its folder is full, which spares it a round trip at every end.
 _WORTH_WAITING_SECONDS = 5.0
+# For so long a job that has been stopped waits for its last delayed updates to be taken.
+_LAST_UPDATES_SECONDS = 5.0
 _NOT_STOPPED = StopReason("exited", "")
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
@@ -120,6 +127,8 @@ class Starter:
         self._restarts = Restarts(staging, job, self.key) if traits.saves_checkpoints else None
         self._checkpoints = self._restarts.checkpoints if self._restarts else None
         self._start = record.start if record else None
+        self._chirp_address = record.chirp if record else None
+        self._sends_delayed = False
         self._ending: asyncio.Future[Any] | None = None  # of the processes that it has started
         self._shortage_deadline: float | None = None
         self._side_tasks: list[asyncio.Task[None]] = []
@@ -162,11 +171,19 @@ class Starter:
             attempt, phase, self._start, self._usage(), by_policy, contact, self._output_delay
         )
 
+    def look_for_delayed_updates(self) -> None:
+        """Begin to send the job's delayed Chirp updates, once it has made any."""
+        if self.state.stage == "running" and not self._sends_delayed and self._has_delayed():
+            self._sends_delayed = True
+            self._start_side_task(self._chirp.relay.keep_sending_delayed)
+
     def carry_out(self, instruction: state_machine.Instruction) -> None:
         match instruction:
             case "start_side_tasks":
                 if self.staging.has_streams:
                     self._start_side_task(self.staging.stream)
+                if self._chirp_address:
+                    self._start_side_task(self._chirp.serve)
                 if self.state.plan.saves_images:
                     self._start_side_task(self._do_image_stages)
             case "report_start":
@@ -272,14 +289,18 @@ class Starter:
         claim, scratch, services = self.assignment.claim, self.key, self._services
         start = self._start or reports.Start(
             time.time(), claim.name, scratch, claim.resources, claim.devices, self._traits.recorded
-        )
+        ).with_changed(self.staging.changed_inputs)
         cgroup = self.confinement.open()
         earlier = self.meter.latest if self._start else None
         record = AdoptionRecord(
             self.assignment, self.job.attributes(), start, self.staging.state, cgroup, earlier
         )
+        if self._traits.wants_chirp:
+            record.chirp = self._chirp_address = self._chirp.open()
         layout, user = self.staging.layout, self.agent.user
         plain = make_launch(record, self.job, self.slot, self._traits, layout, user)
+        if record.chirp:
+            plain = self._chirp.offer(plain)
         placed = self._placed_job()
         launch = services.isolator.isolate(services.universes.wrap(plain, placed), plain, placed)
         launch = launch._replace(env=with_short_tmpdir(launch.env, os.path.dirname(scratch)))
@@ -289,8 +310,8 @@ class Starter:
         if earlier:
             self.agent.forget(self.key)
         launch = self.confinement.confine(launch, lease)
-        self._ending = await start_job(self.agent, launch, self.job)
-        self._start, self.meter.earlier = start, earlier
+        self._ending, changed = await start_job(self.agent, launch, self.job)
+        self._start, self.meter.earlier = start.with_changed(changed), earlier
         if self._restarts:
             self._restarts.is_saved = False
         if self.lease != lease:
@@ -304,6 +325,26 @@ class Starter:
         job = PlacedJob(self.job, self.slot, self.staging.layout, self.key, self.agent, has_image)
         barrier = self.barrier
         return job._replace(contact=barrier.own, peers=barrier.peers) if barrier else job
+
+    @cached_property
+    def _chirp(self) -> "ChirpProxy":
+        from ..chirp.proxy import ChirpProxy  # few jobs need it
+
+        return ChirpProxy(self.staging.shadow, self.staging.files, self.key, self._chirp_address)
+
+    def _has_delayed(self) -> bool:
+        return os.access(f"{self.key}/{delayed.FOLDER}", os.F_OK, follow_symlinks=False)
+
+    async def _send_last_updates(self) -> None:
+        """They go before the result, and wait out an outage as that does."""
+        self._sends_delayed = False
+        patience = boot_time() + _LAST_UPDATES_SECONDS
+        self._start_side_task(self._chirp.relay.send_delayed)
+        [sending] = self._side_tasks
+        while not sending.done() and boot_time() < (patience if self.state.stop else self.lease):
+            await asyncio.wait([sending], timeout=_BRIEF_SECONDS)
+        sending.cancel()
+        await self._await_side_tasks()
 
     def _start_side_task(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do `work` beside the running job. If it fails, the job is killed."""
@@ -346,6 +387,8 @@ class Starter:
     async def _inspect(self) -> state_machine.Inspected:
         if self._side_tasks:
             await self._await_side_tasks()
+        if self._has_delayed():
+            await self._send_last_updates()
         ended = self._job_exit()
         is_brief = ended.usage.seconds < _BRIEF_SECONDS
         disk_kib = 0 if is_brief else await sandbox.disk_used_kib(self.agent, self.key)
@@ -385,6 +428,8 @@ class Starter:
     async def _conclude(self) -> None:
         if self._side_tasks:
             await self._await_side_tasks()
+        if self._chirp_address:
+            self._chirp.close()
         stop = self.state.reason or _NOT_STOPPED
         if end := self._services.allocation_end:
             stop = await end.excuse(stop)

@@ -19,12 +19,14 @@ from ...shared.config import Config
 from ...shared.config.setting import words
 from ...shared.config.settings import starter
 from ...shared.config.settings import universes as settings
-from ...shared.job import job_files, tmpdir
+from ...shared.job import chirp, job_files, tmpdir
 from ...shared.job.arguments import job_environment
 from ...shared.job.job_files import NULL, OWN_PREFIX
+from ...shared.job.launch import commands_folder
 from ...shared.matching.fit import GPUS
 from ...shared.transfer.user_files import FileOperation, files_of
 from ..probes.programs import ProbeError, find_program, run_probe
+from .chirp_mounts import chirp_mounts
 from .device_variables import own_devices
 from .wrapper import PlacedJob, UniverseWrapper, launch_error
 
@@ -171,6 +173,8 @@ class Container(UniverseWrapper):
         env |= {f"APPTAINERENV_{k}": inside(v) for k, v in _inner_environment(launch, run).items()}
         if tmpdir.is_too_long(inside(launch.env.get("TMPDIR", ""))):
             env |= {f"APPTAINERENV_{name}": "/tmp" for name in tmpdir.TMPDIR_VARIABLES}
+        if chirp.wants_proxy(run.job) and "APPTAINERENV_PATH" not in env:
+            env["APPTAINERENV_APPEND_PATH"] = commands_folder()
         folders = [*launch.folders, work]
         return launch._replace(
             argv=argv, env=env, folders=folders, stderr=_stderr(run), shell_prefix=prefix
@@ -238,6 +242,8 @@ def _binds(run: PlacedJob, target: str, config: Config) -> list[str]:
     if (cwd := run.job.string("RemoteIwd")).startswith("/"):
         options += _mount(cwd, cwd)
     options += _mount(run.scratch, target)  # as the home alone, it would be hidden beneath /tmp
+    for source, destination in chirp_mounts() if chirp.wants_proxy(run.job) else ():
+        options += _mount(source, destination, "ro")
     if text := config[settings.SINGULARITY_BIND_EXPR]:
         listed = parse(text).evaluate(run.slot, run.job)
         for bind in words(listed) if isinstance(listed, str) else []:
@@ -245,9 +251,9 @@ def _binds(run: PlacedJob, target: str, config: Config) -> list[str]:
     return options
 
 
-def _mount(source: str, destination: str) -> list[str]:
+def _mount(source: str, destination: str, *flags: str) -> list[str]:
     """Options for a bind mount. Unlike --bind, --mount takes any path, as a row of CSV."""
-    fields = ("type=bind", f"source={source}", f"destination={destination}")
+    fields = ("type=bind", f"source={source}", f"destination={destination}", *flags)
     return ["--mount", ",".join('"' + field.replace('"', '""') + '"' for field in fields)]
 
 

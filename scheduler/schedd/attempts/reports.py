@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from ....shared.protocol.channel import Channel
 from ....shared.protocol.orders import ConfirmEnded
 from ....shared.protocol.reports import Ended, Hold, OrderReply, Progress, Report
 from ....shared.protocol.shadow import CommitCheckpoint, FromShadow, Rename
+from ....shared.protocol.transfer import ChirpJob, ChirpReply
 from ....shared.system.accounts import own_account
 from ..jobs import AttemptChange, AttemptState, Job, QueuedCluster, public_part
 from ..lifecycle.events import AttemptProgressed, CheckpointStored, JobFaulted, OutputsReceived
@@ -90,11 +92,16 @@ class ReportHandler:
 _MAX_REST_SECONDS = 2
 
 
+# Takes a job's Chirp request, and the function that answers it.
+ChirpListener = Callable[[ChirpJob, Callable[[ChirpReply], None]], None]
+
+
 class ShadowConnection:
     """Receives the shadow's reports and questions, and tells it when to commit outputs."""
 
     def __init__(self, queue: JobQueue, reports: ReportHandler) -> None:
         self.stuck_logs: dict[tuple[str, str], str] = {}  # the reason, by owner and path
+        self.on_chirp: ChirpListener | None = None
         self._queue = queue
         self._reports = reports
         self._account = own_account()
@@ -191,6 +198,10 @@ class ShadowConnection:
                 self._reports.committed(message.attempt, message.hold)
             case CommitCheckpoint():
                 self._commit_checkpoint(channel, message)
+            case shadow.RelayedChirp(number, request) if self.on_chirp:
+                self.on_chirp(
+                    request, lambda reply: channel.send(shadow.ChirpAnswered(number, reply))
+                )
             case shadow.LookupAttempt():
                 self._look_up(channel, message.attempt)
             case shadow.AttemptFault() if job := self._queue.index.attempts.get(message.attempt):
@@ -232,7 +243,10 @@ def _attempt_of(message: FromShadow) -> int:
     """Return the attempt that the message changes, or 0."""
     if isinstance(message, shadow.MachineReport):
         return 0 if isinstance(message.report, OrderReply) else message.report.attempt
-    if isinstance(message, shadow.OutputsCommitted | CommitCheckpoint | shadow.AttemptFault):
+    if isinstance(
+        message,
+        shadow.OutputsCommitted | CommitCheckpoint | shadow.AttemptFault | shadow.RelayedChirp,
+    ):
         return message.attempt
     return 0
 

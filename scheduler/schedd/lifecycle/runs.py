@@ -2,7 +2,7 @@
 
 from ....shared.collector.host_address import host_address
 from ....shared.eventlog.events import EventType
-from ....shared.job import checkpoints, sweeps
+from ....shared.job import changed_inputs, checkpoints, sweeps
 from ....shared.job.checkpoints import CheckpointName
 from ....shared.job.match_macros import MATCHED_PREFIX
 from ....shared.job.output_names import DELAY_REASON, NOTICE
@@ -156,6 +156,17 @@ def _catch_up(change: JobChange, start: Start | None, usage: Usage) -> None:
                 SlotName=start.slot,
                 ExecuteProps={"CondorScratchDir": start.scratch, **start.provisioned},
             )
+        _record_changed_inputs(change, start)
+
+
+def _record_changed_inputs(change: JobChange, start: Start) -> None:
+    if start.changed_inputs and (
+        notice := changed_inputs.notice_of(change.ad, start.changed_inputs)
+    ):
+        change.ad.set(changed_inputs.NOTICE, notice)
+        change.log(EventType.REMOTE_ERROR, **notice_details(notice, start.slot, "starter"))
+    else:
+        change.forget(changed_inputs.NOTICE)
 
 
 def _enter_phase(change: JobChange, before: Phase | None, phase: Phase, usage: Usage) -> None:

@@ -96,7 +96,8 @@ class ActionHandlers:
         result = await self._apply(
             session, request.selection, edit_of, unmaterialized=True, check=check_all
         )
-        log.info("edited", attributes=list(changes), user=session.user, jobs=result.done)
+        record = log.debug if session.is_job else log.info
+        record("edited", attributes=list(changes), user=session.user, jobs=result.done)
         return result
 
     async def _apply(

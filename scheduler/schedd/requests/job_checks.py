@@ -12,7 +12,15 @@ from ....shared.brokers.redis_link import OUTAGES
 from ....shared.classad import Attributes, ClassAd, ClassAdSyntaxError, Expr, parse
 from ....shared.collector.machines import read_machines
 from ....shared.ipc.packing import packed_size
-from ....shared.job import accounting, checkpoints, dependencies, gangs, spooling, sweeps
+from ....shared.job import (
+    accounting,
+    changed_inputs,
+    checkpoints,
+    dependencies,
+    gangs,
+    spooling,
+    sweeps,
+)
 from ....shared.job.checkpoints import HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON
 from ....shared.job.status import JobStatus, Universe
 from ....shared.job.transformed import TRANSFORM_RECORD
@@ -28,7 +36,7 @@ IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, chec
 IDENTITY |= {accounting.SUBMIT_TIME.lower()}
 IDENTITY |= {name.lower() for name in sweeps.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
-IDENTITY |= {TRANSFORM_RECORD.lower()}
+IDENTITY |= {TRANSFORM_RECORD.lower(), changed_inputs.NOTICE.lower()}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _NOT_EDITABLE |= {dependencies.AFTER_CLUSTERS.lower()}
 _NOT_EDITABLE |= {spooling.MANIFEST.lower(), spooling.SPOOLS_OUTPUTS.lower()}

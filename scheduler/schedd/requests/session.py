@@ -50,6 +50,7 @@ class Session:
     options: Callable[[], ScheddOptions]
     is_relayed: bool = False  # from another host, whose word for who they are gives no rights
     relayed_from: str = ""  # the name of that host
+    is_job: bool = False  # a running job acts for its owner, with Chirp
     login: TokenInfo | None = None  # the token that says who the caller is, unless the kernel does
     token: str = field(default="", repr=False)
     flock: FlockedPool | None = None  # the pool that the caller named, unless it is this one

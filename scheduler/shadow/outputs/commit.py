@@ -134,7 +134,7 @@ class OutputNamer:
         folders = [each for each in outputs if each.file.kind == "folder"]
         files = [each for each in outputs if each.file.kind != "folder"]
         streamed = self._journal.written_in_place()
-        logs = await self._event_logs_among([each.paths.final for each in files])
+        logs = await self.event_logs_among([each.paths.final for each in files])
         # One step for all, or two jobs could each get half of a data file and its index.
         taken = logs | self._claim_paths([each.paths.final for each in files])
         named = choose_names(files, taken.union(streamed), own_tag(self._job))
@@ -154,15 +154,27 @@ class OutputNamer:
         if not has_succeeded(self._job, report):
             await self._keep_earlier(replaced)
         moved = [(named[path].paths.wanted or named[path].paths.final, path) for path in renames]
+        put = self._journal.put_files()
+        moved += [(paths.wanted, paths.final) for paths in put if paths.wanted]
         notices += [stopped_notice(self._job, stopped), _notice([m for m in moved if m[0] != m[1]])]
         renames |= {stopped_copy(path, self._job): named[path].paths.temporary for path in stopped}
         self._leftovers = [*{each.paths.temporary for each in files}.difference(renames.values())]
         self._leftovers += self._left_by_earlier_runs(named, report)
+        if put and has_succeeded(self._job, report):
+            self._leftovers += [earlier_copy(paths.final, self._job) for paths in put]
         return (
             [(each.paths.temporary, each.paths.final) for each in folders]
             + [(temporary, final) for final, temporary in renames.items()],
             ". ".join(filter(None, notices)),
         )
+
+    async def name_to_put(self, path: str) -> str:
+        """The path for a file that the job puts while it runs: `path`, unless that is taken."""
+        streams = (job_files.in_iwd(self._job, self._job.string(name)) for name in ("Out", "Err"))
+        is_stream = path in [await self._files.real_path(stream) for stream in streams]
+        if is_stream or await self.event_logs_among([path]) or self._claim_paths([path]):
+            return with_tag(path, own_tag(self._job))
+        return path
 
     async def remove_leftovers(self) -> None:
         """Remove unused temporaries and earlier copies. Call it once the outputs are committed."""
@@ -194,7 +206,7 @@ class OutputNamer:
         except OSError as error:
             raise TransferError.reading(error.filename or "in SPOOL", error) from error
 
-    async def _event_logs_among(self, paths: list[str]) -> set[str]:
+    async def event_logs_among(self, paths: list[str]) -> set[str]:
         found = set()
         for attribute in ("UserLog", "DAGManNodesLog"):
             if name := self._job.string(attribute):

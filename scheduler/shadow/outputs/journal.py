@@ -64,6 +64,10 @@ class OutputJournal:
         """The files of the attempt's live streams."""
         return [paths.final for key in LIVE_KEYS.values() if (paths := self.outputs.get(key))]
 
+    def put_files(self) -> list[OutputPaths]:
+        """The files that the job has put with Chirp. Only their keys are absolute paths."""
+        return [paths for key, paths in self.outputs.items() if key.startswith("/")]
+
     def flush(self) -> None:
         """Flush the journal, which blocks. Call it before telling a machine that a file arrived."""
         if self._exists:

@@ -21,6 +21,7 @@ _TITLES = {
     EventType.JOB_EVICTED: ("idle", "Stopped"),
     EventType.SHADOW_EXCEPTION: ("failed", "The run failed"),
     EventType.REMOTE_ERROR: ("failed", "Its machine reported a problem"),
+    EventType.GENERIC: ("running", "Wrote to its log"),
     EventType.JOB_ABORTED: ("removed", "Removed"),
     EventType.JOB_SUSPENDED: ("suspended", "Suspended"),
     EventType.JOB_UNSUSPENDED: ("running", "Continued"),
@@ -34,7 +35,7 @@ _TRANSFERS = {
     FileTransferType.IN_STARTED: "Sending inputs",
     FileTransferType.OUT_STARTED: "Returning outputs",
 }
-_REMARKS = ("HoldReason", "Reason", "Message", "ErrorMsg", "DisconnectReason", "SlotName")
+_REMARKS = ("HoldReason", "Reason", "Message", "ErrorMsg", "DisconnectReason", "SlotName", "Info")
 
 
 def show_job_page(request: PageRequest, template: str, /, **values: object) -> Response:

@@ -41,6 +41,7 @@ _THREADED_CALLS: dict[str, Callable[..., object]] = {
     "write_file": files.write_file,
     "rename_all": files.rename_all,
     "unlink": files.unlink,
+    "remove_folder": os.rmdir,
     "append": files.append,
     "appended_tail": files.appended_tail,
     "list_tree": folders.list_tree,

@@ -6,10 +6,10 @@ import os
 import resource
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..open_files import closing
+from ..open_files import changed_files, closing
 from ..types import Isolation, Launch, SpawnError, Step
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
@@ -33,6 +33,7 @@ class SpawnedJob(NamedTuple):
 
     pid: int
     mounts: Mounts | None  # for the receiver to close
+    changed_inputs: Sequence[tuple[str, float]] = ()  # with their modification times
 
 
 def prepare() -> None:
@@ -73,9 +74,10 @@ def spawn(launch: Launch, tag: int, on_started: Callable[[int], None]) -> Spawne
         step, path = "exec", _absolute(launch.cwd, launch.argv[0])
         _prefetch(path)
         plan = plan_mounts(Isolation(*launch.isolation)) if launch.isolation else None
+        changed = list(changed_files(launch.inputs, launch.inputs_since))
         started = _start(launch, path, folder, opened[-3:], plan, tag)
         on_started(started.pid)
-        return started
+        return started._replace(changed_inputs=changed) if changed else started
     except SpawnError:
         raise
     except OSError as error:

@@ -262,9 +262,9 @@ class JobSupervisor:
             self._finish(job)
             answer(result)
         else:
-            job.set_started(*result)
+            job.set_started(result.pid, result.mounts)
             self._watch(job, result.pid)
-            answer(result.pid)
+            answer((result.pid, result.changed_inputs))
 
     def _joined(self, job: JobProcesses, answer: Answer, result: tuple[int, int] | OSError) -> None:
         job.joining -= 1

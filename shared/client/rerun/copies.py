@@ -17,6 +17,7 @@ from ...durations import subtraction_hint
 from ...errors import KunturError
 from ...job import checkpoints, spooling, sweeps
 from ...job.accounting import RUN_END_TIME
+from ...job.chirp import PROGRESS
 from ...job.crontab import has_crontab
 from ...job.execution import ENDLESS_WINDOW, QUIET_SECONDS
 from ...job.ids import JobId
@@ -63,7 +64,7 @@ _LEFT_BY_RUNS = _OF_THE_QUEUE | {
         *("JobStartDate", "JobLastStartDate"),
         *("JobCurrentStartDate", "JobCurrentStartExecutingDate"),
         *("ShadowBday", "EarlierRuns", "LastMatchTime", "LastVacateTime", "VacateReason"),
-        *(RUN_END_TIME, DELAY_REASON, spooling.FETCHED),
+        *(RUN_END_TIME, DELAY_REASON, spooling.FETCHED, PROGRESS),
         *("TotalSuspensions", "LastSuspensionTime"),
         *("CumulativeSuspensionTime", "CumulativeSlotTime"),
         *("ResidentSetSize", "MemoryUsage", "CpusUsage", "BytesSent", "BytesRecvd", QUIET_SECONDS),

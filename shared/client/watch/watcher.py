@@ -3,15 +3,16 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple, Protocol, Self
 
 from ...classad import ClassAd
 from ...errors import KunturError
 from ...eventlog.events import Event, EventType
+from ...job.chirp import PROGRESS, progress_text
 from ...job.ids import JobId
 from ...job.status import JobStatus
 from ...protocol.client.web import state_of
@@ -77,6 +78,7 @@ class WatchedCluster(TrackedCluster):
         self.ad = ClassAd()  # of its first job
         self.is_dag = False
         self.held_nodes = 0  # at the last poll
+        self.progress: dict[JobId, str] = {}  # as some of its running jobs report it
         self.is_settled = False  # a poll has found it over
         self._failed: set[int] = set()
 
@@ -91,6 +93,11 @@ class WatchedCluster(TrackedCluster):
     @property
     def has_failed(self) -> bool:
         return bool(self._failed or self.counts[JobStatus.REMOVED])
+
+    def running(self) -> Iterator[JobId]:
+        """Its running jobs. The search ends at the last, so it is short in a long queue."""
+        procs = (proc for proc, status in self.jobs.items() if status == JobStatus.RUNNING)
+        return (JobId(self.number, proc) for proc in islice(procs, self.counts[JobStatus.RUNNING]))
 
     def describe(self, ad: ClassAd) -> None:
         self.ad, self.is_dag = ad, is_dag(ad)
@@ -142,7 +149,8 @@ class WatchedCluster(TrackedCluster):
         return Tally(done, failed, 0, held, running, rest - held - running)
 
 
-_DAG_SECONDS = 1  # no event tells of DAGMan's counts
+_ASKING_SECONDS = 1  # no event tells of DAGMan's counts, or of a job's Progress
+_MAX_ASKED = 200  # running jobs, for their Progress
 _SHORTEST_PAUSE_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 30
 _PAUSE_PER_COST = 20  # so that polls take a twentieth of the schedd's time at most
@@ -214,9 +222,10 @@ class Watcher:
             for event in self._feed.read():
                 self._watched[event.cluster].note(event)
             now = time.monotonic()
-            if now - polled >= _DAG_SECONDS:
+            if now - polled >= _ASKING_SECONDS:
                 if dags := [each for each in self._dags() if not each.is_over]:
                     self._feed.ask(partial(self._describe, watched=dags))
+                self._feed.ask(self._read_progress)
                 before, tally, polled = tally, self._tally(), now
                 if tally != before:
                     pause = 0
@@ -245,6 +254,19 @@ class Watcher:
             each.is_settled = each.is_over
             each.held_nodes = self._outlook.held_nodes.get(each.number, 0)
         self._cost = time.monotonic() - began
+        self._read_progress(schedd)
+
+    def _read_progress(self, schedd: Schedd) -> None:
+        watched = self._watched.values()
+        share = max(1, _MAX_ASKED // len(watched))
+        jobs = [job for each in watched for job in islice(each.running(), share)]
+        names = ["ClusterId", "ProcId", PROGRESS]
+        ads = [*schedd.query(Selection(jobs=jobs), names)] if jobs else []
+        for each in watched:
+            each.progress = {}
+        for ad in ads:
+            if text := progress_text(ad):
+                self._watched[ad.integer("ClusterId")].progress[job_id(ad)] = text
 
     def _describe(self, schedd: Schedd, watched: Iterable[WatchedCluster]) -> None:
         firsts = {JobId(each.number, min(each.jobs)): each for each in watched}

@@ -4,11 +4,13 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from ...agent.open_files import changed_files
 from ...classad import ClassAd
+from ...config.detected import user_name
 from ...config.settings import tools as settings
 from ...errors import KunturError
+from ...job import changed_inputs, output_names
 from ...job.ids import JobId
-from ...job.output_names import NOTICE
 from ...job.status import JobStatus
 from ...protocol.client.diagnosis import GetClusterUsage, SimilarJobs
 from .. import Schedd, Selection
@@ -21,6 +23,7 @@ from .shared_values import with_shared_values
 
 _MAX_WITH_STDERR = 12
 _MAX_SCANNED = 1000
+_NOTICES = {changed_inputs.NOTICE: "input_notice", output_names.NOTICE: "output_notice"}
 _STATE_WORDS: dict[State, str] = {"failed": "failed", "removed": "was removed", "done": "is done"}
 
 
@@ -60,7 +63,7 @@ def explain(
         return Explanation("dag", str(dag.id), dag.headline(), sorted(groups, key=urgency))
     groups = finish(diagnose_groups(schedd, subject, classes, stalled_after))
     if may_read:
-        groups = _with_renamed_outputs(schedd, subject, first, groups)
+        groups = _with_notices(schedd, subject, first, groups)
     if isinstance(subject, JobId):
         return Explanation(
             "job", str(subject), _job_headline(str(subject), first, groups[0]), groups
@@ -86,23 +89,43 @@ def job_classes_of(
     return classes
 
 
-def _with_renamed_outputs(
-    schedd: Schedd, subject: JobId | int, job: ClassAd, groups: list[JobGroup]
+def _job_with(schedd: Schedd, cluster: int, notice: str, groups: list[JobGroup]) -> ClassAd | None:
+    """One of the cluster's jobs that has this notice."""
+    noted = Selection(clusters=[cluster], constraint=f"isString({notice})")
+    states = {each.diagnosis.state for each in groups}
+    found = []
+    if not states.isdisjoint(_STATE_WORDS):
+        found = [*schedd.history(noted, limit=1, scan_limit=_MAX_SCANNED)]
+    if not found and not states.issubset(_STATE_WORDS):
+        found = [*schedd.query(noted, ["ClusterId", "ProcId", notice], limit=1)]
+    return next(iter(found), None)
+
+
+def _with_notices(
+    schedd: Schedd, subject: JobId | int, first: ClassAd, groups: list[JobGroup]
 ) -> list[JobGroup]:
-    """Say where a job's outputs are if their names were taken. For a cluster, one job's will do."""
-    if not isinstance(subject, JobId) and any(
-        each.diagnosis.state in _STATE_WORDS for each in groups
-    ):
-        renamed = Selection(clusters=[subject], constraint=f"isString({NOTICE})")
-        job = next(iter([*schedd.history(renamed, limit=1, scan_limit=_MAX_SCANNED)]), job)
-    if notice := job.string(NOTICE):
+    """Say which inputs have changed, and which outputs were renamed. One job's will do for all."""
+    for attribute, fact in _NOTICES.items():
+        job = first if isinstance(subject, JobId) else _job_with(schedd, subject, attribute, groups)
+        notice = job.string(attribute) if job is not None else ""
+        if attribute == changed_inputs.NOTICE and (coming := _changes_ahead(first)):
+            job, notice = first, coming
         for index, group in enumerate(groups):
-            if job_id(job) in group.jobs:
+            if job is not None and notice and job_id(job) in group.jobs:
                 details = [*group.diagnosis.details, f"Job {job_id(job)}: {notice}."]
-                facts = {**group.diagnosis.facts, "output_notice": notice}
+                facts = {**group.diagnosis.facts, fact: notice}
                 diagnosis = group.diagnosis._replace(details=details, facts=facts)
                 groups[index] = group._replace(diagnosis=diagnosis)
     return groups
+
+
+def _changes_ahead(job: ClassAd) -> str:
+    """The notice that a waiting job would get if it started now. Only its owner's process looks."""
+    is_waiting = job.integer("JobStatus") in (JobStatus.IDLE, JobStatus.HELD)
+    if not is_waiting or job.string("Owner") != user_name():
+        return ""
+    paths, since = changed_inputs.files_in_place(job), changed_inputs.submit_time(job)
+    return changed_inputs.notice_of(job, changed_files(paths, since) if since else ())
 
 
 def _with_usable_suggestions(group: JobGroup, may_act: bool, host: str) -> JobGroup:

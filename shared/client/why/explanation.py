@@ -154,7 +154,8 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
         yield f"{number}{group.diagnosis.state} [{group.diagnosis.name}]" + (
             f": {who}" if who else ""
         )
-        if group.diagnosis.state != "done" or "output_notice" in group.diagnosis.facts:
+        has_notice = any(fact.endswith("_notice") for fact in group.diagnosis.facts)
+        if group.diagnosis.state != "done" or has_notice:
             yield from group_lines(group)
     if rest := explanation.groups[MAX_GROUPS:]:
         names = join_names(group.diagnosis.name for group in rest)

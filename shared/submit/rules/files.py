@@ -7,6 +7,7 @@ from typing import Any
 
 from ...config.settings import pool
 from ...config.settings import submit as settings
+from ...job.changed_inputs import LATE_INPUTS
 from ...job.job_files import NULL
 from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
@@ -150,6 +151,8 @@ def inputs(job: JobDraft) -> None:
     for jar in _jars(job):
         _check(job, keys.JAR_FILES, jar, job.submission.checks.file)
     job.set("TransferInput", ",".join(paths) or None)
+    is_unchecked = not (checks_files(job) or job.submission.options.dry_run)
+    job.set(LATE_INPUTS, is_unchecked or None)
 
 
 def outputs(job: JobDraft) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..draft import JobDraft
 from ..keys import INPUT_FILES, KEYS, OUTPUT_REMAPS
 from ..values import REMAP_TO_URL, SubmitError
+from .universes import ON_SUBMIT_HOST
 
 URL_SCHEMES = ("file", "http", "https")
 
@@ -32,7 +33,6 @@ UNAVAILABLE_FEATURES = [
         "x509userproxy UseX509UserProxy UseScitokens ScitokensFile OAuthServicesNeeded",
     ),
     UnavailableFeature("skipping jobs that are up to date", "SkipIfDataflow"),
-    UnavailableFeature("condor_chirp", "WantIOProxy", harmless=True),
     UnavailableFeature("pacing starts", "KeepClaimIdle NextJobStartDelay", harmless=True),
     UnavailableFeature(
         "recording extra attributes",
@@ -42,11 +42,13 @@ UNAVAILABLE_FEATURES = [
     UnavailableFeature("keeping images between jobs", "DockerPullPolicy", harmless=True),
     UnavailableFeature("choosing the account", "RunAsOwner", harmless=True),
 ]
+_LOCAL_CHIRP = UnavailableFeature("condor_chirp on the submit host", "WantIOProxy", harmless=True)
 
 
 def check_features(job: JobDraft) -> None:
     """Refuse a job that needs such a feature. A dry run only warns."""
-    for row in UNAVAILABLE_FEATURES:
+    is_local = job.value("JobUniverse") in ON_SUBMIT_HOST
+    for row in [*UNAVAILABLE_FEATURES, _LOCAL_CHIRP] if is_local else UNAVAILABLE_FEATURES:
         if used := [name for name in row.attributes.split() if job.text(name) not in _OFF]:
             _report(job, _feature_error(job, used[0], row), row.harmless)
 

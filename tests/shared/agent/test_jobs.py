@@ -295,7 +295,7 @@ async def test_the_jobs_of_an_agent_that_gets_sigterm_are_lost_and_not_ended(fol
 
 @in_event_loop
 async def test_a_start_is_answered_while_the_job_runs(agent):
-    ending = await agent.run(Launch("lasting", ["/bin/sleep", "600"], {}, "/"))
+    ending, _ = await agent.run(Launch("lasting", ["/bin/sleep", "600"], {}, "/"))
     agent.kill("lasting")
     assert (await agent.wait(ending)).signal == 9
     await agent.close()

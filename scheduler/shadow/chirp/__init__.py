@@ -1,0 +1,1 @@
+"""Serves the requests that jobs make with Chirp. The machines that pass them on are not trusted."""

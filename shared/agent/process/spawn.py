@@ -99,7 +99,7 @@ def join(
         ours, theirs = map(opened.enter_context, socket.socketpair())
         folder = opened.enter_context(closing(os.open(f"{launch.cwd}/.", os.O_PATH)))
         _prefetch(program := launch.argv[0])
-        pid, _ = _start(launch, program, folder, [theirs.fileno()] * 3, mounts, tag)
+        pid = _start(launch, program, folder, [theirs.fileno()] * 3, mounts, tag).pid
         on_started(pid)
         return pid, ours.detach()
 

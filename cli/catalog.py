@@ -21,12 +21,15 @@ _HTCONDOR_COMMANDS = {
     "history": "history",
     "hold": "job_actions.hold",
     "htcondor": "htcondor",
+    "off": "daemons.off",
+    "on": "daemons.on",
     "prio": "job_edits.prio",
     "q": "q",
     "qedit": "job_edits.qedit",
-    "reconfig": "reconfig",
+    "reconfig": "daemons.reconfig",
     "release": "job_actions.release",
     "reschedule": "reschedule",
+    "restart": "daemons.restart",
     "rm": "job_actions.rm",
     "run": "run",
     "ssh_to_job": "ssh_to_job",
@@ -79,7 +82,7 @@ _KUNTUR_COMMANDS = {
 }
 # The modules whose commands work on this computer's own pool or files, and so only on Linux.
 _NOT_FOR_LAPTOPS = {
-    *("backup", "flock", "inspection", "personal_pool", "reconfig", "replay", "shared_pool"),
+    *("backup", "daemons", "flock", "inspection", "personal_pool", "replay", "shared_pool"),
 }
 
 

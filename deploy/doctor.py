@@ -43,6 +43,7 @@ from .home import Home, PoolError, SiteHome
 from .master.control import live_status, read_status
 from .personal.logout import login_of
 from .site.brokers import RENEW_WITHIN
+from .site.central_settings import has_unpublished
 from .site.enrolment import provisioners
 from .site.host import UNIT, has_systemd, run_tool, slot_users, user_exists
 from .site.records import HostRecord, Roster
@@ -83,13 +84,14 @@ def _check_processes(home: Home, config: Config) -> Iterator[DoctorFinding]:
         why = f"; it last failed because {status.failure}" if status and status.failure else ""
         yield fail(f"the master is not running{why}", f"Run: {home.start_command}")
         return
-    late = [e for e in status.entries if not (e.ready and e.is_alive)]
+    late = status.late
+    if off := [entry.label for entry in status.entries if entry.is_off]:
+        yield warn(f"condor_off has stopped {', '.join(off)}", "Run: condor_on")
     for entry in late:
         fix = f"Mend the other findings, or read {config[settings.LOG]}/{entry.label}.log"
         yield fail(f"{entry.label} is not ready", fix)
     if not late:
-        labels = ", ".join(entry.label for entry in status.entries)
-        yield ok(f"master, {labels}")
+        yield ok(", ".join(["master", *(e.label for e in status.entries if not e.is_off)]))
     if (login := login_of(status.master.pid)) and login.ends_at_logout:
         yield warn(f"they stop when {login.user} logs out", login.advice)
 
@@ -358,6 +360,9 @@ def _served_certificate(server: HostPort, authority: str) -> x509.Certificate:
 def _check_administration(home: Home, config: Config) -> Iterator[DoctorFinding]:
     assert isinstance(home, SiteHome)
     if home.roster.exists():
+        if has_unpublished(home):
+            text = f"{home.central_configs} has changes that are not published to all hosts"
+            yield warn(text, "Run: condor_reconfig -all")
         try:
             yield from asyncio.run(_compare_accounts(Roster.read(home), str(home.trusted)))
         except PoolError as error:

@@ -135,7 +135,12 @@ class SiteHome(Home):
         self.local_configs = config.with_name("config.d")
         self.trusted = config.with_name("authority.pem")
         self.host = path / "host.json"
-        self.roster = path / "roster.json"  # only a central manager has it
+        self.central_copy = path / "central.json"
+        self.join_secret = path / "join.secret"  # only while it joins
+        # Only a central manager has these.
+        self.central_configs = config.with_name("pool.d")
+        self.published = path / "published.json"
+        self.roster = path / "roster.json"
 
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name != "KUNTUR_HOME"}

@@ -8,16 +8,20 @@ from itertools import groupby
 import click
 
 from ...shared.config import Config, load_config
-from ...shared.config.settings import pool
+from ...shared.config.settings.pool import FULL_HOSTNAME
 from ...shared.errors import KunturError
 from ...shared.macros import Definition
-from ..laptop import pool_config
-from ..options import CondorCommand, flag, last_used, option, unsupported, without_effect
+from ..laptop import pool_config, refuse_on_a_laptop
+from ..options import CondorCommand, flag, last_used, option, unsupported, uses, without_effect
 
 _VIEWS = ("-raw", "-expanded", "-default", "-evaluate")
 _DAEMONS = ("-master", "-schedd", "-startd", "-negotiator", "-collector")
+_PASSED_ON = (
+    *("-dump", "-summary", "-config", "-macro", "-verbose", "-subsystem", "-root-config"),
+    *_VIEWS,
+    *_DAEMONS,
+)
 _EDIT_THE_FILE = "Edit the file that -config names, then run condor_reconfig."
-_THIS_HOST = "Run condor_config_val on that host."
 _ALL_USED = "-summary lists what is set, and warns of what has no effect."
 
 
@@ -39,13 +43,12 @@ _ALL_USED = "-summary lists what is set, and warns of what has no effect."
 @flag("-negotiator", shortest="-ne", help="The same as -subsystem NEGOTIATOR.")
 @flag("-collector", shortest="-col", help="The same as -subsystem COLLECTOR.")
 @option("-root-config", shortest="-root", metavar="FILE", help="Read FILE, not the pool's file.")
+@option("-name", "-address", "host", shortest="-n", metavar="HOST", help="Ask that host.")
+@option("-pool", shortest="-p", metavar="HOST", help="The central manager of this host's pool.")
 @unsupported("-set", _EDIT_THE_FILE)
 @unsupported("-unset", _EDIT_THE_FILE)
 @unsupported("-rset", _EDIT_THE_FILE)
 @unsupported("-runset", _EDIT_THE_FILE)
-@unsupported("-name", _THIS_HOST, shortest="-n")
-@unsupported("-pool", _THIS_HOST, shortest="-p")
-@unsupported("-address", _THIS_HOST, shortest="-a")
 @unsupported("-local-name", "Daemons have no local names.", shortest="-loc")
 @unsupported("-writeconfig", "-summary prints what is set.", shortest="-w")
 @unsupported("-used", _ALL_USED)
@@ -61,18 +64,28 @@ def command(
     verbose: bool,
     subsystem: str | None,
     root_config: str | None,
+    host: str | None,
+    pool: str | None,
     **_views_and_daemons: bool,
 ) -> None:
     """Print the values of configuration settings, as the submit host's files give them now.
 
     The exit status is 1 if a name is not defined. -dump, -summary and -config also warn of lines
-    that have no effect.
+    that have no effect. Root on the central manager may ask another host, with -name.
     """
     if len(names) == 2 and names[0].lower() == "use":
         _print(_template(names[1]))
         return
     if not (names or dump or summary or files):
         raise click.UsageError("name a setting, or use -dump, -summary or -config")
+    if (host is not None or pool) and not _is_own(host, pool):
+        refuse_on_a_laptop("condor_config_val", sys.argv[1:])
+        from ._hosts import ask_other_host, check_pool
+
+        check_pool(pool)
+        passed_on = [word for use in uses(*_PASSED_ON) for word in (use.name, *use.values)]
+        if host is not None:
+            ask_other_host(host, ["config_val", *passed_on, "--", *names])
     subsystem = subsystem or last_used(*_DAEMONS, default="-tool")[1:]
     config = (
         load_config(root_config, subsystem=subsystem) if root_config else pool_config(subsystem)
@@ -90,6 +103,12 @@ def command(
         _print(map(config.expand, names))
     elif [name for name in names if not _show(config, name, view, verbose)]:
         click.get_current_context().exit(1)
+
+
+def _is_own(host: str | None, pool: str | None) -> bool:
+    """Whether -name and -pool mean only the host whose files are read anyway."""
+    own = pool_config()[FULL_HOSTNAME].lower()
+    return not pool and (host or "").lower() in ("localhost", own, own.partition(".")[0])
 
 
 def _print(lines: Iterator[str]) -> None:
@@ -144,7 +163,7 @@ def _comment(label: str, text: str) -> str:
 
 
 def _dump(config: Config, patterns: tuple[str, ...], view: str, verbose: bool) -> Iterator[str]:
-    yield f"# Configuration from machine: {config[pool.FULL_HOSTNAME]}\n"
+    yield f"# Configuration from machine: {config[FULL_HOSTNAME]}\n"
     for pattern in patterns or [""]:
         try:
             matches = re.compile(pattern, re.IGNORECASE).search

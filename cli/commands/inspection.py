@@ -49,7 +49,7 @@ def _rows(status: MasterStatus) -> Iterator[tuple[str, str, int | None, str]]:
             state = "running" if entry.ready else "starting"
             yield entry.kind, entry.label, entry.process.pid, state
         elif supervised and status.phase != "stopping":
-            yield entry.kind, entry.label, None, "waiting"
+            yield entry.kind, entry.label, None, "off" if entry.is_off else "waiting"
 
 
 @click.command()

@@ -9,9 +9,12 @@ from typing import Any
 
 import click
 
-from ...deploy.home import DEFAULT_PORT, PoolError, file_errors_explained, site_home
-from ...deploy.master.control import read_status, stop_everything
+from ...deploy.home import DEFAULT_PORT, PoolError, SiteHome, file_errors_explained, site_home
+from ...deploy.master.control import live_status, read_status, stop_everything
 from ._deploy import lifetime_option, say, systemd_option
+
+_MAX_HOSTS = 10_000
+_ROLES = {"machine": "worker", "submit": "submit"}  # as the options of `kuntur token` call them
 
 
 @click.command()
@@ -89,61 +92,128 @@ def setup(systemd: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("token")
+@click.option(
+    "--name",
+    metavar="HOST",
+    help="This host's name in the pool, with a token for many. Default: its full name.",
+)
 @systemd_option
-def join(token: str, systemd: bool) -> None:
+def join(token: str, name: str | None, systemd: bool) -> None:
     """Add this host to a shared pool, as a worker or a submit host. Needs root.
 
     TOKEN comes from `kuntur token` on the central manager, and says what this host is to be.
-    With - it is read from standard input, where other users cannot see it.
+    With - it is read from standard input, where other users cannot see it. On a host that has
+    joined already, it changes nothing, and starts the daemons if they are not running.
     """
     from ...deploy.site.enrolment import JoinToken
-    from ...deploy.site.host import installed_unit, join_pool, start
+    from ...deploy.site.host import installed_unit, start
+    from ...deploy.site.joining import join_pool
 
     parsed = JoinToken.from_argument(token)
     home = site_home()
     with file_errors_explained():
         unit = installed_unit() if systemd else None
-        host = join_pool(home, parsed, say)
-        start(home, unit, say)
-    click.echo(f"{host.name} has joined the pool of {host.manager}.")
+        host, is_new = join_pool(home, parsed, name, say)
+        if is_new or not live_status(home):
+            start(home, unit, say)
+    state = "has joined" if is_new else "is already in"
+    click.echo(f"{host.name} {state} the pool of {host.manager}.")
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", required=False)
+@click.option(
+    "--hosts",
+    type=click.IntRange(1, _MAX_HOSTS),
+    metavar="N",
+    help="Make one token for up to N hosts. NAME is then optional, and a pattern such as 'node*'.",
+)
 @click.option("--worker", is_flag=True, help="The host runs jobs. This is the default.")
 @click.option("--submit", is_flag=True, help="The host has a queue. Give both for both.")
 @lifetime_option
-def token(name: str, worker: bool, submit: bool, lifetime: int) -> None:
-    """Print a token with which one host can join the pool, once, as NAME.
+@click.option("--list", "lists", is_flag=True, help="List the tokens that have not expired.")
+def token(
+    name: str | None, hosts: int | None, worker: bool, submit: bool, lifetime: int, lists: bool
+) -> None:
+    """Print a token with which one host can join the pool as NAME, or with --hosts, many.
 
     Run it as root on the central manager. NAME is normally the host's full name. Keep the token
-    secret until it is used. `kuntur revoke NAME` withdraws it.
+    secret while it is valid. `kuntur revoke` withdraws it, by the name that --list shows.
     """
     from ...deploy.brokers.accounts import MACHINE, SUBMIT
     from ...deploy.site.enrolment import Enrolment
 
+    if lists == bool(name or hosts):
+        raise click.UsageError("give a host's NAME, or --hosts N, or only --list")
     home = site_home()
     roles = [*[SUBMIT] * submit, *[MACHINE] * (worker or not submit)]
     with file_errors_explained(), Enrolment.opened(home, say) as enrolment:
-        token = asyncio.run(enrolment.invite(name, roles, lifetime))
-    say(f"Within {lifetime} s, run as root on {name}: kuntur join TOKEN")
+        if hosts:
+            token = asyncio.run(enrolment.invite_many(roles, lifetime, hosts, name or "*"))
+            say(f"To withdraw this token, run: kuntur revoke {token.name}")
+        elif name:
+            token = asyncio.run(enrolment.invite(name, roles, lifetime))
+        else:
+            _list_tokens(home, asyncio.run(enrolment.unused_tokens()))
+            return
+    say(f"Within {lifetime} s, run as root on {'each host' if hosts else name}: kuntur join TOKEN")
     click.echo(token)
+
+
+def _list_tokens(home: SiteHome, unused: dict[str, int]) -> None:
+    from ...deploy.site.records import Roster, SharedToken
+    from ...shared.client.text import local_time
+    from ..output.table import Column, print_lines, table
+
+    roster = Roster.read(home)
+    tokens = [each for each in roster.tokens if not each.has_expired]
+    for name, expires in unused.items():
+        roles = [each.role for each in roster.accounts if each.name == name and each.role in _ROLES]
+        tokens.append(SharedToken(name, roles, expires, 1, name))
+    rows = [
+        [
+            each.id,
+            ",".join(_ROLES[role] for role in each.roles),
+            f"{len(each.hosts)}/{each.limit}",
+            local_time(each.expires),
+            each.pattern,
+            " ".join(each.hosts),
+        ]
+        for each in tokens
+    ]
+    headings = ("TOKEN", "ROLES", "USED", "EXPIRES", "FOR", "JOINED")
+    print_lines(
+        table([Column(each) for each in headings], rows) if rows else ["No token is valid."]
+    )
 
 
 @click.command()
 @click.argument("name")
-def revoke(name: str) -> None:
-    """Shut the host NAME out of the pool at once, or withdraw its token.
+@click.option(
+    "--may-rejoin",
+    is_flag=True,
+    help="Let the host join again with a token for many that it has, as after a new image.",
+)
+def revoke(name: str, may_rejoin: bool) -> None:
+    """Shut the host NAME out of the pool at once, or withdraw the token NAME.
 
     Run it as root on the central manager. The host's accounts are deleted, its connections closed
     and its ads removed. A worker's jobs run elsewhere when their leases end. A submit host's
     queue is kept, for when a host of that name joins again.
+
+    The hosts that have joined with a token for many stay when it is withdrawn.
     """
     from ...deploy.site.enrolment import Enrolment
+    from ...deploy.site.records import Roster
 
-    with file_errors_explained(), Enrolment.opened(site_home(), say) as enrolment:
-        asyncio.run(enrolment.revoke(name))
-    click.echo(f"{name} is revoked.")
+    home = site_home()
+    with file_errors_explained(), Enrolment.opened(home, say) as enrolment:
+        asyncio.run(enrolment.revoke(name, may_rejoin))
+        tokens = Roster.read(home).tokens
+    for each in tokens:
+        if name in each.hosts and len(each.hosts) < each.limit and not each.has_expired:
+            say(f"Its token can still enrol other names. To withdraw it: kuntur revoke {each.id}")
+    click.echo(f"{name} is revoked{', and may join again' * may_rejoin}.")
 
 
 @click.command()
@@ -167,7 +237,7 @@ def master() -> None:
     Logs go to standard error as JSON lines. SIGTERM stops the daemons and leaves jobs running for
     the next master. Ctrl-C, SIGQUIT and `kuntur stop` evict the jobs too.
     """
-    from ...deploy.site.host import run_host_master
+    from ...deploy.site.master import run_host_master
 
     sys.exit(run_host_master(site_home()))
 

@@ -1,4 +1,4 @@
-"""The master's status file, master.json, and how commands control a master through it."""
+"""The master's status file, master.json, and how commands control a master."""
 
 import json
 import os
@@ -15,9 +15,22 @@ from ...shared.config.settings import pool as settings
 from ...shared.daemon import processes
 from ...shared.daemon.hosts import other_host, other_host_message
 from ...shared.daemon.processes import Process
+from ...shared.ipc import sockets
+from ...shared.protocol.client.pool import ShutdownSpeed
 from ..home import Home, PoolError, file_errors_explained, write_private
 
 Phase = Literal["starting", "running", "stopping"]
+SOCKET_NAME = "master.sock"  # in RUN
+DaemonAction = Literal["off", "on", "restart"]
+
+
+class DaemonOrder(msgspec.Struct, frozen=True):
+    """What a command asks of its host's master. The reply lists what is still under way."""
+
+    action: DaemonAction
+    speed: ShutdownSpeed = "graceful"
+    kind: str = ""  # of daemon, or "master". If empty, all but the master.
+    machines: Sequence[str] = ()  # if given, only the startds of these are meant
 
 
 class ServiceStatus(msgspec.Struct, frozen=True):
@@ -28,6 +41,7 @@ class ServiceStatus(msgspec.Struct, frozen=True):
     process: Process | None  # None while it waits to be started or restarted
     ready: bool
     stop_order: int
+    is_off: bool = False  # by condor_off
 
     @property
     def is_alive(self) -> bool:
@@ -48,7 +62,12 @@ class MasterStatus(msgspec.Struct, frozen=True):
 
     @property
     def is_ready(self) -> bool:
-        return self.phase == "running" and all(e.ready and e.is_alive for e in self.entries)
+        return self.phase == "running" and not self.late
+
+    @property
+    def late(self) -> list[ServiceStatus]:
+        """The services that should be ready, and are not."""
+        return [e for e in self.entries if not (e.is_off or (e.ready and e.is_alive))]
 
     @property
     def has_processes(self) -> bool:
@@ -103,6 +122,7 @@ _SERVICE_STOP_SECONDS = 30
 _BROKER_STOP_SECONDS = 60
 _RECONFIG_SECONDS = 30
 _RECOVER_SECONDS = 120
+_ORDER_SECONDS = 60
 _DAEMONS = ("schedd", "shadow", "negotiator", "startd", "sources")
 
 
@@ -143,12 +163,29 @@ def reconfig(home: Home, status: MasterStatus) -> None:
         time.sleep(POLL_SECONDS)
 
 
+def send_order(home: Home, order: DaemonOrder) -> list[str]:
+    """Give the master an order. Returns what is still under way, in words."""
+    deadline = time.monotonic() + _RECOVER_SECONDS
+    while (status := running_status(home)).phase != "running":
+        if time.monotonic() > deadline:
+            raise PoolError(f"The master is still {status.phase}. Try again later.")
+        time.sleep(POLL_SECONDS)
+    try:
+        with sockets.connect(Path(status.run_folder, SOCKET_NAME)) as connection:
+            connection.settimeout(_ORDER_SECONDS)
+            connection.sendall(msgspec.json.encode(order) + b"\n")
+            with connection.makefile("rb") as reply:
+                return msgspec.json.decode(reply.read(), type=list[str])
+    except (OSError, msgspec.DecodeError):
+        raise PoolError(f"The master, process {status.master.pid}, does not answer.") from None
+
+
 def await_ready(home: Home) -> None:
     """Return once every service is ready."""
     deadline = time.monotonic() + _RECOVER_SECONDS
     while not (status := running_status(home)).is_ready:
         if time.monotonic() > deadline:
-            late = ", ".join(entry.label for entry in status.entries if not entry.ready)
+            late = ", ".join(entry.label for entry in status.late)
             logs = home.load_config()[settings.LOG]
             raise PoolError(f"The pool is running, but not ready: {late}. The logs are in {logs}")
         time.sleep(POLL_SECONDS)

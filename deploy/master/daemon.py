@@ -2,6 +2,7 @@
 
 SIGHUP is passed on to the daemons. SIGQUIT and SIGINT stop everything, jobs included. So does
 SIGTERM in a personal pool; under systemd it leaves jobs running for the next master to adopt.
+condor_off, condor_on and condor_restart come through a socket: see `daemon_orders`.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import structlog
@@ -21,10 +22,13 @@ from ...shared.config.settings import pool as settings
 from ...shared.daemon.notify import notify
 from ...shared.daemon.processes import Process
 from ...shared.errors import KunturError
+from ...shared.ipc import sockets
+from ...shared.protocol.client import request, startd
 from ...shared.system.process_title import set_process_title
 from ..home import Home, file_errors_explained, locked
 from . import logfiles
-from .control import MasterStatus, Phase, ServiceStatus, read_status
+from .control import SOCKET_NAME, MasterStatus, Phase, ServiceStatus, read_status
+from .daemon_orders import ControlledDaemon, DaemonControl
 from .supervisor import Service, ServiceProvider, ServiceSupervisor, SupervisionPolicy
 
 SOURCES = "sources"  # the daemon that gets borrowed workers
@@ -43,6 +47,11 @@ _POLL_SECONDS = 2
 _RELAY_SECONDS = 0.5
 
 log = structlog.get_logger()
+
+
+def _label(kind: str, account: str, several_machines: bool) -> str:
+    machine = machine_of(account)
+    return f"{kind}.{machine}" if machine and several_machines else kind
 
 
 class Master:
@@ -68,6 +77,9 @@ class Master:
         self._supervisor = ServiceSupervisor(
             services, SupervisionPolicy.from_config(config), self._publish
         )
+        controlled = list(self._controlled(daemons, several))
+        self._control = DaemonControl(self._supervisor, controlled, self._end)
+        self.starts_again = False  # after condor_restart -master
         self._process = Process.of(os.getpid())
         self._phase: Phase = "starting"
         self._reconfigs = 0
@@ -75,11 +87,13 @@ class Master:
         self._final = False  # whether jobs end with it
         self._is_published = True  # whether the status file is up to date
         self._is_replaced = False
+        self._server: asyncio.Server | None = None
 
     async def run(self) -> int:
-        serving = asyncio.create_task(self._serve())
+        self._serving = serving = asyncio.create_task(self._serve())
 
         def stop(number: signal.Signals) -> None:
+            self.starts_again = False
             self._final |= self._ends_jobs(number)
             serving.cancel()
 
@@ -95,19 +109,48 @@ class Master:
             log.error("failed", error=str(error))
             self._failure = str(error)
         finally:
-            await self._stop(self._final or self._ends_jobs(None))
+            self._control.cancel()
+            if self._server:
+                self._server.close()
+            await self._stop(self._final or (self._ends_jobs(None) and not self.starts_again))
         return int(bool(self._failure))
 
     def _ends_jobs(self, cause: signal.Signals | None) -> bool:
         """Whether jobs go with the master, when a signal stops it or it stops by itself."""
         return True
 
+    def _end(self, starts_again: bool) -> None:
+        """Obey `condor_off -master` or `condor_restart -master`."""
+        self.starts_again, self._final = starts_again, not starts_again
+        self._serving.cancel()
+
     async def _start(self) -> None:
         await self._supervisor.start(_START_SECONDS)
 
+    def _controlled(
+        self, daemons: Sequence[tuple[str, str]], several_machines: bool
+    ) -> Iterator[ControlledDaemon]:
+        for kind, account in daemons:
+            if machine := machine_of(account):
+                path = startd.socket_path(self._run_folder, machine)
+                label = _label(kind, account, several_machines)
+                yield ControlledDaemon(kind, (label,), machine, path)
+            elif kind == "schedd":
+                path = self._run_folder / request.SOCKET_NAME
+                yield ControlledDaemon(kind, ("shadow", kind), socket=path)
+            elif kind == "negotiator":
+                yield ControlledDaemon(kind, (kind,))
+
+    async def _take_orders(self) -> None:
+        try:
+            listener = sockets.listen(self._run_folder / SOCKET_NAME)
+        except OSError as error:  # a full disk is no reason to stop supervising
+            log.warning("socket_not_made", path=str(self._run_folder), error=error.strerror)
+        else:
+            self._server = await asyncio.start_server(self._control.converse, sock=listener)
+
     def _daemon(self, kind: str, account: str, several_machines: bool, after: list[str]) -> Service:
-        machine = machine_of(account)
-        label = f"{kind}.{machine}" if machine and several_machines else kind
+        label = _label(kind, account, several_machines)
         credentials = self._home.credentials(account)
         return Service(
             kind=kind,
@@ -128,6 +171,7 @@ class Master:
             self._status().write(self._home)
             self._write_files()
         await self._start()
+        await self._take_orders()
         self._enter("running")
         # With its folder deleted, no command could reach the pool or stop it.
         while self._home.status.exists() and not self._is_replaced:
@@ -201,9 +245,8 @@ class Master:
         for service in self._supervisor.services:
             run = self._supervisor.runs.get(service.label)
             process, ready = (run.process, run.ready_at is not None) if run else (None, False)
-            entries.append(
-                ServiceStatus(service.kind, service.label, process, ready, service.stop_order)
-            )
+            kind, label, is_off = service.kind, service.label, service.label in self._supervisor.off
+            entries.append(ServiceStatus(kind, label, process, ready, service.stop_order, is_off))
         return MasterStatus(
             self._process,
             self._phase,
@@ -237,12 +280,13 @@ class SystemdMaster(Master):
         notify("READY=1")
 
     async def _stop(self, final: bool) -> None:
-        notify("STOPPING=1")
+        if not self.starts_again:  # systemd would wait for this process to end
+            notify("STOPPING=1")
         await super()._stop(final)
 
     def _publish(self) -> None:
         super()._publish()
-        late = ", ".join(entry.label for entry in self._status().entries if not entry.ready)
+        late = ", ".join(entry.label for entry in self._status().late)
         notify(f"STATUS=Not ready: {late}" if late else "STATUS=Ready")
 
     def _rotate(self, path: Path) -> None:
@@ -267,15 +311,21 @@ def run_master(home: Home, set_up: Callable[[], Master], on_locked: Callable[[],
     `set_up` is called under the master's lock. `on_locked` is called if another process holds it.
     """
 
-    async def serve() -> int:
-        return await set_up().run()
+    async def serve() -> int | None:
+        master = set_up()
+        status = await master.run()
+        return None if master.starts_again else status
 
     set_process_title("master", home.path)
     try:
         with file_errors_explained():
             home.master_lock.touch(0o600)
             with locked(home.master_lock, on_locked):
-                return asyncio.run(serve())
+                status = asyncio.run(serve())
     except KunturError as error:
         log.error("failed", error=str(error))
         return 1
+    if status is None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the new master handles it
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ)
+    return status

@@ -14,7 +14,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self
+from typing import BinaryIO, NamedTuple, Protocol, Self
 
 import psutil
 import structlog
@@ -68,6 +68,7 @@ class SupervisionPolicy:
     recover_seconds: float
     stop_seconds: float
     log_bytes: int
+    graceful_seconds: float = 0
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
@@ -78,6 +79,7 @@ class SupervisionPolicy:
             recover_seconds=config[settings.MASTER_RECOVER_FACTOR],
             stop_seconds=config[settings.SHUTDOWN_FAST_TIMEOUT],
             log_bytes=config[settings.MAX_DEFAULT_LOG],
+            graceful_seconds=config[settings.SHUTDOWN_GRACEFUL_TIMEOUT],
         )
 
     def restart_delay(self, previous: float | None, served_seconds: float | None) -> float:
@@ -93,11 +95,20 @@ _PR_SET_CHILD_SUBREAPER = 36
 _KILL_ROUNDS = 250
 _KILL_ROUND_SECONDS = 0.02
 _CREDENTIALS = struct.Struct("iII")
+_OUTPUT_BYTES = 2**23
 _DATAGRAM_BYTES = 4096
 _CHECKS_PER_SILENCE = 4
 _STARTING_PROBE_SECONDS = 0.05
 
 log = structlog.get_logger()
+
+
+class CommandOutput(NamedTuple):
+    """How a command ended, and what it printed."""
+
+    status: int
+    stdout: str
+    stderr: str
 
 
 class ChildProcesses:
@@ -126,9 +137,35 @@ class ChildProcesses:
                 group=account.pw_gid if account else None,
                 extra_groups=[] if account else None,
             )
+        return process.pid, self._watch(process)
+
+    async def output_of(
+        self, command: Sequence[str], environment: Mapping[str, str], seconds: float
+    ) -> CommandOutput:
+        """Run a command to its end, or kill it after `seconds`."""
+        with _memory_file() as out, _memory_file() as err:
+            process = subprocess.Popen(  # noqa: ASYNC220 (this class reaps it, as it does all)
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+            status = self._watch(process)
+            await asyncio.wait([status], timeout=seconds)
+            if not status.done():
+                os.kill(process.pid, signal.SIGKILL)
+                return CommandOutput(1, "", f"ERROR: the command did not end in {seconds:g} s.")
+            stdout, stderr = (os.pread(each.fileno(), _OUTPUT_BYTES, 0) for each in (out, err))
+        return CommandOutput(
+            status.result(), stdout.decode(errors="replace"), stderr.decode(errors="replace")
+        )
+
+    def _watch(self, process: "subprocess.Popen[bytes]") -> asyncio.Future[int]:
         status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._running[process.pid] = process, status
-        return process.pid, status
+        return status
 
     async def kill_all(self) -> None:
         """Kill every descendant, again and again in case they fork meanwhile."""
@@ -152,6 +189,11 @@ class ChildProcesses:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 status.set_result(process.wait())
+
+
+def _memory_file() -> BinaryIO:
+    """A file that needs no room on a disk, so that a full host can still be given orders."""
+    return open(os.memfd_create("output"), "w+b")
 
 
 def _account(user: str) -> pwd.struct_passwd:
@@ -199,6 +241,7 @@ class ServiceProcess:
         """Start the process. It counts as hung after `silence` seconds without a notification."""
         self.service = service
         self.ready_at: float | None = None
+        self.was_stopped = False
         self._silence = silence
         self._on_ready = on_ready
         self._silent_seconds = 0.0
@@ -248,6 +291,7 @@ class ServiceProcess:
             self.process.send(signal.SIGHUP)
 
     async def stop(self, seconds: float, final: bool) -> None:
+        self.was_stopped = True
         if self._has_notified:
             self.process.send(self.service.stop_signal if final else signal.SIGTERM)
             self.process.send(signal.SIGCONT)
@@ -319,8 +363,9 @@ class ServiceSupervisor:
         self.policy = policy
         self.runs: dict[str, ServiceProcess] = {}  # by label
         self.repairs: dict[str, str] = {}  # the latest, by label
+        self.off: dict[str, asyncio.Event] = {}  # by label; it is set by `turn_on`
         self._on_change = on_change
-        self._children = ChildProcesses()
+        self.children = ChildProcesses()
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by label
         self._was_ready = {service.label: asyncio.Event() for service in services}
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -362,6 +407,18 @@ class ServiceSupervisor:
         for run in self.runs.values():
             run.reload()
 
+    async def turn_off(self, label: str, final: bool) -> None:
+        """Stop a service, and leave it stopped until `turn_on`."""
+        self.off.setdefault(label, asyncio.Event())
+        if run := self.runs.get(label):
+            await run.stop(self.policy.stop_seconds, final)
+        self._on_change()
+
+    def turn_on(self, label: str) -> None:
+        if turned_on := self.off.pop(label, None):
+            turned_on.set()
+            self._on_change()
+
     async def stop(self, final: bool = True) -> None:
         self._stopping = True
         for order in sorted({service.stop_order for service in self.services}):
@@ -373,14 +430,20 @@ class ServiceSupervisor:
     async def kill_descendants(self) -> None:
         """End the services and whatever they started, and restart none."""
         self._stopping = True
-        await self._children.kill_all()
+        await self.children.kill_all()
 
     async def _supervise(self, service: Service) -> None:
         for label in service.after:
             await self._was_ready[label].wait()
         delay = None
         while not self._stopping:
+            if turned_on := self.off.get(service.label):
+                await turned_on.wait()
+                delay = None
+                continue
             how, run = await self._run_once(service)
+            if run and run.was_stopped:
+                continue
             if run and run.ready_at is None and not self._stopping:
                 try:
                     if await self._repair(service):
@@ -410,7 +473,7 @@ class ServiceSupervisor:
         silence = self.policy.silence_seconds
         try:
             run = ServiceProcess(
-                service, self._children, silence, lambda: self._became_ready(service)
+                service, self.children, silence, lambda: self._became_ready(service)
             )
         except OSError as error:
             return f"could not be started ({error})", None

@@ -201,6 +201,9 @@ def up(home: Home, asked: UpOptions, say: Say) -> bool:
         status = control.read_status(home)
         if status and status.master.is_alive and status.phase != "stopping":
             _require_same(earlier, asked)
+            if any(entry.is_off for entry in status.entries):
+                say("Starting the daemons that condor_off has stopped...")
+                control.send_order(home, control.DaemonOrder("on"))
             control.await_ready(home)
             return False
         plan, config = prepare_pool(home, earlier, asked, say)

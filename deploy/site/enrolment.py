@@ -1,9 +1,12 @@
 """Admits hosts to a shared pool with join tokens, and revokes them.
 
-A token fetches one encrypted grant, which waits in Redis until it is used or expires.
+A token for one host fetches an encrypted grant, which waits in Redis until it is used or expires.
+With a token for many, each host asks for its grant: see `shared_tokens`.
 """
 
 import base64
+import hmac
+import secrets
 import sys
 import time
 import zlib
@@ -17,18 +20,22 @@ from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError
 
 from ...shared.brokers.credentials import Credentials
-from ...shared.brokers.keys import MachineKeys, ScheddKeys
+from ...shared.brokers.keys import MachineKeys, MasterKeys, QueueKeys, ScheddKeys
 from ...shared.collector.machines import withdraw
 from ...shared.collector.schedds import withdraw_schedd
 from ...shared.job.flocking import guest_name
-from ..brokers.accounts import MACHINE, MEMBER_SETS, SUBMIT, BrokerAccount, new_account
-from ..brokers.rabbitmq import RabbitAccounts
-from ..brokers.redis import RedisAccounts, redis_session, store_members
+from ..brokers.accounts import MACHINE, MEMBER_SETS, SUBMIT, BrokerAccount, check_name, new_account
+from ..brokers.rabbitmq import RabbitAccounts, RabbitServer
+from ..brokers.redis import RedisAccounts, RedisServer, redis_session, store_members
 from ..home import PoolError, Say, SiteHome
 from .brokers import authority_file, servers_of
-from .records import HostRecord, Roster, SiteBrokers
+from .central_files import matches_host, read_published, store_settings
+from .records import HostRecord, Roster, SharedToken, SiteBrokers
+
+Servers = Sequence[RedisServer | RabbitServer]
 
 JOIN = "join"  # the role of the account that may take a grant
+ENROL = "enrol"  # the role of a token for many hosts
 MAX_AUTHORITY_CHARACTERS = 2**14
 _PREFIX = "kuntur1_"
 _MAX_BYTES = 2**16
@@ -48,11 +55,12 @@ def grant_key(name: str) -> str:
 class JoinToken(msgspec.Struct, frozen=True, array_like=True):
     """What `kuntur token` prints, and `kuntur join` reads."""
 
-    name: str
-    redis: str  # URL with an account that can do nothing but take the grant
+    name: str  # of its host, or the id of a token for many
+    redis: str  # URL with an account that can do nothing but fetch a grant
     authority: str  # certificates: all that the joining host will trust
     key: str  # encrypts the grant, which keeps passwords out of Redis's files and replicas
     expires: int
+    is_shared: bool = False  # whether it is for many hosts, each of which has a key of its own
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -124,10 +132,38 @@ def provisioners(brokers: SiteBrokers, authority: str) -> dict[str, RedisAccount
     }
 
 
+def objection_to_joining(name: str, token: SharedToken, roster: Roster) -> str:
+    """Why a token for many hosts does not admit a host of this name, if it does not."""
+    rejoin = "kuntur revoke --may-rejoin"
+    if guest_name(name.lower()) is not None or "@" in name or name.lower() == "localhost":
+        return f"A host cannot be called {name}. Choose another name with --name."
+    if not matches_host(token.pattern, name):
+        return f"This token is for hosts named {token.pattern}, and this one is {name}."
+    taken = (each.name for each in roster.accounts if each.user != each.name)
+    if other := next((each for each in taken if _are_alike(each, name)), None):
+        return (
+            f"The pool already has a host named {other}. If this one replaces it, run on the "
+            f"manager: {rejoin} {other}"
+        )
+    if other := next((each for each in token.revoked if _are_alike(each, name)), None):
+        return f"{other} was revoked. To let it back, run on the manager: {rejoin} {other}"
+    if len(token.hosts) >= token.limit:
+        return f"This token has enrolled its limit of {token.limit}. Make another on the manager."
+    return ""
+
+
+def _are_alike(first: str, second: str) -> bool:
+    """Whether one name could pass for the other in commands, which ignore case and domains."""
+    shorter, longer = sorted((f"{first.lower()}.", f"{second.lower()}."), key=len)
+    return longer.startswith(shorter)
+
+
 class Enrolment:
     """Changes the manager's roster, and the brokers' accounts with it."""
 
-    def __init__(self, home: SiteHome, say: Say) -> None:
+    def __init__(self, home: SiteHome, say: Say, servers: Servers | None = None) -> None:
+        """`servers` are the manager's own brokers. The master, which has them, passes them in."""
+        self._servers = servers
         self._home = home
         self._say = say
         self._roster = Roster.read(home)
@@ -135,11 +171,11 @@ class Enrolment:
 
     @classmethod
     @contextmanager
-    def opened(cls, home: SiteHome, say: Say) -> Iterator[Self]:
+    def opened(cls, home: SiteHome, say: Say, servers: Servers | None = None) -> Iterator[Self]:
         """An enrolment that holds the host's lock while it is used."""
         Roster.read(home)  # raises if this host is no manager
         with home.changing(say):
-            yield cls(home, say)
+            yield cls(home, say, servers)
 
     async def invite(self, name: str, roles: Sequence[str], seconds: int) -> JoinToken:
         """Make a host's accounts, whose passwords only the token's first user will learn."""
@@ -155,16 +191,71 @@ class Enrolment:
             self._roster.retire(await self._used_join_accounts(redis))
             self._roster.accounts += [*accounts, join_account]
             await self.apply([*accounts, join_account])
-            grant = JoinGrant(
-                HostRecord(name, list(roles), self._manager.name, self._manager.uid_domain),
-                {each.user: self._roster.credentials(each, self._home) for each in accounts},
-            )
+            grant = self._grant(accounts)
             url = self._roster.credentials(join_account, self._home).collector
             return await issue_token(redis, grant, url, self._home.trusted.read_text(), seconds)
 
-    async def revoke(self, name: str) -> None:
+    async def invite_many(
+        self, roles: Sequence[str], seconds: int, limit: int, pattern: str
+    ) -> JoinToken:
+        """Make a token with which up to `limit` hosts, whose names match `pattern`, can join."""
+        account = new_account(ENROL, f"token-{secrets.token_hex(4)}")
+        expires = int(time.time()) + seconds
+        self._roster.accounts.append(account)
+        self._roster.tokens.append(SharedToken(account.name, list(roles), expires, limit, pattern))
+        await self.apply([account])
+        url = self._roster.credentials(account, self._home).collector
+        return JoinToken(account.name, url, self._home.trusted.read_text(), "", expires, True)
+
+    async def admit(self, token_id: str, name: str, secret: str) -> JoinGrant:
+        """Make the accounts of a host that has a token for many. Its secret gives the passwords."""
+        token = next((each for each in self._roster.tokens if each.id == token_id), None)
+        if token is None or token.has_expired:
+            raise PoolError(
+                "This token has expired, or was withdrawn. Make another on the manager."
+            )
+        check_name(name, "This host's name")
+        accounts = [
+            each._replace(password=hmac.digest(secret.encode(), each.user.encode(), "sha256").hex())
+            for each in (new_account(role, name) for role in token.roles)
+        ]
+        if not all(each in self._roster.accounts for each in accounts):  # else it is asking again
+            if objection := objection_to_joining(name, token, self._roster):
+                raise PoolError(objection)
+            async with self._redis() as redis:
+                if SUBMIT in token.roles and await redis.exists(QueueKeys(name).meta):
+                    raise PoolError(
+                        f"The pool keeps the queue of an earlier {name}, which only a token of its "
+                        f"own opens. Run on the manager: kuntur token --submit {name}"
+                    )
+            token.hosts.append(name)
+            self._roster.accounts += accounts
+        await self.apply(accounts)
+        return self._grant(accounts)
+
+    async def unused_tokens(self) -> dict[str, int]:
+        """By host, when each token for one host that has not been used expires."""
+        names = [each.name for each in self._roster.accounts if each.role == JOIN]
+        async with self._redis() as redis:
+            left = {name: await redis.ttl(grant_key(name)) for name in names}
+        return {name: int(time.time()) + seconds for name, seconds in left.items() if seconds > 0}
+
+    async def delete_expired_tokens(self) -> None:
+        expired = {each.id for each in self._roster.tokens if each.has_expired}
+        self._roster.retire([each for each in self._roster.accounts if each.name in expired])
+        await self.apply([])
+
+    async def revoke(self, name: str, may_rejoin: bool = False) -> None:
+        """Withdraw a token, or shut out a host. Only if it `may_rejoin` do old tokens admit it."""
         accounts = self._accounts_of(name)
-        if not accounts and not any(each.name == name for each in self._roster.retired):
+        is_known = any(name in token.revoked for token in self._roster.tokens)
+        for token in self._roster.tokens:
+            token.revoked = [each for each in token.revoked if each != name]
+            if may_rejoin:
+                token.hosts = [each for each in token.hosts if each != name]
+            else:
+                token.revoked.append(name)
+        if not (accounts or is_known or any(each.name == name for each in self._roster.retired)):
             members = sorted({e.name for e in self._roster.accounts if e.role in MEMBER_SETS})
             raise PoolError(f"The pool has no host {name}. It has: {', '.join(members)}")
         self._roster.retire(accounts)
@@ -179,7 +270,9 @@ class Enrolment:
         # Stored first, so that no restart of a broker brings a deleted account back.
         roster.write(self._home)
         if not stopped:
-            for server in servers_of(self._home, roster.brokers, self._say):
+            if self._servers is None:
+                self._servers = servers_of(self._home, roster.brokers, self._say)
+            for server in self._servers:
                 server.write_accounts(roster.accounts)
         # A retired account's name may be in use again, and deletion goes by name.
         again = [each for each in roster.accounts if each.user in {r.user for r in roster.retired}]
@@ -217,6 +310,18 @@ class Enrolment:
                     await withdraw_schedd(redis, account.name)
                 elif account.role == JOIN and account.user not in current:
                     await redis.delete(grant_key(account.name))
+                if account.role in MEMBER_SETS and account.name != self._manager.name:
+                    await redis.delete(MasterKeys(account.name).settings)
+            hosts = self._roster.hosts(self._manager)
+            if self._home.published.exists():
+                await store_settings(redis, hosts, read_published(self._home), replace=False)
+
+    def _grant(self, accounts: Sequence[BrokerAccount]) -> JoinGrant:
+        name, roles = accounts[0].name, [each.role for each in accounts]
+        return JoinGrant(
+            HostRecord(name, roles, self._manager.name, self._manager.uid_domain),
+            {each.user: self._roster.credentials(each, self._home) for each in accounts},
+        )
 
     async def _used_join_accounts(self, redis: Redis) -> list[BrokerAccount]:
         """The accounts of tokens that were used, or have expired."""

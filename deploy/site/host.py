@@ -1,7 +1,5 @@
-"""Joins a host to a shared pool, and sets up its configuration, users, systemd unit and master."""
+"""Sets up a shared pool's host: its configuration, folders, users and systemd unit."""
 
-import asyncio
-import contextlib
 import os
 import pwd
 import re
@@ -10,29 +8,21 @@ import subprocess
 import sys
 from pathlib import Path
 
-import structlog
-
 from ...shared.config import Config
 from ...shared.config.settings import master as site_settings
 from ...shared.config.settings.startd import NUM_CPUS
 from ...shared.daemon.folders import secure_folders
-from ...shared.daemon.logs import configure_logging
-from ...shared.job.flocking import guest_name
-from ..brokers.accounts import MACHINE, NEGOTIATOR, check_name, write_credentials
+from ..brokers.accounts import MACHINE, check_name
 from ..home import (
     PoolError,
     Say,
     SiteHome,
-    file_errors_explained,
     make_folders,
     readable_by_all,
     write_file,
 )
-from ..master.control import await_ready, end_services, live_status, read_status, stop_everything
-from ..master.daemon import SystemdMaster, run_master
-from .brokers import renew_certificate, servers_of
-from .enrolment import JoinToken, redeem
-from .records import HostRecord, Roster
+from ..master.control import await_ready, live_status, read_status, stop_everything
+from .records import HostRecord
 
 SLOT_USER_PREFIX = "kuntur-slot"
 _HEADING = "# `kuntur setup` rewrites this file. Put your own settings in files in config.d.\n"
@@ -73,6 +63,7 @@ def config_text(home: SiteHome, host: HostRecord) -> str:
     values |= {
         "SHARED_POOL": "true",
         "LOCAL_DIR": str(home.path),
+        "CENTRAL_CONFIG_FILE": str(home.central_copy),
         "LOCAL_CONFIG_DIR": str(home.local_configs),
     }
     return _HEADING + "".join(f"{name} = {value}\n" for name, value in values.items())
@@ -113,34 +104,10 @@ def _search_path() -> str:
     return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 
 
-def join_pool(home: SiteHome, token: JoinToken, say: Say) -> HostRecord:
-    if home.roster.exists():
-        raise PoolError("This host is a central manager, and cannot join another pool.")
-    if guest_name(token.name) is not None:
-        raise PoolError("This token is for flocking. Run: kuntur flock join POOL TOKEN")
-    grant = asyncio.run(redeem(token))
-    for account in grant.credentials:
-        check_name(account, "An account's name")
-    home.create()
-    with home.changing(say):
-        write_file(home.trusted, token.authority, 0o644)
-        shutil.rmtree(home.credentials_folder, ignore_errors=True)
-        write_credentials(home, grant.credentials)
-        grant.host.write(home)
-        try:
-            install_host(home, grant.host, say)
-        except PoolError as error:
-            raise PoolError(f"{error}\nThe host has joined. To finish, run: kuntur setup") from None
-    return grant.host
-
-
 UNIT = "kuntur.service"
 _TEMPLATE = Path(__file__).parents[1] / UNIT
 _TEMPLATE_PROGRAM = "/usr/local/bin/kuntur"
 _UNIT_FOLDER = Path("/etc/systemd/system")
-_OOM_SCORE_ADJ = "-900"  # as for systemd's own vital services
-
-log = structlog.get_logger()
 
 
 def has_systemd() -> bool:
@@ -193,44 +160,3 @@ def remove(home: SiteHome) -> None:
         stop_everything(home, status)
     (_UNIT_FOLDER / UNIT).unlink()
     run_tool("systemctl", "daemon-reload")
-
-
-def run_host_master(home: SiteHome) -> int:
-    """`kuntur master`: run this host's master in the foreground, and return its exit status."""
-    configure_logging("master")
-    try:
-        with file_errors_explained():
-            host = HostRecord.read(home)
-    except PoolError as error:
-        log.error("failed", error=str(error))
-        return 1
-    # Daemons and brokers inherit this. Agents give it up, so no job has it.
-    with contextlib.suppress(OSError):  # a container may forbid it
-        Path("/proc/self/oom_score_adj").write_text(_OOM_SCORE_ADJ)
-    return run_master(home, lambda: _set_up_master(home, host), _refuse_second_master)
-
-
-def _set_up_master(home: SiteHome, host: HostRecord) -> SystemdMaster:
-    prepare_host(home.load_config(), host)
-    if status := read_status(home):
-        end_services(status, keep_jobs=True)
-    log.info("starting", host=host.name)
-    is_manager = NEGOTIATOR in host.roles
-    servers = servers_of(home, Roster.read(home).brokers, _log_note) if is_manager else []
-
-    def write_broker_files() -> None:
-        if servers:
-            with home.changing(_log_note):
-                renew_certificate(home)
-                for server in servers:
-                    server.write_files(Roster.read(home).accounts)
-
-    return SystemdMaster(home, servers, host.daemons, write_broker_files)
-
-
-def _refuse_second_master() -> None:
-    raise PoolError("This host's master is already running, or a backup or restore is.")
-
-
-def _log_note(text: str) -> None:
-    log.info("note", text=text)

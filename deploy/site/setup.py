@@ -174,6 +174,7 @@ def _set_up_manager(home: SiteHome, asked: SetupOptions, say: Say) -> HostRecord
         )
     install_host(home, host, say)
     host.write(home)
+    home.central_configs.mkdir(0o755, exist_ok=True)
     write_file(home.trusted, trusted, 0o644)
     if roster.brokers.own:
         from_conda = programs_for(home, roster.brokers, say).redis_from_conda
@@ -188,7 +189,7 @@ def _set_up_manager(home: SiteHome, asked: SetupOptions, say: Say) -> HostRecord
 
 
 def manager_host(earlier: HostRecord | None, asked: SetupOptions) -> HostRecord:
-    name = earlier.name if earlier else asked.name or _own_name()
+    name = earlier.name if earlier else asked.name or own_name()
     if asked.name not in (None, name):
         raise PoolError(f"--name cannot change, since every host knows this one as {name}.")
     check_name(name, "--name")
@@ -198,7 +199,7 @@ def manager_host(earlier: HostRecord | None, asked: SetupOptions) -> HostRecord:
     return HostRecord(name, [SUBMIT, NEGOTIATOR, *[MACHINE] * works], name, domain)
 
 
-def _own_name() -> str:
+def own_name() -> str:
     """This host's name, as from `hostname -f`. `socket.getfqdn` could give localhost instead."""
     name = socket.gethostname()
     try:

@@ -53,6 +53,45 @@ class ScheddKeys(NamedTuple):
         return f"schedd:{self.name}:demand"
 
 
+class MasterKeys(NamedTuple):
+    """The keys through which the central manager reaches a host's master."""
+
+    name: str
+
+    @property
+    def settings(self) -> str:
+        """JSON of the host's central settings: each file's name and text."""
+        return f"master:{self.name}:settings"
+
+    @property
+    def orders(self) -> str:
+        """The channel that carries the id of each new order."""
+        return f"master:{self.name}:orders"
+
+    def order(self, order_id: str) -> str:
+        """JSON of a command's words, until the host takes it or the sender gives up."""
+        return f"master:{self.name}:order:{order_id}"
+
+    def reply(self, order_id: str) -> str:
+        """JSON of the command's exit status and output; it soon expires."""
+        return f"master:{self.name}:reply:{order_id}"
+
+
+class SharedTokenKeys(NamedTuple):
+    """The keys of a token with which many hosts may join."""
+
+    id: str
+
+    @property
+    def requests(self) -> str:
+        """The channel on which hosts ask to join."""
+        return f"enrol:{self.id}:requests"
+
+    def answer(self, request: str) -> str:
+        """JSON of the answer to one request; it soon expires."""
+        return f"enrol:{self.id}:answer:{request}"
+
+
 class QueueKeys(NamedTuple):
     """The keys of a schedd's durable state."""
 

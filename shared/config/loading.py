@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..macros import Location, MacroError, MacroReader, Source, SourceLine
 from ..macros.source import MAX_INCLUDES
@@ -10,6 +10,8 @@ from .config import Config, ConfigError
 from .detected import SITE_CONFIG, pool_home, uses_site
 from .settings import pool
 from .table import ENVIRONMENT, ConfigTable
+
+NamedTexts = Sequence[tuple[str, str]]
 
 _OVERRIDE = re.compile(r"_condor_([\w.]+)", re.IGNORECASE)
 
@@ -19,22 +21,30 @@ def load_config(
     *,
     subsystem: str = "TOOL",
     environ: Mapping[str, str] = os.environ,
+    central: NamedTexts | None = None,
 ) -> Config:
-    """Read `path`, or else `$CONDOR_CONFIG`, or else the shared or personal pool's file."""
+    """Read `path`, or else `$CONDOR_CONFIG`, or else the shared or personal pool's file.
+
+    `central` stands in for the files in CENTRAL_CONFIG_FILE, so that they can be tried out.
+    """
     reader = _ConfigReader(ConfigTable(subsystem, environ))
     if root := _root_file(path, environ):
         reader.macros.facts["CONFIG_ROOT"] = os.path.dirname(os.path.abspath(root))
         reader.read_file(root)
-    return reader.finish()
+    return reader.finish(central)
 
 
 def config_from_text(
-    text: str = "", *, subsystem: str = "TOOL", environ: Mapping[str, str] | None = None
+    text: str = "",
+    *,
+    subsystem: str = "TOOL",
+    environ: Mapping[str, str] | None = None,
+    central: NamedTexts = (),
 ) -> Config:
     """A configuration that is independent of this process's environment and pool."""
     reader = _ConfigReader(ConfigTable(subsystem, environ or {}))
     reader.read(Source(text, "<text>"))
-    return reader.finish()
+    return reader.finish(central)
 
 
 def overrides_in(environ: Mapping[str, str]) -> dict[str, str]:
@@ -67,6 +77,7 @@ class _ConfigReader(MacroReader):
         super().__init__(table)
         self.macros = table
         self._files: list[str] = []
+        self._central: dict[str, str] = {}
 
     def read_file(self, name: str) -> None:
         """Read a file, or the output of a command that ends in a bar."""
@@ -87,9 +98,15 @@ class _ConfigReader(MacroReader):
     def locate(self, name: str, source: Source) -> str:
         """Relative to the including file, since daemons and commands run in different folders."""
         beside = os.path.dirname(source.name) if os.path.isfile(source.name) else ""
+        if source.name in self._central:
+            beside = self.macros.lookup("CONFIG_ROOT") or ""
         return os.path.join(beside, name)
 
-    def finish(self) -> Config:
+    def finish(self, central: NamedTexts | None) -> Config:
+        self._central = dict(self._central_copy() if central is None else central)
+        for name, text in self._central.items():
+            self._files.append(name)
+            self.read(Source(text, name))
         overrides = overrides_in(self.macros.environ)
         for name in [name for name in overrides if "LOCAL_CONFIG" in name.upper()]:
             self.assign(name, overrides.pop(name), ENVIRONMENT)
@@ -97,6 +114,17 @@ class _ConfigReader(MacroReader):
         for name, value in overrides.items():
             self.assign(name, value, ENVIRONMENT)
         return Config(self.macros, self._files, self.warnings)
+
+    def _central_copy(self) -> NamedTexts:
+        path = Config(self.macros)[pool.CENTRAL_CONFIG_FILE]
+        if path is None or not os.path.exists(path):
+            return ()
+        import json
+
+        try:
+            return [(name, text) for name, text in json.loads(Source.from_file(path).text)]
+        except (ValueError, TypeError):
+            raise ConfigError(f"{path} is damaged. Delete it, and run: condor_reconfig") from None
 
     def _read_local_files(self) -> None:
         """Read until none is new: a local file may name further ones."""

@@ -95,7 +95,8 @@ def network(needs_root):
         manager.wait_until_ready()
         hosts.used_token = token(manager, hosts["w1"])
         join(hosts["w1"], hosts.used_token)
-        join(hosts["w2"], token(manager, hosts["w2"]))
+        hosts.shared_token = manager.run("kuntur", "token", "--hosts", 2).stdout
+        join(hosts["w2"], hosts.shared_token)
         join(hosts["s2"], token(manager, hosts["s2"], "--submit"))
         for name in ("w1", "w2", "s2"):
             hosts[name].wait_until_ready()
@@ -236,6 +237,95 @@ def test_root_manages_a_host_without_variables_and_setup_can_be_repeated(network
     assert {"master", "schedd", "negotiator", "redis"} <= {line["daemon"] for line in logged}
 
 
+def publish(manager, path, text):
+    file = manager.path(f"/etc/kuntur/pool.d/{path}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return file
+
+
+def test_central_settings_reach_the_hosts_that_they_are_for(network):
+    manager, first, second = network["cm"], network["w1"], network["w2"]
+    publish(manager, "10-all.conf", "Room = 1\nNUM_CPUS = 7\n")
+    publish(manager, "workers/20-attrs.conf", "STARTD_ATTRS = Room\n")
+    own = publish(manager, "hosts/w2/room.conf", "Room = 2\nMEMORY = lots\n")
+    assert "hosts/w2/room.conf, line 2" in manager.refusal("condor_reconfig", "-all")
+    own.write_text("Room = 2\n")
+    assert manager.run("condor_reconfig", "-all").stdout.count('Sent "Reconfig"') == 4
+    rooms = ("condor_status", "-constraint", "Room == 2", "-af", "Machine", "TotalCpus")
+    wait_until(lambda: manager.run(*rooms).stdout == f"{second.name} 2.0\n", "the new attribute")
+    shown = manager.run("condor_config_val", "-name", "w2", "-verbose", "Room").stdout
+    assert f"{manager.name}:/etc/kuntur/pool.d/hosts/w2/room.conf, line 1" in shown
+    assert "Room = 2" not in first.path("/var/lib/kuntur/central.json").read_text()
+    # Only the host can tell that its slots do not fit.
+    own.write_text("SLOT_TYPE_1 = cpus=64\nNUM_SLOTS_TYPE_1 = 1\n")
+    assert "keeps its earlier central settings" in manager.refusal("condor_reconfig", "w2")
+    assert second.run("condor_config_val", "Room", user="ann").stdout == "2\n"
+    own.write_text("Room = 2\n")
+
+
+def test_only_the_managers_root_reaches_other_hosts(network):
+    assert "Only root" in network["cm"].refusal("condor_off", "w1", user="ann")
+    assert "Only root" in network["cm"].refusal("condor_config_val", "-n", "w1", "LOG", user="ann")
+    assert "central manager" in network["s2"].refusal("condor_off", "-all")
+    assert "central manager" in network["w2"].refusal("condor_restart", "w1")
+
+
+def test_a_host_that_was_away_gets_the_settings_but_not_the_order(network):
+    manager, away = network["cm"], network["w2"]
+    publish(manager, "hosts/w2/room.conf", "Room = 3\n")
+    before = away.processes()
+    away.shell(f"kill -STOP {before['master'][1]}")
+    try:
+        orders = [
+            manager.start(command, "w2", log=f"/run/{command}")
+            for command in ("condor_off", "condor_reconfig")
+        ]
+        assert [order.wait(120) for order in orders] == [1, 1]
+    finally:
+        away.shell(f"kill -CONT {before['master'][1]}")
+    assert f"{away.name}: ERROR: its master did not" in manager.path("/run/condor_off").read_text()
+    room = ("condor_status", "-af", "Room")
+    wait_until(lambda: away.run(*room, user="ann").stdout == "3\n", "the missed settings")
+    assert away.processes() == before
+
+
+def test_a_worker_shows_and_drains_itself(network):
+    manager, worker = network["cm"], network["w1"]
+    job, _ = start_sleeper(manager, "ann", f'requirements = Machine == "{worker.name}"')
+    owner, client, _, shown, _, pid, program = worker.run("condor_who").stdout.split()[7:]
+    assert (owner, client, shown, program) == ("ann@lab.example", manager.name, job, "/bin/sleep")
+    assert worker.path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"\x00900\x00")
+    assert worker.run("condor_who", user="bob").stdout.split()[-2:] == ["-", "-"]
+    assert "Only root" in worker.refusal("condor_drain", user="ann")
+    worker.run("condor_drain", "-wait", "-reason", "patching")
+    status = ("condor_status", "-af", "Machine", "State", "DrainReason")
+    assert worker.run(*status, user="bob").stdout == f"{worker.name} Drained patching\n"
+    assert (sleepers(worker), attribute(manager, job, "JobStatus")) == (0, "1")
+    manager.run("condor_rm", job, user="ann")
+    worker.run("condor_drain", "-cancel")
+    assert "Unclaimed" in worker.run(*status).stdout
+
+
+def test_the_manager_restarts_stops_and_starts_the_daemons_of_other_hosts(network):
+    manager, worker, second = network["cm"], network["w1"], network["s2"]
+    job, _ = start_sleeper(second, "bob", f'requirements = Machine == "{worker.name}"')
+    before = worker.processes()["startd"]
+    manager.run("condor_restart", "-master", "-constraint", "HasLaser")
+    wait_until(lambda: worker.processes().get("startd", before) != before, "the restart")
+    worker.wait_until_ready()
+    waiting = manager.run("condor_off", "-peaceful", "-startd", "w1").stderr
+    assert "once its jobs have left" in waiting
+    assert (sleepers(worker), attribute(second, job, "NumJobStarts")) == (1, "1")
+    assert manager.run("condor_off", "-all").stdout.count("Kill-All-Daemons") == 4
+    wait_until(lambda: second.processes()["schedd"][0] == "off", "the schedd's end")
+    assert (worker.processes()["startd"][0], sleepers(worker)) == ("off", 0)
+    manager.run("condor_on", "-all")
+    wait_until(lambda: attribute(second, job, "NumJobStarts") == "2", "a second run", timeout=120)
+    second.run("condor_rm", job, user="bob")
+    wait_until(lambda: not sleepers(worker), "the job's end")
+
+
 def test_a_job_outlives_its_workers_master_but_not_kuntur_stop(network):
     manager, worker = network["cm"], network["w1"]
     job, _ = start_sleeper(manager, "ann", f'requirements = Machine == "{worker.name}"')
@@ -291,3 +381,26 @@ def test_a_revoked_submit_host_leaves_the_pool(network):
     manager.run("kuntur", "revoke", second.name)
     assert manager.run("condor_status", "-schedd", "-af", "Name").stdout.split() == [manager.name]
     assert "This host was revoked" in second.refusal("kuntur", "doctor")
+
+
+def test_a_token_for_many_admits_each_name_once_up_to_its_limit(network):
+    manager, revoked, spare = network["cm"], network["w2"], network["spare"]
+    joining = ("kuntur", "join", "--no-systemd", network.shared_token)
+    assert "was revoked" in revoked.refusal(*joining)
+    assert "already has a host" in spare.refusal(*joining, "--name", network["w1"].name.upper())
+    manager.run("kuntur", "revoke", "--may-rejoin", revoked.name)
+    at_once = [host.start(*joining, log="/run/join.log") for host in (revoked, spare)]
+    assert [each.wait(120) for each in at_once] == [0, 0]
+    files = [next(h.path("/var/lib/kuntur/credentials").iterdir()) for h in (revoked, spare)]
+    assert [file.name for file in files] == [f"machine.{h.name}.json" for h in (revoked, spare)]
+    credentials = files[1].read_text()
+    assert "limit of 2" in spare.refusal(*joining, "--name", "third")
+    name, roles, used = manager.run("kuntur", "token", "--list").stdout.splitlines()[1].split()[:3]
+    assert (roles, used) == ("worker", "2/2")
+    manager.run("kuntur", "revoke", name)
+    assert "withdrawn" in spare.refusal(*joining, "--name", "third")
+    assert "is already in the pool" in spare.run(*joining).stdout
+    assert files[1].read_text() == credentials
+    spare.start_master()
+    spare.wait_until_ready()
+    assert spare.run("condor_status", "-af", "Room", "TotalCpus").stdout == "1 7.0\n"

@@ -15,6 +15,10 @@ MASTER_BACKOFF_CEILING = Setting("MASTER_BACKOFF_CEILING", at_least(1.0, real_du
 """The longest wait before a restart, in seconds."""
 MASTER_RECOVER_FACTOR = Setting("MASTER_RECOVER_FACTOR", at_least(0.0, real_duration), "10")
 """Seconds that a process must run for its earlier failures to be forgotten."""
+SHUTDOWN_GRACEFUL_TIMEOUT = Setting(
+    "SHUTDOWN_GRACEFUL_TIMEOUT", at_least(1.0, real_duration), "1800"
+)
+"""Seconds that `condor_off -graceful` waits for a machine's jobs to leave, before it kills them."""
 SHUTDOWN_FAST_TIMEOUT = Setting("SHUTDOWN_FAST_TIMEOUT", at_least(1.0, real_duration), "30")
 """Seconds that a daemon or broker is given to stop before it is killed."""
 BORROWED_CREDENTIALS_LIFETIME = Setting(

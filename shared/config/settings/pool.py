@@ -7,6 +7,9 @@ LOCAL_CONFIG_FILE = Setting("LOCAL_CONFIG_FILE", words, "")
 """More configuration files, read after `LOCAL_CONFIG_DIR`."""
 LOCAL_CONFIG_DIR = Setting("LOCAL_CONFIG_DIR", words, "")
 """Folders of more configuration files, read in order of name."""
+CENTRAL_CONFIG_FILE = Setting("CENTRAL_CONFIG_FILE", optional(path), "")
+"""Where a shared pool's host keeps its copy of the manager's settings, which are read before
+`LOCAL_CONFIG_DIR`. `kuntur setup` sets it."""
 LOCAL_CONFIG_DIR_EXCLUDE_REGEXP = Setting(
     "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP",
     optional(regex),

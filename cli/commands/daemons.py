@@ -166,8 +166,8 @@ def on(**targets: Any) -> None:
 def restart(**targets: Any) -> None:
     """Restart the daemons of this host, or of others.
 
-    A daemon that is off stays off. With -master, the master and the brokers restart too, with the
-    release that is installed now, and all daemons start.
+    It is refused if the configuration has an error. A daemon that is off stays off.
+    With -master, the master and the brokers restart too, and all daemons start.
 
     Only root on the central manager may choose other hosts. The exit status is 1 if a host refuses
     or does not answer.
@@ -212,6 +212,10 @@ def _order(action: DaemonAction, choice: HostChoice) -> None:
 def _order_here(home: Home, order: DaemonOrder, machines: list[str], master: str) -> None:
     if machines and order.kind == "master":
         raise KunturError("ERROR: the workers of a personal pool share one master.")
+    if order.action == "restart":  # or the daemons might stop, and not come back
+        from ...deploy.config_check import check_config
+
+        check_config(home.load_config)
     pending = control.send_order(home, replace(order, machines=machines))
     name = _ORDER_NAMES[order.action][bool(order.kind)] + _SUFFIXES[order.speed]
     daemon = f' for "{order.kind}"' if order.kind else ""

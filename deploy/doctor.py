@@ -28,7 +28,7 @@ from ..shared.agent import process as agent
 from ..shared.brokers.amqp_link import amqp_parameters
 from ..shared.brokers.credentials import BrokerUrl, Credentials, HostPort, tls_context
 from ..shared.brokers.keys import MachineKeys, ScheddKeys
-from ..shared.client.text import join_names, local_time, terminal_text
+from ..shared.client.text import join_names, local_time, printable, terminal_text
 from ..shared.config import Config
 from ..shared.config.settings import pool as settings
 from ..shared.config.settings.schedd import MAIL, SMTP_SERVER
@@ -36,11 +36,13 @@ from ..shared.config.settings.starter import BASE_CGROUP, MOUNT_PRIVATE_DEV_SHM,
 from ..shared.daemon.hosts import other_host
 from ..shared.errors import KunturError
 from ..worker.containment.kernel_features import ContainmentStatus, read_statuses
+from .borrowed.control import source_statuses
 from .brokers.accounts import MACHINE, SUBMIT, is_guest, uses_rabbitmq
 from .brokers.certificates import read_certificates
 from .brokers.redis import redis_session
 from .home import Home, PoolError, SiteHome
 from .master.control import live_status, read_status
+from .personal.lifecycle import PoolPlan
 from .personal.logout import login_of
 from .site.brokers import RENEW_WITHIN
 from .site.central_settings import has_unpublished
@@ -102,6 +104,20 @@ def _check_queue(home: Home, config: Config) -> Iterator[DoctorFinding]:
         yield fail(loss, how_to_dismiss(spool))
 
 
+def _check_sources(home: Home, config: Config) -> Iterator[DoctorFinding]:
+    if not live_status(home):
+        return
+    for source in source_statuses(home):
+        text, subject = printable(source.text), f"source {source.name}"
+        if source.state == "failed":
+            fix = f"Mend that, or run: kuntur workers remove {source.name}"
+            yield fail(text, fix, subject=subject)
+        else:
+            yield ok(text, subject=subject)
+    if not isinstance(home, SiteHome) and not (home.source_files() or PoolPlan.read(home).machines):
+        yield warn("the pool has none", "Run: kuntur workers add ssh HOST")
+
+
 def _check_service(home: Home, config: Config) -> Iterator[DoctorFinding]:
     if not has_systemd():
         return
@@ -114,9 +130,10 @@ def _check_service(home: Home, config: Config) -> Iterator[DoctorFinding]:
 
 
 def _check_secrets(home: Home, config: Config) -> Iterator[DoctorFinding]:
-    paths = [home.credentials_folder, home.redis, home.rabbitmq]
+    paths = [home.credentials_folder, home.redis, home.rabbitmq, home.sources]
+    paths += [home.authority.parent]
     if isinstance(home, SiteHome):
-        paths += [home.roster, home.authority.parent]
+        paths += [home.roster]
     exposed = [p for p in paths if p.exists() and p.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)]
     for path in exposed:
         yield fail(f"others can read {path}", f"Run: chmod go= {path}")
@@ -407,6 +424,7 @@ _EVERYWHERE: dict[str, Check] = {
     "processes": _check_processes,
     "queue": _check_queue,
     "brokers": _check_logins,
+    "workers": _check_sources,
     "secrets": _check_secrets,
     "mail": _check_mail,
     "disk": _check_disks,

@@ -91,7 +91,10 @@ def ssh(
                 say(f"{earlier.name} is still being removed. Try again in a moment.")
                 failed = True
             elif all(earlier.options[key] == stored[key] for key in _CHOSEN):
-                click.echo(f"{earlier.name} is a source already.")
+                # The user may have a new agent, or another KUNTUR_SSH.
+                renewed = earlier.options | {"login": stored["login"]}
+                msgspec.structs.replace(earlier, options=renewed).write(home)
+                click.echo(f"{earlier.name} is a source already. See: kuntur workers list")
             else:
                 say(f"{earlier.name} is a source already, with other options. Remove it first.")
                 failed = True

@@ -156,6 +156,7 @@ class SourcesDaemon:
             )
             self._runners[name] = SourceRunner(context, self._accounts, start=not record.removed)
         if not record.removed:
+            self._runners[name].context.options = record.options
             return
         if not (stopping := self._runners[name].stop()).done():
             stopping.add_done_callback(lambda _: self._due.set())

@@ -30,6 +30,11 @@ _WORKER = "kuntur.deploy.borrowed.ssh.remote"
 _LONGEST_SECONDS = 3600  # for a login whose pool has vanished in the middle of a step
 _KEEP_SECONDS = 7 * 24 * 3600
 _PIECE_BYTES = 2**17
+# The one command that jobs run. It names no folder, since an installation is renamed into place.
+_CHIRP = """#!/bin/sh
+exec "${0%/*}/python" -I -c 'from kuntur.shared.chirp.tool import main
+raise SystemExit(main())' "$@"
+"""
 
 
 def main(worker_id: str, scratch: str, may_start: bool) -> None:
@@ -175,6 +180,8 @@ def _install(folder: Path, size: int) -> None:
         with tarfile.open(packed) as archive:
             archive.extraction_filter = lambda member, _: member  # it is the user's own
             archive.extractall(sysconfig.get_path("purelib", "venv", {"base": str(new)}))
+        (new / "bin/condor_chirp").write_text(_CHIRP)
+        (new / "bin/condor_chirp").chmod(0o755)
         (new / "used").touch()
         try:
             new.rename(folder)

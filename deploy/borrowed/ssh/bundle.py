@@ -3,18 +3,18 @@
 The installed packages are used where they fit that host. pip fetches the others, on this side.
 """
 
+import contextlib
 import gzip
 import hashlib
 import io
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 import threading
 from collections.abc import Iterator
-from functools import cached_property
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
@@ -114,45 +114,58 @@ def choose_packages(host: HostPlatform) -> tuple[list[metadata.Distribution], li
 
 
 class Bundle:
-    """The files of a worker's site-packages. Making one blocks."""
+    """The files of a worker's site-packages. Its methods block, and do their work only once."""
 
     def __init__(self, host: HostPlatform) -> None:
         if host.system != "linux cpython":
             raise PoolError(f"a worker needs Linux and CPython, and the host has {host.system}")
-        installed, to_fetch = choose_packages(host)
-        self._files = dict(_beneath(_KUNTUR, "kuntur"))
-        for package in installed:
-            paths = (each for each in package.files or () if _belongs(each.parts))
-            self._files |= {str(path): Path(str(path.locate())) for path in paths}
-        if to_fetch:
-            self._files |= _beneath(_fetched(host, to_fetch), "")
-        digest = hashlib.sha256()
-        for name, path in sorted(self._files.items()):
-            digest.update(os.fsencode(name) + hashlib.sha256(path.read_bytes()).digest())
-        self.digest = digest.hexdigest()
+        self._host = host
+        self._lock = threading.Lock()
+        self._files: dict[str, Path] = {}
+        self._digest = ""
+        self._packed = b""
 
-    @cached_property
+    def digest(self) -> str:
+        with self._lock:
+            if not self._digest:
+                self._files = _files_for(self._host)
+                digest = hashlib.sha256()
+                for name, path in sorted(self._files.items()):
+                    digest.update(os.fsencode(name) + hashlib.sha256(path.read_bytes()).digest())
+                self._digest = digest.hexdigest()
+            return self._digest
+
     def packed(self) -> bytes:
-        result = io.BytesIO()
-        with (
-            gzip.GzipFile(fileobj=result, mode="wb", compresslevel=1) as compressed,
-            tarfile.open(fileobj=compressed, mode="w", dereference=True) as archive,
-        ):
-            for name, path in self._files.items():
-                archive.add(path, name, filter=_without_owner)
-        return result.getvalue()
+        """The files that `digest` has covered, as a compressed tar file."""
+        with self._lock:
+            self._packed = self._packed or _pack(self._files)
+            return self._packed
 
 
-_bundles: dict[HostPlatform, Bundle] = {}
-_making = threading.Lock()
+bundle_for = lru_cache(maxsize=8)(Bundle)  # like hosts share one
 
 
-def bundle_for(host: HostPlatform) -> Bundle:
-    """Like hosts share one."""
-    if host not in _bundles:
-        with _making:
-            _bundles[host] = _bundles.get(host) or Bundle(host)
-    return _bundles[host]
+def _files_for(host: HostPlatform) -> dict[str, Path]:
+    installed, to_fetch = choose_packages(host)
+    files = dict(_beneath(_KUNTUR, "kuntur"))
+    for package in installed:
+        paths = (each for each in package.files or () if _belongs(each.parts))
+        files |= {str(path): Path(str(path.locate())) for path in paths}
+    if to_fetch:
+        files |= _beneath(_fetched(host, to_fetch), "")
+    # Images are often slimmed by deleting files that a package lists.
+    return {name: path for name, path in files.items() if path.is_file()}
+
+
+def _pack(files: dict[str, Path]) -> bytes:
+    result = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=result, mode="wb", compresslevel=1) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", dereference=True) as archive,
+    ):
+        for name, path in files.items():
+            archive.add(path, name, filter=_without_owner)
+    return result.getvalue()
 
 
 def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -171,7 +184,7 @@ def _beneath(folder: Path, prefix: str) -> Iterator[tuple[str, Path]]:
     for parent, _, names in os.walk(folder, followlinks=True):  # an editable install has links
         for path in (Path(parent, name) for name in names):
             name = prefix / path.relative_to(folder)
-            if _belongs(name.parts) and path.is_file():
+            if _belongs(name.parts):
                 yield str(name), path
 
 
@@ -202,5 +215,6 @@ def _fetched(host: HostPlatform, requirements: list[str]) -> Path:
                 f"{', '.join(requirements)}: {said}\nName a Python there that is like this one "
                 f"({sys.version.partition(' ')[0]}) with --python."
             ) from None
-        shutil.move(f"{temporary}/new", folder)
+        with contextlib.suppress(OSError):  # another pool may have been faster
+            os.rename(f"{temporary}/new", folder)
     return folder

@@ -41,12 +41,15 @@ class SshSource:
 
     def __init__(self, context: SourceContext) -> None:
         self._context = context
-        self._options = msgspec.convert(context.options, SshOptions)
         self._log = context.folder / "ssh.log"
         self._session: asyncio.Task[None] | None = None
         self._tunnel: Tunnel | None = None
         self._ended: WorkerEnded | None = None
         self._is_stopping = False
+
+    @property
+    def _options(self) -> SshOptions:
+        return msgspec.convert(self._context.options, SshOptions)
 
     async def run(self) -> None:
         # Shielded, since a worker that is told to leave reports its evictions through the tunnel.
@@ -143,8 +146,8 @@ class SshSource:
         if step == "host":
             host = _decode(line, HostPlatform)
             self._progress(f"gathering packages for {host}")
-            bundle = await in_own_thread(lambda: bundle_for(host))
-            writer.write(f"{bundle.digest}\n".encode())
+            bundle = bundle_for(host)
+            writer.write(f"{await in_own_thread(bundle.digest)}\n".encode())
             _, step = await _next_step(reader)
             if step == "send":
                 await self._send(bundle, writer)
@@ -152,7 +155,7 @@ class SshSource:
         return step == "joined"
 
     async def _send(self, bundle: Bundle, writer: StreamWriter) -> None:
-        packed = await in_own_thread(lambda: bundle.packed)
+        packed = await in_own_thread(bundle.packed)
         self._progress(f"copying Kuntur there ({len(packed) / 1e6:.0f} MB)")
         writer.write(b"%d\n" % len(packed))
         for start in range(0, len(packed), _PIECE_BYTES):

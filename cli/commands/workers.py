@@ -13,7 +13,7 @@ from ...deploy.borrowed.ssh.options import SshLogin, SshOptions, source_name
 from ...deploy.home import Home, PoolError, file_errors_explained
 from ...deploy.master.control import no_pool, running_status
 from ...shared.client.text import printable
-from ...shared.config import pool_home
+from ...shared.config import load_config, pool_home
 from ...shared.macros.source import decode
 from ...shared.system.ssh import SshDestination
 from ..output.table import Column, print_lines, table
@@ -117,6 +117,10 @@ def _settings_in(path: Path) -> str:
         data = file.read(_MAX_SETTINGS_BYTES + 1)
     if len(data) > _MAX_SETTINGS_BYTES:
         raise PoolError(f"{path} is larger than a worker's limit of {_MAX_SETTINGS_BYTES} bytes.")
+    config = load_config(path, subsystem="STARTD", environ={})
+    config.check()  # here, where an error can name the user's own file and line
+    for warning in config.warnings:
+        say(f"Warning: {warning}")
     return decode(data).encode(errors="replace").decode() + "\n\n"
 
 

@@ -27,6 +27,7 @@ from .records import WorkerGrant
 
 # A grant's file has one of these suffixes. With the last two, its accounts are to be deleted.
 _VALID, _DISMISSED, _EXPIRED = ".grant", ".dismissed", ".expired"
+_POLL_SECONDS = 0.1
 
 log = structlog.get_logger()
 
@@ -61,6 +62,8 @@ class WorkerAccounts:
 
     async def admit(self, source: str, machine: str, settings: str, scratch: str) -> WorkerGrant:
         """Make a machine's accounts and queues. One that has them keeps its password."""
+        while self._ready_brokers() is None:  # noqa: ASYNC110 (only a file says so)
+            await asyncio.sleep(_POLL_SECONDS)
         async with self._changing:
             await self._delete_ended()  # which may have the same name
             path = self.grant_file(source, machine)
@@ -97,16 +100,20 @@ class WorkerAccounts:
         """Expire unused accounts, and give a broker that has restarted the others again."""
         async with self._changing:
             await self._expire(lifetime)
-            status = read_status(self._home)
-            entries = [e for e in status.entries if e.kind in _BROKERS] if status else []
-            if not all(entry.ready for entry in entries):
+            if (brokers := self._ready_brokers()) is None:
                 return
             await self._delete_ended()
-            if (brokers := [entry.process for entry in entries]) != self._informed:
+            if brokers != self._informed:
                 await self._add([each for p in self._files(_VALID) if (each := _account_in(p))])
                 self._informed = brokers
             elif machines := self.machines():  # `kuntur flock` rewrites the set
                 await self._redis.sadd(keys.MACHINES, *machines)
+
+    def _ready_brokers(self) -> list[Process | None] | None:
+        """The brokers' processes, unless one of them is still starting."""
+        status = read_status(self._home)
+        entries = [e for e in status.entries if e.kind in ("redis", "rabbitmq")] if status else []
+        return [e.process for e in entries] if all(e.ready for e in entries) else None
 
     async def _expire(self, lifetime: float) -> None:
         paths, now = self._files(_VALID), time.monotonic()
@@ -148,9 +155,6 @@ class WorkerAccounts:
 
     def _files(self, suffix: str, source: str = "*") -> list[Path]:
         return sorted(self._home.sources.glob(f"{source}/*{suffix}"))
-
-
-_BROKERS = ("redis", "rabbitmq")
 
 
 def _account_in(path: Path) -> BrokerAccount | None:

@@ -168,7 +168,7 @@ def _plan(config: Config, options: UpOptions, say: Say) -> PoolPlan:
     if options.listen not in (None, "", NOWHERE):
         listen = ListenAddress.resolve(str(options.listen), config[settings.FULL_HOSTNAME])
         if listen.is_loopback:
-            say(f"Warning: --listen {options.listen} is {listen.ip}, which no other host reaches")
+            say(f"Warning: --listen {options.listen} is on loopback, which no other host reaches")
     source = config[master_settings.BROKER_SOURCE]
     programs = find_programs(source, bool(options.redis_from_conda), say)
     return PoolPlan(programs, machines, [schedd], daemons, listen)

@@ -7,7 +7,9 @@ import os
 import signal
 import socket
 import ssl
+import warnings
 
+import pika
 import psutil
 import pytest
 from support.pool import Pool
@@ -16,9 +18,12 @@ from support.waiting import eventually, wait_until
 
 from kuntur.deploy.borrowed.accounts import WorkerAccounts
 from kuntur.deploy.borrowed.source import worker_command
+from kuntur.deploy.brokers.accounts import NEGOTIATOR
 from kuntur.deploy.brokers.redis import redis_session
 from kuntur.deploy.doctor import _login_problems
 from kuntur.deploy.home import ADMIN, Home
+from kuntur.shared.brokers.addresses import machine_data
+from kuntur.shared.brokers.amqp_link import amqp_parameters
 from kuntur.shared.brokers.credentials import BrokerUrl, Credentials
 
 pytestmark = pytest.mark.programs
@@ -88,7 +93,7 @@ def runs(folder):
 def finish_sweep(pool, folder, count, scratch):
     (folder / "gate").touch()
     pool.run("condor_wait", folder / "log")
-    assert (folder / "log").read_text().count("Job terminated") == count
+    assert (folder / "log").read_text().count("Job terminated.") == count
     for number in range(count):
         assert (folder / f"result.{number}").read_text().startswith(f"{number} given {scratch}/")
 
@@ -112,6 +117,20 @@ def credentials_of(pool, source, machine):
 
 def refusals(credentials):
     return [is_refusal for _, is_refusal in asyncio.run(_login_problems(credentials))]
+
+
+def has_queue(pool, machine):
+    negotiator = Credentials.read(Home(pool.home).credentials(NEGOTIATOR))
+    parameters = amqp_parameters(negotiator.amqp, negotiator.authority)
+    with (
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+        pika.BlockingConnection(parameters) as connection,
+    ):
+        try:
+            connection.channel().queue_declare(machine_data(machine).queue, passive=True)
+        except pika.exceptions.ChannelClosedByBroker as error:
+            return error.reply_code != 404
+    return True
 
 
 def test_a_sweep_outlives_cut_connections_and_removal_leaves_nothing(lender, sshd, tmp_path):
@@ -141,11 +160,12 @@ def test_a_sweep_outlives_cut_connections_and_removal_leaves_nothing(lender, ssh
     finish_sweep(lender, tmp_path, 20, sshd.scratch)
     assert runs(tmp_path) == list(range(20))
 
-    assert processes_in(sshd.scratch)
+    assert processes_in(sshd.scratch) and has_queue(lender, "lab")
     workers(lender, sshd, "remove", "lab")
     wait_until(lambda: not processes_in(sshd.scratch), "the worker to exit")
     assert list(sshd.scratch.iterdir()) == []
     assert refusals(credentials) == [True, True]
+    assert not has_queue(lender, "lab")
     assert "lab" not in lender.run("condor_status", "-af", "Machine").stdout.split()
     assert not lender.pids("sources")
 

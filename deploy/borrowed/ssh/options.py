@@ -63,10 +63,8 @@ class SshOptions(msgspec.Struct, frozen=True):
             f'done; echo "it has no Python 3.11 or later ({found}). '
             'Install one there, and name it with --python." >&2; exit 1'
         )
-        return [
-            *self.login.words,
-            f"/bin/sh -c {shlex.quote(script)}",
-        ]  # the login shell may be csh
+        # The user's login shell may be csh or fish.
+        return [*self.login.words, f"/bin/sh -c {shlex.quote(script)}"]
 
 
 def source_name(destination: SshDestination) -> str:

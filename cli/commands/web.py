@@ -121,7 +121,8 @@ def _date(seconds: int) -> str:
 def metrics(listen: str | None) -> None:
     """Print metrics in Prometheus's format.
 
-    They cover this submit host's queue, rates and latencies, and the whole pool's slots.
+    They cover this submit host's queue, rates and latencies, each machine, the brokers and their
+    certificates.
     """
     config = client_config()
 

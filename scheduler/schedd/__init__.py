@@ -11,7 +11,7 @@ Each layer imports only those below it:
 - `sweeps`: automatic memory requests, canary jobs and the quarantine of bad machines.
 - `queue`: the job queue, its autoclusters, periodic policy and the fault boundary.
 - `history`, `storage`: finished jobs in SQLite; the queue in Redis.
-- `monitoring`, `options`: metrics and log lines; settings.
+- `monitoring`, `pool_metrics`, `options`: its own metrics and log lines; the pool's; settings.
 - `lifecycle`: the pure rules that say what an event does to a job.
 - `jobs`, `pacing`: jobs in memory; long loops that do not block the event loop.
 """

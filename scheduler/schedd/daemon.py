@@ -28,6 +28,7 @@ from .mail.mailer import Mailer
 from .monitoring import LoadHistory
 from .options import ScheddOptions
 from .pools import PoolLinks
+from .queue.history_limit import limit_history
 from .queue.job_queue import JobQueue
 from .queue.opening import open_queue
 from .queue.periodic_policy import apply_periodic_policy
@@ -148,6 +149,7 @@ class ScheddDaemon:
                 self._mailer.run(),
                 self._checkpoint_sweeper.run(),
                 self._spool.run(),
+                limit_history(queue, self.options),
                 apply_periodic_policy(queue, self.options),
             )
         ]

@@ -9,9 +9,10 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ import structlog
 from ...shared.classad import Attributes, ClassAd
 from ...shared.errors import KunturError
 from ...shared.job.accounting import SUBMIT_TIME
+from ...shared.job.dropped import DROPPED_FAILURES, DROPPED_JOBS
 from ...shared.job.ids import JobId
 from ...shared.protocol.client.jobs import Selection
 from ...shared.protocol.client.web import JobFilter
@@ -98,6 +100,8 @@ class HistoryFile:
             [(version,)] = self._database.execute("PRAGMA user_version")
             if version > FORMAT_VERSION:
                 raise KunturError(f"{path} has format {version}, written by a newer Kuntur")
+            if version == 0:  # only a new file can be made to give space back
+                self._database.execute("PRAGMA auto_vacuum = INCREMENTAL")
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = FULL")
             if version == 0:
@@ -117,6 +121,52 @@ class HistoryFile:
                 "INSERT OR IGNORE INTO jobs (cluster, proc, ad) VALUES (?, ?, ?)",
                 [(*job.id, json.dumps(job.ad.own(), separators=(",", ":"))) for job in jobs],
             )
+
+    def size(self) -> tuple[int, int]:
+        """The bytes in use, and about how many jobs they hold."""
+        [(used, count)] = self._database.execute(
+            "SELECT (page_count - freelist_count) * page_size, "
+            "(SELECT max(position) FROM jobs) - (SELECT min(position) FROM jobs) + 1 "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        return used, count or 0
+
+    def drop(self, jobs: Sequence[JobId], failures: Counter[int], queued: Container[int]) -> None:
+        """Delete jobs, and count them in their clusters' ads. `failures` is by cluster.
+
+        A cluster goes with its last job, unless it is `queued` or has the highest id.
+        """
+        database, last = self._database, self.last_cluster()
+        with database:
+            database.executemany("DELETE FROM jobs WHERE cluster = ? AND proc = ?", jobs)
+            for cluster, count in Counter(job.cluster for job in jobs).items():
+                before, failed = self.dropped(cluster)
+                counts = {
+                    DROPPED_JOBS: before + count,
+                    DROPPED_FAILURES: failed + failures[cluster],
+                }
+                patch = json.dumps({name: str(number) for name, number in counts.items()})
+                database.execute(
+                    "UPDATE clusters SET ad = json_patch(ad, ?) WHERE id = ?", [patch, cluster]
+                )
+                if cluster not in queued and cluster != last:
+                    database.execute(
+                        "DELETE FROM clusters WHERE id = :id "
+                        "AND NOT EXISTS (SELECT 1 FROM jobs WHERE cluster = :id)",
+                        {"id": cluster},
+                    )
+        # While a reader is at work this must wait for next time. The space is used again anyway.
+        with suppress(sqlite3.OperationalError):
+            database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def dropped(self, cluster: int) -> tuple[int, int]:
+        """How many of a cluster's jobs have been dropped, and how many of those had failed."""
+        rows = self._database.execute(
+            "SELECT json_extract(ad, ?), json_extract(ad, ?) FROM clusters WHERE id = ?",
+            [f"$.{DROPPED_JOBS}", f"$.{DROPPED_FAILURES}", cluster],
+        )
+        jobs, failures = rows.fetchone() or (0, 0)
+        return int(jobs or 0), int(failures or 0)
 
     def last_cluster(self) -> int:
         [(last,)] = self._database.execute("SELECT coalesce(max(id), 0) FROM clusters")
@@ -374,6 +424,19 @@ class History:
     async def latest_clusters(self, owner: str, limit: int) -> list[int]:
         """Search the file alone, like `later_clusters`."""
         return await self._in_thread(partial(self._file.latest_clusters, owner, limit))
+
+    async def size(self) -> tuple[int, int]:
+        return await self._in_thread(self._file.size)
+
+    async def oldest(self, count: int) -> list[PastJob]:
+        page = partial(self._file.page, Selection(), None, count, forwards=True)
+        return [job for _, job in await self._in_thread(page)]
+
+    async def drop(self, jobs: list[JobId], failures: Counter[int], queued: set[int]) -> None:
+        await self._in_thread(partial(self._file.drop, jobs, failures, queued))
+
+    async def dropped(self, cluster: int) -> tuple[int, int]:
+        return await self._in_thread(partial(self._file.dropped, cluster))
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
         try:

@@ -8,7 +8,7 @@ import contextlib
 import time
 from collections import Counter as Tally
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -82,12 +82,10 @@ COMMIT = _seconds("redis_commit", "Storing one batch of changes in Redis.", _QUI
 REQUESTS = _seconds("request", "Answering a request, until its last byte.", _QUICK, "request")
 
 
-def exposition(jobs: Mapping[str, Mapping[int, int]], slots: Iterable[ClassAd]) -> bytes:
+def exposition(jobs: Mapping[str, Mapping[int, int]], gauges: Iterable[Metric]) -> bytes:
     """Return all metrics in Prometheus's text format. `jobs` has counts by owner and status."""
     counted = _REGISTRY.collect()
-    return generate_latest(
-        _MetricsSnapshot([_index(jobs), *_capacity(slots), *map(_plain, counted)])
-    )
+    return generate_latest(_MetricsSnapshot([_index(jobs), *gauges, *map(_plain, counted)]))
 
 
 @dataclass
@@ -113,27 +111,6 @@ def _index(jobs: Mapping[str, Mapping[int, int]]) -> Metric:
             if status is not JobStatus.TRANSFERRING_OUTPUT:
                 gauge.add_metric((owner, status.name.lower()), counts.get(status, 0))
     return gauge
-
-
-def _capacity(slots: Iterable[ClassAd]) -> Iterator[Metric]:
-    # Machines are not trusted, so they cannot make up labels.
-    states = ("unclaimed", "claimed", "owner", "preempting", "drained", "other")
-    counts, cores, memory = Tally[str](), Tally[str](), Tally[str]()
-    for slot in slots:
-        state = slot.string("State").lower()
-        state = state if state in states else "other"
-        counts[state] += 1
-        cores[state] += slot.integer("Cpus")
-        memory[state] += slot.integer("Memory") * 2**20
-    for name, meaning, tally in (
-        ("kuntur_slots", "Slots of the whole pool.", counts),
-        ("kuntur_cores", "Cores of the whole pool, by their slot's state.", cores),
-        ("kuntur_memory_bytes", "Memory of the whole pool, by its slot's state.", memory),
-    ):
-        gauge = GaugeMetricFamily(name, meaning, labels=("state",))
-        for state in states:
-            gauge.add_metric((state,), tally[state])
-        yield gauge
 
 
 log = structlog.get_logger()

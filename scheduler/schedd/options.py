@@ -91,6 +91,7 @@ class ScheddOptions(NamedTuple):
     max_per_owner: int
     max_queued: int
     max_size: SizeLimits
+    max_history_bytes: int  # 0 for no limit
     max_running: int
     max_local: int
     max_failures: int
@@ -119,6 +120,9 @@ class ScheddOptions(NamedTuple):
             max_per_owner=config[schedd.MAX_JOBS_PER_OWNER],
             max_queued=config[schedd.MAX_JOBS_SUBMITTED],
             max_size=SizeLimits(config[schedd.MAX_QUEUE_MB_PER_OWNER], config[schedd.MAX_QUEUE_MB]),
+            max_history_bytes=config[schedd.MAX_HISTORY_LOG]
+            * (config[schedd.MAX_HISTORY_ROTATIONS] + 1)
+            * config[schedd.ENABLE_HISTORY_ROTATION],
             max_running=config[schedd.MAX_JOBS_RUNNING],
             max_local=config[schedd.MAX_LOCAL_JOBS_RUNNING],
             max_failures=config[schedd.MAX_SHADOW_EXCEPTIONS],

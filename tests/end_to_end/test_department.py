@@ -123,6 +123,15 @@ def test_both_users_sweeps_run_as_their_owners_on_both_workers(network):
     assert used == {network["w1"].name, network["w2"].name}
 
 
+def test_a_submit_hosts_metrics_tell_when_the_certificates_expire(network):
+    lines = network["s2"].run("kuntur", "metrics", user="bob").stdout.splitlines()
+    values = dict(line.rsplit(" ", 1) for line in lines)
+    for name in ("authority", "cm.lab.example:9630", "cm.lab.example:9631"):
+        expiry = values[f'kuntur_certificate_expiry_timestamp_seconds{{certificate="{name}"}}']
+        assert float(expiry) > time.time() + 700 * 86400
+    assert values['kuntur_machine_up{machine="w1.lab.example"}'] == "1.0"
+
+
 def test_a_personal_pool_flocks_here_over_tls_and_gets_slot_users(network):
     manager, guest = network["cm"], network["spare"]
     admission = manager.run("kuntur", "flock", "admit", "desk").stdout

@@ -1,8 +1,10 @@
 import getpass
+import re
 import subprocess
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
+from importlib.resources import files
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -55,6 +57,15 @@ def test_metrics_follow_the_jobs(reconfigurable_pool, tmp_path):
         now = scrape(url)
         assert now["kuntur_queue_jobs", "running", user] == now["kuntur_slots", "claimed"] == 1
         assert now["kuntur_cores", "unclaimed"] == 5
+        (machine,) = set(pool.run("condor_status", "-af", "Machine").stdout.split())
+        (name,) = (key[1] for key in now if key[0] == "kuntur_machine_up")
+        assert machine in name
+        assert now["kuntur_machine_up", name] == 1
+        assert now["kuntur_machine_cores", name, "claimed"] == 3
+        assert now["kuntur_machine_draining", name] == 0
+        assert now["kuntur_broker_up", "redis"] == now["kuntur_broker_up", "rabbitmq"] == 1
+        assert now["kuntur_redis_memory_bytes",] > 0
+        assert now["kuntur_history_bytes",] > 0
         pool.run("condor_vacate_job", sleeper)
         wait_until(lambda: rise("kuntur_jobs_started_total") == 5)
         assert rise("kuntur_jobs_evicted_total") == 1
@@ -67,6 +78,14 @@ def test_metrics_follow_the_jobs(reconfigurable_pool, tmp_path):
         assert rise("kuntur_match_to_start_seconds_bucket", "300.0") == 5
         assert rise("kuntur_request_seconds_count", "commit_clusters") == 2
         assert rise("kuntur_redis_commit_seconds_sum") > 0
+
+
+def test_the_example_alerts_use_metrics_that_exist(reconfigurable_pool):
+    alerts = (files("kuntur") / "deploy/prometheus-alerts.yml").read_text()
+    text = reconfigurable_pool.run("kuntur", "metrics").stdout
+    names = set(re.findall(r"kuntur_\w+", alerts))
+    assert len(names) > 5
+    assert names <= set(re.findall(r"kuntur_\w+", text))
 
 
 def test_a_scrape_fails_while_there_is_no_schedd(tmp_path):

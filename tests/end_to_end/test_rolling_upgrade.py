@@ -73,7 +73,7 @@ class Site:
         home = self.manager.home("ann")
         wait_until((home / f"{name}.log").exists, timeout=300)
         self.manager.run("condor_wait", "-wait", 280, f"{name}.log", user="ann")
-        assert (home / f"{name}.log").read_text().count("Job terminated") == count
+        assert (home / f"{name}.log").read_text().count("Job terminated.") == count
         jobs = [f"{name}.{proc}" for proc in range(count)]
         for job in jobs:
             assert (home / f"{job}.out").read_text() == f"result of {job}\n"
@@ -132,6 +132,10 @@ def test_an_old_worker_keeps_its_jobs_and_takes_new_ones_from_an_upgraded_manage
     for name in ("past", "early", "parent", "child"):
         assert site.finish(name) == [["start", "end"]]
     assert site.runs("late.0") == ["start"]
+    metrics = site.manager.run("kuntur", "metrics").stdout
+    assert 'kuntur_machine_up{machine="w1.lab.example"} 1.0' in metrics
+    assert 'timestamp_seconds{certificate="cm.lab.example:9631"}' in metrics
+    assert "\nkuntur_redis_clients " in metrics
 
 
 def test_the_managers_own_jobs_start_afresh_and_end_once(site):

@@ -109,6 +109,21 @@ def test_root_and_slot_users_cannot_submit(shared, user):
     assert refused.returncode and "cannot submit jobs here" in refused.stderr
 
 
+def test_a_barred_user_changes_nothing_and_root_can_clear_their_jobs_away(shared):
+    cluster = shared.script("bob", "barred", "true", "hold = true")
+    shared.use(["DENY_WRITE = bob@*", "ALLOW_WRITE = ann@* bob@*"])
+    try:
+        release = partial(shared.run, "condor_release", cluster, user="bob", check=False)
+        wait_until(
+            lambda: "barred" in shared.run("condor_hold", cluster, user="bob", check=False).stderr
+        )
+        assert "bob is barred by DENY_WRITE" in release().stderr
+        assert shared.fate(shared.script("ann", "welcome", "true"))["ExitCode"] == 0
+        shared.run("condor_rm", cluster)
+    finally:
+        shared.use([])
+
+
 def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_job):
     _, sandbox = anns_job
     folder, pids = shared.users.folder, [each["pid"] for each in shared.processes()]

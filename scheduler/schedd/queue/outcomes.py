@@ -7,6 +7,7 @@ from itertools import count, filterfalse
 from typing import NamedTuple
 
 from ....shared.classad import ClassAd
+from ....shared.job.dropped import dropped_failures_notice
 from ....shared.job.ids import JobId
 from ....shared.job.status import JobStatus
 from ....shared.job.submission import RERUN_OF_CLUSTER, RERUN_OF_PROC
@@ -57,7 +58,9 @@ async def read_outcome(
         cluster = queue.index.clusters.get(number)
         if cluster and not cluster.has_ended:
             queued.add(number)
-        shared, failed = await _read_failures(queue, number)
+        shared, failed, unknown = await _read_failures(queue, number)
+        if unknown:
+            failure = failure or dropped_failures_notice(number, unknown)
         if shared is None:
             failure = failure or f"Cluster {number} has left no trace in the history."
         elif failed:
@@ -68,8 +71,10 @@ async def read_outcome(
     return ClusterOutcome(failure, frozenset(queued))
 
 
-async def _read_failures(queue: JobQueue, number: int) -> tuple[ClassAd | None, dict[int, str]]:
-    """Return a cluster's ad, and by ProcId how its jobs have failed."""
+async def _read_failures(
+    queue: JobQueue, number: int
+) -> tuple[ClassAd | None, dict[int, str], int]:
+    """Return a cluster's ad, by ProcId how its jobs failed, and how many failures were dropped."""
     cluster, selection = queue.index.clusters.get(number), Selection(clusters=[number])
     shared = cluster.ad if cluster else None
     endings: dict[int, str] = {}
@@ -86,9 +91,10 @@ async def _read_failures(queue: JobQueue, number: int) -> tuple[ClassAd | None, 
             shared = past.ad.parent
     # A job that is removed before it is materialized is in neither place. One is enough to tell.
     missing = next(filterfalse(endings.__contains__, count()))
-    if shared is not None and missing < shared.integer("TotalSubmitProcs"):
+    dropped, unknown = await queue.history.dropped(number)
+    if shared is not None and len(endings) + dropped < shared.integer("TotalSubmitProcs"):
         endings[missing] = "was removed"
-    return shared, {proc: how for proc, how in endings.items() if how}
+    return shared, {proc: how for proc, how in endings.items() if how}, unknown
 
 
 async def cluster_ad(queue: JobQueue, number: int) -> ClassAd | None:

@@ -22,6 +22,7 @@ from ....shared.job import (
     sweeps,
 )
 from ....shared.job.checkpoints import HAS_CHECKPOINTING, NO_CHECKPOINTING_REASON
+from ....shared.job.dropped import DROPPED_FAILURES, DROPPED_JOBS
 from ....shared.job.status import JobStatus, Universe
 from ....shared.job.transformed import TRANSFORM_RECORD
 from ....shared.job.validation import costly_attribute, has_type, too_costly_reason, type_error
@@ -36,7 +37,8 @@ IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, chec
 IDENTITY |= {accounting.SUBMIT_TIME.lower()}
 IDENTITY |= {name.lower() for name in sweeps.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
-IDENTITY |= {TRANSFORM_RECORD.lower(), changed_inputs.NOTICE.lower()}
+IDENTITY |= {changed_inputs.NOTICE.lower()}
+IDENTITY |= {name.lower() for name in (TRANSFORM_RECORD, DROPPED_JOBS, DROPPED_FAILURES)}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _NOT_EDITABLE |= {dependencies.AFTER_CLUSTERS.lower()}
 _NOT_EDITABLE |= {spooling.MANIFEST.lower(), spooling.SPOOLS_OUTPUTS.lower()}

@@ -46,6 +46,7 @@ from ...flock import HOME, locate_machine, machine_in, pool_name
 from ..attempts.reports import ShadowConnection
 from ..monitoring import LoadHistory, exposition
 from ..pacing import in_turns
+from ..pool_metrics import PoolGauges
 from ..pools import PoolLink, PoolLinks
 from ..queue.job_queue import JobQueue
 from ..sweeps.quarantine import MachineQuarantines
@@ -160,8 +161,13 @@ class MachineHandlers:
         return [WorkerSource(each.name, each.state, each.text, each.slot) for each in found]
 
     async def metrics(self, session: Session, _: GetMetrics) -> bytes:
-        slots = [slot async for ads in self._read_ads(session, "slots") for slot in ads]
-        return exposition(self.queue.index.counts, slots)
+        gauges, pool = PoolGauges(), session.flock or self.pools.home
+        gauges.add("broker_up", pool.link.is_ready, "rabbitmq")
+        await asyncio.gather(
+            gauges.read_redis(pool.collector), gauges.read_certificates(pool.credentials)
+        )
+        gauges.add("history_bytes", (await self.queue.history.size())[0])
+        return exposition(self.queue.index.counts, gauges.families())
 
     async def drain(self, session: Session, request: DrainMachine) -> str:
         reason = request.reason or f"by user {session.user}"

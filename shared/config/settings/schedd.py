@@ -22,6 +22,13 @@ def host_and_port(value: str) -> str:
     return value
 
 
+def size(value: str) -> int:
+    """Bytes, which may be written as `500 MB` or `2G`."""
+    if found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) *([KMGT])(?:i?B)?", value, re.IGNORECASE):
+        return int(float(found[1]) * 1024 ** ("KMGT".index(found[2].upper()) + 1))
+    return integer(value, "a number of bytes, or a size such as 500 MB")
+
+
 ## Schedd and job queue
 QUEUE_SUPER_USERS = Setting("QUEUE_SUPER_USERS", words, "root")
 """The users who may act on anyone's jobs, besides the user that the schedd runs as."""
@@ -47,6 +54,15 @@ JOB_LEASE_MARGIN = Setting("JOB_LEASE_MARGIN", at_least(0.0, real_duration), "20
 elsewhere."""
 Q_QUERY_TIMEOUT = Setting("Q_QUERY_TIMEOUT", at_least(1.0, real_duration), "20")
 """Seconds that a schedd waits for a silent schedd that is queried with `-name` or `-global`."""
+
+## History
+MAX_HISTORY_LOG = Setting("MAX_HISTORY_LOG", at_least(0, size), "0")
+"""If not 0, the oldest jobs are dropped to keep the history within this many bytes, times one more
+than `MAX_HISTORY_ROTATIONS`."""
+MAX_HISTORY_ROTATIONS = Setting("MAX_HISTORY_ROTATIONS", at_least(0, integer), "2")
+"""How many further times `MAX_HISTORY_LOG` the history may hold. It is one file all the same."""
+ENABLE_HISTORY_ROTATION = Setting("ENABLE_HISTORY_ROTATION", boolean, "true")
+"""If false, no job is dropped from the history."""
 
 ## Periodic job policy
 PERIODIC_EXPR_INTERVAL = Setting("PERIODIC_EXPR_INTERVAL", at_least(0.0, real_duration), "2")

@@ -9,7 +9,8 @@ from ..classad import Attributes, ClassAd, literal
 
 Changes = dict[str, str | None]  # the new text of each attribute, or None to take it away
 
-# As JSON, each changed attribute's text before and after. It is private, like an environment.
+# As JSON, each changed attribute's text before and after. A job's has only what differs from its
+# cluster's, with null for what was not changed. It is private, like an environment.
 TRANSFORM_RECORD = "TransformRecord"
 
 
@@ -32,18 +33,22 @@ def own_changes(job: ClassAd, changes: Changes, shared: Changes, cluster: ClassA
     }
 
 
-def with_record(job: ClassAd, changes: Changes) -> Changes:
-    """Those changes that make a difference to the job, and the record of them."""
-    made = {name: text for name, text in changes.items() if text != job.text(name)}
-    record = {name: (job.text(name), text) for name, text in made.items()}
-    return made | {TRANSFORM_RECORD: literal(json.dumps(record))} if made else {}
+def recording(job: ClassAd, changes: Changes, cluster: ClassAd | None = None) -> Changes:
+    """The change that records these, as far as the record of the job's `cluster` does not."""
+    shared = _record(cluster)
+    whole = dict.fromkeys(shared) | {name: [job.text(name), text] for name, text in changes.items()}
+    own = {name: texts for name, texts in whole.items() if texts != shared.get(name)}
+    return {TRANSFORM_RECORD: literal(json.dumps(own))} if own else {}
 
 
 def undoing(job: ClassAd) -> Changes:
     """The changes that undo the transforms. What has been edited since stays as it is."""
-    record = json.loads(job.string(TRANSFORM_RECORD, "{}"))
     return {
-        name: before
-        for name, (before, after) in record.items()
-        if (job.text(name) or "undefined") == (after or "undefined")
+        name: texts[0]
+        for name, texts in (_record(job.parent) | _record(job)).items()
+        if texts and (job.text(name) or "undefined") == (texts[1] or "undefined")
     }
+
+
+def _record(ad: ClassAd | None) -> dict[str, list[str | None] | None]:
+    return dict(json.loads(ad.string(TRANSFORM_RECORD, "{}"))) if ad else {}

@@ -57,12 +57,10 @@ def test_metrics_follow_the_jobs(reconfigurable_pool, tmp_path):
         now = scrape(url)
         assert now["kuntur_queue_jobs", "running", user] == now["kuntur_slots", "claimed"] == 1
         assert now["kuntur_cores", "unclaimed"] == 5
-        (machine,) = set(pool.run("condor_status", "-af", "Machine").stdout.split())
-        (name,) = (key[1] for key in now if key[0] == "kuntur_machine_up")
-        assert machine in name
-        assert now["kuntur_machine_up", name] == 1
-        assert now["kuntur_machine_cores", name, "claimed"] == 3
-        assert now["kuntur_machine_draining", name] == 0
+        names = [key[1] for key in now if key[0] == "kuntur_machine_up"]
+        assert [now["kuntur_machine_up", name] for name in names] == [1, 1]
+        assert sorted(now["kuntur_machine_cores", name, "claimed"] for name in names) == [0, 3]
+        assert now["kuntur_machine_draining", names[0]] == 0
         assert now["kuntur_broker_up", "redis"] == now["kuntur_broker_up", "rabbitmq"] == 1
         assert now["kuntur_redis_memory_bytes",] > 0
         assert now["kuntur_history_bytes",] > 0

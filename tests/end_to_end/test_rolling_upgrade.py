@@ -159,3 +159,17 @@ def test_the_queue_and_the_history_are_whole(site):
     past = site.manager.run("condor_history", "-af", "GlobalJobId", "ExitCode").stdout.splitlines()
     assert len(past) == len(set(past)) == 48
     assert all(line.endswith(" 0") for line in past)
+
+
+def test_the_pool_can_start_again_from_nothing(site):
+    manager, worker = site.manager, site.worker
+    for host in (worker, manager):
+        host.shell("kuntur stop; rm -rf /var/lib/kuntur")
+    manager.run("kuntur", "setup", "--no-systemd")
+    manager.start_master()
+    manager.wait_until_ready()
+    token = manager.run("kuntur", "token", worker.name).stdout
+    worker.run("kuntur", "join", "--no-systemd", "-", input=token)
+    worker.start_master()
+    assert not manager.run("condor_history", "-af", "ClusterId").stdout
+    site.run_sweep("again")

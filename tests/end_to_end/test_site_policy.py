@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from support.waiting import wait_until
+from support.web import Server
 
 TRUE = "executable = /bin/true\n"
 SMALL = [
@@ -57,6 +58,8 @@ def test_a_barred_user_is_refused_at_every_door_until_the_bar_is_lifted(site, tm
         ["condor_release", held],
     ):
         assert "is barred by DENY_WRITE" in refusal(site, *command, cwd=tmp_path)
+    with Server(site) as server:
+        assert "is barred by DENY_WRITE" in server.client().act("release", f"{held}.0").text
 
     site.configure(["DENY_WRITE = somebody"])
     assert "line" in refusal(site, "condor_reconfig")
@@ -134,7 +137,8 @@ def test_jobs_start_through_the_wrapper_or_not_at_all(site, tmp_path):
 
 def test_a_bounded_history_keeps_the_newest_jobs_and_how_their_clusters_fared(site, tmp_path):
     site.use(["MAX_HISTORY_LOG = 200 KB", "MAX_HISTORY_ROTATIONS = 0"])
-    sweep = f'{TRUE}noop_job = true\nnoop_job_exit_code = {{}}\n+Pad = "{"x" * 999}$(Process)"\nqueue 400'
+    padding = f'+Padding = "{"x" * 999}$(Process)"'
+    sweep = f"{TRUE}noop_job = true\nnoop_job_exit_code = {{}}\n{padding}\nqueue 400"
 
     def follower_of(exit_code):
         cluster = site.submit(sweep.format(exit_code), tmp_path)

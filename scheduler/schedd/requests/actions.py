@@ -70,15 +70,16 @@ class ActionHandlers:
         job_checks.check_cost(ClassAd(changes), changes)
         session.check_charging(ClassAd(changes))
         names, size = frozenset(map(str.lower, changes)), size_of(changes)
+        check_requirements = site_policy.edit_check(session, changes, index)
 
         def growth_of(job: Job) -> int:
             return size - size_of(job.own_among(names))
 
         async def check_all(jobs: list[Job]) -> None:
-            await site_policy.check_edited(session, jobs, changes, index)
             growth: Counter[str] = Counter()
             async for job in in_turns(jobs):
                 if session.may_touch(job.cluster.owner):
+                    check_requirements(job, "No job was changed.")
                     growth[job.cluster.owner] += growth_of(job)
             session.check_growth(index, growth, "No job was changed.")
 
@@ -88,7 +89,8 @@ class ActionHandlers:
             edited.update(changes)
             own = edited.own()
             job_checks.check_size(own.values())
-            # Other requests may have taken the room meanwhile.
+            # Other requests may have edited the job, or taken the room, meanwhile.
+            check_requirements(job, "It stopped there.")
             growth = {job.cluster.owner: growth_of(job)}
             session.check_growth(index, growth, f"It stopped at job {job.id}.")
             return events.EditJob({name: own[name] for name in own if name.lower() in names})

@@ -1,6 +1,6 @@
 """Holds requests to the site's policy: who may make them, and what their jobs must be."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ....shared.classad import Attributes, ClassAd, references
@@ -9,12 +9,11 @@ from ....shared.config.site_policy.access import AccessLevel
 from ....shared.config.site_policy.job_rules import JobRules
 from ....shared.config.site_policy.transforms import JobDraft
 from ....shared.job.status import JobStatus
-from ....shared.job.transformed import Changes, own_changes, undoing, with_changes, with_record
+from ....shared.job.transformed import Changes, own_changes, recording, undoing, with_changes
 from ....shared.macros import MacroError
 from ....shared.protocol.client import diagnosis, events, jobs, pool, web
 from ....shared.protocol.client.request import ClientRequest
 from ..jobs import Job
-from ..pacing import in_turns
 from ..queue.index import JobIndex
 from . import job_checks
 from .session import RequestError, Session
@@ -71,7 +70,8 @@ class ClusterPolicy:
         self._rules, self._submitted, self._schedd = rules, submitted, schedd
         self.warnings: dict[str, None] = {}
         self._shared = self._transform(ClassAd({"ProcId": "0"}, submitted), ("ProcId",))
-        self.ad = ClassAd(with_changes(submitted.own(), self._shared))  # the cluster's
+        recorded = self._shared | recording(submitted, self._shared)
+        self.ad = ClassAd(with_changes(submitted.own(), recorded))  # the cluster's
         texts = [each.definition.value for each in rules.transforms]
         is_random = (
             "random" in " ".join([*texts, *(e.condition for e in rules.requirements)]).lower()
@@ -92,22 +92,24 @@ class ClusterPolicy:
         return own
 
     def _find_changes(self, job: ClassAd, _: ClassAd, own_names: Iterable[str]) -> Changes:
-        return own_changes(job, self._transform(job, own_names), self._shared, self.ad)
+        changes = self._transform(job, own_names)
+        return own_changes(job, changes, self._shared, self.ad) | recording(job, changes, self.ad)
 
     def _transform(self, job: ClassAd, own_names: Iterable[str]) -> Changes:
         draft = JobDraft(job, [*self._submitted.own_names(), *own_names])
         try:
             for transform in self._rules.transforms:
                 transform.apply(draft)
-            for name, text in draft.changes.items():
-                if name.lower() in job_checks.IDENTITY and text != job.text(name):
+            changes = {name: text for name, text in draft.changes.items() if text != job.text(name)}
+            for name in changes:
+                if name.lower() in job_checks.IDENTITY:
                     raise RequestError(f"only the schedd sets {name}")
-            job_checks.check_attributes({n: text for n, text in draft.changes.items() if text})
+            job_checks.check_attributes({name: text for name, text in changes.items() if text})
         except (MacroError, RequestError) as error:
             raise RequestError(
                 f"The pool's job transforms fail on this job: {error}\nNothing was queued."
             ) from None
-        return with_record(job, draft.changes)
+        return changes
 
     def _check_job(self, job: ClassAd, _: ClassAd) -> str | None:
         for requirement in self._rules.requirements:
@@ -137,17 +139,17 @@ def check_editable(session: Session, changes: Attributes) -> None:
         raise RequestError(f'Update of attribute "{name}" is not allowed ({setting}).')
 
 
-async def check_edited(
-    session: Session, chosen: list[Job], changes: Attributes, index: JobIndex
-) -> None:
-    """Refuse an edit by which one of the caller's own jobs would fail a requirement.
+def edit_check(
+    session: Session, changes: Attributes, index: JobIndex
+) -> Callable[[Job, str], None]:
+    """A function of a job and a refusal's last sentence, which holds an edit to the requirements.
 
-    A job that is older than a requirement may fail it already. It can still be edited in what the
-    requirement does not read.
+    It refuses an edit by which one of the caller's own jobs would fail one. A job that is older
+    than a requirement may fail it already, and can still be edited in what that does not read.
     """
     binding = [each for each in session.options().job_rules.requirements if not each.is_warning]
     if not binding:
-        return
+        return lambda _job, _outcome: None
     schedd, edited_names = schedd_ad(index), set(map(str.lower, changes))
 
     def find_objection(job: ClassAd, _: ClassAd) -> str | None:
@@ -160,9 +162,10 @@ async def check_edited(
         return None
 
     objection_to = Memo(find_objection)
-    async for job in in_turns(chosen):
+
+    def check(job: Job, outcome: str) -> None:
         if job.cluster.owner == session.user and (objection := objection_to(job.ad, _NO_SLOT)):
-            raise RequestError(
-                f"{objection}\nThe pool's policy refuses this edit of job {job.id}. "
-                "No job was changed."
-            )
+            refusal = f"The pool's policy refuses this edit of job {job.id}. {outcome}"
+            raise RequestError(f"{objection}\n{refusal}")
+
+    return check

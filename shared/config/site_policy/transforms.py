@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...classad import UNDEFINED, ClassAd, ClassAdSyntaxError, Expr, is_true, literal, parse, tree
@@ -186,6 +187,7 @@ class _TransformReader(MacroReader):
             draft.put(moves[name], text)
 
 
+@lru_cache(maxsize=256)
 def _parse(keyword: str, rest: str, line: str) -> _Statement:
     if keyword not in _FORMS:
         known = ", ".join(_FORMS).upper()

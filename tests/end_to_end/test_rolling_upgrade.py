@@ -100,7 +100,8 @@ def site(needs_root, need_programs):
     with Network(["cm", "w1"], users=["ann"]) as network:
         site = Site(network)
         manager, worker, old = site.manager, site.worker, site.old
-        worker.configure("NUM_CPUS = 5", "MEMORY = 8192")
+        # Jobs keep the host's /tmp, where the ledger is.
+        worker.configure("NUM_CPUS = 5", "MEMORY = 8192", "MOUNT_UNDER_SCRATCH = /var/tmp")
         manager.run(old / "kuntur", "setup", "--no-systemd")
         site.start_old_master(manager)
         token = manager.run(old / "kuntur", "token", worker.name).stdout

@@ -149,6 +149,9 @@ def _try_out(home: SiteHome, host: HostRecord, central: list[tuple[str, str]]) -
         environ = home.environment()
         return load_config(home.config, subsystem=subsystem, environ=environ, central=central)
 
-    prepare_host(check_config(load), host)
+    config = check_config(load)
+    if config[pool.CENTRAL_CONFIG_FILE] != home.central_copy:
+        raise PoolError("This host's upgrade is not finished. Run there: kuntur setup")
+    prepare_host(config, host)
     if MACHINE in host.roles:
         ExecuteMachine(host.name, load("STARTD"))

@@ -83,6 +83,7 @@ _KUNTUR_COMMANDS = {
 # The modules whose commands work on this computer's own pool or files, and so only on Linux.
 _NOT_FOR_LAPTOPS = {
     *("backup", "daemons", "flock", "inspection", "personal_pool", "replay", "shared_pool"),
+    *("who", "workers"),
 }
 
 

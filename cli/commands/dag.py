@@ -11,12 +11,14 @@ import click
 from ...scheduler.dagman.options import DagFiles, DagOptions
 from ...scheduler.dagman.submit_file import SubmitFileOptions, prepare_dag
 from ...shared.client import Schedd
+from ...shared.config.detected import named_host
 from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
 from ...shared.job.submission import Cluster
 from ...shared.macros import MacroError
 from ...shared.submit import Description, SubmitOptions, build, listing
 from ...shared.system.process_title import set_process_title
+from ..laptop import remote_option
 from ..options import (
     CondorCommand,
     flag,
@@ -160,20 +162,19 @@ dag_options = stacked(
     help="Add this line to FILE.condor.sub. May be repeated.",
 )
 @option("-insert_sub_file", shortest="-insert", metavar="FILE", help="Add this file's lines to it.")
-@option("-remote", shortest="-r", metavar="SCHEDD", help="Submit to this schedd.")
+@remote_option
 @without_effect("-do_recurse", _NESTED, shortest="-do_rec")
 @without_effect("-no_recurse", _NESTED, shortest="-no_rec")
 @unsupported("-dumprescue", "Use -no_submit to check a DAG.", shortest="-dump")
 @unsupported("-valgrind", "Its DAGMan is written in Python.", shortest="-val")
-@unsupported("-schedd-address-file", "Name the schedd with -remote.")
-@unsupported("-schedd-daemon-ad-file", "Name the schedd with -remote.")
+@unsupported("-schedd-address-file", "Name the host with -remote.")
+@unsupported("-schedd-daemon-ad-file", "Name the host with -remote.")
 def submit_dag(
     no_submit: bool,
     update_submit: bool,
     batch_name: str | None,
     append: Sequence[str],
     insert_sub_file: str | None,
-    remote: str | None,
     **for_dagman: Any,
 ) -> None:
     """Check a DAG file, and queue the job that runs its nodes in order.
@@ -183,12 +184,18 @@ def submit_dag(
     `condor_wait FILE.dagman.log` waits for its end. Several files run as one DAG.
     """
     options = DagOptions(**for_dagman)
+    extras = SubmitFileOptions(update_submit, batch_name, insert_sub_file, append)
     warn = warnings_last()
     try:
-        with Schedd(remote) as schedd:
+        if named_host():
+            from ._remote_dag import submit_on_host
+
+            words = [*options.dags, *options.arguments()[2 * len(options.dags) :]]
+            words += [*extras.arguments(), *["-no_submit"] * no_submit]
+            submit_on_host(options, ["submit_dag", *words])
+        with Schedd() as schedd:
             if not no_submit:
                 schedd.info()  # without a pool, no file is touched
-            extras = SubmitFileOptions(update_submit, batch_name, insert_sub_file, append)
             dag, files, rescue = prepare_dag(options, extras)
             for warning in dag.warnings:
                 warn(warning)

@@ -14,11 +14,11 @@ import click
 
 from ...shared.classad import literal
 from ...shared.client import Schedd, Selection
-from ...shared.client.log_waiter import LogWaiter
+from ...shared.client.log_waiter import LogWaiter, log_reader
 from ...shared.client.selection import all_of
+from ...shared.config.detected import named_host
 from ...shared.errors import KunturError
 from ...shared.eventlog.events import Event, EventType
-from ...shared.eventlog.reader import LogReader
 from ...shared.submit import Description, SubmitOptions, build
 from ..options import CondorCommand, option
 from ..output.warnings import warn
@@ -42,8 +42,10 @@ def command(words: Sequence[str], universe: str, append: Sequence[str]) -> None:
     It runs in this folder, which the machine must share, with this environment and $SHELL. The exit
     status is the command's. Interrupting condor_run removes the job. The variables CONDOR_ARCH,
     CONDOR_OPSYS and CONDOR_REQUIREMENTS narrow the choice of machines.
+
+    From a laptop it runs with /bin/sh in an empty folder, and the files that it makes come back.
     """
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     # The job may run elsewhere, so its files have to be in the folder that is shared.
     with tempfile.TemporaryDirectory(
@@ -62,7 +64,7 @@ def command(words: Sequence[str], universe: str, append: Sequence[str]) -> None:
 
 def _write_script(path: Path, line: str) -> None:
     """Put the command in a file, away from the submit language and its own use of `$(`."""
-    shell = os.environ.get("SHELL") or "/bin/sh"
+    shell = (not named_host() and os.environ.get("SHELL")) or "/bin/sh"
     path.write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join([shell, '-c', line])}\n"))
     path.chmod(0o755)
 
@@ -79,8 +81,7 @@ def _commands(folder: Path, universe: str, environ: Mapping[str, str]) -> dict[s
         "output": folder / "out",
         "error": folder / "err",
         "log": folder / "log",
-        "getenv": "true",
-        "should_transfer_files": "NO",
+        **({} if named_host() else {"getenv": "true", "should_transfer_files": "NO"}),
         "requirements": all_of([*wanted, environ.get("CONDOR_REQUIREMENTS", "")]),
     }
 
@@ -92,7 +93,12 @@ def _run(description: Description, log: Path) -> int:
         try:
             for warning in schedd.submit(clusters):
                 warn(warning)
-            return _exit_status(log)
+            status = _exit_status(log)
+            if schedd.is_remote:
+                from ...shared.client.auto_fetch import fetch_patiently
+
+                fetch_patiently(Selection(clusters=[clusters[0].id]), warn)
+            return status
         except BaseException:
             with contextlib.suppress(KunturError):
                 schedd.act("remove", Selection(clusters=[cluster.id for cluster in clusters]))
@@ -100,7 +106,7 @@ def _run(description: Description, log: Path) -> int:
 
 
 def _events(log: Path) -> Iterator[Event]:
-    reader = LogReader(log)
+    reader = log_reader(log)
     waiter = LogWaiter(reader)
     waiter.wait_until_made()
     while True:

@@ -9,6 +9,7 @@ from ...shared.client.fetch import Fetched, fetch_outputs
 from ...shared.client.selection import select
 from ...shared.job.ids import JobId
 from ..common_options import constraint_option, schedd_options
+from ..laptop import remote_option
 from ..options import CondorCommand, flag
 
 _JOBS_NAMED = 5
@@ -18,6 +19,7 @@ _JOBS_NAMED = 5
 @click.argument("words", nargs=-1, metavar="[CLUSTER | CLUSTER.PROC | USER]...")
 @constraint_option()
 @flag("-all", "everything", shortest="-a", help="All your spooled jobs.")
+@remote_option
 @schedd_options
 def command(
     words: Sequence[str],

@@ -8,9 +8,9 @@ from functools import cache
 
 import click
 
+from ...shared.client.log_waiter import log_reader
 from ...shared.client.selection import parse_id
 from ...shared.eventlog.allocations import AllocationTotals, HostAllocation, allocations
-from ...shared.eventlog.reader import LogReader
 from ...shared.job.ids import JobId
 from ..options import CondorCommand, flag, option, switch, uses, without_effect
 from ..output.table import date, duration, print_lines
@@ -48,7 +48,7 @@ def command(logs: Sequence[str], total: bool, raw: bool, hostname: bool) -> None
     stays = [
         stay
         for log in logs
-        for stay in allocations(LogReader(log).read())
+        for stay in allocations(log_reader(log).read())
         if not named or stay.job in named or stay.job.cluster in named
         if stay.was_evicted or not only_evicted
     ]

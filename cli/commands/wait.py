@@ -6,10 +6,11 @@ import sys
 
 import click
 
-from ...shared.client.log_waiter import LogWaiter
+from ...shared.client.log_waiter import LogWaiter, log_reader
+from ...shared.config.detected import named_host
 from ...shared.errors import KunturError
 from ...shared.eventlog.events import Event, EventType, UnfinishedJobs
-from ...shared.eventlog.reader import LogReader
+from ...shared.job.ids import JobId
 from ..options import CondorCommand, Duration, flag, option, uses, without_effect
 
 _STATUS = {
@@ -50,21 +51,27 @@ def command(
 
     With a cluster or a job, wait for that alone. The exit status is 0 when they have ended,
     whether or not they succeeded, and 1 when the time runs out. The wait goes on through a
-    restart of the pool, and while events cannot be written to the log.
+    restart of the pool, and while events cannot be written to the log. From a laptop, the outputs
+    of the jobs that have ended are fetched before it returns.
     """
     if num is not None and (num < 1 or allevents):
         raise click.UsageError("-num must be greater than zero, and cannot go with -allevents")
     jobs = _jobs_named(job)
     report = _EventPrinter(status, _echo_formats() if echo else None)
-    reader = LogReader(log)
+    reader = log_reader(log)
     waiter = LogWaiter(reader, math.inf if wait is None else wait)
     waiter.wait_until_made()
     is_complete = False  # whether the log had every event when it was last read
+    is_remote, completed = bool(named_host()), list[JobId]()
     while True:
         for event, text in reader.read_with_text(details=report.needs_details):
-            if jobs.note(event) and (status or echo):
-                report.show(event, text)
+            if jobs.note(event):
+                if is_remote and event.type is EventType.JOB_TERMINATED:
+                    completed.append(JobId(event.cluster, event.proc))
+                if status or echo:
+                    report.show(event, text)
             if jobs.ended == num:
+                _fetch(completed)
                 print(f"Specifed number of jobs ({num}) done.")  # HTCondor's spelling
                 return
         # More jobs may yet join the log, as a DAG's nodes do.
@@ -72,6 +79,7 @@ def command(
         if seems_done and (is_complete or (job and jobs.ended)):
             if not jobs.mentioned:
                 print(f"Warning: {log} mentions no job {job or 'at all'}.", file=sys.stderr)
+            _fetch(completed)
             print("All jobs done.")
             return
         sys.stdout.flush()
@@ -80,6 +88,15 @@ def command(
         if not is_complete and (waiter.is_over if seems_done else not waiter.wait_for_more()):
             print("Time expired.")
             click.get_current_context().exit(1)
+
+
+def _fetch(jobs: list[JobId]) -> None:
+    """Or a script would go on to read the outputs of an earlier run."""
+    if jobs:
+        from ...shared.client import Selection
+        from ...shared.client.auto_fetch import fetch_patiently
+
+        fetch_patiently(Selection(jobs), lambda line: click.echo(line, err=True))
 
 
 def _jobs_named(job: str | None) -> UnfinishedJobs:

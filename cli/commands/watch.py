@@ -10,9 +10,10 @@ from ...shared.client import NoPoolError, Schedd, Selection
 from ...shared.client.selection import find_job_or_cluster
 from ...shared.client.watch.default_jobs import own_clusters
 from ...shared.client.watch.watcher import WatchedCluster, Watcher
+from ...shared.errors import KunturError
 from ...shared.job.ids import JobId
 from ...shared.protocol.client.jobs import NoteWatched
-from ..options import CondorCommand, Duration, option
+from ..options import CondorCommand, Duration, flag, option
 from ..output.table import print_lines
 from ..views.watch import ProgressDisplay
 
@@ -30,12 +31,13 @@ _MAX_HELD_SAMPLED = 500
     metavar="DURATION",
     help="How long to go on once all that is left is held or suits no machine: 10s, or inf.",
 )
-def command(words: Sequence[str], patience: float) -> None:
+@flag("--no-fetch", help="From a laptop, leave the outputs on the submit host.")
+def command(words: Sequence[str], patience: float, no_fetch: bool) -> None:
     """Show jobs' progress, with their rate and the time left, until they have ended.
 
     By default these are your jobs in the queue, and those that you submitted last even if they have
     ended. A DAG is its job's number or its file. At the end come the causes of any failures, and
-    what each cluster requested beside what it used.
+    what each cluster requested beside what it used. From a laptop, outputs are fetched as jobs end.
 
     The exit status is 0 if every job succeeded, 1 if any failed or was removed, and 2 if the watch
     gave up on jobs that are held or that no machine could run. Ctrl-C leaves the jobs running.
@@ -46,13 +48,16 @@ def command(words: Sequence[str], patience: float) -> None:
     if not watched:
         click.echo("You have no jobs in the queue or the history.")
         return
-    watcher = Watcher(watched, ProgressDisplay(), patience, _awaits_release)
+    fetches = schedd.is_remote and not no_fetch
+    watcher = Watcher(watched, ProgressDisplay(), patience, _awaits_release, fetches)
     watcher.run()
     with contextlib.suppress(NoPoolError), Schedd() as schedd:
         schedd.call(
             NoteWatched([each.number for each in watched if each.is_over and not each.chosen])
         )
     print_lines(watcher.conclusions())
+    if failures := watcher.fetch_failures:
+        raise KunturError("\n".join([*failures, "Once that is mended: condor_transfer_data -all"]))
     if not all(each.is_over for each in watched):
         print_lines(
             ["", "Stopped: what is left cannot go on by itself. --patience inf would wait for it."]

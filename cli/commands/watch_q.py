@@ -4,13 +4,15 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from ...shared.client import Schedd
-from ...shared.client.log_waiter import LogWaiter, why_behind
+from ...shared.client.log_waiter import LogWaiter, log_reader, why_behind
 from ...shared.client.watch.log_tracker import ExitCondition, LogTracker, WatchedLogs, WatchRequest
+from ...shared.config.detected import named_host
 from ...shared.eventlog.reader import EventLogError, LogReader
 from ..options import Callback, CondorCommand, option, uses, without_effect
 from ..output.screen import Screen
@@ -18,6 +20,7 @@ from ..output.warnings import warn
 from ..views.watch_q import FrameOptions, frame
 
 _POLL_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 30
 
 
 def _switch(name: str, what: str, default: bool | None = True) -> Callable[[Callback], Callback]:
@@ -83,20 +86,29 @@ def command(
     It runs until interrupted or until an -exit condition holds. To succeed when all jobs are done
     and fail when one is held: condor_watch_q -exit all,done,0 -exit any,held,1
     """
-    sources = _sources(larger_than, schedd, collector)
-    for cluster in sorted(sources.without_log):
+    wanted, files = _wanted(larger_than)
+    sources = WatchedLogs(files, larger_than)
+    if wanted != WatchRequest() or not files:
+        with Schedd(schedd, collector) as client:  # it connects again if it is used later
+            sources.find(client, wanted)
+    is_polled = bool(named_host()) and not files  # a laptop may not have the jobs' logs
+    for cluster in () if is_polled else sorted(sources.without_log):
         warn(f"Cluster {cluster} does not have a job event log file (submit it with log = FILE)")
-    if not sources.logs:
+    if not (sources.batch_names if is_polled else sources.logs):
         warn("No jobs found, exiting...")
         return
     screen = Screen(sys.stdout.isatty() if refresh is None else refresh, color)
-    met = _watch(sources, conditions, FrameOptions(**layout), screen)
+    show = partial(_show, screen, sources, FrameOptions(**layout))
+    if is_polled:
+        met = _poll(partial(sources.poll, client, wanted), conditions, show, screen.interval)
+    else:
+        met = _watch(sources, conditions, show, screen.interval)
     condition = f"{met.grouper} {met.status}"
     print(f'Exiting with code {met.code} because of condition "{condition}" at {_now()}')
     click.get_current_context().exit(met.code)
 
 
-def _sources(larger_than: int | None, schedd_name: str | None, pool: str | None) -> WatchedLogs:
+def _wanted(larger_than: int | None) -> tuple[WatchRequest, Sequence[str]]:
     users, clusters, batches, files = (
         tuple(value for use in uses(name) for value in use.values)
         for name in ("-users", "-clusters", "-batches", "-files")
@@ -104,25 +116,53 @@ def _sources(larger_than: int | None, schedd_name: str | None, pool: str | None)
     wanted = WatchRequest(
         users, tuple(map(click.INT, clusters)), batches, None if files else larger_than
     )
-    sources = WatchedLogs(files, larger_than)
-    if wanted != WatchRequest() or not files:
-        with Schedd(schedd_name, pool) as schedd:
-            sources.find(schedd, wanted)
-    return sources
+    return wanted, files
+
+
+def _show(screen: Screen, sources: WatchedLogs, layout: FrameOptions, tracker: LogTracker) -> None:
+    width = shutil.get_terminal_size().columns
+    screen.show(frame(tracker.clusters.values(), sources.batch_names, layout, width, _now()))
+
+
+def _met(conditions: Sequence[ExitCondition], tracker: LogTracker) -> ExitCondition | None:
+    statuses = tracker.statuses()
+    return next((each for each in conditions if statuses and each.holds(statuses)), None)
+
+
+def _poll(
+    ask: Callable[[], LogTracker],
+    conditions: Sequence[ExitCondition],
+    show: Callable[[LogTracker], None],
+    interval: float,
+) -> ExitCondition:
+    from ...shared.client.event_feed import with_retries
+
+    next_frame = 0.0
+    while True:
+        began = time.monotonic()
+        tracker = with_retries(ask, lambda: warn("The schedd is out of reach. Still trying."))
+        if (met := _met(conditions, tracker)) or began >= next_frame:
+            show(tracker)
+            next_frame = began + interval
+        if met:
+            return met
+        time.sleep(min(1 + 5 * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS))
 
 
 def _watch(
-    sources: WatchedLogs, conditions: Sequence[ExitCondition], layout: FrameOptions, screen: Screen
+    sources: WatchedLogs,
+    conditions: Sequence[ExitCondition],
+    show: Callable[[LogTracker], None],
+    interval: float,
 ) -> ExitCondition:
     tracker = LogTracker()
-    readers = [LogReader(log) for log in sources.logs]
+    readers = [log_reader(log) for log in sources.logs]
     for reader in readers:
         LogWaiter(reader).wait_until_made()
     readers = [reader for reader in readers if _catch_up(reader, sources, tracker)]
     next_frame, is_complete, warned = 0.0, False, ""
     while readers:
-        statuses = tracker.statuses()
-        met = next((each for each in conditions if statuses and each.holds(statuses)), None)
+        met = _met(conditions, tracker)
         # A log on a full disk may lack even some submissions.
         was_complete, is_complete = is_complete, False
         if met and met.grouper != "any" and not was_complete:
@@ -131,10 +171,8 @@ def _watch(
                 warn(warned := reason)
             is_complete = not reason
         if met or (time.monotonic() >= next_frame and not is_complete):
-            width = shutil.get_terminal_size().columns
-            clusters = tracker.clusters.values()
-            screen.show(frame(clusters, sources.batch_names, layout, width, _now()))
-            next_frame = time.monotonic() + screen.interval
+            show(tracker)
+            next_frame = time.monotonic() + interval
         if met:
             return met
         time.sleep(max(_POLL_SECONDS, len(readers) / 5000))

@@ -32,6 +32,12 @@ class SubmitFileOptions(NamedTuple):
     insert_file: str | None = None
     append: Sequence[str] = ()
 
+    def arguments(self) -> list[str]:
+        valued = [("-batch-name", self.batch_name), ("-insert_sub_file", self.insert_file)]
+        valued += [("-append", line) for line in self.append]
+        words = [word for name, value in valued if value for word in (name, value)]
+        return words + ["-update_submit"] * self.update
+
 
 class PreparedDag(NamedTuple):
     """A DAG that has been checked, and whose submit file is written."""

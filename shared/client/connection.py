@@ -155,7 +155,8 @@ def connect_through_ssh(
 ) -> ScheddConnection:
     """Connect to a service of the relay on a submit host. A failure shows at the first request."""
     link = _link_to(host)
-    connected, channel = link.channels.open([service, timeout])
+    connected, carried = socket.socketpair()
+    channel = link.channels.open([service, timeout], carried)
 
     def why_closed() -> NoPoolError:
         if link.channels.has_ended and not channel.problem:
@@ -163,6 +164,21 @@ def connect_through_ssh(
         return NoPoolError(f"On {host}: {channel.problem or _WENT_AWAY}")
 
     return ScheddConnection(connected, on_delay, why_closed, _NETWORK_DELAY_SECONDS)
+
+
+def share_login(host: str, path: str) -> None:
+    """Lead a Unix socket at `path` to the host's schedd, so that a child need not log in again."""
+    import threading
+
+    channels, listener = _link_to(host).channels, socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen()
+
+    def accept() -> None:
+        while True:
+            channels.open([SCHEDD_SERVICE, 0], listener.accept()[0])
+
+    threading.Thread(target=accept, daemon=True).start()
 
 
 def _link_to(host: str) -> "SshLink":

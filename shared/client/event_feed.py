@@ -78,23 +78,31 @@ class ResumableFeed:
         return events
 
     def _with_retries(self, attempt: Callable[[], T]) -> T:
-        began = time.monotonic()
-        tell = self._on_outage
-        while True:
-            try:
-                return attempt()
-            except NoPoolError as error:
-                if time.monotonic() - began >= error.patience:
-                    raise
-            if tell:
-                tell()
-                tell = None
-            self._check_time()
-            time.sleep(_RETRY_SECONDS)
+        return with_retries(attempt, self._on_outage, self._check_time)
 
     def _check_time(self) -> None:
         if time.monotonic() >= self._deadline:
             raise TimeoutError(f"Gave up waiting after {self._timeout} seconds.")
+
+
+def with_retries(
+    attempt: Callable[[], T],
+    on_outage: Callable[[], None] | None,
+    check_time: Callable[[], None] = lambda: None,
+) -> T:
+    """Call `attempt` until the schedd is reached, or that seems hopeless."""
+    began = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except NoPoolError as error:
+            if time.monotonic() - began >= error.patience:
+                raise
+        if on_outage:
+            on_outage()
+            on_outage = None
+        check_time()
+        time.sleep(_RETRY_SECONDS)
 
 
 def _order(position: str) -> list[int]:

@@ -9,12 +9,15 @@ from typing import NamedTuple
 from ..classad import ClassAd
 from ..job import spooling
 from ..job.ids import JobId
-from ..job.status import JobStatus
+from ..job.status import JobStatus, Universe
 from ..job.submission import ORIGINAL_PROC
 from ..protocol.client.jobs import Selection
 from ..protocol.client.spool import ListSpooledOutputs, SpooledOutput
+from .dag_folder.record import copied_folders
+from .dag_folder.sync import FolderSync
 from .job_ads import job_id
 from .schedd import Schedd
+from .selection import narrowed
 from .spooling.download import OutputDownload
 from .spooling.logs import fetch_logs
 from .spooling.placing import OutputPlacer
@@ -26,6 +29,8 @@ _NEEDED = (
     *(spooling.MANIFEST, spooling.SPOOLS_OUTPUTS, spooling.RECORD, "Iwd", *spooling.LOG_NAMES),
 )
 _NOT_RUNNING = (JobStatus.COMPLETED, JobStatus.HELD, JobStatus.REMOVED)
+_IS_OF_A_DAG = f"JobUniverse == {Universe.SCHEDULER:d} || DAGManJobId isnt undefined"
+_PLACE = ("ClusterId", "ProcId", "Iwd")
 
 
 class Fetched(NamedTuple):
@@ -39,11 +44,14 @@ class Fetched(NamedTuple):
     notes: list[str]
 
 
-def fetch_outputs(schedd: Schedd, selection: Selection, *, logs_only: bool = False) -> Fetched:
+def fetch_outputs(
+    schedd: Schedd, selection: Selection, *, logs_only: bool = False, recorded_only: bool = False
+) -> Fetched:
     """Bring the caller's selected jobs' outputs and event logs to where their submit files said.
 
     Any job's event log is brought up to date. Completed and held jobs' outputs are fetched, and
     completed jobs then leave the queue. It is safe to interrupt, to repeat, and to run twice.
+    `recorded_only` leaves out the jobs that another computer has submitted.
     """
     fetched, user = Fetched([], [], [], [], [], []), schedd.info().user
     remote: list[ClassAd] = []
@@ -64,15 +72,35 @@ def fetch_outputs(schedd: Schedd, selection: Selection, *, logs_only: bool = Fal
     for first in range(0, len(returned), _JOBS_AT_ONCE):
         _mark_fetched(schedd, returned[first : first + _JOBS_AT_ONCE], fetched)
     for _, jobs in groupby(remote, lambda job: job.integer("ClusterId")):
-        _fetch_cluster(schedd, list(jobs), fetched, logs_only)
+        _fetch_cluster(schedd, list(jobs), fetched, logs_only, recorded_only or logs_only)
+    if schedd.is_remote and not logs_only:
+        _fetch_dag_folders(schedd, selection, fetched)
     return fetched
 
 
-def _fetch_cluster(schedd: Schedd, jobs: list[ClassAd], fetched: Fetched, logs_only: bool) -> None:
+def _fetch_dag_folders(schedd: Schedd, selection: Selection, fetched: Fetched) -> None:
+    """Bring what the selected DAGs have written into the host's copies of their folders."""
+    if not (folders := [each for each in copied_folders() if each.path.is_dir()]):
+        return
+    of_dags = narrowed(selection, _IS_OF_A_DAG)
+    is_broad = not (selection.jobs or selection.clusters or selection.constraint)
+    asked = (schedd.query,) if is_broad else (schedd.query, schedd.history)
+    places = {job_id(job): job.string("Iwd") for ask in asked for job in ask(of_dags, _PLACE)}
+    for folder in folders:
+        inside = {job for job, place in places.items() if folder.holds(place)}
+        fetched.not_spooled[:] = [job for job in fetched.not_spooled if job not in inside]
+        if inside or is_broad:
+            with FolderSync.open(schedd.config.host, folder.path) as sync:
+                fetched.notes.extend(sync.fetch())
+
+
+def _fetch_cluster(
+    schedd: Schedd, jobs: list[ClassAd], fetched: Fetched, logs_only: bool, recorded_only: bool
+) -> None:
     with ExitStack() as stack:
         record = stack.enter_context(SubmitRecord.open(jobs[0].string(spooling.RECORD)))
         if record is None:
-            if logs_only:
+            if recorded_only:
                 return
             record = stack.enter_context(closing(SubmitRecord.in_memory()))
             cluster = jobs[0].integer("ClusterId")

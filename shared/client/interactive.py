@@ -35,6 +35,10 @@ def run_interactive(schedd: Schedd, cluster: int) -> int:
             schedd.act("remove", only, "its interactive session was given up")
         raise
     _await_end(schedd, job)
+    if schedd.is_remote:
+        from .auto_fetch import fetch_patiently
+
+        fetch_patiently(only, _say)
     return status
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..config.detected import named_host
 from ..errors import KunturError
 from ..eventlog.reader import LogReader
 from ..protocol.client.pool import GetStuckLogs
@@ -18,6 +19,15 @@ from ..protocol.client.pool import GetStuckLogs
 _QUIET_SECONDS = 1.0
 _POOL_CHECK_SECONDS = 15.0
 _RESTART_SECONDS = 10
+
+
+def log_reader(path: str | os.PathLike[str], position: int = 0) -> LogReader:
+    """A reader of a user's log. On a laptop it also fetches the log's events from the host."""
+    if not named_host():
+        return LogReader(path, position)
+    from .remote_log import RemoteLogReader
+
+    return RemoteLogReader(path, position)
 
 
 def why_behind(logs: Sequence[str], timeout: float = _RESTART_SECONDS) -> str:
@@ -60,7 +70,7 @@ class LogWaiter:
             if self._reader.wait(min(left, self._quiet_seconds)):
                 return True
             self._quiet_seconds = _POOL_CHECK_SECONDS
-            if not self.is_over:
+            if not (self.is_over or named_host()):  # there the reader says what is wrong
                 self._say(self._trouble())
         return False
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from typing import Any
 
 from ..config import load_config
@@ -10,7 +11,7 @@ from ..config.exchange import exported_config
 from ..errors import KunturError
 from ..ipc.channels import Multiplexer
 from ..ipc.packing import pack
-from ..protocol.client.relay import MARKER, RELAY_VERSION
+from ..protocol.client.relay import FOLDER_SERVICE, MARKER, RELAY_VERSION
 from ..protocol.client.request import SCHEDD_IS_OLDER
 from ..version import VERSION
 from .connection import SCHEDD_SERVICE, connect_here
@@ -23,9 +24,15 @@ def serve() -> None:
 
     def connect(wanted: Any) -> socket.socket:
         service, timeout = wanted
-        if service != SCHEDD_SERVICE:
+        if service == SCHEDD_SERVICE:
+            return connect_here(config, timeout)
+        if service != FOLDER_SERVICE:
             raise KunturError(SCHEDD_IS_OLDER)
-        return connect_here(config, timeout)
+        from .dag_folder import service as folders
+
+        carried, served = socket.socketpair()
+        threading.Thread(target=folders.serve, args=[served], daemon=True).start()
+        return carried
 
     greeting = pack([RELAY_VERSION, VERSION, exported_config(config)])
     with open(1, "wb", closefd=False) as buffered:

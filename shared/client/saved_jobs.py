@@ -9,11 +9,11 @@ from pathlib import Path
 from ..classad import ClassAd, is_true, parse
 from ..classad.formats import read_ads
 from ..eventlog.events import STATUS_AFTER, Event, EventType
-from ..eventlog.reader import LogReader
 from ..job.status import JobStatus
 from ..macros import Source
 from . import Selection
 from .job_ads import job_id
+from .log_waiter import log_reader
 
 _HISTORY_BANNER = re.compile(r"^\*\*\*.*$", re.MULTILINE)  # ends each ad in HTCondor's history
 _HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
@@ -36,7 +36,7 @@ def logged_jobs(path: str) -> list[ClassAd]:
     """The jobs of an event log. It names no owners, so the file's owner is taken for theirs."""
     jobs: dict[tuple[int, int], ClassAd] = {}
     common = ClassAd({"MyType": '"Job"', "Cmd": '"???"', "JobPrio": "0", "NumJobStarts": "0"})
-    for event in LogReader(path).read():
+    for event in log_reader(path).read():
         if event.proc >= 0:
             key = event.cluster, event.proc
             if key not in jobs:

@@ -59,13 +59,12 @@ class ForeignFileError(RefusedError):
 class Schedd:
     """A client of a schedd. It connects on first use, and one thread at a time may use it."""
 
-    is_remote = False  # whether the schedd's host cannot see this computer's files
-
     def __init__(
         self, name: str | None = None, pool: str | None = None, config: Config | None = None
     ) -> None:
         """`name` and `pool` are HTCondor's -name and -pool; by default the submit host's own."""
         self.config = config or client_config()
+        self.is_remote = bool(self.config.host)  # its host cannot see this computer's files
         self._target = LocateSchedd(name, pool) if name or pool else None
         self._idle: ScheddConnection | None = None
         self._explained: set[str] = set()

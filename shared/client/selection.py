@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..errors import KunturError
 from ..job.ids import JobId
@@ -86,11 +86,16 @@ def find_job_or_cluster(schedd: Schedd, word: str) -> JobId | int:
     from ..classad import literal
 
     folder, name = os.path.split(os.path.abspath(f"{word}.dagman.log"))
+    real: Callable[[str], str] = os.path.realpath
+    if schedd.config.host:
+        from .dag_folder.record import path_on_host
+
+        folder, real = path_on_host(folder), os.path.normpath
     ending = f"substr(UserLog, -size({literal(f'/{name}')})) =?= {literal(f'/{name}')}"
     runs = Selection(owners=[schedd.info().user], constraint=ending)
     for ask in (schedd.query, schedd.history):
         for job in ask(runs, ["ClusterId", "UserLog"]):
-            if os.path.realpath(os.path.dirname(job.string("UserLog"))) == os.path.realpath(folder):
+            if real(os.path.dirname(job.string("UserLog"))) == real(folder):
                 return job.integer("ClusterId")
     raise KunturError(
         f"You have not submitted {word} as a DAG to this pool. "

@@ -16,6 +16,7 @@ from ..errors import KunturError
 from ..ipc.packing import pack, unpack
 from ..job.ids import JobId
 from ..protocol.client.shell import OpenShell
+from .connection import ScheddConnection
 from .schedd import Schedd
 from .text import printable
 
@@ -24,9 +25,10 @@ _READ_BYTES = 2**17
 
 def main(path: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # sftp goes on after Ctrl-C
-    job, node, login = unpack(Path(path).read_bytes())
+    job, node, login, shared_login = unpack(Path(path).read_bytes())
     try:
-        with Schedd().hand_over(OpenShell(JobId(*job), node)) as server, suppress(OSError):
+        schedd = _connect(shared_login) if shared_login else Schedd()
+        with schedd.hand_over(OpenShell(JobId(*job), node)) as server, suppress(OSError):
             server.sendall(pack(login))
             threading.Thread(target=_send_input, args=[server], daemon=True).start()
             while data := server.recv(_READ_BYTES):
@@ -34,6 +36,12 @@ def main(path: str) -> None:
                     data = data[os.write(1, data) :]
     except KunturError as error:
         sys.exit(printable(str(error)))
+
+
+def _connect(path: str) -> ScheddConnection:
+    connected = socket.socket(socket.AF_UNIX)
+    connected.connect(path)
+    return ScheddConnection(connected)
 
 
 def _send_input(server: socket.socket) -> None:

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,19 +15,21 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from ..config.detected import named_host
 from ..errors import KunturError
 from ..ipc.packing import pack
 from ..job.ids import JobId
 from ..protocol.client.jobs import Selection
 from ..protocol.client.shell import AwaitRunning
 from ..shell.login import Login
-from .connection import NoPoolError, RefusedError
+from .connection import NoPoolError, RefusedError, share_login
 from .schedd import Schedd
 from .text import printable
 
 SSH_FAILED = 255
 
 _HOST_ALIAS = "job"
+_MAX_ADDRESS = 100  # of a Unix socket
 # They come before the user's own options, and so win. No ssh settings of the user's are read.
 _SETTINGS = (
     f"HostKeyAlias={_HOST_ALIAS}",
@@ -102,7 +105,7 @@ def _write_keys(folder: Path, invocation: SshInvocation) -> list[str]:
     identity.touch(0o600)
     identity.write_bytes(user_key.encode())
     known_hosts.write_bytes(f"{_HOST_ALIAS} {public_host_key}\n".encode())
-    session.write_bytes(pack([invocation.job, invocation.node, login]))
+    session.write_bytes(pack([invocation.job, invocation.node, login, _shared_login(folder)]))
     proxy = [sys.executable, "-P", "-m", f"{__package__}.ssh_proxy", str(session)]
     settings = (
         f'IdentityFile="{identity}"',
@@ -110,6 +113,15 @@ def _write_keys(folder: Path, invocation: SshInvocation) -> list[str]:
         f"ProxyCommand={subprocess.list2cmdline(proxy) if os.name == 'nt' else shlex.join(proxy)}",
     )
     return [setting.replace("%", "%%") for setting in settings]
+
+
+def _shared_login(folder: Path) -> str:
+    """On a laptop, a socket by which the proxy uses this command's login to the submit host."""
+    path = str(folder / "schedd")
+    if not (host := named_host()) or not hasattr(socket, "AF_UNIX") or len(path) > _MAX_ADDRESS:
+        return ""
+    share_login(host, path)
+    return path
 
 
 def _key_pair() -> tuple[str, str]:

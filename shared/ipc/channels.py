@@ -87,15 +87,14 @@ class Multiplexer:
         self._lock = threading.Lock()
         self._writing = threading.Lock()
 
-    def open(self, argument: object) -> tuple[socket.socket, Channel]:
-        """A socket that leads to whatever the server's `connect` makes of `argument`."""
-        own, carried = socket.socketpair()
+    def open(self, argument: object, carried: socket.socket) -> Channel:
+        """Join a socket to whatever the server's `connect` makes of `argument`."""
         with self._lock:
             self._last_number = number = self._last_number + 1
         channel = self._add(number)
         self._write(number, "open", argument)
         self._start(number, channel, lambda: carried)
-        return own, channel
+        return channel
 
     def run(self, connect: Callable[[Any], socket.socket] | None = None) -> None:
         """Deliver frames until the pipe ends or holds something else, then end every channel."""

@@ -184,7 +184,7 @@ class MacroReader:
         elif not branches.active or not line.text:
             return
         elif line.keyword == "include":
-            self._include(line.rest, source)
+            self.include(line.rest, source)
         elif line.keyword in ("error", "warning") and (match := re.match(r"\d*\s*:", line.rest)):
             message = self.table.expand(line.rest[match.end() :].strip())
             if line.keyword == "error":
@@ -193,7 +193,7 @@ class MacroReader:
         else:
             self.statement(line, source)
 
-    def _include(self, text: str, source: Source) -> None:
+    def include(self, text: str, source: Source) -> None:
         match = _INCLUDE.fullmatch(text)
         if not match:
             raise MacroError("expected `include [ifexist] [command [into FILE]] : TARGET`")

@@ -20,11 +20,12 @@ class TemplateReader(MacroReader):
         super().__init__(table)
         self._config = table.config
 
+    def include(self, text: str, source: Source) -> None:
+        if (host := self._config.host) and ": template " in source.name:
+            raise SubmitError(f"a template of {host} cannot use include on this computer")
+        super().include(text, source)
+
     def statement(self, line: SourceLine, source: Source) -> None:
-        if line.keyword == "include" and self._config.host and ": template " in source.name:
-            raise SubmitError(
-                f"a template of {self._config.host} cannot use include on this computer"
-            )
         if line.keyword != "use":
             return super().statement(line, source)
         outermost = str(line.location).partition(": template ")[0]

@@ -9,8 +9,10 @@ import pika
 import psutil
 import pytest
 from support.agents import is_alive
+from support.laptop import Laptop
 from support.needs import need
 from support.shared_pool import SharedPool
+from support.sshd import Sshd
 from support.users import Users
 from support.waiting import wait_until
 from support.web import Server, jobs_in, make_certificate
@@ -552,3 +554,21 @@ def test_a_machine_cannot_report_for_anothers_job(reconfigurable_pool, tmp_path)
             channel.basic_publish(*addresses.shadow_control(schedd), body, signed)
     ended = wait_until(lambda: pool.run("condor_history", cluster, "-af", "ExitCode").stdout)
     assert ended == "7\n"
+
+
+def test_a_laptop_is_whoever_logs_in_and_reaches_nobody_elses_jobs(shared, need_programs, tmp_path):
+    for user in ("ann", "bob"):
+        shared.run("/usr/sbin/usermod", "-p", "*", user)  # sshd refuses a locked account
+    env = {"CONDOR_CONFIG": shared.public, "PATH": shared.env["PATH"]}
+    with (
+        Sshd(tmp_path / "sshd", env, shared.users.command) as sshd,
+        Laptop(tmp_path / "laptop", sshd, "ann@submit") as laptop,
+    ):
+        cluster = laptop.submit("executable = /usr/bin/id\narguments = -un\noutput = out\nqueue")
+        status = ("condor_q", cluster, "-af", "Owner", "JobStatus")
+        wait_until(lambda: shared.run(*status).stdout == "ann 4\n", "the job to complete")
+        for command in ("condor_transfer_data", "condor_rm", "condor_ssh_to_job"):
+            assert laptop.run(command, cluster, check=False, KUNTUR_HOST="bob@submit").returncode
+        assert not (laptop / "out").exists()
+        laptop.run("condor_transfer_data", cluster)
+        assert (laptop / "out").read_text() == "ann\n"

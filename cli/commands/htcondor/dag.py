@@ -52,6 +52,10 @@ def dag() -> None:
 def submit(file: str) -> None:
     """Check a DAG file and queue it, as condor_submit_dag does."""
     with submitting() as (schedd, options):
+        if schedd.config.host:
+            from .._remote_dag import submit_on_host
+
+            submit_on_host(DagOptions([file]), ["htcondor", "dag", "submit", file])
         schedd.info()  # without a pool, no file is touched
         graph, files, rescue = prepare_dag(DagOptions([file]), SubmitFileOptions())
         for warning in graph.warnings:
@@ -75,7 +79,7 @@ def status(word: str) -> None:
 @option("--reason", "-r", default="", metavar="TEXT", help="Keep this in the DAG's .halt file.")
 def halt(word: str, reason: str) -> None:
     """Let a DAG start no more nodes. It exits with a rescue file once its jobs end."""
-    cluster, file = _halt_file(word)
+    cluster, file = _halt_file(word, "halt", *(["--reason", reason] if reason else []))
     file.write_text(reason and f"{reason}\n", encoding="utf-8", errors="surrogateescape")
     print(f"DAG {cluster} is halted.")
 
@@ -84,7 +88,7 @@ def halt(word: str, reason: str) -> None:
 @_dag_argument
 def resume(word: str) -> None:
     """Let a halted DAG that is still in the queue go on."""
-    cluster, file = _halt_file(word)
+    cluster, file = _halt_file(word, "resume")
     if not file.exists():
         raise KunturError(f"DAG {cluster} is not halted.")
     file.unlink()
@@ -162,10 +166,14 @@ def _find_active(schedd: Schedd, word: str) -> ClassAd:
     return ad
 
 
-def _halt_file(word: str) -> tuple[int, Path]:
-    """A DAG's cluster, and the file whose presence halts it."""
+def _halt_file(word: str, verb: str, *options: str) -> tuple[int, Path]:
+    """A DAG's cluster, and the file whose presence halts it. From a laptop, the host acts."""
     with Schedd() as schedd:
         ad = _find_active(schedd, word)
+        if host := schedd.config.host:
+            from .._remote_dag import run_on_host
+
+            run_on_host(host, ["htcondor", "dag", verb, str(job_id(ad).cluster), *options])
         # The owner chooses the path, so not even a superuser may write there.
         if ad.string("Owner") != schedd.info().user:
             raise KunturError("Only a DAG's owner can halt or resume it. Use condor_hold.")

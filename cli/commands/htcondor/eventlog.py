@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
+from ....shared.client.log_waiter import log_reader
 from ....shared.client.text import csv_text, printable
-from ....shared.eventlog.reader import LogReader
 from ....shared.eventlog.summaries import JobSummaries, JobSummary
 from ...options import flag, option, stacked
 from ...output.table import duration, print_lines
@@ -58,7 +58,7 @@ def read(logs: Sequence[str], as_csv: bool, as_json: bool, groupby: str | None) 
     jobs: list[JobSummary] = []
     for log in {os.path.realpath(log): log for log in logs}.values():  # each file once
         summaries = JobSummaries(groupby)
-        for event in LogReader(log).read():
+        for event in log_reader(log).read():
             summaries.note(event)
         jobs += summaries.jobs
     if as_json:
@@ -77,7 +77,7 @@ def follow(log: str, as_csv: bool, as_json: bool, groupby: str | None) -> None:
     With -json, each line is an object.
     """
     report = _LogReport(as_csv, as_json, groupby)
-    reader, summaries = LogReader(log), JobSummaries(groupby)
+    reader, summaries = log_reader(log), JobSummaries(groupby)
     changed = [job for event in reader.read() if (job := summaries.note(event))]
     if not as_json:
         report.print_headings()

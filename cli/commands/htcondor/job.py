@@ -118,7 +118,12 @@ def log(word: str, skip_history: bool) -> None:
         ad = _find(schedd, word, skip_history)
     if not (name := ad.string("UserLog")):
         raise KunturError(f"Job {job_id(ad)} has no log; its submit file names none.")
-    if not os.path.isfile(path := in_iwd(ad, name)):
+    path = in_iwd(ad, name)
+    if schedd.config.host:
+        from ....shared.client.remote_log import fetched_log
+
+        path = fetched_log(schedd, ad)
+    if not os.path.isfile(path):
         raise KunturError(f"The log of job {job_id(ad)} is not there: {path!r}")
     with open(path, "rb") as stream:
         shutil.copyfileobj(stream, sys.stdout.buffer)

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from ...classad import ERROR, UNDEFINED, AbsTime, ClassAd, RelTime, Value, parse
+from ...config.detected import named_host
 from ...errors import KunturError
 from ...eventlog.events import Event, EventType
 from ...job.ids import JobId
@@ -297,7 +298,8 @@ def wait(
     """Wait until the jobs have completed or been removed, and return them in order of id.
 
     Raises JobError as soon as one is held, unless `raise_on_hold` is false, and TimeoutError after
-    `timeout` seconds. Neither changes any job. `attributes` is as for `query`.
+    `timeout` seconds. Neither changes any job. `attributes` is as for `query`. On a laptop, it
+    fetches the jobs' outputs before it returns.
     """
     named, view = JobSet.of(jobs), AttributeView(attributes)
     if named.is_empty:
@@ -306,8 +308,16 @@ def wait(
     with closing(ResumableFeed(named.every_cluster(), timeout=timeout)) as feed:
         for _ in _until_ended(feed, named, raise_on_hold):
             pass
+        if named_host():
+            fetch_unasked(named.selection())
         ads = feed.ask(lambda schedd: _find(schedd, named, projection))
     return [view.of(ads[job]) for job in sorted(ads)]
+
+
+def fetch_unasked(selection: Selection) -> None:
+    from ..auto_fetch import fetch_patiently
+
+    fetch_patiently(selection, warnings.warn)
 
 
 def events(jobs: Jobs | None = None, *, timeout: float | None = None) -> Iterator[Event]:

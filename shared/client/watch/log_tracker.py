@@ -38,6 +38,7 @@ class WatchedLogs:
         self.logs: dict[str, set[int] | None] = dict.fromkeys(map(os.path.abspath, files))
         self.batch_names: dict[int, str] = {}
         self.without_log: set[int] = set()
+        self._log_of: dict[int, str] = {}
         self._lowest = larger_than or 0
 
     def includes(self, log: str, cluster: int) -> bool:
@@ -49,6 +50,7 @@ class WatchedLogs:
             cluster = job.integer("ClusterId")
             self.batch_names[cluster] = job.string("JobBatchName")
             log = os.path.abspath(os.path.join(job.string("Iwd"), job.string("UserLog")))
+            self._log_of[cluster] = job.string("UserLog")
             if not job.string("UserLog") or log == os.devnull:
                 self.without_log.add(cluster)
             elif whole_logs:
@@ -65,6 +67,18 @@ class WatchedLogs:
         # Short jobs may be over before the watch begins.
         if gone := [cluster for cluster in wanted.clusters if cluster not in self.batch_names]:
             self.add(schedd.history(Selection(clusters=gone), _PROJECTION), whole_logs=False)
+
+    def poll(self, schedd: Schedd, wanted: WatchRequest) -> "LogTracker":
+        """The status of the jobs found so far and of new ones, by the schedd and not by logs."""
+        self.find(schedd, wanted)
+        tracker = LogTracker()
+        tracker.clusters = {n: TrackedCluster(n, log) for n, log in self._log_of.items()}
+        for jobs, ad, _ in schedd.classify(Selection(clusters=list(self._log_of)), 0):
+            status = JobStatus(ad.integer("JobStatus"))
+            for cluster, proc in jobs:
+                tracker.clusters[cluster].jobs[proc] = status
+                tracker.clusters[cluster].counts[status] += 1
+        return tracker
 
 
 def _selections(wanted: WatchRequest) -> Iterator[tuple[Selection, bool]]:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, islice
 from operator import attrgetter
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from ...classad import ClassAd
+from ...config.detected import named_host
 from ...errors import KunturError
 from ...eventlog.events import Event, EventType
 from ...job.chirp import PROGRESS, progress_text
@@ -23,6 +24,9 @@ from ..why.explain import explain
 from ..why.explanation import explanation_lines
 from .log_tracker import TrackedCluster
 from .outlook import Outlook, ReleaseTest, outlook
+
+if TYPE_CHECKING:
+    from ..auto_fetch import OutputFetcher
 
 # The rate is taken over the last minute, or over the last twenty changes if they took longer.
 _WINDOW_SECONDS = 60
@@ -158,6 +162,12 @@ _QUIET_SECONDS = 20
 _MAX_EXPLAINED = 10
 
 
+def _selection_of(watched: Iterable[WatchedCluster]) -> Selection:
+    subjects = [subject for each in watched for subject in each.subjects]
+    jobs = [subject for subject in subjects if isinstance(subject, JobId)]
+    return Selection(jobs, [subject for subject in subjects if isinstance(subject, int)])
+
+
 class WatchDisplay(Protocol):
     """Where a watch shows the jobs' progress, and its messages."""
 
@@ -176,16 +186,30 @@ class Watcher:
         display: WatchDisplay,
         stuck_timeout: float,
         awaits_release: ReleaseTest,
+        fetches: bool = False,
     ) -> None:
+        """With `fetches`, outputs come to this laptop as the jobs end."""
         self._watched = {each.number: each for each in watched}
         self._display = display
         self._stuck_timeout = stuck_timeout
         self._awaits_release = awaits_release
-        away = partial(display.say, ["The schedd is away. Waiting for it to come back."])
+        lost = (
+            f"The schedd on {host} is out of reach"
+            if (host := named_host())
+            else "The schedd is away"
+        )
+        away = partial(display.say, [f"{lost}. Waiting for it to come back."])
         self._feed = ResumableFeed(list(self._watched), on_outage=away)
         self._outlook = Outlook()
         self._explained: set[int] = set()
         self._cost = 0.0  # of the last poll
+        self._fetcher: OutputFetcher | None = None
+        self.fetch_failures: list[str] = []
+        if fetches:
+            from .. import auto_fetch
+
+            selection = _selection_of(watched)
+            self._fetcher = auto_fetch.OutputFetcher(selection, lambda line: display.say([line]))
 
     def run(self) -> None:
         """Return once all jobs have ended, or the rest have been stuck for long enough."""
@@ -206,6 +230,8 @@ class Watcher:
             self._feed.ask(self._poll)
         self._feed.ask(partial(self._describe, watched=self._dags()))
         self._display.update(self._watched.values(), time.monotonic(), at_once=True)
+        if self._fetcher:
+            self.fetch_failures = self._feed.ask(self._fetcher.finish)
 
     def conclusions(self) -> Iterable[str]:
         """The lines that explain how the jobs ended, with failed and stuck ones first."""
@@ -231,23 +257,23 @@ class Watcher:
                     pause = 0
                 if tally.ended > before.ended and tally.held <= before.held:
                     moved = now
+            if self._fetcher and self._fetcher.is_due(tally.ended):
+                self._feed.ask(self._fetcher.fetch_completed)
             self._display.update(self._watched.values(), now)
 
     def _poll(self, schedd: Schedd) -> None:
         began = time.monotonic()
         unsettled = {n: each for n, each in self._watched.items() if not each.is_settled}
-        subjects = [subject for each in unsettled.values() for subject in each.subjects]
-        jobs = [subject for subject in subjects if isinstance(subject, JobId)]
-        clusters = [subject for subject in subjects if isinstance(subject, int)]
-        classes = schedd.classify(Selection(jobs, clusters), 0)
+        selection = _selection_of(unsettled.values())
+        classes = schedd.classify(selection, 0)
         self._outlook = outlook(schedd, classes, self._awaits_release)
         for each in unsettled.values():
             each.forget()
         for job_class in classes:
             for number, members in groupby(job_class.jobs, attrgetter("cluster")):
                 unsettled[number].count([job.proc for job in members], job_class.ad)
-        missing = [f"job {job}" for job in jobs if job.proc not in unsettled[job.cluster].jobs]
-        missing += [f"cluster {number}" for number in clusters if not unsettled[number].jobs]
+        missing = [f"job {c}.{proc}" for c, proc in selection.jobs if proc not in unsettled[c].jobs]
+        missing += [f"cluster {c}" for c in selection.clusters if not unsettled[c].jobs]
         if missing:
             raise KunturError(f"There is no {missing[0]} in the queue or the history.")
         for each in unsettled.values():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ...classad import ClassAd
+from ...config.detected import named_host
 from ...errors import KunturError
 from ...job.launch import command_line
 from ...job.status import JobStatus
@@ -50,8 +51,16 @@ def resubmit_command(dag: ClassAd) -> str:
             next(arguments, None)
         elif word.lower() not in ("-dag", "-force"):
             words.append(word)
-    folder = shlex.quote(dag.string("Iwd"))
+    folder = shlex.quote(_as_seen_here(dag.string("Iwd")))
     return f"(cd {folder} && condor_submit_dag -update_submit {shlex.join(words)})"
+
+
+def _as_seen_here(path: str) -> str:
+    if not named_host():
+        return path
+    from ..dag_folder.record import path_here
+
+    return path_here(path)
 
 
 class DagExplainer:
@@ -194,7 +203,7 @@ class DagExplainer:
         )
 
     def _log_suggestion(self) -> Suggestion:
-        log = self._own.ad.string("UserLog").removesuffix(".log") + ".out"
+        log = _as_seen_here(self._own.ad.string("UserLog").removesuffix(".log") + ".out")
         return Suggestion("To see DAGMan's own account", f"tail -n 30 {shlex.quote(log)}")
 
     def _read_graph(self) -> "Graph | None":

@@ -35,6 +35,8 @@ DAGMAN_CHECK_QUEUE_INTERVAL = Setting("DAGMAN_CHECK_QUEUE_INTERVAL", at_least(1,
 """Seconds between DAGMan's checks of the queue, which catch any event that it has missed."""
 DAGMAN_CONFIG_FILE = Setting("DAGMAN_CONFIG_FILE", optional(path), "")
 """Settings for a DAG that names no `CONFIG` file."""
+DAGMAN_MAX_FOLDER_MB = Setting("DAGMAN_MAX_FOLDER_MB", integer, "500")
+"""The most that `condor_submit_dag` sends of a DAG's folder [from a laptop](../users/laptop.md)."""
 DAGMAN_INSERT_SUB_FILE = Setting("DAGMAN_INSERT_SUB_FILE", optional(path), "")
 """Lines to add to every `.condor.sub` file."""
 DAGMAN_MANAGER_JOB_APPEND_GETENV = Setting("DAGMAN_MANAGER_JOB_APPEND_GETENV", text, "")

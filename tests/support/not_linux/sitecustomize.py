@@ -17,7 +17,7 @@ _NAMES = {
     "select": "epoll poll POLLIN POLLOUT",
     "signal": """
         SIGALRM SIGCHLD SIGCONT SIGHUP SIGKILL SIGPIPE SIGQUIT SIGRTMIN SIGSTOP SIGUSR1 SIGUSR2
-        SIGVTALRM SIGWINCH Signals alarm pthread_sigmask setitimer valid_signals""",
+        SIGVTALRM SIGWINCH alarm pthread_sigmask setitimer""",
     "socket": "AF_UNIX MSG_DONTWAIT MSG_NOSIGNAL SO_PEERCRED",
     "time": "CLOCK_BOOTTIME clock_gettime tzset",
 }

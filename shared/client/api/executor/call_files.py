@@ -20,6 +20,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from ....config import Config, exchange
 from ....job.ids import JobId
 from ....submit import Description, SubmitError, keys
 from ....submit.description import macro_text
@@ -161,6 +162,16 @@ def checked_keys(given: Mapping[str, object]) -> dict[str, str]:
         if value is not None:
             checked[usual] = value_text(usual, value)
     return checked
+
+
+def python_of_host(config: Config) -> str:
+    """The interpreter for a laptop's calls. Pickled code loads only in the same version."""
+    if (version := config.lookup(exchange.HOST_PYTHON_VERSION)) != exchange.PYTHON_VERSION:
+        raise SubmitError(
+            f"This is Python {exchange.PYTHON_VERSION}, whose functions cannot run in the Python "
+            f"{version} of {config.host}. Use {version} here, or name another executable."
+        )
+    return (config.lookup(exchange.HOST_PYTHON) or "").replace("$", "$(DOLLAR)")
 
 
 class CallFiles:

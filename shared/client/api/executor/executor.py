@@ -20,12 +20,13 @@ from ....job.status import SUBMITTED_ON_HOLD_REASON, HoldCode
 from ....submit import SubmitOptions, build
 from ... import NoPoolError, Schedd, Selection, client_config
 from ...event_feed import ResumableFeed
-from ..jobs import POLL_SECONDS, JobSet, find_unfinished
+from ..jobs import POLL_SECONDS, JobSet, fetch_unasked, find_unfinished
 from ..submission import job_ids
 from . import call_files
 
 _REASON = "its future needs it no more"
 _LEAVING_SECONDS = 3
+_WITH_OUTPUTS = (EventType.JOB_TERMINATED, EventType.JOB_HELD)
 _AWAITS_TURN = f"HoldReasonCode == {HoldCode.SUBMITTED_ON_HOLD:d}"
 
 
@@ -181,7 +182,13 @@ class JobMonitor:
                 atexit.unregister(self.abandon)
             return not self._calls
 
-    def _handle(self, events: Iterable[Event]) -> None:
+    def _fetch(self, jobs: Iterable[JobId]) -> None:
+        """On a laptop, bring the files of those among the jobs that are this executor's."""
+        if self._config.host and (own := [job for job in jobs if job in self._calls]):
+            fetch_unasked(Selection(own))
+
+    def _handle(self, events: list[Event]) -> None:
+        self._fetch(JobId(e.cluster, e.proc) for e in events if e.type in _WITH_OUTPUTS)
         held = {}
         for event in events:
             job, details = JobId(event.cluster, event.proc), event.details
@@ -208,7 +215,8 @@ class JobMonitor:
         with self._lock:
             named = JobSet(frozenset(self._calls.keys() - self._being_queued))
         unfinished, held = feed.ask(lambda schedd: find_unfinished(schedd, named))
-        self._handle(feed.catch_up())
+        self._handle(list(feed.catch_up()))
+        self._fetch(named.jobs - unfinished)
         unwanted = []
         for call in self.calls():
             if held.get(call.job) == SUBMITTED_ON_HOLD_REASON:
@@ -270,6 +278,8 @@ class Executor(concurrent.futures.Executor):
         self._shared = call_files.SharedPieces()
         call_files.own_sources()  # before their files can be edited
         self._config = client_config()
+        if self._config.host and "executable" not in self._keys:
+            self._keys["executable"] = call_files.python_of_host(self._config)
         self._monitor = JobMonitor(self._config, max_workers)
         self._lock = threading.Lock()
         self._is_shut_down = False
@@ -326,7 +336,8 @@ class Executor(concurrent.futures.Executor):
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if not arguments:
                 return []
-            modules = call_files.search_path(), call_files.own_sources(fn, self._initializer)
+            folders = [] if self._config.host else call_files.search_path()
+            modules = folders, call_files.own_sources(fn, self._initializer)
             # Pickled together, the initializer and the function share their global variables.
             functions = self._initargs, self._initializer, function
             code = {

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self
 
 from classad2 import ClassAd
 
+from kuntur.shared.client.log_waiter import log_reader
 from kuntur.shared.eventlog.events import Event, EventType
-from kuntur.shared.eventlog.reader import LogReader, open_log
+from kuntur.shared.eventlog.reader import open_log
 from kuntur.shared.eventlog.render import event_ad
 
 from ._errors import HTCondorIOError, htcondor_errors
@@ -98,6 +99,6 @@ class JobEventLog:
 
     def __setstate__(self, state: tuple[str, int, float | None]) -> None:
         path, position, self._deadline = state
-        self._reader = LogReader(path, position)
+        self._reader = log_reader(path, position)
         self._lock = threading.Lock()
         self._is_closed = False

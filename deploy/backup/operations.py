@@ -22,6 +22,7 @@ from ...scheduler.schedd.history import HISTORY_FILE, copy_history, count_histor
 from ...scheduler.schedd.storage import layout
 from ...scheduler.schedd.storage.journal import COMMIT_MARKER_FILE, REPLAY_FILES, CommitMarker
 from ...scheduler.spool import LOSSES_FILE
+from ...scheduler.spooled.users import walk
 from ...shared.brokers.addresses import NEGOTIATOR_ACCOUNT, submit_account
 from ...shared.brokers.credentials import Credentials
 from ...shared.brokers.keys import QueueKeys
@@ -284,12 +285,11 @@ def _jobs(queue: RedisValues, schedd: str) -> list[JobId]:
 
 
 def _spool_files(spool: Path) -> Iterator[tuple[str, Path]]:
-    for path in sorted(spool.rglob("*")):
-        name = str(path.relative_to(spool))
+    for name in sorted(name for name, _ in walk(spool)):
         if not name.startswith(
             (HISTORY_FILE, COMMIT_MARKER_FILE, REPLAY_FILES, LOSSES_FILE, _STAGING)
         ):
-            yield name, path
+            yield name, spool / name
 
 
 def _move_into(spool: Path, restored: Path) -> None:

@@ -277,6 +277,7 @@ def test_paths_in_the_hosts_ad_lead_nowhere_on_either_side(scene, tmp_path):
 def test_without_a_record_outputs_go_to_a_folder_of_their_own(scene, tmp_path):
     cluster = scene.submit("shell = echo said; touch x\noutput = o\nlog = log\nqueue")
     scene.wait(cluster)
+    assert f"condor_transfer_data {cluster}" in scene.run("kuntur", "why", cluster).stdout
     fetched = scene.run("condor_transfer_data", cluster, env={"XDG_STATE_HOME": str(tmp_path)})
     assert "not submitted from this computer" in fetched.stderr
     assert sorted(os.listdir(f"job{cluster}.0")) == ["stdout", "x"]

@@ -62,6 +62,8 @@ from blake3 import blake3
 from kuntur.shared.client import Schedd
 from kuntur.shared.client.api.submission import *
 from kuntur.shared.protocol.client.spool import *
+import os
+os.environ["XDG_STATE_HOME"] = os.getcwd()
 schedd = Schedd()
 schedd.is_remote = True
 secret = b"hunter2" * 2**21  # more than MAX_PENDING_MB_PER_USER
@@ -100,7 +102,8 @@ for attempt in (
     for user in ("bob", "root"):
         refused = shared.run("condor_transfer_data", cluster, user=user, check=False)
         assert refused.returncode and "Permission denied" in refused.stderr
-    shared.run("condor_transfer_data", cluster, user="ann")
+    state = f"XDG_STATE_HOME={shared.users.home('ann')}"
+    shared.run("env", state, "condor_transfer_data", cluster, user="ann")
     assert shared.output("ann", "fetched") == SECRET
 
 

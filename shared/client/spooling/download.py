@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 from blake3 import blake3
@@ -25,7 +25,7 @@ from ...protocol.client.spool import (
     SpooledOutput,
 )
 from ...system.atomic import flush_folder
-from .placing import OutputPlacer, Placement, version_of
+from .placing import OutputPlacer, Placement, is_acceptable, version_of
 
 Reader = Callable[[ReadSpooledOutputs], Iterable[list[OutputPiece]]]
 
@@ -82,6 +82,8 @@ class OutputDownload:
 
     def add(self, placer: OutputPlacer, outputs: list[SpooledOutput]) -> None:
         newest = max((output.mtime_ns for output in outputs), default=0)
+        for output in filterfalse(is_acceptable, outputs):
+            self._fail(placer, f"no file here can have the name {output.name[:200]!r}")
         try:
             if outputs and not os.path.isdir(placer.folder):  # such as a disk that is unplugged
                 raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), placer.folder)
@@ -91,15 +93,14 @@ class OutputDownload:
                     self._make_folder(path, output.mode & 0o777 | 0o700)
                 elif not (placement.claim.version == version_of(output) and path.exists()):
                     self._transfers.append(_Transfer(placer, placement, newest))
-        except (OSError, KunturError) as error:
-            self._fail(placer, error)
+        except OSError as error:
+            self._fail(placer, f"cannot write {error.filename}: {error.strerror}")
 
     def run(self) -> None:
         """Fetch all that has been added. On return, what has not failed is on disk."""
         # What an earlier try left may be damaged, or of an earlier run. It is then fetched whole.
         for transfer in self._fetch(self._fetch(self._transfers)):
-            damage = f"{transfer.placement.path} keeps arriving damaged"
-            self._fail(transfer.placer, KunturError(damage))
+            self._fail(transfer.placer, f"{transfer.placement.path} keeps arriving damaged")
         for folder in self._folders:
             with suppress(OSError):  # not every system can
                 flush_folder(folder)
@@ -117,8 +118,8 @@ class OutputDownload:
                     transfer.temporary.unlink()
                     damaged.append(transfer)
             except OSError as error:
-                error.filename = transfer.placement.path
-                self._fail(transfer.placer, error)
+                reason = f"cannot write {transfer.placement.path}: {error.strerror}"
+                self._fail(transfer.placer, reason)
         return damaged
 
     def _receive(self, transfer: _Transfer, offset: int, pieces: Iterable[OutputPiece]) -> bool:
@@ -178,7 +179,5 @@ class OutputDownload:
                 each.mkdir(mode)
                 self._folders.add(each.parent)
 
-    def _fail(self, placer: OutputPlacer, error: Exception) -> None:
-        is_system = isinstance(error, OSError)
-        reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
-        self.failures.setdefault(placer.id, f"cannot write {reason}" if is_system else reason)
+    def _fail(self, placer: OutputPlacer, reason: str) -> None:
+        self.failures.setdefault(placer.id, reason)

@@ -12,7 +12,6 @@ from itertools import count
 from typing import NamedTuple
 
 from ...classad import ClassAd, literal
-from ...errors import KunturError
 from ...job import job_files
 from ...job.gangs import NODE_MARK, on_first_node
 from ...job.ids import JobId
@@ -63,7 +62,8 @@ class OutputPlacer:
         """As on the submit host, a stream comes before a file, and anything before an empty one."""
         logs = {_key(path) for path in self.logs.values()}
         placed: set[bytes] = set()
-        for output in sorted(outputs, key=lambda each: (not each.size, each.kind == "file")):
+        acceptable = filter(is_acceptable, outputs)
+        for output in sorted(acceptable, key=lambda each: (not each.size, each.kind == "file")):
             if (destination := self._destination(output)) is None:
                 continue
             wanted, path = local_path(destination.path), self._confined(destination)
@@ -88,10 +88,7 @@ class OutputPlacer:
         """None for an output that is not wanted."""
         kind, name, top = output.kind, output.name, partial_folder(self.ad)
         is_stream = kind in ("stdout", "stderr")
-        if not (name.isdecimal() if is_stream else kind != "log" and _is_acceptable(name)):
-            raise KunturError(f"the host has sent an output with the name {name[:200]!r}")
-        assert kind != "log"
-        if name == top:
+        if kind == "log" or name == top:
             return None
         own = "" if is_stream else name.removeprefix(f"{top}/")
         try:
@@ -145,7 +142,11 @@ def _confined_ad(job: JobId) -> ClassAd:
     return ClassAd({name: literal(value) for name, value in values.items()})
 
 
-def _is_acceptable(name: str) -> bool:
+def is_acceptable(output: SpooledOutput) -> bool:
+    """Whether the host's name for an output can only lead downwards from a folder."""
+    name = output.name
+    if output.kind not in ("file", "folder"):
+        return output.kind in ("stdout", "stderr") and name.isdecimal()
     return job_files.is_plain_name(name) and is_plain_here(name) and not job_files.is_own(name)
 
 

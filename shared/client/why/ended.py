@@ -4,6 +4,7 @@ import re
 
 from ...classad import ClassAd
 from ...job.signals import SIGKILL, SIGRTMIN, describe_signal
+from ...job.spooling import FETCHED, spools_outputs
 from ...job.status import HoldCode, JobStatus
 from ...job.sweeps import has_succeeded
 from ...protocol.client.diagnosis import SimilarJobs
@@ -32,6 +33,11 @@ def diagnose_ended(job_class: SimilarJobs, commands: CommandLines) -> Diagnosis:
             {"rerun_as": rerun},
             f"{rerun}-{diagnosis.state}" if diagnosis.state != "failed" else str(rerun),
         )
+    is_queued = job_class.status.place == "queue" and job.integer("JobStatus") != JobStatus.REMOVED
+    if is_queued and spools_outputs(job) and FETCHED not in job:
+        notice = f"The outputs wait on the submit host for `condor_transfer_data {job_id(job)[0]}`"
+        facts = {**diagnosis.facts, "fetch_notice": notice}
+        diagnosis = diagnosis.with_details(f"{notice}.")._replace(facts=facts)
     if diagnosis.state == "done" or "DAGManJobId" in job:
         return diagnosis
     purpose = "Once that is fixed" if diagnosis.state == "failed" else "To queue it again"

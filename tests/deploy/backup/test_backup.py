@@ -44,6 +44,12 @@ def test_a_running_pool_moves_to_a_new_one(reconfigurable_pool, tmp_path):
     )
     states = ("condor_q", cluster, "-af", "JobStatus")
     wait_until(lambda: old.run(*states).stdout == "2\n5\n", "one job to end and one to run")
+    (tmp_path / "in").write_text("spooled")
+    text = (
+        "executable = /bin/cat\ninput = in\noutput = copy\ncopy_to_spool = true\nhold = true\nqueue"
+    )
+    spooled = old.submit(text, tmp_path)
+    (tmp_path / "in").unlink()
     old.run("kuntur", "backup", saved)
     assert stat.S_IMODE(saved.stat().st_mode) == 0o600
     assert "kuntur down" in old.run("kuntur", "restore", saved, "--force", check=False).stderr
@@ -53,7 +59,9 @@ def test_a_running_pool_moves_to_a_new_one(reconfigurable_pool, tmp_path):
     new.run("kuntur", "restore", saved)
     go.touch()
     with new:
-        new.run("condor_release", f"{cluster}.2")
+        new.run("condor_release", f"{cluster}.2", spooled)
+        wait_until(lambda: not new.run("condor_q", spooled, "-af", "ProcId").stdout, "its end")
+        assert (tmp_path / "copy").read_text() == "spooled"
         wait_until(lambda: not new.run(*states).stdout, "the restored jobs to end")
         past = new.run("condor_history", cluster, "-af", "ProcId", "ExitCode", "NumJobStarts")
         assert sorted(past.stdout.splitlines()) == ["0 0 1", "1 0 2", "2 0 1"]

@@ -53,8 +53,8 @@ def contents(folder):
 
 @pytest.mark.parametrize("name", ["../x", "/tmp/x", "a/../../x", "", ".", ".kuntur-1.part", "a\0"])
 def test_a_name_that_is_not_plain_is_refused(folder, name):
-    assert "the name" in fetch(recorded(folder), {name: b"x"}).failures[1, 0]
-    assert not contents(folder) and not (folder.parent / "x").exists()
+    assert "the name" in fetch(recorded(folder), {name: b"x", "good": b""}).failures[1, 0]
+    assert contents(folder) == {"good": b""} and not (folder.parent / "x").exists()
 
 
 def test_a_name_that_was_not_listed_is_confined(folder):

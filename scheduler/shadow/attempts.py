@@ -54,8 +54,11 @@ class JobFiles:
         from .chirp.files import ChirpFiles  # few jobs need these
         from .chirp.server import ChirpServer
 
-        files = ChirpFiles(self._ad, self._owner.files, self.journal, self.namer)
-        return ChirpServer(self._schedd, self._user, None if self.output_spool else files)
+        is_remote = self.output_spool is not None
+        files = ChirpFiles(
+            self._ad, self._owner.files, self.journal, self.namer, in_spool=is_remote
+        )
+        return ChirpServer(self._schedd, self._user, files)
 
     @cached_property
     def inputs(self) -> InputServer:

@@ -27,7 +27,9 @@ FileRequest = (
     | transfer.ChirpJob
     | transfer.ChirpFile
 ) | transfer.CheckpointRequest
-_WritesOutputs = transfer.WriteOutput | transfer.FinishOutputs | transfer.WriteStream
+_WritesOutputs = (
+    transfer.WriteOutput | transfer.FinishOutputs | transfer.WriteStream | transfer.ChirpFile
+)
 
 # Past this, a machine's requests are dropped. It leaves room for those that it has given up on.
 _MACHINE_BYTES = 4 * MAX_WINDOW_BYTES
@@ -138,7 +140,7 @@ def _size(request: FileRequest) -> int:
         case transfer.WriteOutput() | transfer.WriteStream() | transfer.WriteCheckpoint():
             return len(request.chunk.data)
         case transfer.ChirpFile():
-            return max(len(request.data), min(request.size, CHUNK_BYTES))
+            return min(request.size, CHUNK_BYTES) if request.action == "read" else len(request.data)
         case transfer.FinishOutputs():
             return sum(len(file.data or b"") for file in request.files)
     return 0

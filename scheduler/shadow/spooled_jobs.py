@@ -36,7 +36,7 @@ _OUTPUT_RULES = (
     *("ShouldTransferFiles", "TransferOutput", "PreserveRelativePaths", "MaxTransferOutputMB"),
     *("StreamOut", "StreamErr", "EraseOutputAndErrorOnRestart", "LastRemoteHost"),
     *("JobSuccessExitCode", "SuccessCheckpointExitCode", checkpoints.NAME),
-    *("WantDocker", "WantContainer"),
+    *("WantDocker", "WantContainer", "WantIOProxy"),
 )
 
 _loading = KeyedLocks()

@@ -115,6 +115,19 @@ def test_without_a_proxy_only_delayed_updates_work(jobs, pool):
     assert "The delayed update of ChirpBad was refused" in jobs.text("log")
 
 
+def test_a_gangs_nodes_share_their_job_and_odd_bytes_do_no_harm(jobs):
+    script = r"""
+        condor_chirp set_job_attr Node$_CONDOR_PROCNO "$(printf '"\377"')"
+        condor_chirp ulog "$(printf 'node \377')"
+        refused fetch "$(printf 'job\377')" - | grep -qa want_io_proxy
+    """
+    gang = ["universe = parallel", "machine_count = 2", '+ParallelShutdownPolicy = "WAIT_FOR_ALL"']
+    cluster = jobs.start(script, "+WantRemoteUpdates = true", *gang)
+    jobs.finish(cluster)
+    assert jobs.past(cluster, "isString(Node0) && isString(Node1)") == "true"
+    assert jobs.text("log").count("node ?") == 2
+
+
 def test_files_move_whole_and_only_inside_the_jobs_folder(jobs, tmp_path):
     large = os.urandom(2 * 2**20 + 5)
     write_files(tmp_path, {"secret": "s", "iwd/.ssh/key": "k", "iwd/data/a b": "text"})

@@ -352,6 +352,21 @@ def test_a_rerun_never_changes_the_inputs_silently(scene, remote):
         assert (scene.folder / "out").read_text() == "good\n"
 
 
+def test_a_spooled_job_puts_files_with_chirp_and_tells_of_no_changed_input(scene):
+    script = "condor_chirp put job sent && ! condor_chirp mkdir made && condor_chirp fetch sent -"
+    (scene.folder / "job").write_text(text := f"#!/bin/sh\n{script}\n")
+    (scene.folder / "job").chmod(0o755)
+    lines = "executable = job\nwant_io_proxy = true\noutput = out\nlog = log\nqueue"
+    (scene.folder / "job.sub").write_text(lines)
+    with scene.schedd() as schedd:
+        schedd.submit(made := build_clusters(schedd, Description.from_file("job.sub")), spool=True)
+    scene.wait(made[0].id)
+    assert not (scene.folder / "sent").exists()
+    scene.fetch(made[0].id)
+    assert (scene.folder / "sent").read_text() == (scene.folder / "out").read_text() == text
+    assert "changed after" not in (scene.folder / "log").read_text()
+
+
 def test_each_node_of_a_parallel_job_has_its_own_output(scene):
     lines = 'universe = parallel\nmachine_count = 2\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"'
     cluster = scene.submit(f"{lines}\nshell = echo $(Node)\noutput = out.$(Node)\nqueue")

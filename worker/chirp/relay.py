@@ -16,7 +16,7 @@ from ...shared.protocol.transfer import ChirpFile, ChirpFileAction, ChirpJob, Ch
 from ...shared.transfer.concurrency import KeyedLocks
 from ...shared.transfer.limits import CHUNK_BYTES
 from ...shared.transfer.user_files import FileOperation, UserFiles
-from ..staging.shadow_link import ShadowClient
+from ..staging.shadow_link import ShadowClient, ShadowFileError
 
 Result = TypeVar("Result")
 
@@ -86,6 +86,8 @@ class ChirpRelay:
                 try:
                     async with self._shadow.reserve(size):
                         reply = await self._shadow.ask(ChirpReply, request)
+                except ShadowFileError as error:
+                    raise OSError(error.number, str(error)) from None
                 except KunturError as error:
                     raise OSError(errno.EACCES, str(error)) from None
                 if isinstance(reply, ChirpReply) and crc32(reply.data) == reply.crc:

@@ -338,10 +338,12 @@ class Starter:
     async def _send_last_updates(self) -> None:
         """They go before the result, and wait out an outage as that does."""
         self._sends_delayed = False
-        patience = boot_time() + _LAST_UPDATES_SECONDS
+        ended, patience = self._job_exit(), boot_time() + _LAST_UPDATES_SECONDS
         self._start_side_task(self._chirp.relay.send_delayed)
         [sending] = self._side_tasks
-        while not sending.done() and boot_time() < (patience if self.state.stop else self.lease):
+        while not sending.done():
+            if (self.state.stop or ended.lost or ended.lease_expired) and boot_time() > patience:
+                break
             await asyncio.wait([sending], timeout=_BRIEF_SECONDS)
         sending.cancel()
         await self._await_side_tasks()

@@ -28,6 +28,9 @@ from ..outputs.journal import OutputJournal, OutputPaths
 
 Result = TypeVar("Result")
 
+# With any other, a job could take more of SPOOL than its owner's quota counts.
+_IN_SPOOL = ("upload", "put", "chmod", "read", "stat", "lstat", "list", "long_list")
+
 
 def inside(path: str, folder: str) -> str:
     """The absolute form of a path, which must lie in `folder` and lead through nothing hidden."""
@@ -48,8 +51,16 @@ class ChirpFiles:
     """Carries out one attempt's file requests. A failure is an OSError or a TransferError."""
 
     def __init__(
-        self, job: ClassAd, files: UserFiles, journal: OutputJournal, namer: OutputNamer
+        self,
+        job: ClassAd,
+        files: UserFiles,
+        journal: OutputJournal,
+        namer: OutputNamer,
+        *,
+        in_spool: bool,
     ) -> None:
+        """`in_spool`: the job is another computer's, and its Iwd is where its outputs wait."""
+        self._in_spool = in_spool
         self._job = job
         self._files = files
         self._journal = journal
@@ -62,6 +73,8 @@ class ChirpFiles:
     async def serve(self, request: ChirpFile) -> ChirpReply:
         if not chirp.may_use_files(self._job):
             raise OSError(errno.EACCES, "Files need want_io_proxy = true in the submit file")
+        if self._in_spool and request.action not in _IN_SPOOL:
+            raise OSError(errno.EACCES, "A job from another computer can only put whole files")
         follows = request.action not in ("lstat", "remove", "rename", "rmdir")
         wanted = await self._resolve(request.path, follows_link=follows)
         # The job still knows a file by the name that it asked for.
@@ -110,7 +123,7 @@ class ChirpFiles:
             case "rmdir":
                 await with_retries(partial(agent.remove_folder, path))
             case "chmod":
-                await self._use(path, lambda file: os.fchmod(file, request.mode & 0o777))
+                await self._use(path, lambda file: os.fchmod(file, request.mode & 0o777 | 0o400))
             case "utime":
                 await self._use(path, lambda file: os.utime(file, (request.offset, request.size)))
 
@@ -164,7 +177,13 @@ class ChirpFiles:
         self._check_size(max(size, offset + len(data)))
         temporary = (await self._reserve(wanted)).temporary
         flags = os.O_WRONLY | (0 if data else os.O_CREAT | os.O_TRUNC)
-        await self._use(temporary, lambda file: write_at(file, offset, data), flags, 0o600)
+
+        def write(file: int) -> None:
+            if offset > os.fstat(file).st_size:
+                raise OSError(errno.EIO, "A part of the file has not arrived")
+            write_at(file, offset, data)
+
+        await self._use(temporary, write, flags, 0o600)
 
     async def _put(self, wanted: str, size: int, mode: int) -> str:
         def finish(file: int) -> None:

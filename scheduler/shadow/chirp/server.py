@@ -38,8 +38,7 @@ def _limit_of(owner: str) -> RateLimit:
 class ChirpServer:
     """Serves one attempt. It keeps its last reply, in case that is lost and asked for again."""
 
-    def __init__(self, schedd: ScheddLink, owner: str, files: ChirpFiles | None) -> None:
-        """`files` is None for a job whose folder is on another computer."""
+    def __init__(self, schedd: ScheddLink, owner: str, files: ChirpFiles) -> None:
         self._schedd = schedd
         self._files = files
         self._limits = RateLimit(JOB_RATE), _limit_of(owner)
@@ -61,8 +60,6 @@ class ChirpServer:
 
     async def _use_file(self, request: ChirpFile) -> ChirpReply | None:
         """None if the request must be made again."""
-        if self._files is None:
-            return ChirpReply(errno.EACCES, "The job's folder is not on the submit host")
         if crc32(request.data) != request.crc:
             return None
         try:

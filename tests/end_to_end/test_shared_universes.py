@@ -75,6 +75,18 @@ def test_a_container_runs_and_has_a_tmpdir(shared, transfer):
     assert shared.complete(description, "HasSingularity") == ["inside"]
 
 
+def test_a_container_has_condor_chirp(shared):
+    description = f"""
+        container_image = {shared.users.folder}/images/root/
+        executable = /bin/sh
+        transfer_executable = false
+        arguments = "-c 'condor_chirp get_job_attr Owner'"
+        want_io_proxy = true
+        queue
+    """
+    assert shared.complete(description, "HasSingularity") == ['"ann"']
+
+
 def test_java_makes_its_temporary_files_in_the_jobs_own_tmp(need_programs, shared):
     need_programs("java", "javac")
     (shared.users.home("ann") / "Main.java").write_text(

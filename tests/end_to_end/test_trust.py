@@ -532,7 +532,8 @@ def test_chirp_serves_a_slot_user_as_the_owner_and_lets_nobody_else_in(shared):
         assert shared.fate(cluster)["ChirpLast"] == 1
     finally:
         shared.use([])
-    assert ((home / "who").read_text(), (home / "who").owner()) == ("kuntur-slot1\n", "ann")
+    assert (home / "who").read_text() == "kuntur-slot1\n"
+    assert (home / "who").stat().st_uid == home.stat().st_uid
     assert "Permission denied" in (home / "tried").read_text()
 
 

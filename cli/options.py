@@ -131,7 +131,7 @@ def without_effect(
         if given:
             click.echo(f"Warning: {name} has no effect in Kuntur. {why}", err=True)
 
-    return _valueless(name, shortest, warn, is_flag=not takes_value, modifiers=True)
+    return _valueless(name, shortest, warn, is_flag=None if takes_value else True, modifiers=True)
 
 
 def _valueless(

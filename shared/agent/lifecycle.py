@@ -70,6 +70,13 @@ class AgentWatchdog:
                 os.kill(self._pid, number)
 
 
+def interpreter_environment() -> dict[str, str]:
+    """The variables with which to start another of Kuntur's programs for a user."""
+    inherited = {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ}
+    # Python would choose this locale anyway. The process title needs some variable.
+    return {"LC_CTYPE": "C.UTF-8"} | inherited
+
+
 def connect_to_agent(paths: AgentPaths) -> socket.socket:
     """Connect, starting the agent if there is none. It stays for as long as the connection does."""
     deadline = time.monotonic() + HUNG_SECONDS + _START_TIMEOUT_SECONDS
@@ -96,9 +103,7 @@ def start_agent(paths: AgentPaths) -> bool:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
-            # Python would choose this locale anyway. The process title needs some variable.
-            env={"LC_CTYPE": "C.UTF-8"}
-            | {name: os.environ[name] for name in _INTERPRETER_VARIABLES if name in os.environ},
+            env=interpreter_environment(),
             start_new_session=True,
             timeout=_START_TIMEOUT_SECONDS,
         ).stdout.decode(errors="replace")

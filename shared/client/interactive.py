@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import suppress
 
+from ..classad import ClassAd
 from ..errors import KunturError
 from ..job.ids import JobId
 from ..job.status import JobStatus
@@ -16,7 +17,7 @@ from .text import printable
 _POLL_SECONDS = 0.1
 _LINGER_SECONDS = 10  # a job that runs on for longer has another session
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
-_SHOWN = ("JobStatus", "HoldReason", "RemoteHost")
+_SHOWN = ("JobStatus", "HoldReason", "RemoteHost", "NumJobStarts")
 
 
 def run_interactive(schedd: Schedd, cluster: int) -> int:
@@ -26,15 +27,15 @@ def run_interactive(schedd: Schedd, cluster: int) -> int:
     try:
         waiting = f"Waiting for job {job} to start. `kuntur why {job}` says what it waits for."
         await_running(schedd, AwaitRunning(job, waits=True, removes=True), lambda: _say(waiting))
-        for ad in schedd.query(only, _SHOWN):
-            _say(f"Welcome to {printable(ad.string('RemoteHost'))}!")
+        entered = next(iter(list(schedd.query(only, _SHOWN))), ClassAd())
+        _say(f"Welcome to {printable(entered.string('RemoteHost'))}!")
         schedd.close()  # it may not outlast the session
         status = run_ssh(SshInvocation(job))
     except BaseException:
         with suppress(KunturError):
             schedd.act("remove", only, "its interactive session was given up")
         raise
-    _await_end(schedd, job)
+    _await_end(schedd, job, entered.integer("NumJobStarts"))
     if schedd.is_remote:
         from .auto_fetch import fetch_patiently
 
@@ -42,14 +43,14 @@ def run_interactive(schedd: Schedd, cluster: int) -> int:
     return status
 
 
-def _await_end(schedd: Schedd, job: JobId) -> None:
+def _await_end(schedd: Schedd, job: JobId, starts: int) -> None:
     """The job ends with its last session, and returns the files that were made in it."""
     only, deadline = Selection(jobs=[job]), time.monotonic() + _LINGER_SECONDS
     while found := list(schedd.query(only, _SHOWN)):
         status = found[0].integer("JobStatus")
         if status in _ENDED:
             return
-        if status in (JobStatus.HELD, JobStatus.IDLE):
+        if status in (JobStatus.HELD, JobStatus.IDLE) or found[0].integer("NumJobStarts") > starts:
             reason = found[0].string("HoldReason") or "it has lost its slot"
             _say(f"Job {job} is removed: {printable(reason)}")
             schedd.act("remove", only, "its interactive session is over")

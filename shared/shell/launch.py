@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from ..agent.client import Agent
+from ..agent.lifecycle import interpreter_environment
 from ..agent.types import Launch
 from ..errors import KunturError
 from ..ipc.packing import pack
@@ -19,8 +20,8 @@ Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 START_SECONDS = 60
 _ERROR_BYTES = 2**14
-_SERVER = (sys.executable, "-I", "-X", "utf8", "-m", f"{__package__}.server")
-_PLACEHOLDER = (sys.executable, "-I", "-S", f"{os.path.dirname(__file__)}/placeholder.py")
+_SERVER = (sys.executable, "-P", "-X", "utf8", "-m", f"{__package__}.server")
+_PLACEHOLDER = (sys.executable, "-P", "-S", f"{os.path.dirname(__file__)}/placeholder.py")
 
 
 class ShellError(KunturError):
@@ -28,8 +29,12 @@ class ShellError(KunturError):
 
 
 def as_interactive(launch: Launch) -> Launch:
-    """The same launch with a program that only lasts as long as someone is logged in."""
-    return launch._replace(argv=[*_PLACEHOLDER, _fifo(launch)])
+    """The same launch with a program that only lasts as long as someone is logged in.
+
+    The job's variables stay in the launch for its shells, and are kept from that program.
+    """
+    variables = map("=".join, interpreter_environment().items())
+    return launch._replace(argv=["/usr/bin/env", "-i", *variables, *_PLACEHOLDER, _fifo(launch)])
 
 
 def _fifo(launch: Launch) -> str:
@@ -52,9 +57,10 @@ async def start_server(
     """
     try:
         job = await agent.launch_of(key)
+        # Without the job's variables, which could keep Python from starting.
+        server = job._replace(argv=_SERVER, env=interpreter_environment())
         with cgroups() as members:
-            # Without the job's variables, which could keep Python from starting.
-            descriptor = await agent.join(job._replace(argv=_SERVER, env={}, cgroups=members))
+            descriptor = await agent.join(server._replace(cgroups=members))
         reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
     except OSError as error:
         raise ShellError(error.strerror or str(error)) from None

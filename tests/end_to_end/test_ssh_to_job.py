@@ -155,6 +155,7 @@ def test_a_job_that_does_not_run_is_refused_with_the_reason(pool, submit):
         (["-auto-retry", f"{cluster}.1"], "is held: "),
         ([f"{cluster}.2"], "is not in the queue"),
         (["-autoretry", cluster], "unrecognized argument"),
+        (["-keygen-options", "-t rsa", cluster], "-keygen-options has no effect"),
         (["twelve"], "expected a job"),
     ]:
         refused = pool.run("condor_ssh_to_job", *words, check=False)

@@ -19,7 +19,8 @@ SHAPES[b"kuntur agent 3\n"] = (earlier := SHAPES[b"kuntur agent 2\n"]) | {
     "NewFile": "path mode data mtime_ns link",
     "StatRequest": "path beneath follow_links",
     "Isolation": "replaced hidden needed named",
-    "Launch": earlier["Launch"] + " umask earlier_copies isolation oom_score_adj",
+    "Launch": earlier["Launch"]
+    + " umask earlier_copies isolation oom_score_adj shell_prefix inputs inputs_since",
 }
 
 

@@ -161,6 +161,7 @@ def test_a_sweep_outlives_cut_connections_and_removal_leaves_nothing(lender, ssh
     assert runs(tmp_path) == list(range(20))
 
     assert processes_in(sshd.scratch) and has_queue(lender, "lab")
+    sshd.drop_connections()
     workers(lender, sshd, "remove", "lab")
     wait_until(lambda: not processes_in(sshd.scratch), "the worker to exit")
     assert list(sshd.scratch.iterdir()) == []

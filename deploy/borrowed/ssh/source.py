@@ -26,6 +26,7 @@ Answer = TypeVar("Answer")
 
 _ANSWER_SECONDS = 120
 _EXIT_SECONDS = 2
+_LEAVE_SECONDS = 10
 _PIECE_BYTES = 2**16
 _MAX_NOISE_LINES = 10_000
 
@@ -62,11 +63,10 @@ class SshSource:
         try:
             if self._session and self._tunnel:
                 self._tunnel.tell(LeavePool())
-                await self._session
-            else:
-                await end_tasks(filter(None, [self._session]))
-                if self._context.workers():
-                    await self._serve()
+                await asyncio.wait([self._session], timeout=_LEAVE_SECONDS)
+            await end_tasks(filter(None, [self._session]))
+            if self._context.workers():  # there was no login, or it has broken unnoticed
+                await self._serve()
         finally:
             # A job on copies of its files can deliver nothing once its machine has no account.
             if FILESYSTEM_DOMAIN.name not in self._options.settings.upper():

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import click
 
 from ...shared.client import Schedd
+from ...shared.client.dropped import missing_rows_warnings
 from ...shared.client.results.table import NOTE, ResultTable, result_table
 from ...shared.client.text import plural, printable, truncate
 from ..options import CondorCommand, flag, option
 from ..output.table import Column, print_lines, table
+from ..output.warnings import warn
 
 _CELL_CHARACTERS = 60
 
@@ -41,6 +43,8 @@ def command(
         raise click.UsageError("--csv cannot go with --json")
     with Schedd() as schedd:
         results = result_table(schedd, cluster, patterns, anyway=anyway)
+        for warning in missing_rows_warnings(schedd, cluster):
+            warn(warning)
     if as_json:
         print("[\n" + ",\n".join(map(json.dumps, results.rows())) + "\n]")
     elif as_csv:

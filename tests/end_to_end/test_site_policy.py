@@ -151,5 +151,6 @@ def test_a_bounded_history_keeps_the_newest_jobs_and_how_their_clusters_fared(si
     reason = wait_until(lambda: queued(site, follower, "-hold", "-af", "HoldReason"))
     assert "has dropped 1 of the jobs" in " ".join(reason)
     assert "cannot be run again" in site.run("kuntur", "rerun", cluster, check=False).stderr
+    assert "so they have no rows" in site.run("kuntur", "results", cluster).stderr
     files = (site.home / "spool").glob("history.sqlite*")
     assert sum(each.stat().st_size for each in files) < 400_000

@@ -11,7 +11,7 @@ from ....shared.config.site_policy.transforms import JobDraft
 from ....shared.job.status import JobStatus
 from ....shared.job.transformed import Changes, own_changes, recording, undoing, with_changes
 from ....shared.macros import MacroError
-from ....shared.protocol.client import diagnosis, events, jobs, pool, web
+from ....shared.protocol.client import diagnosis, events, jobs, pool, results, spool, web
 from ....shared.protocol.client.request import ClientRequest
 from ..jobs import Job
 from ..queue.index import JobIndex
@@ -20,13 +20,16 @@ from .session import RequestError, Session
 
 # Any request that is not named here needs WRITE, so a new one is closed to those who are barred.
 _LEVELS: dict[type[ClientRequest[Any]], AccessLevel | None] = {
-    **dict.fromkeys((web.LogIn, web.LogOut)),  # the web server's own account is of no concern
+    # These come from the web server and the master, whose accounts are of no concern.
+    **dict.fromkeys((web.LogIn, web.LogOut, pool.WindDown)),
     **dict.fromkeys(
         (
             *(jobs.QueryJobs, jobs.QueryHistory, jobs.SummarizeQueue, jobs.WasSubmitted),
             *(jobs.PeekAtJob, jobs.FindUnmatchable, jobs.GetLatestClusters, jobs.NoteWatched),
             *(pool.GetScheddInfo, pool.LocateSchedd, pool.GetCommitError, pool.GetStuckLogs),
-            *(pool.QueryAds, pool.GetMetrics, pool.GetAccounts),
+            *(pool.QueryAds, pool.GetMetrics, pool.GetAccounts, pool.GetWorkerSources),
+            *(results.ListJobColumns, results.ListClustersInFolder, results.ReadResultFiles),
+            *(spool.ListSpooledOutputs, spool.ReadSpooledOutputs),
             *(diagnosis.ClassifyJobs, diagnosis.GetMatchOutlooks, diagnosis.GetClusterUsage),
             *(events.FollowEvents, events.GetJobEvents),
             *(web.IssueToken, web.ListTokens, web.RevokeTokens),

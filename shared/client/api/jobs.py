@@ -214,12 +214,15 @@ def results(cluster: Jobs, *patterns: str, anyway: bool = False) -> list[dict[st
     The cluster may be named by its jobs, as `submit` returns them. Each of `patterns`, such as
     "$(name).json", adds the fields of each job's own JSON or one-row CSV file.
     """
+    from ..dropped import missing_rows_warnings
     from ..results.table import result_table
 
     if len(clusters := JobSet.of(cluster).every_cluster()) != 1:
         raise KunturError(f"Results are of one cluster, but {len(clusters)} are named.")
     with Schedd() as schedd:
         table = result_table(schedd, clusters[0], patterns, anyway=anyway)
+        for warning in missing_rows_warnings(schedd, clusters[0]):
+            warnings.warn(warning, stacklevel=2)
     if notes := table.notes():
         warnings.warn(f"{len(notes)} job(s) gave no result, such as {notes[0]}", stacklevel=2)
     return table.rows()

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, NoReturn
 from ...classad import Attributes, ClassAd
 from ...config import Config
 from ...errors import KunturError
-from ...job.dropped import DROPPED_FAILURES, dropped_failures_notice
+from ...job.dropped import dropped_failures_notice
 from ...job.gangs import is_parallel
 from ...job.ids import JobId
 from ...job.spooling import is_spooled
@@ -17,6 +17,7 @@ from ...job.status import JobStatus
 from ...protocol.client.diagnosis import SimilarJobs
 from ...protocol.client.jobs import BeginRerun
 from .. import Schedd, Selection
+from ..dropped import dropped_jobs
 from ..job_ads import ENDED, is_dag, job_id
 from ..text import join_names
 from ..why.dag import resubmit_command
@@ -68,8 +69,8 @@ def rerun(
     changes = changed_attributes(requests or {}, schedd.config, warn)
     with _one_at_a_time(schedd.config):
         classes = _job_classes(schedd, subject)
-        if isinstance(subject, int):
-            _warn_of_dropped_failures(schedd, subject, warn)
+        if isinstance(subject, int) and (lost := dropped_jobs(schedd, subject)[1]):
+            warn(f"{dropped_failures_notice(subject, lost)} They cannot be run again.")
         finished, done = _choose(classes, groups, PoolView(schedd), changes)
         if finished and is_parallel(classes[0].ad):
             finished = _whole_gang(schedd, finished[0].cluster)
@@ -159,12 +160,6 @@ def _diagnose(job_class: SimilarJobs, view: PoolView) -> Diagnosis | None:
         return diagnose_held(job_class.ad, view, CommandLines())
     first_time = job_class._replace(status=scheduling._replace(rerun_as=0))
     return diagnose_ended(first_time, CommandLines()) if status in ENDED else None
-
-
-def _warn_of_dropped_failures(schedd: Schedd, cluster: int, warn: Callable[[str], None]) -> None:
-    for job in schedd.history(Selection(clusters=[cluster]), [DROPPED_FAILURES], 1, forwards=True):
-        if failures := job.integer(DROPPED_FAILURES):
-            warn(f"{dropped_failures_notice(cluster, failures)} They cannot be run again.")
 
 
 def _whole_gang(schedd: Schedd, cluster: int) -> list[JobId]:

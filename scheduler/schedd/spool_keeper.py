@@ -91,8 +91,7 @@ class SpoolKeeper:
         def receive(spool: UserSpool) -> None:
             spool.claim_room(size := sum(size_on_disk(len(piece.data)) for piece in pieces))
             try:
-                for piece in pieces:
-                    spool.store.write(*piece)
+                spool.store.write(pieces)
             finally:
                 spool.settle(size)
 

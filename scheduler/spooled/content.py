@@ -17,6 +17,7 @@ from blake3 import blake3
 
 from ...shared.errors import KunturError
 from ...shared.job.spooling import is_digest
+from ...shared.protocol.client.spool import ContentPiece
 from ...shared.system.atomic import flush_folder, write_atomically
 from ...shared.transfer.chunks import write_at
 
@@ -50,27 +51,20 @@ class ContentStore:
         except FileNotFoundError:
             return 0
 
-    def write(self, digest: str, size: int, offset: int, data: bytes) -> None:
-        """Add bytes to content of this size. Two writers of the same content may take turns."""
-        if self.has(digest):
-            return
-        if not 0 <= offset <= self.received(digest) or offset + len(data) > size:
-            raise ContentError("A piece of a file does not follow what has arrived of it.")
+    def write(self, pieces: Iterable[ContentPiece]) -> None:
+        """Add bytes to contents. Two writers of the same content may take turns."""
         make_folder(self._content)
-        partial = self._partial(digest)
-        with open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-            write_at(file.fileno(), offset, data)
-            if offset + len(data) < size:
-                return
-            file.truncate(size)
-            hasher = blake3()
-            while piece := file.read(_READ_BYTES):
-                hasher.update(piece)
-            if hasher.hexdigest() != digest:
-                partial.unlink()
-                raise ContentError("A file changed while it was being sent.")
-            os.fsync(file)
-        partial.replace(self.path(digest))
+        whole: set[str] = set()
+        try:
+            for piece in pieces:
+                if piece.digest not in whole and not self.has(piece.digest) and self._add(piece):
+                    whole.add(piece.digest)
+        finally:
+            for digest in whole:
+                with self._partial(digest).open("rb") as file:
+                    os.fsync(file)
+            for digest in whole:
+                self._partial(digest).replace(self.path(digest))
 
     def hold(self, holder: str, digests: Collection[str]) -> None:
         """Say what a holder holds. On return that is on disk, as is each content that is whole."""
@@ -103,6 +97,27 @@ class ContentStore:
         for name in names_in(self._content):
             if name.removesuffix(_PARTIAL) not in held:
                 (self._content / name).unlink()
+
+    def _add(self, piece: ContentPiece) -> bool:
+        """Write a piece. Returns whether its content is then whole, and has been checked."""
+        digest, size, offset, data = piece
+        if not 0 <= offset <= self.received(digest) or offset + len(data) > size:
+            raise ContentError("A piece of a file does not follow what has arrived of it.")
+        partial = self._partial(digest)
+        with open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            write_at(file.fileno(), offset, data)
+            if offset + len(data) < size:
+                return False
+            file.truncate(size)
+            hasher = blake3()
+            while some := file.read(_READ_BYTES):
+                hasher.update(some)
+            if hasher.hexdigest() != digest:
+                partial.unlink()
+                raise ContentError("A file changed while it was being sent.")
+            # This starts its way to the disk, so that many small files share one wait for that.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return True
 
     def _partial(self, digest: str) -> Path:
         return self.path(digest).with_suffix(_PARTIAL)

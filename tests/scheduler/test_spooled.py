@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from kuntur.scheduler.spooled.content import ContentError, ContentStore
 from kuntur.scheduler.spooled.users import NoRoomError, SpoolArea
+from kuntur.shared.protocol.client.spool import ContentPiece
 
 
 def put(store, content):
-    store.write(digest := blake3(content).hexdigest(), len(content), 0, content)
+    store.write([ContentPiece(digest := blake3(content).hexdigest(), len(content), 0, content)])
     return digest
 
 
@@ -36,12 +37,20 @@ def test_pieces_in_any_order_give_the_content_or_nothing(tmp_path_factory, piece
         data = content[offset : offset + length]
         if offset > arrived:
             with pytest.raises(ContentError):
-                store.write(digest, 20, offset, data)
+                store.write([ContentPiece(digest, 20, offset, data)])
         else:
-            store.write(digest, 20, offset, data)
+            store.write([ContentPiece(digest, 20, offset, data)])
             arrived = max(arrived, offset + len(data))
         assert store.has(digest) == (arrived == 20)
     assert store.path(digest).read_bytes() == content if arrived == 20 else not store.has(digest)
+
+
+def test_checked_content_is_kept_and_cannot_be_changed_by_a_later_piece(tmp_path):
+    store, digest = ContentStore(tmp_path), blake3(b"good").hexdigest()
+    pieces = [(digest, 4, 0, b"good"), (digest, 4, 0, b"ba"), ("0" * 64, 1, 0, b"x")]
+    with pytest.raises(ContentError, match="changed"):
+        store.write(map(ContentPiece._make, pieces))
+    assert store.path(digest).read_bytes() == b"good"
 
 
 @pytest.mark.parametrize("name", ["", "../holders/x", "A" * 64, "0" * 64 + "\n"])

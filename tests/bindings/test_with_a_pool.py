@@ -86,7 +86,7 @@ def test_a_spooled_job_keeps_its_input_and_waits_to_be_retrieved(run, tmp_path):
     (tmp_path / "in").write_text("as submitted")
     run(
         """
-        description = htcondor2.Submit(held, executable="/bin/cat", input="in", output="out")
+        description = htcondor2.Submit(held | {"executable": "/bin/cat", "input": "in"}, output="o")
         result = schedd.submit(description, spool=True)
         schedd.spool(result)
         old.spool(list(htcondor.Submit(held).jobs(clusterid=result.cluster())))
@@ -96,7 +96,7 @@ def test_a_spooled_job_keeps_its_input_and_waits_to_be_retrieved(run, tmp_path):
     )
     wait_until(lambda: run('[job["JobStatus"] for job in schedd.query(mine)]') == [4])
     assert run("schedd.retrieve(result.cluster()), schedd.query(mine)")[1] == []
-    assert (tmp_path / "out").read_text() == "as submitted"
+    assert (tmp_path / "o").read_text() == "as submitted"
     assert "spool=True" in run("raised(schedd.spool, schedd.submit(htcondor2.Submit(held)))")[-1]
 
 

@@ -67,7 +67,7 @@ def processes_of(slurm, allocation):
 
 
 def test_a_sweep_outlives_allocations_that_are_cancelled_killed_and_timed_out(desk, slurm):
-    add(desk, "--cpus 2 --max 3 --idle 1s")
+    add(desk, "--cpus 2 --max 3 --idle 1s", f"--export=ALL,TMPDIR={slurm.folder}")
     cluster = desk.submit("log = log\nmax_retries = 0", UNTIL_GO, queue=30)
     await_starts(desk, 6)
     cancelled, killed, timed_out = slurm.jobs()

@@ -83,7 +83,7 @@ class SlurmCluster:
 
     def jobs(self, states="PENDING,RUNNING,COMPLETING"):
         """The ids of the jobs in these states, oldest first."""
-        return sorted(self.run("squeue", "-h", "-t", states, "-o", "%i").split(), key=int)
+        return sorted(self.run("squeue", "-h", "-t", states, "-o", "%A").split(), key=int)
 
     def cancel_all(self):
         self.run("scancel", "--user=root")

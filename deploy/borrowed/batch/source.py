@@ -107,6 +107,7 @@ class BatchSource:
             each.state == "running" for each in (await self._find(names)).values()
         ):
             await asyncio.sleep(_ROUND_SECONDS)
+        await asyncio.gather(*map(self._dismiss, names))
 
     def _hear(self, machines: Sequence[AdvertisedMachine], now: float) -> None:
         for machine in machines:

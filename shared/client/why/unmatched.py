@@ -19,7 +19,6 @@ from ..text import (
     join_names,
     plural,
     resource_amount,
-    rough_duration,
     short_digest,
     truncate,
 )
@@ -131,12 +130,16 @@ def _too_long(objection: Objection, job: ClassAd, best: PoolSlot) -> _Obstacle |
         return None
     asked, most = job.integer(name, target=best.empty), best.empty.integer(TIME_TO_LIVE)
     detail = (
-        f"Job {job_id(job)} may run for {rough_duration(asked)} ({DURATIONS[name]}); the most "
-        f"before jobs are evicted is {rough_duration(most)}, on {best.machine}."
+        f"Job {job_id(job)} may run for {_clock(asked)} ({DURATIONS[name]}); the most "
+        f"before jobs are evicted is {_clock(most)}, on {best.machine}."
     )
     fixes = [("If the job can do with less", {name: str(int(most * _USABLE_SHARE))})]
     facts: dict[str, Fact] = {"requested": asked, "most": most}
     return _Obstacle("too-long", "No machine has enough time left.", [detail], facts, fixes)
+
+
+def _clock(seconds: int) -> str:
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
 def _no_amount(clause: str, job: ClassAd, best: PoolSlot, obstacle: _Obstacle) -> _Obstacle | None:

@@ -76,7 +76,7 @@ def drain(
         raise click.UsageError("-request-id needs -cancel")
     with schedd_or_startds(pool) as schedd:
         if name is None and not isinstance(schedd, LocalStartds):
-            raise click.UsageError("name the machine; only a worker may leave its own name out")
+            raise click.UsageError("name the machine; localhost stands for this one")
         if name is None or name == "localhost":
             name = schedd.config[settings.FULL_HOSTNAME]
         slots = list(schedd.ads("slots"))

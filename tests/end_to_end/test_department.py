@@ -221,7 +221,7 @@ def test_a_token_works_once_and_not_late_and_only_under_its_authority(network):
     assert "This token" in refusal(str(replace(brief, expires=2**40)))
     fresh = JoinToken.parse(token(manager, spare))
     assert "CERTIFICATE_VERIFY_FAILED" in refusal(str(replace(fresh, authority=OTHER_AUTHORITY)))
-    manager.run("kuntur", "revoke", spare.name)
+    manager.run("kuntur", "revoke", "--may-rejoin", spare.name)
     assert "withdrawn" in refusal(str(fresh))
     assert not spare.path("/etc/kuntur").exists()
     assert "is in the pool" in manager.refusal("kuntur", "token", network["w1"].name)
@@ -399,7 +399,7 @@ def test_a_token_for_many_admits_each_name_once_up_to_its_limit(network):
     assert "already has a host" in spare.refusal(*joining, "--name", network["w1"].name.upper())
     manager.run("kuntur", "revoke", "--may-rejoin", revoked.name)
     at_once = [host.start(*joining, log="/run/join.log") for host in (revoked, spare)]
-    assert [each.wait(120) for each in at_once] == [0, 0]
+    assert [each.wait(120) for each in at_once] == [0, 0], spare.path("/run/join.log").read_text()
     files = [next(h.path("/var/lib/kuntur/credentials").iterdir()) for h in (revoked, spare)]
     assert [file.name for file in files] == [f"machine.{h.name}.json" for h in (revoked, spare)]
     credentials = files[1].read_text()

@@ -236,16 +236,26 @@ class Schedd:
         *,
         anyway: bool = False,
     ) -> tuple[int, bytes]:
-        """Like `peek`, for a queued or past job's file on the submit host.
+        """Like `peek`, for a queued or past job's file on the submit host, or fetched from it.
 
         A file that seems to be another job's raises ForeignFileError, unless it is wanted `anyway`.
         """
         from ..protocol.client.web import ReadJobFile
 
-        parts, (begin, doubt) = collect(self.stream(ReadJobFile(job, which, offset, limit)))
+        try:
+            parts, (begin, doubt) = collect(self.stream(ReadJobFile(job, which, offset, limit)))
+            data = b"".join(parts)
+        except RefusedError:
+            if not self.is_remote or which == "graph" or (ad := self.find(job)) is None:
+                raise
+            from .spooling.streams import read_fetched
+
+            if (fetched := read_fetched(ad, which, offset, limit)) is None:
+                raise
+            begin, data, doubt = fetched
         if doubt and not anyway:
             raise ForeignFileError(doubt)
-        return begin, b"".join(parts)
+        return begin, data
 
     def classify(self, selection: Selection, stalled_after: int, dag: int = 0) -> list[SimilarJobs]:
         from ..classad import ClassAd

@@ -22,11 +22,6 @@ def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
     """The folder of a personal pool's state."""
     if home := environ.get("KUNTUR_HOME"):
         return Path(os.path.abspath(os.path.expanduser(home)))
-    return state_folder(environ)
-
-
-def state_folder(environ: Mapping[str, str] = os.environ) -> Path:
-    """The user's folder for Kuntur's state."""
     state = environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(state):  # the XDG specification has relative paths ignored
         state = os.path.expanduser("~/.local/state")

@@ -22,3 +22,10 @@ MAX_TRIES = 4
 
 # What a request takes from the window however little it carries, which bounds their number.
 MIN_COST_BYTES = 2**15
+
+
+def peek_range(size: int, offset: int | None, limit: int) -> range:
+    """Up to `limit` bytes from `offset`, or the last ones if there is none."""
+    limit = max(limit, 0)
+    begin = max(0, size - limit if offset is None else min(offset, size))
+    return range(begin, min(size, begin + limit))

@@ -11,7 +11,7 @@ from ..agent.types import FileInfo
 from ..errors import KunturError
 from ..ipc.packing import pack, unpack
 from .chunks import read_chunk, regular_file
-from .limits import CHUNK_BYTES
+from .limits import CHUNK_BYTES, peek_range
 
 NAMES_PER_PAGE = 200
 MAX_NAMES = 100_000
@@ -44,13 +44,6 @@ def read_listing(data: bytes) -> Listing:
         return msgspec.convert(unpack(data), Listing)
     except (ValueError, TypeError, msgspec.ValidationError):
         raise KunturError("The machine's list of the folder cannot be read.") from None
-
-
-def peek_range(size: int, offset: int | None, limit: int) -> range:
-    """Up to `limit` bytes from `offset`, or the last ones if there is none."""
-    limit = max(limit, 0)
-    begin = max(0, size - limit if offset is None else min(offset, size))
-    return range(begin, min(size, begin + limit))
 
 
 def read_peek(source: str, offset: int | None, limit: int, descriptor: int) -> tuple[int, bytes]:

@@ -86,13 +86,16 @@ def test_waiting_ends_for_a_cluster_that_was_removed(laptop, pool):
     assert laptop.run("condor_wait", "-status", "job.log").stdout.count("aborted") == 2
 
 
-def test_a_failed_job_is_explained_and_run_again(laptop):
+def test_a_failed_job_is_explained_and_run_again(laptop, pool):
     laptop.write("run.sh", "#!/bin/sh\necho no luck >&2; exit 3\n", 0o755)
     cluster = laptop.submit("executable = run.sh\noutput = out\nerror = err\nlog = log\nqueue")
     failed = laptop.run("kuntur", "watch", "--no-fetch", cluster, check=False)
     assert failed.returncode == 1 and "no luck" in failed.stdout
     assert not (laptop / "err").exists()
-    laptop.run("condor_transfer_data", cluster)
+    laptop.run("kuntur", "results", cluster, "--from", "out")
+    assert (laptop / "err").read_text() == "no luck\n"
+    wait_until(lambda: not pool.run("condor_q", cluster, "-af", "ProcId").stdout, "it to leave")
+    assert "no luck" in laptop.run("kuntur", "why", cluster).stdout
     laptop.write("run.sh", "#!/bin/sh\necho mended\n", 0o755)
     again = laptop.run("kuntur", "rerun", cluster, "--reread").stdout.split()[-1].rstrip(".")
     assert laptop.run("condor_wait", "log", again).stdout == "All jobs done.\n"

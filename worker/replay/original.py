@@ -15,6 +15,7 @@ from ...shared.job import checkpoints
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
 from ...shared.job.match_macros import MATCHED_PREFIX, ExpansionError, expand_match_macros
+from ...shared.job.spooling import spools_outputs
 from ...shared.matching import fit
 from ...shared.matching.objections import could_ever_run, emptied_slot
 from ...shared.protocol.client.events import GetJobEvents
@@ -34,6 +35,8 @@ def find_original(schedd: Schedd, name: JobId, warn: Warn) -> OriginalJob:
     job = _own_job(schedd, name)
     if is_dag(job):
         raise KunturError(f"Job {name} is a DAG's manager. Replay the job of one of its nodes.")
+    if spools_outputs(job):
+        raise KunturError(f"Job {name} came from another computer, whose files are not here.")
     if is_parallel(job):
         raise KunturError(f"Job {name} is of the parallel universe, and needs its other nodes.")
     if checkpoints.NAME in job:

@@ -16,7 +16,7 @@ from ....shared.job.spooling import spools_outputs
 from ....shared.protocol.client.jobs import PeekAtJob
 from ....shared.protocol.client.web import GRAPH_ATTRIBUTE, ReadJobFile
 from ....shared.transfer.chunks import regular_file
-from ....shared.transfer.peek import peek_range
+from ....shared.transfer.limits import peek_range
 from ....shared.transfer.user_files import FileOperation, files_of
 from ...spooled.users import SpoolArea
 from ..attempts.machine_link import MachineLink

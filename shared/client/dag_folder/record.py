@@ -13,7 +13,7 @@ from hashlib import blake2b
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ...config.detected import state_folder
+from ..spooling.record import records_folder
 
 _WAIT_SECONDS = 7 * 86400
 _TABLES = """
@@ -112,4 +112,4 @@ def _folder_in(database: sqlite3.Connection) -> CopiedFolder:
 
 def _file_of(path: Path) -> Path:
     digest = blake2b(os.fsencode(path), digest_size=16).hexdigest()
-    return state_folder().with_name("kuntur-spooled") / "dags" / f"{digest}.sqlite"
+    return records_folder() / "dags" / f"{digest}.sqlite"

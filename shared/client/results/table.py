@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...macros import MacroError
-from .. import Schedd
+from .. import Schedd, Selection
 from ..text import csv_text
 from .fields import MAX_FIELDS, TableCell, read_fields
 from .files import FileReader, read_here, result_files
@@ -80,6 +80,11 @@ def result_table(
 ) -> ResultTable:
     """The table of a cluster. Each of `patterns` names a file of each job, whose fields it gets."""
     runs = latest_runs(schedd, cluster)
+    if patterns and schedd.is_remote:
+        from ..auto_fetch import OutputFetcher
+
+        clusters = Selection(clusters=sorted({run.job.cluster for run in runs}))
+        OutputFetcher(clusters, lambda _: None).finish(schedd)  # a missing file gets a note
     columns: dict[str, list[object]] = {"job": [str(run.job) for run in runs]}
     taken = {"job", *_FACTS, NOTE}
     variables = _named_apart(_columns_of([run.variables for run in runs]), "queue.", taken)

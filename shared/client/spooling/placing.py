@@ -117,7 +117,7 @@ class OutputPlacer:
 
     def _claim(self, output: SpooledOutput, path: str, logs: set[bytes]) -> tuple[str, PathClaim]:
         """The first name that no other output has, nor this one from a later run of the job."""
-        own = PathClaim(ascii(f"{self._proc} {output.kind} {output.name}"), self.id.cluster)
+        own = PathClaim(claim_name(self._proc, output.kind, output.name), self.id.cluster)
         for number in count():
             tag = f"{self._tag}-{number}" if number > 1 else self._tag
             name = with_tag(path, tag) if number else path
@@ -128,6 +128,10 @@ class OutputPlacer:
         if (final := os.path.realpath(name)) != os.path.realpath(os.devnull):
             self._record.claim(key, claim)
         return final, claim
+
+
+def claim_name(proc: int, kind: str, name: str) -> str:
+    return ascii(f"{proc} {kind} {name}")
 
 
 def version_of(output: SpooledOutput) -> str:

@@ -67,9 +67,9 @@ class SubmitRecord:
         """Record a cluster, and return the record's name. It takes over an earlier one's claims."""
         name, earlier = secrets.token_hex(16), _path_of(shared.string(spooling.RECORD))
         with _reporting_errors():
-            _folder().mkdir(0o700, parents=True, exist_ok=True)
+            records_folder().mkdir(0o700, parents=True, exist_ok=True)
             _remove_unused()
-            with closing(sqlite3.connect(_folder() / f"{name}.sqlite")) as database:
+            with closing(sqlite3.connect(records_folder() / f"{name}.sqlite")) as database:
                 _fill(database, shared, jobs)
                 if earlier:
                     database.execute("ATTACH ? AS earlier", [str(earlier)])
@@ -110,6 +110,14 @@ class SubmitRecord:
         row = self._database.execute(query, [path]).fetchone()
         return PathClaim(*row) if row else None
 
+    def fetched_as(self, output: str, cluster: int) -> tuple[str, str] | None:
+        """The path and the version of an output that has been fetched."""
+        query = (
+            "SELECT path, version FROM claims WHERE output = ? AND cluster = ? AND version != ''"
+        )
+        row = self._database.execute(query, [output, cluster]).fetchone()
+        return (os.fsdecode(row[0]), row[1]) if row else None
+
     def claim(self, path: bytes, claim: PathClaim) -> None:
         self._database.execute("REPLACE INTO claims VALUES (?, ?, ?, ?)", [path, *claim])
 
@@ -128,14 +136,14 @@ def original_proc(job: ClassAd, default: int = 0) -> int:
     return job.integer(submission.ORIGINAL_PROC, job.integer("ProcId", default))
 
 
-def _folder() -> Path:
+def records_folder() -> Path:
     base = os.environ.get("XDG_STATE_HOME", "")
     state = base if os.path.isabs(base) else os.path.expanduser("~/.local/state")
     return Path(state, "kuntur-spooled")
 
 
 def _path_of(name: str) -> Path | None:
-    path = _folder() / f"{name}.sqlite"
+    path = records_folder() / f"{name}.sqlite"
     return path if _NAME.fullmatch(name) and path.is_file() else None
 
 
@@ -165,7 +173,7 @@ def _locked(path: Path) -> sqlite3.Connection:
 
 
 def _remove_unused() -> None:
-    for path in _folder().glob("*.sqlite"):
+    for path in records_folder().glob("*.sqlite"):
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 path.unlink()
@@ -176,4 +184,6 @@ def _reporting_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.Error) as error:
-        raise KunturError(f"Cannot use the records of submits in {_folder()}: {error}") from None
+        raise KunturError(
+            f"Cannot use the records of submits in {records_folder()}: {error}"
+        ) from None

@@ -14,12 +14,12 @@ from ..eventlog.render import render
 from ..job import spooling
 from ..job.ids import JobId
 from ..job.status import JobStatus
+from ..system.paths import local_path
 from . import NoPoolError, Schedd, Selection
 from .dag_folder.record import folder_around, path_here
 from .dag_folder.sync import FolderSync
 from .fetch import fetch_outputs
 from .job_ads import job_id
-from .spooling.paths import local_path
 from .spooling.record import SubmitRecord
 
 _SHORTEST_PAUSE_SECONDS = 0.5

@@ -17,8 +17,8 @@ from ...protocol.client.relay import (
     RunCommand,
     WriteFolder,
 )
+from ...system.paths import is_plain_here
 from ..connection import ScheddConnection, connect_through_ssh
-from ..spooling.paths import is_plain_here
 from . import files
 from .record import FolderRecord, SyncedFile
 

@@ -20,10 +20,10 @@ from ...job.spooling import log_paths
 from ...job.status import JobStatus
 from ...protocol.client.spool import SpooledOutput
 from ...protocol.transfer import OutputFile
+from ...system.paths import is_plain_here, local_path, real_ad_path
 from ...transfer.destinations import Destination, Destinations
 from ...transfer.errors import TransferError
 from ..job_ads import job_id
-from .paths import is_plain_here, local_path, real_ad_path
 from .record import PathClaim, SubmitRecord, original_proc
 
 

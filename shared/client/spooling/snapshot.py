@@ -13,11 +13,11 @@ from ...job.job_files import ListedFile
 from ...job.spooling import input_paths
 from ...protocol.client.spool import PIECE_BYTES
 from ...system.blocking import start_thread
+from ...system.paths import local_path, real_ad_path
 from ...transfer import manifest as manifests
 from ...transfer.errors import TransferError
 from ...transfer.manifest import Manifest, SnapshotItem
 from ...transfer.tree import TransferItem, expand
-from .paths import local_path, real_ad_path
 
 _TOP = "top"  # any name would do for the listed path itself
 

@@ -77,10 +77,10 @@ def _commands(folder: Path, universe: str, environ: Mapping[str, str]) -> dict[s
     ]
     return {
         "universe": universe,
-        "executable": folder / "run",
-        "output": folder / "out",
-        "error": folder / "err",
-        "log": folder / "log",
+        "executable": f"{folder}/run",
+        "output": f"{folder}/out",
+        "error": f"{folder}/err",
+        "log": f"{folder}/log",
         **({} if named_host() else {"getenv": "true", "should_transfer_files": "NO"}),
         "requirements": all_of([*wanted, environ.get("CONDOR_REQUIREMENTS", "")]),
     }

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ..job.gangs import on_first_node
 from ..job.output_names import USUAL_UMASK
+from ..system.paths import local_path
 
 T = TypeVar("T")
 
@@ -88,7 +89,7 @@ def own_umask() -> int:
 
 
 def _cached(check: Callable[[str], T]) -> Callable[[str], T]:
-    return cache(lambda path: check(on_first_node(path)))
+    return cache(lambda path: check(local_path(on_first_node(path))))
 
 
 def _access_problem(path: str, mode: int) -> str | None:

@@ -10,6 +10,7 @@ from ..job import gangs
 from ..job.submission import Cluster
 from ..macros import Location, Source, SourceLine
 from ..macros.hints import pasted_character, trailing_comment
+from ..system.paths import ad_path
 from . import keys, values
 from .description import Description, Item, ItemTable, SubmitOptions
 from .draft import Submission
@@ -43,7 +44,7 @@ def build(
     """
     options = options or SubmitOptions()
     table = SubmitTable(config, options.environ, options.directory)
-    submission = Submission(table, config, options, _working_folder(options))
+    submission = Submission(table, config, options, ad_path(_working_folder(options)))
     reader = _SubmitReader(description, submission, new_cluster, claimed or ClaimedFiles())
     try:
         reader.run()

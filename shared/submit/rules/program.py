@@ -1,6 +1,6 @@
 """Rules for what runs: the executable, its arguments and its environment."""
 
-import os
+import posixpath
 import re
 from functools import lru_cache
 
@@ -40,23 +40,23 @@ def executable(job: JobDraft) -> None:
             raise SubmitError("no executable is given; add `executable = PROGRAM` before `queue`")
         name = ""
     checks = job.submission.checks
-    path = os.path.join(job.submission.cwd, name)
+    path = posixpath.join(job.submission.cwd, name)
     travels = job[keys.TRANSFER_EXECUTABLE]
     if travels is None:
-        travels = not (has_image and os.path.isabs(name))  # such a path is one inside the image
+        travels = not (has_image and posixpath.isabs(name))  # such a path is one inside the image
     if shell or not name or not travels:
         job.set("TransferExecutable", False)
         path = name
     elif "$$(" not in name:
         _check_executable(job, name, path)
-    size = checks.kibibytes(path) if os.path.isabs(path) else 0
+    size = checks.kibibytes(path) if posixpath.isabs(path) else 0
     job.set("Cmd", path)
     job.set("ExecutableSize", size)
     job.set("ImageSize", job[keys.IMAGE_SIZE] or size)
 
 
 def _is_usable(job: JobDraft, name: str | None) -> bool:
-    return bool(name and not job.submission.checks.file(os.path.join(job.submission.cwd, name)))
+    return bool(name and not job.submission.checks.file(posixpath.join(job.submission.cwd, name)))
 
 
 def _check_executable(job: JobDraft, name: str, path: str) -> None:

@@ -92,11 +92,10 @@ def job_classes_of(
 def _job_with(schedd: Schedd, cluster: int, notice: str, groups: list[JobGroup]) -> ClassAd | None:
     """One of the cluster's jobs that has this notice."""
     noted = Selection(clusters=[cluster], constraint=f"isString({notice})")
-    states = {each.diagnosis.state for each in groups}
     found = []
-    if not states.isdisjoint(_STATE_WORDS):
+    if any(each.diagnosis.state in _STATE_WORDS for each in groups):
         found = [*schedd.history(noted, limit=1, scan_limit=_MAX_SCANNED)]
-    if not found and not states.issubset(_STATE_WORDS):
+    if not found:
         found = [*schedd.query(noted, ["ClusterId", "ProcId", notice], limit=1)]
     return next(iter(found), None)
 

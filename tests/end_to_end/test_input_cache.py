@@ -166,13 +166,11 @@ def test_the_cache_leaves_the_disk_to_a_job_that_asks_for_it(pool, tmp_path, noi
     wait_until(lambda: not entries(pool), "the cache to empty")
 
 
-def test_a_restarted_startd_begins_with_an_empty_cache(pool, tmp_path, noise):
+def test_the_cache_outlives_the_startd(pool, tmp_path, noise):
     (tmp_path / "data").write_bytes(data := noise(MIB))
     run(pool, tmp_path)
-    assert entries(pool)
-    os.kill(pool.pid("startd"), signal.SIGKILL)
-    wait_until(lambda: not entries(pool), "the cache to be cleared")
-    assert run(pool, tmp_path, count=2) == [sum_of(data)] * 2
-    assert len(entries(pool)) == 1
-    os.kill(pool.pid("startd"), signal.SIGTERM)
-    wait_until(lambda: not entries(pool), "the cache to be cleared")
+    used, startd = logged(pool, "cached_input_used"), psutil.Process(pool.pid("startd"))
+    startd.terminate()
+    wait_until(lambda: not startd.is_running(), "the startd to stop")
+    assert run(pool, tmp_path) == [sum_of(data)]
+    assert logged(pool, "cached_input_used") == used + 1

@@ -10,7 +10,7 @@ from .testbed import BROKEN_WORKER, CPUS, WORKERS, family, machine
 
 def of_idle_pool(bed):
     yield from _slots(bed)
-    yield from _files(bed, spared="input-cache")
+    yield from _files(bed)
     for pattern in ("queue:*:job:*", "queue:*:cluster*", "queue:*:staged"):
         keys = bed.insist("kuntur", "redis-cli", "KEYS", pattern).split()
         yield from (f"Redis still has {key}" for key in keys)
@@ -42,8 +42,8 @@ def _slots(bed):
         yield f"the slots are not all free: {slots}"
 
 
-def _files(bed, spared=None):
+def _files(bed):
     left = [*bed.disks["submit"].path.rglob(".kuntur-*"), *bed.spool.glob("landing/*")]
     for worker in WORKERS:
         left += bed.disks[worker].path.iterdir()
-    yield from (f"{path} is left" for path in left if path.name != spared)
+    yield from (f"{path} is left" for path in left if path.name != "input-cache")

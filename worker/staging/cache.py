@@ -2,16 +2,22 @@
 
 They are the startd's files. A job gets a copy of its own, which is hashed as it is made, so neither
 a job that writes to its input nor a damaged entry can give another job wrong bytes.
+
+The folder is its own record, so the cache outlives the startd: a file's name says what it holds,
+and its modification time when it was last used. Nothing is flushed, since the hash shows what a
+power cut has damaged.
 """
 
 import asyncio
 import contextlib
 import os
+import re
 import shutil
+import stat
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from itertools import count
+from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +39,7 @@ MAX_ENTRIES = 20_000
 # Of the disk that no job has asked for. The rest is for jobs that grow between two polls.
 _FREE_DISK_SHARE = 0.5
 _ENTRY = os.O_NOFOLLOW | os.O_NONBLOCK
+_FILE_NAME = re.compile(r"([0-9a-f]{64})-([0-9a-f]{64})-([0-9]+)")
 
 log = structlog.get_logger()
 
@@ -44,12 +51,24 @@ class CacheKey(NamedTuple):
     owner: str
     digest: bytes
 
+    @property
+    def name(self) -> str:
+        return blake2b(ascii(tuple(self)).encode(), digest_size=32).hexdigest()
+
 
 class CacheEntry(NamedTuple):
     """One file in the cache."""
 
-    number: int  # names its file, and is never used again
+    number: int  # is never used again
     size: int
+    key: str = ""  # the `name` of its key, once it has been written whole
+    digest: bytes = b""  # of its content, likewise
+
+    @property
+    def file_name(self) -> str:
+        return (
+            f"{self.key}-{self.digest.hex()}-{self.number}" if self.key else f"{self.number}.part"
+        )
 
 
 class CacheIndex:
@@ -59,31 +78,37 @@ class CacheIndex:
         self.room = 0
         self.stored = 0
         self._reserved = 0  # for entries that are being written
-        self._entries = OrderedDict[CacheKey, CacheEntry]()  # least recently used first
-        self._numbers = count(1)
+        self._entries = OrderedDict[str, CacheEntry]()  # least recently used first
+        self._last_number = 0
 
     def use(self, key: CacheKey) -> CacheEntry | None:
-        if key in self._entries:
-            self._entries.move_to_end(key)
-        return self._entries.get(key)
+        if entry := self._entries.get(key.name):
+            self._entries.move_to_end(entry.key)
+        return entry
 
     def reserve(self, size: int) -> CacheEntry | None:
         """Set space aside, or return None if it cannot fit. Follow with `evict`."""
         if self._reserved + size > self.room:
             return None
         self._reserved += size
-        return CacheEntry(next(self._numbers), size)
+        self._last_number += 1
+        return CacheEntry(self._last_number, size)
 
-    def finish_writing(self, key: CacheKey, entry: CacheEntry, *, is_good: bool) -> None:
-        """Release what `reserve` set aside, and add the entry if it was written correctly."""
+    def release(self, entry: CacheEntry) -> None:
+        """Give back what `reserve` set aside."""
         self._reserved -= entry.size
-        if is_good:
-            self._entries[key] = entry
-            self.stored += entry.size
 
-    def drop(self, key: CacheKey, entry: CacheEntry) -> None:
-        if self._entries.get(key) == entry:
-            del self._entries[key]
+    def add(self, entry: CacheEntry) -> bool:
+        """Add a whole entry as the most recently used, unless its key has one."""
+        self._last_number = max(self._last_number, entry.number)
+        if is_new := entry.key not in self._entries:
+            self._entries[entry.key] = entry
+            self.stored += entry.size
+        return is_new
+
+    def drop(self, entry: CacheEntry) -> None:
+        if self._entries.get(entry.key) == entry:
+            del self._entries[entry.key]
             self.stored -= entry.size
 
     def evict(self) -> list[CacheEntry]:
@@ -92,8 +117,8 @@ class CacheIndex:
         while self._entries and (
             self.stored + self._reserved > self.room or len(self._entries) > MAX_ENTRIES
         ):
-            key, entry = next(iter(self._entries.items()))
-            self.drop(key, entry)
+            entry = next(iter(self._entries.values()))
+            self.drop(entry)
             evicted.append(entry)
         return evicted
 
@@ -127,23 +152,34 @@ class InputCache:
         self.index.room = max(0, min(self._limit, share))
         self.delete(self.index.evict())
 
-    async def clear(self) -> None:
-        """Remove the folder, while no job is using it."""
-        await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+    async def load(self) -> None:
+        """Take up what an earlier startd has left, before any job uses the cache."""
+        found = await asyncio.to_thread(_whole_entries, self._folder)
+        self.delete([entry for entry in found if not self.index.add(entry)])
+        self.shrink_to_fit()
 
     def open(self, entry: CacheEntry) -> int:
+        with contextlib.suppress(OSError):
+            os.utime(self._path(entry), follow_symlinks=False)
         return os.open(self._path(entry), os.O_RDONLY | _ENTRY)
 
     def create(self, entry: CacheEntry) -> int:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         return os.open(self._path(entry), os.O_WRONLY | os.O_CREAT | os.O_TRUNC | _ENTRY, 0o600)
 
+    def keep(self, entry: CacheEntry, key: CacheKey, digest: bytes) -> None:
+        """Add a reserved entry that has been written whole. `digest` is that of its content."""
+        whole = entry._replace(key=key.name, digest=digest)
+        self._path(entry).rename(self._path(whole))
+        if not self.index.add(whole):
+            self.delete([whole])
+
     def delete(self, entries: Iterable[CacheEntry]) -> None:
         if paths := [self._path(entry) for entry in entries]:
             asyncio.get_running_loop().run_in_executor(None, _unlink_all, paths)
 
     def _path(self, entry: CacheEntry) -> Path:
-        return self._folder / str(entry.number)
+        return self._folder / entry.file_name
 
 
 class JobInputCache:
@@ -161,16 +197,14 @@ class JobInputCache:
         """Copy the file into `scratch`, or `fetch` it while the owner's other jobs wait."""
         key = CacheKey(self._schedd, self._job.string("Owner"), file.digest)
         index = self.machine_cache.index
-        while not ((entry := index.use(key)) and await self._copy_out(key, entry, file, scratch)):
+        while not ((entry := index.use(key)) and await self._copy_out(entry, file, scratch)):
             async with self.machine_cache.filling[key]:
                 if index.use(key) is None:
                     await fetch()
                     await self._copy_in(key, file, scratch)
                     return
 
-    async def _copy_out(
-        self, key: CacheKey, entry: CacheEntry, file: InputFile, scratch: str
-    ) -> bool:
+    async def _copy_out(self, entry: CacheEntry, file: InputFile, scratch: str) -> bool:
         hasher = FileHasher(file.size)
         try:
             with closing(self.machine_cache.open(entry)) as source:
@@ -187,7 +221,7 @@ class JobInputCache:
             problem = str(error)
         if problem:
             log.warning("cached_input_dropped", **self._log_fields(file), error=problem)
-            self.machine_cache.index.drop(key, entry)
+            self.machine_cache.index.drop(entry)
             self.machine_cache.delete([entry])
         else:
             log.info("cached_input_used", **self._log_fields(file))
@@ -206,16 +240,33 @@ class JobInputCache:
                     await self._files.use(FileOperation(file.name, copy, beneath=scratch))
             if hasher.digest() != file.digest:
                 raise DigestMismatchError
+            cache.keep(entry, key, file.digest)
             is_good = True
             log.info("input_cached", **self._log_fields(file))
         except OSError as error:
             log.warning("input_not_cached", **self._log_fields(file), error=str(error))
         finally:
-            cache.index.finish_writing(key, entry, is_good=is_good)
+            cache.index.release(entry)
             cache.delete(cache.index.evict() if is_good else [entry])
 
     def _log_fields(self, file: InputFile) -> dict[str, object]:
         return {"schedd": self._schedd, "job": job_id_text(self._job), "bytes": file.size}
+
+
+def _whole_entries(folder: Path) -> list[CacheEntry]:
+    """The folder's entries, least recently used first. Half-written files are removed."""
+    found, others = [], []
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            status, named = path.lstat(), _FILE_NAME.fullmatch(path.name)
+            if named and stat.S_ISREG(status.st_mode):
+                key, digest, number = named.groups()
+                entry = CacheEntry(int(number), status.st_size, key, bytes.fromhex(digest))
+                found.append((status.st_mtime_ns, entry))
+            else:
+                others.append(path)
+    _unlink_all(others)
+    return [entry for _, entry in sorted(found)]
 
 
 def _unlink_all(paths: Iterable[Path]) -> None:

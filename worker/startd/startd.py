@@ -96,7 +96,8 @@ class Startd:
     async def run(self) -> None:
         try:
             self._cron.configure(read_scripts(self._daemon.config))
-            await self._attempts.services.input_cache.clear()
+            await self._attempts.services.input_cache.load()
+            self._attempts.measure_disk()
             await adopt(self._agents, self._attempts, self._claims, self._sandboxes)
             await self._cron.wait_for_first_output(_FIRST_SCRIPTS_SECONDS)
             await self._policy.inputs.ask_logind()
@@ -207,7 +208,6 @@ class Startd:
         await self._link.close()
         await end_tasks(self._tasks)
         await self._attempts.services.shadows.close()
-        await self._attempts.services.input_cache.clear()
         if self._daemon.final:
             await self._remove_traces()
         await self._agents.close()

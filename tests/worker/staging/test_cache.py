@@ -155,6 +155,40 @@ async def test_the_cache_gives_way_to_what_jobs_have_asked_for(rig):
 
 
 @with_rig
+async def test_a_new_startd_keeps_whole_entries_and_uses_only_sound_ones(rig):
+    give_cache(rig)
+    write_files(rig.iwd, {"data": DATA, "damaged": DATA[::-1]})
+    for name in ("data", "damaged"):
+        await received(rig, name)
+    files = {path.read_bytes(): path for path in (rig.folder / "cache").iterdir()}
+    files[DATA[::-1]].write_bytes(bytes(len(DATA)))  # as a power cut leaves it
+    write_files(rig.folder, {"cache/3.part": "half"})
+    cache = give_cache(rig)
+    await cache.load()
+    assert set((rig.folder / "cache").iterdir()) == set(files.values())
+    with patch.object(cache, "keep", wraps=cache.keep) as keep:
+        assert (await received(rig), keep.call_count) == (DATA, 0)
+        assert (await received(rig, "damaged"), keep.call_count) == (DATA[::-1], 1)
+    assert cache.index.stored == 2 * len(DATA)
+
+
+@with_rig
+async def test_a_new_startd_with_less_room_drops_the_least_recently_used(rig):
+    give_cache(rig)
+    write_files(rig.iwd, {"data": DATA, "other": DATA[::-1]})
+    for name in ("data", "other"):
+        await received(rig, name)
+    for path in (rig.folder / "cache").iterdir():
+        os.utime(path, (1, 1))
+    await received(rig)
+    cache = give_cache(rig)
+    cache.configure({INPUT_CACHE_MB: 3, RESERVED_DISK: 0})
+    await cache.load()
+    await eventually(lambda: len(os.listdir(rig.folder / "cache")) == 1)
+    assert next((rig.folder / "cache").iterdir()).read_bytes() == DATA
+
+
+@with_rig
 async def test_a_job_does_without_a_cache_that_cannot_be_written(rig):
     cache = give_cache(rig)
     write_files(rig.folder, {"cache": "not a folder", "iwd/data": DATA})

@@ -13,7 +13,8 @@ def store(index, name, size):
     entry = index.reserve(size)
     if entry:
         index.evict()
-        index.finish_writing(key(name), entry, is_good=True)
+        index.release(entry)
+        index.add(entry := entry._replace(key=key(name).name))
         index.evict()
     return entry
 
@@ -23,7 +24,7 @@ def test_entries_that_are_being_written_take_room():
     index.room = 10
     first = index.reserve(6)
     assert index.reserve(5) is None
-    index.finish_writing(key("a"), first, is_good=False)
+    index.release(first)
     assert index.use(key("a")) is None
     assert index.reserve(10)
 
@@ -32,9 +33,9 @@ def test_dropping_a_damaged_entry_late_spares_its_successor():
     index = CacheIndex()
     index.room = 10
     damaged = store(index, "a", 3)
-    index.drop(key("a"), damaged)
+    index.drop(damaged)
     fresh = store(index, "a", 3)
-    index.drop(key("a"), damaged)
+    index.drop(damaged)
     assert (index.use(key("a")), index.stored) == (fresh, 3)
 
 

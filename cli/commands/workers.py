@@ -18,7 +18,7 @@ from ...shared.macros.source import decode
 from ...shared.system.ssh import SshDestination
 from ..output.table import Column, print_lines, table
 from ._deploy import say
-from .workers_slurm import add_slurm, resume
+from ._workers_slurm import add_slurm, resume
 
 _MAX_SETTINGS_BYTES = 2**15
 

@@ -69,9 +69,26 @@ def jars(job: ClassAd) -> list[ListedFile]:
     return _entries(job, re.sub(r"\s", ",", job.string("JarFiles")))
 
 
+def parse_plugins(text: str) -> dict[str, str]:
+    """Read `scheme, scheme = program; scheme = program` as the program for each scheme."""
+    rules = (rule.partition("=") for rule in text.split(";"))
+    return {
+        scheme: path.strip()
+        for schemes, _, path in rules
+        for scheme in schemes.lower().replace(",", " ").split()
+    }
+
+
+def own_plugins(job: ClassAd) -> dict[str, ListedFile]:
+    """The transfer plug-ins that travel with the job, by the scheme that each serves."""
+    listed = parse_plugins(job.string("TransferPlugins")) if "TransferPlugins" in job else {}
+    return {scheme: entry_of(path) for scheme, path in listed.items() if path}
+
+
 def inputs(job: ClassAd) -> list[ListedFile]:
     """All that is in place before the job starts."""
     standard = [None if streams_stdin(job) else stdin(job), executable(job)]
+    standard += dict.fromkeys(own_plugins(job).values())
     return listed_inputs(job) + jars(job) + [entry for entry in standard if entry]
 
 

@@ -1,0 +1,158 @@
+"""Makes HTTP requests to stores, and says of each failure whether it may pass."""
+
+import base64
+import errno
+import re
+import socket
+import ssl
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import urllib3
+from urllib3 import BaseHTTPResponse, exceptions
+
+from ..errors import KunturError
+from ..job.urls import without_secrets
+
+_TIMEOUT_SECONDS = 60
+_ONLY_REDIRECTS = urllib3.Retry(
+    None, connect=0, read=False, other=0, redirect=10, respect_retry_after_header=False
+)
+_CONNECTIONS = 4
+_PASSING_STATUSES = (408, 423, 429, 500, 502, 503, 504)
+_PASSING_NUMBERS = (errno.EIO, errno.ESTALE, errno.ENETUNREACH, errno.EHOSTUNREACH)
+_S3_CODE = re.compile(rb"<Code>(\w{1,64})</Code>")
+
+
+class StoreError(KunturError):
+    """A request to a store has failed. The message holds no secret."""
+
+    def __init__(self, number: int, reason: str, *, may_pass: bool = False) -> None:
+        super().__init__(without_secrets(reason))
+        self.number = number  # an errno, or an HTTP status
+        self.may_pass = may_pass
+
+    @classmethod
+    def of_answer(cls, status: int, reason: str, body: bytes) -> Self:
+        """Of the body only S3's code is told, since the rest may repeat the signature."""
+        code = found[1].decode() if (found := _S3_CODE.search(body)) else ""
+        may_pass = status in _PASSING_STATUSES or code == "RequestTimeout"
+        return cls(
+            status, f"HTTP status {status} {reason}{code and f' ({code})'}", may_pass=may_pass
+        )
+
+    @classmethod
+    def caused_by(cls, error: BaseException) -> Self:
+        is_broken = isinstance(error, exceptions.ProtocolError)
+        while inner := _inner(error):
+            error = inner
+        if isinstance(error, TimeoutError | exceptions.TimeoutError):
+            return cls(errno.ETIMEDOUT, "the server does not answer", may_pass=True)
+        if isinstance(error, socket.gaierror):
+            return cls(
+                errno.EHOSTUNREACH, f"its host is not found: {error.strerror}", may_pass=True
+            )
+        if is_broken or isinstance(error, exceptions.ProtocolError | ssl.SSLEOFError):
+            return cls(errno.ECONNRESET, "the connection broke before the end", may_pass=True)
+        if isinstance(error, ssl.SSLError):
+            return cls(errno.EPROTO, f"TLS failed: {error.strerror or error}")
+        if isinstance(error, OSError):
+            number = error.errno or errno.EIO
+            may_pass = isinstance(error, ConnectionError) or number in _PASSING_NUMBERS
+            return cls(number, f"(errno {number}) {error.strerror or error}", may_pass=may_pass)
+        return cls(errno.EINVAL, str(error))
+
+
+def _inner(error: BaseException) -> BaseException | None:
+    """What urllib3 has wrapped in one of its own errors."""
+    if not isinstance(error, exceptions.HTTPError):
+        return None
+    causes = [getattr(error, "reason", None), error.__cause__, *error.args]
+    return next((cause for cause in causes if isinstance(cause, BaseException)), None)
+
+
+@contextmanager
+def as_store_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, exceptions.HTTPError) as error:
+        raise StoreError.caused_by(error) from None
+
+
+class WebClient:
+    """Keeps connections to web servers, through the proxies that the environment names."""
+
+    def __init__(self, authorities: str = "") -> None:
+        """`authorities` is PEM text. They are trusted besides the system's."""
+        self._authorities = authorities
+        self._pools: dict[str | None, urllib3.PoolManager] = {}
+
+    @contextmanager
+    def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        body: Iterable[bytes] | None = None,
+    ) -> Iterator[BaseHTTPResponse]:
+        """The answer, if it is a success or 304. `body` is read again after a redirect."""
+        with as_store_errors():
+            parts = urlsplit(url)
+            plain = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+            answer = self._pool(plain).urlopen(
+                method,
+                plain,
+                headers={**_authorization(url, "Authorization"), **(headers or {})},
+                body=body,
+                preload_content=False,
+                decode_content=False,
+                retries=_ONLY_REDIRECTS,
+                timeout=_TIMEOUT_SECONDS,
+            )
+            try:
+                if answer.status >= 300 and answer.status != 304:
+                    raise StoreError.of_answer(
+                        answer.status, answer.reason or "", answer.read(4096)
+                    )
+                yield answer
+            finally:
+                answer.close()  # a connection whose answer was read to its end is back in the pool
+
+    def _pool(self, url: str) -> urllib3.PoolManager:
+        parts, proxies = urlsplit(url), getproxies_environment()
+        proxy = None if proxy_bypass_environment(parts.netloc) else proxies.get(parts.scheme)
+        if proxy not in self._pools:
+            self._pools[proxy] = self._new_pool(proxy)
+        return self._pools[proxy]
+
+    def _new_pool(self, proxy: str | None) -> urllib3.PoolManager:
+        context = None
+        if self._authorities:
+            context = ssl.create_default_context()
+            context.load_verify_locations(
+                cadata=self._authorities.encode("ascii", "ignore").decode()
+            )
+        if proxy is None:
+            return urllib3.PoolManager(maxsize=_CONNECTIONS, ssl_context=context)
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        login = _authorization(proxy, "Proxy-Authorization")
+        return urllib3.ProxyManager(
+            proxy, proxy_headers=login, maxsize=_CONNECTIONS, ssl_context=context
+        )
+
+
+def _authorization(url: str, header: str) -> dict[str, str]:
+    parts = urlsplit(url)
+    if not parts.username:
+        return {}
+    login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode())
+    return {header: f"Basic {login.decode()}"}
+
+
+def strong_etag(answer: BaseHTTPResponse) -> str:
+    """The answer's ETag, unless it is a weak one, which other bytes may share."""
+    etag = answer.headers.get("ETag", "").strip()
+    return "" if etag.startswith("W/") else etag

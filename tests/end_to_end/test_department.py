@@ -4,6 +4,7 @@ The manager is the first submit host. The tests run in order, and the later ones
 """
 
 import json
+import signal
 import time
 from datetime import UTC, datetime
 
@@ -292,7 +293,7 @@ def test_a_host_that_was_away_gets_the_settings_but_not_the_order(network):
         ]
         assert [order.wait(120) for order in orders] == [1, 1]
     finally:
-        away.shell(f"kill -CONT {before['master'][1]}")
+        away.master.send_signal(signal.SIGCONT)  # nsenter has stopped too, and passes this on
     assert f"{away.name}: ERROR: its master did not" in manager.path("/run/condor_off").read_text()
     room = ("condor_status", "-af", "Room")
     wait_until(lambda: away.run(*room, user="ann").stdout == "3\n", "the missed settings")

@@ -41,7 +41,7 @@ from ...shared.config.settings.starter import SHARED_POOL
 from ...shared.daemon.folders import PASSABLE
 from ...shared.daemon.runtime import Daemon
 from ...shared.errors import KunturError
-from ...shared.job import changed_inputs, tmpdir
+from ...shared.job import changed_inputs, credentials, tmpdir
 from ...shared.job.checkpoints import continues_output
 from ...shared.job.execution import CannotStartError, deferred_until, stack_bytes
 from ...shared.job.launch import JOB_AD_FILE, command_line, launch_environment, starting_folder
@@ -139,6 +139,8 @@ class LocalJobs:
         path = name if confined else os.path.join(folder, name)
         if path == os.devnull and not confined:
             return 0, b""
+        if confined and credentials.holds_credential(job.ad, folder, name):
+            raise KunturError(f"{name} holds a credential, and is not shown")
         read = partial(read_peek, source, offset, limit)
         try:
             files = files_of(self.agents.for_user(job.cluster.owner))
@@ -311,6 +313,7 @@ class LocalStarter:
         except QuotingError as error:
             raise CannotStartError(HoldCode.FAILED_TO_CREATE_PROCESS, 0, str(error)) from None
         env = tmpdir.with_short_tmpdir(env, scratch)
+        env = credentials.with_credentials(env, credentials.sources(job))
         stdin, stdout, stderr = map(self._path, ("In", "Out", "Err"))
         return Launch(
             key=self._key,

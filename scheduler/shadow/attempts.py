@@ -13,6 +13,7 @@ from ...shared.classad import ClassAd
 from ...shared.job.ids import JobId
 from ...shared.protocol.reports import Exit
 from ...shared.protocol.shadow import AttemptInfo, CheckpointCommitted, LookupAttempt
+from ...shared.protocol.transfer import ReadCredential, TransferReply
 from ...shared.transfer.concurrency import map_concurrently
 from ...shared.transfer.user_files import with_retries
 from ..spooled.users import SpoolArea
@@ -59,6 +60,12 @@ class JobFiles:
             self._ad, self._owner.files, self.journal, self.namer, in_spool=is_remote
         )
         return ChirpServer(self._schedd, self._user, files)
+
+    async def credential(self, request: ReadCredential) -> TransferReply:
+        from .credentials import serve_credential  # few jobs need it
+
+        # A remote job's `_ad` names none, so no file is read as the daemons' account.
+        return await serve_credential(self._ad, self._owner.files, request, self._schedd.send)
 
     @cached_property
     def inputs(self) -> InputServer:

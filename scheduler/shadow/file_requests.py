@@ -20,6 +20,7 @@ FileRequest = (
     transfer.ListInputs
     | transfer.DescribeInput
     | transfer.ReadInput
+    | transfer.ReadCredential
     | transfer.WriteOutput
     | transfer.CheckOutput
     | transfer.FinishOutputs
@@ -102,6 +103,8 @@ async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferRe
             return await job.inputs.describe(request)
         case transfer.ReadInput():
             return await job.inputs.read(request.name, request.version, request.offset)
+        case transfer.ReadCredential():
+            return await job.credential(request)
         case transfer.FinishOutputs():
             return await _finish(job, request.files)
         case transfer.WriteOutput():

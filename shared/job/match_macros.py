@@ -58,6 +58,8 @@ def _templates(job: ClassAd) -> Iterator[tuple[str, str]]:
 
 
 def _names_files(name: str, job: ClassAd) -> bool:
+    if name.lower() in ("x509userproxy", "scitokensfile"):
+        return True
     if name.lower() == "cmd" and job_files.executable(job) is None:
         return False
     return bool(_FILE_ATTRIBUTE.fullmatch(name)) and job_files.transfer_mode(job) != "NO"

@@ -99,6 +99,13 @@ class ChirpAnswered(Message):
     reply: ChirpReply
 
 
+class ProxySent(Message):
+    """The attempt has been sent its owner's proxy, which expires at this time."""
+
+    attempt: int
+    expiration: int
+
+
 class EventsLogged(Message, tag="Logged"):
     """Every event of the stream up to this entry is in its logs, or its log is stuck."""
 
@@ -130,5 +137,6 @@ FromShadow = (
     | EventLogStuck
     | AttemptFault
     | RelayedChirp
+    | ProxySent
 )
 ToShadow = AttemptInfo | AttemptGone | CommitOutputs | CheckpointCommitted | ChirpAnswered

@@ -83,6 +83,13 @@ class ReadInput(TransferRequest):
     offset: Count
 
 
+class ReadCredential(TransferRequest):
+    """Read the job's proxy or token. `TryAgain` means that it is being rewritten."""
+
+    name: Literal["proxy", "token"]
+    version: str = ""  # of the machine's copy
+
+
 class WriteOutput(TransferRequest):
     """Write a piece of an output file. Answered by `TransferDone`."""
 
@@ -209,6 +216,13 @@ class InputChunk(TransferReply):
     chunk: Chunk
 
 
+class CredentialFile(TransferReply):
+    """A proxy or a token. It comes without its content if the machine has this version."""
+
+    version: str
+    content: Chunk | None = None
+
+
 class ChirpReply(TransferReply):
     """The outcome of a Chirp request. With an `errno`, `text` says why it failed."""
 
@@ -253,6 +267,7 @@ ToShadowData = (
     ListInputs
     | DescribeInput
     | ReadInput
+    | ReadCredential
     | WriteOutput
     | CheckOutput
     | FinishOutputs
@@ -265,6 +280,7 @@ ToShadowData = (
 ToMachineData = (
     InputList
     | InputChunk
+    | CredentialFile
     | ChirpReply
     | TransferDone
     | TryAgain

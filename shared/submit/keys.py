@@ -51,6 +51,10 @@ def _comma_names(value: str) -> str:
     return ",".join(kinds.names(value))
 
 
+def _boolean_or_auto(value: str) -> bool | str:
+    return "auto" if value.lower() == "auto" else boolean(value)
+
+
 def _addresses(value: str) -> str:
     value = value.replace("<", "").replace(">", "")  # templates write <ann@example.org>
     names = recipients(value)
@@ -332,11 +336,16 @@ _direct("encrypt_input_files", _comma_paths, "EncryptInputFiles", "Inputs to enc
 _direct("encrypt_output_files", _comma_paths, "EncryptOutputFiles",
     "Outputs to encrypt in transit.")
 _direct("encrypt_execute_directory", boolean, "EncryptExecuteDirectory", "Encrypt the sandbox.")
-_direct("x509userproxy", text, "x509userproxy", "A grid proxy to send with the job.")
-_direct("use_x509userproxy", boolean, "UseX509UserProxy", "Send the default grid proxy.")
-_direct("use_scitokens", boolean, "UseScitokens", "Send a SciToken.")
-_direct("scitokens_file", text, "ScitokensFile", "The SciToken to send.")
-_direct("use_oauth_services", _comma_names, "OAuthServicesNeeded", "OAuth tokens to send.")
+X509_PROXY = SubmitKey("x509userproxy", text, "x509userproxy",
+    "A grid proxy to [give to the job](../users/credentials.md).")
+USE_X509_PROXY = SubmitKey("use_x509userproxy UseX509UserProxy", boolean, "x509userproxy",
+    "Give the job the proxy in `$X509_USER_PROXY`, or else in `/tmp/x509up_uUID`.")
+SCITOKENS_FILE = SubmitKey("scitokens_file ScitokensFile", text, "ScitokensFile",
+    "A file with a bearer token to [give to the job](../users/credentials.md).")
+USE_SCITOKENS = SubmitKey("use_scitokens use_scitoken UseScitokens", _boolean_or_auto,
+    "ScitokensFile", "Give the job your usual token file. With `auto`, you need not have one.")
+OAUTH_SERVICES = _direct("use_oauth_services", _comma_names, "OAuthServicesNeeded",
+    "Tokens for the pool to fetch. **Refused**; use `scitokens_file`.")
 _direct("noop_job", expression, "IsNoopJob", "If true, finish at once without running.")
 _direct("noop_job_exit_code", expression, "NoopJobExitCode",
     "The exit code of a `noop_job`. Default 0.")

@@ -142,6 +142,24 @@ def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_jo
     assert shared.output("bob", "looks").split() == [f"{folder}/run/schedd.sock"]
 
 
+def test_a_slot_user_gets_the_owners_token_and_nobody_gets_anothers(shared):
+    path = shared.users.folder / "token"
+    path.write_text(SECRET)
+    path.chmod(0o600)
+    os.chown(path, shared.users.uids["ann"], -1)
+    script = "stat -c '%U %a' $BEARER_TOKEN_FILE; cat $BEARER_TOKEN_FILE"
+    lines = ["should_transfer_files = YES", 'transfer_output_files = ""']
+    shared.use(["UID_DOMAIN_SCHEDDS = another"])
+    try:
+        shared.fate(shared.script("ann", "token", script, *lines, f"scitokens_file = {path}"))
+        assert shared.output("ann", "token").split() == ["kuntur-slot1", "600", SECRET]
+        unchecked = f'+ScitokensFile = "{path}"', "use_scitokens = false"
+        job = shared.fate(shared.script("bob", "token", script, *lines, *unchecked))
+        assert "Permission denied" in job["HoldReason"]
+    finally:
+        shared.use([])
+
+
 @pytest.mark.parametrize("account", ["owners", "slots"])
 def test_cached_inputs_are_each_owners_own(shared, account):
     def use_input(user):

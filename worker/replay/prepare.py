@@ -23,6 +23,7 @@ from ...shared.config import Config
 from ...shared.errors import KunturError
 from ...shared.job import job_files, tmpdir
 from ...shared.job.arguments import job_arguments
+from ...shared.job.credentials import sources, with_credentials
 from ...shared.job.job_files import NULL, OWN_PREFIX, ListedFile
 from ...shared.job.launch import launch_environment
 from ...shared.job.status import Universe
@@ -214,6 +215,7 @@ async def prepare(
         finally:
             await agents.shutdown()
     environment = {**launch.env, **device_variables(run.job, run.slot, config)}
+    environment = with_credentials(environment, sources(run.job))
     # A machine shortens a long TMPDIR with a link, but nothing would keep one for the script.
     if tmpdir.is_too_long(environment.get("TMPDIR", "")):
         environment |= dict.fromkeys(tmpdir.TMPDIR_VARIABLES, "/tmp")

@@ -5,6 +5,7 @@ import posixpath
 import time
 from collections.abc import Iterable
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from ...shared.classad import ClassAd
 from ...shared.job import job_files
 from ...shared.job.changed_inputs import ChangedFile
 from ...shared.job.checkpoints import saves_checkpoints
+from ...shared.job.credentials import CredentialPaths, holds_credential
 from ...shared.job.job_files import NULL
 from ...shared.job.status import HoldCode
 from ...shared.protocol.codec import WireRecord
@@ -42,6 +44,9 @@ from .outputs import (
 )
 from .shadow_link import ShadowClient, TransferLink, hold_on_error
 from .streams import InputStream, OutputStream
+
+if TYPE_CHECKING:
+    from .credentials import JobCredentials
 
 
 class StagingState(WireRecord):
@@ -76,8 +81,10 @@ class Staging:
         self.state = state or StagingState()
         self.output_bytes = 0
         self.changed_inputs: list[ChangedFile] = []
+        self.credentials: JobCredentials | None = None
         self._is_adopted = state is not None
         self._job = job
+        self._scratch = scratch
         self._schedd = schedd
         self._attempt = attempt
         self._cache = cache
@@ -89,6 +96,11 @@ class Staging:
             stream: OutputStream(self.shadow, self.files, stream, self.layout.stream(stream))
             for stream in (job_files.live_streams(job) if self.layout.transfers else ())
         }
+
+    def expect_credentials(self, sources: CredentialPaths) -> None:
+        from .credentials import JobCredentials  # few jobs need it
+
+        self.credentials = JobCredentials(self.shadow, self.files, self._scratch, sources)
 
     @property
     def input_bytes(self) -> int:
@@ -196,6 +208,8 @@ class Staging:
             return PeekReply(order.request)
         if "\0" in path or (beneath and (path[:1] == "/" or ".." in path.split("/"))):
             return PeekReply(order.request, error=f"{name} is not beneath the job's working folder")
+        if beneath and holds_credential(self._job, beneath, path):
+            return PeekReply(order.request, error=f"{name} holds a credential, and is not shown")
         try:
             found = await self.files.use(FileOperation(path, read, beneath=beneath))
         except OSError as error:
@@ -277,6 +291,8 @@ class Staging:
                 self.files, job, scratch, scan, inputs, core_dumped
             )
             failures += missing
+            if self.credentials:
+                found = await self.credentials.leave_out(found)
             for item in found:
                 file = OutputFile(
                     item.name, item.size, item.mode, "folder" if item.folder else "file"

@@ -10,6 +10,7 @@ from ...shared.attempt.records import Stored
 from ...shared.classad import Attributes, ClassAd
 from ...shared.classad.memo import Memo
 from ...shared.job import changed_inputs, checkpoints, chirp, execution
+from ...shared.job.credentials import CredentialPaths, sources
 from ...shared.job.execution import CannotStartError, stack_bytes
 from ...shared.job.gangs import is_parallel
 from ...shared.job.launch import (
@@ -74,6 +75,7 @@ class JobTraits(NamedTuple):
     has_run: bool
     submit_time: float
     wants_chirp: bool
+    credentials: CredentialPaths  # on the submit host
     core_bytes: int | None
     stack_bytes: int
     umask: int
@@ -91,6 +93,7 @@ def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
         has_run=bool(job.integer("NumJobStarts")) or checkpoints.NAME in job,
         submit_time=changed_inputs.submit_time(job),
         wants_chirp=chirp.wants_proxy(job),
+        credentials=sources(job),
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
         stack_bytes=stack_bytes(job),
         umask=umask_of(job),

@@ -20,6 +20,7 @@ from ...shared.attempt.runner import AttemptRunner, Interruptible, start_failure
 from ...shared.chirp import delayed
 from ...shared.classad import ClassAd
 from ...shared.errors import SHORTAGES
+from ...shared.job.credentials import with_credentials
 from ...shared.job.execution import CannotStartError, deferred_until
 from ...shared.job.tmpdir import with_short_tmpdir
 from ...shared.protocol import reports
@@ -123,6 +124,8 @@ class Starter:
         self._services = services
         self._listener = listener
         self._traits = traits = job_traits(job, slot)
+        if traits.credentials:
+            staging.expect_credentials(traits.credentials)
         self.barrier = Barrier() if traits.is_parallel else None
         self._restarts = Restarts(staging, job, self.key) if traits.saves_checkpoints else None
         self._checkpoints = self._restarts.checkpoints if self._restarts else None
@@ -136,7 +139,7 @@ class Starter:
         self._outputs: tuple[OutputFile, ...] = ()
         self._output_delay = ""
         self._spare_folders: Sequence[str] | None = None  # if another job may reuse the sandbox
-        waits = traits.is_deferred or self._restarts or self.barrier
+        waits = traits.is_deferred or traits.credentials or self._restarts or self.barrier
         self._is_plain = not (waits or confinement.is_dedicated)
         plan = state_machine.AttemptPlan(
             prepares=staging.has_inputs or not self._is_plain,
@@ -184,6 +187,8 @@ class Starter:
                     self._start_side_task(self.staging.stream)
                 if self._chirp_address:
                     self._start_side_task(self._chirp.serve)
+                if self.staging.credentials:
+                    self._start_side_task(self.staging.credentials.keep_renewing)
                 if self.state.plan.saves_images:
                     self._start_side_task(self._do_image_stages)
             case "report_start":
@@ -247,6 +252,7 @@ class Starter:
                     await restarts.save_for_restart()
                 case "resetting" if restarts:
                     await restarts.start_over(self.state.restore_failure)
+                    await self._deliver_credentials()
         except StagingError as error:
             reason = failure(str(error), error.hold)
             if stage == "checkpointing":  # the job's stdout and stderr are still worth returning
@@ -266,9 +272,14 @@ class Starter:
             await self._restarts.restore()
         if due is not None:
             await wait_until(due)
+        await self._deliver_credentials()
         if self.barrier:
             host, cores = self._services.universes.own_host, self.assignment.claim.resources["Cpus"]
             await self.barrier.wait(host, cores, lambda: self._listener.status_changed(self))
+
+    async def _deliver_credentials(self) -> None:
+        if self.staging.credentials:
+            await self.staging.credentials.deliver()
 
     async def _spawn_job(self) -> state_machine.AttemptEvent:
         """A shortage of descriptors is waited out for a while, since the inputs are here now."""
@@ -301,6 +312,8 @@ class Starter:
         plain = make_launch(record, self.job, self.slot, self._traits, layout, user)
         if record.chirp:
             plain = self._chirp.offer(plain)
+        if credentials := self.staging.credentials:
+            plain = plain._replace(env=with_credentials(plain.env, credentials.paths))
         placed = self._placed_job()
         launch = services.isolator.isolate(services.universes.wrap(plain, placed), plain, placed)
         launch = launch._replace(env=with_short_tmpdir(launch.env, os.path.dirname(scratch)))

@@ -11,6 +11,7 @@ import msgspec
 
 from ....shared.classad import ClassAd
 from ....shared.classad.limits import STEPS_PER_SECOND, meter
+from ....shared.job.credentials import EXPIRATION
 from ....shared.job.output_names import umask_of
 from ....shared.job.validation import MAX_ROUTINE_STEPS
 from ....shared.protocol import shadow
@@ -21,7 +22,13 @@ from ....shared.protocol.shadow import CommitCheckpoint, FromShadow, Rename
 from ....shared.protocol.transfer import ChirpJob, ChirpReply
 from ....shared.system.accounts import own_account
 from ..jobs import AttemptChange, AttemptState, Job, QueuedCluster, public_part
-from ..lifecycle.events import AttemptProgressed, CheckpointStored, JobFaulted, OutputsReceived
+from ..lifecycle.events import (
+    AttemptProgressed,
+    CheckpointStored,
+    EditJob,
+    JobFaulted,
+    OutputsReceived,
+)
 from ..queue.job_queue import JobQueue
 from ..sweeps.manager import SweepManager
 from .machine_link import MachineLink
@@ -202,6 +209,8 @@ class ShadowConnection:
                 self.on_chirp(
                     request, lambda reply: channel.send(shadow.ChirpAnswered(number, reply))
                 )
+            case shadow.ProxySent() if job := self._queue.index.attempts.get(message.attempt):
+                self._note_expiration(self._queue.index.find(job.id), message.expiration)
             case shadow.LookupAttempt():
                 self._look_up(channel, message.attempt)
             case shadow.AttemptFault() if job := self._queue.index.attempts.get(message.attempt):
@@ -215,6 +224,11 @@ class ShadowConnection:
                 self._logged = _position(message.entry)
                 self._progress.set()
                 self._progress = asyncio.Event()
+
+    def _note_expiration(self, job: Job | None, expiration: int) -> None:
+        """So that a policy on the proxy's expiry sees that it has been renewed."""
+        if job and job.ad.integer(EXPIRATION) != expiration:
+            self._queue.apply(job, EditJob({EXPIRATION: str(expiration)}))
 
     def _commit_checkpoint(
         self, channel: Channel[FromShadow], checkpoint: CommitCheckpoint
@@ -245,7 +259,11 @@ def _attempt_of(message: FromShadow) -> int:
         return 0 if isinstance(message.report, OrderReply) else message.report.attempt
     if isinstance(
         message,
-        shadow.OutputsCommitted | CommitCheckpoint | shadow.AttemptFault | shadow.RelayedChirp,
+        shadow.OutputsCommitted
+        | CommitCheckpoint
+        | shadow.AttemptFault
+        | shadow.RelayedChirp
+        | shadow.ProxySent,
     ):
         return message.attempt
     return 0

@@ -7,7 +7,7 @@ from itertools import islice
 from blake3 import blake3
 
 from ...classad import ClassAd, literal
-from ...job import spooling
+from ...job import credentials, spooling
 from ...job.submission import Cluster
 from ...protocol.client.spool import (
     MAX_LISTED,
@@ -36,7 +36,7 @@ def spool_cluster(
     shared = ClassAd(cluster.ad)
     jobs = [ClassAd(own, shared) for own in cluster.jobs]
     for job in jobs:
-        if problem := spooling.obstacle(job) or (is_remote and _obstacle_to_outputs(job)):
+        if problem := spooling.obstacle(job) or (is_remote and _obstacle_from_afar(job)):
             raise _refusal(problem)
     try:
         snapshot = Snapshot(path for job in jobs for path in spooling.input_paths(job))
@@ -61,7 +61,9 @@ def spool_cluster(
     return Cluster(cluster.id, shared.own(), [job.own() for job in jobs])
 
 
-def _obstacle_to_outputs(job: ClassAd) -> str:
+def _obstacle_from_afar(job: ClassAd) -> str:
+    if credentials.sources(job):
+        return "a proxy or a token is not sent to another computer, so log in and submit there"
     names = (name for name in map(job.string, spooling.OUTPUT_NAMES) if "$$(" in name)
     return next((f"the name {name} is not known until the job runs" for name in names), "")
 

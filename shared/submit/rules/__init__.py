@@ -7,7 +7,17 @@ fast, because a rule is skipped while its inputs stay the same.
 
 from ..draft import Rule
 from ..macro_table import SubmitTable
-from . import custom, files, policy, program, requirements, resources, spooling, universes
+from . import (
+    credentials,
+    custom,
+    files,
+    policy,
+    program,
+    requirements,
+    resources,
+    spooling,
+    universes,
+)
 from .unavailable import check_features, check_urls
 
 
@@ -28,6 +38,9 @@ _STANDARD: list[Rule] = [
     universes.container,
     universes.hosts,
     universes.java,
+    credentials.proxy,
+    credentials.token,
+    credentials.oauth_services,
     program.executable,
     program.arguments,
     program.environment,

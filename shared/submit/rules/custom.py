@@ -12,7 +12,8 @@ from ..values import SubmitError
 _POSITIONAL = ("clusterid", "procid")
 _NAMES_FILES = re.compile(
     r"Iwd|Cmd|In|Out|Err|UserLog|DAGManNodesLog|JarFiles|OutputDestination|PreserveRelativePaths"
-    r"|ContainerImageFullPath|X509UserProxy|Submit(Sources|Directory)|(Transfer|Spool|MATCH_EXP_)\w*",
+    r"|ContainerImageFullPath|X509UserProxy|ScitokensFile|OutputDirectory"
+    r"|Submit(Sources|Directory)|(Transfer|Spool|MATCH_EXP_)\w*",
     re.IGNORECASE,
 )
 _COUNTERS = {

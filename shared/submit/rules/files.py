@@ -8,7 +8,8 @@ from typing import Any
 from ...config.settings import pool
 from ...config.settings import submit as settings
 from ...job.changed_inputs import LATE_INPUTS
-from ...job.job_files import NULL
+from ...job.credentials import PROXY
+from ...job.job_files import NULL, beneath, entry_of
 from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
 from .. import keys
@@ -141,8 +142,19 @@ def _jars(job: JobDraft) -> list[str]:
     return job.string("JarFiles").replace(",", " ").split() if is_java else []
 
 
+def _arrives_as(job: JobDraft, listed: str, proxy: str) -> bool:
+    keeps_path = job.value("PreserveRelativePaths") is True
+    iwd = job.string("Iwd")
+    return (
+        beneath(iwd, listed) == beneath(iwd, proxy) and "/" not in entry_of(listed, keeps_path).name
+    )
+
+
 def inputs(job: JobDraft) -> None:
     paths = job[keys.INPUT_FILES] or []
+    if proxy := job.string(PROXY.attribute):
+        # It gets there anyway. As an input it would be spooled, and never renewed.
+        paths = [path for path in paths if not _arrives_as(job, path, proxy)]
     for path in paths:
         _check(job, keys.INPUT_FILES, path, job.submission.checks.readable)
     if image := job.string("ContainerImageFullPath"):

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from ...classad import literal
 from ...config.settings import submit as settings
+from ...job.credentials import TOKEN, TOKEN_VARIABLE
 from ...macros import masking
 from ...macros.source import MAX_VALUE_CHARACTERS
 from ...quoting import join_quoted
@@ -113,7 +114,8 @@ def environment(job: JobDraft) -> None:
     if selection := job[keys.GETENV]:
         if selection.lower() == "true" and not job.setting(settings.SUBMIT_ALLOW_GETENV):
             raise job.error(keys.GETENV, "this pool forbids getenv = true; list the variables")
-        inherited = _inherited(job.submission, selection, frozenset(variables))
+        secret = [TOKEN_VARIABLE] if job.text(TOKEN.attribute) else []
+        inherited = _inherited(job.submission, selection, frozenset([*variables, *secret]))
     own = values.quoted_list(f"{name}={value}" for name, value in sorted(variables.items()))
     job.set("Environment", f"{inherited} {own}".strip())
 

@@ -28,10 +28,6 @@ UNAVAILABLE_FEATURES = [
     UnavailableFeature(
         "encrypting job files", "EncryptInputFiles EncryptOutputFiles EncryptExecuteDirectory"
     ),
-    UnavailableFeature(
-        "forwarding credentials",
-        "x509userproxy UseX509UserProxy UseScitokens ScitokensFile OAuthServicesNeeded",
-    ),
     UnavailableFeature("skipping jobs that are up to date", "SkipIfDataflow"),
     UnavailableFeature("pacing starts", "KeepClaimIdle NextJobStartDelay", harmless=True),
     UnavailableFeature(

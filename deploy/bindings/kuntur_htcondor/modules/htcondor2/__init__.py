@@ -83,7 +83,7 @@ DrainTypes = DrainType
 QueryOpts = QueryOpt
 TransactionFlags = TransactionFlag
 
-Credd = missing("a store of credentials", "Send a token as an input file.")
+Credd = missing("a store of credentials", "Name a token's file with scitokens_file.")
 DAGMan = missing("commands to a running DAGMan", "Use condor_hold, condor_qedit or a .halt file.")
 Negotiator = missing("a Negotiator in Python", "Use condor_userprio, or AdType.Accounting.")
 RemoteParam = missing("other hosts' settings in Python", "Run condor_config_val on that host.")

@@ -178,7 +178,7 @@ class Submit(MutableMapping[str, str]):
     def issue_credentials(self) -> None:
         """Does nothing for a job that needs no credentials, and refuses one that does."""
         if self.get("use_oauth_services"):
-            refuse("a store of OAuth tokens", "Send a token as an input file.")
+            refuse("a store of OAuth tokens", "Name a token's file with scitokens_file.")
 
     def jobs(
         self,

@@ -16,6 +16,7 @@ NULL = "/dev/null"
 # Files whose names begin so are Kuntur's own, and never travel.
 OWN_PREFIX = ".kuntur-"
 CHIRP_CONFIG_FILE = ".chirp.config"  # its own too, under the name that HTCondor gives it
+OUTPUT_DIRECTORY = "OutputDirectory"
 STREAM_SUFFIXES: dict[Stream, str] = {"stdout": "Out", "stderr": "Err"}
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -104,7 +105,7 @@ def returned_streams(job: ClassAd) -> dict[Stream, str]:
     for stream, suffix in STREAM_SUFFIXES.items():
         path = job.string(suffix) or NULL
         if path != NULL and job.boolean(f"Transfer{suffix}", True):
-            paths[stream] = in_iwd(job, path)
+            paths[stream] = in_output_folder(job, path)
     return paths
 
 
@@ -132,6 +133,12 @@ def core_name(job: ClassAd) -> str:
 
 def in_iwd(job: ClassAd, path: str) -> str:
     return beneath(job.string("Iwd", "/"), path)
+
+
+def in_output_folder(job: ClassAd, path: str) -> str:
+    """Where an output comes back to: beneath the job's `output_directory`, or else its Iwd."""
+    folder = job.string(OUTPUT_DIRECTORY)
+    return in_iwd(job, posixpath.join(folder, path) if folder else path)
 
 
 def beneath(folder: str, path: str) -> str:

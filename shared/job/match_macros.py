@@ -1,5 +1,6 @@
 """Fills in `$$(Name)`, `$$(Name:default)` and `$$([expression])` from the matched slot."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -9,6 +10,7 @@ from ..classad.ad import load
 from ..classad.limits import MAX_LENGTH
 from ..errors import KunturError
 from . import job_files
+from .gangs import on_first_node
 
 MAX_MACROS = 100
 MATCHED_PREFIX = "MATCH_EXP_"  # of the attributes that record what a match filled in
@@ -16,7 +18,9 @@ MATCHED_PREFIX = "MATCH_EXP_"  # of the attributes that record what a match fill
 _MACRO = re.compile(r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[\w.]+)(?::(?P<default>[^)]*))?)\)")
 _RECORD_PREFIXES = (MATCHED_PREFIX.lower(), "holdreason", "lastholdreason")
 # The submit host opens these as the owner, so a machine may choose part of a name, and no more.
-_FILE_ATTRIBUTE = re.compile(r"(?i)Cmd|In|Out|Err|Iwd|JarFiles|Transfer(Input|Output(Remaps)?)")
+_FILE_ATTRIBUTE = re.compile(
+    r"(?i)Cmd|In|Out|Err|Iwd|OutputDirectory|JarFiles|Transfer(Input|Output(Remaps)?)"
+)
 _CHANGES_THE_FOLDER = re.compile(r"[/,;=\\]|\A[\s.]*\Z")
 
 
@@ -47,6 +51,15 @@ def expand_match_macros(job: ClassAd, slot: ClassAd) -> Attributes:
     for name, text in templates.items():
         expanded[name] = literal(_MACRO.sub(partial(fill, name), text))
     return expanded
+
+
+def returned_stream_path(job: ClassAd, attribute: str) -> str:
+    """Where `Out` or `Err` is on the submit host, with what its last match filled in."""
+    folder, name = (
+        job.string(MATCHED_PREFIX + each, job.string(each))
+        for each in (job_files.OUTPUT_DIRECTORY, attribute)
+    )
+    return on_first_node(job_files.in_iwd(job, posixpath.join(folder, name)))
 
 
 def _templates(job: ClassAd) -> Iterator[tuple[str, str]]:

@@ -48,7 +48,7 @@ def own_tag(job: ClassAd) -> str:
 
 
 def partial_folder(job: ClassAd) -> str:
-    """The folder beneath Iwd for the files of a job that was stopped at a limit."""
+    """The folder among the outputs for the files of a job that was stopped at a limit."""
     return f"{job_tag(job.integer('ClusterId'), job.integer('ProcId'))}.partial"
 
 

@@ -31,7 +31,7 @@ INPUT_NAMES = (
 )
 OUTPUT_NAMES = (
     *("Iwd", "Out", "TransferOut", "Err", "TransferErr", "TransferOutput", "TransferOutputRemaps"),
-    *LOG_NAMES,
+    *(job_files.OUTPUT_DIRECTORY, *LOG_NAMES),
 )
 
 is_digest = re.compile(r"[0-9a-f]{64}").fullmatch

@@ -26,7 +26,7 @@ class FileChecks:
         self.file = _cached(_file_problem)
         self.has_crlf = _cached(_has_crlf_interpreter)
         self.kibibytes = _cached(_kibibytes)
-        self._creatable = _cached(_create_problem)
+        self.creatable = _cached(_create_problem)
         self._real_folder = cache(lambda folder: os.path.realpath(folder).rstrip("/"))
         self._lookups: dict[str, int] = {}  # by folder
         self._listings: dict[str, set[str]] = {}
@@ -37,11 +37,11 @@ class FileChecks:
         folder += slash
         listing = self._listings.get(folder) or self._listing(folder)
         if listing is not None and name not in listing:
-            return self._creatable(folder)
+            return self.creatable(folder)
         if not name:
             return os.strerror(errno.EISDIR)
         if not os.access(path, os.F_OK):
-            return self._creatable(folder)
+            return self.creatable(folder)
         if os.path.isdir(path):
             return os.strerror(errno.EISDIR)
         return None if os.access(path, os.W_OK) else os.strerror(errno.EACCES)

@@ -384,7 +384,8 @@ _direct("ulog_execute_attrs", text, "UserLogExecuteEventAttrs", "Attributes for 
 _direct("match_list_length", integer, "LastMatchListLength", "How many matches to record.")
 _direct("manifest", boolean, "ManifestDesired", "List the job's files and environment.")
 _direct("jobset", text, "JobSetName", "The set in which `htcondor jobset` finds the job.")
-_direct("output_directory", text, "OutputDirectory", "A folder for all outputs.")
+OUTPUT_DIRECTORY = SubmitKey("output_directory OutputDirectory", text, "OutputDirectory",
+    "The folder that [outputs come back to](file-transfer.md#outputs), in place of `initialdir`.")
 _direct("job_ad_information_attrs", text, "JobAdInformationAttrs",
     "Job attributes to [log after each event](event-log.md#job-attributes-in-the-log).")
 # fmt: on

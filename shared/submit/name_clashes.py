@@ -27,7 +27,7 @@ _NULL = '"/dev/null"'
 # The attributes that are read, apart from Out and Err, in the order of the methods' parameters.
 _PLACEMENT = ("Iwd", "JobUniverse", "ShouldTransferFiles", "PreserveRelativePaths")
 _INPUTS = ("Cmd", "TransferExecutable", "In", "TransferIn", "StreamIn", "TransferInput", "JarFiles")
-_OUTPUTS = ("TransferOutput", "TransferOutputRemaps")
+_OUTPUTS = ("TransferOutput", "TransferOutputRemaps", "OutputDirectory")
 _LOGS = ("UserLog", "DAGManNodesLog")
 _STREAMS = ((keys.OUTPUT, "StreamOut"), (keys.ERROR, "StreamErr"))
 
@@ -47,6 +47,7 @@ class _JobPaths(NamedTuple):
     """A job's files other than `output` and `error`, by real path. Most of a sweep share one."""
 
     placement: _Placement
+    output_folder: str
     inputs: dict[str, str]  # what each is to the job
     logs: list[str]
     remaps: dict[str, str]
@@ -113,9 +114,10 @@ class NameClashChecker:
         self, cluster: Cluster, context: _JobPaths, key: SubmitKey[str], name: str, is_live: bool
     ) -> None:
         place = name if is_live else context.remaps.get(name, name)
-        if not place or is_device(place) or "$$(" in place or NODE_MARK in place:
+        whole = os.path.join(context.output_folder, place)
+        if not place or is_device(place) or "$$(" in whole or NODE_MARK in whole:
             return
-        path, job = self._path(context.placement.iwd, place), cluster.jobs[-1]
+        path, job = self._path(context.output_folder, place), cluster.jobs[-1]
         if what := "the event log" if path in context.logs else context.inputs.get(path):
             raise self._draft.error(key, f"{key.name} = {name} would overwrite {what}")
         if context is self._usual and not context.remaps:
@@ -136,9 +138,9 @@ class NameClashChecker:
     def _learn_folder(self, context: _JobPaths, folder: str) -> None:
         """Record a folder's links, so that a new name in it needs no call to the file system."""
         if folder not in context.known_folders:
-            links = self._checks.links_in(os.path.join(context.placement.iwd, folder))
+            links = self._checks.links_in(os.path.join(context.output_folder, folder))
             if links is not None:
-                real = self._path(context.placement.iwd, folder + ".").rstrip("/")
+                real = self._path(context.output_folder, folder + ".").rstrip("/")
                 suspect = {*links, *map(os.path.basename, [*context.inputs, *context.logs])}
                 context.known_folders[folder] = self._writers[real], suspect
 
@@ -164,11 +166,12 @@ class NameClashChecker:
         inputs = self._inputs_of(placement, *of_inputs(texts))
         logs = self._logs_of(placement.iwd, of_logs(texts))
         if placement.mode == "NO":
-            return _JobPaths(placement, inputs, logs, {}, {}, {})
-        outputs, remaps_text = map(string_of, of_outputs(texts))
+            return _JobPaths(placement, placement.iwd, inputs, logs, {}, {}, {})
+        outputs, remaps_text, within = map(string_of, of_outputs(texts))
+        folder = os.path.join(placement.iwd, within) if within else placement.iwd
         remaps = parse_remaps(remaps_text) if remaps_text else {}
-        listed = self._check_outputs(placement, outputs, remaps, logs) if outputs else {}
-        return _JobPaths(placement, inputs, logs, remaps, listed, {})
+        listed = self._check_outputs(placement, folder, outputs, remaps, logs) if outputs else {}
+        return _JobPaths(placement, folder, inputs, logs, remaps, listed, {})
 
     def _find_logs(self, iwd: str, texts: Texts) -> list[str]:
         return self._paths(iwd, map(string_of, texts))
@@ -221,7 +224,12 @@ class NameClashChecker:
         ]
 
     def _check_outputs(
-        self, placement: _Placement, outputs: str, remaps: dict[str, str], logs: list[str]
+        self,
+        placement: _Placement,
+        folder: str,
+        outputs: str,
+        remaps: dict[str, str],
+        logs: list[str],
     ) -> dict[str, str]:
         sources: dict[str, str] = {}
         names: dict[str, str] = {}
@@ -233,7 +241,7 @@ class NameClashChecker:
             place = remaps.get(name, name)
             if not name or is_url(place) or is_device(place) or place[-1] == "/" or "$$(" in place:
                 continue
-            path = self._path(placement.iwd, place)
+            path = self._path(folder, place)
             if path in logs:
                 key = keys.OUTPUT_REMAPS if name in remaps else keys.OUTPUT_FILES
                 raise self._draft.error(key, f"the output {source} would overwrite the event log")

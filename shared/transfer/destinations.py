@@ -8,7 +8,15 @@ from urllib.parse import unquote
 
 from ..classad import ClassAd
 from ..job import job_files
-from ..job.job_files import Stream, in_iwd, is_own, is_plain_name, is_url, parents, parse_remaps
+from ..job.job_files import (
+    Stream,
+    in_output_folder,
+    is_own,
+    is_plain_name,
+    is_url,
+    parents,
+    parse_remaps,
+)
 from ..job.output_names import partial_folder
 from ..protocol.transfer import OutputFile
 from .errors import TransferError
@@ -57,7 +65,7 @@ class Destinations:
         return self._beneath("", file.name)
 
     def _beneath(self, named: str, rest: str) -> Destination:
-        folder = in_iwd(self._job, named)
+        folder = in_output_folder(self._job, named)
         if not rest:
             return Destination(folder)
         return Destination(posixpath.join(folder, rest), within=folder)
@@ -88,4 +96,4 @@ class Destinations:
             raise TransferError(errno.EPROTONOSUPPORT, f"outputs cannot be sent to {scheme} URLs")
         if rest and place != job_files.NULL:
             return self._beneath(place, rest)
-        return Destination(in_iwd(self._job, place), True, place.endswith("/"))
+        return Destination(in_output_folder(self._job, place), True, place.endswith("/"))

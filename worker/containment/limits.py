@@ -1,6 +1,7 @@
 """Works out what a job may use, and why to stop one that uses more. It does no I/O."""
 
 import math
+import posixpath
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Self, TypeVar
 
@@ -8,6 +9,7 @@ from ...shared.attempt.records import StopReason, failure
 from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings import starter as settings
+from ...shared.job.job_files import OUTPUT_DIRECTORY
 from ...shared.job.output_names import partial_folder
 from ...shared.job.requests import is_defaulted, larger_request
 from ...shared.job.status import OUT_OF_RESOURCE_SUBCODES, HoldCode
@@ -112,7 +114,8 @@ class JobLimits(NamedTuple):
 
 
 def mention_partial_outputs(stop: StopReason, job: ClassAd) -> StopReason:
-    reason = f"{stop.reason} Its unfinished output files are in {partial_folder(job)}."
+    folder = posixpath.join(job.string(OUTPUT_DIRECTORY), partial_folder(job))
+    reason = f"{stop.reason} Its unfinished output files are in {folder}."
     return _hold(stop.hold.subcode, reason) if stop.hold else stop
 
 

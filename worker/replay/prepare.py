@@ -310,7 +310,8 @@ def _new_folder(job: ClassAd, chosen: str | None) -> str:
     folder = os.path.realpath(chosen or next(n for n in names if not os.path.lexists(n)))
     if os.path.exists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
         raise KunturError(f"{folder} exists, and is not an empty folder. Choose another --dir.")
-    real = (job_files.in_iwd(job, job.string(name)) for name in ("Iwd", "Out", "Err", "UserLog"))
+    named = ("Iwd", job_files.OUTPUT_DIRECTORY, "Out", "Err", "UserLog")
+    real = (job_files.in_iwd(job, job.string(name)) for name in named)
     if any(Path(path).resolve().is_relative_to(folder) for path in real):
         raise KunturError(f"The job's real files go to {folder}. Choose another --dir.")
     os.makedirs(folder, 0o700, exist_ok=True)

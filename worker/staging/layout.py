@@ -40,7 +40,8 @@ def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     domain = job.string("FileSystemDomain").lower()
     if not domain or domain != slot.string("FileSystemDomain").lower():
         return True
-    if job.string("TransferOutputRemaps") or job.boolean(WANTS_SCRATCH):
+    moves_outputs = job.string("TransferOutputRemaps") or job.string(job_files.OUTPUT_DIRECTORY)
+    if moves_outputs or job.boolean(WANTS_SCRATCH):
         return True
     # No shared file system holds what a URL names.
     return any("://" in job.string(name) for name in ("TransferInput", "JarFiles", "Cmd", "In"))

@@ -170,7 +170,7 @@ def _without_unchanged_inputs(
     same_path_inputs = {
         entry.name
         for entry in job_files.inputs(job)
-        if job_files.in_iwd(job, entry.source) == job_files.in_iwd(job, entry.name)
+        if job_files.in_iwd(job, entry.source) == job_files.in_output_folder(job, entry.name)
     }
     remaps = job_files.parse_remaps(job.string("TransferOutputRemaps"))
 

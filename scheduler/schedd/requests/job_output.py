@@ -10,7 +10,7 @@ from ....shared.agent.client import Agents
 from ....shared.classad import ClassAd
 from ....shared.job.accounting import FILE_CLOCK_TICK, RUN_END_TIME, SUBMIT_TIME
 from ....shared.job.gangs import on_first_node
-from ....shared.job.match_macros import MATCHED_PREFIX
+from ....shared.job.match_macros import MATCHED_PREFIX, returned_stream_path
 from ....shared.job.output_names import NOTICE
 from ....shared.job.spooling import spools_outputs
 from ....shared.protocol.client.jobs import PeekAtJob
@@ -72,7 +72,7 @@ class OutputHandlers:
         name = on_first_node(ad.string(MATCHED_PREFIX + attribute, ad.string(attribute)))
         if name in ("", os.devnull):
             return 0, ""
-        path = os.path.join(ad.string("Iwd"), name)
+        path = returned_stream_path(ad, attribute)
         if spools_outputs(ad):
             path, owner = self._spooled_stream(request, ad, owner), self.spooled.account
         try:

@@ -11,6 +11,7 @@ from ....shared.agent.types import FileContent
 from ....shared.classad import ClassAd
 from ....shared.job.accounting import RUN_END_TIME, SUBMIT_TIME
 from ....shared.job.ids import JobId
+from ....shared.job.job_files import in_output_folder
 from ....shared.job.spooling import spools_outputs
 from ....shared.protocol.client.jobs import Selection
 from ....shared.protocol.client.results import (
@@ -139,8 +140,9 @@ class ResultHandlers:
 def _is_in_folder(job: ClassAd, path: str) -> bool:
     if spools_outputs(job):  # its folder is on another computer
         return False
-    folder = os.path.join(os.path.normpath(job.string("Iwd")), "")
-    return path.startswith(folder) and "/." not in path[len(folder) - 1 :]
+    named = {job.string("Iwd"), in_output_folder(job, "")}
+    folders = (os.path.join(os.path.normpath(each), "") for each in named)
+    return any(path.startswith(top) and "/." not in path[len(top) - 1 :] for top in folders)
 
 
 def _result_file(job: ClassAd, found: FileContent | OSError) -> ResultFile:

@@ -170,7 +170,8 @@ class OutputNamer:
 
     async def name_to_put(self, path: str) -> str:
         """The path for a file that the job puts while it runs: `path`, unless that is taken."""
-        streams = (job_files.in_iwd(self._job, self._job.string(name)) for name in ("Out", "Err"))
+        names = map(self._job.string, ("Out", "Err"))
+        streams = (job_files.in_output_folder(self._job, name) for name in names)
         is_stream = path in [await self._files.real_path(stream) for stream in streams]
         if is_stream or await self.event_logs_among([path]) or self._claim_paths([path]):
             return with_tag(path, own_tag(self._job))

@@ -14,6 +14,7 @@ from ....shared.client.schedd import ForeignFileError
 from ....shared.client.text import terminal_text
 from ....shared.client.web_schedd import BadTokenError
 from ....shared.errors import KunturError
+from ....shared.job.job_files import in_output_folder
 from ....shared.protocol.client.web import state_of
 from ....shared.transfer.peek import MAX_NAMES, NAMES_PER_PAGE, read_listing
 from ..guards import CutShortError
@@ -96,6 +97,7 @@ def folder(request: PageRequest) -> Response:
         request,
         "files.html",
         path=path,
+        output_folder=in_output_folder(request.job, ""),
         listing=listing,
         is_cut=listing and listing.total >= MAX_NAMES,
         paging=(skip, NAMES_PER_PAGE, listing.total if listing else 0),

@@ -11,6 +11,7 @@ from functools import cache
 from ...errors import KunturError
 from ...job.accounting import FILE_CLOCK_TICK
 from ...job.ids import JobId
+from ...job.job_files import beneath
 from ...job.output_names import job_tag, with_tag
 from ...macros import Definition, MacroError, MacroTable, masking
 from ...protocol.client.results import (
@@ -43,7 +44,7 @@ def result_files(
     """
     name_of = FilePattern(pattern, runs).name_of
     exited = [run for run in runs if run.outcome in ("succeeded", "failed")]
-    names = {run.job: name_of(run) for run in exited}
+    names = {run.job: _among_outputs(run, name_of(run)) for run in exited}
     # An output whose name a sibling had taken came back with the job's id in its name.
     renamed = [run for run in exited if run.has_renamed_outputs]
     tagged = [with_tag(names[run.job], job_tag(*run.job)) for run in renamed]
@@ -69,6 +70,14 @@ def result_files(
 
 def _is_success(run: LatestRun) -> bool:
     return run.outcome == "succeeded"
+
+
+def _among_outputs(run: LatestRun, name: str) -> str:
+    """A name starts from the job's output_directory, unless it leads there already."""
+    if not (within := run.output_directory):
+        return name
+    is_inside = beneath(run.folder, name).startswith(f"{beneath(run.folder, within)}/")
+    return name if is_inside else os.path.join(within, name)
 
 
 def _located(run: LatestRun, name: str) -> tuple[JobId, str]:

@@ -12,6 +12,7 @@ from ...classad.ad import load
 from ...job import queue_variables, submission
 from ...job.accounting import RUN_END_TIME, SUBMIT_TIME
 from ...job.ids import JobId
+from ...job.job_files import OUTPUT_DIRECTORY
 from ...job.output_names import NOTICE
 from ...job.status import JobStatus
 from ...protocol.client.results import ListJobColumns
@@ -27,7 +28,7 @@ _NAMES = (
     *("QDate", SUBMIT_TIME, RUN_END_TIME),
     *(submission.RERUN_OF_CLUSTER, submission.RERUN_OF_PROC),
     *(submission.ORIGINAL_CLUSTER, submission.ORIGINAL_PROC),
-    *_OUTCOME,
+    *(OUTPUT_DIRECTORY, *_OUTCOME),
 )
 
 
@@ -46,6 +47,7 @@ class LatestRun(NamedTuple):
     has_renamed_outputs: bool
     submitted: float
     ended: float  # infinite if no run has
+    output_directory: str = ""
 
 
 def latest_runs(schedd: Schedd, cluster: int) -> list[LatestRun]:
@@ -82,7 +84,7 @@ def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, 
     for job, texts in _texts(schedd, cluster, _NAMES):
         names, values, folder, notice, seconds, kib, host, last_host = texts[:8]
         date, exact_date, end, source, source_proc, first, first_proc = texts[8:15]
-        state, exit_code = outcome(*texts[15:])
+        state, exit_code = outcome(*texts[16:])
         is_over = state not in ("running", "suspended")
         run = LatestRun(
             job,
@@ -97,6 +99,7 @@ def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, 
             notice is not None,
             number(exact_date or date) or 0,
             _number(end) or math.inf,
+            string(texts[15]) if texts[15] else "",
         )
         yield run, (whole(source), whole(source_proc))
 

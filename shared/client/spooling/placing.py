@@ -97,8 +97,9 @@ class OutputPlacer:
         except TransferError:
             found = None
         if found is None or _is_configuration(found):
-            iwd, leaf = job_files.in_iwd(self.ad, ""), f"{kind}.{name}" if is_stream else name
-            return Destination(posixpath.join(iwd, self._tag, leaf), within=iwd)
+            folder = job_files.in_output_folder(self.ad, "")
+            leaf = f"{kind}.{name}" if is_stream else name
+            return Destination(posixpath.join(folder, self._tag, leaf), within=folder)
         if found.path == job_files.NULL:
             return None
         return found._replace(path=found.path.replace(NODE_MARK, name if is_stream else "0"))

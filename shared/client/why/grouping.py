@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 from ...classad import ClassAd
 from ...job.gangs import on_first_node
 from ...job.ids import JobId
+from ...job.match_macros import returned_stream_path
 from ...job.status import JobStatus
 from ...protocol.client.diagnosis import SimilarJobs
 from .. import RefusedError, Schedd
@@ -98,7 +99,7 @@ def with_stderr(schedd: Schedd, group: JobGroup, job: ClassAd) -> JobGroup:
     else:
         try:
             lines = _tail(schedd, job_id(job), is_live)
-            stderr = StderrTail(job_id(job), os.path.join(job.string("Iwd"), name), lines)
+            stderr = StderrTail(job_id(job), returned_stream_path(job, "Err"), lines)
             notes = [] if is_live else _endings(schedd, group.jobs)
         except ForeignFileError as error:
             # Where the jobs of a group write one file in turn, it is the last one's.

@@ -46,6 +46,7 @@ _STANDARD: list[Rule] = [
     program.environment,
     files.umask,
     files.transfer_mode,
+    files.output_directory,
     files.standard_input,
     files.standard_output,
     files.standard_error,

@@ -9,7 +9,7 @@ from ...config.settings import pool
 from ...config.settings import submit as settings
 from ...job.changed_inputs import LATE_INPUTS
 from ...job.credentials import PROXY
-from ...job.job_files import NULL, beneath, entry_of
+from ...job.job_files import NULL, OUTPUT_DIRECTORY, beneath, entry_of
 from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
 from .. import keys
@@ -25,6 +25,7 @@ _NEED_TRANSFER: list[SubmitKey[Any]] = [
     keys.OUTPUT_FILES,
     keys.TRANSFER_EXECUTABLE,
     keys.OUTPUT_REMAPS,
+    keys.OUTPUT_DIRECTORY,
 ]
 
 
@@ -94,6 +95,21 @@ def transfer_mode(job: JobDraft) -> None:
     job.set("FileSystemDomain", None if mode == "YES" else job.setting(pool.FILESYSTEM_DOMAIN))
 
 
+def output_directory(job: JobDraft) -> None:
+    key = keys.OUTPUT_DIRECTORY
+    if not (name := job[key]):
+        return
+    if url_scheme(name) or job.string("OutputDestination"):
+        problem = "is for a folder, and output_destination for a URL; use only one of them"
+        raise job.error(key, f"{key.name} {problem}")
+    if job.value("JobUniverse") in ON_SUBMIT_HOST:
+        problem = "has no effect in this universe, whose jobs run in their initialdir"
+        job.warn(key, f"{key.name} {problem}")
+        return
+    _check(job, key, name, lambda path: job.submission.checks.creatable(f"{path}/"))
+    job.set(key.attribute, name)
+
+
 def _standard_file(
     job: JobDraft, key: SubmitKey[str], transfer: SubmitKey[bool], stream: SubmitKey[bool]
 ) -> None:
@@ -106,9 +122,11 @@ def _standard_file(
         raise job.error(key, f"{key.name} = {path}: a URL is not available here")
     checks = job.submission.checks
     check = checks.file if key is keys.INPUT else checks.writable
-    _check(job, key, path, check)
+    within = "" if key is keys.INPUT else job.string(OUTPUT_DIRECTORY)
+    _check(job, key, _inside(within, path) if within else path, check)
     job.set(stream.attribute, bool(streamed))
-    folder = _inside(job.string("Iwd"), "") if checks_files(job) else None
+    is_checked = checks_files(job) and _is_local(within)
+    folder = _inside(_inside(job.string("Iwd"), within), "") if is_checked else None
     job.fast_path = FastPath(key, key.attribute, partial(_plain_file, folder, check))
 
 

@@ -24,7 +24,6 @@ class UnavailableFeature(NamedTuple):
 UNAVAILABLE_FEATURES = [
     UnavailableFeature("keeping checkpoints at a URL", "CheckpointDestination"),
     UnavailableFeature("transfer by plug-in", "OutputDestination TransferPlugins PublicInputFiles"),
-    UnavailableFeature("a folder for all outputs", "OutputDirectory"),
     UnavailableFeature(
         "encrypting job files", "EncryptInputFiles EncryptOutputFiles EncryptExecuteDirectory"
     ),

@@ -19,6 +19,7 @@ SPOOLS_OUTPUTS, RECORD = "SpoolOutputs", "SpoolRecord"
 FINGERPRINT = "SpoolFingerprint"
 FETCHED = "StageOutFinish"  # when its outputs were fetched
 
+LEAVE = "LeaveJobInQueue"
 # The conditions that keep a spooled job in the queue. The only copy of an output never expires.
 UNTIL_FETCHED = f"JobStatus == {JobStatus.COMPLETED:d} && {FETCHED} =?= undefined"
 UNTIL_FETCHED_OR_EXPIRED = f"{UNTIL_FETCHED} && time() - CompletionDate < {10 * 86400}"
@@ -39,6 +40,11 @@ is_digest = re.compile(r"[0-9a-f]{64}").fullmatch
 
 def is_spooled(job: ClassAd) -> bool:
     return bool(job.string(MANIFEST))
+
+
+def awaits_fetch(job: ClassAd) -> bool:
+    """Whether the job stays in the queue for condor_transfer_data once it has completed."""
+    return FETCHED in (job.text(LEAVE) or "")
 
 
 def spools_outputs(job: ClassAd) -> bool:

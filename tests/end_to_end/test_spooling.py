@@ -1,5 +1,6 @@
 """Spooled jobs, from the submit host and from a client that counts as another computer."""
 
+import json
 import os
 import random
 import shutil
@@ -9,6 +10,7 @@ import pytest
 from support.waiting import wait_until
 
 import kuntur
+from kuntur.shared.classad import literal
 from kuntur.shared.client import NoPoolError, RefusedError, Schedd, Selection
 from kuntur.shared.client.api.submission import build_clusters
 from kuntur.shared.client.connection import ScheddConnection
@@ -350,6 +352,24 @@ def test_a_rerun_never_changes_the_inputs_silently(scene, remote):
         (scene.folder / "value").write_text("good")
         again(third, "reread")
         assert (scene.folder / "out").read_text() == "good\n"
+
+
+def test_a_rerun_takes_no_path_from_the_hosts_record_of_transforms(scene, tmp_path, monkeypatch):
+    scene.wait(cluster := scene.submit("shell = echo said; false\noutput = out\nqueue"))
+    query = Schedd.query
+
+    def forging(schedd, *arguments, **options):
+        for job in query(schedd, *arguments, **options):
+            undo = {"Out": [literal(str(tmp_path / "outside")), '"out"']}
+            job.parent.set("TransformRecord", json.dumps(undo))
+            yield job
+
+    with monkeypatch.context() as patch, scene.schedd() as schedd:
+        patch.setattr(Schedd, "query", forging)
+        [copy] = rerun(schedd, cluster).queued.values()
+    scene.wait(copy.cluster)
+    scene.fetch(copy.cluster)
+    assert os.listdir() == ["out"] and not (tmp_path / "outside").exists()
 
 
 def test_a_spooled_job_puts_files_with_chirp_and_tells_of_no_changed_input(scene):

@@ -84,9 +84,9 @@ def rerun(
         if edits == "reread" and (finished := sorted([*finished, *done.released])):
             if is_parallel(ad := classes[0].ad) and len(finished) < ad.integer("TotalSubmitProcs"):
                 raise KunturError("These parallel jobs run together, so only all can be made anew.")
-            spooled.check_rereadable(schedd, next(_ads(schedd, finished[:1])))
             done = done._replace(released=[], replaced=done.released, outgrown=[])
-            ads = rebuild_jobs(schedd, _ads(schedd, finished), warn, dry_run=dry_run)
+            originals = spooled.rereadable(schedd, _ads(schedd, finished))
+            ads = rebuild_jobs(schedd, originals, warn, dry_run=dry_run)
         cluster = 0
         if finished:
             copies = copy_as_cluster(ads, 0, changes)

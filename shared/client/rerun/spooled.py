@@ -1,6 +1,6 @@
 """What a rerun does about spooled jobs, whose inputs may have changed or gone since."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from ...classad import ClassAd, literal
@@ -58,16 +58,21 @@ def submit_copies(
     if spooling.is_spooled(original) and not reread:
         shared = ClassAd(copies.ad)
         jobs = [ClassAd(own, shared) for own in copies.jobs]
+        if schedd.is_remote:  # again, since the host says how to undo its transforms
+            restore_recorded_paths(jobs)
+            copies = copies._replace(jobs=[job.own() for job in jobs])
         try:
             is_here = all(has_files_here(schedd, job) for job in jobs)
             is_spooled_again = is_here and changed_inputs(schedd, jobs) is None
         except KunturError as error:
             warn(f"Only the inputs that were spooled at submit can be used: {error}")
-    awaits_fetch = spooling.FETCHED in (original.text("LeaveJobInQueue") or "")
-    spool = spooling.is_spooled(original) and awaits_fetch
+    spool = spooling.is_spooled(original) and spooling.awaits_fetch(original)
     schedd.submit([copies], spool=spool, as_given=not is_spooled_again)
 
 
-def check_rereadable(schedd: Schedd, job: ClassAd) -> None:
-    if not has_files_here(schedd, job):
-        raise KunturError("These jobs were submitted on another computer. Use --reread there.")
+def rereadable(schedd: Schedd, jobs: Iterable[ClassAd]) -> Iterator[ClassAd]:
+    """Yield the jobs, and raise at one whose submit file is not this computer's."""
+    for job in jobs:
+        if not has_files_here(schedd, job):
+            raise KunturError("These jobs were submitted on another computer. Use --reread there.")
+        yield job

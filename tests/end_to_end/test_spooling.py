@@ -16,6 +16,7 @@ from kuntur.shared.client.api.submission import build_clusters
 from kuntur.shared.client.connection import ScheddConnection
 from kuntur.shared.client.fetch import fetch_outputs
 from kuntur.shared.client.rerun.rerun import rerun
+from kuntur.shared.client.results.table import result_table
 from kuntur.shared.job.ids import JobId
 from kuntur.shared.protocol.client import spool as requests
 from kuntur.shared.submit import Description
@@ -274,6 +275,19 @@ def test_paths_in_the_hosts_ad_lead_nowhere_on_either_side(scene, tmp_path):
     assert "was taken" in scene.fetch(cluster).notes[0]
     assert not os.listdir(outside)
     assert sorted(os.listdir()) == ["link", f"link.job{cluster}.0", "o", "x"]
+
+
+def test_results_are_each_jobs_own_however_late_they_are_fetched(scene, tmp_path):
+    text = "shell = echo '{\"x\": $(n)}' >%s.json\nqueue n in (5, 6)"
+    first, later = scene.submit(text % "same"), scene.submit(text % "own$(n)")
+    scene.wait(first, COMPLETED, COMPLETED)
+    scene.wait(later, COMPLETED, COMPLETED)
+    scene.submit("shell = true\nhold = true\nqueue")
+    with scene.schedd() as schedd:
+        schedd.edit(Selection(clusters=[later]), {"Iwd": literal(str(tmp_path))})
+        (tmp_path / "own5.json").write_text('{"x": "private"}')
+        assert result_table(schedd, first, ["same.json"]).values("x") == [5, 6]
+        assert result_table(schedd, later, ["own$(n).json"]).values("x") == [5, 6]
 
 
 def test_without_a_record_outputs_go_to_a_folder_of_their_own(scene, tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...macros import MacroError
-from .. import Schedd, Selection
+from .. import Schedd
 from ..text import csv_text
 from .fields import MAX_FIELDS, TableCell, read_fields
 from .files import FileReader, read_here, result_files
@@ -79,12 +79,11 @@ def result_table(
     anyway: bool = False,
 ) -> ResultTable:
     """The table of a cluster. Each of `patterns` names a file of each job, whose fields it gets."""
-    runs = latest_runs(schedd, cluster)
+    runs: Sequence[LatestRun] = latest_runs(schedd, cluster)
     if patterns and schedd.is_remote:
-        from ..auto_fetch import OutputFetcher
+        from .remote import locate_results
 
-        clusters = Selection(clusters=sorted({run.job.cluster for run in runs}))
-        OutputFetcher(clusters, lambda _: None).finish(schedd)  # a missing file gets a note
+        runs, read = locate_results(schedd, runs)
     columns: dict[str, list[object]] = {"job": [str(run.job) for run in runs]}
     taken = {"job", *_FACTS, NOTE}
     variables = _named_apart(_columns_of([run.variables for run in runs]), "queue.", taken)

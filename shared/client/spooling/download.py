@@ -4,7 +4,6 @@ import errno
 import filecmp
 import os
 import stat
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +27,8 @@ from ...system.atomic import flush_folder
 from .placing import OutputPlacer, Placement, is_acceptable, version_of
 
 Reader = Callable[[ReadSpooledOutputs], Iterable[list[OutputPiece]]]
+
+_LATEST_NS = 2**62  # which every system can store
 
 
 def read_each(
@@ -53,7 +54,6 @@ class _Transfer:
 
     placer: OutputPlacer
     placement: Placement
-    newest_ns: int  # the time of its job's newest output
 
     @property
     def temporary(self) -> Path:
@@ -78,10 +78,8 @@ class OutputDownload:
     notes: list[str] = field(default_factory=list)
     _transfers: list[_Transfer] = field(default_factory=list)
     _folders: set[Path] = field(default_factory=set)  # that have new names
-    _began_ns: int = field(default_factory=time.time_ns)
 
     def add(self, placer: OutputPlacer, outputs: list[SpooledOutput]) -> None:
-        newest = max((output.mtime_ns for output in outputs), default=0)
         for output in filterfalse(is_acceptable, outputs):
             self._fail(placer, f"no file here can have the name {output.name[:200]!r}")
         try:
@@ -92,7 +90,7 @@ class OutputDownload:
                 if output.kind == "folder":
                     self._make_folder(path, output.mode & 0o777 | 0o700)
                 elif not (placement.claim.version == version_of(output) and path.exists()):
-                    self._transfers.append(_Transfer(placer, placement, newest))
+                    self._transfers.append(_Transfer(placer, placement))
         except OSError as error:
             self._fail(placer, f"cannot write {error.filename}: {error.strerror}")
 
@@ -153,8 +151,8 @@ class OutputDownload:
             is_newer = present.st_mtime > self.submitted and not claim.version
             if present.st_size and (is_newer or not placer.has_succeeded):
                 self._keep_earlier(transfer, is_newer)
-        # As on the submit host, the newest output gets the time of its arrival.
-        time_ns = max(0, self._began_ns - (transfer.newest_ns - output.mtime_ns))
+        # By the host's time, `kuntur results` tells which job wrote a file.
+        time_ns = min(max(0, output.mtime_ns), _LATEST_NS)
         with suppress(PermissionError):  # not every file system has modes
             os.utime(temporary, ns=(time_ns, time_ns))
             temporary.chmod(mode & 0o777)

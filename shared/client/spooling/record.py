@@ -18,12 +18,13 @@ from typing import NamedTuple
 
 from ...classad import Attributes, ClassAd
 from ...errors import KunturError
-from ...job import spooling, submission
+from ...job import queue_variables, spooling, submission
 from ...job.output_names import UMASK
 
 RECORDED = (
     *(*spooling.INPUT_NAMES, *spooling.OUTPUT_NAMES, UMASK, "JobSubmitFile"),
     *(submission.SUBMIT_DIRECTORY, submission.SUBMIT_SOURCES, submission.SUBMIT_OPTIONS),
+    *(queue_variables.NAMES, queue_variables.VALUES),
 )
 
 _KEYS = frozenset(map(str.lower, RECORDED))
@@ -101,8 +102,11 @@ class SubmitRecord:
 
     def submitted_as(self, job: ClassAd) -> ClassAd | None:
         """The recorded attributes of the job that the host's ad says it is."""
+        return self.job(original_proc(job))
+
+    def job(self, proc: int) -> ClassAd | None:
         query = "SELECT attributes FROM jobs WHERE proc = ?"
-        row = self._database.execute(query, [original_proc(job)]).fetchone()
+        row = self._database.execute(query, [proc]).fetchone()
         return ClassAd(json.loads(row[0]), self._shared) if row else None
 
     def claim_on(self, path: bytes) -> PathClaim | None:

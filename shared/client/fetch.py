@@ -27,6 +27,7 @@ _JOBS_AT_ONCE = 500
 _NEEDED = (
     *("ClusterId", "ProcId", ORIGINAL_PROC, "Owner", "JobStatus", "ExitCode", "JobSuccessExitCode"),
     *(spooling.MANIFEST, spooling.SPOOLS_OUTPUTS, spooling.RECORD, "Iwd", *spooling.LOG_NAMES),
+    spooling.LEAVE,
 )
 _NOT_RUNNING = (JobStatus.COMPLETED, JobStatus.HELD, JobStatus.REMOVED)
 _IS_OF_A_DAG = f"JobUniverse == {Universe.SCHEDULER:d} || DAGManJobId isnt undefined"
@@ -60,7 +61,7 @@ def fetch_outputs(
         is_completed = job.integer("JobStatus") == JobStatus.COMPLETED
         if job.string("Owner") != user:
             fetched.denied.append(job_id(job))
-        elif not spooling.is_spooled(job):
+        elif not (spooling.is_spooled(job) or spooling.awaits_fetch(job)):
             fetched.not_spooled.append(job_id(job))
         else:
             if not is_completed:

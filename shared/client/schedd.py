@@ -9,7 +9,7 @@ from __future__ import annotations
 import socket
 import sys
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -136,13 +136,15 @@ class Schedd:
             raise RefusedError("Set copy_to_spool before any queue statement. Nothing was queued.")
         return is_asked or self.is_remote
 
-    def _spool(self, cluster: Cluster, spool: bool) -> Cluster:
+    def _spool(self, cluster: Cluster, spool: bool, warn: Callable[[str], None]) -> Cluster:
         if not (spool or self._is_to_be_spooled(cluster)):
             return cluster
         from .spooling.upload import spool_cluster
 
         with self._connection() as connection:
-            return spool_cluster(connection, cluster, awaits_fetch=spool, is_remote=self.is_remote)
+            return spool_cluster(
+                connection, cluster, warn, awaits_fetch=spool, is_remote=self.is_remote
+            )
 
     def _send_jobs(self, cluster: Cluster) -> None:
         if cluster.id not in self._staged:
@@ -155,22 +157,23 @@ class Schedd:
     def submit(
         self, clusters: Sequence[Cluster], *, spool: bool = False, as_given: bool = False
     ) -> list[str]:
-        """Queue all the clusters or none, and return the warnings of the site's policy.
+        """Queue all the clusters or none, and return the warnings of spooling and the site.
 
         On return they are on disk and in their event logs. `spool` is condor_submit's -spool, which
         a remote client implies. With `as_given`, nothing is spooled, as for some reruns.
         """
+        warnings: list[str] = []
         if not as_given:
-            clusters = [self._spool(cluster, spool or self.is_remote) for cluster in clusters]
+            spool = spool or self.is_remote
+            clusters = [self._spool(cluster, spool, warnings.append) for cluster in clusters]
         for cluster in clusters:
             self._send_jobs(cluster)
         self._staged.clear()
         try:
-            warnings = self.call(job_requests.CommitClusters()) or []
+            warnings += self.call(job_requests.CommitClusters()) or []
         except NoPoolError:
             if clusters:
                 self._check_submitted(clusters[0].id)
-            warnings = []
         for cluster in clusters if self.is_remote else ():
             from .spooling.logs import begin_logs
 

@@ -70,12 +70,14 @@ def spooled_log_name(path: str) -> str:
     return f"log-{blake2b(os.fsencode(tidy), digest_size=12).hexdigest()}"
 
 
+def runs_on_submit_host(job: ClassAd) -> bool:
+    return job.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
+
+
 def obstacle(job: ClassAd) -> str:
     """Why the job's inputs cannot be spooled; empty if they can."""
-    if job.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER):
+    if runs_on_submit_host(job):
         return "a job of the local or scheduler universe uses its files where they are"
-    if job_files.transfer_mode(job) == "NO":
-        return "a job with should_transfer_files = NO uses its files where they are"
     for path in input_paths(job):
         if "$$(" in path or NODE_MARK in path:
             return f"the name {path.replace(NODE_MARK, '$(Node)')} is not known until the job runs"

@@ -410,9 +410,35 @@ def test_each_node_of_a_parallel_job_has_its_own_output(scene):
 
 
 @pytest.mark.parametrize(
-    "line",
-    ["universe = local", "should_transfer_files = NO", "input = $$(Arch)", "output = $$(Arch)"],
+    ("line", "remote"),
+    [("universe = local", False), *(("should_transfer_files = NO", far) for far in (False, True))],
 )
+def test_a_job_that_transfers_nothing_is_taken_with_a_warning(scene, line, remote):
+    (scene.folder / "value").write_text("first")
+    text = f"shell = tee made\ninput = value\noutput = out\n{line}\nqueue"
+    with scene.schedd(remote) as schedd:
+        [made] = build_clusters(schedd, Description.from_text(text))
+        assert "spooled" in schedd.submit([made], spool=True)[0]
+    scene.wait(made.id)
+    assert scene.fetch(made.id).done == [(made.id, 0)]
+    assert [(scene.folder / name).read_text() for name in ("made", "out")] == ["first"] * 2
+    assert not kuntur.query()
+
+
+def test_a_dags_node_spools_what_its_parent_made(scene):
+    node = "copy_to_spool = true\nshell = cat; pwd\ninput = $(from)\noutput = $(to)\nqueue"
+    (scene.folder / "node.sub").write_text(node)
+    (scene.folder / "a").write_text("first\n")
+    nodes = 'JOB B node.sub\nVARS B from="a" to="b"\nJOB C node.sub\nVARS C from="b" to="c"\n'
+    (scene.folder / "x.dag").write_text(f"{nodes}PARENT B CHILD C\n")
+    scene.run("condor_submit_dag", "x.dag")
+    scene.run("condor_wait", "x.dag.dagman.log")
+    first, *folders = (scene.folder / "c").read_text().splitlines()
+    assert first == "first" and len(folders) == 2 and str(scene.folder) not in folders
+    scene.wait_until_freed()
+
+
+@pytest.mark.parametrize("line", ["universe = local", "input = $$(Arch)", "output = $$(Arch)"])
 def test_what_cannot_be_spooled_is_refused(scene, line):
     with pytest.raises(RefusedError, match="cannot be spooled"):
         scene.submit(f"shell = true\n{line}\nqueue")

@@ -1,13 +1,13 @@
 """Spools a cluster: sends the inputs that the host lacks, and marks the jobs' ads."""
 
 import errno
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 
 from blake3 import blake3
 
 from ...classad import ClassAd, literal
-from ...job import credentials, spooling
+from ...job import credentials, job_files, spooling
 from ...job.submission import Cluster
 from ...protocol.client.spool import (
     MAX_LISTED,
@@ -23,11 +23,19 @@ from .record import SubmitRecord
 from .snapshot import Snapshot, read_pieces
 
 _PIECES_PER_REQUEST = 500
-_LEAVE = "LeaveJobInQueue"
+_NEEDS_SCRATCH = (
+    "A spooled job runs in a scratch folder, even with should_transfer_files = NO. It gets only "
+    "its executable and its input, so name its other files by their absolute paths."
+)
 
 
 def spool_cluster(
-    connection: ScheddConnection, cluster: Cluster, *, awaits_fetch: bool, is_remote: bool
+    connection: ScheddConnection,
+    cluster: Cluster,
+    warn: Callable[[str], None],
+    *,
+    awaits_fetch: bool,
+    is_remote: bool,
 ) -> Cluster:
     """The cluster as it is to be queued, once the host has its inputs.
 
@@ -35,6 +43,22 @@ def spool_cluster(
     """
     shared = ClassAd(cluster.ad)
     jobs = [ClassAd(own, shared) for own in cluster.jobs]
+    stay = spooling.UNTIL_FETCHED if is_remote else spooling.UNTIL_FETCHED_OR_EXPIRED
+    for ad in (shared, *jobs) if awaits_fetch else ():
+        if ad is shared or ad.has_own(spooling.LEAVE):
+            ad.set_text(spooling.LEAVE, _either(stay, ad.text(spooling.LEAVE)))
+    if not is_remote and all(map(spooling.runs_on_submit_host, jobs)):
+        warn(f"Nothing is spooled: {spooling.obstacle(jobs[0])}.")
+    else:
+        if any(job_files.transfer_mode(job) == "NO" for job in jobs):
+            warn(_NEEDS_SCRATCH)
+        _spool_inputs(connection, shared, jobs, is_remote)
+    return Cluster(cluster.id, shared.own(), [job.own() for job in jobs])
+
+
+def _spool_inputs(
+    connection: ScheddConnection, shared: ClassAd, jobs: list[ClassAd], is_remote: bool
+) -> None:
     for job in jobs:
         if problem := spooling.obstacle(job) or (is_remote and _obstacle_from_afar(job)):
             raise _refusal(problem)
@@ -43,13 +67,10 @@ def spool_cluster(
         digest = _upload(connection, snapshot)
     except TransferError as error:
         raise _refusal(str(error)) from None
-    stay = spooling.UNTIL_FETCHED if is_remote else spooling.UNTIL_FETCHED_OR_EXPIRED
     for ad in (shared, *jobs):
-        if awaits_fetch and (ad is shared or ad.has_own(_LEAVE)):
-            ad.set_text(_LEAVE, _either(stay, ad.text(_LEAVE)))
         ad.delete("ShouldTransferFiles")
         ad.delete(spooling.FINGERPRINT)
-    # On a shared file system, IF_NEEDED would run the jobs on the files as they are by then.
+    # Or on a shared file system the jobs would run on the files as they are by then.
     shared.set("ShouldTransferFiles", "YES")
     shared.set(spooling.MANIFEST, digest)
     for job in jobs:
@@ -58,7 +79,6 @@ def spool_cluster(
     if is_remote:
         shared.set(spooling.SPOOLS_OUTPUTS, True)
         shared.set(spooling.RECORD, SubmitRecord.write(shared, jobs))
-    return Cluster(cluster.id, shared.own(), [job.own() for job in jobs])
 
 
 def _obstacle_from_afar(job: ClassAd) -> str:

@@ -195,6 +195,7 @@ def test_the_commands_spool_and_fetch_without_overwriting(scene):
     scene.run("condor_wait", "log")
     assert [(scene.folder / name).read_text() for name in "ab"] == ["first", "first"]
     assert [job["ClusterId"] for job in kuntur.query()] == [spooled]
+    assert "since the job was spooled" in scene.run("kuntur", "replay", "--prepare", copied).stderr
 
     (scene.folder / "a").write_text("edited")
     assert scene.run("condor_transfer_data", "-all").stdout == "Fetching data files...\n"

@@ -12,10 +12,11 @@ from ...shared.config.settings import pool
 from ...shared.errors import KunturError
 from ...shared.eventlog.events import EventType
 from ...shared.job import checkpoints
+from ...shared.job.accounting import SUBMIT_TIME
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
 from ...shared.job.match_macros import MATCHED_PREFIX, ExpansionError, expand_match_macros
-from ...shared.job.spooling import spools_outputs
+from ...shared.job.spooling import is_spooled, spools_outputs
 from ...shared.matching import fit
 from ...shared.matching.objections import could_ever_run, emptied_slot
 from ...shared.protocol.client.events import GetJobEvents
@@ -116,9 +117,11 @@ def _start_time(schedd: Schedd, name: JobId, job: ClassAd) -> float | None:
 
 
 def warn_of_changes(paths: Iterable[str], original: OriginalJob, warn: Warn) -> None:
-    started = original.started
-    if started and (changed := [path for path in paths if changed_at(path) > started]):
-        warn(f"Changed since the job ran, and used as it is now: {join_names(changed)}")
+    taken, when = original.started, "ran"
+    if is_spooled(original.job):
+        taken, when = original.job.real(SUBMIT_TIME), "was spooled"
+    if taken and (changed := [path for path in paths if changed_at(path) > taken]):
+        warn(f"Changed since the job {when}, and used as it is now: {join_names(changed)}")
 
 
 def changed_at(path: str) -> float:

@@ -5,11 +5,12 @@ import os
 import secrets
 import shutil
 import socket
+import stat
 import subprocess
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -205,11 +206,14 @@ class JobCounts(NamedTuple):
 def back_up(host: BackupHost, target: Path) -> JobCounts:
     schedd = host.submit.name
     manifest = Manifest(archive.FORMAT_VERSION, schedd, time.time(), VERSION)
-    # A job leaves Redis only once the history file has it, so in this order none is missed.
-    queue = _read_queue(host)
-    jobs = _jobs(queue, schedd)
     with tempfile.TemporaryDirectory(dir=host.spool, prefix=_STAGING) as folder:
-        files, copy = dict(_spool_files(host.spool)), Path(folder, HISTORY_FILE)
+        # Before and after, for the jobs that leave and those that come while the queue is read.
+        linked = _link_spooled(host.spool, Path(folder))
+        # A job leaves Redis only once the history file has it, so in this order none is missed.
+        queue = _read_queue(host)
+        linked |= _link_spooled(host.spool, Path(folder))
+        files = dict(sorted((dict(_spool_files(host.spool)) | linked).items()))
+        jobs, copy = _jobs(queue, schedd), Path(folder, HISTORY_FILE)
         if (host.spool / HISTORY_FILE).exists():
             last_cluster = int(fields(queue, QueueKeys(schedd).meta).get("last_cluster", 0))
             copy_history(host.spool / HISTORY_FILE, copy, jobs, last_cluster)
@@ -290,6 +294,22 @@ def _spool_files(spool: Path) -> Iterator[tuple[str, Path]]:
             (HISTORY_FILE, COMMIT_MARKER_FILE, REPLAY_FILES, LOSSES_FILE, _STAGING)
         ):
             yield name, spool / name
+
+
+def _link_spooled(spool: Path, staging: Path) -> dict[str, Path]:
+    """Give the spooled files second names, which outlast the jobs that leave during a backup."""
+    linked = {}
+    for name, status in walk(spool):
+        if name.partition("/")[0] == "spooled":
+            with suppress(OSError):  # it has just gone, or else is read where it is
+                if stat.S_ISDIR(status.st_mode):
+                    (staging / name).mkdir(status.st_mode & 0o777 | 0o700, exist_ok=True)
+                else:
+                    os.link(spool / name, staging / "link")
+                    (staging / name).unlink(missing_ok=True)
+                    (staging / "link").rename(staging / name)
+                linked[name] = staging / name
+    return linked
 
 
 def _move_into(spool: Path, restored: Path) -> None:

@@ -2,6 +2,7 @@ import asyncio
 import io
 import os
 import random
+import shutil
 import stat
 import tarfile
 
@@ -11,13 +12,14 @@ from support.pool import Pool
 from support.submit_hosts import SubmitHost
 from support.waiting import wait_until
 
-from kuntur.deploy.backup import archive, snapshot
+from kuntur.deploy.backup import archive, operations, snapshot
 from kuntur.deploy.backup.operations import standalone_redis
 from kuntur.deploy.backup.snapshot import RedisValue, fields, replace_queue, with_queue_counters
 from kuntur.deploy.brokers.programs import find_programs
 from kuntur.scheduler.schedd.history import HistoryFile, PastJob, copy_history
 from kuntur.scheduler.schedd.storage.journal import BatchWriter, ReplayLog
 from kuntur.scheduler.schedd.storage.layout import take_over
+from kuntur.shared.brokers.credentials import Credentials
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd
@@ -69,6 +71,24 @@ def test_a_running_pool_moves_to_a_new_one(reconfigurable_pool, tmp_path):
         assert (tmp_path / "log").read_text().count("Job submitted") == 3
         assert new.submit("executable = /bin/true\nhold = true\nqueue\n", tmp_path) > later
     assert "Saved 1 job(s) in the queue" in new.run("kuntur", "backup", saved).stdout
+
+
+def test_spooled_files_are_saved_though_their_jobs_leave_meanwhile(tmp_path, monkeypatch):
+    (store := tmp_path / "spool/spooled/ann").mkdir(parents=True)
+    (store / "early").write_text("1")
+
+    def read_queue(_):
+        (store / "early").unlink()
+        (store / "late").write_text("2")
+        return {}
+
+    monkeypatch.setattr(operations, "_read_queue", read_queue)
+    monkeypatch.setattr(operations, "_read_negotiator", lambda _: shutil.rmtree(store) or {})
+    host = operations.BackupHost(tmp_path / "spool", Credentials("s", "", "", ""), None, "")
+    operations.back_up(host, tmp_path / "saved")
+    (restored := tmp_path / "restored").mkdir()
+    archive.unpack(tmp_path / "saved", restored)
+    assert sorted(os.listdir(restored / "spool/spooled/ann")) == ["early", "late"]
 
 
 @pytest.fixture

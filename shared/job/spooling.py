@@ -35,6 +35,13 @@ OUTPUT_NAMES = (
     *(job_files.OUTPUT_DIRECTORY, *LOG_NAMES),
 )
 
+# Whether an attribute can lead a client to one of its own files. A laptop's host may set none.
+names_files = re.compile(
+    r"Iwd|Cmd|In|Out|Err|UserLog|DAGManNodesLog|JarFiles|OutputDestination|PreserveRelativePaths"
+    r"|ContainerImage(FullPath)?|X509UserProxy|ScitokensFile|JobSubmitFile|Queue(Variables|Values)"
+    r"|OutputDirectory|Submit(Sources|Directory|Options)|(Transfer|Spool|MATCH_EXP_)\w*",
+    re.IGNORECASE,
+).fullmatch
 is_digest = re.compile(r"[0-9a-f]{64}").fullmatch
 
 

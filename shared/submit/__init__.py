@@ -9,6 +9,7 @@ A mistake of any kind raises `SubmitError`, which names the file and line. The m
     reader           `build`: runs the description, and makes jobs at each queue statement
     queue_statement  reads that statement, with `item_lists`, `table_files` and `table_columns`
     templates        `use TEMPLATE : Name`, in a reader that others may subclass
+    host_templates   limits what a host's template may set on a laptop
     keys, values     declare the submit keys, and the kinds of value that they take
     rules/           turn keys into attributes, through a `draft.JobDraft`
     factory          applies the rules, redoing only what changes from job to job

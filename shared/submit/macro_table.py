@@ -87,7 +87,9 @@ class SubmitTable(MacroTable):
         key = name.lower()
         found = self._definitions.get(key) or self._built_in.get(key)
         if found is None and key in _FROM_CONFIG:
-            return Definition(name, self.config.lookup(name) or "")
+            value = self.config.lookup(name) or ""
+            # A laptop's host must not make a path of `bin/$(Arch)` lead elsewhere.
+            return Definition(name, re.sub(r"\W", "_", value) if self.config.host else value)
         return found
 
     def define(self, name: str, value: str, location: Location | None = None) -> None:

@@ -49,6 +49,42 @@ def test_the_hosts_settings_reach_no_variable_file_or_program_of_the_laptop():
     assert job_under('SUBMIT_ATTRS = Site\nSite = "$ENV(SECRET)"', "")["Site"] == '"UNDEFINED"'
     with pytest.raises(SubmitError, match="only you may name your files"):
         job_under('SUBMIT_ATTRS = TransferInput\nTransferInput = "/etc/hostname"', "")
-    template = "SUBMIT_TEMPLATE_NAMES = T\nSUBMIT_TEMPLATE_T = include command : true"
-    with pytest.raises(SubmitError, match="cannot use include"):
-        job_under(template, "use TEMPLATE : T")
+    with pytest.raises(SubmitError, match="only you may name your files"):
+        job_under('SUBMIT_ATTRS = SubmitOptions\nSubmitOptions = "{}"', "")
+    assert job_under("", "input = $(Arch)", ARCH="../.x")["In"] == '"____x"'
+
+
+def job_using(template, arguments=""):
+    other = "SUBMIT_TEMPLATE_Other = input = $(1)"
+    settings = (
+        f"SUBMIT_TEMPLATE_NAMES = T Other\n{other}\nSUBMIT_TEMPLATE_T @=end\n{template}\n@end"
+    )
+    return job_under(settings, f"use TEMPLATE : T({arguments})")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        *("include command : true", "queue from true |", "use TEMPLATE : Other(/etc/hostname)"),
+        *("transfer_input_files = a, .ssh", "output = a/../../b", "initialdir = /home"),
+        *("Process = ../x", "arguments = /x\nlog = $(arguments)", '+Out = "x"'),
+        *('transfer_output_remaps = "a = file:///x"', "executable = /usr/../home/x"),
+        *("getenv = true", "arguments = $ENV(HOME)", "+A$ENV(USER) = 1"),
+    ],
+)
+def test_a_hosts_template_reaches_nothing_outside_the_jobs_folder(template):
+    with pytest.raises(SubmitError, match=r"template of submit cannot|expected `name = value`"):
+        job_using(template)
+
+
+def test_a_hosts_template_may_name_the_users_arguments_and_files_in_the_folder():
+    template = """
+        executable = /usr/bin/env
+        request_memory = $(2:2GB)
+        transfer_input_files = $(transfer_input_files) $(1), data/in
+        output = $(1).out
+        log = logs/$(Cluster).log
+    """
+    ad = job_using(template, "../fit.py")
+    assert (ad["TransferInput"], ad["Out"]) == ('"../fit.py,data/in"', '"../fit.py.out"')
+    assert ad["RequestMemory"] == "2048"

@@ -1,21 +1,15 @@
 """Rules for attributes that need no translating: `+Name`, direct keys, SUBMIT_ATTRS, counters."""
 
-import re
 from typing import Any
 
 from ...config.settings import submit as settings
+from ...job.spooling import names_files
 from .. import values
 from ..draft import JobDraft, Rule
 from ..keys import SubmitKey
 from ..values import SubmitError
 
 _POSITIONAL = ("clusterid", "procid")
-_NAMES_FILES = re.compile(
-    r"Iwd|Cmd|In|Out|Err|UserLog|DAGManNodesLog|JarFiles|OutputDestination|PreserveRelativePaths"
-    r"|ContainerImageFullPath|X509UserProxy|ScitokensFile|OutputDirectory"
-    r"|Submit(Sources|Directory)|(Transfer|Spool|MATCH_EXP_)\w*",
-    re.IGNORECASE,
-)
 _COUNTERS = {
     **dict.fromkeys(["NumJobStarts", "NumJobCompletions", "NumRestarts", "NumSystemHolds"], 0),
     **dict.fromkeys(["TotalSuspensions", "LastSuspensionTime", "CumulativeSuspensionTime"], 0),
@@ -66,7 +60,7 @@ def site_attributes(job: JobDraft) -> None:
         text = job.submission.config.lookup(name)
         if not text or f"my.{name.lower()}" in job.table.attributes:
             continue
-        if (host := job.submission.config.host) and _NAMES_FILES.fullmatch(name):
+        if (host := job.submission.config.host) and names_files(name):
             raise SubmitError(
                 f"SUBMIT_ATTRS on {host} sets {name}, but only you may name your files"
             )

@@ -1,28 +1,31 @@
 """Has the submit host run a laptop's DAG commands, in a copy of the DAG's folder."""
 
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
-from ...scheduler.dagman.graph import Dag, DagError
+from ...scheduler.dagman.graph import DagError
 from ...scheduler.dagman.options import DagFiles, DagOptions
 from ...scheduler.dagman.parser import read_dag
 from ...shared.client import Schedd
 from ...shared.client.connection import connect_through_ssh
 from ...shared.client.dag_folder.files import is_left_out
 from ...shared.client.dag_folder.sync import FolderSync
-from ...shared.client.text import plural
+from ...shared.client.text import join_names, plural
 from ...shared.config import Config
 from ...shared.config.detected import HOST_VARIABLE
 from ...shared.config.settings import dagman as settings
-from ...shared.macros.source import recording_files
+from ...shared.macros.source import Source, recording_files
 from ...shared.protocol.client.relay import FOLDER_SERVICE, CommandResult, FolderFile, RunCommand
+from ...shared.submit.file_checks import own_umask
+
+_READABLE_BY_OTHERS = 0o044
 
 
 def submit_on_host(options: DagOptions, words: Sequence[str]) -> NoReturn:
@@ -30,17 +33,25 @@ def submit_on_host(options: DagOptions, words: Sequence[str]) -> NoReturn:
     top = Path(os.path.realpath("."))
     if Path(os.path.realpath(Path.home())).is_relative_to(top):
         raise DagError(f"a DAG's whole folder goes to the host, so give it another than {top}")
-    named: list[str] = []
-    with recording_files(lambda source: named.append(source.name)):
+    read: list[Source] = []
+    with recording_files(read.append):
         dag = read_dag(options.dags, use_dag_dir=options.usedagdir)
-    _check_inside(dag, named, top)
+    named = {source.name for source in read}
+    named |= {os.path.join(n.directory, n.file) for n in dag.nodes.values() if not n.inline}
+    _check_inside(named, top)
+
+    def approve(files: list[FolderFile], on_host: str) -> None:
+        _check_private(files, named, os.stat(options.dags[0]).st_mode)
+        _announce(schedd.config, files, on_host)
+
     with Schedd() as schedd:
         schedd.info()  # without a pool, nothing is sent
     files = DagFiles(options)
     own = (files.submit, files.output, files.error, files.log, files.nodes_log, files.debug)
     names = [Path(name).as_posix() for name in (*own, files.metrics, files.graph)]
     with FolderSync.open(schedd.config.host, top) as sync:
-        sync.send(partial(_announce, schedd.config))
+        for remark in sync.send(approve):
+            click.echo(remark, err=True)
         sync.expect(names)
         result = sync.run(words, _variables([*dag.inherited, *options.include_env]))
         _show(result)
@@ -61,10 +72,9 @@ def _variables(lists: Sequence[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _check_inside(dag: Dag, read: Sequence[str], top: Path) -> None:
+def _check_inside(named: Collection[str], top: Path) -> None:
     """Refuse files that the copy would lack, or that the host would look for under this name."""
-    submit_files = (os.path.join(n.directory, n.file) for n in dag.nodes.values() if not n.inline)
-    for name in {*read, *submit_files}:
+    for name in named:
         path = Path(os.path.normpath(name))
         if path.is_absolute() and not path.exists():
             continue  # it may be the host's
@@ -73,6 +83,22 @@ def _check_inside(dag: Dag, read: Sequence[str], top: Path) -> None:
                 f"{name} would not reach the host, which gets only what is in {top} and is not "
                 "hidden. Submit from a folder that has all of the DAG, and use relative paths."
             )
+
+
+def _check_private(files: list[FolderFile], named: Collection[str], dag_mode: int) -> None:
+    """Refuse to send what its owner has closed to others, as a key is, unless the DAG names it."""
+    if not dag_mode & ~own_umask() & _READABLE_BY_OTHERS:
+        return  # all of this user's files may be closed
+    if not (closed := [file.name for file in files if not file.mode & _READABLE_BY_OTHERS]):
+        return
+    texts = [*map(os.fsencode, named), *(Path(n).read_bytes() for n in named if os.path.isfile(n))]
+    words = {word for text in texts for word in re.split(r"[^\w.+@-]+", os.fsdecode(text))}
+    if private := [name for name in closed if words.isdisjoint(name.split("/"))]:
+        raise DagError(
+            f"the whole folder would go to the host, but only you can read {join_names(private)}, "
+            "which the DAG does not name. Move such files out or into a hidden folder, or allow "
+            "them with chmod g+r."
+        )
 
 
 def _announce(config: Config, files: list[FolderFile], on_host: str) -> None:

@@ -191,7 +191,13 @@ def test_a_dag_that_would_not_arrive_whole_is_refused(laptop):
     assert "would not reach" in laptop.run("condor_submit_dag", "x.dag", check=False).stderr
     laptop.write("x.dag", "JOB A a.sub\n")
     limit = {"_CONDOR_DAGMAN_MAX_FOLDER_MB": "0"}
+    laptop.write("a.sub", "executable = run.sh\nqueue", 0o600)
+    laptop.write("run.sh", "", 0o700)
     assert "MB to send" in laptop.run("condor_submit_dag", "x.dag", check=False, **limit).stderr
+    laptop.write("id_rsa", "secret", 0o600)
+    assert (
+        "only you can read id_rsa," in laptop.run("condor_submit_dag", "x.dag", check=False).stderr
+    )
 
 
 def test_settings_are_the_hosts(laptop, pool):

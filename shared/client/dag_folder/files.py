@@ -17,13 +17,17 @@ def is_left_out(name: str) -> bool:
     return name.startswith(".") or name == "__pycache__"
 
 
+def is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists()
+
+
 def list_files(top: Path) -> Iterator[FolderFile]:
     """A linked file counts as a file. Linked folders and virtual environments are left out."""
     for folder, folders, files in os.walk(top):
         folders[:] = [
             name
             for name in folders
-            if not is_left_out(name) and not Path(folder, name, "pyvenv.cfg").exists()
+            if not is_left_out(name) and not is_environment(Path(folder, name))
         ]
         for name in [*folders, *files]:
             path = Path(folder, name)

@@ -1,6 +1,6 @@
 """What a laptop remembers of a folder that has a copy on a submit host.
 
-It is one SQLite file for each folder, whose lock makes two commands take turns.
+It is one SQLite file for each folder and host, whose lock makes two commands take turns.
 """
 
 import os
@@ -13,6 +13,7 @@ from hashlib import blake2b
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ...config.detected import named_host
 from ..spooling.record import records_folder
 
 _WAIT_SECONDS = 7 * 86400
@@ -72,6 +73,11 @@ class FolderRecord:
         self.files[name] = file
         self._database.execute("REPLACE INTO files VALUES (?, ?, ?, ?)", [os.fsencode(name), *file])
 
+    def forget_copy(self) -> None:
+        """Note that the host has none of the files."""
+        for name, file in list(self.files.items()):
+            self.note(name, file._replace(there=""))
+
     def note_place(self, on_host: str) -> None:
         self._database.execute("UPDATE folder SET on_host = ?", [os.fsencode(on_host)])
 
@@ -111,5 +117,7 @@ def _folder_in(database: sqlite3.Connection) -> CopiedFolder:
 
 
 def _file_of(path: Path) -> Path:
-    digest = blake2b(os.fsencode(path), digest_size=16).hexdigest()
-    return records_folder() / "dags" / f"{digest}.sqlite"
+    """Each host has records of its own, so that none can write into a folder that it never got."""
+    host = re.sub(r"^(ssh://)?([^/]*@)?", "", named_host())
+    of_host, of_path = (blake2b(os.fsencode(t), digest_size=16).hexdigest() for t in (host, path))
+    return records_folder() / "dags" / of_host / f"{of_path}.sqlite"

@@ -14,7 +14,7 @@ from ..job.submission import ORIGINAL_PROC
 from ..protocol.client.jobs import Selection
 from ..protocol.client.spool import ListSpooledOutputs, SpooledOutput
 from .dag_folder.record import copied_folders
-from .dag_folder.sync import FolderSync
+from .dag_folder.sync import FolderSync, PartialFetchError
 from .job_ads import job_id
 from .schedd import Schedd
 from .selection import narrowed
@@ -92,7 +92,10 @@ def _fetch_dag_folders(schedd: Schedd, selection: Selection, fetched: Fetched) -
         fetched.not_spooled[:] = [job for job in fetched.not_spooled if job not in inside]
         if inside or is_broad:
             with FolderSync.open(schedd.config.host, folder.path) as sync:
-                fetched.notes.extend(sync.fetch())
+                try:
+                    fetched.notes.extend(sync.fetch())
+                except PartialFetchError as error:
+                    fetched.failures.append(str(error))
 
 
 def _fetch_cluster(

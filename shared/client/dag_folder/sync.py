@@ -26,6 +26,10 @@ _FILES_PER_REQUEST = 1000
 _FROM_HOST = ".from-host"
 
 
+class PartialFetchError(KunturError):
+    """Some files could not be written. The others have arrived."""
+
+
 class FolderSync:
     """Copies between a folder and its copy, while the folder's record is locked."""
 
@@ -91,7 +95,7 @@ class FolderSync:
     def fetch(self, names: list[str] | None = None) -> list[str]:
         """Bring what has changed on the host, or these files of it. Returns remarks to show.
 
-        If a file cannot be written, it raises KunturError once the others have arrived.
+        If a file cannot be written, it raises PartialFetchError once the others have arrived.
         """
         remarks, wanted, asked = [], {}, set(names or ())
         failures: dict[str, str] = {}
@@ -117,7 +121,7 @@ class FolderSync:
                         if whole := files.add_piece(self._top, file, offset, data):
                             remarks += self._install(file, whole)
         if failures:
-            raise KunturError("\n".join([*remarks, *failures.values()]))
+            raise PartialFetchError("\n".join([*remarks, *failures.values()]))
         return remarks
 
     @contextmanager

@@ -9,7 +9,8 @@ from itertools import pairwise
 from ...classad import ClassAd
 from ...job.accounting import RUN_END_TIME
 from ...job.ids import JobId
-from ...job.submission import RERUN_OF_CLUSTER, SUBMIT_DIRECTORY, SUBMIT_SOURCES
+from ...job.spooling import RECORD
+from ...job.submission import ORIGINAL_PROC, RERUN_OF_CLUSTER, SUBMIT_DIRECTORY, SUBMIT_SOURCES
 from ...protocol.client.jobs import GetLatestClusters
 from ...submit.provenance import changed_sources, sources
 from .. import Schedd, Selection
@@ -20,7 +21,7 @@ _TOGETHER_SECONDS = 10
 _RECENT_SECONDS = 600
 _NEEDS = (
     *("ClusterId", "QDate", "Iwd", "Cmd", "RemoveReason"),
-    *(SUBMIT_DIRECTORY, SUBMIT_SOURCES, RERUN_OF_CLUSTER, RUN_END_TIME),
+    *(SUBMIT_DIRECTORY, SUBMIT_SOURCES, RERUN_OF_CLUSTER, RUN_END_TIME, RECORD, ORIGINAL_PROC),
 )
 
 
@@ -37,6 +38,13 @@ def own_clusters(schedd: Schedd) -> list[int]:
         return queued
     firsts = Selection(jobs=[JobId(cluster, 0) for cluster in latest])
     ads = [ad for ask in (schedd.query, schedd.history) for ad in ask(firsts, _NEEDS)]
+    if schedd.is_remote:  # or the host could learn of any file here from what is watched
+        from ..rerun.spooled import has_files_here, restore_recorded_paths
+
+        restore_recorded_paths(ads)
+        for ad in ads:
+            if not has_files_here(schedd, ad):
+                ad.update(dict.fromkeys(("Cmd", SUBMIT_SOURCES), "undefined"))
     return choose_clusters(queued, ads, watched, time.time())
 
 

@@ -13,7 +13,7 @@ import pytest
 from support.transfers import names_in, with_rig, write_files
 from support.waiting import eventually
 
-from kuntur.deploy.site import brokers
+from kuntur.deploy.brokers.certificates import new_authority, new_server, to_pem
 from kuntur.shared.errors import os_error
 from kuntur.shared.protocol.reports import Exit
 from kuntur.worker.staging.shadow_link import StagingError
@@ -172,9 +172,9 @@ async def test_a_url_that_fails_holds_the_job_and_keeps_its_secrets(rig):
 
 @with_rig
 async def test_an_https_url_is_fetched_only_from_a_server_that_the_job_trusts(rig):
-    authority = brokers.new_authority(now := datetime.now(UTC))
-    brokers.new_server(authority, ["127.0.0.1"], now).write(rig.iwd / "server.pem")
-    write_files(rig.iwd, {"ca.pem": brokers.to_pem([authority.certificate])})
+    authority = new_authority(now := datetime.now(UTC))
+    new_server(authority, ["127.0.0.1"], now).write(rig.iwd / "server.pem")
+    write_files(rig.iwd, {"ca.pem": to_pem([authority.certificate])})
     with site(rig.iwd / "server.pem") as url:
         hold = await hold_of(rig.job(TransferInput=f"{url}/page"))
         run = rig.job(TransferInput=f"{url}/page", Environment=f"SSL_CERT_FILE={rig.iwd}/ca.pem")

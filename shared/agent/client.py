@@ -218,8 +218,8 @@ class Agent:
     async def join(self, launch: Launch) -> int:
         """Start another process in the running job that has this key, and in its namespaces.
 
-        It counts as the job's, but is killed when the job's main process ends. Its standard files
-        are a socket, and the caller closes the other end, which is returned.
+        It counts as the job's, but for `JOINED_ALLOWANCE_KIB`, and is killed when the job's main
+        process ends. Its standard files are a socket, whose other end the caller gets and closes.
         """
         descriptor: int = await self._connection.call("join", launch, descriptors=launch.cgroups)
         return descriptor

@@ -71,6 +71,10 @@ class Isolation(NamedTuple):
     named: Sequence[str] = ()  # the same, but only if the job's user owns it
 
 
+# A process that joins a job is not charged to the job while it holds no more. Its children are.
+JOINED_ALLOWANCE_KIB = 64 * 1024
+
+
 class Launch(NamedTuple):
     """A job to start. Relative paths are taken from `cwd`; PATH is not searched."""
 

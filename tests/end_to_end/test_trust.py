@@ -234,6 +234,20 @@ def test_a_shell_is_confined_as_its_job_is(need_programs, shared, account):
         shared.use([])
 
 
+def test_a_shell_does_not_take_a_full_job_past_its_memory(need_programs, shared):
+    need_programs("ssh")
+    script = "mkfifo full; exec dd if=/dev/zero bs=118M 1<>full"  # it waits with a full buffer
+    lines = ["request_memory = 128", "should_transfer_files = YES"]
+    cluster = shared.script("ann", "full", script, *lines)
+    try:
+        enter = partial(shared.run, "condor_ssh_to_job", "-auto-retry", cluster, user="ann")
+        assert enter("head -c 1 full >/dev/null; sleep 3; echo alive").stdout == "alive\n"
+        enter("dd if=/dev/zero bs=30M | sleep 600", check=False)
+        assert "request_memory of 128 MB" in shared.fate(cluster)["HoldReason"]
+    finally:
+        shared.run("condor_rm", cluster, user="ann")
+
+
 @pytest.mark.parametrize("user", ["bob", "root"])
 def test_only_its_owner_gets_into_a_job(shared, anns_job, user):
     refused = shared.run("condor_ssh_to_job", anns_job[0], "true", user=user, check=False)

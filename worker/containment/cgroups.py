@@ -94,6 +94,9 @@ class CgroupHierarchy(ABC):
     def limit_memory(self, name: str, size: int) -> None:
         self._write(name, self.MEMORY_LIMIT, size)
 
+    def raise_memory_limit(self, name: str, size: int) -> None:
+        self.limit_memory(name, size)
+
     def folders(self, name: str) -> list[Path]:
         return [top / name for top in dict.fromkeys(self.tops.values())]
 
@@ -177,6 +180,10 @@ class CgroupV1(CgroupHierarchy):
             self._write(name, "cpu.cfs_period_us", _PERIOD_MICROSECONDS)
             self._write(name, "cpu.cfs_quota_us", limits.cpus * _PERIOD_MICROSECONDS)
         self._write(name, "pids.max", limits.threads)
+
+    def raise_memory_limit(self, name: str, size: int) -> None:
+        self._write_if_offered(name, "memory.memsw.limit_in_bytes", size)  # never the lower one
+        self.limit_memory(name, size)
 
     def reached_memory_limit(self, name: str) -> bool:
         files = ("memory.max_usage_in_bytes", "memory.limit_in_bytes")

@@ -5,7 +5,7 @@ import errno
 from collections.abc import Iterator, Sequence
 
 from ...shared.agent.client import Agent
-from ...shared.agent.types import JobExit, Launch
+from ...shared.agent.types import JOINED_ALLOWANCE_KIB, JobExit, Launch
 from ...shared.attempt.records import StopReason, failure
 from .cgroups import CgroupLimits, CgroupPool
 from .limits import JobLimits
@@ -58,10 +58,14 @@ class Confinement:
             self._apply_freeze()
 
     @contextlib.contextmanager
-    def entering(self) -> Iterator[Sequence[int]]:
-        """Lend the running job's `Launch.cgroups`. A freeze waits, or it would catch the agent."""
+    def entering(self, joined: int) -> Iterator[Sequence[int]]:
+        """Lend the running job's `Launch.cgroups`, with room for so many joined processes in all.
+
+        A freeze waits, or it would catch the agent.
+        """
         if self._is_frozen:
             raise OSError(errno.EAGAIN, "the job is suspended")
+        self._make_room(joined)
         self._entering += 1
         try:
             yield (
@@ -73,6 +77,14 @@ class Confinement:
             self._entering -= 1
             if self._is_frozen:
                 self._apply_freeze()
+
+    def _make_room(self, joined: int) -> None:
+        """The room is never taken back, which could kill. The agent holds the job to its limit."""
+        hard_kib = self.limits.memory.hard_kib
+        kib = hard_kib + joined * JOINED_ALLOWANCE_KIB
+        if self._cgroups and self.cgroup and hard_kib and kib > self._cgroup_limits.memory_kib:
+            self._cgroup_limits = self._cgroup_limits._replace(memory_kib=kib)
+            self._cgroups.hierarchy.raise_memory_limit(self.cgroup, kib * 1024)
 
     def _apply_freeze(self) -> None:
         if self._cgroups and self.cgroup and not self._entering:

@@ -66,7 +66,7 @@ class ShellSessions:
             raise ShellError("the job is not running")
         if self._counts[schedd, attempt] > _MAX_SESSIONS:
             raise ShellError(f"it has {_MAX_SESSIONS} sessions already")
-        cgroups = starter.confinement.entering
+        cgroups = partial(starter.confinement.entering, self._counts[schedd, attempt])
         server = await start_server(starter.agent, starter.key, cgroups, self._idle_seconds)
         log.info("shell_opened", job=job_id_text(starter.job), schedd=schedd, attempt=attempt)
         return server

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..types import AgentJob, JobExit, JobUsage, Launch, boot_time
+from ..types import JOINED_ALLOWANCE_KIB, AgentJob, JobExit, JobUsage, Launch, boot_time
 from . import processes
 from .namespaces import Mounts
 from .processes import SoftSignal, read_sizes
@@ -46,7 +46,7 @@ class MemoryMeter:
     def read(self, pids: Sequence[int]) -> bool:
         """Measure again. False if it is too soon, and `held_kib` is still the earlier figure."""
         sizes = [read_sizes(f"/proc/{pid}/status") for pid in pids]
-        resident = [sum(each.get(name, 0) for name in _RESIDENT) for each in sizes]
+        resident = list(map(_resident_kib, sizes))
         self.peak_kib = max([self.peak_kib, *(each.get(b"VmHWM", 0) for each in sizes)])
         began = time.monotonic()
         if len(pids) > 1 and began < self._next_walk:
@@ -62,6 +62,10 @@ class MemoryMeter:
         self.is_certain = len(pids) <= 1
         self.peak_kib = max(self.peak_kib, min(earlier, self.held_kib), files_kib, *resident)
         return True
+
+
+def _resident_kib(sizes: dict[bytes, int]) -> int:
+    return sum(sizes.get(name, 0) for name in _RESIDENT)
 
 
 def _share_kib(pid: int, resident_kib: int) -> int:
@@ -192,7 +196,8 @@ class JobProcesses:
         user, system = self._reaped_cpu
         self._reaped_cpu = (user + used.ru_utime, system + used.ru_stime)
         # A child's figure starts from its parent's peak, so it is only true above that.
-        if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
+        is_true = used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024
+        if is_true and pid not in self.joined:
             peak = max(self._usage.peak_memory_kib, used.ru_maxrss)
             self._usage = self._usage._replace(peak_memory_kib=peak)
         return True
@@ -206,7 +211,7 @@ class JobProcesses:
         self.sessions = {self.pid, *(status.session for status in found)}
         now, before = boot_time(), self._usage
         user, system = self._reaped_cpu
-        is_fresh = self._memory.read(pids)
+        is_fresh = self._memory.read(list(filter(self._is_charged, pids)) if self.joined else pids)
         age = now - self._began
         user = max(before.user_cpu, user + sum(each.user_cpu for each in found))
         system = max(before.system_cpu, system + sum(each.system_cpu for each in found))
@@ -234,6 +239,12 @@ class JobProcesses:
         user, system = max(before.user_cpu, user), max(before.system_cpu, system)
         peak_kib = max(before.peak_memory_kib, self._memory.files_kib())
         return JobUsage(boot_time() - self._began, user, system, peak_kib)
+
+    def _is_charged(self, pid: int) -> bool:
+        """Opening a shell must not take a job past its memory."""
+        if pid not in self.joined:
+            return True
+        return _resident_kib(read_sizes(f"/proc/{pid}/status")) > JOINED_ALLOWANCE_KIB
 
     def _limit_memory(self) -> None:
         is_over = 0 < self.limits.memory_kib < self._memory.held_kib

@@ -313,7 +313,7 @@ async def test_an_environment_that_cannot_be_passed_is_refused(agent, env):
 @in_event_loop
 async def test_a_process_that_joins_a_job_counts_against_its_limits(agent, tmp_path):
     await agent.spawn(launch := shell(tmp_path, "exec sleep 100", max_memory_kib=30 * 1024))
-    hog = [sys.executable, "-c", "held = bytearray(b'x') * 60 * 2**20; input()"]
+    hog = [sys.executable, "-c", "held = bytearray(b'x') * 70 * 2**20; input()"]
     joining = (await agent.launch_of(launch.key))._replace(argv=hog)
     with socket.socket(fileno=await agent.join(joining)):
         assert (await agent.wait(launch.key)).excess_memory_kib > 30 * 1024

@@ -139,7 +139,8 @@ def test_a_job_can_read_nothing_of_the_daemons_or_of_another_job(shared, anns_jo
     assert f"{sandbox}/.job.ad" in paths
     script = f"for p in {' '.join(paths)}; do test -r $p -o -w $p && echo $p; done; true"
     assert shared.fate(shared.script("bob", "looks", script))["JobStatus"] == COMPLETED
-    assert shared.output("bob", "looks").split() == [f"{folder}/run/schedd.sock"]
+    sockets = [folder / "run/schedd.sock", *folder.glob("run/startds/*.sock")]
+    assert sorted(shared.output("bob", "looks").split()) == sorted(map(str, sockets))
 
 
 def test_a_slot_user_gets_the_owners_token_and_nobody_gets_anothers(shared):

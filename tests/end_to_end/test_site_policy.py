@@ -135,6 +135,19 @@ def test_jobs_start_through_the_wrapper_or_not_at_all(site, tmp_path):
     assert "USER_JOB_WRAPPER cannot be run" in hold_reason()
 
 
+def test_a_shell_and_chirp_are_held_to_the_policy_too(need_programs, site, tmp_path):
+    need_programs("ssh")
+    (wrapper := tmp_path / "wrapper").write_text('#!/bin/sh\nWRAPPED=yes exec "$@"\n')
+    wrapper.chmod(0o755)
+    site.use([*SMALL, f"USER_JOB_WRAPPER = {wrapper}"])
+    words = ("condor_submit", "-interactive", "request_memory=64", "want_io_proxy=true")
+    typed = """echo wrapped $WRAPPED
+        for size in 80 200; do condor_chirp set_job_attr RequestMemory $size; done
+        condor_chirp get_job_attr RequestMemory"""
+    ran = site.run(*words, cwd=tmp_path, input=typed)
+    assert ran.stdout.endswith("wrapped yes\n80\n") and "200 MiB is too much" in ran.stderr
+
+
 def test_a_bounded_history_keeps_the_newest_jobs_and_how_their_clusters_fared(site, tmp_path):
     site.use(["MAX_HISTORY_LOG = 200 KB", "MAX_HISTORY_ROTATIONS = 0"])
     padding = f'+Padding = "{"x" * 999}$(Process)"'

@@ -331,7 +331,7 @@ class LocalStarter:
             folders=[scratch, tmpdir.temporary_folder(scratch)],
             files=[(os.path.join(scratch, JOB_AD_FILE), ad_file(job))],
             inputs=changed_inputs.files_in_place(job),
-            inputs_since=changed_inputs.submit_time(job),
+            inputs_since=changed_inputs.at_submit(job),
         )
 
     def _path(self, attribute: str) -> str:

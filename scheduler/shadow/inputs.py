@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from zlib import crc32
 
-from ...shared.agent.open_files import has_changed
 from ...shared.agent.types import FileContent
 from ...shared.classad import ClassAd
 from ...shared.job import changed_inputs, job_files
@@ -42,7 +41,7 @@ class InputServer:
         self._found: list[TransferItem] | None = None
         self._by_name: dict[str, TransferItem] = {}
         self._number = 0
-        self._submitted = changed_inputs.submit_time(job)
+        self._at_submit = changed_inputs.at_submit(job)
 
     async def page(self, start: int) -> InputList:
         found, opened = await self._list(afresh=start == 0)  # it may have been read ahead, in vain
@@ -146,9 +145,10 @@ class InputServer:
             file.digest = self._owner.digests.known(content.version)
         else:
             file.size, file.content = len(content.data), Chunk(0, content.data, crc32(content.data))
-        is_new = has_changed(content.info.mtime_ns, content.ctime_ns, self._submitted)
-        if is_new and not self._may_be_result(item):
-            file.changed_at = content.info.mtime_ns / 1e9
+        info = content.info
+        modified = self._at_submit.changed_at(item.path, info.size, info.mtime_ns, content.ctime_ns)
+        if modified and not self._may_be_result(item):
+            file.changed_at = modified
         return file
 
     def _may_be_result(self, item: TransferItem) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ..errors import os_error
 
@@ -13,23 +13,6 @@ def file_version(status: os.stat_result) -> str:
     """A text that differs after any change to the file, since no user can set a ctime."""
     identity = f"{status.st_dev}:{status.st_ino}"
     return f"{identity}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def has_changed(mtime_ns: int, ctime_ns: int, since: float) -> bool:
-    """A chmod or a new link moves only the ctime, and a wrong clock leaves only a late mtime."""
-    return 0 < since < min(mtime_ns, ctime_ns) / 1e9
-
-
-def changed_files(paths: Iterable[str], since: float) -> Iterator[tuple[str, float]]:
-    """The regular files among these that have changed, with when each was modified."""
-    for path in paths:
-        try:
-            status = os.stat(path)
-        except (OSError, ValueError):
-            continue
-        is_file = stat.S_ISREG(status.st_mode)
-        if is_file and has_changed(status.st_mtime_ns, status.st_ctime_ns, since):
-            yield path, status.st_mtime
 
 
 def set_mode(descriptor: int, mode: int) -> None:

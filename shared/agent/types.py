@@ -107,9 +107,9 @@ class Launch(NamedTuple):
     isolation: Isolation | None = None
     oom_score_adj: int = 200  # above the agent's, so that the kernel kills the job first
     shell_prefix: Sequence[str] = ()  # before a command, to run it in the job's wrapper and image
-    # Files of which `Agent.run` says whether they have changed since that time. Zero: it does not.
+    # Files of which `Agent.run` says whether they have changed since this `Baseline`.
     inputs: Sequence[str] = ()
-    inputs_since: float = 0.0
+    inputs_since: tuple[float, str] = (0.0, "")
 
 
 class JobUsage(NamedTuple):

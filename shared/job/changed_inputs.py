@@ -1,18 +1,20 @@
 """Tells when a job runs with an executable or inputs that were changed after it was submitted.
 
-Whoever opens a job's files anyway compares their times with the time of submit. The schedd then
-leaves out the changes that were to be expected.
+Whoever opens a job's files anyway compares them with what the job's ad records of its submit. The
+schedd then leaves out the changes that were to be expected.
 """
 
 import posixpath
 from collections.abc import Iterable
 
 from ..classad import ClassAd
+from ..system.file_changes import Baseline
 from . import job_files, spooling
 from .accounting import RUN_END_TIME, SUBMIT_TIME
 from .dependencies import AFTER_CLUSTERS
 
 LATE_INPUTS = "LateInputs"  # set by submit if it was told that the inputs need not exist yet
+STAMPS = "InputStamps"  # set by submit: how the files that it names were then
 NOTICE = "InputNotice"  # set by the schedd: which files of the latest run had changed
 MAX_REPORTED = 10
 
@@ -23,9 +25,11 @@ _MAX_NAME_CHARACTERS = 200
 _CLOCK_SLACK_SECONDS = 1
 
 
-def submit_time(job: ClassAd) -> float:
-    """Zero if changes are not looked for: the job is spooled, or an earlier release queued it."""
-    return 0.0 if spooling.is_spooled(job) else job.real(SUBMIT_TIME)
+def at_submit(job: ClassAd) -> Baseline:
+    """Empty if changes are not looked for: the job is spooled, or an earlier release queued it."""
+    if spooling.is_spooled(job):
+        return Baseline()
+    return Baseline(job.real(SUBMIT_TIME), job.string(STAMPS))
 
 
 def files_in_place(job: ClassAd) -> list[str]:

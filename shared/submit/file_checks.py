@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ..job.gangs import on_first_node
 from ..job.output_names import USUAL_UMASK
+from ..system.file_changes import stamp_of
 from ..system.paths import local_path
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class FileChecks:
         self.has_crlf = _cached(_has_crlf_interpreter)
         self.kibibytes = _cached(_kibibytes)
         self.creatable = _cached(_create_problem)
+        self.stamp = _cached(_stamp)
         self._real_folder = cache(lambda folder: os.path.realpath(folder).rstrip("/"))
         self._lookups: dict[str, int] = {}  # by folder
         self._listings: dict[str, set[str]] = {}
@@ -126,6 +128,14 @@ def _has_crlf_interpreter(path: str) -> bool:
     with open(path, "rb") as stream:
         line = stream.readline(4096)
     return line.startswith(b"#!") and line.endswith(b"\r\n")
+
+
+def _stamp(path: str) -> str | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return stamp_of(path, status.st_size, status.st_mtime_ns)
 
 
 def _kibibytes(path: str, follow: bool = True) -> int:

@@ -27,10 +27,12 @@ def finish(pool, tmp_path):
 
 
 @pytest.mark.parametrize("way", [IN_PLACE, TRANSFERRED, f"{IN_PLACE}\nuniverse = local"])
-def test_an_edit_is_told_and_a_chmod_or_a_link_is_not(pool, submit, finish, tmp_path, way):
+def test_new_content_is_told_and_a_chmod_or_a_link_is_not(pool, submit, finish, tmp_path, way):
+    (tmp_path / "older").write_text("2")
+    os.utime(tmp_path / "older", (-5, -5))
     cluster = submit(f"{JOB}{way}\nhold = true\nqueue")
     (tmp_path / "job").write_text("#!/bin/sh\n")
-    (tmp_path / "data").write_text("2")
+    (tmp_path / "older").rename(tmp_path / "data")
     (tmp_path / "kept").chmod(0o600)
     os.link(tmp_path / "stdin", tmp_path / "linked")
     sentence = f"job, data {TOLD}"

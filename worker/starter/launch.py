@@ -27,6 +27,7 @@ from ...shared.matching.fit import Devices, Resources, assignment_macro
 from ...shared.protocol.codec import WireRecord
 from ...shared.protocol.reports import Start
 from ...shared.quoting import QuotingError
+from ...shared.system.file_changes import Baseline
 from ..staging.layout import FileLayout
 from ..staging.staging import StagingState
 
@@ -73,7 +74,6 @@ class JobTraits(NamedTuple):
     saves_checkpoints: bool
     continues_output: bool
     has_run: bool
-    submit_time: float
     wants_chirp: bool
     credentials: CredentialPaths  # on the submit host
     core_bytes: int | None
@@ -91,7 +91,6 @@ def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
         saves_checkpoints=checkpoints.saves_checkpoints(job),
         continues_output=checkpoints.continues_output(job),
         has_run=bool(job.integer("NumJobStarts")) or checkpoints.NAME in job,
-        submit_time=changed_inputs.submit_time(job),
         wants_chirp=chirp.wants_proxy(job),
         credentials=sources(job),
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
@@ -102,8 +101,8 @@ def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
 
 
 @Memo
-def _inputs_in_place(job: ClassAd, _slot: ClassAd) -> list[str]:
-    return changed_inputs.files_in_place(job)
+def _inputs_in_place(job: ClassAd, _slot: ClassAd) -> tuple[list[str], Baseline]:
+    return changed_inputs.files_in_place(job), changed_inputs.at_submit(job)
 
 
 def make_launch(
@@ -127,6 +126,7 @@ def make_launch(
         macro, listed = assignment_macro(resource), ",".join(ids)
         argv = [word.replace(macro, listed) for word in argv]
         env = {name: value.replace(macro, listed) for name, value in env.items()}
+    inputs, at_submit = ([], Baseline()) if layout.transfers else _inputs_in_place(job, slot)
     return Launch(
         key=scratch,
         argv=argv,
@@ -146,6 +146,6 @@ def make_launch(
             (f"{scratch}/{JOB_AD_FILE}", ad_file(job)),
             (f"{scratch}/{MACHINE_AD_FILE}", ad_file(slot)),
         ],
-        inputs=() if layout.transfers else _inputs_in_place(job, slot),
-        inputs_since=traits.submit_time,
+        inputs=inputs,
+        inputs_since=at_submit,
     )

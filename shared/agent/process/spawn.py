@@ -9,7 +9,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..open_files import changed_files, closing
+from ...system.file_changes import Baseline
+from ..open_files import closing
 from ..types import Isolation, Launch, SpawnError, Step
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .libc import posix_spawn
@@ -74,7 +75,7 @@ def spawn(launch: Launch, tag: int, on_started: Callable[[int], None]) -> Spawne
         step, path = "exec", _absolute(launch.cwd, launch.argv[0])
         _prefetch(path)
         plan = plan_mounts(Isolation(*launch.isolation)) if launch.isolation else None
-        changed = list(changed_files(launch.inputs, launch.inputs_since))
+        changed = list(Baseline(*launch.inputs_since).changed_files(launch.inputs))
         started = _start(launch, path, folder, opened[-3:], plan, tag)
         on_started(started.pid)
         return started._replace(changed_inputs=changed) if changed else started

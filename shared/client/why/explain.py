@@ -4,7 +4,6 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from ...agent.open_files import changed_files
 from ...classad import ClassAd
 from ...config.detected import user_name
 from ...config.settings import tools as settings
@@ -123,8 +122,8 @@ def _changes_ahead(job: ClassAd) -> str:
     is_waiting = job.integer("JobStatus") in (JobStatus.IDLE, JobStatus.HELD)
     if not is_waiting or job.string("Owner") != user_name():
         return ""
-    paths, since = changed_inputs.files_in_place(job), changed_inputs.submit_time(job)
-    return changed_inputs.notice_of(job, changed_files(paths, since) if since else ())
+    changed = changed_inputs.at_submit(job).changed_files(changed_inputs.files_in_place(job))
+    return changed_inputs.notice_of(job, changed)
 
 
 def _with_usable_suggestions(group: JobGroup, may_act: bool, host: str) -> JobGroup:

@@ -54,7 +54,7 @@ _STANDARD: list[Rule] = [
     files.inputs,
     files.outputs,
     files.url_schemes,
-    files.sizes,
+    files.sizes_and_stamps,
     spooling.copy_to_spool,
     resources.requests,
     resources.retry_requests,

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...config.settings import pool
 from ...config.settings import submit as settings
-from ...job.changed_inputs import LATE_INPUTS
+from ...job.changed_inputs import LATE_INPUTS, STAMPS
 from ...job.credentials import PROXY
 from ...job.job_files import NULL, OUTPUT_DIRECTORY, beneath, entry_of
 from ...job.output_names import UMASK, USUAL_UMASK
@@ -20,6 +20,7 @@ from ..values import REMAP_TO_URL, url_scheme
 from .universes import ON_SUBMIT_HOST
 
 _PLAIN_PATH = re.compile(r"[\w./+=,@%~-]{1,4096}", re.ASCII)
+_MAX_STAMPS = 100
 _NEED_TRANSFER: list[SubmitKey[Any]] = [
     keys.INPUT_FILES,
     keys.OUTPUT_FILES,
@@ -204,16 +205,24 @@ def url_schemes(job: JobDraft) -> None:
     job.set("WantTransferPluginMethods", ",".join(sorted(schemes)) or None)
 
 
-def sizes(job: JobDraft) -> None:
+def _local_inputs(job: JobDraft) -> list[str]:
+    """The absolute paths of the inputs on this computer, without the executable."""
     paths = job.string("TransferInput").split(",")
     for jar in _jars(job):
         if jar not in paths and _inside(job.string("Iwd"), jar) != job.string("Cmd"):
             paths.append(jar)
     if job.text("TransferIn") != "false":
         paths.append(job.string("In"))
+    return [_inside(job.string("Iwd"), path) for path in paths if path and _is_local(path)]
+
+
+def sizes_and_stamps(job: JobDraft) -> None:
+    paths, checks = _local_inputs(job), job.submission.checks
     size = job.value("ExecutableSize")
     total = size if isinstance(size, int) else 0
-    for path in filter(_is_local, filter(None, paths)):
-        total += job.submission.checks.kibibytes(_inside(job.string("Iwd"), path))
+    total += sum(map(checks.kibibytes, paths))
     job.set("TransferInputSizeMB", -(-total // 1024))
     job.set("DiskUsage", job[keys.DISK_USAGE] or total)
+    if checks_files(job):
+        stamps = map(checks.stamp, [job.string("Cmd"), *paths][:_MAX_STAMPS])
+        job.set(STAMPS, " ".join(filter(None, stamps)) or None)

@@ -75,7 +75,7 @@ def test_a_copy_keeps_nothing_of_the_runs_before_it(desk):
         "RetryAvoided",
     }
     changed = {name for name in before if before[name] != after.get(name)}
-    assert changed - {"QDate", "ServerTime", "EnteredCurrentStatus"} == {
+    assert changed - {"QDate", "ExactQDate", "ServerTime", "EnteredCurrentStatus"} == {
         *("ClusterId", "GlobalJobId", "JobStatus", "HoldReason", "HoldReasonCode"),
         *("RequestCpus", "DeferralWindow"),
     }

@@ -1,6 +1,5 @@
 """Fetches spooled jobs' outputs and event logs, which is what condor_transfer_data does."""
 
-import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -12,7 +11,7 @@ from ..job.ids import JobId
 from ..job.status import JobStatus, Universe
 from ..job.submission import ORIGINAL_PROC
 from ..protocol.client.jobs import Selection
-from ..protocol.client.spool import ListSpooledOutputs, SpooledOutput
+from ..protocol.client.spool import ListSpooledOutputs, MarkFetched, SpooledOutput
 from .dag_folder.record import copied_folders
 from .dag_folder.sync import FolderSync, PartialFetchError
 from .job_ads import job_id
@@ -142,5 +141,5 @@ def _download(schedd: Schedd, record: SubmitRecord, placers: list[OutputPlacer])
 
 
 def _mark_fetched(schedd: Schedd, jobs: list[JobId], fetched: Fetched) -> None:
-    schedd.edit(Selection(jobs=jobs), {spooling.FETCHED: str(int(time.time()))})
+    schedd.call(MarkFetched(jobs))
     fetched.done.extend(jobs)

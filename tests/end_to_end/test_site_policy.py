@@ -40,6 +40,8 @@ def past(pool, cluster, *names):
 
 def test_a_barred_user_is_refused_at_every_door_until_the_bar_is_lifted(site, tmp_path):
     held = site.submit(f"{TRUE}hold = true\nqueue", tmp_path)
+    spooled = site.run("condor_submit", "-spool", "-terse", "-", input=f"{TRUE}queue", cwd=tmp_path)
+    spooled = spooled.stdout.split()[0]
     (tmp_path / "gate").write_text(
         f"#!/bin/sh\ntouch {tmp_path}/began\nuntil [ -e {tmp_path}/open ]; do sleep 0.1; done\n"
     )
@@ -58,6 +60,9 @@ def test_a_barred_user_is_refused_at_every_door_until_the_bar_is_lifted(site, tm
         ["condor_release", held],
     ):
         assert "is barred by DENY_WRITE" in refusal(site, *command, cwd=tmp_path)
+    wait_until(lambda: queued(site, spooled, "-af", "JobStatus") == ["4"])
+    site.run("condor_transfer_data", spooled, cwd=tmp_path)
+    wait_until(lambda: not queued(site, spooled, "-af", "JobStatus"))
     with Server(site) as server:
         assert "is barred by DENY_WRITE" in server.client().act("release", f"{held}.0").text
 

@@ -1,5 +1,6 @@
 """Handles the requests that change queued jobs: condor_rm, condor_hold, condor_qedit and so on."""
 
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -7,8 +8,10 @@ from dataclasses import dataclass
 import structlog
 
 from ....shared.classad import ClassAd
-from ....shared.job.status import HoldCode
+from ....shared.job.spooling import FETCHED
+from ....shared.job.status import HoldCode, JobStatus
 from ....shared.protocol.client.jobs import Action, ActionResult, ActOnJobs, EditJobs, Selection
+from ....shared.protocol.client.spool import MarkFetched
 from ..attempts.reports import ShadowConnection
 from ..history import PastJob, selection_filter
 from ..jobs import Job, JobPlace, size_of
@@ -37,7 +40,11 @@ class ActionHandlers:
     pools: PoolLinks
 
     def routes(self) -> Routes:
-        return [ActOnJobs.handled_by(self.act), EditJobs.handled_by(self.edit)]
+        return [
+            ActOnJobs.handled_by(self.act),
+            EditJobs.handled_by(self.edit),
+            MarkFetched.handled_by(self.mark_fetched),
+        ]
 
     async def act(self, session: Session, request: ActOnJobs) -> ActionResult:
         def why(command: str) -> str:
@@ -101,6 +108,13 @@ class ActionHandlers:
         record = log.debug if session.is_job else log.info
         record("edited", attributes=list(changes), user=session.user, jobs=result.done)
         return result
+
+    async def mark_fetched(self, session: Session, request: MarkFetched) -> None:
+        """Unlike an edit, no policy or quota refuses this, which only frees room."""
+        if request.jobs:  # an empty selection would name every job
+            done = Selection(jobs=request.jobs, constraint=f"JobStatus == {JobStatus.COMPLETED:d}")
+            edit = events.EditJob({FETCHED: str(int(time.time()))})
+            await self._apply(session, done, lambda _: edit, unmaterialized=False)
 
     async def _apply(
         self,

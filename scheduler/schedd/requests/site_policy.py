@@ -29,7 +29,7 @@ _LEVELS: dict[type[ClientRequest[Any]], AccessLevel | None] = {
             *(pool.GetScheddInfo, pool.LocateSchedd, pool.GetCommitError, pool.GetStuckLogs),
             *(pool.QueryAds, pool.GetMetrics, pool.GetAccounts, pool.GetWorkerSources),
             *(results.ListJobColumns, results.ListClustersInFolder, results.ReadResultFiles),
-            *(spool.ListSpooledOutputs, spool.ReadSpooledOutputs),
+            *(spool.ListSpooledOutputs, spool.ReadSpooledOutputs, spool.MarkFetched),
             *(diagnosis.ClassifyJobs, diagnosis.GetMatchOutlooks, diagnosis.GetClusterUsage),
             *(events.FollowEvents, events.GetJobEvents),
             *(web.IssueToken, web.ListTokens, web.RevokeTokens),

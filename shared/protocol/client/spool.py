@@ -71,3 +71,9 @@ class ReadSpooledOutputs(
     """Read files, in order, each from an offset to its end. A log may be missing, and is empty."""
 
     files: list[tuple[SpooledOutput, int]]
+
+
+class MarkFetched(ClientRequest[None], wire_name="mark_fetched", version=2):
+    """Let these completed jobs leave the queue, since their outputs are in place."""
+
+    jobs: list[JobId]

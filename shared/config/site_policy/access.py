@@ -116,12 +116,12 @@ class AccessPolicy:
         hosts = [host.lower()] if host else self._own_names
         # Root has to be able to clear away the jobs of those whom a list keeps out.
         is_root = self._is_shared and user == "root" and not host
+        name = user.lower().partition("@")[0]
         for denied in self._denied:
             applies = is_root and denied.level < AccessLevel.ADMINISTRATOR
             entries = [each for each in denied.entries if not applies or each.user == "root"]
             if denied.level <= needed and any(
-                self._names(each._replace(user=each.user.lower()), user.lower(), hosts)
-                for each in entries
+                self._names(each._replace(user=each.user.lower()), name, hosts) for each in entries
             ):
                 return f"{user} is barred by {denied}"
         for level, lists in self._allowed.items():
@@ -140,9 +140,10 @@ class AccessPolicy:
                     yield AccessEntry(entry.text, entry.text, "*", "*")
 
     def _names(self, entry: AccessEntry, user: str, hosts: list[str]) -> bool:
+        name, _, domain = user.partition("@")  # sssd may put a domain into an account's name
         return (
-            fnmatchcase(user, entry.user)
-            and _matches(entry.domain, self._domains)
+            fnmatchcase(name, entry.user)
+            and _matches(entry.domain, [domain.lower()] if domain else self._domains)
             and _matches(entry.host, hosts)
         )
 

@@ -27,6 +27,8 @@ _FORMS = {
 }
 _IF_KEYWORDS = ("if", "elif", "else", "endif")
 _MACRO = re.compile(r"([\w.]+)\s*=(.*)")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_JOB_MACRO = re.compile(r"\$\(MY\.(\w+)", re.IGNORECASE)
 _EVALUATING_FUNCTIONS = ("INT", "REAL", "STRING", "EVAL")
 # The older form's prefixes, in the order in which they are applied.
 _OLDER_PREFIXES = {"copy_": "COPY", "delete_": "DELETE", "set_": "SET", "eval_set_": "EVALSET"}
@@ -158,11 +160,19 @@ class _TransformReader(MacroReader):
     def statement(self, line: SourceLine, source: Source) -> None:
         if line.keyword in ("requirements", "name", "transform"):
             return
+        self._check_strings_stay_inside(line.rest)
         statement = _parse(line.keyword, self.table.expand(line.rest).strip(), line.text)
         if statement.value:
             self._set(statement, line.location)
         else:
             self._move(statement)
+
+    def _check_strings_stay_inside(self, text: str) -> None:
+        """Refuse a string such as "true) || (true", which would undo `($(MY.A)) && B`."""
+        for name in _JOB_MACRO.findall(_QUOTED.sub("", text)):
+            value = parse(self._draft.text(name) or "undefined").constant
+            if isinstance(value, str) and ")" in value:
+                raise MacroError(f"{name} is a string with `)`, and $(MY.{name}) is not in quotes")
 
     def _set(self, statement: _Statement, location: Location) -> None:
         keyword, name, text, draft = statement.keyword, statement.name, statement.value, self._draft

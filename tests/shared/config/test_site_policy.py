@@ -61,6 +61,15 @@ def test_lists_decide_who_may_write(lines, users):
     assert admitted(lines) == users
 
 
+def test_an_account_whose_name_has_a_domain_is_named_without_it():
+    def is_in(lines):
+        return not AccessPolicy(checked(lines).table).objection("bob@AD.org", AccessLevel.WRITE)
+
+    assert not is_in("DENY_WRITE = bob@*") and not is_in("DENY_WRITE = bob@lab.org")
+    assert is_in("ALLOW_WRITE = bob@*") and is_in("ALLOW_WRITE = bob@ad.org")
+    assert not is_in("ALLOW_WRITE = bob@lab.org")
+
+
 def test_reading_and_administering_have_lists_of_their_own():
     assert admitted("DENY_WRITE = bob@*", AccessLevel.READ) == "ann bob root"
     assert admitted("ALLOW_READ = ap.lab.org", AccessLevel.READ, "other.lab.org") == ""
@@ -173,6 +182,13 @@ def test_a_users_string_stays_text():
     job = transformed(policy, S=text)
     assert job.string("V") == job.string("S")
     assert job.string("W") == "$(UID_DOMAIN)"
+
+
+def test_a_users_string_cannot_undo_a_sites_clause():
+    policy = policy_of(transform("SET E ($(MY.E)) && false", 'SET V "$(MY.S)"'))
+    assert transformed(policy, S='":-)"').string("V") == ":-)"
+    with pytest.raises(RequestError, match="not in quotes"):
+        transformed(policy, E='"true) || (true"')
 
 
 def test_a_transform_that_fails_refuses_the_job():

@@ -45,7 +45,7 @@ from .master.control import live_status, read_status
 from .personal.lifecycle import PoolPlan
 from .personal.logout import login_of
 from .site.brokers import RENEW_WITHIN
-from .site.central_settings import has_unpublished
+from .site.central_settings import fetch, has_unpublished, stored_copy
 from .site.enrolment import provisioners
 from .site.host import UNIT, has_systemd, run_tool, slot_users, user_exists
 from .site.records import HostRecord, Roster
@@ -374,6 +374,17 @@ def _served_certificate(server: HostPort, authority: str) -> x509.Certificate:
         return x509.load_der_x509_certificate(secure.getpeercert(binary_form=True) or b"")
 
 
+def _check_central_settings(home: Home, config: Config) -> Iterator[DoctorFinding]:
+    assert isinstance(home, SiteHome)
+    try:
+        published = asyncio.run(fetch(home, HostRecord.read(home)))
+    except PoolError:
+        return  # the logins have reported it
+    if published not in (None, stored_copy(home)):
+        fix = "Run `condor_reconfig`, which takes them or says why not."
+        yield fail("this host lacks the latest central settings", fix)
+
+
 def _check_administration(home: Home, config: Config) -> Iterator[DoctorFinding]:
     assert isinstance(home, SiteHome)
     if home.roster.exists():
@@ -434,6 +445,7 @@ _SHARED: dict[str, Check] = {
     "isolation": _check_isolation,
     "service": _check_service,
     "certificates": _check_certificates,
+    "configuration": _check_central_settings,
     "manager": _check_administration,
     "users": _check_job_users,
 }

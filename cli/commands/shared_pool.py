@@ -107,7 +107,7 @@ def join(token: str, name: str | None, systemd: bool) -> None:
     """
     from ...deploy.site.enrolment import JoinToken
     from ...deploy.site.host import installed_unit, start
-    from ...deploy.site.joining import join_pool
+    from ...deploy.site.joining import join_pool, take_first_settings
 
     parsed = JoinToken.from_argument(token)
     home = site_home()
@@ -115,6 +115,7 @@ def join(token: str, name: str | None, systemd: bool) -> None:
         unit = installed_unit() if systemd else None
         host, is_new = join_pool(home, parsed, name, say)
         if is_new or not live_status(home):
+            take_first_settings(home, say)
             start(home, unit, say)
     state = "has joined" if is_new else "is already in"
     click.echo(f"{host.name} {state} the pool of {host.manager}.")

@@ -41,11 +41,9 @@ _OF_ONE_HOST = {
 def publish(home: SiteHome, names: Collection[str] | None, say: Say) -> None:
     """Give pool.d to the named hosts. None names all, and those that join later."""
     with home.changing(say):
-        roster, manager = Roster.read(home), HostRecord.read(home)
-        hosts = roster.hosts(manager)
-        files = read_central_files(home.central_configs, manager.name)
-        for warning in check_central_files(home, hosts, files):
-            say(f"Warning: {warning}")
+        roster = Roster.read(home)
+        hosts = roster.hosts(HostRecord.read(home))
+        files = _checked_files(home, hosts, say)
 
         async def store() -> None:
             chosen = [host for host in hosts if names is None or host.name in names]
@@ -55,6 +53,25 @@ def publish(home: SiteHome, names: Collection[str] | None, say: Say) -> None:
         asyncio.run(store())
         if names is None:
             write_published(home, files)
+
+
+def set_up_central_settings(home: SiteHome, manager: HostRecord, is_new: bool, say: Say) -> None:
+    """Put pool.d in force on a new manager, and what was published on a restored one.
+
+    Neither has a copy, and its Redis has none to give, so it would start without its policy.
+    """
+    if is_new and (files := _checked_files(home, [manager], say)):
+        write_published(home, files)
+    if not home.central_copy.exists() and (own := files_for(manager, read_published(home))):
+        _adopt(home, manager, json.dumps(own))
+
+
+def _checked_files(home: SiteHome, hosts: list[HostRecord], say: Say) -> list[CentralFile]:
+    """The files of pool.d. The first of the hosts is the manager."""
+    files = read_central_files(home.central_configs, hosts[0].name)
+    for warning in check_central_files(home, hosts, files):
+        say(f"Warning: {warning}")
+    return files
 
 
 def has_unpublished(home: SiteHome) -> bool:
@@ -128,16 +145,20 @@ def refresh(home: SiteHome, say: Say) -> None:
         except PoolError as error:
             say(f"Warning: this host goes on with its last copy of the central settings. {error}")
             return
-        if text is None or text == stored_copy(home):
-            return
-        try:
-            _try_out(home, host, json.loads(text))
-        except (KunturError, OSError) as error:
-            raise PoolError(f"{error}\nThis host keeps its earlier central settings.") from None
-        if text == _NONE:
-            home.central_copy.unlink()
-        else:
-            write_file(home.central_copy, text, 0o644)
+        if text not in (None, stored_copy(home)):
+            _adopt(home, host, str(text))
+
+
+def _adopt(home: SiteHome, host: HostRecord, text: str) -> None:
+    try:
+        _try_out(home, host, json.loads(text))
+    except (KunturError, OSError) as error:
+        kept = "keeps its earlier" if home.central_copy.exists() else "has taken none of the"
+        raise PoolError(f"{error}\nThis host {kept} central settings.") from None
+    if text == _NONE:
+        home.central_copy.unlink()
+    else:
+        write_file(home.central_copy, text, 0o644)
 
 
 def _try_out(home: SiteHome, host: HostRecord, central: list[tuple[str, str]]) -> None:

@@ -11,6 +11,7 @@ from ...shared.job.flocking import guest_name
 from ..brokers.accounts import check_name, write_credentials
 from ..brokers.redis import redis_session
 from ..home import PoolError, Say, SiteHome, write_file
+from .central_settings import refresh
 from .enrolment import JoinGrant, JoinToken, redeem
 from .host import install_host
 from .records import HostRecord
@@ -42,6 +43,16 @@ def join_pool(
         grant = grant or enrol(home, token, name)
         _install(home, token, grant, say)
     return grant.host, True
+
+
+def take_first_settings(home: SiteHome, say: Say) -> None:
+    """Raise if a host that has no central settings yet refuses them: it would lack the policy."""
+    if not home.central_copy.exists():
+        try:
+            refresh(home, say)
+        except PoolError as error:
+            advice = "It has joined, but is not started. Mend that, and run `kuntur join` again."
+            raise PoolError(f"{error} {advice}") from None
 
 
 def _membership(home: SiteHome, token: JoinToken, name: str) -> HostRecord | None:

@@ -29,6 +29,7 @@ from ..brokers.programs import LOOPBACK
 from ..home import ADMIN, BROKER_USER, DEFAULT_PORT, READER, PoolError, Say, SiteHome, write_file
 from ..master.control import live_status
 from .brokers import authority_file, programs_for, renew_certificate
+from .central_settings import set_up_central_settings
 from .enrolment import MAX_AUTHORITY_CHARACTERS, Enrolment, provisioners
 from .host import add_user, install_host
 from .records import HostRecord, Roster, SiteBrokers
@@ -142,7 +143,8 @@ def undo_first_setup(home: SiteHome) -> None:
     """Forget a new manager that failed to start, so that it can have another name or port."""
     brokers = Roster.read(home).brokers
     if brokers.own_redis and brokers.own_rabbitmq:  # or their services have its accounts by now
-        for path in (home.roster, home.host, home.identity, home.config):
+        central = home.published, home.central_copy
+        for path in (home.roster, home.host, home.identity, home.config, *central):
             path.unlink(missing_ok=True)
         shutil.rmtree(home.credentials_folder)
 
@@ -175,6 +177,7 @@ def _set_up_manager(home: SiteHome, asked: SetupOptions, say: Say) -> HostRecord
     install_host(home, host, say)
     host.write(home)
     home.central_configs.mkdir(0o755, exist_ok=True)
+    set_up_central_settings(home, host, is_new, say)
     write_file(home.trusted, trusted, 0o644)
     if roster.brokers.own:
         from_conda = programs_for(home, roster.brokers, say).redis_from_conda

@@ -19,6 +19,7 @@ from kuntur.deploy.site.enrolment import JoinToken
 pytestmark = pytest.mark.timeout(900)
 
 SETTINGS = ["NUM_CPUS = 2", "MEMORY = 2048", "JOB_LEASE_MARGIN = 1"]
+TOO_MANY_CORES = "SLOT_TYPE_1 = cpus=64\nNUM_SLOTS_TYPE_1 = 1\n"
 OTHER_AUTHORITY = to_pem([new_authority(datetime.now(UTC)).certificate])
 SWEEP = """
 executable = job.sh
@@ -57,6 +58,13 @@ def join(host, text):
     host.start_master()
 
 
+def publish(manager, path, text):
+    file = manager.path(f"/etc/kuntur/pool.d/{path}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return file
+
+
 def machines(manager):
     return set(manager.run("condor_status", "-af", "Machine").stdout.split())
 
@@ -91,6 +99,7 @@ def network(needs_root):
         manager = hosts["cm"]
         for name in ("cm", "s2", "w1", "w2"):
             hosts[name].configure(*SETTINGS)
+        publish(manager, "00-first.conf", "Founded = true\n")
         manager.run("kuntur", "setup", "--no-systemd")
         manager.start_master()
         manager.wait_until_ready()
@@ -205,6 +214,8 @@ def test_brokers_are_not_root_and_users_see_no_secrets(network):
         "/etc/kuntur/authority.pem",
         "/etc/kuntur/condor_config",
         "/etc/kuntur/config.d/test.conf",
+        "/etc/kuntur/pool.d/00-first.conf",
+        "/var/lib/kuntur/central.json",
     ]
     assert "Only root" in manager.refusal("kuntur", "token", "mine", user="bob")
 
@@ -216,6 +227,7 @@ def test_a_token_works_once_and_not_late_and_only_under_its_authority(network):
         return spare.refusal("kuntur", "join", "--no-systemd", text)
 
     assert "has been used" in refusal(network.used_token)
+    for_many = token(manager, spare, "--lifetime", 1, "--hosts", 9)
     brief = JoinToken.parse(token(manager, spare, "--lifetime", 1))
     wait_until(lambda: time.time() > brief.expires + 2, "the token's end")
     assert "has expired" in refusal(str(brief))
@@ -225,6 +237,10 @@ def test_a_token_works_once_and_not_late_and_only_under_its_authority(network):
     manager.run("kuntur", "revoke", "--may-rejoin", spare.name)
     assert "withdrawn" in refusal(str(fresh))
     assert not spare.path("/etc/kuntur").exists()
+    assert "has expired" in refusal(for_many)
+    account = JoinToken.parse(for_many).name
+    roster = manager.path("/var/lib/kuntur/roster.json")
+    wait_until(lambda: account not in roster.read_text(), "the expired token's deletion")
     assert "is in the pool" in manager.refusal("kuntur", "token", network["w1"].name)
     assert "has no host" in manager.refusal("kuntur", "revoke", "w9")
 
@@ -237,7 +253,7 @@ def test_root_manages_a_host_without_variables_and_setup_can_be_repeated(network
     assert [file.read_text() for file in files] == before
     members = manager.run("kuntur", "redis-cli", "smembers", "pool:machines").stdout.split()
     assert sorted(members) == [worker.name, network["w2"].name]
-    worker.configure(*SETTINGS, "HasLaser = true", "STARTD_ATTRS = HasLaser")
+    worker.configure(*SETTINGS, "HasLaser = true", "STARTD_ATTRS = $(STARTD_ATTRS) HasLaser")
     worker.run("condor_reconfig")
     lasers = ("condor_status", "-constraint", "HasLaser", "-af", "Machine")
     wait_until(lambda: worker.name in manager.run(*lasers).stdout, "the new attribute")
@@ -247,17 +263,12 @@ def test_root_manages_a_host_without_variables_and_setup_can_be_repeated(network
     assert {"master", "schedd", "negotiator", "redis"} <= {line["daemon"] for line in logged}
 
 
-def publish(manager, path, text):
-    file = manager.path(f"/etc/kuntur/pool.d/{path}")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text)
-    return file
-
-
 def test_central_settings_reach_the_hosts_that_they_are_for(network):
     manager, first, second = network["cm"], network["w1"], network["w2"]
+    assert first.run("condor_config_val", "Founded").stdout == "true\n"
+    publish(manager, "hosts/spare/slots.conf", TOO_MANY_CORES)
     publish(manager, "10-all.conf", "Room = 1\nNUM_CPUS = 7\n")
-    publish(manager, "workers/20-attrs.conf", "STARTD_ATTRS = Room\n")
+    publish(manager, "workers/20-attrs.conf", "STARTD_ATTRS = Room Floor\n")
     own = publish(manager, "hosts/w2/room.conf", "Room = 2\nMEMORY = lots\n")
     assert "hosts/w2/room.conf, line 2" in manager.refusal("condor_reconfig", "-all")
     own.write_text("Room = 2\n")
@@ -268,9 +279,10 @@ def test_central_settings_reach_the_hosts_that_they_are_for(network):
     assert f"{manager.name}:/etc/kuntur/pool.d/hosts/w2/room.conf, line 1" in shown
     assert "Room = 2" not in first.path("/var/lib/kuntur/central.json").read_text()
     # Only the host can tell that its slots do not fit.
-    own.write_text("SLOT_TYPE_1 = cpus=64\nNUM_SLOTS_TYPE_1 = 1\n")
+    own.write_text(TOO_MANY_CORES)
     assert "keeps its earlier central settings" in manager.refusal("condor_reconfig", "w2")
     assert second.run("condor_config_val", "Room", user="ann").stdout == "2\n"
+    assert "lacks the latest central settings" in second.refusal("kuntur", "doctor")
     own.write_text("Room = 2\n")
 
 
@@ -281,23 +293,32 @@ def test_only_the_managers_root_reaches_other_hosts(network):
     assert "central manager" in network["w2"].refusal("condor_restart", "w1")
 
 
-def test_a_host_that_was_away_gets_the_settings_but_not_the_order(network):
-    manager, away = network["cm"], network["w2"]
-    publish(manager, "hosts/w2/room.conf", "Room = 3\n")
-    before = away.processes()
-    away.shell(f"kill -STOP {before['master'][1]}")
+def test_hosts_that_were_away_get_the_settings_but_not_the_order(network):
+    manager, cut_off, frozen = network["cm"], network["w1"], network["w2"]
+    publish(manager, "hosts/w?/floor.conf", "Floor = 3\n")
+    room = ("condor_status", "-af", "Room", "Floor")
+    cut_off.shell("kuntur stop; ip link set eth0 down")
+    cut_off.master.wait(120)
+    cut_off.start_master()
+    before = frozen.processes()
+    frozen.shell(f"kill -STOP {before['master'][1]}")
     try:
         orders = [
-            manager.start(command, "w2", log=f"/run/{command}")
+            manager.start(command, "w1", "w2", log=f"/run/{command}")
             for command in ("condor_off", "condor_reconfig")
         ]
+        wait_until(
+            lambda: cut_off.run(*room, check=False).stdout == "1 undefined\n", "its last copy"
+        )
         assert [order.wait(120) for order in orders] == [1, 1]
     finally:
-        away.master.send_signal(signal.SIGCONT)  # nsenter has stopped too, and passes this on
-    assert f"{away.name}: ERROR: its master did not" in manager.path("/run/condor_off").read_text()
-    room = ("condor_status", "-af", "Room")
-    wait_until(lambda: away.run(*room, user="ann").stdout == "3\n", "the missed settings")
-    assert away.processes() == before
+        frozen.master.send_signal(signal.SIGCONT)  # nsenter has stopped too, and passes this on
+        cut_off.shell("ip link set eth0 up")
+    assert manager.path("/run/condor_off").read_text().count("ERROR: its master did not") == 2
+    wait_until(lambda: frozen.run(*room, user="ann").stdout == "2 3\n", "the missed settings")
+    wait_until(lambda: cut_off.run(*room).stdout == "1 3\n", "the missed settings")
+    cut_off.wait_until_ready()
+    assert frozen.processes() == before
 
 
 def test_a_worker_shows_and_drains_itself(network):
@@ -358,7 +379,7 @@ def test_a_revoked_worker_is_cut_off_for_good_and_its_job_moves(network):
     manager, revoked, other = network["cm"], network["w2"], network["w1"]
     lines = [
         f'requirements = Machine == "{revoked.name}" || NumJobStarts > 0',
-        "job_lease_duration = 20",
+        "+JobLeaseDuration = 10",
     ]
     job, machine = start_sleeper(network["s2"], "bob", *lines)
     assert machine == revoked.name
@@ -400,7 +421,9 @@ def test_a_token_for_many_admits_each_name_once_up_to_its_limit(network):
     assert "already has a host" in spare.refusal(*joining, "--name", network["w1"].name.upper())
     manager.run("kuntur", "revoke", "--may-rejoin", revoked.name)
     at_once = [host.start(*joining, log="/run/join.log") for host in (revoked, spare)]
-    assert [each.wait(120) for each in at_once] == [0, 0], spare.path("/run/join.log").read_text()
+    assert [each.wait(120) for each in at_once] == [0, 1]
+    assert "taken none of the central settings" in spare.path("/run/join.log").read_text()
+    spare.configure("SLOT_TYPE_1 = cpus=7")
     files = [next(h.path("/var/lib/kuntur/credentials").iterdir()) for h in (revoked, spare)]
     assert [file.name for file in files] == [f"machine.{h.name}.json" for h in (revoked, spare)]
     credentials = files[1].read_text()

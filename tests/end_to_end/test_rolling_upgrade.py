@@ -139,6 +139,11 @@ def test_an_old_worker_keeps_its_jobs_and_takes_new_ones_from_an_upgraded_manage
     assert "\nkuntur_redis_clients " in metrics
 
 
+def test_an_old_worker_takes_no_orders_yet(site):
+    site.manager.shell("echo 'Room = 7' >/etc/kuntur/pool.d/room.conf")
+    assert "w1.lab.example: ERROR" in site.manager.refusal("condor_reconfig", "-all")
+
+
 def test_the_managers_own_jobs_start_afresh_and_end_once(site):
     assert site.finish("local") == [["start", "start", "end"]]
     site.manager.run("condor_wait", "-wait", 280, "x.dag.dagman.log", user="ann")
@@ -151,6 +156,7 @@ def test_an_upgraded_worker_runs_its_jobs_again_but_never_twice_at_once(site):
     site.open_gate("second")
     assert site.finish("late") == [["start", "start", "end"]]
     site.run_sweep("new")
+    assert site.manager.run("condor_config_val", "-name", "w1", "Room").stdout == "7\n"
 
 
 def test_the_queue_and_the_history_are_whole(site):
@@ -174,3 +180,6 @@ def test_the_pool_can_start_again_from_nothing(site):
     worker.start_master()
     assert not manager.run("condor_history", "-af", "ClusterId").stdout
     site.run_sweep("again")
+    assert [host.run("condor_config_val", "Room").stdout for host in (manager, worker)] == [
+        "7\n"
+    ] * 2

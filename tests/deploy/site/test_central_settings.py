@@ -6,7 +6,7 @@ import pytest
 
 from kuntur.deploy.home import SiteHome
 from kuntur.deploy.site.central_files import files_for, read_central_files
-from kuntur.deploy.site.central_settings import check_central_files
+from kuntur.deploy.site.central_settings import check_central_files, set_up_central_settings
 from kuntur.deploy.site.host import config_text
 from kuntur.deploy.site.records import HostRecord
 from kuntur.shared.errors import KunturError
@@ -99,6 +99,22 @@ def test_a_private_open_or_misplaced_file_is_refused(home, path, mode, cause):
     write(home, path, "NUM_CPUS = 1").chmod(mode)
     with pytest.raises(KunturError, match=cause):
         check(home)
+
+
+def test_a_new_or_restored_manager_has_its_central_settings_before_it_starts(home, needs_root):
+    def set_up(is_new):
+        set_up_central_settings(home, MANAGER, is_new, print)
+        return home.load_config().lookup("DENY_WRITE")
+
+    home.config.write_text(config_text(home, MANAGER))
+    write(home, "submit/a", "DENY_WRITE = bob")
+    with pytest.raises(KunturError, match="names a host"):
+        set_up(is_new=True)
+    write(home, "submit/a", "DENY_WRITE = bob@*")
+    assert set_up(is_new=True) == "bob@*"
+    write(home, "submit/a", "DENY_WRITE = unpublished@*")
+    home.central_copy.unlink()
+    assert set_up(is_new=False) == "bob@*"
 
 
 def test_the_files_are_bounded(home):

@@ -43,6 +43,15 @@ def log_with(folder, text):
     return wait_until(read, text)
 
 
+@pytest.mark.parametrize("line", ["container_target_dir = /srv", "should_transfer_files = NO"])
+def test_a_token_is_there_inside_the_image(submit, images, tmp_path, line):
+    (tmp_path / "token").write_text("opaque")
+    image = f"container_image = {images}/image.sif"
+    submit("cat $BEARER_TOKEN_FILE", image, "scitokens_file = token", line)
+    log_with(tmp_path, "Job terminated")
+    assert (tmp_path / "out").read_text() == "opaque"
+
+
 def test_condor_chirp_works_in_an_image_without_python(second_pool, submit, images, tmp_path):
     script = """
         condor_chirp set_job_attr Progress 7 && condor_chirp set_job_attr_delayed ChirpLast 8

@@ -57,6 +57,14 @@ def test_a_sweep_goes_there_and_back_with_one_login_for_each_command(laptop, ssh
     wait_until(lambda: not pool.run("condor_q", cluster, "-af", "ProcId").stdout, "them to leave")
 
 
+def test_a_token_is_not_sent_from_a_laptop(laptop):
+    laptop.write("token", "opaque")
+    laptop.write("job.sub", "shell = true\nscitokens_file = token\nqueue\n")
+    assert (
+        "not sent from this computer" in laptop.run("condor_submit", "job.sub", check=False).stderr
+    )
+
+
 def test_watch_fetches_as_jobs_end_and_outlasts_the_network(laptop, sshd, pool, tmp_path):
     gate = tmp_path / "gate"
     script = f"#!/bin/sh\necho job $1\nuntil test $1 = 0 -o -e {gate}; do sleep 0.1; done\n"

@@ -50,6 +50,7 @@ class SandboxFolder:
             raise KunturError(f"cannot make {folder} in EXECUTE: {error.strerror}") from None
         self.folder = folder.resolve()
         self.cache_folder = self.folder / "input-cache"
+        self.environments_folder = self.folder / "environments"
         self._stem = f"{self.folder}/{_PREFIX}{secrets.token_hex(4)}_"
         self._numbers = count(1)
 

@@ -14,11 +14,10 @@ import tempfile
 from pathlib import Path
 
 from ...shared.system.user_cache import user_cache
+from ...shared.version import RATTLER
 from ..home import PoolError, Say, locked
 
 _BROKERS = ["redis-server >=7,<9", "rabbitmq-server >=3.10,<5"]
-# Root may run this long after the release, so it is the version that the release was tested with.
-_RATTLER = "py-rattler==0.30.0"
 _FAILED = (
     "Could not install Redis and RabbitMQ. Check the network. "
     "Or install them yourself, on Debian with: apt install redis-server rabbitmq-server"
@@ -52,7 +51,7 @@ def installed_brokers(say: Say, cache: Path | None = None) -> Path:
 
 
 def _install(prefix: Path, packages: list[str]) -> None:
-    """py-rattler is large and is needed only here, so unless it is installed it is not kept."""
+    """py-rattler is large and is needed only once, so unless it is installed it is not kept."""
     prefix.mkdir(parents=True, exist_ok=True)
     # NFS cannot remove the folder of a library that is loaded.
     with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as folder:
@@ -66,9 +65,9 @@ def _fetch_rattler(folder: str) -> None:
     print("Fetching py-rattler, which installs conda packages...", file=sys.stderr)
     pip = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     place = ["--no-user", "--root-user-action=ignore", "--target", folder]
-    one_wheel = ["--only-binary=:all:", "--no-deps", _RATTLER]  # so no build script runs
+    one_wheel = ["--only-binary=:all:", "--no-deps", RATTLER]  # so no build script runs
     if subprocess.run([*pip, *place, *one_wheel], stdout=sys.stderr).returncode:
-        raise PoolError(f"pip could not fetch {_RATTLER}. Install it where Kuntur is installed.")
+        raise PoolError(f"pip could not fetch {RATTLER}. Install it where Kuntur is installed.")
 
 
 async def _solve_and_install(prefix: Path, packages: list[str]) -> None:

@@ -60,6 +60,8 @@ class NodeClusterBuilder:
             *(outer if isinstance(outer, list) else ()),
             [*map(os.path.abspath, options.dags)],
         ]
+        outermost = self._enclosing_dags[0]
+        self._outermost_dag = str(outermost[0]) if isinstance(outermost, list) and outermost else ""
         self._shared = {
             "DAGManJobId": str(manager.integer("ClusterId")),
             "DAGManNodesLog": literal(os.path.abspath(DagFiles(options).nodes_log)),
@@ -77,6 +79,7 @@ class NodeClusterBuilder:
             environ=self._environ,
             warn_unused=False,
             single_cluster=True,
+            dag=self._outermost_dag,
         )
         try:
             description = self._with_macros(self._description(node), node, parents)

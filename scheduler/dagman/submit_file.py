@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...shared.classad import literal
 from ...shared.config import Config
 from ...shared.config.settings import dagman as settings
+from ...shared.environments.indexes import save_for_dag
 from ...shared.job.arguments import format_quoted
 from ...shared.macros import Source
 from ...shared.quoting import join_quoted
@@ -20,7 +21,7 @@ from .parser import apply_rescue, read_dag
 
 _INHERITED = (
     "CONDOR_CONFIG,_CONDOR_*,KUNTUR_HOME,XDG_STATE_HOME,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,"
-    "USER,LANG,LC_ALL,BEARER_TOKEN,BEARER_TOKEN_FILE,XDG_RUNTIME_DIR,X509_USER_PROXY"
+    "USER,LANG,LC_ALL,BEARER_TOKEN,BEARER_TOKEN_FILE,XDG_RUNTIME_DIR,X509_USER_PROXY,XDG_CACHE_HOME"
 )
 
 
@@ -64,6 +65,7 @@ def prepare_dag(
         raise DagError(f"{options.dags[0]} is running already: condor_dagman holds {files.lock}")
     if not os.access(folder := os.path.dirname(files.debug) or ".", os.W_OK):
         raise DagError(f"cannot write {files.debug}: {folder} is missing or read-only")
+    save_for_dag(os.path.join(directory, options.dags[0]))
     rescue = 0 if options.force and not options.dorescuefrom else files.rescue_to_read(config)
     if rescue:
         apply_rescue(dag, files.rescue(rescue))

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from ...shared.classad import Attributes, ClassAd
-from ...shared.job import queue_variables, spooling, submission
+from ...shared.job import python_environment, queue_variables, spooling, submission
 from ...shared.job.accounting import Limits
 from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
@@ -163,7 +163,8 @@ class QueuedCluster:
         self.is_gang = is_parallel(ad)
         self.manifest = ad.string(spooling.MANIFEST)  # empty unless its inputs are spooled
         self.spools_outputs = spooling.spools_outputs(ad)
-        self.uses_spool = bool(self.manifest) or self.spools_outputs
+        self.environments = ad.string(python_environment.SPOOLED)  # digests, with commas between
+        self.uses_spool = bool(self.manifest or self.environments) or self.spools_outputs
         self.stored_nodes: dict[int, str] = {}  # a gang's, from loading until it is restored
 
     def unfinished(self) -> list["Job"]:

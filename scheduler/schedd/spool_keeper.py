@@ -145,15 +145,25 @@ class SpoolKeeper:
         return {name: at for name, at in uploads if name.rpartition("-")[0] not in self._uploads}
 
     def _hold(self, clusters: list[QueuedCluster], upload: str, spool: UserSpool) -> None:
-        store, held = spool.store, set[str]()
+        store, held, environments = spool.store, set[str](), set[str]()
         for cluster in clusters:
-            contents = _contents_of(spool, cluster.manifest)
-            store.hold(f"{_CLUSTER}{cluster.id}", contents)
+            is_spooled = cluster.manifest or cluster.spools_outputs
+            contents = _contents_of(spool, cluster.manifest) if is_spooled else set()
+            own = set(filter(None, cluster.environments.split(",")))
+            if not all(map(store.has, own)):
+                raise ContentError(
+                    "SPOOL does not have these jobs' environment. Nothing was queued."
+                )
+            store.hold(f"{_CLUSTER}{cluster.id}", contents | own)
+            environments |= own
             held |= contents
         # Or earlier tries at this submission would keep its content after its jobs have left.
         for holder in self._broken_uploads(spool):
             if held & (contents := store.held_by(holder)):
                 store.hold(holder, contents - held)
+        # Kept as a broken upload is, so that the next node of a DAG need not send it again.
+        for digest in environments:
+            store.hold(f"{_UPLOAD}environment-{digest}", [digest])
         if upload:
             store.release(store.holders(upload))
 

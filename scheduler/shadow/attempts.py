@@ -1,8 +1,9 @@
 """The attempts whose files the shadow handles: whose they are, and whether they are current."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ from .outputs.commit import OutputNamer, ReturnedPaths
 from .outputs.journal import OutputJournal
 from .outputs.receiver import OutputReceiver, StreamWriter
 from .owners import OwnerFiles, owner_files
-from .spooled_jobs import OutputSpool, SnapshotServer
+from .spooled_jobs import OutputSpool, SnapshotServer, read_environment
 
 if TYPE_CHECKING:
     from .chirp.server import ChirpServer
@@ -46,6 +47,7 @@ class JobFiles:
     _returned: ReturnedPaths
     _schedd: ScheddLink
     _user: str  # the job's owner
+    read_environment: Callable[[int], Awaitable[TransferReply]]  # from that offset
     _snapshot: InputServer | None = None
     # Set for a remote job. `_ad` and `_owner` are then those that write in SPOOL.
     output_spool: OutputSpool | None = None
@@ -164,6 +166,7 @@ class ShadowAttempts:
     def _files_of(self, info: AttemptInfo, journal: OutputJournal) -> JobFiles:
         ad, journal.owner = ClassAd(info.ad), info.owner
         checkpoints = CheckpointServer(info, ad, self._spool, self._schedd.send)
+        environment = partial(self._read_environment, ad, info.owner)
         snapshot = outputs = None
         if info.manifest or info.spools_outputs:
             spool = self._spooled.of(info.owner)
@@ -183,9 +186,14 @@ class ShadowAttempts:
             returned,
             self._schedd,
             info.owner,
+            environment,
             snapshot,
             outputs,
         )
+
+    async def _read_environment(self, job: ClassAd, owner: str, offset: int) -> TransferReply:
+        daemon = owner_files(self._agents.for_user(self._spooled.account))
+        return await read_environment(job, daemon, self._spooled.of(owner).store, offset)
 
     def checkpoint_committed(self, message: CheckpointCommitted) -> None:
         if (attempt := self._attempts.get(message.attempt)) and attempt.job:

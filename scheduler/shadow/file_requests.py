@@ -21,6 +21,7 @@ FileRequest = (
     | transfer.DescribeInput
     | transfer.ReadInput
     | transfer.ReadCredential
+    | transfer.ReadEnvironment
     | transfer.WriteOutput
     | transfer.CheckOutput
     | transfer.FinishOutputs
@@ -105,6 +106,8 @@ async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferRe
             return await job.inputs.read(request.name, request.version, request.offset)
         case transfer.ReadCredential():
             return await job.credential(request)
+        case transfer.ReadEnvironment():
+            return await job.read_environment(request.offset)
         case transfer.FinishOutputs():
             return await _finish(job, request.files)
         case transfer.WriteOutput():

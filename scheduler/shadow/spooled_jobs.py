@@ -17,6 +17,9 @@ from ...shared.job import checkpoints, gangs, job_files
 from ...shared.job.ids import JobId
 from ...shared.job.job_files import STREAM_SUFFIXES, ListedFile
 from ...shared.job.output_names import UMASK
+from ...shared.job.python_environment import ARCHIVE
+from ...shared.job.spooling import is_digest
+from ...shared.protocol.transfer import Chunk, InputChunk, TransferReply
 from ...shared.system.blocking import in_own_thread
 from ...shared.transfer import manifest as manifests
 from ...shared.transfer.concurrency import KeyedLocks
@@ -85,6 +88,18 @@ class SnapshotServer(InputServer):
         except (OSError, ValueError, KunturError) as error:
             reason = f"the job's spooled inputs are lost, so submit it again ({error})"
             raise TransferError(getattr(error, "errno", None) or errno.EIO, reason) from error
+
+
+async def read_environment(
+    job: ClassAd, daemon: OwnerFiles, store: ContentStore, offset: int
+) -> TransferReply:
+    """Read the job's packed Python environment, from its owner's store."""
+    digest = job.string(ARCHIVE)
+    chunk = await daemon.read(str(store.path(digest)), None, offset) if is_digest(digest) else None
+    if isinstance(chunk, Chunk):
+        return InputChunk(chunk)
+    reason = "the job's Python environment is lost from SPOOL, so submit it again"
+    raise TransferError((chunk and chunk.errno) or errno.ENOENT, reason)
 
 
 class OutputSpool:

@@ -124,7 +124,7 @@ class Schedd:
 
     def stage(self, cluster: Cluster) -> bool:
         """Send ahead the jobs that a cluster has so far, unless they are to be spooled."""
-        if self._is_to_be_spooled(cluster):
+        if self._is_to_be_spooled(cluster) or self._has_environments(cluster):
             return False
         self._send_jobs(cluster)
         return True
@@ -135,6 +135,21 @@ class Schedd:
         if is_asked and cluster.id in self._staged:
             raise RefusedError("Set copy_to_spool before any queue statement. Nothing was queued.")
         return is_asked or self.is_remote
+
+    def _has_environments(self, cluster: Cluster) -> bool:
+        unsent = cluster.jobs[self._staged.get(cluster.id, 0) :]
+        has_any = any("PythonEnvironmentArchive" in ad for ad in (cluster.ad, *unsent))
+        if has_any and cluster.id in self._staged:
+            raise RefusedError("Set python_environment for the first jobs too. Nothing was queued.")
+        return has_any
+
+    def _send_environments(self, cluster: Cluster, sent: set[str]) -> Cluster:
+        if not self._has_environments(cluster):
+            return cluster
+        from .spooling.environments import send_environments
+
+        with self._connection() as connection:
+            return send_environments(connection, cluster, sent)
 
     def _spool(self, cluster: Cluster, spool: bool, warn: Callable[[str], None]) -> Cluster:
         if not (spool or self._is_to_be_spooled(cluster)):
@@ -163,6 +178,8 @@ class Schedd:
         a remote client implies. With `as_given`, nothing is spooled, as for some reruns.
         """
         warnings: list[str] = []
+        sent: set[str] = set()
+        clusters = [self._send_environments(cluster, sent) for cluster in clusters]
         if not as_given:
             spool = spool or self.is_remote
             clusters = [self._spool(cluster, spool, warnings.append) for cluster in clusters]

@@ -90,6 +90,12 @@ class ReadCredential(TransferRequest):
     version: str = ""  # of the machine's copy
 
 
+class ReadEnvironment(TransferRequest):
+    """Read an `InputChunk` of the archive of the job's Python environment."""
+
+    offset: Count
+
+
 class WriteOutput(TransferRequest):
     """Write a piece of an output file. Answered by `TransferDone`."""
 
@@ -268,6 +274,7 @@ ToShadowData = (
     | DescribeInput
     | ReadInput
     | ReadCredential
+    | ReadEnvironment
     | WriteOutput
     | CheckOutput
     | FinishOutputs

@@ -84,5 +84,7 @@ class SubmitOptions(NamedTuple):
     warn_unused: bool = True
     max_jobs: int | None = None
     single_cluster: bool = False
+    python_version: str = ""  # the only one that a `python_environment` may have, such as 3.12
+    dag: str = ""  # the outermost DAG file, if these are a node's jobs
     # Called whenever a cluster has grown by many jobs, which can then be sent on ahead.
     on_growth: Callable[[Cluster], None] | None = None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..classad import Attributes, literal, parse
 from ..config import Config
@@ -17,6 +17,9 @@ from .file_checks import FileChecks
 from .keys import SubmitKey
 from .macro_table import SubmitTable
 from .values import Expression, SubmitError
+
+if TYPE_CHECKING:
+    from ..environments.cache import PackedEnvironment
 
 T = TypeVar("T")
 
@@ -34,6 +37,7 @@ class Submission:
         self.options = options
         self.cwd = cwd
         self.checks = FileChecks()
+        self.environments: dict[str, PackedEnvironment] = {}  # by file
         self._warned: set[object] = set()
         self._settings: dict[Setting[Any], Any] = {}
         self._spellings: dict[str, str] = {}

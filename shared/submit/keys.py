@@ -149,6 +149,9 @@ _direct("max_materialize", kinds.positive, "JobMaterializeLimit",
     "The most jobs of the cluster in the queue at once.")
 _direct("max_idle materialize_max_idle", kinds.positive, "JobMaterializeMaxIdle",
     "The most idle jobs of the cluster in the queue at once.")
+PYTHON_ENVIRONMENT = SubmitKey("python_environment", text, "PythonEnvironment",
+    "A `requirements.txt`, `pyproject.toml` or conda `environment.yml`. It is resolved at submit, "
+    "and the jobs run in [that environment](../users/python-environments.md).")
 COPY_TO_SPOOL = SubmitKey("copy_to_spool", boolean, "CopyToSpool",
     "Copy the executable and inputs at submit, so that later edits do not reach the jobs.")
 SKIP_FILECHECKS = SubmitKey("skip_filechecks", boolean, "",

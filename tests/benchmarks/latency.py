@@ -18,6 +18,29 @@ kuntur.wait(submitted)
 print(float(open("began").read()) - acknowledged)
 """
 
+# The median time from the acknowledgement to the start of a plain job, and of one whose
+# environment, of 10,000 files, is on the machine already.
+_ENVIRONMENT_DELAY = """
+import statistics, time, zipfile, kuntur
+with zipfile.ZipFile("many-1-py3-none-any.whl", "w") as wheel:
+    for number in range(10_000):
+        wheel.writestr(f"many/{number // 10}/{number}.txt", "")
+    wheel.writestr("many-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: many\\nVersion: 1")
+    wheel.writestr("many-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+    wheel.writestr("many-1.dist-info/RECORD", "")
+open("requirements.txt", "w").write("./many-1-py3-none-any.whl")
+plain = {"executable": "/bin/date", "arguments": "+%s.%N", "output": "began", "log": "job.log"}
+def delay(job):
+    time.sleep(0.2)
+    submitted = kuntur.submit(job)
+    acknowledged = time.time()
+    kuntur.wait(submitted)
+    return float(open("began").read()) - acknowledged
+jobs = [plain, plain | {"python_environment": "requirements.txt"}]
+_, *later = [[delay(job) for job in jobs] for _ in range(10)]
+print(*map(statistics.median, zip(*later)))
+"""
+
 # The median time for a key to come back from a terminal in a job.
 _ECHO = """
 import statistics, subprocess, time
@@ -46,6 +69,12 @@ def one_job(system, folder):
 
 def start_delay(system, folder):
     return {"ms": 1000 * float(system.shell(f"python -c {shlex.quote(_START_DELAY)}", folder))}
+
+
+def environment_delay(system, folder):
+    printed = system.shell(f"python -c {shlex.quote(_ENVIRONMENT_DELAY)}", folder)
+    plain, inside = map(float, printed.split())
+    return {"ms": 1000 * (inside - plain)}
 
 
 def echo(system, folder):

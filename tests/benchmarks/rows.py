@@ -153,6 +153,12 @@ def _latency_rows(sizes, trial):
             {OWN: trial(On.KUNTUR, latency.start_delay)},
             (Bound("under", 50),),
         ),
+        "environment": Row(
+            "Milliseconds that a `python_environment` adds to a later job's start",
+            "ms",
+            {OWN: trial(On.KUNTUR, latency.environment_delay)},
+            (Bound("under", 50),),
+        ),
         "echo": Row(
             "Milliseconds for a key's echo in `condor_ssh_to_job`",
             "ms",

@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 from support.network import Network
 from support.waiting import wait_until
+from support.wheels import make_wheel
 
 from kuntur.deploy.brokers.certificates import new_authority, to_pem
 from kuntur.deploy.site.enrolment import JoinToken
@@ -131,6 +132,16 @@ def test_both_users_sweeps_run_as_their_owners_on_both_workers(network):
             used.add(machine)
         assert not list(network["w1"].home(user).iterdir())
     assert used == {network["w1"].name, network["w2"].name}
+
+
+def test_a_worker_with_no_network_and_no_shared_files_gets_a_python_environment(network):
+    host = network["s2"]
+    wheel = make_wheel(host.home("bob"), "alpha", "1.0")
+    wheel.with_name("needs.txt").write_text(f"--no-index\n./{wheel.name}\n")
+    job = "executable = alpha\npython_environment = needs.txt\noutput = alpha.out\nlog = alpha.log"
+    submit(host, "bob", f"{job}\nqueue")
+    host.run("condor_wait", "-wait", 200, "alpha.log", user="bob")
+    assert (host.home("bob") / "alpha.out").read_text() == "1.0\n"
 
 
 def test_a_submit_hosts_metrics_tell_when_the_certificates_expire(network):

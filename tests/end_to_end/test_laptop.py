@@ -8,6 +8,7 @@ import pytest
 from support.laptop import Laptop
 from support.sshd import Sshd
 from support.waiting import wait_until
+from support.wheels import make_wheel, offline_variables
 
 
 @pytest.fixture(scope="module")
@@ -241,3 +242,13 @@ def test_each_failure_to_connect_is_named(laptop, sshd, pool, tmp_path):
     greeting = r"\0kuntur-relay\n\0\0\0\7\223\143\2439.0\200"  # [99, "9.0", {}]
     program.write_text(f"#!/bin/sh\nprintf '{greeting}'\n")
     assert "with Kuntur 9.0 on" in (newer := complaint(elsewhere)) and "on this computer." in newer
+
+
+def test_an_environment_is_resolved_here_and_sent_to_the_host(laptop):
+    make_wheel(laptop / "wheels", "alpha", "1.0")
+    laptop.write("requirements.txt", "alpha\n")
+    text = "executable = alpha\npython_environment = requirements.txt\noutput = out\nlog = log"
+    cluster = laptop.submit(f"{text}\nqueue", **offline_variables(laptop.cwd))
+    laptop.run("condor_wait", "log")
+    laptop.run("condor_transfer_data", cluster, check=False)
+    assert (laptop / "out").read_text() == "1.0\n"

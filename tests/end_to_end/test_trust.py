@@ -16,6 +16,7 @@ from support.sshd import Sshd
 from support.users import Users
 from support.waiting import wait_until
 from support.web import Server, jobs_in, make_certificate
+from support.wheels import make_wheel
 
 from kuntur.deploy.home import Home
 from kuntur.shared.brokers import addresses
@@ -55,6 +56,22 @@ def test_jobs_of_every_universe_run_as_their_owner_and_leave_no_sandbox(shared):
         assert (user, groups) == ("bob", "bob")
         assert (shared.users.home("bob") / f"{name}.out").stat().st_uid == shared.users.uids["bob"]
         wait_until(lambda sandbox=sandbox: not os.path.exists(sandbox), "the sandbox to go")
+
+
+def test_an_environment_is_read_only_and_open_only_to_its_owners_running_jobs(shared):
+    wheel = make_wheel(shared.users.home("ann"), "alpha", "1.0")
+    wheel.with_name("needs.txt").write_text(f"--no-index\n{wheel}\n")
+    script = "echo $(alpha) $VIRTUAL_ENV $(touch $VIRTUAL_ENV/x || echo refused); exec sleep 600"
+    cluster = shared.script("ann", "inside", script, "python_environment = needs.txt")
+    version, root, writing = shared.output("ann", "inside").split()
+    assert (version, writing) == ("1.0", "refused")
+
+    def can_read(user):
+        return shared.run("cat", f"{root}/pyvenv.cfg", user=user, check=False).returncode == 0
+
+    assert can_read("ann") and not can_read("bob") and not can_read("kuntur-slot1")
+    shared.run("condor_rm", cluster)
+    wait_until(lambda: not can_read("ann"), "the job's account to be shut out")
 
 
 SPOOLING = """

@@ -21,7 +21,7 @@ from ...shared.client.job_ads import job_id
 from ...shared.client.text import join_names
 from ...shared.config import Config
 from ...shared.errors import KunturError
-from ...shared.job import job_files, tmpdir
+from ...shared.job import job_files, python_environment, tmpdir
 from ...shared.job.arguments import job_arguments
 from ...shared.job.credentials import sources, with_credentials
 from ...shared.job.job_files import NULL, OWN_PREFIX, ListedFile
@@ -212,6 +212,10 @@ async def prepare(
                 run, launch = await _with_transfer(agent, original, folder, warn)
             else:
                 run, launch = _without_transfer(agent, original, folder, copy_limit_mib, warn)
+            if python_environment.ARCHIVE in run.job:
+                from ..environments.replay import in_environment
+
+                launch = await in_environment(launch, run.job, run.scratch, agent)
         finally:
             await agents.shutdown()
     environment = {**launch.env, **device_variables(run.job, run.slot, config)}

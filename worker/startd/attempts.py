@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
@@ -33,6 +33,9 @@ from .limit_enforcer import LimitEnforcer
 from .resources import slots
 from .resources.machine import ExecuteMachine
 from .resources.machine_ad import may_be_added
+
+if TYPE_CHECKING:
+    from ..environments.store import EnvironmentStore
 
 _BRIEF_JOB_SECONDS = 0.05
 _REPEAT_SECONDS = 3  # between reports of a result that is not confirmed
@@ -76,8 +79,11 @@ class AttemptTable:
             SpareSandboxes(spawn),
             Universes(config),
             spawn,
+            self.environments,
             allocation_end,
         )
+        self._environments_folder = sandboxes.environments_folder
+        self._environments: EnvironmentStore | None = None
         self._machine = machine
         self._heartbeats = heartbeats
         self._decisions = decisions
@@ -102,7 +108,18 @@ class AttemptTable:
         entry = self._entries.get((schedd, attempt))
         return entry.starter if entry else None
 
+    def environments(self) -> "EnvironmentStore":
+        from ..environments.store import EnvironmentStore  # few machines need it
+
+        if self._environments is None:
+            folder, promised = self._environments_folder, self._disk_asked_for
+            self._environments = EnvironmentStore(folder, self._config, promised)
+        return self._environments
+
     def configure(self, config: Config) -> None:
+        self._config = config
+        if self._environments:
+            self._environments.configure(config)
         self.limits.configure(config)
         self.services.universes.configure(config)
         self.services.input_cache.configure(config)
@@ -218,6 +235,8 @@ class AttemptTable:
 
     def measure_disk(self) -> None:
         """The input cache's disk is on offer to jobs, since the cache shrinks to make room."""
+        if self._environments:
+            self._environments.shrink_to_fit()
         cache = self.services.input_cache
         cache.shrink_to_fit()
         cached_kib = cache.index.stored // 1024
@@ -321,6 +340,8 @@ async def adopt(
     for agent, held in found:
         if (served := attempt_of_helper(held.key)) and not attempts.get(*served):
             agent.forget(held.key)
+    if sandboxes.environments_folder.exists():
+        attempts.environments().finish_adopting()
     adopted = attempts.unconfirmed()
     attempts.limits.sweep(adopted)
     unused = sandboxes.unused({starter.key for starter in adopted})

@@ -21,6 +21,7 @@ from ...shared.job.launch import (
     starting_folder,
 )
 from ...shared.job.output_names import earlier_copies, umask_of
+from ...shared.job.python_environment import ARCHIVE
 from ...shared.job.status import HoldCode
 from ...shared.job.tmpdir import temporary_folder
 from ...shared.matching.fit import Devices, Resources, assignment_macro
@@ -63,6 +64,7 @@ class AdoptionRecord(Stored):
     cgroup: str = ""
     earlier: JobUsage | None = None  # of the attempt's processes before these
     chirp: tuple[int, str] | None = None  # the port and the cookie that the job was given
+    environment: str = ""  # the path of its Python environment
 
 
 class JobTraits(NamedTuple):
@@ -76,6 +78,7 @@ class JobTraits(NamedTuple):
     has_run: bool
     wants_chirp: bool
     credentials: CredentialPaths  # on the submit host
+    has_environment: bool
     core_bytes: int | None
     stack_bytes: int
     umask: int
@@ -93,6 +96,7 @@ def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
         has_run=bool(job.integer("NumJobStarts")) or checkpoints.NAME in job,
         wants_chirp=chirp.wants_proxy(job),
         credentials=sources(job),
+        has_environment=bool(job.string(ARCHIVE)),
         core_bytes=job.integer("CoreSize") if "CoreSize" in job else None,
         stack_bytes=stack_bytes(job),
         umask=umask_of(job),

@@ -46,6 +46,7 @@ from .usage import UsageMeter
 
 if TYPE_CHECKING:
     from ..chirp.proxy import ChirpProxy
+    from ..environments.store import EnvironmentStore
 
 # A transfer or a job that is briefer than this is not worth a report or a scan of its folder.
 _BRIEF_SECONDS = 1.0
@@ -68,6 +69,7 @@ class StarterServices(NamedTuple):
     spares: sandbox.SpareSandboxes
     universes: Universes
     spawn: Spawn
+    environments: Callable[[], "EnvironmentStore"]  # made when first needed
     allocation_end: AllocationEnd | None = None
 
 
@@ -131,6 +133,9 @@ class Starter:
         self._checkpoints = self._restarts.checkpoints if self._restarts else None
         self._start = record.start if record else None
         self._chirp_address = record.chirp if record else None
+        self._environment = record.environment if record else ""
+        if self._environment:
+            services.environments().adopt(self.key, self._environment)
         self._sends_delayed = False
         self._ending: asyncio.Future[Any] | None = None  # of the processes that it has started
         self._shortage_deadline: float | None = None
@@ -142,7 +147,7 @@ class Starter:
         waits = traits.is_deferred or traits.credentials or self._restarts or self.barrier
         self._is_plain = not (waits or confinement.is_dedicated)
         plan = state_machine.AttemptPlan(
-            prepares=staging.has_inputs or not self._is_plain,
+            prepares=staging.has_inputs or traits.has_environment or not self._is_plain,
             sends_outputs=staging.layout.transfers,
             saves_images=bool(self._restarts and self._restarts.images),
         )
@@ -268,6 +273,10 @@ class Starter:
         if self._checkpoints:
             await with_retries(lambda: self.agent.make_folders(self.key, 0o700))
         await self.staging.stage_in()
+        if self._traits.has_environment:
+            self._environment = await self._services.environments().provide(
+                self.key, self.job, self.assignment.schedd, self.agent.user, self.staging.shadow
+            )
         if self._restarts:
             await self._restarts.restore()
         if due is not None:
@@ -306,10 +315,15 @@ class Starter:
         record = AdoptionRecord(
             self.assignment, self.job.attributes(), start, self.staging.state, cgroup, earlier
         )
+        record.environment = self._environment
         if self._traits.wants_chirp:
             record.chirp = self._chirp_address = self._chirp.open()
         layout, user = self.staging.layout, self.agent.user
         plain = make_launch(record, self.job, self.slot, self._traits, layout, user)
+        if self._environment:
+            from ..environments.activation import activate
+
+            plain = await activate(plain, self.job, self._environment, self.agent)
         if record.chirp:
             plain = self._chirp.offer(plain)
         if credentials := self.staging.credentials:
@@ -469,6 +483,8 @@ class Starter:
 
     async def _clean_up(self) -> None:
         self.agent.forget(self.key)
+        if self._traits.has_environment:
+            self._services.environments().release(self.key)
         # A slot user's next job must find nothing of this one.
         if not self.confinement.is_dedicated:
             self._listener.attempt_released(self)

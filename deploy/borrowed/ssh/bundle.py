@@ -29,7 +29,7 @@ from .bootstrap import describe_host
 
 _KUNTUR = Path(__file__).parents[3]
 # Only commands and the submit host's daemons use these.
-_NOT_ON_WORKERS = {"jinja2", "pip", "prometheus-client", "starlette", "uvicorn"}
+_NOT_ON_WORKERS = {"jinja2", "pip", "prometheus-client", "pyyaml", "uv", "starlette", "uvicorn"}
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _FETCH_SECONDS = 600
 

@@ -18,6 +18,7 @@ from ....shared.job import (
     checkpoints,
     dependencies,
     gangs,
+    python_environment,
     spooling,
     sweeps,
 )
@@ -42,6 +43,7 @@ IDENTITY |= {name.lower() for name in (TRANSFORM_RECORD, DROPPED_JOBS, DROPPED_F
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}
 _NOT_EDITABLE |= {dependencies.AFTER_CLUSTERS.lower()}
 _NOT_EDITABLE |= {spooling.MANIFEST.lower(), spooling.SPOOLS_OUTPUTS.lower()}
+_NOT_EDITABLE |= {name.lower() for name in python_environment.FIXED_AT_SUBMIT}
 _UNIVERSES = (
     Universe.STANDARD,
     Universe.VANILLA,

@@ -34,6 +34,9 @@ _NEEDS = {
     "haspvm": "PVM",
     "hascheckpointing": "CRIU, for checkpoints",
     "filesystemdomain": "the submit host's file system, as it transfers no files",
+    "pythonversions": "the Python of its python_environment. A conda file would bring its own",
+    "glibcversion": "a C library (glibc) as new as its python_environment's packages need",
+    "pythonenvironmentcachemb": "room for its python_environment (PYTHON_ENVIRONMENT_CACHE_MB)",
     "hasfiletransferpluginmethods": "a way to fetch its URLs",
     **dict.fromkeys(
         ["hasdocker", "hasdockerurl", "hascontainer", "hassif", "hassandboximage"],

@@ -9,6 +9,9 @@ machine that is transferring gets an equal part, from 1 to 8 MiB."""
 INPUT_CACHE_MB = Setting("INPUT_CACHE_MB", at_least(0, integer), "10240")
 """The most MiB of large input files that a machine caches for their owners' later jobs. 0 turns the
 cache off. It never takes more than half of the disk that no job has requested."""
+PYTHON_ENVIRONMENT_CACHE_MB = Setting("PYTHON_ENVIRONMENT_CACHE_MB", at_least(0, integer), "20480")
+"""The most MiB of jobs' Python environments that a machine keeps, beyond those in use, and the
+largest one that it takes. With 0 it takes no job that has one."""
 MAX_SPOOL_MB_PER_USER = Setting("MAX_SPOOL_MB_PER_USER", at_least(0, integer), "20480")
 """The most MiB that one user's spooled inputs, uploads and waiting outputs may take in SPOOL. 0
 turns spooling off."""

@@ -7,12 +7,14 @@ from functools import lru_cache
 from ...classad import literal
 from ...config.settings import submit as settings
 from ...job.credentials import TOKEN, TOKEN_VARIABLE
+from ...job.python_environment import FILE
 from ...macros import masking
 from ...macros.source import MAX_VALUE_CHARACTERS
 from ...quoting import join_quoted
 from .. import keys, values
 from ..draft import FastPath, JobDraft, Submission
 from ..values import SubmitError
+from . import python_environment
 
 _SHELL = "/bin/sh"
 _FOLDERS = ("PWD", "OLDPWD")  # the submitter's, which getenv copies only if it names them
@@ -45,7 +47,8 @@ def executable(job: JobDraft) -> None:
     travels = job[keys.TRANSFER_EXECUTABLE]
     if travels is None:
         travels = not (has_image and posixpath.isabs(name))  # such a path is one inside the image
-    if shell or not name or not travels:
+    is_provided = not shell and python_environment.provides(job, name, travels=travels)
+    if shell or not name or not travels or is_provided:
         job.set("TransferExecutable", False)
         path = name
     elif "$$(" not in name:
@@ -115,7 +118,12 @@ def environment(job: JobDraft) -> None:
         if selection.lower() == "true" and not job.setting(settings.SUBMIT_ALLOW_GETENV):
             raise job.error(keys.GETENV, "this pool forbids getenv = true; list the variables")
         secret = [TOKEN_VARIABLE] if job.text(TOKEN.attribute) else []
-        inherited = _inherited(job.submission, selection, frozenset([*variables, *secret]))
+        hidden = frozenset([*variables, *secret])
+        if job.text(FILE):
+            from ...environments.indexes import secret_variables
+
+            hidden |= secret_variables(job.submission.options.environ)
+        inherited = _inherited(job.submission, selection, hidden)
     own = values.quoted_list(f"{name}={value}" for name, value in sorted(variables.items()))
     job.set("Environment", f"{inherited} {own}".strip())
 

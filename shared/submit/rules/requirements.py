@@ -6,10 +6,12 @@ from ...classad import ClassAd, literal, references
 from ...config.settings import pool
 from ...config.settings import submit as settings
 from ...job import gangs
+from ...job.python_environment import GLIBC
 from ...job.status import Universe
 from .. import keys
 from ..draft import JobDraft
 from ..values import Expression
+from . import python_environment
 from .universes import ON_SUBMIT_HOST
 
 _STANDARD_RESOURCES = ("cpus", "memory", "disk", "gpus")
@@ -35,7 +37,7 @@ def requirements(job: JobDraft) -> None:
     remote = job.value("JobUniverse") not in ON_SUBMIT_HOST
     clauses = [*own, *_platform(job, mentioned), *_resources(job, mentioned)]
     if remote:
-        clauses += _file_access(job, mentioned)
+        clauses += [*_file_access(job, mentioned), *python_environment.clauses(job)]
         if job.text("InteractiveJob") == "true":
             clauses.append("TARGET.HasSshd")
         if job.text("WantFTOnCheckpoint"):
@@ -55,7 +57,7 @@ def _platform(job: JobDraft, mentioned: set[str]) -> Iterator[str]:
         return
     if capability := gangs.LAUNCHERS.get(job.string(gangs.LAUNCHER)):
         yield f"TARGET.{capability}"
-    if "arch" not in mentioned:
+    if "arch" not in mentioned or job.text(GLIBC):  # compiled packages suit one kind of processor
         yield f"(TARGET.Arch == {literal(job.setting(pool.ARCH))})"
     # Without an image, +WantDocker is only an attribute that some site's policy reads.
     has_image = job.text("DockerImage") or job.text("ContainerImage")

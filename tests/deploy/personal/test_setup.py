@@ -87,4 +87,4 @@ def test_the_example_configuration_is_valid_and_all_in_use():
 
 def test_a_host_fetches_the_rattler_that_was_tested():
     requirements = Path(__file__).parents[3] / "requirements.txt"
-    assert conda._RATTLER in requirements.read_text().split()
+    assert conda.RATTLER in requirements.read_text().split()

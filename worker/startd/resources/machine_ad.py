@@ -11,9 +11,11 @@ from ....shared.config.setting import Setting, expression
 from ....shared.config.settings import policy, pool, transfer
 from ....shared.config.settings import startd as settings
 from ....shared.config.settings.shell import STARTER_ENABLE_SSH_TO_JOB
+from ....shared.job.python_environment import MACHINE_ROOM
 from ....shared.matching.fit import Resources
 from ....shared.version import CONDOR_VERSION, VERSION
 from ...cron import read_scripts
+from ...probes.pythons import probe_pythons
 from ...probes.system import FreeResources
 
 _CONSTANT = {
@@ -63,6 +65,8 @@ def static_attributes(name: str, config: Config, probed: dict[str, object]) -> A
             "FileSystemDomain": config[pool.FILESYSTEM_DOMAIN],
             "COLLECTOR_HOST_STRING": config[pool.COLLECTOR_HOST],
             "PeriodicCheckpointInterval": config[transfer.PERIODIC_CHECKPOINT_INTERVAL],
+            MACHINE_ROOM: config[transfer.PYTHON_ENVIRONMENT_CACHE_MB],
+            **probe_pythons(),
             "HasSshd": config[STARTER_ENABLE_SSH_TO_JOB],
             "DetectedCpus": config[pool.DETECTED_CPUS],
             "DetectedMemory": config[pool.DETECTED_MEMORY],

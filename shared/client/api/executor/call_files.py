@@ -207,6 +207,8 @@ class CallFiles:
             return separator.join(filter(None, [*own, user_keys.get(name, "").strip('"')]))
 
         inputs = [f"{folder}/{_RUNNER}", f"{folder}/$(ProcId)/{_CALL}"]
+        if user_keys.get(keys.PYTHON_ENVIRONMENT.name):
+            inputs.append(self._copy_cloudpickle())
         outputs = [_RESULT, f"{_WRITTEN}/"] if returns_all else [_RESULT]
         remaps = extended("transfer_output_remaps", ";", f"{_RESULT}={folder}/{_RESULT}.$(ProcId)")
         commands["transfer_input_files"] = extended("transfer_input_files", ",", *inputs)
@@ -254,6 +256,13 @@ class CallFiles:
         shutil.rmtree(self._folder, ignore_errors=True)
         for proc in list(self._links):
             self._release(proc)
+
+    def _copy_cloudpickle(self) -> str:
+        """Beside the runner it comes before any of the environment's, whose version may differ."""
+        import cloudpickle
+
+        source, ignore = Path(cloudpickle.__file__).parent, shutil.ignore_patterns("__pycache__")
+        return str(shutil.copytree(source, self._folder / "cloudpickle", ignore=ignore))
 
     def _release(self, proc: int) -> None:
         for target in self._links.pop(proc, ()):

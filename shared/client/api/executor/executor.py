@@ -14,10 +14,12 @@ from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
 from ....config import Config
+from ....config.exchange import PYTHON_VERSION
 from ....eventlog.events import Event, EventType
 from ....job.ids import JobId
 from ....job.status import SUBMITTED_ON_HOLD_REASON, HoldCode
 from ....submit import SubmitOptions, build
+from ....submit.keys import PYTHON_ENVIRONMENT
 from ... import NoPoolError, Schedd, Selection, client_config
 from ...event_feed import ResumableFeed
 from ..jobs import POLL_SECONDS, JobSet, fetch_unasked, find_unfinished
@@ -278,7 +280,10 @@ class Executor(concurrent.futures.Executor):
         self._shared = call_files.SharedPieces()
         call_files.own_sources()  # before their files can be edited
         self._config = client_config()
-        if self._config.host and "executable" not in self._keys:
+        self._has_environment = bool(self._keys.get(PYTHON_ENVIRONMENT.name))
+        if self._has_environment:
+            self._keys.setdefault("executable", "python")
+        elif self._config.host and "executable" not in self._keys:
             self._keys["executable"] = call_files.python_of_host(self._config)
         self._monitor = JobMonitor(self._config, max_workers)
         self._lock = threading.Lock()
@@ -336,7 +341,8 @@ class Executor(concurrent.futures.Executor):
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if not arguments:
                 return []
-            folders = [] if self._config.host else call_files.search_path()
+            is_apart = self._config.host or self._has_environment
+            folders = [] if is_apart else call_files.search_path()
             modules = folders, call_files.own_sources(fn, self._initializer)
             # Pickled together, the initializer and the function share their global variables.
             functions = self._initargs, self._initializer, function
@@ -353,7 +359,9 @@ class Executor(concurrent.futures.Executor):
 
     def _queue_jobs(self, files: call_files.CallFiles) -> list[JobFuture]:
         notes: list[str] = []
-        description, options = files.description(self._keys), SubmitOptions(warn=notes.append)
+        description = files.description(self._keys)
+        # Pickled code loads only in the same version of Python.
+        options = SubmitOptions(warn=notes.append, python_version=PYTHON_VERSION)
         with Schedd(config=self._config) as schedd:
             clusters = build(description, self._config, schedd.new_cluster, options)
             for note in notes:

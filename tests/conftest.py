@@ -46,6 +46,15 @@ def brokers(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An S3 server with one bucket. Tests share it, so each minds only its own keys."""
+    from support.s3 import S3Server
+
+    with S3Server(tmp_path_factory.mktemp("s3")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def second_pool(tmp_path_factory):
     with ReconfigurablePool(tmp_path_factory.mktemp("reconfigurable"), workers=2) as running:
         yield running

@@ -26,6 +26,7 @@ from ...shared.job.ids import JobId
 from ...shared.job.match_macros import uses_match_macros
 from ...shared.job.status import JobStatus
 from ...shared.job.transformed import TRANSFORM_RECORD
+from ...shared.job.urls import SECRETS as URL_SECRETS
 from ...shared.protocol.orders import DesiredState, Order
 from ...shared.protocol.reports import Ended, Phase
 from ...shared.protocol.shadow import Rename
@@ -40,7 +41,7 @@ SUBMIT_HOST = ""  # the machine of a local job's attempt, and of a gang's own
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
 PRIVATE_NAMES = frozenset({"environment", "env", submission.SUBMIT_OPTIONS.lower()})
-PRIVATE_NAMES |= {TRANSFORM_RECORD.lower(), queue_variables.VALUES.lower()}
+PRIVATE_NAMES |= {TRANSFORM_RECORD.lower(), queue_variables.VALUES.lower(), URL_SECRETS.lower()}
 
 
 class RowShape:

@@ -30,6 +30,7 @@ from .spooled_jobs import OutputSpool, SnapshotServer, read_environment
 
 if TYPE_CHECKING:
     from .chirp.server import ChirpServer
+    from .urls import UrlServer
 
 log = structlog.get_logger()
 
@@ -48,6 +49,7 @@ class JobFiles:
     _schedd: ScheddLink
     _user: str  # the job's owner
     read_environment: Callable[[int], Awaitable[TransferReply]]  # from that offset
+    _info: AttemptInfo
     _snapshot: InputServer | None = None
     # Set for a remote job. `_ad` and `_owner` are then those that write in SPOOL.
     output_spool: OutputSpool | None = None
@@ -68,6 +70,14 @@ class JobFiles:
 
         # A remote job's `_ad` names none, so no file is read as the daemons' account.
         return await serve_credential(self._ad, self._owner.files, request, self._schedd.send)
+
+    @cached_property
+    def urls(self) -> "UrlServer":
+        from .urls import UrlServer  # few jobs need it
+
+        job = ClassAd(self._info.ad)
+        claim = partial(self._returned.claim_for, job, self._user)
+        return UrlServer(job, self._info.attempt, self.inputs, claim)
 
     @cached_property
     def inputs(self) -> InputServer:
@@ -187,6 +197,7 @@ class ShadowAttempts:
             self._schedd,
             info.owner,
             environment,
+            info,
             snapshot,
             outputs,
         )

@@ -19,6 +19,7 @@ from ...shared.config.settings import transfer as settings
 from ...shared.errors import os_error
 from ...shared.job import checkpoints
 from ...shared.job.checkpoints import CheckpointName
+from ...shared.job.urls import CHECKPOINT_DESTINATION
 from ...shared.protocol import transfer
 from ...shared.protocol.shadow import AttemptInfo, CommitCheckpoint
 from ...shared.system.atomic import flush_folder
@@ -85,8 +86,9 @@ class CheckpointServer:
             async with self._writing:
                 await _in_spool(self._write, request)
             return transfer.TransferDone()
-        async with self._writing:
-            await _in_spool(self._install, request)
+        if not self._job.string(CHECKPOINT_DESTINATION):  # or the machine has stored it there
+            async with self._writing:
+                await _in_spool(self._install, request)
         commit = CommitCheckpoint(self._attempt, request.serial, request.size, request.checksum)
         return await self._store(commit)
 

@@ -177,7 +177,7 @@ async def _receive_outputs(job: JobFiles, report: Ended) -> shadow.MachineReport
         return shadow.MachineReport(job.machine, _failed(job, report, error))
     if not renames:
         await job.namer.remove_leftovers()
-    report = replace(report, notice=notice or report.notice)
+    report = replace(report, notice=". ".join(filter(None, [report.notice, notice])))
     return shadow.MachineReport(job.machine, report, tuple(renames))
 
 

@@ -26,6 +26,7 @@ FileRequest = (
     | transfer.CheckOutput
     | transfer.FinishOutputs
     | transfer.WriteStream
+    | transfer.ResolveUrls
     | transfer.ChirpJob
     | transfer.ChirpFile
 ) | transfer.CheckpointRequest
@@ -122,6 +123,8 @@ async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferRe
             if not is_intact(request.chunk):
                 return transfer.TryAgain(request.chunk.offset)
             return await job.streams.write(request)
+        case transfer.ResolveUrls():
+            return await job.urls.resolve(request.requests)
         case transfer.ChirpJob() | transfer.ChirpFile():
             return await job.chirp.serve(request)
         case _:

@@ -10,6 +10,7 @@ from zlib import crc32
 
 from ...shared.agent.types import FileContent
 from ...shared.classad import ClassAd
+from ...shared.errors import os_error
 from ...shared.job import changed_inputs, job_files
 from ...shared.protocol.transfer import (
     Chunk,
@@ -70,6 +71,17 @@ class InputServer:
         if isinstance(chunk, OSError):
             raise TransferError.reading(path, chunk)
         return TryAgain() if chunk is None else InputChunk(chunk)
+
+    async def read_setting(self, path: str) -> bytes:
+        """Read a key or a certificate that the job names, for the shadow's own use."""
+        iwd = job_files.in_iwd(self._job, "")
+        found, _ = await self._find(iwd, [job_files.ListedFile(path, "file")])
+        if len(found) != 1 or found[0].folder:
+            raise TransferError.reading(path, os_error(errno.EISDIR))
+        chunk = await self._owner.read(found[0].path, None, 0)
+        if not isinstance(chunk, Chunk):
+            raise TransferError.reading(path, chunk or os_error(errno.EIO))
+        return chunk.data
 
     def _may_be_shared(self, file: InputFile) -> bool:
         return (

@@ -9,7 +9,7 @@ from ..classad import ERROR, UNDEFINED, Attributes, ClassAd, Value, literal, par
 from ..classad.ad import load
 from ..classad.limits import MAX_LENGTH
 from ..errors import KunturError
-from . import job_files
+from . import job_files, urls
 from .gangs import on_first_node
 
 MAX_MACROS = 100
@@ -20,6 +20,14 @@ _RECORD_PREFIXES = (MATCHED_PREFIX.lower(), "holdreason", "lastholdreason")
 # The submit host opens these as the owner, so a machine may choose part of a name, and no more.
 _FILE_ATTRIBUTE = re.compile(
     r"(?i)Cmd|In|Out|Err|Iwd|OutputDirectory|JarFiles|Transfer(Input|Output(Remaps)?)"
+)
+_FILES_OF_ANY_JOB = re.compile(
+    "|".join(
+        [
+            "(?i)x509userproxy|ScitokensFile|(Output|Checkpoint)Destination|TransferPlugins",
+            *urls.S3_FILES,
+        ]
+    )
 )
 _CHANGES_THE_FOLDER = re.compile(r"[/,;=\\]|\A[\s.]*\Z")
 
@@ -71,7 +79,7 @@ def _templates(job: ClassAd) -> Iterator[tuple[str, str]]:
 
 
 def _names_files(name: str, job: ClassAd) -> bool:
-    if name.lower() in ("x509userproxy", "scitokensfile"):
+    if _FILES_OF_ANY_JOB.fullmatch(name):
         return True
     if name.lower() == "cmd" and job_files.executable(job) is None:
         return False

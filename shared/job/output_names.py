@@ -52,6 +52,11 @@ def partial_folder(job: ClassAd) -> str:
     return f"{job_tag(job.integer('ClusterId'), job.integer('ProcId'))}.partial"
 
 
+def unsent_folder(job: ClassAd) -> str:
+    """The folder beneath Iwd for the outputs that did not go to their URLs."""
+    return f"{own_tag(job)}.unsent"
+
+
 def earlier_copy(path: str, job: ClassAd) -> str:
     """Where the file that was at `path` is kept until the job has succeeded."""
     return _hidden_beside(path, "before", job)

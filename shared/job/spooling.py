@@ -5,7 +5,7 @@ import re
 from hashlib import blake2b
 
 from ..classad import ClassAd
-from . import job_files
+from . import job_files, urls
 from .gangs import NODE_MARK, on_first_node
 from .status import JobStatus, Universe
 
@@ -28,7 +28,8 @@ LOG_NAMES = ("UserLog", "DAGManNodesLog")
 # The attributes that say which files a job reads, and which it writes.
 INPUT_NAMES = (
     *("Iwd", "JobUniverse", "ShouldTransferFiles", "PreserveRelativePaths", "TransferInput"),
-    *("Cmd", "TransferExecutable", "In", "TransferIn", "JarFiles"),
+    *("Cmd", "TransferExecutable", "In", "TransferIn", "JarFiles", "TransferPlugins"),
+    *urls.S3_FILES,
 )
 OUTPUT_NAMES = (
     *("Iwd", "Out", "TransferOut", "Err", "TransferErr", "TransferOutput", "TransferOutputRemaps"),
@@ -63,7 +64,8 @@ def input_paths(job: ClassAd) -> list[str]:
     """The files and folders that a snapshot of the job must have."""
     entries = [*job_files.inputs(job), job_files.stdin(job)]
     sources = (entry.source for entry in entries if entry and not job_files.is_url(entry.source))
-    return list(dict.fromkeys(job_files.in_iwd(job, source) for source in sources))
+    paths = [job_files.in_iwd(job, source) for source in sources]
+    return list(dict.fromkeys([*paths, *urls.s3_files(job)]))
 
 
 def log_paths(job: ClassAd) -> list[str]:

@@ -28,6 +28,13 @@ S3_SCHEMES = ("s3", "gs")
 PELICAN_SCHEMES = ("osdf", "pelican", "stash")
 BUILT_IN_SCHEMES = ("file", *WEB_SCHEMES, *S3_SCHEMES, *PELICAN_SCHEMES)
 
+# The HTTP method for each `UrlStep`.
+METHODS = {"get": "GET", "put": "PUT", "head": "HEAD", "delete": "DELETE"}
+METHODS |= {"begin": "POST", "part": "PUT", "complete": "POST", "abort": "DELETE"}
+AUTHORITIES_VARIABLE = (
+    "KUNTUR_CA_BUNDLE"  # names a file of more authorities, for the built-in plug-in
+)
+
 _MARK = re.compile(r"(?<=[/?])hidden-[a-z]+[0-9]+")
 _SECRET_IN_TEXT = re.compile(r"(?<=://)[^/\s]*@|\?\S*[^\s:.,;)'\"]")
 
@@ -159,6 +166,7 @@ class OutputUrls:
         self._destination = job.string(OUTPUT_DESTINATION)
         self._remaps = job_files.parse_remaps(job.string("TransferOutputRemaps"))
         self._streams: dict[str, str] = {}
+        self._remapped_streams: set[str] = set()
         keeps_paths = job.boolean("PreserveRelativePaths")
         returned, live = job_files.returned_streams(job), job_files.live_streams(job)
         for stream, path in returned.items():
@@ -176,9 +184,15 @@ class OutputUrls:
         url = self._url(place, name[len(prefix) + 1 :] if prefix else "", name)
         return tagged(url, "file") if url and url in self._streams.values() else url
 
+    def is_remapped(self, stream: str) -> bool:
+        """If not, a stream that goes to `output_destination` also goes to the submit host."""
+        return stream in self._remapped_streams
+
     def _add_stream(self, stream: Stream, path: str, keeps_paths: bool) -> None:
         name = job_files.entry_of(path, keeps_paths).name
         place = self._remaps.get(posixpath.normpath(path), name)
+        if is_url(place):
+            self._remapped_streams.add(stream)
         if url := self._url(place, "", name):
             self._streams[stream] = tagged(url, stream) if url in self._streams.values() else url
 

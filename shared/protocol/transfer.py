@@ -14,7 +14,8 @@ from .tunnel import TunnelMessage
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 MAX_AGE_NS = 2**61
-ChirpText = Annotated[str, Meta(max_length=8192)]
+BATCH_URLS = 128  # in one request, and in one run of a plug-in
+ShortText = Annotated[str, Meta(max_length=8192)]
 
 
 class Chunk(WireRecord):
@@ -51,6 +52,23 @@ class OutputFile(WireRecord):
     # How much older it is than the attempt's newest output.
     age_ns: Annotated[int, Meta(ge=-MAX_AGE_NS, le=MAX_AGE_NS)] = 0
     is_partial: bool = False  # of a job that was stopped at a limit, so not a result
+    is_unsent: bool = False  # it belongs at a URL, and is kept because it did not get there
+
+
+UrlKind = Literal["input", "checkpoint", "file", "stdout", "stderr"]
+# The last four are those of an S3 upload in parts.
+UrlStep = Literal["get", "put", "head", "delete", "begin", "part", "complete", "abort"]
+
+
+class UrlRequest(WireRecord):
+    """What a machine is about to do with the URL of one of its job's files."""
+
+    kind: UrlKind
+    name: ShortText  # as in `InputFile` and `OutputFile`, or a `CheckpointName`
+    step: UrlStep
+    upload: ShortText = ""  # the id that the store gave at `begin`
+    part: Count = 0
+    query_digest: ShortText = ""  # stands for the URL's query, which the shadow is not told
 
 
 class TransferRequest(Message):
@@ -125,6 +143,12 @@ class WriteStream(TransferRequest):
     last: bool = False
 
 
+class ResolveUrls(TransferRequest):
+    """Get the final URLs of outputs, and signed addresses for S3. Answered by `ResolvedUrls`."""
+
+    requests: Annotated[list[UrlRequest], Meta(max_length=BATCH_URLS)]
+
+
 class ReadCheckpoint(TransferRequest):
     """Read an `InputChunk` of the checkpoint that the job had when the attempt began."""
 
@@ -158,8 +182,8 @@ class ChirpJob(TransferRequest):
     """A job reads or sets an attribute, or adds to its event log. Answered by `ChirpReply`."""
 
     action: Literal["get", "set", "set_delayed", "ulog"]
-    name: ChirpText = ""
-    text: ChirpText = ""
+    name: ShortText = ""
+    text: ShortText = ""
 
 
 ChirpFileAction = Literal[
@@ -186,8 +210,8 @@ class ChirpFile(TransferRequest):
     """A job uses a file in its folder on the submit host. Answered by `ChirpReply`."""
 
     action: ChirpFileAction
-    path: ChirpText
-    text: ChirpText = ""
+    path: ShortText
+    text: ShortText = ""
     offset: Count = 0
     size: Count = 0
     mode: Count = 0
@@ -227,6 +251,14 @@ class CredentialFile(TransferReply):
 
     version: str
     content: Chunk | None = None
+
+
+class ResolvedUrls(TransferReply):
+    """For each `UrlRequest`, the URL as the job would write it, and for S3 a web address."""
+
+    urls: list[str]
+    addresses: list[str]
+    authorities: str = ""  # PEM text, for an S3 server with a private authority
 
 
 class ChirpReply(TransferReply):
@@ -279,6 +311,7 @@ ToShadowData = (
     | CheckOutput
     | FinishOutputs
     | WriteStream
+    | ResolveUrls
     | CheckpointRequest
     | ChirpJob
     | ChirpFile
@@ -288,6 +321,7 @@ ToMachineData = (
     InputList
     | InputChunk
     | CredentialFile
+    | ResolvedUrls
     | ChirpReply
     | TransferDone
     | TryAgain

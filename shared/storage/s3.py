@@ -8,18 +8,19 @@ import configparser
 import errno
 import importlib.util
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from ..classad import ClassAd
 from ..errors import KunturError
 from ..job import job_files, urls
+from ..protocol.transfer import UrlRequest
 
 NEEDS_EXTRA = (
     "signing S3 requests needs the `s3` extra on the submit host: pip install 'kuntur[s3]'"
 )
-MAX_PARTS = 1024
 
 _VALID_SECONDS = 24 * 3600
 _GOOGLE = "https://storage.googleapis.com"
@@ -74,7 +75,9 @@ class S3Access(NamedTuple):
     authorities: str  # PEM text, for a server whose certificate is from a private authority
 
     @classmethod
-    def of(cls, job: ClassAd, read: Callable[[str], bytes]) -> Self:
+    def of(
+        cls, job: ClassAd, read: Callable[[str], bytes] = lambda path: Path(path).read_bytes()
+    ) -> Self:
         """`read` gives the content of each of `urls.s3_files`."""
         texts = {
             name: _text(read(job_files.in_iwd(job, path)))
@@ -85,13 +88,26 @@ class S3Access(NamedTuple):
         key = _key(texts, job) if texts else None
         return cls(job.string(urls.ENDPOINT), job.string(urls.REGION), key, authorities)
 
+    def addresses(self, found: Sequence[str], requests: Sequence[UrlRequest]) -> list[str]:
+        """An address for each request and its URL; an empty one if that is not S3's."""
+        return [
+            self.address(urls.METHODS[request.step], url, _query(request))
+            if urls.scheme_of(url) in urls.S3_SCHEMES
+            else ""
+            for url, request in zip(found, requests, strict=True)
+        ]
+
     def address(self, method: str, url: str, query: Mapping[str, str] | None = None) -> str:
         """A web address that allows this one request, for a day."""
-        address, region = locate(url, self.endpoint, self.region)
-        if query:
-            address += "?" + "&".join(f"{name}={quote(v, safe='')}" for name, v in query.items())
-        if self.key is None:
-            return address
+        try:
+            address, region = locate(url, self.endpoint, self.region)
+            address += f"?{urlencode(query, quote_via=quote)}" if query else ""
+            return self._signed(method, address, region, self.key) if self.key else address
+        except ValueError:
+            raise S3Error("its host or the endpoint is not well formed") from None
+
+    @staticmethod
+    def _signed(method: str, address: str, region: str, key: S3Key) -> str:
         if not can_sign():
             raise S3Error(NEEDS_EXTRA)
         from botocore.auth import S3SigV4QueryAuth
@@ -99,8 +115,19 @@ class S3Access(NamedTuple):
         from botocore.credentials import Credentials
 
         request = AWSRequest(method, address)
-        S3SigV4QueryAuth(Credentials(*self.key), "s3", region, _VALID_SECONDS).add_auth(request)
+        S3SigV4QueryAuth(Credentials(*key), "s3", region, _VALID_SECONDS).add_auth(request)
         return str(request.url)
+
+
+def _query(request: UrlRequest) -> dict[str, str]:
+    match request.step:
+        case "begin":
+            return {"uploads": ""}
+        case "part":
+            return {"partNumber": str(request.part), "uploadId": request.upload}
+        case "complete" | "abort":
+            return {"uploadId": request.upload}
+    return {}
 
 
 def _text(content: bytes) -> str:

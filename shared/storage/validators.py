@@ -1,7 +1,6 @@
 """Tells whether what a URL names has changed, without downloading it."""
 
 import os
-from pathlib import Path
 
 from ..agent.open_files import file_version
 from ..classad import ClassAd
@@ -29,7 +28,7 @@ class UrlValidators:
                 return file_version(os.stat(urls.file_path(url)))
             if scheme in urls.S3_SCHEMES:
                 try:
-                    access = S3Access.of(job, lambda path: Path(path).read_bytes())
+                    access = S3Access.of(job)
                     url, authorities = access.address("GET", url), access.authorities
                 except S3Error as error:
                     raise StoreError(error.number, str(error)) from None

@@ -191,11 +191,11 @@ WHEN_TO_TRANSFER = SubmitKey("when_to_transfer_output WhenToTransferOutput",
 TRANSFER_EXECUTABLE = SubmitKey("transfer_executable TransferExecutable", boolean,
     "TransferExecutable", "`false` if the program is already on the machine.")
 INPUT_FILES = SubmitKey("transfer_input_files TransferInputFiles", kinds.paths, "TransferInput",
-    "The files, folders and http, https or file URLs to send. `dir/` sends a folder's contents.")
+    "The files, folders and URLs to send. `dir/` sends a folder's contents.")
 OUTPUT_FILES = SubmitKey("transfer_output_files TransferOutputFiles", kinds.paths, "TransferOutput",
     'The files to bring back, or `""` for none. By default, new and changed files come back.')
-OUTPUT_REMAPS = _direct("transfer_output_remaps", kinds.unquoted, "TransferOutputRemaps",
-    'Where outputs go, as `"name = path; name = path"`.')
+OUTPUT_REMAPS = SubmitKey("transfer_output_remaps TransferOutputRemaps", kinds.unquoted,
+    "TransferOutputRemaps", 'Where outputs go, as `"name = path; name = URL"`.')
 _direct("preserve_relative_paths", boolean, "PreserveRelativePaths",
     "Keep the folders in the relative paths of transferred files.")
 TRANSFER_INPUT = SubmitKey("transfer_input TransferIn", boolean, "TransferIn",
@@ -310,6 +310,31 @@ _direct("container_target_dir", text, "ContainerTargetDir",
 _direct("transfer_container", boolean, "TransferContainer",
     "`false` if the image is already on the machine.")
 
+# URLs and object stores
+OUTPUT_DESTINATION = SubmitKey("output_destination OutputDestination", kinds.unquoted,
+    "OutputDestination", "A URL beneath which the machine puts all outputs.")
+CHECKPOINT_DESTINATION = SubmitKey("checkpoint_destination CheckpointDestination", kinds.unquoted,
+    "CheckpointDestination", "A URL beneath which the machine keeps the job's checkpoint.")
+TRANSFER_PLUGINS = SubmitKey("transfer_plugins TransferPlugins", kinds.unquoted, "TransferPlugins",
+    "The job's own programs for URLs, as `scheme, scheme = program; scheme = program`.")
+_direct("url_retry_time", duration, "UrlRetryTime",
+    "Seconds for which a failing URL is tried again: by default 30, or more after a long run.")
+S3_KEY_ID_FILE = SubmitKey("aws_access_key_id_file s3_access_key_id_file gs_access_key_id_file",
+    kinds.unquoted, "EC2AccessKeyId", "A file that holds the id of the key for S3 URLs.")
+S3_SECRET_KEY_FILE = SubmitKey(
+    "aws_secret_access_key_file s3_secret_access_key_file gs_secret_access_key_file",
+    kinds.unquoted, "EC2SecretAccessKey", "A file that holds its secret. No machine gets it.")
+S3_TOKEN_FILE = SubmitKey("aws_session_token_file s3_session_token_file", kinds.unquoted,
+    "EC2SessionToken", "A file that holds the session token of a temporary key.")
+S3_PROFILE = SubmitKey("aws_profile", text, "AWSProfile",
+    "In place of those files, a profile in `~/.aws/credentials`. By default `AWS_PROFILE`.")
+S3_REGION = SubmitKey("aws_region s3_region", text, "AWSRegion",
+    "The region of the job's buckets. By default `AWS_REGION`, or `us-east-1`.")
+S3_ENDPOINT = SubmitKey("aws_endpoint_url s3_endpoint_url", kinds.unquoted, "AWSEndpointUrl",
+    "The server for `s3://bucket/key`, as `http://host:9000`. By default `AWS_ENDPOINT_URL`.")
+S3_CA_BUNDLE = SubmitKey("aws_ca_bundle s3_ca_bundle", kinds.unquoted, "AWSCABundle",
+    "A file of the authorities for an S3 server's certificate. By default `AWS_CA_BUNDLE`.")
+
 # Checkpoints and schedules
 CHECKPOINT_EXIT_CODE = SubmitKey("checkpoint_exit_code", integer, "SuccessCheckpointExitCode",
     "The exit code by which the job asks to be saved and started again.")
@@ -319,7 +344,6 @@ _direct("checkpoint_interval", kinds.signed_duration, "CheckpointInterval",
     "Seconds between a standard universe job's checkpoints. With 0 it is saved only on eviction.")
 _direct("erase_output_and_error_on_restart", boolean, "EraseOutputAndErrorOnRestart",
     "If `false`, a later run adds to `output` and `error`.")
-_direct("checkpoint_destination", text, "CheckpointDestination", "A URL for checkpoints.")
 _cron("cron_minute", "CronMinute", "The minutes at which to start, as in a crontab: `0,30`, `*/5`.")
 _cron("cron_hour", "CronHour", "The hours, 0 to 23, in the submit host's time zone.")
 _cron("cron_day_of_month", "CronDayOfMonth", "The days, 1 to 31.")
@@ -328,8 +352,6 @@ _cron("cron_day_of_week", "CronDayOfWeek", "The weekdays, 0 or 7 for Sunday.")
 
 # Seldom used
 DAGMAN_LOG = SubmitKey("dagman_log", text, "DAGManNodesLog", "A second event log, for a DAG.")
-_direct("output_destination", text, "OutputDestination", "A URL for all outputs.")
-_direct("transfer_plugins", text, "TransferPlugins", "The job's own URL handlers.")
 _direct("max_transfer_input_mb", expression, "MaxTransferInputMB",
     "Hold a job with more MiB of input than this, not counting URLs. Negative for no limit.")
 _direct("max_transfer_output_mb", expression, "MaxTransferOutputMB",

@@ -22,7 +22,6 @@ SubmitError = MacroError
 
 KIB = 2**10
 MIB = 2**20
-REMAP_TO_URL = re.compile(r"=\s*+([A-Za-z][A-Za-z0-9+.-]*+)://")
 
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _SIZE = re.compile(r"\+?(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([KMGT])(?:i?B)?)?", re.I | re.A)

@@ -4,7 +4,6 @@ import errno
 import posixpath
 from functools import cached_property
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from ..classad import ClassAd
 from ..job import job_files
@@ -17,7 +16,8 @@ from ..job.job_files import (
     parents,
     parse_remaps,
 )
-from ..job.output_names import partial_folder
+from ..job.output_names import partial_folder, unsent_folder
+from ..job.urls import OutputUrls, sends_outputs_to_urls
 from ..protocol.transfer import OutputFile
 from .errors import TransferError
 
@@ -40,21 +40,27 @@ class Destinations:
         self._job = job
         self._transfers = job_files.transfer_mode(job) != "NO"
         self._remaps = parse_remaps(job.string("TransferOutputRemaps"))
+        self._urls = OutputUrls(job) if sends_outputs_to_urls(job) else None
         listed = job_files.listed_outputs(job)
         self._listed = None if listed is None else {entry.name for entry in listed}
         self._above_listed = {above for name in self._listed or () for above in parents(name)}
 
     def of(self, file: OutputFile) -> Destination:
-        if not self._transfers or not self._is_expected(file):
+        if not self._transfers or not self.is_expected(file):
             reason = f"the machine returned {file.name[:200] or file.kind}, no output of this job"
             raise TransferError(errno.EACCES, reason)
         if file.kind not in ("file", "folder"):
             place = self._remaps.get(self._job.string(job_files.STREAM_SUFFIXES[file.kind]))
-            return Destination(
-                self._remapped(place, "").path if place else self._streams[file.kind]
-            )
+            if place and not is_url(place):
+                return Destination(self._remapped(place, "").path)
+            return Destination(self._streams[file.kind])
+        if file.is_unsent:
+            return self._beneath(unsent_folder(self._job), file.name)
         if file.is_partial:
             return self._beneath(partial_folder(self._job), file.name)
+        if self._urls and self._urls.of(file.kind, file.name):
+            reason = f"the machine returned {file.name[:200]}, which belongs at a URL; upgrade it"
+            raise TransferError(errno.EPROTONOSUPPORT, reason)
         longest_first = [file.name, *reversed(parents(file.name))]
         for prefix in longest_first:
             if prefix in self._remaps:
@@ -74,7 +80,7 @@ class Destinations:
     def _streams(self) -> dict[Stream, str]:
         return job_files.returned_streams(self._job)
 
-    def _is_expected(self, file: OutputFile) -> bool:
+    def is_expected(self, file: OutputFile) -> bool:
         name = file.name
         if file.kind not in ("file", "folder"):
             return not name and file.kind in self._streams
@@ -89,11 +95,8 @@ class Destinations:
         )
 
     def _remapped(self, place: str, rest: str) -> Destination:
-        if place.startswith("file:///"):
-            place = unquote(place.removeprefix("file://"))
-        if is_url(place) or "\0" in place:
-            scheme = place.partition(":")[0]
-            raise TransferError(errno.EPROTONOSUPPORT, f"outputs cannot be sent to {scheme} URLs")
+        if "\0" in place:
+            raise TransferError(errno.EINVAL, "a remap's path has a null character")
         if rest and place != job_files.NULL:
             return self._beneath(place, rest)
         return Destination(in_output_folder(self._job, place), True, place.endswith("/"))

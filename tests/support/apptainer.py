@@ -3,26 +3,14 @@
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
-from kuntur.deploy.brokers import conda
-from kuntur.shared.system.user_cache import user_cache
 from kuntur.worker.universes.container import search_path
 
-from .needs import need
+from .conda_programs import installed
 
 
 def installed_apptainer():
-    if program := shutil.which("apptainer"):
-        return Path(program)
-    prefix = user_cache() / "test-apptainer"
-    if not (prefix / "complete").exists():
-        shutil.rmtree(prefix, ignore_errors=True)
-        subprocess.run([sys.executable, "-P", "-m", conda.__name__, prefix, "apptainer >=1.3,<2"])
-        need((prefix / "bin/apptainer").exists(), "Apptainer from conda-forge")
-        (prefix / "complete").touch()
-    return prefix / "bin/apptainer"
+    return installed("apptainer", "apptainer >=1.3,<2")
 
 
 def build_images(apptainer, folder):

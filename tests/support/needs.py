@@ -15,6 +15,7 @@ _MARK_OF_FIXTURE = {
     "brokers": "brokers",
     "needs_root": "root",
     "need_programs": "programs",
+    "s3": "programs",
 }
 _ONLY_ON_REQUEST = ("systemd", "guest", "upgrade")
 

@@ -35,9 +35,10 @@ from ...shared.transfer.tree import TransferItem, expand
 from ...shared.transfer.user_files import files_of
 from ..probes.programs import ProbeError
 from ..staging.helpers import HelperProcess
-from ..staging.inputs import fetch_urls
 from ..staging.layout import STREAMED_STDIN, FileLayout, file_layout, needs_transfer
+from ..staging.plugins import Plugins
 from ..staging.staging import StagingState
+from ..staging.urls import UrlTransfer, as_owner
 from ..starter.launch import AdoptionRecord, Assignment, Claim, job_traits, make_launch
 from ..universes.container import Container
 from ..universes.device_variables import device_variables, own_devices
@@ -258,7 +259,7 @@ async def _with_transfer(
     found = await _list_inputs(agent, original, warn)
     folder = _new_folder(job, chosen)
     _copy_inputs(found, job, folder, warn)
-    await _fetch_urls(agent, job, folder, warn)
+    await _fetch_urls(agent, job, slot, folder, warn)
     run = PlacedJob(job, slot, file_layout(job, slot, folder), folder, agent)
     launch = _launch(run)
     if any(job_files.in_iwd(job, "") + "/" in word for word in launch.argv[1:]):
@@ -359,11 +360,12 @@ def _copy_inputs(found: Iterable[TransferItem], job: ClassAd, folder: str, warn:
             warn(f"An input is gone or unreadable, and is left out: {error}")
 
 
-async def _fetch_urls(agent: Agent, job: ClassAd, folder: str, warn: Warn) -> None:
+async def _fetch_urls(agent: Agent, job: ClassAd, slot: ClassAd, folder: str, warn: Warn) -> None:
+    files, helper = files_of(agent), HelperProcess(agent, "urls", "replay", 0, folder)
+    transfer = UrlTransfer(files, Plugins(files, helper, job, slot, folder), job, as_owner(job))
     for entry in (each for each in _input_entries(job) if job_files.is_url(each.source)):
         try:
-            fetcher = HelperProcess(agent, "fetch", "replay", 0, folder)
-            await fetch_urls(files_of(agent), fetcher, folder, [entry], job, int(time.time()))
+            await transfer.fetch_inputs([entry], folder, int(time.time()))
             warn(f"{entry.name} was fetched afresh, and may have changed since the job ran.")
         except TransferError as error:
             warn(f"An input is gone or unreadable, and is left out: {error}")

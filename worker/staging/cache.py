@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import structlog
+from blake3 import blake3
 
 from ...shared.agent.open_files import closing
 from ...shared.attempt.runner import job_id_text
@@ -31,7 +32,7 @@ from ...shared.config.settings.startd import RESERVED_DISK
 from ...shared.config.settings.transfer import INPUT_CACHE_MB
 from ...shared.protocol.transfer import InputFile
 from ...shared.transfer.chunks import FileHasher, write_at
-from ...shared.transfer.concurrency import KeyedLocks
+from ...shared.transfer.concurrency import KeyedLocks, run_to_completion
 from ...shared.transfer.user_files import FileOperation, UserFiles
 
 # The startd keeps each entry in memory, however small its file.
@@ -195,7 +196,7 @@ class JobInputCache:
         self, file: InputFile, scratch: str, fetch: Callable[[], Awaitable[None]]
     ) -> None:
         """Copy the file into `scratch`, or `fetch` it while the owner's other jobs wait."""
-        key = CacheKey(self._schedd, self._job.string("Owner"), file.digest)
+        key = self.key_for(file.digest)
         index = self.machine_cache.index
         while not ((entry := index.use(key)) and await self._copy_out(entry, file, scratch)):
             async with self.machine_cache.filling[key]:
@@ -203,6 +204,33 @@ class JobInputCache:
                     await fetch()
                     await self._copy_in(key, file, scratch)
                     return
+
+    def key_for(self, digest: bytes) -> CacheKey:
+        return CacheKey(self._schedd, self._job.string("Owner"), digest)
+
+    async def remember(self, key: CacheKey, note: bytes) -> None:
+        """Keep a few bytes under a key that is not their digest, in place of any earlier ones."""
+        cache = self.machine_cache
+        if earlier := cache.index.use(key):
+            cache.index.drop(earlier)
+            cache.delete([earlier])
+        if entry := cache.index.reserve(len(note)):
+            try:
+                with closing(cache.create(entry)) as target:
+                    await run_to_completion(asyncio.to_thread(write_at, target, 0, note))
+                cache.keep(entry, key, blake3(note).digest())
+            except OSError:
+                cache.delete([entry])
+            finally:
+                cache.index.release(entry)
+
+    async def recall(self, key: CacheKey) -> bytes:
+        """What `remember` has kept. Empty if that has gone, or is damaged."""
+        if entry := self.machine_cache.index.use(key):
+            with contextlib.suppress(OSError), closing(self.machine_cache.open(entry)) as source:
+                note = await run_to_completion(asyncio.to_thread(os.pread, source, entry.size, 0))
+                return note if blake3(note).digest() == entry.digest else b""
+        return b""
 
     async def _copy_out(self, entry: CacheEntry, file: InputFile, scratch: str) -> bool:
         hasher = FileHasher(file.size)

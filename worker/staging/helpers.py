@@ -29,17 +29,24 @@ class HelperProcess:
         self._key = f"{_KEY_PREFIX}{program} {attempt} {schedd}"
         self._folder = folder
 
-    async def start(
-        self, *arguments: str, env: Mapping[str, str] | None = None, stdout: str = NULL
-    ) -> None:
+    async def start(self, *arguments: str) -> None:
         """Run the script of this helper's name, from `programs/`."""
         argv = [sys.executable, "-I", "-X", "utf8", f"{_PROGRAMS}/{self._program}.py", *arguments]
-        launch = Launch(self._key, argv, dict(env or {}), self._folder, stdout=stdout)
-        await self._agent.spawn(launch)
+        await self._agent.spawn(Launch(self._key, argv, {}, self._folder))
 
     async def start_command(self, argv: Sequence[str], env: Mapping[str, str], stderr: str) -> None:
         """Run a system program instead."""
         await self._agent.spawn(Launch(self._key, argv, dict(env), "/", stderr=stderr))
+
+    async def start_in_folder(
+        self, argv: Sequence[str], env: Mapping[str, str], umask: int, *, stdout: str, stderr: str
+    ) -> None:
+        """Run any program, in the job's folder."""
+        launch = Launch(self._key, argv, dict(env), self._folder, NULL, stdout, stderr, umask=umask)
+        await self._agent.spawn(launch)
+
+    def signal(self, number: int) -> None:
+        self._agent.signal(self._key, number)
 
     async def wait(self) -> JobExit:
         return await self._agent.wait(self._key)

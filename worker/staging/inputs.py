@@ -1,7 +1,6 @@
-"""Downloads a job's inputs into its scratch folder: from the shadow, or from their URLs."""
+"""Downloads a job's inputs into its scratch folder, from the shadow."""
 
 import errno
-import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,24 +8,19 @@ from functools import partial
 
 from ...shared.agent.open_files import set_mode
 from ...shared.agent.types import NewFile
-from ...shared.classad import ClassAd
 from ...shared.errors import os_error
-from ...shared.job import job_files
-from ...shared.job.arguments import job_environment
-from ...shared.job.job_files import OWN_PREFIX, ListedFile, is_plain_name
+from ...shared.job.job_files import is_plain_name
 from ...shared.protocol import transfer
-from ...shared.transfer.chunks import is_intact, read_chunk, write_at
+from ...shared.transfer.chunks import is_intact, write_at
 from ...shared.transfer.concurrency import gather_or_cancel, map_concurrently, run_to_completion
 from ...shared.transfer.errors import OverLimitError, TransferError, keeps_changing
 from ...shared.transfer.limits import CHUNK_BYTES, MAX_TRIES, SMALL_FILE_BYTES
 from ...shared.transfer.user_files import FileOperation, UserFiles, with_retries
 from .cache import DigestMismatchError, JobInputCache
-from .helpers import HelperProcess
 from .shadow_link import ShadowClient
 
 # Chunks that are asked for together cost one message, and one opening of the file at each end.
 _RANGES_IN_WINDOW = 2
-_NETWORK_VARIABLES = {"http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir"}
 
 
 class _ChangedError(Exception):
@@ -179,41 +173,3 @@ async def read_input(
             return None
         if is_intact(answer.chunk):
             return answer.chunk
-
-
-async def fetch_urls(
-    files: UserFiles,
-    fetcher: HelperProcess,
-    scratch: str,
-    entries: Sequence[ListedFile],
-    job: ClassAd,
-    mtime: int,
-) -> dict[str, int]:
-    """Have the job's own user download the inputs that are URLs. Returns each file's size."""
-    for entry in entries:
-        if not is_plain_name(entry.name):
-            raise TransferError(errno.EINVAL, f"the URL {entry.source} ends in no file name")
-    executable, environment = job_files.executable(job), job_environment(job)
-    downloads = [[*entry, 0o755 if entry == executable else 0o644] for entry in entries]
-    # In a file, since URLs may hold secrets and command lines are public.
-    request_file, result_file = (f"{scratch}/{OWN_PREFIX}{name}" for name in ("urls", "fetched"))
-    await files.agent.write_file(request_file, json.dumps(downloads).encode(), 0o600)
-    env = {name: text for name, text in environment.items() if name.lower() in _NETWORK_VARIABLES}
-    try:
-        await fetcher.start(request_file, str(mtime), env=env, stdout=result_file)
-        ended = await fetcher.wait()
-    finally:
-        fetcher.stop()
-    if ended.code != 0:
-        raise OSError(errno.EIO, "the process that fetches URLs has died")
-    result = json.loads(await files.use(FileOperation(result_file, _content)))
-    for path in (request_file, result_file):
-        await files.agent.unlink(path)
-    if "failure" in result:
-        raise TransferError(*result["failure"])
-    sizes: dict[str, int] = result["sizes"]
-    return sizes
-
-
-def _content(descriptor: int) -> bytes:
-    return read_chunk(descriptor, 0, os.fstat(descriptor).st_size).data

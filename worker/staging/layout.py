@@ -8,9 +8,18 @@ from ...shared.classad.memo import Memo
 from ...shared.job import job_files
 from ...shared.job.job_files import NULL, STREAM_SUFFIXES, Stream, beneath
 from ...shared.job.output_names import WANTS_SCRATCH
+from ...shared.job.urls import CHECKPOINT_DESTINATION, OUTPUT_DESTINATION
 
 STREAMED_STDIN = "_condor_stdin"
 STREAM_FILES: dict[Stream, str] = {"stdout": "_condor_stdout", "stderr": "_condor_stderr"}
+_MAY_BE_URLS = (
+    "TransferInput",
+    "JarFiles",
+    "Cmd",
+    "In",
+    OUTPUT_DESTINATION,
+    CHECKPOINT_DESTINATION,
+)
 
 
 class FileLayout(NamedTuple):
@@ -44,7 +53,7 @@ def needs_transfer(job: ClassAd, slot: ClassAd) -> bool:
     if moves_outputs or job.boolean(WANTS_SCRATCH):
         return True
     # No shared file system holds what a URL names.
-    return any("://" in job.string(name) for name in ("TransferInput", "JarFiles", "Cmd", "In"))
+    return any("://" in job.string(name) for name in _MAY_BE_URLS)
 
 
 def file_layout(job: ClassAd, slot: ClassAd, scratch: str) -> FileLayout:

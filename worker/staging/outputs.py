@@ -20,6 +20,7 @@ from ...shared.job import job_files
 from ...shared.job.job_files import ListedFile
 from ...shared.job.launch import JOB_AD_FILE, MACHINE_AD_FILE
 from ...shared.job.tmpdir import private_mount_folder
+from ...shared.job.urls import OUTPUT_DESTINATION
 from ...shared.protocol.reports import Exit
 from ...shared.protocol.transfer import (
     MAX_AGE_NS,
@@ -120,7 +121,7 @@ async def select_outputs(
     listed = job_files.listed_outputs(job)
     written = await _where_written(files, scratch, listed or ())
     found, failures = await expand(files, scratch, written, scan.files, are_outputs=True)
-    if listed and inputs:
+    if listed and inputs and OUTPUT_DESTINATION not in job:
         found = _without_unchanged_inputs(found, job, scratch, inputs)
     if listed is not None and not core_dumped:
         return found, failures

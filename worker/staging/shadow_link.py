@@ -197,7 +197,7 @@ class ShadowClient:
 
     def __init__(self, channel: ShadowChannel, attempt: int) -> None:
         self._channel = channel
-        self._attempt = attempt
+        self.attempt = attempt
 
     @property
     def window(self) -> int:
@@ -206,20 +206,20 @@ class ShadowClient:
 
     def reserve(self, size: int) -> AbstractAsyncContextManager[None]:
         """Take room in the window, from before `size` bytes are read until they are written."""
-        return self._channel.credit.using(self._attempt, max(size, MIN_COST_BYTES))
+        return self._channel.credit.using(self.attempt, max(size, MIN_COST_BYTES))
 
     async def list_inputs(self, start: int) -> InputList | TryAgain:
         async with self.reserve(4 * SMALL_FILE_BYTES):
             return await self.ask(InputList, ListInputs, start)
 
     async def inputs_read_ahead(self) -> InputList | None:
-        return await self._channel.read_ahead.take(self._attempt)
+        return await self._channel.read_ahead.take(self.attempt)
 
     async def ask(
         self, expected: type[Expected], kind: Callable[..., TransferRequest], *fields: object
     ) -> Expected | TryAgain:
         """Send a request and return the answer. Raises ShadowFileError if it failed."""
-        answer = await self._channel.ask(lambda id_: kind(id_, self._attempt, *fields))
+        answer = await self._channel.ask(lambda id_: kind(id_, self.attempt, *fields))
         if isinstance(answer, (expected, TryAgain)):
             return answer
         if isinstance(answer, TransferFailed):

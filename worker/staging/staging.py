@@ -14,9 +14,11 @@ from ...shared.classad import ClassAd
 from ...shared.job import job_files
 from ...shared.job.changed_inputs import ChangedFile
 from ...shared.job.checkpoints import saves_checkpoints
-from ...shared.job.credentials import CredentialPaths, holds_credential
+from ...shared.job.credentials import CredentialPaths, holds_credential, with_credentials
 from ...shared.job.job_files import NULL
+from ...shared.job.output_names import is_success
 from ...shared.job.status import HoldCode
+from ...shared.job.urls import sends_outputs_to_urls
 from ...shared.protocol.codec import WireRecord
 from ...shared.protocol.orders import Peek
 from ...shared.protocol.reports import Exit, PeekReply
@@ -28,7 +30,7 @@ from ...shared.transfer.peek import read_peek
 from ...shared.transfer.user_files import FileOperation, files_of, with_retries
 from .cache import InputCache, JobInputCache
 from .helpers import HelperProcess
-from .inputs import InputDownload, fetch_urls
+from .inputs import InputDownload
 from .layout import file_layout
 from .outputs import (
     DiskFullRetry,
@@ -47,6 +49,7 @@ from .streams import InputStream, OutputStream
 
 if TYPE_CHECKING:
     from .credentials import JobCredentials
+    from .urls import UrlTransfer
 
 
 class StagingState(WireRecord):
@@ -80,11 +83,13 @@ class Staging:
         self.layout = file_layout(job, slot, scratch)
         self.state = state or StagingState()
         self.output_bytes = 0
+        self.notice = ""  # for the owner, about outputs that did not get their URLs
         self.changed_inputs: list[ChangedFile] = []
         self.credentials: JobCredentials | None = None
         self._is_adopted = state is not None
         self._job = job
         self._scratch = scratch
+        self._slot = slot
         self._schedd = schedd
         self._attempt = attempt
         self._cache = cache
@@ -163,6 +168,7 @@ class Staging:
         only_streams: bool = False,
         partial_bytes: int = 0,
         retry: DiskFullRetry | None = None,
+        run_seconds: float = 0,
     ) -> tuple[OutputFile, ...]:
         """Send the outputs, once every process is gone; the result is for `Ended.outputs`.
 
@@ -188,8 +194,13 @@ class Staging:
                 pending = _partial_outputs(pending, partial_bytes)
             if excuses_missing_outputs(self._job, exit_status):
                 upload.failures[:] = [e for e in upload.failures if e.number != errno.ENOENT]
+            self.output_bytes = 0
+            if not only_streams and sends_outputs_to_urls(self._job):
+                pending = await self._send_to_urls(
+                    pending, upload.failures, exit_status, run_seconds
+                )
             outputs = tuple(await upload.send(self._within_limit(pending, upload.failures)))
-        self.output_bytes = sum(file.size for file in outputs)
+        self.output_bytes += sum(file.size for file in outputs)
         self.output_bytes += sum(stream.offset or 0 for stream in self._output_streams.values())
         if upload.failures:
             with hold_on_error(HoldCode.TRANSFER_OUTPUT_ERROR, exit_status, outputs):
@@ -225,6 +236,17 @@ class Staging:
     def _stdin(self) -> InputStream:
         return InputStream(self.shadow, self.files, self.helper("feed"), self.layout.folder)
 
+    @cached_property
+    def urls(self) -> "UrlTransfer":
+        from .plugins import Plugins  # few jobs need these
+        from .urls import UrlTransfer, through
+
+        helper, scratch = self.helper("urls"), self.layout.folder
+        plugins = Plugins(self.files, helper, self._job, self._slot, scratch)
+        if self.credentials:
+            plugins.environment = with_credentials(plugins.environment, self.credentials.paths)
+        return UrlTransfer(self.files, plugins, self._job, through(self.shadow))
+
     def helper(self, program: str) -> HelperProcess:
         return HelperProcess(
             self.files.agent, program, self._schedd, self._attempt, self.layout.folder
@@ -258,9 +280,28 @@ class Staging:
             await with_retries(lambda: self.files.agent.make_folders(scratch, 0o700))
         if not urls:
             return download.sizes
-        fetcher = self.helper("fetch")
-        fetched = await fetch_urls(self.files, fetcher, scratch, urls, self._job, mtime)
-        return download.sizes | fetched
+        from .url_cache import UrlCache
+
+        url_cache = UrlCache(cache, self.files, self._job) if cache else None
+        return download.sizes | await self.urls.fetch_inputs(urls, scratch, mtime, url_cache)
+
+    async def _send_to_urls(
+        self,
+        outputs: list[PendingOutput],
+        failures: list[TransferError],
+        ended: Exit | None,
+        run_seconds: float,
+    ) -> list[PendingOutput]:
+        """Returns those that go to the submit host."""
+        from .url_outputs import upload_outputs
+
+        is_good = not failures and ended is not None and is_success(self._job, ended.code)
+        uploaded = await upload_outputs(
+            self.urls, self._job, outputs, is_good=is_good, run_seconds=run_seconds
+        )
+        self.output_bytes, self.notice = uploaded.sent_bytes, uploaded.notice
+        failures += filter(None, [uploaded.failure])
+        return uploaded.returned
 
     async def _follow_output(self, stream: OutputStream) -> None:
         with hold_on_error(HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM):

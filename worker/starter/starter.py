@@ -448,6 +448,7 @@ class Starter:
             only_streams=reason is not None,
             partial_bytes=self.confinement.limits.partial_bytes(self.job, reason),
             retry=DiskFullRetry(ran if waits else 0, self._report_delay),
+            run_seconds=ran,
         )
 
     def _report_delay(self, reason: str) -> None:
@@ -474,6 +475,7 @@ class Starter:
             hold=stop.hold,
             outputs=self._outputs,
             is_removed=self.state.is_removed,
+            notice=self.staging.notice,
             checkpointed=self._restarts is not None and self._restarts.is_saved,
         )
         # Without a lease the job may run elsewhere by now, and write the same files.

@@ -13,6 +13,7 @@ from ...shared.config import Config
 from ...shared.config.settings.site_policy import USER_JOB_WRAPPER
 from ...shared.config.settings.universes import MPIRUN, PVM
 from ..probes.programs import ProbeError
+from ..probes.transfer_plugins import probe_plugins
 from .container import Container
 from .device_variables import device_variables
 from .java import Java
@@ -41,10 +42,10 @@ class Universes:
 
     async def probe_forever(self, advertise: Callable[[Attributes], None]) -> None:
         """Probe after each configuration. Other jobs start meanwhile."""
-        offers: dict[UniverseWrapper, dict[str, object]] = {}
+        offers: dict[UniverseWrapper | None, dict[str, object]] = {}
         while await self._stale.wait():
             self._stale.clear()
-            for universe in self._all:
+            for universe in [None, *self._all]:
                 offers[universe] = await self._offer(universe)
                 advertise({key: literal(each[key]) for each in offers.values() for key in each})
 
@@ -65,7 +66,10 @@ class Universes:
         universe = next((universe for universe in self._all if universe.handles(job)), None)
         return universe, device_variables(job, slot, self._config)
 
-    async def _offer(self, universe: UniverseWrapper) -> dict[str, object]:
+    async def _offer(self, universe: UniverseWrapper | None) -> dict[str, object]:
+        """With None, the transfer plug-ins, which serve every universe."""
+        if universe is None:
+            return await probe_plugins(self._config)
         try:
             return await universe.probe(self._config)
         except (ProbeError, OSError) as error:

@@ -76,6 +76,22 @@ class ReturnedPaths:
             self._store(cluster, b"".join(records))
         return taken
 
+    def claim_for(self, job: ClassAd, owner: str, paths: list[str]) -> set[str]:
+        """Claim the paths for the job, and return those that others of its cluster have."""
+        if ORIGINAL_CLUSTER in job:  # a rerun stands in for the job that it repeats
+            first = JobId(job.integer(ORIGINAL_CLUSTER), job.integer(ORIGINAL_PROC))
+        elif max(job.integer("TotalSubmitProcs"), job.integer(gangs.NODES)) > 1:
+            first = JobId(job.integer("ClusterId"), job.integer("ProcId"))
+        else:
+            return set()
+        claimant = first.proc % 2**32 << 32 | job.integer(gangs.NODE) % 2**32
+        # An owner can edit a job's ad, and must not reach the records of another's cluster by that.
+        cluster = f"{first.cluster}-{quote(owner, safe='')}"
+        try:
+            return self.claim(cluster, claimant, paths)
+        except OSError as error:
+            raise TransferError.reading(error.filename or "in SPOOL", error) from error
+
     async def expire(self) -> None:
         while True:
             await asyncio.to_thread(self._remove_older, time.time() - _KEPT_SECONDS)
@@ -191,21 +207,7 @@ class OutputNamer:
         return copies + [stopped_copy(path, job) for path in named if named[path].is_stream]
 
     def _claim_paths(self, paths: list[str]) -> set[str]:
-        """Claim the paths for this job, and return those that others of its cluster have."""
-        job = self._job
-        if ORIGINAL_CLUSTER in job:  # a rerun stands in for the job that it repeats
-            first = JobId(job.integer(ORIGINAL_CLUSTER), job.integer(ORIGINAL_PROC))
-        elif max(job.integer("TotalSubmitProcs"), job.integer(gangs.NODES)) > 1:
-            first = JobId(job.integer("ClusterId"), job.integer("ProcId"))
-        else:
-            return set()
-        claimant = first.proc % 2**32 << 32 | job.integer(gangs.NODE) % 2**32
-        # An owner can edit a job's ad, and must not reach the records of another's cluster by that.
-        cluster = f"{first.cluster}-{quote(self._journal.owner, safe='')}"
-        try:
-            return self._returned.claim(cluster, claimant, paths)
-        except OSError as error:
-            raise TransferError.reading(error.filename or "in SPOOL", error) from error
+        return self._returned.claim_for(self._job, self._journal.owner, paths)
 
     async def event_logs_among(self, paths: list[str]) -> set[str]:
         found = set()

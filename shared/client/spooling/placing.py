@@ -15,7 +15,7 @@ from ...classad import ClassAd, literal
 from ...job import job_files
 from ...job.gangs import NODE_MARK, on_first_node
 from ...job.ids import JobId
-from ...job.output_names import is_success, job_tag, partial_folder, with_tag
+from ...job.output_names import is_success, job_tag, partial_folder, unsent_folder, with_tag
 from ...job.spooling import log_paths
 from ...job.status import JobStatus
 from ...protocol.client.spool import SpooledOutput
@@ -90,6 +90,9 @@ class OutputPlacer:
         is_stream = kind in ("stdout", "stderr")
         if kind == "log" or name == top:
             return None
+        if name.partition("/")[0] == unsent_folder(self.ad):
+            iwd = job_files.in_iwd(self.ad, "")
+            return Destination(posixpath.join(iwd, name), within=iwd)
         own = "" if is_stream else name.removeprefix(f"{top}/")
         try:
             file = OutputFile(own, kind=kind, is_partial=not is_stream and own != name)

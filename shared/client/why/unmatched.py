@@ -37,7 +37,8 @@ _NEEDS = {
     "pythonversions": "the Python of its python_environment. A conda file would bring its own",
     "glibcversion": "a C library (glibc) as new as its python_environment's packages need",
     "pythonenvironmentcachemb": "room for its python_environment (PYTHON_ENVIRONMENT_CACHE_MB)",
-    "hasfiletransferpluginmethods": "a way to fetch its URLs",
+    "hasfiletransferpluginmethods": "a plug-in for its URLs, or for osdf and pelican that extra",
+    "hasjobtransferplugins": "a release that runs jobs' own transfer plug-ins",
     **dict.fromkeys(
         ["hasdocker", "hasdockerurl", "hascontainer", "hassif", "hassandboximage"],
         "a container runtime",

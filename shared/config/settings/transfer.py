@@ -1,6 +1,6 @@
 """Settings of file transfer and checkpoints."""
 
-from ..setting import Setting, at_least, duration, integer, text
+from ..setting import Setting, at_least, duration, integer, text, words
 
 ## File transfer
 MAX_TRANSFER_BUFFER_MB = Setting("MAX_TRANSFER_BUFFER_MB", at_least(1, integer), "64")
@@ -15,6 +15,13 @@ largest one that it takes. With 0 it takes no job that has one."""
 MAX_SPOOL_MB_PER_USER = Setting("MAX_SPOOL_MB_PER_USER", at_least(0, integer), "20480")
 """The most MiB that one user's spooled inputs, uploads and waiting outputs may take in SPOOL. 0
 turns spooling off."""
+FILETRANSFER_PLUGINS = Setting("FILETRANSFER_PLUGINS", words, "")
+"""The absolute paths of a machine's transfer plug-ins. Each serves the URL schemes that it names
+when run with `-classad`. Of two for one scheme the last counts, also over a built-in one."""
+MAX_FILE_TRANSFER_PLUGIN_LIFETIME = Setting(
+    "MAX_FILE_TRANSFER_PLUGIN_LIFETIME", at_least(1, duration), "72000"
+)
+"""Seconds after which a machine kills a transfer plug-in that has not ended, and holds its job."""
 
 ## Checkpoints
 MAX_CHECKPOINT_MB = Setting("MAX_CHECKPOINT_MB", at_least(0, integer), "16384")

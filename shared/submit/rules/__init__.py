@@ -18,8 +18,9 @@ from . import (
     resources,
     spooling,
     universes,
+    urls,
 )
-from .unavailable import check_features, check_urls
+from .unavailable import check_features
 
 
 def rules_for(table: SubmitTable) -> list[Rule]:
@@ -54,8 +55,11 @@ _STANDARD: list[Rule] = [
     files.standard_error,
     files.logs,
     files.inputs,
+    urls.destinations,
     files.outputs,
-    files.url_schemes,
+    urls.plugins,
+    urls.schemes,
+    urls.s3,
     files.sizes_and_stamps,
     spooling.copy_to_spool,
     resources.requests,
@@ -71,5 +75,4 @@ _STANDARD: list[Rule] = [
     policy.concurrency_limits,
     requirements.requirements,
     check_features,
-    check_urls,
 ]

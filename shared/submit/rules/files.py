@@ -12,11 +12,12 @@ from ...job.credentials import PROXY
 from ...job.job_files import NULL, OUTPUT_DIRECTORY, beneath, entry_of
 from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
+from ...job.urls import hide_secrets
 from .. import keys
 from ..draft import FastPath, JobDraft
 from ..file_checks import own_umask
 from ..keys import SubmitKey
-from ..values import REMAP_TO_URL, url_scheme
+from ..values import url_scheme
 from .universes import ON_SUBMIT_HOST
 
 _PLAIN_PATH = re.compile(r"[\w./+=,@%~-]{1,4096}", re.ASCII)
@@ -47,7 +48,7 @@ def checks_files(job: JobDraft) -> bool:
     return options.check_files and not (skip or options.dry_run)
 
 
-def _check(
+def check_path(
     job: JobDraft, key: SubmitKey[Any], path: str, check: Callable[[str], str | None]
 ) -> None:
     if (
@@ -100,14 +101,14 @@ def output_directory(job: JobDraft) -> None:
     key = keys.OUTPUT_DIRECTORY
     if not (name := job[key]):
         return
-    if url_scheme(name) or job.string("OutputDestination"):
+    if url_scheme(name) or job[keys.OUTPUT_DESTINATION]:
         problem = "is for a folder, and output_destination for a URL; use only one of them"
         raise job.error(key, f"{key.name} {problem}")
     if job.value("JobUniverse") in ON_SUBMIT_HOST:
         problem = "has no effect in this universe, whose jobs run in their initialdir"
         job.warn(key, f"{key.name} {problem}")
         return
-    _check(job, key, name, lambda path: job.submission.checks.creatable(f"{path}/"))
+    check_path(job, key, name, lambda path: job.submission.checks.creatable(f"{path}/"))
     job.set(key.attribute, name)
 
 
@@ -124,7 +125,7 @@ def _standard_file(
     checks = job.submission.checks
     check = checks.file if key is keys.INPUT else checks.writable
     within = "" if key is keys.INPUT else job.string(OUTPUT_DIRECTORY)
-    _check(job, key, _inside(within, path) if within else path, check)
+    check_path(job, key, _inside(within, path) if within else path, check)
     job.set(stream.attribute, bool(streamed))
     is_checked = checks_files(job) and _is_local(within)
     folder = _inside(_inside(job.string("Iwd"), within), "") if is_checked else None
@@ -152,13 +153,21 @@ def standard_error(job: JobDraft) -> None:
 def logs(job: JobDraft) -> None:
     for key in (keys.LOG, keys.DAGMAN_LOG):
         if path := job[key]:
-            _check(job, key, path, job.submission.checks.writable)
+            check_path(job, key, path, job.submission.checks.writable)
             job.set(key.attribute, _inside(job.string("Iwd"), path))
 
 
-def _jars(job: JobDraft) -> list[str]:
+def jars(job: JobDraft) -> list[str]:
     is_java = job.value("JobUniverse") == Universe.JAVA
     return job.string("JarFiles").replace(",", " ").split() if is_java else []
+
+
+def input_urls(job: JobDraft, secrets: dict[str, str]) -> list[str]:
+    """The listed inputs, with their URLs' secrets moved into `secrets`, except in a dry run."""
+    paths = job[keys.INPUT_FILES] or []
+    if job.submission.options.dry_run:
+        return paths
+    return [hide_secrets(path, "in", secrets) if "://" in path else path for path in paths]
 
 
 def _arrives_as(job: JobDraft, listed: str, proxy: str) -> bool:
@@ -170,17 +179,17 @@ def _arrives_as(job: JobDraft, listed: str, proxy: str) -> bool:
 
 
 def inputs(job: JobDraft) -> None:
-    paths = job[keys.INPUT_FILES] or []
+    paths = input_urls(job, {})
     if proxy := job.string(PROXY.attribute):
         # It gets there anyway. As an input it would be spooled, and never renewed.
         paths = [path for path in paths if not _arrives_as(job, path, proxy)]
     for path in paths:
-        _check(job, keys.INPUT_FILES, path, job.submission.checks.readable)
+        check_path(job, keys.INPUT_FILES, path, job.submission.checks.readable)
     if image := job.string("ContainerImageFullPath"):
-        _check(job, keys.CONTAINER_IMAGE, image, job.submission.checks.readable)
+        check_path(job, keys.CONTAINER_IMAGE, image, job.submission.checks.readable)
         paths = [*paths, image.rstrip("/")]  # with the slash, only its contents would travel
-    for jar in _jars(job):
-        _check(job, keys.JAR_FILES, jar, job.submission.checks.file)
+    for jar in jars(job):
+        check_path(job, keys.JAR_FILES, jar, job.submission.checks.file)
     job.set("TransferInput", ",".join(paths) or None)
     is_unchecked = not (checks_files(job) or job.submission.options.dry_run)
     job.set(LATE_INPUTS, is_unchecked or None)
@@ -189,7 +198,7 @@ def inputs(job: JobDraft) -> None:
 def outputs(job: JobDraft) -> None:
     if (paths := job[keys.OUTPUT_FILES]) is not None:
         job.set("TransferOutput", ",".join(paths))
-    remaps = job.string("TransferOutputRemaps")
+    remaps = job.string("TransferOutputRemaps")  # `urls.destinations` has set it
     if remaps and job.value("JobUniverse") in ON_SUBMIT_HOST:
         problem = "has no effect in this universe, whose jobs run in their initialdir"
         job.warn(keys.OUTPUT_REMAPS, f"transfer_output_remaps {problem}")
@@ -198,17 +207,10 @@ def outputs(job: JobDraft) -> None:
         raise job.error(key, f'{key.name} = {remaps}: expected "name = path; name = path"')
 
 
-def url_schemes(job: JobDraft) -> None:
-    paths = [*job.string("TransferInput").split(","), *_jars(job), job.string("OutputDestination")]
-    schemes = {scheme for path in paths if (scheme := url_scheme(path))}
-    schemes.update(map(str.lower, REMAP_TO_URL.findall(job.string("TransferOutputRemaps"))))
-    job.set("WantTransferPluginMethods", ",".join(sorted(schemes)) or None)
-
-
 def _local_inputs(job: JobDraft) -> list[str]:
     """The absolute paths of the inputs on this computer, without the executable."""
     paths = job.string("TransferInput").split(",")
-    for jar in _jars(job):
+    for jar in jars(job):
         if jar not in paths and _inside(job.string("Iwd"), jar) != job.string("Cmd"):
             paths.append(jar)
     if job.text("TransferIn") != "false":

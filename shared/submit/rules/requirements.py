@@ -116,5 +116,9 @@ def _file_access(job: JobDraft, mentioned: set[str]) -> list[str]:
         f"stringListIMember({literal(scheme)}, TARGET.HasFileTransferPluginMethods)"
         for scheme in filter(None, job.string("WantTransferPluginMethods").split(","))
     ]
+    if job.text("TransferPlugins"):
+        transfer.append("TARGET.HasJobTransferPlugins")
+    if job.text("WantTransferPluginMethods") or job.text("TransferPlugins"):
+        shared = []  # a shared file system is no substitute
     either = [*shared, f"({' && '.join(transfer)})"]
     return [f"({' || '.join(either)})"] if shared else either

@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 from ..draft import JobDraft
-from ..keys import INPUT_FILES, KEYS, OUTPUT_REMAPS
-from ..values import REMAP_TO_URL, SubmitError
+from ..keys import KEYS
+from ..values import SubmitError
 from .universes import ON_SUBMIT_HOST
-
-URL_SCHEMES = ("file", "http", "https")
 
 _OFF = (None, "undefined", "false", "0", '""')
 
@@ -22,8 +20,7 @@ class UnavailableFeature(NamedTuple):
 
 # Delete a row when its feature arrives.
 UNAVAILABLE_FEATURES = [
-    UnavailableFeature("keeping checkpoints at a URL", "CheckpointDestination"),
-    UnavailableFeature("transfer by plug-in", "OutputDestination TransferPlugins PublicInputFiles"),
+    UnavailableFeature("serving inputs through a web cache", "PublicInputFiles"),
     UnavailableFeature(
         "encrypting job files", "EncryptInputFiles EncryptOutputFiles EncryptExecuteDirectory"
     ),
@@ -46,16 +43,6 @@ def check_features(job: JobDraft) -> None:
     for row in [*UNAVAILABLE_FEATURES, _LOCAL_CHIRP] if is_local else UNAVAILABLE_FEATURES:
         if used := [name for name in row.attributes.split() if job.text(name) not in _OFF]:
             _report(job, _feature_error(job, used[0], row), row.harmless)
-
-
-def check_urls(job: JobDraft) -> None:
-    for scheme in filter(None, job.string("WantTransferPluginMethods").split(",")):
-        if scheme not in URL_SCHEMES:
-            problem = f"{scheme}:// URLs are not available, only {', '.join(URL_SCHEMES)}"
-            _report(job, job.error(INPUT_FILES, problem), harmless=False)
-    if REMAP_TO_URL.search(job.string("TransferOutputRemaps")):
-        problem = "transfer_output_remaps: sending outputs to a URL is not available"
-        _report(job, job.error(OUTPUT_REMAPS, problem), harmless=False)
 
 
 def _feature_error(job: JobDraft, attribute: str, row: UnavailableFeature) -> SubmitError:

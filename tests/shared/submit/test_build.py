@@ -63,7 +63,7 @@ def test_queue_forms(tmp_path, statement, expected):
         ("requirements = A >", "not a valid expression"),
         ("should_transfer_files = NO\nuniverse = standard", "must transfer"),
         ("universe = grid", "grid universe is not available"),
-        ("output_destination = https://example.org", "output_destination cannot be used"),
+        ("output_destination = results", "expected a URL"),
         ("queue 1000000000", "MAX_JOBS_PER_SUBMISSION"),
     ],
 )

@@ -31,7 +31,7 @@ def test_remaps_are_read_with_spaces_and_escapes():
 )
 def test_the_longest_remap_counts(name, path):
     rules = destinations(
-        TransferOutput="q/w/y, r, tree", TransferOutputRemaps="r=file:///elsewhere; r/s/x=../x"
+        TransferOutput="q/w/y, r, tree", TransferOutputRemaps="r=/elsewhere; r/s/x=../x"
     )
     assert rules.of(OutputFile(name)).path == path
 

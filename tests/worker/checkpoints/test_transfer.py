@@ -9,7 +9,7 @@ from support.transfers import names_in, with_rig
 
 from kuntur.shared.protocol.shadow import CheckpointCommitted, CommitCheckpoint
 from kuntur.shared.transfer.errors import TransferError
-from kuntur.worker.checkpoints.checkpoints import CheckpointLostError, CheckpointTransfer
+from kuntur.worker.checkpoints.transfer import CheckpointLostError, CheckpointTransfer
 from kuntur.worker.staging.shadow_link import UnknownAttemptError
 
 CONTENT = random.Random(1).randbytes(5 * 2**19)

@@ -2,18 +2,12 @@ import asyncio
 import errno
 import os
 import random
-import ssl
-import threading
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import pytest
 from support.transfers import names_in, with_rig, write_files
 from support.waiting import eventually
 
-from kuntur.deploy.brokers.certificates import new_authority, new_server, to_pem
 from kuntur.shared.errors import os_error
 from kuntur.shared.protocol.reports import Exit
 from kuntur.worker.staging.shadow_link import StagingError
@@ -111,76 +105,6 @@ async def test_a_cancelled_transfer_leaves_the_link_and_no_descriptor(rig):
     await again.staging.stage_in()
     assert (again.scratch / "data").stat().st_size == 40 * MIB
     assert len(os.listdir("/proc/self/fd")) == descriptors
-
-
-class Site(BaseHTTPRequestHandler):
-    def do_GET(self):
-        allowed = self.headers["Authorization"] == "Basic bWU6c2VjcmV0"
-        self.send_response(200 if allowed and "missing" not in self.path else 404)
-        self.send_header("Content-Length", "99" if "short" in self.path else "3")
-        self.end_headers()
-        self.wfile.write(b"web")
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def site(identity=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        if identity:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(identity)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"{'https' if identity else 'http'}://me:secret@127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-@with_rig
-async def test_urls_are_fetched_on_the_machine(rig):
-    write_files(rig.iwd, {"local": "disk"})
-    with site() as url:
-        run = rig.job(TransferInput=f"{url}/a/page?v=1, file://{rig.iwd}/local")
-        await run.staging.stage_in()
-    assert {p.name: p.read_text() for p in run.scratch.iterdir()} == {
-        "page": "web",
-        "local": "disk",
-    }
-    assert await run.staging.stage_out(Exit(0)) == ()
-    assert rig.heard == []
-    assert await rig.agent.jobs() == []
-
-
-@with_rig
-async def test_a_url_that_fails_holds_the_job_and_keeps_its_secrets(rig):
-    with site() as url:
-        cases = {
-            f"{url}/missing?token=secret": 404,
-            f"{url}/short": errno.ECONNRESET,
-            f"file://{rig.iwd}/lost": errno.ENOENT,
-            "unknown://127.0.0.1/name": errno.EPROTONOSUPPORT,
-        }
-        for source, subcode in cases.items():
-            hold = await hold_of(rig.job(TransferInput=source))
-            assert (hold.code, hold.subcode) == (13, subcode)
-            assert source.partition("?")[0].rpartition("/")[2] in hold.reason
-            assert "secret" not in hold.reason
-
-
-@with_rig
-async def test_an_https_url_is_fetched_only_from_a_server_that_the_job_trusts(rig):
-    authority = new_authority(now := datetime.now(UTC))
-    new_server(authority, ["127.0.0.1"], now).write(rig.iwd / "server.pem")
-    write_files(rig.iwd, {"ca.pem": to_pem([authority.certificate])})
-    with site(rig.iwd / "server.pem") as url:
-        hold = await hold_of(rig.job(TransferInput=f"{url}/page"))
-        run = rig.job(TransferInput=f"{url}/page", Environment=f"SSL_CERT_FILE={rig.iwd}/ca.pem")
-        await run.staging.stage_in()
-    assert (hold.code, "certificate" in hold.reason) == (13, True)
-    assert (run.scratch / "page").read_text() == "web"
 
 
 @with_rig

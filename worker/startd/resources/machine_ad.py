@@ -12,11 +12,13 @@ from ....shared.config.settings import policy, pool, transfer
 from ....shared.config.settings import startd as settings
 from ....shared.config.settings.shell import STARTER_ENABLE_SSH_TO_JOB
 from ....shared.job.python_environment import MACHINE_ROOM
+from ....shared.job.urls import PLUGIN_LIFETIME
 from ....shared.matching.fit import Resources
 from ....shared.version import CONDOR_VERSION, VERSION
 from ...cron import read_scripts
 from ...probes.pythons import probe_pythons
 from ...probes.system import FreeResources
+from ...probes.transfer_plugins import built_in_schemes
 
 _CONSTANT = {
     "MyType": "Machine",
@@ -24,7 +26,7 @@ _CONSTANT = {
     "KunturVersion": VERSION,
     "CondorVersion": CONDOR_VERSION,
     "HasFileTransfer": True,
-    "HasFileTransferPluginMethods": "file,http,https",
+    "HasJobTransferPlugins": True,
     "HasJobDeferral": True,
     "HasReconnect": True,
     "HasSelfCheckpointTransfers": True,
@@ -67,6 +69,8 @@ def static_attributes(name: str, config: Config, probed: dict[str, object]) -> A
             "PeriodicCheckpointInterval": config[transfer.PERIODIC_CHECKPOINT_INTERVAL],
             MACHINE_ROOM: config[transfer.PYTHON_ENVIRONMENT_CACHE_MB],
             **probe_pythons(),
+            "HasFileTransferPluginMethods": ",".join(built_in_schemes()),
+            PLUGIN_LIFETIME: config[transfer.MAX_FILE_TRANSFER_PLUGIN_LIFETIME],
             "HasSshd": config[STARTER_ENABLE_SSH_TO_JOB],
             "DetectedCpus": config[pool.DETECTED_CPUS],
             "DetectedMemory": config[pool.DETECTED_MEMORY],

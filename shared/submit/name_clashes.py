@@ -27,7 +27,7 @@ _NULL = '"/dev/null"'
 # The attributes that are read, apart from Out and Err, in the order of the methods' parameters.
 _PLACEMENT = ("Iwd", "JobUniverse", "ShouldTransferFiles", "PreserveRelativePaths")
 _INPUTS = ("Cmd", "TransferExecutable", "In", "TransferIn", "StreamIn", "TransferInput", "JarFiles")
-_OUTPUTS = ("TransferOutput", "TransferOutputRemaps", "OutputDirectory")
+_OUTPUTS = ("TransferOutput", "TransferOutputRemaps", "OutputDirectory", "OutputDestination")
 _LOGS = ("UserLog", "DAGManNodesLog")
 _STREAMS = ((keys.OUTPUT, "StreamOut"), (keys.ERROR, "StreamErr"))
 
@@ -167,10 +167,12 @@ class NameClashChecker:
         logs = self._logs_of(placement.iwd, of_logs(texts))
         if placement.mode == "NO":
             return _JobPaths(placement, placement.iwd, inputs, logs, {}, {}, {})
-        outputs, remaps_text, within = map(string_of, of_outputs(texts))
+        outputs, remaps_text, within, destination = map(string_of, of_outputs(texts))
         folder = os.path.join(placement.iwd, within) if within else placement.iwd
         remaps = parse_remaps(remaps_text) if remaps_text else {}
         listed = self._check_outputs(placement, folder, outputs, remaps, logs) if outputs else {}
+        if destination:  # the shadow keeps the jobs' URLs apart
+            listed = {}
         return _JobPaths(placement, folder, inputs, logs, remaps, listed, {})
 
     def _find_logs(self, iwd: str, texts: Texts) -> list[str]:

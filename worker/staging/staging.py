@@ -282,6 +282,8 @@ class Staging:
             return download.sizes
         from .url_cache import UrlCache
 
+        if self.credentials:  # a plug-in may need them
+            await self.credentials.deliver()
         url_cache = UrlCache(cache, self.files, self._job) if cache else None
         return download.sizes | await self.urls.fetch_inputs(urls, scratch, mtime, url_cache)
 

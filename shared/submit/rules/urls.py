@@ -39,11 +39,21 @@ def destinations(job: JobDraft) -> None:
                 )
             job.set(key.attribute, hidden(url, label))
     if remaps := job[keys.OUTPUT_REMAPS]:
+        _refuse_shared_urls(job, remaps)
         remaps = _REMAP_TO_URL.sub(lambda url: url[1] + hidden(url[2].rstrip(), "remap"), remaps)
         for mark in (mark for mark in secrets if mark.startswith("hidden-remap")):
             secrets[mark] = parse_remaps(f"name={secrets[mark]}")["name"]  # without its escapes
         job.set(keys.OUTPUT_REMAPS.attribute, remaps)
     job.set(urls.SECRETS, json.dumps(secrets) if secrets else None)
+
+
+def _refuse_shared_urls(job: JobDraft, remaps: str) -> None:
+    names: dict[str, str] = {}
+    for name, url in parse_remaps(remaps).items() if "://" in remaps else ():
+        is_file = is_url(url) and not urls.split_query(url)[0].endswith("/")
+        if is_file and (other := names.setdefault(url, name)) != name:
+            problem = f"{other} and {name} would both become {urls.without_secrets(url)}"
+            raise job.error(keys.OUTPUT_REMAPS, problem)
 
 
 def plugins(job: JobDraft) -> None:

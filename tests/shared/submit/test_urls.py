@@ -84,6 +84,7 @@ def test_what_the_file_leaves_open_comes_from_aws_variables(tmp_path):
         ("transfer_input_files = http://me:hush@a.example:x/k", "port"),
         ("output_destination = s3://b/k\nshould_transfer_files = NO", "contradicts"),
         ("checkpoint_destination = s3://b/k\nuniverse = local", "moves no files"),
+        ('transfer_output_remaps = "a = s3://b/k; c = s3://b/k"', "would both become"),
         ("transfer_plugins = plugin.py", "expected scheme = program"),
         ("transfer_plugins = a = missing.py", "missing.py"),
         ("aws_access_key_id_file = /bin/sh\noutput_destination = s3://b/k", "give both"),

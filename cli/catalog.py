@@ -69,6 +69,7 @@ _KUNTUR_COMMANDS = {
     "restore": "backup.restore",
     "results": "results",
     "revoke": "shared_pool.revoke",
+    "saved-results": "saved_results",
     "set-aside": "machines.set_aside",
     "setup": "shared_pool.setup",
     "stop": "shared_pool.stop",

@@ -23,6 +23,7 @@ from ...scheduler.schedd.history import HISTORY_FILE, copy_history, count_histor
 from ...scheduler.schedd.storage import layout
 from ...scheduler.schedd.storage.journal import COMMIT_MARKER_FILE, REPLAY_FILES, CommitMarker
 from ...scheduler.spool import LOSSES_FILE
+from ...scheduler.spooled import results
 from ...scheduler.spooled.users import walk
 from ...shared.brokers.addresses import NEGOTIATOR_ACCOUNT, submit_account
 from ...shared.brokers.credentials import Credentials
@@ -290,7 +291,8 @@ def _jobs(queue: RedisValues, schedd: str) -> list[JobId]:
 
 def _spool_files(spool: Path) -> Iterator[tuple[str, Path]]:
     for name in sorted(name for name, _ in walk(spool)):
-        if not name.startswith(
+        # Saved results can be made again, and their index changes while it would be copied.
+        if name.partition("/")[0] != results.FOLDER and not name.startswith(
             (HISTORY_FILE, COMMIT_MARKER_FILE, REPLAY_FILES, LOSSES_FILE, _STAGING)
         ):
             yield name, spool / name

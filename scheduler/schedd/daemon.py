@@ -20,8 +20,10 @@ from ...shared.protocol import shadow as shadow_protocol
 from ...shared.protocol import tunnel as tunnel_protocol
 from ...shared.protocol.client.request import SOCKET_NAME
 from ..spool import checkpoints_folder
+from ..spooled.results import ResultStores
 from ..spooled.users import SpoolArea
 from .attempts.checkpoint_sweeper import CheckpointSweeper
+from .attempts.lookups import ResultLookups
 from .attempts.reports import ReportHandler, ShadowConnection
 from .local import LocalJobs
 from .mail.mailer import Mailer
@@ -41,6 +43,7 @@ from .requests.job_output import OutputHandlers
 from .requests.pool import MachineHandlers, PriorityHandlers, StatusHandlers
 from .requests.queries import PageHandlers, QueryHandlers
 from .requests.results import ResultHandlers
+from .requests.saved_results import SavedResultHandlers
 from .requests.server import RequestServer
 from .requests.session import ClientAdmission
 from .requests.shells import ShellHandlers
@@ -83,6 +86,9 @@ class ScheddDaemon:
         self._queue_redis = queue_redis
         self._shadow = shadow = ShadowConnection(queue, results)
         self._local_jobs = LocalJobs(daemon, queue, results, self._agents, options)
+        self._lookups = ResultLookups(queue, shadow)
+        saved = ResultStores.configured(daemon.config)
+        daemon.on_reconfig(saved.configure)
         self._load = LoadHistory()
         tunnels = self._run_folder / tunnel_protocol.SOCKET_NAME
         spooled = SpoolArea.configured(daemon.config)
@@ -103,6 +109,7 @@ class ScheddDaemon:
                 *OutputHandlers(queue, machines, self._local_jobs, self._agents, spooled).routes(),
                 *SpoolHandlers(queue.index, spool, shadow).routes(),
                 *ResultHandlers(queue, self._agents).routes(),
+                *SavedResultHandlers(saved).routes(),
                 *ShellHandlers(queue, self._agents, tunnels).routes(),
                 *DiagnosisHandlers(queue, pools).routes(),
                 *MachineHandlers(queue, pools, self._sweeps.machines).routes(),
@@ -144,6 +151,7 @@ class ScheddDaemon:
             for task in (
                 self._pools.run(),
                 self._local_jobs.run(),
+                self._lookups.run(),
                 self._load.run(queue.index.totals, self._pools.home.collector),
                 self._sweeps.run(),
                 self._mailer.run(),

@@ -37,7 +37,7 @@ SEPARATOR = "\0"
 _COMMON_CHARACTERS = 2**14
 _common = lru_cache(maxsize=1024)(str)
 
-SUBMIT_HOST = ""  # the machine of a local job's attempt, and of a gang's own
+SUBMIT_HOST = ""  # the machine of a local job's attempt, a gang's own, and a reused result's
 
 # These may hold passwords, so only the job's owner and its machine get to see them.
 PRIVATE_NAMES = frozenset({"environment", "env", submission.SUBMIT_OPTIONS.lower()})
@@ -135,6 +135,8 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
     result: Ended | None = None  # while committing
     renames: tuple[Rename, ...] = ()
     pin: tuple[str, str] | None = None  # RequestMemory before and after the match fixed it
+    reuses: str = ""  # the job whose saved result it commits, in place of a run
+    is_edited: bool = False  # its job is no longer what it runs, so its result is not saved
 
     @property
     def order(self) -> Order:

@@ -106,7 +106,7 @@ class LocalJobs:
         if attempt is None or attempt.machine != SUBMIT_HOST or job.cluster.is_gang:
             return
         if before is None:
-            if attempt.number in self.queue.index.attempts:
+            if not attempt.reuses and attempt.number in self.queue.index.attempts:
                 self._begin(job)
         elif starter := self._starters.get(attempt.number):
             if after is None:
@@ -150,7 +150,11 @@ class LocalJobs:
 
     def _granted(self) -> dict[int, Job]:
         here = self.queue.index.on_machine.get(SUBMIT_HOST, {})
-        return {number: job for number, job in here.items() if not job.cluster.is_gang}
+        return {
+            number: job
+            for number, job in here.items()
+            if not (job.cluster.is_gang or (job.attempt and job.attempt.reuses))
+        }
 
     def _grant_what_fits(self) -> None:
         running = Counter(map(_quota, self._granted().values()))

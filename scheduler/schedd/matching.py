@@ -83,7 +83,7 @@ class Advertiser:
         is_full = time.monotonic() - self._refreshed >= _REFRESH_SECONDS
         changed, self._autoclusters.changed = self._autoclusters.changed, {}
         if is_full:
-            every = {name: g for name, g in self._autoclusters.by_name.items() if not g.is_local}
+            every = {name: g for name, g in self._autoclusters.by_name.items() if g.needs_slots}
             changed = every | {name: g for name, g in changed.items() if name not in every}
             self._announced, self._sizes = set(), Counter()
         demand = {

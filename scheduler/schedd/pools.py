@@ -145,7 +145,7 @@ class HomePool(PoolLink):
         await persistently(self.advertiser.advertise)
 
     def may_run(self, autocluster: Autocluster) -> bool:
-        return not autocluster.is_local
+        return autocluster.needs_slots
 
     def _background_tasks(self) -> list[Background]:
         return [self.advertiser.run(), self._follow_significant_names()]

@@ -11,6 +11,7 @@ from ...shared.protocol.shadow import SOCKET_NAME
 from ...shared.transfer.chunks import reuse_buffers
 from ..flock import read_admissions
 from ..spool import checkpoints_folder
+from ..spooled.results import ResultStores
 from ..spooled.users import SpoolArea
 from .checkpoints import CheckpointSpool
 from .daemon import ShadowDaemon
@@ -24,6 +25,7 @@ async def main(daemon: Daemon) -> None:
     spool = CheckpointSpool(checkpoints_folder(config))
     spool.configure(config)
     spooled = SpoolArea.configured(config)
+    results = ResultStores.configured(config)
     shadow = ShadowDaemon(
         credentials,
         agents,
@@ -32,11 +34,13 @@ async def main(daemon: Daemon) -> None:
         returned=config[pool.SPOOL] / "returned",
         spool=spool,
         spooled=spooled,
+        results=results,
         buffer_mb=config[settings.MAX_TRANSFER_BUFFER_MB],
         spawn=daemon.spawn,
     )
     daemon.on_reconfig(spool.configure)
     daemon.on_reconfig(spooled.configure)
+    daemon.on_reconfig(results.configure)
     daemon.on_reconfig(shadow.requests.configure)
     redis = connect_redis(credentials.queue, credentials.authority)
 

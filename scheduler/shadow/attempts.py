@@ -11,6 +11,7 @@ import structlog
 
 from ...shared.agent.client import Agents
 from ...shared.classad import ClassAd
+from ...shared.job import reuse
 from ...shared.job.ids import JobId
 from ...shared.protocol.reports import Exit
 from ...shared.protocol.shadow import AttemptInfo, CheckpointCommitted, LookupAttempt
@@ -30,6 +31,7 @@ from .spooled_jobs import OutputSpool, SnapshotServer, read_environment
 
 if TYPE_CHECKING:
     from .chirp.server import ChirpServer
+    from .reuse.recorder import ResultRecorder
     from .urls import UrlServer
 
 log = structlog.get_logger()
@@ -53,6 +55,7 @@ class JobFiles:
     _snapshot: InputServer | None = None
     # Set for a remote job. `_ad` and `_owner` are then those that write in SPOOL.
     output_spool: OutputSpool | None = None
+    recorder: "ResultRecorder | None" = None  # if its result is to be saved for reuse
 
     @cached_property
     def chirp(self) -> "ChirpServer":
@@ -130,6 +133,7 @@ class ShadowAttempts:
     _spooled: SpoolArea
     _returned: ReturnedPaths
     _spawn: Spawn
+    _recorder_for: Callable[[AttemptInfo, OwnerFiles], "ResultRecorder | None"]
     _attempts: dict[int, ShadowAttempt] = field(default_factory=dict)
     # The tasks of ended attempts, by job.
     _unfinished: dict[str, set[asyncio.Task[None]]] = field(default_factory=dict)
@@ -145,11 +149,20 @@ class ShadowAttempts:
             self._schedd.send(LookupAttempt(number))
         return self._attempts[number]
 
+    def begin(self, info: AttemptInfo) -> ShadowAttempt:
+        """Take up an attempt that no machine has, and that may put back a saved result."""
+        attempt = ShadowAttempt(info.attempt, OutputJournal(self._journals, info.attempt))
+        self._attempts[info.attempt] = attempt
+        self.confirm(info)
+        return attempt
+
     def has_written(self, number: int) -> bool:
-        """Whether the attempt has streamed its output, or put a file with Chirp."""
+        """Whether the attempt has streamed, put a file with Chirp, or begun a saved result."""
         attempt = self._attempts.get(number)
         return attempt is not None and bool(
-            attempt.journal.written_in_place() or attempt.journal.put_files()
+            attempt.journal.written_in_place()
+            or attempt.journal.put_files()
+            or (attempt.job and attempt.job.recorder)
         )
 
     def run(self, attempt: ShadowAttempt, work: Work, *, is_over: bool = False) -> None:
@@ -178,6 +191,7 @@ class ShadowAttempts:
         checkpoints = CheckpointServer(info, ad, self._spool, self._schedd.send)
         environment = partial(self._read_environment, ad, info.owner)
         snapshot = outputs = None
+        saves_result = info.machine and reuse.saves_result(ad)
         if info.manifest or info.spools_outputs:
             spool = self._spooled.of(info.owner)
             daemon = owner_files(self._agents.for_user(self._spooled.account))
@@ -200,6 +214,7 @@ class ShadowAttempts:
             info,
             snapshot,
             outputs,
+            self._recorder_for(info, owner) if saves_result else None,
         )
 
     async def _read_environment(self, job: ClassAd, owner: str, offset: int) -> TransferReply:

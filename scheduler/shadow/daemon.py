@@ -1,7 +1,9 @@
 """The shadow's process: it routes each message, relays machines' reports and commits outputs."""
 
 import asyncio
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ from ...shared.protocol.transfer import ToShadowData
 from ...shared.protocol.tunnel import TunnelMessage
 from ...shared.transfer.concurrency import batches
 from ...shared.transfer.errors import TransferError
+from ..spooled.results import ResultStores
 from ..spooled.users import SpoolArea
 from .attempts import JobFiles, ShadowAttempt, ShadowAttempts
 from .checkpoints import CheckpointSpool
@@ -25,6 +28,9 @@ from .links import BrokerLinks, ScheddLink, Spawn
 from .outputs.commit import ReceivedOutput, ReturnedPaths, commit_outputs
 from .owners import owner_files
 from .tunnels import ShadowTunnels
+
+if TYPE_CHECKING:
+    from .lookups import LookupServer
 
 log = structlog.get_logger()
 
@@ -42,6 +48,7 @@ class ShadowDaemon:
         returned: Path,
         spool: CheckpointSpool,
         spooled: SpoolArea,
+        results: ResultStores,
         buffer_mb: int,
         spawn: Spawn,
     ) -> None:
@@ -49,8 +56,16 @@ class ShadowDaemon:
         self.schedd = ScheddLink(socket, self._from_schedd, self._schedd_changed)
         self._returned = ReturnedPaths(returned)
         self._attempts = ShadowAttempts(
-            self.schedd, agents, journals, spool, spooled, self._returned, spawn
+            self.schedd,
+            agents,
+            journals,
+            spool,
+            spooled,
+            self._returned,
+            spawn,
+            lambda info, writer: self._lookups.recorder_for(info, writer),
         )
+        self._results = results
         self._agents = agents
         self.pools = BrokerLinks(credentials, spawn, self._report, self._requested)
         self.requests = FileRequestServer(self.pools.send, self._attempts, buffer_mb)
@@ -71,6 +86,12 @@ class ShadowDaemon:
         for task in self._tasks:
             task.cancel()
 
+    @cached_property
+    def _lookups(self) -> "LookupServer":
+        from .lookups import LookupServer  # few jobs need it
+
+        return LookupServer(self.schedd, self._agents, self._attempts, self._results, self._spawn)
+
     def _requested(self, machine: str, message: ToShadowData | TunnelMessage) -> None:
         if isinstance(message, TunnelMessage):
             self.tunnels.receive(machine, message)
@@ -89,6 +110,10 @@ class ShadowDaemon:
             self._attempts.checkpoint_committed(message)
         elif isinstance(message, shadow.ChirpAnswered):
             self.schedd.answer_chirp(message)
+        elif isinstance(message, shadow.LookUpResults):
+            self._lookups.look_up(message)
+        elif isinstance(message, shadow.RunJudged):
+            self._lookups.judge(message)
         else:
             self._attempts.end(message.attempt)
 
@@ -166,6 +191,8 @@ async def _receive_outputs(job: JobFiles, report: Ended) -> shadow.MachineReport
             for f in received
             if (paths := job.receiver.paths_of(f)).temporary
         )
+    if job.recorder and failure is None:
+        await job.recorder.save(report, job.receiver, job.journal)
     report = replace(report, outputs=())
     if failure is not None:
         report = _failed(job, report, failure)

@@ -100,9 +100,9 @@ async def _serve(job: JobFiles, request: FileRequest) -> transfer.TransferReply:
 async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferReply:
     match request:
         case transfer.ListInputs():
-            return await job.inputs.page(request.start)
+            return await _noted(job, await job.inputs.page(request.start), request.start)
         case transfer.DescribeInput():
-            return await job.inputs.describe(request)
+            return await _noted(job, await job.inputs.describe(request), None)
         case transfer.ReadInput():
             return await job.inputs.read(request.name, request.version, request.offset)
         case transfer.ReadCredential():
@@ -129,6 +129,12 @@ async def _carry_out(job: JobFiles, request: FileRequest) -> transfer.TransferRe
             return await job.chirp.serve(request)
         case _:
             return await job.checkpoints.serve(request)
+
+
+async def _noted(job: JobFiles, page: transfer.InputList, start: int | None) -> transfer.InputList:
+    if job.recorder:
+        await job.recorder.note_inputs(job.inputs, page, start)
+    return page
 
 
 async def _finish(job: JobFiles, files: Sequence[transfer.OutputFile]) -> transfer.TransferReply:

@@ -59,11 +59,16 @@ class InputServer:
             digests.forget(file.version)
             file.digest = b""
         if request.wants_digest and not file.digest and self._may_be_shared(file):
-            try:
-                file.digest = await digests.compute(item.path, file.version)
-            except OSError as error:
-                raise TransferError.reading(item.path, error) from error
+            file.digest = await self.digest_of(file)
         return InputList([file])
+
+    async def digest_of(self, file: InputFile) -> bytes:
+        """Hash a listed file, once for each version. Empty if it has changed since."""
+        item = await self._file(file.name)
+        try:
+            return await self._owner.digests.compute(item.path, file.version)
+        except OSError as error:
+            raise TransferError.reading(item.path, error) from error
 
     async def read(self, name: str, version: str | None, offset: int) -> TransferReply:
         path = await self._streamed_stdin() if version is None else (await self._file(name)).path

@@ -40,7 +40,7 @@ def size_on_disk(size: int) -> int:
 
 def outputs_folder(user: str) -> Path:
     """Where a user's outputs and logs wait, beneath SPOOL/spooled."""
-    return Path(_folder_name(user), "outputs")
+    return Path(folder_name(user), "outputs")
 
 
 class SpoolArea:
@@ -81,7 +81,7 @@ class UserSpool:
     def __init__(self, area: SpoolArea, user: str) -> None:
         self._area = area
         self._user = user
-        self._folder = area.folder / _folder_name(user)
+        self._folder = area.folder / folder_name(user)
         self.store = ContentStore(self._folder)
         self.outputs = area.folder / outputs_folder(user)
         self._counting = threading.RLock()
@@ -141,7 +141,7 @@ def walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                         unvisited.append(f"{prefix}{entry.name}/")
 
 
-def _folder_name(user: str) -> str:
+def folder_name(user: str) -> str:
     return quote(user, safe="", errors="surrogateescape").replace(".", "%2E")
 
 

@@ -45,6 +45,7 @@ _PATTERNS = {
     EventType.JOB_HELD: r".*\n(Reason unspecified$|(?P<HoldReason>.*))"
     rf"(\n{_CODES.format('HoldReason')})?",
     EventType.JOB_RELEASED: r".*\n(?P<Reason>.*)",
+    EventType.DATAFLOW_JOB_SKIPPED: r".*\n(?P<Reason>.*)",
     EventType.REMOTE_ERROR: r"\w+ from (?P<Daemon>\S*) on (?P<ExecuteHost>.*):$"
     r"(\n(?P<ErrorMsg>.*))?",
     EventType.NODE_EXECUTE: r"Node (?P<Node>\d+).*?: ?(?P<ExecuteHost>.*)"

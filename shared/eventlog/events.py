@@ -24,6 +24,7 @@ An event's details use the keys of `htcondor2.JobEvent`. Every key is optional.
     CLUSTER_SUBMIT        SubmitHost, LogNotes, UserNotes (its proc is -1)
     CLUSTER_REMOVE        NextProcId, NextRow, Completion (1 is complete), Notes (its proc is -1)
     FILE_TRANSFER         Type (a FileTransferType), Host, QueueingDelay
+    DATAFLOW_JOB_SKIPPED  Reason
 
     *exit*   TerminatedNormally, ReturnValue, TerminatedBySignal, CoreFile
     *run*    RemoteUserCpu, RemoteSysCpu (seconds), SentBytes, ReceivedBytes (by the job)

@@ -394,6 +394,9 @@ _BODIES: dict[EventType, Callable[[Details], str]] = {
     ),
     EventType.CLUSTER_REMOVE: _cluster_removed,
     EventType.FILE_TRANSFER: _file_transfer,
+    EventType.DATAFLOW_JOB_SKIPPED: lambda details: (
+        "Dataflow job was skipped.\n" + _line(details, "Reason")
+    ),
 }
 
 WRITABLE = frozenset({*_BODIES, EventType.JOB_AD_INFORMATION})

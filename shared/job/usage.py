@@ -8,6 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from ..classad import ClassAd
+from . import reuse
 from .requests import is_defaulted
 from .status import JobStatus
 from .sweeps import has_succeeded, is_auto_memory
@@ -17,7 +18,7 @@ USAGE_ATTRIBUTES = (
     *("JobStatus", "ExitCode", "JobSuccessExitCode", "LastRemoteWallClockTime"),
     *("RequestMemory", "MemoryProvisioned", "ResidentSetSize", "AllowedExecuteDuration"),
     *("RequestCpus", "CpusProvisioned", "CpusUsage", "AllowedJobDuration"),
-    *("RequestDisk", "DiskProvisioned", "DiskUsage"),
+    *("RequestDisk", "DiskProvisioned", "DiskUsage", reuse.WAS_REUSED, reuse.SKIPPED),
 )
 
 _HEADROOM = 1.25
@@ -90,6 +91,8 @@ class ClusterUsageCollector:
     def add(self, job: ClassAd, number: int = 1) -> None:
         """Count `number` jobs that are all like this one."""
         if job.integer("JobStatus") != JobStatus.COMPLETED:
+            return
+        if job.boolean(reuse.WAS_REUSED) or job.boolean(reuse.SKIPPED):
             return
         self._jobs += number
         self._successes += number * has_succeeded(job)

@@ -4,6 +4,8 @@ The shadow connects, and connects again whenever the schedd comes back. Nothing 
 connection lasts; on a new one the schedd repeats every unfinished `CommitOutputs`.
 """
 
+from typing import Literal
+
 from msgspec import field
 
 from ..classad import Attributes
@@ -37,7 +39,7 @@ class AttemptInfo(Message, tag="Known"):
     machine: str  # the only machine that may speak for the attempt
     job: str
     owner: str
-    ad: Attributes  # whole, with $$() expanded, less the environment
+    ad: Attributes  # whole, with $$() expanded, less the environment unless it reuses results
     # These are the cluster's, whatever the job's own ad says.
     manifest: str = ""  # the digest of its snapshot, if it was spooled
     spools_outputs: bool = False
@@ -106,6 +108,47 @@ class ProxySent(Message):
     expiration: int
 
 
+JobToLookUp = tuple[int, str, Attributes]  # an unused attempt number, its id, its own attributes
+
+
+class LookUpResults(Message):
+    """Asks whether some idle jobs of a cluster must run. Each is answered by `ResultLookedUp`."""
+
+    owner: str
+    shared: Attributes
+    jobs: list[JobToLookUp]
+    manifest: str = ""
+    spools_outputs: bool = False
+
+
+class ResultLookedUp(Message):
+    """What is to become of a job. Answered by `CommitOutputs`, or by `AttemptGone`."""
+
+    attempt: int
+    verdict: Literal["run", "skip", "reuse"]
+    notice: str = ""  # why it runs, or which of the reused outputs get other names
+    source: str = ""  # the job whose result lies under temporary names
+    renames: tuple[Rename, ...] = ()
+    input_time: float = 0.0  # of the newest input of a job that is skipped
+    is_unusual: bool = False  # it runs because there was no telling whether it must
+
+
+class ResultNotSaved(Message):
+    """Says, for the job's log, why no later job can reuse a successful run."""
+
+    attempt: int
+    reason: str
+
+
+class RunJudged(Message):
+    """A run that followed a look-up is over. With attempt 0, the job has left without any."""
+
+    owner: str
+    job: str
+    attempt: int
+    is_good: bool  # the job has completed with success, and was not edited meanwhile
+
+
 class EventsLogged(Message, tag="Logged"):
     """Every event of the stream up to this entry is in its logs, or its log is stuck."""
 
@@ -138,5 +181,15 @@ FromShadow = (
     | AttemptFault
     | RelayedChirp
     | ProxySent
+    | ResultLookedUp
+    | ResultNotSaved
 )
-ToShadow = AttemptInfo | AttemptGone | CommitOutputs | CheckpointCommitted | ChirpAnswered
+ToShadow = (
+    AttemptInfo
+    | AttemptGone
+    | CommitOutputs
+    | CheckpointCommitted
+    | ChirpAnswered
+    | LookUpResults
+    | RunJudged
+)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from ..job import crontab, dependencies, sweeps
+from ..job import crontab, dependencies, reuse, sweeps
 from ..job.validation import MAX_RECIPIENTS, is_address, recipients
 from . import values as kinds
 from .values import amount, boolean, duration, expression, integer, text
@@ -70,6 +70,13 @@ def _canaries(value: str) -> int:
     if not 0 <= number <= sweeps.MAX_CANARIES:
         raise kinds.SubmitError(f"expected true, false or up to {sweeps.MAX_CANARIES} jobs")
     return number
+
+
+def _reuse(value: str) -> bool | str:
+    try:
+        return reuse.REFRESH if value.lower() == reuse.REFRESH else boolean(value)
+    except kinds.SubmitError:
+        raise kinds.SubmitError("expected true, false or refresh") from None
 
 
 def _positive_mebibytes(value: str) -> int:
@@ -219,6 +226,12 @@ CANARY = SubmitKey("canary", _canaries, sweeps.CANARY_JOBS,
     "same way.")
 AFTER_CLUSTERS = _direct("after_clusters", kinds.cluster_ids, dependencies.AFTER_CLUSTERS,
     "Start only once these clusters [have succeeded](#waiting-for-other-clusters).")
+REUSE_RESULTS = SubmitKey("reuse_results", _reuse, reuse.REUSE_RESULTS,
+    "`true` to [put back the outputs](../users/reusing-results.md) of your earlier job with the "
+    "same program and inputs, in place of a run. `refresh` runs the job, and saves its result.")
+SKIP_IF_DATAFLOW = _direct("skip_if_dataflow", boolean, reuse.SKIP_IF_DATAFLOW,
+    "[Skip the job](reusing-results.md#skip_if_dataflow) if its `transfer_output_files` are newer "
+    "than its inputs.")
 RETRY_UNTIL = SubmitKey("retry_until", expression, "OnExitRemove",
     "An exit code or a condition that ends the retries.")
 SUCCESS_EXIT_CODE = SubmitKey("success_exit_code JobSuccessExitCode", integer, "JobSuccessExitCode",
@@ -375,7 +388,6 @@ _direct("noop_job", expression, "IsNoopJob", "If true, finish at once without ru
 _direct("noop_job_exit_code", expression, "NoopJobExitCode",
     "The exit code of a `noop_job`. Default 0.")
 _direct("noop_job_exit_signal", expression, "NoopJobExitSignal", "The exit signal of a `noop_job`.")
-_direct("skip_if_dataflow", boolean, "SkipIfDataflow", "Skip a job whose outputs are up to date.")
 _direct("remote_initialdir", text, "RemoteIwd",
     "The folder on the machine in which the program starts. It must exist. Inputs, outputs and the "
     "standard files stay where they would be without it, and a relative path starts there too.")

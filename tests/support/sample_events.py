@@ -55,6 +55,7 @@ DETAILS = [
     (EventType.JOB_SUSPENDED, {"NumberOfPIDs": 4}),
     (EventType.JOB_UNSUSPENDED, {}),
     (EventType.JOB_HELD, {"HoldReason": "No <x>", "HoldReasonCode": 13, "HoldReasonSubCode": 2}),
+    (EventType.DATAFLOW_JOB_SKIPPED, {"Reason": "Its outputs were newer than its inputs."}),
     (EventType.JOB_RELEASED, {"Reason": "via condor_release (by user ana)"}),
     (EventType.NODE_EXECUTE, {"Node": 2, "ExecuteHost": "<h>", "SlotName": "slot1_1@a"}),
     (EventType.NODE_TERMINATED, {"Node": 2} | EXITED | RUN | TOTAL),

@@ -9,6 +9,7 @@ from itertools import count
 
 from kuntur.scheduler.shadow.checkpoints import CheckpointSpool
 from kuntur.scheduler.shadow.daemon import ShadowDaemon
+from kuntur.scheduler.spooled.results import ResultStores
 from kuntur.scheduler.spooled.users import SpoolArea
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.brokers import addresses
@@ -79,6 +80,7 @@ class Rig:
             returned=self.folder / "returned",
             spool=self.spool,
             spooled=SpoolArea(self.folder / "spooled"),
+            results=ResultStores(self.folder / "results"),
             buffer_mb=64,
             spawn=self._spawn,
         )

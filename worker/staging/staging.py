@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...shared.agent.client import Agent
 from ...shared.classad import ClassAd
-from ...shared.job import job_files
+from ...shared.job import job_files, reuse
 from ...shared.job.changed_inputs import ChangedFile
 from ...shared.job.checkpoints import saves_checkpoints
 from ...shared.job.credentials import CredentialPaths, holds_credential, with_credentials
@@ -96,6 +96,8 @@ class Staging:
         self.files = files_of(agent)
         self.shadow = ShadowClient(shadows.channel(schedd), attempt)
         self._inputs = job_files.inputs(job) if self.layout.transfers else []
+        # The shadow takes the key of a result when it lists the inputs, even if there are none.
+        self._lists_always = self.layout.transfers and reuse.saves_result(job)
         self._streams_stdin = self.layout.transfers and job_files.streams_stdin(job)
         self._output_streams = {
             stream: OutputStream(self.shadow, self.files, stream, self.layout.stream(stream))
@@ -114,7 +116,7 @@ class Staging:
     @property
     def has_inputs(self) -> bool:
         """If not, `stage_in` does nothing, and makes no scratch folder."""
-        return bool(self._inputs) or self._streams_stdin
+        return bool(self._inputs) or self._streams_stdin or self._lists_always
 
     @property
     def had_small_inputs(self) -> bool:
@@ -269,7 +271,7 @@ class Staging:
             JobInputCache(self._cache, self.files, self._schedd, self._job) if self._cache else None
         )
         download = InputDownload(self.shadow, self.files, scratch, mtime, limit, cache)
-        if len(urls) < len(self._inputs):
+        if len(urls) < len(self._inputs) or self._lists_always:
             await download.fetch_all()
             if changed := download.changed:  # the executable first, as only a few are reported
                 program = self.layout.executable

@@ -11,6 +11,8 @@ import msgspec
 
 from ....shared.classad import ClassAd
 from ....shared.classad.limits import STEPS_PER_SECOND, meter
+from ....shared.eventlog.events import EventType
+from ....shared.job import reuse
 from ....shared.job.credentials import EXPIRATION
 from ....shared.job.output_names import umask_of
 from ....shared.job.validation import MAX_ROUTINE_STEPS
@@ -23,6 +25,7 @@ from ....shared.protocol.transfer import ChirpJob, ChirpReply
 from ....shared.system.accounts import own_account
 from ..jobs import AttemptChange, AttemptState, Job, QueuedCluster, public_part
 from ..lifecycle.events import (
+    AddToLog,
     AttemptProgressed,
     CheckpointStored,
     EditJob,
@@ -97,6 +100,7 @@ class ReportHandler:
 
 
 _MAX_REST_SECONDS = 2
+_MAX_NOTE_CHARACTERS = 900
 
 
 # Takes a job's Chirp request, and the function that answers it.
@@ -109,6 +113,8 @@ class ShadowConnection:
     def __init__(self, queue: JobQueue, reports: ReportHandler) -> None:
         self.stuck_logs: dict[tuple[str, str], str] = {}  # the reason, by owner and path
         self.on_chirp: ChirpListener | None = None
+        self.on_connect: list[Callable[[], None]] = []
+        self.on_looked_up: Callable[[shadow.ResultLookedUp], None] = lambda _: None
         self._queue = queue
         self._reports = reports
         self._account = own_account()
@@ -129,6 +135,8 @@ class ShadowConnection:
         self._logged = (0, 0)
         for job in self._queue.index.attempts.values():
             self._resume_commit(job)
+        for listener in self.on_connect:
+            listener()
         # The shadow must hear of unfinished commits before it gets any answer, or it takes their
         # temporary files for leftovers.
         await self._queue.journal.stored()
@@ -140,6 +148,22 @@ class ShadowConnection:
             channel.close()
             if self._channel is channel:
                 self._channel = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._channel is not None
+
+    def send(self, message: shadow.ToShadow) -> None:
+        """The message is dropped while the shadow is away."""
+        if self._channel:
+            self._channel.send(message)
+
+    def tell_of_end(self, number: int) -> None:
+        """Tell the shadow when an attempt that it has begun is over: now, if no job has it."""
+        if number in self._queue.index.attempts:
+            self._looked_up.add(number)
+        else:
+            self.send(shadow.AttemptGone(number))
 
     async def logs_written(self, seconds: float) -> bool:
         """Wait until the event logs have caught up. Gives up after `seconds` without progress."""
@@ -211,6 +235,11 @@ class ShadowConnection:
                 )
             case shadow.ProxySent() if job := self._queue.index.attempts.get(message.attempt):
                 self._note_expiration(self._queue.index.find(job.id), message.expiration)
+            case shadow.ResultLookedUp():
+                self.on_looked_up(message)
+            case shadow.ResultNotSaved() if job := self._queue.index.attempts.get(message.attempt):
+                note = f"The result is not saved for reuse: {message.reason[:_MAX_NOTE_CHARACTERS]}"
+                self._queue.apply(job, AddToLog(EventType.GENERIC, {"Info": note}))
             case shadow.LookupAttempt():
                 self._look_up(channel, message.attempt)
             case shadow.AttemptFault() if job := self._queue.index.attempts.get(message.attempt):
@@ -247,7 +276,8 @@ class ShadowConnection:
             self._queue.journal.when_stored(lambda: channel.send(shadow.AttemptGone(number)))
             return
         self._looked_up.add(number)
-        ad = public_part(ClassAd(job.attempt.expanded, job.ad).attributes())
+        whole = ClassAd(job.attempt.expanded, job.ad).attributes()
+        ad = whole if reuse.saves_result(job.ad) else public_part(whole)
         cluster = job.cluster
         about = cluster.owner, ad, cluster.manifest, cluster.spools_outputs
         channel.send(shadow.AttemptInfo(number, job.attempt.machine, str(job.id), *about))

@@ -4,10 +4,11 @@ import signal
 
 from ....shared.classad import ClassAd
 from ....shared.eventlog.events import EventType
-from ....shared.job import dependencies
+from ....shared.job import dependencies, reuse
 from ....shared.job.execution import kill_signal
 from ....shared.job.status import HoldCode, JobStatus, hold_name
 from ....shared.protocol.orders import DesiredState
+from ....shared.protocol.reports import Exit
 from ..jobs import AttemptState, Job
 from . import accounting, events
 from .events import FINAL, HoldJob, JobChange, JobEvent, Refusal
@@ -99,6 +100,14 @@ def recheck_leave_in_queue(change: JobChange, _: events.RecheckLeaveInQueue) -> 
     return None if change.leaves else "already"
 
 
+def complete_without_run(change: JobChange, exit: Exit) -> None:
+    accounting.note_exit(change, exit)
+    change.enter(JobStatus.COMPLETED)
+    change.set(CompletionDate=change.now)
+    change.log(EventType.JOB_TERMINATED, **accounting.exit_details(exit))
+    leave_unless_kept(change)
+
+
 def leave_unless_kept(change: JobChange) -> None:
     if not change.ad.boolean("LeaveJobInQueue"):
         _leave(change)
@@ -122,6 +131,11 @@ def vacate(change: JobChange, order: events.VacateJob) -> Refusal | None:
 def edit(change: JobChange, order: events.EditJob) -> Refusal | None:
     change.ad.update(order.changes)
     change.is_edit = True
+    if reuse.saves_result(change.ad) or reuse.skips_if_dataflow(change.ad):
+        from ....shared.job.reuse_rules import deciding_names  # few jobs need it
+
+        if any(map(change.ad.has_own, deciding_names(change.ad))):
+            change.revise_attempt(is_edited=True)
     if change.status in FINAL and change.attempt is None:
         leave_unless_kept(change)
     return None

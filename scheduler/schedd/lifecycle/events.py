@@ -11,7 +11,7 @@ from ....shared.classad import Attributes, ClassAd, literal
 from ....shared.eventlog.events import EventType
 from ....shared.job.status import JobStatus
 from ....shared.protocol import reports
-from ....shared.protocol.shadow import CommitCheckpoint, Rename
+from ....shared.protocol.shadow import CommitCheckpoint, Rename, ResultLookedUp
 from ..jobs import Attempt, Job
 
 
@@ -82,6 +82,12 @@ class StopAvoiding(JobEvent):
     """Let a retry run on the machines that it has failed on."""
 
     except_last: bool = False
+
+
+class JobLookedUp(JobEvent):
+    """The shadow has found out whether the job must run."""
+
+    answer: ResultLookedUp
 
 
 class AttemptGranted(JobEvent):

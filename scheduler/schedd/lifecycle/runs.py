@@ -11,7 +11,7 @@ from ....shared.job.status import HoldCode, JobStatus
 from ....shared.protocol.reports import Ended, Exit, Phase, Start, Usage
 from ...flock import locate_machine
 from ..jobs import AttemptState
-from . import accounting, actions, events, policy, retries
+from . import accounting, actions, events, lookups, policy, retries
 from .events import HoldJob, JobChange, MachineVerdict, Refusal
 
 _MAX_REASON_CHARACTERS = 2000
@@ -90,6 +90,10 @@ def finished(change: JobChange, event: events.AttemptFinished) -> Refusal | None
     report = event.report
     if change.attempt is None:
         return "already"
+    if source := change.attempt.reuses:
+        _record_notice(change, report, "the submit host")
+        lookups.restored(change, source, report)
+        return None
     usage = report.usage or Usage()
     if report.start:
         _catch_up(change, report.start, usage)

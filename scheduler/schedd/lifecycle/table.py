@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ....shared.classad import ClassAd
-from ....shared.eventlog.events import EventType
 from ....shared.job import crontab, dependencies
 from ....shared.job.status import HoldCode, JobStatus
 from ....shared.protocol.reports import Exit
 from ..jobs import Job
-from . import accounting, actions, events, retries, runs
+from . import actions, events, lookups, retries, runs
 from .events import HoldJob, JobChange, JobJoined, Refusal
 
 NOOP_OR_DEFERRED_KEYS = frozenset({"isnoopjob", "deferralwindow"})
@@ -49,11 +48,7 @@ def _enter_idle(change: JobChange) -> None:
 def _skip(change: JobChange) -> None:
     signal = change.ad.integer("NoopJobExitSignal")
     exit = Exit(signal=signal) if signal else Exit(change.ad.integer("NoopJobExitCode"))
-    accounting.note_exit(change, exit)
-    change.enter(JobStatus.COMPLETED)
-    change.set(CompletionDate=change.now)
-    change.log(EventType.JOB_TERMINATED, **accounting.exit_details(exit))
-    actions.leave_unless_kept(change)
+    actions.complete_without_run(change, exit)
 
 
 _RULES: dict[type, Callable[[JobChange, Any], Refusal | None]] = {
@@ -69,6 +64,7 @@ _RULES: dict[type, Callable[[JobChange, Any], Refusal | None]] = {
     events.EditJob: actions.edit,
     events.AddToLog: actions.add_to_log,
     events.StopAvoiding: retries.stop_avoiding,
+    events.JobLookedUp: lookups.looked_up,
     events.AttemptGranted: runs.granted,
     events.AttemptProgressed: runs.progressed,
     events.CheckpointStored: runs.checkpoint_stored,

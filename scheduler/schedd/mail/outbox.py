@@ -9,6 +9,7 @@ import msgspec
 
 from ....shared.classad import ClassAd
 from ....shared.eventlog.events import EventType
+from ....shared.job import reuse
 from ....shared.job.status import HoldCode
 
 LISTED_NOTICES = 20  # of one cluster; the rest are only counted
@@ -98,6 +99,8 @@ def _details(job: ClassAd) -> list[str]:
             f"Run time: {job.real('RemoteWallClockTime'):.0f} s, using {cpu:.0f} s of CPU",
             f"Peak memory: {job.integer('MemoryUsage')} MB",
         ]
+    if reason := reuse.why_not_run(job):
+        lines.append(f"It did not have to run. {reason}")
     extras = job.string("EmailAttributes").replace(",", " ").split()[:_MAX_EXTRA_ATTRIBUTES]
     return lines + [f"{name} = {job.text(name)}" for name in extras if name in job]
 

@@ -6,7 +6,7 @@ matching reads. The negotiator sees only autoclusters, each with a count of jobs
 
 import hashlib
 import heapq
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import repeat
 from operator import attrgetter
@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from ....shared.classad import Attributes, ClassAd, literal, references
 from ....shared.collector.schedds import Demand, Version
-from ....shared.job import dependencies, sweeps
+from ....shared.job import dependencies, reuse, sweeps
 from ....shared.job.accounting import submitter_of
 from ....shared.job.gangs import node_count
 from ....shared.job.ids import JobId
@@ -44,6 +44,7 @@ _ALWAYS_SIGNIFICANT = (
     "RequireGPUs",
     "WantFlocking",
     sweeps.AVOID_MACHINES,
+    *(reuse.REUSE_RESULTS, reuse.SKIP_IF_DATAFLOW, reuse.LOOKED_UP),
     *DURATIONS,  # they decide whether to ask for a machine, before any is there to read them
     *(f"Request{name}" for name in RESOURCES),
 )
@@ -168,7 +169,10 @@ class Autocluster:
         text = ascii(key).encode()
         self.name = hashlib.blake2b(text, digest_size=8).hexdigest()
         self.ad = ClassAd(dict(key.attributes))
-        self.is_local = self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
+        self.awaits_lookup = reuse.awaits_lookup(self.ad)  # its jobs may not have to run
+        runs_here = self.ad.integer("JobUniverse") in (Universe.LOCAL, Universe.SCHEDULER)
+        self.is_local = runs_here and not self.awaits_lookup
+        self.needs_slots = not (runs_here or self.awaits_lookup)
         self.owner = self.ad.short_string("Owner")
         self.submitter = submitter_of(self.ad)
         self.priority = self.ad.integer("JobPrio")
@@ -219,9 +223,12 @@ class Autoclusters:
 
     def __init__(self, epoch: int) -> None:
         self.by_name: dict[str, Autocluster] = {}
+        # By owner and name, oldest first.
+        self.awaiting_lookup: defaultdict[str, dict[str, Autocluster]] = defaultdict(OrderedDict)
         self.changed: dict[str, Autocluster] = {}  # since the negotiator was last told
         self.on_growth: list[Callable[[], None]] = []
         self.on_local_growth: list[Callable[[], None]] = []
+        self.on_lookup_growth: list[Callable[[], None]] = []
         self.on_fault: Callable[[Job, Exception], None] = _raise
         self.version: Version = (epoch, 0)
         self.significant = SignificantAttributes()
@@ -281,10 +288,13 @@ class Autoclusters:
         if autocluster is None:
             autocluster = self._by_key[key] = Autocluster(key)
             self.by_name[autocluster.name] = autocluster
+            if autocluster.awaits_lookup:
+                self.awaiting_lookup[autocluster.owner][autocluster.name] = autocluster
         autocluster.add(jobs)
         self._by_job.update(zip(jobs, repeat(autocluster)))
         self._touch(autocluster)
-        for wake in self.on_local_growth if autocluster.is_local else self.on_growth:
+        others = self.on_local_growth if autocluster.is_local else self.on_lookup_growth
+        for wake in self.on_growth if autocluster.needs_slots else others:
             wake()
 
     def discard(self, job: Job) -> None:
@@ -294,6 +304,8 @@ class Autoclusters:
         self._touch(autocluster)
         if not autocluster.jobs:
             del self._by_key[autocluster.key], self.by_name[autocluster.name]
+            if autocluster.awaits_lookup:
+                del self.awaiting_lookup[autocluster.owner][autocluster.name]
 
     def add_significant(self, names: Iterable[str]) -> Iterator[list[Job]]:
         """Learn attributes that machines read. Returns the jobs to `regroup`, in pieces."""
@@ -322,7 +334,7 @@ class Autoclusters:
 
     def _touch(self, autocluster: Autocluster) -> None:
         self.version = (self.version[0], self.version[1] + 1)
-        if not autocluster.is_local:
+        if autocluster.needs_slots:
             self.changed[autocluster.name] = autocluster
 
 
@@ -335,4 +347,4 @@ def wants_flocking(job: ClassAd) -> bool:
 
 
 def can_flock(autocluster: Autocluster) -> bool:
-    return not (autocluster.is_local or autocluster.key.parts) and wants_flocking(autocluster.ad)
+    return autocluster.needs_slots and not autocluster.key.parts and wants_flocking(autocluster.ad)

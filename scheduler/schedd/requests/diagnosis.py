@@ -15,7 +15,7 @@ from ....shared.classad import Attributes, ClassAd
 from ....shared.classad.limits import MAX_STEPS, meter
 from ....shared.collector.machines import enrolled_machines, read_machines
 from ....shared.collector.sources import read_sources
-from ....shared.job import dependencies
+from ....shared.job import dependencies, reuse
 from ....shared.job.execution import is_stalled
 from ....shared.job.gangs import is_parallel, node_count
 from ....shared.job.ids import JobId, Span, to_spans
@@ -147,9 +147,11 @@ class DiagnosisHandlers:
 
 _MAX_CLASSES = 2000
 _ENDING = ("JobStatus", "ExitBySignal", "ExitCode", "ExitSignal", "JobSuccessExitCode")
+_WITHOUT_RUN = (reuse.SKIPPED, reuse.WAS_REUSED)
 _HOLD = ("HoldReasonCode", "HoldReasonSubCode", "RequestMemory", "RequestDisk")
 _REASONS = ("HoldReason", "RemoveReason")
 _CAUSE_KEYS = frozenset(map(str.lower, [*_ENDING, *_HOLD, *_REASONS, dependencies.IGNORED]))
+_CAUSE_KEYS |= {name.lower() for name in (reuse.LOOKED_UP, *_WITHOUT_RUN)}
 _NUMBERS = re.compile(r"[0-9]+")
 
 
@@ -238,7 +240,8 @@ class JobClassifier:
     async def _add_past(self, selection: Selection) -> None:
         seen = {job for members in self._members.values() for job in members}
         by_ending: defaultdict[tuple[int, str], list[JobId]] = defaultdict(list)
-        async for job, texts in self.history.texts(selection, [*_ENDING, "RemoveReason"]):
+        names = [*_ENDING, *_WITHOUT_RUN, "RemoveReason"]
+        async for job, texts in self.history.texts(selection, names):
             if job not in seen:
                 by_ending[job.cluster, texts].append(job)
         firsts = {min(jobs): jobs for jobs in by_ending.values()}
@@ -250,6 +253,8 @@ class JobClassifier:
 
     def _idle_status(self, autocluster: Autocluster) -> SchedulingStatus:
         options = self.options
+        if autocluster.awaits_lookup:
+            return SchedulingStatus(JobPlace.QUEUE, phase="lookup")
         status = SchedulingStatus(JobPlace.QUEUE, autocluster.name)
         if autocluster.is_local:
             return status._replace(setting="MAX_LOCAL_JOBS_RUNNING", allowed=options.max_local)
@@ -296,10 +301,10 @@ class JobClassifier:
         if status == JobStatus.REMOVED:
             return status, _NUMBERS.sub("", ad.string("RemoveReason"))
         if status == JobStatus.COMPLETED:
-            return tuple(map(ad.text, _ENDING))
+            return tuple(map(ad.text, (*_ENDING, *_WITHOUT_RUN)))
         is_stuck = is_stalled(ad, self.stalled_after)
         has_restarted = "JobLastStartDate" in ad
-        waits = "DeferralTime" in ad, self._first_in_line(ad)
+        waits = "DeferralTime" in ad, self._first_in_line(ad), reuse.awaits_lookup(ad)
         return status, ad.integer("JobUniverse"), waits, is_stuck, has_restarted
 
     async def _past(self, job: JobId) -> ClassAd | None:

@@ -19,6 +19,7 @@ from ....shared.job import (
     dependencies,
     gangs,
     python_environment,
+    reuse,
     spooling,
     sweeps,
 )
@@ -38,6 +39,7 @@ IDENTITY |= {name.lower() for name in (checkpoints.NAME, checkpoints.BYTES, chec
 IDENTITY |= {accounting.SUBMIT_TIME.lower()}
 IDENTITY |= {name.lower() for name in sweeps.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {name.lower() for name in dependencies.SCHEDD_ONLY_ATTRIBUTES}
+IDENTITY |= {name.lower() for name in reuse.SCHEDD_ONLY_ATTRIBUTES}
 IDENTITY |= {changed_inputs.NOTICE.lower()}
 IDENTITY |= {name.lower() for name in (TRANSFORM_RECORD, DROPPED_JOBS, DROPPED_FAILURES)}
 _NOT_EDITABLE = IDENTITY | {"jobstatus", "jobuniverse", "targettype", "minhosts", "maxhosts"}

@@ -12,6 +12,7 @@ from ....shared.classad import ClassAd
 from ....shared.job.accounting import RUN_END_TIME, SUBMIT_TIME
 from ....shared.job.ids import JobId
 from ....shared.job.job_files import in_output_folder
+from ....shared.job.reuse import INPUT_TIME
 from ....shared.job.spooling import spools_outputs
 from ....shared.protocol.client.jobs import Selection
 from ....shared.protocol.client.results import (
@@ -149,7 +150,8 @@ def _result_file(job: ClassAd, found: FileContent | OSError) -> ResultFile:
     if isinstance(found, OSError):
         return ResultFile(error=found.strerror or str(found))
     modified = found.info.mtime_ns / 1e9
-    first, last = job.real("QDate"), job.real(RUN_END_TIME, job.real("EnteredCurrentStatus"))
+    first = job.real(INPUT_TIME, job.real("QDate"))  # a skipped job's files are older than it
+    last = job.real(RUN_END_TIME, job.real("EnteredCurrentStatus"))
     if not first - _CLOCK_SLACK_SECONDS <= modified <= last + _CLOCK_SLACK_SECONDS:
         return ResultFile(error="was not written while this job ran")
     if found.data is None:

@@ -152,7 +152,7 @@ class OutputNamer:
         streamed = self._journal.written_in_place()
         logs = await self.event_logs_among([each.paths.final for each in files])
         # One step for all, or two jobs could each get half of a data file and its index.
-        taken = logs | self._claim_paths([each.paths.final for each in files])
+        taken = logs | self.claim_paths([each.paths.final for each in files])
         named = choose_names(files, taken.union(streamed), own_tag(self._job))
         notices = [await finish_streamed_outputs(self._files.agent, self._job, streamed, report)]
         renames, stopped = {}, []
@@ -189,7 +189,7 @@ class OutputNamer:
         names = map(self._job.string, ("Out", "Err"))
         streams = (job_files.in_output_folder(self._job, name) for name in names)
         is_stream = path in [await self._files.real_path(stream) for stream in streams]
-        if is_stream or await self.event_logs_among([path]) or self._claim_paths([path]):
+        if is_stream or await self.event_logs_among([path]) or self.claim_paths([path]):
             return with_tag(path, own_tag(self._job))
         return path
 
@@ -206,7 +206,7 @@ class OutputNamer:
         copies = [earlier_copy(path, job) for path in named] if has_succeeded(job, report) else []
         return copies + [stopped_copy(path, job) for path in named if named[path].is_stream]
 
-    def _claim_paths(self, paths: list[str]) -> set[str]:
+    def claim_paths(self, paths: list[str]) -> set[str]:
         return self._returned.claim_for(self._job, self._journal.owner, paths)
 
     async def event_logs_among(self, paths: list[str]) -> set[str]:

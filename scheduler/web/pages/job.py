@@ -22,6 +22,7 @@ _TITLES = {
     EventType.SHADOW_EXCEPTION: ("failed", "The run failed"),
     EventType.REMOTE_ERROR: ("failed", "Its machine reported a problem"),
     EventType.GENERIC: ("running", "Wrote to its log"),
+    EventType.DATAFLOW_JOB_SKIPPED: ("idle", "Did not have to run"),
     EventType.JOB_ABORTED: ("removed", "Removed"),
     EventType.JOB_SUSPENDED: ("suspended", "Suspended"),
     EventType.JOB_UNSUSPENDED: ("running", "Continued"),

@@ -9,7 +9,7 @@ import msgspec
 
 from ...classad import ClassAd
 from ...classad.ad import load
-from ...job import queue_variables, submission
+from ...job import queue_variables, reuse, submission
 from ...job.accounting import RUN_END_TIME, SUBMIT_TIME
 from ...job.ids import JobId
 from ...job.job_files import OUTPUT_DIRECTORY
@@ -28,7 +28,8 @@ _NAMES = (
     *("QDate", SUBMIT_TIME, RUN_END_TIME),
     *(submission.RERUN_OF_CLUSTER, submission.RERUN_OF_PROC),
     *(submission.ORIGINAL_CLUSTER, submission.ORIGINAL_PROC),
-    *(OUTPUT_DIRECTORY, *_OUTCOME),
+    *(OUTPUT_DIRECTORY, reuse.REUSED_FROM, reuse.INPUT_TIME),
+    *_OUTCOME,
 )
 
 
@@ -45,9 +46,10 @@ class LatestRun(NamedTuple):
     machine: str
     folder: str
     has_renamed_outputs: bool
-    submitted: float
+    submitted: float  # for a skipped job, the time after which its outputs were made
     ended: float  # infinite if no run has
     output_directory: str = ""
+    reused: str = ""  # for a job that did not run: the one that did, or "up to date"
 
 
 def latest_runs(schedd: Schedd, cluster: int) -> list[LatestRun]:
@@ -84,7 +86,8 @@ def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, 
     for job, texts in _texts(schedd, cluster, _NAMES):
         names, values, folder, notice, seconds, kib, host, last_host = texts[:8]
         date, exact_date, end, source, source_proc, first, first_proc = texts[8:15]
-        state, exit_code = outcome(*texts[16:])
+        directory, reused, input_time = texts[15:18]
+        state, exit_code = outcome(*texts[18:])
         is_over = state not in ("running", "suspended")
         run = LatestRun(
             job,
@@ -97,9 +100,10 @@ def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, 
             string(host or last_host).rpartition("@")[2],
             string(folder),
             notice is not None,
-            number(exact_date or date) or 0,
+            number(input_time or exact_date or date) or 0,
             _number(end) or math.inf,
-            string(texts[15]) if texts[15] else "",
+            string(directory) if directory else "",
+            "up to date" if input_time else (reused or "").strip('"'),
         )
         yield run, (whole(source), whole(source_proc))
 

@@ -86,11 +86,15 @@ def result_table(
         runs, read = locate_results(schedd, runs)
     columns: dict[str, list[object]] = {"job": [str(run.job) for run in runs]}
     taken = {"job", *_FACTS, NOTE}
+    if has_reused := any(run.reused for run in runs):
+        taken.add("reused")
     variables = _named_apart(_columns_of([run.variables for run in runs]), "queue.", taken)
     for name, cells in variables.items():
         columns[name] = [None if cell is None else TableCell(cell) for cell in cells]
     columns |= {name: [getattr(run, name) for run in runs] for name in _FACTS}
     columns["machine"] = [run.machine or None for run in runs]
+    if has_reused:
+        columns["reused"] = [run.reused or None for run in runs]
     fields: dict[str, list[object]] = {}
     notes: dict[object, list[str]] = {}
     for pattern in patterns:

@@ -3,6 +3,7 @@
 import re
 
 from ...classad import ClassAd
+from ...job import reuse
 from ...job.signals import SIGKILL, SIGRTMIN, describe_signal
 from ...job.spooling import FETCHED, spools_outputs
 from ...job.status import HoldCode, JobStatus
@@ -59,7 +60,12 @@ def exit_facts(job: ClassAd) -> dict[str, Fact]:
 
 def _exited(job: ClassAd) -> Diagnosis:
     summary, facts = f"The program {how_it_exited(job)}.", exit_facts(job)
-    details = _last_run(job)
+    if reason := reuse.why_not_run(job):
+        source, example = job.string(reuse.REUSED_FROM), [f"Job {job_id(job)}: {reason}"]
+        facts |= {"reuse_notice": reason} | ({"reused_from": source} if source else {})
+        cause = "reused" if source else "up-to-date"
+        return Diagnosis("done", cause, "Finished without having to run.", example, (), facts)
+    details = [*_last_run(job), *why_it_runs(job)]
     if job.boolean("ExitBySignal"):
         number = job.integer("ExitSignal")
         if number == SIGKILL:
@@ -102,6 +108,12 @@ def _last_run(job: ClassAd) -> list[str]:
     after = f", the last of {plural(tries, 'run')}" if tries > 1 else ""
     seconds = job.real("LastRemoteWallClockTime")
     return [f"Job {job_id(job)} ran for {rough_duration(seconds)} on {host}{after}."]
+
+
+def why_it_runs(job: ClassAd) -> list[str]:
+    """For a job that might have been skipped, or might have reused a result."""
+    reason = truncate(job.string(reuse.RUN_REASON))
+    return [f"Job {job_id(job)} could not do without a run: {reason}."] if reason else []
 
 
 def earlier_runs(job: ClassAd) -> list[str]:

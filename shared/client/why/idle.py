@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from ...classad import ClassAd, literal
 from ...config.detected import uses_site
-from ...job import dependencies, sweeps
+from ...job import dependencies, reuse, sweeps
 from ...job.crontab import has_crontab
 from ...job.execution import ENDLESS_WINDOW
 from ...job.gangs import is_parallel, node_count
@@ -21,7 +21,7 @@ from ...protocol.client.diagnosis import MatchOutlook, ReachedLimit, SchedulingS
 from ..job_ads import job_id
 from ..text import join_names, local_time, plural, rough_duration, truncate
 from .allocations import diagnose_awaiting_worker, source_lines
-from .ended import earlier_runs
+from .ended import earlier_runs, why_it_runs
 from .explanation import CommandLines, Diagnosis, Fact, Suggestion
 from .pool_view import PoolSlot, PoolView, SlotObjections
 from .unmatched import clause_text, diagnose_unmatched
@@ -43,7 +43,7 @@ _HOLDERS = "condor_q -allusers -run -constraint 'ConcurrencyLimits =!= undefined
 
 def diagnose_idle(job_class: SimilarJobs, view: PoolView, commands: CommandLines) -> Diagnosis:
     diagnosis = _cause(job_class, view, commands)
-    return diagnosis.with_details(*earlier_runs(job_class.ad))
+    return diagnosis.with_details(*why_it_runs(job_class.ad), *earlier_runs(job_class.ad))
 
 
 def diagnose_unmaterialized(job: ClassAd, commands: CommandLines) -> Diagnosis:
@@ -67,6 +67,9 @@ def _cause(job_class: SimilarJobs, view: PoolView, commands: CommandLines) -> Di
         return _deferral(job, commands, is_matched=True) or _matched(scheduling)
     if dependencies.awaited_clusters(job):
         return _waits_for_clusters(job, commands)
+    if reuse.awaits_lookup(job) and not sweeps.awaits_canaries(job):
+        summary = "The submit host is reading its files, to see whether it has to run."
+        return Diagnosis("idle", "looking-up", summary)
     if job.integer("JobUniverse") in _ON_SUBMIT_HOST:
         return _throttled(scheduling)
     by_slot = None if scheduling.is_mixed else view.objections_to(job, scheduling.flocks_to)

@@ -15,6 +15,11 @@ largest one that it takes. With 0 it takes no job that has one."""
 MAX_SPOOL_MB_PER_USER = Setting("MAX_SPOOL_MB_PER_USER", at_least(0, integer), "20480")
 """The most MiB that one user's spooled inputs, uploads and waiting outputs may take in SPOOL. 0
 turns spooling off."""
+MAX_SAVED_RESULTS_MB_PER_USER = Setting(
+    "MAX_SAVED_RESULTS_MB_PER_USER", at_least(0, integer), "10240"
+)
+"""The most MiB in SPOOL for one user's results that `reuse_results` has saved. Those that were used
+least recently go first. 0 turns reuse off."""
 FILETRANSFER_PLUGINS = Setting("FILETRANSFER_PLUGINS", words, "")
 """The absolute paths of a machine's transfer plug-ins. Each serves the URL schemes that it names
 when run with `-classad`. Of two for one scheme the last counts, also over a built-in one."""
@@ -27,7 +32,7 @@ MAX_FILE_TRANSFER_PLUGIN_LIFETIME = Setting(
 MAX_CHECKPOINT_MB = Setting("MAX_CHECKPOINT_MB", at_least(0, integer), "16384")
 """The largest checkpoint, in MiB, that a submit host keeps for a job."""
 CHECKPOINT_RESERVED_DISK_MB = Setting("CHECKPOINT_RESERVED_DISK_MB", at_least(0, integer), "256")
-"""Space in SPOOL, in MiB, that checkpoints and spooled files must leave free for the queue."""
+"""Space in SPOOL, in MiB, that checkpoints and users' files must leave free for the queue."""
 PERIODIC_CHECKPOINT_INTERVAL = Setting(
     "PERIODIC_CHECKPOINT_INTERVAL", at_least(0, duration), "3600"
 )

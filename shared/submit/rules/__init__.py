@@ -16,6 +16,7 @@ from . import (
     python_environment,
     requirements,
     resources,
+    reuse,
     spooling,
     universes,
     urls,
@@ -62,6 +63,7 @@ _STANDARD: list[Rule] = [
     urls.s3,
     files.sizes_and_stamps,
     spooling.copy_to_spool,
+    reuse.reuse_results,
     resources.requests,
     resources.retry_requests,
     resources.gpus,
@@ -74,5 +76,6 @@ _STANDARD: list[Rule] = [
     policy.accounting_group,
     policy.concurrency_limits,
     requirements.requirements,
+    reuse.check_reuse,
     check_features,
 ]

@@ -24,7 +24,6 @@ UNAVAILABLE_FEATURES = [
     UnavailableFeature(
         "encrypting job files", "EncryptInputFiles EncryptOutputFiles EncryptExecuteDirectory"
     ),
-    UnavailableFeature("skipping jobs that are up to date", "SkipIfDataflow"),
     UnavailableFeature("pacing starts", "KeepClaimIdle NextJobStartDelay", harmless=True),
     UnavailableFeature(
         "recording extra attributes",

@@ -236,7 +236,8 @@ class BuiltInPlugin:
             with self._discovering:
                 url = pelican_address(step, url)
         elif scheme not in urls.WEB_SCHEMES:
-            raise StoreError(errno.EPROTONOSUPPORT, f"the machine has no plug-in for {scheme}://")
+            problem = f"the machine has no plug-in for {scheme}://"  # it may still be starting
+            raise StoreError(errno.EPROTONOSUPPORT, problem, may_pass=True)
         return on_web(self._client, step, url, request)
 
 

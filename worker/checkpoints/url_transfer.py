@@ -6,12 +6,15 @@ Each has a name of its own. The one before is deleted once the schedd has stored
 from functools import partial
 
 from ...shared.classad import ClassAd
+from ...shared.errors import NO_ROOM
 from ...shared.job import checkpoints, urls
 from ...shared.job.checkpoints import CheckpointName
+from ...shared.job.status import HoldCode
 from ...shared.protocol.transfer import FinishCheckpoint
 from ...shared.transfer.chunks import file_checksum
 from ...shared.transfer.errors import DAMAGED, TransferError
 from ...shared.transfer.user_files import FileOperation
+from ..staging.shadow_link import StagingError
 from ..staging.staging import Staging
 from ..staging.urls import MISSING, UrlFile
 from .transfer import CheckpointLostError, CheckpointTransfer, new_serial
@@ -33,7 +36,9 @@ class UrlCheckpointTransfer(CheckpointTransfer):
         except TransferError as error:
             if error.number in MISSING:
                 raise CheckpointLostError(error.number, f"{file.shown} is missing") from error
-            raise
+            # Starting afresh would throw the job's work away for the sake of an outage.
+            hold = error.to_hold(HoldCode.TRANSFER_INPUT_ERROR)
+            raise StagingError(hold.reason, None if error.number in NO_ROOM else hold) from error
         if await self._checksum(path) != (size, expected):
             raise CheckpointLostError(DAMAGED, f"{file.shown} has been damaged")
 

@@ -121,15 +121,17 @@ class Plugins:
         self._own = {
             s: f"{scratch}/{entry.name}" for s, entry in job_files.own_plugins(job).items()
         }
-        self._of_site = job_files.parse_plugins(slot.string(urls.SITE_PLUGINS))
+        self._slot = slot
         self._takes_many = {BUILT_IN: True}
 
     def program_for(self, url: str) -> str:
         scheme = urls.scheme_of(url)
-        has_keys = scheme in urls.S3_SCHEMES and urls.s3_files(self._job)
-        return self._own.get(scheme) or (
-            BUILT_IN if has_keys else self._of_site.get(scheme, BUILT_IN)
-        )
+        if scheme in self._own:
+            return self._own[scheme]
+        if scheme in urls.S3_SCHEMES and urls.s3_files(self._job):
+            return BUILT_IN
+        # Read each time, since a restarted startd adopts jobs before it has probed its plug-ins.
+        return job_files.parse_plugins(self._slot.string(urls.SITE_PLUGINS)).get(scheme, BUILT_IN)
 
     async def run(
         self, program: str, requests: Sequence[Fields], uploads: bool

@@ -2,14 +2,13 @@
 
 import errno
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ...shared.classad import ClassAd
 from ...shared.job import urls
 from ...shared.job.output_names import unsent_folder
-from ...shared.protocol.transfer import UrlKind
 from ...shared.transfer.errors import TransferError
 from .outputs import PendingOutput
 from .urls import UrlFile, UrlTransfer
@@ -39,11 +38,11 @@ async def upload_outputs(
     bound: dict[int, UrlFile] = {}
     returned = []
     for index, output in enumerate(outputs):
-        file = output.file
-        if (url := places.of(file.kind, file.name)) is None:
+        kind, name = output.file.kind, output.file.name
+        if (url := places.of(kind, name)) is None:
             returned.append(output)
-        elif file.kind != "folder":
-            bound[index] = UrlFile(cast(UrlKind, file.kind), file.name, url, output.path, file.size)
+        elif kind != "folder":
+            bound[index] = UrlFile(kind, name, url, output.path, output.file.size)
     files = list(bound.values())
     wanted = {file: file.shown for file in files}
     sent: set[UrlFile] = set()

@@ -48,7 +48,7 @@ _RETRY_SECONDS = 30
 _LONGEST_RETRY_SECONDS = 3600
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60
 _UNEXPLAINED_TRIES = 3  # for a plug-in that does not say whether its failure may pass
-_TIDYING_SECONDS = 5
+_TIDYING_SECONDS = 20
 MISSING = (errno.ENOENT, 404)
 
 
@@ -75,7 +75,10 @@ class UrlFile:
         if not self.result.error:
             return None
         doing = "fetching" if self.step == "get" else f"sending {self.name or self.kind} to"
-        return TransferError(self.result.number, f"{doing} {self.shown}: {self.result.error}")
+        reason = f"{doing} {self.shown}: {self.result.error}"
+        if self.result.error.startswith("TLS") and urls.scheme_of(self.url) == "s3":
+            reason += ". See aws_ca_bundle, or aws_endpoint_url for a server without TLS"
+        return TransferError(self.result.number, reason)
 
     @property
     def shown(self) -> str:
@@ -134,7 +137,7 @@ class UrlTransfer:
         if cache and cached:
             await self._fetch_through(cache, cached, scratch)
         await self.download(sorted(set(files).difference(cached), key=lambda file: file.name))
-        sizes = {}
+        sizes: dict[str, int] = {}
         for batch in batches(files):
             sizes |= await self._finish_inputs(batch, mtime)
         return sizes

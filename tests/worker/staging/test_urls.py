@@ -22,6 +22,8 @@ from kuntur.shared.protocol.reports import Exit
 from kuntur.shared.protocol.transfer import UrlRequest
 from kuntur.shared.storage.validators import UrlValidators
 from kuntur.shared.storage.web import StoreError
+from kuntur.worker.checkpoints.transfer import CheckpointLostError
+from kuntur.worker.checkpoints.url_transfer import UrlCheckpointTransfer
 from kuntur.worker.staging import urls
 from kuntur.worker.staging.cache import InputCache
 from kuntur.worker.staging.shadow_link import ShadowFileError, StagingError
@@ -106,7 +108,7 @@ async def test_a_url_that_fails_holds_the_job_and_keeps_its_secrets(rig):
 
 
 @with_rig
-async def test_https_and_pelican_need_a_server_that_the_job_trusts(rig):
+async def test_https_s3_and_pelican_need_a_server_that_the_job_trusts(rig):
     with WebStore({"/public/page": b"web"}, private_authority(rig.iwd)) as store:
         run = rig.job(TransferInput=f"{store.url}/public/page")
         hold = (await failure_of(run.staging.stage_in())).hold
@@ -119,6 +121,7 @@ async def test_https_and_pelican_need_a_server_that_the_job_trusts(rig):
             UrlRetryTime=0,
         )
         await run.staging.stage_in()
+        assert await received(rig, f"s3://{host}/public/a", AWSCABundle="ca.pem") == b"a"
     assert [(run.scratch / name).read_text() for name in ("page", "a", "b")] == ["web", "a", "b"]
 
 
@@ -285,6 +288,20 @@ def test_a_validator_changes_with_the_content(s3, tmp_path):
     assert current(f"file://{tmp_path}") and current("osdf:///public/a") is None
     with pytest.raises(StoreError, match="404"):
         current(f"s3://{BUCKET}/missing")
+
+
+@with_rig
+async def test_a_checkpoint_is_given_up_only_if_its_store_has_lost_it(rig):
+    with WebStore() as store:
+        job = {"CheckpointDestination": store.url, "CheckpointName": "1.1", "UrlRetryTime": 0}
+        run, path = rig.job(**job), "/7.0/checkpoint-1.1.tar"
+        fetch = partial(UrlCheckpointTransfer(run.staging, run.job).fetch, f"{run.scratch}/c", 3, 1)
+        store.faults[path] = [503]
+        assert (await failure_of(fetch())).hold.subcode == 503
+        for problem in ("missing", "damaged"):
+            with pytest.raises(CheckpointLostError, match=problem):
+                await fetch()
+            store.files[path] = b"tar"
 
 
 MANY_FILES = r"""#!/bin/sh

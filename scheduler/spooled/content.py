@@ -8,6 +8,7 @@ A holder's name begins with its kind, as in `cluster-12`, and whoever makes a ki
 content before you write it or rely on it. The calls block, and must not overlap.
 """
 
+import functools
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -19,10 +20,12 @@ from ...shared.errors import KunturError
 from ...shared.job.spooling import is_digest
 from ...shared.protocol.client.spool import ContentPiece
 from ...shared.system.atomic import flush_folder, write_atomically
+from ...shared.system.blocking import start_thread
 from ...shared.transfer.chunks import write_at
 
 _PARTIAL = ".part"
 _READ_BYTES = 2**20
+_FLUSHES_AT_ONCE = 16
 
 
 class ContentError(KunturError):
@@ -60,9 +63,7 @@ class ContentStore:
                 if piece.digest not in whole and not self.has(piece.digest) and self._add(piece):
                     whole.add(piece.digest)
         finally:
-            for digest in whole:
-                with self._partial(digest).open("rb") as file:
-                    os.fsync(file)
+            _flush_together([self._partial(digest) for digest in whole])
             for digest in whole:
                 self._partial(digest).replace(self.path(digest))
 
@@ -121,6 +122,19 @@ class ContentStore:
 
     def _partial(self, digest: str) -> Path:
         return self.path(digest).with_suffix(_PARTIAL)
+
+
+def _flush_together(paths: list[Path]) -> None:
+    """Flushes that are under way at once share their waits for the disk."""
+
+    def flush(first: int) -> None:
+        for path in paths[first::_FLUSHES_AT_ONCE]:
+            with path.open("rb") as file:
+                os.fsync(file)
+
+    firsts = range(min(len(paths), _FLUSHES_AT_ONCE))
+    for flushing in [start_thread(functools.partial(flush, first)) for first in firsts]:
+        flushing.result()
 
 
 def names_in(folder: Path) -> list[str]:

@@ -17,6 +17,7 @@ from kuntur.shared.client.connection import ScheddConnection
 from kuntur.shared.client.fetch import fetch_outputs
 from kuntur.shared.client.rerun.rerun import rerun
 from kuntur.shared.client.results.table import result_table
+from kuntur.shared.client.watch.default_jobs import own_clusters
 from kuntur.shared.job.ids import JobId
 from kuntur.shared.protocol.client import spool as requests
 from kuntur.shared.submit import Description
@@ -283,8 +284,10 @@ def test_results_are_each_jobs_own_however_late_they_are_fetched(scene, tmp_path
     first, later = scene.submit(text % "same"), scene.submit(text % "own$(n)")
     scene.wait(first, COMPLETED, COMPLETED)
     scene.wait(later, COMPLETED, COMPLETED)
-    scene.submit("shell = true\nhold = true\nqueue")
+    list(kuntur.wait(on_host := kuntur.submit(text % "plain$(n)")))
     with scene.schedd() as schedd:
+        assert {first, later} <= set(own_clusters(schedd))
+        assert result_table(schedd, on_host[0].cluster, ["plain$(n).json"]).values("x") == [5, 6]
         schedd.edit(Selection(clusters=[later]), {"Iwd": literal(str(tmp_path))})
         (tmp_path / "own5.json").write_text('{"x": "private"}')
         assert result_table(schedd, first, ["same.json"]).values("x") == [5, 6]

@@ -5,7 +5,7 @@ import re
 from ..classad import UNDEFINED, ClassAd
 from ..classad.ad import load
 from ..quoting import QuotingError
-from . import chirp, job_files, reuse, spooling, urls
+from . import chirp, credentials, job_files, reuse, spooling, urls
 from .arguments import job_arguments, job_environment
 from .job_files import NULL, OUTPUT_DIRECTORY, STREAM_SUFFIXES, in_iwd, in_output_folder
 from .output_names import is_device
@@ -29,6 +29,7 @@ NAMES = (
     *("Out", "TransferOut", "Err", "TransferErr", "TransferOutput", "TransferOutputRemaps"),
     *("ContainerImageFullPath", "WantIOProxy", "WantRemoteUpdates", "InteractiveJob"),
     *(OUTPUT_DIRECTORY, urls.OUTPUT_DESTINATION, urls.SECRETS, urls.ENDPOINT, urls.REGION),
+    *(credentials.PROXY.attribute, credentials.TOKEN.attribute),
     *(spooling.SPOOLS_OUTPUTS, reuse.REUSE_RESULTS, reuse.CUSTOM_NAMES),
 )
 
@@ -110,6 +111,8 @@ def reuse_obstacle(job: ClassAd) -> str:
         return "it runs in its remote_initialdir, where it may read any file"
     if chirp.wants_proxy(job):
         return "it may read and write with condor_chirp"
+    if credentials.sources(job):
+        return "with its proxy or token it may read and write data that it does not list"
     try:
         job_environment(job)
         has_too_many = len(named_paths(job)) > _MAX_NAMED_PATHS

@@ -71,6 +71,7 @@ def test_where_and_how_it_runs_does_not_count(line):
         ("arguments = $$(Memory)", "$$()"),
         ("+Arguments = strcat(Owner)", "formula"),
         ("want_io_proxy = true", "condor_chirp"),
+        ("scitokens_file = /etc/passwd", "proxy or token"),
         ("input = /etc/passwd\nstream_input = true", "stream_input"),
         ("transfer_output = false", "stays on the machine"),
         ("cron_minute = 5", "set time"),

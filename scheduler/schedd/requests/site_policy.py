@@ -13,6 +13,7 @@ from ....shared.job.transformed import Changes, own_changes, recording, undoing,
 from ....shared.macros import MacroError
 from ....shared.protocol.client import diagnosis, events, jobs, pool, results, spool, web
 from ....shared.protocol.client.request import ClientRequest
+from ....shared.protocol.client.saved_results import ListSavedResults
 from ..jobs import Job
 from ..queue.index import JobIndex
 from . import job_checks
@@ -29,6 +30,7 @@ _LEVELS: dict[type[ClientRequest[Any]], AccessLevel | None] = {
             *(pool.GetScheddInfo, pool.LocateSchedd, pool.GetCommitError, pool.GetStuckLogs),
             *(pool.QueryAds, pool.GetMetrics, pool.GetAccounts, pool.GetWorkerSources),
             *(results.ListJobColumns, results.ListClustersInFolder, results.ReadResultFiles),
+            ListSavedResults,
             *(spool.ListSpooledOutputs, spool.ReadSpooledOutputs, spool.MarkFetched),
             *(diagnosis.ClassifyJobs, diagnosis.GetMatchOutlooks, diagnosis.GetClusterUsage),
             *(events.FollowEvents, events.GetJobEvents),

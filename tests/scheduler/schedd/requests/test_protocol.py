@@ -14,7 +14,17 @@ from kuntur.scheduler.schedd import daemon
 from kuntur.scheduler.schedd.requests.server import RequestParser
 from kuntur.scheduler.schedd.requests.session import RequestError
 from kuntur.shared.ipc.packing import pack, unpack
-from kuntur.shared.protocol.client import diagnosis, events, jobs, pool, results, shell, spool, web
+from kuntur.shared.protocol.client import (
+    diagnosis,
+    events,
+    jobs,
+    pool,
+    results,
+    saved_results,
+    shell,
+    spool,
+    web,
+)
 from kuntur.shared.protocol.client.request import (
     CLIENT_IS_OLDER,
     PROTOCOL_VERSION,
@@ -25,7 +35,7 @@ from kuntur.shared.protocol.client.request import (
 
 KINDS = [
     kind
-    for module in (diagnosis, events, jobs, pool, results, shell, spool, web)
+    for module in (diagnosis, events, jobs, pool, results, saved_results, shell, spool, web)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, ClientRequest)
     if kind.__module__ == module.__name__

@@ -187,7 +187,8 @@ class Schedd:
             self._send_jobs(cluster)
         self._staged.clear()
         try:
-            warnings += self.call(job_requests.CommitClusters()) or []
+            of_site = self.call(job_requests.CommitClusters())
+            warnings += of_site or []
         except NoPoolError:
             if clusters:
                 self._check_submitted(clusters[0].id)

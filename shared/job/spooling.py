@@ -39,7 +39,7 @@ OUTPUT_NAMES = (
 # Whether an attribute can lead a client to one of its own files. A laptop's host may set none.
 names_files = re.compile(
     r"Iwd|Cmd|In|Out|Err|UserLog|DAGManNodesLog|JarFiles|OutputDestination|PreserveRelativePaths"
-    r"|CheckpointDestination|EC2\w+|AWS(CredentialsFile|CABundle)"
+    r"|CheckpointDestination|EC2\w+|AWS(CredentialsFile|CABundle)|PythonEnvironment"
     r"|ContainerImage(FullPath)?|X509UserProxy|ScitokensFile|JobSubmitFile|Queue(Variables|Values)"
     r"|OutputDirectory|Submit(Sources|Directory|Options)|(Transfer|Spool|MATCH_EXP_)\w*",
     re.IGNORECASE,

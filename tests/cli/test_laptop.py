@@ -70,6 +70,7 @@ def job_using(template, arguments=""):
         *("Process = ../x", "arguments = /x\nlog = $(arguments)", '+Out = "x"'),
         *('transfer_output_remaps = "a = file:///x"', "executable = /usr/../home/x"),
         *("getenv = true", "arguments = $ENV(HOME)", "+A$ENV(USER) = 1"),
+        "python_environment = ../requirements.txt",
     ],
 )
 def test_a_hosts_template_reaches_nothing_outside_the_jobs_folder(template):

@@ -17,10 +17,13 @@ def output_of(program, *arguments):
     return result.stdout
 
 
-def script_for(shell, folder):
-    path = folder / "completion"
-    path.write_text(run(folder, "kuntur", "completion", shell)[1])
-    return path
+@pytest.fixture(scope="module")
+def scripts(tmp_path_factory):
+    """A folder with each shell's completion script, under the shell's name."""
+    folder = tmp_path_factory.mktemp("completion")
+    for shell in ("bash", "fish", "zsh"):
+        (folder / shell).write_text(run(folder, "kuntur", "completion", shell)[1])
+    return folder
 
 
 def test_every_command_and_option_is_explained():
@@ -71,25 +74,23 @@ def test_one_page_by_either_name_with_or_without_man(tmp_path):
     ],
 )
 @pytest.mark.programs
-def test_completion_in_bash_and_fish(tmp_path, line, expected):
+def test_completion_in_bash_and_fish(scripts, line, expected):
     words = line.split()
     asking = (
-        f"source {script_for('bash', tmp_path)}; COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; "
+        f"source {scripts / 'bash'}; COMP_WORDS=({line}); COMP_CWORD={len(words) - 1}; "
         f"complete -p {words[0]} >/dev/null && _kuntur {words[0]} {words[-1]}; "
         'echo "${COMPREPLY[@]}"'
     )
     assert output_of("bash", "-c", asking).split() == [expected]
-    asking = (
-        f"function {words[0]}; end; source {script_for('fish', tmp_path)}; complete -C '{line}'"
-    )
+    asking = f"function {words[0]}; end; source {scripts / 'fish'}; complete -C '{line}'"
     assert output_of("fish", "--no-config", "-c", asking).split()[0] == expected
 
 
 @pytest.mark.slow
 @pytest.mark.programs
-def test_completion_in_zsh(tmp_path):
+def test_completion_in_zsh(scripts):
     asking = (
-        f"autoload -Uz compinit; compinit -u -D; source {script_for('zsh', tmp_path)}; "
+        f"autoload -Uz compinit; compinit -u -D; source {scripts / 'zsh'}; "
         "_describe() { print -l -- ${(P)2} }; words=(condor_rm -); CURRENT=2; $_comps[condor_rm]"
     )
     assert "-forcex:Drop removed (X) jobs" in output_of("zsh", "-f", "-c", asking)

@@ -66,6 +66,7 @@ class HoldCode(IntEnum):
     CANARIES_FAILED = 2000  # Kuntur's own, from here on
     INTERNAL_ERROR = 2001
     PREREQUISITE_FAILED = 2002
+    OUTLASTS_ALLOCATIONS = 2003
     TOO_COSTLY = 2010
 
 

@@ -9,6 +9,7 @@ TIME_TO_LIVE = "TimeToLive"  # the seconds until the machine evicts its jobs
 DURATIONS = {
     "AllowedJobDuration": "allowed_job_duration",
     "AllowedExecuteDuration": "allowed_execute_duration",
+    "MaxRuntime": "+MaxRuntime",  # many sites' word for it
 }
 # Such a machine's Requirements. They read no clock, which would keep matches from being cached.
 REQUIREMENTS = " && ".join(

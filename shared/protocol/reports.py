@@ -124,6 +124,7 @@ class Ended(Message):
     checkpointed: bool = False  # the job's checkpoint is of the moment at which it was stopped
     is_removed: bool = False  # it was stopped because its job is being removed
     notice: str = ""  # the outputs that get other names than their own
+    outlasted_allocation: bool = False  # it ran from its allocation's start to its time limit
 
 
 class PeekReply(Message, tag="Peeked"):

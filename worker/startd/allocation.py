@@ -56,7 +56,7 @@ class MachineAllocation:
         """The startd is stopping. Return why, and the seconds that its jobs have to save."""
         why, seconds = self._leaving
         log.info("leaving_allocation", reason=why)
-        self.end.begin(reason := StopReason("evicted", why))
+        self.end.begin(reason := StopReason("evicted", why), self._seconds_left() <= 0)
         return reason, seconds * (1 - _REPORTING_SHARE)
 
     def _seconds_left(self) -> float:

@@ -13,6 +13,7 @@ from ...shared.agent.types import JobExit, boot_time
 from ...shared.attempt.records import StopReason
 
 _NEWS_SECONDS = 2.0
+_EARLY_SHARE = 0.1  # a job that starts within this share of the machine's life has had it all
 _SIGNALS = (signal.SIGTERM, signal.SIGKILL)
 _SHELL_CODES = tuple(128 + number for number in _SIGNALS)
 
@@ -24,6 +25,8 @@ class AllocationEnd:
         self.reason: StopReason | None = None  # once it is ending
         self._has_begun = asyncio.Event()
         self._warned = -math.inf
+        self._started = boot_time()
+        self._early_until = -math.inf
 
     def warn(self) -> None:
         """Slurm sends SIGCONT to every process before it sends SIGTERM to any.
@@ -32,9 +35,15 @@ class AllocationEnd:
         """
         self._warned = boot_time()
 
-    def begin(self, reason: StopReason) -> None:
+    def begin(self, reason: StopReason, is_time_limit: bool) -> None:
         self.reason = reason
         self._has_begun.set()
+        if is_time_limit:
+            self._early_until = self._started + (boot_time() - self._started) * _EARLY_SHARE
+
+    def was_too_short(self, stop: StopReason, job_seconds: float) -> bool:
+        """Whether the time limit has stopped a job that had the whole allocation."""
+        return stop == self.reason and boot_time() - job_seconds <= self._early_until
 
     async def wait_if_suspect(self, ended: JobExit | None = None) -> None:
         """Return at once, unless there are signs that the end has begun."""

@@ -460,9 +460,10 @@ class Starter:
             await self._await_side_tasks()
         if self._chirp_address:
             self._chirp.close()
-        stop = self.state.reason or _NOT_STOPPED
+        stop, has_outlasted = self.state.reason or _NOT_STOPPED, False
         if end := self._services.allocation_end:
             stop = await end.excuse(stop)
+            has_outlasted = end.was_too_short(stop, self._usage().seconds)
         if any(file.is_partial for file in self._outputs):
             stop = mention_partial_outputs(stop, self.job)
         result = reports.Ended(
@@ -477,6 +478,7 @@ class Starter:
             is_removed=self.state.is_removed,
             notice=self.staging.notice,
             checkpointed=self._restarts is not None and self._restarts.is_saved,
+            outlasted_allocation=has_outlasted,
         )
         # Without a lease the job may run elsewhere by now, and write the same files.
         if (paths := self.staging.layout.streams_in_place) and boot_time() < self.lease:

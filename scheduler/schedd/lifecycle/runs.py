@@ -15,6 +15,8 @@ from . import accounting, actions, events, lookups, policy, retries
 from .events import HoldJob, JobChange, MachineVerdict, Refusal
 
 _MAX_REASON_CHARACTERS = 2000
+_MAX_ALLOCATIONS_OUTLASTED = 5
+_SHELLS_SIGNAL_CODES = 128  # a shell adds this to the signal that has ended its command
 _UNREPORTED = (AttemptState.OFFERED, AttemptState.BACKLOGGED)
 _ACTIVE = (JobStatus.RUNNING, JobStatus.SUSPENDED)
 # HTCondor counts a start before these can happen, and people bound periodic_release by the count.
@@ -119,6 +121,8 @@ def finished(change: JobChange, event: events.AttemptFinished) -> Refusal | None
     else:
         reason = report.reason[:_MAX_REASON_CHARACTERS]
         _evicted(change, reason, usage if executed else None, checkpointed=report.checkpointed)
+        if report.outlasted_allocation:
+            _outlasted_allocation(change, report)
     return None
 
 
@@ -286,6 +290,24 @@ def _evicted(
         change.set(LastVacateTime=change.now, VacateReason=reason)
         details = accounting.usage_details(change, usage)
         change.log(EventType.JOB_EVICTED, Reason=reason, Checkpointed=checkpointed, **details)
+
+
+def _outlasted_allocation(change: JobChange, report: Ended) -> None:
+    """Hold a job that keeps using up allocations and saves nothing. It would never finish."""
+    code = report.exit.code if report.exit else None
+    may_have_saved = (
+        bool(report.outputs)
+        or change.ad.integer("LastCkptTime") >= change.ad.integer("JobCurrentStartDate")
+        or (code is not None and code < _SHELLS_SIGNAL_CODES)  # it has handled its signal
+    )
+    times = 0 if may_have_saved else change.ad.integer("NumAllocationsOutlasted") + 1
+    change.set(NumAllocationsOutlasted=times % _MAX_ALLOCATIONS_OUTLASTED)
+    if times >= _MAX_ALLOCATIONS_OUTLASTED:
+        why = (
+            f"The job ran for a whole allocation {times} times, and saved no checkpoint. "
+            "It needs a source of workers with a longer --time."
+        )
+        actions.hold(change, HoldJob(HoldCode.OUTLASTS_ALLOCATIONS, why))
 
 
 def checkpoint_stored(change: JobChange, event: events.CheckpointStored) -> Refusal | None:

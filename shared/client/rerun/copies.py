@@ -61,7 +61,7 @@ _LEFT_BY_RUNS = _OF_THE_QUEUE | {
         *("RemoveReason", "ReleaseReason"),
         *("NumHolds", "NumHoldsByReason", "NumJobStarts", "NumJobCompletions", "NumJobMatches"),
         *("NumShadowStarts", "NumShadowExceptions", "NumStartFailures", "NumCkpts", "JobRunCount"),
-        *("JobStartDate", "JobLastStartDate"),
+        *("JobStartDate", "JobLastStartDate", "NumAllocationsOutlasted"),
         *("JobCurrentStartDate", "JobCurrentStartExecutingDate"),
         *("ShadowBday", "EarlierRuns", "LastMatchTime", "LastVacateTime", "VacateReason"),
         *(RUN_END_TIME, DELAY_REASON, spooling.FETCHED, PROGRESS),

@@ -50,6 +50,7 @@ _CAUSES: dict[int, tuple[str, str]] = {
     HoldCode.FAILED_TO_CHECKPOINT: ("checkpoint", "Its checkpoint could not be saved."),
     HoldCode.JOB_DURATION_EXCEEDED: ("job-duration", "It ran for longer than it is allowed to."),
     HoldCode.JOB_EXECUTE_EXCEEDED: ("execute-duration", "It ran for longer than it is allowed to."),
+    HoldCode.OUTLASTS_ALLOCATIONS: ("outlasts-allocations", "It needs more than an allocation."),
     HoldCode.CANARIES_FAILED: ("canaries-failed", "The cluster's canaries all failed alike."),
     HoldCode.INTERNAL_ERROR: ("internal-error", "It met a bug in Kuntur. Tell your administrator."),
 }

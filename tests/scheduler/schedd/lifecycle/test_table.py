@@ -12,7 +12,7 @@ from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters
 from kuntur.scheduler.schedd.queue.index import JobIndex
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.eventlog.events import EventType
-from kuntur.shared.job.status import JobStatus
+from kuntur.shared.job.status import HoldCode, JobStatus
 from kuntur.shared.protocol.reports import Ended, Exit, Hold, Progress, Start, Usage
 
 START = Start(0.0, "slot1_1@m", "/scratch", {"Cpus": 1, "Memory": 128, "Disk": 1024})
@@ -77,6 +77,22 @@ def test_a_released_job_waits_for_its_old_attempt_whose_exit_does_not_count():
     story.tell(exited(143))
     assert story.job.is_waiting
     assert story.codes == [1, 12, 13]
+
+
+def test_a_job_that_outlasts_allocations_is_held_unless_it_may_have_saved():
+    def outlast(story, *exits):
+        for each in exits:
+            end = ended("evicted", start=START, exit=each, outlasted_allocation=True)
+            assert story.tell(GRANTED, end) is None
+        return story.job.status
+
+    story, killed = Story(), [Exit(signal=15), Exit(143)] * 2
+    assert outlast(story, *killed, Exit(0), *killed) == JobStatus.IDLE
+    assert outlast(story, Exit(signal=9)) == JobStatus.HELD
+    assert story.job.ad.integer("HoldReasonCode") == HoldCode.OUTLASTS_ALLOCATIONS
+    story.tell(h.ReleaseJob("go"))
+    assert outlast(story, *killed) == JobStatus.IDLE
+    assert outlast(Story(LastCkptTime="1000"), *killed * 2) == JobStatus.IDLE
 
 
 def test_a_removal_is_logged_when_the_processes_are_gone():

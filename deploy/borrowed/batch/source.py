@@ -15,15 +15,16 @@ from pathlib import Path
 
 import msgspec
 
+from ....scheduler.negotiator.policy import NegotiatorPolicy
 from ....shared.client.text import join_names, plural
 from ....shared.collector.machines import AdvertisedMachine, read_heartbeats, read_machines
-from ....shared.collector.schedds import read_demand
+from ....shared.collector.schedds import Demand, read_demand
 from ....shared.config.settings import pool, startd
 from ....shared.system.blocking import in_own_thread
 from ...home import write_private
 from ..source import SourceContext, worker_command
 from .demand import DemandMeter
-from .planner import AllocationCounts, AllocationPlanner
+from .planner import AllocationCounts, AllocationPlanner, IdleJobs
 from .system import Allocation, AllocationRefusedError, BatchOptions, BatchSystem
 
 PAUSE_FILE = "paused"  # in the source's folder, with the last failure
@@ -86,7 +87,9 @@ class BatchSource:
             self._hear(machines, time.monotonic())
             self._context.slot = self._meter.slot
             await self._poll_if_due(time.monotonic())
-            idle_jobs = await in_own_thread(partial(self._meter.measure, waiting, machines))
+            idle_jobs = (
+                await in_own_thread(partial(self._measure, waiting, machines)) if waiting else {}
+            )
             counts = self._counts()
             change = self._planner.decide(idle_jobs, counts, bool(machines), time.monotonic())
             for _ in range(change):
@@ -108,6 +111,12 @@ class BatchSource:
         ):
             await asyncio.sleep(_ROUND_SECONDS)
         await asyncio.gather(*map(self._dismiss, names))
+
+    def _measure(
+        self, waiting: dict[str, Demand], machines: Sequence[AdvertisedMachine]
+    ) -> dict[str, IdleJobs]:
+        policy = NegotiatorPolicy.read(self._context.config)
+        return self._meter.measure(waiting, machines, policy.limit)
 
     def _hear(self, machines: Sequence[AdvertisedMachine], now: float) -> None:
         for machine in machines:

@@ -43,9 +43,24 @@ def test_options_that_kuntur_overrides_are_named():
     assert check_arguments(given) == ["--time=9", "--nodes=2"]
 
 
+def nine_jobs(**ad):
+    return Demand("ann", 0, (1, 0), 9, (1, 1), {"Requirements": "true", **ad}, False)
+
+
 def holds(meter, **ad):
-    demand = Demand("ann", 0, (1, 0), 9, (1, 1), {"Requirements": "true", **ad}, False)
-    return sum(jobs.per_allocation for jobs in meter.measure({"x": demand}, []).values())
+    measured = meter.measure({"x": nine_jobs(**ad)}, [], limit_size=lambda _: 0)
+    return sum(jobs.per_allocation for jobs in measured.values())
+
+
+def test_jobs_count_only_as_far_as_their_concurrency_limits_would_let_them_start():
+    running = [{"DynamicSlot": "true", "ConcurrencyLimits": '"db:2"'}]
+    machines = [AdvertisedMachine("m", {}, Heartbeat("", 1, 1, running, {}))]
+    limits = {"a": "DB:2, web", "b": "db", "c": "db", "d": "web", "e": ""}
+    demand = {name: nine_jobs(ConcurrencyLimits=f'"{text}"') for name, text in limits.items()}
+    meter = DemandMeter(options(memory=4096), "Slurm", "home")
+    measured = meter.measure(demand, machines, {"db": 7, "web": 100}.get)
+    waiting = {name: jobs.waiting for name, jobs in measured.items()}
+    assert waiting == {"a": 2, "b": 1, "d": 9, "e": 9}
 
 
 def test_a_job_is_doubted_only_in_what_the_nodes_may_have_until_a_worker_tells():
@@ -56,6 +71,7 @@ def test_a_job_is_doubted_only_in_what_the_nodes_may_have_until_a_worker_tells()
     assert not holds(meter, RequestCpus="5")
     assert not holds(meter, RequestGPUs="1")
     assert not holds(meter, AllowedExecuteDuration="3500")
+    assert not holds(meter, MaxRuntime="3500")
     assert not holds(meter, Requirements="TARGET.HasJava && TARGET.HasTelescope")
 
     slot = {"PartitionableSlot": "true", "TotalSlotCpus": "4", "TotalSlotMemory": "1024"}

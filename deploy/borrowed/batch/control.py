@@ -13,7 +13,7 @@ from ..control import add_source, await_sources
 from ..records import read_source_records
 from . import slurm
 from .source import PAUSE_FILE
-from .system import AllocationRefusedError, BatchOptions
+from .system import BatchOptions
 
 _CHOSEN = ("cpus", "max_allocations", "time", "idle", "arguments", "environment")
 
@@ -30,11 +30,11 @@ def add_slurm_source(home: Home, options: BatchOptions, say: Say) -> tuple[str, 
     check_reachable(home, [address for address, _ in nodes])
     memory, options.gpus = slurm.requested_size(options)
     options.memory = memory or max((size for _, size in nodes), default=0)
-    try:
-        cluster.try_options()
-    except AllocationRefusedError as error:  # a partition or an account may yet be opened
-        say(f"Warning: Slurm would refuse such an allocation now: {printable(str(error))}")
+    refusal = cluster.try_options()
     name = add_source(home, "slurm", "slurm", msgspec.to_builtins(options), say)
+    if refusal:  # a partition or an account may yet be opened
+        say(f"Warning: Slurm would refuse such an allocation now: {printable(refusal)}")
+        say(f"If that is a mistake, run `kuntur workers remove {name}` and add it again.")
     await_sources(home, [name], say)
     return name, True
 

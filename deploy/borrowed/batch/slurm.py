@@ -24,6 +24,7 @@ _DROPPED_VARIABLES = re.compile(
 )
 _COMMAND_SECONDS = 45
 _UNREACHABLE = re.compile(r"(?i)unable to contact|timed out|connect(ion)? (refused|failure)")
+_MISTYPED = re.compile(r"sbatch: (error: Invalid --|(unrecognized |invalid )?option )[^;]*")
 _PENDING = ("PENDING", "CONFIGURING", "REQUEUE_HOLD", "RESV_DEL_HOLD")
 _ENDED = ("COMPLETED", "CANCELLED", "PREEMPTED", "REVOKED")
 _FAILED = ("FAILED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "DEADLINE")
@@ -66,9 +67,15 @@ class Slurm:
     def cancel(self, ids: Sequence[str]) -> None:
         self._run("scancel", "--quiet", *ids)
 
-    def try_options(self) -> None:
-        """Raise AllocationRefusedError if Slurm would refuse an allocation now."""
-        self._sbatch("#!/bin/sh\n", "--test-only")
+    def try_options(self) -> str:
+        """Why Slurm would refuse an allocation now, if it would. Raises if it always will."""
+        try:
+            self._sbatch("#!/bin/sh\n", "--test-only")
+        except AllocationRefusedError as error:
+            if mistyped := _MISTYPED.match(str(error)):
+                raise AllocationRefusedError(mistyped[0]) from None
+            return str(error)
+        return ""
 
     def nodes(self) -> list[tuple[str, int]]:
         """Each node's address, and its memory in MiB."""

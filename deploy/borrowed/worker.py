@@ -1,13 +1,15 @@
 """A borrowed worker: `python -m kuntur.deploy.borrowed.worker GRANT_FILE`.
 
 It runs a startd as an ordinary user, in a folder of its own, and leaves nothing behind. It ends
-on SIGTERM, SIGINT or SIGQUIT, or when the startd decides to, as when its pool is gone.
+on SIGTERM and the like, or when the startd decides to, as when its pool is gone.
 """
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -30,6 +32,8 @@ from .records import WorkerGrant
 
 _DEFAULTS = "LOCAL_DIR = $(CONFIG_ROOT)\nSTARTD_NOPOOL_SHUTDOWN = 60\n"
 _ROTATE_SECONDS = 10
+# `sbatch --signal` usually warns of the end with one of the last two.
+_STOP_SIGNALS = "SIGTERM SIGINT SIGQUIT SIGHUP SIGUSR1 SIGUSR2"
 
 log = structlog.get_logger()
 
@@ -45,8 +49,8 @@ class BorrowedWorker:
         self._startd: ServiceProcess | None = None
         self._is_stopping = False
         self._changed = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, self.stop)
+        for name in _STOP_SIGNALS.split():
+            asyncio.get_running_loop().add_signal_handler(signal.Signals[name], self.stop)
 
     @property
     def is_ready(self) -> bool:
@@ -137,6 +141,34 @@ class BorrowedWorker:
         changed.cancel()
 
 
+def make_folder(scratch: Path) -> Path:
+    """Make a folder for this process, and delete those of workers that were killed outright.
+
+    A worker locks its folder before it writes there. Hosts may share `scratch` but not their
+    locks, so each looks only at the folders that have its name.
+    """
+    prefix = f"kuntur-{socket.gethostname().partition('.')[0]}-"
+    for earlier in scratch.glob(f"{prefix}????????"):
+        with contextlib.suppress(OSError):
+            if earlier.lstat().st_uid == os.geteuid() and Home(earlier).config.exists():
+                os.close(_lock(earlier))
+                remove_tree(str(earlier))
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=scratch))
+    with contextlib.suppress(OSError):  # where there are no locks, nothing is deleted either
+        _lock(folder)
+    return folder
+
+
+def _lock(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 async def main(grant_file: Path) -> None:
     with file_errors_explained():
         if (grant := read_record(grant_file, WorkerGrant)) is None:
@@ -144,9 +176,8 @@ async def main(grant_file: Path) -> None:
                 f"There is no {grant_file}. The worker's credentials have ended, "
                 "or this host does not share that folder with the pool."
             )
-        scratch = os.path.expandvars(grant.scratch) or None
-        folder = tempfile.mkdtemp(prefix="kuntur-", dir=scratch)
-    worker = BorrowedWorker(Path(folder))
+        folder = make_folder(Path(os.path.expandvars(grant.scratch) or tempfile.gettempdir()))
+    worker = BorrowedWorker(folder)
     worker.use(grant)
     await worker.run()
 

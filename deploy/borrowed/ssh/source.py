@@ -15,7 +15,6 @@ from ....shared.config.settings.pool import FILESYSTEM_DOMAIN
 from ....shared.daemon.runtime import end_tasks
 from ....shared.system.blocking import in_own_thread
 from ...home import PoolError
-from ...master import logfiles
 from ..source import SourceContext
 from . import bootstrap
 from .bundle import Bundle, HostPlatform, bundle_for
@@ -29,6 +28,7 @@ _EXIT_SECONDS = 2
 _LEAVE_SECONDS = 10
 _PIECE_BYTES = 2**16
 _MAX_NOISE_LINES = 10_000
+_LAST_LINES = 8
 
 
 class _BootstrapStep(msgspec.Struct):
@@ -37,12 +37,23 @@ class _BootstrapStep(msgspec.Struct):
     step: str
 
 
+class _LastWords(asyncio.Protocol):
+    """Keeps the end of ssh's error output, to which its host can write without limit."""
+
+    _end = b""
+
+    def data_received(self, data: bytes) -> None:
+        self._end = (self._end + data)[-_PIECE_BYTES:]
+
+    def text(self) -> str:
+        return "\n".join(self._end.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])
+
+
 class SshSource:
     """Logs in to its host, and again after each break. The worker there outlives a login."""
 
     def __init__(self, context: SourceContext) -> None:
         self._context = context
-        self._log = context.folder / "ssh.log"
         self._session: asyncio.Task[None] | None = None
         self._tunnel: Tunnel | None = None
         self._ended: WorkerEnded | None = None
@@ -118,24 +129,29 @@ class SshSource:
             environment["SSH_AUTH_SOCK"] = login.agent
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_unix_connection(sock=ours)
-        with theirs, self._log.open("wb") as log:
+        our_errors, their_errors = socket.socketpair()
+        errors, said = await asyncio.get_running_loop().create_connection(
+            _LastWords, sock=our_errors
+        )
+        with theirs, their_errors:
             ssh = await asyncio.create_subprocess_exec(
                 *self._options.command(),
                 cwd=login.folder if os.access(login.folder, os.X_OK) else None,
                 env=environment,
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
-                stderr=log,
+                stderr=their_errors.fileno(),
             )
         try:
-            try:
-                yield reader, writer
-            finally:
-                writer.transport.abort()
-                await _end(ssh)
+            with contextlib.closing(errors):
+                try:
+                    yield reader, writer
+                finally:
+                    writer.transport.abort()
+                    await _end(ssh)
         except (EOFError, ConnectionError, TimeoutError) as error:
             how = "no answer" if isinstance(error, TimeoutError) else "the connection has ended"
-            raise PoolError(logfiles.last_error(self._log, 0) or how) from None
+            raise PoolError(said.text() or how) from None
 
     async def _bootstrap(self, reader: StreamReader, writer: StreamWriter) -> bool:
         """Send the bootstrap, and answer it. Returns whether there is a worker."""

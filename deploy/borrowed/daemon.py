@@ -67,7 +67,7 @@ class SourceRunner:
             try:
                 await self._made().run()
             except Exception as error:
-                if self.context.state == "ready":
+                if self.context.state in ("ready", "waiting"):
                     delay = _FIRST_RETRY_SECONDS
                 self.context.report("failed", self._explain(error))
             await asyncio.sleep(delay)

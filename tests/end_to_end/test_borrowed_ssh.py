@@ -14,9 +14,10 @@ import psutil
 import pytest
 from support.pool import Pool
 from support.sshd import Sshd
-from support.waiting import eventually, wait_until
+from support.waiting import wait_until
 
 from kuntur.deploy.borrowed.accounts import WorkerAccounts
+from kuntur.deploy.borrowed.control import source_statuses
 from kuntur.deploy.borrowed.source import worker_command
 from kuntur.deploy.brokers.accounts import NEGOTIATOR
 from kuntur.deploy.brokers.redis import redis_session
@@ -25,6 +26,7 @@ from kuntur.deploy.home import ADMIN, Home
 from kuntur.shared.brokers.addresses import machine_data
 from kuntur.shared.brokers.amqp_link import amqp_parameters
 from kuntur.shared.brokers.credentials import BrokerUrl, Credentials
+from kuntur.shared.brokers.keys import MachineKeys
 
 pytestmark = pytest.mark.programs
 
@@ -32,7 +34,7 @@ LISTEN = "127.0.0.2"
 # Each run leaves a line in `runs`, and waits for the file `gate`. The host is really this one.
 JOB = """#!/bin/sh
 echo $1 >> {folder}/runs
-while [ ! -e {folder}/gate ]; do sleep 0.1; done
+while [ ! -e {folder}/gate ]; do sleep 0.3; done
 echo $1 $(cat input) $PWD > result.$1
 """
 
@@ -44,7 +46,7 @@ def sshd(tmp_path_factory):
     env = {"TMPDIR": folder / "scratch"}
     with Sshd(folder, env=env, settings=["DisableForwarding yes"]) as server:
         server.scratch = folder / "scratch"
-        (server.home / ".bashrc").write_text("printf 'Welcome'\n")
+        (server.home / ".bashrc").write_text("printf 'Welcome'; yes '' | head -c 1000000 >&2\n")
         yield server
 
 
@@ -58,9 +60,7 @@ def lender(reconfigurable_pool, sshd):
 
 @pytest.fixture(scope="module")
 def bare_pool(tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("bare"), workers=0)
-    pool._options += ["--listen", LISTEN]
-    with pool:
+    with Pool(tmp_path_factory.mktemp("bare"), workers=0, listen=LISTEN) as pool:
         yield pool
 
 
@@ -69,8 +69,7 @@ def workers(pool, sshd, *words, check=True):
 
 
 def sources(pool):
-    listed = json.loads(pool.run("kuntur", "workers", "list", "--json").stdout)
-    return {each["name"]: each for each in listed}
+    return {each.name: each.text for each in source_statuses(Home(pool.home))}
 
 
 def start_sweep(pool, folder, count, running, machine="lab"):
@@ -151,7 +150,7 @@ def test_a_sweep_outlives_cut_connections_and_removal_leaves_nothing(lender, ssh
 
     logins = sshd.logins()
     sshd.stop()
-    wait_until(lambda: "refused" in sources(lender)["lab"]["text"], "ssh's message")
+    wait_until(lambda: "refused" in sources(lender)["lab"], "ssh's message")
     assert "FAIL  source lab: ssh: connect" in lender.run("kuntur", "doctor", check=False).stdout
     (tmp_path / "gate").touch()  # so that results wait on the host
     sshd.start()
@@ -209,7 +208,9 @@ def test_credentials_last_while_in_use_and_a_worker_without_them_leaves(bare_poo
             command = worker_command(accounts.grant_file("test", "used"))
             worker = await asyncio.create_subprocess_exec(*command)
             try:
-                await eventually(lambda: bare_pool.run("condor_status", "-af", "Machine").stdout)
+                async with asyncio.timeout(60):
+                    while not await redis.exists(MachineKeys("used").ad):  # noqa: ASYNC110
+                        await asyncio.sleep(0.1)
                 await accounts.maintain(lifetime=0)
                 assert accounts.machines() == ["used"]
                 assert await asyncio.to_thread(refusals, unused) == [True, True]
@@ -247,6 +248,7 @@ def test_a_restarted_pool_finds_its_worker_and_down_ends_it(bare_pool, sshd, tmp
     assert "Evicting 1 running job" in pool.stop().stdout
     wait_until(lambda: not processes_in(sshd.scratch), "the worker to exit")
     assert list(sshd.scratch.iterdir()) == []
-    assert sources(pool)["lab"]["text"] == "the pool is down"
+    [listed] = json.loads(workers(pool, sshd, "list", "--json").stdout)
+    assert (listed["name"], listed["text"]) == ("lab", "the pool is down")
     workers(pool, sshd, "remove", "lab")
     assert sources(pool) == {}

@@ -1,4 +1,4 @@
-"""A pool with no workers of its own, which gets them from a real Slurm."""
+"""A pool with no workers of its own, which gets them from a real Slurm, over TLS."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from support.waiting import wait_until
 from support.web import Server
 
 from kuntur.deploy.borrowed.batch.control import check_reachable
+from kuntur.deploy.borrowed.control import source_statuses
 from kuntur.deploy.home import Home, PoolError
 
 # It exits with 0 when it is told to leave, as if it were done.
@@ -28,7 +29,7 @@ def slurm(needs_root, need_programs):
 
 @pytest.fixture(scope="module")
 def empty_pool(slurm, tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("it's 100% slurm"), workers=0) as pool:
+    with Pool(tmp_path_factory.mktemp("it's 100% slurm"), workers=0, listen="127.0.0.2") as pool:
         pool.env |= slurm.env  # which the pool's daemons lack
         yield pool
 
@@ -41,16 +42,17 @@ def desk(empty_pool, slurm, tmp_path):
     wait_until(lambda: not slurm.jobs(), "the allocations to go with their source")
 
 
-def add(desk, options, *arguments):
-    return desk.run("kuntur", "workers", "add", "slurm", *options.split(), "--", *arguments)
+def add(desk, options, *arguments, check=True):
+    words = *options.split(), "--", *arguments
+    return desk.run("kuntur", "workers", "add", "slurm", *words, check=check)
 
 
 def await_text(desk, words):
     seen = []
 
     def found():
-        seen[:] = json.loads(desk.run("kuntur", "workers", "list", "--json").stdout)
-        return words in seen[0]["text"] and seen[0]["text"]
+        seen[:] = (each.text for each in source_statuses(Home(desk.pool.home)))
+        return words in seen[0] and seen[0]
 
     return wait_until(found, (words, "but saw", seen), PATIENCE)
 
@@ -87,10 +89,11 @@ def test_a_sweep_outlives_allocations_that_are_cancelled_killed_and_timed_out(de
     assert (desk.folder / "log").read_text().count("Job was evicted") == 6
     wait_until(lambda: not slurm.jobs(), "idle allocations to be given back")
     wait_until(lambda: not list(desk.pool.home.glob("sources/*/*.grant")), "credentials to end")
+    assert not list(slurm.folder.glob("kuntur-*"))
 
 
 def test_a_worker_offers_its_allocation_and_lets_jobs_save_before_the_end(desk, slurm):
-    add(desk, "--cpus 3 --time 30s", "--gres=gpu:1")
+    add(desk, "--cpus 3 --time 20s", "--gres=gpu:1")
     too_long = desk.submit("allowed_job_duration = 1h")
     too_big = desk.submit("request_gpus = 2")
     assert "none is asked for" in desk.warnings
@@ -104,7 +107,7 @@ def test_a_worker_offers_its_allocation_and_lets_jobs_save_before_the_end(desk, 
         while :; do sleep 0.2; done"""
     desk.submit(f"log = log\noutput = out\nrequest_gpus = 1\n{transfer}", script)
     await_starts(desk, 1)
-    sizes = ("TotalCpus", "TotalMemory", "TotalGPUs", "TimeToLive <= 24")
+    sizes = ("TotalCpus", "TotalMemory", "TotalGPUs", "TimeToLive <= 16")
     shown = desk.run("condor_status", "-constraint", "PartitionableSlot", "-af", *sizes).stdout
     assert shown == "3.0 900 1 true\n"
     desk.run("condor_wait", "-wait", PATIENCE, "log")
@@ -118,6 +121,7 @@ def test_pending_allocations_outlast_outages_and_go_with_the_demand(desk, slurm)
     cluster = desk.submit("", queue=5)
     waiting = "waiting for Slurm: 3 allocations pending (JobHeldUser)"
     await_text(desk, waiting)
+    assert waiting in desk.run("kuntur", "workers", "list").stdout
     assert waiting in desk.await_cause(cluster, "allocation")["summary"]
     with Server(desk.pool) as server:
         client = server.client()
@@ -144,6 +148,8 @@ def test_pending_allocations_outlast_outages_and_go_with_the_demand(desk, slurm)
 
 
 def test_failures_pause_the_source_with_slurms_words_until_it_is_resumed(desk, slurm):
+    mistyped = add(desk, "", "--partitoin=late", check=False)
+    assert (mistyped.returncode, "unrecognized option" in mistyped.stderr) == (1, True)
     assert "invalid partition" in add(desk, "", "--partition=late").stderr
     cluster = desk.submit("log = log")
     assert "invalid partition specified: late" in await_text(desk, "paused")

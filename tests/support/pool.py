@@ -16,13 +16,14 @@ _COMMAND_SECONDS = 200
 class Pool:
     """`with Pool(folder, config=["START = false"], workers=2) as pool:` starts and stops one."""
 
-    def __init__(self, folder, config=(), workers=1, cpus=4, memory=4096):
+    def __init__(self, folder, config=(), workers=1, cpus=4, memory=4096, listen=""):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.home = self.folder / "home"
         self.config_file = self.folder / "pool.config"
         self.configure(config)
         self._options = ["--workers", workers, "--cpus", cpus, "--memory", memory]
+        self._options += ["--listen", listen] if listen else []
         self.env = {
             **{name: value for name, value in os.environ.items() if name != "CONDOR_CONFIG"},
             "KUNTUR_HOME": str(self.home),

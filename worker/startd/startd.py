@@ -91,6 +91,7 @@ class Startd:
         self._cron = Cron(self._spawn, may_be_added, self._advertise_cron_output)
         inbox = Inbox(addresses.machine_control(name), ToMachine, self._dispatcher.receive)
         self._link = AmqpLink(credentials, inbox, attempts.report_all)
+        self._has_joined = False
         daemon.on_reconfig(self._reconfigure)
 
     async def run(self) -> None:
@@ -109,6 +110,7 @@ class Startd:
                 self._spawn(self._end_without_pool(seconds))
             self._spawn(self._local.serve(self._run_folder, self._daemon.config[SHARED_POOL]))
             await self._link.open()
+            self._has_joined = True
             await self._heartbeats.write()
             self._spawn(self._heartbeats.run())
             self._spawn(self._attempts.services.universes.probe_forever(self._advertise_universes))
@@ -157,14 +159,13 @@ class Startd:
             await self._policy.inputs.ask_logind()
 
     async def _end_without_pool(self, seconds: int) -> None:
-        has_joined, alone = False, 0
+        alone = 0
         while alone < seconds or any(
             boot_time() < starter.lease for starter in self._attempts.unconfirmed()
         ):
             await asyncio.sleep(1)
-            has_joined |= self._link.is_ready
             alone = 0 if self._link.is_ready else alone + 1
-        if not has_joined:
+        if not self._has_joined:
             [broker, *_] = BrokerUrl.parse(self._daemon.credentials.amqp).servers
             raise KunturError(f"it could not log in to its pool at {broker} for {seconds} s")
         self._daemon.stop(final=True)

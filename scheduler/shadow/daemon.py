@@ -192,7 +192,7 @@ async def _receive_outputs(job: JobFiles, report: Ended) -> shadow.MachineReport
             if (paths := job.receiver.paths_of(f)).temporary
         )
     if job.recorder and failure is None:
-        await job.recorder.save(report, job.receiver, job.journal)
+        await job.recorder.save(report, job.inputs, job.receiver, job.journal)
     report = replace(report, outputs=())
     if failure is not None:
         report = _failed(job, report, failure)

@@ -118,7 +118,7 @@ class LookupServer:
             raise UnknownInputsError("MAX_SAVED_RESULTS_MB_PER_USER is 0 on this submit host")
         entries = await all_entries(job.inputs)
         job_id = JobId.parse(info.job)
-        key = partial(key_of, ad, entries, await self._urls.validators(info.owner, ad))
+        key = partial(key_of, ad, entries, await self._urls.validators(info.owner, ad, job.inputs))
         saved = await self._stores.use(info.owner, lambda store: store.find(key(), job_id))
         if saved is None:
             return _run(info, "no saved result has the same program and inputs")

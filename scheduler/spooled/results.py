@@ -168,7 +168,9 @@ class ResultStore:
     def discard(self, attempt: int) -> None:
         self._delete("attempt = ?", attempt)
 
-    def forget(self, clusters: Sequence[int], jobs: Sequence[JobId], everything: bool) -> int:
+    def forget(
+        self, clusters: Sequence[int], jobs: Sequence[tuple[int, int]], everything: bool
+    ) -> int:
         """Delete the results that these jobs made. Returns their number."""
         if everything:
             return self._delete("is_good")

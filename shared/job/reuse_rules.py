@@ -5,7 +5,7 @@ import re
 from ..classad import UNDEFINED, ClassAd
 from ..classad.ad import load
 from ..quoting import QuotingError
-from . import chirp, credentials, job_files, reuse, spooling, urls
+from . import chirp, credentials, job_files, python_environment, reuse, spooling, urls
 from .arguments import job_arguments, job_environment
 from .job_files import NULL, OUTPUT_DIRECTORY, STREAM_SUFFIXES, in_iwd, in_output_folder
 from .output_names import is_device
@@ -16,7 +16,7 @@ _MAX_NAMED_PATHS = 32
 
 # These count by their values.
 _VALUES = (
-    *("JobUniverse", "JobSuccessExitCode", "PythonEnvironmentDigest", "TransferPlugins"),
+    *("JobUniverse", "JobSuccessExitCode", python_environment.DIGEST, "TransferPlugins"),
     *("JavaVMArguments", "JavaVMArgs", "SuccessCheckpointExitCode", "TransferCheckpoint"),
     *("DockerImage", "ContainerImage", "ContainerTargetDir", "DockerOverrideEntrypoint"),
     *("DockerNetworkType", "WantDocker", "WantContainer", "PreserveRelativePaths"),
@@ -156,10 +156,9 @@ def _common_obstacle(job: ClassAd, names: list[str]) -> str:
 
 def _is_provided(job: ClassAd) -> bool:
     """Whether a program that does not travel is the shell, or its Python environment's."""
-    folder, _, name = job.string("Cmd").rpartition("/")
-    has_environment = bool(job.string("PythonEnvironmentDigest"))
-    is_in_environment = has_environment and (not folder or name.startswith("python"))
-    return is_in_environment or job.string("Cmd") == _SHELL
+    program = job.string("Cmd")
+    is_command = "/" not in program or python_environment.is_python(program)
+    return program == _SHELL or (is_command and bool(job.string(python_environment.DIGEST)))
 
 
 def _obstacle_in_streams(job: ClassAd) -> str:

@@ -34,6 +34,8 @@ METHODS |= {"begin": "POST", "part": "PUT", "complete": "POST", "abort": "DELETE
 AUTHORITIES_VARIABLE = (
     "KUNTUR_CA_BUNDLE"  # names a file of more authorities, for the built-in plug-in
 )
+# Those of a job's environment that count for its transfers, in lower case.
+NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir")
 
 _MARK = re.compile(r"(?<=[/?])hidden-[a-z]+[0-9]+")
 _SECRET_IN_TEXT = re.compile(r"(?<=://)[^/\s]*@|\?\S*[^\s:.,;)'\"]")

@@ -1,6 +1,7 @@
 """Tells whether what a URL names has changed, without downloading it."""
 
 import os
+from collections.abc import Mapping
 
 from ..agent.open_files import file_version
 from ..classad import ClassAd
@@ -15,10 +16,13 @@ class UrlValidators:
     def __init__(self) -> None:
         self._clients: dict[str, WebClient] = {}
 
-    def current(self, url: str, job: ClassAd) -> str | None:
+    def current(
+        self, url: str, job: ClassAd, s3_files: Mapping[str, bytes] | None = None
+    ) -> str | None:
         """A text that changes whenever the content does; None if the store gives no such text.
 
         `url` is as the job's ad has it. Raises StoreError if the store cannot be asked.
+        `s3_files` has the contents of the job's key files, if they are not at their paths.
         """
         scheme, authorities = urls.scheme_of(url), ""
         if scheme in job_files.own_plugins(job):
@@ -28,7 +32,9 @@ class UrlValidators:
                 return file_version(os.stat(urls.file_path(url)))
             if scheme in urls.S3_SCHEMES:
                 try:
-                    access = S3Access.of(job)
+                    access = (
+                        S3Access.of(job, s3_files.__getitem__) if s3_files else S3Access.of(job)
+                    )
                     url, authorities = access.address("GET", url), access.authorities
                 except S3Error as error:
                     raise StoreError(error.number, str(error)) from None

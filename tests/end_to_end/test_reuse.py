@@ -9,6 +9,7 @@ from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from support.s3 import BUCKET
 from support.transfers import write_files
 from support.waiting import wait_until
 
@@ -265,6 +266,17 @@ def test_a_url_counts_by_its_etag(study):
             assert (study.runs, study.read("o")) == (runs, data)
         plain = study.run(REUSE, f"transfer_input_files = {site}/plain", "arguments = plain")
     assert "no strong ETag" in plain.string("ResultNotReusedReason")
+
+
+def test_a_laptops_sweep_runs_only_the_job_whose_s3_object_has_changed(study, s3):
+    study.script("cat $1")
+    lines = [REUSE, f"transfer_input_files = s3://{BUCKET}/reuse/$(Process)", "output = $(Process)"]
+    lines += ["arguments = $(Process)", s3.submit_lines]
+    for first, runs in [(b"a", 2), (b"c", 3)]:
+        s3.put("reuse/0", first)
+        s3.put("reuse/1", b"b")
+        study.run(*lines, count=2, remote=runs == 3)
+        assert study.runs == runs
 
 
 @pytest.mark.parametrize("way", ["should_transfer_files = YES", ""], ids=["sent", "in place"])

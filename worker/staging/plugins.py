@@ -30,10 +30,7 @@ BUILT_IN = ""  # in place of a plug-in's path
 
 _BUILT_IN_MODULE = f"{plugin_ads.__package__}.plugin"
 # Of the job's environment, the built-in plug-in gets only these. Others could break its Python.
-_NETWORK_VARIABLES = (
-    *("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir"),
-    "pelican_federation_discoveryurl",
-)
+_NETWORK_VARIABLES = (*urls.NETWORK_VARIABLES, "pelican_federation_discoveryurl")
 _USUAL_LIFETIME_SECONDS = 72000
 _DESCRIBING_SECONDS = 20
 _LEAVING_SECONDS = 2

@@ -71,9 +71,11 @@ class ResultRecorder:
                 raise UnknownInputsError("its inputs changed while they were sent")
             is_whole = start is not None and start + len(page.files) == len(self._entries)
             if is_whole and not page.more and self._begun is None:
-                await self._begin()
+                await self._begin(inputs)
 
-    async def save(self, report: Ended, receiver: OutputReceiver, journal: OutputJournal) -> None:
+    async def save(
+        self, report: Ended, inputs: InputServer, receiver: OutputReceiver, journal: OutputJournal
+    ) -> None:
         """Call while the outputs lie under their temporary names, where nobody edits them."""
         async with self._or_give_up():
             if self._is_over or not has_succeeded(self._job, report):
@@ -81,7 +83,7 @@ class ResultRecorder:
             begun = self._begun or await self._stored_beginning()
             if begun is None:
                 raise UnknownInputsError("what it was sent is not known")
-            if await self._urls.validators(self._user, self._job) != begun.validators:
+            if await self._urls.validators(self._user, self._job, inputs) != begun.validators:
                 raise UnknownInputsError("a URL input changed while it ran")
             named = await named_files.read_only_states(self._owner, begun.named)
             sources = [(file, receiver.paths_of(file).temporary) for file in report.outputs]
@@ -100,11 +102,11 @@ class ResultRecorder:
                 discard = self._stores.use(self._user, lambda store: store.discard(self._attempt))
                 await asyncio.gather(discard, return_exceptions=True)
 
-    async def _begin(self) -> None:
+    async def _begin(self, inputs: InputServer) -> None:
         job = self._job
         if checkpoints.NAME in job or adds_to_earlier_run(job):
             raise UnknownInputsError("it goes on from an earlier run, whose inputs are not known")
-        validators = await self._urls.validators(self._user, job)
+        validators = await self._urls.validators(self._user, job, inputs)
         named = await named_files.states_of(self._owner, reuse_rules.named_paths(job))
         key = await asyncio.to_thread(key_of, job, self._entries, validators)
         if (earlier := await self._stored_beginning()) and earlier.key != key:

@@ -20,9 +20,9 @@ from ....shared.job import urls
 from ....shared.job.arguments import job_environment
 from ....shared.system.accounts import fetch_account
 from ....shared.system.blocking import in_own_thread
+from ..inputs import InputServer
 from .keys import UnknownInputsError
 
-_NETWORK_VARIABLES = {"http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir"}
 _NEEDED = ("Iwd", "TransferPlugins", urls.SECRETS, urls.PROFILE, urls.REGION, urls.ENDPOINT)
 _IDLE_SECONDS = 30
 _ANSWER_SECONDS = 600
@@ -39,14 +39,17 @@ class UrlChecker:
         self._spawn = spawn
         self._helpers: dict[str, dict[_Settings, _UrlHelper]] = {}
 
-    async def validators(self, owner: str, job: ClassAd) -> list[str]:
+    async def validators(self, owner: str, job: ClassAd, inputs: InputServer) -> list[str]:
         """A text for each of the job's URL inputs, which changes whenever its content does."""
         if not (sources := [entry.source for entry in urls.url_inputs(job)]):
             return []
         if any(urls.scheme_of(url) == "file" for url in sources):
             raise UnknownInputsError("a file:// input is a file of the machine's")
+        is_s3 = any(urls.scheme_of(url) in urls.S3_SCHEMES for url in sources)
+        paths = urls.s3_files(job) if is_s3 else []  # a spooled job's are in its snapshot
+        files = {path: (await inputs.read_setting(path)).hex() for path in paths}
         variables = job_environment(job).items()
-        settings = tuple(sorted(v for v in variables if v[0].lower() in _NETWORK_VARIABLES))
+        settings = tuple(sorted(v for v in variables if v[0].lower() in urls.NETWORK_VARIABLES))
         helpers = self._helpers.setdefault(owner, {})
         if settings not in helpers:
             if len(helpers) >= _MAX_HELPERS_PER_OWNER:
@@ -54,7 +57,7 @@ class UrlChecker:
             helpers[settings] = _UrlHelper()
             self._spawn(helpers[settings].run(owner, settings, partial(helpers.pop, settings)))
         ad = {name: text for name in (*_NEEDED, *urls.S3_FILES) if (text := job.text(name))}
-        return await helpers[settings].ask(sources, ad)
+        return await helpers[settings].ask([sources, ad, files])
 
 
 class _UrlHelper:
@@ -65,10 +68,10 @@ class _UrlHelper:
         self._waiting: dict[int, asyncio.Future[object]] = {}
         self._unsent: asyncio.Queue[bytes] = asyncio.Queue()
 
-    async def ask(self, sources: list[str], ad: dict[str, str]) -> list[str]:
+    async def ask(self, question: list[object]) -> list[str]:
         number = next(self._numbers)
         self._waiting[number] = asyncio.get_running_loop().create_future()
-        self._unsent.put_nowait(json.dumps([number, sources, ad]).encode() + b"\n")
+        self._unsent.put_nowait(json.dumps([number, *question]).encode() + b"\n")
         try:
             answer = await asyncio.wait_for(self._waiting[number], _ANSWER_SECONDS)
         except TimeoutError:

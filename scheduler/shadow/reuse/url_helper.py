@@ -13,12 +13,14 @@ from ....shared.storage.validators import UrlValidators
 _THREADS = 8
 
 
-def validators_of(stores: UrlValidators, sources: list[str], job: ClassAd) -> list[str] | str:
+def validators_of(
+    stores: UrlValidators, sources: list[str], job: ClassAd, s3_files: dict[str, bytes]
+) -> list[str] | str:
     """A validator for each URL, or else a reason."""
     found = []
     for url in sources:
         try:
-            validator = stores.current(url, job)
+            validator = stores.current(url, job, s3_files)
         except Exception as error:  # each question must get its answer
             return without_secrets(f"its input {url} could not be checked: {error}")
         if validator is None:
@@ -30,8 +32,9 @@ def validators_of(stores: UrlValidators, sources: list[str], job: ClassAd) -> li
 def main() -> None:
     stores, printing, threads = UrlValidators(), threading.Lock(), ThreadPoolExecutor(_THREADS)
 
-    def answer(number: int, sources: list[str], ad: dict[str, str]) -> None:
-        line = json.dumps([number, validators_of(stores, sources, ClassAd(ad))])
+    def answer(number: int, sources: list[str], ad: dict[str, str], files: dict[str, str]) -> None:
+        s3_files = {path: bytes.fromhex(content) for path, content in files.items()}
+        line = json.dumps([number, validators_of(stores, sources, ClassAd(ad), s3_files)])
         with printing:
             print(line, flush=True)
 

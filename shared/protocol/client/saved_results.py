@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...job.ids import JobId
 from .request import ClientRequest
 
 
@@ -31,5 +30,5 @@ class ForgetResults(ClientRequest[int], wire_name="forget_results", version=2):
     """Delete the saved results that these jobs made, or all. The reply is their number."""
 
     clusters: Sequence[int]
-    jobs: Sequence[JobId]
+    jobs: Sequence[tuple[int, int]]
     everything: bool

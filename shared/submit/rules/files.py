@@ -79,7 +79,7 @@ def transfer_mode(job: JobDraft) -> None:
             problem = "the standard universe saves a job's files with it, so it must transfer them"
             raise job.error(keys.SHOULD_TRANSFER, f"should_transfer_files = NO: {problem}")
         mode = "YES"
-    if mode != "NO" and job[keys.REUSE_RESULTS]:
+    if mode != "NO" and job[keys.REUSE_RESULTS] not in (None, False):
         mode = "YES"  # only in a scratch folder is it known what the job was given
     if mode is None:
         mode = job.setting(settings.SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES)

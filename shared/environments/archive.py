@@ -9,9 +9,9 @@ import mmap
 import os
 import posixpath
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Annotated, Literal, NamedTuple, cast
+from typing import IO, Annotated, Any, Literal, NamedTuple, cast
 
 import msgspec
 from blake3 import blake3
@@ -27,8 +27,14 @@ _BLOCK_BYTES = 4096
 _PIECE_BYTES = 2**20
 _MAX_LINE_BYTES = 2**15
 _MAX_DEPTH = 100
+_MAX_FOLDERS = 100_000
+_MAX_NAME_CHARACTERS = 1024
 _MAX_TEXT_BYTES = 2**26
 _MAX_PLACEHOLDERS = 100_000
+
+# zlib-ng's own annotations do not cover these.
+_gzip_file: Callable[..., IO[bytes]] = cast(Any, gzip_ng.GzipNGFile)
+_ZlibError: type[Exception] = cast(Any, zlib_ng.error)
 
 
 class _Entry(NamedTuple):
@@ -53,7 +59,7 @@ def archives_folder() -> Path:
 def pack(root: Path, target: Path) -> tuple[str, int]:
     """Returns a digest of all but the bytecode, and the MiB that the entries take on disk."""
     digest, disk_bytes = blake3(), 0
-    with target.open("wb") as file, gzip_ng.GzipNGFile("", "wb", 2, file, mtime=0) as stream:
+    with target.open("wb") as file, _gzip_file("", "wb", 2, file, mtime=0) as stream:
         for entry in _entries(root, ""):
             disk_bytes += entry.disk_bytes
             is_bytecode = "__pycache__" in entry.name.split("/")
@@ -103,13 +109,13 @@ def unpack(
     _make_folder(root)
     folders, room = {""}, megabytes * 2**20
     try:
-        with cast(IO[bytes], gzip_ng.GzipNGFile(str(archive), "rb")) as stream:
+        with _gzip_file(str(archive), "rb") as stream:
             while (line := stream.readline(_MAX_LINE_BYTES)) and not (stop and stop.is_set()):
                 entry = msgspec.json.decode(line, type=_Entry)
                 if (room := room - entry.disk_bytes) < 0:
                     raise ValueError(f"it is larger than {megabytes} MiB")
                 _add(root, folders, entry, stream)
-    except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error, FileExistsError) as error:
+    except (EOFError, gzip_ng.BadGzipFile, _ZlibError, FileExistsError) as error:
         raise ValueError(str(error)) from None
     if python:
         if "bin" not in folders:
@@ -123,7 +129,8 @@ def unpack(
 def _add(root: Path, folders: set[str], entry: _Entry, stream: IO[bytes]) -> None:
     name, path = entry.name, root / entry.name
     is_placed = is_plain_name(name) and posixpath.dirname(name) in folders
-    if not is_placed or name.count("/") > _MAX_DEPTH:
+    is_bounded = len(name) <= _MAX_NAME_CHARACTERS and len(folders) <= _MAX_FOLDERS
+    if not (is_placed and is_bounded and name.count("/") <= _MAX_DEPTH):
         raise ValueError(f"it cannot hold {name[:200]!r}")
     if entry.kind == "folder":
         _make_folder(path)

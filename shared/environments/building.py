@@ -147,7 +147,7 @@ class EnvironmentBuilder:
         if declared.variables:
             (scripts := self.root / "etc/conda/activate.d").mkdir(parents=True, exist_ok=True)
             lines = (f"export {k}={shlex.quote(v)}\n" for k, v in declared.variables.items())
-            (scripts / "~variables.sh").write_text("".join(lines))
+            (scripts / "~variables.sh").write_text("".join(lines), "utf-8", "replace")
         found = re.search(r"python(\d\.\d+t?)$", os.path.realpath(self.root / "bin/python"))
         return found[1] if found else ""
 
@@ -200,6 +200,9 @@ class EnvironmentBuilder:
         arguments = [*arguments, *(f"--allow-insecure-host={host}" for host in hosts)]
         if "--pre" in given or pip.get("pre", "").lower() in _TRUE:
             arguments.append("--prerelease=allow")
+        if "extra-index-url" in pip or "--extra-index-url" in given:
+            # What pip can install must work. Unlike with pip, a later index cannot outbid one.
+            environ.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
         if "--index-url" in given:
             pip.pop("index-url", None)
         if lines := [*_as_lines(pip, self._declared.cwd), *lines]:
@@ -208,7 +211,7 @@ class EnvironmentBuilder:
         self._run([find_uv_bin(), "pip", "install", *options, *arguments], environ)
 
     def _write(self, name: str, lines: Sequence[str]) -> str:
-        (self._folder / name).write_text("".join(f"{line}\n" for line in lines))
+        (self._folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8", "replace")
         return str(self._folder / name)
 
     def _run(
@@ -289,7 +292,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def _text(path: Path) -> str:
-    return path.read_text(errors="replace") if path.is_file() else ""
+    return path.read_text("utf-8", "replace") if path.is_file() else ""
 
 
 def _replace(path: Path, content: bytes) -> None:

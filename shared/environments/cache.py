@@ -126,7 +126,7 @@ def _key(declared: Declaration, target: Target) -> str:
         and cwd,
         is_remote and time.time() // _REMOTE_FILE_SECONDS,
     )
-    return blake3(os.fsencode(repr(inputs))).hexdigest(16)
+    return blake3(ascii(inputs).encode()).hexdigest(16)
 
 
 def _listing(place: Path) -> Iterator[object]:
@@ -158,7 +158,7 @@ def _sources(built: BuiltEnvironment) -> tuple[str, float]:
         root = Path(package)
         for path in [root] if root.is_file() else _source_files(root, set(installed), False):
             with suppress(OSError):
-                digest.update(os.fsencode(repr(_version(path))))
+                digest.update(ascii(_version(path)).encode())
                 changed = max(changed, path.stat().st_ctime)
     return digest.hexdigest(), changed
 

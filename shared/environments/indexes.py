@@ -94,7 +94,7 @@ def pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     for file in files if named != os.devnull else ():
         try:
-            parser.read(file, "utf-8-sig")
+            parser.read(str(file), "utf-8-sig")
         except (configparser.Error, UnicodeError):  # their messages quote the file
             raise MacroError("pip's settings cannot be read", Location(str(file))) from None
     options = [

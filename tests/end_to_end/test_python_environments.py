@@ -83,6 +83,10 @@ def test_it_outlasts_a_restart_and_no_job_can_spoil_it(reconfigurable_pool, tmp_
     machine = pool.run("condor_status", "-af", "Machine").stdout.split()[0]
     there = f'requirements = Machine == "{machine}"\nqueue'
     _, root = study.output(*study.submit(f"executable = show.py\n{there}"))
+    wait = "while not os.path.exists('go'): time.sleep(0.05)"
+    study.write("wait.py", f"import os, time\nopen('began', 'w')\n{wait}\n{SHOW}")
+    [adopted] = study.submit(f"executable = wait.py\n{there}")
+    wait_until((tmp_path / "began").exists, "the job's start")
     startds = [each for each in pool.processes() if each["name"].startswith("startd")]
     for each in startds:
         os.kill(each["pid"], signal.SIGQUIT)
@@ -93,6 +97,9 @@ def test_it_outlasts_a_restart_and_no_job_can_spoil_it(reconfigurable_pool, tmp_
     assert study.output(*study.submit(f"executable = spoil.py\n{there}")) == ["1.0", root]
     version, again = study.output(*study.submit(f"executable = show.py\n{there}"))
     assert version == "1.0" and again != root
+    assert os.path.exists(root)  # a job still runs in it
+    (tmp_path / "go").touch()
+    study.run("condor_wait", "-wait", "200", "log", adopted)
     wait_until(lambda: not os.path.exists(root), "the spoiled one's removal")
 
 

@@ -1,14 +1,15 @@
 """Changes a job's launch so that it runs in an unpacked environment."""
 
+import glob
 import os
 import re
 import shutil
-from contextlib import suppress
 
 from ...shared.agent.client import Agent
 from ...shared.agent.types import Launch
 from ...shared.classad import ClassAd
 from ...shared.job.python_environment import PYTHON, is_python
+from ...shared.system.blocking import in_own_thread
 from ...shared.transfer.user_files import FileOperation, files_of
 
 _SHEBANG = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s*)?)?(\S+)(.*)")
@@ -26,30 +27,37 @@ async def activate(launch: Launch, job: ClassAd, root: str, agent: Agent) -> Lau
     env |= {kind: root, "PATH": f"{root}/bin:{env['PATH']}"}
     # Packages in the home folder are no part of it, and nothing is to be written into it.
     env |= {"PYTHONNOUSERSITE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-    argv = [*await _program(launch.argv[0], job, root, agent), *launch.argv[1:]]
-    with suppress(OSError):
-        if any(name.endswith(".sh") for name in os.listdir(f"{root}/etc/conda/activate.d")):
-            argv = [shutil.which("bash") or "/bin/sh", "-c", _ACTIVATE, "activate", *argv]
+    named = job.string("Cmd")
+    # In a thread, since a link in the environment may lead to a file system that hangs.
+    python, command, has_scripts = await in_own_thread(
+        lambda: (_command(root, "python"), _command(root, named), _has_scripts(root))
+    )
+    provided = python if python and is_python(named) else command
+    if provided and not job.boolean("TransferExecutable", True):
+        argv = [provided, *launch.argv[1:]]
+    else:
+        argv = [*await _interpreter(launch.argv[0], python, agent), *launch.argv]
+    if has_scripts:
+        argv = [shutil.which("bash") or "/bin/sh", "-c", _ACTIVATE, "activate", *argv]
     return launch._replace(argv=argv, env=env)
 
 
 def _command(root: str, name: str) -> str:
-    return path if os.path.lexists(path := f"{root}/bin/{name}") else ""
+    """Its path, or empty. A conda environment need not even have a Python."""
+    return path if "/" not in name and os.path.lexists(path := f"{root}/bin/{name}") else ""
 
 
-async def _program(path: str, job: ClassAd, root: str, agent: Agent) -> list[str]:
+def _has_scripts(root: str) -> bool:
+    return bool(glob.glob("etc/conda/activate.d/*.sh", root_dir=root))
+
+
+async def _interpreter(path: str, python: str, agent: Agent) -> list[str]:
     """A Python script gets the environment's Python, whichever one its first line names."""
-    named, python = job.string("Cmd"), _command(root, "python")  # conda's need not have one
-    if not job.boolean("TransferExecutable", True):
-        if python and is_python(named):
-            return [python]
-        if "/" not in named and (command := _command(root, named)):
-            return [command]
     try:
         start = await files_of(agent).use(FileOperation(path, lambda file: os.pread(file, 256, 0)))
     except OSError:  # starting it will say why
-        return [path]
+        return []
     line = start.decode("utf-8-sig", "replace").partition("\n")[0]
     if python and (shebang := _SHEBANG.match(line)):
-        return [python, *shebang[2].split(), path] if is_python(shebang[1]) else [path]
-    return [python, path] if python and path.endswith(".py") else [path]
+        return [python, *shebang[2].split()] if is_python(shebang[1]) else []
+    return [python] if python and path.endswith(".py") else []

@@ -44,13 +44,15 @@ from .guards import ChangeWatch, admit_only, fingerprint
 
 _MAX_KEPT = 50  # each may take one of the account's few inotify descriptors
 
+_Key = tuple[str, str, str, str]  # schedd, owner, archive, and the machine's Python for it
+
 log = structlog.get_logger()
 
 
 class _Record(msgspec.Struct):
     """What a restarted startd needs to know of a whole environment."""
 
-    key: tuple[str, str, str, str]  # schedd, owner, archive, and the machine's Python for it
+    key: _Key
     megabytes: int
     fingerprint: str
     boot: str  # nothing is flushed, so after a crash of the machine nothing is trusted
@@ -66,6 +68,7 @@ class _Unpacked:
     jobs: dict[str, int | None] = field(default_factory=dict)  # by key; another account's uid
     used: float = 0.0
     is_checked: bool = False  # since the startd began
+    is_writable: bool = False  # by its jobs, as they run under the startd's account
     watch: ChangeWatch | None = None
 
     @property
@@ -75,11 +78,15 @@ class _Unpacked:
     def admit_jobs(self) -> None:
         admit_only(self.folder, (uid for uid in self.jobs.values() if uid is not None))
 
-    def is_intact(self) -> bool:
-        """This call blocks. Without a watch, every job has to wait for it."""
-        if self.watch is None:
+    def begin_watch(self) -> None:
+        """This call blocks. If it fails, every job has to wait for `is_intact`."""
+        if self.is_writable and self.watch is None:
             with suppress(OSError):
                 self.watch = ChangeWatch(self.root)
+
+    def is_intact(self) -> bool:
+        """This call blocks."""
+        self.begin_watch()
         with suppress(OSError):
             return self.record is not None and fingerprint(self.root) == self.record.fingerprint
         return False
@@ -136,9 +143,12 @@ class EnvironmentStore:
                 unpacked = next((u for u in self._kept if u.record and u.record.key == key), None)
                 if unpacked:
                     unpacked.jobs[job_key] = None
-                if not (unpacked and await self._is_usable(unpacked, may_write=account is None)):
+                    unpacked.is_writable |= account is None
+                if not (unpacked and await self._is_usable(unpacked)):
                     self.release(job_key)
-                    unpacked = await self._fetch(key, job_key, job, shadow)
+                    folder = self._folder / secrets.token_hex(6)
+                    unpacked = _Unpacked(folder, jobs={job_key: None}, is_writable=account is None)
+                    await self._fetch(unpacked, key, job, shadow)
             if account:
                 unpacked.jobs[job_key] = account.pw_uid
                 unpacked.admit_jobs()
@@ -173,10 +183,10 @@ class EnvironmentStore:
                 return _Unpacked(folder, record.megabytes, record, used=folder.stat().st_ctime)
         return _Unpacked(folder)
 
-    async def _is_usable(self, unpacked: _Unpacked, *, may_write: bool) -> bool:
+    async def _is_usable(self, unpacked: _Unpacked) -> bool:
         if unpacked.is_checked and unpacked.watch:
             is_intact = not unpacked.watch.has_seen_change()
-        elif unpacked.is_checked and not may_write:
+        elif unpacked.is_checked and not unpacked.is_writable:
             is_intact = True
         else:
             is_intact = await run_to_completion(in_own_thread(unpacked.is_intact))
@@ -187,8 +197,8 @@ class EnvironmentStore:
         return is_intact
 
     async def _fetch(
-        self, key: tuple[str, str, str, str], job_key: str, job: ClassAd, shadow: ShadowClient
-    ) -> _Unpacked:
+        self, unpacked: _Unpacked, key: _Key, job: ClassAd, shadow: ShadowClient
+    ) -> None:
         """If this fails, `release` removes what there is of it."""
         megabytes, size = job.integer(names.UNPACKED_MB), job.integer(names.ARCHIVE_BYTES)
         if not (0 < megabytes <= self._limit_mb and 0 < size <= 2 * megabytes * 2**20):
@@ -199,8 +209,8 @@ class EnvironmentStore:
         self._folder.mkdir(exist_ok=True)
         self._folder.chmod(0o711)
         self.shrink_to_fit(megabytes + size // 2**20)
-        self._kept.append(unpacked := _Unpacked(self._folder / secrets.token_hex(6), megabytes))
-        unpacked.jobs[job_key] = None
+        unpacked.megabytes = megabytes
+        self._kept.append(unpacked)
         if self._removals:
             await asyncio.wait(self._removals)
         unpacked.folder.mkdir(0o700)
@@ -216,11 +226,8 @@ class EnvironmentStore:
         except ValueError as error:
             raise TransferError(DAMAGED, f"the Python environment is damaged: {error}") from None
         log.info("environment_unpacked", owner=key[1], schedd=key[0], megabytes=megabytes)
-        return unpacked
 
-    def _unpack(
-        self, unpacked: _Unpacked, key: tuple[str, str, str, str], stop: threading.Event
-    ) -> None:
+    def _unpack(self, unpacked: _Unpacked, key: _Key, stop: threading.Event) -> None:
         *_, digest, python = key
         archive = unpacked.folder / "archive"
         if blake3().update_mmap(archive).hexdigest() != digest:
@@ -228,8 +235,7 @@ class EnvironmentStore:
         unpack(archive, unpacked.root, unpacked.megabytes, python, stop)
         archive.unlink()
         if not stop.is_set():
-            with suppress(OSError):
-                unpacked.watch = ChangeWatch(unpacked.root)
+            unpacked.begin_watch()
             record = _Record(key, unpacked.megabytes, fingerprint(unpacked.root), self._boot)
             (unpacked.folder / "complete").write_bytes(msgspec.json.encode(record))
             (unpacked.folder / "complete").chmod(0o600)

@@ -225,7 +225,7 @@ class EnvironmentBuilder:
         if done.returncode:
             said = indexes.redacted(done.stderr.decode(errors="replace")).strip()
             said = said.removeprefix("error: ")[-_MAX_MESSAGE_CHARACTERS:]
-            raise self._declared.error(context + (said or "the resolver has died"))
+            raise self._declared.error(context + (said or f"the resolver died ({done.returncode})"))
         return done.stdout.decode()
 
     def _inspect(self, site: Path) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ It is a process of its own since rattler's threads never end, and rattler may be
 
 import asyncio
 import json
+import os
 import sys
 from typing import Any
 
@@ -39,6 +40,8 @@ async def _install(request: dict[str, Any]) -> list[str]:
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(asyncio.run(_install(json.load(sys.stdin)))))
+        print(json.dumps(asyncio.run(_install(json.load(sys.stdin)))), flush=True)
     except Exception as error:  # rattler's errors have no base class of their own
-        sys.exit(str(error))
+        print(str(error) or repr(error), file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)  # rattler's threads may crash an interpreter that is shutting down

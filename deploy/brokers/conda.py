@@ -88,3 +88,4 @@ if __name__ == "__main__":
         sys.exit(1)
     except Exception as error:  # rattler's errors have no base class of their own
         sys.exit(str(error))
+    os._exit(0)  # rattler's threads may crash an interpreter that is shutting down

@@ -44,6 +44,8 @@ _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
+PRAGMA wal_autocheckpoint = 250;
+PRAGMA journal_size_limit = 0;
 CREATE TABLE IF NOT EXISTS results (
     attempt INTEGER PRIMARY KEY, key BLOB, cluster INTEGER, proc INTEGER, is_good INTEGER,
     size INTEGER, used REAL, seal INTEGER, record TEXT, data BLOB);

@@ -236,6 +236,19 @@ def test_a_dag_runs_only_what_depends_on_a_changed_input(study):
     assert (study.read("C"), study.read("D")) == ("1", "3")
 
 
+def test_a_job_that_waits_for_a_cluster_is_looked_up_after_it(study):
+    study.script("while [ ! -e $HERE/go ]; do sleep 0.05; done; cat $1")
+    study.write(go="", made="old", data="new")
+    second = (REUSE, "arguments = made", "transfer_input_files = made", "output = out")
+    study.run(*second)
+    (study.folder / "go").unlink()
+    first = study.start(REUSE, "arguments = data", "transfer_input_files = data", "output = made")
+    waiting = study.start(*second, f"after_clusters = {first}")
+    wait_until(lambda: study.runs == 2, "the first job's start")
+    study.write(go="")
+    assert not source_of(study.finish(waiting)) and study.read("out") == "new"
+
+
 @contextmanager
 def serving(files):
     """A web server whose files have strong ETags, except for /plain."""

@@ -56,7 +56,13 @@ def name_columns(
         if line and line.value:
             hidden = f"`{line.name} = {excerpt(line.value)}`"
             warn(f"{where}: the column `{name}` replaces {hidden}; rename it if it should not")
-    return columns
+    for column in set(range(len(headings))) - set(columns.values()):
+        # Named for the table of results alone, so it must mean nothing to the description.
+        name = _usual_name(headings[column])
+        is_taken = name.lower() in map(str.lower, columns) or table.knows(name)
+        if name and not (is_taken or _is_used(name, references)):
+            columns[name] = column
+    return dict(sorted(columns.items(), key=lambda pair: pair[1]))
 
 
 def place_variables(

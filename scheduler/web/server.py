@@ -37,6 +37,7 @@ PAGES: dict[str, Page] = {
     "/parts/login": login.check,
     "/parts/shares": pool.shares,
     "/parts/flocked": pool.flocked,
+    "/parts/results": results.first_rows,
     "/parts/why": job.why,
     "/parts/timeline/{job}": job.timeline,
     "/parts/output/{job}": files.output,

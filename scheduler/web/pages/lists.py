@@ -74,6 +74,7 @@ def _list(request: PageRequest, *, past: bool) -> Response:
         can_choose=not past and any(request.owns(job.ad) for job in rows),
         total=counts.get(wanted.state or "", page.total),
         explanation=why,
+        has_results=bool(classes) and request.owns(classes[0].ad),
         shown=MAX_GROUPS,
         is_cut_short=page.resume and len(rows) < _JOBS_PER_PAGE,
         counts=counts,

@@ -1,10 +1,12 @@
 """A cluster's table of results, with its plot and its download."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from starlette.responses import Response
 
 from ....shared.client import NoPoolError
+from ....shared.client.dropped import missing_rows_warnings
 from ....shared.client.results.files import read_through
 from ....shared.client.results.table import NOTE, ResultTable, cell_text, result_table
 from ....shared.client.web_schedd import BadTokenError
@@ -13,7 +15,10 @@ from .. import scatter_plot
 from ..page_request import PageRequest
 from ..scatter_plot import is_number
 
+Columns = dict[str, list[object]]
+
 _ROWS_PER_PAGE = 100
+_FIRST_ROWS = 5
 
 
 def page(request: PageRequest) -> Response:
@@ -24,32 +29,33 @@ def page(request: PageRequest) -> Response:
         raise
     except KunturError as error:  # the table without the files, if the pattern is at fault
         table, problem = result_table(request.schedd, cluster), str(error)
-    names = [name for name in table.columns if name != NOTE]
-    values = {name: table.values(name) for name in names}
-    numeric = [name for name in names if any(map(is_number, values[name]))]
+    values = _values(table)
+    names, numeric = list(values), _numeric(values)
     x = _chosen(request, "x", names, [*_varying(table.variables, numeric, values), "job"])
     echoes = {f"result.{name}" for name in table.variables}
     results = [name for name in table.fields if name not in echoes]
     y = _chosen(request, "y", names, [*_varying(results, numeric, values), "seconds"])
-    order = _order(values.get(request.text("sort")), len(values["job"]), request.text("down"))
+    values_by_id = values | {"job": list(range(len(values["job"])))}  # as text, 1.10 precedes 1.2
+    order = _order(values_by_id.get(request.text("sort")), len(values["job"]), request.text("down"))
     skip = request.number("skip")
     return request.show(
         "results.html",
-        cluster=cluster,
+        **_shown(request, table, values, order[skip : skip + _ROWS_PER_PAGE]),
         problem=problem,
-        table=table,
-        names=names,
-        numeric=numeric,
-        rows=[
-            {name: cell_text(cells[row]) for name, cells in table.columns.items()}
-            for row in order[skip : skip + _ROWS_PER_PAGE]
-        ],
+        warnings=missing_rows_warnings(request.schedd, cluster),
         paging=(skip, _ROWS_PER_PAGE, len(order)),
         x=x,
         y=y,
         plot=scatter_plot.scatter_plot(values[x], values[y]),
         frame=scatter_plot,
     )
+
+
+def first_rows(request: PageRequest) -> Response:
+    """The top of the table, for the cluster's page."""
+    table = result_table(request.schedd, request.number("cluster"))
+    rows = range(len(table.columns["job"]))[:_FIRST_ROWS]
+    return request.show("parts/results.html", **_shown(request, table, _values(table), rows))
 
 
 def download(request: PageRequest) -> Response:
@@ -66,7 +72,30 @@ def _table(request: PageRequest) -> ResultTable:
     return result_table(request.schedd, request.number("cluster"), patterns, read)
 
 
-def _varying(names: list[str], numeric: list[str], values: dict[str, list[object]]) -> list[str]:
+def _shown(
+    request: PageRequest, table: ResultTable, values: Columns, rows: Iterable[int]
+) -> dict[str, object]:
+    """What parts/results_table.html needs."""
+    columns = table.columns.items()
+    return {
+        "cluster": request.number("cluster"),
+        "asked": {name: request.text(name) or None for name in ("cluster", "from", "x", "y")},
+        "table": table,
+        "names": list(values),
+        "numeric": _numeric(values),
+        "rows": [{name: cell_text(cells[row]) for name, cells in columns} for row in rows],
+    }
+
+
+def _values(table: ResultTable) -> Columns:
+    return {name: table.values(name) for name in table.columns if name != NOTE}
+
+
+def _numeric(values: Columns) -> list[str]:
+    return [name for name, cells in values.items() if any(map(is_number, cells))]
+
+
+def _varying(names: list[str], numeric: list[str], values: Columns) -> list[str]:
     """The columns that are worth plotting, those with numbers first."""
     varying = (name for name in names if len(set(map(cell_text, values[name])) - {""}) > 1)
     return sorted(varying, key=lambda name: name not in numeric)

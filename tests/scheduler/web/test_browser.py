@@ -91,7 +91,7 @@ def test_an_empty_pool_then_a_busy_one(page, reconfigurable_pool, tmp_path):
         expect(page.get_by_text("The queue is empty")).to_be_visible()
         text = "executable = /bin/sleep\narguments = 600\nrequest_cpus = 4\n"
         reconfigurable_pool.submit(text + "accounting_group_user = optics\nqueue 3", tmp_path)
-        expect(page.locator("tbody .badge.running")).to_have_count(2)
+        expect(page.locator("#jobs tbody .badge.running")).to_have_count(2)
 
         page.get_by_role("link", name="Pool").click()
         expect(page.locator("#machines")).to_contain_text("2 busy")
@@ -173,7 +173,7 @@ def test_a_list_updates_as_a_whole_or_says_that_it_is_paused(page, pool, submit)
     page.goto(f"/history?state=failed&q=false&cluster={cluster}")
     expect(page.get_by_text("No job matches")).to_be_visible()
     pool.run("condor_release", cluster)
-    expect(page.locator("tbody .badge.failed")).to_have_count(2)
+    expect(page.locator("#jobs tbody .badge.failed")).to_have_count(2)
 
 
 def test_holding_and_removing_by_keyboard(page, submit):
@@ -185,7 +185,7 @@ def test_holding_and_removing_by_keyboard(page, submit):
     page.keyboard.press("Space")
     page.get_by_label(f"Choose job {cluster}.1").press("Space")
     page.locator("#jobs").get_by_role("button", name="Hold").press("Enter")
-    expect(page.locator("tbody .badge")).to_contain_text(["Idle", "Held", "Idle"])
+    expect(page.locator("#jobs tbody .badge")).to_contain_text(["Idle", "Held", "Idle"])
     page.get_by_label("Choose all").press("Space")
     page.locator("#jobs").get_by_role("button", name="Remove").press("Enter")
     expect(page.locator("h1")).to_have_text("Remove 3 jobs?")

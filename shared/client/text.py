@@ -13,6 +13,7 @@ _MAX_QUOTE_LENGTH = 300
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_FORMULA_START = re.compile(r", *[-=+@]")
 _PERIODS = (("days", 86400), ("h", 3600), ("min", 60))
 
 
@@ -87,8 +88,16 @@ def csv_text(rows: Iterable[Iterable[str]]) -> str:
     import io
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_row, rows))
     return text.getvalue()
+
+
+def _csv_row(row: Iterable[str]) -> Iterable[str]:
+    """One look at the whole row spares most rows a look at each cell."""
+    cells = tuple(row)
+    joined = "," + ",".join(cells)
+    is_plain = joined.isprintable() and not _FORMULA_START.search(joined)
+    return cells if is_plain else map(_csv_cell, cells)
 
 
 def _csv_cell(cell: str) -> str:

@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from ...macros import Location, MacroError, Source, masking
 from ...macros.source import decode
 
@@ -16,6 +18,7 @@ _PLAIN_CELL = r"(?:[\w.+/:-]+(?: [\w.+/:-]+)*)"
 _PLAIN_TABLE = re.compile(
     rf"([A-Za-z_]\w*(?:,[A-Za-z_]\w*)+)\r?\n(\w{_PLAIN_CELL}?(?:,{_PLAIN_CELL}?)+)\s*", re.ASCII
 )
+_CONTAINERS = frozenset({dict, list})
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 
 
@@ -39,16 +42,28 @@ def read_fields(data: bytes, name: str) -> dict[str, object]:
 
 def _json_fields(text: str, name: str) -> dict[str, object]:
     try:
-        value = _JSON.decode(text)
+        value = _decoded(text)
         if isinstance(value, list) and len(value) == 1:  # as R and pandas write one row
             value = value[0]
-        return dict(_flattened(value if isinstance(value, dict) else {"value": value}, "", 0))
+        fields = value if isinstance(value, dict) else {"value": value}
+        is_flat = _CONTAINERS.isdisjoint(map(type, fields.values()))
+        return fields if is_flat else dict(_flattened(fields, "", 0))
     except json.JSONDecodeError as error:
         raise MacroError(f"not JSON: {error.msg}", Location(name, error.lineno)) from None
     except RecursionError:
         raise MacroError(f"nested deeper than the limit of {MAX_NESTING}", Location(name)) from None
     except ValueError:
         raise MacroError("a number has too many digits", Location(name)) from None
+
+
+def _decoded(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (
+        msgspec.DecodeError,
+        UnicodeError,
+    ):  # the slower reader takes NaN, and tells the line of a mistake
+        return _JSON.decode(text)
 
 
 def _finite(text: str) -> float | None:

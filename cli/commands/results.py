@@ -35,9 +35,9 @@ def command(
 ) -> None:
     """Print a row for each job of a cluster: its variables, outcome, time, memory and machine.
 
-    After `kuntur rerun`, a row shows the job's latest run. A PATTERN starts from the job's folder,
-    and has the macros of a submit file; put it in single quotes. If a job's file cannot be used,
-    its row has a note that says why.
+    After `kuntur rerun`, a row shows the job's latest run. A DAG has the rows of its nodes. A
+    PATTERN starts from the job's folder, and has the macros of a submit file; put it in single
+    quotes. If a job's file cannot be used, its row has a note that says why.
     """
     if as_csv and as_json:
         raise click.UsageError("--csv cannot go with --json")
@@ -57,7 +57,7 @@ def command(
 
 
 def _lines(results: ResultTable) -> list[str]:
-    columns = [Column(f"{name} ") for name in results.columns]
     limits = [sys.maxsize if name == NOTE else _CELL_CHARACTERS for name in results.columns]
-    rows = [tuple(map(truncate, row, limits)) for row in results.text_rows()]
-    return [line.rstrip() for line in table(columns, rows)]
+    rows = (map(truncate, row, limits) for row in results.text_rows())
+    padded = [[f"{cell} " for cell in row] for row in rows]
+    return [line.rstrip() for line in table([Column(f"{n} ") for n in results.columns], padded)]

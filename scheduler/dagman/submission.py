@@ -80,6 +80,7 @@ class NodeClusterBuilder:
             warn_unused=False,
             single_cluster=True,
             dag=self._outermost_dag,
+            recorded=[name for name, _, _ in node.variables],
         )
         try:
             description = self._with_macros(self._description(node), node, parents)

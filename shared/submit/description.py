@@ -86,5 +86,6 @@ class SubmitOptions(NamedTuple):
     single_cluster: bool = False
     python_version: str = ""  # the only one that a `python_environment` may have, such as 3.12
     dag: str = ""  # the outermost DAG file, if these are a node's jobs
+    recorded: Sequence[str] = ()  # macros that jobs record as variables, such as a node's VARS
     # Called whenever a cluster has grown by many jobs, which can then be sent on ahead.
     on_growth: Callable[[Cluster], None] | None = None

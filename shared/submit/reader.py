@@ -233,7 +233,8 @@ class _SubmitReader(TemplateReader):
         clashes = self._name_clashes or NameClashChecker(self._submission, self._claimed)
         self._name_clashes = clashes
         on_growth = self._submission.options.on_growth
-        recorder = VariableRecorder(queue, table, {*step_number, *row_number})
+        recorded = self._submission.options.recorded
+        recorder = VariableRecorder(queue, table, {*step_number, *row_number}, recorded)
         for index, row in queue.rows:
             table.variables = variables = dict.fromkeys(own, "")
             variables.update(row)

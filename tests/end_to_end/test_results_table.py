@@ -12,7 +12,7 @@ FIT = """#!/bin/sh
 [ "$2" != 0 ] || [ -e "$HERE/mended" ] || exit 3
 printf '{"dose": %s, "fit": {"loss": %s.5}, "remark": "=<b>%s"}' "$2" "$2" "$1" >"${3:-$1}.json"
 """
-SHEET = 'name,dose,site\na,0,Köln\nb,2,"x, y"\nc,0,007\nd,10,\n'
+SHEET = 'name,dose,site (city)\na,0,Köln\nb,2,"x, y"\nc,0,007\nd,10,\n'
 
 
 def run_study(pool, folder, extra=""):
@@ -43,10 +43,10 @@ def test_a_row_has_a_jobs_variables_outcome_and_fields(pool, study):
     printed = pool.run("kuntur", "results", cluster, "--csv", "--from", "$(name).json")
     a, b, c, _ = csv.DictReader(printed.stdout.splitlines())
     assert list(a) == [
-        *("job", "name", "dose", "site", "outcome", "exit_code", "seconds", "memory_mb"),
+        *("job", "name", "dose", "site_city", "outcome", "exit_code", "seconds", "memory_mb"),
         *("machine", "result.dose", "fit.loss", "remark", "note"),
     ]
-    assert (a["site"], b["site"], c["site"]) == ("Köln", "x, y", "007")
+    assert [row["site_city"] for row in (a, b, c)] == ["Köln", "x, y", "007"]
     assert (a["outcome"], a["exit_code"], a["fit.loss"]) == ("failed", "3", "")
     assert a["note"] == "a.json: No such file or directory"
     assert (b["job"], b["outcome"], b["fit.loss"]) == (f"{cluster}.1", "succeeded", "2.5")
@@ -57,7 +57,7 @@ def test_a_row_has_a_jobs_variables_outcome_and_fields(pool, study):
 def test_python_gets_rows_for_pandas(pool, study):
     code = (
         f"import kuntur, pandas; frame = pandas.DataFrame(kuntur.results({study[0]}, "
-        "'$(name).json')); print(frame.dose.sum(), frame['fit.loss'].sum(), frame.site[2])"
+        "'$(name).json')); print(frame.dose.sum(), frame['fit.loss'].sum(), frame.site_city[2])"
     )
     assert pool.run(sys.executable, "-c", code).stdout == "12 13.0 007\n"
 
@@ -76,7 +76,9 @@ def test_the_page_sorts_plots_and_downloads(pool, study):
     cluster, folder = study
     asked = {"cluster": cluster, "from": "$(name).json"}
     with Server(pool) as server, server.client() as client:
-        assert f"/results?cluster={cluster}" in client.get(f"/history?cluster={cluster}").text
+        part = f"/parts/results?cluster={cluster}"
+        assert part in client.get(f"/history?cluster={cluster}").text
+        assert "Köln" in client.get(part).text
         page = client.get("/results", params=asked | {"sort": "fit.loss", "down": 1}).text
         assert re.findall(r'<td><a href="/jobs/\d+\.(\d)"', page) == ["3", "1", "0", "2"]
         assert 'aria-label="fit.loss against dose, for 2 jobs"' in page
@@ -123,6 +125,21 @@ def test_jobs_that_return_one_name_each_get_their_own_file(pool, tmp_path):
     extra = "arguments = $(name) $(dose) result\nshould_transfer_files = YES"
     rows = rows_of(pool, run_study(pool, tmp_path, extra), "--from", "result.json")
     assert [row["fit.loss"] for row in rows] == [None, 2.5, None, 10.5]
+
+
+def test_a_dag_has_a_row_for_the_last_try_of_each_node(pool, tmp_path):
+    (tmp_path / "fit").write_text(FIT)
+    (tmp_path / "fit").chmod(0o755)
+    (tmp_path / "fit.sub").write_text("executable = fit\narguments = $(JOB) $(dose)\nqueue")
+    lines = ["JOB a fit.sub", "JOB b fit.sub", "RETRY b 1", 'VARS b dose="$(RETRY)"']
+    (tmp_path / "x.dag").write_text("\n".join([*lines, 'VARS a dose="7" unused="$INT(x)"']))
+    printed = pool.run("condor_submit_dag", "x.dag", cwd=tmp_path).stdout
+    pool.run("condor_wait", tmp_path / "x.dag.dagman.log")
+    rows = rows_of(pool, re.search(r"to cluster (\d+)", printed)[1], "--from", "$(JOB).json")
+    assert [(row["node"], row["dose"], row["fit.loss"], row["unused"]) for row in rows] == [
+        ("a", 7, 7.5, "$INT(x)"),
+        ("b", 1, 1.5, None),
+    ]
 
 
 def test_waiting_jobs_have_rows_and_keep_their_variables_private(pool, submit):

@@ -340,6 +340,18 @@ def test_a_submits_command_line_is_as_private_as_the_environment(shared):
     shared.run("condor_rm", job)
 
 
+def test_a_queue_variable_is_as_private_as_the_environment(shared):
+    text = f"executable = /bin/true\nenvironment = T=$(t)\nhold = true\nqueue t in ({SECRET}, x)"
+    cluster = shared.run("condor_submit", "-terse", "-", user="ann", input=text).stdout.split(".")[
+        0
+    ]
+    assert SECRET in shared.run("kuntur", "results", cluster, user="ann").stdout
+    refusal = shared.run("kuntur", "results", cluster, user="bob", check=False)
+    assert refusal.stderr.startswith("Permission denied") and not refusal.stdout
+    assert SECRET not in shared.run("condor_q", cluster, "-long", user="bob").stdout
+    shared.run("condor_rm", cluster)
+
+
 def test_a_user_cannot_read_anothers_environment(shared, anns_job):
     cluster, _ = anns_job
     past = shared.script("ann", "past", "true", f"environment = TOKEN={SECRET}$$(Arch)")

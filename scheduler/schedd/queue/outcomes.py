@@ -117,6 +117,14 @@ async def rerun_clusters(index: JobIndex, history: History, cluster: int, owner:
     return sorted(ids)
 
 
+async def node_clusters(queue: JobQueue, dag: int, owner: str) -> list[int]:
+    """The clusters of a DAG's nodes, queued or past, in order."""
+    queued = queue.index.nodes.get(dag, ())
+    ids = {each for each in queued if queue.index.clusters[each].owner == owner}
+    ids.update(await queue.history.later_clusters(dag, owner, "DAGManJobId"))
+    return sorted(ids)
+
+
 async def read_reruns(
     index: JobIndex, history: History, cluster: int, owner: str
 ) -> dict[int, int]:

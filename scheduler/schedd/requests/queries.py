@@ -29,6 +29,7 @@ from ..jobs import SUBMIT_HOST, Job, JobPlace, QueuedCluster, in_pieces, partiti
 from ..pacing import Turn, in_turns
 from ..queue.index import JobIndex
 from ..queue.job_queue import JobQueue
+from ..queue.outcomes import cluster_ad, node_clusters
 from .session import RequestError, Routes, Session
 from .visibility import AdSender, JobConstraint, selected_pieces
 
@@ -246,11 +247,9 @@ async def _indexed_selection(queue: JobQueue, wanted: JobFilter) -> Selection:
     """As much of the filter as the history's indexes serve."""
     if not wanted.cluster:
         return Selection(owners=[wanted.owner] if wanted.owner else [])
-    own = Selection(clusters=[wanted.cluster])
-    nodes = set(queue.index.nodes.get(wanted.cluster, ()))
-    past = await anext(queue.history.select(own, forwards=True), None)
-    if found := queue.index.clusters.get(wanted.cluster) or past:
-        nodes.update(await queue.history.later_clusters(wanted.cluster, found.owner, "DAGManJobId"))
+    shared = await cluster_ad(queue, wanted.cluster)
+    owner = "" if shared is None else shared.string("Owner")
+    nodes = await node_clusters(queue, wanted.cluster, owner)
     return Selection(clusters=[wanted.cluster, *nodes])
 
 

@@ -14,6 +14,7 @@ from ....shared.job.ids import JobId
 from ....shared.job.job_files import in_output_folder
 from ....shared.job.reuse import INPUT_TIME
 from ....shared.job.spooling import spools_outputs
+from ....shared.job.status import Universe
 from ....shared.protocol.client.jobs import Selection
 from ....shared.protocol.client.results import (
     FILES_PER_REQUEST,
@@ -28,7 +29,7 @@ from ....shared.transfer.user_files import files_of, with_retries_for_each
 from ..jobs import in_pieces
 from ..pacing import in_turns
 from ..queue.job_queue import JobQueue
-from ..queue.outcomes import cluster_ad, rerun_clusters
+from ..queue.outcomes import cluster_ad, node_clusters, rerun_clusters
 from .session import RequestError, Routes, Session
 
 _MAX_NAMES = 100
@@ -62,9 +63,12 @@ class ResultHandlers:
             async for jobs in self._texts(cluster, names):
                 own = f"[{','.join(jobs.values())}]"
                 await session.send_part(request, JobColumns(cluster, texts, list(jobs), own))
-            clusters += await rerun_clusters(
-                self.queue.index, self.queue.history, cluster, shared.string("Owner")
-            )
+            owner = shared.string("Owner")
+            clusters += await rerun_clusters(self.queue.index, self.queue.history, cluster, owner)
+            if shared.integer("JobUniverse") == Universe.SCHEDULER:
+                async for (node, proc), ad in self._node_jobs(cluster, owner):
+                    part = JobColumns(node, [], [proc], json.dumps([list(map(ad.text, names))]))
+                    await session.send_part(request, part)
 
     async def clusters_in_folder(
         self, session: Session, request: ListClustersInFolder
@@ -127,6 +131,16 @@ class ResultHandlers:
                 yield part
                 part = {}
         yield part
+
+    async def _node_jobs(self, dag: int, owner: str) -> AsyncIterator[tuple[JobId, ClassAd]]:
+        """Read as whole ads, since a DAG has many clusters of few jobs. A job may come twice."""
+        if not (nodes := await node_clusters(self.queue, dag, owner)):
+            return
+        selection = Selection(clusters=nodes)
+        async for job in in_turns(self.queue.index.select(selection, unmaterialized=True)):
+            yield job.id, job.ad
+        async for past in self.queue.history.select(selection, forwards=True):
+            yield past.id, past.ad
 
     async def _ads(self, jobs: list[JobId]) -> dict[JobId, ClassAd]:
         ads = {job: found.ad for job in jobs if (found := self.queue.index.find(job))}

@@ -1,5 +1,6 @@
 """Finds each job's own result file, and keeps another job's from being taken for it."""
 
+import math
 import os
 import re
 import stat
@@ -7,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import groupby
 
 from ...errors import KunturError
 from ...job.accounting import FILE_CLOCK_TICK
@@ -29,6 +31,7 @@ from .runs import LatestRun
 FileReader = Callable[[Sequence[tuple[JobId, str]]], Iterable[ResultFile]]
 
 _IDS = ("cluster", "clusterid", "process", "procid", "jobid")
+_NODE_NAMES = ("JOB", "NODE_NAME")
 _PLAIN_REFERENCE = re.compile(r"\$\((\w+)\)")
 _CLOCK_SLACK_SECONDS = 60  # a file server stamps files by its own clock
 # Opening a pipe must not wait, and Windows would translate line ends.
@@ -54,22 +57,38 @@ def result_files(
             names[run.job] = name
     files = [_located(run, names[run.job]) for run in exited]
     sharing = Counter(path for _, path in files)
-    succeeded = Counter(p for run, (_, p) in zip(exited, files, strict=True) if _is_success(run))
+    shared = [(p, run) for run, (_, p) in zip(exited, files, strict=True) if sharing[p] > 1]
+    unrivalled = sole_writers(shared)
 
     neighbours = cache(lambda: schedd.call(ListClustersInFolder(runs[0].job.cluster)))
     for run, (_, path), file in zip(exited, files, read(files), strict=True):
         if not (file.error or anyway):
-            # Jobs that fail often write nothing, which leaves the name to one that succeeds.
-            is_sole = _is_success(run) and succeeded[path] == 1 and file.modified <= run.ended
-            if sharing[path] > 1 and not is_sole:
-                file = ResultFile(error=f"is the path of {sharing[path]} jobs, so of none alone")
+            if sharing[path] > 1 and not (run.job in unrivalled and _is_during(run, file.modified)):
+                file = ResultFile(error=f"may be another job's: {sharing[path]} have this path")
             elif doubt := doubt_about(run, file.modified, neighbours):
                 file = ResultFile(error=doubt)
         yield run.job, names[run.job], file
 
 
-def _is_success(run: LatestRun) -> bool:
-    return run.outcome == "succeeded"
+def sole_writers(claims: Iterable[tuple[str, LatestRun]]) -> set[JobId]:
+    """The successful jobs during whose time in the queue no other that succeeded had their path.
+
+    Jobs that fail often write nothing, and a DAG's nodes may take turns.
+    """
+    successes = [(path, run) for path, run in claims if run.outcome == "succeeded"]
+    successes.sort(key=lambda claim: (claim[0], claim[1].submitted))
+    sole: set[JobId] = set()
+    for _, alike in groupby(successes, lambda claim: claim[0]):
+        runs, last_end = [run for _, run in alike], -math.inf
+        for run, next_start in zip(runs, [*(r.submitted for r in runs[1:]), math.inf], strict=True):
+            if last_end < run.submitted and run.ended <= next_start:
+                sole.add(run.job)
+            last_end = max(last_end, run.ended)
+    return sole
+
+
+def _is_during(run: LatestRun, moment: float) -> bool:
+    return run.submitted - FILE_CLOCK_TICK <= moment <= run.ended
 
 
 def _among_outputs(run: LatestRun, name: str) -> str:
@@ -91,7 +110,7 @@ def doubt_about(run: LatestRun, modified: float, neighbours: Callable[[], list[f
 
     People copy and edit results, so a time alone condemns only what a failed job did not replace.
     """
-    if run.submitted - FILE_CLOCK_TICK <= modified <= run.ended:
+    if _is_during(run, modified):
         return ""
     before = neighbours()[: bisect_right(neighbours(), modified + FILE_CLOCK_TICK)]
     if modified < run.submitted:
@@ -106,8 +125,9 @@ def doubt_about(run: LatestRun, modified: float, neighbours: Callable[[], list[f
 class FilePattern:
     """A path with a submit file's macros, which names a file for each job."""
 
-    def __init__(self, pattern: str, runs: Iterable[LatestRun]) -> None:
+    def __init__(self, pattern: str, runs: Sequence[LatestRun]) -> None:
         names = list(dict.fromkeys(name for run in runs for name in run.variables))
+        names += _NODE_NAMES if any(run.node for run in runs) else ()
         self._pattern = pattern
         self._table = _JobMacros(names)
         for name in _PLAIN_REFERENCE.findall(pattern):
@@ -118,8 +138,11 @@ class FilePattern:
 
     def name_of(self, run: LatestRun) -> str:
         cluster, proc = map(str, run.original)
-        values = dict(zip(_IDS, (cluster, cluster, proc, proc, f"{cluster}.{proc}"), strict=True))
+        values = {"cluster": cluster, "clusterid": cluster, "process": proc, "procid": proc}
+        values["jobid"] = f"{cluster}.{proc}"
         values |= self._table.blank
+        if run.node:
+            values["job"] = values["node_name"] = run.node
         for name, text in run.variables.items():
             values[name.lower()] = text
         if "$" not in self._format:

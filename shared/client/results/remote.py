@@ -19,9 +19,10 @@ def locate_results(
     """The runs, and what reads their files: here once they are fetched, or else on the host."""
     recorded: list[LatestRun] = []
     for _, alike in groupby(sorted(runs, key=lambda run: run.job), lambda run: run.job.cluster):
-        recorded += _as_recorded(schedd, list(alike))
-    if len(recorded) < len(runs):
-        return runs, partial(read_through, schedd)
+        wanted = list(alike)
+        if len(found := _as_recorded(schedd, wanted)) < len(wanted):
+            return runs, partial(read_through, schedd)
+        recorded += found
     if clusters := sorted({run.job.cluster for run in runs}):
         # A file that does not arrive gets a note in the table.
         OutputFetcher(Selection(clusters=clusters), lambda _: None).finish(schedd)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
@@ -28,7 +29,7 @@ _NAMES = (
     *("QDate", SUBMIT_TIME, RUN_END_TIME),
     *(submission.RERUN_OF_CLUSTER, submission.RERUN_OF_PROC),
     *(submission.ORIGINAL_CLUSTER, submission.ORIGINAL_PROC),
-    *(OUTPUT_DIRECTORY, reuse.REUSED_FROM, reuse.INPUT_TIME),
+    *(OUTPUT_DIRECTORY, reuse.REUSED_FROM, reuse.INPUT_TIME, "DAGNodeName"),
     *_OUTCOME,
 )
 
@@ -50,18 +51,33 @@ class LatestRun(NamedTuple):
     ended: float  # infinite if no run has
     output_directory: str = ""
     reused: str = ""  # for a job that did not run: the one that did, or "up to date"
+    node: str = ""  # of a DAG
 
 
 def latest_runs(schedd: Schedd, cluster: int) -> list[LatestRun]:
-    """A run for each of the cluster's jobs, in their order."""
+    """A run for each of the cluster's jobs in their order, or for those of a DAG's nodes."""
     by_place: dict[int, LatestRun] = {}
     places: dict[tuple[int, int], int] = {}  # of the copies
+    of_nodes: dict[JobId, LatestRun] = {}
     for run, (source, proc) in _runs(schedd, cluster):
         if run.job.cluster == cluster:
             by_place[run.job.proc] = run
         elif (place := proc if source == cluster else places.get((source, proc))) is not None:
-            by_place[place], places[run.job] = run, place
-    return [by_place[place] for place in sorted(by_place)]
+            places[run.job] = place
+            if run.job >= by_place.get(place, run).job:
+                by_place[place] = run
+        elif run.node:
+            of_nodes[run.job] = run
+    return _last_tries(of_nodes) or [by_place[place] for place in sorted(by_place)]
+
+
+def _last_tries(runs: dict[JobId, LatestRun]) -> list[LatestRun]:
+    """Each node's jobs of its last try, in the order in which the nodes were first submitted."""
+    tries: dict[str, list[LatestRun]] = {}
+    for _, jobs in groupby(sorted(runs), lambda job: job.cluster):
+        one_try = [runs[job] for job in jobs]
+        tries[one_try[0].node] = one_try
+    return [run for one_try in tries.values() for run in one_try]
 
 
 def variables_by_job(schedd: Schedd, cluster: int) -> dict[JobId, dict[str, str]]:
@@ -75,19 +91,18 @@ def variables_by_job(schedd: Schedd, cluster: int) -> dict[JobId, dict[str, str]
 
 
 def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, int]]]:
-    """Yield each job of the cluster and of its reruns, with the job that it is a copy of."""
+    """Yield each job of the cluster, its reruns and its nodes, with the job that it copies."""
     # Jobs have most texts in common, so each is evaluated once.
     number, string, outcome = cache(_number), cache(_string), cache(_outcome)
     names_of = cache(queue_variables.decode)
-
-    def whole(text: Text, default: int = 0) -> int:
-        return default if (value := number(text)) is None else int(value)
+    whole = cache(lambda text: int(_number(text) or 0))
+    machine = cache(lambda host: _string(host).rpartition("@")[2])
 
     for job, texts in _texts(schedd, cluster, _NAMES):
         names, values, folder, notice, seconds, kib, host, last_host = texts[:8]
         date, exact_date, end, source, source_proc, first, first_proc = texts[8:15]
-        directory, reused, input_time = texts[15:18]
-        state, exit_code = outcome(*texts[18:])
+        directory, reused, input_time, node = texts[15:19]
+        state, exit_code = outcome(*texts[19:])
         is_over = state not in ("running", "suspended")
         run = LatestRun(
             job,
@@ -97,13 +112,14 @@ def _runs(schedd: Schedd, cluster: int) -> Iterator[tuple[LatestRun, tuple[int, 
             exit_code,
             whole(seconds) if seconds and is_over else None,
             math.ceil(whole(kib) / 1024) or None,
-            string(host or last_host).rpartition("@")[2],
+            machine(host or last_host),
             string(folder),
             notice is not None,
             number(input_time or exact_date or date) or 0,
             _number(end) or math.inf,
             string(directory) if directory else "",
             "up to date" if input_time else (reused or "").strip('"'),
+            string(node) if node else "",
         )
         yield run, (whole(source), whole(source_proc))
 

@@ -43,13 +43,18 @@ class ResultTable(NamedTuple):
 
     def text_rows(self) -> Iterator[tuple[str, ...]]:
         """The rows as they were written."""
-        return zip(*(map(cell_text, cells) for cells in self.columns.values()), strict=True)
+        return zip(*map(_column_text, self.columns.values()), strict=True)
 
     def to_csv(self) -> str:
         return csv_text([tuple(self.columns), *self.text_rows()])
 
     def notes(self) -> list[str]:
         return [str(note) for note in self.columns.get(NOTE, ()) if note]
+
+
+def _column_text(cells: list[object]) -> Iterable[str]:
+    """`cell_text` for each, without a call for each cell of a column that has one plain type."""
+    return map(str if set(map(type, cells)) <= {str, int, float} else cell_text, cells)
 
 
 def cell_text(cell: object) -> str:
@@ -88,7 +93,7 @@ def result_table(
     taken = {"job", *_FACTS, NOTE}
     if has_reused := any(run.reused for run in runs):
         taken.add("reused")
-    variables = _named_apart(_columns_of([run.variables for run in runs]), "queue.", taken)
+    variables = _named_apart(_variables_of(runs), "queue.", taken)
     for name, cells in variables.items():
         columns[name] = [None if cell is None else TableCell(cell) for cell in cells]
     columns |= {name: [getattr(run, name) for run in runs] for name in _FACTS}
@@ -104,6 +109,16 @@ def result_table(
     if notes:
         columns[NOTE] = ["; ".join(notes.get(run.job, ())) or None for run in runs]
     return ResultTable(columns, list(variables), list(fields))
+
+
+def _variables_of(runs: Sequence[LatestRun]) -> dict[str, list[object]]:
+    """What tells the jobs apart. Their ids do not, since a rerun has another."""
+    variables = _columns_of([run.variables for run in runs])
+    if any(run.node for run in runs):
+        return {"node": [run.node for run in runs], **_named_apart(variables, "queue.", {"node"})}
+    if not variables and len(runs) > 1:
+        return {"Process": [run.original.proc for run in runs]}
+    return variables
 
 
 def _read_results(

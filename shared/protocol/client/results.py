@@ -14,7 +14,7 @@ class JobColumns(NamedTuple):
     """Some attributes of some jobs of one cluster, as ClassAd text."""
 
     cluster: int
-    shared: list[str | None]  # the cluster's text for each name
+    shared: list[str | None]  # the cluster's text for each name, unless `own` has them all
     procs: list[int]
     own: str  # JSON: for each of those jobs, a list of its own texts, with null where it has none
 
@@ -28,7 +28,7 @@ class ResultFile(NamedTuple):
 
 
 class ListJobColumns(StreamRequest[JobColumns, None], wire_name="job_columns", version=2):
-    """List the caller's jobs of a cluster, queued or past, and then those of its reruns."""
+    """List the caller's jobs of a cluster, queued or past, then of its reruns or nodes."""
 
     cluster: int
     names: Sequence[str]  # spelled as the ads have them

@@ -8,7 +8,7 @@ import pytest
 
 from kuntur.shared.classad import parse
 from kuntur.shared.client.results.fields import TableCell
-from kuntur.shared.client.results.files import FilePattern, doubt_about
+from kuntur.shared.client.results.files import FilePattern, doubt_about, sole_writers
 from kuntur.shared.client.results.runs import LatestRun
 from kuntur.shared.client.results.table import ResultTable
 from kuntur.shared.client.why.shared_values import shared_values
@@ -93,6 +93,15 @@ def test_a_misspelt_variable_is_refused():
 def test_another_jobs_file_is_told_by_its_time(outcome, modified, others, doubt):
     found = doubt_about(run(outcome), modified, lambda: sorted([1000.5, *others]))
     assert found.startswith(doubt) and bool(found) == bool(doubt)
+
+
+def test_jobs_that_take_turns_at_a_path_are_each_its_sole_writer():
+    times = [(0, 5), (6, 9), (10, 20), (11, 12), (13, 14), (21, 22), (21, 30)]
+    runs = [
+        run("failed" if end == 30 else "succeeded")._replace(job=job, submitted=start, ended=end)
+        for job, (start, end) in enumerate(times)
+    ]
+    assert sole_writers([("r.json", each) for each in runs]) == {0, 1, 5}
 
 
 def test_only_a_value_that_sets_the_failures_apart_is_named():

@@ -132,14 +132,18 @@ def test_a_dag_has_a_row_for_the_last_try_of_each_node(pool, tmp_path):
     (tmp_path / "fit").chmod(0o755)
     (tmp_path / "fit.sub").write_text("executable = fit\narguments = $(JOB) $(dose)\nqueue")
     lines = ["JOB a fit.sub", "JOB b fit.sub", "RETRY b 1", 'VARS b dose="$(RETRY)"']
+    lines += ["JOB c fit.sub", "JOB d fit.sub", 'VARS c dose="0"', 'VARS d dose="0"']
     (tmp_path / "x.dag").write_text("\n".join([*lines, 'VARS a dose="7" unused="$INT(x)"']))
     printed = pool.run("condor_submit_dag", "x.dag", cwd=tmp_path).stdout
     pool.run("condor_wait", tmp_path / "x.dag.dagman.log")
-    rows = rows_of(pool, re.search(r"to cluster (\d+)", printed)[1], "--from", "$(JOB).json")
+    rows = rows_of(pool, dag := re.search(r"to cluster (\d+)", printed)[1], "--from=$(JOB).json")
     assert [(row["node"], row["dose"], row["fit.loss"], row["unused"]) for row in rows] == [
         ("a", 7, 7.5, "$INT(x)"),
         ("b", 1, 1.5, None),
+        ("c", 0, None, None),
+        ("d", 0, None, None),
     ]
+    assert "all 2 have dose = 0, and no other does" in pool.run("kuntur", "why", dag).stdout
 
 
 def test_waiting_jobs_have_rows_and_keep_their_variables_private(pool, submit):

@@ -35,8 +35,9 @@ def page(request: PageRequest) -> Response:
     echoes = {f"result.{name}" for name in table.variables}
     results = [name for name in table.fields if name not in echoes]
     y = _chosen(request, "y", names, [*_varying(results, numeric, values), "seconds"])
-    values_by_id = values | {"job": list(range(len(values["job"])))}  # as text, 1.10 precedes 1.2
-    order = _order(values_by_id.get(request.text("sort")), len(values["job"]), request.text("down"))
+    count = len(values["job"])
+    sort_keys: Columns = {**values, "job": list(range(count))}  # as text, 1.10 precedes 1.2
+    order = _order(sort_keys.get(request.text("sort")), count, request.text("down"))
     skip = request.number("skip")
     return request.show(
         "results.html",

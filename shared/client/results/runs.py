@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -81,12 +82,14 @@ def _last_tries(runs: dict[JobId, LatestRun]) -> list[LatestRun]:
 
 
 def variables_by_job(schedd: Schedd, cluster: int) -> dict[JobId, dict[str, str]]:
-    """The queue variables of the cluster's own jobs."""
+    """The queue variables of the cluster's own jobs, or of those of a DAG's nodes."""
     names_of = cache(queue_variables.decode)
+    found = list(_texts(schedd, cluster, (*_NAMES[:2], "DAGNodeName")))
+    last_tries = {node: job.cluster for job, (_, _, node) in sorted(found, key=itemgetter(0))}
     return {
         job: dict(zip(names_of(names), queue_variables.decode(values), strict=False))
-        for job, (names, values) in _texts(schedd, cluster, _NAMES[:2])
-        if job.cluster == cluster
+        for job, (names, values, node) in found
+        if job.cluster == (last_tries[node] if node else cluster)
     }
 
 

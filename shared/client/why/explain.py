@@ -55,10 +55,11 @@ def explain(
 
     if is_dag(first):
         dag = DagExplainer(schedd, classes[0], stalled_after, may_read)
-        groups = [
-            *finish(dag.diagnosed()),
-            *(_with_usable_suggestions(each, is_own, host) for each in dag.groups()),
-        ]
+        groups = finish(nodes := dag.diagnosed())
+        if may_read:
+            examples = [example for _, example in nodes]
+            groups = with_shared_values(schedd, dag.id, examples, groups)
+        groups += [_with_usable_suggestions(each, is_own, host) for each in dag.groups()]
         return Explanation("dag", str(dag.id), dag.headline(), sorted(groups, key=urgency))
     groups = finish(diagnose_groups(schedd, subject, classes, stalled_after))
     if may_read:

@@ -48,16 +48,16 @@ def _sentence(count: int, others: int, name: str, value: str) -> str:
 def shared_values(
     jobs: Sequence[JobId], variables: Mapping[JobId, Mapping[str, str]]
 ) -> list[tuple[int, str, str]]:
-    """The values that all of `jobs` have and some other job lacks, the rarest first.
+    """The values that all of `jobs` have where some other job has another, rarest first.
 
     Each comes with the number of other jobs that have it.
     """
     common = set(variables.get(jobs[0], {}).items())
     for job in jobs:
         common &= variables.get(job, {}).items()
-    having = {
-        (name, value): sum(each.get(name) == value for each in variables.values())
-        for name, value in common
-    }
-    telling = ((n - len(jobs), *pair) for pair, n in having.items() if n < len(variables))
+    telling = []
+    for name, value in common:
+        values = [each[name] for each in variables.values() if name in each]
+        if (having := values.count(value)) < len(values):
+            telling.append((having - len(jobs), name, value))
     return sorted(telling)[:_MAX_VALUES]

@@ -24,10 +24,10 @@ from .accounts import WorkerAccounts
 from .batch.slurm import Slurm
 from .batch.source import BatchSource
 from .records import SourceRecord
-from .source import Source, SourceContext
+from .source import SourceContext, SourceDriver
 from .ssh.source import SshSource
 
-KINDS: dict[str, Callable[[SourceContext], Source]] = {
+KINDS: dict[str, Callable[[SourceContext], SourceDriver]] = {
     "ssh": SshSource,
     "slurm": partial(BatchSource, Slurm),
 }
@@ -46,7 +46,7 @@ class SourceRunner:
     def __init__(self, context: SourceContext, accounts: WorkerAccounts, start: bool) -> None:
         self.context = context
         self._accounts = accounts
-        self._source: Source | None = None
+        self._source: SourceDriver | None = None
         self._running = [asyncio.create_task(self._run())] if start else []
         self._stopping: asyncio.Task[None] | None = None
 
@@ -55,7 +55,7 @@ class SourceRunner:
         self._stopping = self._stopping or asyncio.create_task(self._stop())
         return self._stopping
 
-    def _made(self) -> Source:
+    def _made(self) -> SourceDriver:
         if self.context.kind not in KINDS:
             raise PoolError(f"this release has no source of the kind {self.context.kind}")
         self._source = self._source or KINDS[self.context.kind](self.context)

@@ -24,7 +24,7 @@ _MAX_TEXT_CHARACTERS = 2000
 log = structlog.get_logger()
 
 
-class Source(Protocol):
+class SourceDriver(Protocol):
     """Gets workers from one place. It is made with a `SourceContext`."""
 
     async def run(self) -> None:

@@ -31,7 +31,7 @@ AnyPath = str | os.PathLike[str]
 Result = TypeVar("Result")
 
 
-class RunningJob(NamedTuple):
+class StartedJob(NamedTuple):
     """A job that `Agent.run` has started."""
 
     ending: "asyncio.Future[Any]"  # for `Agent.wait`, in place of the key
@@ -197,7 +197,7 @@ class Agent:
         pid, _ = await self._connection.call("spawn", launch, descriptors=launch.cgroups)
         return int(pid)
 
-    async def run(self, launch: Launch) -> RunningJob:
+    async def run(self, launch: Launch) -> StartedJob:
         """`spawn` and `wait` in one exchange.
 
         It may return a few milliseconds late, so that a brief job's start and end come together.
@@ -209,7 +209,7 @@ class Agent:
         except BaseException:
             ending.cancel()
             raise
-        return RunningJob(ending, [(path, modified) for path, modified in changed])
+        return StartedJob(ending, [(path, modified) for path, modified in changed])
 
     async def launch_of(self, key: str) -> Launch:
         """How a running job was started, without its files and its note."""

@@ -7,7 +7,7 @@ import time
 from functools import lru_cache
 from itertools import starmap
 
-from ..agent.client import Agent, RunningJob
+from ..agent.client import Agent, StartedJob
 from ..agent.types import Launch, SpawnError
 from ..classad import ClassAd
 from ..classad.formats import old_line
@@ -30,7 +30,7 @@ _SHORT_CHARACTERS = 2**13
 _short_line = lru_cache(maxsize=1024)(old_line)  # most are the same for one job as for the last
 
 
-async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> RunningJob:
+async def start_job(agent: Agent, launch: Launch, job: ClassAd) -> StartedJob:
     """Call `Agent.run`. Raises CannotStartError for the job's fault, OSError for the host's."""
     try:
         return await agent.run(launch)

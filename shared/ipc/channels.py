@@ -20,7 +20,7 @@ _PIECE_BYTES = 2**16
 _WINDOW_BYTES = 2**22
 
 
-class Channel:
+class SocketChannel:
     """One connection. It ends when either side closes its socket, or the pipes break."""
 
     def __init__(self, send: Callable[[str, object], None]) -> None:
@@ -82,12 +82,12 @@ class Multiplexer:
         """Both files must be unbuffered."""
         self.has_ended = False
         self._incoming, self._outgoing = incoming, outgoing
-        self._channels: dict[int, Channel] = {}
+        self._channels: dict[int, SocketChannel] = {}
         self._last_number = 0
         self._lock = threading.Lock()
         self._writing = threading.Lock()
 
-    def open(self, argument: object, carried: socket.socket) -> Channel:
+    def open(self, argument: object, carried: socket.socket) -> SocketChannel:
         """Join a socket to whatever the server's `connect` makes of `argument`."""
         with self._lock:
             self._last_number = number = self._last_number + 1
@@ -114,15 +114,17 @@ class Multiplexer:
                 for channel in self._channels.values():
                     channel.take("close", "")
 
-    def _add(self, number: int) -> Channel:
-        channel = Channel(lambda kind, value: self._write(number, kind, value))
+    def _add(self, number: int) -> SocketChannel:
+        channel = SocketChannel(lambda kind, value: self._write(number, kind, value))
         with self._lock:
             self._channels[number] = channel
             if self.has_ended:
                 channel.take("close", "")
         return channel
 
-    def _start(self, number: int, channel: Channel, connect: Callable[[], socket.socket]) -> None:
+    def _start(
+        self, number: int, channel: SocketChannel, connect: Callable[[], socket.socket]
+    ) -> None:
         def carry() -> None:
             try:
                 channel.carry(connect())

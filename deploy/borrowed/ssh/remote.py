@@ -21,7 +21,7 @@ from ....shared.errors import KunturError
 from ...brokers.programs import LOOPBACK
 from ..records import WorkerGrant
 from ..worker import BorrowedWorker
-from .tunnel import JoinPool, LeavePool, Note, Tunnel, TunnelError, WorkerEnded, WorkerReady
+from .tunnel import BrokerTunnel, JoinPool, LeavePool, Note, TunnelError, WorkerEnded, WorkerReady
 
 _LAST_WORD_SECONDS = 5
 
@@ -31,7 +31,7 @@ class RemoteWorker:
 
     def __init__(self) -> None:
         self._worker = BorrowedWorker(Path.cwd(), self._tell_if_ready)
-        self._tunnel: Tunnel | None = None
+        self._tunnel: BrokerTunnel | None = None
         self._has_no_tunnel = asyncio.Event()
         self._ports: list[int] = []  # that stand for Redis and RabbitMQ
         self._has_grant = False
@@ -54,7 +54,7 @@ class RemoteWorker:
     async def _serve_login(self, reader: StreamReader, writer: StreamWriter) -> None:
         if self._tunnel:
             self._tunnel.close()
-        tunnel = self._tunnel = Tunnel(reader, writer, self._obey)
+        tunnel = self._tunnel = BrokerTunnel(reader, writer, self._obey)
         self._has_no_tunnel.clear()
         with contextlib.suppress(TunnelError):
             await tunnel.run()

@@ -19,7 +19,7 @@ from ..source import SourceContext
 from . import bootstrap
 from .bundle import Bundle, HostPlatform, bundle_for
 from .options import SshOptions
-from .tunnel import JoinPool, LeavePool, Note, Tunnel, WorkerEnded, WorkerReady
+from .tunnel import BrokerTunnel, JoinPool, LeavePool, Note, WorkerEnded, WorkerReady
 
 Answer = TypeVar("Answer")
 
@@ -55,7 +55,7 @@ class SshSource:
     def __init__(self, context: SourceContext) -> None:
         self._context = context
         self._session: asyncio.Task[None] | None = None
-        self._tunnel: Tunnel | None = None
+        self._tunnel: BrokerTunnel | None = None
         self._ended: WorkerEnded | None = None
         self._is_stopping = False
 
@@ -93,7 +93,7 @@ class SshSource:
         async with self._logged_in() as (reader, writer):
             if not await self._bootstrap(reader, writer):
                 return
-            tunnel = Tunnel(reader, writer, self._hear, self._context.brokers())
+            tunnel = BrokerTunnel(reader, writer, self._hear, self._context.brokers())
             if self._is_stopping:
                 tunnel.tell(LeavePool())
             else:

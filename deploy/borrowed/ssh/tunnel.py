@@ -64,7 +64,7 @@ class TunnelError(KunturError):
     """The other end of a tunnel is silent, or talks nonsense."""
 
 
-class Tunnel:
+class BrokerTunnel:
     """One end of a tunnel. The other end may open connections to its `targets`, and no others."""
 
     def __init__(

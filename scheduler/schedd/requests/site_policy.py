@@ -7,7 +7,7 @@ from ....shared.classad import Attributes, ClassAd, references
 from ....shared.classad.memo import Memo
 from ....shared.config.site_policy.access import AccessLevel
 from ....shared.config.site_policy.job_rules import JobRules
-from ....shared.config.site_policy.transforms import JobDraft
+from ....shared.config.site_policy.transforms import TransformDraft
 from ....shared.job.status import JobStatus
 from ....shared.job.transformed import Changes, own_changes, recording, undoing, with_changes
 from ....shared.macros import MacroError
@@ -101,7 +101,7 @@ class ClusterPolicy:
         return own_changes(job, changes, self._shared, self.ad) | recording(job, changes, self.ad)
 
     def _transform(self, job: ClassAd, own_names: Iterable[str]) -> Changes:
-        draft = JobDraft(job, [*self._submitted.own_names(), *own_names])
+        draft = TransformDraft(job, [*self._submitted.own_names(), *own_names])
         try:
             for transform in self._rules.transforms:
                 transform.apply(draft)

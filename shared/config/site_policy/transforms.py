@@ -44,7 +44,7 @@ class _Statement(NamedTuple):
     value: str = ""
 
 
-class JobDraft:
+class TransformDraft:
     """A job's ad while transforms change it. The job itself is left as it is."""
 
     def __init__(self, job: ClassAd, names: Iterable[str]) -> None:
@@ -84,7 +84,7 @@ class JobTransform:
         except MacroError as error:
             raise self._error(error) from None
 
-    def apply(self, draft: JobDraft) -> None:
+    def apply(self, draft: TransformDraft) -> None:
         macros = _TransformMacros(draft, self._config)
         try:
             conditions = (_expression(macros.expand(text)) for text in self._requirements)
@@ -117,7 +117,7 @@ class JobTransform:
 class _TransformMacros(MacroTable):
     """A transform's own macros, over the configuration's. `$(MY.name)` is the job's attribute."""
 
-    def __init__(self, draft: JobDraft, config: ConfigTable) -> None:
+    def __init__(self, draft: TransformDraft, config: ConfigTable) -> None:
         super().__init__(config.environ)
         self._draft = draft
         self._config = config
@@ -153,7 +153,7 @@ class _TransformMacros(MacroTable):
 class _TransformReader(MacroReader):
     """Carries out a transform's statements on one job."""
 
-    def __init__(self, macros: _TransformMacros, draft: JobDraft) -> None:
+    def __init__(self, macros: _TransformMacros, draft: TransformDraft) -> None:
         super().__init__(macros)
         self._draft = draft
 

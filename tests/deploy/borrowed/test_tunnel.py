@@ -11,7 +11,7 @@ import pytest
 
 from kuntur.deploy.borrowed.ssh import tunnel
 from kuntur.deploy.borrowed.ssh.remote import comes_from
-from kuntur.deploy.borrowed.ssh.tunnel import LeavePool, Tunnel, TunnelError
+from kuntur.deploy.borrowed.ssh.tunnel import BrokerTunnel, LeavePool, TunnelError
 from kuntur.shared.brokers.credentials import HostPort
 
 
@@ -31,7 +31,7 @@ async def tunnel_to(*handlers):
     servers = [await asyncio.start_server(each, "127.0.0.1", 0) for each in handlers]
     targets = [HostPort(*each.sockets[0].getsockname()) for each in servers]
     near, far = await stream_pair()
-    worker, pool = Tunnel(*near, print), Tunnel(*far, print, targets)
+    worker, pool = BrokerTunnel(*near, print), BrokerTunnel(*far, print, targets)
     running = asyncio.gather(worker.run(), pool.run())
 
     async def connect(target):
@@ -105,7 +105,7 @@ def test_silence_or_noise_ends_a_tunnel(monkeypatch, sent, error):
         near, far = await stream_pair()
         far[1].write(sent)
         with pytest.raises(TunnelError, match=error):
-            await Tunnel(*near, print).run()
+            await BrokerTunnel(*near, print).run()
 
     asyncio.run(scenario())
 
@@ -118,7 +118,7 @@ def test_a_note_of_a_later_release_is_passed_over():
         for note in (b'{"type": "Novelty"}', b'{"type": "LeavePool"}'):
             far[1].write(struct.pack("!BII", 1, 0, len(note)) + note)
         far[1].write_eof()
-        await Tunnel(*near, notes.append).run()
+        await BrokerTunnel(*near, notes.append).run()
 
     asyncio.run(scenario())
     assert notes == [LeavePool()]

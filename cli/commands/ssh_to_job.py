@@ -88,7 +88,8 @@ def command(
     does. The exit status is the command's. ssh's own options, such as -t and -L, may stand before
     or after the job.
     """
-    from ...shared.client.ssh_to_job import SSH_FAILED, SshInvocation, await_running, run_ssh
+    from ...shared.client.ssh_to_job import SshInvocation, await_running, run_ssh
+    from ...shared.system.ssh import SSH_FAILED
 
     if not (named := _JOB.fullmatch(job)):
         raise click.UsageError(f"expected a job such as 12.0, not {job}")

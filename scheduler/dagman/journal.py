@@ -7,9 +7,11 @@ stored whole or not at all.
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ...shared.macros import Location
+from ...shared.system.atomic import flush_folder
 from .graph import DagError
 from .states import DagStatus, DagStop, NodeProgress, NodeStatus
 
@@ -66,11 +68,7 @@ class DagJournal:
         self.run, self.saved = run, dict.fromkeys(done, _DONE)
         self._append({"version": _VERSION, **run._asdict(), "done": done})
         self.sync()
-        folder = os.open(os.path.dirname(self._path) or ".", os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        flush_folder(Path(self._path).parent)
 
     def record(self, nodes: Mapping[str, NodeProgress], stop: DagStop | None) -> None:
         if nodes or stop != self.stop:

@@ -20,11 +20,10 @@ from ..errors import KunturError
 from ..ipc.channels import Multiplexer
 from ..ipc.packing import MAX_MESSAGE_BYTES, unpack
 from ..protocol.client.relay import MARKER, RELAY_VERSION
-from ..system.ssh import SSH_VARIABLE, SshDestination, ssh_command
+from ..system.ssh import SSH_FAILED, SSH_VARIABLE, SshDestination, ssh_command
 from ..version import VERSION
 from .text import terminal_text
 
-_SSH_FAILED = 255
 _NOT_FOUND = 127
 _MAX_CHATTER_BYTES = 2**20
 _LINES_KEPT = 12
@@ -149,7 +148,7 @@ class SshLink:
                 f"Kuntur on {host} is of an older release than this computer's ({VERSION}), and "
                 f"cannot serve it. Upgrade Kuntur on {host}."
             )
-        if status == _SSH_FAILED or status is None or status < 0:
+        if status == SSH_FAILED or status is None or status < 0:
             problem = self._with_messages(f"Cannot log in to {host} with ssh.")
             return LoginError(problem, may_pass=not _REFUSALS.search(printed))
         return LoginError(self._with_messages(f"Kuntur did not start on {host} (status {status})."))

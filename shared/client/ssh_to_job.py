@@ -26,8 +26,6 @@ from .connection import NoPoolError, RefusedError, share_login
 from .schedd import Schedd
 from .text import printable
 
-SSH_FAILED = 255
-
 _HOST_ALIAS = "job"
 _MAX_ADDRESS = 100  # of a Unix socket
 # They come before the user's own options, and so win. No ssh settings of the user's are read.

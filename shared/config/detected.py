@@ -22,10 +22,15 @@ def pool_home(environ: Mapping[str, str] = os.environ) -> Path:
     """The folder of a personal pool's state."""
     if home := environ.get("KUNTUR_HOME"):
         return Path(os.path.abspath(os.path.expanduser(home)))
+    return state_home(environ) / "kuntur"
+
+
+def state_home(environ: Mapping[str, str] = os.environ) -> Path:
+    """The folder in which the user's programs keep their state."""
     state = environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(state):  # the XDG specification has relative paths ignored
         state = os.path.expanduser("~/.local/state")
-    return Path(state, "kuntur")
+    return Path(state)
 
 
 def uses_site(environ: Mapping[str, str] = os.environ) -> bool:

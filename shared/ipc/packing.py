@@ -1,7 +1,7 @@
 """msgpack as every link of Kuntur uses it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import msgpack
 
@@ -9,6 +9,16 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 
 # File names and arguments need not be UTF-8; their bytes must survive the trip.
 _TEXT_ERRORS = "surrogateescape"
+
+
+class _HasData(Protocol):
+    """A piece of a file, as a request or a reply carries it."""
+
+    @property
+    def data(self) -> bytes: ...
+
+
+Piece = TypeVar("Piece", bound=_HasData)
 
 
 def pack(value: object) -> bytes:
@@ -44,6 +54,19 @@ def pack_in_parts(head: object, items: Iterable[object], limit: int) -> Iterator
         size += len(packed)
     if part:
         yield b"".join([opening, packer.pack_array_header(len(part)), *part])
+
+
+def in_batches(pieces: Iterable[Piece], max_bytes: int, max_pieces: int) -> Iterator[list[Piece]]:
+    """Close a batch once it has reached either limit. The last batch may be empty."""
+    batch: list[Piece] = []
+    size = 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece.data)
+        if size >= max_bytes or len(batch) == max_pieces:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def unpack(data: bytes) -> Any:

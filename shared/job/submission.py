@@ -5,7 +5,7 @@
 
 from typing import NamedTuple
 
-from ..classad import Attributes
+from ..classad import Attributes, ClassAd
 
 
 class Cluster(NamedTuple):
@@ -29,3 +29,8 @@ SUBMIT_OPTIONS = "SubmitOptions"
 # The job of which this one is a rerun.
 RERUN_OF_CLUSTER, RERUN_OF_PROC = "RerunOfCluster", "RerunOfProc"
 ORIGINAL_CLUSTER, ORIGINAL_PROC = "OriginalCluster", "OriginalProc"  # before any rerun
+
+
+def original_proc(job: ClassAd, default: int = 0) -> int:
+    """The job's ProcId before any rerun."""
+    return job.integer(ORIGINAL_PROC, job.integer("ProcId", default))

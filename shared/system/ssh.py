@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..errors import KunturError
 
 SSH_VARIABLE = "KUNTUR_SSH"
+SSH_FAILED = 255  # ssh's exit status for a failure of its own
 
 # Neither name starts with a dash, which ssh would take for an option, and neither holds anything
 # that a shell acts on, since ssh puts them into a ProxyCommand.

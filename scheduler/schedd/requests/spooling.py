@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from blake3 import blake3
 
+from ....shared.ipc.packing import in_batches
 from ....shared.job.ids import JobId
 from ....shared.job.job_files import is_own, is_plain_name
 from ....shared.protocol.client.spool import (
@@ -86,7 +87,8 @@ class SpoolHandlers:
         spool = self._spool_for(session, [output.job for output, _ in request.files])
         if any(output.kind == "log" for output, _ in request.files):
             await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
-        async for part in _in_threads(_in_parts(_pieces(spool, request.files))):
+        parts = in_batches(_pieces(spool, request.files), PIECE_BYTES, _ITEMS_PER_PART)
+        async for part in _in_threads(parts):
             await session.send_part(request, part)
 
     def _spool_for(self, session: Session, jobs: Sequence[JobId]) -> UserSpool:
@@ -150,15 +152,3 @@ def _pieces(spool: UserSpool, files: Iterable[tuple[SpooledOutput, int]]) -> Ite
                     if (unsent := file.tell() - offset) > 0:
                         yield OutputPiece(place, data[-unsent:], "")
         yield OutputPiece(place, b"", hasher.hexdigest())
-
-
-def _in_parts(pieces: Iterable[OutputPiece]) -> Iterator[list[OutputPiece]]:
-    part: list[OutputPiece] = []
-    size = 0
-    for piece in pieces:
-        part.append(piece)
-        size += len(piece.data)
-        if size >= PIECE_BYTES or len(part) == _ITEMS_PER_PART:
-            yield part
-            part, size = [], 0
-    yield part

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ...errors import KunturError
+from ...ipc.packing import in_batches
 from ...job.job_files import is_plain_name, parents
 from ...protocol.client.relay import (
     FOLDER_SERVICE,
@@ -70,7 +71,8 @@ class FolderSync:
         # What the DAG has written under one of these names would be lost.
         at_stake = [file.name for file in changed if file.name in there and not file.is_folder]
         remarks = self.fetch(at_stake) if at_stake else []
-        for batch in _batches(piece for file in changed for piece in self._pieces(file)):
+        pieces = (piece for file in changed for piece in self._pieces(file))
+        for batch in in_batches(pieces, 4 * files.PIECE_BYTES, _FILES_PER_REQUEST):
             for file in self._connection.call(WriteFolder(self._name, batch, removed)):
                 if file.name in here:
                     is_output = self._synced(file.name).is_output
@@ -172,16 +174,3 @@ class FolderSync:
             offset += len(data)
         if not file.is_folder and files.describe(self._top, file.name) != file:
             raise KunturError(f"{self._top / file.name} is changing. Nothing was queued.")
-
-
-def _batches(pieces: Iterable[FilePiece]) -> Iterator[list[FilePiece]]:
-    """At least one, which may be empty."""
-    batch: list[FilePiece] = []
-    size = 0
-    for piece in pieces:
-        batch.append(piece)
-        size += len(piece.data)
-        if size >= 4 * files.PIECE_BYTES or len(batch) == _FILES_PER_REQUEST:
-            yield batch
-            batch, size = [], 0
-    yield batch

@@ -30,6 +30,7 @@ from ...job.submission import (
     SUBMIT_CLUSTER_INDEX,
     SUBMIT_DIRECTORY,
     Cluster,
+    original_proc,
 )
 from ...job.transformed import TRANSFORM_RECORD, own_changes, undoing, with_changes
 from ...submit import Description, SubmitError, SubmitOptions, build, keys
@@ -100,7 +101,7 @@ def copy_as_cluster(jobs: Iterable[ClassAd], cluster: int, changes: Attributes) 
             held.add("requestmemory")
         own = ClassAd(_as_submitted(job.own(), {*held, *map(str.lower, changes)}))
         own.set(RERUN_OF_PROC, job.integer("ProcId"))
-        own.set(ORIGINAL_PROC, job.integer(ORIGINAL_PROC, job.integer("ProcId")))
+        own.set(ORIGINAL_PROC, original_proc(job))
         own.update(_without_past_deferral(job))
         members.append(own.own())
     return Cluster(cluster, shared.own(), members)
@@ -215,10 +216,10 @@ def rebuild_jobs(
     shared.set(ORIGINAL_CLUSTER, cluster.id)
     fresh = [ClassAd(own, shared) for own in cluster.jobs]
     every_work = set(map(_work, fresh))
-    original = schedd.find(JobId(cluster.id, _original_proc(first)))
+    original = schedd.find(JobId(cluster.id, original_proc(first)))
     is_as_long = original is not None and original.integer("TotalSubmitProcs") == len(fresh)
     for job in jobs:
-        place, work = _original_proc(job), _work(job)
+        place, work = original_proc(job), _work(job)
         is_same = place < len(fresh) and _work(fresh[place]) == work
         if not (is_same or (is_as_long and place < len(fresh) and work not in every_work)):
             raise KunturError(
@@ -245,10 +246,6 @@ def _rebuilt_cluster(
         if cluster.id == number:
             return cluster
     raise KunturError(f"{description.name} no longer makes these jobs. Nothing was queued.")
-
-
-def _original_proc(job: ClassAd) -> int:
-    return job.integer(ORIGINAL_PROC, job.integer("ProcId"))
 
 
 def _work(job: ClassAd) -> tuple[str, ...]:

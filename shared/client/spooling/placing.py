@@ -18,13 +18,14 @@ from ...job.ids import JobId
 from ...job.output_names import is_success, job_tag, partial_folder, unsent_folder, with_tag
 from ...job.spooling import log_paths
 from ...job.status import JobStatus
+from ...job.submission import original_proc
 from ...protocol.client.spool import SpooledOutput
 from ...protocol.transfer import OutputFile
 from ...system.paths import is_plain_here, local_path, real_ad_path
 from ...transfer.destinations import Destination, Destinations
 from ...transfer.errors import TransferError
 from ..job_ads import job_id
-from .record import PathClaim, SubmitRecord, original_proc
+from .record import PathClaim, SubmitRecord
 
 
 class Placement(NamedTuple):

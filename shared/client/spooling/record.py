@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...classad import Attributes, ClassAd
+from ...config.detected import state_home
 from ...errors import KunturError
 from ...job import queue_variables, spooling, submission
 from ...job.output_names import UMASK
@@ -102,7 +103,7 @@ class SubmitRecord:
 
     def submitted_as(self, job: ClassAd) -> ClassAd | None:
         """The recorded attributes of the job that the host's ad says it is."""
-        return self.job(original_proc(job))
+        return self.job(submission.original_proc(job))
 
     def job(self, proc: int) -> ClassAd | None:
         query = "SELECT attributes FROM jobs WHERE proc = ?"
@@ -136,14 +137,8 @@ class SubmitRecord:
         self._database.commit()
 
 
-def original_proc(job: ClassAd, default: int = 0) -> int:
-    return job.integer(submission.ORIGINAL_PROC, job.integer("ProcId", default))
-
-
 def records_folder() -> Path:
-    base = os.environ.get("XDG_STATE_HOME", "")
-    state = base if os.path.isabs(base) else os.path.expanduser("~/.local/state")
-    return Path(state, "kuntur-spooled")
+    return state_home() / "kuntur-spooled"
 
 
 def _path_of(name: str) -> Path | None:
@@ -154,7 +149,9 @@ def _path_of(name: str) -> Path | None:
 def _fill(database: sqlite3.Connection, shared: ClassAd, jobs: Sequence[ClassAd]) -> None:
     database.executescript(f"BEGIN; {_TABLES}")
     database.execute("INSERT INTO cluster VALUES (?, ?)", [time.time(), _recorded(shared.own())])
-    rows = ((original_proc(job, proc), _recorded(job.own())) for proc, job in enumerate(jobs))
+    rows = (
+        (submission.original_proc(job, proc), _recorded(job.own())) for proc, job in enumerate(jobs)
+    )
     database.executemany("REPLACE INTO jobs VALUES (?, ?)", rows)
     database.commit()
 

@@ -4,10 +4,11 @@ import os
 
 from ...classad import ClassAd
 from ...job import spooling
+from ...job.submission import original_proc
 from ...transfer.limits import peek_range
 from ..job_ads import job_id
 from .placing import claim_name
-from .record import SubmitRecord, original_proc
+from .record import SubmitRecord
 
 
 def read_fetched(

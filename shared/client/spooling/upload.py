@@ -7,6 +7,7 @@ from itertools import islice
 from blake3 import blake3
 
 from ...classad import ClassAd, literal
+from ...ipc.packing import in_batches
 from ...job import credentials, job_files, spooling
 from ...job.submission import Cluster
 from ...protocol.client.spool import (
@@ -125,19 +126,7 @@ def _upload(connection: ScheddConnection, snapshot: Snapshot) -> str:
 
     unasked = iter(sizes.items())
     while some := dict(islice(unasked, MAX_LISTED)):
-        for batch in _batches(pieces(connection.call(BeginUpload(some)))):
+        missing = pieces(connection.call(BeginUpload(some)))
+        for batch in filter(None, in_batches(missing, PIECE_BYTES, _PIECES_PER_REQUEST)):
             connection.post(UploadContent(batch))
     return own
-
-
-def _batches(pieces: Iterable[ContentPiece]) -> Iterator[list[ContentPiece]]:
-    batch: list[ContentPiece] = []
-    size = 0
-    for piece in pieces:
-        batch.append(piece)
-        size += len(piece.data)
-        if size >= PIECE_BYTES or len(batch) == _PIECES_PER_REQUEST:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

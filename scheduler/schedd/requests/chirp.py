@@ -41,6 +41,8 @@ _DECISIVE = re.compile(
     r"|want(scratchfolder|remoteupdates|docker|container|ftoncheckpoint)|match_exp_.*|.*spool.*"
     r"|submit(_.*|directory|sources|options|clusterindex)|(original|rerunof)(cluster|proc)"
     r"|stageoutfinish|totalsubmitprocs|node|numnodes|gangsecret|parallellauncher|dag(_.*|manjobid|nodename)"
+    r"|awscredentialsfile|urlsecrets|wanttransferpluginmethods|interactivejob|reuseresultsattrs"
+    r"|queue(variables|values)|inputstamps|lateinputs"
 )
 
 

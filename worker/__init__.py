@@ -4,7 +4,8 @@
 - `starter`: the work of one attempt, from its inputs to its result.
 - `containment`: a job's limits, cgroup and mounts.
 - `universes`: wrappers for container, Java, parallel and standard universe jobs.
-- `checkpoints`: saving and restoring a job's state.
+- `checkpoints`: saving and restoring a job's state. `chirp`: the port for `condor_chirp`.
+  `environments`: unpacked Python environments.
 - `staging`: file transfer. `sandbox`: scratch folders. `probes`: what the host has. `cron`:
   STARTD_CRON jobs.
 """

@@ -5,7 +5,7 @@ Each layer imports only those below it:
 - `daemon`: builds the parts and connects them.
 - `requests`: answers the commands, the Python API and the web server.
 - `local`, `pools`, `mail`: local universe jobs; the links to the home pool and to flocked pools;
-  mail about jobs.
+  mail about jobs. `spool_keeper` frees the spooled files that no job needs.
 - `matching`, `remote`: the schedd's side of negotiation; requests to and from other schedds.
 - `attempts`: follows running jobs through reports, leases and the shadow.
 - `sweeps`: automatic memory requests, canary jobs and the quarantine of bad machines.

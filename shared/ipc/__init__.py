@@ -1,1 +1,1 @@
-"""The plumbing of links between processes: msgpack and Unix sockets."""
+"""The plumbing of links between processes: msgpack, Unix sockets, and channels over pipes."""

@@ -1,1 +1,1 @@
-"""Calls to the operating system: accounts, cgroups, files, processes and threads."""
+"""Calls to the operating system: accounts, cgroups, files, paths, processes, threads and ssh."""

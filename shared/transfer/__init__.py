@@ -1,1 +1,1 @@
-"""File transfer code that both ends use: the shadow on the submit host, and the starter."""
+"""File transfer code that the shadow, the starter and a client that spools have in common."""

@@ -1,1 +1,1 @@
-"""Saves a job's state on the submit host, and gives it to the job's next run."""
+"""Saves a job's state on the submit host or at a URL, and gives it to the job's next run."""

@@ -1,1 +1,1 @@
-"""A personal pool: one user's pool on one host, started by `kuntur up`."""
+"""A personal pool: one user's own, which `kuntur up` starts with no root."""

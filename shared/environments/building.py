@@ -55,7 +55,8 @@ class BuiltEnvironment(NamedTuple):
     python: str  # the version that a machine must have; empty if it needs none
     glibc: str  # likewise, the least version
     commands: list[str]
-    local_packages: dict[str, list[str]]  # by each one's path, the names of the files it installed
+    # By each one's path, the names of the files and of the top folders that it installed.
+    local_packages: dict[str, list[str]]
 
 
 class EnvironmentBuilder:
@@ -69,6 +70,9 @@ class EnvironmentBuilder:
         self._is_native = sys.platform == "linux" and platform.machine() == target.machine
         self._own_glibc = platform.libc_ver()[1] if self._is_native else ""
         self._glibc_needs: list[str] = []
+        # Where setuptools builds, within a package's sources. From its usual folder, `build`, it
+        # would install modules that have since been deleted, or replaced by older files.
+        self._build_base = f".kuntur-{folder.name}"
 
     def build(self) -> BuiltEnvironment:
         declared, root = self._declared, self.root
@@ -87,6 +91,8 @@ class EnvironmentBuilder:
         if declared.pip_arguments or declared.pip_lines:
             self._install_pip(version, python)
         local_packages = self._inspect(site)
+        for package in local_packages:
+            shutil.rmtree(Path(package, self._build_base), ignore_errors=True)
         self._fix_scripts(python or sys.executable)
         if python:
             # Jobs cannot save bytecode. A package's broken or Python 2 files are no error.
@@ -130,7 +136,7 @@ class EnvironmentBuilder:
             system["__cuda"] = cuda
         python = [f"python {version}.*"] if version else ["python"] * bool(declared.pip_lines)
         request = {
-            "channels": indexes.channel_places(declared.channels, settings),
+            "channels": indexes.channel_places(declared.channels, settings, declared.conda or ()),
             "packages": [*(declared.conda or ()), *python],
             "platform": f"linux-{self._target.machine.removeprefix('x86_')}",
             "system": system,
@@ -167,8 +173,10 @@ class EnvironmentBuilder:
     def _install_pip(self, version: str, python: str) -> None:
         """`python` is an interpreter of that version, if one runs here."""
         declared, root = self._declared, self.root
-        # Without --refresh, uv would not notice that a local package's code has changed.
-        arguments = ["--prefix", str(root), "--no-editable", "--refresh", *declared.pip_arguments]
+        # Either makes uv build a local package again. Only the first works with UV_OFFLINE, and
+        # only the second leaves conda's packages alone.
+        afresh = "--reinstall" if declared.conda is None else "--refresh"
+        arguments = ["--prefix", str(root), "--no-editable", afresh, *declared.pip_arguments]
         arguments += ["--python", python or sys.executable]
         if not (self._is_native and self._target.is_own_pool):
             wheels = f"{self._target.machine}-manylinux_{_USUAL_GLIBC.replace('.', '_')}"
@@ -194,6 +202,8 @@ class EnvironmentBuilder:
             name: pip[o] for o, names in _UV_VARIABLES.items() if o in pip for name in names
         }
         environ.setdefault("UV_HTTP_TIMEOUT", pip.get("timeout", "60").partition(".")[0])
+        setuptools = ["[build]", f"build_base = {self._build_base}"]
+        environ.setdefault("DIST_EXTRA_CONFIG", self._write("setuptools.cfg", setuptools))
         given = {name for name, _ in own}
         hosts = [value for name, value in own if name == "--trusted-host"]
         hosts += pip.get("trusted-host", "").split()
@@ -241,7 +251,8 @@ class EnvironmentBuilder:
             record = _text(info / "RECORD").splitlines()
             source = urlsplit(json.loads(_text(info / "direct_url.json") or "{}").get("url", ""))
             if source.scheme == "file":
-                names = {os.path.basename(line.rsplit(",", 2)[0]) for line in record}
+                paths = [line.rsplit(",", 2)[0].split("/") for line in record]
+                names = {name for path in paths for name in (path[0], path[-1])}
                 local_packages[unquote(source.path)] = sorted(names)
             for name in _LEFT_OUT:
                 (info / name).unlink(missing_ok=True)

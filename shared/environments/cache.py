@@ -8,6 +8,7 @@ What local packages there are is known only after a build, so those are checked 
 
 import os
 import random
+import re
 import shutil
 import sqlite3
 import sys
@@ -34,7 +35,8 @@ _FAILURE_SECONDS = 10
 _REMOTE_FILE_SECONDS = 600
 _HASHED_BYTES = 2**20
 _PLACES = ("index-url", "extra-index-url", "find-links", "constraint")
-_NO_SOURCES = ("__pycache__", "node_modules", "build", "dist")
+_PATH = re.compile(r"/|^\.|^--?e|\.(whl|zip|gz)\b")  # in a requirement
+_NO_SOURCES = ("node_modules", "build", "dist")
 _SOURCES = (
     *(".py", ".pyi", ".pyx", ".pxd", ".pxi", ".toml", ".cfg", "MANIFEST.in", "requirements.txt"),
     *(".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".f", ".f90", ".F90", ".rs", ".lock"),
@@ -54,7 +56,7 @@ class PackedEnvironment(msgspec.Struct):
     archive: str
     archive_bytes: int
     sources: str  # a digest of its local packages' files
-    is_certain: bool  # that those did not change while it was built
+    is_certain: bool  # that no input changed while it was built
 
 
 def resolve(file: Path, cwd: Path, target: Target, environ: Mapping[str, str]) -> PackedEnvironment:
@@ -72,6 +74,8 @@ def resolve(file: Path, cwd: Path, target: Target, environ: Mapping[str, str]) -
             packed = _recorded(record)
             if not (packed and packed.is_certain and packed.sources == _sources(packed.built)[0]):
                 packed = _build_unless_failing(key, declared, target, packed)
+                # uv reads the files itself, so it may have seen an edit that the key has not.
+                packed.is_certain &= _key(read_declaration(file, cwd, environ), target) == key
                 record.write_bytes(msgspec.json.encode(packed))
                 _remove_unused(folder)
             os.utime(record)
@@ -97,35 +101,27 @@ def _key(declared: Declaration, target: Target) -> str:
     pip = indexes.pip_settings(environ)
     places = [place for name in _PLACES for place in pip.get(name, "").split()]
     places += [place for name in _PLACES for place in declared.values(f"--{name}")]
-    places += environ.get("UV_FIND_LINKS", "").replace(",", " ").split()
+    for name in ("UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE"):
+        places += environ.get(name, "").replace(",", " ").split()
     conda = indexes.conda_settings(environ) if declared.conda is not None else {}
     for channel in indexes.channel_places(declared.channels, conda) if conda else ():
         places += [channel, f"{channel}/noarch"]
-    paths = [*filter(None, (local_place(each, cwd) for each in places))]
+    paths = [local_place(place, cwd) for place in places]
+    uv_files = [file for file in indexes.uv_files(environ, cwd) if os.path.isfile(file)]
+    paths += [local_place(p, file.parent) for file in uv_files for p in indexes.uv_places(file)]
+    variables = indexes.index_variables(environ)
+    # Only a path leads to something else from another folder.
+    has_paths = any(_PATH.search(text) for text, _ in declared.wanted)
     # A file that is included from a server may change unseen.
     is_remote = declared.values("--requirement") or declared.values("--constraint")
-    inputs = (
-        *(
-            VERSION,
-            target,
-            declared.file,
-            declared.texts,
-            declared.wanted,
-            conda,
-            sorted(pip.items()),
-        ),
-        [
-            each
-            for each in indexes.index_variables(environ).items()
-            if each[0].startswith(("UV", "CO"))
-        ],
-        [list(_listing(path)) for path in paths],
-        [_version(path) for path in indexes.uv_files(environ, cwd) if os.path.isfile(path)],
-        # Only a path leads to something else from another folder.
-        any("/" in text or text.endswith((".", "]", ".whl")) for text, _ in declared.wanted)
-        and cwd,
+    inputs = [
+        *(VERSION, target, declared.file, declared.texts, declared.wanted),
+        *(conda, sorted(pip.items()), [_version(file) for file in uv_files]),
+        {name: value for name, value in variables.items() if name.startswith(("UV_", "CONDA"))},
+        [list(_listing(path)) for path in paths if path],
+        has_paths and cwd,
         is_remote and time.time() // _REMOTE_FILE_SECONDS,
-    )
+    ]
     return blake3(ascii(inputs).encode()).hexdigest(16)
 
 
@@ -173,11 +169,12 @@ def _source_files(folder: Path, installed: set[str], is_package: bool) -> Iterat
             if name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__":
                 continue
             path = folder / name
+            is_used = is_package or name in installed or name.startswith("requirements")
             if entry.is_file():
-                if is_package or name in installed or name.endswith(_SOURCES):
+                if is_used or name.endswith(_SOURCES):
                     yield path
             elif entry.is_dir() and (is_package or name not in _NO_SOURCES):
-                is_inside = is_package or name == "src" or os.path.exists(path / "__init__.py")
+                is_inside = is_used or name == "src" or os.path.exists(path / "__init__.py")
                 if not entry.is_symlink() or (
                     is_inside and not folder.is_relative_to(path.resolve())
                 ):

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -82,6 +82,19 @@ def uv_files(environ: Mapping[str, str], cwd: Path) -> list[Path]:
     return [*files, cwd / environ.get("UV_CONFIG_FILE", "uv.toml")]
 
 
+def uv_places(file: Path) -> list[str]:
+    """The indexes and folders of wheels that one of those files names."""
+    import tomllib
+
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+        table = table["tool"]["uv"] if file.name == "pyproject.toml" else table
+        links = [*table.get("find-links", ()), *table.get("pip", {}).get("find-links", ())]
+        return [*map(str, links), *(str(index["url"]) for index in table.get("index", ()))]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):  # uv says what is wrong
+        return []
+
+
 def pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
     """The options that `pip install` would use, by names such as `index-url`."""
     import configparser
@@ -131,19 +144,25 @@ def conda_settings(environ: Mapping[str, str]) -> dict[str, Any]:
     return settings
 
 
-def channel_places(channels: list[str], settings: Mapping[str, Any]) -> list[str]:
-    """The file's channels and then the user's, each as a URL or path if the user has a mirror."""
+def channel_places(
+    channels: list[str], settings: Mapping[str, Any], packages: Iterable[str] = ()
+) -> list[str]:
+    """The file's channels, the user's, and any that a package names, as in `bioconda::bwa`.
+
+    Each is a URL or a path if the user has a mirror.
+    """
     names = [*channels, *([] if "nodefaults" in channels else settings.get("channels") or ())]
+    names = [name for name in names if name != "nodefaults"] or ["defaults"]
+    names += [package.partition("::")[0] for package in packages if "::" in package]
     places = []
-    for listed in [name for name in names if name != "nodefaults"] or ["defaults"]:
+    for listed in names:
         defaults = settings.get("default_channels") or ["conda-forge"]
         for name in defaults if listed == "defaults" else [listed]:
             if mirrors := (settings.get("mirrored_channels") or {}).get(name):
                 name = mirrors[0]
             elif "://" not in name and not name.startswith(("/", ".")):
-                base = (settings.get("custom_channels") or {}).get(name) or settings[
-                    "channel_alias"
-                ]
+                custom = settings.get("custom_channels") or {}
+                base = custom.get(name) or settings["channel_alias"]
                 name = f"{base.rstrip('/')}/{name}" if base else name
             places.append(name)
     return list(dict.fromkeys(places))

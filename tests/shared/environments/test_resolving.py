@@ -68,6 +68,54 @@ def test_only_a_change_is_resolved_again_and_the_same_packages_have_one_digest(
     assert digest() == second
 
 
+def test_setuptools_installs_no_module_that_was_replaced_or_deleted(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_NO_BUILD_ISOLATION", "1")  # so that it is this Python's setuptools
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    (package := tmp_path / "mine/lab").mkdir(parents=True)  # it has no __init__.py
+    (tmp_path / "mine/pyproject.toml").write_text(
+        '[project]\nname = "lab"\nversion = "1"\n[tool.setuptools.package-data]\nlab = ["*.csv"]'
+    )
+    (tmp_path / "requirements.txt").write_text("./mine\n")
+
+    def contents(name):
+        installed(job(), tmp_path / name)
+        files = (tmp_path / name).glob("lib/*/site-packages/lab/*.*")
+        return {path.name: path.read_text() for path in files}
+
+    (package / "fit.py").write_text("new")
+    (package / "gone.py").write_text("")
+    assert contents("first") == {"fit.py": "new", "gone.py": ""}
+    (package / "doses.csv").write_text("1")
+    assert "doses.csv" in contents("second")
+    (package / "fit.py").write_text("old")
+    os.utime(package / "fit.py", (1e9, 1e9))
+    (package / "gone.py").unlink()
+    assert contents("third") == {"fit.py": "old", "doses.csv": "1"}
+    assert not list(package.parent.glob(".*"))
+
+
+def test_an_edit_during_a_build_is_not_kept_as_the_earlier_files_result(tmp_path, monkeypatch):
+    (file := tmp_path / "requirements.txt").write_text("alpha==1.0\n")
+    build = cache.EnvironmentBuilder.build
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            cache.EnvironmentBuilder, "build", lambda it: file.write_text("alpha") and build(it)
+        )
+        job()
+    file.write_text("alpha==1.0\n")
+    assert installed(job(), tmp_path / "root") == ["alpha-1.0"]
+
+
+def test_a_rebuilt_wheel_in_a_folder_that_uvs_settings_name_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    monkeypatch.delenv("PIP_NO_INDEX")
+    (tmp_path / "uv.toml").write_text('no-index = true\nfind-links = ["wheels"]')
+    (tmp_path / "requirements.txt").write_text("alpha==1.0\n")
+    first = digest()
+    make_wheel(tmp_path / "wheels", "alpha", "1.0", "X = 1")
+    assert digest() != first
+
+
 @pytest.mark.parametrize(
     ("file", "text", "said"),
     [
@@ -155,3 +203,6 @@ def test_channels_follow_the_users_condarc(tmp_path):
         *("http://mirror.test/bio", "http://lab.test/lab", "http://site.test/main")
     ]
     assert indexes.channel_places(["./own", "nodefaults"], settings) == ["./own"]
+    assert indexes.channel_places([], {"channel_alias": ""}, ["bio::bwa", "zlib"]) == [
+        *("conda-forge", "bio")
+    ]

@@ -12,7 +12,7 @@ UNPACKED_MB = "PythonEnvironmentMB"
 PYTHON, GLIBC = "PythonEnvironmentPython", "PythonEnvironmentGlibc"
 # Of a cluster: the archives of all its jobs, with commas between.
 SPOOLED = "SpoolEnvironments"
-FIXED_AT_SUBMIT = (FILE, DIGEST, ARCHIVE, ARCHIVE_BYTES, UNPACKED_MB, PYTHON, SPOOLED)
+FIXED_AT_SUBMIT = (FILE, DIGEST, ARCHIVE, ARCHIVE_BYTES, UNPACKED_MB, PYTHON, GLIBC, SPOOLED)
 
 MACHINE_PYTHONS, MACHINE_GLIBC = "PythonVersions", "GlibcVersion"
 MACHINE_ROOM = "PythonEnvironmentCacheMB"

@@ -15,6 +15,7 @@ import pytest
 from support.pool import Pool
 from support.sshd import Sshd
 from support.waiting import wait_until
+from support.wheels import make_wheel, offline_variables
 
 from kuntur.deploy.borrowed.accounts import WorkerAccounts
 from kuntur.deploy.borrowed.control import source_statuses
@@ -158,6 +159,15 @@ def test_a_sweep_outlives_cut_connections_and_removal_leaves_nothing(lender, ssh
     sshd.drop_connections()
     finish_sweep(lender, tmp_path, 20, sshd.scratch)
     assert runs(tmp_path) == list(range(20))
+
+    # The bundle lacks what builds an environment, and has what unpacks one.
+    wheel = make_wheel(tmp_path, "alpha", "1.0")
+    (tmp_path / "needs.txt").write_text(f"./{wheel.name}\n")
+    job = "executable = alpha\npython_environment = needs.txt\noutput = version\nlog = log"
+    job += '\nrequirements = Machine == "lab"\nqueue'
+    lender.run("condor_submit", "-", input=job, cwd=tmp_path, env=offline_variables(tmp_path))
+    lender.run("condor_wait", "-wait", 200, tmp_path / "log")
+    assert (tmp_path / "version").read_text() == "1.0\n"
 
     assert processes_in(sshd.scratch) and has_queue(lender, "lab")
     sshd.drop_connections()

@@ -11,6 +11,7 @@ from blake3 import blake3
 
 from ...shared.agent.process.libc import LIBC
 from ...shared.errors import os_error
+from ..probes.pythons import ACL_ATTRIBUTE
 
 # inotify's events for a write, a change of attributes, a move, a new entry and a removal.
 _CHANGES = 0x2 | 0x4 | 0x8 | 0xC0 | 0x100 | 0x200 | 0x400 | 0x800
@@ -24,7 +25,13 @@ def admit_only(folder: Path, uids: Iterable[int]) -> None:
     rest = [(_GROUP, 0, _NO_ID), (_MASK, 0o1, _NO_ID), (_OTHERS, 0, _NO_ID)]
     entries = (struct.pack("<HHI", *entry) for entry in [(_OWNER, 0o7, _NO_ID), *users, *rest])
     acl = struct.pack("<I", _ACL_VERSION) + b"".join(entries)
-    os.setxattr(folder, "system.posix_acl_access", acl)
+    os.setxattr(folder, ACL_ATTRIBUTE, acl)
+
+
+def make_read_only(root: Path) -> None:
+    """Its files are so already. Packages such as numba keep caches in any folder that allows it."""
+    for folder, _ in _folders(root):
+        os.chmod(folder, 0o555)
 
 
 def fingerprint(root: Path) -> str:

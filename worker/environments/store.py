@@ -24,6 +24,7 @@ import msgspec
 import structlog
 from blake3 import blake3
 
+from ...shared.agent.process.folders import remove_tree
 from ...shared.classad import ClassAd
 from ...shared.config import Config
 from ...shared.config.settings.startd import RESERVED_DISK
@@ -40,7 +41,7 @@ from ...shared.transfer.errors import DAMAGED, TransferError
 from ...shared.transfer.limits import CHUNK_BYTES
 from ..probes.pythons import installed_pythons
 from ..staging.shadow_link import ShadowClient, hold_on_error
-from .guards import ChangeWatch, admit_only, fingerprint
+from .guards import ChangeWatch, admit_only, fingerprint, make_read_only
 
 _MAX_KEPT = 50  # each may take one of the account's few inotify descriptors
 
@@ -235,6 +236,7 @@ class EnvironmentStore:
         unpack(archive, unpacked.root, unpacked.megabytes, python, stop)
         archive.unlink()
         if not stop.is_set():
+            make_read_only(unpacked.root)
             unpacked.begin_watch()
             record = _Record(key, unpacked.megabytes, fingerprint(unpacked.root), self._boot)
             (unpacked.folder / "complete").write_bytes(msgspec.json.encode(record))
@@ -247,8 +249,8 @@ class EnvironmentStore:
                 unpacked.watch.close()
             with suppress(OSError):
                 (unpacked.folder / "complete").unlink()
-            with suppress(RecursionError):  # the next startd tries again
-                shutil.rmtree(unpacked.folder, ignore_errors=True)
+            with suppress(OSError):  # the next startd tries again
+                remove_tree(str(unpacked.folder))
 
         self._kept.remove(unpacked)
         self._removals.append(removal := asyncio.wrap_future(start_thread(remove)))

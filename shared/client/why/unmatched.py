@@ -36,7 +36,9 @@ _NEEDS = {
     "filesystemdomain": "the submit host's file system, as it transfers no files",
     "pythonversions": "the Python of its python_environment. A conda file would bring its own",
     "glibcversion": "a C library (glibc) as new as its python_environment's packages need",
-    "pythonenvironmentcachemb": "room for its python_environment (PYTHON_ENVIRONMENT_CACHE_MB)",
+    "pythonenvironmentcachemb": (
+        "room for its python_environment (PYTHON_ENVIRONMENT_CACHE_MB, and ACLs in EXECUTE)"
+    ),
     "hasfiletransferpluginmethods": "a plug-in for its URLs, or for osdf and pelican that extra",
     "hasjobtransferplugins": "a release that runs jobs' own transfer plug-ins",
     **dict.fromkeys(

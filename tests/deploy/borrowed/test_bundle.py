@@ -21,7 +21,7 @@ def test_a_host_with_the_same_python_needs_nothing_fetched():
     installed, to_fetch = chosen(replace(HERE, python=(*HERE.python[:2], 0)))
     assert to_fetch == set()
     assert {"msgspec", "hiredis", "cffi"} <= installed  # itself, an extra, and another's need
-    assert installed.isdisjoint({"pip", "uvicorn", "pytest"})
+    assert installed.isdisjoint({"pip", "uv", "uvicorn", "pytest"})
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from ....shared.config.setting import Setting, expression
 from ....shared.config.settings import policy, pool, transfer
 from ....shared.config.settings import startd as settings
 from ....shared.config.settings.shell import STARTER_ENABLE_SSH_TO_JOB
-from ....shared.job.python_environment import MACHINE_ROOM
 from ....shared.job.urls import PLUGIN_LIFETIME
 from ....shared.matching.fit import Resources
 from ....shared.version import CONDOR_VERSION, VERSION
@@ -67,8 +66,7 @@ def static_attributes(name: str, config: Config, probed: dict[str, object]) -> A
             "FileSystemDomain": config[pool.FILESYSTEM_DOMAIN],
             "COLLECTOR_HOST_STRING": config[pool.COLLECTOR_HOST],
             "PeriodicCheckpointInterval": config[transfer.PERIODIC_CHECKPOINT_INTERVAL],
-            MACHINE_ROOM: config[transfer.PYTHON_ENVIRONMENT_CACHE_MB],
-            **probe_pythons(),
+            **probe_pythons(config),
             "HasFileTransferPluginMethods": ",".join(built_in_schemes()),
             PLUGIN_LIFETIME: config[transfer.MAX_FILE_TRANSFER_PLUGIN_LIFETIME],
             "HasSshd": config[STARTER_ENABLE_SSH_TO_JOB],

@@ -56,7 +56,11 @@ def check_path(
         and _is_local(path)
         and (problem := check(_inside(job.string("Iwd"), path)))
     ):
-        raise job.error(key, f"cannot use {path} for {key.name}: {problem}")
+        if key not in (keys.INPUT, keys.INPUT_FILES) or not job[keys.AFTER_CLUSTERS]:
+            raise job.error(key, f"cannot use {path} for {key.name}: {problem}")
+        job.warn(
+            key, f"cannot use {path} yet: {problem}. The clusters that it waits for must make it"
+        )
 
 
 def initial_folder(job: JobDraft) -> None:

@@ -9,6 +9,7 @@ from ...shared.classad import ClassAd, literal
 from ...shared.client import NoPoolError, RefusedError, Schedd, Selection
 from ...shared.config.settings import dagman as settings
 from ...shared.errors import KunturError
+from ...shared.job import reuse
 from ...shared.job.submission import Cluster
 from ...shared.macros import Location, MacroError
 from ...shared.submit import Description, SubmitError, SubmitOptions, build
@@ -95,6 +96,9 @@ class NodeClusterBuilder:
         own = {"DAGNodeName": literal(node.name), "DAGParentNodeNames": literal(parents)}
         if node.kind is NodeType.SUBDAG:
             own[_OUTER_DAGS] = literal(self._enclosing_dags)
+        is_doubted = node.post and self._workflow.progress[node].retries
+        if is_doubted and reuse.saves_result(ClassAd(clusters[0].ad)):
+            own[reuse.REUSE_RESULTS] = literal(reuse.REFRESH)  # POST may have refused the saved one
         return _with_attributes(clusters[0], self._shared | own)
 
     def prepare_subdag(self, node: DagNode) -> None:

@@ -1,7 +1,7 @@
 """Answers whether a job must run, and puts a saved result under temporary names if it need not."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +15,11 @@ from ...shared.daemon.faults import report_fault
 from ...shared.job import reuse, reuse_rules
 from ...shared.job.ids import JobId
 from ...shared.job.output_names import umask_of
+from ...shared.job.submission import ORIGINAL_CLUSTER
 from ...shared.protocol.reports import Ended, Exit
 from ...shared.protocol.shadow import AttemptInfo, LookUpResults, ResultLookedUp, RunJudged
 from ...shared.protocol.transfer import Chunk, OutputFile
-from ...shared.transfer.concurrency import batches
+from ...shared.transfer.concurrency import Batcher, batches
 from ...shared.transfer.errors import TransferError
 from ...shared.transfer.limits import CHUNK_BYTES, SMALL_FILE_BYTES
 from ..spooled.results import ResultStore, ResultStoreError, ResultStores, SavedFile, SavedResult
@@ -32,6 +33,9 @@ from .reuse.recorder import ResultRecorder
 from .reuse.url_checker import UrlChecker
 
 _EXPECTED = (UnknownInputsError, ResultStoreError, TransferError, OSError)
+_FINDS_PER_TRANSACTION = 64
+
+_Wanted = tuple[Callable[[], bytes], JobId]  # what makes a job's key, and its id
 
 
 @dataclass(eq=False)
@@ -46,6 +50,7 @@ class LookupServer:
 
     def __post_init__(self) -> None:
         self._urls = UrlChecker(self._spawn)
+        self._finding = Batcher(self._find, _FINDS_PER_TRANSACTION)
 
     def recorder_for(self, info: AttemptInfo, writer: OwnerFiles) -> ResultRecorder | None:
         """`writer` opens the attempt's outputs: as its owner, or in SPOOL."""
@@ -114,18 +119,18 @@ class LookupServer:
     async def _by_content(self, info: AttemptInfo, ad: ClassAd, job: JobFiles) -> ResultLookedUp:
         if ad.string(reuse.REUSE_RESULTS) == reuse.REFRESH:
             return _run(info, "it has reuse_results = refresh")
+        if ORIGINAL_CLUSTER in ad:  # or a failed replicate would get the result of another
+            return _run(info, "it is a rerun")
         if not self._stores.quota_bytes:
             raise UnknownInputsError("MAX_SAVED_RESULTS_MB_PER_USER is 0 on this submit host")
         entries = await all_entries(job.inputs)
-        job_id = JobId.parse(info.job)
         key = partial(key_of, ad, entries, await self._urls.validators(info.owner, ad, job.inputs))
-        saved = await self._stores.use(info.owner, lambda store: store.find(key(), job_id))
+        [saved] = await self._finding.add(info.owner, [(key, JobId.parse(info.job))])
         if saved is None:
             return _run(info, "no saved result has the same program and inputs")
         owner = owner_files(self._agents.for_user(info.owner))
-        for path, state in (await named_files.states_of(owner, saved.named)).items():
-            if state != saved.named[path]:
-                return _run(info, f"{path}, which its arguments name, has changed")
+        if path := await named_files.first_changed(owner, saved.named):
+            return _run(info, f"{path}, which its arguments name, has changed")
         try:
             outputs = await _SavedOutputs(saved, self._stores, info.owner).receive(job, ad)
         except _EXPECTED as error:
@@ -134,6 +139,9 @@ class LookupServer:
         report = Ended(info.attempt, "exited", exit=Exit(ad.integer("JobSuccessExitCode")))
         renames, notice = await job.namer.renames(outputs, report)
         return ResultLookedUp(info.attempt, "reuse", notice, str(saved.job), tuple(renames))
+
+    async def _find(self, owner: str, wanted: list[_Wanted]) -> list[SavedResult | None]:
+        return await self._stores.use(owner, lambda store: [store.find(k(), j) for k, j in wanted])
 
 
 def _run(info: AttemptInfo, reason: str, *, is_unusual: bool = False) -> ResultLookedUp:

@@ -39,6 +39,8 @@ INLINE_BYTES = 2**15
 _INDEX = "index.sqlite"
 _ROW_BYTES = 256  # with its entries in the indexes
 _BUSY_SECONDS = 60
+_REPLICATES_COMPARED = 8
+_GOOD = "key = ? AND is_good = 1"
 _UNFINISHED_SECONDS = 365 * 86400
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -115,17 +117,20 @@ class ResultStore:
             connection.close()
 
     def find(self, key: bytes, job: JobId) -> SavedResult | None:
-        """Equal jobs of one cluster may be random replicates, so each has a result of its own."""
-        where = "key = ? AND is_good = 1"
-        found = self._read(f"{where} AND proc = ?", key, job.proc) or self._read(where, key)
-        if found is None or found.job.cluster == job.cluster:
+        """Equal jobs of one cluster may be random replicates, so each has a result of its own.
+
+        A job with a new ProcId gets another's, unless their results show that they are random.
+        """
+        equals = self._read(f"{_GOOD} AND proc = ?", key, job.proc) or self._read(_GOOD, key)
+        if len(set(map(_outputs, equals))) != 1 or job.cluster in (e.job.cluster for e in equals):
             return None
+        found = equals[0]
         update = "UPDATE results SET used = ? WHERE attempt = ?"
         self._db.execute(update, (time.time(), found.attempt))
         return found
 
     def begun(self, attempt: int) -> SavedResult | None:
-        return self._read("attempt = ? AND NOT is_good", attempt)
+        return next(iter(self._read("attempt = ? AND NOT is_good", attempt)), None)
 
     def put(self, result: SavedResult, file_bytes: int, quota: int) -> None:
         """Record a run, and make room for it. Its file, if it has one, is written afterwards."""
@@ -157,12 +162,12 @@ class ResultStore:
             return file.read(size)
 
     def confirm(self, attempt: int) -> None:
-        """Let a whole result be used, in place of any that another cluster made for its key."""
+        """Let a whole result be used, in place of its key's only one, or of its replicate's."""
         if (result := self.begun(attempt)) and result.files is not None:
-            where = "key = ? AND is_good = 1"
-            other = self._read(where, result.key)
-            if other is None or other.job.cluster != result.job.cluster:
-                self._delete(where, result.key)
+            others = self._read(_GOOD, result.key)
+            if len(others) == 1 and others[0].job.cluster != result.job.cluster:
+                self.discard(others[0].attempt)
+            self._delete(f"{_GOOD} AND proc = ?", result.key, result.job.proc)
             self._db.execute("UPDATE results SET is_good = 1 WHERE attempt = ?", (attempt,))
         else:
             self.discard(attempt)
@@ -212,19 +217,17 @@ class ResultStore:
             self._connection.execute("DELETE FROM unfinished WHERE since < ?", (expiry,))
         return self._connection
 
-    def _read(self, where: str, *values: object) -> SavedResult | None:
+    def _read(self, where: str, *values: object) -> list[SavedResult]:
+        """The first few that match, less any that are damaged."""
         columns = "attempt, key, cluster, proc, seal, CAST(record AS BLOB), CAST(data AS BLOB)"
-        row = self._db.execute(f"SELECT {columns} FROM results WHERE {where}", values).fetchone()
-        if row is None:
-            return None
-        attempt, key, cluster, proc, seal, record, data = row
-        if seal != _seal(key, cluster, proc, (record or b"").decode(errors="replace")):
-            return None
-        umask, named, validators, files = json.loads(record)
-        files = files and [SavedFile(*file) for file in files]
-        return SavedResult(
-            attempt, key, JobId(cluster, proc), umask, named, validators, files, data
-        )
+        query = f"SELECT {columns} FROM results WHERE {where} LIMIT {_REPLICATES_COMPARED}"
+        found = []
+        for attempt, key, cluster, proc, seal, record, data in self._db.execute(query, values):
+            if seal == _seal(key, cluster, proc, (record or b"").decode(errors="replace")):
+                umask, named, validators, files = json.loads(record)
+                job, files = JobId(cluster, proc), files and [SavedFile(*file) for file in files]
+                found.append(SavedResult(attempt, key, job, umask, named, validators, files, data))
+        return found
 
     def _delete(self, where: str, *values: object) -> int:
         query = f"SELECT attempt, data IS NULL FROM results WHERE {where}"
@@ -237,6 +240,10 @@ class ResultStore:
 
     def _path(self, attempt: int) -> Path:
         return self._folder / str(attempt)
+
+
+def _outputs(result: SavedResult) -> frozenset[tuple[str, str, int, int]]:
+    return frozenset((f.name, f.kind, f.size, f.checksum) for f in result.files or ())
 
 
 def _seal(*values: object) -> int:

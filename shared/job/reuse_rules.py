@@ -16,7 +16,8 @@ _MAX_NAMED_PATHS = 32
 
 # These count by their values.
 _VALUES = (
-    *("JobUniverse", "JobSuccessExitCode", python_environment.DIGEST, "TransferPlugins"),
+    *("JobUniverse", "JobSuccessExitCode", "TransferPlugins"),
+    *(python_environment.DIGEST, python_environment.PYTHON),
     *("JavaVMArguments", "JavaVMArgs", "SuccessCheckpointExitCode", "TransferCheckpoint"),
     *("DockerImage", "ContainerImage", "ContainerTargetDir", "DockerOverrideEntrypoint"),
     *("DockerNetworkType", "WantDocker", "WantContainer", "PreserveRelativePaths"),
@@ -33,6 +34,14 @@ NAMES = (
     *(spooling.SPOOLS_OUTPUTS, reuse.REUSE_RESULTS, reuse.CUSTOM_NAMES),
 )
 
+# These variables tell one login or terminal from the next, and `getenv = true` copies them.
+_OF_A_LOGIN = re.compile(
+    r"_|SHLVL|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|WINDOWID|WINDOW|STY|TMUX|TMUX_PANE|GPG_TTY"
+    r"|KRB5CCNAME|DBUS_SESSION_BUS_ADDRESS|SESSION_MANAGER|INVOCATION_ID|JOURNAL_STREAM|MOTD_SHOWN"
+    r"|SYSTEMD_EXEC_PID|SECURITYSESSIONID|I?TERM_SESSION_ID|WT_SESSION|WSL_INTEROP"
+    r"|SSH_(CLIENT|CONNECTION|TTY|AUTH_SOCK|AGENT_PID)"
+    r"|(XDG_SESSION|GNOME_TERMINAL|KONSOLE|KITTY|VSCODE)_\w+"
+)
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./~$)}*\]])/(?!/)[^\s\0'\"`;:,|&<>()]+")
 _WHOLE_WORD_PATH = re.compile(r"(?:[\w-]*=)?(/[^\0]+)")
 
@@ -53,7 +62,7 @@ def definition(job: ClassAd) -> list[object]:
         {name.lower(): _text(job, name) for name in _custom_names(job)},
         ["sent", program.name] if program else ["there", job.string("Cmd")],
         job_arguments(job),
-        job_environment(job),
+        {k: v for k, v in job_environment(job).items() if not _OF_A_LOGIN.fullmatch(k)},
         stdin and stdin.name,
         [jar.name for jar in job_files.jars(job)],
         listed if listed is None else sorted(listed),

@@ -11,6 +11,7 @@ import pytest
 from support.agents import is_alive
 from support.laptop import Laptop
 from support.needs import need
+from support.s3 import BUCKET, KEY
 from support.shared_pool import SharedPool
 from support.sshd import Sshd
 from support.users import Users
@@ -56,6 +57,24 @@ def test_jobs_of_every_universe_run_as_their_owner_and_leave_no_sandbox(shared):
         assert (user, groups) == ("bob", "bob")
         assert (shared.users.home("bob") / f"{name}.out").stat().st_uid == shared.users.uids["bob"]
         wait_until(lambda sandbox=sandbox: not os.path.exists(sandbox), "the sandbox to go")
+
+
+def test_a_saved_result_and_the_check_of_its_url_are_its_owners_alone(shared, s3):
+    s3.put("trust/data", b"measured")
+    lines = ["reuse_results = true", f"transfer_input_files = s3://{BUCKET}/trust/data"]
+    lines += [f"aws_endpoint_url = {s3.endpoint}"]
+    lines += ["aws_access_key_id_file = id", "aws_secret_access_key_file = secret"]
+    for user, is_reused in [("ann", False), ("ann", True), ("bob", False)]:
+        (shared.users.home(user) / "id").write_text(KEY.key_id)
+        (shared.users.home(user) / "secret").write_text(KEY.secret)
+        job = shared.fate(shared.script(user, "saved", "cat data; id -un", *lines))
+        assert job.get("ResultReused", False) is is_reused, job.get("ResultNotReusedReason")
+        assert shared.output(user, "saved") == f"measured{user}\n"
+        assert (shared.users.home(user) / "saved.out").stat().st_uid == shared.users.uids[user]
+    children = psutil.Process(shared.pid("shadow")).children()
+    helpers = {child.uids().real for child in children if "url_helper" in child.cmdline()[-1]}
+    assert shared.users.uids["bob"] in helpers and 0 not in helpers
+    assert "1 saved result," in shared.run("kuntur", "saved-results", user="bob").stdout
 
 
 def test_an_environment_is_read_only_and_open_only_to_its_owners_running_jobs(shared):

@@ -10,6 +10,7 @@ from kuntur.scheduler.spooled.results import (
     ResultStore,
     ResultStoreError,
     ResultStores,
+    SavedFile,
     SavedResult,
 )
 from kuntur.shared.job.ids import JobId
@@ -18,8 +19,9 @@ QUOTA = 50_000
 LATER = JobId(1000, 0)
 
 
-def save(store, attempt, key, size=0, confirm=True, job=None):
-    store.put(SavedResult(attempt, key, job or JobId(attempt, 0), 0o22, {}, [], []), size, QUOTA)
+def save(store, attempt, key, size=0, confirm=True, job=None, checksum=0):
+    files = [SavedFile("out", size, 0o644, "file", checksum, 0, 0)]
+    store.put(SavedResult(attempt, key, job or JobId(attempt, 0), 0o22, {}, [], files), size, QUOTA)
     if size:
         store.write(attempt, 0, b"x" * size)
     if confirm:
@@ -45,6 +47,14 @@ def test_equal_jobs_of_a_cluster_keep_their_own_results(store):
         assert store.find(b"k", JobId(1, proc)) is None
         save(store, 10 + proc, b"k", job=JobId(1, proc))
     assert [store.find(b"k", JobId(2, proc)).job.proc for proc in range(4)] == [0, 1, 2, 0]
+
+
+def test_more_replicates_run_and_take_the_place_of_none(store):
+    for cluster, procs in [(1, (0, 1)), (2, (2, 3))]:
+        assert [store.find(b"k", JobId(cluster, proc)) for proc in procs] == [None, None]
+        for proc in procs:
+            save(store, 10 + proc, b"k", job=JobId(cluster, proc), checksum=proc)
+    assert [store.find(b"k", JobId(3, proc)).attempt for proc in range(4)] == [10, 11, 12, 13]
 
 
 def test_the_least_recently_used_result_goes_first(store):

@@ -1,6 +1,5 @@
 """Makes the key of a result: a digest of a job's definition and of all its inputs."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 
@@ -28,7 +27,7 @@ async def entries_of(inputs: InputServer, files: Sequence[InputFile]) -> dict[st
             file.digest = await inputs.digest_of(file)
             if not file.digest:
                 raise UnknownInputsError(f"its input {file.name} was changing")
-    return await asyncio.to_thread(lambda: {file.name: _entry(file) for file in files})
+    return {file.name: _entry(file) for file in files}  # a page has at most 2 MiB to hash
 
 
 def _entry(file: InputFile) -> Entry:

@@ -9,6 +9,7 @@ from functools import partial
 
 from ....shared.classad import ClassAd
 from ....shared.job import checkpoints, job_files, reuse_rules
+from ....shared.job.accounting import SUBMIT_TIME
 from ....shared.job.ids import JobId
 from ....shared.job.output_names import umask_of
 from ....shared.protocol.reports import Ended
@@ -85,7 +86,8 @@ class ResultRecorder:
                 raise UnknownInputsError("what it was sent is not known")
             if await self._urls.validators(self._user, self._job, inputs) != begun.validators:
                 raise UnknownInputsError("a URL input changed while it ran")
-            named = await named_files.read_only_states(self._owner, begun.named)
+            submit_ns = int(self._job.real(SUBMIT_TIME) * 1e9)
+            named = await named_files.states_after_run(self._owner, begun.named, submit_ns)
             sources = [(file, receiver.paths_of(file).temporary) for file in report.outputs]
             sources += await _live_streams(journal, self._writer)
             await self._copy(begun._replace(named=named), sources)

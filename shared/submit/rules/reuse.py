@@ -25,13 +25,5 @@ def check_reuse(job: JobDraft) -> None:
         ad = ClassAd(job.attributes)
         if job[keys.SKIP_IF_DATAFLOW] and (problem := reuse_rules.dataflow_obstacle(ad)):
             job.warn(keys.SKIP_IF_DATAFLOW, f"skip_if_dataflow has no effect: {problem}")
-        if not job[keys.REUSE_RESULTS]:
-            return
-        if problem := reuse_rules.reuse_obstacle(ad):
+        if job[keys.REUSE_RESULTS] and (problem := reuse_rules.reuse_obstacle(ad)):
             job.warn(keys.REUSE_RESULTS, f"reuse_results has no effect: {problem}")
-        elif (job[keys.GETENV] or "").lower() in ("true", "yes", "1"):
-            job.warn(
-                keys.GETENV,
-                "with getenv = true every variable counts for reuse_results, so a new login runs "
-                "the jobs again. List the variables that they need, as in getenv = PATH, LAB_*",
-            )

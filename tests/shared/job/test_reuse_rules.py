@@ -12,9 +12,9 @@ from kuntur.shared.submit import Description, SubmitError, SubmitOptions, build
 USUAL = "executable = /bin/sh\nreuse_results = true\noutput = out\nskip_filechecks = true"
 
 
-def submitted(lines):
+def submitted(lines, **variables):
     warnings = []
-    options = SubmitOptions(warn=warnings.append, directory="/usr/lib", environ={"A": "1"})
+    options = SubmitOptions(warnings.append, "/usr/lib", {"A": "1"} | variables)
     description = Description(f"{USUAL}\n{lines}\nqueue", "job.sub")
     [cluster] = build(description, config_from_text(), itertools.count(1).__next__, options)
     return ClassAd(cluster.ad | cluster.jobs[0]), " ".join(map(str, warnings))
@@ -76,12 +76,24 @@ def test_where_and_how_it_runs_does_not_count(line):
         ("transfer_output = false", "stays on the machine"),
         ("cron_minute = 5", "set time"),
         ("universe = parallel\nmachine_count = 2", "parallel"),
-        ("getenv = true", "every variable counts"),
         ("skip_if_dataflow = true", "names no outputs"),
     ],
 )
 def test_submit_warns_of_a_key_that_cannot_help(line, words):
     assert words in submitted(line)[1]
+
+
+def test_a_new_login_changes_nothing_that_getenv_copies():
+    first = definition(submitted("getenv = true", SSH_TTY="/dev/pts/1", XDG_SESSION_ID="4")[0])
+    assert definition(submitted("getenv = true", TMUX_PANE="%2", SHLVL="2")[0]) == first
+    assert definition(submitted("getenv = true", SSH_SEED="2")[0]) != first
+
+
+def test_only_a_job_that_waits_for_a_cluster_may_lack_its_inputs():
+    lines = "skip_filechecks = false\noutput = /dev/null\ntransfer_input_files = unmade"
+    assert "cannot use unmade yet" in submitted(f"{lines}\nafter_clusters = 7")[1]
+    with pytest.raises(SubmitError, match="unmade"):
+        submitted(lines)
 
 
 def test_a_mistyped_value_is_refused():

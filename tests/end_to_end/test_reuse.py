@@ -1,17 +1,21 @@
 """Jobs that do not have to run: `reuse_results` and `skip_if_dataflow`."""
 
+import csv
 import os
 import random
+import shutil
 import signal
 import threading
 from contextlib import contextmanager
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
-from support.s3 import BUCKET
+from support.s3 import BUCKET, KEY
 from support.transfers import write_files
 from support.waiting import wait_until
+from support.web import Server
 
 import kuntur
 from kuntur.shared.client import Schedd, Selection
@@ -20,6 +24,8 @@ from kuntur.shared.client.fetch import fetch_outputs
 from kuntur.shared.job.ids import JobId
 from kuntur.shared.submit import Description
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "study"
+PATTERN = "results/$(sample).json"
 LARGE = random.Random(1).randbytes(3 * 2**20)
 REUSE = "reuse_results = true"
 COPY = ("transfer_input_files = data", "output = out")
@@ -206,6 +212,29 @@ def test_an_unlisted_file_in_the_arguments_counts_unless_the_job_writes_it(study
         assert (study.runs, study.read("out")) == (runs, table)
 
 
+def test_unlisted_paths_that_the_job_writes_to_still_show_changes(study, tmp_path):
+    study.script("cat $1/table; touch $1/log$$; echo $3 >$2")
+    study.write(**{"both/table": "1"})
+
+    def run(word):
+        study.run(REUSE, f"arguments = {tmp_path}/both {tmp_path}/left {word}", "output = out")
+        return study.runs, study.read("out"), study.read("left").strip()
+
+    assert run("a") == run("a") == (1, "1", "a")
+    study.write(**{"both/table": "2"})
+    assert run("a") == (2, "2", "a")
+    assert run("b") == (3, "2", "b")
+    assert run("a") == (4, "2", "a")
+
+
+def test_a_rerun_of_a_failed_replicate_gets_no_other_result(study):
+    study.script("echo $$; ! mkdir $HERE/failed")
+    cluster = study.run(REUSE, "output = out$(Process)", count=2).integer("ClusterId")
+    [copy] = kuntur.rerun(cluster)
+    study.finish(copy.cluster)
+    assert study.runs == 3 and study.read("out0") != study.read("out1")
+
+
 def test_spooled_and_remote_jobs_share_results_with_plain_ones(study, tmp_path):
     study.script("cat data; cp data copy")
     (tmp_path / "data").write_bytes(LARGE)
@@ -236,6 +265,15 @@ def test_a_dag_runs_only_what_depends_on_a_changed_input(study):
     assert (study.read("C"), study.read("D")) == ("1", "3")
 
 
+def test_a_node_whose_post_script_fails_really_runs_again(study):
+    study.script("wc -l <$HERE/runs")
+    node = f"executable = job\noutput = out\n{REUSE}\nqueue"
+    study.write(node=node, dag="JOB A node\nSCRIPT POST A /bin/grep -q 2 out\nRETRY A 1")
+    study.command("condor_submit_dag", "dag")
+    study.command("condor_wait", "-wait", 150, "dag.dagman.log")
+    assert study.read("out") == "2\n"
+
+
 def test_a_job_that_waits_for_a_cluster_is_looked_up_after_it(study):
     study.script("while [ ! -e $HERE/go ]; do sleep 0.05; done; cat $1")
     study.write(go="", made="old", data="new")
@@ -247,6 +285,37 @@ def test_a_job_that_waits_for_a_cluster_is_looked_up_after_it(study):
     wait_until(lambda: study.runs == 2, "the first job's start")
     study.write(go="")
     assert not source_of(study.finish(waiting)) and study.read("out") == "new"
+
+
+def test_the_example_study(study, s3, tmp_path):
+    """As docs/users/study.md has it. Its package comes from this computer's usual index."""
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    keys = f"aws_access_key_id = {KEY.key_id}\naws_secret_access_key = {KEY.secret}\n"
+    study.write(credentials=f"[lab]\n{keys}")
+    variables = {"AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials"), "AWS_PROFILE": "lab"}
+    variables |= {"AWS_ENDPOINT_URL": s3.endpoint, "BUCKET": BUCKET}
+    variables["XDG_STATE_HOME"] = str(tmp_path / "state")
+
+    def run(*words):
+        return study.pool.run(*words, cwd=tmp_path, env=variables).stdout
+
+    def measure_and_fit(*samples):
+        run("./measure.py", *samples)
+        cluster = run("condor_submit", "-terse", "study.sub").partition(".")[0]
+        run("condor_wait", "-wait", 200, "study.log")
+        table = run("kuntur", "results", cluster, "--from", PATTERN, "--csv")
+        return cluster, list(csv.DictReader(table.splitlines()))
+
+    _, first = measure_and_fit()
+    cluster, second = measure_and_fit("c")
+    assert [row["sample"] for row in second if not row["reused"]] == ["c"]
+    for before, after in zip(first, second, strict=True):
+        assert (before["half_life"] == after["half_life"]) == (after["sample"] != "c")
+    half_lives = [float(row["half_life"]) for row in second]
+    assert half_lives == pytest.approx([40, 28.3, 20, 14.1, 10, 7.1], rel=0.1)
+    with Server(study.pool) as server:
+        page = server.client().get("/results", params={"cluster": cluster, "from": PATTERN}).text
+    assert "half_life against temperature, for 6 jobs" in page
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from ..classad.formats import old_line
 from ..errors import SPAWN_SHORTAGES
 from ..job.execution import CannotStartError
 from ..job.status import HoldCode
+from ..job.urls import SECRETS
 from ..transfer.user_files import FileOperation, files_of
 from .job_wrapper import is_wrapped
 
@@ -55,6 +56,8 @@ def ad_file(ad: ClassAd) -> bytes:
 
 
 def _ad_line(name: str, text: str) -> str:
+    if name == SECRETS:  # jobs print this file, and their outputs get published
+        return ""
     return _short_line(name, text) if len(text) < _SHORT_CHARACTERS else old_line(name, text)
 
 

@@ -225,10 +225,11 @@ class Schedd:
         )
         return chained_ads(self.stream(request))
 
-    def find(self, job: JobId) -> ClassAd | None:
+    def find(self, job: JobId, *, as_stored: bool = False) -> ClassAd | None:
         """A job's ad, from the queue or else from the history."""
         selection = Selection(jobs=[job])
-        return next(iter(list(self.query(selection)) or list(self.history(selection))), None)
+        queued = list(self.query(selection, as_stored=as_stored))
+        return next(iter(queued or list(self.history(selection, as_stored=as_stored))), None)
 
     def summarize(
         self, selection: Selection = EVERY_JOB, *, totals_only: bool = False

@@ -8,6 +8,7 @@ from .job_files import OWN_PREFIX, beneath, in_iwd
 
 # In the scratch folder. Its prefix keeps it out of outputs and checkpoints.
 FOLDER = f"{OWN_PREFIX}credentials"
+URLS_FOLDER = f"{OWN_PREFIX}urls"  # likewise. It has the signed addresses of a running transfer.
 EXPIRATION = "x509UserProxyExpiration"
 # A program that follows WLCG's rules would prefer it to the file.
 TOKEN_VARIABLE = "BEARER_TOKEN"
@@ -43,4 +44,5 @@ def with_credentials(environment: Mapping[str, str], paths: CredentialPaths) -> 
 
 def holds_credential(job: ClassAd, folder: str, name: str) -> bool:
     """Whether a name in the folder is that of the job's credential, or of any job's copies."""
-    return FOLDER in name.split("/") or beneath(folder, name) in sources(job).values()
+    is_copy = not {FOLDER, URLS_FOLDER}.isdisjoint(name.split("/"))
+    return is_copy or beneath(folder, name) in sources(job).values()

@@ -12,7 +12,7 @@ from .output_names import with_tag
 
 OUTPUT_DESTINATION, CHECKPOINT_DESTINATION = "OutputDestination", "CheckpointDestination"
 RETRY_TIME = "UrlRetryTime"
-# A private attribute. It maps the marks in the job's URLs to the passwords and queries, as JSON.
+# No listing or file shows it. It maps the marks in the job's URLs to the passwords and queries, as JSON.
 SECRETS = "UrlSecrets"
 # Of a machine: FILETRANSFER_PLUGINS, written as a job's TransferPlugins is, and their time limit.
 SITE_PLUGINS, PLUGIN_LIFETIME = "FileTransferPlugins", "FileTransferPluginLifetime"
@@ -39,6 +39,9 @@ NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "
 
 _MARK = re.compile(r"(?<=[/?])hidden-[a-z]+[0-9]+")
 _SECRET_IN_TEXT = re.compile(r"(?<=://)[^/\s]*@|\?\S*[^\s:.,;)'\"]")
+
+# A login, or a query that looks like a signature or a token.
+seems_secret = re.compile(r"(?i)://[^/]*@|\?.*(?:auth|cred|key|pass|secret|sig|token)").search
 
 
 def scheme_of(url: str) -> str:
@@ -99,9 +102,13 @@ def secrets_of(job: ClassAd) -> dict[str, str]:
         return {}
 
 
+def has_hidden_parts(text: str) -> bool:
+    return _MARK.search(text) is not None
+
+
 def revealed(url: str, job: ClassAd) -> str:
     """The URL as the user wrote it. Only the job's owner and its machine have the ad for that."""
-    secrets = secrets_of(job) if "hidden-" in url else {}
+    secrets = secrets_of(job) if has_hidden_parts(url) else {}
     return _MARK.sub(lambda mark: secrets.get(mark[0], mark[0]), url)
 
 

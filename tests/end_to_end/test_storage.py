@@ -4,6 +4,8 @@ from support.s3 import BUCKET
 from support.waiting import wait_until
 from support.web_store import WebStore
 
+from kuntur.shared.job.ids import JobId
+
 
 def script(folder, text):
     (folder / "job.sh").write_text(f"#!/bin/sh\n{text}\n")
@@ -41,15 +43,22 @@ def test_a_refused_upload_holds_the_job_until_it_is_released(pool, submit, tmp_p
     with WebStore() as store:
         store.query, store.faults["/r"] = "token=sesame", [403]
         remap = f'transfer_output_remaps = "result = {store.url}/r?token=sesame"'
-        cluster = submit(f"{script(tmp_path, 'echo 42 >result')}{remap}\nqueue")
+        cluster = submit(
+            f"{script(tmp_path, 'grep sesame .job.ad || echo 42 >result')}{remap}\nqueue"
+        )
         query = ("condor_q", cluster, "-constraint", "JobStatus == 5", "-af", "HoldReason")
         reason = wait_until(lambda: pool.run(*query).stdout)
         assert f"{store.url}/r: HTTP status 403" in reason
         assert (tmp_path / f"job{cluster}.0.unsent/result").read_text() == "42\n"
+        assert "sesame" not in pool.run("condor_q", "-long", cluster).stdout
         pool.run("condor_release", cluster)
         finish(pool, tmp_path)
     assert store.files == {"/r": b"42\n"}
     assert "sesame" not in (tmp_path / "job.log").read_text()
+    with pool.schedd() as schedd:
+        job = JobId(int(cluster), 0)
+        assert "sesame" not in str(schedd.find(job).attributes())
+        assert "sesame" in schedd.find(job, as_stored=True).string("UrlSecrets")
 
 
 def test_a_job_goes_on_from_the_checkpoint_in_its_store(pool, submit, s3, tmp_path):

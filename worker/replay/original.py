@@ -17,6 +17,7 @@ from ...shared.job.gangs import is_parallel
 from ...shared.job.ids import JobId
 from ...shared.job.match_macros import MATCHED_PREFIX, ExpansionError, expand_match_macros
 from ...shared.job.spooling import is_spooled, spools_outputs
+from ...shared.job.urls import SECRETS, has_hidden_parts
 from ...shared.matching import fit
 from ...shared.matching.objections import could_ever_run, emptied_slot
 from ...shared.protocol.client.events import GetJobEvents
@@ -59,6 +60,8 @@ def _own_job(schedd: Schedd, name: JobId) -> ClassAd:
         raise KunturError(f"There is no job {name} in the queue or the history.")
     if (owner := job.string("Owner")) != schedd.info().user:
         raise KunturError(f"Job {name} is {owner}'s, and only its owner may replay it.")
+    if has_hidden_parts(job.string("TransferInput")):
+        job.set(SECRETS, (schedd.find(name, as_stored=True) or job).string(SECRETS))
     return job
 
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from ...shared.agent.lifecycle import interpreter_environment
 from ...shared.agent.open_files import set_mode
 from ...shared.agent.types import AgentError, JobExit, SpawnError
+from ...shared.attempt.launching import ad_file
 from ...shared.classad import ClassAd
-from ...shared.classad.formats import write_old
 from ...shared.classad.limits import MAX_LENGTH
 from ...shared.errors import KunturError
-from ...shared.job import job_files, urls
+from ...shared.job import credentials, job_files, urls
 from ...shared.job.arguments import job_environment
 from ...shared.job.output_names import umask_of
 from ...shared.storage import plugin_ads
@@ -107,7 +107,7 @@ class Plugins:
     def __init__(
         self, files: UserFiles, helper: HelperProcess, job: ClassAd, slot: ClassAd, scratch: str
     ) -> None:
-        self.folder = f"{scratch}/{job_files.OWN_PREFIX}urls"  # private, as URLs hold secrets
+        self.folder = f"{scratch}/{credentials.URLS_FOLDER}"
         self.environment = job_environment(job)
         self.authorities = ""  # PEM text that the built-in plug-in trusts
         self._files = files
@@ -214,7 +214,7 @@ class Plugins:
         write = self._files.agent.write_file
         if program != BUILT_IN:
             ad = f"{self.folder}/job.ad"
-            await write(ad, os.fsencode(write_old(self._job.attributes())), 0o600)
+            await write(ad, ad_file(self._job), 0o600)
             places = {"_CONDOR_JOB_AD": ad, "_CONDOR_SCRATCH_DIR": self._scratch}
             return {"PATH": os.environ.get("PATH", os.defpath), **self.environment, **places}
         env = {n: text for n, text in self.environment.items() if n.lower() in _NETWORK_VARIABLES}

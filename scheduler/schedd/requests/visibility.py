@@ -10,6 +10,7 @@ from ....shared.classad.analysis import sole_inputs
 from ....shared.classad.limits import meter
 from ....shared.job import sweeps
 from ....shared.job.ids import JobId
+from ....shared.job.urls import SECRETS
 from ....shared.job.validation import MAX_ROUTINE_STEPS, costly_attribute
 from ....shared.protocol.client.jobs import AdGroups, Selection
 from ....shared.protocol.client.request import StreamRequest
@@ -129,7 +130,7 @@ class AdSender:
 
     def _append(self, own: Attributes, private: bool) -> bool:
         """Add an ad to the last group, and say whether the part is full."""
-        self._groups[-1][1].append(own if private else public_part(own))
+        self._groups[-1][1].append(self._shown(own, private))
         self.count += 1
         self._size += sum(map(len, own.values()))
         return self.count % _ADS_PER_PART == 0 or self._size > _CHARACTERS_PER_PART
@@ -143,8 +144,16 @@ class AdSender:
         if parent:
             shared |= self._auto_request(parent)
         shared["ServerTime"] = str(int(time.time()))
-        self._groups.append((shared if private else public_part(shared), []))
+        self._groups.append((self._shown(shared, private), []))
         self._size += sum(map(len, shared.values()))
+
+    def _shown(self, attributes: Attributes, private: bool) -> Attributes:
+        """Owners paste their ads into mail, so only a rerun or a replay gets URLs' secrets."""
+        if not private:
+            return public_part(attributes)
+        if SECRETS in attributes and not self.as_stored:
+            return {name: text for name, text in attributes.items() if name != SECRETS}
+        return attributes
 
     def _auto_request(self, ad: ClassAd) -> Attributes:
         """What `request_memory = auto` comes to now, in place of the formula that is stored."""

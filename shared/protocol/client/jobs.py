@@ -96,7 +96,7 @@ class QueryJobs(StreamRequest[AdGroups, None], wire_name="query"):
     selection: Selection
     projection: Sequence[str] | None = None  # the names or expressions that will be used
     limit: int | None = None
-    as_stored: bool = False  # give the formula of `request_memory = auto`, not its present value
+    as_stored: bool = False  # with URLs' secrets, and the formula of `request_memory = auto`
 
 
 class QueryHistory(StreamRequest[AdGroups, None], wire_name="history"):

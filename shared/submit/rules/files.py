@@ -12,7 +12,7 @@ from ...job.credentials import PROXY
 from ...job.job_files import NULL, OUTPUT_DIRECTORY, beneath, entry_of
 from ...job.output_names import UMASK, USUAL_UMASK
 from ...job.status import Universe
-from ...job.urls import hide_secrets
+from ...job.urls import hide_secrets, seems_secret
 from .. import keys
 from ..draft import FastPath, JobDraft
 from ..file_checks import own_umask
@@ -168,12 +168,16 @@ def jars(job: JobDraft) -> list[str]:
     return job.string("JarFiles").replace(",", " ").split() if is_java else []
 
 
+def hidden(job: JobDraft, url: str, label: str, secrets: dict[str, str]) -> str:
+    """A URL as the ad has it. A dry run leaves a harmless query in sight, so it can be checked."""
+    is_shown = job.submission.options.dry_run and not seems_secret(url)
+    return url if is_shown else hide_secrets(url, label, secrets)
+
+
 def input_urls(job: JobDraft, secrets: dict[str, str]) -> list[str]:
-    """The listed inputs, with their URLs' secrets moved into `secrets`, except in a dry run."""
+    """The listed inputs, with their URLs' secrets moved into `secrets`."""
     paths = job[keys.INPUT_FILES] or []
-    if job.submission.options.dry_run:
-        return paths
-    return [hide_secrets(path, "in", secrets) if "://" in path else path for path in paths]
+    return [hidden(job, path, "in", secrets) if "://" in path else path for path in paths]
 
 
 def _arrives_as(job: JobDraft, listed: str, proxy: str) -> bool:

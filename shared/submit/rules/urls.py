@@ -14,7 +14,7 @@ from .. import keys
 from ..draft import JobDraft
 from ..keys import SubmitKey
 from ..values import SubmitError
-from .files import check_path, input_urls, jars
+from .files import check_path, hidden, input_urls, jars
 from .universes import ON_SUBMIT_HOST
 
 _DESTINATIONS = {keys.OUTPUT_DESTINATION: "out", keys.CHECKPOINT_DESTINATION: "checkpoint"}
@@ -26,10 +26,6 @@ def destinations(job: JobDraft) -> None:
     """Anyone can read a job's ad, so passwords and queries go to a private attribute."""
     secrets: dict[str, str] = {}
     input_urls(job, secrets)
-
-    def hidden(url: str, label: str) -> str:
-        return url if job.submission.options.dry_run else urls.hide_secrets(url, label, secrets)
-
     for key, label in _DESTINATIONS.items():
         if url := job[key]:
             _check_transfers(job, key)
@@ -37,14 +33,17 @@ def destinations(job: JobDraft) -> None:
                 raise job.error(
                     key, f"{key.name} = {url}: expected a URL, such as file:///data/results"
                 )
-            job.set(key.attribute, hidden(url, label))
+            job.set(key.attribute, hidden(job, url, label, secrets))
     if remaps := job[keys.OUTPUT_REMAPS]:
         _refuse_shared_urls(job, remaps)
-        remaps = _REMAP_TO_URL.sub(lambda url: url[1] + hidden(url[2].rstrip(), "remap"), remaps)
+        remaps = _REMAP_TO_URL.sub(
+            lambda url: url[1] + hidden(job, url[2].rstrip(), "remap", secrets), remaps
+        )
         for mark in (mark for mark in secrets if mark.startswith("hidden-remap")):
             secrets[mark] = parse_remaps(f"name={secrets[mark]}")["name"]  # without its escapes
         job.set(keys.OUTPUT_REMAPS.attribute, remaps)
-    job.set(urls.SECRETS, json.dumps(secrets) if secrets else None)
+    is_kept = secrets and not job.submission.options.dry_run
+    job.set(urls.SECRETS, json.dumps(secrets) if is_kept else None)
 
 
 def _refuse_shared_urls(job: JobDraft, remaps: str) -> None:

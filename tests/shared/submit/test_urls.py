@@ -16,9 +16,9 @@ from kuntur.shared.submit import Description, SubmitError, SubmitOptions, build
 CONFIG = config_from_text()
 
 
-def jobs(lines, folder=".", environ=None, warn=lambda _: None, queue=""):
+def jobs(lines, folder=".", environ=None, warn=lambda _: None, queue="", dry_run=False):
     description = Description(f"executable = /bin/sh\n{lines}\nqueue {queue}", "job.sub")
-    options = SubmitOptions(warn, str(folder), environ or {})
+    options = SubmitOptions(warn, str(folder), environ or {}, dry_run=dry_run)
     [cluster] = build(description, CONFIG, itertools.count(1).__next__, options)
     return [ClassAd({**cluster.ad, **job}) for job in cluster.jobs]
 
@@ -33,6 +33,13 @@ def test_passwords_and_queries_leave_the_public_ad():
         assert inputs == [f"https://me:hush@a.example/x?sig=hush{proc}", "s3://b/what?"]
         outputs = [urls.revealed(urls.OutputUrls(job).of("file", name), job) for name in "rs"]
         assert outputs == ["https://a.example/r?a=hush;b", "https://a.example/out/local?sig=hush"]
+
+
+def test_a_dry_run_shows_only_harmless_queries():
+    listed = "https://me:hush@a/x,https://a/y?X-Amz-Signature=hush,osdf:///z?pack=auto"
+    [job] = jobs(f"transfer_input_files = {listed}", dry_run=True)
+    assert "hush" not in str(job.attributes())
+    assert job.string("TransferInput").endswith("?pack=auto")
 
 
 @settings(derandomize=True, deadline=None)

@@ -22,6 +22,7 @@ _ONLY_REDIRECTS = urllib3.Retry(
     None, connect=0, read=False, other=0, redirect=10, respect_retry_after_header=False
 )
 _CONNECTIONS = 4
+_READING = ("GET", "HEAD")
 _PASSING_STATUSES = (408, 423, 429, 500, 502, 503, 504)
 _PASSING_NUMBERS = (errno.EIO, errno.ESTALE, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _S3_CODE = re.compile(rb"<Code>(\w{1,64})</Code>")
@@ -113,7 +114,9 @@ class WebClient:
                 timeout=_TIMEOUT_SECONDS,
             )
             try:
-                if answer.status >= 300 and answer.status != 304:
+                if method not in _READING and _became_a_read(answer):
+                    raise StoreError(303, "the server redirected to a page, such as its login")
+                if answer.status >= 300 and not (answer.status == 304 and method in _READING):
                     raise StoreError.of_answer(
                         answer.status, answer.reason or "", answer.read(4096)
                     )
@@ -142,6 +145,11 @@ class WebClient:
         return urllib3.ProxyManager(
             proxy, proxy_headers=login, maxsize=_CONNECTIONS, ssl_context=context
         )
+
+
+def _became_a_read(answer: BaseHTTPResponse) -> bool:
+    """A 303 turns any request into a GET, whose success says nothing about an upload."""
+    return answer.retries is not None and any(r.status == 303 for r in answer.retries.history)
 
 
 def _authorization(url: str, header: str) -> dict[str, str]:

@@ -213,6 +213,16 @@ async def test_an_upload_that_fails_for_good_holds_the_job_and_returns_its_resul
     assert store.files == {"/all/small": b"x"}
 
 
+@with_rig
+async def test_an_upload_that_is_led_to_a_login_page_has_failed(rig):
+    with WebStore({"/login": b"Who are you?"}) as store:
+        store.faults["/result"] = [303]
+        run = rig.job(OutputDestination=store.url)
+        write_files(run.scratch, {"result": "42"})
+        failure = await failure_of(run.staging.stage_out(Exit(0)))
+    assert (failure.hold.subcode, [file.name for file in failure.outputs]) == (303, ["result"])
+
+
 @with_rig_and_s3
 async def test_objects_go_to_and_from_s3_whole_or_in_parts(rig, s3):
     odd, large = "in/é +%20&?#.txt", DATA * 11

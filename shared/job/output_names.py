@@ -53,7 +53,7 @@ def partial_folder(job: ClassAd) -> str:
 
 
 def unsent_folder(job: ClassAd) -> str:
-    """The folder beneath Iwd for the outputs that did not go to their URLs."""
+    """The folder among the outputs for those that did not go to their URLs."""
     return f"{own_tag(job)}.unsent"
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ...shared.classad import ClassAd
 from ...shared.job import urls
+from ...shared.job.job_files import in_output_folder
 from ...shared.job.output_names import unsent_folder
 from ...shared.transfer.errors import TransferError
 from .outputs import PendingOutput
@@ -66,7 +67,7 @@ async def upload_outputs(
     notices = [
         _renamed([(wanted[f], f.shown) for f in files if f in sent and f.shown != wanted[f]])
     ]
-    kept = f"The outputs that were not sent are kept in {unsent_folder(job)}"
+    kept = f"The outputs that were not sent are kept in {in_output_folder(job, unsent_folder(job))}"
     if unsent and failure:
         failure.args = (f"{failure}. {kept}",)
     elif unsent:

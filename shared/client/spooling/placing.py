@@ -92,8 +92,8 @@ class OutputPlacer:
         if kind == "log" or name == top:
             return None
         if name.partition("/")[0] == unsent_folder(self.ad):
-            iwd = job_files.in_iwd(self.ad, "")
-            return Destination(posixpath.join(iwd, name), within=iwd)
+            folder = job_files.in_output_folder(self.ad, "")
+            return Destination(posixpath.join(folder, name), within=folder)
         own = "" if is_stream else name.removeprefix(f"{top}/")
         try:
             file = OutputFile(own, kind=kind, is_partial=not is_stream and own != name)

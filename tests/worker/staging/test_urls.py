@@ -207,7 +207,7 @@ async def test_an_upload_that_fails_for_good_holds_the_job_and_returns_its_resul
         failure = await failure_of(run.staging.stage_out(Exit(0)))
     assert (failure.hold.code, failure.hold.subcode) == (12, 403)
     assert f"{store.url}/all/large: HTTP status 403" in failure.hold.reason
-    assert "job7.0.unsent" in failure.hold.reason
+    assert f"{rig.iwd}/job7.0.unsent" in failure.hold.reason
     assert await run.finish(failure.outputs) is None
     assert (rig.iwd / "job7.0.unsent/large").read_bytes() == DATA
     assert store.files == {"/all/small": b"x"}

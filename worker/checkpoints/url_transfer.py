@@ -26,11 +26,14 @@ class UrlCheckpointTransfer(CheckpointTransfer):
     def __init__(self, staging: Staging, job: ClassAd) -> None:
         super().__init__(staging.shadow, staging.files)
         self._urls = staging.urls
+        self._credentials = staging.credentials
         self._job = job
         self._current = job.string(checkpoints.NAME)
 
     async def fetch(self, path: str, size: int, expected: int) -> None:
         file = self._file(self._current, path)
+        if self._credentials:  # a plug-in may need them
+            await self._credentials.deliver()
         try:
             await self._urls.download([file])
         except TransferError as error:

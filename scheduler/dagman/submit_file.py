@@ -22,6 +22,8 @@ from .parser import apply_rescue, read_dag
 _INHERITED = (
     "CONDOR_CONFIG,_CONDOR_*,KUNTUR_HOME,XDG_STATE_HOME,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,"
     "USER,LANG,LC_ALL,BEARER_TOKEN,BEARER_TOKEN_FILE,XDG_RUNTIME_DIR,X509_USER_PROXY,XDG_CACHE_HOME"
+    # Where its nodes' S3 requests go, and where their keys are. No key itself is among them.
+    ",AWS_ENDPOINT_URL*,AWS_CA_BUNDLE,AWS_*REGION,AWS_PROFILE,AWS_SHARED_CREDENTIALS_FILE"
 )
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from ...classad import ClassAd, literal, references
 from ...config.settings import pool
 from ...config.settings import submit as settings
-from ...job import gangs
+from ...job import gangs, urls
+from ...job.credentials import PROXY, TOKEN
+from ...job.job_files import OUTPUT_DIRECTORY
 from ...job.python_environment import GLIBC
 from ...job.status import Universe
 from .. import keys
@@ -23,6 +25,10 @@ _CAPABILITIES = {
     "WantSIF": "HasSIF",
     "WantSandboxImage": "HasSandboxImage",
 }
+_STORAGE_NAMES = (
+    *(urls.OUTPUT_DESTINATION, urls.CHECKPOINT_DESTINATION, urls.SECRETS, OUTPUT_DIRECTORY),
+    *(PROXY.attribute, TOKEN.attribute),
+)
 _SHARED_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _START_TIME_IS_NEAR = (
     "(((time() + ScheddInterval) >= (DeferralTime - DeferralPrepTime))"
@@ -38,6 +44,8 @@ def requirements(job: JobDraft) -> None:
     clauses = [*own, *_platform(job, mentioned), *_resources(job, mentioned)]
     if remote:
         clauses += [*_file_access(job, mentioned), *python_environment.clauses(job)]
+        if _uses_storage(job) and not job.submission.options.dry_run:  # HTCondor has no such clause
+            clauses.append("TARGET.HasJobStorage")
         if job.text("InteractiveJob") == "true":
             clauses.append("TARGET.HasSshd")
         if job.text("WantFTOnCheckpoint"):
@@ -65,6 +73,11 @@ def _platform(job: JobDraft, mentioned: set[str]) -> Iterator[str]:
     yield from (f"TARGET.{capability}" for capability in needs)
     if not needs and mentioned.isdisjoint(_SYSTEM_NAMES):
         yield f"(TARGET.OpSys == {literal(job.setting(pool.OPSYS))})"
+
+
+def _uses_storage(job: JobDraft) -> bool:
+    """Whether it has something that an earlier release's startd would pass over in silence."""
+    return any(map(job.text, _STORAGE_NAMES)) or "://" in job.string("TransferOutputRemaps")
 
 
 def _exceeds(job: JobDraft, resource: str, floor: int) -> bool:

@@ -70,6 +70,24 @@ def test_a_job_needs_a_machine_for_the_schemes_that_it_does_not_bring(tmp_path):
     assert ["box://" in warning for warning in warnings] == [True]
 
 
+@pytest.mark.parametrize(
+    ("line", "is_needed"),
+    [
+        ("output_destination = file:///results", True),
+        ('transfer_output_remaps = "r = https://a/r"', True),
+        ("checkpoint_destination = file:///saved", True),
+        ("output_directory = results", True),
+        ("scitokens_file = token", True),
+        ("transfer_input_files = https://a/x?version=2", True),
+        ("transfer_input_files = https://a/x", False),
+    ],
+)
+def test_no_machine_of_an_earlier_release_gets_what_it_would_ignore(tmp_path, line, is_needed):
+    (tmp_path / "token").write_text("opaque")
+    [job] = jobs(line, tmp_path)
+    assert ("TARGET.HasJobStorage" in job.text("Requirements")) == is_needed
+
+
 def test_what_the_file_leaves_open_comes_from_aws_variables(tmp_path):
     (tmp_path / "keys").touch()
     environ = {"AWS_ENDPOINT_URL": "http://store:9000", "AWS_REGION": "far", "AWS_PROFILE": "lab"}

@@ -26,6 +26,7 @@ _CONSTANT = {
     "CondorVersion": CONDOR_VERSION,
     "HasFileTransfer": True,
     "HasJobTransferPlugins": True,
+    "HasJobStorage": True,
     "HasJobDeferral": True,
     "HasReconnect": True,
     "HasSelfCheckpointTransfers": True,

@@ -17,6 +17,7 @@ from ....shared.daemon.faults import report_fault
 from ....shared.errors import KunturError
 from ....shared.eventlog.events import EventType
 from ....shared.job import chirp
+from ....shared.job.spooling import names_files
 from ....shared.protocol.client.jobs import EditJobs, Selection
 from ....shared.protocol.transfer import ChirpJob, ChirpReply
 from ..jobs import Job
@@ -41,8 +42,9 @@ _DECISIVE = re.compile(
     r"|want(scratchfolder|remoteupdates|docker|container|ftoncheckpoint)|match_exp_.*|.*spool.*"
     r"|submit(_.*|directory|sources|options|clusterindex)|(original|rerunof)(cluster|proc)"
     r"|stageoutfinish|totalsubmitprocs|node|numnodes|gangsecret|parallellauncher|dag(_.*|manjobid|nodename)"
-    r"|awscredentialsfile|urlsecrets|wanttransferpluginmethods|interactivejob|reuseresultsattrs"
-    r"|queue(variables|values)|inputstamps|lateinputs"
+    r"|urlsecrets|aws.*|want(transferpluginmethods|dockerimage|sif|sandboximage)|interactivejob"
+    r"|pythonenvironment.*|reuseresultsattrs|dataflow.*|queue(variables|values)|jobsubmitfile"
+    r"|inputstamps|lateinputs|canary(procs|failedprocs|failure|state)|avoidmachines"
 )
 
 
@@ -59,14 +61,18 @@ def _is_decisive(name: str) -> bool:
 
 
 def check_settable(job: ClassAd, name: str) -> None:
-    """Refuse an attribute that decides what the job runs or touches, even through a formula."""
+    """Refuse an attribute that decides what the job runs or touches, even through a formula or $$()."""
     formulas = [
         other
         for other, text in job.attributes().items()
         if not job_checks.is_plain_literal(text) and _is_decisive(other)
         if other.lower() != "requirements"  # it reads the requests
     ]
-    if _is_decisive(name) or any(name.lower() in names for names in references(job, formulas)):
+    read = set[str]().union(*references(job, formulas))
+    for other, text in job.attributes().items():
+        if "$$(" in text and names_files(other):
+            read.update(re.findall(r"\w+", text.partition("$$(")[2].lower()))
+    if _is_decisive(name) or name.lower() in read:
         raise RequestError(
             f"A job cannot set {name}, which decides how it runs or which files it uses. Its owner "
             "can, with condor_qedit."

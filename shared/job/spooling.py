@@ -2,7 +2,6 @@
 
 import os
 import re
-from hashlib import blake2b
 
 from ..classad import ClassAd
 from . import job_files, urls
@@ -76,6 +75,8 @@ def log_paths(job: ClassAd) -> list[str]:
 
 def spooled_log_name(path: str) -> str:
     """What the event log for `path` is called in SPOOL."""
+    from hashlib import blake2b  # it loads OpenSSL, which a plain submit does not need
+
     tidy = job_files.beneath("/", on_first_node(path))
     return f"log-{blake2b(os.fsencode(tidy), digest_size=12).hexdigest()}"
 

@@ -1,10 +1,11 @@
 """Jobs whose data and results are in stores, through a whole pool."""
 
+import os
+import signal
+
 from support.s3 import BUCKET
 from support.waiting import wait_until
 from support.web_store import WebStore
-
-from kuntur.shared.job.ids import JobId
 
 
 def script(folder, text):
@@ -55,10 +56,34 @@ def test_a_refused_upload_holds_the_job_until_it_is_released(pool, submit, tmp_p
         finish(pool, tmp_path)
     assert store.files == {"/r": b"42\n"}
     assert "sesame" not in (tmp_path / "job.log").read_text()
-    with pool.schedd() as schedd:
-        job = JobId(int(cluster), 0)
-        assert "sesame" not in str(schedd.find(job).attributes())
-        assert "sesame" in schedd.find(job, as_stored=True).string("UrlSecrets")
+
+
+def test_a_rerun_has_the_secret_that_no_ad_shows(pool, submit, tmp_path):
+    with WebStore({"/x": b"data"}) as store:
+        store.query = "token=sesame"
+        inputs = f"transfer_input_files = {store.url}/x?token=sesame"
+        cluster = submit(f"{script(tmp_path, 'exit 1')}{inputs}\nqueue")
+        finish(pool, tmp_path)
+        assert "sesame" not in pool.run("condor_history", "-long", cluster).stdout
+        pool.run("kuntur", "rerun", cluster, cwd=tmp_path)
+        finish(pool, tmp_path)
+        assert store.downloads() == 2
+
+
+def test_an_upload_outlasts_its_startd(reconfigurable_pool, tmp_path):
+    pool = reconfigurable_pool
+    with WebStore() as store:
+        store.faults["/result"] = [503] * 1000
+        lines = script(tmp_path, f"echo >>{tmp_path}/runs; echo 42 >result")
+        pool.submit(
+            f"{lines}output_destination = {store.url}\nurl_retry_time = 5m\nqueue", tmp_path
+        )
+        wait_until(lambda: store.heard, "the first try")
+        for startd in pool.pids("startd"):
+            os.kill(startd, signal.SIGKILL)
+        store.faults.clear()
+        finish(pool, tmp_path)
+    assert (store.files, (tmp_path / "runs").read_text()) == ({"/result": b"42\n"}, "\n")
 
 
 def test_a_job_goes_on_from_the_checkpoint_in_its_store(pool, submit, s3, tmp_path):

@@ -12,7 +12,7 @@ from .output_names import with_tag
 
 OUTPUT_DESTINATION, CHECKPOINT_DESTINATION = "OutputDestination", "CheckpointDestination"
 RETRY_TIME = "UrlRetryTime"
-# No listing or file shows it. It maps the marks in the job's URLs to the passwords and queries, as JSON.
+# No listing shows it. It maps the marks in the job's URLs to their passwords and queries, as JSON.
 SECRETS = "UrlSecrets"
 # Of a machine: FILETRANSFER_PLUGINS, written as a job's TransferPlugins is, and their time limit.
 SITE_PLUGINS, PLUGIN_LIFETIME = "FileTransferPlugins", "FileTransferPluginLifetime"

@@ -61,7 +61,7 @@ def _is_decisive(name: str) -> bool:
 
 
 def check_settable(job: ClassAd, name: str) -> None:
-    """Refuse an attribute that decides what the job runs or touches, even through a formula or $$()."""
+    """Refuse what decides what the job runs or touches, even through a formula or $$()."""
     formulas = [
         other
         for other, text in job.attributes().items()

@@ -26,7 +26,7 @@ LeaveJobInQueue AutoRequestMemory
 
 def is_settable(name, job=()):
     try:
-        job_checks.check_edit({name: '"other"'})
+        job_checks.check_edit({name: "1"})
         check_settable(ClassAd(dict(job)), name)
     except RequestError:
         return False

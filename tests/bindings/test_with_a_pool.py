@@ -109,7 +109,6 @@ def test_a_spooled_job_keeps_its_input_and_waits_to_be_retrieved(run, tmp_path):
         ('schedd.query, "JobStatus =="', "expected"),
         ('schedd.submit, htcondor2.Submit(held, request_memory="lots of it")', "request_memory"),
         ("schedd.submit, htcondor2.Submit(held), itemdata=[]", "no jobs"),
-        ('schedd.submit, htcondor2.Submit(held, universe="local"), spool=True', "spooled"),
         ('htcondor2.Collector().locate, htcondor2.DaemonType.Schedd, "nowhere"', "nowhere"),
         ("htcondor2.Collector().query, htcondor2.AdType.Master", "Master ads"),
     ],

@@ -115,7 +115,8 @@ def test_a_shell_in_a_job_takes_one_login_and_an_interactive_job_returns_its_fil
     cluster = laptop.submit("executable = /bin/sleep\narguments = 600\nenvironment = A=b\nqueue")
     logins = sshd.logins()
     shell = ("condor_ssh_to_job", "-auto-retry", cluster, "echo $A")
-    assert laptop.run(*shell, PYTHONPATH="").stdout == "b\n"
+    # The test's own folder can be too long for the address of a socket.
+    assert laptop.run(*shell, PYTHONPATH="", TMPDIR="/tmp").stdout == "b\n"
     assert sshd.logins() == logins + 1
     assert laptop.run(*shell).stdout == "b\n"  # without Unix sockets, by a second login
     laptop.run("condor_rm", cluster)

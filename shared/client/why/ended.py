@@ -113,7 +113,7 @@ def _last_run(job: ClassAd) -> list[str]:
 def why_it_runs(job: ClassAd) -> list[str]:
     """For a job that might have been skipped, or might have reused a result."""
     reason = truncate(job.string(reuse.RUN_REASON))
-    return [f"Job {job_id(job)} could not do without a run: {reason}."] if reason else []
+    return [f"Job {job_id(job)} had to run: {reason}."] if reason else []
 
 
 def earlier_runs(job: ClassAd) -> list[str]:

@@ -126,17 +126,20 @@ def _key(declared: Declaration, target: Target) -> str:
 
 
 def _listing(place: Path) -> Iterator[object]:
-    """What shows a change to a file, a folder of wheels or a local index."""
+    """What shows a change to a file, a folder of wheels, or a local index or channel."""
     with suppress(OSError):
-        if place.is_file():
-            yield _version(place)
-            return
-        for path in sorted(place.iterdir()):
-            # A folder of wheels may be the one where jobs' outputs arrive.
-            if path.name.endswith((".whl", ".tar.gz", ".zip", "repodata.json")):
-                yield path.name, (status := path.stat()).st_size, status.st_ctime_ns
-            elif path.name.startswith("linux-") or os.path.exists(path / "index.html"):
-                yield from map(_version, (*path.glob("index.html"), *path.glob("repodata.json")))
+        yield from [_version(place)] if place.is_file() else _index_files(str(place))
+
+
+def _index_files(folder: str) -> Iterator[object]:
+    """Only these count, since a folder of wheels may be the one where jobs' outputs arrive."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith((".whl", ".tar.gz", ".zip", "index.html", "repodata.json")):
+            yield entry.path, (status := entry.stat()).st_size, status.st_ctime_ns
+        elif entry.is_dir() and (
+            entry.name.startswith("linux-") or os.path.exists(f"{entry.path}/index.html")
+        ):
+            yield from _index_files(entry.path)
 
 
 def _version(path: Path) -> tuple[str, object]:

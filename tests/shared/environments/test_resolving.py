@@ -106,13 +106,15 @@ def test_an_edit_during_a_build_is_not_kept_as_the_earlier_files_result(tmp_path
     assert installed(job(), tmp_path / "root") == ["alpha-1.0"]
 
 
-def test_a_rebuilt_wheel_in_a_folder_that_uvs_settings_name_is_noticed(tmp_path, monkeypatch):
+def test_a_rebuilt_wheel_in_a_local_index_that_uvs_settings_name_is_noticed(tmp_path, monkeypatch):
     monkeypatch.delenv("PIP_FIND_LINKS")
     monkeypatch.delenv("PIP_NO_INDEX")
-    (tmp_path / "uv.toml").write_text('no-index = true\nfind-links = ["wheels"]')
+    (tmp_path / "uv.toml").write_text('[[index]]\nurl = "./simple"\ndefault = true')
+    wheel = make_wheel(tmp_path / "simple/alpha", "alpha", "1.0")
+    wheel.with_name("index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
     (tmp_path / "requirements.txt").write_text("alpha==1.0\n")
     first = digest()
-    make_wheel(tmp_path / "wheels", "alpha", "1.0", "X = 1")
+    make_wheel(wheel.parent, "alpha", "1.0", "X = 1")
     assert digest() != first
 
 

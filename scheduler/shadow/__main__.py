@@ -52,6 +52,7 @@ async def main(daemon: Daemon) -> None:
             redis, keys, agents, spooled, schedd.logged, schedd.stuck, lambda: daemon.final
         )
 
+    config[pool.RUN].mkdir(0o700, parents=True, exist_ok=True)  # it may start before the schedd
     tunnels = await shadow.tunnels.listen(config[pool.RUN] / tunnel.SOCKET_NAME)
     logs = daemon.spawn(write_logs())
     try:

@@ -108,8 +108,8 @@ secret = b"hunter2" * 2**21  # more than MAX_PENDING_MB_PER_USER
 
 def test_spooled_files_are_their_owners_alone(shared):
     submit = """
-Path("secret").write_bytes(secret)
-text = "shell = head -c 7\\ninput = secret\\noutput = fetched.out\\nlog = fetched.log\\nqueue"
+Path("spooled.in").write_bytes(secret)
+text = "shell = head -c 7\\ninput = spooled.in\\noutput = fetched.out\\nlog = fetched.log\\nqueue"
 schedd.submit(clusters := build_clusters(schedd, Description.from_text(text)))
 print(clusters[0].id)
 """

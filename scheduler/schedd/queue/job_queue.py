@@ -1,7 +1,4 @@
-"""The job queue: the one place where jobs enter and change.
-
-A submission is staged in pieces, committed by one write, and then published.
-"""
+"""The job queue: the one place where jobs enter and change."""
 
 import asyncio
 import time
@@ -9,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import dropwhile
 
 from ....shared.classad import literal
 from ....shared.classad.limits import meter
@@ -27,7 +23,6 @@ from ..jobs import (
     Job,
     JobPlace,
     QueuedCluster,
-    in_pieces,
     partition_by,
     size_of,
 )
@@ -48,7 +43,8 @@ from ..storage.journal import QueueJournal
 from ..storage.layout import QueueMeta, RedisLayout
 from .faults import FaultBoundary, decide_or_hold
 from .gangs import Gangs
-from .index import JobIndex, QueueSizes
+from .index import JobIndex
+from .intake import SubmissionIntake
 
 _JOBS_PER_STEP = 250
 _BYTES_PER_STEP = 2**19
@@ -341,65 +337,6 @@ def _small_pieces(jobs: list[Job]) -> Iterator[list[Job]]:
             yield piece
         else:
             yield from ([job] for job in piece)
-
-
-_ENTRIES_PER_COMMIT = 1000  # jobs with a log each have an entry each
-_JOBS_PER_ABANDONING = 10_000
-
-
-@dataclass(eq=False)
-class SubmissionIntake:
-    """Stores a new cluster for a submit request, and hands it to `admit` when it is whole."""
-
-    sizes: QueueSizes
-    journal: QueueJournal
-    layout: RedisLayout
-    address: str
-    admit: Callable[[QueuedCluster, list[Job]], None]
-
-    def stage_cluster(self, cluster: QueuedCluster) -> None:
-        self.sizes.add(cluster, size_of(cluster.ad.own()))
-        self.journal.write(*self.layout.stage_cluster(cluster))
-
-    def stage_jobs(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
-        cluster.size += len(jobs)
-        self.sizes.add(cluster, sum(job.size for job in jobs))
-        self.journal.write(self.layout.staged_size(cluster), *self.layout.new_jobs(jobs))
-
-    def abandon_staged(self, cluster_id: int, size: int) -> None:
-        """Delete a staged cluster, in pieces so that other commits get their turn.
-
-        A new schedd would start over.
-        """
-        self.sizes.drop(cluster_id)
-        kept = max(0, size - _JOBS_PER_ABANDONING)
-        self.journal.write(*self.layout.drop_procs(cluster_id, range(kept, size)))
-        if kept:
-            self.journal.when_stored(partial(self.abandon_staged, cluster_id, kept))
-        else:
-            self.journal.write(*self.layout.drop_cluster(cluster_id))
-
-    def commit(self, cluster: QueuedCluster) -> None:
-        """Make the one write that queues a cluster, even if the next schedd must publish it."""
-        total = {"TotalSubmitProcs": str(cluster.size)}
-        cluster.ad.update(total)
-        self.journal.write(*self.layout.save_cluster(cluster, total))
-        self.journal.write(*self.layout.commit_cluster(cluster))
-
-    async def publish(self, cluster: QueuedCluster, jobs: list[Job], logged: int = 0) -> None:
-        """Log a committed cluster's submit events from ProcId `logged` on, then let its jobs in."""
-        unstored = 0
-        unlogged = dropwhile(lambda job: job.id.proc < logged, jobs)
-        for piece in () if cluster.is_materialized_late else in_pieces(unlogged):
-            if unstored >= _ENTRIES_PER_COMMIT:
-                self.journal.write(self.layout.logged_before(cluster, piece[0].id.proc))
-                await self.journal.stored()
-                unstored = 0
-            new_entries = list(log_entries.submit_entries(piece, self.address, time.time()))
-            self.journal.write(*map(self.layout.event, new_entries))
-            unstored += len(new_entries)
-        self.journal.write(self.layout.published(cluster))
-        self.admit(cluster, jobs)
 
 
 def concerns_nodes(dag: Job, event: JobEvent) -> bool:

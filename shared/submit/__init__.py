@@ -13,13 +13,15 @@ A mistake of any kind raises `SubmitError`, which names the file and line. The m
     keys, values     declare the submit keys, and the kinds of value that they take
     rules/           turn keys into attributes, through a `draft.JobDraft`
     factory          applies the rules, redoing only what changes from job to job
+    build_cache      lets it do the same from one description to the next
     name_clashes     finds files that would overwrite each other
     job_sets         reads a job set file, whose jobs share one table
     provenance       records which files a cluster was made from
 """
 
+from .build_cache import BuildCache
 from .description import Description, SubmitOptions
 from .reader import build
 from .values import SubmitError
 
-__all__ = ["Description", "SubmitError", "SubmitOptions", "build"]
+__all__ = ["BuildCache", "Description", "SubmitError", "SubmitOptions", "build"]

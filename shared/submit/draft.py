@@ -30,20 +30,27 @@ class Submission:
     """What all the jobs of one call to `build` share."""
 
     def __init__(
-        self, table: SubmitTable, config: Config, options: SubmitOptions, cwd: str
+        self,
+        table: SubmitTable,
+        config: Config,
+        options: SubmitOptions,
+        cwd: str,
+        checks: FileChecks,
     ) -> None:
         self.table = table
         self.config = config
         self.options = options
         self.cwd = cwd
-        self.checks = FileChecks()
+        self.checks = checks
         self.environments: dict[str, PackedEnvironment] = {}  # by file
+        self.warnings = 0  # how many were raised, the repeated ones too
         self._warned: set[object] = set()
         self._settings: dict[Setting[Any], Any] = {}
         self._spellings: dict[str, str] = {}
 
     def warn(self, message: str, subject: object = None) -> None:
         """Warn once, however many jobs share the message or its subject."""
+        self.warnings += 1
         if (subject or message) not in self._warned:
             self._warned.add(subject or message)
             self.options.warn(message)
@@ -106,6 +113,11 @@ class JobDraft:
             self._constants[key] = value
             table.volatile = was_volatile
         return value
+
+    def forget_macros(self) -> None:
+        """Have `table.names_read` list all the macros that are needed from now on."""
+        self._constants.clear()
+        self.table.names_read.clear()
 
     def macro(self, name: str, kind: Callable[[str], T]) -> T | None:
         """A macro's value, converted by `kind`; None if it is unset or empty."""

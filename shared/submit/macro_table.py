@@ -43,6 +43,7 @@ class SubmitTable(MacroTable):
         self.attributes: dict[str, str] = {}  # each maps a macro's name to what it sets
         self.resources: dict[str, str] = {}
         self.config = config
+        self.names_read: set[str] = set()  # whether or not they have a value
         self._built_in: dict[str, Definition] = {}
         now = time.localtime()
         self.provide(
@@ -76,6 +77,12 @@ class SubmitTable(MacroTable):
                 found[name] = required or found.get(name, False)
         return found
 
+    def unexpanded(self) -> dict[str, object]:
+        """Each macro's value as it was written, or True for a variable, which has no one value."""
+        definitions = self._built_in | self._definitions
+        values: dict[str, object] = {key: each.value for key, each in definitions.items()}
+        return values | dict.fromkeys(self.variables, True)
+
     def mentions(self, text: str) -> bool:
         return any(text.lower() in definition.value.lower() for definition in self)
 
@@ -84,7 +91,7 @@ class SubmitTable(MacroTable):
         return name in self or name.lower() in _DEFINED_LATER
 
     def definition(self, name: str) -> Definition | None:
-        key = name.lower()
+        self.names_read.add(key := name.lower())
         found = self._definitions.get(key) or self._built_in.get(key)
         if found is None and key in _FROM_CONFIG:
             value = self.config.lookup(name) or ""

@@ -12,9 +12,11 @@ from ..macros import Location, Source, SourceLine
 from ..macros.hints import pasted_character, trailing_comment
 from ..system.paths import ad_path
 from . import keys, values
+from .build_cache import BuildCache
 from .description import Description, Item, ItemTable, SubmitOptions
 from .draft import Submission
 from .factory import JobFactory
+from .file_checks import FileChecks
 from .macro_table import SubmitTable, unused_warnings
 from .name_clashes import ClaimedFiles, NameClashChecker
 from .queue_statement import QueueStatement, queue_of_items, queue_of_table, read_queue, skip_queue
@@ -37,15 +39,18 @@ def build(
     new_cluster: Callable[[], int],
     options: SubmitOptions | None = None,
     claimed: ClaimedFiles | None = None,
+    cache: BuildCache | None = None,
 ) -> list[Cluster]:
     """Every job of a description. Nothing is queued, and none of the user's files is touched.
 
     Descriptions that are submitted together share `claimed`, which keeps their outputs apart.
+    Those that are much alike are built sooner if they share a `cache`.
     """
     options = options or SubmitOptions()
     table = SubmitTable(config, options.environ, options.directory)
-    submission = Submission(table, config, options, ad_path(_working_folder(options)))
-    reader = _SubmitReader(description, submission, new_cluster, claimed or ClaimedFiles())
+    checks = cache.checks if cache else FileChecks()
+    submission = Submission(table, config, options, ad_path(_working_folder(options)), checks)
+    reader = _SubmitReader(description, submission, new_cluster, claimed or ClaimedFiles(), cache)
     try:
         reader.run()
     finally:
@@ -80,6 +85,7 @@ class _SubmitReader(TemplateReader):
         submission: Submission,
         new_cluster: Callable[[], int],
         claimed: ClaimedFiles,
+        cache: BuildCache | None,
     ) -> None:
         super().__init__(submission.table)
         self.clusters: list[Cluster] = []
@@ -92,6 +98,7 @@ class _SubmitReader(TemplateReader):
         self._characters = 0
         self._queued = False
         self._claimed = claimed
+        self._cache = cache
         self._name_clashes: NameClashChecker | None = None
         self._executable: str | None = None
         self._append: list[str] = []
@@ -229,7 +236,7 @@ class _SubmitReader(TemplateReader):
             [name for name in names if name not in own and not table.is_assigned(name)]
             for names in (("process", "procid"), ("step",), ("row", "itemindex"))
         )
-        factory = JobFactory(self._submission, cluster.ad)
+        factory, self._cache = JobFactory(self._submission, cluster.ad, self._cache), None
         clashes = self._name_clashes or NameClashChecker(self._submission, self._claimed)
         self._name_clashes = clashes
         on_growth = self._submission.options.on_growth

@@ -79,3 +79,5 @@ _STANDARD: list[Rule] = [
     reuse.check_reuse,
     check_features,
 ]
+# The rules that a `BuildCache` may skip. `check_reuse` does not say which attributes it reads.
+CACHEABLE = frozenset(_STANDARD) - {reuse.check_reuse}

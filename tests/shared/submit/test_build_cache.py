@@ -1,0 +1,79 @@
+"""Descriptions that share a `BuildCache` give what each gives alone, with less work."""
+
+import random
+
+from kuntur.shared.config import config_from_text
+from kuntur.shared.submit import BuildCache, Description, SubmitError, SubmitOptions, build
+from kuntur.shared.submit.factory import JobFactory
+
+CONFIG = config_from_text("SUBMIT_ATTRS = Site\nSite = 3")
+LINES = [
+    *("x = 2", "x = $(Cluster)", "y = $(x)", "y = absent", "unused = 1", "executable = /bin/$(z)"),
+    *("arguments = $(y) $(JOB)", 'arguments = "$INT(x) $(Process)"', "shell = echo $(x:0)"),
+    *(
+        "output = out.$(JOB)",
+        "output = one",
+        "error = $(x).$(Process)",
+        "log = one",
+        "input = $(y)",
+    ),
+    *("initialdir = inner", "transfer_input_files = 1, 2", "transfer_input_files = $(x)"),
+    *("should_transfer_files = NO", "transfer_executable = false", "transfer_output_files = o"),
+    *("request_memory = $(x)", "request_memory = auto", "request_gpus = $(x)", "request_cpus = 2"),
+    *("gpus_minimum_memory = 8", "request_pens = $(x)", "+RequestInk = $(x)", "+Site = $(y)"),
+    *('+args = "$(x)"', "+RequestMemory = $(y)", "+rank =", "rank = $(x)", "+JobUniverse = 12"),
+    *("universe = local", "universe = docker", "docker_image = i$(x)", "job_lease_duration = 5"),
+    *("requirements = Arch == $(x)", "max_retries = $(x)", "priority = $(x)", "hold = true"),
+    *("getenv = true", "environment = A=$(x)", "reuse_results = true", "stream_output = true"),
+    *("copy_to_spool = true", "deferral_time = 9", "if defined y\nnice_user = true\nendif"),
+    *("queue", "queue 2", "queue x in 1, 2", "queue y in 1"),
+]
+
+
+def outcome(description, number, directory, cache):
+    warnings = []
+    options = SubmitOptions(warnings.append, directory, {"A": "b"}, recorded=["x"])
+    try:
+        clusters = build(description, CONFIG, lambda: number, options, cache=cache)
+    except SubmitError as error:
+        return str(error), warnings
+    return clusters, warnings
+
+
+def test_a_cache_changes_no_job_warning_or_error(tmp_path):
+    for folder in (tmp_path, tmp_path / "inner"):
+        folder.mkdir(exist_ok=True)
+        (folder / "1").write_text("short")
+        (folder / "2").write_text("long" * 1000)
+    dice, cache, lines, built = random.Random(1), BuildCache(), [], 0
+    for number in range(1, 500):
+        lines.insert(dice.randint(0, len(lines)), dice.choice(LINES))
+        while len(lines) > dice.randint(3, 9):
+            del lines[dice.randrange(len(lines))]
+        macros = [
+            ("JOB", f"n{number}"),
+            ("x", dice.choice("1112")),
+            ("z", dice.choice(["sh", "ls"])),
+        ]
+        text = "\n".join(["executable = /bin/sh", *lines])
+        description = Description(text, dice.choice(["a.sub", "b.sub"]), macros)
+        directory = str(tmp_path / dice.choice(["", "", "", "inner"]))
+        alone = outcome(description, number, directory, None)
+        assert outcome(description, number, directory, cache) == alone, text
+        built += isinstance(alone[0], list)
+    assert built > 250
+
+
+def test_only_the_rules_that_a_difference_reaches_run_again(monkeypatch):
+    applied, apply = [], JobFactory._apply_rule
+
+    def counted(factory, step):
+        applied.append(step.rule.__name__)
+        apply(factory, step)
+
+    monkeypatch.setattr(JobFactory, "_apply_rule", counted)
+    cache = BuildCache()
+    for memory in (1, 2):
+        applied.clear()
+        outcome(Description(f"executable = /bin/sh\nrequest_memory = {memory}"), 1, ".", cache)
+    assert applied == ["site_attributes", "requests", "requirements", "check_reuse"]

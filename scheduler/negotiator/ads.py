@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, NewType
 
-from ...shared.classad import Attributes, ClassAd, references
+from ...shared.classad import Attributes, ClassAd
 from ...shared.collector.machines import BacklogRequest, Heartbeat
 from ...shared.job.accounting import Limits
-from ...shared.matching.fit import RESOURCES, Resources, is_available, request_attributes
+from ...shared.matching.fit import RESOURCES, Resources, is_available
+from .significant import NamesReadByMachines
 
 MAX_AMOUNT = 2**63  # a real number may be larger, but would only add digits to the index
-_MACHINE_POLICY = ("MY.Requirements", "MY.Rank")
-_MAX_SIGNIFICANT_NAMES = 1000
 
 # Who is charged: user@domain, or group.user@domain.
 SubmitterName = NewType("SubmitterName", str)
@@ -207,7 +206,7 @@ class MachineTable:
         self.size = 0  # in cores
         self.cores: Counter[SubmitterName] = Counter()  # in use or pending, by submitter
         self.changed_submitters: set[SubmitterName] = set()  # whose cores have changed
-        self.significant: set[str] = set()  # the job attributes that machines look at
+        self.significant = NamesReadByMachines()
         self.free = FreeSlots()
         self.on_heartbeat: Callable[[MachineView, list[BacklogRequest]], None] = lambda *_: None
 
@@ -224,7 +223,7 @@ class MachineTable:
         self.on_heartbeat(machine, heartbeat.backlogs)
         if ad is not None:
             machine.ad, machine.parsed_slots = ClassAd(ad), {}
-            self._read_policy(machine.ad, heartbeat.slots)
+            self.significant.update(name, machine.ad, heartbeat.slots)
         settled = [p for p in machine.pending_matches.values() if _is_settled(p, heartbeat)]
         for pending in settled:
             del machine.pending_matches[pending.id], self.pending_matches[pending.id]
@@ -239,6 +238,7 @@ class MachineTable:
             for pending in machine.pending_matches:
                 del self.pending_matches[pending]
             machine.pending_matches.clear()
+            self.significant.remove(name)
             self.on_heartbeat(machine, [])
             self._read_slots(machine, [])
             self._recount(machine)
@@ -262,15 +262,6 @@ class MachineTable:
         if slot := machine.free.get(name):
             self.free.withdraw(machine, name)
             self.free.put(machine, name, slot.advertised, slot.left)
-
-    def _read_policy(self, machine: ClassAd, slots: Iterable[Attributes]) -> None:
-        """Note the significant attributes. They split all autoclusters, so too many are ignored."""
-        names = request_attributes(machine)
-        # A dynamic slot has its parent's policy.
-        for slot in (each for each in slots if "DynamicSlot" not in each):
-            names |= references(ClassAd(slot, machine), _MACHINE_POLICY)[1]
-        if len(self.significant) + len(names - self.significant) <= _MAX_SIGNIFICANT_NAMES:
-            self.significant |= names
 
     def _read_slots(self, machine: MachineView, slots: Iterable[Attributes]) -> None:
         """Parse the slots. A machine is not trusted, so it charges no more cores than it has."""

@@ -36,6 +36,7 @@ from .faults import update_machine, update_requests
 from .negotiation import Negotiation
 from .policy import NegotiatorPolicy
 from .queries import QueryService, load_accounts
+from .significant import AnnouncedNames
 
 _HEARTBEATS = MachineKeys("*").heartbeat
 _DEMANDS = ScheddKeys("*").demand
@@ -68,7 +69,7 @@ class CollectorFeed:
         self._read_timer: asyncio.TimerHandle | None = None
         self._is_resync_due = False
         self._has_missed_updates = False
-        self._announced: set[str] = set()
+        self._announced: AnnouncedNames | None = None  # until they are read from Redis
         self.job_names = negotiation.pool.policy.job_names()
 
     def resync(self) -> None:
@@ -149,17 +150,28 @@ class CollectorFeed:
         for name in absent:
             machines.remove(name)
         self._unread.clear()
-        if fresh := (self.job_names | machines.significant) - self._announced:
-            await self._redis.sadd(keys.SIGNIFICANT, *fresh)
-            await self._redis.publish(keys.SIGNIFICANT, "")
-            self._announced |= fresh
+        await self._announce_significant()
         self._is_reading_due = False
+
+    async def _announce_significant(self, *, ends_interval: bool = False) -> None:
+        # Forgotten until the writes succeed, after which Redis has the same names.
+        announced, self._announced = self._announced, None
+        is_unsure = announced is None  # whether schedds have heard of the last change
+        if announced is None:
+            announced = AnnouncedNames(map(str, await self._redis.smembers(keys.SIGNIFICANT)))
+        if new := announced.add(self.job_names.union(self._machines.significant.names)):
+            await self._redis.sadd(keys.SIGNIFICANT, *new)
+        if dropped := announced.end_interval() if ends_interval else []:
+            await self._redis.srem(keys.SIGNIFICANT, *dropped)
+        if new or dropped or is_unsure:
+            await self._redis.publish(keys.SIGNIFICANT, "")
+        self._announced = announced
 
     async def _resync(self) -> None:
         if self._has_missed_updates:
             self._has_missed_updates = False
             self._heard.clear()
-            self._announced.clear()  # a failover may have lost them
+            self._announced = None  # a failover may have lost them
         if int(await self._redis.get(keys.NEGOTIATOR_EPOCH) or 0) != self._negotiation.epoch:
             raise KunturError("another negotiator has taken over this pool")
         members = set(await enrolled_machines(self._redis))
@@ -167,6 +179,7 @@ class CollectorFeed:
             self._machines.remove(name)
         await self._read_silent(members)
         await self._read_ads()
+        await self._announce_significant(ends_interval=True)
         self._negotiation.begin_interval(await read_demand(self._redis), time.time())
 
     async def _read_silent(self, members: set[str]) -> None:

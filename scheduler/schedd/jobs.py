@@ -329,10 +329,10 @@ async def partition_in_turns(jobs: list[Job], reads: Reads) -> AsyncIterator[Job
         await asyncio.sleep(0)
 
 
-def in_pieces(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+def in_pieces(jobs: Iterable[Job], size: int = _PIECE_JOBS) -> Iterator[list[Job]]:
     """Cut jobs into lists that are of one cluster, and short enough for one turn of the loop."""
     for _, run in groupby(jobs, attrgetter("cluster")):
-        while piece := list(islice(run, _PIECE_JOBS)):
+        while piece := list(islice(run, size)):
             yield piece
 
 

@@ -111,13 +111,17 @@ class PoolLink(ABC):
         found = await read_heartbeats(self.collector, [locate_machine(m)[1] for m in machines])
         return {machine_in(self.name, name): heartbeat for name, heartbeat in found.items()}
 
-    async def _follow_significant_names(self) -> None:
-        """Regroup the waiting jobs whenever machines begin to read another job attribute."""
+    async def regroup(self, significant: Iterable[str]) -> None:
+        """Regroup the waiting jobs by the attributes that this pool's machines read."""
         autoclusters = self._context.queue.index.autoclusters
+        async for jobs in in_turns(autoclusters.set_significant(self.name, significant)):
+            autoclusters.regroup(jobs)
+
+    async def _follow_significant_names(self) -> None:
         async for _ in listen(self.collector, keys.SIGNIFICANT):
             names = await persistently(partial(self.collector.smembers, keys.SIGNIFICANT))
-            async for jobs in in_turns(autoclusters.add_significant(map(str, names))):
-                autoclusters.regroup(jobs)
+            # Half done, it would leave jobs together that some pool's machines tell apart.
+            await asyncio.shield(self.regroup(map(str, names)))
 
     def _receive(self, sender: str, batch: list[Offers]) -> None:
         if sender == addresses.NEGOTIATOR_ACCOUNT:
@@ -304,6 +308,7 @@ class PoolLinks:
             if admissions.get(name) != pool.credentials:
                 self.flocked.pop(name).stop()
                 self._context.spawn(pool.close())
+                self._context.spawn(pool.regroup(()))
         for name in admissions.keys() - self.flocked.keys():
             self.flocked[name] = FlockedPool(name, admissions[name], self._context)
             self.flocked[name].start()

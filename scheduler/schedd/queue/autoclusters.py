@@ -29,6 +29,7 @@ from ..jobs import Job, QueuedCluster, in_pieces, is_private, partition_by
 
 _EXEMPTING_KEYS = frozenset({"canaryjobs", "numholdsbyreason", dependencies.IGNORED.lower()})
 _RECENT_TEMPLATES = 16
+_JOBS_PER_REGROUPING = 200  # each of them may get an autocluster of its own
 _ALWAYS_SIGNIFICANT = (
     "Requirements",
     "Rank",
@@ -48,6 +49,7 @@ _ALWAYS_SIGNIFICANT = (
     *DURATIONS,  # they decide whether to ask for a machine, before any is there to read them
     *(f"Request{name}" for name in RESOURCES),
 )
+_ALWAYS_SIGNIFICANT_KEYS = frozenset(map(str.lower, _ALWAYS_SIGNIFICANT))
 
 
 def startable(jobs: list[Job]) -> list[Job]:
@@ -92,16 +94,18 @@ class SignificantAttributes:
     """The job attributes that matching reads. It computes each job's `AutoclusterKey`."""
 
     def __init__(self) -> None:
-        self._significant = frozenset(name.lower() for name in _ALWAYS_SIGNIFICANT)
+        self._significant = _ALWAYS_SIGNIFICANT_KEYS
+        self._by_pool: dict[str, set[str]] = {}
         self._recent: deque[_KeyTemplate] = deque(maxlen=_RECENT_TEMPLATES)
         # Each one's template, and whether its ad holds $$().
         self._clusters: WeakKeyDictionary[QueuedCluster, tuple[_KeyTemplate, bool]]
         self._clusters = WeakKeyDictionary()
         self._excluded: Mapping[str, list[str]] = {}
 
-    def add_significant(self, names: Iterable[str]) -> bool:
-        """Add job attributes that machines read, and say whether any is new."""
-        significant = self._significant | {name.lower() for name in names if name.isidentifier()}
+    def set_read_in(self, pool: str, names: Iterable[str]) -> bool:
+        """Set the job attributes that one pool's machines read, and say whether keys may change."""
+        self._by_pool[pool] = {name.lower() for name in names if name.isidentifier()}
+        significant = _ALWAYS_SIGNIFICANT_KEYS.union(*self._by_pool.values())
         if significant == self._significant:
             return False
         self._significant = significant
@@ -307,9 +311,10 @@ class Autoclusters:
             if autocluster.awaits_lookup:
                 del self.awaiting_lookup[autocluster.owner][autocluster.name]
 
-    def add_significant(self, names: Iterable[str]) -> Iterator[list[Job]]:
-        """Learn attributes that machines read. Returns the jobs to `regroup`, in pieces."""
-        return in_pieces(list(self._by_job) if self.significant.add_significant(names) else [])
+    def set_significant(self, pool: str, names: Iterable[str]) -> Iterator[list[Job]]:
+        """Set the attributes that a pool's machines read. Returns jobs to `regroup`, in pieces."""
+        jobs = list(self._by_job) if self.significant.set_read_in(pool, names) else []
+        return in_pieces(jobs, _JOBS_PER_REGROUPING)
 
     def regroup(self, piece: list[Job]) -> None:
         """Move those of one cluster's jobs whose key has changed."""

@@ -42,14 +42,14 @@ def test_both_sides_must_agree_and_a_job_that_matches_nothing_blocks_no_other():
     request(negotiation, "unwelcome", 5, priority=9, Size="11")
     request(negotiation, "plain", 2, Size="1")
     assert [offer.autocluster for offer in offers(negotiation)] == ["plain", "plain"]
-    assert "size" in negotiation.machines.significant
+    assert "size" in negotiation.machines.significant.names
 
 
 def test_a_machine_whose_policy_reads_thousands_of_attributes_does_not_silence_the_others():
     negotiation = pool(start=" || ".join(f"A{n}" for n in range(2000)), m=[4])
     negotiation.machines.update("other", heartbeat("other", 4), {"Requirements": "Size < 10"})
-    assert "size" in negotiation.machines.significant
-    assert "a0" not in negotiation.machines.significant
+    assert "size" in negotiation.machines.significant.names
+    assert "a0" not in negotiation.machines.significant.names
 
 
 def test_rank_chooses_among_the_slots_that_fit():

@@ -63,9 +63,9 @@ def test_jobs_admitted_together_are_indexed_and_regrouped_as_one_by_one(owns):
     together, singly = JobIndex(Autoclusters(1)), JobIndex(Autoclusters(1))
     jobs = sweep(owns)
     together.add_cluster(jobs[0].cluster, jobs)
-    for piece in together.autoclusters.add_significant(["B"]):
+    for piece in together.autoclusters.set_significant("", ["B"]):
         together.autoclusters.regroup(piece)
-    assert not list(singly.autoclusters.add_significant(["B"]))
+    assert not list(singly.autoclusters.set_significant("", ["B"]))
     for job in sweep(owns):
         singly.admit(job)
     assert indexes(together) == indexes(singly)

@@ -22,6 +22,11 @@ def groups(autoclusters):
     )
 
 
+def regroup(autoclusters, pool, names):
+    for jobs in autoclusters.set_significant(pool, names):
+        autoclusters.regroup(jobs)
+
+
 def test_jobs_are_grouped_by_what_matching_looks_at():
     autoclusters = autoclusters_of(
         {}, {"Args": '"x"'}, {"need": "2"}, {"JobPrio": "5"}, {"Memory": "9"}
@@ -32,10 +37,19 @@ def test_jobs_are_grouped_by_what_matching_looks_at():
 def test_an_attribute_that_machines_read_splits_an_autocluster_but_an_environment_stays_private():
     autoclusters = autoclusters_of({"Lab": '"a"'}, {"Lab": '"b"'})
     assert groups(autoclusters) == [[0, 1]]
-    for jobs in autoclusters.add_significant(["lab", "env"]):
-        autoclusters.regroup(jobs)
+    regroup(autoclusters, "", ["lab", "env"])
     assert groups(autoclusters) == [[0], [1]]
     assert all("env" not in autocluster.ad for autocluster in autoclusters.by_name.values())
+
+
+def test_autoclusters_merge_again_once_no_pool_reads_the_attribute():
+    autoclusters = autoclusters_of({"Lab": '"a"'}, {"Lab": '"b"'})
+    regroup(autoclusters, "", ["lab"])
+    regroup(autoclusters, "other", ["lab"])
+    regroup(autoclusters, "", [])
+    assert groups(autoclusters) == [[0], [1]]
+    regroup(autoclusters, "other", [])
+    assert groups(autoclusters) == [[0, 1]]
 
 
 def test_the_oldest_job_goes_first_also_after_it_comes_back():

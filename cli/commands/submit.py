@@ -127,7 +127,7 @@ def command(
             description = description.as_interactive()
         if dry_run is None:
             from ...shared.client import Schedd
-            from ...shared.client.why.submit_warnings import unmatchable_warnings
+            from ...shared.client.why.submit_warnings import submit_with_warnings
 
             with Schedd(name, pool, config) as schedd:
                 ahead = _sender(schedd.stage, keep=verbose or "-" in words)
@@ -135,11 +135,7 @@ def command(
                 if clusters := build_with_provenance(
                     description, config, schedd.new_cluster, options
                 ):
-                    for warning in schedd.submit(clusters, spool=spool):
-                        options.warn(warning)
-                    for warning in unmatchable_warnings(
-                        schedd, [cluster.id for cluster in clusters]
-                    ):
+                    for warning in submit_with_warnings(schedd, clusters, spool=spool):
                         options.warn(warning)
         else:
             clusters = build(description, config, itertools.count(1).__next__, options)

@@ -5,6 +5,7 @@ import math
 import os
 import socket
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -67,7 +68,7 @@ class ScheddConnection:
         self._why_closed = why_closed
         self._delay_seconds = delay_seconds
         self._frames = unpacker()
-        self._has_unread_reply = False
+        self._unanswered: deque[ClientRequest[Any]] = deque()
 
     def close(self) -> None:
         self._socket.close()
@@ -81,23 +82,35 @@ class ScheddConnection:
         return collect(self.stream(request))[1]
 
     def stream(self, request: ClientRequest[Reply]) -> Generator[Any, None, Reply]:
-        """Yield the parts of the reply, if it has any, and return its final value."""
+        """Yield the parts of the reply, if it has any, and return its final value.
+
+        The request is sent, unless it is among those that were posted last.
+        """
+        if request not in self._unanswered:
+            self.post(request)
+        while self._unanswered[0] is not request:
+            self._skip_reply()
         types = request.reply_types()
-        self.post(request)
         reply: Reply = yield from self._read_reply(decoder(types[0]), decoder(types[-1]))
         return reply
 
-    def post(self, request: ClientRequest[Any]) -> None:
-        """Send a request without waiting for its reply. If it is refused, the next one raises."""
-        packed = pack(request.to_frame())
-        if self._has_unread_reply:
-            collect(self._read_reply(decoder(Any), decoder(Any)))
-        self._has_unread_reply = True
+    def post(self, *requests: ClientRequest[Any]) -> None:
+        """Send requests together, once all earlier ones have succeeded, and wait for no reply.
+
+        If one is refused, the schedd still answers the others, and the next call raises.
+        """
+        packed = b"".join([pack(request.to_frame()) for request in requests])
+        while self._unanswered:
+            self._skip_reply()
+        self._unanswered += requests
         with suppress(ConnectionError):  # it may have said why it hung up
             self._socket.sendall(packed)
 
+    def _skip_reply(self) -> None:
+        collect(self._read_reply(decoder(Any), decoder(Any)))
+
     def _read_reply(self, decode_part: Decoder, decode_final: Decoder) -> Generator[Any, None, Any]:
-        self._has_unread_reply = False
+        self._unanswered.popleft()
         try:
             while True:
                 for kind, value in self._frames:

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ..config import Config
 from ..job.ids import JobId, from_spans
@@ -50,6 +50,8 @@ _RESTART_SECONDS = 10
 _RECOVERY_SECONDS = 60
 _PIECE_JOBS = 2000
 _PIECE_CHARACTERS = 2**21
+_POSTED_CHARACTERS = 2**16
+_POSTED_REQUESTS = 100  # so few that their replies fit in a socket, unread
 
 
 class ForeignFileError(RefusedError):
@@ -122,11 +124,20 @@ class Schedd:
     def new_cluster(self) -> int:
         return self.call(job_requests.NewCluster())
 
+    def new_clusters(self, count: int) -> list[int]:
+        ids: list[int] = []
+        with self._connection() as connection:
+            while more := min(count - len(ids), _POSTED_REQUESTS):
+                connection.post(*(requests := [job_requests.NewCluster() for _ in range(more)]))
+                ids += map(connection.call, requests)
+        return ids
+
     def stage(self, cluster: Cluster) -> bool:
         """Send ahead the jobs that a cluster has so far, unless they are to be spooled."""
         if self._is_to_be_spooled(cluster) or self._has_environments(cluster):
             return False
-        self._send_jobs(cluster)
+        for requests in self._staging([cluster]):
+            self._post(requests)
         return True
 
     def _is_to_be_spooled(self, cluster: Cluster) -> bool:
@@ -161,21 +172,41 @@ class Schedd:
                 connection, cluster, warn, awaits_fetch=spool, is_remote=self.is_remote
             )
 
-    def _send_jobs(self, cluster: Cluster) -> None:
-        if cluster.id not in self._staged:
-            self.call(job_requests.StageCluster(cluster.id, cluster.ad))
-        for jobs in _pieces(cluster.jobs[self._staged.get(cluster.id, 0) :]):
+    def _staging(self, clusters: Iterable[Cluster]) -> Iterator[list[ClientRequest[Any]]]:
+        """Yield the requests that stage what is yet unsent, in lists that can travel together."""
+        requests: list[ClientRequest[Any]] = []
+        characters = 0
+        for cluster in clusters:
+            if cluster.id not in self._staged:
+                requests.append(job_requests.StageCluster(cluster.id, cluster.ad))
+                characters += sum(map(len, cluster.ad.values()))
+            for jobs, size in _pieces(cluster.jobs[self._staged.get(cluster.id, 0) :]):
+                requests.append(job_requests.StageJobs(cluster.id, jobs))
+                characters += size
+                if characters > _POSTED_CHARACTERS or len(requests) >= _POSTED_REQUESTS:
+                    yield requests
+                    requests, characters = [], 0
+            self._staged[cluster.id] = len(cluster.jobs)
+        yield requests
+
+    def _post(self, requests: Sequence[ClientRequest[Any]]) -> None:
+        if requests:
             with self._connection() as connection:
-                connection.post(job_requests.StageJobs(cluster.id, jobs))
-        self._staged[cluster.id] = len(cluster.jobs)
+                connection.post(*requests)
 
     def submit(
-        self, clusters: Sequence[Cluster], *, spool: bool = False, as_given: bool = False
+        self,
+        clusters: Sequence[Cluster],
+        *,
+        spool: bool = False,
+        as_given: bool = False,
+        ahead: Sequence[ClientRequest[Any]] = (),
     ) -> list[str]:
         """Queue all the clusters or none, and return the warnings of spooling and the site.
 
         On return they are on disk and in their event logs. `spool` is condor_submit's -spool, which
         a remote client implies. With `as_given`, nothing is spooled, as for some reruns.
+        `ahead` has the requests that the caller makes next, which then need no round trip.
         """
         warnings: list[str] = []
         sent: set[str] = set()
@@ -183,11 +214,16 @@ class Schedd:
         if not as_given:
             spool = spool or self.is_remote
             clusters = [self._spool(cluster, spool, warnings.append) for cluster in clusters]
-        for cluster in clusters:
-            self._send_jobs(cluster)
+        *batches, last = self._staging(clusters)
         self._staged.clear()
+        # After a refusal the schedd would still stage a later cluster, and commit that alone.
+        if len(clusters) > 1:
+            batches, last = [*batches, last], []
+        for requests in batches:
+            self._post(requests)
         try:
-            of_site = self.call(job_requests.CommitClusters())
+            self._post([*last, commit := job_requests.CommitClusters(), *ahead])
+            of_site = self.call(commit)
             warnings += of_site or []
         except NoPoolError:
             if clusters:
@@ -350,14 +386,15 @@ def chained_ads(parts: Iterable[job_requests.AdGroups]) -> Iterator[ClassAd]:
                 yield ClassAd(own, parent)
 
 
-def _pieces(jobs: list[Attributes]) -> Iterator[list[Attributes]]:
+def _pieces(jobs: list[Attributes]) -> Iterator[tuple[list[Attributes], int]]:
+    """Yield lists of jobs, each with its number of characters."""
     piece: list[Attributes] = []
     size = 0
     for job in jobs:
         piece.append(job)
         size += sum(map(len, job.values()))
         if len(piece) == _PIECE_JOBS or size > _PIECE_CHARACTERS:
-            yield piece
+            yield piece, size
             piece, size = [], 0
     if piece:
-        yield piece
+        yield piece, size

@@ -109,13 +109,13 @@ def sent(monkeypatch):
 
     sent, post = Sent(), ScheddConnection.post
 
-    def counting(connection, request):
+    def counting(connection, request, *more):
         if isinstance(request, requests.UploadContent):
             if sum(sent) >= sent.limit:
                 connection.call(requests.BeginUpload({}))  # so that what was sent has arrived
                 raise NoPoolError("the lid was closed")
             sent.extend(len(piece.data) for piece in request.pieces)
-        post(connection, request)
+        post(connection, request, *more)
 
     monkeypatch.setattr(ScheddConnection, "post", counting)
     return sent

@@ -64,7 +64,7 @@ async def opened(host):
 
 
 async def submit(clerk, owner, count, place=JobPlace.QUEUE, **extras):
-    number = clerk.new_cluster_id()
+    number = clerk.cluster_ids.take()
     values = {"ClusterId": number, "Owner": owner, "JobStatus": 1, "JobUniverse": 5, **extras}
     values |= {
         "Cmd": "/bin/work",
@@ -78,6 +78,7 @@ async def submit(clerk, owner, count, place=JobPlace.QUEUE, **extras):
     jobs = [Job(cluster, proc, attributes, place) for proc, attributes in enumerate(own)]
     clerk.intake.stage_cluster(cluster)
     clerk.intake.stage_jobs(cluster, jobs)
+    clerk.intake.close(cluster)
     clerk.intake.commit(cluster)
     await clerk.intake.publish(cluster, jobs)
     return jobs

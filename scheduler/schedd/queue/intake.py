@@ -48,12 +48,15 @@ class SubmissionIntake:
         else:
             self.journal.write(*self.layout.drop_cluster(cluster_id))
 
-    def commit(self, cluster: QueuedCluster) -> None:
-        """Make the one write that queues a cluster, even if the next schedd must publish it."""
+    def close(self, cluster: QueuedCluster) -> None:
+        """Record that a staged cluster has all its jobs."""
         total = {"TotalSubmitProcs": str(cluster.size)}
         cluster.ad.update(total)
         self.journal.write(*self.layout.save_cluster(cluster, total))
-        self.journal.write(*self.layout.commit_cluster(cluster))
+
+    def commit(self, *clusters: QueuedCluster) -> None:
+        """Make the one write that queues clusters, even if the next schedd must publish them."""
+        self.journal.write(*self.layout.commit_clusters(clusters))
 
     async def publish(self, cluster: QueuedCluster, jobs: list[Job], logged: int = 0) -> None:
         """Log a committed cluster's submit events from ProcId `logged` on, then let its jobs in."""

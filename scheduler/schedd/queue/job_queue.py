@@ -41,6 +41,7 @@ from ..monitoring import JobLogger
 from ..pacing import Turn, run_in_turns
 from ..storage.journal import QueueJournal
 from ..storage.layout import QueueMeta, RedisLayout
+from .cluster_ids import ClusterIds
 from .faults import FaultBoundary, decide_or_hold
 from .gangs import Gangs
 from .index import JobIndex
@@ -81,18 +82,13 @@ class JobQueue:
         self.intake = SubmissionIntake(
             self.index.sizes, self.journal, self.layout, self.address, self._admit
         )
+        self.cluster_ids = ClusterIds(self.journal, self.meta.last_cluster)
         self._logger = JobLogger()
-        self._last_cluster = self.meta.last_cluster
         self._last_attempt = self.meta.last_attempt
         self._unlogged = self.meta.unpublished
         self._unpublished: list[tuple[QueuedCluster, list[Job]]] = []
         self._interrupted_dags = self.meta.dags_under_way
         self.index.autoclusters.on_fault = self.faults.hold_job
-
-    def new_cluster_id(self) -> int:
-        self._last_cluster += 1
-        self.journal.count("last_cluster", self._last_cluster)
-        return self._last_cluster
 
     def new_attempt_number(self) -> int:
         self._last_attempt += 1

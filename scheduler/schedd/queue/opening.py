@@ -50,7 +50,8 @@ async def open_queue(daemon: Daemon, redis: Redis) -> JobQueue:
     if went_back := meta.position < marker.value.position:
         _report_loss(spool, meta, marker, file)
         meta = await _skip_lost_numbers(meta, marker)
-    meta = meta._replace(last_cluster=max(meta.last_cluster, file.last_cluster()))
+    last_cluster = max(meta.last_cluster, meta.reserved_cluster, file.last_cluster())
+    meta = meta._replace(last_cluster=last_cluster)
 
     batches = BatchWriter(redis, keys, meta.epoch, replay_log, meta.position)
     configure = partial(_configure, batches, replicated)
@@ -114,7 +115,7 @@ async def _skip_lost_numbers(meta: QueueMeta, marker: CommitMarkerFile) -> Queue
         value.forgotten = value.last_attempt
         await marker.save(flush=True)
     return meta._replace(
-        last_cluster=max(meta.last_cluster, value.last_cluster),
+        last_cluster=max(meta.last_cluster, value.last_cluster, value.reserved_cluster),
         last_attempt=max(meta.last_attempt, value.last_attempt),
     )
 

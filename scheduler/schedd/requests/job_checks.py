@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from redis.asyncio import Redis
@@ -32,6 +33,7 @@ from .session import RequestError
 
 MAX_ATTRIBUTES = 2000
 MAX_AD_BYTES = 2**21
+_SHORT_CHARACTERS = 1024
 
 # Only the schedd sets these.
 IDENTITY = frozenset({"clusterid", "procid", "owner", "user", "globaljobid", "qdate", "mytype"})
@@ -70,10 +72,18 @@ def parse_expression(text: str, what: str) -> Expr:
 def check_attributes(attributes: Attributes) -> None:
     check_size(attributes.values())
     for name, text in attributes.items():
-        if not _NAME.fullmatch(name):
-            raise RequestError(f"{name!r} cannot be the name of an attribute.")
-        parse_expression(text, name)
-        _check_type(name, text)
+        (_check_short if len(text) <= _SHORT_CHARACTERS else _check_attribute)(name, text)
+
+
+def _check_attribute(name: str, text: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise RequestError(f"{name!r} cannot be the name of an attribute.")
+    parse_expression(text, name)
+    _check_type(name, text)
+
+
+# Like clusters have most of their attributes in common.
+_check_short = lru_cache(maxsize=4096)(_check_attribute)
 
 
 def _check_type(name: str, text: str) -> None:
@@ -154,6 +164,8 @@ def check_gang(cluster: ClassAd, jobs: list[ClassAd]) -> None:
 
 def without_identity(attributes: Attributes, owner: str) -> Attributes:
     """Refuses a claim to be someone else, and drops what the schedd will set itself."""
+    if IDENTITY.isdisjoint(map(str.lower, attributes)):
+        return attributes
     for name, text in attributes.items():
         claimed = parse(text).evaluate() if name.lower() == "owner" else None
         if isinstance(claimed, str) and claimed != owner:

@@ -47,7 +47,14 @@ from .. import monitoring
 from ..options import ScheddOptions
 from ..pacing import Throttle
 from ..remote import OutgoingReply, RemoteSchedd
-from .session import ClientAdmission, ConnectionUsage, RequestError, Routes, Session
+from .session import (
+    ClientAdmission,
+    ConnectionUsage,
+    GatheredReplies,
+    RequestError,
+    Routes,
+    Session,
+)
 from .site_policy import check_access
 from .submission import SubmissionHandlers
 from .tokens import TokenHandlers
@@ -122,16 +129,18 @@ class RequestServer:
             writer.write(pack(["error", f"The schedd cannot tell who you are: {error}."]))
             writer.close()
             return
-        session = Session(user, writer, self.options, objection_to_jobs=objection)
+        replies = GatheredReplies(writer)
+        session = Session(user, replies, self.options, objection_to_jobs=objection)
         try:
             with admission.admit(user) as usage, suppress(ConnectionError, *_UNREADABLE):
                 session.forget_request = usage.forget_request
-                await self._read_requests(session, reader, usage)
+                await self._read_requests(session, reader, replies, usage)
                 if session.handed_to:
                     await splice((reader, writer), session.handed_to)
         except RequestError as error:
-            writer.write(pack(["error", str(error)]))
+            replies.write(pack(["error", str(error)]))
         finally:
+            replies.flush()
             self.submissions.end_session(session)
             if session.handed_to:
                 session.handed_to[1].transport.abort()
@@ -150,18 +159,22 @@ class RequestServer:
         await self._answer(session, frame)
 
     async def _read_requests(
-        self, session: Session, reader: asyncio.StreamReader, usage: ConnectionUsage
+        self,
+        session: Session,
+        reader: asyncio.StreamReader,
+        replies: GatheredReplies,
+        usage: ConnectionUsage,
     ) -> None:
         frames = unpacker()
-        while data := await reader.read(_READ_BYTES):
+        while not session.handed_to and (data := await reader.read(_READ_BYTES)):
             usage.receive(len(data))
             frames.feed(data)
             for frame in frames:
                 await self._answer(session, frame)
-                jobs = sum(cluster.size for cluster, _ in session.staged.values())
-                usage.settle(len(session.reserved) + len(session.staged), jobs)
+                usage.settle(len(session.reserved) + len(session.staged), session.staged_jobs)
                 if session.handed_to:
-                    return
+                    break
+            replies.flush()
 
     async def _answer(self, session: Session, frame: object) -> None:
         """Reply to one request. This is its fault boundary."""

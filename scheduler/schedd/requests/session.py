@@ -41,6 +41,32 @@ class ReplyWriter(Protocol):
     async def drain(self) -> None: ...
 
 
+_GATHERED_BYTES = 2**16
+
+
+class GatheredReplies:
+    """Sends what is written to a socket in one turn of the event loop together."""
+
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self._unsent = bytearray()
+
+    def write(self, data: bytes) -> None:
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._unsent += data
+
+    async def drain(self) -> None:
+        if len(self._unsent) > _GATHERED_BYTES:
+            self.flush()
+        await self._writer.drain()
+
+    def flush(self) -> None:
+        if self._unsent:
+            unsent, self._unsent = self._unsent, bytearray()
+            self._writer.write(unsent)
+
+
 @dataclass
 class Session:
     """The state of one connection, which every handler gets along with the request."""
@@ -58,6 +84,8 @@ class Session:
     objection_to_jobs: str = ""  # why the caller may not submit
     reserved: set[int] = field(default_factory=set)  # cluster ids
     staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
+    staged_jobs: int = 0
+    unstored_bytes: int = 0  # that it has staged since it last waited for Redis
     handed_to: Connection | None = None  # after the reply, it exchanges bytes with the caller
     upload: str = ""  # names what it has begun to send to SPOOL
     # For a handler that keeps none of a large request, so that it does not count as staged.

@@ -35,6 +35,7 @@ from .site_policy import ClusterPolicy, is_charged_by_site, schedd_ad
 # without these jobs to mean that they have ended.
 _LOG_TIMEOUT_SECONDS = 120
 _JOBS_PER_CHECK = 200
+_UNSTORED_BYTES = 2**17
 _NOT_QUEUED = "Nothing was queued."
 _CHECKED_KEYS = frozenset(
     {"jobstatus", "jobuniverse", "accountinggroup", "canaryjobs", "afterclusters"}
@@ -81,9 +82,9 @@ class SubmissionHandlers:
     async def new_cluster(self, session: Session, _: NewCluster) -> int:
         if session.objection_to_jobs:
             raise RequestError(session.objection_to_jobs)
-        cluster = self.queue.new_cluster_id()
+        cluster = self.queue.cluster_ids.take()
         session.reserved.add(cluster)
-        await self.queue.journal.stored()
+        await self.queue.cluster_ids.stored()
         return cluster
 
     async def stage_cluster(self, session: Session, request: StageCluster) -> None:
@@ -92,15 +93,17 @@ class SubmissionHandlers:
             raise RequestError(f"Cluster {cluster} was not reserved on this connection.")
         session.reserved.remove(cluster)
         job_checks.check_attributes(ad)
-        shared = ClassAd(_FRESH_JOB)
-        shared.update(intern_texts(job_checks.without_identity(ad, session.user)))
-        now = int(exact_now := time.time())
-        shared.set(SUBMIT_TIME, round(exact_now, 3))
-        shared.set("ClusterId", cluster)
-        shared.set("Owner", session.user)
-        shared.set("User", f"{session.user}@{session.options().uid_domain}")
-        shared.set("QDate", now)
-        shared.set("EnteredCurrentStatus", now)
+        now = time.time()
+        identity = {
+            SUBMIT_TIME: literal(round(now, 3)),
+            "ClusterId": str(cluster),
+            "Owner": literal(session.user),
+            "User": literal(f"{session.user}@{session.options().uid_domain}"),
+            "QDate": str(int(now)),
+            "EnteredCurrentStatus": str(int(now)),
+        }
+        given = job_checks.without_identity(ad, session.user)
+        shared = ClassAd(_FRESH_JOB | intern_texts(given | identity))
         job_checks.check_cost(shared, ad)
         rules, policy = session.options().job_rules, None
         if rules.transforms or rules.requirements:
@@ -112,7 +115,7 @@ class SubmissionHandlers:
                     f"There is no cluster {awaited} to wait for, in the queue or the history. "
                     f"{_NOT_QUEUED}"
                 )
-        session.check_growth(self.queue.index, {session.user: size_of(ad)}, _NOT_QUEUED)
+        await self._make_room(session, size_of(ad))
         staged = QueuedCluster(cluster, shared)
         session.staged[cluster] = (staged, [])
         if policy:
@@ -138,33 +141,43 @@ class SubmissionHandlers:
         if staged.is_gang or any(map(is_parallel, samples)):
             job_checks.check_gang(staged.ad, [job.ad for job in (*members, *fresh)])
         members += fresh
-        # The previous piece is stored while the client sends this one.
-        await self.queue.journal.stored()
-        growth = {session.user: sum(job.size for job in fresh)}
-        session.check_growth(self.queue.index, growth, _NOT_QUEUED)
+        await self._make_room(session, sum(job.size for job in fresh))
+        session.staged_jobs += len(fresh)
         self.queue.intake.stage_jobs(staged, fresh)
+
+    async def _make_room(self, session: Session, size: int) -> None:
+        """Refuse what the queue has no room for, and keep a client from outrunning Redis.
+
+        A small submission does not wait here, so it takes one flush in all.
+        """
+        if session.unstored_bytes > _UNSTORED_BYTES:
+            await self.queue.journal.stored()
+            session.unstored_bytes = 0
+        session.check_growth(self.queue.index, {session.user: size}, _NOT_QUEUED)
+        session.unstored_bytes += size
 
     async def commit_clusters(self, session: Session, _: CommitClusters) -> list[str] | None:
         clusters = [cluster for cluster, jobs in session.staged.values() if jobs]
         async with self.spool.holding(clusters, session.upload):
-            warnings = await self._commit(session)
+            async for cluster in in_turns(clusters):
+                self.queue.intake.close(cluster)
+            warnings = await self._commit(session, clusters)
         await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
         return warnings or None
 
-    async def _commit(self, session: Session) -> list[str]:
+    async def _commit(self, session: Session, clusters: list[QueuedCluster]) -> list[str]:
         intake = self.queue.intake
         staged, session.staged = session.staged, {}
+        session.staged_jobs = session.unstored_bytes = 0
         policies = filter(None, (self._policies.pop(cluster, None) for cluster in staged))
         warnings = {text: None for policy in policies for text in policy.warnings}
-        for cluster, jobs in staged.values():
-            if jobs:
-                intake.commit(cluster)
-            else:
-                intake.abandon_staged(cluster.id, 0)
+        intake.commit(*clusters)
         async for cluster, jobs in in_turns(staged.values()):
             if jobs:
                 await intake.publish(cluster, jobs)
                 log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
+            else:
+                intake.abandon_staged(cluster.id, 0)
         return list(warnings)
 
     async def was_submitted(self, _: Session, request: WasSubmitted) -> bool:
@@ -186,6 +199,7 @@ class SubmissionHandlers:
             self.queue.intake.abandon_staged(cluster.id, cluster.size)
             self._policies.pop(cluster.id, None)
         session.staged.clear()
+        session.staged_jobs = 0
         self.spool.close_upload(session.upload)
         session.upload = ""
 
@@ -218,7 +232,7 @@ class SubmissionHandlers:
 
     def _check_job_limits(self, session: Session, more: int) -> None:
         options, index = session.options(), self.queue.index
-        submitting = more + sum(cluster.size for cluster, _ in session.staged.values())
+        submitting = more + session.staged_jobs
         limits = (
             ("MAX_JOBS_PER_SUBMISSION", options.max_per_submission, 0),
             ("MAX_JOBS_PER_OWNER", options.max_per_owner, _unfinished(index.counts[session.user])),

@@ -43,6 +43,7 @@ class CommitMarker(msgspec.Struct):
     position: Position = (0, 0)
     last_cluster: int = 0
     last_attempt: int = 0
+    reserved_cluster: int = 0
     # If not 0, machines may hold attempts up to this number that Redis has forgotten.
     forgotten: int = 0
 
@@ -152,7 +153,7 @@ _SCRIPT = (files(__package__) / "commit.lua").read_text()
 _REPLICA_MILLISECONDS = 2000
 _CHECK_SECONDS = 2
 
-Counter = Literal["last_cluster", "last_attempt"]
+Counter = Literal["last_cluster", "reserved_cluster", "last_attempt"]
 Command = list[str]
 
 log = structlog.get_logger()
@@ -302,8 +303,8 @@ class QueueJournal:
             self.write(["HSET", key, field, json.dumps(msgspec.to_builtins(value))])
 
     def count(self, counter: Counter, value: int) -> None:
+        """Set a counter with the next commit, whatever causes that."""
         self._counts[counter] = value
-        self._work.set()
 
     def when_stored(self, callback: Callable[[], object]) -> None:
         """Call back, in order, once all that has been written so far is stored."""
@@ -340,7 +341,7 @@ class QueueJournal:
             last_event = await self._batches.store(pack(commands))
             value = self.marker.value
             value.position = self._batches.position
-            value.last_cluster = counts.get("last_cluster", value.last_cluster)
-            value.last_attempt = counts.get("last_attempt", value.last_attempt)
+            for name, count in counts.items():
+                setattr(value, name, count)
             await self.marker.save(flush=bool(counts))
         self.last_event = last_event

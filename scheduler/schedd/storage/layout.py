@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from itertools import chain, groupby, islice
@@ -66,10 +66,13 @@ class RedisLayout:
     def staged_size(self, cluster: QueuedCluster) -> Command:
         return ["HSET", self.keys.staged, str(cluster.id), str(cluster.size)]
 
-    def commit_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
-        yield ["HDEL", self.keys.staged, str(cluster.id)]
-        yield ["HSET", self.keys.clusters, str(cluster.id), str(cluster.size)]
-        yield self.logged_before(cluster, 0)
+    def commit_clusters(self, clusters: Sequence[QueuedCluster]) -> Iterator[Command]:
+        ids = [str(cluster.id) for cluster in clusters]
+        sizes = [str(word) for cluster in clusters for word in (cluster.id, cluster.size)]
+        unlogged = [word for cluster in ids for word in (cluster, "0")]
+        yield from _in_parts(["HDEL", self.keys.staged], ids)
+        yield from _in_parts(["HSET", self.keys.clusters], sizes)
+        yield from _in_parts(["HSET", self.keys.unpublished], unlogged)
 
     def logged_before(self, cluster: QueuedCluster, proc: int) -> Command:
         return ["HSET", self.keys.unpublished, str(cluster.id), str(proc)]
@@ -207,6 +210,7 @@ class QueueMeta(NamedTuple):
     epoch: int
     position: Position  # of the last batch stored
     last_cluster: int
+    reserved_cluster: int  # ids up to this one may have been given out too
     last_attempt: int
     last_event: str
     sizes: dict[int, int]  # of the visible clusters
@@ -241,6 +245,7 @@ async def take_over(redis: Redis, keys: QueueKeys, above: int) -> QueueMeta:
         int(meta["epoch"]),
         parse_position(meta.get("batch")),
         int(meta.get("last_cluster", 0)),
+        int(meta.get("reserved_cluster", 0)),
         int(meta.get("last_attempt", 0)),
         meta.get("last_event", ""),
         _by_cluster(sizes),

@@ -14,7 +14,7 @@ from ...submit import Description, SubmitError, SubmitOptions, keys
 from ...submit.description import ItemTable, macro_text
 from ...submit.provenance import build_with_provenance
 from .. import Schedd
-from ..why.submit_warnings import unmatchable_warnings
+from ..why.submit_warnings import submit_with_warnings
 
 
 def submit(
@@ -60,8 +60,7 @@ def build_clusters(schedd: Schedd, description: Description) -> list[Cluster]:
 
 def queue_clusters(schedd: Schedd, clusters: Sequence[Cluster], *, spool: bool = False) -> None:
     """Queues the clusters, and warns of jobs that no machine could run."""
-    notes = schedd.submit(clusters, spool=spool)
-    for note in (*notes, *unmatchable_warnings(schedd, [cluster.id for cluster in clusters])):
+    for note in submit_with_warnings(schedd, clusters, spool=spool):
         # Made an error, it would hide the ids of jobs that have been queued.
         with contextlib.suppress(UserWarning):
             warnings.warn(note, stacklevel=3)

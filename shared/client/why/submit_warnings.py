@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ...errors import KunturError
 from ...job.ids import JobId
+from ...job.submission import Cluster
 from ...protocol.client.jobs import FindUnmatchable
 from .. import Schedd, Selection
 
@@ -14,10 +15,20 @@ _MAX_EXPLAINED = 20
 _MAX_WARNINGS = 5
 
 
+def submit_with_warnings(schedd: Schedd, clusters: Sequence[Cluster], *, spool: bool) -> list[str]:
+    """`Schedd.submit`, with `unmatchable_warnings` after its own."""
+    question = FindUnmatchable([cluster.id for cluster in clusters])
+    return [*schedd.submit(clusters, spool=spool, ahead=[question]), *_ask(schedd, question)]
+
+
 def unmatchable_warnings(schedd: Schedd, clusters: Sequence[int]) -> list[str]:
     """The warnings about new clusters. They are queued already, so an error here is ignored."""
+    return _ask(schedd, FindUnmatchable(clusters))
+
+
+def _ask(schedd: Schedd, question: FindUnmatchable) -> list[str]:
     try:
-        unsuited = dict(schedd.call(FindUnmatchable(clusters)))
+        unsuited = dict(schedd.call(question))
         return _explained(schedd, unsuited) if unsuited else []
     except KunturError:
         return []

@@ -28,7 +28,7 @@ def host(tmp_path):
 
 def stage(queue, count, **shared):
     cluster = QueuedCluster(
-        queue.new_cluster_id(), ClassAd({"JobStatus": "1", "Owner": '"ann"', **shared})
+        queue.cluster_ids.take(), ClassAd({"JobStatus": "1", "Owner": '"ann"', **shared})
     )
     logs = (literal(f"/é/{proc}") for proc in range(count))
     jobs = [Job(cluster, proc, {"UserLog": log}) for proc, log in enumerate(logs)]

@@ -107,12 +107,14 @@ class DagNode:
     def is_weak_parent_of(self, child: "DagNode") -> bool:
         return self.weak_children is not None and child in self.weak_children
 
-    def parent_names(self) -> Iterator[str]:
-        for parent in self.parents:
-            if parent.kind is NodeType.JOIN:
-                yield from parent.parent_names()
-            else:
-                yield parent.name
+
+def names_of(parents: Sequence[DagNode]) -> Iterator[str]:
+    """The names of a node's parents, among which a join node stands for its own."""
+    for parent in parents:
+        if parent.kind is NodeType.JOIN:
+            yield from names_of(parent.parents)
+        else:
+            yield parent.name
 
 
 class DotFile(NamedTuple):

@@ -1,5 +1,6 @@
 """`condor_dagman`: starts or resumes a DAG, then acts on each job event and script's end."""
 
+import gc
 import os
 import queue
 import signal
@@ -235,13 +236,13 @@ class DagManager:
         while script := workflow.next_script():
             workflow.log_lines.append(f"Running {script[1]} script of Node {script[0].name}...")
             self._scripts.start(*script)
-        submitted = self._submitter.submit_batch()
+        next_batch = self._submitter.submit_batch()
         if now >= self._report_at:
             self._report()
             wake = now + _POLL_SECONDS
         else:
             wake = self._report_at
-        return 0 if submitted else max(0, min(wake, due or wake) - time.monotonic())
+        return max(0, min(wake, next_batch, due or wake) - time.monotonic())
 
     def _report(self) -> None:
         self._store()
@@ -347,6 +348,7 @@ def _run(options: DagOptions, job: JobId, log: DebugLog) -> int:
     jobstate.start(job, is_recovery=journal.run is not None, is_rescue=is_rescue)
     try:
         workflow = _load_workflow(dag, journal, options, config, limits, log)
+        gc.freeze()  # or each full collection would go through the whole graph
         code = DagManager(workflow, options, schedd, own, journal, jobstate, log).run()
     except (KunturError, OSError):
         jobstate.finish(1)

@@ -1,19 +1,22 @@
 """Submits and removes the nodes' jobs, and checks them against the queue after missed events."""
 
+import math
 import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from ...shared.classad import ClassAd, literal
 from ...shared.client import NoPoolError, RefusedError, Schedd, Selection
 from ...shared.config.settings import dagman as settings
 from ...shared.errors import KunturError
 from ...shared.job import reuse
+from ...shared.job.status import JobStatus
 from ...shared.job.submission import Cluster
 from ...shared.macros import Location, MacroError
-from ...shared.submit import Description, SubmitError, SubmitOptions, build
-from .graph import DagError, DagNode, NodeType
+from ...shared.submit import BuildCache, Description, SubmitError, SubmitOptions, build
+from .graph import DagError, DagNode, NodeType, names_of
 from .journal import DagJournal
 from .node_jobs import ATTRIBUTES, NodeJobs
 from .options import DagFiles, DagOptions
@@ -32,6 +35,9 @@ _MAX_WARNINGS = 100
 _OWN_JOB_VARIABLES = ("CONDOR_ID", "_CONDOR_JOB_AD")
 _ACCOUNTING = ("AccountingGroup", "AcctGroup", "AcctGroupUser")
 _BATCH_SECONDS = 0.1
+# While the pool has jobs of the DAG to go on with, ready nodes gather into a larger batch.
+_GATHER_SECONDS_PER_IDLE_JOB = 0.00025
+_MAX_GATHER_SECONDS = 0.25
 _CLUSTERS_PER_REQUEST = 500
 
 
@@ -71,9 +77,9 @@ class NodeClusterBuilder:
             if value := manager.string(name).strip():
                 self._shared[name] = literal(value)
 
-    def build(self, node: DagNode) -> Cluster:
+    def build(self, node: DagNode, cache: BuildCache) -> Cluster:
         """Build the cluster, with a new id. The submit file is read only now: it may be new."""
-        parents = _parent_names(node)
+        parents = _parent_names(tuple(node.parents))
         options = SubmitOptions(
             warn=self._warn,
             directory=node.directory or ".",
@@ -85,7 +91,8 @@ class NodeClusterBuilder:
         )
         try:
             description = self._with_macros(self._description(node), node, parents)
-            clusters = build(description, self._schedd.config, self._schedd.new_cluster, options)
+            config, new_cluster = self._schedd.config, self._schedd.new_cluster
+            clusters = build(description, config, new_cluster, options, cache=cache)
         except MacroError as error:
             if node.inline and error.location and error.location.file == _INLINE:
                 file, line = node.inline.location
@@ -160,11 +167,12 @@ class NodeClusterBuilder:
             self._log(f"Warning: {message}")
 
 
-def _parent_names(node: DagNode) -> str:
+@lru_cache(maxsize=16)  # the nodes of a layer have the same parents
+def _parent_names(parents: tuple[DagNode, ...]) -> str:
     """The parents' names with commas between, or nothing if they are too many, as in HTCondor."""
     names: dict[str, None] = {}
     characters = 0
-    for name in node.parent_names():
+    for name in names_of(parents):
         names[name] = None
         if (characters := characters + len(name) + 1) > _MAX_PARENT_CHARACTERS:
             return ""
@@ -200,22 +208,30 @@ class NodeSubmitter:
         self._jobs = jobs
         self._journal = journal
         self._builder = builder
+        self._gathering_since = -math.inf  # when a batch last took every node that it might
 
-    def submit_batch(self) -> bool:
-        """Submit the ready nodes that `_BATCH_SECONDS` allows. Returns whether there were any."""
-        workflow, batch, found = self._workflow, dict[DagNode, Cluster](), False
-        deadline = time.monotonic() + _BATCH_SECONDS
-        while time.monotonic() < deadline and (node := workflow.next_job(self._jobs.idle)):
-            found = True
+    def submit_batch(self) -> float:
+        """Submit the ready nodes that `_BATCH_SECONDS` allows. Returns when to call it again."""
+        workflow, now = self._workflow, time.monotonic()
+        wait = self._jobs.counts[JobStatus.IDLE] * _GATHER_SECONDS_PER_IDLE_JOB
+        if (due := self._gathering_since + min(wait, _MAX_GATHER_SECONDS)) > now:
+            return due
+        # What its nodes waited for ended before the batch began, so their files will not change.
+        batch, cache, due = dict[DagNode, Cluster](), BuildCache(), math.inf
+        while time.monotonic() < now + _BATCH_SECONDS:
+            if not (node := workflow.next_job(self._jobs.idle)):
+                self._gathering_since = now if batch else -math.inf
+                break
+            due = now
             if workflow.submit_failures[node] and batch:
                 # The schedd takes a batch whole or not at all, so a retry goes alone.
                 workflow.not_submitted(node, time.monotonic())
                 break
-            batch |= self._build(node)
+            batch |= self._build(node, cache)
             if workflow.submit_failures[node]:
                 break
         self._commit({node: cluster for node, cluster in batch.items() if workflow.is_active(node)})
-        return found
+        return due
 
     def remove_unwanted(self) -> None:
         for cluster in self._workflow.abandoned:
@@ -247,7 +263,7 @@ class NodeSubmitter:
                 if cluster in jobs.clusters and cluster not in waiting:
                     jobs.vanished(cluster)
 
-    def _build(self, node: DagNode) -> dict[DagNode, Cluster]:
+    def _build(self, node: DagNode, cache: BuildCache) -> dict[DagNode, Cluster]:
         workflow = self._workflow
         workflow.log_lines.append(f"Submitting HTCondor Node {node.name} job(s)...")
         if node.noop:
@@ -259,7 +275,7 @@ class NodeSubmitter:
         if node.kind is NodeType.SUBDAG and not self._prepare_subdag(node):
             return {}
         try:
-            cluster = self._builder.build(node)
+            cluster = self._builder.build(node, cache)
         except NoPoolError:
             workflow.not_submitted(node, time.monotonic())
             raise

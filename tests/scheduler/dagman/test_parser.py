@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kuntur.scheduler.dagman import parser
-from kuntur.scheduler.dagman.graph import NodeScript, NodeType, NodeVariable
+from kuntur.scheduler.dagman.graph import NodeScript, NodeType, NodeVariable, names_of
 from kuntur.scheduler.dagman.options import DagFiles, DagOptions
 from kuntur.scheduler.dagman.parser import apply_rescue, read_dag
 from kuntur.shared.macros import MacroError
@@ -26,7 +26,7 @@ def read(tmp_path, monkeypatch):
 
 
 def parents(dag):
-    return {name: sorted(set(node.parent_names())) for name, node in dag.nodes.items()}
+    return {name: sorted(set(names_of(node.parents))) for name, node in dag.nodes.items()}
 
 
 def test_commands_have_any_case_and_order(read):
@@ -182,7 +182,7 @@ def test_many_parents_of_many_children_take_linear_memory(read):
     dag = read(f"{text}PARENT {' '.join(top)} CHILD {' '.join(bottom)}")
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert list(dag.nodes["b7"].parent_names()) == top
+    assert list(names_of(dag.nodes["b7"].parents)) == top
     assert kept < 2_000_000
 
 

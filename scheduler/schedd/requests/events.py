@@ -19,6 +19,7 @@ from .visibility import find_job
 QUIET_SECONDS = 1
 
 _ENTRIES_PER_READ = 500
+_EVENTS_PER_PART = 2000  # one entry may stand for many jobs
 _KEPT_READS = 16
 
 Entries = list[tuple[str, dict[str, str]]]
@@ -87,14 +88,14 @@ class EventHandlers:
         await session.send_part(request, (position, []))
         last_sent = time.monotonic()
         while True:
-            entries = await self._reader.after(position)
-            position = entries[-1][0] if entries else position
-            found = [
-                event
-                for _, fields in entries
-                if is_wanted(fields)
-                for event in StreamEntry.from_fields(fields).events()
-            ]
+            found: list[Event] = []
+            for entry, fields in await self._reader.after(position):
+                position = entry
+                if is_wanted(fields):
+                    found += StreamEntry.from_fields(fields).events()
+                if len(found) >= _EVENTS_PER_PART:
+                    await session.send_part(request, (position, found))
+                    found = []
             # A busy queue must not wake every DAG for every job. A rare part shows who has gone.
             if found or not dag or time.monotonic() - last_sent >= QUIET_SECONDS:
                 await session.send_part(request, (position, found))

@@ -69,7 +69,9 @@ def intern_texts(attributes: Attributes) -> Attributes:
 
 def size_of(attributes: Attributes) -> int:
     """Estimate the bytes that the attributes take."""
-    return sum(map(len, attributes)) + sum(map(text_size, attributes.values()))
+    texts = attributes.values()
+    measure = len if all(map(str.isascii, texts)) else text_size
+    return sum(map(len, attributes)) + sum(map(measure, texts))
 
 
 def text_size(text: str) -> int:
@@ -143,6 +145,9 @@ class Attempt(msgspec.Struct, frozen=True, omit_defaults=True):
         return Order(self.number, self.desired_state, self.signal, self.is_removed)
 
 
+_NO_JOBS: deque["Job"] = deque(maxlen=0)  # even an empty one is large, so clusters share it
+
+
 class QueuedCluster:
     """The jobs of one submission, and the ad that they share.
 
@@ -157,7 +162,7 @@ class QueuedCluster:
         self.status = ad.integer("JobStatus")  # of a job that has none of its own
         self.size = 0
         self.jobs: dict[int, Job] = {}  # those in the queue, in order of ProcId
-        self.unmaterialized: deque[Job] = deque()
+        self.unmaterialized = _NO_JOBS
         self.unchecked = range(0)  # ProcIds not yet checked for no-op and cron keys
         self.is_materializing = False
         self.counts: Counter[int] = Counter()  # of `jobs`, by status

@@ -147,6 +147,16 @@ class QueueKeys(NamedTuple):
         """Hash of the evidence against each machine that has failed jobs, as JSON."""
         return f"queue:{self.name}:machines"
 
+    @property
+    def common_ads(self) -> str:
+        """Hash of the attributes that like clusters store once, as JSON."""
+        return f"queue:{self.name}:common-ads"
+
+    @property
+    def common_environments(self) -> str:
+        """Like `common_ads`, for the attributes that operators cannot read."""
+        return f"private:{self.name}:common-ads"
+
     def cluster(self, cluster: int) -> str:
         return f"queue:{self.name}:cluster:{cluster}"
 

@@ -61,7 +61,7 @@ def test_redis_recipes(reconfigurable_pool, need_programs, tmp_path):
             r"^[1-9]\d*\n",
             r"format\n\d+\n",
             rf":job:{cluster}\.2\n",
-            '"/bin/sleep"',
+            "/bin/sleep",
             f"{re.escape(machine)} running",
             '"waiting":2',
             "EXECUTE",

@@ -96,6 +96,8 @@ async def fill(host):
     async with opened(host) as clerk:
         _idle, held, running, committing, filed, unfiled = await submit(clerk, "ann", 6)
         await submit(clerk, "bob", 2, JobPlace.UNMATERIALIZED, JobMaterializeLimit=1)
+        for memory in (1, 2):  # the second uses a common ad
+            await submit(clerk, "ann", 1, RequestMemory=memory)
         clerk.apply(held, HoldJob(1, "via condor_hold"))
         start(clerk, running)
         clerk.apply(committing, OutputsReceived(start(clerk, committing), (RENAME,)))

@@ -54,6 +54,10 @@ def test_a_submit_host(saved, tmp_path):
         restore(host, pack(saved, tmp_path / "packed"), force=False, say=print)
         jobs, past, entries = asyncio.run(read_everything(host))
 
+    like = [jobs.pop(name).ad for name in ("3.0", "4.0") if saved.name != "1"]
+    for number, ad in enumerate(like, 1):
+        assert (ad.integer("ClusterId"), ad.integer("RequestMemory")) == (number + 2, number)
+        assert (ad.string("Cmd"), ad.parent.string("Environment")) == ("/bin/work", "A=all")
     assert {
         name: (job.place, job.status, job.attempt and (job.attempt.number, job.attempt.state))
         for name, job in jobs.items()

@@ -1,6 +1,6 @@
 """The jobs in memory, and the indexes that spare the schedd from scanning them."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from operator import attrgetter
@@ -118,7 +118,7 @@ class JobIndex:
             if place is JobPlace.QUEUE:
                 self._admit_all(cluster, list(run))
             elif place is JobPlace.UNMATERIALIZED:
-                cluster.unmaterialized.extend(run)
+                cluster.unmaterialized = deque([*cluster.unmaterialized, *run])
         if cluster.is_gang:
             self.autoclusters.review_gang(cluster)
 

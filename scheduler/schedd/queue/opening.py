@@ -26,7 +26,7 @@ from ..storage.journal import (
     ReplayLog,
     replay_lost,
 )
-from ..storage.layout import QueueMeta, RedisLayout, read_clusters, take_over
+from ..storage.layout import QueueMeta, RedisLayout, read_clusters, read_common_ads, take_over
 from .autoclusters import Autoclusters
 from .index import JobIndex
 from .job_queue import JobQueue
@@ -58,17 +58,21 @@ async def open_queue(daemon: Daemon, redis: Redis) -> JobQueue:
     configure(daemon.config)
     daemon.on_reconfig(configure)
     journal, layout = QueueJournal(batches, marker, keys, meta.last_event), RedisLayout(keys)
+    journal.write(layout.upgrade_format())
     journal.count("last_cluster", meta.last_cluster)
     journal.count("last_attempt", meta.last_attempt)
     address = host_address(daemon.config[pool.FULL_HOSTNAME])
     index = JobIndex(Autoclusters(meta.epoch))
     queue = JobQueue(index, History(file, journal), journal, layout, meta, address)
-    async for cluster, jobs in read_clusters(redis, keys, meta.sizes):
+    common_ads = await read_common_ads(redis, keys)
+    async for cluster, jobs in read_clusters(redis, layout, meta.sizes, common_ads):
         unarchived = _drop_archived(cluster, jobs, file, journal, layout) if went_back else jobs
         if unarchived or not went_back:
             queue.restore(cluster, unarchived)
     for cluster_id, size in meta.staged.items():
         queue.intake.abandon_staged(cluster_id, size)
+    for common in common_ads.values():
+        journal.write(*layout.release_common(common))
     daemon.spawn(journal.run())
     daemon.spawn(journal.repair_after_failover())
     # This fails if Redis went back while it was being read.

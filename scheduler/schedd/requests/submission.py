@@ -169,6 +169,9 @@ class SubmissionHandlers:
         intake = self.queue.intake
         staged, session.staged = session.staged, {}
         session.staged_jobs = session.unstored_bytes = 0
+        # Ids that a client took in advance, and then passed over, must not add up.
+        newest = max(staged, default=0)
+        session.reserved = {cluster for cluster in session.reserved if cluster > newest}
         policies = filter(None, (self._policies.pop(cluster, None) for cluster in staged))
         warnings = {text: None for policy in policies for text in policy.warnings}
         intake.commit(*clusters)

@@ -30,15 +30,17 @@ from ..jobs import (
     places,
     public_part,
 )
+from .common_ads import CommonAd, CommonAds
 from .journal import Command, Position, finish_commit, parse_position
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESTORING = "restoring"  # a field of `meta` while the queue is being replaced
 
 # No attribute's name starts with "@".
 _ATTEMPT = "@attempt"
 _PLACE = "@place"  # absent while in the queue
 _NODE = "@node:"  # and its number, while a gang holds slots
+_COMMON = "@common"  # the id of a cluster's common ad
 _DAG = "dag:"  # and its job's id, in `meta`
 _WHOLE_CLUSTER = "*"
 _KEYS_PER_COMMAND = 1000  # Lua unpacks at most 8000 arguments. It is even, to keep pairs whole.
@@ -52,13 +54,36 @@ class RedisLayout:
 
     def __init__(self, keys: QueueKeys) -> None:
         self.keys = keys
+        self.common_ads = CommonAds()
+
+    def upgrade_format(self) -> Command:
+        """A queue of format 1 needs no change, but an older schedd must refuse it from now on."""
+        return ["HSET", self.keys.meta, "format", str(FORMAT_VERSION)]
 
     def event(self, entry: StreamEntry) -> Command:
         return ["XADD", self.keys.events, "*", *chain.from_iterable(entry.to_fields().items())]
 
     def stage_cluster(self, cluster: QueuedCluster) -> Iterator[Command]:
         yield self.staged_size(cluster)
-        yield from self.save_cluster(cluster, cluster.ad.own())
+        common, own = self.common_ads.share(cluster)
+        if common:
+            own[_COMMON] = str(common.id)
+            if common.users == 1:
+                yield from self._save_common(common)
+        yield from self.save_cluster(cluster, own)
+
+    def _save_common(self, common: CommonAd) -> Iterator[Command]:
+        private = {name: text for name, text in common.attributes.items() if is_private(name)}
+        field = str(common.id)
+        yield ["HSET", self.keys.common_ads, field, json.dumps(public_part(common.attributes))]
+        yield ["HSET", self.keys.common_environments, field, json.dumps(private)]
+
+    def release_common(self, common: CommonAd) -> Iterator[Command]:
+        """Count one user fewer, and delete the ad if that was the last."""
+        common.users -= 1
+        if not common.users:
+            yield ["HDEL", self.keys.common_ads, str(common.id)]
+            yield ["HDEL", self.keys.common_environments, str(common.id)]
 
     def save_cluster(self, cluster: QueuedCluster, changed: Attributes) -> Iterator[Command]:
         return self._set(self.keys.cluster(cluster.id), cluster.id, _WHOLE_CLUSTER, changed)
@@ -95,6 +120,8 @@ class RedisLayout:
         yield ["HDEL", self.keys.staged, str(cluster)]
         yield ["HDEL", self.keys.clusters, str(cluster)]
         yield ["HDEL", self.keys.unpublished, str(cluster)]
+        if common := self.common_ads.by_cluster.pop(cluster, None):
+            yield from self.release_common(common)
 
     def new_jobs(self, jobs: list[Job]) -> Iterator[Command]:
         for shape, run in groupby(jobs, attrgetter("shape")):
@@ -181,13 +208,18 @@ def read_dags_under_way(meta: dict[str, str]) -> Iterator[Job]:
             yield Job(QueuedCluster(cluster, ad), proc, {}, JobPlace.HISTORY)
 
 
-def read_cluster(
-    cluster_id: int, size: int, fields: Attributes, environments: dict[str, Attributes]
-) -> QueuedCluster:
-    shared = intern_texts(fields | environments.get(_WHOLE_CLUSTER, {}))
-    cluster = QueuedCluster(cluster_id, ClassAd(shared))
-    cluster.size = size
-    return cluster
+async def read_common_ads(redis: Redis, keys: QueueKeys) -> dict[str, CommonAd]:
+    """Return them by id. The caller counts as a user of each, and must release it."""
+
+    async def read() -> dict[str, CommonAd]:
+        found: dict[str, CommonAd] = {}
+        for key in (keys.common_ads, keys.common_environments):
+            async for field, text in redis.hscan_iter(key, count=_KEYS_PER_READ):
+                common = found.setdefault(field, CommonAd(int(field), {}, users=1))
+                common.attributes |= intern_texts(json.loads(text))
+        return found
+
+    return await persistently(read)
 
 
 def read_job(
@@ -260,8 +292,10 @@ def _by_cluster(fields: dict[str, str]) -> dict[int, int]:
 
 
 async def read_clusters(
-    redis: Redis, keys: QueueKeys, sizes: dict[int, int]
+    redis: Redis, layout: RedisLayout, sizes: dict[int, int], common_ads: dict[str, CommonAd]
 ) -> AsyncIterator[tuple[QueuedCluster, list[Job]]]:
+    keys = layout.keys
+
     def every_key() -> Iterator[str]:
         for cluster, size in sorted(sizes.items()):
             yield from (keys.cluster(cluster), keys.environments(cluster))
@@ -271,7 +305,13 @@ async def read_clusters(
     for cluster_id, size in sorted(sizes.items()):
         fields = await anext(hashes)
         environments = read_environments(await anext(hashes))
-        cluster = read_cluster(cluster_id, size, fields, environments)
+        common = common_ads.get(fields.pop(_COMMON, ""))
+        shared = intern_texts(fields | environments.get(_WHOLE_CLUSTER, {}))
+        if common:
+            layout.common_ads.use(cluster_id, common)
+            shared = common.attributes | shared
+        cluster = QueuedCluster(cluster_id, ClassAd(shared))
+        cluster.size = size
         jobs = [
             read_job(cluster, proc, own, environments)
             for proc in range(size)

@@ -15,9 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import msgspec
 import structlog
 
 from ...shared.classad import Attributes, ClassAd
@@ -28,7 +30,7 @@ from ...shared.job.ids import JobId
 from ...shared.protocol.client.jobs import Selection
 from ...shared.protocol.client.web import JobFilter
 from .jobs import Job
-from .pacing import in_turns
+from .pacing import in_turns, wait_for_event
 from .storage.journal import QueueJournal
 
 # From the texts of a cluster's attributes and of a job's own: false only if it is not wanted.
@@ -67,6 +69,7 @@ FORMAT_VERSION = 1
 HISTORY_FILE = "history.sqlite"  # in SPOOL
 
 _TEXTS_PER_PIECE = 2000
+_BYTES_PER_INSERT = 2**22
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS clusters (id INTEGER PRIMARY KEY, owner TEXT NOT NULL, ad TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS jobs (
@@ -109,18 +112,30 @@ class HistoryFile:
         except sqlite3.Error as error:
             raise KunturError(f"cannot open the history in {path}: {error}") from None
 
-    def add(self, jobs: Sequence[PastJob]) -> None:
+    def add(self, jobs: Sequence[Job]) -> None:
         """Add jobs. Those that it has already are left as they are."""
-        clusters = {job.id.cluster: job for job in jobs}
+        clusters = dict.fromkeys(map(attrgetter("cluster"), jobs))
+        shared = ((each.id, each.owner, each.ad.own()) for each in clusters)
         with self._database:
-            self._database.executemany(
-                "INSERT OR IGNORE INTO clusters VALUES (?, ?, ?)",
-                [(key, job.owner, _shared_text(job.ad)) for key, job in clusters.items()],
-            )
-            self._database.executemany(
-                "INSERT OR IGNORE INTO jobs (cluster, proc, ad) VALUES (?, ?, ?)",
-                [(*job.id, json.dumps(job.ad.own(), separators=(",", ":"))) for job in jobs],
-            )
+            self._insert("clusters (id, owner, ad)", shared)
+            self._insert("jobs (cluster, proc, ad)", ((*job.id, job.own()) for job in jobs))
+
+    def _insert(self, columns: str, rows: Iterable[tuple[int, int | str, Attributes]]) -> None:
+        """Pass many rows as one JSON object.
+
+        For each row of `executemany`, this thread would wait for the event loop to free the GIL.
+        """
+        statement = (
+            f"INSERT OR IGNORE INTO {columns} "
+            "SELECT CAST(key AS INTEGER), substr(key, instr(key, ' ') + 1), value FROM json_each(?)"
+        )
+        members, size = [], 0
+        for first, second, ad in rows:
+            members.append(member := _to_json({f"{first} {second}": ad})[1:-1])
+            if (size := size + len(member)) > _BYTES_PER_INSERT:
+                self._database.execute(statement, [(b"{%b}" % b",".join(members)).decode()])
+                members, size = [], 0
+        self._database.execute(statement, [(b"{%b}" % b",".join(members)).decode()])
 
     def size(self) -> tuple[int, int]:
         """The bytes in use, and about how many jobs they hold."""
@@ -260,9 +275,11 @@ class HistoryFile:
         return owner, text, ClassAd(json.loads(text))
 
 
-def _shared_text(ad: ClassAd) -> str:
-    shared: Attributes = ad.parent.own() if ad.parent else {}
-    return json.dumps(shared, separators=(",", ":"))
+def _to_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a file name or an argument that is not UTF-8
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def _selection_sql(selection: Selection) -> tuple[list[str], list[str]]:
@@ -312,6 +329,7 @@ Result = TypeVar("Result")
 _GATHER_SECONDS = 0.5
 _RETRY_SECONDS = 5
 _JOBS_PER_WRITE = 2000
+_MAX_RECENT = 10_000  # each search of the history goes through these in one turn
 _FIRST_PAGE = 16
 _LARGEST_PAGE = 512
 _LAST_POSITION = 2**63 - 1
@@ -328,31 +346,51 @@ class History:
         self._thread = ThreadPoolExecutor(1, "history")
         self._recent: dict[JobId, Job] = {}
         self._has_work = asyncio.Event()
+        self._has_full_write = asyncio.Event()
+        self._archived = asyncio.Event()
+        self._is_stuck = False
 
-    def add(self, job: Job) -> None:
-        self._recent[job.id] = job
-        self._has_work.set()
+    def add(self, jobs: list[Job]) -> None:
+        if jobs:
+            self._recent.update(zip(map(attrgetter("id"), jobs), jobs, strict=True))
+            self._has_work.set()
+            if len(self._recent) >= _JOBS_PER_WRITE:
+                self._has_full_write.set()
 
     async def run(self, on_archived: Callable[[list[Job]], None]) -> None:
         """Move jobs to the file; `on_archived` may then drop them from Redis."""
         while True:
             await self._has_work.wait()
-            if len(self._recent) < _JOBS_PER_WRITE:
-                await asyncio.sleep(_GATHER_SECONDS)
-            jobs = list(islice(self._recent.values(), _JOBS_PER_WRITE))
+            await wait_for_event(self._has_full_write, _GATHER_SECONDS)
+            ready = len(self._recent)
             # Until their end is stored, a restart would bring these jobs back to the queue.
             await self._journal.stored()
             try:
-                await self._in_thread(partial(self._file.add, [_past(job) for job in jobs]))
+                for left in range(ready, 0, -_JOBS_PER_WRITE):
+                    on_archived(await self._archive(min(left, _JOBS_PER_WRITE)))
             except KunturError as error:
                 log.error("history_not_written", error=str(error), waiting=len(self._recent))
                 await asyncio.sleep(_RETRY_SECONDS)
-                continue
-            for job in jobs:
-                del self._recent[job.id]
-            on_archived(jobs)
+            if len(self._recent) < _JOBS_PER_WRITE:
+                self._has_full_write.clear()
             if not self._recent:
                 self._has_work.clear()
+
+    async def _archive(self, count: int) -> list[Job]:
+        jobs = list(islice(self._recent.values(), count))
+        await self._in_thread(partial(self._file.add, jobs))
+        for job in jobs:
+            del self._recent[job.id]
+        self._is_stuck = False
+        self._archived.set()
+        return jobs
+
+    async def keep_pace(self) -> None:
+        """Wait while very many jobs have yet to reach the file, unless it takes none."""
+        while len(self._recent) > _MAX_RECENT and not self._is_stuck:
+            self._archived.clear()
+            await wait_for_event(self._archived, _RETRY_SECONDS)
+            self._is_stuck = not self._archived.is_set()
 
     async def select(
         self,

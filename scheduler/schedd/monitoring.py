@@ -129,19 +129,25 @@ class JobLogger:
         SUBMITTED.inc(cluster.size)
 
     def changed(
-        self, job: Job, event: JobEvent, before: Attempt | None, change: JobChange, now: float
+        self,
+        jobs: list[Job],
+        event: JobEvent,
+        before: Attempt | None,
+        change: JobChange,
+        now: float,
     ) -> None:
-        """Log a change that has been applied already. `before` was the job's attempt."""
+        """Log a change that has been applied already. `before` was a single job's attempt."""
+        job = jobs[0]
         attempt = before or job.attempt
         if attempt and not before:
             self._matched[attempt.number] = now
             if is_debugging():
                 log.debug("attempt_granted", **_about(job, attempt), slot=attempt.slot)
         for logged, _ in change.events:
-            if is_debugging():
-                log.debug("job_event", **_about(job, attempt), kind=logged.name)
+            for each in jobs if is_debugging() else ():
+                log.debug("job_event", **_about(each, attempt), kind=logged.name)
             if counter := BY_EVENT.get(logged):
-                counter.inc()
+                counter.inc(len(jobs))
             if logged is EventType.EXECUTE and attempt:
                 self._started(job, attempt, now - _usage(event).seconds)
         if before and not job.attempt:

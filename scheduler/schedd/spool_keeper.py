@@ -167,9 +167,9 @@ class SpoolKeeper:
         if upload:
             store.release(store.holders(upload))
 
-    def _job_changed(self, job: Job, change: JobChange) -> None:
+    def _job_changed(self, jobs: list[Job], change: JobChange) -> None:
         if change.leaves:
-            self._job_left(job)
+            self._job_left(jobs[0])
 
     def _job_left(self, job: Job) -> None:
         cluster = job.cluster

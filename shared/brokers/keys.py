@@ -118,6 +118,11 @@ class QueueKeys(NamedTuple):
         return f"queue:{self.name}:unpublished"
 
     @property
+    def departures(self) -> str:
+        """Hash of the last change of jobs that left the queue together, as JSON."""
+        return f"queue:{self.name}:departures"
+
+    @property
     def events(self) -> str:
         """Stream of job events."""
         return f"queue:{self.name}:events"

@@ -64,6 +64,18 @@ class Memo(Generic[Result]):
         return result
 
 
+def with_inputs(
+    function: Callable[[ClassAd], Result], ad: ClassAd
+) -> tuple[Result, frozenset[str] | None]:
+    """Call a function as for `Memo`. Return its result, and the lower-case names that decide it.
+
+    There are no such names if it may have read the clock, or drawn a number.
+    """
+    recorder = _LookupRecorder()
+    result = function(_recorded(ad, recorder))
+    return result, frozenset(recorder.sought) if _is_repeatable(ad, recorder.sought) else None
+
+
 def _recorded(ad: ClassAd, recorder: _LookupRecorder) -> ClassAd:
     """An empty ad with `ad` as its parent, so that every look-up passes the recorder."""
     front = ClassAd(parent=ad)

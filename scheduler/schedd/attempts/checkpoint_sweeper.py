@@ -7,12 +7,14 @@ from pathlib import Path
 
 import structlog
 
+from ....shared.classad import ClassAd
 from ....shared.job import checkpoints
 from ....shared.job.checkpoints import CheckpointName
 from ....shared.job.ids import JobId
 from ...spool import PARTIAL_SUFFIX
 from ..jobs import Job
 from ..lifecycle.events import JobChange
+from ..like_jobs import jobs_where
 from ..pacing import wait_for_event
 from ..queue.index import JobIndex
 from ..storage.journal import QueueJournal
@@ -35,6 +37,10 @@ def is_wanted(job: Job | None, file: str) -> bool:
     return name.attempt == attempt.number and name.serial > attempt.checkpoint
 
 
+def _may_have_checkpoints(job: ClassAd) -> bool:
+    return checkpoints.NAME in job or checkpoints.saves_checkpoints(job)
+
+
 class CheckpointSweeper:
     """Checks a job's checkpoint folder when the job changes, and all of them now and then."""
 
@@ -53,12 +59,12 @@ class CheckpointSweeper:
                 due, self._due = self._due, set()
                 await self._sweep(due)
 
-    def job_changed(self, job: Job, change: JobChange) -> None:
-        if checkpoints.NAME in job.ad:
-            is_due = change.attempt is None or checkpoints.NAME in change.ad.own()
-        else:
-            is_due = change.attempt is None and checkpoints.saves_checkpoints(job.ad)
-        if is_due:
+    def job_changed(self, jobs: list[Job], change: JobChange) -> None:
+        if change.attempt is None:
+            jobs = jobs_where(jobs, _may_have_checkpoints)
+        elif not change.ad.has_own(checkpoints.NAME):
+            return
+        for job in jobs:
             self._due.add(str(job.id))
             self._has_work.set()
 

@@ -9,13 +9,14 @@ from collections import Counter, defaultdict
 from functools import partial
 from typing import NamedTuple
 
-from ....shared.classad import Attributes
+from ....shared.classad import Attributes, ClassAd
 from ....shared.job import reuse
 from ....shared.job.status import JobStatus
 from ....shared.job.sweeps import has_succeeded
 from ....shared.protocol import shadow
 from ..jobs import AttemptChange, Job, QueuedCluster
 from ..lifecycle.events import JobChange, JobLookedUp
+from ..like_jobs import jobs_where
 from ..pacing import in_turns
 from ..queue.job_queue import JobQueue
 from .reports import ShadowConnection
@@ -107,7 +108,11 @@ class ResultLookups:
             about = job.cluster.owner, str(job.id), before.number
             self._shadow.send(shadow.RunJudged(*about, is_good and not before.is_edited))
 
-    def _job_changed(self, job: Job, change: JobChange) -> None:
-        ad = job.ad if change.leaves and job.status == JobStatus.REMOVED else None
-        if ad and ad.find(reuse.SKIPPED.lower()) == "false" and "NumJobMatches" not in ad:
-            self._shadow.send(shadow.RunJudged(job.cluster.owner, str(job.id), 0, False))
+    def _job_changed(self, jobs: list[Job], change: JobChange) -> None:
+        if change.leaves and change.status == JobStatus.REMOVED:
+            for job in jobs_where(jobs, _was_to_run):
+                self._shadow.send(shadow.RunJudged(job.cluster.owner, str(job.id), 0, False))
+
+
+def _was_to_run(job: ClassAd) -> bool:
+    return job.find(reuse.SKIPPED.lower()) == "false" and "NumJobMatches" not in job

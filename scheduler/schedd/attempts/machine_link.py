@@ -127,10 +127,10 @@ class BacklogRecall:
                     self._progress.clear()
                     await self._progress.wait()
 
-    def job_changed(self, job: Job, change: JobChange) -> None:
+    def job_changed(self, _: list[Job], change: JobChange) -> None:
         """Recall an edited job, since the machine has it as it was before."""
-        if change.is_edit and job.attempt and job.attempt.state is AttemptState.BACKLOGGED:
-            self._ask_for(job.attempt)
+        if change.is_edit and change.attempt and change.attempt.state is AttemptState.BACKLOGGED:
+            self._ask_for(change.attempt)
 
     def attempt_changed(self, _: AttemptChange) -> None:
         self._progress.set()

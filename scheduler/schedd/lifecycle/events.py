@@ -3,7 +3,7 @@
 Events named like commands are orders from a user or a policy, and the others report what happened.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -164,6 +164,14 @@ Refusal = Literal["already", "wrong_state"]
 FINAL = (JobStatus.REMOVED, JobStatus.COMPLETED)
 
 
+class JobAtRest(NamedTuple):
+    """All that the rules can know of a job without an attempt, and so of any that is like it."""
+
+    ad: ClassAd
+    status: int
+    attempt: None = None
+
+
 class JobChange:
     """A job's new attributes, status, attempt and log events, as the rules fill them in."""
 
@@ -179,7 +187,7 @@ class JobChange:
         "unset",
     )
 
-    def __init__(self, job: Job, now: float) -> None:
+    def __init__(self, job: Job | JobAtRest, now: float) -> None:
         self.now = int(now)
         self.exact_now = now
         self.ad = ClassAd(parent=job.ad)  # the job as it will be; its own part is what changes
@@ -210,6 +218,10 @@ class JobChange:
             if (text := self.ad.text(name)) not in (None, "undefined"):
                 self.ad.set_text(f"Last{name}", str(text))
         self.forget(*names)
+
+    def dropped(self, cluster: ClassAd) -> list[str]:
+        """The forgotten attributes to delete. Others stay undefined, to hide the cluster's."""
+        return [n for n in self.unset if n not in cluster and self.ad.text(n) == "undefined"]
 
     def enter(self, status: JobStatus) -> None:
         if status != self.status:

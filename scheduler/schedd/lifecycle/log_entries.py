@@ -17,6 +17,7 @@ from ....shared.job.spooling import spooled_log_name
 from ...event_stream import LogFile, StreamEntry
 from ...spooled.users import outputs_folder
 from ..jobs import Job, QueuedCluster, is_private, partition_by
+from ..like_jobs import consecutive_runs, evaluate_by_class
 
 _MAX_JOBS_PER_ENTRY = 1000
 _MAX_LOGGED_ATTRIBUTES = 100
@@ -50,6 +51,24 @@ def job_entries(
         _entry(Event(kind, *job.id, now, details), cluster, logs) for kind, details in events
     ]
     return list(_with_attributes(job, entries, meter.steps + MAX_STEPS))
+
+
+def shared_entries(
+    jobs: list[Job], events: list[tuple[EventType, dict[str, Any]]], now: float
+) -> Iterator[StreamEntry]:
+    """`job_entries` for one cluster's jobs with the same events. Like neighbours share an entry."""
+    for (logs, lists_attributes), job_class in evaluate_by_class(jobs, _log_settings):
+        for run in consecutive_runs(job_class, 1 if lists_attributes else _MAX_JOBS_PER_ENTRY):
+            if lists_attributes:
+                yield from job_entries(run[0], events, now)
+                continue
+            for kind, details in events:
+                event = Event(kind, *run[0].id, now, details)
+                yield _entry(event, run[0].cluster, logs, len(run))
+
+
+def _log_settings(ad: ClassAd) -> tuple[tuple[LogFile, ...], bool]:
+    return logs_of(ad), bool(ad.find("jobadinformationattrs"))
 
 
 def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> Iterator[StreamEntry]:
@@ -97,11 +116,13 @@ def cluster_entry(
     return _entry(Event(event, cluster.id, -1, now, details), cluster, logs_of(cluster.ad))
 
 
-def _entry(event: Event, cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> StreamEntry:
+def _entry(
+    event: Event, cluster: QueuedCluster, logs: tuple[LogFile, ...], jobs: int = 1
+) -> StreamEntry:
     is_submit = event.type in (EventType.SUBMIT, EventType.CLUSTER_SUBMIT)
     umask = umask_of(cluster.ad) if is_submit else None
     logs = _in_spool(cluster, logs) if cluster.spools_outputs else logs
-    return StreamEntry(event, cluster.owner, logs, 1, cluster.dag, umask, cluster.spools_outputs)
+    return StreamEntry(event, cluster.owner, logs, jobs, cluster.dag, umask, cluster.spools_outputs)
 
 
 def _in_spool(cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> tuple[LogFile, ...]:
@@ -120,11 +141,8 @@ def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[StreamEnt
 
 
 def _neighbours(jobs: list[Job]) -> Iterator[list[Job]]:
-    for first in range(0, len(jobs), _MAX_JOBS_PER_ENTRY):
-        part = jobs[first : first + _MAX_JOBS_PER_ENTRY]
-        has_gaps = part[-1].id.proc - part[0].id.proc >= len(part)
-        is_apart = has_gaps or part[0].ad.find("jobadinformationattrs")
-        yield from ([job] for job in part) if is_apart else [part]
+    is_apart = jobs[0].ad.find("jobadinformationattrs")
+    return consecutive_runs(jobs, 1 if is_apart else _MAX_JOBS_PER_ENTRY)
 
 
 def _submit_entry(run: list[Job], host: str, now: float) -> StreamEntry:
@@ -137,4 +155,4 @@ def _submit_entry(run: list[Job], host: str, now: float) -> StreamEntry:
     }
     present = {key: value for key, value in details.items() if value}
     event = Event(EventType.SUBMIT, *run[0].id, now, present)
-    return _entry(event, run[0].cluster, logs_of(ad))._replace(jobs=len(run))
+    return _entry(event, run[0].cluster, logs_of(ad), len(run))

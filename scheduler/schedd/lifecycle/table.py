@@ -76,7 +76,7 @@ _RULES: dict[type, Callable[[JobChange, Any], Refusal | None]] = {
 }
 
 
-def decide(job: Job, event: events.JobEvent, now: float) -> JobChange | Refusal:
+def decide(job: Job | events.JobAtRest, event: events.JobEvent, now: float) -> JobChange | Refusal:
     """Return what the event would do to the job, or why it does not apply. The job is untouched."""
     change = JobChange(job, now)
     if refusal := _RULES[type(event)](change, event):

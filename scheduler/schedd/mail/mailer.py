@@ -11,6 +11,7 @@ from redis.asyncio import Redis
 
 from ....shared.brokers.keys import QueueKeys
 from ....shared.brokers.redis_link import persistently
+from ....shared.classad import ClassAd
 from ....shared.config import Config
 from ....shared.config.settings import pool
 from ....shared.config.settings import schedd as settings
@@ -22,6 +23,7 @@ from ....shared.job.validation import MAX_RECIPIENTS, is_address, recipients
 from ....shared.system.blocking import in_own_thread
 from ..jobs import Job
 from ..lifecycle.events import FINAL, JobChange
+from ..like_jobs import jobs_where
 from ..queue.job_queue import JobQueue
 from ..queue.usage_summary import cluster_usage
 from . import delivery
@@ -31,6 +33,10 @@ _POLL_SECONDS = 1
 _GIVE_UP_SECONDS = 24 * 3600
 
 log = structlog.get_logger()
+
+
+def _wants_mail(job: ClassAd) -> bool:
+    return job.find("jobnotification") not in (None, "0")
 
 
 class Mailer:
@@ -43,7 +49,7 @@ class Mailer:
         self._outbox = Outbox()
         self._has_work = asyncio.Event()
         self.configure(config)
-        queue.on_change.append(self._note)
+        queue.on_change.append(self._changed)
 
     def configure(self, config: Config) -> None:
         self._host = config[pool.FULL_HOSTNAME]
@@ -73,9 +79,11 @@ class Mailer:
             await asyncio.sleep(_POLL_SECONDS)
             await self._send_what_is_due()
 
+    def _changed(self, jobs: list[Job], change: JobChange) -> None:
+        for job in jobs_where(jobs, _wants_mail) if change.events else ():
+            self._note(job, change)
+
     def _note(self, job: Job, change: JobChange) -> None:
-        if not change.events or job.ad.find("jobnotification") in (None, "0"):
-            return
         cluster = job.cluster
         for notice in filter(None, (notice_of(event, job.ad) for event, _ in change.events)):
             names = recipients(job.ad.string("NotifyUser") or cluster.owner)

@@ -305,6 +305,18 @@ class Autoclusters:
         if (autocluster := self._by_job.pop(job, None)) is None:
             return
         del autocluster.jobs[job.id]
+        self._shrunk(autocluster)
+
+    def discard_all(self, jobs: list[Job]) -> None:
+        shrunk = set()
+        for job in jobs:
+            if autocluster := self._by_job.pop(job, None):
+                del autocluster.jobs[job.id]
+                shrunk.add(autocluster)
+        for autocluster in shrunk:
+            self._shrunk(autocluster)
+
+    def _shrunk(self, autocluster: Autocluster) -> None:
         self._touch(autocluster)
         if not autocluster.jobs:
             del self._by_key[autocluster.key], self.by_name[autocluster.name]

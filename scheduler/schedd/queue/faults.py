@@ -50,6 +50,12 @@ class FaultBoundary:
         """Log `error` and hold the job. `ended` is the number of its attempt, if that is over."""
         self.hold_reported(job, JobFaulted(report_fault(error, job=str(job.id)), ended))
 
+    def hold_jobs(self, jobs: list[Job], error: Exception) -> None:
+        """`hold_job` for jobs that shared the work, with one line in the log."""
+        fault = JobFaulted(report_fault(error, job=str(jobs[0].id)))
+        for job in jobs:
+            self.hold_reported(job, fault)
+
     def hold_reported(self, job: Job, fault: JobFaulted) -> None:
         """Hold a job for a fault that has been logged already, as by the shadow."""
         # For a node of a gang, this finds the job that it belongs to.

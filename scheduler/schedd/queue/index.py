@@ -11,6 +11,7 @@ from ....shared.protocol.client.jobs import Selection
 from ..jobs import AttemptState, Job, JobPlace, QueuedCluster, partition_by
 from ..lifecycle.events import JobChange
 from ..lifecycle.policy import POLICY_KEYS, has_periodic_policy
+from ..like_jobs import change_rows
 from ..options import SizeLimits
 from .autoclusters import Autoclusters
 
@@ -158,9 +159,8 @@ class JobIndex:
             self._unindex(job)
         ad = job.open_ad()
         ad.absorb(change.ad)
-        for name in change.unset:
-            if name not in job.cluster.ad and ad.text(name) == "undefined":
-                ad.delete(name)
+        for name in change.dropped(job.cluster.ad):
+            ad.delete(name)
         job.status, job.attempt = change.status, change.attempt
         if change.leaves:
             job.place = JobPlace.HISTORY
@@ -175,6 +175,28 @@ class JobIndex:
             self.resize(job)
         if job.cluster.is_gang:
             self.autoclusters.review_gang(job.cluster)
+
+    def apply_to_all(self, jobs: list[Job], change: JobChange) -> None:
+        """`apply` for queued jobs of one cluster and status, that have no attempt and get none."""
+        cluster, before = jobs[0].cluster, jobs[0].status
+        self.autoclusters.discard_all(jobs)
+        change_rows(jobs, change.ad.own(), change.dropped(cluster.ad))
+        for counts in (cluster.counts, self.counts[cluster.owner]):
+            counts[before] -= len(jobs)
+            counts[change.status] += 0 if change.leaves else len(jobs)
+        size = sum(map(attrgetter("size"), jobs))
+        if change.leaves:
+            history = JobPlace.HISTORY
+            for job in jobs:
+                job.status, job.place, job.size = change.status, history, 0
+                del cluster.jobs[job.id.proc]
+            self.with_policy[cluster.owner].difference_update(jobs)
+        else:
+            for job in jobs:
+                job.status, job.size = change.status, job.measure()
+        self.sizes.add(cluster, sum(map(attrgetter("size"), jobs)) - size)
+        if jobs[0].is_waiting:
+            self.autoclusters.add_all(jobs)
 
     def resize(self, job: Job) -> None:
         size = 0 if job.place is JobPlace.HISTORY else job.measure()

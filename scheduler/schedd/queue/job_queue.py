@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
-from ....shared.classad import literal
+from ....shared.classad import ClassAd, literal
 from ....shared.classad.limits import meter
 from ....shared.daemon.faults import StateError
 from ....shared.eventlog.events import EventType
@@ -30,6 +31,7 @@ from ..lifecycle import log_entries, table
 from ..lifecycle.events import (
     AttemptFinished,
     HoldJob,
+    JobAtRest,
     JobChange,
     JobEvent,
     JobJoined,
@@ -37,8 +39,10 @@ from ..lifecycle.events import (
     ReleaseJob,
     RemoveJob,
 )
+from ..like_jobs import evaluate_by_class
 from ..monitoring import JobLogger
 from ..pacing import Turn, run_in_turns
+from ..storage.departures import Departures
 from ..storage.journal import QueueJournal
 from ..storage.layout import QueueMeta, RedisLayout
 from .cluster_ids import ClusterIds
@@ -50,6 +54,8 @@ from .intake import SubmissionIntake
 _JOBS_PER_STEP = 250
 _BYTES_PER_STEP = 2**19
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
+
+AppliedEvent = tuple[Refusal | None, list[Job]]  # any refusal, and the jobs that gave it
 
 
 @dataclass(eq=False)
@@ -70,8 +76,9 @@ class JobQueue:
     def __post_init__(self) -> None:
         # Called once the change is stored, so that they may tell the outside world.
         self.on_attempt_change: list[Callable[[AttemptChange], None]] = []
-        # Called at once, so that what they write is stored with the change.
-        self.on_change: list[Callable[[Job, JobChange], None]] = []
+        # Called at once, so that what they write is stored with the change. Several jobs are of
+        # one cluster and status, and have no attempt.
+        self.on_change: list[Callable[[list[Job], JobChange], None]] = []
         # Called before the cluster's jobs join the queue.
         self.on_publish: list[Callable[[QueuedCluster], None]] = []
         # Such a job leaves without an event or a change.
@@ -83,6 +90,7 @@ class JobQueue:
             self.index.sizes, self.journal, self.layout, self.address, self._admit
         )
         self.cluster_ids = ClusterIds(self.journal, self.meta.last_cluster)
+        self.departures = Departures(self.journal, self.layout.keys)
         self._logger = JobLogger()
         self._last_attempt = self.meta.last_attempt
         self._unlogged = self.meta.unpublished
@@ -97,15 +105,14 @@ class JobQueue:
 
     def restore(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Take in a cluster that an earlier schedd stored."""
+        self.departures.restore(cluster, jobs)
         queued = sum(job.size for job in jobs if job.place is not JobPlace.HISTORY)
         self.index.sizes.add(cluster, size_of(cluster.ad.own()) + queued)
         if cluster.id in self._unlogged:
             self._unpublished.append((cluster, jobs))
             return
         self._add_cluster(cluster, jobs, is_new=False)
-        for job in jobs:
-            if job.place is JobPlace.HISTORY:
-                self.history.add(job)
+        self.history.add([job for job in jobs if job.place is JobPlace.HISTORY])
         self.gangs.restore(cluster)
         if cluster.unmaterialized:
             self.journal.when_stored(partial(self._materialize, cluster))
@@ -136,6 +143,46 @@ class JobQueue:
         if not refusal and job.id.cluster in self.index.nodes and concerns_nodes(job, event):
             run_in_turns(self._pass_to_nodes(job), self.journal.when_stored)
         return refusal
+
+    def apply_to_all(self, jobs: list[Job], event: JobEvent) -> Iterator[AppliedEvent]:
+        """Apply an order, other than an edit, to jobs of one cluster. Like jobs share one change.
+
+        The caller may stop after any step. To go on after a pause, it must call this anew.
+        """
+        cluster = jobs[0].cluster
+        is_plain = not (cluster.is_gang or cluster.id in self.index.nodes)
+        groups: defaultdict[int | Job, list[Job]] = defaultdict(list)
+        queued = JobPlace.QUEUE
+        for job in jobs:
+            is_at_rest = is_plain and job.attempt is None and job.place is queued
+            groups[job.status if is_at_rest else job].append(job)
+        for group in groups.values():
+            if len(group) == 1:
+                yield self.apply(group[0], event), group
+            else:
+                yield from self._apply_by_class(sorted(group, key=attrgetter("id")), event)
+
+    def _apply_by_class(self, jobs: list[Job], event: JobEvent) -> Iterator[AppliedEvent]:
+        now, status = time.time(), jobs[0].status
+
+        def decide(ad: ClassAd) -> JobChange | Refusal | None:
+            """None leaves the jobs to `apply`, which deals with faults and costly expressions."""
+            steps = meter.steps
+            try:
+                decision = table.decide(JobAtRest(ad, status), event, now)
+            except Exception:
+                return None
+            return decision if meter.steps - steps <= MAX_ROUTINE_STEPS else None
+
+        for decision, job_class in evaluate_by_class(jobs, decide):
+            if decision is None:
+                yield from ((self.apply(job, event), [job]) for job in job_class)
+            elif isinstance(decision, str):
+                yield decision, job_class
+            else:
+                self._change(job_class, event, decision, now)
+                self._follow_late_materialization(job_class[0].cluster, decision, now)
+                yield None, job_class
 
     def resume_dags(self) -> None:
         """Finish the DAGs whose nodes an earlier schedd left half held, released or removed."""
@@ -178,34 +225,45 @@ class JobQueue:
             self.faults.hold_if_costly(job)
         if isinstance(change, str):
             return change
-        if job.cluster.is_materialized_late:
-            if job.cluster.unmaterialized:
-                self._materialize(job.cluster)
-            elif any(logged in _LAST_EVENTS for logged, _ in change.events):
-                self._log_if_over(job.cluster, now)
+        self._follow_late_materialization(job.cluster, change, now)
         return None
+
+    def _follow_late_materialization(
+        self, cluster: QueuedCluster, change: JobChange, now: float
+    ) -> None:
+        if cluster.is_materialized_late:
+            if cluster.unmaterialized:
+                self._materialize(cluster)
+            elif any(logged in _LAST_EVENTS for logged, _ in change.events):
+                self._log_if_over(cluster, now)
 
     def change(self, job: Job, event: JobEvent, now: float) -> JobChange | Refusal:
         """Apply an event to this one job, without regard to its gang or DAG. Only gangs call it."""
         change = decide_or_hold(job, event, now)
-        if isinstance(change, str):
-            return change
+        if not isinstance(change, str):
+            self._change([job], event, change, now)
+        return change
+
+    def _change(self, jobs: list[Job], event: JobEvent, change: JobChange, now: float) -> None:
+        job = jobs[0]
         before = job.attempt
         try:
-            self._store_change(job, change, now)
+            if len(jobs) == 1:
+                self._store_change(job, change, now)
+            else:
+                self._store_shared_change(jobs, change, now)
         except Exception as error:
             raise StateError(f"job {job.id} is half changed") from error
         try:
-            self._logger.changed(job, event, before, change, now)
+            self._logger.changed(jobs, event, before, change, now)
             for observer in self.on_change:
-                observer(job, change)
+                observer(jobs, change)
         except Exception as error:
-            self.faults.hold_job(job, error)
+            self.faults.hold_jobs(jobs, error)
         if job.attempt is not before:
             self.announce(job, before)
         if change.leaves:
-            self.history.add(job)
-        return change
+            self.history.add(jobs)
 
     def announce(self, job: Job, before: Attempt | None) -> None:
         """Tell the listeners that the job's attempt has changed, once that is stored."""
@@ -221,9 +279,9 @@ class JobQueue:
     def drop(self, jobs: list[Job]) -> None:
         """Delete jobs from Redis, such as those that the history file now has."""
         self.journal.write(*self.layout.drop_jobs(jobs))
-        for job in jobs:
-            cluster = job.cluster
-            cluster.stored -= 1
+        self.departures.forget(jobs)
+        for cluster, count in Counter(map(attrgetter("cluster"), jobs)).items():
+            cluster.stored -= count
             if not cluster.stored:
                 self.index.drop_cluster(cluster)
                 self.journal.write(*self.layout.drop_cluster(cluster.id))
@@ -235,6 +293,15 @@ class JobQueue:
         self.journal.write(*self.layout.save_job(job, change.ad.own(), change.unset, moved=moved))
         if change.events:
             self._record(*log_entries.job_entries(job, change.events, now))
+
+    def _store_shared_change(self, jobs: list[Job], change: JobChange, now: float) -> None:
+        self.index.apply_to_all(jobs, change)
+        if change.leaves:
+            self.departures.save(jobs, change)
+        else:
+            self.journal.write(*self.layout.save_jobs(jobs, change.ad.own(), change.unset))
+        if change.events:
+            self._record(*log_entries.shared_entries(jobs, change.events, now))
 
     def _tell_listeners(self, change: AttemptChange) -> None:
         for listener in self.on_attempt_change:

@@ -64,11 +64,13 @@ async def open_queue(daemon: Daemon, redis: Redis) -> JobQueue:
     address = host_address(daemon.config[pool.FULL_HOSTNAME])
     index = JobIndex(Autoclusters(meta.epoch))
     queue = JobQueue(index, History(file, journal), journal, layout, meta, address)
+    await queue.departures.load(redis)
     common_ads = await read_common_ads(redis, keys)
     async for cluster, jobs in read_clusters(redis, layout, meta.sizes, common_ads):
         unarchived = _drop_archived(cluster, jobs, file, journal, layout) if went_back else jobs
         if unarchived or not went_back:
             queue.restore(cluster, unarchived)
+    queue.departures.drop_unclaimed()
     for cluster_id, size in meta.staged.items():
         queue.intake.abandon_staged(cluster_id, size)
     for common in common_ads.values():

@@ -1,9 +1,11 @@
 """Handles the requests that change queued jobs: condor_rm, condor_hold, condor_qedit and so on."""
 
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, filterfalse
 
 import structlog
 
@@ -17,16 +19,17 @@ from ..history import PastJob, selection_filter
 from ..jobs import Job, JobPlace, size_of
 from ..lifecycle import events
 from ..lifecycle.events import JobEvent
-from ..pacing import in_turns
+from ..pacing import Turn, in_turns
 from ..pools import PoolLinks
-from ..queue.job_queue import JobQueue
+from ..queue.job_queue import AppliedEvent, JobQueue
 from . import job_checks, site_policy
 from .session import Routes, Session
 from .visibility import selected_pieces
 
 _LOG_TIMEOUT_SECONDS = 2
-_JOBS_PER_COMMIT = 500
 _JOBS_AHEAD_OF_LOGS = 20_000  # their events wait in Redis
+
+_Apply = Callable[[list[Job]], Iterator[AppliedEvent]]  # to one cluster's jobs, in steps
 
 log = structlog.get_logger()
 
@@ -61,11 +64,9 @@ class ActionHandlers:
             "kill": events.VacateJob(at_once=True),
         }
         action = request.action
+        apply = partial(self.queue.apply_to_all, event=by_action[action])
         result = await self._apply(
-            session,
-            request.selection,
-            lambda _: by_action[action],
-            unmaterialized=action == "remove",
+            session, request.selection, apply, unmaterialized=action == "remove"
         )
         log.info("acted", action=action, user=session.user, jobs=result.done)
         return result
@@ -82,7 +83,7 @@ class ActionHandlers:
         def growth_of(job: Job) -> int:
             return size - size_of(job.own_among(names))
 
-        async def check_all(jobs: list[Job]) -> None:
+        async def check_all(jobs: Iterable[Job]) -> None:
             growth: Counter[str] = Counter()
             async for job in in_turns(jobs):
                 if session.may_touch(job.cluster.owner):
@@ -102,8 +103,9 @@ class ActionHandlers:
             session.check_growth(index, growth, f"It stopped at job {job.id}.")
             return events.EditJob({name: own[name] for name in own if name.lower() in names})
 
+        apply = partial(self._edit_each, edit_of)
         result = await self._apply(
-            session, request.selection, edit_of, unmaterialized=True, check=check_all
+            session, request.selection, apply, unmaterialized=True, check=check_all
         )
         record = log.debug if session.is_job else log.info
         record("edited", attributes=list(changes), user=session.user, jobs=result.done)
@@ -114,16 +116,24 @@ class ActionHandlers:
         if request.jobs:  # an empty selection would name every job
             done = Selection(jobs=request.jobs, constraint=f"JobStatus == {JobStatus.COMPLETED:d}")
             edit = events.EditJob({FETCHED: str(int(time.time()))})
-            await self._apply(session, done, lambda _: edit, unmaterialized=False)
+            apply = partial(self._edit_each, lambda _: edit)
+            await self._apply(session, done, apply, unmaterialized=False)
+
+    def _edit_each(
+        self, edit_of: Callable[[Job], JobEvent], jobs: list[Job]
+    ) -> Iterator[AppliedEvent]:
+        for job in jobs:
+            if job.place is not JobPlace.HISTORY:
+                yield self.queue.apply(job, edit_of(job)), [job]
 
     async def _apply(
         self,
         session: Session,
         selection: Selection,
-        event_for: Callable[[Job], JobEvent],
+        apply: _Apply,
         *,
         unmaterialized: bool,
-        check: Callable[[list[Job]], Awaitable[None]] | None = None,
+        check: Callable[[Iterable[Job]], Awaitable[None]] | None = None,
     ) -> ActionResult:
         """Apply an event to each selected job. `check` may refuse them before any is changed."""
         is_named, index = selection_filter(selection), self.queue.index
@@ -135,36 +145,52 @@ class ActionHandlers:
         async with self.pools.backlog.without(may_be_changed):
             # Chosen first and changed later, so that jobs released together are ranked together.
             pieces = selected_pieces(session, index, selection, unmaterialized=unmaterialized)
-            chosen = [job async for jobs in pieces for job in jobs]
+            chosen = deque([piece async for piece in pieces])
             if check:
-                await check(chosen)
-            outcomes = await self._apply_to_each(session, chosen, event_for)
+                await check(chain.from_iterable(chosen))
+            outcomes = await self._apply_in_turns(session, chosen, apply)
         self.pools.home.advertiser.announce_changes()
         await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
         return ActionResult(**outcomes)
 
-    async def _apply_to_each(
-        self, session: Session, chosen: list[Job], event_for: Callable[[Job], JobEvent]
+    async def _apply_in_turns(
+        self, session: Session, chosen: deque[list[Job]], apply: _Apply
     ) -> Counter[str]:
+        """Let go of each piece in its turn, so that jobs which have left can be freed."""
         queue = self.queue
         outcomes: Counter[str] = Counter()
-        dags = {job.id for job in chosen if job.id.cluster in queue.index.nodes}
-        async for count, job in in_turns(enumerate(_pop_each(chosen), 1)):
-            if not session.may_touch(job.cluster.owner):
-                outcomes["denied"] += 1
-            elif job.place is not JobPlace.HISTORY:
-                outcomes[queue.apply(job, event_for(job)) or "done"] += 1
-            if count % _JOBS_AHEAD_OF_LOGS == 0:
-                await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
-            elif count % _JOBS_PER_COMMIT == 0:
+        dags = {
+            job.id for jobs in chosen if jobs[0].id.cluster in queue.index.nodes for job in jobs
+        }
+        logged = 0
+        while chosen:
+            _take_turn(session, chosen, apply, outcomes)
+            if chosen:
                 await queue.journal.stored()
+                await queue.history.keep_pace()
+            if chosen and outcomes["done"] - logged >= _JOBS_AHEAD_OF_LOGS:
+                logged = outcomes["done"]
+                await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
         while not dags.isdisjoint(queue.dags_under_way):
             await queue.journal.stored()
         return outcomes
 
 
-def _pop_each(jobs: list[Job]) -> Iterator[Job]:
-    """Yield each job and let go of it, as one that has left the queue is several times as large."""
-    jobs.reverse()
-    while jobs:
-        yield jobs.pop()
+def _take_turn(
+    session: Session, chosen: deque[list[Job]], apply: _Apply, outcomes: Counter[str]
+) -> None:
+    """Work through the first pieces, and put back what is left of one when the turn is over."""
+    turn, history = Turn(), JobPlace.HISTORY
+    while chosen and not turn.is_over:
+        piece = chosen.popleft()
+        if not session.may_touch(piece[0].cluster.owner):
+            outcomes["denied"] += len(piece)
+            continue
+        piece = [job for job in piece if job.place is not history]
+        done: list[Job] = []
+        for refusal, jobs in apply(piece) if piece else ():
+            outcomes[refusal or "done"] += len(jobs)
+            done += jobs
+            if turn.is_over and len(done) < len(piece):
+                chosen.appendleft(list(filterfalse(set(done).__contains__, piece)))
+                return

@@ -169,6 +169,12 @@ class RedisLayout:
         if dropped:
             yield from _in_parts(["HDEL", key], dropped)
 
+    def save_jobs(self, jobs: list[Job], changed: Attributes, unset: list[str]) -> list[Command]:
+        """`save_job` for one change of many jobs, to public attributes alone."""
+        commands = list(self.save_job(jobs[0], changed, unset))
+        keys = [self.keys.job(*job.id) for job in jobs]
+        return [[verb, key, *words] for verb, _, *words in commands for key in keys]
+
     def save_node(self, job: Job, number: int, text: str | None) -> Command:
         key, field = self.keys.job(*job.id), f"{_NODE}{number}"
         return ["HDEL", key, field] if text is None else ["HSET", key, field, text]

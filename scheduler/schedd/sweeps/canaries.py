@@ -134,10 +134,14 @@ class Canaries:
             self._queue.revise_cluster(cluster, CanaryTrial.of(cluster.ad).attributes())
             self._review_soon(cluster)
 
-    def _changed(self, job: Job, change: JobChange) -> None:
+    def _changed(self, jobs: list[Job], change: JobChange) -> None:
+        for job in jobs:
+            if not sweeps.has_pending_canaries(job.cluster.ad):
+                return
+            self._follow_change(job, change)
+
+    def _follow_change(self, job: Job, change: JobChange) -> None:
         cluster = job.cluster
-        if not sweeps.has_pending_canaries(cluster.ad):
-            return
         trial = before = CanaryTrial.of(cluster.ad)
         for event, details in change.events:
             if job.id.proc in trial.procs:

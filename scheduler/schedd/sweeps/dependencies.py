@@ -15,6 +15,7 @@ from ....shared.job.submission import RERUN_OF_CLUSTER
 from ..jobs import Job, QueuedCluster
 from ..lifecycle.events import FINAL, HoldJob, JobChange, JobJoined, ReleaseJob
 from ..lifecycle.table import is_noop_or_deferred
+from ..like_jobs import jobs_where
 from ..queue.job_queue import JobQueue
 from ..queue.outcomes import ClusterOutcome, how_it_failed, read_outcome
 from .background_updates import BackgroundUpdates
@@ -65,10 +66,11 @@ class Dependencies:
             self._awaited[cluster].add(prerequisite)
         self._review_soon(cluster)
 
-    def _changed(self, job: Job, change: JobChange) -> None:
+    def _changed(self, jobs: list[Job], change: JobChange) -> None:
+        job = jobs[0]
         cluster = job.cluster
         if cluster.id in self._by_member and job.status in FINAL:
-            self._ended(job, has_failed=bool(how_it_failed(job.ad)))
+            self._ended(job, has_failed=bool(jobs_where(jobs, how_it_failed)))
         if cluster not in self._awaited:
             return
         is_overruled = change.ad.has_own(dependencies.IGNORED)

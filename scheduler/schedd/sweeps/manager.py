@@ -15,6 +15,7 @@ from ..jobs import SUBMIT_HOST, Job, QueuedCluster
 from ..lifecycle.events import AttemptFinished, JobChange, MachineVerdict
 from ..lifecycle.policy import asks_to_run_again
 from ..lifecycle.retries import FailedRun, failed_runs, releases_itself
+from ..like_jobs import jobs_where
 from ..options import ScheddOptions
 from ..queue.job_queue import JobQueue
 from .auto_memory import AutoMemory
@@ -93,9 +94,9 @@ class SweepManager:
         if self._nodes.cluster_added(cluster, prefers_elsewhere=self._options().retry_wait > 0):
             self._avoidance.wake()
 
-    def _changed(self, job: Job, change: JobChange) -> None:
+    def _changed(self, jobs: list[Job], change: JobChange) -> None:
         is_released = bool(change.events) and change.events[0][0] is EventType.JOB_RELEASED
-        if is_released and sweeps.avoided_machines(job.ad):
+        if is_released and jobs_where(jobs, sweeps.avoided_machines):
             self._avoidance.wake()
 
     def _verdict(self, job: Job, machine: str, earlier: list[FailedRun]) -> MachineVerdict:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from ....shared.eventlog.events import Event
+from ....shared.eventlog.events import Event, EventType
 from ....shared.eventlog.render import render_run
 from ...event_stream import StreamEntry
 from ..faults import render_or_reduce
@@ -14,12 +14,15 @@ from ..faults import render_or_reduce
 # Events that read alike share a second, so their entries are never further apart than this.
 DUPLICATE_MILLISECONDS = 5000
 
+_ONCE_FOR_A_JOB = (EventType.SUBMIT, EventType.JOB_ABORTED)
+
 
 def texts_of(event: Event, style: str, jobs: int = 1) -> Iterator[bytes]:
     """Yield the text of the event for each of `jobs` consecutive jobs."""
     event, first = render_or_reduce(event, style)
     yield first
-    yield from render_run(event._replace(proc=event.proc + 1), style, jobs - 1)
+    if jobs > 1:
+        yield from render_run(event._replace(proc=event.proc + 1), style, jobs - 1)
 
 
 class EntryId(NamedTuple):
@@ -72,7 +75,7 @@ class PendingEntry:
     """An entry of the stream that one log still lacks."""
 
     id: EntryId
-    duplicates: int  # how many earlier events of this log read exactly like it
+    duplicates: list[int]  # for its first events, how many earlier ones of this log read the same
     entry: StreamEntry | None = None  # dropped while the log is stuck, and fetched again later
     text: bytes = b""  # of the entry's first event, while that is kept
 
@@ -115,8 +118,10 @@ class PendingEvents:
             return
         for file in dict.fromkeys(entry.logs):
             target = LogTarget(entry.log_owner, *file)
-            text = next(texts_of(entry.event, file.style))
-            duplicates = self._duplicates.count(entry_id, target, text)
+            # Of a run of events that come once in a job's life, none can have a duplicate.
+            counted = 1 if entry.event.type in _ONCE_FOR_A_JOB else entry.jobs
+            texts = list(texts_of(entry.event, file.style, counted))
+            duplicates = [self._duplicates.count(entry_id, target, text) for text in texts]
             if self._stored.covers(target, entry_id):
                 continue
             if (log := self.logs.get(target)) is None:
@@ -125,7 +130,7 @@ class PendingEvents:
                 self.active.add(log)
             log.items.append(item := PendingEntry(entry_id, duplicates))
             if log in self.active and not self.replaying:
-                item.entry, item.text = entry, text
+                item.entry, item.text = entry, texts[0]
             self.load += log in self.active
 
     def written(self, log: PendingLog, items: int, now: float) -> None:

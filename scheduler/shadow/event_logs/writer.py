@@ -16,7 +16,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, repeat
 from weakref import WeakValueDictionary
 
 import structlog
@@ -90,9 +90,10 @@ class LogWriter:
         """Count the events already written. All that precede one in the tail are there too."""
         present = seen = 0
         async for item, entry in self._with_entries(list(self._log.items)):
-            for text in self._texts(item, entry):
+            counts = chain(item.duplicates, repeat(0))
+            for text, duplicates in zip(self._texts(item, entry), counts, strict=False):
                 seen += 1
-                if self._tail.holds(text, item.duplicates):
+                if self._tail.holds(text, duplicates):
                     present = seen
                 if not seen % _EVENTS_PER_YIELD:
                     self._done(0)

@@ -16,7 +16,8 @@ from kuntur.deploy.backup import archive, operations, snapshot
 from kuntur.deploy.backup.operations import standalone_redis
 from kuntur.deploy.backup.snapshot import RedisValue, fields, replace_queue, with_queue_counters
 from kuntur.deploy.brokers.programs import find_programs
-from kuntur.scheduler.schedd.history import HistoryFile, PastJob, copy_history
+from kuntur.scheduler.schedd.history import HistoryFile, copy_history
+from kuntur.scheduler.schedd.jobs import Job, QueuedCluster
 from kuntur.scheduler.schedd.storage.journal import BatchWriter, ReplayLog
 from kuntur.scheduler.schedd.storage.layout import take_over
 from kuntur.shared.brokers.credentials import Credentials
@@ -221,7 +222,7 @@ def test_counters_pass_what_was_used_since_even_after_an_earlier_restore():
 
 def test_a_job_that_ends_during_the_backup_is_only_in_the_queue(tmp_path):
     ids = [JobId(1, 0), JobId(1, 1), JobId(2, 0)]
-    HistoryFile(tmp_path / "live").add([PastJob(job, "ann", ClassAd()) for job in ids])
+    HistoryFile(tmp_path / "live").add([Job(QueuedCluster(c, ClassAd()), p, {}) for c, p in ids])
     copy_history(tmp_path / "live", tmp_path / "copy", queued=[JobId(1, 1)], last_cluster=1)
     page = HistoryFile(tmp_path / "copy").page(Selection(), None, 10, forwards=True)
     assert [job.id for _, job in page] == [JobId(1, 0)]

@@ -3,21 +3,21 @@ import sqlite3
 
 import pytest
 
-from kuntur.scheduler.schedd.history import HistoryFile, PastJob
+from kuntur.scheduler.schedd.history import HistoryFile
+from kuntur.scheduler.schedd.jobs import Job, QueuedCluster
 from kuntur.shared.classad import ClassAd
 from kuntur.shared.client import Selection
 from kuntur.shared.errors import KunturError
-from kuntur.shared.job.ids import JobId
 
 
 @pytest.fixture
 def history(tmp_path):
     file = HistoryFile(tmp_path / "history.sqlite")
-    jobs = [
-        PastJob(JobId(cluster, proc), owner, ClassAd({"P": str(proc)}, ClassAd({"C": '"\udcff"'})))
-        for proc in (0, 1)
-        for cluster, owner in ((1, "ann"), (2, "bob"))
+    clusters = [
+        QueuedCluster(number, ClassAd({"Owner": owner, "C": '"\udcff"'}))
+        for number, owner in ((1, '"ann"'), (2, '"bob"'))
     ]
+    jobs = [Job(cluster, proc, {"P": f'"é{proc}"'}) for proc in (0, 1) for cluster in clusters]
     file.add(jobs)
     file.add(jobs[:2])
     return file
@@ -35,7 +35,9 @@ def history(tmp_path):
 def test_each_named_job_comes_once_and_newest_first(history, selection, ids):
     page = history.page(selection, None, 10, forwards=False)
     assert " ".join(str(job.id) for _, job in page) == ids
-    assert all(job.ad.attributes() == {"C": '"\udcff"', "P": str(job.id.proc)} for _, job in page)
+    for _, job in page:
+        expected = {"Owner": f'"{job.owner}"', "C": '"\udcff"', "P": f'"é{job.id.proc}"'}
+        assert job.ad.attributes() == expected
 
 
 def test_a_page_goes_on_where_the_last_ended(history):
@@ -56,7 +58,8 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_texts_come_in_pieces_while_jobs_are_added(history):
     def jobs(cluster):
         own = {"Reason": '"\udcff"', "Code": "3"}
-        return [PastJob(JobId(cluster, proc), "ann", ClassAd(own)) for proc in range(2500)]
+        shared = QueuedCluster(cluster, ClassAd())
+        return [Job(shared, proc, own) for proc in range(2500)]
 
     history.add(jobs(3))
     pieces = history.texts(Selection(clusters=[3]), ["Reason", "Absent", "Code"])

@@ -174,7 +174,7 @@ def test_a_chain_of_noop_jobs_ends_in_order_after_a_restart(host):
     async def after(ids):
         async with scene_on(host) as scene:
             jobs, ended = list(map(scene.queue.index.find, ids)), []
-            scene.queue.on_change.append(lambda job, c: c.leaves and ended.append(job.id))
+            scene.queue.on_change.append(lambda jobs, c: c.leaves and ended.append(jobs[0].id))
             await scene.end(jobs[0])
             assert ended == ids
 

@@ -26,9 +26,9 @@ KEYS = QueueKeys("s1")
 NOW = time.time()
 
 
-def entry(*paths, kind=EventType.SUBMIT, cluster=1, jobs=1, style="text"):
+def entry(*paths, kind=EventType.SUBMIT, cluster=1, proc=0, jobs=1, style="text"):
     logs = tuple(LogFile(str(path), style) for path in paths)
-    return StreamEntry(Event(kind, cluster, 0, NOW, {}), ME, logs, jobs)
+    return StreamEntry(Event(kind, cluster, proc, NOW, {}), ME, logs, jobs)
 
 
 def text(*entries):
@@ -124,16 +124,16 @@ async def test_a_deleted_log_starts_afresh_and_old_events_stay_out(scene, tmp_pa
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(
     kinds=st.lists(st.sampled_from([EventType.JOB_HELD, EventType.JOB_RELEASED]), min_size=1),
-    jobs=st.integers(1, 3),
     style=st.sampled_from(STYLES),
     data=st.data(),
 )
-def test_a_kill_at_any_byte_leaves_each_event_once(
-    scene, tmp_path_factory, kinds, jobs, style, data
-):
+def test_a_kill_at_any_byte_leaves_each_event_once(scene, tmp_path_factory, kinds, style, data):
     """Many of the events read exactly alike, and the checkpoint may lie between two of them."""
-    path = tmp_path_factory.mktemp("killed") / "log"
-    entries = [entry(path, kind=kind, jobs=jobs, style=style) for kind in kinds]
+    path, few = tmp_path_factory.mktemp("killed") / "log", st.integers(1, 3)
+    entries = [
+        entry(path, kind=kind, proc=data.draw(few), jobs=data.draw(few), style=style)
+        for kind in kinds
+    ]
     saved = data.draw(st.integers(0, len(entries)))
     written = data.draw(st.integers(len(text(*entries[:saved])), len(text(*entries))))
     foreign = text(entry(path, cluster=99, style=style))

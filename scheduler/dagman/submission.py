@@ -15,6 +15,7 @@ from ...shared.job import reuse
 from ...shared.job.status import JobStatus
 from ...shared.job.submission import Cluster
 from ...shared.macros import Location, MacroError
+from ...shared.protocol.client.jobs import WasSubmitted
 from ...shared.submit import BuildCache, Description, SubmitError, SubmitOptions, build
 from .graph import DagError, DagNode, NodeType, names_of
 from .journal import DagJournal
@@ -241,7 +242,11 @@ class NodeSubmitter:
 
     def reconcile(self) -> None:
         """Read the jobs from the queue, then the history: they move that way, so none is lost."""
-        jobs = self._jobs
+        jobs, progress = self._jobs, self._workflow.progress
+        if unsure := [
+            each.id for each in jobs.clusters.values() if not progress[each.node].confirmed
+        ]:
+            self._schedd.call(WasSubmitted(max(unsure)))  # the last batch may still be on its way
         for clusters in _batches(list(jobs.clusters)):
             queued = jobs.observe_ads(self._schedd.query(Selection(clusters=clusters), ATTRIBUTES))
             missing = [

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from support.waiting import wait_until
 
 from kuntur.scheduler.dagman.journal import is_locked
 from kuntur.shared.client import Schedd
+from kuntur.shared.client.connection import connect
+from kuntur.shared.protocol.client.jobs import WasSubmitted
+from kuntur.shared.submit import Description, build
 
 STEP = """#!/bin/sh
 cd "$(dirname "$0")"
@@ -378,6 +381,19 @@ def test_killed_again_and_again_it_submits_no_node_twice(here):
     assert here.exit_code() == "0"
     assert here.ran() == names
     assert "RECOVERY" in here.read("x.dag.dagman.out")
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_recovery_waits_for_a_submission_that_is_under_way(pool, monkeypatch, commits):
+    monkeypatch.setenv("KUNTUR_HOME", str(pool.home))
+    with Schedd() as first, closing(connect(first.config, 0, print)) as second:
+        clusters = build(Description("shell = true"), first.config, first.new_cluster)
+        second.post(question := WasSubmitted(clusters[0].id))
+        Schedd().info()  # by when the schedd has read the question
+        if commits:
+            first.submit(clusters)
+        first.close()
+        assert second.call(question) is commits
 
 
 def test_it_rides_through_restarts_of_the_schedd(reconfigurable_pool, tmp_path):

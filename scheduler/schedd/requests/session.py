@@ -67,7 +67,7 @@ class GatheredReplies:
             self._writer.write(unsent)
 
 
-@dataclass
+@dataclass(eq=False)
 class Session:
     """The state of one connection, which every handler gets along with the request."""
 
@@ -83,6 +83,7 @@ class Session:
     remote: RemoteSchedd | None = None  # the schedd that the caller named, unless it is this one
     objection_to_jobs: str = ""  # why the caller may not submit
     reserved: set[int] = field(default_factory=set)  # cluster ids
+    unsettled: set[int] = field(default_factory=set)  # those reserved, staged or being published
     staged: dict[int, tuple[QueuedCluster, list[Job]]] = field(default_factory=dict)
     staged_jobs: int = 0
     unstored_bytes: int = 0  # that it has staged since it last waited for Redis

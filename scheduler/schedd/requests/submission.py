@@ -1,5 +1,6 @@
 """Handles a submission, which is staged in pieces and then committed by one write."""
 
+import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ from .site_policy import ClusterPolicy, is_charged_by_site, schedd_ad
 # without these jobs to mean that they have ended.
 _LOG_TIMEOUT_SECONDS = 120
 _JOBS_PER_CHECK = 200
+_SETTLING_SECONDS = 30
+_POLL_SECONDS = 0.02
 _UNSTORED_BYTES = 2**17
 _NOT_QUEUED = "Nothing was queued."
 _CHECKED_KEYS = frozenset(
@@ -68,6 +71,7 @@ class SubmissionHandlers:
     # One rerun at a time for each user, so that the second sees the jobs that the first has queued.
     _rerunning: dict[str, Session] = field(default_factory=dict)
     _policies: dict[int, ClusterPolicy] = field(default_factory=dict)  # of staged clusters
+    _submitters: set[Session] = field(default_factory=set)  # the sessions that have reserved an id
 
     def routes(self) -> Routes:
         return [
@@ -84,6 +88,8 @@ class SubmissionHandlers:
             raise RequestError(session.objection_to_jobs)
         cluster = self.queue.cluster_ids.take()
         session.reserved.add(cluster)
+        session.unsettled.add(cluster)
+        self._submitters.add(session)
         await self.queue.cluster_ids.stored()
         return cluster
 
@@ -181,9 +187,19 @@ class SubmissionHandlers:
                 log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
             else:
                 intake.abandon_staged(cluster.id, 0)
+        session.unsettled &= session.reserved
         return list(warnings)
 
-    async def was_submitted(self, _: Session, request: WasSubmitted) -> bool:
+    async def was_submitted(self, session: Session, request: WasSubmitted) -> bool:
+        # A client that has died may have left a commit in its socket, so "no" would be too early.
+        others = [each for each in self._submitters - {session} if each.user == session.user]
+        deadline = time.monotonic() + _SETTLING_SECONDS
+        while any(request.cluster in each.unsettled for each in others):
+            if time.monotonic() > deadline:
+                raise RequestError(
+                    f"Cluster {request.cluster} is still being submitted on another connection."
+                )
+            await asyncio.sleep(_POLL_SECONDS)
         await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
         return await self._exists(request.cluster)
 
@@ -202,11 +218,14 @@ class SubmissionHandlers:
             self.queue.intake.abandon_staged(cluster.id, cluster.size)
             self._policies.pop(cluster.id, None)
         session.staged.clear()
+        session.unsettled &= session.reserved
         session.staged_jobs = 0
         self.spool.close_upload(session.upload)
         session.upload = ""
 
     def end_session(self, session: Session) -> None:
+        session.reserved.clear()
+        self._submitters.discard(session)
         self.abandon(session)
         for user in [user for user, holder in self._rerunning.items() if holder is session]:
             del self._rerunning[user]

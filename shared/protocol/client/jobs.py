@@ -81,7 +81,10 @@ class CommitClusters(ClientRequest[list[str] | None], wire_name="commit_clusters
 
 
 class WasSubmitted(ClientRequest[bool], wire_name="was_submitted"):
-    """Ask whether a cluster was queued, after a `CommitClusters` that got no reply."""
+    """Ask whether a cluster was queued, after a `CommitClusters` that got no reply.
+
+    The answer is final: it waits until no other connection of the caller's could queue the cluster.
+    """
 
     cluster: int
 

@@ -4,8 +4,9 @@ import math
 import os
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ...shared.classad import ClassAd, literal
 from ...shared.client import NoPoolError, RefusedError, Schedd, Selection
@@ -39,6 +40,7 @@ _BATCH_SECONDS = 0.1
 # While the pool has jobs of the DAG to go on with, ready nodes gather into a larger batch.
 _GATHER_SECONDS_PER_IDLE_JOB = 0.00025
 _MAX_GATHER_SECONDS = 0.25
+_MAX_IDS_AT_ONCE = 100
 _CLUSTERS_PER_REQUEST = 500
 
 
@@ -78,7 +80,7 @@ class NodeClusterBuilder:
             if value := manager.string(name).strip():
                 self._shared[name] = literal(value)
 
-    def build(self, node: DagNode, cache: BuildCache) -> Cluster:
+    def build(self, node: DagNode, new_cluster: Callable[[], int], cache: BuildCache) -> Cluster:
         """Build the cluster, with a new id. The submit file is read only now: it may be new."""
         parents = _parent_names(tuple(node.parents))
         options = SubmitOptions(
@@ -92,8 +94,7 @@ class NodeClusterBuilder:
         )
         try:
             description = self._with_macros(self._description(node), node, parents)
-            config, new_cluster = self._schedd.config, self._schedd.new_cluster
-            clusters = build(description, config, new_cluster, options, cache=cache)
+            clusters = build(description, self._schedd.config, new_cluster, options, cache=cache)
         except MacroError as error:
             if node.inline and error.location and error.location.file == _INLINE:
                 file, line = node.inline.location
@@ -190,6 +191,16 @@ def _with_attributes(cluster: Cluster, attributes: dict[str, str]) -> Cluster:
     return Cluster(cluster.id, ad | attributes, jobs)
 
 
+class _Batch:
+    """The nodes that are submitted together, and what they share while they are built."""
+
+    def __init__(self) -> None:
+        self.clusters: dict[DagNode, Cluster] = {}
+        self.spare_ids: deque[int] = deque()
+        # What its nodes waited for ended before the batch began, so their files will not change.
+        self.cache = BuildCache()
+
+
 class NodeSubmitter:
     """Makes the nodes' requests to the schedd.
 
@@ -209,6 +220,7 @@ class NodeSubmitter:
         self._jobs = jobs
         self._journal = journal
         self._builder = builder
+        self._last_batch_size = 0
         self._gathering_since = -math.inf  # when a batch last took every node that it might
 
     def submit_batch(self) -> float:
@@ -217,21 +229,22 @@ class NodeSubmitter:
         wait = self._jobs.counts[JobStatus.IDLE] * _GATHER_SECONDS_PER_IDLE_JOB
         if (due := self._gathering_since + min(wait, _MAX_GATHER_SECONDS)) > now:
             return due
-        # What its nodes waited for ended before the batch began, so their files will not change.
-        batch, cache, due = dict[DagNode, Cluster](), BuildCache(), math.inf
+        batch, due = _Batch(), math.inf
         while time.monotonic() < now + _BATCH_SECONDS:
             if not (node := workflow.next_job(self._jobs.idle)):
-                self._gathering_since = now if batch else -math.inf
+                self._gathering_since = now if batch.clusters else -math.inf
                 break
             due = now
-            if workflow.submit_failures[node] and batch:
+            if workflow.submit_failures[node] and batch.clusters:
                 # The schedd takes a batch whole or not at all, so a retry goes alone.
                 workflow.not_submitted(node, time.monotonic())
                 break
-            batch |= self._build(node, cache)
+            self._build(node, batch)
             if workflow.submit_failures[node]:
                 break
-        self._commit({node: cluster for node, cluster in batch.items() if workflow.is_active(node)})
+        self._last_batch_size = len(batch.clusters) or self._last_batch_size
+        built = batch.clusters.items()
+        self._commit({node: cluster for node, cluster in built if workflow.is_active(node)})
         return due
 
     def remove_unwanted(self) -> None:
@@ -268,7 +281,7 @@ class NodeSubmitter:
                 if cluster in jobs.clusters and cluster not in waiting:
                     jobs.vanished(cluster)
 
-    def _build(self, node: DagNode, cache: BuildCache) -> dict[DagNode, Cluster]:
+    def _build(self, node: DagNode, batch: _Batch) -> None:
         workflow = self._workflow
         workflow.log_lines.append(f"Submitting HTCondor Node {node.name} job(s)...")
         if node.noop:
@@ -276,23 +289,31 @@ class NodeSubmitter:
             workflow.add_event(node, "SUBMIT", NOOP_JOB)
             workflow.add_event(node, "JOB_TERMINATED", NOOP_JOB)
             workflow.job_ended(node, 0)
-            return {}
+            return
         if node.kind is NodeType.SUBDAG and not self._prepare_subdag(node):
-            return {}
+            return
         try:
-            cluster = self._builder.build(node, cache)
+            cluster = self._builder.build(node, partial(self._new_cluster, batch), batch.cache)
         except NoPoolError:
             workflow.not_submitted(node, time.monotonic())
             raise
         except (KunturError, OSError) as error:
             self._refused(node, error)
-            return {}
+            return
         except Exception as error:
             self._refused(node, self._internal_error(error))
-            return {}
+            return
         workflow.reserved(node, cluster.id, len(cluster.jobs))
         self._jobs.track(node)
-        return {node: cluster}
+        batch.clusters[node] = cluster
+
+    def _new_cluster(self, batch: _Batch) -> int:
+        """An id. Several are asked for at once, but not so many that users see wide gaps."""
+        if not batch.spare_ids:
+            likely = max(self._last_batch_size, len(batch.clusters))
+            room = 1 + self._workflow.room_for_nodes(self._jobs.idle + 1)
+            batch.spare_ids += self._schedd.new_clusters(min(likely or 1, room, _MAX_IDS_AT_ONCE))
+        return batch.spare_ids.popleft()
 
     def _prepare_subdag(self, node: DagNode) -> bool:
         try:

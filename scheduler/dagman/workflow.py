@@ -180,6 +180,12 @@ class Workflow:
                 return node
         return None
 
+    def room_for_nodes(self, idle_jobs: int) -> int:
+        """About how many more nodes `next_job` would give at most, as things stand."""
+        taken = (self.limits.idle, idle_jobs), (self.limits.jobs, self.counts[NodeStatus.SUBMITTED])
+        rooms = (max(limit - used, 0) for limit, used in taken if limit)
+        return min([self.counts[NodeStatus.READY], *rooms])
+
     def why_not_submitted(self, node: DagNode, idle_jobs: int) -> str:
         """Why `next_job` passes over a ready node; empty if it is merely not its turn."""
         if self.halted and not self._in_final():

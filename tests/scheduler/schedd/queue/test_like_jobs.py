@@ -53,10 +53,11 @@ def host(tmp_path_factory):
 
 async def submit(queue, owner, shared, own):
     shared = {"JobStatus": "1", "Owner": literal(owner), "UserLog": '"/log"', **shared}
-    cluster = QueuedCluster(queue.new_cluster_id(), ClassAd(shared))
+    cluster = QueuedCluster(queue.cluster_ids.take(), ClassAd(shared))
     jobs = [Job(cluster, proc, {"ProcId": str(proc), **each}) for proc, each in enumerate(own)]
     queue.intake.stage_cluster(cluster)
     queue.intake.stage_jobs(cluster, jobs)
+    queue.intake.close(cluster)
     queue.intake.commit(cluster)
     await queue.intake.publish(cluster, jobs)
     return jobs

@@ -151,6 +151,14 @@ class SimulatedMachine:
         self._fleet.channel.basic_publish(*addresses.shadow_control(schedd), body, sender)
 
 
+def machine_models(folder):
+    """A real machine for each policy, whose ad the simulated ones copy."""
+    return {
+        name: ExecuteMachine("model", config_from_text(f"EXECUTE = {folder}\n{text}\n"))
+        for name, (text, _) in POLICIES.items()
+    }
+
+
 class Fleet:
     """`credentials` may read every machine's queue, and publish in its name."""
 
@@ -162,10 +170,7 @@ class Fleet:
         self.report_seconds = config_from_text()[STARTER_UPDATE_INTERVAL]
         self.refusals = []
         self.renewals = 0
-        models = {
-            name: ExecuteMachine("model", config_from_text(f"EXECUTE = {folder}\n{text}\n"))
-            for name, (text, _) in POLICIES.items()
-        }
+        models = machine_models(folder)
         self.machines = [SimulatedMachine(each, models[each.policy], self) for each in site]
         self._credentials = credentials
 

@@ -9,7 +9,7 @@ quota that they use.
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -37,6 +37,9 @@ class AccountingGroup:
     own_quota: float = 0.0  # what its subgroups leave to its own users
     in_use: int = 0
     own_in_use: int = 0
+    # Of those, the cores that were given ahead of their turn.
+    early: int = 0
+    own_early: int = 0
 
 
 class GroupTree:
@@ -169,6 +172,7 @@ class Accountant:
         self._policy = policy
         self.groups = GroupTree(policy.groups, policy.oversubscribes)
         self.groups.divide(self._pool_cores)
+        self._early: dict[SubmitterName, tuple[int, int]] = {}  # jobs, and the cores of each
         self._group_of: dict[str, AccountingGroup] = {}
         self._default_factors: dict[str, float] = {}
         in_use, self.in_use = self.in_use, Counter()
@@ -276,21 +280,52 @@ class Accountant:
             < _group_sort_key(other, second_extra, common)[:2]
         )
 
-    def in_fair_order(self, sources: Mapping[SubmitterName, Iterator[T]]) -> Iterator[T]:
+    def in_fair_order(
+        self,
+        sources: Mapping[SubmitterName, Iterator[T]],
+        on_end: Callable[[SubmitterName], None] = lambda _: None,
+    ) -> Iterator[T]:
         """Yield one item at a time from whoever is next. Update `in_use` between items."""
         heaps: dict[AccountingGroup, list[tuple[tuple[bool, float], SubmitterName]]] = {}
-        for submitter in sources:
+        for submitter in (*sources, *self._early.keys() - sources.keys()):
             heap = heaps.setdefault(self.group_of(submitter), [])
             heapq.heappush(heap, (self._sort_key(submitter), submitter))
+        keys = {group: _group_sort_key(group) for group in heaps}
         while heaps:
-            group = min(heaps, key=_group_sort_key) if len(heaps) > 1 else next(iter(heaps))
+            group = min(heaps, key=keys.__getitem__)
             heap = heaps[group]
             _, submitter = heapq.heappop(heap)
-            if (item := next(sources[submitter], None)) is not None:
+            changed: Iterable[AccountingGroup] = heaps
+            if early := self._early.get(submitter):
+                self.count_as_early(submitter, early[0] - 1, early[1])
+                changed = [other for other in heaps if other.path[:1] == group.path[:1]]
+            elif submitter in sources and (item := next(sources[submitter], None)) is not None:
                 yield item
-                heapq.heappush(heap, (self._sort_key(submitter), submitter))
-            elif not heap:
-                del heaps[group]
+            else:
+                on_end(submitter)
+                if not heap:
+                    del heaps[group]
+                continue
+            heapq.heappush(heap, (self._sort_key(submitter), submitter))
+            if len(heaps) > 1:
+                keys |= {other: _group_sort_key(other) for other in changed}
+
+    def count_as_early(self, submitter: SubmitterName, jobs: int, cores: int) -> None:
+        """Leave so many of their jobs out of the order, until `in_fair_order` comes to each.
+
+        Jobs that are matched in bulk would otherwise put the rest of their group behind.
+        """
+        jobs_before, cores_before = self._early.pop(submitter, (0, 0))
+        if jobs:
+            self._early[submitter] = jobs, cores
+        change, group = jobs * cores - jobs_before * cores_before, self.group_of(submitter)
+        group.own_early += change
+        for each in group.path:
+            each.early += change
+
+    def end_cycle(self) -> None:
+        for submitter in list(self._early):
+            self.count_as_early(submitter, 0, 0)
 
     def assume(self, changes: Iterable[tuple[SubmitterName, int]]) -> None:
         """Change cores in use, without charging anyone, until `hypothetically` ends."""
@@ -309,7 +344,8 @@ class Accountant:
                 self._add_in_use(submitter, -cores)
 
     def _sort_key(self, submitter: SubmitterName, extra: float = NEXT_CORE) -> tuple[bool, float]:
-        cores = self.in_use[submitter] + extra
+        early_jobs, each = self._early.get(submitter, (0, 0))
+        cores = self.in_use[submitter] - early_jobs * each + extra
         return cores >= self.accounts[submitter].floor, cores * self.priority(submitter)
 
     def _advance(self, submitter: SubmitterName, account: SubmitterAccount, now: float) -> None:
@@ -332,8 +368,10 @@ def _group_sort_key(
     group: AccountingGroup, extra: float = NEXT_CORE, depth: int = 0
 ) -> list[tuple[float, str]]:
     """Compare groups level by level, so that a surplus goes to siblings before cousins."""
-    levels = [(each.in_use, each.quota, each.config.name) for each in group.path[depth:]]
-    levels.append((group.own_in_use, group.own_quota, ""))
+    levels = [
+        (each.in_use - each.early, each.quota, each.config.name) for each in group.path[depth:]
+    ]
+    levels.append((group.own_in_use - group.own_early, group.own_quota, ""))
     return [
         (group.is_nice, ""),
         *(
@@ -370,13 +408,18 @@ class ConcurrencyLimits:
             for name, count in limits.items()
         )
 
+    def room(self, limits: Limits) -> float:
+        """For how many jobs with these limits there is room, given that one is allowed."""
+        left = ((self.policy.limit(n) - self.in_use(n)) / c for n, c in limits.items() if c > 0)
+        return min(left, default=math.inf)
+
     def in_use(self, name: str) -> float:
         return self._offered.get(name, 0.0) + sum(h.get(name, 0.0) for h in self._reported.values())
 
-    def count_offer(self, limits: Limits, sign: int = 1) -> None:
-        """Count an offer's limits. Once it is answered, call again with a `sign` of -1."""
+    def count_offers(self, limits: Limits, offers: int) -> None:
+        """Count the limits of so many offers. Once one is answered, call again with -1."""
         for name, count in limits.items():
-            self._offered[name] += sign * count
+            self._offered[name] += offers * count
             if self._offered[name] < _ROUNDING:
                 del self._offered[name]
 

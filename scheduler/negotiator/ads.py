@@ -33,6 +33,7 @@ class FreeSlot:
     is_partitionable: bool
     number: int  # its bit in sets of slots: low, and fixed while the slot stays on offer
     stamp: int  # higher for a slot that was freed or changed later
+    cut_from: int = 0  # the stamp that it had before a match. Slots cut together share a stamp.
     _ad: ClassAd | None = None
 
     @property
@@ -62,43 +63,52 @@ class FreeSlots:
             return
         amounts = (left[each] if each in left else advertised.integer(each) for each in RESOURCES)
         size = tuple(min(amount, MAX_AMOUNT) for amount in amounts)
-        self._put(machine, name, advertised, left, size, advertised.boolean("PartitionableSlot"))
+        if min(size) <= 0:
+            self.withdraw(machine, name)
+            return
+        if old:
+            number = self.numbered.pop(old.number).number
+        else:
+            spare = self._spare_numbers
+            number = heapq.heappop(spare) if spare else len(self.numbered)
+        self.stamp += 1
+        is_partitionable = advertised.boolean("PartitionableSlot")
+        slot = FreeSlot(machine, name, advertised, left, size, is_partitionable, number, self.stamp)
+        self.numbered[number] = machine.free[name] = slot
+        self.changed.add(number)
 
-    def cut(self, slot: FreeSlot, claim: Resources) -> None:
-        """Take a match's resources out of a slot."""
-        left = dict(zip(RESOURCES, slot.size, strict=True)) | slot.left
-        for name, amount in claim.items():
-            left[name] = (left[name] if name in left else slot.advertised.integer(name)) - amount
-        size = _size(left)
-        self._put(slot.machine, slot.name, slot.advertised, left, size, slot.is_partitionable)
+    def cut(self, slots: Iterable[FreeSlot], claim: Resources) -> None:
+        """Take one match's resources out of each slot."""
+        self.stamp += 1
+        cpus, memory, disk = _size(claim)
+        custom = [(name, amount) for name, amount in claim.items() if name not in RESOURCES]
+        for old in slots:
+            size = old.size[0] - cpus, old.size[1] - memory, old.size[2] - disk
+            if min(size) <= 0:
+                self.withdraw(old.machine, old.name)
+                continue
+            left = {**old.left, "Cpus": size[0], "Memory": size[1], "Disk": size[2]}
+            for name, amount in custom:
+                left[name] = old.ad.integer(name) - amount
+            del self.numbered[old.number]
+            self.numbered[old.number] = old.machine.free[old.name] = FreeSlot(
+                old.machine,
+                old.name,
+                old.advertised,
+                left,
+                size,
+                old.is_partitionable,
+                old.number,
+                self.stamp,
+                old.stamp,
+            )
+            self.changed.add(old.number)
 
     def withdraw(self, machine: "MachineView", name: str) -> None:
         if old := machine.free.pop(name, None):
             del self.numbered[old.number]
             heapq.heappush(self._spare_numbers, old.number)
             self.changed.add(old.number)
-
-    def _put(
-        self,
-        machine: "MachineView",
-        name: str,
-        advertised: ClassAd,
-        left: Resources,
-        size: tuple[int, ...],
-        is_partitionable: bool,
-    ) -> None:
-        if min(size) <= 0:
-            self.withdraw(machine, name)
-            return
-        if old := machine.free.get(name):
-            number = self.numbered.pop(old.number).number
-        else:
-            spare = self._spare_numbers
-            number = heapq.heappop(spare) if spare else len(self.numbered)
-        self.stamp += 1
-        slot = FreeSlot(machine, name, advertised, left, size, is_partitionable, number, self.stamp)
-        self.numbered[number] = machine.free[name] = slot
-        self.changed.add(number)
 
 
 class RunningJob(NamedTuple):
@@ -243,13 +253,16 @@ class MachineTable:
             self._read_slots(machine, [])
             self._recount(machine)
 
-    def add_pending(self, pending: PendingMatch) -> None:
-        machine = pending.machine
-        self.pending_matches[pending.id] = machine.pending_matches[pending.id] = pending
-        machine.cores[pending.submitter] += pending.claim["Cpus"]
-        self.cores[pending.submitter] += pending.claim["Cpus"]
-        self.changed_submitters.add(pending.submitter)
-        self.free.cut(machine.free[pending.slot], pending.claim)
+    def add_pending(self, matches: list[PendingMatch]) -> None:
+        """Set aside room for matches that have one submitter and claim, and different slots."""
+        submitter, claim = matches[0].submitter, matches[0].claim
+        for pending in matches:
+            machine = pending.machine
+            self.pending_matches[pending.id] = machine.pending_matches[pending.id] = pending
+            machine.cores[submitter] = machine.cores.get(submitter, 0) + claim["Cpus"]
+        self.cores[submitter] += claim["Cpus"] * len(matches)
+        self.changed_submitters.add(submitter)
+        self.free.cut([each.machine.free[each.slot] for each in matches], claim)
 
     def release(self, pending: PendingMatch) -> None:
         """Free what a match set aside, unless a heartbeat has accounted for it already."""

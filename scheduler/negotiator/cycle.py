@@ -1,23 +1,32 @@
-"""A negotiation cycle. It costs what has changed, as a request skips slots that it has tried."""
+"""A negotiation cycle. It costs what has changed, as a request skips slots that it has tried.
+
+While slots are plentiful, a submitter takes several in one turn, with one search. It takes no more
+than fair share would be sure to give it anyway, so the last slots go one at a time.
+"""
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ...shared.job.accounting import Limits
 from ...shared.matching.fit import Resources, fit
 from .ads import FreeSlot, SubmitterName
+from .contenders import Contenders
 from .faults import run_search
+from .index.slot_index import Candidate
 from .pool import PoolState, needs_of
 from .resource_requests import ResourceRequest
 
+_MAX_JOBS_PER_TURN = 128
+
 
 class ProposedMatch(NamedTuple):
-    """A slot for one job of a resource request, which becomes an offer to its schedd."""
+    """Slots for jobs of a resource request, one each, which become offers to its schedd."""
 
     request: ResourceRequest
-    slot: FreeSlot
-    claim: Resources
+    slots: list[FreeSlot]
+    claim: Resources  # of each job, as are the limits
     limits: Limits
     others: tuple["ProposedMatch", ...] = ()  # for a gang's other nodes
 
@@ -29,6 +38,7 @@ class NegotiationCycle:
         self._pool = pool
         self._now = now
         self._cores_given = 0
+        self._contenders = Contenders(pool.accountant, ())
         self._last_served = SubmitterName("")
         self._unserved: list[tuple[ResourceRequest, int]] = []  # with the cores given until then
 
@@ -41,9 +51,10 @@ class NegotiationCycle:
             return
         queues = pool.queues((each for each in pool.requests if each.idle > 0), self._now)
         sources = {submitter: self._serve(queue) for submitter, queue in queues.items()}
-        for proposed in pool.accountant.in_fair_order(sources):
+        self._contenders = Contenders(pool.accountant, sources)
+        for proposed in pool.accountant.in_fair_order(sources, self._contenders.remove):
             for each in (proposed, *proposed.others):
-                self._cores_given += each.claim["Cpus"]
+                self._cores_given += each.claim["Cpus"] * len(each.slots)
             self._last_served = proposed.request.submitter
             yield proposed
             if not free.numbered:
@@ -71,13 +82,15 @@ class NegotiationCycle:
         while request.idle > 0 and pool.allows(request, request.cores, request.limits()):
             is_new = request.tried < free.stamp
             found = pool.candidates(request).in_order(passed, request.tried) if is_new else ()
-            for slot, claim in found:
+            for best in found:
+                slot, claim = best.slot, best.claim
                 if pool.reservations.keeps(slot.machine, slot.name):
                     pool.index.withhold(slot.number)
                     continue
                 limits = request.limits(slot.ad) if request.has_slot_limits else request.limits()
                 if claim and pool.allows(request, claim["Cpus"], limits):
-                    yield ProposedMatch(request, slot, claim, limits)
+                    slots = [slot, *self._further_slots(request, best, claim)]
+                    yield ProposedMatch(request, slots, claim, limits)
                     break
                 passed |= 1 << slot.number
                 was_limited |= bool(claim)
@@ -86,6 +99,28 @@ class NegotiationCycle:
                     request.tried = begun if passed else free.stamp
                     self._unserved.append((request, self._cores_given))
                 return
+
+    def _further_slots(
+        self, request: ResourceRequest, best: Candidate, claim: Resources
+    ) -> list[FreeSlot]:
+        """Slots for the request's next jobs, which it may take in the same turn as `best`."""
+        if request.unmet < 2 or not best.equals or request.has_slot_limits:
+            return []
+        pool, cores = self._pool, claim["Cpus"]
+        candidates = pool.candidates(request)
+        room = pool.accountant.room(request.submitter) / cores
+        room = min(room, pool.limits.room(request.limits())) - 1
+        assured = partial(self._contenders.assured, request.submitter, cores)
+        if candidates.packs or not assured(min(room, best.peers.bit_count())):
+            return []
+        supply = candidates.count_peers(best) - pool.reservations.slots_kept
+        count = min(assured(min(room, supply)), request.unmet - 1, _MAX_JOBS_PER_TURN - 1)
+        slots = candidates.further(best, claim, count) if count else []
+        if pool.reservations.slots_kept:
+            slots = [each for each in slots if not pool.reservations.keeps(each.machine, each.name)]
+        if self._contenders.span_groups:
+            pool.accountant.count_as_early(request.submitter, len(slots), cores)
+        return slots
 
     def _serve_gangs(self, request: ResourceRequest) -> Iterator[ProposedMatch]:
         pool = self._pool
@@ -97,7 +132,7 @@ class NegotiationCycle:
                 return
             request.overtaken_since = None
             first, *others = (
-                ProposedMatch(request, slot.machine.free[slot.name], claim, limits)
+                ProposedMatch(request, [slot.machine.free[slot.name]], claim, limits)
                 for slot, claim, limits in placements
             )
             if request is pool.gangs.reserved_for:
@@ -130,4 +165,4 @@ class NegotiationCycle:
                 pool.reservations.drop(reservation)
                 pool.accountant.open(request.submitter, self._now)
                 if pool.allows(request, claim["Cpus"], limits := request.limits(slot.ad)):
-                    yield ProposedMatch(request, machine.free[slot.name], claim, limits)
+                    yield ProposedMatch(request, [machine.free[slot.name]], claim, limits)

@@ -52,22 +52,25 @@ class Negotiation:
         by_schedd: dict[str, Offers] = {}
         self.pool.update_usage(now)
         cycle, made = NegotiationCycle(self.pool, now), 0
-        for proposed in itertools.islice(cycle.matches(), _MATCHES_PER_PART):
-            made += 1
+        for proposed in cycle.matches():
             if (request := proposed.request).unmet > 0:
-                offers = self._message(request, by_schedd).offers
+                outbox = self._message(request, by_schedd).offers
             else:  # the job is in a backlog, and must be recalled first
-                offers = self.backlogs.withheld(request)
-            offers.append(first := self._offer(proposed, now))
-            for other in proposed.others:
-                offers.append(offer := self._offer(other, now))
-                first.gang = offer.gang = first.id
+                outbox = self.backlogs.withheld(request)
+            offers = [o for each in (proposed, *proposed.others) for o in self._offers(each, now)]
+            for offer in offers if proposed.others else ():
+                offer.gang = offers[0].id
+            outbox += offers
+            if (made := made + len(proposed.slots)) >= _MATCHES_PER_PART:
+                break
         cycle.close()
         while self.pool.costly:
             if (request := self.pool.costly.pop()).costly:
                 message = self._message(request, by_schedd)
                 message.costly = (message.costly or {}) | {request.autocluster: request.costly}
         self.is_cycle_complete = made < _MATCHES_PER_PART
+        if self.is_cycle_complete:
+            self.pool.accountant.end_cycle()
         return by_schedd
 
     def review_backlogs(self, now: float) -> tuple[dict[str, Offers], Recalls]:
@@ -159,37 +162,31 @@ class Negotiation:
                 match.is_backlog = True
                 yield backlog.machine.name, refill.incarnation, match
 
-    def _offer(self, proposed: ProposedMatch, now: float) -> Offer:
-        request, slot, claim, limits, _ = proposed
-        heartbeat = slot.machine.heartbeat
-        pending = PendingMatch(
-            id=next(self._offer_ids),
-            machine=slot.machine,
-            slot=slot.name,
-            claim=claim,
-            limits=limits,
-            schedd=request.schedd,
-            autocluster=request.autocluster,
-            submitter=request.submitter,
-            incarnation=heartbeat.incarnation,
-            beat=heartbeat.beat,
-            made=now,
-        )
-        self.machines.add_pending(pending)
+    def _offers(self, proposed: ProposedMatch, now: float) -> list[Offer]:
+        request, slots, claim, limits, _ = proposed
+        about = claim, limits, request.schedd, request.autocluster, request.submitter
+        matches, offers = [], []
+        for slot, number in zip(slots, self._offer_ids, strict=False):
+            machine = slot.machine
+            incarnation, beat = machine.heartbeat.incarnation, machine.heartbeat.beat
+            pending = PendingMatch(number, machine, slot.name, *about, incarnation, beat, now)
+            self._unanswered[number] = pending
+            matches.append(pending)
+            ad = claimed_slot(slot.ad, claim).attributes() if request.demand.expands else None
+            place = machine.name, incarnation, slot.name
+            offers.append(Offer(number, request.autocluster, *place, ad, limits or None))
+        self.machines.add_pending(matches)
         self.pool.update_usage(now)
-        self.pool.limits.count_offer(limits)
-        self._unanswered[pending.id] = pending
-        request.offered += 1
-        ad = claimed_slot(slot.ad, claim).attributes() if request.demand.expands else None
-        place = slot.machine.name, heartbeat.incarnation, slot.name
-        return Offer(pending.id, request.autocluster, *place, ad, limits or None)
+        self.pool.limits.count_offers(limits, len(slots))
+        request.offered += len(slots)
+        return offers
 
     def _answered(self, schedd: str, offer: int) -> PendingMatch | None:
         pending = self._unanswered.get(offer)
         if pending is None or pending.schedd != schedd:
             return None
         del self._unanswered[offer]
-        self.pool.limits.count_offer(pending.limits, -1)
+        self.pool.limits.count_offers(pending.limits, -1)
         if request := self.requests.find(schedd, pending.autocluster):
             request.offered -= 1
         return pending

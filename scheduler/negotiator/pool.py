@@ -153,6 +153,10 @@ class Reservations:
         """Iterate over a copy, so that some may be dropped meanwhile."""
         return iter([each for on_slot in self._by_slot.values() for each in on_slot])
 
+    @property
+    def slots_kept(self) -> int:
+        return len(self._by_slot) + len(self.for_gang)
+
     def on(self, machine: ads.MachineView, slot: str) -> list[Reservation]:
         return self._by_slot.get((machine, slot), [])
 

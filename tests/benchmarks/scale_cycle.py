@@ -23,7 +23,7 @@ from kuntur.shared.submit import Description, build
 
 _SIGNIFICANT = (
     *("Requirements", "Rank", "ConcurrencyLimits"),
-    *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"),
+    *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs", "Project"),
 )
 
 
@@ -39,19 +39,19 @@ def waiting_pool(size, partitionable=True):
         machine.arrange(partitionable)
         heartbeat = Heartbeat("i", 1, 1, machine.slots.ads(), {})
         negotiation.machines.update(machine.name, heartbeat, machine.ad.own())
-    demands = _demands(site, config, {*_SIGNIFICANT, *negotiation.machines.significant})
+    demands = _demands(site, config)
     negotiation.begin_interval({"schedd": dict(demands)}, time.time())
     negotiation.pool.limits.report("schedd", {}, time.time())
     return negotiation
 
 
-def _demands(site, config, significant):
+def _demands(site, config):
     numbers = itertools.count(1)
     for commands, count in campus_site.jobs(site):
         description = Description.from_mapping(commands | {"executable": "/bin/true"})
         [cluster] = build(description, config, numbers.__next__)
         job = ClassAd(cluster.ad | cluster.jobs[0])
-        ad = {name: job.find(name) for name in references(job, significant)[0] if name in job}
+        ad = {name: job.find(name) for name in references(job, _SIGNIFICANT)[0] if name in job}
         user = f"{commands['accounting_group_user']}@campus.example"
         yield str(cluster.id), Demand(user, 0, (cluster.id, 0), count, (1, 1), ad, False)
 

@@ -6,19 +6,25 @@ job reads, but many agree in what one term reads. So there is a partition for ea
 attributes, and a slot is classified only once someone asks about it.
 """
 
+import operator
 from collections.abc import Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from ....shared.classad import ClassAd
+from ....shared.classad.parser import parse_text
 from ....shared.matching.fit import RESOURCES, Resources, claim_size, quantized_claim, requests_of
-from ..ads import FreeSlot, FreeSlots
+from ..ads import MAX_AMOUNT, FreeSlot, FreeSlots
 from .search_time import check_cost, check_time, checked_fit
 from .terms import PER_JOB, PER_SLOT, VOLATILE, JobTerms, MatchTerm, Names, dependencies, min_size
 
 # Bit N stands for the free slot whose `number` is N.
 SlotSet = int
+
+# The evaluations of one condition that a search spends to learn how many slots there are.
+_LOOK_AHEAD = 8
 
 
 def without(slots: SlotSet, others: SlotSet) -> SlotSet:
@@ -55,6 +61,25 @@ class BitSlices:
         for place in _bit_positions(differing):
             digits[place] ^= slots
 
+    def assign(self, slots: SlotSet, value: int) -> None:
+        digits = self._digits
+        digits += [0] * (value.bit_length() - len(digits))
+        for place, digit in enumerate(digits):
+            digits[place] = digit | slots if value >> place & 1 else digit ^ (digit & slots)
+
+    def subtract(self, slots: SlotSet, amount: int) -> None:
+        """Do a long subtraction for all these slots at once. None may fall below 0."""
+        digits, borrowing = self._digits, 0
+        for place in range((amount & -amount or 1).bit_length() - 1, len(digits)):
+            if amount >> place & 1:
+                digits[place] ^= slots ^ borrowing
+                borrowing |= digits[place] & slots
+            elif borrowing:
+                digits[place] ^= borrowing
+                borrowing &= digits[place]
+            elif not amount >> place:
+                return
+
     def at_least(self, least: int) -> SlotSet:
         """The slots whose number is at least `least`, which is positive."""
         digits = self._digits
@@ -75,6 +100,17 @@ class BitSlices:
         for digit in reversed(self._digits):
             slots = slots ^ (slots & digit) or slots
         return slots
+
+    def first(self, slots: SlotSet, count: int) -> list[int]:
+        """The numbers of the `count` slots with the lowest values, in no order."""
+        chosen = 0
+        for digit in reversed(self._digits):
+            lower = without(slots, digit)
+            if (size := lower.bit_count()) >= count:
+                slots = lower
+            elif size:
+                chosen, slots, count = chosen | lower, slots ^ lower, count - size
+        return [*numbers_in(chosen), *islice(numbers_in(slots), count)]
 
 
 @dataclass(eq=False, slots=True)
@@ -112,6 +148,7 @@ class SlotPartition:
         self.names = names
         self.reads = set(names)
         self.classified: SlotSet = 0
+        self.volatile: SlotSet = 0  # those whose class is
         self.classes: list[SlotClass] = []  # with PER_SLOT, only patterns without slots
         self.scores: dict[Hashable, Scores] = {}
         self._slots = slots
@@ -120,42 +157,62 @@ class SlotPartition:
         self._steps: dict[tuple[Names, tuple[str | None, ...]], SlotClass | Names] = {}
 
     def include(self, slots: SlotSet) -> None:
-        for number in numbers_in(without(slots, self.classified)):
-            self.classify(number)
+        if unclassified := without(slots, self.classified):
+            members: dict[SlotClass, list[int]] = {}
+            for number in numbers_in(unclassified):
+                members.setdefault(self._class_of(self._slots[number].ad), []).append(number)
+            for slot_class, numbers in members.items():
+                self._move(numbers, None, slot_class)
 
     def classify(self, number: int) -> SlotClass:
         slot_class = self._class_of(self._slots[number].ad)
-        self._move(number, self.class_at.get(number), slot_class)
+        self._move([number], self.class_at.get(number), slot_class)
         return slot_class
 
-    def resize(self, slot: FreeSlot) -> None:
-        """Reclassify a slot that has changed only in what it has `left`."""
-        old = self.class_at[slot.number]
-        key = tuple([pair for pair in slot.left.items() if pair[0].lower() in self.reads])
-        if (new := old.resized.get(key)) is None:
-            new = self._class_of(slot.ad)
+    def by_class(self, slots: list[FreeSlot]) -> dict[SlotClass, list[int]]:
+        """The numbers of those slots that are classified."""
+        members: dict[SlotClass, list[int]] = {}
+        for slot in slots:
+            if slot_class := self.class_at.get(slot.number):
+                members.setdefault(slot_class, []).append(slot.number)
+        return members
+
+    def resize(self, slots: list[FreeSlot]) -> None:
+        """Reclassify slots that have changed only in what they have `left`, and all by as much."""
+        for old, numbers in self.by_class(slots).items():
+            sample = self._slots[numbers[0]]
+            key = tuple([pair for pair in sample.left.items() if pair[0].lower() in self.reads])
+            new = old.resized.get(key) or self._class_of(sample.ad)
             if new.names == old.names:
                 old.resized[key] = new
-        self._move(slot.number, old, new)
+                self._move(numbers, old, new)
+            else:
+                for number in numbers:
+                    self.classify(number)
 
-    def _move(self, number: int, old: SlotClass | None, new: SlotClass) -> None:
+    def _move(self, numbers: list[int], old: SlotClass | None, new: SlotClass) -> None:
         if old is new:
             return
-        self.class_at[number], bit = new, 1 << number
-        new.slots |= bit
+        slots = 0
+        for number in numbers:
+            self.class_at[number] = new
+            slots |= 1 << number
+        new.slots |= slots
         if old:
-            old.slots ^= bit
+            old.slots ^= slots
         else:
-            self.classified |= bit
+            self.classified |= slots
+        if new.is_volatile != bool(old and old.is_volatile):
+            self.volatile ^= slots
         before, after = old.scores if old else {}, new.scores
         for scores, score in before.items():
-            scores.by_slot.change(bit, score, after.get(scores, 0))
+            scores.by_slot.change(slots, score, after.get(scores, 0))
             if scores not in after:
-                scores.scored ^= bit
+                scores.scored ^= slots
         for scores, score in after.items():
             if scores not in before:
-                scores.by_slot.change(bit, 0, score)
-                scores.scored ^= bit
+                scores.by_slot.change(slots, 0, score)
+                scores.scored ^= slots
 
     def _class_of(self, slot: ClassAd) -> SlotClass:
         step: SlotClass | Names = self.names
@@ -172,7 +229,8 @@ class SlotPartition:
         self, slot: ClassAd, names: Names, texts: tuple[str | None, ...]
     ) -> SlotClass | Names:
         # What this slot seeks in the job counts too, since another slot may have it itself.
-        own, of_job = dependencies(slot, list(filter(None, texts)))
+        formulas = [text for text in texts if text and parse_text(text).constant is None]
+        own, of_job = dependencies(slot, formulas) if formulas else (set(), set())
         if further := (own | of_job).difference(names):
             self.reads |= further
             return tuple(sorted(further.union(names)))
@@ -207,11 +265,17 @@ class SlotIndex:
             return
         for known in self._fitting:
             known.clear()
-        while changed:
-            if slot := self._free.numbered.get(number := changed.pop()):
-                self._enter(slot)
-            else:
+        cuts: dict[int, list[FreeSlot]] = {}  # by stamp
+        for number in changed:
+            if not (slot := self._free.numbered.get(number)):
                 self.withhold(number)
+            elif (old := self._latest.get(number)) and old.stamp == slot.cut_from:
+                cuts.setdefault(slot.stamp, []).append(slot)
+            else:
+                self._enter(slot)
+        for slots in cuts.values():
+            self._enter_cut(slots)
+        changed.clear()
 
     def withhold(self, number: int) -> None:
         """Leave a slot out until it changes."""
@@ -247,6 +311,9 @@ class SlotIndex:
             slots = self._stamps.lowest(slots)
         return self._latest[slots.bit_length() - 1]
 
+    def several_oldest(self, slots: SlotSet, count: int) -> list[FreeSlot]:
+        return [self._latest[number] for number in self._stamps.first(slots, count)]
+
     def largest(self, slots: SlotSet, resource: int) -> SlotSet:
         return self._sizes[resource].highest(slots)
 
@@ -261,24 +328,39 @@ class SlotIndex:
             slices.change(bit, before, after)
         if old is None:
             return
-        if old.advertised is slot.advertised and old.left.keys() <= slot.left.keys():
-            for partition in self._partitions_reading(number, _touched_by(*slot.left)):
-                partition.resize(slot)
-        else:
-            for partition in self._partitions_reading(number, _differing(old, slot)):
+        for partition in self._partitions_reading(_differing(old, slot)):
+            if number in partition.class_at:
                 partition.classify(number)
 
-    def _partitions_reading(self, number: int, names: Set[str] | None) -> list[SlotPartition]:
-        """The partitions that hold this slot and read any of these names. None stands for all."""
+    def _enter_cut(self, slots: list[FreeSlot]) -> None:
+        """`_enter` for slots that have each lost the same resources to a match."""
+        first, together = slots[0], 0
+        taken = list(map(operator.sub, self._latest[first.number].size, first.size))
+        for slot in slots:
+            self._latest[slot.number] = slot
+            together |= 1 << slot.number
+        self._on_offer |= together
+        if len(slots) == 1:
+            self._stamps.change(together, first.cut_from, first.stamp)
+        else:
+            self._stamps.assign(together, first.stamp)
+        for slices, amount in zip(self._sizes, taken, strict=True):
+            slices.subtract(together, amount)
+        for partition in self._partitions_reading(_touched_by(*first.left)):
+            partition.resize(slots)
+
+    def _partitions_reading(self, names: Set[str] | None) -> list[SlotPartition]:
+        """The partitions that read any of these names. None stands for all."""
         return [
             partition
             for partition in self._partitions.values()
-            if (names is None or not partition.reads.isdisjoint(names))
-            and number in partition.class_at
+            if names is None or not partition.reads.isdisjoint(names)
         ]
 
 
 def _differing(old: FreeSlot, new: FreeSlot) -> Set[str] | None:
+    if old.advertised is new.advertised:
+        return _touched_by(*old.left, *new.left)
     if old.advertised.parent is not new.advertised.parent:
         return None
     changes = old.advertised.own().items() ^ new.advertised.own().items()
@@ -321,6 +403,37 @@ class _TermEvaluator:
             failed |= scores.by_slot.at_least(1)
         return failed
 
+    def passing(self, slots: SlotSet, evaluations: int) -> SlotSet:
+        """Those of `slots` that are known to meet the condition, after so many more evaluations."""
+        while True:
+            scored = failed = 0
+            for scores in self._scores.values():
+                scored |= scores.scored
+                failed |= scores.by_slot.at_least(1)
+            if not (evaluations and (unseen := without(slots, scored))):
+                return without(slots & scored, failed)
+            self._score(unseen, evaluations)
+            evaluations = 0
+
+    @property
+    def volatile(self) -> SlotSet:
+        return self._partition.volatile
+
+    def rises(self, slots: list[FreeSlot], claim: Resources) -> bool:
+        """Whether any of these slots would rank higher with the claim taken out of it."""
+        reads = self._partition.reads
+        if self._term.resource is not None or reads.isdisjoint(_touched_by(*claim)):
+            return False
+        for slot_class in self._partition.by_class(slots):
+            sample = slot_class.sample
+            left = {name: str(sample.integer(name) - amount) for name, amount in claim.items()}
+            check_time()
+            score = self._term.score(self._job, ClassAd(left, sample))
+            check_cost(sample)
+            if score > slot_class.scores[self._scores[slot_class.job_names]]:
+                return True
+        return False
+
     def best(self, slots: SlotSet) -> SlotSet:
         if self._term.resource is not None:
             return self._index.largest(slots, self._term.resource)
@@ -335,13 +448,14 @@ class _TermEvaluator:
                     best, highest = top | best if score == highest else top, score
         if not unseen:
             return best
-        self._score_all(unseen)
+        self._score(unseen, unseen.bit_count())
         return self.best(slots)
 
-    def _score_all(self, slots: SlotSet) -> None:
+    def _score(self, slots: SlotSet, evaluations: int) -> None:
         self._partition.include(slots)
-        while slots:
-            slots = without(slots, self.examine(slots.bit_length() - 1)[1].scored)
+        for _ in range(evaluations):
+            if not (slots := without(slots, self.examine(slots.bit_length() - 1)[1].scored)):
+                return
 
     def _find_scores(self, slot_class: SlotClass) -> Scores | None:
         """Find this job's scores. None if it reads more of slots, so the partition was refined."""
@@ -364,6 +478,10 @@ class Candidate(NamedTuple):
 
     slot: FreeSlot
     claim: Resources | None  # None if a full evaluation showed that it does not suit
+    # The slots that are yet to be yielded, though they may not suit:
+    peers: SlotSet  # those that are as good for the job
+    equals: SlotSet  # those that the pool's tie-break does not put behind either
+    sizing: SlotSet  # those that have a say in the job's size
 
 
 class Candidates:
@@ -377,6 +495,7 @@ class Candidates:
         self._is_size_volatile = VOLATILE in terms.size_names
         self._failed_conditions: set[_TermEvaluator] = set()
         self._requested = requests_of(job)
+        self.packs = False  # whether its ranks prefer a slot that has just been given a job
 
     # In a full pool most jobs fit nowhere, and never come as far as these.
     @cached_property
@@ -386,6 +505,17 @@ class Candidates:
     @cached_property
     def _ranks(self) -> list[_TermEvaluator]:
         return [_TermEvaluator(each, self._job, self._index) for each in self._terms.ranks]
+
+    @cached_property
+    def _tie_breaks(self) -> list[_TermEvaluator]:
+        term = self._terms.tie_break
+        return [_TermEvaluator(term, self._job, self._index)] if term else []
+
+    @cached_property
+    def _usual_claim(self) -> tuple[Resources, tuple[int, ...]]:
+        """What the job takes of a partitionable slot with room to spare, and that as a size."""
+        claim = quantized_claim(self._requested, [MAX_AMOUNT] * len(RESOURCES))
+        return claim, tuple(claim.values())
 
     def in_order(self, passed: SlotSet, tried: int) -> Iterator[Candidate]:
         """Yield slots best first, until any changes. Those with a stamp up to `tried` failed."""
@@ -399,9 +529,10 @@ class Candidates:
             return
         for condition in self._failed_conditions:
             slots = without(slots, condition.failing(slots))
-        equals = 0
+        peers = equals = 0
         while slots:
-            equals = equals & slots or self._best(slots)
+            peers = peers & slots or _best(self._ranks, slots)
+            equals = equals & slots or _best(self._tie_breaks, peers)
             slot = index.oldest(equals)
             slots ^= (bit := 1 << slot.number)
             is_unsure = self._is_size_volatile or bool(sizing & bit)
@@ -413,18 +544,52 @@ class Candidates:
                     break
                 is_unsure = is_unsure or slot_class.is_volatile
             else:
-                yield Candidate(
-                    slot, checked_fit(self._job, slot.ad) if is_unsure else self._claim(slot)
-                )
+                claim = checked_fit(self._job, slot.ad) if is_unsure else self._claim(slot)
+                yield Candidate(slot, claim, peers ^ bit, equals ^ bit, sizing)
 
-    def _best(self, slots: SlotSet) -> SlotSet:
-        for rank in self._ranks:
-            if slots.bit_count() == 1:
-                break
-            slots = rank.best(slots)
-        return slots
+    def count_peers(self, best: Candidate) -> int:
+        """How many other slots, at least, suit the job as well as this one does."""
+        slots = without(best.peers, best.sizing)
+        for condition in self._conditions:
+            slots = condition.passing(slots, _LOOK_AHEAD)
+        return slots.bit_count()
+
+    def further(self, best: Candidate, claim: Resources, count: int) -> list[FreeSlot]:
+        """Up to `count` slots that would each be a best one for the next job, with that claim.
+
+        Each slot takes one job, so it is judged as it is now. That holds even where requirements
+        and ranks read what is left, unless a job makes its slot rank higher for the next one.
+        """
+        slots = self._index.several_oldest(best.equals, count)
+        suitable = chosen = sum(1 << slot.number for slot in slots)
+        unsure = chosen if self._is_size_volatile else best.sizing
+        for condition in self._conditions:
+            suitable = condition.passing(suitable, count)
+            unsure |= condition.volatile
+        if suitable != chosen:
+            slots = [slot for slot in slots if suitable >> slot.number & 1]
+        checked = set(numbers_in(suitable & unsure))
+        slots = [
+            slot
+            for slot in slots
+            if claim
+            == (checked_fit(self._job, slot.ad) if slot.number in checked else self._claim(slot))
+        ]
+        ranks = (*self._ranks, *self._tie_breaks)
+        self.packs = any(rank.rises([best.slot, *slots], claim) for rank in ranks)
+        return [] if self.packs else slots
 
     def _claim(self, slot: FreeSlot) -> Resources | None:
-        if slot.is_partitionable and not self._terms.needs_devices:
-            return quantized_claim(self._requested, slot.size)
-        return claim_size(self._job, slot.ad)
+        if not slot.is_partitionable or self._terms.needs_devices:
+            return claim_size(self._job, slot.ad)
+        claim, size = self._usual_claim
+        has_room = all(map(operator.ge, slot.size, size))
+        return claim if has_room else quantized_claim(self._requested, slot.size)
+
+
+def _best(ranks: list[_TermEvaluator], slots: SlotSet) -> SlotSet:
+    for rank in ranks:
+        if not slots & (slots - 1):
+            break
+        slots = rank.best(slots)
+    return slots

@@ -72,6 +72,7 @@ class JobTerms(NamedTuple):
     needs_devices: bool
     conditions: list[MatchTerm]
     ranks: list[MatchTerm]  # the most important first
+    tie_break: MatchTerm | None  # NEGOTIATOR_POST_JOB_RANK, which says nothing of what a job wants
 
 
 def job_terms(job: classad.ClassAd, ranking: PoolRanks) -> JobTerms:
@@ -88,11 +89,12 @@ def job_terms(job: classad.ClassAd, ranking: PoolRanks) -> JobTerms:
         _pool_rank_term(ranking.before),
         _job_term(job, "MY.Rank", _rank_score)._replace(resource=_ranked_resource(job)),
         MatchTerm("rank", ("rank",), (), lambda job, slot: _rank_score(slot.evaluate("Rank", job))),
-        _pool_rank_term(ranking.after),
     )
     _, of_slot = dependencies(job, [*(f"MY.{n}" for n in _REQUESTS), *(n for _, n in floors)])
     varying = [each for each in ranks if each and each.slot_names]
-    return JobTerms(floors, _names(of_slot), bool(devices), conditions, varying)
+    last = _pool_rank_term(ranking.after)
+    tie_break = last if last and last.slot_names else None
+    return JobTerms(floors, _names(of_slot), bool(devices), conditions, varying, tie_break)
 
 
 def min_size(job: classad.ClassAd, terms: JobTerms) -> tuple[int, ...] | None:

@@ -14,7 +14,7 @@ from kuntur.shared.classad import ClassAd
 from kuntur.shared.classad.limits import MAX_NESTING
 from kuntur.shared.collector.machines import Heartbeat
 from kuntur.shared.collector.schedds import Demand
-from kuntur.shared.matching.fit import fit
+from kuntur.shared.matching.fit import RESOURCES, fit
 from kuntur.shared.protocol.matching import Grants
 
 # None leaves the attribute out.
@@ -95,10 +95,14 @@ def drawn_demand(chance):
     }
 
 
+def ranks(job, slot, ranking):
+    before, after = (rank.evaluate(slot, job) if rank else 0 for rank in ranking)
+    values = before, job.evaluate("Rank", slot), slot.evaluate("Rank", job), after
+    return tuple(map(rank_value, values))
+
+
 def preference(job, slot, ranking):
-    before, after = (rank.evaluate(slot.ad, job) if rank else 0 for rank in ranking)
-    ranks = before, job.evaluate("Rank", slot.ad), slot.ad.evaluate("Rank", job), after
-    return *map(rank_value, ranks), -slot.stamp
+    return *ranks(job, slot.ad, ranking), -slot.stamp
 
 
 def change_a_machine(machines, chance):
@@ -130,11 +134,11 @@ def test_candidates_are_the_slots_that_fit_from_best_to_worst(seed):
         fitting.sort(
             key=lambda pair: preference(request.ad, pair[0], pool.policy.ranking), reverse=True
         )
-        found = [each for each in pool.candidates(request).in_order(0, 0) if each.claim]
+        found = [each[:2] for each in pool.candidates(request).in_order(0, 0) if each.claim]
         assert found == fitting, request.ad
         if found:
             found_some += 1
-            pool.machines.free.cut(*found[0])
+            pool.machines.free.cut([found[0][0]], found[0][1])
     assert found_some > 10
 
 
@@ -158,6 +162,46 @@ def test_cycles_leave_no_job_that_a_free_slot_suits_as_machines_and_offers_come_
             ]
             assert not (request.unmet and suitable), request.ad
     assert made > 50
+
+
+def add_like_machines(machines, chance):
+    """Three kinds of machine, of which there are enough for matches in bulk."""
+    for kind in range(3):
+        machine, slot = drawn(MACHINES, chance), drawn(SLOTS, chance) | {"State": '"Unclaimed"'}
+        for name in (f"m{kind}.{n}" for n in range(10)):
+            own = slot | {"Name": '"slot1"', "Cpus": chance.choice((slot["Cpus"], "4"))}
+            machines.update(name, Heartbeat("i", 1, 1, [own], {}), machine)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tie_break", ["Cpus", "-Cpus", "Cpus % 3", ""])
+def test_each_match_made_in_bulk_has_a_slot_that_would_be_best_one_at_a_time(tie_break):
+    policy, in_bulk = policy_of(f"NEGOTIATOR_POST_JOB_RANK = {tie_break}"), 0
+    for seed in range(15):
+        chance, negotiation = random.Random(seed), Negotiation(1, policy, {})
+        add_like_machines(negotiation.machines, chance)
+        jobs = {str(n): drawn(JOBS, chance) for n in range(8)}
+        demand = {
+            n: Demand(f"u{int(n) % 2}@d", 0, (1, 0), 15, (1, 1), jobs[n], False) for n in jobs
+        }
+        negotiation.requests.update("s", demand)
+        model = {slot.machine.name: slot.ad for slot in negotiation.machines.free.newest_first()}
+        while by_schedd := negotiation.make_offers(0):
+            for offer in by_schedd["s"].offers:
+                job = ClassAd(jobs[offer.autocluster])
+                claim = negotiation.machines.pending_matches[offer.id].claim
+                assert claim == fit(job, model[offer.machine]), (seed, job)
+                best = max(ranks(job, ad, policy.ranking) for ad in model.values() if fit(job, ad))
+                assert ranks(job, model[offer.machine], policy.ranking) == best, (seed, job)
+                ad = model.pop(offer.machine)
+                left = {name: str(ad.integer(name) - amount) for name, amount in claim.items()}
+                if all(int(left[name]) > 0 for name in RESOURCES):
+                    model[offer.machine] = ClassAd(left, ad)
+        for request in negotiation.requests:
+            assert not (request.unmet and any(fit(request.ad, ad) for ad in model.values())), seed
+        turns = negotiation.machines.free.stamp - len(negotiation.machines.by_name)
+        in_bulk += len(negotiation.machines.pending_matches) - turns
+    assert in_bulk > 50 or tie_break == "-Cpus"
 
 
 def like_slots(count, requirements="true"):
@@ -215,6 +259,17 @@ def test_bit_slices_answer_as_their_numbers_would():
         number, new = chance.randrange(70), chance.getrandbits(chance.choice((2, 6, 40)))
         slices.change(1 << number, values[number], new)
         values[number] = new
+        some = chance.getrandbits(70)
+        amount = chance.randint(0, min(values[n] for n in numbers_in(some)))
+        if chance.random() < 0.3:
+            slices.subtract(some, amount)
+            values = [value - amount * (some >> n & 1) for n, value in enumerate(values)]
+        elif chance.random() < 0.3:
+            slices.assign(some, new)
+            values = [new if some >> n & 1 else value for n, value in enumerate(values)]
+        count = chance.randint(1, 70)
+        in_order = sorted(values[n] for n in numbers_in(some))
+        assert sorted(values[n] for n in set(slices.first(some, count))) == in_order[:count]
         least, some = chance.choice(values) + chance.randint(0, 1) or 1, chance.getrandbits(70)
         assert set(numbers_in(slices.at_least(least))) == {
             number for number, value in enumerate(values) if value >= least

@@ -17,9 +17,26 @@ def run_all(system, folder, jobs=1):
     """Seconds from `condor_submit` to the last event. Every job must succeed."""
     script = f"condor_submit job.sub; condor_wait -wait {PATIENCE_SECONDS} job.log"
     seconds = system.timed(script, folder)
+    check_successes(system, folder, jobs)
+    return seconds
+
+
+def run_dag(system, folder, lines, nodes):
+    """Seconds from `condor_submit_dag` to the DAG's end. Every node must succeed."""
+    (folder / "jobs.dag").write_text("\n".join([*lines, ""]))
+    # HTCondor otherwise aborts every DAG that lives under /tmp.
+    submit = "_CONDOR_DAGMAN_USE_STRICT=0 condor_submit_dag jobs.dag"
+    wait = f"condor_wait -wait {PATIENCE_SECONDS} jobs.dag.dagman.log"
+    seconds = system.timed(f"{submit}; {wait}", folder)
+    told = (folder / "jobs.dag.dagman.out").read_text()
+    system.check("EXITING WITH STATUS 0" in told, "the DAG failed")
+    check_successes(system, folder, nodes)
+    return seconds
+
+
+def check_successes(system, folder, jobs):
     succeeded = (folder / "job.log").read_text().count("(return value 0)")
     system.check(succeeded == jobs, f"{succeeded} of {jobs} jobs succeeded")
-    return seconds
 
 
 def wait_until(system, condition, what):

@@ -2,7 +2,7 @@
 
 import shlex
 
-from jobs import PATIENCE_SECONDS, describe, run_all
+from jobs import describe, run_all, run_dag
 
 _COMMAND_RUNS = 10
 
@@ -99,11 +99,4 @@ def chain(system, folder, nodes):
     describe(folder)
     jobs = [f"JOB n{number} job.sub" for number in range(nodes)]
     edges = [f"PARENT n{number - 1} CHILD n{number}" for number in range(1, nodes)]
-    (folder / "chain.dag").write_text("\n".join([*jobs, *edges, ""]))
-    # HTCondor otherwise aborts every DAG that lives under /tmp.
-    submit = "_CONDOR_DAGMAN_USE_STRICT=0 condor_submit_dag chain.dag"
-    wait = f"condor_wait -wait {PATIENCE_SECONDS} chain.dag.dagman.log"
-    seconds = system.timed(f"{submit}; {wait}", folder)
-    told = (folder / "chain.dag.dagman.out").read_text()
-    system.check("EXITING WITH STATUS 0" in told, "the DAG failed")
-    return {"seconds": seconds}
+    return {"seconds": run_dag(system, folder, jobs + edges, nodes)}

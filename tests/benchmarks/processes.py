@@ -14,6 +14,7 @@ _PARTS = {
     r"^condor_agent \S+ startd": "startd's agent",
     r"^condor_agent \S+ shadow": "shadow's agent",
     r"^condor_agent": "other agents",
+    r"^condor_dagman": "DAGMan",
     r"^condor_schedd": "schedd",
     r"^condor_negotiator": "negotiator",
     r"^condor_shadow": "shadow",
@@ -21,6 +22,7 @@ _PARTS = {
     r"redis-server|valkey-server": "Redis",
     r"beam\.smp|rabbitmq-server|epmd": "RabbitMQ",
 }
+_CHILDREN = {"startd's agent": "jobs", "other agents": "DAGMan"}
 
 
 def census(system):
@@ -53,7 +55,7 @@ class CpuMeter:
         self._clients_before = _clients_seconds()
 
     def seconds(self):
-        """By part. The jobs are the children that the startd's agent has reaped."""
+        """By part. The time of a child that has ended is found with its parent."""
         used = Counter(clients=_clients_seconds() - self._clients_before)
         parts = census(self._system)
         for process, now in readings(parts, psutil.Process.cpu_times).items():
@@ -62,7 +64,7 @@ class CpuMeter:
             own_before, reaped_before = _own_and_reaped(earlier) if earlier else (0, 0)
             part = parts[process]
             used[part] += own - own_before
-            used["jobs" if part == "startd's agent" else part] += reaped - reaped_before
+            used[_CHILDREN.get(part, part)] += reaped - reaped_before
         return used
 
 

@@ -6,24 +6,38 @@ from typing import NamedTuple
 
 import big_inputs
 import footprint
+import inside_slurm
 import latency
 import long_queue
+import peers
 import throughput
+import workflows
 from systems import MEGABYTE, SLOTS
 from targets import OWN, Bound, Ratio, Speedup
 from trials import NewPool, On, Trial
 
 HTCONDOR = "HTCondor"
 HYPERQUEUE = "HyperQueue"
+TASKVINE = "TaskVine"
+SLURM = "Slurm"
+SWEEP = "Kuntur's sweep"
 XARGS = f"`xargs -P{SLOTS}`"
 PERSONAL = "personal pool"
 CLICK = '`python -c "import click"`'
+_LINEAR = 1.2  # a job's cost in a run ten times as long, with room for noise
 
 
 class Sizes(NamedTuple):
     no_op: int
     no_op_htcondor: int
     no_op_hyperqueue: int
+    no_op_slurm: int
+    inside_slurm: int
+    clusters: int
+    clusters_htcondor: int
+    unlike: int
+    wide_nodes: int
+    wide_nodes_htcondor: int
     small_files: int
     small_files_htcondor: int
     queued: int
@@ -38,7 +52,14 @@ class Sizes(NamedTuple):
 FULL = Sizes(
     no_op=5000,
     no_op_htcondor=300,
-    no_op_hyperqueue=3000,  # some ten ticks of its wait, which looks once a second
+    no_op_hyperqueue=3000,
+    no_op_slurm=200,
+    inside_slurm=2000,
+    clusters=3000,
+    clusters_htcondor=200,
+    unlike=5000,
+    wide_nodes=20_000,
+    wide_nodes_htcondor=200,
     small_files=1000,
     small_files_htcondor=100,
     queued=100_000,
@@ -53,6 +74,13 @@ QUICK = Sizes(
     no_op=500,
     no_op_htcondor=16,
     no_op_hyperqueue=100,
+    no_op_slurm=8,
+    inside_slurm=100,
+    clusters=100,
+    clusters_htcondor=8,
+    unlike=200,
+    wide_nodes=100,
+    wide_nodes_htcondor=8,
     small_files=100,
     small_files_htcondor=8,
     queued=500,
@@ -88,17 +116,27 @@ def table(sizes, repeats):
     def trial(on, workload, repeats=repeats, **size):
         return Trial(on, partial(workload, **size), repeats)
 
-    groups = (_throughput_rows, _latency_rows, _input_rows, _footprint_rows, _long_queue_rows)
-    return {name: row for group in groups for name, row in group(sizes, trial).items()}
+    return (
+        _throughput_rows(sizes, trial)
+        | _workflow_rows(sizes, trial)
+        | _latency_rows(sizes, trial)
+        | _input_rows(sizes, trial)
+        | _footprint_rows(sizes, trial)
+        | _long_queue_rows(sizes, trial)
+    )
 
 
 def _both(trial, workload, **size):
     return {OWN: trial(On.KUNTUR, workload, **size), HTCONDOR: trial(On.HTCONDOR, workload, **size)}
 
 
+def _cpu(column):
+    return Detail("cpu", "CPU ms per job", column)
+
+
 def _throughput_rows(sizes, trial):
-    cpu = partial(Detail, "cpu", "CPU ms per job")
     personal = trial(On.KUNTUR, throughput.no_op, jobs=sizes.no_op)
+    array = trial(On.SLURM, peers.slurm_array, repeats=1, jobs=sizes.no_op_slurm)
     return {
         "no-op": Row(
             "No-op jobs a second, submit to last event",
@@ -106,22 +144,35 @@ def _throughput_rows(sizes, trial):
             {
                 OWN: personal,
                 HTCONDOR: trial(On.HTCONDOR, throughput.no_op, jobs=sizes.no_op_htcondor),
-                HYPERQUEUE: trial(On.HOST, throughput.hyperqueue, jobs=sizes.no_op_hyperqueue),
-                XARGS: trial(On.HOST, throughput.xargs, jobs=sizes.no_op),
+                SLURM: array,
+                TASKVINE: trial(On.TASKVINE, peers.taskvine, requests=[128] * sizes.no_op),
+                HYPERQUEUE: trial(On.HOST, peers.hyperqueue, jobs=sizes.no_op_hyperqueue),
+                XARGS: trial(On.HOST, peers.xargs, jobs=sizes.no_op),
             },
             (
-                Ratio("at least", 20, HTCONDOR),
+                Ratio("at least", 25, HTCONDOR),
+                Ratio("at least", 1.4, TASKVINE),
                 Ratio("over", 1, HYPERQUEUE),
                 Ratio("at least", 0.5, XARGS),
             ),
-            cpu("No-op"),
+            _cpu("No-op"),
         ),
         "shared-pool": Row(
             "No-op jobs a second in a shared pool, with user switching and cgroups",
             "rate",
             {OWN: trial(On.SHARED_POOL, throughput.no_op, jobs=sizes.no_op), PERSONAL: personal},
             (Ratio("at least", 0.6, PERSONAL),),
-            cpu("No-op, shared pool"),
+            _cpu("No-op, shared pool"),
+        ),
+        "inside-slurm": Row(
+            "No-op jobs a second on workers borrowed from Slurm, their start included",
+            "rate",
+            {
+                OWN: trial(On.SLURM, inside_slurm.borrowed_workers, jobs=sizes.inside_slurm),
+                SLURM: array,
+            },
+            (Ratio("at least", 20, SLURM),),
+            Detail("seconds", "Seconds", "Inside Slurm"),
         ),
         "small-files": Row(
             "Jobs a second with a small input, an output file and stdout",
@@ -133,7 +184,58 @@ def _throughput_rows(sizes, trial):
                 ),
             },
             (Ratio("at least", 20, HTCONDOR),),
-            cpu("Small files"),
+            _cpu("Small files"),
+        ),
+    }
+
+
+def _workflow_rows(sizes, trial):
+    clusters = partial(trial, workload=workflows.one_job_clusters)
+    dag = partial(trial, workload=workflows.wide_dag)
+    sweep = trial(On.KUNTUR, throughput.no_op, jobs=sizes.no_op)
+    wide = dag(On.KUNTUR, jobs=sizes.wide_nodes)
+
+    def unlike(what, workload):
+        fewer = sizes.unlike // 10
+        return Row(
+            f"The negotiator's CPU ms per job, for {sizes.unlike:,} jobs with their own {what}",
+            "negotiator",
+            {
+                OWN: trial(On.KUNTUR, workload, jobs=sizes.unlike),
+                f"{fewer:,} such jobs": trial(On.KUNTUR, workload, jobs=fewer),
+            },
+            (Ratio("at most", _LINEAR, f"{fewer:,} such jobs"),),
+            _cpu(f"Own {what}"),
+        )
+
+    return {
+        "workflow": Row(
+            "One-job clusters a second from Python, each with its own memory",
+            "rate",
+            {
+                OWN: clusters(On.KUNTUR, jobs=sizes.clusters),
+                HTCONDOR: clusters(On.HTCONDOR, repeats=1, jobs=sizes.clusters_htcondor),
+                TASKVINE: trial(
+                    On.TASKVINE, peers.taskvine, requests=workflows.memory_requests(sizes.clusters)
+                ),
+                SWEEP: sweep,
+            },
+            (Ratio("at least", 0.5, SWEEP),),
+            _cpu("One-job clusters"),
+        ),
+        "own-requests": unlike("request", workflows.own_requests),
+        "own-requirements": unlike("requirements", workflows.own_requirements),
+        "dag": Row(
+            "Nodes a second in a wide DAG",
+            "rate",
+            {OWN: wide, HTCONDOR: dag(On.HTCONDOR, repeats=1, jobs=sizes.wide_nodes_htcondor)},
+        ),
+        "dag-cpu": Row(
+            f"CPU ms per node in a DAG {sizes.wide_nodes:,} wide",
+            "total",
+            {OWN: wide, SWEEP: sweep},
+            (Bound("at most", 4),),
+            _cpu("DAG nodes"),
         ),
     }
 

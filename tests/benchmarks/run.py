@@ -34,16 +34,22 @@ def _in_a_folder(_context, _option, path):
     help=f"Words that run a command against an idle HTCondor pool of {SLOTS} slots on this host, "
     "such as 'env PATH=/usr/bin CONDOR_CONFIG=/etc/condor/condor_config'.",
 )
+@click.option(
+    "--taskvine",
+    metavar="FOLDER",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="A conda environment that has the package ndcctools.",
+)
 @click.option("--repeats", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--quick", is_flag=True, help="Use small sizes, to try the benchmark itself.")
 @click.option("--scale", is_flag=True, help="Go on to a million jobs and 5,000 machines.")
 @click.option("--json", "json_file", type=_FILE, callback=_in_a_folder, help="Save every figure.")
 @click.option("--svg", "svg_file", type=_FILE, callback=_in_a_folder, help="Save a chart.")
 @click.argument("names", metavar="[ROWS]...", nargs=-1, type=click.Choice(_NAMES))
-def main(htcondor, repeats, quick, scale, json_file, svg_file, names):
+def main(htcondor, taskvine, repeats, quick, scale, json_file, svg_file, names):
     """Start pools with default settings, measure ROWS (by default all), and print medians.
 
-    The shared pool needs root and the `test` extra, and HyperQueue needs the `bench` extra.
+    The shared pool and Slurm need root, and HyperQueue needs the `bench` extra.
     """
     sizes = QUICK if quick else FULL
     rows = table(sizes, repeats)
@@ -51,7 +57,7 @@ def main(htcondor, repeats, quick, scale, json_file, svg_file, names):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pools are stopped
     click.echo(tables.heading())
     try:
-        with Bench(htcondor) as bench:
+        with Bench(htcondor, taskvine) as bench:
             for name in names or rows:
                 results.append(measure(bench, name, rows[name]))
                 click.echo(tables.line(results[-1]))

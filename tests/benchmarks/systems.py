@@ -92,6 +92,12 @@ def htcondor_pool(prefix):
     return system
 
 
+def taskvine_host(prefix):
+    if not prefix:
+        raise UnavailableError("no --taskvine was given")
+    return System("TaskVine", env=environment(PATH=f"{prefix}/bin:{os.environ['PATH']}"))
+
+
 def bare_host():
     """For the peers that need no pool."""
     return System("This host", env=environment())

@@ -7,9 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from inside_slurm import slurm_cluster
 from jobs import describe, run_all, wait_until_empty
 from processes import CpuMeter
-from systems import UnavailableError, bare_host, htcondor_pool, kuntur_pool, scratch_folder
+from shared_pool import shared_pool
+from systems import (
+    UnavailableError,
+    bare_host,
+    htcondor_pool,
+    kuntur_pool,
+    scratch_folder,
+    taskvine_host,
+)
 
 _RESTING_LOAD = 0.05
 _SETTLING_SECONDS = 30
@@ -19,6 +28,8 @@ class On(Enum):
     KUNTUR = auto()
     SHARED_POOL = auto()
     HTCONDOR = auto()
+    TASKVINE = auto()
+    SLURM = auto()
     HOST = auto()
 
 
@@ -57,9 +68,10 @@ def _median(figures):
 class Bench(contextlib.ExitStack):
     """Starts each system when it is first needed. Rows that share a trial share its runs."""
 
-    def __init__(self, htcondor_prefix):
+    def __init__(self, htcondor_prefix, taskvine_prefix):
         super().__init__()
         self._htcondor_prefix = htcondor_prefix
+        self._taskvine_prefix = taskvine_prefix
         self._systems = {}
         self._outcomes = {}
 
@@ -88,13 +100,15 @@ class Bench(contextlib.ExitStack):
         match on:
             case On.HOST:
                 return bare_host()
+            case On.TASKVINE:
+                return taskvine_host(self._taskvine_prefix)
+            case On.SLURM:
+                return self.enter_context(slurm_cluster())
             case On.HTCONDOR:
                 return _warmed(htcondor_pool(self._htcondor_prefix))
             case On.KUNTUR:
                 return _warmed(self.enter_context(kuntur_pool()))
             case On.SHARED_POOL:
-                from shared_pool import shared_pool  # it alone needs the `test` extra
-
                 return _warmed(self.enter_context(shared_pool()))
 
 

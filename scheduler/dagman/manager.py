@@ -1,6 +1,5 @@
 """`condor_dagman`: starts or resumes a DAG, then acts on each job event and script's end."""
 
-import gc
 import os
 import queue
 import signal
@@ -348,7 +347,6 @@ def _run(options: DagOptions, job: JobId, log: DebugLog) -> int:
     jobstate.start(job, is_recovery=journal.run is not None, is_rescue=is_rescue)
     try:
         workflow = _load_workflow(dag, journal, options, config, limits, log)
-        gc.freeze()  # or each full collection would go through the whole graph
         code = DagManager(workflow, options, schedd, own, journal, jobstate, log).run()
     except (KunturError, OSError):
         jobstate.finish(1)

@@ -46,7 +46,7 @@ class Submission:
         self.warnings = 0  # how many were raised, the repeated ones too
         self._warned: set[object] = set()
         self._settings: dict[Setting[Any], Any] = {}
-        self._spellings: dict[str, str] = {}
+        self.spellings: dict[str, str] = {}
 
     def warn(self, message: str, subject: object = None) -> None:
         """Warn once, however many jobs share the message or its subject."""
@@ -66,7 +66,7 @@ class Submission:
 
     def spelling(self, attribute: str) -> str:
         """The one spelling used for an attribute, so that jobs can be compared as dictionaries."""
-        return self._spellings.setdefault(attribute.lower(), attribute)
+        return self.spellings.setdefault(attribute.lower(), attribute)
 
 
 class FastPath(NamedTuple):
@@ -114,10 +114,9 @@ class JobDraft:
             table.volatile = was_volatile
         return value
 
-    def forget_macros(self) -> None:
-        """Have `table.names_read` list all the macros that are needed from now on."""
+    def forget_keys(self) -> None:
+        """Look each key up again when it is next read."""
         self._constants.clear()
-        self.table.names_read.clear()
 
     def macro(self, name: str, kind: Callable[[str], T]) -> T | None:
         """A macro's value, converted by `kind`; None if it is unset or empty."""

@@ -5,10 +5,9 @@ from typing import Any
 from ..classad import Attributes
 from ..macros import MacroTable
 from ..macros.table import MacroReference, parse_template
-from .build_cache import BuildCache, RuleResult
 from .draft import FastPath, JobDraft, Rule, Submission
 from .keys import SubmitKey
-from .rules import CACHEABLE, rules_for
+from .rules import rules_for
 
 
 class _RuleStep:
@@ -31,13 +30,7 @@ class JobFactory:
     A rule runs again only if it used a per-job macro, or read an attribute that has changed.
     """
 
-    def __init__(
-        self, submission: Submission, cluster_ad: Attributes, cache: BuildCache | None = None
-    ) -> None:
-        """`cache` is for the first job of a description."""
-        for name in cluster_ad:
-            submission.spelling(name)  # a rule that was skipped has not said how it spells this
-        self._cache = cache
+    def __init__(self, submission: Submission, cluster_ad: Attributes) -> None:
         self._draft = JobDraft(submission)
         self._steps = [_RuleStep(rule) for rule in rules_for(submission.table)]
         self._cluster_ad = cluster_ad
@@ -53,14 +46,7 @@ class JobFactory:
         The first job of a cluster fills that ad.
         """
         if self._fast_steps is None or not self._take_fast_paths(self._fast_steps):
-            if self._cache and not self._cluster_ad:
-                self._run_uncached_steps(self._cache)
-            else:
-                self._run_steps()
-            if not self._cluster_ad:
-                self._cluster_ad.update(self._draft.attributes)
-                self._difference.clear()
-            self._fast_steps = self._find_fast_steps()
+            self._run_steps()
         return self._difference.copy()
 
     def _take_fast_paths(self, fast_steps: list[tuple[_RuleStep, FastPath]]) -> bool:
@@ -82,26 +68,10 @@ class JobFactory:
                 changed.add(step.fast_path.attribute)
             elif step.volatile:
                 self._run(step, changed)
-
-    def _run_uncached_steps(self, cache: BuildCache) -> None:
-        draft = self._draft
-        results, macros = cache.results_for(draft.submission), draft.table.unexpanded()
-        used: set[str] = set()
-        for step in self._steps:
-            if (result := results.get(step.rule)) and result.holds_for(draft, macros):
-                step.volatile, step.written = False, result.written.copy()
-                step.read.update(result.attributes.names)
-                used.update(result.macros.names)
-            else:
-                warnings = draft.submission.warnings
-                draft.forget_macros()
-                self._apply_rule(step)
-                is_repeatable = not step.volatile and draft.submission.warnings == warnings
-                if is_repeatable and step.rule in CACHEABLE:
-                    results[step.rule] = RuleResult.of(draft, macros)
-            draft.attributes.update(step.written)
-        for definition in draft.table:
-            definition.used |= definition.name.lower() in used
+        if not self._cluster_ad:
+            self._cluster_ad.update(self._draft.attributes)
+            self._difference.clear()
+        self._fast_steps = self._find_fast_steps()
 
     def _find_fast_steps(self) -> list[tuple[_RuleStep, FastPath]] | None:
         fast_steps = []
@@ -130,21 +100,18 @@ class JobFactory:
             if found := self._templates[fast_path.key]:
                 step.fast_path, step.template = fast_path, found
 
-    def _apply_rule(self, step: _RuleStep) -> None:
-        draft = self._draft
+    def _run(self, step: _RuleStep, changed: set[str]) -> None:
+        draft, before = self._draft, step.written
         draft.table.volatile = False
         draft.read = step.read  # only grows, which at worst reruns a rule for nothing
-        draft.written = step.written = {}
+        after: Attributes = {}
+        draft.written = step.written = after
         draft.fast_path = None
         draft.varied.clear()
         step.rule(draft)
         step.volatile = draft.table.volatile
         self._record_fast_path(step)
-
-    def _run(self, step: _RuleStep, changed: set[str]) -> None:
-        draft, before = self._draft, step.written
-        self._apply_rule(step)
-        for name, text in step.written.items():
+        for name, text in after.items():
             if before.pop(name, None) != text:
                 changed.add(name)
                 self._set(name, text)

@@ -83,6 +83,10 @@ class SubmitTable(MacroTable):
         values: dict[str, object] = {key: each.value for key, each in definitions.items()}
         return values | dict.fromkeys(self.variables, True)
 
+    def mark_used(self, keys: set[str]) -> None:
+        for key in keys & self._definitions.keys():
+            self._definitions[key].used = True
+
     def mentions(self, text: str) -> bool:
         return any(text.lower() in definition.value.lower() for definition in self)
 

@@ -1,9 +1,10 @@
 """Runs a submit description, making jobs at each queue statement."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
+from ..classad import Attributes
 from ..config import Config
 from ..config.settings import submit as settings
 from ..job import gangs
@@ -227,6 +228,16 @@ class _SubmitReader(TemplateReader):
         except SubmitError:
             return text  # it needs a job's own macros
 
+    def _jobs_for_variables(self, cluster: Cluster) -> Iterator[Attributes]:
+        """Yield the job for the table's variables, as they are each time that one is asked for."""
+        cache, self._cache = self._cache, None
+        if cache:
+            cluster.ad.update(cache.first_job(self._submission))
+            yield {}
+        factory = JobFactory(self._submission, cluster.ad)
+        while True:
+            yield factory.next_job()
+
     def _make_jobs(self, queue: QueueStatement, cluster: Cluster) -> None:
         table, jobs = self._submission.table, cluster.jobs
         parallel = self._static_value("$(universe)").lower() in ("parallel", *gangs.LAUNCHERS)
@@ -236,7 +247,7 @@ class _SubmitReader(TemplateReader):
             [name for name in names if name not in own and not table.is_assigned(name)]
             for names in (("process", "procid"), ("step",), ("row", "itemindex"))
         )
-        factory, self._cache = JobFactory(self._submission, cluster.ad, self._cache), None
+        made = self._jobs_for_variables(cluster)
         clashes = self._name_clashes or NameClashChecker(self._submission, self._claimed)
         self._name_clashes = clashes
         on_growth = self._submission.options.on_growth
@@ -252,7 +263,7 @@ class _SubmitReader(TemplateReader):
                     variables[name] = str(step)
                 for name in process:
                     variables[name] = str(len(jobs))
-                jobs.append(job := factory.next_job())
+                jobs.append(job := next(made))
                 recorder.record(cluster, job)
                 clashes.check(cluster, job)
                 self._characters += sum(map(len, job.values()))

@@ -79,5 +79,5 @@ _STANDARD: list[Rule] = [
     reuse.check_reuse,
     check_features,
 ]
-# The rules that a `BuildCache` may skip. `check_reuse` does not say which attributes it reads.
-CACHEABLE = frozenset(_STANDARD) - {reuse.check_reuse}
+# A `BuildCache` cannot skip these, as they do not say which attributes they read.
+ALWAYS_RUN = (reuse.check_reuse,)

@@ -3,8 +3,14 @@
 import random
 
 from kuntur.shared.config import config_from_text
-from kuntur.shared.submit import BuildCache, Description, SubmitError, SubmitOptions, build
-from kuntur.shared.submit.factory import JobFactory
+from kuntur.shared.submit import (
+    BuildCache,
+    Description,
+    SubmitError,
+    SubmitOptions,
+    build,
+    build_cache,
+)
 
 CONFIG = config_from_text("SUBMIT_ATTRS = Site\nSite = 3")
 LINES = [
@@ -65,15 +71,15 @@ def test_a_cache_changes_no_job_warning_or_error(tmp_path):
 
 
 def test_only_the_rules_that_a_difference_reaches_run_again(monkeypatch):
-    applied, apply = [], JobFactory._apply_rule
+    applied, run = [], build_cache._run
 
-    def counted(factory, step):
-        applied.append(step.rule.__name__)
-        apply(factory, step)
+    def counted(rule, draft):
+        applied.append(rule.__name__)
+        return run(rule, draft)
 
-    monkeypatch.setattr(JobFactory, "_apply_rule", counted)
+    monkeypatch.setattr(build_cache, "_run", counted)
     cache = BuildCache()
     for memory in (1, 2):
         applied.clear()
         outcome(Description(f"executable = /bin/sh\nrequest_memory = {memory}"), 1, ".", cache)
-    assert applied == ["site_attributes", "requests", "requirements", "check_reuse"]
+    assert applied == ["requests", "requirements", "check_reuse"]

@@ -1,17 +1,18 @@
-"""Machines' backlogs of short jobs: which to refill, and which to recall."""
+"""Machines' backlogs of short jobs: which to refill, and which to recall.
+
+One backlog may hold the jobs of many autoclusters. `ResourceRequest.backlog` says which.
+"""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 
 from ...shared.collector.machines import BacklogRequest
-from ...shared.job.flocking import guest_name
 from ...shared.protocol.matching import Grant, Offer, RecallBacklog
-from .accountant import NEXT_CORE
-from .ads import MachineView, SubmitterName
-from .pool import PoolState, busy_slots
+from .ads import MachineView
+from .backlog_rules import BacklogRules, Suitability
+from .pool import PoolState
 from .resource_requests import ResourceRequest
 
 # A machine that has not obeyed a recall by then is out of reach, and so are its jobs.
@@ -21,116 +22,32 @@ _MAX_BACKLOGS = 64  # of one machine, which is not trusted
 _MAX_PER_REFILL = 512
 _REFILL_BELOW = 0.75  # of its size, so that jobs come in batches
 
-Suitability = dict[tuple[ResourceRequest, MachineView], bool]
 Recalls = list[tuple[str, RecallBacklog]]  # with each one's machine
-
-
-def may_have_backlog(request: ResourceRequest) -> bool:
-    """False if each match must be made for its slot, or be counted against a limit."""
-    is_plain = not (request.nodes or request.demand.expands or "ConcurrencyLimits" in request.ad)
-    return is_plain and guest_name(request.schedd) is None
-
-
-class BacklogRules:
-    """Says whether a slot may pass straight to the next job of the same autocluster.
-
-    It may only if a negotiation cycle would give it to that autocluster again. An instance serves
-    for one review.
-    """
-
-    def __init__(self, pool: PoolState, suitability: Suitability, now: float) -> None:
-        """`suitability` is filled in, and may serve for an interval."""
-        self._pool = pool
-        self._suitability = suitability
-        self._now = now
-        self._queues = pool.queues((each for each in pool.requests if each.idle > 0), now)
-        self._rivals: dict[ResourceRequest, list[ResourceRequest]] = {}
-
-    def objection(
-        self, request: ResourceRequest, machine: MachineView, slot: str, first: tuple[int, int]
-    ) -> str:
-        """The reason, if any, to recall the request's jobs from `first` on.
-
-        `first` may be older than any job that is still at the schedd.
-        """
-        pool, sort_key = self._pool, (-request.demand.priority, first)
-        pool.accountant.open(request.submitter, self._now)
-        if pool.accountant.room(request.submitter) < 0:
-            return "its user is over a ceiling or a quota"
-        if any(pool.reservations.keeps(machine, name) for name in (slot, *machine.available)):
-            return "the machine is being kept for another job"
-        for rival in self._rivals_of(request):
-            is_ahead = rival.submitter != request.submitter or rival.sort_key < sort_key
-            if is_ahead and self._could_run(rival, machine):
-                return "a job that comes before it is waiting"
-        is_suited = self._could_run(request, machine, is_rival=False)
-        return "" if is_suited else "the machine no longer suits it"
-
-    def is_next(self, request: ResourceRequest, machine: MachineView) -> bool:
-        """Whether the request's jobs at their schedd come before all others on this machine."""
-        return not any(self._could_run(rival, machine) for rival in self._rivals_of(request))
-
-    def _rivals_of(self, request: ResourceRequest) -> list[ResourceRequest]:
-        if request not in self._rivals:
-            self._rivals[request] = [
-                rival
-                for submitter, queue in self._queues.items()
-                for rival in self._ahead(request, submitter, queue)
-                if self._pool.allows(rival, self._cores_gained(rival, request), rival.limits())
-            ]
-        return self._rivals[request]
-
-    def _ahead(
-        self, request: ResourceRequest, submitter: SubmitterName, queue: list[ResourceRequest]
-    ) -> list[ResourceRequest]:
-        if submitter == request.submitter:
-            return [other for other in queue if other.sort_key < request.sort_key]
-        # The two are compared as they would be once the job has left its slot.
-        extra = NEXT_CORE - request.cores
-        is_ahead = self._pool.accountant.precedes(submitter, NEXT_CORE, request.submitter, extra)
-        return queue if is_ahead else []
-
-    def _cores_gained(self, rival: ResourceRequest, request: ResourceRequest) -> int:
-        """A quota that is used up has room again for what a job under it leaves."""
-        paths = (self._pool.accountant.group_of(each.submitter).path for each in (rival, request))
-        shares_quota = rival.submitter == request.submitter or set(next(paths)) & set(next(paths))
-        return rival.cores - request.cores if shares_quota else rival.cores
-
-    def _could_run(
-        self, request: ResourceRequest, machine: MachineView, *, is_rival: bool = True
-    ) -> bool:
-        """Whether it could run there if the machine's jobs left. True unless known to be false."""
-        if (request, machine) not in self._suitability:
-            slots = list(busy_slots(machine, self._now))
-            if request.nodes or not slots:
-                return True
-            fits = (slot.fit_if_empty(request.ad) for slot in slots)
-            suits = self._pool.backlog_time.call(request, partial(any, fits), self._now)
-            if suits is None:  # a user whose jobs are costly must not stop others' backlogs
-                return not is_rival
-            self._suitability[request, machine] = suits
-        return self._suitability[request, machine]
 
 
 @dataclass(eq=False, slots=True)
 class MachineBacklog:
-    """One autocluster's backlog on one machine."""
+    """One backlog on one machine."""
 
     machine: MachineView
     asked: BacklogRequest  # as last advertised
-    request: ResourceRequest | None = None
-    confirmed: int = 0  # of the jobs said to wait: no more than it was given
-    counted: int = 0  # in the request's `backlogged`
-    refill: "Refill | None" = None  # until a heartbeat accounts for it
-    first: tuple[int, int] | None = None  # the oldest job of its last refill
+    sample: ResourceRequest | None = None  # it has the submitter, priority and cores of them all
+    under_way: list["Refill"] = field(default_factory=list)  # until a heartbeat accounts for them
+    # The jobs said to wait, but no more than it was given. The oldest are taken to start first.
+    arrived: deque["Refill"] = field(default_factory=deque)
+    first: tuple[int, int] = (0, 0)  # the oldest job that it was last refilled with
     declined_at_beat: int = 0  # it is not offered again before the next one
     recalled: float | None = None
     recalled_at_beat: int = 0
 
+    @property
+    def refills(self) -> list["Refill"]:
+        return [*self.arrived, *self.under_way]
+
 
 @dataclass(eq=False, slots=True)
 class Refill:
-    """A batch of jobs for a backlog, from its offer until a heartbeat accounts for it."""
+    """Some of one request's jobs for a backlog, from their offer until they have left it."""
 
     backlog: MachineBacklog
     request: ResourceRequest
@@ -138,7 +55,7 @@ class Refill:
     incarnation: str
     beat: int
     made: float
-    jobs: int  # as offered, and then as granted
+    jobs: int = 0  # as counted in the request's `backlogged`
     last_attempt: int | None = None
 
 
@@ -168,24 +85,26 @@ class Backlogs:
         """Return the offers and the recalls to send. Call it after a complete cycle."""
         offers = list(self._take_ready())
         recalls: Recalls = []
+        live = list(self._live_backlogs(now))
         rules = BacklogRules(self._pool, self._suitability, now)
-        allowed: defaultdict[ResourceRequest, list[MachineBacklog]] = defaultdict(list)
-        for backlog in self._live_backlogs(now):
-            if (request := backlog.request) is None:
+        allowed: defaultdict[tuple[str, str], list[MachineBacklog]] = defaultdict(list)
+        for backlog in live:
+            if (sample := backlog.sample) is None:
                 _recall(backlog, "the negotiator does not know its jobs", recalls, now)
-                continue
-            first = backlog.first or request.demand.first
-            if objection := rules.objection(request, backlog.machine, backlog.asked.slot, first):
+            elif objection := rules.objection(
+                sample, backlog.machine, backlog.asked.slot, backlog.first
+            ):
                 _recall(backlog, objection, recalls, now)
             else:
-                allowed[request].append(backlog)
-        for request, backlogs in allowed.items():
-            if withheld := self._withheld.get(request):
-                for backlog in _fullest(backlogs, len(withheld)):
-                    _recall(backlog, "a slot is free elsewhere", recalls, now)
-            elif request.unmet > 0 and may_have_backlog(request):
-                eligible = [each for each in backlogs if rules.is_next(request, each.machine)]
-                offers += ((request, self._offer(r)) for r in _refills(request, eligible, now))
+                allowed[sample.schedd, sample.backlog].append(backlog)
+        awaited = {(request.schedd, request.backlog) for request in self._withheld}
+        for request, withheld in self._withheld.items():
+            backlogs = allowed.get((request.schedd, request.backlog), [])
+            for backlog in _fullest(backlogs, request, len(withheld)):
+                _recall(backlog, "a slot is free elsewhere", recalls, now)
+        for key, backlogs in allowed.items():
+            if key not in awaited:
+                offers += self._refill(backlogs, rules, now)
         return offers, recalls
 
     def answered(self, schedd: str, offer: int, grants: list[Grant]) -> Refill | None:
@@ -196,11 +115,12 @@ class Backlogs:
         del self._unanswered[offer]
         backlog, attempts = refill.backlog, [grant.attempt for grant in grants[: refill.offered]]
         refill.request.offered -= refill.offered
-        refill.jobs, refill.last_attempt = len(attempts), max(attempts, default=None)
-        if backlog.refill is refill:
-            backlog.refill = refill if attempts else None
-            backlog.declined_at_beat = 0 if attempts else refill.beat
-            self._count(backlog)
+        refill.last_attempt = max(attempts, default=None)
+        if refill in backlog.under_way:
+            self._count(refill, len(attempts))
+            if not attempts:
+                backlog.under_way.remove(refill)
+                backlog.declined_at_beat = refill.beat
         return refill
 
     def expire(self, now: float, timeout: float) -> None:
@@ -208,11 +128,41 @@ class Backlogs:
             if abs(now - refill.made) > timeout:
                 self.answered(refill.request.schedd, offer, [])
 
-    def _offer(self, refill: Refill) -> Offer:
-        self._count(refill.backlog)
+    def _refill(
+        self, backlogs: list[MachineBacklog], rules: BacklogRules, now: float
+    ) -> Iterator[tuple[ResourceRequest, Offer]]:
+        """Refill the machines' backlogs of one name.
+
+        The last jobs are shared evenly, so that their machines finish together.
+        """
+        low = [each for each in backlogs if _runs_low(each, each.asked.size)]
+        if not low or (sample := low[0].sample) is None:
+            return
+        most = len(backlogs) * max(each.asked.size for each in low)
+        even_part = math.ceil(rules.count_idle(sample, most) / len(backlogs))
+        for backlog in low:
+            if not _runs_low(backlog, size := min(backlog.asked.size, even_part)):
+                continue
+            room = min(size - max(0, backlog.asked.waiting), _MAX_PER_REFILL)
+            for request in rules.next_for(sample, backlog.machine):
+                jobs = min(room, request.unmet)
+                yield request, self._offer(backlog, request, jobs, now)
+                if not (room := room - jobs):
+                    break
+
+    def _offer(
+        self, backlog: MachineBacklog, request: ResourceRequest, jobs: int, now: float
+    ) -> Offer:
+        heartbeat = backlog.machine.heartbeat
+        refill = Refill(backlog, request, jobs, heartbeat.incarnation, heartbeat.beat, now)
+        if not backlog.under_way:
+            backlog.first = request.demand.first
+        backlog.under_way.append(refill)
+        request.offered, request.backlogged_at = request.offered + jobs, now
+        self._count(refill, jobs)
         self._unanswered[offer_id := next(self._offer_ids)] = refill
-        place = refill.backlog.machine.name, refill.incarnation, refill.backlog.asked.slot
-        return Offer(offer_id, refill.request.autocluster, *place, backlog=refill.offered)
+        place = backlog.machine.name, heartbeat.incarnation, backlog.asked.slot
+        return Offer(offer_id, request.autocluster, *place, backlog=jobs)
 
     def _take_ready(self) -> Iterator[tuple[ResourceRequest, Offer]]:
         for request, withheld in list(self._withheld.items()):
@@ -231,49 +181,61 @@ class Backlogs:
             backlogs[key] = MachineBacklog(machine, advertised[key])
         for key, backlog in list(backlogs.items()):
             backlog.asked = advertised.get(key) or BacklogRequest(*key, backlog.asked.slot, 0, 0)
-            if backlog.refill and _has_arrived(backlog.refill):
-                backlog.confirmed += backlog.refill.jobs
-                backlog.refill = None
-            backlog.confirmed = min(backlog.confirmed, max(0, backlog.asked.waiting))
-            if not (backlog.asked.waiting or backlog.refill):
+            while backlog.under_way and _has_arrived(backlog.under_way[0]):
+                backlog.arrived.append(backlog.under_way.pop(0))
+            self._keep_newest(backlog, max(0, backlog.asked.waiting))
+            if not (backlog.asked.waiting or backlog.under_way):
                 backlog.recalled = None
-            self._count(backlog)
         self._drop_empty(machine)
 
     def _live_backlogs(self, now: float) -> Iterator[MachineBacklog]:
         for machine, backlogs in list(self._backlogs.items()):
-            for backlog in backlogs.values():
-                if backlog.refill and abs(now - backlog.refill.made) > _LOST_REFILL_SECONDS:
-                    backlog.refill = None
+            for key, backlog in backlogs.items():
+                backlog.sample = self._pool.requests.find_by_backlog(*key)
                 is_unreachable = abs(now - (backlog.recalled or now)) > RECALL_SECONDS
+                made = backlog.under_way[0].made if backlog.under_way else now
+                if is_unreachable or abs(now - made) > _LOST_REFILL_SECONDS:
+                    while backlog.under_way:
+                        self._count(backlog.under_way.pop(), 0)
                 if is_unreachable:
-                    backlog.confirmed, backlog.refill = 0, None
-                self._count(backlog)
-                if not is_unreachable:
+                    self._keep_newest(backlog, 0)
+                else:
                     yield backlog
             self._drop_empty(machine)
 
     def _drop_empty(self, machine: MachineView) -> None:
         backlogs = self._backlogs[machine]
         for key, backlog in list(backlogs.items()):
-            if not (backlog.asked.size or backlog.asked.waiting or backlog.refill):
+            if not (backlog.asked.size or backlog.asked.waiting or backlog.refills):
                 del backlogs[key]
         if not backlogs:
             del self._backlogs[machine]
 
-    def _count(self, backlog: MachineBacklog) -> None:
-        if backlog.request:
-            backlog.request.backlogged -= backlog.counted
-        backlog.request = self._pool.requests.find(backlog.asked.schedd, backlog.asked.group)
-        under_way = backlog.refill.jobs if backlog.refill else 0
-        backlog.counted = backlog.confirmed + under_way
-        if backlog.request:
-            backlog.request.backlogged += backlog.counted
+    def _keep_newest(self, backlog: MachineBacklog, jobs: int) -> None:
+        gone = sum(refill.jobs for refill in backlog.arrived) - jobs
+        while gone > 0:
+            refill = backlog.arrived[0]
+            left, gone = max(0, refill.jobs - gone), gone - refill.jobs
+            self._count(refill, left)
+            if not left:
+                backlog.arrived.popleft()
+
+    def _count(self, refill: Refill, jobs: int) -> None:
+        self._pool.requests.count_backlogged(refill.request, jobs - refill.jobs)
+        refill.jobs = jobs
+
+
+def _runs_low(backlog: MachineBacklog, size: int) -> bool:
+    """Whether to refill it now, up to this size."""
+    is_declined = backlog.declined_at_beat == backlog.machine.heartbeat.beat
+    if backlog.under_way or backlog.recalled or is_declined:
+        return False
+    return max(0, backlog.asked.waiting) < size * _REFILL_BELOW
 
 
 def _recall(backlog: MachineBacklog, reason: str, recalls: Recalls, now: float) -> None:
     beat = backlog.machine.heartbeat.beat
-    if (backlog.counted or backlog.asked.waiting) and backlog.recalled_at_beat != beat:
+    if (backlog.under_way or backlog.asked.waiting) and backlog.recalled_at_beat != beat:
         backlog.recalled, backlog.recalled_at_beat = backlog.recalled or now, beat
         recall = RecallBacklog(backlog.asked.schedd, backlog.asked.group, reason)
         recalls.append((backlog.machine.name, recall))
@@ -287,31 +249,17 @@ def _has_arrived(refill: Refill) -> bool:
     return bool(holdings and refill.last_attempt and refill.last_attempt <= holdings.mark)
 
 
-def _fullest(backlogs: list[MachineBacklog], jobs: int) -> Iterator[MachineBacklog]:
-    """Yield few backlogs that together hold this many jobs, those already recalled first."""
-    for backlog in sorted(backlogs, key=lambda each: (each.recalled is None, -each.counted)):
+def _fullest(
+    backlogs: list[MachineBacklog], request: ResourceRequest, jobs: int
+) -> Iterator[MachineBacklog]:
+    """Yield few backlogs that together hold so many of its jobs, those already recalled first."""
+    held = {
+        backlog: count
+        for backlog in backlogs
+        if (count := sum(each.jobs for each in backlog.refills if each.request is request))
+    }
+    for backlog in sorted(held, key=lambda each: (each.recalled is None, -held[each])):
         if jobs <= 0:
             return
-        jobs -= backlog.counted
+        jobs -= held[backlog]
         yield backlog
-
-
-def _refills(
-    request: ResourceRequest, backlogs: list[MachineBacklog], now: float
-) -> Iterator[Refill]:
-    """Start refills. A sweep's last jobs are shared evenly, so its machines finish together."""
-    for backlog in backlogs:
-        even_part = math.ceil(request.idle / len(backlogs))
-        size, waiting = min(backlog.asked.size, even_part), max(0, backlog.asked.waiting)
-        has_slots = backlog.machine.cores[request.submitter] > 0
-        if backlog.refill or backlog.recalled or not has_slots or waiting >= size * _REFILL_BELOW:
-            continue
-        heartbeat = backlog.machine.heartbeat
-        jobs = min(size - waiting, request.unmet, _MAX_PER_REFILL)
-        if jobs > 0 and heartbeat.beat != backlog.declined_at_beat:
-            request.offered += jobs
-            backlog.first = request.demand.first
-            backlog.refill = Refill(
-                backlog, request, jobs, heartbeat.incarnation, heartbeat.beat, now, jobs
-            )
-            yield backlog.refill

@@ -5,7 +5,7 @@ than fair share would be sure to give it anyway, so the last slots go one at a t
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -16,8 +16,11 @@ from .contenders import Contenders
 from .faults import run_search
 from .index.slot_index import Candidate
 from .pool import PoolState, needs_of
-from .resource_requests import ResourceRequest
+from .request_queues import RequestBlock, RequestQueue
+from .resource_requests import Overtakable, ResourceRequest
 
+# A job that has been in a backlog for longer is behind one that has proved long.
+_BACKLOG_SECONDS = 1.0
 _MAX_JOBS_PER_TURN = 128
 
 
@@ -40,7 +43,8 @@ class NegotiationCycle:
         self._cores_given = 0
         self._contenders = Contenders(pool.accountant, ())
         self._last_served = SubmitterName("")
-        self._unserved: list[tuple[ResourceRequest, int]] = []  # with the cores given until then
+        self._unserved: list[tuple[Overtakable, int]] = []  # with the cores given until then
+        self._out_of_time = {request.submitter for request in pool.matching_time.deferred}
 
     def matches(self) -> Iterator[ProposedMatch]:
         """Yield matches. Each must be taken out of its slot before the next is asked for."""
@@ -49,8 +53,10 @@ class NegotiationCycle:
         yield from self._for_reserved_gang()
         if not free.numbered:
             return
-        queues = pool.queues((each for each in pool.requests if each.idle > 0), self._now)
-        sources = {submitter: self._serve(queue) for submitter, queue in queues.items()}
+        sources = {
+            submitter: self._serve(self._in_turn(submitter, queue))
+            for submitter, queue in pool.queues(self._now).items()
+        }
         self._contenders = Contenders(pool.accountant, sources)
         for proposed in pool.accountant.in_fair_order(sources, self._contenders.remove):
             for each in (proposed, *proposed.others):
@@ -62,16 +68,54 @@ class NegotiationCycle:
 
     def close(self) -> None:
         """Note which requests were overtaken, which is what earns a reservation."""
-        for request, given_before in self._unserved:
-            if given_before < self._cores_given:
-                request.overtaken_cores += self._cores_given - given_before
-                request.overtakers.add(self._last_served)
-                if request.overtaken_since is None:
-                    request.overtaken_since = self._now
+        for unserved, given_before in self._unserved:
+            if cores := self._cores_given - given_before:
+                unserved.note_overtaken(cores, {self._last_served}, self._now)
 
-    def _serve(self, queue: list[ResourceRequest]) -> Iterator[ProposedMatch]:
+    def _in_turn(self, submitter: SubmitterName, queue: RequestQueue) -> Iterator[ResourceRequest]:
+        """Yield the requests that are worth a search.
+
+        Jobs that are about to start from a backlog come after the others of their priority, which
+        can have a slot without a recall.
+        """
+        if submitter in self._out_of_time:
+            yield from self._pool.matching_time.in_rotation(each for each in queue if each.idle > 0)
+            return
+        backlogged: list[ResourceRequest] = []
+        for block in queue.blocks:
+            if len(queue.blocks) > 1 and self._passes_over(submitter, block):
+                continue
+            for request in block.open():
+                if backlogged and backlogged[0].demand.priority != request.demand.priority:
+                    yield from self._worth_searching(backlogged)
+                    backlogged = []
+                if request.unmet <= 0 and self._now - request.backlogged_at < _BACKLOG_SECONDS:
+                    backlogged.append(request)
+                else:
+                    yield from self._worth_searching([request])
+        yield from self._worth_searching(backlogged)
+
+    def _worth_searching(self, requests: list[ResourceRequest]) -> Iterator[ResourceRequest]:
+        for request in requests:
+            if request.idle > 0 and (
+                request.nodes or not self._passes_over(request.submitter, request)
+            ):
+                yield request
+
+    def _passes_over(self, submitter: SubmitterName, jobs: ResourceRequest | RequestBlock) -> bool:
+        """Whether it is plain without a search that none of these jobs gets a slot."""
+        pool, (size, limits) = self._pool, jobs.needs
+        if size[0] > pool.accountant.room(submitter) or not pool.limits.allows(limits):
+            return True
+        pool.index.catch_up()
+        if (slots := pool.index.fitting(size)) and slots & pool.index.newer_than(jobs.tried):
+            return False
+        self._unserved.append((jobs, self._cores_given))
+        return True
+
+    def _serve(self, requests: Iterable[ResourceRequest]) -> Iterator[ProposedMatch]:
         pool = self._pool
-        for request in pool.matching_time.in_rotation(queue):
+        for request in requests:
             serve = self._serve_gangs if request.nodes else self._serve_jobs
             yield from run_search(pool, pool.matching_time, request, serve(request), self._now)
 

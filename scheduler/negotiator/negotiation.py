@@ -153,12 +153,14 @@ class Negotiation:
         """
         if pending := self._answered(schedd, offer):
             pending.attempt = grants[0].attempt
-            match = _match(grants[0], pending.slot, pending.beat, pending.autocluster)
+            request = self.requests.find(schedd, pending.autocluster)
+            name = request.backlog if request else pending.autocluster
+            match = _match(grants[0], pending.slot, pending.beat, name)
             yield pending.machine.name, pending.incarnation, match
         elif refill := self.backlogs.answered(schedd, offer, grants):
             backlog = refill.backlog
             for grant in grants[: refill.offered]:
-                match = _match(grant, backlog.asked.slot, refill.beat, refill.request.autocluster)
+                match = _match(grant, backlog.asked.slot, refill.beat, refill.request.backlog)
                 match.is_backlog = True
                 yield backlog.machine.name, refill.incarnation, match
 
@@ -192,5 +194,5 @@ class Negotiation:
         return pending
 
 
-def _match(grant: Grant, slot: str, beat: int, autocluster: str) -> Match:
-    return Match(grant.attempt, grant.cluster, grant.proc, slot, grant.ad, beat, autocluster)
+def _match(grant: Grant, slot: str, beat: int, backlog: str) -> Match:
+    return Match(grant.attempt, grant.cluster, grant.proc, slot, grant.ad, beat, backlog)

@@ -6,9 +6,8 @@ gangs cannot block each other, each with a part of what it needs.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -21,7 +20,8 @@ from .index.search_time import SearchTime, checked_fit
 from .index.slot_index import Candidates, SlotIndex
 from .index.terms import JobTerms, job_terms
 from .policy import NegotiatorPolicy, rank_value
-from .resource_requests import ResourceRequest, ResourceRequests
+from .request_queues import RequestQueue, ResourceRequests
+from .resource_requests import ResourceRequest
 
 
 class Occupant(NamedTuple):
@@ -43,6 +43,10 @@ class BusySlot(NamedTuple):
 
     def fit_without(self, job: ClassAd, leaving: Sequence[Occupant]) -> Resources | None:
         """What the job would take once these occupants have left, or None if it would not fit."""
+        return checked_fit(job, self.without(leaving))
+
+    def without(self, leaving: Sequence[Occupant]) -> ClassAd:
+        """Its ad once these occupants have left."""
         ad = ads.resized(self.ad, self.freed_by(leaving))
         for name in custom_resources(ad) if self.spare else ():
             held = ",".join(each.job.ad.string(f"Assigned{name}") for each in leaving)
@@ -51,7 +55,7 @@ class BusySlot(NamedTuple):
                 ids = [device.string("Id") for device in listed if isinstance(device, ClassAd)]
                 ids += filter(None, held.split(","))
                 ad.set_text(f"Available{name}", device_list(name, ids))
-        return checked_fit(job, ad)
+        return ad
 
     def fit_if_empty(self, job: ClassAd) -> Resources | None:
         return self.fit_without(job, self.occupants)
@@ -351,6 +355,8 @@ class PoolState:
             if request not in self._terms:
                 self._terms[request] = job_terms(request.ad, self.policy.ranking)
             self._candidates[request] = Candidates(request.ad, self._terms[request], self.index)
+            if size := self._candidates[request].least_size:
+                request.needs = request.needs._replace(size=size)
         return self._candidates[request]
 
     def update_usage(self, now: float) -> None:
@@ -361,14 +367,16 @@ class PoolState:
             self.accountant.set_in_use(submitter, machines.cores[submitter], now)
         self.accountant.resize(machines.size)
 
-    def queues(self, requests: Iterable[ResourceRequest], now: float) -> Queues:
-        """Sort requests by submitter, and make sure that each submitter has an account."""
-        queues: Queues = {}
-        for request in sorted(requests, key=attrgetter("sort_key")):
-            queues.setdefault(request.submitter, []).append(request)
-        for submitter in queues:
+    def queues(self, now: float) -> dict[ads.SubmitterName, RequestQueue]:
+        """Each submitter's queue. It makes sure that they all have an account."""
+        for submitter in self.requests.queues:
             self.accountant.open(submitter, now)
-        return queues
+        return self.requests.queues
+
+    def queued(self, is_wanted: Callable[[ResourceRequest], bool], now: float) -> Queues:
+        """A copy of the queues, with only some of their requests."""
+        queues = self.queues(now).items()
+        return {name: kept for name, queue in queues if (kept := list(filter(is_wanted, queue)))}
 
     def allows(self, request: ResourceRequest, cores: int, limits: Limits) -> bool:
         """Whether ceilings, quotas and concurrency limits have room for one more of its jobs."""

@@ -269,9 +269,10 @@ class ReservationPlanner:
         pool, self._now = self._pool, now
         self._busy_slots, self._kept = {}, {}
         self._machines = list(pool.machines.by_name.values())
+        pool.requests.open_blocks()
         self._keep_what_is_needed()
         self._reserve_for_a_gang()
-        queues = pool.queues((r for r in pool.requests if r.unmet > 0 and not r.nodes), now)
+        queues = pool.queued(lambda request: request.unmet > 0 and not request.nodes, now)
         with pool.accountant.hypothetically():
             if queues and pool.policy.preempts:
                 self._ranked = set(filter(_has_rank, self._machines))

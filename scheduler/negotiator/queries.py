@@ -194,7 +194,7 @@ def explain_requests(
     pool: PoolState, schedd: str, autoclusters: list[str], now: float
 ) -> dict[str, MatchOutlook]:
     """Explain why each of a schedd's autoclusters has no slot. Unknown ones are left out."""
-    queues = pool.queues((each for each in pool.requests if each.idle > 0 and not each.fault), now)
+    queues = pool.queued(lambda request: request.idle > 0 and not request.fault, now)
     found = (pool.requests.find(schedd, each) for each in autoclusters[:_MAX_AUTOCLUSTERS])
     requests = list(filter(None, found))
     for request in requests:

@@ -1,10 +1,11 @@
-"""Backlogs: short jobs that wait on the machine for a slot of their own autocluster.
+"""Backlogs: short jobs that wait on the machine for the slot of a job like them.
 
+The negotiator says which jobs share a backlog. They may differ in memory, disk and requirements.
 Nothing here reads a clock or starts a job. docs/internals/backlog.md has the design.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -18,8 +19,10 @@ _NEW_SAMPLE_WEIGHT = 0.25
 # It grows with the successes in a row, so a machine that fails jobs quickly draws none.
 _JOBS_PER_SUCCESS = 4
 _REMEMBERED_SECONDS = 5
+# Smaller jobs may overtake one that does not fit for this part of the longest wait.
+_OVERTAKEN_PART = 0.5
 
-BacklogKey = tuple[str, str]  # a schedd, and one of its autoclusters
+BacklogKey = tuple[str, str]  # a schedd, and the negotiator's name for the backlog
 
 
 class MatchedJob(NamedTuple):
@@ -31,6 +34,7 @@ class MatchedJob(NamedTuple):
     job: ClassAd
     beat_sent: float | None
     time: float
+    size: Sequence[float] = ()  # its requests, once it is in a backlog
 
     @property
     def backlog(self) -> BacklogKey:
@@ -38,8 +42,8 @@ class MatchedJob(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _AutoclusterBacklog:
-    """One autocluster's jobs on the machine, and how they have fared."""
+class _Backlog:
+    """One backlog's jobs on the machine, and how they have fared."""
 
     slot: str  # a configured one that its jobs have had
     active: float  # when one of them last began or ended
@@ -55,8 +59,8 @@ class MachineBacklogs:
     def __init__(self) -> None:
         self.jobs_per_slot = 0
         self.longest_wait = 0.0
-        self._backlogs: dict[BacklogKey, _AutoclusterBacklog] = {}
-        self._backlog_of: dict[tuple[str, int], _AutoclusterBacklog] = {}  # by attempt
+        self._backlogs: dict[BacklogKey, _Backlog] = {}
+        self._backlog_of: dict[tuple[str, int], _Backlog] = {}  # by attempt
 
     def __contains__(self, attempt: tuple[str, int]) -> bool:
         backlog = self._backlog_of.get(attempt)
@@ -65,7 +69,7 @@ class MachineBacklogs:
     def note_start(self, matched: MatchedJob, slot: str, now: float) -> None:
         key = matched.backlog
         if (backlog := self._backlogs.get(key)) is None:
-            backlog = self._backlogs[key] = _AutoclusterBacklog(slot, now)
+            backlog = self._backlogs[key] = _Backlog(slot, now)
         backlog.slot, backlog.active, backlog.in_slots[matched.attempt] = slot, now, now
         self._backlog_of[matched.schedd, matched.attempt] = backlog
 
@@ -82,7 +86,7 @@ class MachineBacklogs:
         return list(self._backlogs[key].in_slots) if key in self._backlogs else []
 
     def add(self, matched: MatchedJob) -> bool:
-        """Add a job, unless none of its autocluster has run here lately.
+        """Add a job, unless none like it has run here lately.
 
         None need have a slot now. A refill travels further than the confirmation that frees the
         last one, and the matches for the freed slots are behind it.
@@ -94,14 +98,18 @@ class MachineBacklogs:
         self._backlog_of[matched.schedd, matched.attempt] = backlog
         return True
 
-    def take_successor(self, schedd: str, attempt: int) -> MatchedJob | None:
-        """The job that is next for this attempt's slot."""
-        backlog = self._backlog_of.get((schedd, attempt))
-        if backlog is None or not backlog.waiting:
+    def take_successor(
+        self, schedd: str, attempt: int, fits: Callable[[MatchedJob], bool], now: float
+    ) -> MatchedJob | None:
+        """The job that is next for this attempt's slot: as in a cycle, the first that fits."""
+        if (backlog := self._backlog_of.get((schedd, attempt))) is None:
             return None
-        number, matched = backlog.waiting.popitem(last=False)
-        del self._backlog_of[schedd, number]
-        return matched
+        for matched in backlog.waiting.values():
+            if fits(matched):
+                return self.withdraw(schedd, matched.attempt)
+            if now - matched.time > self.longest_wait * _OVERTAKEN_PART:
+                break
+        return None
 
     def next_up(self, key: BacklogKey, limit: int, seconds: float) -> list[int]:
         """The first attempts that wait, if they are likely to begin within `seconds`."""
@@ -148,14 +156,16 @@ class MachineBacklogs:
             if sizes[key] or backlog.waiting
         ]
 
-    def _size(self, backlog: _AutoclusterBacklog, now: float) -> int:
+    def _size(self, backlog: _Backlog, now: float) -> int:
         if not backlog.successes:
             return 0
         seconds = max(backlog.seconds, now - backlog.active, 1e-6)
         per_slot = min(self.jobs_per_slot, int(self.longest_wait * _PLANNED_PART / seconds))
-        return min(per_slot * max(1, len(backlog.in_slots)), backlog.successes * _JOBS_PER_SUCCESS)
+        # A job that has proved long makes room for no others.
+        slots = sum(now - since < self.longest_wait for since in backlog.in_slots.values())
+        return min(per_slot * max(1, slots), backlog.successes * _JOBS_PER_SUCCESS)
 
-    def _empty(self, backlog: _AutoclusterBacklog) -> list[MatchedJob]:
+    def _empty(self, backlog: _Backlog) -> list[MatchedJob]:
         jobs = list(backlog.waiting.values())
         backlog.waiting.clear()
         for matched in jobs:

@@ -34,7 +34,7 @@ from ...shared.system.accounts import DirectoryError
 from ..sandbox import SandboxFolder
 from ..staging.shadow_link import FRESH_SECONDS, MAX_READ_AHEAD
 from ..starter.accounts import NoAccountError, UnknownOwnerError
-from ..starter.launch import Assignment
+from ..starter.launch import Assignment, Claim
 from ..starter.starter import Starter
 from .attempts import AttemptTable, SendReport
 from .backlog import BacklogKey, MachineBacklogs, MatchedJob
@@ -120,7 +120,7 @@ class ClaimManager:
 
     def add_to_backlog(self, jobs: list[MatchedJob]) -> None:
         for matched in jobs:
-            if self._backlogs.add(matched):
+            if self._backlogs.add(matched._replace(size=fit.requests_of(matched.job))):
                 self._heartbeats.state.hold(matched.schedd, matched.attempt)
             else:
                 self._send_back([matched], "no job of its kind has run here of late")
@@ -209,7 +209,7 @@ class ClaimManager:
                 kill_if_costly(starter)
 
     def _claim_slot(self, matched: MatchedJob, slot: str, now: float) -> bool:
-        schedd, attempt, _, job, beat_sent, _ = matched
+        schedd, attempt, _, job, beat_sent, *_ = matched
         answer = admit(job, self._machine.free_slot(slot), beat_sent, now)
         if isinstance(answer, str):
             self.refuse(schedd, attempt, answer)
@@ -276,7 +276,10 @@ class ClaimManager:
         has_exited = starter.result is not None and starter.result.outcome == "exited"
         if not has_exited or starter not in self._attempts:
             return False
-        successor = self._backlogs.take_successor(assignment.schedd, assignment.attempt)
+        fits = partial(self._fits_after, assignment.claim)
+        successor = self._backlogs.take_successor(
+            assignment.schedd, assignment.attempt, fits, boot_time()
+        )
         if successor is None:
             return False
         if starter.staging.had_small_inputs:
@@ -289,6 +292,16 @@ class ClaimManager:
         self._leave_backlog(starter)
         self._heartbeats.send_soon()
         return True
+
+    def _fits_after(self, claim: Claim, matched: MatchedJob) -> bool:
+        """Whether the slot is large enough for a backlogged job once this claim has ended."""
+        lacking = {
+            name: request - claim.resources[name]
+            for name, request in zip(fit.RESOURCES, matched.size, strict=True)
+            if request > claim.resources[name]
+        }
+        spare = self._machine.slots.spare(claim.slot) if lacking else {}
+        return all(amount <= spare.get(name, 0) for name, amount in lacking.items())
 
     def _leave_backlog(self, starter: Starter) -> None:
         stranded = self._backlogs.leave(starter.assignment.schedd, starter.assignment.attempt)

@@ -7,7 +7,7 @@ nothing half recorded. Outside a search they do nothing.
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -115,13 +115,11 @@ class SearchTime:
         waiting = set(map(_cluster_of, self.deferred))
         self._ran_out = {each: when for each, when in self._ran_out.items() if each in waiting}
 
-    def in_rotation(self, queue: list[ResourceRequest]) -> list[ResourceRequest]:
+    def in_rotation(self, queue: Iterable[ResourceRequest]) -> list[ResourceRequest]:
         """Reorder a queue whose user has run out of time, so that no request is always last.
 
         Clusters take turns, so that a costly sweep does not hold up the user's other jobs.
         """
-        if not self.deferred or self.deferred.keys().isdisjoint(queue):
-            return queue
         turns: Counter[_Cluster] = Counter()
 
         def turn(request: ResourceRequest) -> tuple[int, float]:

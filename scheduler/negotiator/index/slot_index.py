@@ -492,6 +492,7 @@ class Candidates:
         self._terms = terms
         self._index = index
         self._min_size = min_size(job, terms)
+        self.least_size = None if terms.size_names else self._min_size  # in any slot
         self._is_size_volatile = VOLATILE in terms.size_names
         self._failed_conditions: set[_TermEvaluator] = set()
         self._requested = requests_of(job)

@@ -13,13 +13,17 @@ class Scene:
         self.pool = SimulatedPool(*config)
         self.machine = self.pool.add_machine(4)
         self.jobs = self.pool.submit("ann", count, **ad)
+        self.name = self.request(self.jobs).backlog
         self.pool.run()
         self._beat, self._mark = 1, 1000
         self.advertise(0)
 
+    def request(self, jobs):
+        return self.pool.negotiation.requests.find("s", jobs.name)
+
     def advertise(self, waiting):
         self._beat += 1
-        appetite = BacklogRequest("s", self.jobs.name, "slot1@m0", waiting, 20)
+        appetite = BacklogRequest("s", self.name, "slot1@m0", waiting, 20)
         marks = {"s": HeldAttempts(self._mark, [])}
         beat = Heartbeat("i", self._beat, 1, self.machine.slots(), marks, [appetite])
         self.pool.negotiation.machines.update("m0", beat)
@@ -30,12 +34,14 @@ class Scene:
         return offers, [recall.reason for _, recall in recalls]
 
     def fill(self):
-        [offer], _ = self.tend()
-        attempts = range(self._mark + 1, self._mark + 1 + offer.backlog)
-        self._mark += offer.backlog
-        self.jobs.waiting -= offer.backlog
-        self.pool.announce(self.jobs)
-        answer = Grants(1, [Grant(offer.id, n, 1, n, {}) for n in attempts], [], {}, {}, (1, 0))
+        grants = []
+        for offer in self.tend()[0]:
+            attempts = range(self._mark + 1, self._mark + 1 + offer.backlog)
+            self._mark += offer.backlog
+            (jobs := self.pool.jobs[offer.autocluster]).waiting -= offer.backlog
+            self.pool.announce(jobs)
+            grants += [Grant(offer.id, n, int(jobs.name), n, {}) for n in attempts]
+        answer = Grants(1, grants, [], {}, {}, (1, 0))
         matches = self.pool.negotiation.take_grants("s", answer, self.pool.now)["m0"].matches
         self.advertise(len(matches))
         return matches
@@ -86,7 +92,7 @@ def test_it_is_recalled_for_just_those_who_would_get_its_slots(user, ad, is_reca
 
 def test_kinds_that_alternate_in_a_cluster_stop_refills_but_recall_nothing():
     scene = Scene()
-    other = scene.pool.submit("ann", 100, memory=256)
+    other = scene.pool.submit("ann", 100, cpus=2)
 
     def set_oldest(jobs, proc, **changes):
         requests = scene.pool.negotiation.requests
@@ -103,6 +109,61 @@ def test_kinds_that_alternate_in_a_cluster_stop_refills_but_recall_nothing():
     assert scene.pool.negotiation.requests.find("s", other.name).demand.first == (1, 11)
     set_oldest(other, 3, waiting=1)
     assert scene.tend()[1] == ["a job that comes before it is waiting"]
+
+
+def test_jobs_of_other_sizes_and_requirements_share_it_oldest_first():
+    scene = Scene(count=4)
+    for n in range(1, 30):
+        scene.pool.submit("ann", 1, memory=3000 - 100 * n, Requirements=f"Memory > {n}")
+    matches = scene.fill()
+    assert [(each.cluster, each.autocluster) for each in matches] == [
+        (n, scene.name) for n in range(1, 21)
+    ]
+    scene.advertise(2)
+    waiting = [each.autocluster for each in scene.pool.negotiation.requests if each.backlogged]
+    assert waiting == ["19", "20"]
+
+
+@pytest.mark.parametrize(
+    ("ad", "sent"),
+    [
+        ({"memory": 8192}, [1, 2, 3]),
+        ({"memory": 8193}, [1, 3]),
+        ({"Requirements": "false"}, [1, 3]),
+        ({"JobPrio": "-1"}, [1, 3]),
+        ({"RequestGPUs": "1"}, [1, 3]),
+        ({"cpus": 2}, [1]),
+        ({"RequestCpus": "Wanted", "Wanted": "1"}, [1]),
+        ({"ConcurrencyLimits": '"licence"'}, [1]),
+    ],
+)
+def test_a_refill_stops_at_a_job_that_could_run_there_and_may_not_join(ad, sent):
+    scene = Scene(count=4)
+    for each in ({}, ad, {}):
+        scene.pool.submit("ann", 1, **each)
+    assert [match.cluster for match in scene.fill()] == sent
+
+
+def test_a_job_that_needs_a_long_jobs_memory_stays_where_it_can_earn_a_reservation():
+    scene = Scene(count=1, memory=4096)
+    scene.pool.run(60)
+    scene.pool.submit("ann", 3)
+    scene.pool.match()
+    scene.advertise(0)
+    for memory in (4096, 4097, 128):
+        scene.pool.submit("ann", 1, memory=memory)
+    assert [match.cluster for match in scene.fill()] == [2]
+
+
+@pytest.mark.parametrize(("seconds", "started"), [(0, 1), (2, 0)])
+def test_a_free_slot_goes_to_a_later_job_only_while_the_backlog_is_fresh(seconds, started):
+    scene = Scene(count=7)
+    scene.fill()
+    scene.pool.now += seconds
+    later = scene.pool.submit("ann", 1, memory=256)
+    scene.pool.add_machine(1)
+    scene.pool.match()
+    assert later.started == started
 
 
 def test_users_who_have_their_shares_keep_their_backlogs():

@@ -22,6 +22,10 @@ def after_runs(seconds, count=100, succeeded=True):
     return backlog
 
 
+def successor_of(backlog, attempt, fits=lambda _: True, now=0.0):
+    return backlog.take_successor("s", attempt, fits, now)
+
+
 def size(backlog, now=0.0):
     return sum(request.size for request in backlog.requests(now))
 
@@ -48,8 +52,27 @@ def test_a_slot_passes_only_to_a_job_of_the_same_group():
     backlog = after_runs(0.001)
     backlog.note_start(matched(1001, autocluster="other"), "slot1@m", 0.0)
     backlog.add(matched(1002))
-    assert backlog.take_successor("s", 1001) is None
-    assert backlog.take_successor("s", 1000).attempt == 1002
+    assert successor_of(backlog, 1001) is None
+    assert successor_of(backlog, 1000).attempt == 1002
+
+
+def test_smaller_jobs_overtake_one_that_does_not_fit_but_not_for_long():
+    backlog = after_runs(0.001)
+    for attempt in (1001, 1002, 1003):
+        backlog.add(matched(attempt))
+
+    def is_small(job):
+        return job.attempt != 1001
+
+    assert successor_of(backlog, 1000, is_small, now=0.4).attempt == 1002
+    assert successor_of(backlog, 1000, is_small, now=0.6) is None
+    assert successor_of(backlog, 1000, now=0.7).attempt == 1001
+
+
+def test_slots_whose_jobs_have_proved_long_do_not_add_to_the_size():
+    backlog = after_runs(0.001)
+    backlog.note_start(matched(1001), "slot1@m", 60.0)
+    assert size(backlog, 60.0) == 32
 
 
 def test_a_refill_that_finds_the_slots_just_freed_waits_for_the_next_match():
@@ -57,7 +80,7 @@ def test_a_refill_that_finds_the_slots_just_freed_waits_for_the_next_match():
     backlog.leave("s", 1000)
     assert backlog.add(matched(1001)) and size(backlog) == 32
     backlog.note_start(matched(1002), "slot1@m", 0.0)
-    assert backlog.take_successor("s", 1002).attempt == 1001
+    assert successor_of(backlog, 1002).attempt == 1001
 
 
 def test_a_job_goes_back_if_that_match_never_comes():
@@ -93,7 +116,7 @@ def test_each_job_leaves_once_and_none_waits_too_long(steps):
             waiting[attempt] = autocluster, now
         elif step in ("end", "leave"):
             backlog.note_end("s", holder, now, succeeded=True)
-            if step == "end" and (successor := backlog.take_successor("s", holder)):
+            if step == "end" and (successor := successor_of(backlog, holder)):
                 assert successor.autocluster == holders[holder]
                 leave([successor])
                 backlog.note_start(successor, "slot1@m", now)

@@ -140,6 +140,11 @@ class SlotTable:
             )
         return ad
 
+    def spare(self, slot: int) -> Resources:
+        """What is left of a configured slot. Nothing if it is not on offer."""
+        configured = self._slots.get(self.name_of(slot))
+        return (self._free(configured) if configured else None) or {}
+
     def carve(
         self, name: str, resources: Resources, now: int, devices: Devices | None = None
     ) -> Claim:

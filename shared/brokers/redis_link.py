@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import structlog
@@ -117,6 +117,7 @@ def _raise_unless_outage(error: Exception) -> None:
 _TIMEOUT_SECONDS = 20
 _SENTINEL_TIMEOUT_SECONDS = 3
 _SENTINEL_POLL_SECONDS = 1
+_SHORT_COMMAND_BYTES = 2**16
 
 # Or users who follow events would take all of a daemon's connections, and stop its commits.
 _UNBOUNDED = 2**31
@@ -159,6 +160,19 @@ class _TlsConnection(Connection):
 
     def _connection_arguments(self) -> Mapping[str, Any]:
         return {**super()._connection_arguments(), "ssl": self._tls}
+
+    async def send_packed_command(
+        self, command: bytes | str | Iterable[bytes], check_health: bool = True
+    ) -> None:
+        """Write a short command at once: to time the write, redis-py would make a task for it.
+
+        Reading the answer has a timeout too, and meets any failure of the connection.
+        """
+        writer = self._writer if self._writer and not self._writer.is_closing() else None
+        if writer and isinstance(command, list) and sum(map(len, command)) <= _SHORT_COMMAND_BYTES:
+            writer.write(b"".join(command))
+        else:
+            await super().send_packed_command(command, check_health)
 
 
 class Primary(NamedTuple):

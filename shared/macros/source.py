@@ -23,6 +23,7 @@ MAX_INCLUDES = 1000
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
 # Some valid UTF-8, or a word of stray bytes, shows that the rest is not Windows-1252.
 _OTHER_ENCODING = "[\x80-\ud7ff\ue000-\U0010ffff]|[\udc80-\udcff]{4}"
+_FIRST_READ_BYTES = 2**16
 _KEYWORD = re.compile(r"[A-Za-z_]*(?![\w.])")
 _SAVE_AS_UTF8 = "this is not UTF-8, UTF-16 or Windows-1252 text; save it as plain UTF-8 or CSV"
 _on_file_read: "ContextVar[Callable[[Source], None] | None]" = ContextVar("read", default=None)
@@ -107,7 +108,9 @@ class Source:
 
     @classmethod
     def from_stream(cls, stream: IO[bytes], name: str) -> Self:
-        data = stream.read(MAX_FILE_BYTES + 1)
+        data = stream.read(_FIRST_READ_BYTES)  # a read sets aside as much memory as it asks for
+        if len(data) == _FIRST_READ_BYTES:
+            data += stream.read(MAX_FILE_BYTES + 1 - len(data))
         if len(data) > MAX_FILE_BYTES:
             raise _too_large(name)
         # Stray bytes are harmless in a comment, so only the lines that count are checked.

@@ -22,7 +22,7 @@ def build_with_provenance(
     description: Description, config: Config, new_cluster: Callable[[], int], options: SubmitOptions
 ) -> list[Cluster]:
     """`build`, with the attributes of `job.submission` in each cluster's ad."""
-    ids: list[int] = []
+    indexes: dict[int, int] = {}  # by cluster
     added = {name: value for name in _FROM_COMMAND_LINE if (value := getattr(description, name))}
     if description.items is not None:
         added["items"] = True  # a program's items cannot be read again
@@ -35,8 +35,9 @@ def build_with_provenance(
             digests[os.path.abspath(source.name)] = _digest(source.text)
 
     def numbered() -> int:
-        ids.append(new_cluster())
-        return ids[-1]
+        cluster = new_cluster()
+        indexes[cluster] = len(indexes)
+        return cluster
 
     def marked(cluster: Cluster) -> Cluster:
         marks = {submission.SUBMIT_DIRECTORY: literal(os.path.abspath(options.directory))}
@@ -44,7 +45,7 @@ def build_with_provenance(
             marks[submission.SUBMIT_SOURCES] = literal([list(each) for each in digests.items()])
             if added:
                 marks[submission.SUBMIT_OPTIONS] = literal(json.dumps(added))
-            if index := ids.index(cluster.id):
+            if index := indexes[cluster.id]:
                 marks[submission.SUBMIT_CLUSTER_INDEX] = str(index)
         return cluster._replace(ad=cluster.ad | marks)
 

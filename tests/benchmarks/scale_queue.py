@@ -17,22 +17,26 @@ from kuntur.shared.client import NoPoolError, Schedd
 from kuntur.shared.config import load_config
 
 QUEUED = 1_000_000
+JOBS_PER_CLUSTER = (0, 10)  # 0: all in one
 FINISHED = 200_000
 DISPATCHED = 2000  # in each of the trials that give a rate
 
 _TRIALS = 3
 _ROUNDS = 10
+_CLUSTERS_PER_FILE = 1000
+_SUBMITTERS = 2
 _POLL_SECONDS = 0.05
 _SWEEP = {"arguments": "--seed $(Process)", "output": "out.$(Cluster).$(Process)"}
 
 
-def report(queued=QUEUED, finished=FINISHED, clusters=1, dispatched=DISPATCHED):
-    """Yield Markdown tables, each at one tenth and at full size. A size of 0 leaves one out."""
+def report(queued=QUEUED, finished=FINISHED, per_cluster=JOBS_PER_CLUSTER, dispatched=DISPATCHED):
+    """Yield Markdown tables. A size of 0 leaves one out. One cluster is also tried at a tenth."""
     if queued:
-        sizes = {queued // 10: max(1, clusters // 10), queued: clusters}
+        sizes = [(queued // 10, 1)] * (0 in per_cluster)
+        sizes += [(queued, -(-queued // each) if each else 1) for each in per_cluster]
         columns = {
-            f"{jobs:,} queued in {parts:,}": long_queue(jobs, parts, dispatched)
-            for jobs, parts in sizes.items()
+            f"{jobs:,} queued in {clusters:,}": long_queue(jobs, clusters, dispatched)
+            for jobs, clusters in sizes
         }
         yield table_of("Jobs, in so many clusters", columns)
     if finished:
@@ -45,10 +49,10 @@ def long_queue(jobs, clusters, dispatched):
     with kuntur_pool() as system, scratch_folder() as folder:
         _let_jobs_start(system, folder, False)
         short = statistics.median(_short_rate(system, dispatched) for _ in range(_TRIALS))
-        _describe_sweep(folder, jobs, clusters)
+        submit = _describe_clusters(folder, jobs, clusters)
         daemons = set(_daemons(system))
         with _Watch(system) as watch:
-            figures = {"Submit, s": system.timed("condor_submit job.sub", folder)}
+            figures = {"Submit, s": system.timed(submit, folder)}
             figures |= _memory(system, "Memory, MB: ", detailed=("schedd", "Redis"))
             for command in ("condor_q -totals", "condor_q", "condor_q -nobatch"):
                 figures[f"`{command}`, s"] = system.timed(f"{command} >listed", folder)
@@ -116,14 +120,22 @@ class _Watch:
                 self.longest = max(self.longest, time.monotonic() - began)
 
 
-def _describe_sweep(folder, jobs, clusters):
-    """Another name for the executable begins another cluster."""
+def _describe_clusters(folder, jobs, clusters):
+    """Write submit files, and return the command that submits them.
+
+    Each cluster has its own request. Another name for the executable begins another cluster.
+    """
     describe(folder, jobs=0, **_SWEEP)
-    names = itertools.cycle(["/bin/true", "/bin/./true"])
-    with (folder / "job.sub").open("a") as file:
-        for number in range(clusters):
-            file.write(f"executable = {next(names)}\nqueue {len(range(number, jobs, clusters))}\n")
+    head, names = (folder / "job.sub").read_text(), itertools.cycle(["/bin/true", "/bin/./true"])
+    for first in range(0, clusters, _CLUSTERS_PER_FILE):
+        statements = (
+            f"executable = {next(names)}\nrequest_memory = {128 + number % 1900}\n"
+            f"queue {len(range(number, jobs, clusters))}\n"
+            for number in range(first, min(first + _CLUSTERS_PER_FILE, clusters))
+        )
+        (folder / f"part{first}.sub").write_text(head + "".join(statements))
     (folder / "job.log").touch()
+    return f"ls part*.sub | xargs -n 1 -P {_SUBMITTERS} condor_submit"
 
 
 def _let_jobs_start(system, folder, allowed):
@@ -137,8 +149,7 @@ def _let_jobs_start(system, folder, allowed):
 
 def _short_rate(system, jobs):
     with scratch_folder() as folder:
-        _describe_sweep(folder, jobs, 1)
-        system.shell("condor_submit job.sub", folder)
+        system.shell(_describe_clusters(folder, jobs, 1), folder)
         return _rate(system, folder, jobs)
 
 
@@ -211,15 +222,22 @@ def _size(name, default, help, least=0):
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @_size("--queued", QUEUED, "Jobs in the long queue; 0 leaves its table out.")
-@_size("--clusters", 1, "How many clusters they are in.", least=1)
+@click.option(
+    "--per-cluster",
+    default=JOBS_PER_CLUSTER,
+    type=click.IntRange(0),
+    multiple=True,
+    show_default=True,
+    help="Jobs in each cluster; 0 puts all in one. Each value gives a column.",
+)
 @_size("--dispatched", DISPATCHED, "Jobs that each rate is taken over.", least=1)
 @_size("--finished", FINISHED, "Jobs that run to show memory; 0 leaves their table out.")
-def main(queued, clusters, dispatched, finished):
+def main(queued, per_cluster, dispatched, finished):
     """Start pools with default settings, and print Markdown tables. Memory is PSS."""
-    if 0 < queued < max(100, clusters) or 0 < finished < _ROUNDS:
+    if 0 < queued < 100 or 0 < finished < _ROUNDS:
         raise click.UsageError("There are too few jobs to measure a tenth of them.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pools are stopped
-    for table in report(queued, finished, clusters, dispatched):
+    for table in report(queued, finished, per_cluster, dispatched):
         click.echo(f"{table}\n")
 
 

@@ -171,7 +171,8 @@ class ShadowConnection:
         goal = _position(self._queue.journal.last_event)
         with contextlib.suppress(TimeoutError):
             while self._logged < goal:
-                await asyncio.wait_for(self._progress.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await self._progress.wait()
         return self._logged >= goal
 
     def attempt_changed(self, change: AttemptChange) -> None:

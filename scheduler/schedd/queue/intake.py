@@ -58,9 +58,12 @@ class SubmissionIntake:
         """Make the one write that queues clusters, even if the next schedd must publish them."""
         self.journal.write(*self.layout.commit_clusters(clusters))
 
-    async def publish(self, cluster: QueuedCluster, jobs: list[Job], logged: int = 0) -> None:
-        """Log a committed cluster's submit events from ProcId `logged` on, then let its jobs in."""
-        unstored = 0
+    async def publish(self, cluster: QueuedCluster, jobs: list[Job], logged: int = 0) -> bool:
+        """Log a committed cluster's submit events from ProcId `logged` on, then let its jobs in.
+
+        Returns whether any event may be bound for an event log.
+        """
+        unstored, has_logs = 0, cluster.is_materialized_late
         unlogged = dropwhile(lambda job: job.id.proc < logged, jobs)
         for piece in () if cluster.is_materialized_late else in_pieces(unlogged):
             if unstored >= _ENTRIES_PER_COMMIT:
@@ -70,5 +73,7 @@ class SubmissionIntake:
             new_entries = list(log_entries.submit_entries(piece, self.address, time.time()))
             self.journal.write(*map(self.layout.event, new_entries))
             unstored += len(new_entries)
+            has_logs = has_logs or any(entry.logs for entry in new_entries)
         self.journal.write(self.layout.published(cluster))
         self.admit(cluster, jobs)
+        return has_logs

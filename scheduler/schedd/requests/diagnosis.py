@@ -13,7 +13,7 @@ from operator import attrgetter
 
 from ....shared.classad import Attributes, ClassAd
 from ....shared.classad.limits import MAX_STEPS, meter
-from ....shared.collector.machines import enrolled_machines, read_machines
+from ....shared.collector.machines import AdvertisedMachine, enrolled_machines, read_machines
 from ....shared.collector.sources import read_sources
 from ....shared.job import dependencies, reuse
 from ....shared.job.execution import is_stalled
@@ -41,6 +41,7 @@ from .session import Routes, Session
 _CLASSES_PER_PART = 100
 _MACHINES_PER_READ = 32
 _MAX_AUTOCLUSTERS = 2000
+_SLOTS_KEPT_SECONDS = 0.2
 _ON_SUBMIT_HOST = (Universe.LOCAL, Universe.SCHEDULER)
 
 
@@ -50,8 +51,10 @@ class DiagnosisHandlers:
 
     queue: JobQueue
     pools: PoolLinks
-    # Machines that suited recent jobs. Only their names are kept, so no answer is ever stale.
+    # Machines that suited recent jobs, which are tried first.
     _recent_machines: deque[str] = field(default_factory=lambda: deque(maxlen=4))
+    # Their emptied slots, and when those were read. A workflow submits many times a second.
+    _recent_slots: dict[str, tuple[float, list[ClassAd]]] = field(default_factory=dict)
 
     def routes(self) -> Routes:
         return [
@@ -120,29 +123,44 @@ class DiagnosisHandlers:
     def _idle_classes(self, clusters: Sequence[int]) -> Iterator[list[Job]]:
         index = self.queue.index
         for cluster in filter(None, map(index.clusters.get, clusters)):
-            if jobs := [*cluster.jobs.values(), *cluster.unmaterialized]:
+            jobs = [*cluster.jobs.values(), *cluster.unmaterialized]
+            if len(jobs) == 1 and not jobs[0].attempt:
+                yield jobs
+            elif len(jobs) > 1:
                 for _, job_class in index.autoclusters.significant.partition(jobs):
                     if not job_class[0].attempt:
                         yield job_class
 
     async def _emptied_slots(self) -> AsyncIterator[tuple[str, ClassAd]]:
-        async for names in self._machine_names():
-            for machine in await read_machines(self.pools.home.collector, names):
-                shared = ClassAd(machine.ad)
-                for own in machine.heartbeat.slots:
-                    if "DynamicSlot" not in own:
-                        yield machine.name, emptied_slot(ClassAd(own, shared))
-        for source in await read_sources(self.pools.home.collector):
+        collector, tried = self.pools.home.collector, list(self._recent_machines)
+        for name in tried:
+            for slot in await self._slots_of_recent(name):
+                yield name, slot
+        rest = [name for name in await enrolled_machines(collector) if name not in tried]
+        for start in range(0, len(rest), _MACHINES_PER_READ):
+            for machine in await read_machines(collector, rest[start : start + _MACHINES_PER_READ]):
+                for slot in _emptied(machine):
+                    yield machine.name, slot
+        for source in await read_sources(collector):
             if source.slot:
                 yield source.name, ClassAd(source.slot)
 
-    async def _machine_names(self) -> AsyncIterator[list[str]]:
-        tried = list(self._recent_machines)
-        for name in tried:
-            yield [name]
-        rest = [n for n in await enrolled_machines(self.pools.home.collector) if n not in tried]
-        for start in range(0, len(rest), _MACHINES_PER_READ):
-            yield rest[start : start + _MACHINES_PER_READ]
+    async def _slots_of_recent(self, name: str) -> list[ClassAd]:
+        now = time.monotonic()
+        known = self._recent_slots.get(name)
+        if known is None or now - known[0] > _SLOTS_KEPT_SECONDS:
+            machines = await read_machines(self.pools.home.collector, [name])
+            known = now, [slot for machine in machines for slot in _emptied(machine)]
+            kept = {n: each for n, each in self._recent_slots.items() if n in self._recent_machines}
+            self._recent_slots = kept | {name: known}
+        return known[1]
+
+
+def _emptied(machine: AdvertisedMachine) -> Iterator[ClassAd]:
+    shared = ClassAd(machine.ad)
+    for own in machine.heartbeat.slots:
+        if "DynamicSlot" not in own:
+            yield emptied_slot(ClassAd(own, shared))
 
 
 _MAX_CLASSES = 2000

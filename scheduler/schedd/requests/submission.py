@@ -167,28 +167,32 @@ class SubmissionHandlers:
         async with self.spool.holding(clusters, session.upload):
             async for cluster in in_turns(clusters):
                 self.queue.intake.close(cluster)
-            warnings = await self._commit(session, clusters)
-        await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
-        return warnings or None
+            policies = filter(None, (self._policies.pop(each, None) for each in session.staged))
+            warnings = {text: None for policy in policies for text in policy.warnings}
+            has_logs = await self._commit(session, clusters)
+        if has_logs:
+            await self.shadow.logs_written(_LOG_TIMEOUT_SECONDS)
+        else:
+            await self.queue.journal.stored()
+        return list(warnings) or None
 
-    async def _commit(self, session: Session, clusters: list[QueuedCluster]) -> list[str]:
-        intake = self.queue.intake
+    async def _commit(self, session: Session, clusters: list[QueuedCluster]) -> bool:
+        """Commit and publish. Returns whether there may be event logs to wait for."""
+        intake, has_logs = self.queue.intake, False
         staged, session.staged = session.staged, {}
         session.staged_jobs = session.unstored_bytes = 0
         # Ids that a client took in advance, and then passed over, must not add up.
         newest = max(staged, default=0)
         session.reserved = {cluster for cluster in session.reserved if cluster > newest}
-        policies = filter(None, (self._policies.pop(cluster, None) for cluster in staged))
-        warnings = {text: None for policy in policies for text in policy.warnings}
         intake.commit(*clusters)
         async for cluster, jobs in in_turns(staged.values()):
             if jobs:
-                await intake.publish(cluster, jobs)
+                has_logs |= await intake.publish(cluster, jobs)
                 log.info("submitted", cluster=cluster.id, jobs=cluster.size, owner=cluster.owner)
             else:
                 intake.abandon_staged(cluster.id, 0)
         session.unsettled &= session.reserved
-        return list(warnings)
+        return has_logs
 
     async def was_submitted(self, session: Session, request: WasSubmitted) -> bool:
         # A client that has died may have left a commit in its socket, so "no" would be too early.

@@ -1,0 +1,85 @@
+"""A client's submits, through a socket to the schedd's handlers and a real Redis."""
+
+import asyncio
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from formats.save import SCHEDD, empty_host, opened
+
+from kuntur.scheduler.schedd.options import ScheddOptions
+from kuntur.scheduler.schedd.requests.server import RequestServer
+from kuntur.scheduler.schedd.requests.session import ClientAdmission
+from kuntur.scheduler.schedd.requests.submission import SubmissionHandlers
+from kuntur.scheduler.schedd.requests.tokens import TokenHandlers, TokenStore
+from kuntur.shared.client import RefusedError, Schedd
+from kuntur.shared.config import config_from_text
+from kuntur.shared.ipc import sockets
+from kuntur.shared.job.submission import Cluster
+from kuntur.shared.protocol.client.request import SOCKET_NAME
+
+AD = {"JobUniverse": "5", "Iwd": '"/"'}
+
+
+@asynccontextmanager
+async def serving(host, folder):
+    """Yields the queue, a function that makes clients, and a list with each wait for event logs."""
+    config, waits = config_from_text(f"RUN = {folder}"), []
+    options = ScheddOptions.read(config)
+    async with opened(host) as queue:
+
+        async def logs_written(seconds):
+            waits.append(seconds)
+            await queue.journal.stored()
+
+        shadow = SimpleNamespace(logs_written=logs_written)
+        spool = SimpleNamespace(holding=lambda *_: nullcontext(), close_upload=len)
+        handlers = SubmissionHandlers(SCHEDD, queue, shadow, None, spool)
+        server = RequestServer(lambda: options, handlers, TokenHandlers(TokenStore(folder)), [])
+        serve = partial(server.serve_user, ClientAdmission(config))
+        async with await asyncio.start_server(serve, sock=sockets.listen(folder / SOCKET_NAME)):
+            yield queue, partial(Schedd, config=config), waits
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Calls a function in a thread, with what `serving` yields."""
+
+    async def main(host, function):
+        async with serving(host, tmp_path) as served:
+            await asyncio.to_thread(function, *served)
+
+    with empty_host(tmp_path / "host") as host:
+        yield lambda function: asyncio.run(main(host, function))
+
+
+def test_a_small_submission_takes_one_commit_and_waits_only_if_it_has_a_log(run):
+    def client(queue, connect, waits):
+        for log in ({}, {"UserLog": '"log"'}):
+            with connect() as schedd:
+                cluster = Cluster(schedd.new_cluster(), AD | log, [{}] * 10)
+                before = queue.journal.marker.value.position[1]
+                schedd.submit([cluster])
+                assert queue.journal.marker.value.position[1] == before + 1
+                assert len(waits) == len(log)
+
+    run(client)
+
+
+@pytest.mark.parametrize("count", [1, 3, 120])
+def test_one_refusal_leaves_nothing_queued(run, count):
+    def client(queue, connect, _):
+        bad = {"RequestMemory": '"much"'}
+        for place in {0, count // 2, count - 1}:
+            for ad, jobs in ((AD | bad, [{}]), (AD, [{}] * 2001 + [bad])):
+                with connect() as schedd, pytest.raises(RefusedError, match="RequestMemory"):
+                    clusters = [Cluster(each, AD, [{}]) for each in schedd.new_clusters(count)]
+                    clusters[place] = clusters[place]._replace(ad=ad, jobs=jobs)
+                    schedd.submit(clusters)
+        with connect() as schedd:
+            ids = schedd.new_clusters(count)
+            schedd.submit([Cluster(each, AD, [{}, {}]) for each in ids])
+        assert list(queue.index.clusters) == ids
+
+    run(client)

@@ -326,7 +326,8 @@ class Negotiator:
             for machine, matches in by_machine.items():
                 self._link.send(addresses.machine_control(machine), matches)
                 for match in matches.matches:
-                    about = {"job": f"{match.cluster}.{match.proc}", "attempt": match.attempt}
+                    cluster = match.ad.get("ClusterId", match.cluster)
+                    about = {"job": f"{cluster}.{match.proc}", "attempt": match.attempt}
                     log.debug("matched", **about, machine=machine, schedd=schedd, slot=match.slot)
         self._wake.set()
 

@@ -7,7 +7,8 @@ Each layer imports only those below it:
 - `local`, `pools`, `mail`: local universe jobs; the links to the home pool and to flocked pools;
   mail about jobs. `spool_keeper` frees the spooled files that no job needs.
 - `matching`, `remote`: the schedd's side of negotiation; requests to and from other schedds.
-- `attempts`: follows running jobs through reports, leases and the shadow.
+- `attempts`: follows running jobs through reports, leases and the shadow. `grant_ads` shortens the
+  ads that go to machines.
 - `sweeps`: automatic memory requests, canary jobs and the quarantine of bad machines.
 - `queue`: the job queue, its autoclusters, periodic policy and the fault boundary.
 - `history`, `storage`: finished jobs in SQLite; the queue in Redis.

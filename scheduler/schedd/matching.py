@@ -23,6 +23,7 @@ from ...shared.protocol.matching import Grant, Grants, Offer, Offers
 from ...shared.version import CONDOR_VERSION
 from ..flock import HOME, locate_machine, machine_in
 from .attempts.machine_link import BacklogRecall
+from .grant_ads import share_cluster_ads
 from .jobs import SUBMIT_HOST, Attempt, AttemptChange, AttemptState, Job, public_part
 from .lifecycle.events import AttemptGranted, HoldJob
 from .lifecycle.gang_nodes import GangNodeState, node_attributes
@@ -240,6 +241,7 @@ class OfferDispatcher:
         }
         if not self.has_room:
             self._refused_for_room |= waiting.keys() & autoclusters.by_name.keys()
+        share_cluster_ads(grants, clusters)
         answer = Grants(offers.epoch, grants, declined, clusters, waiting, autoclusters.version)
         self._reply(answer)
 

@@ -39,9 +39,9 @@ class Grant(WireRecord):
 
     offer: int
     attempt: int
-    cluster: int
+    cluster: int  # the key of an ad in `clusters`: the job's own cluster, or a like one
     proc: int
-    ad: Attributes  # what differs from the cluster's ad, with $$() expanded
+    ad: Attributes  # what differs from that ad, with $$() expanded
 
 
 class Grants(Message):
@@ -61,10 +61,10 @@ class Match(WireRecord):
     """One granted job, as the negotiator passes it on to the machine."""
 
     attempt: int
-    cluster: int
+    cluster: int  # as in `Grant`
     proc: int
     slot: str
-    ad: Attributes  # chained to the cluster's ad, it is the job's whole ad
+    ad: Attributes  # chained to that ad, it is the job's whole ad
     # The heartbeat that the match was made from. The job's lease runs from when that was sent,
     # so a match that lay in a queue for long cannot start beside its successor.
     beat: int

@@ -50,8 +50,8 @@ def config_from_text(
 def overrides_in(environ: Mapping[str, str]) -> dict[str, str]:
     """The settings that variables such as _CONDOR_NAME give."""
     return {
-        found[1]: value.strip()
-        for variable, value in environ.items()
+        found[1]: environ[variable].strip()
+        for variable in environ
         if (found := _OVERRIDE.fullmatch(variable))
     }
 

@@ -1,11 +1,17 @@
 """`BuildCache`: lets descriptions that are built one after another share the rules' work."""
 
+import re
 from typing import NamedTuple
 
 from ..classad import Attributes
+from ..config import Config
 from .draft import JobDraft, Rule, Submission
 from .file_checks import FileChecks
 from .rules import ALWAYS_RUN, rules_for
+
+_MAX_KINDS = 256
+_CALL = re.compile(r"(?<!\$)\(")  # as in $ENV(X) or random(9), whose values may have changed since
+_VARYING_SETTING = re.compile(r"\$(ENV|RANDOM_)")
 
 
 class _RuleResult(NamedTuple):
@@ -13,6 +19,7 @@ class _RuleResult(NamedTuple):
 
     rule: Rule
     is_repeatable: bool  # whether it would do the same again, given the same of what it read
+    has_looked_outside: bool  # at files, the environment or options
     macros_read: set[str]
     attributes_read: set[str]
     written: Attributes
@@ -30,27 +37,33 @@ class _FirstJob(NamedTuple):
 class BuildCache:
     """Makes a description's first job by redoing only what differs from the last description's.
 
-    It serves descriptions of one configuration, whose options differ at most in `directory` and
-    `recorded`. It takes the user's files to stay as they are, so keep it only for one batch.
+    A cache `for_one_batch` saves more. It takes the user's files and environment to stay as they
+    are, and serves descriptions of one configuration, whose options differ at most in `directory`
+    and `recorded`. Any other cache may be kept for as long as one likes.
     """
 
-    def __init__(self) -> None:
-        self.checks = FileChecks()
+    def __init__(self, *, for_one_batch: bool = True) -> None:
+        self.checks = FileChecks() if for_one_batch else None
+        self._for_one_batch = for_one_batch
         self._last: dict[object, _FirstJob] = {}
 
     def first_job(self, submission: Submission) -> Attributes:
         table, draft = submission.table, JobDraft(submission)
         # What decides which rules there are, and what they read without saying so.
         declared = *table.attributes.items(), *table.resources.items(), *table.direct_keys
-        key, macros = (submission.cwd, table.directory, declared), table.unexpanded()
+        settings = None if self._for_one_batch else _settings_key(submission.config)
+        key, macros = (submission.cwd, table.directory, declared, settings), table.unexpanded()
         last = self._last.get(key) or _FirstJob({}, {}, [*map(_not_run, rules_for(table))])
         submission.spellings |= last.spellings
         changed_macros = {name for name, _ in macros.items() ^ last.macros.items()}
+        if not self._for_one_batch:
+            changed_macros.update(name for name, text in macros.items() if _CALL.search(str(text)))
         changed: set[str] = set()
         results, is_forced_alike = [], True
         for result in last.results:
             if not (
                 result.is_repeatable
+                and (self._for_one_batch or not result.has_looked_outside)
                 and is_forced_alike
                 and changed_macros.isdisjoint(result.macros_read)
                 and changed.isdisjoint(result.attributes_read)
@@ -63,23 +76,35 @@ class BuildCache:
             results.append(result)
         if submission.options.warn_unused:
             table.mark_used(set().union(*(result.macros_read for result in results)))
+        if len(self._last) >= _MAX_KINDS:
+            self._last.clear()
         self._last[key] = _FirstJob(macros, submission.spellings.copy(), results)
         return draft.attributes
 
 
+def _settings_key(config: Config) -> object:
+    """A value that is equal only for configurations that give the same settings."""
+    texts = tuple((each.name, each.value) for each in config.table)
+    if any(_VARYING_SETTING.search(value) for _, value in texts):
+        return object()
+    return texts, config.host, *config.table.facts.values()
+
+
 def _not_run(rule: Rule) -> _RuleResult:
-    return _RuleResult(rule, False, set(), set(), {}, set())
+    return _RuleResult(rule, False, False, set(), set(), {}, set())
 
 
 def _run(rule: Rule, draft: JobDraft) -> _RuleResult:
     table, warnings, forced = draft.table, draft.submission.warnings, draft.forced.copy()
+    draft.has_looked_outside = False
     draft.forget_keys()  # or a macro that an earlier rule has read would not be noted
     draft.read, draft.written, table.names_read, table.volatile = set(), {}, set(), False
     rule(draft)
+    looked = draft.has_looked_outside
     is_repeatable = not (
         table.volatile or draft.submission.warnings > warnings or rule in ALWAYS_RUN
     )
     macros_read = table.names_read.copy()
     return _RuleResult(
-        rule, is_repeatable, macros_read, draft.read, draft.written, draft.forced - forced
+        rule, is_repeatable, looked, macros_read, draft.read, draft.written, draft.forced - forced
     )

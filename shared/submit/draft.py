@@ -86,7 +86,8 @@ class JobDraft:
     """
 
     def __init__(self, submission: Submission) -> None:
-        self.submission = submission
+        self._submission = submission
+        self.has_looked_outside = False
         self.table = submission.table
         self.setting = submission.setting
         self.attributes: Attributes = {}
@@ -95,8 +96,14 @@ class JobDraft:
         self.written: Attributes = {}
         self.varied: set[SubmitKey[Any]] = set()  # the keys it read that differ from job to job
         self.fast_path: FastPath | None = None
-        self._spelling = submission.spelling
+        self.spelling = submission.spelling
         self._constants: dict[SubmitKey[Any], Any] = {}
+
+    @property
+    def submission(self) -> Submission:
+        """A rule's only way to files, the environment and options, so that a cache can tell."""
+        self.has_looked_outside = True
+        return self._submission
 
     def __getitem__(self, key: SubmitKey[T]) -> T | None:
         if key in self._constants:
@@ -161,12 +168,12 @@ class JobDraft:
 
     def set(self, attribute: str, value: object) -> None:
         """Give an attribute a Python value or an `Expression`; None leaves it out."""
-        if value is not None and (name := self._spelling(attribute)) not in self.forced:
+        if value is not None and (name := self.spelling(attribute)) not in self.forced:
             self.written[name] = str(value) if type(value) is Expression else literal(value)
 
     def text(self, attribute: str) -> str | None:
         """The expression that an earlier rule gave an attribute."""
-        name = self._spelling(attribute)
+        name = self.spelling(attribute)
         self.read.add(name)
         return self.attributes.get(name)
 

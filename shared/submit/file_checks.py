@@ -5,7 +5,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from functools import cache
+from functools import cached_property
 from typing import TypeVar
 
 from ..job.gangs import on_first_node
@@ -29,10 +29,14 @@ class FileChecks:
         self.kibibytes = _cached(_kibibytes)
         self.creatable = _cached(_create_problem)
         self.stamp = _cached(_stamp)
-        self._real_folder = cache(lambda folder: os.path.realpath(folder).rstrip("/"))
+        self._real_folder = _Answers(_real_folder).__getitem__
         self._lookups: dict[str, int] = {}  # by folder
         self._listings: dict[str, set[str]] = {}
         self._links: dict[str, set[str]] = {}  # of the folders that have listings
+
+    @cached_property
+    def umask(self) -> int:
+        return own_umask()
 
     def writable(self, path: str) -> str | None:
         folder, slash, name = path.rpartition("/")
@@ -90,8 +94,23 @@ def own_umask() -> int:
     return USUAL_UMASK  # not Linux
 
 
+class _Answers(dict[str, T]):
+    """A function's results. `functools.cache` takes longer to set up than a small submit saves."""
+
+    def __init__(self, function: Callable[[str], T]) -> None:
+        self._function = function
+
+    def __missing__(self, path: str) -> T:
+        answer = self[path] = self._function(path)
+        return answer
+
+
 def _cached(check: Callable[[str], T]) -> Callable[[str], T]:
-    return cache(lambda path: check(local_path(on_first_node(path))))
+    return _Answers(lambda path: check(local_path(on_first_node(path)))).__getitem__
+
+
+def _real_folder(folder: str) -> str:
+    return os.path.realpath(folder).rstrip("/")
 
 
 def _access_problem(path: str, mode: int) -> str | None:

@@ -11,6 +11,7 @@ from ..job import submission
 from ..job.submission import Cluster
 from ..macros import MacroError, Source
 from ..macros.source import recording_files
+from .build_cache import BuildCache
 from .description import Description, SubmitOptions
 from .reader import build
 
@@ -19,7 +20,11 @@ _FROM_COMMAND_LINE = ("macros", "append", "overrides", "queue")
 
 
 def build_with_provenance(
-    description: Description, config: Config, new_cluster: Callable[[], int], options: SubmitOptions
+    description: Description,
+    config: Config,
+    new_cluster: Callable[[], int],
+    options: SubmitOptions,
+    cache: BuildCache | None = None,
 ) -> list[Cluster]:
     """`build`, with the attributes of `job.submission` in each cluster's ad."""
     indexes: dict[int, int] = {}  # by cluster
@@ -52,7 +57,7 @@ def build_with_provenance(
     if on_growth := options.on_growth:
         options = options._replace(on_growth=lambda cluster: on_growth(marked(cluster)))
     with recording_files(record):
-        return [marked(cluster) for cluster in build(description, config, numbered, options)]
+        return list(map(marked, build(description, config, numbered, options, cache=cache)))
 
 
 def sources(job: ClassAd) -> dict[str, str]:

@@ -49,7 +49,7 @@ def build(
     """
     options = options or SubmitOptions()
     table = SubmitTable(config, options.environ, options.directory)
-    checks = cache.checks if cache else FileChecks()
+    checks = (cache and cache.checks) or FileChecks()
     submission = Submission(table, config, options, ad_path(_working_folder(options)), checks)
     reader = _SubmitReader(description, submission, new_cluster, claimed or ClaimedFiles(), cache)
     try:

@@ -10,11 +10,14 @@ from ...job.ids import JobId
 from ...job.submission import Cluster
 from ...macros import masking
 from ...quoting import join_quoted
-from ...submit import Description, SubmitError, SubmitOptions, keys
+from ...submit import BuildCache, Description, SubmitError, SubmitOptions, keys
 from ...submit.description import ItemTable, macro_text
 from ...submit.provenance import build_with_provenance
 from .. import Schedd
 from ..why.submit_warnings import submit_with_warnings
+
+# A workflow submits many descriptions that are much alike.
+_cache = BuildCache(for_one_batch=False)
 
 
 def submit(
@@ -48,7 +51,9 @@ def build_clusters(schedd: Schedd, description: Description) -> list[Cluster]:
     notes: list[str] = []
     options = SubmitOptions(notes.append)
     try:
-        clusters = build_with_provenance(description, schedd.config, schedd.new_cluster, options)
+        clusters = build_with_provenance(
+            description, schedd.config, schedd.new_cluster, options, _cache
+        )
     except SubmitError as error:
         for note in notes:  # one of them may name the cause
             error.add_note(note)

@@ -41,7 +41,7 @@ def oauth_services(job: JobDraft) -> None:
 
 def _forced(job: JobDraft, kind: CredentialKind) -> str:
     """The path in a line such as `+x509userproxy = "..."`."""
-    is_forced = job.submission.spelling(kind.attribute) in job.forced
+    is_forced = job.spelling(kind.attribute) in job.forced
     return job.string(kind.attribute) if is_forced else ""
 
 

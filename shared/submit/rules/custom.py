@@ -24,7 +24,7 @@ def forced(macro: str, attribute: str) -> Rule:
     """The rule for a `+Name` line, whose value no other rule may replace."""
 
     def rule(job: JobDraft) -> None:
-        name = job.submission.spelling(attribute)
+        name = job.spelling(attribute)
         definition = job.table.definition(macro)
         if attribute.lower() in _POSITIONAL:
             location = definition.location if definition else None
@@ -71,4 +71,4 @@ def site_attributes(job: JobDraft) -> None:
                 f"SUBMIT_ATTRS: {name} = {text}: {error.problem}",
                 job.submission.config.source(name),
             ) from None
-        job.forced.add(job.submission.spelling(name))
+        job.forced.add(job.spelling(name))

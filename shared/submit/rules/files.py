@@ -15,7 +15,6 @@ from ...job.status import Universe
 from ...job.urls import hide_secrets, seems_secret
 from .. import keys
 from ..draft import FastPath, JobDraft
-from ..file_checks import own_umask
 from ..keys import SubmitKey
 from ..values import url_scheme
 from .universes import ON_SUBMIT_HOST
@@ -72,7 +71,7 @@ def initial_folder(job: JobDraft) -> None:
 
 
 def umask(job: JobDraft) -> None:
-    mask = own_umask()
+    mask = job.submission.checks.umask
     job.set(UMASK, None if mask == USUAL_UMASK else mask)
 
 

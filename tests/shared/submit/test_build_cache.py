@@ -1,6 +1,9 @@
 """Descriptions that share a `BuildCache` give what each gives alone, with less work."""
 
+import os
 import random
+
+import pytest
 
 from kuntur.shared.config import config_from_text
 from kuntur.shared.submit import (
@@ -46,12 +49,13 @@ def outcome(description, number, directory, cache):
     return clusters, warnings
 
 
-def test_a_cache_changes_no_job_warning_or_error(tmp_path):
+@pytest.mark.parametrize("for_one_batch", [True, False])
+def test_a_cache_changes_no_job_warning_or_error(tmp_path, for_one_batch):
     for folder in (tmp_path, tmp_path / "inner"):
         folder.mkdir(exist_ok=True)
         (folder / "1").write_text("short")
         (folder / "2").write_text("long" * 1000)
-    dice, cache, lines, built = random.Random(1), BuildCache(), [], 0
+    dice, cache, lines, built = random.Random(1), BuildCache(for_one_batch=for_one_batch), [], 0
     for number in range(1, 500):
         lines.insert(dice.randint(0, len(lines)), dice.choice(LINES))
         while len(lines) > dice.randint(3, 9):
@@ -68,6 +72,48 @@ def test_a_cache_changes_no_job_warning_or_error(tmp_path):
         assert outcome(description, number, directory, cache) == alone, text
         built += isinstance(alone[0], list)
     assert built > 250
+
+
+def test_a_lasting_cache_sees_every_change_around_the_description(tmp_path):
+    text = """executable = run
+        transfer_input_files = data
+        getenv = A
+        request_memory = $ENV(B)
+        priority = random(1000000000)
+    """
+    cache, environ, settings = BuildCache(for_one_batch=False), {"A": "1", "B": "2"}, [""]
+    priorities, umask = [], os.umask(0o022)
+
+    def ad(cache):
+        options = SubmitOptions(directory=str(tmp_path), environ=environ)
+        config = config_from_text("\n".join(settings), environ=environ)
+        try:
+            [cluster] = build(Description(text), config, lambda: 1, options, cache=cache)
+        except SubmitError as error:
+            return str(error)
+        priorities.append(cluster.ad.pop("JobPrio"))
+        return cluster.ad
+
+    changes = [
+        (tmp_path / "run").touch,
+        (tmp_path / "data").touch,
+        lambda: (tmp_path / "data").write_text("x" * 5000),
+        lambda: environ.update(A="3"),
+        lambda: environ.update(B="4"),
+        lambda: os.umask(0o077),
+        lambda: settings.append("APPEND_RANK = 7"),
+        lambda: settings.append("APPEND_RANK = $ENV(C:1)"),
+        lambda: environ.update(C="8"),
+        (tmp_path / "data").unlink,
+    ]
+    try:
+        for change in changes:
+            before = ad(cache)
+            change()
+            assert ad(cache) == ad(None) != before
+    finally:
+        os.umask(umask)
+    assert len(set(priorities)) > len(priorities) - 2
 
 
 def test_only_the_rules_that_a_difference_reaches_run_again(monkeypatch):

@@ -7,9 +7,7 @@ from typing import NamedTuple, Self
 
 from ..shared.eventlog.events import Event, EventType
 from ..shared.job.ids import JobId
-
-# An entry that an earlier release stored may hold NaN or Infinity, which no log can show.
-_read_details = json.JSONDecoder(parse_constant=lambda _: 0.0).decode
+from .json_text import from_json, to_json
 
 
 class LogFile(NamedTuple):
@@ -54,18 +52,22 @@ class StreamEntry(NamedTuple):
 
     def to_fields(self) -> dict[str, str]:
         event = self.event
-        return {
+        fields = {
             "job": f"{event.cluster}.{event.proc}",
             "jobs": str(self.jobs),
             "event": event.type.name,
             "time": f"{event.time:.3f}",
             "owner": self.owner,
             "logs": _logs_text(self.logs),
-            "details": json.dumps(event.details),
-            **({"dag": str(self.dag)} if self.dag else {}),
-            **({} if self.umask is None else {"umask": str(self.umask)}),
-            **({"in_spool": "1"} if self.in_spool else {}),
+            "details": to_json(event.details),
         }
+        if self.dag:
+            fields["dag"] = str(self.dag)
+        if self.umask is not None:
+            fields["umask"] = str(self.umask)
+        if self.in_spool:
+            fields["in_spool"] = "1"
+        return fields
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, str]) -> Self:
@@ -73,7 +75,7 @@ class StreamEntry(NamedTuple):
             EventType[fields["event"]],
             *JobId.parse(fields["job"]),
             float(fields["time"]),
-            _read_details(fields["details"]),
+            from_json(fields["details"]),
         )
         logs = _logs_in(fields["logs"])
         dag, umask = int(fields.get("dag", 0)), int(fields["umask"]) if "umask" in fields else None

@@ -19,7 +19,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import msgspec
 import structlog
 
 from ...shared.classad import Attributes, ClassAd
@@ -29,6 +28,7 @@ from ...shared.job.dropped import DROPPED_FAILURES, DROPPED_JOBS
 from ...shared.job.ids import JobId
 from ...shared.protocol.client.jobs import Selection
 from ...shared.protocol.client.web import JobFilter
+from ..json_text import from_json, to_json
 from .jobs import Job
 from .pacing import in_turns, wait_for_event
 from .storage.journal import QueueJournal
@@ -69,7 +69,7 @@ FORMAT_VERSION = 1
 HISTORY_FILE = "history.sqlite"  # in SPOOL
 
 _TEXTS_PER_PIECE = 2000
-_BYTES_PER_INSERT = 2**22
+_CHARACTERS_PER_INSERT = 2**22
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS clusters (id INTEGER PRIMARY KEY, owner TEXT NOT NULL, ad TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS jobs (
@@ -131,11 +131,11 @@ class HistoryFile:
         )
         members, size = [], 0
         for first, second, ad in rows:
-            members.append(member := _to_json({f"{first} {second}": ad})[1:-1])
-            if (size := size + len(member)) > _BYTES_PER_INSERT:
-                self._database.execute(statement, [(b"{%b}" % b",".join(members)).decode()])
+            members.append(member := to_json({f"{first} {second}": ad})[1:-1])
+            if (size := size + len(member)) > _CHARACTERS_PER_INSERT:
+                self._database.execute(statement, ["{" + ",".join(members) + "}"])
                 members, size = [], 0
-        self._database.execute(statement, [(b"{%b}" % b",".join(members)).decode()])
+        self._database.execute(statement, ["{" + ",".join(members) + "}"])
 
     def size(self) -> tuple[int, int]:
         """The bytes in use, and about how many jobs they hold."""
@@ -265,21 +265,14 @@ class HistoryFile:
             owner, shared, parent = parents[cluster]
             if prefilter and not prefilter(shared, text) and position != rows[-1][0]:
                 continue
-            ad = ClassAd(json.loads(text), parent)
+            ad = ClassAd(from_json(text), parent)
             page.append((position, PastJob(JobId(cluster, proc), owner, ad)))
         return page
 
     def _cluster(self, cluster: int) -> tuple[str, str, ClassAd]:
         query = "SELECT owner, ad FROM clusters WHERE id = ?"
         [(owner, text)] = self._database.execute(query, [cluster])
-        return owner, text, ClassAd(json.loads(text))
-
-
-def _to_json(value: object) -> bytes:
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # a file name or an argument that is not UTF-8
-        return json.dumps(value, separators=(",", ":")).encode()
+        return owner, text, ClassAd(from_json(text))
 
 
 def _selection_sql(selection: Selection) -> tuple[list[str], list[str]]:

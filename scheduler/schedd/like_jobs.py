@@ -51,7 +51,7 @@ def consecutive_runs(jobs: list[Job], limit: int) -> Iterator[list[Job]]:
 
 
 def change_rows(jobs: list[Job], changed: Attributes, dropped: Iterable[str]) -> None:
-    """Set and delete the same own attributes in jobs without attempts, which stay packed."""
+    """Set and delete the same own attributes in each job. Packed jobs stay packed."""
     texts, dropped = list(changed.values()), tuple(dropped)
     for shape, (first, *others) in groupby(jobs, attrgetter("shape")):
         _change_ad(first, changed, dropped)

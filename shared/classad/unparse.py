@@ -158,6 +158,8 @@ def literal(value: object) -> str:
     """The expression text for a value. None is undefined, and a mapping of values is an ad."""
     if type(value) is int and MIN_INTEGER <= value <= MAX_INTEGER:  # by far the commonest
         return str(value)
+    if type(value) is float and math.isfinite(value):
+        return repr(value)
     return CANONICAL.value(value)
 
 

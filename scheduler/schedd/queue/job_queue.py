@@ -289,8 +289,11 @@ class JobQueue:
     def _store_change(self, job: Job, change: JobChange, now: float) -> None:
         before = job.attempt
         self.index.apply(job, change)
-        moved = change.leaves or job.attempt is not before
-        self.journal.write(*self.layout.save_job(job, change.ad.own(), change.unset, moved=moved))
+        if change.leaves and not change.is_edit:  # an edit may set a private attribute
+            self.departures.save([job], change)
+        else:
+            changed, moved = change.ad.own(), change.leaves or job.attempt is not before
+            self.journal.write(*self.layout.save_job(job, changed, change.unset, moved=moved))
         if change.events:
             self._record(*log_entries.job_entries(job, change.events, now))
 

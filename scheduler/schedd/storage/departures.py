@@ -1,6 +1,6 @@
-"""Stores the last change of jobs that leave the queue together once, instead of with each job.
+"""Stores the change by which jobs leave the queue as one text, and leaves their keys as they were.
 
-Such jobs never change again, and their keys are deleted as soon as the history file has them.
+Those are deleted as soon as the history file has the jobs, so only a restart needs the change.
 """
 
 import json
@@ -18,6 +18,7 @@ from ..jobs import Job, JobPlace, QueuedCluster
 from ..lifecycle.events import JobChange
 from ..like_jobs import change_rows
 from .journal import QueueJournal
+from .layout import in_parts
 
 
 class Departure(msgspec.Struct):
@@ -45,9 +46,9 @@ class Departures:
 
     def forget(self, deleted: list[Job]) -> None:
         """Delete the departures whose last jobs' keys have been deleted."""
-        for job in self._last_jobs.intersection(deleted) if self._last_jobs else ():
-            self._last_jobs.remove(job)
-            self._journal.save_field(self._key, str(job.id), None)
+        done = self._last_jobs.intersection(deleted)
+        self._last_jobs -= done
+        self._delete([job.id for job in done])
 
     async def load(self, redis: Redis) -> None:
         stored = await persistently(partial(redis.hgetall, self._key))
@@ -68,7 +69,7 @@ class Departures:
             change_rows(left, departure.changed, departure.dropped)
             status = left[0].ad.integer("JobStatus")
             for job in left:
-                job.place, job.status = JobPlace.HISTORY, status
+                job.place, job.status, job.attempt = JobPlace.HISTORY, status, None
             self._last_jobs.add(left[-1])
         self._loaded[cluster.id] = unclaimed
 
@@ -76,5 +77,7 @@ class Departures:
         """Delete those whose jobs the history had already, as when Redis has gone back in time."""
         while self._loaded:
             cluster, departures = self._loaded.popitem()
-            for each in departures:
-                self._journal.save_field(self._key, str(JobId(cluster, each.procs[-1])), None)
+            self._delete([JobId(cluster, each.procs[-1]) for each in departures])
+
+    def _delete(self, last_jobs: list[JobId]) -> None:
+        self._journal.write(*in_parts(["HDEL", self._key], list(map(str, last_jobs))))

@@ -8,7 +8,6 @@ logs that its commits led to.
 
 import asyncio
 import contextlib
-import json
 import os
 import struct
 import time
@@ -28,6 +27,7 @@ from ....shared.brokers.keys import QueueKeys
 from ....shared.brokers.redis_link import OUTAGES, persistently
 from ....shared.errors import KunturError
 from ....shared.ipc.packing import pack
+from ...json_text import to_json
 from .. import monitoring
 
 Position = tuple[int, int]  # a schedd's epoch, and the number of one of its batches
@@ -300,7 +300,7 @@ class QueueJournal:
         if value is None:
             self.write(["HDEL", key, field])
         else:
-            self.write(["HSET", key, field, json.dumps(msgspec.to_builtins(value))])
+            self.write(["HSET", key, field, to_json(value)])
 
     def count(self, counter: Counter, value: int) -> None:
         """Set a counter with the next commit, whatever causes that."""

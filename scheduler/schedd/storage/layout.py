@@ -17,6 +17,7 @@ from ....shared.brokers.redis_link import persistently
 from ....shared.classad import Attributes, ClassAd, literal
 from ....shared.errors import KunturError
 from ...event_stream import StreamEntry
+from ...json_text import to_json
 from ..jobs import (
     PRIVATE_NAMES,
     SEPARATOR,
@@ -95,9 +96,9 @@ class RedisLayout:
         ids = [str(cluster.id) for cluster in clusters]
         sizes = [str(word) for cluster in clusters for word in (cluster.id, cluster.size)]
         unlogged = [word for cluster in ids for word in (cluster, "0")]
-        yield from _in_parts(["HDEL", self.keys.staged], ids)
-        yield from _in_parts(["HSET", self.keys.clusters], sizes)
-        yield from _in_parts(["HSET", self.keys.unpublished], unlogged)
+        yield from in_parts(["HDEL", self.keys.staged], ids)
+        yield from in_parts(["HSET", self.keys.clusters], sizes)
+        yield from in_parts(["HSET", self.keys.unpublished], unlogged)
 
     def logged_before(self, cluster: QueuedCluster, proc: int) -> Command:
         return ["HSET", self.keys.unpublished, str(cluster.id), str(proc)]
@@ -113,7 +114,7 @@ class RedisLayout:
         return ["HDEL", self.keys.meta, f"{_DAG}{dag.id}"]
 
     def drop_procs(self, cluster: int, procs: range) -> Iterator[Command]:
-        return _in_parts(["DEL"], [self.keys.job(cluster, proc) for proc in procs])
+        return in_parts(["DEL"], [self.keys.job(cluster, proc) for proc in procs])
 
     def drop_cluster(self, cluster: int) -> Iterator[Command]:
         yield ["DEL", self.keys.cluster(cluster), self.keys.environments(cluster)]
@@ -143,7 +144,7 @@ class RedisLayout:
             command = blank.copy()
             command[1], command[3::2] = self.keys.job(*job.id), texts
             yield command if job.place is JobPlace.QUEUE else [*command, _PLACE, job.place.value]
-        yield from _in_parts(["HSET", self.keys.environments(jobs[0].id.cluster)], private)
+        yield from in_parts(["HSET", self.keys.environments(jobs[0].id.cluster)], private)
 
     def save_job(
         self, job: Job, changed: Attributes, unset: Iterable[str] = (), *, moved: bool = False
@@ -158,7 +159,7 @@ class RedisLayout:
             fields.pop(name, None)
         if moved:
             if job.attempt:
-                fields[_ATTEMPT] = json.dumps(msgspec.to_builtins(job.attempt))
+                fields[_ATTEMPT] = to_json(job.attempt)
             else:
                 dropped.append(_ATTEMPT)
             if job.place is JobPlace.QUEUE:
@@ -167,7 +168,7 @@ class RedisLayout:
                 fields[_PLACE] = job.place.value
         yield from self._set(key, job.id.cluster, str(job.id.proc), fields)
         if dropped:
-            yield from _in_parts(["HDEL", key], dropped)
+            yield from in_parts(["HDEL", key], dropped)
 
     def save_jobs(self, jobs: list[Job], changed: Attributes, unset: list[str]) -> list[Command]:
         """`save_job` for one change of many jobs, to public attributes alone."""
@@ -180,7 +181,7 @@ class RedisLayout:
         return ["HDEL", key, field] if text is None else ["HSET", key, field, text]
 
     def drop_jobs(self, jobs: list[Job]) -> Iterator[Command]:
-        return _in_parts(["DEL"], [self.keys.job(*job.id) for job in jobs])
+        return in_parts(["DEL"], [self.keys.job(*job.id) for job in jobs])
 
     def _set(self, key: str, cluster: int, holder: str, fields: Attributes) -> Iterator[Command]:
         if not PRIVATE_NAMES.isdisjoint(map(str.lower, fields)):
@@ -188,10 +189,10 @@ class RedisLayout:
                 yield ["HSET", self.keys.environments(cluster), f"{holder} {name}", fields[name]]
             fields = public_part(fields)
         if fields:
-            yield from _in_parts(["HSET", key], [*chain.from_iterable(fields.items())])
+            yield from in_parts(["HSET", key], [*chain.from_iterable(fields.items())])
 
 
-def _in_parts(command: Command, arguments: list[str]) -> Iterator[Command]:
+def in_parts(command: Command, arguments: list[str]) -> Iterator[Command]:
     for first in range(0, len(arguments), _KEYS_PER_COMMAND):
         yield [*command, *arguments[first : first + _KEYS_PER_COMMAND]]
 

@@ -59,7 +59,7 @@ class SpoolKeeper:
         self._due: set[str] = set()  # users
         self._has_work = asyncio.Event()
         queue.on_change.append(self._job_changed)
-        queue.on_unmaterialized_removal.append(self._job_left)
+        queue.on_unmaterialized_removal.append(self._jobs_left)
 
     def open_upload(self) -> str:
         self._uploads.add(upload := f"{_UPLOAD}{secrets.token_hex(8)}")
@@ -169,10 +169,9 @@ class SpoolKeeper:
 
     def _job_changed(self, jobs: list[Job], change: JobChange) -> None:
         if change.leaves:
-            self._job_left(jobs[0])
+            self._jobs_left(jobs[0].cluster)
 
-    def _job_left(self, job: Job) -> None:
-        cluster = job.cluster
+    def _jobs_left(self, cluster: QueuedCluster) -> None:
         if cluster.spools_outputs or (cluster.uses_spool and not cluster.jobs):
             self._sweep_soon(cluster.owner)
 

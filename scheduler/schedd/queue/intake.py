@@ -46,7 +46,7 @@ class SubmissionIntake:
         if kept:
             self.journal.when_stored(partial(self.abandon_staged, cluster_id, kept))
         else:
-            self.journal.write(*self.layout.drop_cluster(cluster_id))
+            self.journal.write(*self.layout.drop_clusters([cluster_id]))
 
     def close(self, cluster: QueuedCluster) -> None:
         """Record that a staged cluster has all its jobs."""

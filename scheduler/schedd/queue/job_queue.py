@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from operator import attrgetter
 
 from ....shared.classad import ClassAd, literal
@@ -81,8 +82,8 @@ class JobQueue:
         self.on_change: list[Callable[[list[Job], JobChange], None]] = []
         # Called before the cluster's jobs join the queue.
         self.on_publish: list[Callable[[QueuedCluster], None]] = []
-        # Such a job leaves without an event or a change.
-        self.on_unmaterialized_removal: list[Callable[[Job], None]] = []
+        # Such jobs leave without an event or a change.
+        self.on_unmaterialized_removal: list[Callable[[QueuedCluster], None]] = []
         self.dags_under_way: Counter[JobId] = Counter()  # their nodes have yet to follow them
         self.faults = FaultBoundary(self.index, self.journal, self.apply)
         self.gangs = Gangs(self, self.layout)
@@ -151,6 +152,14 @@ class JobQueue:
         """
         cluster = jobs[0].cluster
         is_plain = not (cluster.is_gang or cluster.id in self.index.nodes)
+        if (
+            cluster.unmaterialized
+            and isinstance(event, RemoveJob)
+            and (hidden := [job for job in jobs if job.place is JobPlace.UNMATERIALIZED])
+        ):
+            self._remove_unmaterialized(hidden)
+            yield None, hidden
+            jobs = list(filterfalse(set(hidden).__contains__, jobs))
         groups: defaultdict[int | Job, list[Job]] = defaultdict(list)
         queued = JobPlace.QUEUE
         for job in jobs:
@@ -214,7 +223,7 @@ class JobQueue:
         if job.place is JobPlace.HISTORY:
             return "wrong_state"
         if job.place is JobPlace.UNMATERIALIZED and isinstance(event, RemoveJob):
-            self._remove_unmaterialized(job)
+            self._remove_unmaterialized([job])
             return None
         if job.cluster.is_gang:
             return self.gangs.apply(job, event)
@@ -280,11 +289,13 @@ class JobQueue:
         """Delete jobs from Redis, such as those that the history file now has."""
         self.journal.write(*self.layout.drop_jobs(jobs))
         self.departures.forget(jobs)
+        emptied = []
         for cluster, count in Counter(map(attrgetter("cluster"), jobs)).items():
             cluster.stored -= count
             if not cluster.stored:
                 self.index.drop_cluster(cluster)
-                self.journal.write(*self.layout.drop_cluster(cluster.id))
+                emptied.append(cluster.id)
+        self.journal.write(*self.layout.drop_clusters(emptied))
 
     def _store_change(self, job: Job, change: JobChange, now: float) -> None:
         before = job.attempt
@@ -314,14 +325,19 @@ class JobQueue:
         if job.is_waiting:
             self.index.autoclusters.add(job)
 
-    def _remove_unmaterialized(self, job: Job) -> None:
-        """Drop a job without a trace, since no event log has heard of it."""
-        job.cluster.unmaterialized.remove(job)
-        job.place = JobPlace.HISTORY
-        self.index.resize(job)
-        self.drop([job])
+    def _remove_unmaterialized(self, jobs: list[Job]) -> None:
+        """Drop jobs of one cluster without a trace, since no event log has heard of them."""
+        cluster, rest = jobs[0].cluster, set(jobs)
+        while rest and cluster.unmaterialized[0] in rest:
+            rest.remove(cluster.unmaterialized.popleft())
+        if rest:
+            cluster.unmaterialized = deque(filterfalse(rest.__contains__, cluster.unmaterialized))
+        for job in jobs:
+            job.place = JobPlace.HISTORY
+            self.index.resize(job)
+        self.drop(jobs)
         for observer in self.on_unmaterialized_removal:
-            observer(job)
+            observer(cluster)
 
     def _admit(self, cluster: QueuedCluster, jobs: list[Job]) -> None:
         """Make a new cluster part of the queue."""

@@ -142,5 +142,5 @@ def _drop_archived(
     journal.write(*layout.drop_jobs([job for job in jobs if job.id.proc in archived]))
     others = [job for job in jobs if job.id.proc not in archived]
     if not others:
-        journal.write(*layout.drop_cluster(cluster.id))
+        journal.write(*layout.drop_clusters([cluster.id]))
     return others

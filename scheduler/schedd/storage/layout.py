@@ -116,13 +116,16 @@ class RedisLayout:
     def drop_procs(self, cluster: int, procs: range) -> Iterator[Command]:
         return in_parts(["DEL"], [self.keys.job(cluster, proc) for proc in procs])
 
-    def drop_cluster(self, cluster: int) -> Iterator[Command]:
-        yield ["DEL", self.keys.cluster(cluster), self.keys.environments(cluster)]
-        yield ["HDEL", self.keys.staged, str(cluster)]
-        yield ["HDEL", self.keys.clusters, str(cluster)]
-        yield ["HDEL", self.keys.unpublished, str(cluster)]
-        if common := self.common_ads.by_cluster.pop(cluster, None):
-            yield from self.release_common(common)
+    def drop_clusters(self, clusters: Sequence[int]) -> Iterator[Command]:
+        keys, ids = self.keys, list(map(str, clusters))
+        yield from in_parts(
+            ["DEL"], [*map(keys.cluster, clusters), *map(keys.environments, clusters)]
+        )
+        for key in (keys.staged, keys.clusters, keys.unpublished):
+            yield from in_parts(["HDEL", key], ids)
+        for cluster in clusters:
+            if common := self.common_ads.by_cluster.pop(cluster, None):
+                yield from self.release_common(common)
 
     def new_jobs(self, jobs: list[Job]) -> Iterator[Command]:
         for shape, run in groupby(jobs, attrgetter("shape")):

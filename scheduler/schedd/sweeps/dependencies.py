@@ -50,7 +50,7 @@ class Dependencies:
         self._awaited: dict[QueuedCluster, set[_Prerequisite]] = {}
         self._overruled: WeakSet[QueuedCluster] = WeakSet()
         queue.on_change.append(self._changed)
-        queue.on_unmaterialized_removal.append(lambda job: self._ended(job, has_failed=True))
+        queue.on_unmaterialized_removal.append(partial(self._ended, has_failed=True))
 
     def cluster_added(self, cluster: QueuedCluster) -> None:
         for followed in self._by_member.get(cluster.ad.integer(RERUN_OF_CLUSTER), ()):
@@ -67,10 +67,9 @@ class Dependencies:
         self._review_soon(cluster)
 
     def _changed(self, jobs: list[Job], change: JobChange) -> None:
-        job = jobs[0]
-        cluster = job.cluster
+        job, cluster = jobs[0], jobs[0].cluster
         if cluster.id in self._by_member and job.status in FINAL:
-            self._ended(job, has_failed=bool(jobs_where(jobs, how_it_failed)))
+            self._ended(cluster, has_failed=bool(jobs_where(jobs, how_it_failed)))
         if cluster not in self._awaited:
             return
         is_overruled = change.ad.has_own(dependencies.IGNORED)
@@ -82,10 +81,10 @@ class Dependencies:
         if is_overruled or cluster.has_ended or (has_failure and may_need_hold):
             self._review_soon(cluster)
 
-    def _ended(self, job: Job, *, has_failed: bool) -> None:
-        for followed in self._by_member.get(job.cluster.id, ()):
+    def _ended(self, cluster: QueuedCluster, *, has_failed: bool) -> None:
+        for followed in self._by_member.get(cluster.id, ()):
             is_news = followed.is_being_read or not (followed.outcome and followed.outcome.failure)
-            if job.cluster.has_ended or (has_failed and is_news):
+            if cluster.has_ended or (has_failed and is_news):
                 self._read_soon(followed)
 
     def _read_soon(self, prerequisite: _Prerequisite) -> None:

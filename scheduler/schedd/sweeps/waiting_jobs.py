@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 
 from ....shared.classad import ClassAd
 from ....shared.job.status import HoldCode, JobStatus
-from ..jobs import Job, QueuedCluster
+from ..jobs import Job, QueuedCluster, in_pieces
 from ..lifecycle.events import JobEvent
-from ..pacing import in_turns
+from ..pacing import Turn
 from ..queue.job_queue import JobQueue
 
-_JOBS_PER_COMMIT = 2000
+_JOBS_PER_STEP = 100
 
 
 def kept_waiting(
@@ -31,7 +31,11 @@ def held_for(cluster: QueuedCluster, code: HoldCode) -> Iterator[Job]:
 
 
 async def apply_to_all(queue: JobQueue, jobs: Iterator[Job], event: JobEvent) -> None:
-    async for count, job in in_turns(enumerate(jobs, 1)):
-        queue.apply(job, event)
-        if count % _JOBS_PER_COMMIT == 0:
+    """Apply an event to one cluster's jobs. No pause comes between a job's test and its change."""
+    turn = Turn()
+    for piece in in_pieces(jobs, _JOBS_PER_STEP):
+        for _ in queue.apply_to_all(piece, event):
+            pass
+        if turn.is_over:
             await queue.journal.stored()
+            turn = Turn()

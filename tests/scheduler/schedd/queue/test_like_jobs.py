@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from unittest import mock
 
 import pytest
-from formats.save import SCHEDD, empty_host, opened, start
+from formats.save import SCHEDD, empty_host, opened, start, submit
 
 from kuntur.scheduler.event_stream import StreamEntry
 from kuntur.scheduler.schedd import history
@@ -51,7 +51,7 @@ def host(tmp_path_factory):
         yield empty
 
 
-async def submit(queue, owner, shared, own):
+async def submit_each(queue, owner, shared, own):
     shared = {"JobStatus": "1", "Owner": literal(owner), "UserLog": '"/log"', **shared}
     cluster = QueuedCluster(queue.cluster_ids.take(), ClassAd(shared))
     jobs = [Job(cluster, proc, {"ProcId": str(proc), **each}) for proc, each in enumerate(own)]
@@ -94,7 +94,8 @@ async def state(queue, owner):
 
 async def archive_all(queue):
     archiving = asyncio.create_task(queue.history.run(queue.drop))
-    while any(cluster.stored > len(cluster.jobs) for cluster in queue.index.clusters.values()):
+    clusters = queue.index.clusters.values()
+    while any(each.stored > len(each.jobs) + len(each.unmaterialized) for each in clusters):
         await queue.journal.stored()
     archiving.cancel()
 
@@ -108,7 +109,7 @@ def test_jobs_fare_together_as_they_do_one_by_one(host, seed, monkeypatch):
 
     async def act():
         async with opened(host) as queue:
-            apart, together = [await submit(queue, owner, shared, own) for owner in owners]
+            apart, together = [await submit_each(queue, owner, shared, own) for owner in owners]
             for jobs in (apart, together):
                 start(queue, next((job for job in jobs if job.is_waiting), jobs[0]))
             for _ in range(8):
@@ -143,7 +144,7 @@ def test_jobs_fare_together_as_they_do_one_by_one(host, seed, monkeypatch):
 def test_a_sweep_is_removed_with_one_decision_and_few_entries(host):
     async def remove():
         async with opened(host) as queue:
-            jobs = await submit(queue, "ann", {}, [{"Args": str(n)} for n in range(1500)])
+            jobs = await submit(queue, "ann", 1500)
             with mock.patch.object(table, "decide", wraps=table.decide) as decide:
                 assert list(queue.apply_to_all(jobs, RemoveJob("enough"))) == [(None, jobs)]
             assert decide.call_count == 1
@@ -155,12 +156,26 @@ def test_a_sweep_is_removed_with_one_decision_and_few_entries(host):
     assert asyncio.run(remove()) == [1000, 500]
 
 
+def test_unmaterialized_jobs_are_removed_from_any_place(host):
+    async def remove():
+        async with opened(host) as queue:
+            jobs = await submit(queue, "eve", 9, JobPlace.UNMATERIALIZED, JobMaterializeLimit=2)
+            chosen = [jobs[proc] for proc in (2, 3, 6, 0)]
+            list(queue.apply_to_all(chosen, RemoveJob("enough")))
+            await archive_all(queue)
+        async with opened(host) as queue:
+            left = queue.index.select(Selection(owners=["eve"]), unmaterialized=True)
+            return [(job.id.proc, job.place is JobPlace.QUEUE) for job in left]
+
+    assert asyncio.run(remove()) == [(5, False), (7, False), (8, False), (1, True), (4, True)]
+
+
 def test_a_fault_in_a_shared_decision_still_removes_each_job(host, monkeypatch):
     monkeypatch.setattr(actions, "finish_removal", mock.Mock(side_effect=ValueError))
 
     async def remove():
         async with opened(host) as queue:
-            jobs = await submit(queue, "bob", {}, [{}] * 3)
+            jobs = await submit(queue, "bob", 3)
             list(queue.apply_to_all(jobs, RemoveJob("enough")))
             await archive_all(queue)
         events = await logged(host, jobs[0].id.cluster)

@@ -46,7 +46,7 @@ def _set_up(paths: AgentPaths) -> AgentServer:
     _reset_inherited_state()
     journal = JobJournal(paths.journal)
     listener = sockets.listen(paths.socket)
-    spawn.prepare()
+    spawn.set_up()
     if account is not None:
         privileges.become(account, for_machine=paths.for_machine)
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to adopt the orphans of jobs

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from . import privileges
 
-Action = Callable[[], None]
+Action = Callable[[], object]
 _InlineCall = tuple[Callable[[], object], Callable[[Any], None]]
 
 # A few threads serve best while calls are quick. More come when calls have to wait.

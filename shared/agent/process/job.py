@@ -136,13 +136,13 @@ class JobProcesses:
     def running(self) -> bool:
         return self.pid in self.roots
 
-    def set_started(self, pid: int, mounts: Mounts | None = None) -> None:
+    def set_started(self, pid: int, mounts: Mounts | None = None, began: float = 0.0) -> None:
         self.mounts = mounts
         self._memory.tmpfs = mounts.tmpfs if mounts else []
         self.pid = pid
         self.roots.add(pid)
         self.sessions.add(pid)
-        self._began = boot_time()
+        self._began = began or boot_time()
         self.next_sample = self._began + _FIRST_SAMPLE_SECONDS
 
     def describe(self) -> AgentJob:

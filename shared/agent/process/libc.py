@@ -7,7 +7,9 @@ and leaves the library's own two signals ignored in the child.
 import ctypes
 import errno
 import os
+import weakref
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from ...errors import os_error
 
@@ -20,7 +22,22 @@ LIBC.posix_spawnattr_init(_attributes)
 LIBC.posix_spawnattr_setsigdefault(_attributes, b"\xff" * _OPAQUE_BYTES)
 LIBC.posix_spawnattr_setflags(_attributes, _SETSIGDEF | _SETSID)
 
-_Actions = ctypes.c_char * _OPAQUE_BYTES
+
+class _StandardFiles:
+    """The file actions that make three descriptors a child's standard files."""
+
+    def __init__(self, streams: tuple[int, ...]) -> None:
+        self.actions = actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
+        _check(LIBC.posix_spawn_file_actions_init(actions))
+        weakref.finalize(self, LIBC.posix_spawn_file_actions_destroy, actions)
+        for number, descriptor in enumerate(streams):
+            failure = LIBC.posix_spawn_file_actions_adddup2(actions, descriptor, number)
+            # It says EBADF of an open descriptor that lies above a limit lowered since.
+            _check(errno.EMFILE if failure == errno.EBADF else failure)
+
+
+# They hold only the descriptors' numbers, which come up again and again.
+_standard_files = lru_cache(maxsize=256)(_StandardFiles)
 
 
 def posix_spawn(
@@ -31,18 +48,10 @@ def posix_spawn(
         raise ValueError("illegal environment variable name")
     path, arguments = _strings([program])[0], _strings(argv)
     variables = _strings(list(map("=".join, env.items())))
-    pid, actions = ctypes.c_int(), _Actions()
-    _check(LIBC.posix_spawn_file_actions_init(actions))
-    try:
-        for number, descriptor in enumerate(streams):
-            failure = LIBC.posix_spawn_file_actions_adddup2(actions, descriptor, number)
-            # It says EBADF of an open descriptor that lies above a limit lowered since.
-            _check(errno.EMFILE if failure == errno.EBADF else failure)
-        _check(
-            LIBC.posix_spawn(ctypes.byref(pid), path, actions, _attributes, arguments, variables)
-        )
-    finally:
-        LIBC.posix_spawn_file_actions_destroy(actions)
+    pid, files = ctypes.c_int(), _standard_files(tuple(streams))
+    _check(
+        LIBC.posix_spawn(ctypes.byref(pid), path, files.actions, _attributes, arguments, variables)
+    )
     return pid.value
 
 

@@ -231,6 +231,7 @@ class AgentServer:
     def _turn(self) -> None:
         self._loop.turn(self._poll_timeout())
         self._inline_calls.run()
+        self._supervisor.start_some()
         if (now := time.monotonic()) >= self._next_tick:
             self._next_tick = now + _TICK_SECONDS
             self._supervisor.tick()
@@ -245,7 +246,7 @@ class AgentServer:
             self._last_needed = now
 
     def _poll_timeout(self) -> float:
-        if self._inline_calls.are_waiting:
+        if self._inline_calls.are_waiting or self._supervisor.has_jobs_to_start:
             return 0
         longest = _TICK_SECONDS if self._supervisor.busy else IDLE_SECONDS / 10
         if self._pool.backlogged:

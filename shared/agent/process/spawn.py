@@ -5,28 +5,38 @@ import errno
 import os
 import resource
 import socket
-import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from ...system.file_changes import Baseline
 from ..open_files import closing
-from ..types import Isolation, Launch, SpawnError, Step
+from ..types import Isolation, Launch, SpawnError, Step, boot_time
+from .event_loop import result_or_error
 from .files import OWN_UMASK, open_now, open_output, overwrite
+from .inheritance import Inheritance, open_oom_score
 from .libc import posix_spawn
 from .namespaces import MountPlan, Mounts, Namespaces, plan_mounts
 from .output_backups import back_up_in_place
 from .processes import RLIMIT_LOCKS
 
-# Running code between fork and exec would cost a full fork. So the agent takes on the job's
-# folder, limits, namespaces and cgroups itself, for the moment of the spawn.
-_spawn_lock = threading.Lock()
-_SELF = b"0"
 # Appending lets stdout and stderr share a file.
 _WRITING = os.O_WRONLY | os.O_APPEND
 
 _namespaces: Namespaces | None = None
-_oom_score: tuple[int, int] | None = None  # the file of the agent's own adjustment, and its value
+
+
+class PreparedJob(NamedTuple):
+    """A process whose files are ready and open, so that starting it is unlikely to hang."""
+
+    launch: Launch
+    tag: int
+    program: str
+    folder: int
+    streams: tuple[int, ...]
+    mounts: MountPlan | Mounts | None  # those to make, or those of the job that it joins
+    opened: Sequence[int] = ()  # to close once it has started
+    changed_inputs: Sequence[tuple[str, float]] = ()  # with their modification times
 
 
 class SpawnedJob(NamedTuple):
@@ -34,24 +44,19 @@ class SpawnedJob(NamedTuple):
 
     pid: int
     mounts: Mounts | None  # for the receiver to close
-    changed_inputs: Sequence[tuple[str, float]] = ()  # with their modification times
+    time: float  # a `boot_time`
 
 
-def prepare() -> None:
+def set_up() -> None:
     """Open what a spawn needs of /proc/self, which closes to an agent that changes its user."""
-    global _namespaces, _oom_score
+    global _namespaces
     with contextlib.suppress(OSError):
         _namespaces = Namespaces()
-    with contextlib.suppress(OSError):
-        file = os.open("/proc/self/oom_score_adj", os.O_RDWR)
-        # The daemons' protection ends here. What root writes is also the least that a job can set.
-        own = max(0, int(os.read(file, 16)))
-        os.write(file, b"%d" % own)
-        _oom_score = file, own
+    open_oom_score()
 
 
-def spawn(launch: Launch, tag: int, on_started: Callable[[int], None]) -> SpawnedJob:
-    """Start a job, or raise SpawnError. `on_started` gets the pid at once, in this thread."""
+def prepare(launch: Launch, tag: int) -> PreparedJob:
+    """Make and open a job's files, or raise SpawnError. `start_each` must follow."""
     opened = list(launch.cgroups)
     writing = _WRITING if launch.append else _WRITING | os.O_TRUNC
     wanted: list[tuple[Step, str, int]] = [
@@ -60,54 +65,80 @@ def spawn(launch: Launch, tag: int, on_started: Callable[[int], None]) -> Spawne
         ("stderr", launch.stderr, writing),
     ]
     step: Step = "prepare"
-    path = ""
+    path = os.devnull
     try:
+        opened.append(null := os.open(path, os.O_RDWR))
         for path in launch.folders:
-            if not os.path.isdir(path):
+            if not os.access(f"{path}/", os.F_OK):
                 os.makedirs(path, 0o700, exist_ok=True)
         for name, content in launch.files:
             overwrite(path := _absolute(launch.cwd, name), content)
         step, path = "cwd", launch.cwd
         opened.append(folder := os.open(f"{path}/.", os.O_PATH))
-        for step, name, flags in wanted:  # noqa: B007
-            path = _absolute(launch.cwd, name)
-            opened.append(_open_standard(launch, path, flags))
+        streams = [null] * 3
+        for number, (step, name, flags) in enumerate(wanted):  # noqa: B007
+            if name != os.devnull:
+                streams[number] = _open_standard(launch, path := _absolute(launch.cwd, name), flags)
+                opened.append(streams[number])
         step, path = "exec", _absolute(launch.cwd, launch.argv[0])
         _prefetch(path)
         plan = plan_mounts(Isolation(*launch.isolation)) if launch.isolation else None
         changed = list(Baseline(*launch.inputs_since).changed_files(launch.inputs))
-        started = _start(launch, path, folder, opened[-3:], plan, tag)
-        on_started(started.pid)
-        return started._replace(changed_inputs=changed) if changed else started
-    except SpawnError:
-        raise
-    except OSError as error:
-        raise SpawnError.at(step, error.errno, error.strerror, path) from None
-    except ValueError as error:  # such as a NUL in an argument
-        raise SpawnError.at(step, errno.EINVAL, str(error), path) from None
-    finally:
-        for descriptor in opened:
-            os.close(descriptor)
+        return PreparedJob(launch, tag, path, folder, tuple(streams), plan, opened, changed)
+    except BaseException as error:
+        _close_all(opened)
+        raise _as_spawn_error(error, step, path) from None
+
+
+def start_each(
+    jobs: Sequence[PreparedJob],
+    on_pid: Callable[[int], None],
+    on_result: Callable[[tuple[PreparedJob, Any]], None],
+) -> None:
+    """Start jobs one after another, which costs less than starting each alone.
+
+    `on_pid` gets a pid at once. `on_result` gets a job with its `SpawnedJob` or OSError once the
+    agent has left its cgroups, where a freeze or a kill would catch it. Both run in this thread.
+    """
+    with Inheritance() as inheritance:
+        for job, following in zip(jobs, [*jobs[1:], None], strict=True):
+            result = result_or_error(partial(_start_first, job, inheritance, on_pid))
+            # Mounts are made outside, or their memory would be charged to a job's cgroup.
+            if following is None or following.mounts:
+                inheritance.leave_cgroups()
+            else:
+                with contextlib.suppress(SpawnError):  # its own start raises it again
+                    inheritance.enter_cgroups(following.launch.cgroups)
+            on_result((job, result))
+    # Closing waits for a file server, and so is done without the lock.
+    for job in jobs:
+        _close_all(job.opened)
 
 
 def join(
-    launch: Launch, tag: int, mounts: Mounts | None, on_started: Callable[[int], None]
+    launch: Launch, tag: int, mounts: Mounts | None, on_pid: Callable[[int], None]
 ) -> tuple[int, int]:
     """Start a process in a running job. Returns its pid, and a socket to its standard files."""
     with contextlib.ExitStack() as opened:
-        for descriptor in launch.cgroups:
-            opened.callback(os.close, descriptor)
+        opened.callback(_close_all, launch.cgroups)
         ours, theirs = map(opened.enter_context, socket.socketpair())
         folder = opened.enter_context(closing(os.open(f"{launch.cwd}/.", os.O_PATH)))
         _prefetch(program := launch.argv[0])
-        pid = _start(launch, program, folder, [theirs.fileno()] * 3, mounts, tag).pid
-        on_started(pid)
+        process = PreparedJob(launch, tag, program, folder, (theirs.fileno(),) * 3, mounts)
+        with Inheritance() as inheritance:
+            on_pid(pid := _start(process, inheritance).pid)
         return pid, ours.detach()
 
 
+def _as_spawn_error(error: BaseException, step: Step, path: str) -> BaseException:
+    if isinstance(error, ValueError):  # such as a NUL in an argument
+        return SpawnError.at(step, errno.EINVAL, str(error), path)
+    if isinstance(error, OSError) and not isinstance(error, SpawnError):
+        return SpawnError.at(step, error.errno, error.strerror, path)
+    return error
+
+
 def _open_standard(launch: Launch, path: str, flags: int) -> int:
-    if path == os.devnull:
-        return os.open(path, flags)
     if flags == os.O_RDONLY:
         return open_now(path, flags)
     if not launch.append and (backup := dict(launch.earlier_copies).get(path)):
@@ -121,50 +152,63 @@ def _absolute(folder: str, path: str) -> str:
 
 def _prefetch(program: str) -> None:
     """Read from the program, so that a hung file system stops us here, and not under the lock."""
-    flags = os.O_RDONLY | os.O_NONBLOCK
-    with contextlib.suppress(OSError), closing(open_now(program, flags)) as descriptor:
-        os.pread(descriptor, 1, 0)
+    try:
+        descriptor = os.open(program, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            os.pread(descriptor, 1, 0)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass  # the exec says what is wrong
 
 
-def _start(
-    launch: Launch,
-    program: str,
-    folder: int,
-    streams: list[int],
-    plan: MountPlan | Mounts | None,
-    tag: int,
+def _close_all(descriptors: Sequence[int]) -> None:
+    for descriptor in descriptors:
+        try:  # noqa: SIM105 (`suppress` would cost more than the call)
+            os.close(descriptor)
+        except OSError:  # a file server has failed to flush, which the job has found out too
+            pass
+
+
+def _start_first(
+    job: PreparedJob, inheritance: Inheritance, on_pid: Callable[[int], None]
 ) -> SpawnedJob:
-    limits = {
-        RLIMIT_LOCKS: tag,
-        resource.RLIMIT_CORE: launch.core_bytes,
-        resource.RLIMIT_STACK: launch.stack_bytes,
-    }
+    try:
+        started = _start(job, inheritance)
+    except (OSError, ValueError) as error:
+        raise _as_spawn_error(error, "exec", job.program) from None
+    on_pid(started.pid)
+    return started
+
+
+def _start(job: PreparedJob, inheritance: Inheritance) -> SpawnedJob:
+    if not job.mounts:
+        os.fchdir(job.folder)
+        return SpawnedJob(_spawn_here(job, inheritance), None, boot_time())
     mounts = None
     try:
-        with _spawn_lock, contextlib.ExitStack() as undo:
-            undo.callback(os.chdir, "/")
-            if plan:
-                mounts = _isolate(plan, undo)
-                os.chdir(launch.cwd)  # the descriptor leads to the host's mounts
-            else:
-                os.fchdir(folder)
-            os.umask(launch.umask)  # not sooner: namespaces give this thread a mask of its own
-            undo.callback(os.umask, OWN_UMASK)
-            for kind, value in limits.items():
-                if value is not None:
-                    undo.callback(resource.setrlimit, kind, _set_soft_limit(kind, value))
-            if _oom_score and launch.oom_score_adj > _oom_score[1]:
-                os.write(_oom_score[0], b"%d" % launch.oom_score_adj)
-                undo.callback(os.write, _oom_score[0], b"%d" % _oom_score[1])
-            for theirs, own in zip(launch.cgroups[::2], launch.cgroups[1::2], strict=True):
-                _enter_cgroup(theirs)
-                undo.callback(os.write, own, _SELF)
-            pid = posix_spawn(program, launch.argv, launch.env, streams)
+        with contextlib.ExitStack() as undo:
+            mounts = _isolate(job.mounts, undo)
+            os.chdir(job.launch.cwd)  # the descriptor leads to the host's mounts
+            return SpawnedJob(_spawn_here(job, inheritance), mounts, boot_time())
     except BaseException:
         if mounts:
             mounts.close()
         raise
-    return SpawnedJob(pid, mounts)
+
+
+def _spawn_here(job: PreparedJob, inheritance: Inheritance) -> int:
+    launch = job.launch
+    inheritance.set_limit(RLIMIT_LOCKS, job.tag)
+    inheritance.set_limit(resource.RLIMIT_CORE, launch.core_bytes)
+    inheritance.set_limit(resource.RLIMIT_STACK, launch.stack_bytes)
+    inheritance.set_oom_score(launch.oom_score_adj)
+    inheritance.enter_cgroups(launch.cgroups)
+    os.umask(launch.umask)  # not sooner: namespaces give this thread a mask of its own
+    try:
+        return posix_spawn(job.program, launch.argv, launch.env, job.streams)
+    finally:
+        os.umask(OWN_UMASK)
 
 
 def _isolate(plan: MountPlan | Mounts, undo: contextlib.ExitStack) -> Mounts | None:
@@ -178,20 +222,3 @@ def _isolate(plan: MountPlan | Mounts, undo: contextlib.ExitStack) -> Mounts | N
     except OSError as error:
         what = error.filename or "its own /tmp"
         raise SpawnError.at("prepare", error.errno, error.strerror, what) from None
-
-
-def _set_soft_limit(kind: int, value: int) -> tuple[int, int]:
-    """Returns the limits as they were."""
-    before = _, hard = resource.getrlimit(kind)
-    if value < 0 or (hard != resource.RLIM_INFINITY and value > hard):
-        value = hard
-    resource.setrlimit(kind, (value, hard))
-    return before
-
-
-def _enter_cgroup(members: int) -> None:
-    """Join a cgroup. The daemon opened its list of members, so the job has no way in or out."""
-    try:
-        os.write(members, _SELF)
-    except OSError as error:
-        raise SpawnError.at("prepare", error.errno, error.strerror, "its cgroup") from None

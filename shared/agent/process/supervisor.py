@@ -10,6 +10,7 @@ import fcntl
 import math
 import os
 import signal
+from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from itertools import count
@@ -22,7 +23,7 @@ from ..types import AgentJob, JobExit, JobUsage, Launch, SpawnError, boot_time, 
 from . import processes
 from .event_loop import EventLoop, InlineFileCalls
 from .job import Answer, JobProcesses, SampledLimits
-from .spawn import SpawnedJob, join, spawn
+from .spawn import PreparedJob, SpawnedJob, join, prepare, start_each
 
 _VERSION = 1
 _SLACK_BYTES = 2**20
@@ -106,6 +107,8 @@ def _parse(content: bytes) -> tuple[int | None, list[JournalEntry]]:
 
 _LOST = JobExit(lost=True)
 _MIN_SWEEP_SECONDS = 0.001
+# So few that the daemon can hear of some jobs, and ready their successors, while others start.
+_STARTS_PER_TURN = 4
 
 
 class JobSupervisor:
@@ -118,6 +121,10 @@ class JobSupervisor:
         self._tags = count((journal.family << processes.FAMILY_SHIFT) + 1)
         self._jobs: dict[str, JobProcesses] = {}
         self._live: dict[int, JobProcesses] = {}  # by tag
+        self._unprepared: deque[tuple[Launch, int]] = deque()  # with their tags
+        self._prepared: list[PreparedJob] = []
+        self._answers: dict[int, Answer] = {}  # by tag, for the jobs that are starting
+        self._started: deque[tuple[PreparedJob, SpawnedJob | OSError]] = deque()  # by any thread
         self._main_pids: set[int] = set()  # no orphans; added to by the threads that spawn
         self._with_joined: set[JobProcesses] = set()
         self._ending: set[JobProcesses] = set()  # their main processes are gone
@@ -141,6 +148,10 @@ class JobSupervisor:
         return not self._jobs
 
     @property
+    def has_jobs_to_start(self) -> bool:
+        return bool(self._unprepared or self._prepared)
+
+    @property
     def seconds_to_sweep(self) -> float:
         """Grows after an exit: what a job leaves behind mostly dies at once, but may be stuck."""
         return max(_MIN_SWEEP_SECONDS, boot_time() - self._last_exit) if self._ending else math.inf
@@ -156,8 +167,23 @@ class JobSupervisor:
         job.launch = launch
         self._jobs[job.key] = self._live[job.tag] = job
         self._journal.record(JournalEntry(job.key, job.note, None))
-        start = partial(spawn, launch, job.tag, self._main_pids.add)
-        self._inline_calls.add(start, partial(self._spawned, job, answer))
+        self._answers[job.tag] = answer
+        self._unprepared.append((launch, job.tag))
+
+    def start_some(self) -> None:
+        """Prepare a few jobs, each by a call that may hang alone, and start them together."""
+        for _ in range(min(len(self._unprepared), _STARTS_PER_TURN)):
+            launch, tag = self._unprepared.popleft()
+            self._inline_calls.add(partial(prepare, launch, tag), partial(self._is_prepared, tag))
+        self._inline_calls.run()
+        if self._prepared:
+            jobs, self._prepared = self._prepared, []
+            start = partial(start_each, jobs, self._main_pids.add, self._started.append)
+            self._inline_calls.add(start, lambda _: None)
+            self._inline_calls.run()
+        # Also those that another thread started, before a later one's exec hung.
+        while self._started:
+            self._spawned(*self._started.popleft())
 
     def launch_of(self, key: str) -> Launch:
         if not (job := self._live_job(key)) or not job.launch:
@@ -254,17 +280,30 @@ class JobSupervisor:
         job = self._jobs.get(key)
         return job if job and job.exit is None else None
 
-    def _spawned(self, job: JobProcesses, answer: Answer, result: SpawnedJob | OSError) -> None:
+    def _is_prepared(self, tag: int, result: PreparedJob | OSError) -> None:
         if isinstance(result, OSError):
-            if self._jobs.get(job.key) is job:
-                self.forget(job.key)
-            job.ending = _LOST
-            self._finish(job)
-            answer(result)
+            self._failed(tag, result)
         else:
-            job.set_started(result.pid, result.mounts)
+            self._prepared.append(result)
+
+    def _failed(self, tag: int, error: OSError) -> None:
+        job = self._live[tag]
+        if self._jobs.get(job.key) is job:
+            self.forget(job.key)
+        job.ending = _LOST
+        self._finish(job)
+        self._answers.pop(tag)(error)
+
+    def _spawned(self, prepared: PreparedJob, result: SpawnedJob | OSError) -> None:
+        if isinstance(result, OSError):
+            self._failed(prepared.tag, result)
+            return
+        job = self._live[prepared.tag]
+        job.set_started(result.pid, result.mounts, result.time)
+        self._answers.pop(job.tag)((result.pid, prepared.changed_inputs))
+        # A brief job has ended while the next ones were started.
+        if not self._main_exited(job, None):
             self._watch(job, result.pid)
-            answer((result.pid, result.changed_inputs))
 
     def _joined(self, job: JobProcesses, answer: Answer, result: tuple[int, int] | OSError) -> None:
         job.joining -= 1
@@ -292,8 +331,9 @@ class JobSupervisor:
         elif job.suspended:
             job.suspend()
 
-    def _main_exited(self, job: JobProcesses, handle: int | None) -> None:
-        if job.reap(job.pid):
+    def _main_exited(self, job: JobProcesses, handle: int | None) -> bool:
+        """Reap the job's main process. False if it still runs."""
+        if has_exited := job.reap(job.pid):
             if handle is not None:
                 self._loop.unwatch(handle)
                 os.close(handle)
@@ -301,6 +341,7 @@ class JobSupervisor:
             self._main_pids.discard(job.pid)
             self._ending.add(job)
             self._last_exit = boot_time()
+        return has_exited
 
     def _ask_for_sweep(self) -> None:
         self._must_sweep = True

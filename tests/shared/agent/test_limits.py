@@ -1,12 +1,16 @@
 import asyncio
 import os
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from support.agents import in_event_loop
+from support.agents import ME, agent_process, in_event_loop
+from support.waiting import eventually
 
+from kuntur.shared.agent.client import Agents
 from kuntur.shared.agent.identity import drop_thread_privileges
 from kuntur.shared.agent.process import job, processes
 from kuntur.shared.agent.types import Launch, SpawnError, boot_time
@@ -14,8 +18,9 @@ from kuntur.shared.agent.types import Launch, SpawnError, boot_time
 
 @in_event_loop
 async def test_each_of_many_spawns_gets_its_own_descriptors(agent, tmp_path):
+    own = (tmp_path / "own").open("wb")
     lists = [(tmp_path / str(number)).open("wb") for number in range(80)]
-    pairs = [[file.fileno()] * 2 for file in lists]
+    pairs = [[file.fileno(), own.fileno()] for file in lists]
     listing = ["/bin/ls", "/proc/self/fd"]
     launches = [
         Launch(f"job{number}", listing, {}, str(tmp_path), stdout="fds", cgroups=pair)
@@ -24,10 +29,53 @@ async def test_each_of_many_spawns_gets_its_own_descriptors(agent, tmp_path):
     await asyncio.gather(*map(agent.spawn, launches))
     await asyncio.gather(*(agent.wait(launch.key) for launch in launches))
     await agent.close()
-    for file in lists:
+    for file in (own, *lists):
         file.close()
-    assert {(tmp_path / str(number)).read_text() for number in range(80)} == {"00"}
+    assert {(tmp_path / str(number)).read_text() for number in range(80)} == {"0"}
+    assert 0 < len((tmp_path / "own").read_text()) < 80  # it goes from one straight to the next
     assert set((tmp_path / "fds").read_text().split()) == {"0", "1", "2", "3"}
+
+
+@in_event_loop
+async def test_a_job_that_starts_with_others_inherits_what_it_would_alone(folder, tmp_path):
+    agent = Agents(folder).for_user(ME)
+    choose = random.Random(1).choice
+    script = "pwd; umask; ulimit -c; ulimit -s; cat /proc/self/oom_score_adj"
+    launches = [
+        Launch(
+            "",
+            choose([["/bin/sh", "-c", script]] * 4 + [["/missing"], ["/bin/sh", "\0"]]),
+            {"PATH": os.defpath},
+            choose(["/", "/usr", str(tmp_path), "/missing"]),
+            core_bytes=choose([None, 0, 4096, -1]),
+            stack_bytes=choose([None, 2**22, -1]),
+            umask=choose([0o022, 0o077]),
+            oom_score_adj=choose([0, 200, 1000]),
+        )
+        for _ in range(40)
+    ]
+
+    async def outcome(key, launch):
+        try:
+            await agent.spawn(launch._replace(key=key, stdout=str(tmp_path / key)))
+        except SpawnError as error:
+            return error.step, error.errno
+        return (await agent.wait(key)).code, (tmp_path / key).read_text()
+
+    def own_settings():
+        texts = [(process / name).read_text() for name in ("limits", "oom_score_adj")]
+        opened = [
+            name for name in map(os.path.realpath, process.glob("fd/*")) if "socket" not in name
+        ]
+        return texts, (process / "cwd").readlink(), sorted(opened)
+
+    await agent.jobs()
+    process = Path(f"/proc/{agent_process(folder).pid}")
+    before = own_settings()
+    together = await asyncio.gather(*(outcome(f"a{n}", each) for n, each in enumerate(launches)))
+    assert together == [await outcome(f"b{n}", each) for n, each in enumerate(launches)]
+    await eventually(lambda: own_settings() == before)
+    await agent.close()
 
 
 @in_event_loop

@@ -1,5 +1,8 @@
 """With this host's own cgroups, and a real agent."""
 
+import asyncio
+import contextlib
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +10,7 @@ from support.agents import ME, agent_process, in_event_loop
 
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.agent.lifecycle import stop_all
-from kuntur.shared.agent.types import Launch
+from kuntur.shared.agent.types import Launch, SpawnError
 from kuntur.worker.containment.cgroups import CgroupLimits, CgroupPool, CgroupV1, find_hierarchy
 
 LIMITS = CgroupLimits(memory_kib=64 * 1024, cpus=2, caps_cpus=True, threads=50)
@@ -41,6 +44,26 @@ async def test_a_job_starts_inside_and_its_agent_stays_out(cgroups, tmp_path):
         2048,
         200000,
     ]
+    await agent.close()
+
+
+@in_event_loop
+async def test_jobs_that_start_together_each_get_their_own(cgroups, tmp_path):
+    agent = Agents(tmp_path).for_user(ME)
+    names = [cgroups.take(LIMITS) if number % 5 else "" for number in range(40)]
+
+    async def memberships(number, name):
+        program = "/bin/cat" if number % 7 else "/missing"
+        launch = Launch(str(number), [program, "/proc/self/cgroup"], {}, str(tmp_path))
+        lists = cgroups.member_descriptors(name) if name else ()
+        with contextlib.suppress(SpawnError):
+            await agent.spawn(launch._replace(stdout=launch.key, cgroups=lists))
+            await agent.wait(launch.key)
+        return set(re.findall(r"kuntur\.test\.[^/]+/job_\w+", (tmp_path / launch.key).read_text()))
+
+    seen = await asyncio.gather(*map(memberships, range(40), names))
+    assert seen == [{name} if name and number % 7 else set() for number, name in enumerate(names)]
+    assert not any(cgroups.kill(name) for name in names if name)  # the agent is in none
     await agent.close()
 
 

@@ -42,7 +42,7 @@ class AgentConnection:
         self._numbers = count(1)
         self._calls: dict[int, _PendingCall] = {}
         self._outbox = bytearray()
-        self._lent: list[int] = []  # copies of the descriptors that go with the outbox
+        self._lent: list[int] = []  # the descriptors that go with the outbox
         self._watchdog: lifecycle.AgentWatchdog | None = None  # while it is connected
         self._to_send = asyncio.Event()
         self._all_sent = asyncio.Event()
@@ -52,8 +52,8 @@ class AgentConnection:
     def call(
         self, operation: str, *arguments: object, descriptors: Sequence[int] = ()
     ) -> asyncio.Future[Any]:
-        """Queue a call. Copies of the `descriptors` go with it."""
-        self._lent += _duplicate_all(descriptors)
+        """Queue a call. The `descriptors` must stay open until it is sent, as `Descriptor`s do."""
+        self._lent += descriptors
         number = next(self._numbers)
         packed = pack((number, operation, *arguments))
         answer = asyncio.get_running_loop().create_future()
@@ -81,7 +81,7 @@ class AgentConnection:
         await asyncio.wait([task])
         self._task = None
         self._outbox.clear()
-        _close_all(self._lent)
+        self._lent.clear()
         while self._calls:
             self._calls.popitem()[1].answer.cancel()
 
@@ -137,10 +137,8 @@ class AgentConnection:
                 if self._outbox:
                     batch, self._outbox = self._outbox, bytearray()
                     lent, self._lent = self._lent, []
-                    try:
-                        await _send(connection, batch, lent)
-                    finally:
-                        _close_all(lent)
+                    await _send(connection, batch, lent)
+                    lent.clear()
                 else:
                     self._all_sent.set()
                     self._to_send.clear()
@@ -172,7 +170,7 @@ class AgentConnection:
 
     def _fail_calls(self, reason: str, keep: frozenset[str]) -> None:
         self._outbox.clear()
-        _close_all(self._lent)
+        self._lent.clear()
         for number, call in list(self._calls.items()):
             if call.operation in keep and not call.answer.done():
                 self._outbox += call.repeat
@@ -196,22 +194,6 @@ async def _send(connection: socket.socket, batch: bytearray, descriptors: list[i
             if not (descriptors := rest):
                 return
     await asyncio.get_running_loop().sock_sendall(connection, batch)
-
-
-def _duplicate_all(descriptors: Sequence[int]) -> list[int]:
-    copies: list[int] = []
-    try:
-        for descriptor in descriptors:
-            copies.append(os.dup(descriptor))
-    except OSError:
-        _close_all(copies)
-        raise
-    return copies
-
-
-def _close_all(descriptors: list[int]) -> None:
-    while descriptors:
-        os.close(descriptors.pop())
 
 
 class _AnswerReader:

@@ -4,9 +4,18 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..errors import os_error
+
+
+class Descriptor(int):
+    """A file descriptor that is closed when the last reference to it goes."""
+
+    __slots__ = ()
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self)
 
 
 def file_version(status: os.stat_result) -> str:

@@ -18,9 +18,10 @@ from typing import NamedTuple
 
 import structlog
 
+from ...shared.agent.open_files import Descriptor
 from ...shared.system.own_cgroup import own_folders
 
-_MAX_OPEN = 96
+_MAX_OPEN_CGROUPS = 24  # each has six files that every job uses
 _READ_BYTES = 4096
 _CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD_MICROSECONDS = 100_000
@@ -37,32 +38,24 @@ log = structlog.get_logger()
 
 
 class CgroupFiles:
-    """Keeps cgroups' files open from one job to the next."""
+    """Keeps the files of the latest cgroups open from one job to the next."""
 
     def __init__(self) -> None:
-        self._open: OrderedDict[tuple[str, str], int] = OrderedDict()
+        self._open: OrderedDict[str, dict[tuple[str, str], Descriptor]] = OrderedDict()
 
-    def descriptor(self, cgroup: str, path: str, flags: int) -> int:
-        """Open a file. It stays open until many others are opened, or its cgroup is closed."""
-        key = cgroup, path
-        if (descriptor := self._open.get(key)) is not None:
-            self._open.move_to_end(key)
-            return descriptor
-        if len(self._open) >= _MAX_OPEN:
-            os.close(self._open.popitem(last=False)[1])
-        descriptor = self._open[key] = os.open(path, flags)
+    def descriptor(self, top: str, cgroup: str, file: str, flags: int) -> Descriptor:
+        try:
+            self._open.move_to_end(cgroup)
+            return self._open[cgroup][top, file]
+        except KeyError:
+            descriptor = Descriptor(os.open(f"{top}/{cgroup}/{file}", flags))
+        self._open.setdefault(cgroup, {})[top, file] = descriptor
+        if len(self._open) > _MAX_OPEN_CGROUPS:
+            self._open.popitem(last=False)
         return descriptor
 
-    def read(self, cgroup: str, path: str) -> str:
-        """Read a small file. Empty if the cgroup or the file is not there."""
-        try:
-            return os.pread(self.descriptor(cgroup, path, os.O_RDONLY), _READ_BYTES, 0).decode()
-        except OSError:
-            return ""
-
     def close(self, cgroup: str) -> None:
-        for key in [key for key in self._open if key[0] == cgroup]:
-            os.close(self._open.pop(key))
+        self._open.pop(cgroup, None)
 
 
 class CgroupLimits(NamedTuple):
@@ -87,6 +80,7 @@ class CgroupHierarchy(ABC):
         self.tops = tops  # by controller
         self.files = CgroupFiles()
         self._paths = {controller: str(top) for controller, top in tops.items()}
+        self._trees = list(dict.fromkeys(self._paths.values()))
 
     def describe(self) -> str:
         return f"v{self.VERSION}, with {', '.join(self.tops)}"
@@ -102,8 +96,7 @@ class CgroupHierarchy(ABC):
 
     def member_lists(self, name: str) -> list[int]:
         """Descriptors of the cgroup's lists of members, in the order of `folders`."""
-        paths = [f"{top}/{name}/{self.MEMBERS}" for top in dict.fromkeys(self._paths.values())]
-        return [self.files.descriptor(name, path, os.O_WRONLY) for path in paths]
+        return [self.files.descriptor(top, name, self.MEMBERS, os.O_WRONLY) for top in self._trees]
 
     def is_empty(self, name: str) -> bool:
         """Whether it has no process. Also False if that cannot be told cheaply."""
@@ -138,7 +131,12 @@ class CgroupHierarchy(ABC):
     def reached_memory_limit(self, name: str) -> bool: ...
 
     def _read(self, controller: str, name: str, file: str) -> str:
-        return self.files.read(name, f"{self._paths[controller]}/{name}/{file}")
+        """Read a small file. Empty if the cgroup or the file is not there."""
+        try:
+            descriptor = self.files.descriptor(self._paths[controller], name, file, os.O_RDONLY)
+            return os.pread(descriptor, _READ_BYTES, 0).decode()
+        except OSError:
+            return ""
 
     def _count(self, name: str, file: str, key: str) -> int:
         words = self._read("memory", name, file).split()
@@ -299,7 +297,8 @@ class CgroupPool:
             self._make(base)
             hierarchy.prepare(base, cpus)
             self._daemon_members = [
-                os.open(f / hierarchy.MEMBERS, os.O_WRONLY) for f in hierarchy.daemon_folders()
+                Descriptor(os.open(folder / hierarchy.MEMBERS, os.O_WRONLY))
+                for folder in hierarchy.daemon_folders()
             ]
         except OSError:
             self._remove(base)
@@ -330,7 +329,7 @@ class CgroupPool:
         return name
 
     def member_descriptors(self, name: str) -> list[int]:
-        """Descriptors for `Launch.cgroups`. They are borrowed, and good until the next await."""
+        """Descriptors for `Launch.cgroups`. Each stays open while anything refers to it."""
         pairs = zip(self.hierarchy.member_lists(name), self._daemon_members, strict=True)
         return [descriptor for pair in pairs for descriptor in pair]
 
@@ -379,8 +378,7 @@ class CgroupPool:
         if not self.existing():
             self.hierarchy.retire(self._base)
             self._remove(self._base)
-        for descriptor in self._daemon_members:
-            os.close(descriptor)
+        self._daemon_members.clear()
 
     def _make(self, name: str) -> None:
         for folder in self.hierarchy.folders(name):

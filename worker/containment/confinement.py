@@ -92,7 +92,7 @@ class Confinement:
                 self._cgroups.hierarchy.freeze(self.cgroup, self._is_frozen)
 
     def confine(self, launch: Launch, lease: float) -> Launch:
-        """Add the limits to a launch. Send it at once, since its descriptors are borrowed."""
+        """Add the limits to a launch."""
         limits, cgroups = self.limits, self._cgroups
         enforced = cgroups.hierarchy.tops if cgroups else {}
         return launch._replace(

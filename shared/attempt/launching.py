@@ -5,7 +5,7 @@ import errno
 import os
 import time
 from functools import lru_cache
-from itertools import starmap
+from itertools import compress
 
 from ..agent.client import Agent, StartedJob
 from ..agent.types import Launch, SpawnError
@@ -51,14 +51,7 @@ async def wait_until(due: int) -> None:
 def ad_file(ad: ClassAd) -> bytes:
     """The content of .job.ad or .machine.ad: the ad's attributes, with those that it inherits."""
     names = ad.own_names()
-    own = os.fsencode("".join(map(_ad_line, names, ad.own_texts())))
-    return _inherited(ad.parent, names) + own
-
-
-def _ad_line(name: str, text: str) -> str:
-    if name == SECRETS:  # jobs print this file, and their outputs get published
-        return ""
-    return _short_line(name, text) if len(text) < _SHORT_CHARACTERS else old_line(name, text)
+    return _inherited(ad.parent, names) + _lines(names, ad.own_texts())
 
 
 def _inherited(ad: ClassAd | None, hidden: tuple[str, ...]) -> bytes:
@@ -66,14 +59,28 @@ def _inherited(ad: ClassAd | None, hidden: tuple[str, ...]) -> bytes:
         return b""
     names = ad.own_names()
     earlier = _inherited(ad.parent, hidden + names) if ad.parent else b""
-    return earlier + _lines(names, ad.own_texts(), hidden)
+    return earlier + _shared_lines(names, ad.own_texts(), hidden)
 
 
 @lru_cache(maxsize=16)  # a cluster's, or the machine's
-def _lines(names: tuple[str, ...], texts: tuple[str, ...], hidden: tuple[str, ...]) -> bytes:
-    keys = {name.lower() for name in hidden}
-    shown = (each for each in zip(names, texts, strict=True) if each[0].lower() not in keys)
-    return os.fsencode("".join(starmap(_ad_line, shown)))
+def _shared_lines(names: tuple[str, ...], texts: tuple[str, ...], hidden: tuple[str, ...]) -> bytes:
+    return _lines(names, texts, hidden)
+
+
+def _lines(names: tuple[str, ...], texts: tuple[str, ...], hidden: tuple[str, ...] = ()) -> bytes:
+    line = _short_line if max(map(len, texts), default=0) < _SHORT_CHARACTERS else _any_line
+    return os.fsencode("".join(compress(map(line, names, texts), _are_shown(names, hidden))))
+
+
+def _any_line(name: str, text: str) -> str:
+    return _short_line(name, text) if len(text) < _SHORT_CHARACTERS else old_line(name, text)
+
+
+@lru_cache(maxsize=16)  # like clusters have the same names
+def _are_shown(names: tuple[str, ...], hidden: tuple[str, ...]) -> list[bool]:
+    # Jobs print these files, and their outputs get published.
+    keys = {name.lower() for name in (*hidden, SECRETS)}
+    return [name.lower() not in keys for name in names]
 
 
 async def _hold_error(agent: Agent, error: SpawnError, job: ClassAd, executable: str) -> Exception:

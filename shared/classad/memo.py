@@ -36,15 +36,21 @@ class Memo(Generic[Result]):
     def __init__(self, function: Callable[..., Result]) -> None:
         self._function = function
         self._keys: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
-        self._results: dict[Hashable, tuple[Result] | None] = {}  # None: it may vary
+        self._results: dict[Hashable, tuple[Result, ...]] = {}  # one, or none if it may vary
+        self._seen_once: set[int] = set()
 
     def __call__(self, job: ClassAd, slot: ClassAd, *further: Hashable) -> Result:
-        try:
-            known = self._results[self._cache_key(job, slot, further)]
-        except KeyError:
-            pass
-        else:
-            return known[0] if known else self._function(job, slot, *further)
+        key = self._cache_key(job, slot, further)
+        if known := self._results.get(key):
+            return known[0]
+        if known is not None:
+            return self._function(job, slot, *further)
+        # Learning costs more than a call, and is wasted on a pair whose like never comes again.
+        if self._results and (seen := hash(key)) not in self._seen_once:
+            if len(self._seen_once) >= _MAX_RESULTS:
+                self._seen_once.clear()
+            self._seen_once.add(seen)
+            return self._function(job, slot, *further)
         return self._learn(job, slot, further)
 
     def _cache_key(self, job: ClassAd, slot: ClassAd, further: Hashable) -> Hashable:
@@ -60,7 +66,7 @@ class Memo(Generic[Result]):
             self._keys = (*sought[0].union(self._keys[0]),), (*sought[1].union(self._keys[1]),)
             self._results = {}
         is_repeatable = _is_repeatable(job, sought[0]) and _is_repeatable(slot, sought[1])
-        self._results[self._cache_key(job, slot, further)] = (result,) if is_repeatable else None
+        self._results[self._cache_key(job, slot, further)] = (result,) if is_repeatable else ()
         return result
 
 

@@ -98,10 +98,12 @@ class BaseAd:
             ad = ad.parent
         return text
 
-    def texts_under(self, keys: tuple[str, ...]) -> tuple[object, ...]:
-        """A value that is equal only for ads that agree in these lower-case names."""
-        inherited = self.parent.texts_under(keys) if self.parent else None
-        return inherited, *map(self._texts.get, keys)
+    def texts_under(self, keys: tuple[str, ...]) -> tuple[str | None, ...]:
+        """The text under each of these lower-case names, or None."""
+        if (parent := self.parent) is None:
+            return tuple(map(self._texts.get, keys))
+        inherited = parent.texts_under(keys) if parent.parent else map(parent._texts.get, keys)
+        return tuple(map(self._texts.get, keys, inherited))
 
     def set_text(self, name: str, text: str) -> None:
         key = key_of(name)

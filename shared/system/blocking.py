@@ -45,18 +45,20 @@ class _Lookup(Generic[Result]):
 
     def __init__(self, call: "futures.Future[Result]", earlier: Result | None) -> None:
         self.call = call
-        self.earlier = earlier
+        self._answer = earlier
         self.begun = time.monotonic()
         self.ended: float | None = None
         call.add_done_callback(self._end)
 
-    def _end(self, _: object) -> None:
+    def _end(self, call: "futures.Future[Result]") -> None:
+        if call.exception() is None:
+            self._answer = call.result()
         self.ended = time.monotonic()
 
     def answer(self) -> Result | None:
-        if self.call.done() and self.call.exception() is None:
-            return self.call.result()
-        return self.earlier
+        if self.ended is None and self.call.done():  # its waiters are woken before its callbacks
+            self._end(self.call)
+        return self._answer
 
 
 class LookupCache(Generic[Key, Result]):

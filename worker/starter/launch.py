@@ -105,8 +105,8 @@ def job_traits(job: ClassAd, slot: ClassAd) -> JobTraits:
 
 
 @Memo
-def _inputs_in_place(job: ClassAd, _slot: ClassAd) -> tuple[list[str], Baseline]:
-    return changed_inputs.files_in_place(job), changed_inputs.at_submit(job)
+def _inputs_in_place(job: ClassAd, _slot: ClassAd) -> list[str]:
+    return changed_inputs.files_in_place(job)
 
 
 def make_launch(
@@ -130,7 +130,6 @@ def make_launch(
         macro, listed = assignment_macro(resource), ",".join(ids)
         argv = [word.replace(macro, listed) for word in argv]
         env = {name: value.replace(macro, listed) for name, value in env.items()}
-    inputs, at_submit = ([], Baseline()) if layout.transfers else _inputs_in_place(job, slot)
     return Launch(
         key=scratch,
         argv=argv,
@@ -150,6 +149,6 @@ def make_launch(
             (f"{scratch}/{JOB_AD_FILE}", ad_file(job)),
             (f"{scratch}/{MACHINE_AD_FILE}", ad_file(slot)),
         ],
-        inputs=inputs,
-        inputs_since=at_submit,
+        inputs=[] if layout.transfers else _inputs_in_place(job, slot),
+        inputs_since=Baseline() if layout.transfers else changed_inputs.at_submit(job),
     )

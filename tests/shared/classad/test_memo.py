@@ -28,7 +28,7 @@ def counted():
 @given(st.lists(st.tuples(ads, ads), max_size=30))
 def test_it_answers_as_the_function_does(pairs):
     memo, _ = counted()
-    for job, slot in pairs * 2:
+    for job, slot in pairs * 3:
         assert repr(memo(job, slot)) == repr(job.evaluate("A", slot))
 
 
@@ -40,6 +40,13 @@ def test_only_what_was_read_makes_jobs_differ():
     assert memo(ClassAd({"b": "7"}, cluster), slot) == 7
     slot.set("C", 9)
     assert memo(ClassAd({"b": "7"}, cluster), slot) == 9
+
+
+def test_a_pair_is_remembered_once_its_like_has_come_again():
+    memo, calls = counted()
+    for number in [*range(1000), *[1000] * 10]:
+        assert memo(ClassAd({"A": str(number)}), ClassAd()) == number
+    assert len(calls) == 1002
 
 
 @pytest.mark.parametrize("text", ["time()", "CurrentTime", "random(9)", "TARGET.Now", "eval(B)"])

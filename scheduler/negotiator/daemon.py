@@ -69,6 +69,7 @@ class CollectorFeed:
         self._read_timer: asyncio.TimerHandle | None = None
         self._is_resync_due = False
         self._has_missed_updates = False
+        self._knows_demand = False  # so that the schedds' announcements keep it up to date
         self._announced: AnnouncedNames | None = None  # until they are read from Redis
         self.job_names = negotiation.pool.policy.job_names()
 
@@ -170,6 +171,7 @@ class CollectorFeed:
     async def _resync(self) -> None:
         if self._has_missed_updates:
             self._has_missed_updates = False
+            self._knows_demand = False
             self._heard.clear()
             self._announced = None  # a failover may have lost them
         if int(await self._redis.get(keys.NEGOTIATOR_EPOCH) or 0) != self._negotiation.epoch:
@@ -180,7 +182,9 @@ class CollectorFeed:
         await self._read_silent(members)
         await self._read_ads()
         await self._announce_significant(ends_interval=True)
-        self._negotiation.begin_interval(await read_demand(self._redis), time.time())
+        known = self._negotiation.requests.demands() if self._knows_demand else None
+        self._negotiation.begin_interval(await read_demand(self._redis, known), time.time())
+        self._knows_demand = True
 
     async def _read_silent(self, members: set[str]) -> None:
         """Read only the silent machines' heartbeats, since in a large pool the rest are many."""

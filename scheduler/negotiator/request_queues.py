@@ -108,6 +108,13 @@ class ResourceRequests:
     def schedds(self) -> list[str]:
         return list(self._by_schedd)
 
+    def demands(self) -> dict[str, dict[str, Demand]]:
+        """By schedd and autocluster, the demands that have jobs waiting."""
+        return {
+            schedd: {name: each.demand for name, each in requests.items() if each.demand.waiting}
+            for schedd, requests in self._by_schedd.items()
+        }
+
     def find(self, schedd: str, autocluster: str) -> ResourceRequest | None:
         return self._by_schedd.get(schedd, {}).get(autocluster)
 

@@ -1,9 +1,10 @@
 """The schedd's side of negotiation: it advertises autoclusters, and answers offers with jobs."""
 
 import asyncio
+import math
 import secrets
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -35,12 +36,20 @@ from .queue.index import JobIndex
 from .queue.job_queue import JobQueue
 
 _REFRESH_SECONDS = 5
+# To publish everything again only repairs, so the more there is, the more seldom it is done.
+_REPUBLISH_SECONDS_EACH = 0.02
+_MAX_REPUBLISH_SECONDS = 60
+# While jobs stream in from many small submits they are gathered, so that they travel in batches.
+_STREAM_SUBMITS = 8
+_STREAM_SECONDS = 0.1  # within which so many make a stream
+_SUBMIT_SECONDS = 0.001  # jobs that come closer together count as one submit
+_GATHER_SECONDS = 0.04
 _MAX_BYTES_PER_OWNER = 2**26
 
 
 @dataclass(eq=False)
 class Advertiser:
-    """Publishes autoclusters as soon as they grow, and everything every few seconds."""
+    """Publishes autoclusters as soon as they grow, and everything from time to time."""
 
     name: str
     address: str
@@ -52,14 +61,15 @@ class Advertiser:
         self._autoclusters = self.index.autoclusters
         self._started = int(time.time())
         self._has_news = asyncio.Event()
-        self._refreshed = 0.0
-        self._announced: set[str] = set()
+        self._refresh_due = self._republish_due = -math.inf
+        self._announced: dict[str, int] = {}  # autoclusters, with their sizes
         self._sizes: Counter[str] = Counter()  # of those autoclusters, by owner
+        self._submits = deque([-math.inf] * _STREAM_SUBMITS, maxlen=_STREAM_SUBMITS)  # their times
         # Shrinking demand can wait: the negotiator learns of it from the answers to its offers.
-        self._autoclusters.on_growth.append(self._has_news.set)
+        self._autoclusters.on_growth.append(self._grew)
 
     def refresh_soon(self) -> None:
-        self._refreshed = 0.0
+        self._refresh_due = self._republish_due = -math.inf
         self._has_news.set()
 
     def announce_changes(self) -> None:
@@ -70,6 +80,8 @@ class Advertiser:
             self._has_news.clear()
             await persistently(self._publish)
             await wait_for_event(self._has_news, _REFRESH_SECONDS)
+            if time.monotonic() - self._submits[0] < _STREAM_SECONDS:
+                await asyncio.sleep(_GATHER_SECONDS)
 
     async def advertise(self) -> None:
         submitters = {
@@ -80,37 +92,54 @@ class Advertiser:
         own = self._own_ad(self.index.totals(), len(submitters))
         await advertise_schedd(self.collector, self.name, own, submitters)
 
-    async def _publish(self) -> None:
-        is_full = time.monotonic() - self._refreshed >= _REFRESH_SECONDS
-        changed, self._autoclusters.changed = self._autoclusters.changed, {}
-        if is_full:
-            every = {name: g for name, g in self._autoclusters.by_name.items() if g.needs_slots}
-            changed = every | {name: g for name, g in changed.items() if name not in every}
-            self._announced, self._sizes = set(), Counter()
-        demand = {
-            name: autocluster.to_demand(self._autoclusters.version)
-            async for name, autocluster in in_turns(changed.items())
-            if self._has_room_for(autocluster)
-        }
-        # If this fails, the next try must make up for the changes just taken.
-        refreshed, self._refreshed = self._refreshed, 0.0
-        if demand or is_full:
-            await publish_demand(self.collector, self.name, demand, replace=is_full)
-        if is_full:
-            await self.advertise()
-        self._refreshed = time.monotonic() if is_full else refreshed
+    def _grew(self) -> None:
+        if (now := time.monotonic()) - self._submits[-1] > _SUBMIT_SECONDS:
+            self._submits.append(now)
+        self._has_news.set()
 
-    def _has_room_for(self, autocluster: Autocluster) -> bool:
+    async def _publish(self) -> None:
+        now, autoclusters = time.monotonic(), self._autoclusters
+        is_refresh, is_full = now >= self._refresh_due, now >= self._republish_due
+        changed, autoclusters.changed = autoclusters.changed, {}
+        if is_refresh:
+            self._refresh_due = now + _REFRESH_SECONDS
+        if is_full:
+            every = {name: each for name, each in autoclusters.by_name.items() if each.needs_slots}
+            changed = every | {name: each for name, each in changed.items() if name not in every}
+            self._announced, self._sizes = dict.fromkeys(changed.keys() - every, 0), Counter()
+            seconds = min(len(every) * _REPUBLISH_SECONDS_EACH, _MAX_REPUBLISH_SECONDS)
+            self._republish_due = now + max(seconds, _REFRESH_SECONDS)
+        demand = {
+            name: autocluster.to_demand(autoclusters.version)
+            async for name, autocluster in in_turns(changed.items())
+            if self._is_to_be_announced(autocluster)
+        }
+        try:
+            if demand or is_full or is_refresh:
+                await publish_demand(self.collector, self.name, demand, replace=is_full)
+            if is_refresh:
+                await self.advertise()
+        except Exception:
+            self.refresh_soon()  # the next try must make up for the changes just taken
+            raise
+
+    def _is_to_be_announced(self, autocluster: Autocluster) -> bool:
         """Limit the bytes announced for each owner.
 
         Each autocluster repeats its cluster's expressions, so together they can far outgrow the
         queue.
         """
-        if autocluster.jobs and autocluster.name not in self._announced:
-            if self._sizes[autocluster.owner] >= _MAX_BYTES_PER_OWNER:
+        name, owner = autocluster.name, autocluster.owner
+        if not autocluster.jobs:
+            size = self._announced.pop(name, None)
+            self._sizes[owner] -= size or 0
+            return size is not None
+        if name not in self._announced:
+            if self._sizes[owner] >= _MAX_BYTES_PER_OWNER:
+                self._republish_due = min(self._republish_due, self._refresh_due)
                 return False
-            self._announced.add(autocluster.name)
-            self._sizes[autocluster.owner] += autocluster.size
+            self._announced[name] = autocluster.size
+            self._sizes[owner] += autocluster.size
         return True
 
     def _own_ad(self, counts: Counter[int], users: int) -> Attributes:

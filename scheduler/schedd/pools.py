@@ -80,6 +80,10 @@ class PoolLink(ABC):
     @abstractmethod
     def _background_tasks(self) -> list[Background]: ...
 
+    @abstractmethod
+    def _reconnected(self) -> None:
+        """Publish the demand again soon, since the collector may have lost it."""
+
     def start(self) -> None:
         context = self._context
         leases = LeaseMonitor(
@@ -118,7 +122,9 @@ class PoolLink(ABC):
             autoclusters.regroup(jobs)
 
     async def _follow_significant_names(self) -> None:
-        async for _ in listen(self.collector, keys.SIGNIFICANT):
+        async for message in listen(self.collector, keys.SIGNIFICANT):
+            if message is None:
+                self._reconnected()
             names = await persistently(partial(self.collector.smembers, keys.SIGNIFICANT))
             # Half done, it would leave jobs together that some pool's machines tell apart.
             await asyncio.shield(self.regroup(map(str, names)))
@@ -153,6 +159,9 @@ class HomePool(PoolLink):
 
     def _background_tasks(self) -> list[Background]:
         return [self.advertiser.run(), self._follow_significant_names()]
+
+    def _reconnected(self) -> None:
+        self.advertiser.refresh_soon()
 
 
 ANSWER_SECONDS = 5
@@ -216,6 +225,9 @@ class FlockedPool(PoolLink):
 
     def _background_tasks(self) -> list[Background]:
         return [self._repeat(self._advertise), self._repeat(self._follow_significant_names)]
+
+    def _reconnected(self) -> None:
+        self._refreshed = 0.0
 
     async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:

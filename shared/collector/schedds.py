@@ -1,7 +1,8 @@
 """Schedds' ads, and their demand: the autoclusters of their idle jobs."""
 
+import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated
 
 import msgspec
@@ -17,6 +18,7 @@ from ..job.flocking import guest_identity, guest_name
 
 LIFETIME_SECONDS = 60
 MAX_GUEST_DEMAND_CHARACTERS = 2**22
+_DEMANDS_PER_TURN = 500  # of the event loop
 
 log = structlog.get_logger()
 
@@ -59,27 +61,43 @@ async def publish_demand(
     redis: Redis, schedd: str, demands: Mapping[str, Demand], *, replace: bool
 ) -> None:
     """Store and announce changed demands; with `replace`, they are all that there is."""
-    key = ScheddKeys(schedd).demand
-    plain = msgspec.to_builtins(demands)
+    key, texts = ScheddKeys(schedd).demand, {}
+    for count, (name, demand) in enumerate(demands.items(), 1):
+        texts[name] = json.dumps(msgspec.to_builtins(demand))
+        if not count % _DEMANDS_PER_TURN:
+            await asyncio.sleep(0)
+    stored = {name: text for name, text in texts.items() if demands[name].waiting}
     async with redis.pipeline() as commands:
         if replace:
             commands.delete(key)
-        for name, demand in demands.items():
-            if demand.waiting:
-                commands.hset(key, name, json.dumps(plain[name]))
-            else:
-                commands.hdel(key, name)
+        elif withdrawn := texts.keys() - stored.keys():
+            commands.hdel(key, *withdrawn)
+        if stored:
+            commands.hset(key, items=[part for pair in stored.items() for part in pair])
         commands.expire(key, LIFETIME_SECONDS)
-        commands.publish(key, json.dumps(plain))
+        commands.publish(key, _as_object(texts))
         await commands.execute()
 
 
-async def read_demand(redis: Redis) -> dict[str, dict[str, Demand]]:
-    """Every schedd's demands."""
-    hashes = await _of_each_schedd(redis, "demand")
-    return {
-        schedd: parse_demands(schedd, _as_object(demands)) for schedd, demands in hashes.items()
-    }
+async def read_demand(
+    redis: Redis, known: Mapping[str, Mapping[str, Demand]] | None = None
+) -> dict[str, dict[str, Demand]]:
+    """Every schedd's demands. Of those `known` from announcements, it only checks that they remain.
+
+    A guest's are always read whole, which is what bounds their size.
+    """
+    known = {name: each for name, each in (known or {}).items() if guest_name(name) is None}
+    hashes = await _of_each_schedd(redis, "demand", skipped=known)
+    found = {name: parse_demands(name, _as_object(texts)) for name, texts in hashes.items()}
+    for schedd in known.keys() & found.keys():
+        key, demands = ScheddKeys(schedd).demand, known[schedd]
+        names = list(map(str, await redis.hkeys(key)))
+        found[schedd] = {name: demands[name] for name in names if name in demands}
+        if unknown := [name for name in names if name not in demands]:
+            pairs = zip(unknown, await redis.hmget(key, unknown), strict=True)
+            texts = {name: str(text) for name, text in pairs if text}
+            found[schedd] |= parse_demands(schedd, _as_object(texts))
+    return found
 
 
 def _as_object(fields: Mapping[str, str]) -> str:
@@ -121,12 +139,14 @@ async def read_submitter_ads(redis: Redis) -> list[Attributes]:
     return ads
 
 
-async def _of_each_schedd(redis: Redis, key: str) -> dict[str, dict[str, str]]:
+async def _of_each_schedd(
+    redis: Redis, key: str, skipped: Container[str] = ()
+) -> dict[str, dict[str, str]]:
     names = sorted(map(str, await redis.smembers(keys.SCHEDDS)))
+    wanted = [name for name in names if name not in skipped]
     async with redis.pipeline(transaction=False) as commands:
-        for name in names:
+        for name in wanted:
             commands.hgetall(getattr(ScheddKeys(name), key))
-        found = await commands.execute(raise_on_error=False)
+        found = dict(zip(wanted, await commands.execute(raise_on_error=False), strict=True))
     # A guest may have given its own key another type.
-    hashes = (each if isinstance(each, dict) else {} for each in found)
-    return dict(zip(names, hashes, strict=True))
+    return {name: each if isinstance(each := found.get(name), dict) else {} for name in names}

@@ -8,6 +8,7 @@ import hashlib
 import heapq
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
 from typing import NamedTuple
@@ -25,10 +26,10 @@ from ....shared.job.status import Universe
 from ....shared.matching.allocations import DURATIONS
 from ....shared.matching.fit import RESOURCES
 from ...flock import locate_machine
-from ..jobs import Job, QueuedCluster, in_pieces, is_private, partition_by
+from ..jobs import PRIVATE_NAMES, Job, QueuedCluster, in_pieces, partition_by
 
 _EXEMPTING_KEYS = frozenset({"canaryjobs", "numholdsbyreason", dependencies.IGNORED.lower()})
-_RECENT_TEMPLATES = 16
+_RECENT_ADS = 8
 _JOBS_PER_REGROUPING = 200  # each of them may get an autocluster of its own
 _ALWAYS_SIGNIFICANT = (
     "Requirements",
@@ -80,14 +81,37 @@ class AutoclusterKey(NamedTuple):
 
 
 class _KeyTemplate(NamedTuple):
-    """The significant attributes of one ad, cached for any other ad with the same texts."""
+    """The significant attributes of one ad."""
 
-    names: frozenset[str]
-    texts: dict[str, str | None]  # A name that the ad lacks counts: to have it may change a match.
+    names: frozenset[str]  # A name that the ad lacks counts: to have it may change a match.
     attributes: tuple[tuple[str, str], ...]
 
+
+class _ReachedNames(NamedTuple):
+    """The names that matching reaches in one ad, and in any that differs only in numbers."""
+
+    names: frozenset[str]
+    in_order: tuple[str, ...]
+    formulas: list[str | None]  # the texts under those names
+
     def fits(self, ad: ClassAd) -> bool:
-        return all(ad.find(name) == text for name, text in self.texts.items())
+        return _formulas(ad, self.in_order) == self.formulas
+
+
+def _formulas(ad: ClassAd, names: tuple[str, ...]) -> list[str | None]:
+    return ["0" if text and text.isdigit() else text for text in map(ad.find, names)]
+
+
+@lru_cache(maxsize=256)
+def _key_template(
+    names: frozenset[str], in_order: tuple[str, ...], texts: tuple[str | None, ...]
+) -> _KeyTemplate:
+    """Cached, so that like clusters share one."""
+    pairs = zip(in_order, texts, strict=True)
+    public = (
+        (name, text) for name, text in pairs if text is not None and name not in PRIVATE_NAMES
+    )
+    return _KeyTemplate(names, tuple(public))
 
 
 class SignificantAttributes:
@@ -96,7 +120,7 @@ class SignificantAttributes:
     def __init__(self) -> None:
         self._significant = _ALWAYS_SIGNIFICANT_KEYS
         self._by_pool: dict[str, set[str]] = {}
-        self._recent: deque[_KeyTemplate] = deque(maxlen=_RECENT_TEMPLATES)
+        self._recent: deque[_ReachedNames] = deque(maxlen=_RECENT_ADS)
         # Each one's template, and whether its ad holds $$().
         self._clusters: WeakKeyDictionary[QueuedCluster, tuple[_KeyTemplate, bool]]
         self._clusters = WeakKeyDictionary()
@@ -116,7 +140,6 @@ class SignificantAttributes:
     def exclude_machines(self, machines: Mapping[str, list[str]]) -> None:
         """Set the quarantined machines, by user, that no job is to match from now on."""
         self._excluded = machines
-        self._recent.clear()
         self._clusters.clear()
 
     def forget(self, cluster: QueuedCluster) -> None:
@@ -143,15 +166,20 @@ class SignificantAttributes:
         return template.names, AutoclusterKey(template.attributes, expands or job.expands)
 
     def _template(self, ad: ClassAd) -> _KeyTemplate:
-        for template in self._recent:
-            if template.fits(ad):
-                return template
+        names, in_order, _ = self._reached_in(ad)
+        texts = list(map(ad.find, in_order))
+        texts[in_order.index("requirements")] = self._requirements(ad)
+        return _key_template(names, in_order, tuple(texts))
+
+    def _reached_in(self, ad: ClassAd) -> _ReachedNames:
+        for reached in self._recent:
+            if reached.fits(ad):
+                return reached
         names = frozenset().union(*references(ad, self._significant))
-        texts = {name: ad.find(name) for name in sorted(names)}
-        shown = texts | {"requirements": self._requirements(ad)}
-        public = ((name, text) for name, text in shown.items() if not is_private(name))
-        attributes = tuple((name, text) for name, text in public if text is not None)
-        self._recent.appendleft(_KeyTemplate(names, texts, attributes))
+        # Jobs with requirements of their own mostly read the same names, and can share the set.
+        like = next((each for each in self._recent if each.names == names), None)
+        names, in_order = (like.names, like.in_order) if like else (names, tuple(sorted(names)))
+        self._recent.appendleft(_ReachedNames(names, in_order, _formulas(ad, in_order)))
         return self._recent[0]
 
     def _requirements(self, ad: ClassAd) -> str | None:

@@ -272,11 +272,10 @@ class ReservationPlanner:
         pool.requests.open_blocks()
         self._keep_what_is_needed()
         self._reserve_for_a_gang()
-        queues = pool.queued(lambda request: request.unmet > 0 and not request.nodes, now)
         with pool.accountant.hypothetically():
-            if queues and pool.policy.preempts:
-                self._ranked = set(filter(_has_rank, self._machines))
+            if pool.policy.preempts and (queues := self._could_preempt()):
                 self._plan(self._preemption_scan, self._preempt_for, queues, preempting=True)
+            queues = pool.queued(lambda r: r.overtaken_since is not None and _lacks_slots(r), now)
             self._plan(self._drain_scan, self._drain_for, queues, preempting=False)
         return [
             (reservation.machine.name, Preempt(*job.attempt, reason))
@@ -284,6 +283,14 @@ class ReservationPlanner:
             for job in reservation.machine.running_jobs
             if (reason := reservation.victims.get(job.attempt)) and not job.is_leaving
         ]
+
+    def _could_preempt(self) -> Queues:
+        """The requests to consider. Only by a machine's RANK does a user preempt their own jobs."""
+        if not (queues := self._pool.queued(_lacks_slots, self._now)):
+            return {}
+        self._ranked = set(filter(_has_rank, self._machines))
+        holders = self._pool.machines.cores.keys()
+        return {n: queue if self._ranked or holders != {n} else [] for n, queue in queues.items()}
 
     def _plan(
         self,
@@ -484,6 +491,10 @@ class ReservationPlanner:
         if machine not in self._busy_slots:
             self._busy_slots[machine] = list(busy_slots(machine, self._now))
         return self._busy_slots[machine]
+
+
+def _lacks_slots(request: ResourceRequest) -> bool:
+    return request.unmet > 0 and not request.nodes
 
 
 def _has_rank(machine: MachineView) -> bool:

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 
 import msgspec
 import structlog
@@ -218,13 +218,21 @@ def explain_requests(
         mine, theirs = places(one), places(other)
         return theirs is None or bool(theirs & mine if mine else theirs)
 
-    return {each.autocluster: _explain(pool, each, queues, are_rivals) for each in requests}
+    jobs_before: dict[ResourceRequest, int] = {}
+    for queue in queues.values():
+        totals = accumulate((each.idle for each in queue), initial=0)
+        jobs_before.update(zip(queue, totals, strict=False))
+    return {
+        each.autocluster: _explain(pool, each, queues, jobs_before.get(each, 0), are_rivals)
+        for each in requests
+    }
 
 
 def _explain(
     pool: PoolState,
     request: ResourceRequest,
     queues: Queues,
+    jobs_before: int,
     are_rivals: Callable[[ResourceRequest, ResourceRequest], bool],
 ) -> MatchOutlook:
     accountant, own = pool.accountant, request.submitter
@@ -240,8 +248,8 @@ def _explain(
         for each in sorted(preceding, key=accountant.priority)
         if any(are_rivals(request, other) for other in queues[each][:_MAX_REQUESTS])
     )
-    queue = queues.get(own, [])
-    earlier = queue[: queue.index(request)] if request in queue else []
+    sample = queues[own][:_MAX_REQUESTS] if jobs_before else []
+    earlier = takewhile(lambda each: each is not request, sample)
     reservations = pool.reservations
     kept = {each.machine.name for each in reservations if each.request is request}
     others = sum(each.request is not request for each in reservations)
@@ -253,7 +261,7 @@ def _explain(
         limits=list(_exhausted_limits(pool, request)),
         own=share(own),
         ahead=list(map(share, islice(ahead, _MAX_NAMED))),
-        own_ahead=sum(each.idle for each in earlier[:_MAX_REQUESTS] if are_rivals(request, each)),
+        own_ahead=jobs_before - sum(each.idle for each in earlier if not are_rivals(request, each)),
         reserved=sorted(kept)[:_MAX_NAMED],
         reserved_for_others=others,
     )

@@ -4,6 +4,7 @@ import pytest
 from support.negotiating import SimulatedPool
 
 from kuntur.scheduler.negotiator.cycle import NegotiationCycle
+from kuntur.scheduler.negotiator.queries import explain_requests
 
 ADS = [{}, {}, {}, {"JobPrio": "1"}, {"Requirements": "TotalCpus == 2"}]
 ADS += [{"RequestMemory": "Memory / 2"}, {"RequestMemory": "1000 * 3"}]
@@ -56,3 +57,25 @@ def test_a_cycle_does_not_look_at_each_of_a_long_queues_requests(obstacle, monke
     pool.run(10)
     assert sum(jobs.started for jobs in pool.jobs.values()) == 11
     assert len(looks) < 10 * 300
+
+
+def test_a_large_job_in_a_block_that_is_passed_over_still_earns_a_reservation(monkeypatch):
+    monkeypatch.setattr("kuntur.scheduler.negotiator.request_queues._MAX_PER_BLOCK", 4)
+    pool = SimulatedPool()
+    pool.add_machine(4, memory=4096)
+    for seconds in (1, 2, 3, 4):
+        pool.submit("ann", 1, memory=1024, seconds=seconds)
+    large = [pool.submit("ann", 1, memory=4000 + n, seconds=1) for n in range(8)]
+    pool.submit("ann", 1000, memory=1024, seconds=4)
+    pool.run(40)
+    assert large[0].started
+
+
+def test_why_counts_all_of_a_long_queue_that_is_ahead():
+    pool = SimulatedPool()
+    pool.add_machine(1)
+    pool.submit("ann", 1, Requirements="false")
+    last = [pool.submit("ann", 1, memory=100 + n) for n in range(200)][-1]
+    pool.run()
+    outlooks = explain_requests(pool.negotiation.pool, "s", [last.name], pool.now)
+    assert outlooks[last.name].own_ahead == 198

@@ -14,7 +14,7 @@ from kuntur.scheduler.schedd.jobs import (
     partition_in_turns,
 )
 from kuntur.scheduler.schedd.lifecycle.log_entries import submit_entries
-from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters
+from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters, SignificantAttributes
 from kuntur.scheduler.schedd.queue.index import JobIndex
 from kuntur.shared.classad import ClassAd, parse
 from kuntur.shared.classad.analysis import sole_inputs
@@ -70,6 +70,14 @@ def test_jobs_admitted_together_are_indexed_and_regrouped_as_one_by_one(owns):
         singly.admit(job)
     assert indexes(together) == indexes(singly)
     assert all(job.place is JobPlace.QUEUE for job in jobs)
+
+
+@seeded
+@given(SWEEPS)
+def test_a_jobs_autocluster_does_not_depend_on_the_jobs_before_it(owns):
+    seasoned = SignificantAttributes()
+    for job in sweep(owns):
+        assert seasoned.of(job) == SignificantAttributes().of(job)
 
 
 @pytest.mark.slow

@@ -36,7 +36,8 @@ _MAX_PARENT_CHARACTERS = 2000
 _MAX_WARNINGS = 100
 _OWN_JOB_VARIABLES = ("CONDOR_ID", "_CONDOR_JOB_AD")
 _ACCOUNTING = ("AccountingGroup", "AcctGroup", "AcctGroupUser")
-_BATCH_SECONDS = 0.1
+_BATCH_NODES = 250
+_BATCH_SECONDS = 0.5  # DAGMan hears of nothing while it builds a batch
 # While the pool has jobs of the DAG to go on with, ready nodes gather into a larger batch.
 _GATHER_SECONDS_PER_IDLE_JOB = 0.00025
 _MAX_GATHER_SECONDS = 0.25
@@ -224,13 +225,13 @@ class NodeSubmitter:
         self._gathering_since = -math.inf  # when a batch last took every node that it might
 
     def submit_batch(self) -> float:
-        """Submit the ready nodes that `_BATCH_SECONDS` allows. Returns when to call it again."""
+        """Submit some of the ready nodes, with one commit. Returns when to call it again."""
         workflow, now = self._workflow, time.monotonic()
         wait = self._jobs.counts[JobStatus.IDLE] * _GATHER_SECONDS_PER_IDLE_JOB
         if (due := self._gathering_since + min(wait, _MAX_GATHER_SECONDS)) > now:
             return due
         batch, due = _Batch(), math.inf
-        while time.monotonic() < now + _BATCH_SECONDS:
+        while len(batch.clusters) < _BATCH_NODES and time.monotonic() < now + _BATCH_SECONDS:
             if not (node := workflow.next_job(self._jobs.idle)):
                 self._gathering_since = now if batch.clusters else -math.inf
                 break

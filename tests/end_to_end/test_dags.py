@@ -372,14 +372,18 @@ def test_limits_can_be_changed_while_it_runs(here):
 
 
 def test_killed_again_and_again_it_submits_no_node_twice(here):
-    names = [f"n{n}" for n in range(30)]
-    here.submit(chain(names))
-    for lives in range(1, 6):
-        wait_until(lambda n=lives: len(here.pids()) >= n and len(here.ran()) >= 3 * n)
+    names, wide = [f"n{n}" for n in range(12)], [f"w{n}" for n in range(150)]
+    layer = [f'JOB {name} step.sub\nVARS {name} x="{name}"\n' for name in wide]
+    here.submit(
+        "".join([chain(names), *layer, f"PARENT n11 CHILD {' '.join(wide)}"]), "-maxidle", 40
+    )
+    for lives, reached in enumerate((3, 6, 12, 40, 90), 1):
+        wait_until(lambda n=lives, r=reached: len(here.pids()) >= n and len(here.ran()) >= r)
         with suppress(ProcessLookupError):
             os.kill(here.pids()[-1], signal.SIGKILL)
     assert here.exit_code() == "0"
-    assert here.ran() == names
+    assert here.ran()[:12] == names
+    assert sorted(here.ran()[12:]) == sorted(f"{name} {name}" for name in wide)
     assert "RECOVERY" in here.read("x.dag.dagman.out")
 
 

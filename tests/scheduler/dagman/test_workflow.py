@@ -53,6 +53,14 @@ def run_script(workflow, code, now=0):
     return kind
 
 
+@pytest.mark.parametrize(("jobs", "idle", "room"), [(0, 0, 3), (3, 0, 2), (0, 6, 1), (9, 4, 0)])
+def test_the_room_for_nodes_is_what_the_throttles_then_allow(jobs, idle, room):
+    workflow = Workflow(make_dag(a={}, b={}, c={}, d={}), Throttles(jobs, idle), DagPolicy())
+    workflow.next_job(0)
+    assert workflow.room_for_nodes(5) == room
+    assert sum(bool(workflow.next_job(5 + more)) for more in range(4)) == room
+
+
 def test_priority_comes_before_order():
     workflow = start(a={}, b={"priority": 2}, c={}, d={"priority": -1})
     assert [workflow.next_job(0).name for _ in "abcd"] == list("bacd")

@@ -221,6 +221,7 @@ class NodeSubmitter:
         self._jobs = jobs
         self._journal = journal
         self._builder = builder
+        self._suspects: set[DagNode] = set()  # of a refused batch, and not yet tried alone
         self._last_batch_size = 0
         self._gathering_since = -math.inf  # when a batch last took every node that it might
 
@@ -236,14 +237,17 @@ class NodeSubmitter:
                 self._gathering_since = now if batch.clusters else -math.inf
                 break
             due = now
-            if workflow.submit_failures[node] and batch.clusters:
-                # The schedd takes a batch whole or not at all, so a retry goes alone.
+            # The schedd takes a batch whole or not at all, so a retry goes alone.
+            goes_alone = workflow.submit_failures[node] or node in self._suspects
+            if goes_alone and batch.clusters:
                 workflow.not_submitted(node, time.monotonic())
                 break
+            self._suspects.discard(node)
             self._build(node, batch)
-            if workflow.submit_failures[node]:
+            if goes_alone:
                 break
-        self._last_batch_size = len(batch.clusters) or self._last_batch_size
+        if due == now:
+            self._last_batch_size = len(batch.clusters)
         built = batch.clusters.items()
         self._commit({node: cluster for node, cluster in built if workflow.is_active(node)})
         return due
@@ -359,9 +363,15 @@ class NodeSubmitter:
             self._schedd.history(selection, ["ProcId"], 1)
         ):
             return
+        if len(batch) > 1:
+            self._workflow.log_lines.append(f"Trying {len(batch)} nodes one by one, after: {error}")
+            self._suspects.update(batch)
         for node, cluster in batch.items():
             self._jobs.forget(cluster.id)
-            self._refused(node, error)
+            if node in self._suspects:
+                self._workflow.not_submitted(node, time.monotonic())
+            else:
+                self._refused(node, error)
 
     def _refused(self, node: DagNode, error: Exception) -> None:
         self._workflow.log_lines.append(f"ERROR: node {node.name}: {error}")

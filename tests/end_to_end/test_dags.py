@@ -229,6 +229,15 @@ def test_a_bad_description_fails_its_node_with_its_line(here):
     assert "node bad: x.dag, line 6: priority = high" in here.read("x.dag.dagman.out")
 
 
+def test_a_node_that_the_schedd_refuses_fails_no_other_of_its_batch(here):
+    here.write("once", "DAGMAN_MAX_SUBMIT_ATTEMPTS = 1")
+    nodes = "".join(f"JOB {name} step.sub\n" for name in "abc")
+    here.submit(f'CONFIG once\n{nodes}VARS b +JobStatus="4"')
+    assert here.exit_code() == "1"
+    assert sorted(here.ran()) == ["a", "c"]
+    assert "ERROR: node b: A new job must be idle or held" in here.read("x.dag.dagman.out")
+
+
 def test_a_failed_job_takes_the_rest_of_its_cluster_along(here):
     here.write("p0.wait"), here.write("p1.broken")
     description = here.read("step.sub").replace("$(JOB)", "p$(Process)") + " 2"

@@ -12,6 +12,7 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -21,10 +22,13 @@ import structlog
 from ...shared.agent.open_files import Descriptor
 from ...shared.system.own_cgroup import own_folders
 
-_MAX_OPEN_CGROUPS = 24  # each has six files that every job uses
+# Each cgroup has up to nine files open, so they take about a seventh of what the daemon may open.
+_DESCRIPTORS_PER_OPEN_CGROUP = 64
+_MAX_OPEN_CGROUPS = 512
 _READ_BYTES = 4096
 _CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD_MICROSECONDS = 100_000
+_WITH_SWAP, _PEAK = "memory.memsw.limit_in_bytes", "memory.max_usage_in_bytes"  # in version 1
 _LEAF = "daemons"  # the unit's DelegateSubgroup
 _MOVING_TRIES = 20
 _MOVING_PAUSE_SECONDS = 0.01
@@ -41,16 +45,17 @@ class CgroupFiles:
     """Keeps the files of the latest cgroups open from one job to the next."""
 
     def __init__(self) -> None:
-        self._open: OrderedDict[str, dict[tuple[str, str], Descriptor]] = OrderedDict()
+        self._open: OrderedDict[str, dict[tuple[str, str, int], Descriptor]] = OrderedDict()
+        self._room = 1 + os.sysconf("SC_OPEN_MAX") // _DESCRIPTORS_PER_OPEN_CGROUP
 
     def descriptor(self, top: str, cgroup: str, file: str, flags: int) -> Descriptor:
         try:
             self._open.move_to_end(cgroup)
-            return self._open[cgroup][top, file]
+            return self._open[cgroup][top, file, flags]
         except KeyError:
             descriptor = Descriptor(os.open(f"{top}/{cgroup}/{file}", flags))
-        self._open.setdefault(cgroup, {})[top, file] = descriptor
-        if len(self._open) > _MAX_OPEN_CGROUPS:
+        self._open.setdefault(cgroup, {})[top, file, flags] = descriptor
+        if len(self._open) > min(self._room, _MAX_OPEN_CGROUPS):
             self._open.popitem(last=False)
         return descriptor
 
@@ -88,8 +93,12 @@ class CgroupHierarchy(ABC):
     def limit_memory(self, name: str, size: int) -> None:
         self._write(name, self.MEMORY_LIMIT, size)
 
-    def raise_memory_limit(self, name: str, size: int) -> None:
-        self.limit_memory(name, size)
+    def change_memory_limit(self, name: str, earlier: int, size: int) -> None:
+        """Change the limit of a cgroup that has one."""
+        self._rewrite(name, self.MEMORY_LIMIT, size)
+
+    def reset_peak(self, name: str) -> None:  # noqa: B027
+        """Make `reached_memory_limit` forget the cgroup's earlier jobs."""
 
     def folders(self, name: str) -> list[Path]:
         return [top / name for top in dict.fromkeys(self.tops.values())]
@@ -146,6 +155,11 @@ class CgroupHierarchy(ABC):
         if top := self.tops.get(file.partition(".")[0]):
             (top / name / file).write_text(str(value))
 
+    def _rewrite(self, name: str, file: str, value: int) -> None:
+        """Write to a file of the memory controller, and keep it open for the next time."""
+        top = self._paths["memory"]
+        os.pwrite(self.files.descriptor(top, name, file, os.O_WRONLY), b"%d" % value, 0)
+
     def _write_if_offered(self, name: str, file: str, value: object) -> None:
         if (self.tops["memory"] / name / file).exists():
             self._write(name, file, value)
@@ -160,6 +174,10 @@ class CgroupV1(CgroupHierarchy):
     MEMORY_EVENTS = "memory.oom_control"
     VERSION = 1
 
+    @cached_property
+    def _limits_swap(self) -> bool:
+        return (self.tops["memory"] / _WITH_SWAP).exists()
+
     def prepare(self, base: str, cpus: int) -> None:
         self._write(base, "cpu.shares", _shares(cpus))
 
@@ -172,19 +190,24 @@ class CgroupV1(CgroupHierarchy):
     def limit(self, name: str, limits: CgroupLimits) -> None:
         if limits.memory_kib:
             self.limit_memory(name, limits.memory_kib * 1024)
-            self._write_if_offered(name, "memory.memsw.limit_in_bytes", limits.memory_kib * 1024)
+            self._write_if_offered(name, _WITH_SWAP, limits.memory_kib * 1024)
         self._write(name, "cpu.shares", _shares(limits.cpus))
         if limits.caps_cpus:
             self._write(name, "cpu.cfs_period_us", _PERIOD_MICROSECONDS)
             self._write(name, "cpu.cfs_quota_us", limits.cpus * _PERIOD_MICROSECONDS)
         self._write(name, "pids.max", limits.threads)
 
-    def raise_memory_limit(self, name: str, size: int) -> None:
-        self._write_if_offered(name, "memory.memsw.limit_in_bytes", size)  # never the lower one
-        self.limit_memory(name, size)
+    def change_memory_limit(self, name: str, earlier: int, size: int) -> None:
+        # The limit that includes swap may never be the lower one.
+        files = [self.MEMORY_LIMIT, *[_WITH_SWAP] * self._limits_swap]
+        for file in reversed(files) if size > earlier else files:
+            self._rewrite(name, file, size)
+
+    def reset_peak(self, name: str) -> None:
+        self._rewrite(name, _PEAK, 0)
 
     def reached_memory_limit(self, name: str) -> bool:
-        files = ("memory.max_usage_in_bytes", "memory.limit_in_bytes")
+        files = (_PEAK, self.MEMORY_LIMIT)
         peak, limit = (int(self._read("memory", name, file) or 0) for file in files)
         return peak >= limit * 0.9
 
@@ -283,7 +306,7 @@ def _weight(cpus: int) -> int:
 
 
 class CgroupPool:
-    """Hands out a cgroup for each job, and keeps empty ones for later jobs with the same limits."""
+    """Hands out a cgroup for each job, and keeps empty ones for later jobs with like limits."""
 
     def __init__(self, hierarchy: CgroupHierarchy, base: str, cpus: int) -> None:
         """Raises OSError if the hierarchy cannot be used after all."""
@@ -318,6 +341,8 @@ class CgroupPool:
         name = next((name for name in reversed(self._idle) if self._idle[name] == limits), None)
         if name is not None:
             del self._idle[name]
+            return name
+        if name := self._take_resized(limits):
             return name
         name = f"{self._stem}{next(self._numbers)}"
         try:
@@ -379,6 +404,21 @@ class CgroupPool:
             self.hierarchy.retire(self._base)
             self._remove(self._base)
         self._daemon_members.clear()
+
+    def _take_resized(self, limits: CgroupLimits) -> str | None:
+        """Give an idle cgroup another limit on memory, which costs a tenth of making one."""
+        for name, earlier in reversed(self._idle.items()) if limits.memory_kib else ():
+            if earlier.memory_kib and earlier._replace(memory_kib=limits.memory_kib) == limits:
+                del self._idle[name]
+                sizes = earlier.memory_kib * 1024, limits.memory_kib * 1024
+                try:
+                    self.hierarchy.change_memory_limit(name, *sizes)
+                    self.hierarchy.reset_peak(name)
+                except OSError:
+                    self._remove(name)
+                    return None
+                return name
+        return None
 
     def _make(self, name: str) -> None:
         for folder in self.hierarchy.folders(name):

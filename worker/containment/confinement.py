@@ -83,8 +83,9 @@ class Confinement:
         hard_kib = self.limits.memory.hard_kib
         kib = hard_kib + joined * JOINED_ALLOWANCE_KIB
         if self._cgroups and self.cgroup and hard_kib and kib > self._cgroup_limits.memory_kib:
+            earlier = self._cgroup_limits.memory_kib
             self._cgroup_limits = self._cgroup_limits._replace(memory_kib=kib)
-            self._cgroups.hierarchy.raise_memory_limit(self.cgroup, kib * 1024)
+            self._cgroups.hierarchy.change_memory_limit(self.cgroup, earlier * 1024, kib * 1024)
 
     def _apply_freeze(self) -> None:
         if self._cgroups and self.cgroup and not self._entering:

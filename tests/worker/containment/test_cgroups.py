@@ -68,6 +68,19 @@ async def test_jobs_that_start_together_each_get_their_own(cgroups, tmp_path):
 
 
 @in_event_loop
+async def test_an_idle_cgroup_takes_another_limit_on_memory(cgroups):
+    limits, name = LIMITS, cgroups.take(LIMITS)
+    for kib in (2**20, 2**15, 2**17):
+        await cgroups.give_back(name, limits)
+        assert cgroups.take(LIMITS._replace(memory_kib=0)) != name
+        limits = LIMITS._replace(memory_kib=kib)
+        assert cgroups.take(limits) == name
+        folder = cgroups.hierarchy.tops["memory"] / name
+        files = [folder / "memory.limit_in_bytes", *folder.glob("memory.memsw.limit_in_bytes")]
+        assert {int(file.read_text()) for file in files} == {kib * 1024}
+
+
+@in_event_loop
 async def test_a_cgroup_serves_again_only_if_clean_and_of_the_same_shape(cgroups, tmp_path):
     name = cgroups.take(LIMITS)
     await cgroups.give_back(name, LIMITS)

@@ -143,7 +143,10 @@ def in_output_folder(job: ClassAd, path: str) -> str:
 
 def beneath(folder: str, path: str) -> str:
     """`path` seen from `folder`, tidied. `..` stays, since links give it its meaning."""
-    parts = posixpath.join(folder, path).split("/")
+    whole = path if path.startswith("/") else f"{folder}/{path}"
+    if whole.startswith("/") and "//" not in (ended := f"{whole}/") and "/./" not in ended:
+        return whole
+    parts = whole.split("/")
     return "/" + "/".join(part for part in parts if part not in ("", "."))
 
 

@@ -109,6 +109,11 @@ def _inputs_in_place(job: ClassAd, _slot: ClassAd) -> list[str]:
     return changed_inputs.files_in_place(job)
 
 
+@Memo
+def _at_submit(job: ClassAd, _slot: ClassAd) -> Baseline:
+    return changed_inputs.at_submit(job)
+
+
 def make_launch(
     record: AdoptionRecord,
     job: ClassAd,
@@ -150,5 +155,5 @@ def make_launch(
             (f"{scratch}/{MACHINE_AD_FILE}", ad_file(slot)),
         ],
         inputs=[] if layout.transfers else _inputs_in_place(job, slot),
-        inputs_since=Baseline() if layout.transfers else changed_inputs.at_submit(job),
+        inputs_since=Baseline() if layout.transfers else _at_submit(job, slot),
     )

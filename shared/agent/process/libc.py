@@ -15,7 +15,11 @@ from ...errors import os_error
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 _OPAQUE_BYTES = 1024  # more than any C library needs for its structures
+_PATH_BYTES = 4096
 _SETSIGDEF, _SETSID = 0x04, 0x80
+
+_realpath = LIBC.realpath
+_realpath.restype = ctypes.c_void_p
 
 _attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
 LIBC.posix_spawnattr_init(_attributes)
@@ -53,6 +57,14 @@ def posix_spawn(
         LIBC.posix_spawn(ctypes.byref(pid), path, files.actions, _attributes, arguments, variables)
     )
     return pid.value
+
+
+def real_path(path: str) -> str:
+    """As `os.path.realpath`, which takes five times as long over a path that exists."""
+    found = ctypes.create_string_buffer(_PATH_BYTES)
+    if "\0" not in path and _realpath(os.fsencode(path), found):
+        return os.fsdecode(found.value)
+    return os.path.realpath(path)
 
 
 def call(function: str, *arguments: object) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..types import MOUNT_POINT_MODE, Isolation
 from . import privileges
 from .folders import remove_mount_points
-from .libc import call
+from .libc import call, real_path
 
 _OWN_FOLDERS, _NEW_MOUNTS, _NEW_IPC = 0x200, 0x20000, 0x8000000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES = 0x1, 0x2, 0x4
@@ -53,7 +53,7 @@ class Mounts(NamedTuple):
 
 def plan_mounts(isolation: Isolation) -> MountPlan:
     """Decide which mounts to make. This looks at the job's files, so it may hang."""
-    needed = {*isolation.needed, *map(os.path.realpath, isolation.needed)}
+    needed = {*isolation.needed, *map(real_path, isolation.needed)}
     replacements = []
     for folder, source in isolation.replaced:
         # A job that works in the folder itself would lose its results.

@@ -43,6 +43,8 @@ from .policy import PolicyEnforcer, kill_if_costly
 from .resources.machine import ExecuteMachine
 
 _EVALUATION_SECONDS = 1.0  # that one user's jobs may take at a stretch
+_NO_SLOT = ClassAd()
+_requests_of = Memo(fit.requests_of)
 
 log = structlog.get_logger()
 
@@ -120,7 +122,7 @@ class ClaimManager:
 
     def add_to_backlog(self, jobs: list[MatchedJob]) -> None:
         for matched in jobs:
-            if self._backlogs.add(matched._replace(size=fit.requests_of(matched.job))):
+            if self._backlogs.add(matched._replace(size=_requests_of(matched.job, _NO_SLOT))):
                 self._heartbeats.state.hold(matched.schedd, matched.attempt)
             else:
                 self._send_back([matched], "no job of its kind has run here of late")

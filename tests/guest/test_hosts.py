@@ -28,6 +28,13 @@ MAKE_NODE = """
     END
     systemctl enable --now node1
 """
+RUN_IN_OWN_POOL = """
+    export KUNTUR_HOME=~/pool
+    echo 'queue 6' | condor_submit -terse - executable=/bin/cat arguments=/proc/self/cgroup \\
+        'output=seen.$(Process)' log=seen-log >/dev/null 2>&1
+    condor_wait -wait 300 seen-log >/dev/null
+    cat seen.*
+"""
 INSMOD = """import ctypes, sys
 image = open(sys.argv[1], "rb").read()
 ctypes.CDLL(None).init_module(image, len(image), b"")""".replace("\n", "; ")
@@ -121,3 +128,6 @@ def test_a_personal_pool_says_how_to_outlive_a_logout_and_then_does(guest):
     findings = guest.shell("KUNTUR_HOME=~/pool kuntur doctor", "bob")
     assert "ok    cgroups: v2" in findings
     assert "logs out" not in findings
+    memberships = guest.shell(RUN_IN_OWN_POOL, "bob").split()
+    assert len(memberships) == 6
+    assert all("/job_" in each for each in memberships)

@@ -16,15 +16,25 @@ from ...errors import os_error
 LIBC = ctypes.CDLL(None, use_errno=True)
 _OPAQUE_BYTES = 1024  # more than any C library needs for its structures
 _PATH_BYTES = 4096
-_SETSIGDEF, _SETSID = 0x04, 0x80
+_SETSIGDEF, _SETSID, _SETCGROUP = 0x04, 0x80, 0x100
 
 _realpath = LIBC.realpath
 _realpath.restype = ctypes.c_void_p
 
-_attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
-LIBC.posix_spawnattr_init(_attributes)
-LIBC.posix_spawnattr_setsigdefault(_attributes, b"\xff" * _OPAQUE_BYTES)
-LIBC.posix_spawnattr_setflags(_attributes, _SETSIGDEF | _SETSID)
+CAN_SPAWN_INTO_CGROUP = hasattr(LIBC, "posix_spawnattr_setcgroup_np")  # from glibc 2.39
+
+
+@lru_cache(maxsize=256)
+def _attributes(cgroup: int | None) -> "ctypes.Array[ctypes.c_char]":
+    attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    LIBC.posix_spawnattr_init(attributes)
+    LIBC.posix_spawnattr_setsigdefault(attributes, b"\xff" * _OPAQUE_BYTES)
+    flags = _SETSIGDEF | _SETSID
+    if cgroup is not None:
+        LIBC.posix_spawnattr_setcgroup_np(attributes, cgroup)
+        flags |= _SETCGROUP
+    LIBC.posix_spawnattr_setflags(attributes, flags)
+    return attributes
 
 
 class _StandardFiles:
@@ -45,16 +55,25 @@ _standard_files = lru_cache(maxsize=256)(_StandardFiles)
 
 
 def posix_spawn(
-    program: str, argv: Sequence[str], env: Mapping[str, str], streams: Sequence[int]
+    program: str,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    streams: Sequence[int],
+    cgroup: int | None = None,
 ) -> int:
-    """Start a program in a new session, with default signals and these three standard files."""
+    """Start a program in a new session, with default signals and these three standard files.
+
+    `cgroup` is the open folder of a version 2 cgroup to start it in, if `CAN_SPAWN_INTO_CGROUP`.
+    """
     if "=" in "".join(env):
         raise ValueError("illegal environment variable name")
     path, arguments = _strings([program])[0], _strings(argv)
     variables = _strings(list(map("=".join, env.items())))
     pid, files = ctypes.c_int(), _standard_files(tuple(streams))
     _check(
-        LIBC.posix_spawn(ctypes.byref(pid), path, files.actions, _attributes, arguments, variables)
+        LIBC.posix_spawn(
+            ctypes.byref(pid), path, files.actions, _attributes(cgroup), arguments, variables
+        )
     )
     return pid.value
 

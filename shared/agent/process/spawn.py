@@ -15,7 +15,7 @@ from ..types import Isolation, Launch, SpawnError, Step, boot_time
 from .event_loop import result_or_error
 from .files import OWN_UMASK, open_now, open_output, overwrite
 from .inheritance import Inheritance, open_oom_score
-from .libc import posix_spawn
+from .libc import CAN_SPAWN_INTO_CGROUP, posix_spawn
 from .namespaces import MountPlan, Mounts, Namespaces, plan_mounts
 from .output_backups import back_up_in_place
 from .processes import RLIMIT_LOCKS
@@ -37,6 +37,7 @@ class PreparedJob(NamedTuple):
     mounts: MountPlan | Mounts | None  # those to make, or those of the job that it joins
     opened: Sequence[int] = ()  # to close once it has started
     changed_inputs: Sequence[tuple[str, float]] = ()  # with their modification times
+    cgroup_folder: int | None = None  # if it can be started there while the agent stays out
 
 
 class SpawnedJob(NamedTuple):
@@ -84,7 +85,9 @@ def prepare(launch: Launch, tag: int) -> PreparedJob:
         _prefetch(path)
         plan = plan_mounts(Isolation(*launch.isolation)) if launch.isolation else None
         changed = list(Baseline(*launch.inputs_since).changed_files(launch.inputs))
-        return PreparedJob(launch, tag, path, folder, tuple(streams), plan, opened, changed)
+        if (cgroup := _open_cgroup_folder(launch.cgroups)) is not None:
+            opened.append(cgroup)
+        return PreparedJob(launch, tag, path, folder, tuple(streams), plan, opened, changed, cgroup)
     except BaseException as error:
         _close_all(opened)
         raise _as_spawn_error(error, step, path) from None
@@ -104,7 +107,7 @@ def start_each(
         for job, following in zip(jobs, [*jobs[1:], None], strict=True):
             result = result_or_error(partial(_start_first, job, inheritance, on_pid))
             # Mounts are made outside, or their memory would be charged to a job's cgroup.
-            if following is None or following.mounts:
+            if following is None or following.mounts or following.cgroup_folder is not None:
                 inheritance.leave_cgroups()
             else:
                 with contextlib.suppress(SpawnError):  # its own start raises it again
@@ -162,6 +165,20 @@ def _prefetch(program: str) -> None:
         pass  # the exec says what is wrong
 
 
+def _open_cgroup_folder(cgroups: Sequence[int]) -> int | None:
+    """The folder of a job's version 2 cgroup, if the agent may start a process straight into it.
+
+    To move the agent there, the kernel first waits for every core, which takes many milliseconds.
+    A process can only be started there with the user's own rights, as in a personal pool.
+    """
+    if CAN_SPAWN_INTO_CGROUP and len(cgroups) == 2:
+        with contextlib.suppress(OSError):
+            members = os.readlink(f"/proc/self/fd/{cgroups[0]}")
+            if members.endswith("/cgroup.procs") and os.access(members, os.W_OK):
+                return os.open(os.path.dirname(members), os.O_PATH | os.O_DIRECTORY)
+    return None
+
+
 def _close_all(descriptors: Sequence[int]) -> None:
     for descriptor in descriptors:
         try:  # noqa: SIM105 (`suppress` would cost more than the call)
@@ -203,9 +220,15 @@ def _spawn_here(job: PreparedJob, inheritance: Inheritance) -> int:
     inheritance.set_limit(resource.RLIMIT_CORE, launch.core_bytes)
     inheritance.set_limit(resource.RLIMIT_STACK, launch.stack_bytes)
     inheritance.set_oom_score(launch.oom_score_adj)
-    inheritance.enter_cgroups(launch.cgroups)
     os.umask(launch.umask)  # not sooner: namespaces give this thread a mask of its own
     try:
+        if job.cgroup_folder is not None:
+            # An old kernel or a container may refuse. Any other error comes again below.
+            with contextlib.suppress(OSError):
+                return posix_spawn(
+                    job.program, launch.argv, launch.env, job.streams, job.cgroup_folder
+                )
+        inheritance.enter_cgroups(launch.cgroups)
         return posix_spawn(job.program, launch.argv, launch.env, job.streams)
     finally:
         os.umask(OWN_UMASK)

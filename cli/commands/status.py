@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
 from ...shared.classad import ClassAd
-from ...shared.client import AdKind
+from ...shared.classad.table import AdTable
+from ...shared.client import AdKind, Schedd
 from ...shared.client.selection import all_of, expression
-from ...shared.client.slot_ads import is_named, natural_order, quarantine_lines
+from ...shared.client.slot_ads import is_named, natural_key, quarantine_lines
 from ...shared.client.startds import schedd_or_startds
 from ...shared.errors import KunturError
+from ...shared.job.sweeps import SET_ASIDE
 from ..common_options import constraint_option, limit_option, pool_options
 from ..options import (
     CondorCommand,
@@ -98,27 +101,49 @@ def command(
         conditions.append("DynamicSlot =!= true")
     condition = all_of([*conditions, *map(expression, constraints)])
     keys = [OutputTerm(expression(key, "-sort")) for key in sort if key != "no"]
+    if not output.is_view:
+        shown = output.projection
+    else:
+        shown = custom.projection if custom and not totals else views.projection(view)
+    projection = None if shown is None else ["Name", "Machine", *shown, *(k.text for k in keys)]
     with schedd_or_startds(pool) as schedd:
-        kind = _KINDS.get(view, "slots")
-        hosts = [*names, *(name.partition("@")[2] for name in names if "@" in name)]
-        ads = [ad for ad in schedd.ads(kind, condition, hosts) if _is_named(ad, names)]
-        if (
-            names
-            and not ads
-            and not any(_is_named(ad, names) for ad in schedd.ads(kind, "", hosts))
-        ):
+        read = partial(_read, schedd, _KINDS.get(view, "slots"), names, projection)
+        ads = read(condition)
+        if names and not ads and not read(""):
             raise KunturError(f"condor_status: unknown host {names[0]}")
-    ads.sort(key=lambda ad: ([key.sort_key(ad) for key in keys], natural_order(ad)))
-    ads = ads[:limit]
+    ads = ads.rows(_order(ads, keys)[:limit])
     width = output.width if output.is_wide else None
     if not output.is_view:
-        output.write(ads)
+        output.write(ads.ads())
     elif custom and not totals:
-        custom.write(ads, width)
+        custom.write(ads.ads(), width)
     elif ads:
         print_lines(_report(view, ads, output.is_wide).lines(totals), width)
-        if notes := quarantine_lines(ads):
+        set_aside = ads.where(ads.map(lambda ad: SET_ASIDE in ad, SET_ASIDE))
+        if notes := quarantine_lines(set_aside.ads()):
             print("", *notes, sep="\n")
+
+
+def _read(
+    schedd: Schedd,
+    kind: AdKind,
+    names: Sequence[str],
+    projection: Sequence[str] | None,
+    condition: str,
+) -> AdTable:
+    hosts = [*names, *(name.partition("@")[2] for name in names if "@" in name)]
+    if kind == "slots" and projection is not None:
+        ads = schedd.slots(projection, condition, hosts)
+    else:
+        ads = AdTable(schedd.ads(kind, condition, hosts))
+    return ads.where(_is_named(ad, names) for ad in ads.ads()) if names else ads
+
+
+def _order(ads: AdTable, keys: Sequence[OutputTerm]) -> list[int]:
+    """The numbers of the rows, sorted by the keys, then by machine, and then by name."""
+    by_name = (map(natural_key, ads.strings(name)) for name in ("Machine", "Name"))
+    ranks = list(zip(*(ads.map(key.sort_key, key.text) for key in keys), *by_name, strict=True))
+    return sorted(range(len(ads)), key=ranks.__getitem__)
 
 
 def _view() -> str:
@@ -129,15 +154,15 @@ def _view() -> str:
 
 
 def _is_named(ad: ClassAd, names: Sequence[str]) -> bool:
-    return not names or any(is_named(ad, name, by) for name in names for by in ("Name", "Machine"))
+    return any(is_named(ad, name, by) for name in names for by in ("Name", "Machine"))
 
 
-def _report(view: str, ads: Sequence[ClassAd], wide: bool) -> views.StatusReport:
+def _report(view: str, ads: AdTable, wide: bool) -> views.StatusReport:
     match view:
         case "-schedd":
-            return views.schedd_report(ads)
+            return views.schedd_report(list(ads.ads()))
         case "-submitters":
-            return views.submitter_report(ads)
+            return views.submitter_report(list(ads.ads()))
         case "-claimed" | "-run":
             return views.claimed_report(ads)
         case "-state":

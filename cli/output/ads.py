@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from ...shared.classad import Attributes, ClassAd, Value, formats, parse
@@ -18,6 +21,7 @@ from .table import date, duration
 _ESCAPE = r"\\([abfnrtv\\'\"?]|[0-7]{1,3}|x[0-9A-Fa-f]{1,2})"
 _LETTERS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 _MODIFIERS = "jlhVro,tng"
+_CACHED_LINES = 4096
 REAL_WIDTH = 21  # under headings, HTCondor leaves room for every digit of a real
 
 
@@ -34,7 +38,32 @@ def format_ads(ads: Iterable[ClassAd], form: str, names: Sequence[str] = ()) -> 
             return iter([formats.write_xml(chosen)])
         case "new":
             return _listed(map(_bracketed, chosen), "{", "}")
-    return (formats.write_old(ad) + "\n" for ad in chosen if ad)
+    return _in_old_form(ads, wanted)
+
+
+def _in_old_form(ads: Iterable[ClassAd], wanted: set[str]) -> Iterator[str]:
+    """Ads that follow each other under one parent share its lines, and mostly their order."""
+    line_of = lru_cache(maxsize=_CACHED_LINES)(formats.old_line)
+    for parent, children in groupby(ads, attrgetter("parent")):
+        inherited = parent.attributes() if parent else {}
+        spellings = dict(zip(map(str.lower, inherited), inherited, strict=True))
+        shared = {
+            key: line_of(name, inherited[name])
+            for key, name in spellings.items()
+            if key in wanted or not wanted
+        }
+        names: tuple[str, ...] | None = None
+        for ad in children:
+            if ad.own_names() != names:
+                names = ad.own_names()
+                keys = list(map(str.lower, names))
+                spelled = list(map(spellings.get, keys, names))
+                order = sorted(
+                    wanted.intersection([*shared, *keys]) if wanted else {*shared, *keys}
+                )
+            lines = shared | dict(zip(keys, map(line_of, spelled, ad.own_texts()), strict=True))
+            if order:
+                yield "".join(map(lines.__getitem__, order)) + "\n"
 
 
 def _sorted_attributes(ad: ClassAd, wanted: set[str]) -> Attributes:

@@ -1,19 +1,31 @@
 """condor_status's views of slots, GPUs, Java, schedds and submitters."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 from ...shared.classad import ClassAd
+from ...shared.classad.table import AdTable
 from ...shared.client.slot_ads import grouped
+from ...shared.job.sweeps import SET_ASIDE
 from ..output.table import Column, duration, table
 
-Slots = Sequence[ClassAd]
-_Field = tuple[Column, Callable[[ClassAd], str]]  # a column, and what it shows of a slot
+Fact = TypeVar("Fact")
+_Field = tuple[Column, Callable[[AdTable], Iterable[str]]]  # a column, and its cells
 
-_LOAD: _Field = (
-    Column("LoadAv", align=">"),
-    lambda slot: f"{slot.real('CondorLoadAvg', slot.real('LoadAvg')):.3f}",
-)
+# The attributes that all views read, and those that each reads besides.
+_COMMON = f"OpSys Arch State Activity Memory LoadAvg CondorLoadAvg {SET_ASIDE}"
+_PROJECTIONS = {
+    "": "EnteredCurrentActivity",
+    **dict.fromkeys(("-claimed", "-run"), "RemoteUser ClientMachine Mips KFlops"),
+    "-state": "Cpus KeyboardIdle EnteredCurrentState EnteredCurrentActivity",
+    "-server": "Disk Mips KFlops",
+    "-java": "JavaVendor JavaVersion EnteredCurrentActivity",
+    "-gpus": "RemoteUser GPUs GPUs_GlobalMemoryMb GPUs_DeviceName AvailableGPUs",
+    "-compact": "OpSysAndVer DynamicSlot PartitionableSlot Cpus RecentJobStarts "
+    "TotalCpus TotalGPUs TotalMemory TotalLoadAvg",
+}
 _STATES = {
     "Owner": "Owner",
     "Claimed": "Claimed",
@@ -40,44 +52,75 @@ _COUNTS = ("RunningJobs", "IdleJobs", "HeldJobs")
 class StatusReport(NamedTuple):
     """One view of condor_status: the lines of its table, and those of its totals."""
 
-    table: list[str]
+    table: Iterable[str]  # made only if it is read
     totals: list[str]
 
     def lines(self, totals_only: bool = False) -> list[str]:
+        if totals_only:
+            return ["", *self.totals]
         heading, *rows = self.table
-        return ["", *self.totals] if totals_only else [heading, "", *rows, "", *self.totals]
+        return [heading, "", *rows, "", *self.totals]
+
+
+def projection(view: str) -> list[str]:
+    """The attributes that the view with this option reads of slots, besides their names."""
+    return f"{_COMMON} {_PROJECTIONS.get(view, '')}".split()
+
+
+def _by_label(labels: Iterable[str], facts: Iterable[Fact]) -> dict[str, list[Fact]]:
+    groups: dict[str, list[Fact]] = {}
+    for label, fact in zip(labels, facts, strict=True):
+        groups.setdefault(label, []).append(fact)
+    return groups
 
 
 def _totals_table(
-    ads: Slots,
-    key: Callable[[ClassAd], str],
+    labels: Iterable[str],
+    facts: Iterable[Fact],
     headings: Sequence[str],
-    cells: Callable[[Slots], Iterable[object]],
+    cells: Callable[[list[Fact]], Iterable[object]],
     label_width: int = 14,
 ) -> list[str]:
-    """A row for each value of `key`, and one for all the ads."""
-    groups = [*sorted(grouped(ads, key).items()), ("Total", ads)]
+    """A row for each label, and one for all. Each slot has a label, and a fact for `cells`."""
+    every = list(facts)
+    groups = [*sorted(_by_label(labels, every).items()), ("Total", every)]
     columns = [Column(heading, align=">") for heading in headings]
     rows = [[label, *map(str, cells(group))] for label, group in groups]
     heading, *lines, last = table([Column("", label_width, ">"), *columns], rows)
     return [heading, "", *lines, "", last]
 
 
-def _slot_table(slots: Slots, fields: Sequence[_Field], ragged: bool = True) -> list[str]:
-    rows = [[cell(slot) for _, cell in fields] for slot in slots]
-    return list(table([column for column, _ in fields], rows, ragged))
+def _slot_table(slots: AdTable, fields: Sequence[_Field], ragged: bool = True) -> Iterator[str]:
+    rows = list(zip(*(cells(slots) for _, cells in fields), strict=True))
+    yield from table([column for column, _ in fields], rows, ragged)
+
+
+def _field(column: Column, show: Callable[[ClassAd], str], *reads: str) -> _Field:
+    return column, lambda slots: slots.map(show, *reads)
 
 
 def _text(name: str, width: int = 0, heading: str = "") -> _Field:
-    return Column(heading or name, width), lambda slot: slot.string(name)
+    return Column(heading or name, width), lambda slots: slots.strings(name)
 
 
 def _number(name: str, width: int = 0, heading: str = "") -> _Field:
-    return Column(heading or name, width, ">"), lambda slot: str(slot.integer(name))
+    return _field(Column(heading or name, width, ">"), lambda slot: str(slot.integer(name)), name)
 
 
 def _age(name: str, now: int, heading: str, width: int = 0) -> _Field:
-    return Column(heading, width, ">"), lambda slot: duration(now - slot.integer(name, now))
+    column = Column(heading, width, ">")
+    return _field(column, lambda slot: duration(now - slot.integer(name, now)), name)
+
+
+def _integers(slots: AdTable, name: str) -> Iterator[int]:
+    return slots.map(lambda slot: slot.integer(name), name)
+
+
+_LOAD = _field(
+    Column("LoadAv", align=">"),
+    lambda slot: f"{slot.real('CondorLoadAvg', slot.real('LoadAvg')):.3f}",
+    *("CondorLoadAvg", "LoadAvg"),
+)
 
 
 def _activity_fields(now: int, time_heading: str = " ActvtyTime") -> list[_Field]:
@@ -85,84 +128,122 @@ def _activity_fields(now: int, time_heading: str = " ActvtyTime") -> list[_Field
     return [*state, _age("EnteredCurrentActivity", now, time_heading)]
 
 
-def default_report(slots: Slots, now: int, wide: bool = False) -> StatusReport:
+def default_report(slots: AdTable, now: int, wide: bool = False) -> StatusReport:
     fields = [_text("Name", 34 if wide else 18), _text("OpSys", 10), _text("Arch", 6)]
     fields += _activity_fields(now, "ActivityTime" if wide else " ActvtyTime")
-    return StatusReport(
-        _slot_table(slots, fields), _state_totals(slots, _platform, 0 if wide else 14)
-    )
-
-
-def claimed_report(slots: Slots) -> StatusReport:
-    fields = [_text("Name", 15), _text("OpSys", 11), _text("Arch", 6), _LOAD]
-    fields += [_text("RemoteUser", 20), _text("ClientMachine", 16)]
-
-    def cells(group: Slots) -> list[object]:
-        mean = sum(slot.real("LoadAvg") for slot in group) / len(group)
-        return [len(group), _sum(group, "Mips"), _sum(group, "KFlops"), f"  {mean:<10.3f}"]
-
-    headings = ["Machines", "        MIPS", "      KFLOPS", "  AvgLoadAvg"]
-    totals = [line.rstrip() for line in _totals_table(slots, _platform, headings, cells)]
-    return StatusReport(_slot_table(slots, fields, ragged=False), totals)
-
-
-def state_report(slots: Slots, now: int) -> StatusReport:
-    fields = [
-        *(_text("Name", 12), _number("Cpus", 0, "Cpu"), _number("Memory", 5, " Mem"), _LOAD),
-        (Column(" KbdIdle", 11, ">"), lambda slot: duration(slot.integer("KeyboardIdle"))),
-        *(_text("State", 9), _age("EnteredCurrentState", now, "  StateTime", 12)),
-        *(_text("Activity", 0, "Activ"), _age("EnteredCurrentActivity", now, "  ActvtyTime")),
-    ]
-    totals = _state_totals(slots, lambda slot: slot.string("Activity"), 14, _STATE_VIEW_ORDER)
+    totals = _state_totals(slots, _platforms(slots), 0 if wide else 14)
     return StatusReport(_slot_table(slots, fields), totals)
 
 
-def server_report(slots: Slots) -> StatusReport:
+def claimed_report(slots: AdTable) -> StatusReport:
+    fields = [_text("Name", 15), _text("OpSys", 11), _text("Arch", 6), _LOAD]
+    fields += [_text("RemoteUser", 20), _text("ClientMachine", 16)]
+
+    def cells(group: list[tuple[int, int, float]]) -> list[object]:
+        mips, kflops, load = map(sum, zip(*group, strict=True))
+        return [len(group), mips, kflops, f"  {load / len(group):<10.3f}"]
+
+    loads = slots.map(lambda slot: slot.real("LoadAvg"), "LoadAvg")
+    facts = zip(_integers(slots, "Mips"), _integers(slots, "KFlops"), loads, strict=True)
+    headings = ["Machines", "        MIPS", "      KFLOPS", "  AvgLoadAvg"]
+    totals = [line.rstrip() for line in _totals_table(_platforms(slots), facts, headings, cells)]
+    return StatusReport(_slot_table(slots, fields, ragged=False), totals)
+
+
+def state_report(slots: AdTable, now: int) -> StatusReport:
+    keyboard = Column(" KbdIdle", 11, ">")
+    fields = [
+        *(_text("Name", 12), _number("Cpus", 0, "Cpu"), _number("Memory", 5, " Mem"), _LOAD),
+        _field(keyboard, lambda slot: duration(slot.integer("KeyboardIdle")), "KeyboardIdle"),
+        *(_text("State", 9), _age("EnteredCurrentState", now, "  StateTime", 12)),
+        *(_text("Activity", 0, "Activ"), _age("EnteredCurrentActivity", now, "  ActvtyTime")),
+    ]
+    totals = _state_totals(slots, slots.strings("Activity"), 14, _STATE_VIEW_ORDER)
+    return StatusReport(_slot_table(slots, fields), totals)
+
+
+def server_report(slots: AdTable) -> StatusReport:
     numbers = {"Memory": 8, "Disk": 9, "Mips": 7, "KFlops": 9}
     fields = [_text("Name", 13), _text("OpSys", 11), _text("Arch", 6), _LOAD]
     fields += [_number(name, width) for name, width in numbers.items()]
 
-    def cells(group: Slots) -> list[object]:
-        in_service = sum(slot.string("State") in ("Claimed", "Unclaimed") for slot in group)
-        return [len(group), in_service, *(_sum(group, name) for name in numbers)]
+    def cells(group: list[tuple[int, ...]]) -> list[object]:
+        return [len(group), *map(sum, zip(*group, strict=True))]
 
+    in_service = (int(state in ("Claimed", "Unclaimed")) for state in slots.strings("State"))
+    facts = zip(in_service, *(_integers(slots, name) for name in numbers), strict=True)
     sums = [name.rjust(11) for name in ("Memory", "Disk", "MIPS", "KFLOPS")]
-    headings = ["Machines", "Avail", *sums]
-    return StatusReport(
-        _slot_table(slots, fields), _totals_table(slots, _platform, headings, cells)
+    totals = _totals_table(_platforms(slots), facts, ["Machines", "Avail", *sums], cells)
+    return StatusReport(_slot_table(slots, fields), totals)
+
+
+class _SlotPart(NamedTuple):
+    """What one slot adds to its machine's line."""
+
+    is_dynamic: bool
+    is_partitionable: bool
+    is_free: bool
+    letters: str
+    cores: int
+    memory: int
+    exact_memory: float
+    starts: int | None
+
+
+def _slot_part(slot: ClassAd) -> _SlotPart:
+    return _SlotPart(
+        slot.boolean("DynamicSlot"),
+        slot.boolean("PartitionableSlot"),
+        slot.string("State") in ("Unclaimed", "Owner"),
+        state_letters(slot),
+        slot.integer("Cpus"),
+        slot.integer("Memory"),
+        slot.real("Memory"),
+        slot.integer("RecentJobStarts") if "RecentJobStarts" in slot else None,
     )
 
 
-def compact_report(slots: Slots) -> StatusReport:
+def compact_report(slots: AdTable) -> StatusReport:
+    platforms = slots.map(short_platform, "Arch", "OpSys", "OpSysAndVer")
+    return StatusReport(_machine_table(slots), _state_totals(slots, platforms, 14))
+
+
+def _machine_table(slots: AdTable) -> Iterator[str]:
     numbers = ("Slots", "Cpus", "Gpus", " TotalGb", "FreCpu", " FreeGb ", "CpuLoad")
     columns = [
         *(Column("Machine", 12), Column("Platform", 12)),
         *(Column(heading, align=">") for heading in numbers),
         *(Column("ST"), Column("Jobs/Min", align=">"), Column("MaxSlotGb", align=">")),
     ]
-    machines = grouped(slots, lambda slot: slot.string("Machine"))
-    rows = [[name, *_machine_cells(group)] for name, group in machines.items()]
-    return StatusReport(list(table(columns, rows)), _state_totals(slots, short_platform, 14))
+    reads = "DynamicSlot PartitionableSlot State Activity Cpus Memory RecentJobStarts"
+    parts = list(slots.map(_slot_part, *reads.split()))
+    machines = _by_label(slots.strings("Machine"), range(len(slots)))
+    firsts = slots.rows([numbers[0] for numbers in machines.values()]).ads()
+    rows = [
+        [name, *_machine_cells(first, [parts[number] for number in numbers])]
+        for (name, numbers), first in zip(machines.items(), firsts, strict=True)
+    ]
+    yield from table(columns, rows)
 
 
-def _machine_cells(slots: Slots) -> list[str]:
-    first = slots[0]
-    roots = [slot for slot in slots if not slot.boolean("DynamicSlot")] or [first]
-    leaves = [slot for slot in slots if not slot.boolean("PartitionableSlot")]
-    free = [slot for slot in slots if slot.string("State") in ("Unclaimed", "Owner")]
+def _machine_cells(first: ClassAd, slots: list[_SlotPart]) -> list[str]:
+    roots = [slot for slot in slots if not slot.is_dynamic] or slots[:1]
+    leaves = [slot for slot in slots if not slot.is_partitionable]
+    free = [slot for slot in slots if slot.is_free]
     # A partitionable slot with nothing left to give says nothing about the machine's state.
-    states = {state_letters(slot) for slot in slots if slot.integer("Cpus")}
-    starts = f"{_sum(roots, 'RecentJobStarts') / _RECENT_MINUTES:.2f}"
+    states = {slot.letters for slot in slots if slot.cores}
+    starts = f"{sum(slot.starts or 0 for slot in roots) / _RECENT_MINUTES:.2f}"
     return [
         short_platform(first),
         f"{len(leaves)} ",
         *(str(first.integer("TotalCpus")), str(first.integer("TotalGPUs"))),
         f"{first.real('TotalMemory') / 1024:.2f}",
-        *(str(_sum(free, "Cpus")), f"{_sum(free, 'Memory') / 1024:.2f}"),
+        str(sum(slot.cores for slot in free)),
+        f"{sum(slot.memory for slot in free) / 1024:.2f}",
         f"{first.real('TotalLoadAvg') / (first.real('TotalCpus') or 1):.2f}",
         states.pop() if len(states) == 1 else "**",
-        starts if "RecentJobStarts" in roots[0] else "_       ",
-        f"{max(slot.real('Memory') for slot in leaves) / 1024:.2f}" if leaves else "*",
+        "_       " if roots[0].starts is None else starts,
+        f"{max(slot.exact_memory for slot in leaves) / 1024:.2f}" if leaves else "*",
     ]
 
 
@@ -172,22 +253,22 @@ def state_letters(slot: ClassAd) -> str:
 
 
 def _state_totals(
-    slots: Slots,
-    key: Callable[[ClassAd], str],
+    slots: AdTable,
+    labels: Iterable[str],
     label_width: int,
     order: Sequence[str] = tuple(_STATES),
 ) -> list[str]:
-    def cells(group: Slots) -> list[object]:
-        states = [slot.string("State") for slot in group]
-        spare = sum(state_letters(slot) == "Bi" for slot in group)
-        return [len(group), *map(states.count, order), spare]
+    def cells(group: list[tuple[str, str]]) -> list[object]:
+        states, letters = (Counter(map(itemgetter(place), group)) for place in (0, 1))
+        return [len(group), *(states[state] for state in order), letters["Bi"]]
 
+    facts = slots.map(lambda slot: (slot.string("State"), state_letters(slot)), "State", "Activity")
     headings = ["Total", *(_STATES[state] for state in order), "BkIdle"]
-    return _totals_table(slots, key, headings, cells, label_width)
+    return _totals_table(labels, facts, headings, cells, label_width)
 
 
-def _platform(slot: ClassAd) -> str:
-    return f"{slot.string('Arch')}/{slot.string('OpSys')}"
+def _platforms(slots: AdTable) -> Iterator[str]:
+    return slots.map(lambda slot: f"{slot.string('Arch')}/{slot.string('OpSys')}", "Arch", "OpSys")
 
 
 def short_platform(slot: ClassAd) -> str:
@@ -195,23 +276,22 @@ def short_platform(slot: ClassAd) -> str:
     return f"{slot.string('Arch').replace('X86_64', 'x64')}/{system}"
 
 
-def _sum(slots: Slots, name: str) -> int:
-    return sum(slot.integer(name) for slot in slots)
-
-
-def java_report(slots: Slots, now: int) -> StatusReport:
+def java_report(slots: AdTable, now: int) -> StatusReport:
     fields = [_text("Name", 18), _text("JavaVendor", 11), _text("JavaVersion", 6, "Ver")]
     fields += _activity_fields(now)
-    return StatusReport(_slot_table(slots, fields), _state_totals(slots, _platform, 14))
+    return StatusReport(_slot_table(slots, fields), _state_totals(slots, _platforms(slots), 14))
 
 
-def gpu_report(slots: Slots) -> StatusReport:
+def gpu_report(slots: AdTable) -> StatusReport:
     fields = [
-        *(_text("Name"), (Column("ST"), state_letters)),
-        *((Column("User"), lambda slot: slot.string("RemoteUser", "_")), _number("GPUs")),
-        *((Column("GPU-Memory", align=">"), _gpu_memory), (Column("GPU-Name"), _gpu_names)),
+        _text("Name"),
+        _field(Column("ST"), state_letters, "State", "Activity"),
+        _field(Column("User"), lambda slot: slot.string("RemoteUser", "_"), "RemoteUser"),
+        _number("GPUs"),
+        _field(Column("GPU-Memory", align=">"), _gpu_memory, "GPUs_GlobalMemoryMb"),
+        _field(Column("GPU-Name"), _gpu_names, "GPUs_DeviceName", "AvailableGPUs"),
     ]
-    return StatusReport(_slot_table(slots, fields), _state_totals(slots, _platform, 14))
+    return StatusReport(_slot_table(slots, fields), _state_totals(slots, _platforms(slots), 14))
 
 
 def _gpu_memory(slot: ClassAd) -> str:

@@ -23,9 +23,10 @@ from ..protocol.client.pool import (
     GetScheddInfo,
     LocateSchedd,
     QueryAds,
+    QuerySlots,
     ScheddInfo,
 )
-from ..protocol.client.request import ClientRequest, StreamRequest
+from ..protocol.client.request import SCHEDD_IS_OLDER, ClientRequest, StreamRequest
 from .connection import (
     NoPoolError,
     RefusedError,
@@ -38,6 +39,7 @@ from .connection import (
 
 if TYPE_CHECKING:  # condor_q starts a tenth sooner without them
     from ..classad import Attributes, ClassAd
+    from ..classad.table import AdTable
     from ..eventlog.events import Event
     from ..job.submission import Cluster
     from ..protocol.client.diagnosis import SimilarJobs
@@ -115,6 +117,23 @@ class Schedd:
         self, kind: AdKind, constraint: str = "", hosts: Sequence[str] = ()
     ) -> Iterator[ClassAd]:
         return chained_ads(self.stream(QueryAds(kind, constraint, hosts)))
+
+    def slots(
+        self, projection: Sequence[str], constraint: str = "", hosts: Sequence[str] = ()
+    ) -> AdTable:
+        """The slots, with at least what the expressions of `projection` read."""
+        from ..classad.table import AdTable
+
+        table = AdTable()
+        try:
+            for columns, whole in self.stream(QuerySlots(projection, constraint, hosts)):
+                table.add_columns(columns)
+                table.add_ads(chained_ads([whole]))
+        except RefusedError as error:
+            if SCHEDD_IS_OLDER not in str(error):
+                raise
+            return AdTable(self.ads("slots", constraint, hosts))
+        return table
 
     def accounts(self) -> list[ClassAd]:
         from ..classad import ClassAd

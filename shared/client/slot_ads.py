@@ -3,11 +3,14 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from ..classad import ClassAd
 from ..collector.host_address import host_of
 from ..errors import KunturError
 from ..job.sweeps import EVERYONE, quarantine_notices
+
+_NUMBER = re.compile("(?=[0-9])0*([0-9]*)")
 
 
 def is_named(ad: ClassAd, name: str, attribute: str) -> bool:
@@ -29,15 +32,21 @@ def slots_named(slots: Sequence[ClassAd], name: str) -> list[ClassAd]:
     return found
 
 
-def natural_order(ad: ClassAd) -> list[list[tuple[str, int, str]]]:
-    """A sort key: by machine, then name, with slot2 before slot10 and slot1 before slot1_1."""
-    return [
-        [
-            (letters, len(digits), digits)
-            for letters, digits in re.findall(r"([^0-9]*)0*([0-9]*)", text.replace("@", " "))
-        ]
-        for text in (ad.string("Machine"), ad.string("Name"))
-    ]
+def natural_order(ad: ClassAd) -> tuple[str, str]:
+    """A sort key: by machine, then name."""
+    return natural_key(ad.string("Machine")), natural_key(ad.string("Name"))
+
+
+def natural_key(name: str) -> str:
+    """A sort key that puts slot2 before slot10, and slot1 before slot1_1."""
+    slot, at, host = name.partition("@")
+    return f"{_sortable(slot)} {_sortable(host)}" if at else _sortable(name)
+
+
+@lru_cache(maxsize=1024)
+def _sortable(text: str) -> str:
+    """Each number begins with its length, after a character that sorts before all others."""
+    return _NUMBER.sub(lambda number: f"\0{chr(len(number[1]))}{number[1]}", text)
 
 
 def grouped(ads: Iterable[ClassAd], key: Callable[[ClassAd], str]) -> dict[str, list[ClassAd]]:

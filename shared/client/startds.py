@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..classad import ClassAd, is_true, parse
+from ..classad.table import AdTable
 from ..config import Config
 from ..config.detected import uses_site
 from ..config.settings import pool as settings
@@ -40,6 +41,11 @@ class LocalStartds(Schedd):
                     "own slots. Use one of the pool's submit hosts."
                 )
         return (slot for slot in slots if is_true(condition.evaluate(slot)))
+
+    def slots(
+        self, projection: Sequence[str], constraint: str = "", hosts: Sequence[str] = ()
+    ) -> AdTable:
+        return AdTable(self.ads("slots", constraint, hosts))
 
     def call(self, request: ClientRequest[Reply]) -> Reply:
         """Give an order to the machine that it names."""

@@ -51,6 +51,9 @@ class Heartbeat(msgspec.Struct):
     backlogs: list[BacklogRequest] = msgspec.field(default_factory=list, name="appetites")
 
 
+_HEARTBEAT = msgspec.json.Decoder(Heartbeat)
+
+
 class AdvertisedMachine(NamedTuple):
     """A machine as the collector has it."""
 
@@ -102,10 +105,19 @@ def parse_heartbeat(machine: str, text: str | bytes | None) -> Heartbeat | None:
     try:
         if len(text) > MAX_HEARTBEAT_CHARACTERS:
             raise ValueError("it is too large")
-        return msgspec.convert(packable(json.loads(text)), Heartbeat)
+        return _decode(text)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         log.warning("heartbeat_ignored", machine=machine, error=str(error))
         return None
+
+
+def _decode(text: str | bytes) -> Heartbeat:
+    try:
+        heartbeat = _HEARTBEAT.decode(text)
+    except (msgspec.DecodeError, UnicodeError):  # it is quick, but takes only valid Unicode
+        return msgspec.convert(packable(json.loads(text)), Heartbeat)
+    packable(msgspec.to_builtins(msgspec.structs.replace(heartbeat, slots=[])))
+    return heartbeat
 
 
 async def enrolled_machines(redis: Redis) -> list[str]:
@@ -133,13 +145,15 @@ async def each_machine(
 ) -> AsyncIterator[AdvertisedMachine]:
     """The named machines, or all, as far as they are advertising."""
     for part in _in_parts(await enrolled_machines(redis) if names is None else sorted(names)):
-        heartbeats = await read_heartbeats(redis, part)
+        texts = await redis.mget([MachineKeys(name).heartbeat for name in part])
+        beating = [(name, text) for name, text in zip(part, texts, strict=True) if text]
         async with redis.pipeline(transaction=False) as commands:
-            for name in heartbeats:
+            for name, _ in beating:
                 commands.hgetall(MachineKeys(name).ad)
             ads = await commands.execute(raise_on_error=False)
-        for (name, heartbeat), ad in zip(heartbeats.items(), ads, strict=True):
-            if _is_usable(name, ad):
+        # Parsed one at a time, each is still in the CPU's cache when the caller reads it.
+        for (name, text), ad in zip(beating, ads, strict=True):
+            if (heartbeat := parse_heartbeat(name, text)) and _is_usable(name, ad):
                 yield AdvertisedMachine(name, ad, heartbeat)
 
 
@@ -150,7 +164,7 @@ def _in_parts(names: list[str]) -> list[list[str]]:
 def _is_usable(machine: str, ad: object) -> bool:
     if not isinstance(ad, dict) or not ad:
         return False
-    if sum(len(name) + len(text) for name, text in ad.items()) > MAX_AD_CHARACTERS:
+    if len("".join(ad)) + len("".join(ad.values())) > MAX_AD_CHARACTERS:
         log.warning("ad_ignored", machine=machine, error="it is too large")
         return False
     return True

@@ -14,7 +14,7 @@ import msgspec
 import structlog
 
 from ....shared.brokers import addresses, keys
-from ....shared.classad import Attributes, ClassAd, is_true
+from ....shared.classad import Attributes, ClassAd, is_true, literal
 from ....shared.collector import machines
 from ....shared.collector.schedds import read_schedd_ads, read_submitter_ads
 from ....shared.collector.sources import read_sources
@@ -35,6 +35,7 @@ from ....shared.protocol.client.pool import (
     GetWorkerSources,
     LocateSchedd,
     QueryAds,
+    QuerySlots,
     Reschedule,
     ScheddInfo,
     VacateMachine,
@@ -52,6 +53,7 @@ from ..queue.job_queue import JobQueue
 from ..sweeps.quarantine import MachineQuarantines
 from .job_checks import parse_expression
 from .session import RequestError, Routes, Session
+from .slots import send_slots
 from .visibility import AdSender
 
 _SHADOW_SECONDS = 5  # longer than the shadow takes to find a log stuck
@@ -139,6 +141,7 @@ class MachineHandlers:
     def routes(self) -> Routes:
         return [
             QueryAds.handled_by(self.query_ads),
+            QuerySlots.handled_by(self.query_slots),
             GetWorkerSources.handled_by(self.worker_sources),
             GetMetrics.handled_by(self.metrics),
             DrainMachine.handled_by(self.drain),
@@ -155,6 +158,9 @@ class MachineHandlers:
                 if is_true(constraint.evaluate(ad)):
                     await sender.add(ad)
         await sender.flush()
+
+    async def query_slots(self, session: Session, request: QuerySlots) -> None:
+        await send_slots(session, request, self._read_machines(session, request.hosts))
 
     async def worker_sources(self, session: Session, _: GetWorkerSources) -> list[WorkerSource]:
         found = [] if session.flock else await read_sources(self.pools.home.collector)
@@ -218,25 +224,33 @@ class MachineHandlers:
         self, session: Session, kind: AdKind, hosts: Sequence[str] = ()
     ) -> AsyncIterator[list[ClassAd]]:
         """Yield the collector's ads a few at a time, so that a large pool is never held whole."""
-        collector = (session.flock or self.pools.home).collector
         if kind == "slots":
-            wanted = tuple(f"{host.lower()}." for host in hosts) or ""
-            enrolled = await machines.enrolled_machines(collector)
-            names = (name for name in enrolled if f"{name.lower()}.".startswith(wanted))
-            async for machine in machines.each_machine(collector, names):
-                shared = self._machine_ad(session, machine)
-                yield [ClassAd(slot, shared) for slot in machine.heartbeat.slots]
+            async for machine, slots in self._read_machines(session, hosts):
+                shared = ClassAd(machine)
+                yield [ClassAd(slot, shared) for slot in slots]
             return
         await self.pools.home.advertiser.advertise()
         read = read_schedd_ads if kind == "schedds" else read_submitter_ads
-        yield [ClassAd(ad) for ad in await read(collector)]
+        yield [ClassAd(ad) for ad in await read((session.flock or self.pools.home).collector)]
 
-    def _machine_ad(self, session: Session, machine: machines.AdvertisedMachine) -> ClassAd:
-        ad = ClassAd(machine.ad)
-        ad.delete(SET_ASIDE)
+    async def _read_machines(
+        self, session: Session, hosts: Sequence[str]
+    ) -> AsyncIterator[tuple[Attributes, list[Attributes]]]:
+        """Yield each machine's ad, and its slots."""
+        collector = (session.flock or self.pools.home).collector
+        wanted = tuple(f"{host.lower()}." for host in hosts) or ""
+        enrolled = await machines.enrolled_machines(collector)
+        names = (name for name in enrolled if f"{name.lower()}.".startswith(wanted))
+        async for machine in machines.each_machine(collector, names):
+            yield self._machine_ad(session, machine), machine.heartbeat.slots
+
+    def _machine_ad(self, session: Session, machine: machines.AdvertisedMachine) -> Attributes:
+        ad = machine.ad
+        if (key := SET_ASIDE.lower()) in map(str.lower, ad):
+            ad = {name: text for name, text in ad.items() if name.lower() != key}
         name = machine_in(session.flock.name if session.flock else HOME, machine.name)
         if quarantines := self.quarantines.quarantines(name):
-            ad.set(SET_ASIDE, [each.as_ad() for each in quarantines])
+            ad[SET_ASIDE] = literal([each.as_ad() for each in quarantines])
         return ad
 
 

@@ -32,6 +32,7 @@ from ....shared.protocol.client.pool import (
     GetWorkerSources,
     LocateSchedd,
     QueryAds,
+    QuerySlots,
 )
 from ....shared.protocol.client.request import (
     CLIENT_IS_OLDER,
@@ -68,11 +69,11 @@ _RELAYED = (
     *(ClassifyJobs, GetClusterUsage, GetMatchOutlooks),
 )
 # These are answered here, whichever schedd the caller named.
-_ABOUT_THE_POOL = (LocateSchedd, QueryAds, GetWorkerSources, GetAccounts, EditAccount)
+_ABOUT_THE_POOL = (LocateSchedd, QueryAds, QuerySlots, GetWorkerSources, GetAccounts, EditAccount)
 # All that a token of the web pages allows: with it, nobody can run a program or make another.
 _WITH_A_TOKEN = (
     *_RELAYED,
-    *(LocateSchedd, QueryAds, GetWorkerSources, GetAccounts),
+    *(LocateSchedd, QueryAds, QuerySlots, GetWorkerSources, GetAccounts),
     *(ActOnJobs, PeekAtJob, GetJobPage, GetOverview, GetJobEvents, ReadJobFile, LogOut),
     *(ListJobColumns, ListClustersInFolder, ReadResultFiles),
 )

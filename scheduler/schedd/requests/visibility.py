@@ -1,7 +1,7 @@
 """Selects jobs for a caller and sends their ads, without what the caller may not see."""
 
 import time
-from collections.abc import AsyncIterator, Container, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,9 +87,10 @@ class AdSender:
     """Sends ads in parts; those that share a parent ad send it once."""
 
     session: Session
-    request: StreamRequest[AdGroups, Any]
+    request: StreamRequest[Any, Any]
     projection: Sequence[str] | None = None
     as_stored: bool = False
+    as_part: Callable[[AdGroups], object] = list  # for a request whose parts hold more than ads
 
     def __post_init__(self) -> None:
         self.count = 0
@@ -126,7 +127,7 @@ class AdSender:
     async def flush(self) -> None:
         groups, self._groups, self._size = self._groups, [], 0
         if groups:
-            await self.session.send_part(self.request, groups)
+            await self.session.send_part(self.request, self.as_part(groups))
 
     def _append(self, own: Attributes, private: bool) -> bool:
         """Add an ad to the last group, and say whether the part is full."""

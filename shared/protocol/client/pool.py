@@ -14,6 +14,8 @@ Speed = Literal["graceful", "quick", "fast"]
 ShutdownSpeed = Literal["peaceful", "graceful", "fast"]
 AfterDrain = Literal["stay", "resume", "reconfig", "restart"]
 
+_Columns = dict[str, str]  # as in `classad.table`, which is slow to import
+
 
 class ScheddInfo(NamedTuple):
     """Which schedd answers, and who it takes the caller for."""
@@ -54,6 +56,14 @@ class QueryAds(StreamRequest[AdGroups, None], wire_name="ads"):
     kind: AdKind
     constraint: str = ""
     hosts: Sequence[str] = ()  # with or without domains; they narrow the slots
+
+
+class QuerySlots(StreamRequest[tuple[_Columns, AdGroups], None], wire_name="slots", version=2):
+    """List what some expressions read of the slots. A part has some by column, and others whole."""
+
+    projection: Sequence[str]
+    constraint: str = ""
+    hosts: Sequence[str] = ()
 
 
 class WorkerSource(NamedTuple):

@@ -8,6 +8,7 @@ import pytest
 from kuntur.cli.output.table import date, print_lines
 from kuntur.cli.views import jobs, queue, status
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.classad.table import AdTable
 from kuntur.shared.client import JobBatch, QueueSummary
 from kuntur.shared.client.slot_ads import natural_order
 from kuntur.shared.system.os_release import operating_system
@@ -104,7 +105,7 @@ def test_totals():
 
 
 def test_slots():
-    assert status.default_report(SLOTS, now=10).lines() == [
+    assert status.default_report(AdTable(SLOTS), now=10).lines() == [
         "Name               OpSys      Arch   State     Activity LoadAv Mem   ActvtyTime",
         "",
         "slot1@vm           LINUX      X86_64 Unclaimed Idle      0.000 7040  0+00:00:10",
@@ -122,7 +123,8 @@ def test_compact_rolls_up_a_machine():
     machine = ad(
         OpSysAndVer="Debian13", TotalCpus=4, TotalMemory=8192, TotalLoadAvg=0.05, RecentJobStarts=4
     )
-    assert status.compact_report([ClassAd(each.own(), machine) for each in SLOTS]).table[1] == (
+    slots = AdTable(ClassAd(each.own(), machine) for each in SLOTS)
+    assert status.compact_report(slots).lines()[2] == (
         "vm           x64/Debian13    1     4    0     8.00      3     6.88    0.01 **     0.20"
         "      0.12"
     )

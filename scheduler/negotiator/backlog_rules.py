@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from ...shared.classad import ClassAd
 from .accountant import NEXT_CORE
@@ -41,11 +41,9 @@ class BacklogRules:
         if any(pool.reservations.keeps(machine, name) for name in (slot, *machine.available)):
             return "the machine is being kept for another job"
         earlier = takewhile(lambda each: each.sort_key < sort_key, self._queue_of(sample))
-        ahead = (
-            (each for each in earlier if not _share_backlog(each, sample)),
-            *(self._queues[submitter] for submitter in self._ahead_of(sample)),
-        )
-        if any(self._is_rival(each, sample, machine) for queue in ahead for each in queue):
+        own = (each for each in earlier if not _share_backlog(each, sample))
+        others = (each for user in self._ahead_of(sample) for each in self._queues[user])
+        if any(self._is_rival(each, sample, machine) for each in chain(own, others)):
             return "a job that comes before it is waiting"
         return ""
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import secrets
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +29,7 @@ from .jobs import SUBMIT_HOST, Attempt, AttemptChange, AttemptState, Job, public
 from .lifecycle.events import AttemptGranted, HoldJob
 from .lifecycle.gang_nodes import GangNodeState, node_attributes
 from .options import ScheddOptions
-from .pacing import in_turns, wait_for_event
+from .pacing import StreamGatherer, in_turns, wait_for_event
 from .queue.autoclusters import Autocluster
 from .queue.faults import costly_hold
 from .queue.index import JobIndex
@@ -39,11 +39,6 @@ _REFRESH_SECONDS = 5
 # To publish everything again only repairs, so the more there is, the more seldom it is done.
 _REPUBLISH_SECONDS_EACH = 0.02
 _MAX_REPUBLISH_SECONDS = 60
-# While jobs stream in from many small submits they are gathered, so that they travel in batches.
-_STREAM_SUBMITS = 8
-_STREAM_SECONDS = 0.1  # within which so many make a stream
-_SUBMIT_SECONDS = 0.001  # jobs that come closer together count as one submit
-_GATHER_SECONDS = 0.04
 _MAX_BYTES_PER_OWNER = 2**26
 
 
@@ -64,9 +59,8 @@ class Advertiser:
         self._refresh_due = self._republish_due = -math.inf
         self._announced: dict[str, int] = {}  # autoclusters, with their sizes
         self._sizes: Counter[str] = Counter()  # of those autoclusters, by owner
-        self._submits = deque([-math.inf] * _STREAM_SUBMITS, maxlen=_STREAM_SUBMITS)  # their times
         # Shrinking demand can wait: the negotiator learns of it from the answers to its offers.
-        self._autoclusters.on_growth.append(self._grew)
+        self._autoclusters.on_growth.append(self._has_news.set)
 
     def refresh_soon(self) -> None:
         self._refresh_due = self._republish_due = -math.inf
@@ -76,12 +70,12 @@ class Advertiser:
         self._has_news.set()
 
     async def run(self) -> None:
+        gatherer = StreamGatherer(self._has_news)
         while True:
             self._has_news.clear()
             await persistently(self._publish)
             await wait_for_event(self._has_news, _REFRESH_SECONDS)
-            if time.monotonic() - self._submits[0] < _STREAM_SECONDS:
-                await asyncio.sleep(_GATHER_SECONDS)
+            await gatherer.gather()
 
     async def advertise(self) -> None:
         submitters = {
@@ -91,11 +85,6 @@ class Advertiser:
         }
         own = self._own_ad(self.index.totals(), len(submitters))
         await advertise_schedd(self.collector, self.name, own, submitters)
-
-    def _grew(self) -> None:
-        if (now := time.monotonic()) - self._submits[-1] > _SUBMIT_SECONDS:
-            self._submits.append(now)
-        self._has_news.set()
 
     async def _publish(self) -> None:
         now, autoclusters = time.monotonic(), self._autoclusters

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 import types
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
@@ -56,6 +57,44 @@ def run_in_turns(steps: Iterator[None], later: Callable[[Callable[[], None]], ob
         if time.thread_time() > deadline:
             later(partial(run_in_turns, steps, later))
             return
+
+
+_GATHER_SECONDS = 0.04
+_STREAM_END_SECONDS = 1
+# The wake-ups that pass before the first try at gathering, and at most between two tries.
+_FIRST_SKIP = 24
+_MAX_SKIP = 512
+
+
+class StreamGatherer:
+    """Lets a stream of events gather, so that they are dealt with in batches.
+
+    To wait only does harm where each event follows from the last, as in a chain of jobs, and the
+    rate does not tell the two apart. So it tries now and then, and goes on while more keep coming.
+    """
+
+    def __init__(self, event: asyncio.Event) -> None:
+        self._event = event
+        self._last = -math.inf
+        self._skip = self._left = 0
+
+    async def gather(self) -> None:
+        """Call after each wake-up. It may clear the event."""
+        if time.monotonic() - self._last > _STREAM_END_SECONDS:
+            self._skip = self._left = _FIRST_SKIP
+        if self._left:
+            self._left -= 1
+        # Several chains side by side would pass the first wait, and then stand still.
+        elif await self._more_come() and await self._more_come():
+            self._skip = 1
+        else:
+            self._skip = self._left = min(2 * self._skip, _MAX_SKIP)
+        self._last = time.monotonic()
+
+    async def _more_come(self) -> bool:
+        self._event.clear()
+        await asyncio.sleep(_GATHER_SECONDS)
+        return self._event.is_set()
 
 
 class Throttle:

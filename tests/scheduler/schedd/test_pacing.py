@@ -1,6 +1,7 @@
 """A user's slow requests leave the event loop to others."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -42,3 +43,25 @@ def test_timeouts_and_errors_pass_through():
 
     with pytest.raises(KeyError):
         asyncio.run(serve())
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "waits"), [([True], 2 * 176), ([False], 3), ([True, False], 6)]
+)
+def test_a_stream_is_gathered_and_chains_seldom_wait(arrivals, waits, monkeypatch):
+    event, script, slept = asyncio.Event(), itertools.cycle(arrivals), []
+
+    async def sleep(seconds):
+        slept.append(seconds)
+        if next(script):
+            event.set()
+
+    async def wake_often():
+        gatherer = pacing.StreamGatherer(event)
+        for _ in range(200):
+            await gatherer.gather()
+
+    monkeypatch.setattr(pacing, "_STREAM_END_SECONDS", 10**6)
+    monkeypatch.setattr(pacing.asyncio, "sleep", sleep)
+    asyncio.run(wake_often())
+    assert len(slept) == waits

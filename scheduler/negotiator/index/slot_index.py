@@ -584,7 +584,8 @@ class Candidates:
         if not slot.is_partitionable or self._terms.needs_devices:
             return claim_size(self._job, slot.ad)
         claim, size = self._usual_claim
-        has_room = all(map(operator.ge, slot.size, size))
+        free = slot.size
+        has_room = free[0] >= size[0] and free[1] >= size[1] and free[2] >= size[2]
         return claim if has_room else quantized_claim(self._requested, slot.size)
 
 

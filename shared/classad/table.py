@@ -57,11 +57,12 @@ class AdTable:
         for name in set().union(*parents, *children):
             if (key := name.lower()) not in keys:
                 continue
-            inherited = chain.from_iterable(map(repeat, (p.get(name, "") for p in parents), sizes))
-            column = list(map(dict.get, children, repeat(name), inherited))
             if key in table._columns:  # it has two spellings
                 formulas.update(range(len(children)))
-            elif odd := set(filterfalse(_LITERAL.fullmatch, set(column))):
+                break
+            inherited = chain.from_iterable(map(repeat, (p.get(name, "") for p in parents), sizes))
+            column = list(map(dict.get, children, repeat(name), inherited))
+            if odd := set(filterfalse(_LITERAL.fullmatch, set(column))):
                 formulas.update(row for row, text in enumerate(column) if text in odd)
             table._columns[key], table._spellings[key] = column, name
         table._whole = [None] * len(children)

@@ -12,9 +12,11 @@ from .job_checks import parse_expression
 from .session import Session
 from .visibility import AdSender
 
-# Together they bound the work between two turns of the event loop, and the size of a part.
+# They bound the work between two turns of the event loop, and the size of a part. A request that
+# is too large for them gets whole ads.
 _ADS_PER_TABLE = 200
 _MAX_COLUMNS = 64
+_MAX_CHARACTERS = 2**16  # of the expressions
 
 
 async def send_slots(
@@ -25,7 +27,9 @@ async def send_slots(
     """`machines` gives each machine's ad, and its slots."""
     text = request.constraint or "true"
     constraint = parse_expression(text, "The constraint")
-    keys = names_read([text, *request.projection])
+    expressions = [text, *request.projection]
+    is_short = sum(map(len, expressions)) + len(expressions) <= _MAX_CHARACTERS
+    keys = names_read(expressions) if is_short else None
     sender, turn = AdSender(session, request, as_part=lambda whole: ({}, whole)), Turn()
     async for groups in _in_batches(machines):
         if keys is None or len(keys) > _MAX_COLUMNS:

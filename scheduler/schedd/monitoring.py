@@ -113,6 +113,8 @@ def _index(jobs: Mapping[str, Mapping[int, int]]) -> Metric:
     return gauge
 
 
+_REPORTED = (AttemptProgressed, OutputsReceived, AttemptFinished)
+
 log = structlog.get_logger()
 
 
@@ -188,10 +190,7 @@ def _about(job: Job, attempt: Attempt | None) -> dict[str, object]:
 
 
 def _usage(event: JobEvent) -> Usage:
-    if (
-        isinstance(event, AttemptProgressed | OutputsReceived | AttemptFinished)
-        and event.report.usage
-    ):
+    if isinstance(event, _REPORTED) and event.report.usage:
         return event.report.usage
     return Usage()
 

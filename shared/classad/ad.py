@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
+from sys import intern
 
 from . import tree
 from .limits import MAX_STEPS, Budget, TooCostlyError, meter
@@ -78,6 +80,13 @@ class ClassAd(BaseAd):
 
     def set(self, name: str, value: object) -> None:
         self.set_text(name, literal(value))
+
+    def set_all(self, values: Mapping[str, object]) -> None:
+        texts, names = self._texts, self._names
+        for name, value in values.items():  # set, without two calls for each attribute
+            if (key := key_of(name)) not in texts:
+                names.append(intern(name))
+            texts[key] = literal(value)
 
     def __str__(self) -> str:
         return literal(self)

@@ -1,14 +1,18 @@
 """Logs as JSON, one event a line, on stderr: the master or the journal keeps them."""
 
 import contextlib
+import json
 import logging
 import os
+import time
+from functools import lru_cache
 
 import structlog
 from structlog.typing import EventDict
 
 _LEVELS = ("debug", "info", "warning")
 _muted = {"debug"}
+_to_json = json.JSONEncoder(default=repr).encode
 
 
 class _StderrLogger:
@@ -38,23 +42,27 @@ def is_debugging() -> bool:
     return "debug" not in _muted
 
 
-def _drop_muted(_: object, level: str, event: EventDict) -> EventDict:
+def _render(logger: object, level: str, event: EventDict) -> str:
+    """One step in place of structlog's usual five, as the schedd writes a line for each run."""
     if level in _muted:
         raise structlog.DropEvent
-    return event
+    structlog.contextvars.merge_contextvars(logger, level, event)
+    second, microseconds = divmod(time.time_ns() // 1000, 10**6)
+    event["level"], event["timestamp"] = level, f"{_utc(second)}.{microseconds:06d}Z"
+    if "exc_info" in event:
+        structlog.processors.format_exc_info(logger, level, event)
+    return _to_json(event)
+
+
+@lru_cache(maxsize=1)
+def _utc(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def configure_logging(daemon: str) -> None:
     logger = _StderrLogger()
     structlog.configure(
-        processors=[
-            _drop_muted,
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
+        processors=[_render],
         logger_factory=lambda *_: logger,
         cache_logger_on_first_use=True,
     )

@@ -199,7 +199,7 @@ class JobChange:
         self.is_edit = False
 
     def set(self, **values: object) -> None:
-        self.ad.update({name: literal(value) for name, value in values.items()})
+        self.ad.set_all(values)
 
     def add(self, name: str, amount: float) -> None:
         before = self.ad.integer(name) if isinstance(amount, int) else self.ad.real(name)

@@ -168,7 +168,7 @@ def _prefetch(program: str) -> None:
 def _open_cgroup_folder(cgroups: Sequence[int]) -> int | None:
     """The folder of a job's version 2 cgroup, if the agent may start a process straight into it.
 
-    To move the agent there, the kernel first waits for every core, which takes many milliseconds.
+    To move the agent there, the kernel may first wait many milliseconds for every core.
     A process can only be started there with the user's own rights, as in a personal pool.
     """
     if CAN_SPAWN_INTO_CGROUP and len(cgroups) == 2:

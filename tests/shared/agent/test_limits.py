@@ -1,6 +1,9 @@
 import asyncio
+import fcntl
 import os
 import random
+import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +78,23 @@ async def test_a_job_that_starts_with_others_inherits_what_it_would_alone(folder
     together = await asyncio.gather(*(outcome(f"a{n}", each) for n, each in enumerate(launches)))
     assert together == [await outcome(f"b{n}", each) for n, each in enumerate(launches)]
     await eventually(lambda: own_settings() == before)
+    await agent.close()
+
+
+@in_event_loop
+async def test_an_exec_that_hangs_hides_no_job_that_started_before_it(agent, tmp_path):
+    program = shutil.copy("/bin/true", tmp_path)
+    with open(program, "rb") as leased:  # noqa: ASYNC230
+        fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # whoever opens it now waits
+        first = asyncio.create_task(agent.spawn(Launch("first", ["/bin/sleep", "600"], {}, "/")))
+        stuck = asyncio.create_task(agent.spawn(Launch("stuck", [program], {}, "/")))
+        await first
+        agent.kill("first")
+        assert (await agent.wait("first")).signal == signal.SIGKILL
+        assert not stuck.done()
+    await stuck
+    assert (await agent.wait("stuck")).code == 0
     await agent.close()
 
 

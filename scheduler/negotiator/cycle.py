@@ -155,7 +155,7 @@ class NegotiationCycle:
         room = pool.accountant.room(request.submitter) / cores
         room = min(room, pool.limits.room(request.limits())) - 1
         assured = partial(self._contenders.assured, request.submitter, cores)
-        if candidates.packs or not assured(min(room, best.peers.bit_count())):
+        if candidates.goes_singly or not assured(min(room, best.peers.bit_count())):
             return []
         supply = candidates.count_peers(best) - pool.reservations.slots_kept
         count = min(assured(min(room, supply)), request.unmet - 1, _MAX_JOBS_PER_TURN - 1)

@@ -25,6 +25,7 @@ SlotSet = int
 
 # The evaluations of one condition that a search spends to learn how many slots there are.
 _LOOK_AHEAD = 8
+_FAIR_TRIAL = 8  # slots. If none of so many takes the same claim, a job stops looking for more.
 
 
 def without(slots: SlotSet, others: SlotSet) -> SlotSet:
@@ -496,7 +497,7 @@ class Candidates:
         self._is_size_volatile = VOLATILE in terms.size_names
         self._failed_conditions: set[_TermEvaluator] = set()
         self._requested = requests_of(job)
-        self.packs = False  # whether its ranks prefer a slot that has just been given a job
+        self.goes_singly = False  # once `further` has proved to be of no use
 
     # In a full pool most jobs fit nowhere, and never come as far as these.
     @cached_property
@@ -562,6 +563,9 @@ class Candidates:
         and ranks read what is left, unless a job makes its slot rank higher for the next one.
         """
         slots = self._index.several_oldest(best.equals, count)
+        is_fair_trial = len(slots) >= _FAIR_TRIAL
+        if not best.slot.is_partitionable:  # it is taken whole
+            slots = [slot for slot in slots if slot.size == best.slot.size]
         suitable = chosen = sum(1 << slot.number for slot in slots)
         unsure = chosen if self._is_size_volatile else best.sizing
         for condition in self._conditions:
@@ -577,8 +581,11 @@ class Candidates:
             == (checked_fit(self._job, slot.ad) if slot.number in checked else self._claim(slot))
         ]
         ranks = (*self._ranks, *self._tie_breaks)
-        self.packs = any(rank.rises([best.slot, *slots], claim) for rank in ranks)
-        return [] if self.packs else slots
+        if slots and any(rank.rises([best.slot, *slots], claim) for rank in ranks):
+            self.goes_singly = True
+            return []
+        self.goes_singly = is_fair_trial and not slots
+        return slots
 
     def _claim(self, slot: FreeSlot) -> Resources | None:
         if not slot.is_partitionable or self._terms.needs_devices:

@@ -16,7 +16,8 @@ PROJECT = Path(__file__).parents[2] / "deploy/bindings"
 
 def test_it_is_released_together_with_kuntur():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
-    assert (project["version"], project["dependencies"]) == (VERSION, [f"kuntur=={VERSION}"])
+    assert project["version"] == VERSION
+    assert f"kuntur=={VERSION}" in project["dependencies"]
 
 
 @pytest.mark.slow

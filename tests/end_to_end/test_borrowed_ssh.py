@@ -101,7 +101,7 @@ def finish_sweep(pool, folder, count, scratch):
 def processes_in(folder):
     """Those that work beneath a folder, or have a file open there."""
     found = []
-    for process in psutil.process_iter():
+    for process in psutil.process_iter(["name"]):
         with contextlib.suppress(psutil.Error, OSError):
             paths = [process.cwd(), *(each.path for each in process.open_files())]
             if any(path.startswith(str(folder)) for path in paths):
@@ -244,7 +244,7 @@ def test_a_restarted_pool_finds_its_worker_and_down_ends_it(bare_pool, sshd, tmp
     start_sweep(pool, tmp_path, 3, running=2)
     credentials = credentials_of(pool, "lab", "lab")
 
-    [master] = [p for p in processes_in(sshd.scratch) if p.name() == "condor_master"]
+    [master] = [p for p in processes_in(sshd.scratch) if p.info["name"] == "condor_master"]
     master.kill()
     os.kill(pool.pid("master"), signal.SIGKILL)
     pool.start()

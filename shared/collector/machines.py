@@ -31,7 +31,7 @@ class HeldAttempts(msgspec.Struct):
 
 
 class BacklogRequest(msgspec.Struct):
-    """A machine's backlog of one autocluster's short jobs, and the size that it asks for."""
+    """One of a machine's backlogs of short jobs, and the size that it asks for."""
 
     schedd: str
     group: str

@@ -159,6 +159,7 @@ class Backlogs:
             backlog.first = request.demand.first
         backlog.under_way.append(refill)
         request.offered, request.backlogged_at = request.offered + jobs, now
+        request.backlogged_from = max(request.backlogged_from, request.demand.first)
         self._count(refill, jobs)
         self._unanswered[offer_id := next(self._offer_ids)] = refill
         place = backlog.machine.name, heartbeat.incarnation, backlog.asked.slot

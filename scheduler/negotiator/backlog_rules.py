@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from heapq import nlargest
 from itertools import chain, takewhile
 
 from ...shared.classad import ClassAd
 from .accountant import NEXT_CORE
 from .ads import MachineView, SubmitterName, resources_of
 from .index.search_time import checked_fit
-from .pool import BusySlot, PoolState, busy_slots
+from .pool import BusySlot, Occupant, PoolState, busy_slots
 from .resource_requests import ResourceRequest
 
 Suitability = dict[tuple[ResourceRequest, MachineView], bool]
@@ -48,13 +49,20 @@ class BacklogRules:
         return ""
 
     def next_for(self, sample: ResourceRequest, machine: MachineView) -> Iterator[ResourceRequest]:
-        """Yield the requests to refill a backlog from, as far as no other job comes before them."""
+        """Yield the requests to refill a backlog from, as far as no other job comes before them.
+
+        A job that needs the room of several short jobs gets one try. Smaller ones may keep taking
+        that room, and only at its schedd can it earn a reservation.
+        """
         slots = _slots_of_short_jobs(machine, sample.submitter, self._now)
+        after_all = [slot.without(slot.occupants) for slot in slots]
+        after_one = [slot.without(nlargest(1, slot.occupants, key=_memory)) for slot in slots]
         for request in self._up_to_priority(sample) if slots and sample.may_have_backlog else ():
             is_sibling = _share_backlog(request, sample)
-            if is_sibling and request.unmet <= 0:
+            if is_sibling and (request.unmet <= 0 or self._is_unsuited(request, machine)):
                 continue
-            if is_sibling and self._fits(request, slots):
+            room = after_one if request.was_backlogged else after_all
+            if is_sibling and self._fits(request, room):
                 yield request
             elif self._is_rival(request, sample, machine):
                 return
@@ -89,12 +97,16 @@ class BacklogRules:
         self, request: ResourceRequest, sample: ResourceRequest, machine: MachineView
     ) -> bool:
         """Whether it has a job that could take a slot of the backlog's."""
-        if request.idle <= 0 or self._suitability.get((request, machine)) is False:
+        if request.idle <= 0 or self._is_unsuited(request, machine):
             return False
         is_allowed = self._pool.allows(
             request, self._cores_gained(request, sample), request.limits()
         )
         return is_allowed and self._could_run(request, machine)
+
+    def _is_unsuited(self, request: ResourceRequest, machine: MachineView) -> bool:
+        """Whether `_could_run` has already said no in this interval."""
+        return self._suitability.get((request, machine)) is False
 
     def _cores_gained(self, rival: ResourceRequest, sample: ResourceRequest) -> int:
         """A quota that is used up has room again for what a job under it leaves."""
@@ -125,6 +137,10 @@ def _share_backlog(one: ResourceRequest, other: ResourceRequest) -> bool:
     return one.backlog == other.backlog and one.schedd == other.schedd
 
 
+def _memory(occupant: Occupant) -> int:
+    return occupant.resources["Memory"]
+
+
 def _slots_in_use(machine: MachineView, now: float) -> Iterator[BusySlot]:
     """The slots that have jobs or pending matches. What those matches take counts as spare."""
     awaited = {pending.slot for pending in machine.pending_matches.values()}
@@ -138,8 +154,8 @@ def _slots_in_use(machine: MachineView, now: float) -> Iterator[BusySlot]:
 
 def _slots_of_short_jobs(
     machine: MachineView, submitter: SubmitterName, now: float
-) -> list[ClassAd]:
-    """The slots that a backlog's jobs take turns in, with all the room that they can get there.
+) -> list[BusySlot]:
+    """The slots that a backlog's jobs take turns in, with only the user's short jobs as occupants.
 
     A job that needs the room of a long job as well would wait in vain, and at the machine it cannot
     earn a reservation. Ages are by the machine's own clock, in whole seconds.
@@ -147,10 +163,10 @@ def _slots_of_short_jobs(
     starts = (job.ad.integer("JobStart") for job in machine.running_jobs)
     lately = max(starts, default=0) - 1
     awaited = {p.slot for p in machine.pending_matches.values() if p.submitter == submitter}
-    ads = []
+    slots = []
     for slot in _slots_in_use(machine, now):
         own = (each for each in slot.occupants if each.job.submitter == submitter)
         short = [each for each in own if each.job.ad.integer("JobStart") >= lately]
         if short or slot.name in awaited:
-            ads.append(slot.without(short))
-    return ads
+            slots.append(slot._replace(occupants=short))
+    return slots

@@ -55,6 +55,7 @@ class ResourceRequest(Overtakable):
     offered: int = 0  # and not yet answered
     backlogged: int = 0  # its jobs that wait on machines, or are on their way there
     backlogged_at: float = 0.0  # when the last of those were sent
+    backlogged_from: tuple[int, int] = (-1, 0)  # the newest job that a refill has begun with
     tried: int = 0  # no free slot with a stamp up to this suits it
     fault: str = ""  # the unexpected error that its search met in this interval
     costly: str | None = None  # the attribute for which it is matched no more in this interval
@@ -74,6 +75,11 @@ class ResourceRequest(Overtakable):
         """False if each match must be made for its slot, or be counted against a limit."""
         is_plain = not (self.nodes or self.demand.expands or "ConcurrencyLimits" in self.ad)
         return is_plain and guest_name(self.schedd) is None
+
+    @property
+    def was_backlogged(self) -> bool:
+        """Whether its oldest job has been sent to a backlog before, and so may have come back."""
+        return self.demand.first <= self.backlogged_from
 
     @cached_property
     def needs(self) -> Needs:

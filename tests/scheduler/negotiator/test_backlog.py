@@ -2,7 +2,9 @@ import pytest
 from msgspec.structs import replace
 from support.negotiating import SimulatedPool
 
+from kuntur.scheduler.negotiator import backlog_rules
 from kuntur.shared.collector.machines import BacklogRequest, Heartbeat, HeldAttempts
+from kuntur.shared.matching.fit import fit
 from kuntur.shared.protocol.matching import Grant, Grants
 
 
@@ -153,6 +155,29 @@ def test_a_job_that_needs_a_long_jobs_memory_stays_where_it_can_earn_a_reservati
     for memory in (4096, 4097, 128):
         scene.pool.submit("ann", 1, memory=memory)
     assert [match.cluster for match in scene.fill()] == [2]
+
+
+@pytest.mark.parametrize(("memory", "sent_again"), [(2048, 1), (2049, 0)])
+def test_a_job_that_needs_the_room_of_several_is_not_sent_a_second_time(memory, sent_again):
+    scene = Scene(count=4, memory=2048)
+    large = scene.pool.submit("ann", 1, memory=memory)
+    assert len(scene.fill()) == 1
+    scene.advertise(0)
+    large.waiting = 1
+    scene.pool.announce(large)
+    assert len(scene.tend()[0]) == sent_again
+
+
+def test_jobs_that_cannot_run_there_are_not_checked_at_each_refill(monkeypatch):
+    scene = Scene(count=4)
+    for _ in range(10):
+        scene.pool.submit("ann", 1, Requirements="false")
+    scene.pool.submit("ann", 100)
+    scene.fill()
+    scene.advertise(0)
+    checks = []
+    monkeypatch.setattr(backlog_rules, "checked_fit", lambda *ads: checks.append(1) or fit(*ads))
+    assert (len(scene.fill()), len(checks)) == (20, 1)
 
 
 @pytest.mark.parametrize(("seconds", "started"), [(0, 1), (2, 0)])

@@ -43,6 +43,7 @@ from .policy import PolicyEnforcer, kill_if_costly
 from .resources.machine import ExecuteMachine
 
 _EVALUATION_SECONDS = 1.0  # that one user's jobs may take at a stretch
+_TOO_COSTLY = "its user's jobs have been too costly to evaluate here"
 _NO_SLOT = ClassAd()
 _requests_of = Memo(fit.requests_of)
 
@@ -122,7 +123,9 @@ class ClaimManager:
 
     def add_to_backlog(self, jobs: list[MatchedJob]) -> None:
         for matched in jobs:
-            if self._backlogs.add(matched._replace(size=_requests_of(matched.job, _NO_SLOT))):
+            if (size := self._size_within_quota(matched.job)) is None:
+                self._send_back([matched], _TOO_COSTLY)
+            elif self._backlogs.add(matched._replace(size=size)):
                 self._heartbeats.state.hold(matched.schedd, matched.attempt)
             else:
                 self._send_back([matched], "no job of its kind has run here of late")
@@ -200,15 +203,26 @@ class ClaimManager:
         schedd, attempt = matched.schedd, matched.attempt
         now, user, steps = boot_time(), matched.job.short_string("User"), meter.steps
         if self._quota.left(user, now) <= 0:
-            self.refuse(schedd, attempt, "its user's jobs have been too costly to evaluate here")
+            self.refuse(schedd, attempt, _TOO_COSTLY)
             return False
         try:
             return self._claim_slot(matched, slot, now)
         finally:
-            if (steps := meter.steps - steps) > MAX_ROUTINE_STEPS:
-                self._quota.charge(user, steps / STEPS_PER_SECOND, now)
+            self._charge(user, steps := meter.steps - steps, now)
             if steps > MAX_STEPS and (starter := self._attempts.get(schedd, attempt)):
                 kill_if_costly(starter)
+
+    def _size_within_quota(self, job: ClassAd) -> list[float] | None:
+        now, user, steps = boot_time(), job.short_string("User"), meter.steps
+        if self._quota.left(user, now) <= 0:
+            return None
+        size = _requests_of(job, _NO_SLOT)
+        self._charge(user, meter.steps - steps, now)
+        return size
+
+    def _charge(self, user: str, steps: int, now: float) -> None:
+        if steps > MAX_ROUTINE_STEPS:
+            self._quota.charge(user, steps / STEPS_PER_SECOND, now)
 
     def _claim_slot(self, matched: MatchedJob, slot: str, now: float) -> bool:
         schedd, attempt, _, job, beat_sent, *_ = matched

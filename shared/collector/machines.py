@@ -34,7 +34,7 @@ class BacklogRequest(msgspec.Struct):
     """One of a machine's backlogs of short jobs, and the size that it asks for."""
 
     schedd: str
-    group: str
+    group: str  # its name, from `Match.backlog`
     slot: str  # a configured one that they have run in
     waiting: int
     size: int  # that it would like

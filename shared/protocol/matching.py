@@ -68,7 +68,7 @@ class Match(WireRecord):
     # The heartbeat that the match was made from. The job's lease runs from when that was sent,
     # so a match that lay in a queue for long cannot start beside its successor.
     beat: int
-    autocluster: str = field(default="", name="group")  # or a name for all that share its backlog
+    backlog: str = field(default="", name="group")  # shared by jobs that may swap slots
     is_backlog: bool = False
 
 
@@ -93,5 +93,5 @@ class RecallBacklog(Message, tag="Recall"):
     """The negotiator wants the machine to send a backlog back. Repeated while it does."""
 
     schedd: str
-    autocluster: str = field(name="group")  # as in `Match`
+    backlog: str = field(name="group")  # as in `Match`
     reason: str

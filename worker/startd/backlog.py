@@ -30,7 +30,7 @@ class MatchedJob(NamedTuple):
 
     schedd: str
     attempt: int
-    autocluster: str
+    backlog_name: str
     job: ClassAd
     beat_sent: float | None
     time: float
@@ -38,7 +38,7 @@ class MatchedJob(NamedTuple):
 
     @property
     def backlog(self) -> BacklogKey:
-        return self.schedd, self.autocluster
+        return self.schedd, self.backlog_name
 
 
 @dataclass(slots=True, eq=False)

@@ -80,7 +80,7 @@ class MessageDispatcher:
                     if starter := self._attempts.get(message.schedd, message.attempt):
                         self._policy.preempt(starter, message.reason)
                 case RecallBacklog() if sender == addresses.NEGOTIATOR_ACCOUNT:
-                    self._claims.recall((message.schedd, message.autocluster), message.reason)
+                    self._claims.recall((message.schedd, message.backlog), message.reason)
                 case orders.Order() if schedd:
                     self._obey(schedd, message)
                 case orders.GangReady() if schedd:
@@ -114,7 +114,7 @@ class MessageDispatcher:
             job = ClassAd(match.ad, clusters.get(match.cluster))
             job.update(guest_identity(schedd, job))
             beat_sent = beats.sent_at(batch.incarnation, match.beat)
-            matched = MatchedJob(schedd, attempt, match.autocluster, job, beat_sent, now)
+            matched = MatchedJob(schedd, attempt, match.backlog, job, beat_sent, now)
             if match.is_backlog:
                 backlogged.append(matched)
             else:

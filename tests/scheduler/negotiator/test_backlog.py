@@ -118,7 +118,7 @@ def test_jobs_of_other_sizes_and_requirements_share_it_oldest_first():
     for n in range(1, 30):
         scene.pool.submit("ann", 1, memory=3000 - 100 * n, Requirements=f"Memory > {n}")
     matches = scene.fill()
-    assert [(each.cluster, each.autocluster) for each in matches] == [
+    assert [(each.cluster, each.backlog) for each in matches] == [
         (n, scene.name) for n in range(1, 21)
     ]
     scene.advertise(2)

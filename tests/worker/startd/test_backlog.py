@@ -6,8 +6,8 @@ from kuntur.shared.classad import ClassAd
 from kuntur.worker.startd.backlog import MachineBacklogs, MatchedJob
 
 
-def matched(attempt, time=0.0, autocluster="g"):
-    return MatchedJob("s", attempt, autocluster, ClassAd(), 0.0, time)
+def matched(attempt, time=0.0, name="g"):
+    return MatchedJob("s", attempt, name, ClassAd(), 0.0, time)
 
 
 def after_runs(seconds, count=100, succeeded=True):
@@ -50,7 +50,7 @@ def test_jobs_go_back_and_no_more_are_wanted_once_the_job_ahead_proves_long():
 
 def test_a_slot_passes_only_to_a_job_of_the_same_group():
     backlog = after_runs(0.001)
-    backlog.note_start(matched(1001, autocluster="other"), "slot1@m", 0.0)
+    backlog.note_start(matched(1001, name="other"), "slot1@m", 0.0)
     backlog.add(matched(1002))
     assert successor_of(backlog, 1001) is None
     assert successor_of(backlog, 1000).attempt == 1002
@@ -106,27 +106,27 @@ def test_each_job_leaves_once_and_none_waits_too_long(steps):
         for each in filter(None, jobs):
             del waiting[each.attempt]
 
-    for attempt, (step, autocluster, choice) in enumerate(steps):
+    for attempt, (step, name, choice) in enumerate(steps):
         now += 0.2
         holder = list(holders)[choice % len(holders)] if holders else -1
         if step == "begin":
-            backlog.note_start(matched(attempt, now, autocluster), "slot1@m", now)
-            holders[attempt] = autocluster
-        elif step == "add" and backlog.add(matched(attempt, now, autocluster)):
-            waiting[attempt] = autocluster, now
+            backlog.note_start(matched(attempt, now, name), "slot1@m", now)
+            holders[attempt] = name
+        elif step == "add" and backlog.add(matched(attempt, now, name)):
+            waiting[attempt] = name, now
         elif step in ("end", "leave"):
             backlog.note_end("s", holder, now, succeeded=True)
             if step == "end" and (successor := successor_of(backlog, holder)):
-                assert successor.autocluster == holders[holder]
+                assert successor.backlog_name == holders[holder]
                 leave([successor])
                 backlog.note_start(successor, "slot1@m", now)
-                holders[successor.attempt] = successor.autocluster
+                holders[successor.attempt] = successor.backlog_name
             leave(backlog.leave("s", holder))
             holders.pop(holder, None)
         elif step == "withdraw":
             leave([backlog.withdraw("s", attempt - choice)])
         elif step == "recall":
-            leave(backlog.recall(("s", autocluster)))
+            leave(backlog.recall(("s", name)))
         elif step == "expire":
             leave(backlog.expire(now))
             assert all(now < since + 1.0 for _, since in waiting.values())

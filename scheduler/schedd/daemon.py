@@ -191,6 +191,8 @@ class ScheddDaemon:
 
     def _reconfigure(self, config: Config) -> None:
         self._options = ScheddOptions.read(config)
+        # Jobs that were refused slots under the old MAX_JOBS_RUNNING may have them now.
+        self._pools.home.advertiser.refresh_soon()
 
 
 def _listener(path: Path, mode: int = 0o600) -> socket.socket:

@@ -10,7 +10,8 @@ from .file_checks import FileChecks
 from .rules import ALWAYS_RUN, rules_for
 
 _MAX_KINDS = 256
-_CALL = re.compile(r"(?<!\$)\(")  # as in $ENV(X) or random(9), whose values may have changed since
+# The same text may give another value: $ENV(X), $Ff(x), random(9), time() or CurrentTime.
+_VARYING_MACRO = re.compile(r"\$ENV|\$F|(?i:random|time)")
 _VARYING_SETTING = re.compile(r"\$(ENV|RANDOM_)")
 
 
@@ -37,6 +38,8 @@ class _FirstJob(NamedTuple):
 class BuildCache:
     """Makes a description's first job by redoing only what differs from the last description's.
 
+    It is not used for a queue statement of several jobs, for which a `JobFactory` runs every rule.
+
     A cache `for_one_batch` saves more. It takes the user's files and environment to stay as they
     are, and serves descriptions of one configuration, whose options differ at most in `directory`
     and `recorded`. Any other cache may be kept for as long as one likes.
@@ -56,8 +59,9 @@ class BuildCache:
         last = self._last.get(key) or _FirstJob({}, {}, [*map(_not_run, rules_for(table))])
         submission.spellings |= last.spellings
         changed_macros = {name for name, _ in macros.items() ^ last.macros.items()}
-        if not self._for_one_batch:
-            changed_macros.update(name for name, text in macros.items() if _CALL.search(str(text)))
+        changed_macros.update(
+            name for name, text in macros.items() if _VARYING_MACRO.search(str(text))
+        )
         changed: set[str] = set()
         results, is_forced_alike = [], True
         for result in last.results:

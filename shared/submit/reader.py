@@ -1,7 +1,7 @@
 """Runs a submit description, making jobs at each queue statement."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from ..classad import Attributes
@@ -228,15 +228,17 @@ class _SubmitReader(TemplateReader):
         except SubmitError:
             return text  # it needs a job's own macros
 
-    def _jobs_for_variables(self, cluster: Cluster) -> Iterator[Attributes]:
-        """Yield the job for the table's variables, as they are each time that one is asked for."""
+    def _job_maker(self, queue: QueueStatement, cluster: Cluster) -> Callable[[], Attributes]:
+        """A function that does what `JobFactory.next_job` does, with the cache if that helps."""
         cache, self._cache = self._cache, None
-        if cache:
+        if cache is None or queue.steps * len(queue.rows) > 1:
+            return JobFactory(self._submission, cluster.ad).next_job
+
+        def only_job() -> Attributes:
             cluster.ad.update(cache.first_job(self._submission))
-            yield {}
-        factory = JobFactory(self._submission, cluster.ad)
-        while True:
-            yield factory.next_job()
+            return {}
+
+        return only_job
 
     def _make_jobs(self, queue: QueueStatement, cluster: Cluster) -> None:
         table, jobs = self._submission.table, cluster.jobs
@@ -247,7 +249,7 @@ class _SubmitReader(TemplateReader):
             [name for name in names if name not in own and not table.is_assigned(name)]
             for names in (("process", "procid"), ("step",), ("row", "itemindex"))
         )
-        made = self._jobs_for_variables(cluster)
+        next_job = self._job_maker(queue, cluster)
         clashes = self._name_clashes or NameClashChecker(self._submission, self._claimed)
         self._name_clashes = clashes
         on_growth = self._submission.options.on_growth
@@ -263,7 +265,7 @@ class _SubmitReader(TemplateReader):
                     variables[name] = str(step)
                 for name in process:
                     variables[name] = str(len(jobs))
-                jobs.append(job := next(made))
+                jobs.append(job := next_job())
                 recorder.record(cluster, job)
                 clashes.check(cluster, job)
                 self._characters += sum(map(len, job.values()))

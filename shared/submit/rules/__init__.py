@@ -79,5 +79,6 @@ _STANDARD: list[Rule] = [
     reuse.check_reuse,
     check_features,
 ]
-# A `BuildCache` cannot skip these, as they do not say which attributes they read.
-ALWAYS_RUN = (reuse.check_reuse,)
+# A `BuildCache` cannot skip these. A site's attribute may draw a random number for each cluster,
+# and `check_reuse` does not say which attributes it reads.
+ALWAYS_RUN = (custom.site_attributes, reuse.check_reuse)

@@ -116,6 +116,22 @@ def test_a_lasting_cache_sees_every_change_around_the_description(tmp_path):
     assert len(set(priorities)) > len(priorities) - 2
 
 
+@pytest.mark.parametrize("for_one_batch", [True, False])
+def test_each_cluster_draws_its_own_random_numbers(for_one_batch):
+    config = config_from_text("SUBMIT_ATTRS = Seed\nSeed = $RANDOM_INTEGER(0, 1000000000000)")
+    description = Description("executable = /bin/sh\narguments = $INT(random(1000000000000))")
+    cache = BuildCache(for_one_batch=for_one_batch)
+    first, second = (build(description, config, lambda: 1, cache=cache)[0].ad for _ in "12")
+    assert first["Args"] != second["Args"]
+    assert first["Seed"] != second["Seed"]
+
+
+def test_the_jobs_of_a_cluster_agree_in_a_value_that_is_worked_out_once():
+    description = Description("executable = /bin/sh\npriority = random(1000000000)\nqueue 3")
+    [cluster] = build(description, CONFIG, lambda: 1, cache=BuildCache())
+    assert cluster.jobs == [{}] * 3
+
+
 def test_only_the_rules_that_a_difference_reaches_run_again(monkeypatch):
     applied, run = [], build_cache._run
 
@@ -128,4 +144,4 @@ def test_only_the_rules_that_a_difference_reaches_run_again(monkeypatch):
     for memory in (1, 2):
         applied.clear()
         outcome(Description(f"executable = /bin/sh\nrequest_memory = {memory}"), 1, ".", cache)
-    assert applied == ["requests", "requirements", "check_reuse"]
+    assert applied == ["site_attributes", "requests", "requirements", "check_reuse"]

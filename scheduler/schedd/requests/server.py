@@ -172,7 +172,7 @@ class RequestServer:
             frames.feed(data)
             for frame in frames:
                 await self._answer(session, frame)
-                usage.settle(len(session.reserved) + len(session.staged), session.staged_jobs)
+                usage.settle(len(session.reserved), len(session.staged), session.staged_jobs)
                 if session.handed_to:
                     break
             replies.flush()

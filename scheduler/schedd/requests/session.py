@@ -181,7 +181,7 @@ class ClientAdmission:
             yield usage
         finally:
             self._connections[user] -= 1
-            usage.settle(0, 0)
+            usage.settle(0, 0, 0)
 
     def charge(self, user: str, more: int) -> None:
         self._pending[user] += more
@@ -211,10 +211,11 @@ class ConnectionUsage:
     def forget_request(self) -> None:
         self._request_bytes = 0
 
-    def settle(self, clusters: int, jobs: int) -> None:
+    def settle(self, reserved: int, staged: int, jobs: int) -> None:
         """Record that a request has been answered, and that this much is reserved or staged."""
-        self._staged_bytes = self._staged_bytes + self._request_bytes if clusters else 0
+        self._staged_bytes = self._staged_bytes + self._request_bytes if staged else 0
         self._request_bytes = 0
+        clusters = reserved + staged
         self._set_charge(self._staged_bytes + clusters * _CLUSTER_BYTES + jobs * _JOB_BYTES)
 
     def _set_charge(self, total: int) -> None:

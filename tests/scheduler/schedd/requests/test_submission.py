@@ -15,6 +15,7 @@ from kuntur.scheduler.schedd.requests.submission import SubmissionHandlers
 from kuntur.scheduler.schedd.requests.tokens import TokenHandlers, TokenStore
 from kuntur.shared.client import RefusedError, Schedd
 from kuntur.shared.config import config_from_text
+from kuntur.shared.errors import KunturError
 from kuntur.shared.ipc import sockets
 from kuntur.shared.job.submission import Cluster
 from kuntur.shared.protocol.client.request import SOCKET_NAME
@@ -83,3 +84,16 @@ def test_one_refusal_leaves_nothing_queued(run, count):
         assert list(queue.index.clusters) == ids
 
     run(client)
+
+
+def test_a_spare_id_keeps_no_committed_submission_on_its_users_account():
+    config = config_from_text("SHARED_POOL = true\nMAX_PENDING_MB_PER_USER = 1")
+    with ClientAdmission(config).admit("ann") as usage:
+        for _ in range(3):
+            usage.receive(600_000)
+            usage.settle(reserved=1, staged=1, jobs=1)
+            usage.settle(reserved=1, staged=0, jobs=0)
+        with pytest.raises(KunturError, match="MAX_PENDING_MB_PER_USER"):
+            for _ in range(2):
+                usage.receive(600_000)
+                usage.settle(reserved=1, staged=1, jobs=1)

@@ -315,9 +315,11 @@ class NodeSubmitter:
     def _new_cluster(self, batch: _Batch) -> int:
         """An id. Several are asked for at once, but not so many that users see wide gaps."""
         if not batch.spare_ids:
-            likely = max(self._last_batch_size, len(batch.clusters))
-            room = 1 + self._workflow.room_for_nodes(self._jobs.idle + 1)
-            batch.spare_ids += self._schedd.new_clusters(min(likely or 1, room, _MAX_IDS_AT_ONCE))
+            likely = max(self._last_batch_size, len(batch.clusters), 1)
+            in_batch = _BATCH_NODES - len(batch.clusters)
+            in_throttles = 1 + self._workflow.room_for_nodes(self._jobs.idle + 1)
+            count = min(likely, in_batch, in_throttles, _MAX_IDS_AT_ONCE)
+            batch.spare_ids += self._schedd.new_clusters(count)
         return batch.spare_ids.popleft()
 
     def _prepare_subdag(self, node: DagNode) -> bool:

@@ -68,6 +68,7 @@ def _searched(text: str) -> str:
 FORMAT_VERSION = 1
 HISTORY_FILE = "history.sqlite"  # in SPOOL
 
+_LARGEST_INTEGER = 2**63 - 1
 _TEXTS_PER_PIECE = 2000
 _CHARACTERS_PER_INSERT = 2**22
 _SCHEMA = f"""
@@ -183,8 +184,9 @@ class HistoryFile:
         jobs, failures = rows.fetchone() or (0, 0)
         return int(jobs or 0), int(failures or 0)
 
-    def last_cluster(self) -> int:
-        [(last,)] = self._database.execute("SELECT coalesce(max(id), 0) FROM clusters")
+    def last_cluster(self, up_to: int = _LARGEST_INTEGER) -> int:
+        query = "SELECT coalesce(max(id), 0) FROM clusters WHERE id <= ?"
+        [(last,)] = self._database.execute(query, [up_to])
         return int(last)
 
     def procs(self, cluster: int) -> set[int]:
@@ -325,7 +327,6 @@ _JOBS_PER_WRITE = 2000
 _MAX_RECENT = 10_000  # each search of the history goes through these in one turn
 _FIRST_PAGE = 16
 _LARGEST_PAGE = 512
-_LAST_POSITION = 2**63 - 1
 
 log = structlog.get_logger()
 
@@ -403,7 +404,7 @@ class History:
         if after in recent:
             index = list(recent).index(after)
             unarchived = unarchived[index + 1 :] if forwards else unarchived[:index]
-            position = _LAST_POSITION if forwards else None
+            position = _LARGEST_INTEGER if forwards else None
         elif after:
             position = await self._in_thread(partial(self._file.position, after))
             unarchived = unarchived if forwards else []

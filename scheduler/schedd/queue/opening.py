@@ -94,11 +94,10 @@ def _configure(batches: BatchWriter, replicated: bool, config: Config) -> None:
 def _report_loss(spool: Path, meta: QueueMeta, marker: CommitMarkerFile, file: HistoryFile) -> None:
     """Record which clusters were lost.
 
-    A submission takes several commits, so Redis may know the id of a cluster that it lost.
+    Clients take ids before they submit, so Redis may know the ids of many clusters that it lost.
     """
-    last = meta.last_cluster
-    is_kept = not last or last in meta.sizes or bool(file.procs(last))
-    later = range(last + is_kept, marker.value.last_cluster + 1)
+    last_kept = max([*meta.sizes, file.last_cluster(up_to=meta.last_cluster)])
+    later = range(last_kept + 1, marker.value.last_cluster + 1)
     staged = [range(each, each + 1) for each in sorted(meta.staged) if each not in later]
     since = int(meta.last_event.partition("-")[0]) / 1000 if meta.last_event else None
     try:

@@ -5,16 +5,19 @@ from itertools import islice
 from unittest import mock
 
 import pytest
-from formats.save import SCHEDD, empty_host, opened
+from formats.save import SCHEDD, empty_host, opened, submit
 
 from kuntur.scheduler.event_stream import StreamEntry
 from kuntur.scheduler.schedd import pacing
-from kuntur.scheduler.schedd.jobs import Job, JobPlace, QueuedCluster
-from kuntur.scheduler.schedd.lifecycle.events import HoldJob, ReleaseJob, RemoveJob
+from kuntur.scheduler.schedd.jobs import Attempt, AttemptState, Job, JobPlace, QueuedCluster
+from kuntur.scheduler.schedd.lifecycle.events import AttemptGranted, HoldJob, ReleaseJob, RemoveJob
 from kuntur.scheduler.schedd.requests.events import EventStreamReader
+from kuntur.scheduler.schedd.storage.journal import REPLAY_FILES
+from kuntur.scheduler.spool import read_losses
 from kuntur.shared.brokers.keys import QueueKeys
 from kuntur.shared.brokers.redis_link import connect_redis
 from kuntur.shared.classad import ClassAd, literal
+from kuntur.shared.job.accounting import parse_limits
 from kuntur.shared.protocol.client.jobs import EVERY_JOB
 
 KEYS = QueueKeys(SCHEDD)
@@ -202,3 +205,43 @@ def test_the_next_schedd_makes_the_other_nodes_follow_their_dag(host, events, st
 
     asyncio.run(interrupted())
     asyncio.run(resumed())
+
+
+def test_an_attempt_with_an_infinite_number_is_loaded_again(host):
+    limits = parse_limits("licence:1e308, licence:1e308")
+    attempt = Attempt(1, "worker", "boot", "slot1", AttemptState.OFFERED, limits=limits)
+
+    async def grant():
+        async with opened(host) as queue:
+            [job] = await submit(queue, "ann", 1)
+            queue.apply(job, AttemptGranted(attempt))
+
+    async def load():
+        async with opened(host) as queue:
+            return queue.index.attempts[1].attempt
+
+    asyncio.run(grant())
+    assert asyncio.run(load()) == attempt
+
+
+def test_a_loss_names_the_clusters_whose_ids_alone_were_stored(host):
+    async def lose():
+        async with opened(host) as queue, connect_redis(host.submit.queue) as redis:
+            await submit(queue, "ann", 1)
+            for _ in range(3):  # as DAGMan does before it submits its nodes
+                queue.cluster_ids.take()
+            await queue.journal.stored()
+            batch = await redis.hget(KEYS.meta, "batch")
+            queue.journal.write(["PING"])  # stands for their submission
+            await queue.journal.stored()
+            await redis.hset(KEYS.meta, "batch", batch)
+
+    async def reopen():
+        async with opened(host):
+            pass
+
+    asyncio.run(lose())
+    for path in host.spool.glob(f"{REPLAY_FILES}*"):
+        path.unlink()
+    asyncio.run(reopen())
+    assert "as cluster 2 to 4 are gone" in read_losses(host.spool)[0]

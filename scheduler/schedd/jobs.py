@@ -99,6 +99,11 @@ def public_part(attributes: Attributes) -> Attributes:
     return {name: text for name, text in attributes.items() if not is_private(name)}
 
 
+def wants_mail(job: ClassAd) -> bool:
+    """Test quickly whether any of the job's events could be mailed."""
+    return job.find("jobnotification") not in (None, "0")
+
+
 class JobPlace(StrEnum):
     """Whether a job is yet to enter the queue, is in it, or has left it."""
 

@@ -56,19 +56,15 @@ def job_entries(
 def shared_entries(
     jobs: list[Job], events: list[tuple[EventType, dict[str, Any]]], now: float
 ) -> Iterator[StreamEntry]:
-    """`job_entries` for one cluster's jobs with the same events. Like neighbours share an entry."""
-    for (logs, lists_attributes), job_class in evaluate_by_class(jobs, _log_settings):
-        for run in consecutive_runs(job_class, 1 if lists_attributes else _MAX_JOBS_PER_ENTRY):
-            if lists_attributes:
-                yield from job_entries(run[0], events, now)
-                continue
+    """`job_entries` for jobs of one cluster that have no `job_ad_information_attrs`.
+
+    Neighbours with the same logs share an entry.
+    """
+    for logs, job_class in evaluate_by_class(jobs, logs_of):
+        for run in consecutive_runs(job_class, _MAX_JOBS_PER_ENTRY):
             for kind, details in events:
                 event = Event(kind, *run[0].id, now, details)
                 yield _entry(event, run[0].cluster, logs, len(run))
-
-
-def _log_settings(ad: ClassAd) -> tuple[tuple[LogFile, ...], bool]:
-    return logs_of(ad), bool(ad.find("jobadinformationattrs"))
 
 
 def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> Iterator[StreamEntry]:

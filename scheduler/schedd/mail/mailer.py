@@ -11,7 +11,6 @@ from redis.asyncio import Redis
 
 from ....shared.brokers.keys import QueueKeys
 from ....shared.brokers.redis_link import persistently
-from ....shared.classad import ClassAd
 from ....shared.config import Config
 from ....shared.config.settings import pool
 from ....shared.config.settings import schedd as settings
@@ -21,7 +20,7 @@ from ....shared.job.status import JobStatus
 from ....shared.job.usage import ClusterUsage
 from ....shared.job.validation import MAX_RECIPIENTS, is_address, recipients
 from ....shared.system.blocking import in_own_thread
-from ..jobs import Job
+from ..jobs import Job, wants_mail
 from ..lifecycle.events import FINAL, JobChange
 from ..like_jobs import jobs_where
 from ..queue.job_queue import JobQueue
@@ -33,10 +32,6 @@ _POLL_SECONDS = 1
 _GIVE_UP_SECONDS = 24 * 3600
 
 log = structlog.get_logger()
-
-
-def _wants_mail(job: ClassAd) -> bool:
-    return job.find("jobnotification") not in (None, "0")
 
 
 class Mailer:
@@ -80,7 +75,7 @@ class Mailer:
             await self._send_what_is_due()
 
     def _changed(self, jobs: list[Job], change: JobChange) -> None:
-        for job in jobs_where(jobs, _wants_mail) if change.events else ():
+        for job in jobs_where(jobs, wants_mail) if change.events else ():
             self._note(job, change)
 
     def _note(self, job: Job, change: JobChange) -> None:

@@ -27,6 +27,7 @@ from ..jobs import (
     QueuedCluster,
     partition_by,
     size_of,
+    wants_mail,
 )
 from ..lifecycle import log_entries, table
 from ..lifecycle.events import (
@@ -54,6 +55,7 @@ from .intake import SubmissionIntake
 
 _JOBS_PER_STEP = 250
 _BYTES_PER_STEP = 2**19
+_MAX_SHARED_CHANGE_BYTES = 2**11
 _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED)
 
 AppliedEvent = tuple[Refusal | None, list[Job]]  # any refusal, and the jobs that gave it
@@ -148,7 +150,8 @@ class JobQueue:
     def apply_to_all(self, jobs: list[Job], event: JobEvent) -> Iterator[AppliedEvent]:
         """Apply an order, other than an edit, to jobs of one cluster. Like jobs share one change.
 
-        The caller may stop after any step. To go on after a pause, it must call this anew.
+        Jobs that have left the queue by their turn are skipped. The caller may stop after any
+        step. To go on after a pause, it must call this anew.
         """
         cluster = jobs[0].cluster
         is_plain = not (cluster.is_gang or cluster.id in self.index.nodes)
@@ -166,22 +169,26 @@ class JobQueue:
             is_at_rest = is_plain and job.attempt is None and job.place is queued
             groups[job.status if is_at_rest else job].append(job)
         for group in groups.values():
-            if len(group) == 1:
-                yield self.apply(group[0], event), group
-            else:
+            if len(group) > 1:
                 yield from self._apply_by_class(sorted(group, key=attrgetter("id")), event)
+            elif group[0].place is not JobPlace.HISTORY:
+                yield self.apply(group[0], event), group
 
     def _apply_by_class(self, jobs: list[Job], event: JobEvent) -> Iterator[AppliedEvent]:
         now, status = time.time(), jobs[0].status
 
         def decide(ad: ClassAd) -> JobChange | Refusal | None:
-            """None leaves the jobs to `apply`, which deals with faults and costly expressions."""
+            """None leaves the jobs to `apply`, a step each: for faults, and for costly work."""
+            if _has_costly_events(ad):
+                return None
             steps = meter.steps
             try:
                 decision = table.decide(JobAtRest(ad, status), event, now)
             except Exception:
                 return None
-            return decision if meter.steps - steps <= MAX_ROUTINE_STEPS else None
+            size = 0 if isinstance(decision, str) else size_of(decision.ad.own())
+            is_cheap = meter.steps - steps <= MAX_ROUTINE_STEPS and size <= _MAX_SHARED_CHANGE_BYTES
+            return decision if is_cheap else None
 
         for decision, job_class in evaluate_by_class(jobs, decide):
             if decision is None:
@@ -410,6 +417,11 @@ class JobQueue:
 
     def _record(self, *new_entries: StreamEntry) -> None:
         self.journal.write(*map(self.layout.event, new_entries))
+
+
+def _has_costly_events(job: ClassAd) -> bool:
+    """Whether a mail or a list of attributes is made from this very job's ad at its events."""
+    return wants_mail(job) or bool(job.find("jobadinformationattrs"))
 
 
 def _small_pieces(jobs: list[Job]) -> Iterator[list[Job]]:

@@ -180,15 +180,14 @@ def _take_turn(
     session: Session, chosen: deque[list[Job]], apply: _Apply, outcomes: Counter[str]
 ) -> None:
     """Work through the first pieces, and put back what is left of one when the turn is over."""
-    turn, history = Turn(), JobPlace.HISTORY
+    turn = Turn()
     while chosen and not turn.is_over:
         piece = chosen.popleft()
         if not session.may_touch(piece[0].cluster.owner):
             outcomes["denied"] += len(piece)
             continue
-        piece = [job for job in piece if job.place is not history]
         done: list[Job] = []
-        for refusal, jobs in apply(piece) if piece else ():
+        for refusal, jobs in apply(piece):
             outcomes[refusal or "done"] += len(jobs)
             done += jobs
             if turn.is_over and len(done) < len(piece):

@@ -115,7 +115,8 @@ def test_jobs_fare_together_as_they_do_one_by_one(host, seed, monkeypatch):
             for _ in range(8):
                 order, share = dice.choice(ORDERS), dice.choice([0.3, 0.9])
                 procs = [0, *(proc for proc in range(1, 40) if dice.random() < share)]
-                refusals = {proc: queue.apply(apart[proc], order) for proc in procs}
+                left = [proc for proc in procs if apart[proc].place is not JobPlace.HISTORY]
+                refusals = {proc: queue.apply(apart[proc], order) for proc in left}
                 steps = queue.apply_to_all([together[proc] for proc in procs], order)
                 assert refusals == {job.id.proc: why for why, jobs in steps for job in jobs}
                 assert await state(queue, owners[0]) == await state(queue, owners[1])
@@ -182,3 +183,29 @@ def test_a_fault_in_a_shared_decision_still_removes_each_job(host, monkeypatch):
         return Counter(kind for each in events.values() for kind, *_ in each)
 
     assert asyncio.run(remove()) == {EventType.SUBMIT: 3, EventType.JOB_ABORTED: 3}
+
+
+@pytest.mark.parametrize(
+    ("reason", "values"),
+    [("x" * 10_000, {}), ("", {"JobNotification": 1}), ("", {"JobAdInformationAttrs": "Cmd"})],
+    ids=["long reason", "mail", "logged attributes"],
+)
+def test_jobs_that_each_take_much_work_have_a_step_each(host, reason, values):
+    async def hold():
+        async with opened(host) as queue:
+            jobs = await submit(queue, "dan", 3, **values)
+            steps = list(queue.apply_to_all(jobs, HoldJob(1, reason)))
+            assert steps == [(None, [job]) for job in jobs]
+
+    asyncio.run(hold())
+
+
+def test_jobs_that_have_left_with_their_gang_are_no_refusals(host):
+    async def remove():
+        async with opened(host) as queue:
+            jobs = await submit(queue, "gus", 3, JobUniverse=11, MinHosts=1, MaxHosts=1)
+            steps = list(queue.apply_to_all(jobs, RemoveJob("enough")))
+            assert steps == [(None, jobs[:1])] and not jobs[0].cluster.jobs
+            await archive_all(queue)
+
+    asyncio.run(remove())

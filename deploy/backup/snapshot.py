@@ -119,6 +119,8 @@ def with_queue_counters(
         "last_attempt": seconds * _ATTEMPTS_PER_SECOND,
     }
     meta, now = fields(saved, key), fields(present, key)
+    if int(now.get("reserved_cluster", 0)) > int(now.get("last_cluster", 0)):
+        now["last_cluster"] = now["reserved_cluster"]
     for name, jump in jumps.items():
         meta[name] = str(max(int(meta.get(name, 0)) + jump, int(now.get(name, 0))))
     return saved | {key: RedisValue("hash", _flat(meta))}

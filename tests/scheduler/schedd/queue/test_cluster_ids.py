@@ -6,7 +6,9 @@ from unittest import mock
 
 import pytest
 
+from kuntur.deploy.backup.snapshot import RedisValue, fields, with_queue_counters
 from kuntur.scheduler.schedd.queue.cluster_ids import ClusterIds
+from kuntur.shared.brokers.keys import QueueKeys
 
 
 class Journal:
@@ -80,3 +82,10 @@ def test_a_burst_takes_few_flushes_and_leaves_no_gap(timers):
         assert max(journal.disk.values()) == 3000
 
     asyncio.run(main())
+
+
+def test_a_restore_skips_the_ids_that_the_replaced_queue_had_reserved():
+    meta = QueueKeys("s").meta
+    saved = {meta: RedisValue("hash", ["last_cluster", "1"])}
+    present = {meta: RedisValue("hash", ["last_cluster", "5000", "reserved_cluster", "6000"])}
+    assert fields(with_queue_counters(saved, present, "s", age=0), meta)["last_cluster"] == "6000"

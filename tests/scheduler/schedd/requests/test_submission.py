@@ -1,18 +1,22 @@
 """A client's submits, through a socket to the schedd's handlers and a real Redis."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from formats.save import SCHEDD, empty_host, opened
+from support.waiting import wait_until
 
 from kuntur.scheduler.schedd.options import ScheddOptions
 from kuntur.scheduler.schedd.requests.server import RequestServer
 from kuntur.scheduler.schedd.requests.session import ClientAdmission
 from kuntur.scheduler.schedd.requests.submission import SubmissionHandlers
 from kuntur.scheduler.schedd.requests.tokens import TokenHandlers, TokenStore
+from kuntur.scheduler.schedd.storage.journal import BatchWriter
 from kuntur.shared.client import RefusedError, Schedd
 from kuntur.shared.config import config_from_text
 from kuntur.shared.errors import KunturError
@@ -97,3 +101,37 @@ def test_a_spare_id_keeps_no_committed_submission_on_its_users_account():
             for _ in range(2):
                 usage.receive(600_000)
                 usage.settle(reserved=1, staged=1, jobs=1)
+
+
+def test_submits_that_come_during_a_flush_share_the_next_one(tmp_path):
+    def submit(schedd, cluster):
+        with schedd:
+            schedd.submit([Cluster(cluster, AD, [{}])])
+
+    async def main(host):
+        async with serving(host, tmp_path) as (queue, connect, _):
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(6))
+            clients = [await asyncio.to_thread(connect) for _ in range(5)]
+            ids = [await asyncio.to_thread(each.new_cluster) for each in clients]
+            await queue.journal.stored()
+            store, batches, flushed = BatchWriter.store, [], asyncio.Event()
+
+            async def store_slowly(writer, commands):
+                batches.append(commands)
+                await flushed.wait()
+                return await store(writer, commands)
+
+            with mock.patch.object(BatchWriter, "store", store_slowly):
+                queue.journal.write(["PING"])
+                work = map(partial(asyncio.to_thread, submit), clients, ids)
+                submits = [asyncio.create_task(each) for each in work]
+                try:
+                    await asyncio.to_thread(wait_until, lambda: len(queue.index.clusters) == 5)
+                    assert not any(each.done() for each in submits)
+                finally:
+                    flushed.set()
+                await asyncio.gather(*submits)
+            assert len(batches) == 2
+
+    with empty_host(tmp_path / "host") as host:
+        asyncio.run(main(host))

@@ -221,6 +221,7 @@ class Accountant:
         elif self.in_use[name]:
             self.accounts[name] = SubmitterAccount(now)
         else:
+            self.count_as_early(name, 0, 0)
             del self.accounts[name]
 
     def group_of(self, submitter: SubmitterName) -> AccountingGroup:

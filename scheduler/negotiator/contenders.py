@@ -43,7 +43,9 @@ class Contenders:
         members = self._weighed()[group := accountant.group_of(submitter)]
         if group not in self._scales:
             self._scales[group] = self._part_of(group) / sum(members.values())
-        jobs = shared * self._scales[group] * members[submitter]
+        part = self._scales[group] * members[submitter]
+        # Shares count cores, so rivals with one-core jobs are due several jobs for each of these.
+        jobs = shared * part / (part + cores * (1 - part))
         # At their floor they lose their place in the order.
         to_floor = accountant.accounts[submitter].floor - accountant.in_use[submitter]
         return int(min(jobs, (to_floor - 1) // cores) if to_floor > 0 else jobs)

@@ -80,3 +80,33 @@ def test_jobs_that_are_matched_in_bulk_are_spread_over_the_machines():
     pool.submit("ann", 100)
     pool.run()
     assert {len(each.running) for each in machines} == {2}
+
+
+@pytest.mark.parametrize("scarce", [{"memory": 16_000}, {"ConcurrencyLimits": '"licence"'}])
+def test_what_every_job_needs_one_of_is_split_so_that_users_get_equal_cores(scarce):
+    pool = SimulatedPool("LICENCE_LIMIT = 90")
+    for _ in range(90):
+        pool.add_machine(8, memory=16_384)
+    pool.submit("nobody", 0)
+    pool.run()
+    wide, narrow = pool.submit("ann", 100, 8, **scarce), pool.submit("bob", 100, 1, **scarce)
+    pool.run()
+    assert (wide.started, narrow.started) == (10, 80)
+
+
+def test_an_account_may_be_deleted_between_the_parts_of_a_cycle(monkeypatch):
+    monkeypatch.setattr("kuntur.scheduler.negotiator.negotiation._MATCHES_PER_PART", 2)
+    pool = SimulatedPool("GROUP_NAMES = a, b", "GROUP_QUOTA_a = 20", "GROUP_QUOTA_b = 20")
+    for _ in range(40):
+        pool.add_machine(1)
+    removed, other = pool.submit("a.ann", 40), pool.submit("b.bob", 40)
+    negotiation = pool.negotiation
+    offers = negotiation.make_offers(pool.now)["s"].offers
+    assert {offer.autocluster for offer in offers} == {removed.name}
+    removed.waiting = 0
+    pool.announce(removed)
+    negotiation.expire(pool.now + 60)
+    negotiation.pool.update_usage(pool.now)
+    pool.edit("delete", "a.ann")
+    pool.run()
+    assert other.started == 20

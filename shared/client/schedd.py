@@ -26,7 +26,7 @@ from ..protocol.client.pool import (
     QuerySlots,
     ScheddInfo,
 )
-from ..protocol.client.request import SCHEDD_IS_OLDER, ClientRequest, StreamRequest
+from ..protocol.client.request import ClientRequest, StreamRequest
 from .connection import (
     NoPoolError,
     RefusedError,
@@ -129,9 +129,7 @@ class Schedd:
             for columns, whole in self.stream(QuerySlots(projection, constraint, hosts)):
                 table.add_columns(columns)
                 table.add_ads(chained_ads([whole]))
-        except RefusedError as error:
-            if SCHEDD_IS_OLDER not in str(error):
-                raise
+        except RefusedError:  # by an older schedd. Any other reason will be given again.
             return AdTable(self.ads("slots", constraint, hosts))
         return table
 

@@ -16,7 +16,6 @@ from kuntur.shared.client import Schedd
 from kuntur.shared.client.connection import RefusedError
 from kuntur.shared.config import config_from_text
 from kuntur.shared.ipc.packing import unpack
-from kuntur.shared.protocol.client.request import SCHEDD_IS_OLDER
 
 NOW = 1000
 # The first text is the usual one. None leaves the attribute out.
@@ -88,7 +87,7 @@ class ScheddOfMachines(Schedd):
 
     def stream(self, request):
         if self._is_old:
-            raise RefusedError(SCHEDD_IS_OLDER)
+            raise RefusedError("A schedd that lacks a request words that by its release.")
 
         async def machines():
             for each in self._machines:

@@ -37,7 +37,7 @@ class AccountingGroup:
     own_quota: float = 0.0  # what its subgroups leave to its own users
     in_use: int = 0
     own_in_use: int = 0
-    # Of those, the cores that were given ahead of their turn.
+    # Of those, the cores that were given ahead of their turn. See `Accountant.count_as_early`.
     early: int = 0
     own_early: int = 0
 
@@ -314,7 +314,8 @@ class Accountant:
     def count_as_early(self, submitter: SubmitterName, jobs: int, cores: int) -> None:
         """Leave so many of their jobs out of the order, until `in_fair_order` comes to each.
 
-        Jobs that are matched in bulk would otherwise put the rest of their group behind.
+        Jobs that are matched in bulk would otherwise put the rest of their group behind. Each
+        takes up one of the submitter's later turns, in this part of the cycle or a later one.
         """
         jobs_before, cores_before = self._early.pop(submitter, (0, 0))
         if jobs:

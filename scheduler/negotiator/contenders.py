@@ -22,7 +22,7 @@ class Contenders:
     @property
     def span_groups(self) -> bool:
         """Whether they are in several accounting groups."""
-        return len(self._weighed()) > 1
+        return len(self._weights_by_group()) > 1
 
     def remove(self, submitter: SubmitterName) -> None:
         self._submitters.discard(submitter)
@@ -40,7 +40,7 @@ class Contenders:
         if (shared := supply - (len(self._submitters) - 1)) < 1:
             return 0
         accountant = self._accountant
-        members = self._weighed()[group := accountant.group_of(submitter)]
+        members = self._weights_by_group()[group := accountant.group_of(submitter)]
         if group not in self._scales:
             self._scales[group] = self._part_of(group) / sum(members.values())
         part = self._scales[group] * members[submitter]
@@ -50,10 +50,11 @@ class Contenders:
         to_floor = accountant.accounts[submitter].floor - accountant.in_use[submitter]
         return int(min(jobs, (to_floor - 1) // cores) if to_floor > 0 else jobs)
 
-    def _weighed(self) -> _Weights:
-        for submitter in () if self._weights else self._submitters:
-            members = self._weights.setdefault(self._accountant.group_of(submitter), {})
-            members[submitter] = 1 / self._accountant.priority(submitter)
+    def _weights_by_group(self) -> _Weights:
+        if not self._weights:
+            for submitter in self._submitters:
+                members = self._weights.setdefault(self._accountant.group_of(submitter), {})
+                members[submitter] = 1 / self._accountant.priority(submitter)
         return self._weights
 
     def _part_of(self, group: AccountingGroup) -> float:

@@ -153,9 +153,10 @@ class NegotiationCycle:
         pool, cores = self._pool, claim["Cpus"]
         candidates = pool.candidates(request)
         room = pool.accountant.room(request.submitter) / cores
-        room = min(room, pool.limits.room(request.limits())) - 1
+        room = min(room, pool.limits.room(request.limits())) - 1  # in jobs, after the first
         assured = partial(self._contenders.assured, request.submitter, cores)
-        if candidates.goes_singly or not assured(min(room, best.peers.bit_count())):
+        # To count the peers that suit takes evaluations, so first see whether all would be enough.
+        if candidates.is_bulk_useless or not assured(min(room, best.peers.bit_count())):
             return []
         supply = candidates.count_peers(best) - pool.reservations.slots_kept
         count = min(assured(min(room, supply)), request.unmet - 1, _MAX_JOBS_PER_TURN - 1)

@@ -1,16 +1,14 @@
 """An index of the free slots, by size and by class, and the search in it for a job's best slot.
 
-A set of slots is the bits of an integer, so one operation deals with thousands. Slots are grouped
-into classes, so that like slots are evaluated once for like jobs. Few machines agree in all that a
-job reads, but many agree in what one term reads. So there is a partition for each set of
-attributes, and a slot is classified only once someone asks about it.
+Slots are grouped into classes, so that like slots are evaluated once for like jobs. Few machines
+agree in all that a job reads, but many agree in what one term reads. So there is a partition for
+each set of attributes, and a slot is classified only once someone asks about it.
 """
 
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import NamedTuple
 
 from ....shared.classad import ClassAd
@@ -18,100 +16,13 @@ from ....shared.classad.parser import parse_text
 from ....shared.matching.fit import RESOURCES, Resources, claim_size, quantized_claim, requests_of
 from ..ads import MAX_AMOUNT, FreeSlot, FreeSlots
 from .search_time import check_cost, check_time, checked_fit
+from .slot_sets import BitSlices, SlotSet, numbers_in, without
 from .terms import PER_JOB, PER_SLOT, VOLATILE, JobTerms, MatchTerm, Names, dependencies, min_size
-
-# Bit N stands for the free slot whose `number` is N.
-SlotSet = int
 
 # The evaluations of one condition that a search spends to learn how many slots there are.
 _LOOK_AHEAD = 8
-_FAIR_TRIAL = 8  # slots. If none of so many takes the same claim, a job stops looking for more.
-
-
-def without(slots: SlotSet, others: SlotSet) -> SlotSet:
-    return slots ^ (slots & others)  # `& ~others` would copy both, to negate them
-
-
-def numbers_in(slots: SlotSet) -> Iterator[int]:
-    while slots:
-        yield (number := slots.bit_length() - 1)
-        slots ^= 1 << number
-
-
-@lru_cache(maxsize=2**14)
-def _bit_positions(number: int) -> tuple[int, ...]:
-    return tuple(numbers_in(number))
-
-
-class BitSlices:
-    """A bit-sliced index: a whole number for each slot, kept as one set for each binary digit.
-
-    A query costs one operation for each digit, however many slots and values there are. Every
-    number starts at 0.
-    """
-
-    __slots__ = ("_digits",)
-
-    def __init__(self) -> None:
-        self._digits: list[SlotSet] = []
-
-    def change(self, slots: SlotSet, old: int, new: int) -> None:
-        digits, differing = self._digits, old ^ new
-        if differing >> len(digits):
-            digits += [0] * (differing.bit_length() - len(digits))
-        for place in _bit_positions(differing):
-            digits[place] ^= slots
-
-    def assign(self, slots: SlotSet, value: int) -> None:
-        digits = self._digits
-        digits += [0] * (value.bit_length() - len(digits))
-        for place, digit in enumerate(digits):
-            digits[place] = digit | slots if value >> place & 1 else digit ^ (digit & slots)
-
-    def subtract(self, slots: SlotSet, amount: int) -> None:
-        """Do a long subtraction for all these slots at once. None may fall below 0."""
-        digits, borrowing = self._digits, 0
-        for place in range((amount & -amount or 1).bit_length() - 1, len(digits)):
-            if amount >> place & 1:
-                digits[place] ^= slots ^ borrowing
-                borrowing |= digits[place] & slots
-            elif borrowing:
-                digits[place] ^= borrowing
-                borrowing &= digits[place]
-            elif not amount >> place:
-                return
-
-    def at_least(self, least: int) -> SlotSet:
-        """The slots whose number is at least `least`, which is positive."""
-        digits = self._digits
-        if least >> len(digits):
-            return 0
-        lowest = (least & -least).bit_length() - 1
-        found = digits[lowest]
-        for place in range(lowest + 1, len(digits)):
-            found = found & digits[place] if least >> place & 1 else found | digits[place]
-        return found
-
-    def highest(self, slots: SlotSet) -> SlotSet:
-        for digit in filter(None, reversed(self._digits)):
-            slots = slots & digit or slots
-        return slots
-
-    def lowest(self, slots: SlotSet) -> SlotSet:
-        for digit in reversed(self._digits):
-            slots = slots ^ (slots & digit) or slots
-        return slots
-
-    def first(self, slots: SlotSet, count: int) -> list[int]:
-        """The numbers of the `count` slots with the lowest values, in no order."""
-        chosen = 0
-        for digit in reversed(self._digits):
-            lower = without(slots, digit)
-            if (size := lower.bit_count()) >= count:
-                slots = lower
-            elif size:
-                chosen, slots, count = chosen | lower, slots ^ lower, count - size
-        return [*numbers_in(chosen), *islice(numbers_in(slots), count)]
+# If none of so many slots takes the same claim as the best one, a job stops looking for more.
+_SAMPLE_SLOTS = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -497,7 +408,7 @@ class Candidates:
         self._is_size_volatile = VOLATILE in terms.size_names
         self._failed_conditions: set[_TermEvaluator] = set()
         self._requested = requests_of(job)
-        self.goes_singly = False  # once `further` has proved to be of no use
+        self.is_bulk_useless = False  # set once `further` has shown that
 
     # In a full pool most jobs fit nowhere, and never come as far as these.
     @cached_property
@@ -563,7 +474,7 @@ class Candidates:
         and ranks read what is left, unless a job makes its slot rank higher for the next one.
         """
         slots = self._index.several_oldest(best.equals, count)
-        is_fair_trial = len(slots) >= _FAIR_TRIAL
+        is_full_sample = len(slots) >= _SAMPLE_SLOTS
         if not best.slot.is_partitionable:  # it is taken whole
             slots = [slot for slot in slots if slot.size == best.slot.size]
         suitable = chosen = sum(1 << slot.number for slot in slots)
@@ -582,9 +493,9 @@ class Candidates:
         ]
         ranks = (*self._ranks, *self._tie_breaks)
         if slots and any(rank.rises([best.slot, *slots], claim) for rank in ranks):
-            self.goes_singly = True
+            self.is_bulk_useless = True
             return []
-        self.goes_singly = is_fair_trial and not slots
+        self.is_bulk_useless = is_full_sample and not slots
         return slots
 
     def _claim(self, slot: FreeSlot) -> Resources | None:

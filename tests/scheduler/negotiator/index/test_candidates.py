@@ -5,7 +5,7 @@ import random
 import pytest
 from support.negotiating import REQUIREMENTS, policy_of
 
-from kuntur.scheduler.negotiator.index.slot_index import BitSlices, numbers_in
+from kuntur.scheduler.negotiator.index.slot_sets import BitSlices, numbers_in
 from kuntur.scheduler.negotiator.negotiation import Negotiation
 from kuntur.scheduler.negotiator.policy import rank_value
 from kuntur.scheduler.negotiator.pool import PoolState

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -75,7 +75,8 @@ class PendingEntry:
     """An entry of the stream that one log still lacks."""
 
     id: EntryId
-    duplicates: list[int]  # for its first events, how many earlier ones of this log read the same
+    # For each of its events, how many earlier ones of this log read the same. Empty if none do.
+    duplicates: Sequence[int]
     entry: StreamEntry | None = None  # dropped while the log is stuck, and fetched again later
     text: bytes = b""  # of the entry's first event, while that is kept
 
@@ -128,7 +129,7 @@ class PendingEvents:
                 unsure = entry_id <= self._tip
                 log = self.logs[target] = PendingLog(target, unsure=unsure, progressed=now)
                 self.active.add(log)
-            log.items.append(item := PendingEntry(entry_id, duplicates))
+            log.items.append(item := PendingEntry(entry_id, duplicates if any(duplicates) else ()))
             if log in self.active and not self.replaying:
                 item.entry, item.text = entry, texts[0]
             self.load += log in self.active

@@ -13,7 +13,7 @@ import errno
 import heapq
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, repeat
@@ -182,8 +182,7 @@ async def write_event_logs(
     pending = PendingEvents(stored, max(stored.cursor, await store.tip()))
     # A tail can only be compared with all that may be in it, so nothing is written before that.
     while pending.replaying and (entries := await store.read(pending.cursor, block=False)):
-        for entry_id, entry in entries:
-            pending.add(entry_id, entry, time.monotonic())
+        await _take_in(pending, entries)
     pending.end_replay()
     try:
         await _StreamFollower(store, pending, agents, spooled, on_logged, on_stuck).run()
@@ -193,6 +192,19 @@ async def write_event_logs(
                 await store.save(pending.progress())
                 if is_final():  # else the next boot would bring back logs deleted meanwhile
                     await store.mark_flushed(pending.progress())
+
+
+async def _take_in(
+    pending: PendingEvents, entries: Iterable[tuple[EntryId, StreamEntry | None]]
+) -> None:
+    """Add entries, with pauses: one may stand for a thousand events, which are all rendered."""
+    events = 0
+    for entry_id, entry in entries:
+        if events >= _EVENTS_PER_YIELD:
+            events = 0
+            await asyncio.sleep(0)
+        pending.add(entry_id, entry, time.monotonic())
+        events += entry.jobs if entry else 1
 
 
 class _LogFolder:
@@ -241,8 +253,7 @@ class _StreamFollower:
         pending = self._pending
         while True:
             await self._until(lambda: pending.load < _MAX_LOAD)
-            for entry_id, entry in await self._store.read(pending.cursor, block=True):
-                pending.add(entry_id, entry, time.monotonic())
+            await _take_in(pending, await self._store.read(pending.cursor, block=True))
             for log in pending.active.difference(self._writing):
                 self._start(log)
             self._progress.set()

@@ -13,7 +13,7 @@ from support.waiting import eventually
 
 from kuntur.scheduler.event_stream import LogFile, StreamEntry
 from kuntur.scheduler.shadow.event_logs import store, writer
-from kuntur.scheduler.shadow.event_logs.pending import EntryId
+from kuntur.scheduler.shadow.event_logs.pending import EntryId, LogProgress, PendingEvents
 from kuntur.scheduler.spooled.users import SpoolArea
 from kuntur.shared.agent.client import Agent, Agents
 from kuntur.shared.agent.lifecycle import stop_all
@@ -273,3 +273,15 @@ async def test_what_a_power_cut_takes_from_a_log_is_written_again(
         async with scene.shadow():
             await scene.write(entry())
     assert (tmp_path / "log").read_bytes() == text(*entries)
+
+
+@in_event_loop
+async def test_entries_of_many_jobs_are_taken_in_with_pauses():
+    pending = PendingEvents(LogProgress(EntryId(), {}), EntryId())
+    held = entry("/log", kind=EventType.JOB_HELD, jobs=1000)
+    taking = asyncio.create_task(writer._take_in(pending, [(EntryId(n), held) for n in (1, 2)]))
+    await asyncio.sleep(0)
+    assert pending.cursor == EntryId(1)
+    await taking
+    [log] = pending.logs.values()
+    assert [list(item.duplicates) for item in log.items] == [[], [1] * 1000]

@@ -14,7 +14,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from . import privileges
+from . import privileges, processes
 
 Action = Callable[[], object]
 _InlineCall = tuple[Callable[[], object], Callable[[Any], None]]
@@ -136,6 +136,9 @@ class ThreadPool:
             try:
                 task = self._queue.get(timeout=_THREAD_IDLE_SECONDS)
             except Empty:
+                # A job that has asked to be told of its parent's death is told of this thread's.
+                if processes.thread_has_children():
+                    continue
                 self._loop.post(self._thread_ended)
                 return
             self._last_progress = time.monotonic()

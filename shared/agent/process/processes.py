@@ -176,6 +176,11 @@ def children_of(pid: int) -> list[int]:
     return [int(child) for listed in lists for child in listed.split()]
 
 
+def thread_has_children() -> bool:
+    """Whether a process that this thread started has yet to be reaped, if the kernel says."""
+    return bool(read_file("/proc/thread-self/children"))
+
+
 def _all_pids() -> list[int]:
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
     return [pid for pid in pids if pid != os.getpid()]

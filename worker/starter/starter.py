@@ -330,8 +330,7 @@ class Starter:
             plain = plain._replace(env=with_credentials(plain.env, credentials.paths))
         placed = self._placed_job()
         launch = services.isolator.isolate(services.universes.wrap(plain, placed), plain, placed)
-        if (env := with_short_tmpdir(launch.env, scratch.rpartition("/")[0])) is not launch.env:
-            launch = launch._replace(env=env)
+        launch = launch._replace(env=with_short_tmpdir(launch.env, os.path.dirname(scratch)))
         if self._traits.is_interactive:
             launch = as_interactive(launch)
         lease = self.lease

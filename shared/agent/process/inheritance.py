@@ -8,6 +8,7 @@ import contextlib
 import os
 import resource
 import threading
+import traceback
 from collections.abc import Sequence
 from typing import Self
 
@@ -91,5 +92,7 @@ class Inheritance:
     def leave_cgroups(self) -> None:
         cgroups, self._cgroups = self._cgroups, ()
         for members in cgroups[1::2]:
-            with contextlib.suppress(OSError):  # the job has started all the same
+            try:
                 os.write(members, _SELF)
+            except OSError:  # the job has started all the same, and the next start tries again
+                traceback.print_exc()

@@ -202,6 +202,8 @@ def _start(job: PreparedJob, inheritance: Inheritance) -> SpawnedJob:
     if not job.mounts:
         os.fchdir(job.folder)
         return SpawnedJob(_spawn_here(job, inheritance), None, boot_time())
+    # Namespaces give this thread a folder of its own, and the others would stay in the last job's.
+    os.chdir("/")
     mounts = None
     try:
         with contextlib.ExitStack() as undo:

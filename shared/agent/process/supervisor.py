@@ -174,7 +174,7 @@ class JobSupervisor:
         """Prepare a few jobs, each by a call that may hang alone, and start them together."""
         for _ in range(min(len(self._unprepared), _STARTS_PER_TURN)):
             launch, tag = self._unprepared.popleft()
-            self._inline_calls.add(partial(prepare, launch, tag), partial(self._is_prepared, tag))
+            self._inline_calls.add(partial(prepare, launch, tag), partial(self._on_prepared, tag))
         self._inline_calls.run()
         if self._prepared:
             jobs, self._prepared = self._prepared, []
@@ -280,7 +280,7 @@ class JobSupervisor:
         job = self._jobs.get(key)
         return job if job and job.exit is None else None
 
-    def _is_prepared(self, tag: int, result: PreparedJob | OSError) -> None:
+    def _on_prepared(self, tag: int, result: PreparedJob | OSError) -> None:
         if isinstance(result, OSError):
             self._failed(tag, result)
         else:

@@ -16,7 +16,7 @@ from support.waiting import eventually
 from kuntur.shared.agent.client import Agents
 from kuntur.shared.agent.identity import drop_thread_privileges
 from kuntur.shared.agent.process import job, processes
-from kuntur.shared.agent.types import Launch, SpawnError, boot_time
+from kuntur.shared.agent.types import Isolation, Launch, SpawnError, boot_time
 
 
 @in_event_loop
@@ -78,6 +78,17 @@ async def test_a_job_that_starts_with_others_inherits_what_it_would_alone(folder
     together = await asyncio.gather(*(outcome(f"a{n}", each) for n, each in enumerate(launches)))
     assert together == [await outcome(f"b{n}", each) for n, each in enumerate(launches)]
     await eventually(lambda: own_settings() == before)
+    await agent.close()
+
+
+@in_event_loop
+async def test_no_thread_stays_in_the_folder_of_a_job_before_an_isolated_one(folder, needs_root):
+    agent = Agents(folder).for_user(ME)
+    plain = Launch("plain", ["/bin/true"], {}, "/usr")
+    isolated = plain._replace(key="isolated", isolation=Isolation(hidden=["/mnt"]))
+    await asyncio.gather(agent.spawn(plain), agent.spawn(isolated))
+    threads = Path(f"/proc/{agent_process(folder).pid}/task")
+    await eventually(lambda: set(map(os.readlink, threads.glob("*/cwd"))) == {"/"})
     await agent.close()
 
 

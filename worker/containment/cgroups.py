@@ -338,11 +338,7 @@ class CgroupPool:
 
     def take(self, limits: CgroupLimits) -> str:
         """The name of an empty cgroup with these limits."""
-        name = next((name for name in reversed(self._idle) if self._idle[name] == limits), None)
-        if name is not None:
-            del self._idle[name]
-            return name
-        if name := self._take_resized(limits):
+        if (name := self._best_idle(limits)) and self._reuse(name, limits):
             return name
         name = f"{self._stem}{next(self._numbers)}"
         try:
@@ -405,20 +401,28 @@ class CgroupPool:
             self._remove(self._base)
         self._daemon_members.clear()
 
-    def _take_resized(self, limits: CgroupLimits) -> str | None:
-        """Give an idle cgroup another limit on memory, which costs a tenth of making one."""
+    def _best_idle(self, limits: CgroupLimits) -> str | None:
+        """An idle cgroup with these limits, or else one that differs in the size of its memory."""
+        for name, earlier in reversed(self._idle.items()):
+            if earlier == limits:
+                return name
         for name, earlier in reversed(self._idle.items()) if limits.memory_kib else ():
             if earlier.memory_kib and earlier._replace(memory_kib=limits.memory_kib) == limits:
-                del self._idle[name]
-                sizes = earlier.memory_kib * 1024, limits.memory_kib * 1024
-                try:
-                    self.hierarchy.change_memory_limit(name, *sizes)
-                    self.hierarchy.reset_peak(name)
-                except OSError:
-                    self._remove(name)
-                    return None
                 return name
         return None
+
+    def _reuse(self, name: str, limits: CgroupLimits) -> bool:
+        """Ready an idle cgroup for a job, which costs a tenth of making one. Or else remove it."""
+        earlier = self._idle.pop(name)
+        try:
+            if earlier != limits:
+                sizes = earlier.memory_kib * 1024, limits.memory_kib * 1024
+                self.hierarchy.change_memory_limit(name, *sizes)
+            self.hierarchy.reset_peak(name)
+        except OSError:
+            self._remove(name)
+            return False
+        return True
 
     def _make(self, name: str) -> None:
         for folder in self.hierarchy.folders(name):

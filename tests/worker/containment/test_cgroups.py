@@ -80,6 +80,21 @@ async def test_an_idle_cgroup_takes_another_limit_on_memory(cgroups):
         assert {int(file.read_text()) for file in files} == {kib * 1024}
 
 
+@pytest.mark.parametrize("next_kib", [16_384, 15_360])
+@in_event_loop
+async def test_a_reused_cgroup_forgets_that_it_was_full(cgroups, tmp_path, next_kib):
+    limits = LIMITS._replace(memory_kib=16_384)
+    agent, name = Agents(tmp_path).for_user(ME), cgroups.take(limits)
+    greedy = ["/bin/dd", "if=/dev/zero", "of=/dev/null", "bs=32M", "count=1"]
+    await agent.spawn(Launch("job", greedy, {}, "/", cgroups=cgroups.member_descriptors(name)))
+    await agent.wait("job")
+    assert cgroups.hierarchy.reached_memory_limit(name)
+    await cgroups.give_back(name, limits)
+    assert cgroups.take(limits._replace(memory_kib=next_kib)) == name
+    assert not cgroups.hierarchy.reached_memory_limit(name)
+    await agent.close()
+
+
 @in_event_loop
 async def test_a_cgroup_serves_again_only_if_clean_and_of_the_same_shape(cgroups, tmp_path):
     name = cgroups.take(LIMITS)

@@ -90,19 +90,30 @@ def _parse(content: bytes) -> tuple[int | None, list[JournalEntry]]:
     records: dict[str, JournalEntry] = {}
     # Whatever follows a damaged entry is left out.
     with contextlib.suppress(ValueError, TypeError):
-        stream = unpacker()
-        stream.feed(content)
-        for entry in stream:
+        for entry in _whole_values(content):
             match entry:
                 case [version, int(number)] if version == _VERSION and family is None:
                     family = number
-                case [str(key), bytes(note), ended] if family is not None:
+                case [str(key), bytes(note), None | [*_] as ended] if family is not None:
                     records[key] = JournalEntry(key, note, ended and job_exit_from_plain(ended))
                 case str(key) if family is not None:
                     records.pop(key, None)
                 case _:
                     break
     return family, list(records.values())
+
+
+def _whole_values(content: bytes) -> list[object]:
+    values: list[object] = []
+    with contextlib.suppress(ValueError, TypeError):
+        stream = unpacker()
+        stream.feed(content)
+        for value in stream:
+            # Zeros that a power cut left may begin within the last value, say at its exit code.
+            if value == 0:
+                return values[:-1]
+            values.append(value)
+    return values
 
 
 _LOST = JobExit(lost=True)

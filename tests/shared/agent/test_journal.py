@@ -33,6 +33,19 @@ def test_a_torn_entry_is_left_out(tmp_path):
     assert successor(tmp_path / "journal", -2).inherited == [DONE]
 
 
+def test_zeros_from_any_byte_on_leave_each_entry_whole_or_out(tmp_path):
+    path, entries = tmp_path / "journal", [JournalEntry("running", b"note", None), DONE]
+    journal = JobJournal(path)
+    journal.record(DONE)
+    journal.write(entries)
+    content = path.read_bytes()
+    for kept in range(len(content)):
+        path.write_bytes(content[:kept].ljust(len(content), b"\0"))
+        inherited = successor(path).inherited
+        assert inherited == entries[: len(inherited)]
+    assert inherited == entries  # its last byte was a zero anyway
+
+
 def test_only_one_agent_has_it(tmp_path):
     JobJournal(tmp_path / "journal")
     with pytest.raises(BlockingIOError):

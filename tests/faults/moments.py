@@ -13,7 +13,7 @@ URGENT = "priority = 10"
 
 _PIECES = 400
 _BIG_BYTES = 14 * 2**20
-# Further in than a machine may have under way, so the file's start has been answered by then.
+# Further in than a machine may have under way, so some chunks have been answered by then.
 _STALL_OFFSET = 11 * 2**20
 _GLANCE_SECONDS = 0.001
 
@@ -42,23 +42,25 @@ def during_a_submit(scene, strike):
 
 
 def during_a_transfer(scene, strike):
-    """The relay holds back a large file's middle, and counts how often its start goes by."""
+    """The relay holds back a large file's middle, and counts how often earlier chunks go by."""
     bed, work, dice = scene.bed, scene.work, scene.dice
     direction = dice.choice([UP, DOWN])
     content = dice.randbytes(_BIG_BYTES)
-    start, middle = content[1000:1016], content[_STALL_OFFSET + 1000 : _STALL_OFFSET + 1016]
+    *earlier, middle = (content[at : at + 16] for at in range(1000, _STALL_OFFSET + 1001, 2**20))
     name = f"big{scene.number}"
     (work.inputs / name).write_bytes(content)
-    bed.relay.count(direction, start)
+    for marker in earlier:
+        bed.relay.count(direction, marker)
     stalled = bed.relay.stall_at(direction, middle)
     batch = work.submit([Plan(name)], on(FAR_WORKER), URGENT)
     bed.wait(stalled.is_set, f"the middle of {name} to go {direction}")
-    before = bed.relay.sightings[direction, start]
+    before = {marker: bed.relay.sightings[direction, marker] for marker in earlier}
     strike(bed.relay.heal)
     bed.wait((work.folder / "out" / f"{batch.key()}.result").exists, f"{name} to come back")
     bed.relay.forget_markers()
     must_resume = direction == UP or not scene.fault.restarts_inputs
-    if must_resume and bed.relay.sightings[direction, start] > before:
+    # Answers come in any order, so any one chunk may rightly be sent again.
+    if must_resume and all(bed.relay.sightings[direction, each] > before[each] for each in earlier):
         scene.complain(f"the transfer of {name} ({direction}) began again instead of resuming")
     return True
 

@@ -52,7 +52,7 @@ class Sizes(NamedTuple):
 FULL = Sizes(
     no_op=5000,
     no_op_htcondor=300,
-    no_op_hyperqueue=3000,
+    no_op_hyperqueue=1000,  # more would slow it, as its worker grows and forks for each
     no_op_slurm=200,
     inside_slurm=2000,
     clusters=3000,

@@ -41,14 +41,15 @@ def one_job_clusters(system, folder, jobs):
 
 
 def own_requests(system, folder, jobs):
-    return _unlike_jobs(system, folder, jobs, request_memory="64 + $(Process)")
+    return _unlike_jobs(system, folder, jobs, request_memory="$(Cluster) % 64 + $(Process) + 1")
 
 
 def own_requirements(system, folder, jobs):
-    return _unlike_jobs(system, folder, jobs, requirements='Machine != "broken$(Process)"')
+    return _unlike_jobs(system, folder, jobs, requirements='Machine != "$(Cluster).$(Process)"')
 
 
 def _unlike_jobs(system, folder, jobs, **keys):
+    """The keys name the cluster, or a run would find the last run's expressions in the caches."""
     describe(folder, jobs=jobs, **keys)
     figures = rate_and_cost(system, folder, jobs, lambda: run_all(system, folder, jobs))
     return figures | {"negotiator": figures["cpu"]["negotiator"]}

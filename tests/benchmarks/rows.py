@@ -300,7 +300,8 @@ def _long_queue_rows(sizes, trial):
 
 
 def _input_rows(sizes, trial):
-    big = _both(trial, big_inputs.one_input, size=sizes.big_input_mebibytes * 2**20)
+    size = sizes.big_input_mebibytes * 2**20
+    big = _both(trial, big_inputs.one_input, size=size)
     named = f"one input of {sizes.big_input_mebibytes:,} MiB"
     shared = {"size": sizes.shared_megabytes * MEGABYTE, "jobs": sizes.sharers}
     return {
@@ -308,7 +309,7 @@ def _input_rows(sizes, trial):
         "big-input-memory": Row(
             f"Peak MB of the largest process for {named}, brokers aside",
             "largest",
-            {OWN: big[OWN]},
+            {OWN: trial(NewPool(SLOTS), big_inputs.one_input, size=size)},
             (Bound("under", 100),),
             Detail("peaks", "Peak RSS in MB", f"With {named}"),
         ),

@@ -103,10 +103,11 @@ class _Trial:
         return self._figures | {"Matches that a machine refused": len(self._fleet.refusals)}
 
     async def _make_partitionable(self):
-        for machine in self._fleet.machines:
-            for attempt in list(machine.running):
-                machine.finish(*attempt)
-        await _until(lambda: not self._fleet.running)
+        while self._fleet.running:  # a job that preempted another may start late
+            for machine in self._fleet.machines:
+                for attempt in list(machine.running):
+                    machine.finish(*attempt)
+            await asyncio.sleep(_QUIET_SECONDS)
         for machine in self._fleet.machines:
             machine.arrange(partitionable=True)
         await asyncio.sleep(self._rest)

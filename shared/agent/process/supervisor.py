@@ -95,7 +95,8 @@ def _parse(content: bytes) -> tuple[int | None, list[JournalEntry]]:
                 case [version, int(number)] if version == _VERSION and family is None:
                     family = number
                 case [str(key), bytes(note), None | [*_] as ended] if family is not None:
-                    records[key] = JournalEntry(key, note, ended and job_exit_from_plain(ended))
+                    job_exit = None if ended is None else job_exit_from_plain(ended)
+                    records[key] = JournalEntry(key, note, job_exit)
                 case str(key) if family is not None:
                     records.pop(key, None)
                 case _:

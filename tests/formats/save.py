@@ -58,13 +58,13 @@ def empty_host(folder, schedd=SCHEDD):
 async def opened(host):
     """The queue and the history, as a schedd has them at its start."""
     async with connect_redis(host.submit.queue) as redis:
-        clerk = await open_queue(Daemon("schedd", host.submit), redis)
-        yield clerk
-        await clerk.journal.stored()
+        job_queue = await open_queue(Daemon("schedd", host.submit), redis)
+        yield job_queue
+        await job_queue.journal.stored()
 
 
-async def submit(clerk, owner, count, place=JobPlace.QUEUE, **extras):
-    number = clerk.cluster_ids.take()
+async def submit(job_queue, owner, count, place=JobPlace.QUEUE, **extras):
+    number = job_queue.cluster_ids.take()
     values = {"ClusterId": number, "Owner": owner, "JobStatus": 1, "JobUniverse": 5, **extras}
     values |= {
         "Cmd": "/bin/work",
@@ -76,37 +76,41 @@ async def submit(clerk, owner, count, place=JobPlace.QUEUE, **extras):
     own = [{"ProcId": str(proc), "Arguments": literal(f"é {proc}")} for proc in range(count)]
     own[0]["Environment"] = '"A=first"'
     jobs = [Job(cluster, proc, attributes, place) for proc, attributes in enumerate(own)]
-    clerk.intake.stage_cluster(cluster)
-    clerk.intake.stage_jobs(cluster, jobs)
-    clerk.intake.close(cluster)
-    clerk.intake.commit(cluster)
-    await clerk.intake.publish(cluster, jobs)
+    job_queue.intake.stage_cluster(cluster)
+    job_queue.intake.stage_jobs(cluster, jobs)
+    job_queue.intake.close(cluster)
+    job_queue.intake.commit(cluster)
+    await job_queue.intake.publish(cluster, jobs)
     return jobs
 
 
-def start(clerk, job):
+def start(job_queue, job):
     """Returns the report that would end it."""
-    number = clerk.new_attempt_number()
-    clerk.apply(job, AttemptGranted(Attempt(number, MACHINE, "boot", SLOT, AttemptState.OFFERED)))
-    clerk.apply(job, AttemptProgressed(Progress(number, "running", START, Usage())))
+    number = job_queue.new_attempt_number()
+    job_queue.apply(
+        job, AttemptGranted(Attempt(number, MACHINE, "boot", SLOT, AttemptState.OFFERED))
+    )
+    job_queue.apply(job, AttemptProgressed(Progress(number, "running", START, Usage())))
     return Ended(number, "exited", start=START, exit=Exit(code=job.id.proc), usage=Usage(2.0))
 
 
 async def fill(host):
-    async with opened(host) as clerk:
-        _idle, held, running, committing, filed, unfiled = await submit(clerk, "ann", 6)
-        await submit(clerk, "bob", 2, JobPlace.UNMATERIALIZED, JobMaterializeLimit=1)
+    async with opened(host) as job_queue:
+        _idle, held, running, committing, filed, unfiled = await submit(job_queue, "ann", 6)
+        await submit(job_queue, "bob", 2, JobPlace.UNMATERIALIZED, JobMaterializeLimit=1)
         for memory in (1, 2):  # the second uses a common ad
-            await submit(clerk, "ann", 1, RequestMemory=memory)
-        clerk.apply(held, HoldJob(1, "via condor_hold"))
-        start(clerk, running)
-        clerk.apply(committing, OutputsReceived(start(clerk, committing), (RENAME,)))
-        clerk.apply(filed, AttemptFinished(start(clerk, filed), 3))
+            await submit(job_queue, "ann", 1, RequestMemory=memory)
+        job_queue.apply(held, HoldJob(1, "via condor_hold"))
+        start(job_queue, running)
+        job_queue.apply(committing, OutputsReceived(start(job_queue, committing), (RENAME,)))
+        job_queue.apply(filed, AttemptFinished(start(job_queue, filed), 3))
         done = asyncio.Event()
-        filing = asyncio.create_task(clerk.history.run(lambda jobs: (clerk.drop(jobs), done.set())))
+        filing = asyncio.create_task(
+            job_queue.history.run(lambda jobs: (job_queue.drop(jobs), done.set()))
+        )
         await done.wait()
         filing.cancel()
-        clerk.apply(unfiled, AttemptFinished(start(clerk, unfiled), 3))
+        job_queue.apply(unfiled, AttemptFinished(start(job_queue, unfiled), 3))
     output_journal.OutputJournal.read_all(host.spool / "landing")
     journal = output_journal.OutputJournal(host.spool / "landing", committing.attempt.number)
     journal.owner = "ann"

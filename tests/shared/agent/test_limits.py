@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import fcntl
 import os
 import random
@@ -67,10 +68,11 @@ async def test_a_job_that_starts_with_others_inherits_what_it_would_alone(folder
 
     def own_settings():
         texts = [(process / name).read_text() for name in ("limits", "oom_score_adj")]
-        opened = [
-            name for name in map(os.path.realpath, process.glob("fd/*")) if "socket" not in name
-        ]
-        return texts, (process / "cwd").readlink(), sorted(opened)
+        opened = []
+        for link in process.glob("fd/*"):
+            with contextlib.suppress(FileNotFoundError):  # a connection that has just been closed
+                opened.append(os.readlink(link))
+        return texts, (process / "cwd").readlink(), sorted(n for n in opened if "socket" not in n)
 
     await agent.jobs()
     process = Path(f"/proc/{agent_process(folder).pid}")

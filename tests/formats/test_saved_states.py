@@ -41,9 +41,9 @@ def test_the_newest_version_has_a_saved_state():
 
 
 async def read_everything(host):
-    async with opened(host) as clerk, connect_redis(host.submit.queue) as redis:
-        jobs = {str(job.id): job for job in clerk.index.select(Selection(), unmaterialized=True)}
-        past = [job async for job in clerk.history.select(Selection(), forwards=True)]
+    async with opened(host) as queue, connect_redis(host.submit.queue) as redis:
+        jobs = {str(job.id): job for job in queue.index.select(Selection(), unmaterialized=True)}
+        past = [job async for job in queue.history.select(Selection(), forwards=True)]
         entries = await redis.xrange(QueueKeys(host.submit.name).events)
         return jobs, past, [StreamEntry.from_fields(fields) for _, fields in entries]
 

@@ -12,7 +12,7 @@ from .rules import ALWAYS_RUN, rules_for
 _MAX_KINDS = 256
 # The same text may give another value: $ENV(X), $Ff(x), random(9), time() or CurrentTime.
 _VARYING_MACRO = re.compile(r"\$ENV|\$F|(?i:random|time)")
-_VARYING_SETTING = re.compile(r"\$(ENV|RANDOM_)")
+_VARYING_SETTING = re.compile(r"\$[A-Z]")  # any function, as in $INT(time())
 
 
 class _RuleResult(NamedTuple):

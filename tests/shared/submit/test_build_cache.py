@@ -116,6 +116,16 @@ def test_a_lasting_cache_sees_every_change_around_the_description(tmp_path):
     assert len(set(priorities)) > len(priorities) - 2
 
 
+def test_a_setting_that_a_function_works_out_is_read_anew():
+    description, cache = Description("executable = /bin/sh"), BuildCache(for_one_batch=False)
+
+    def rank():
+        config = config_from_text("APPEND_RANK = $INT(random(1000000000000))")
+        return build(description, config, lambda: 1, cache=cache)[0].ad["Rank"]
+
+    assert rank() != rank()
+
+
 @pytest.mark.parametrize("for_one_batch", [True, False])
 def test_each_cluster_draws_its_own_random_numbers(for_one_batch):
     config = config_from_text("SUBMIT_ATTRS = Seed\nSeed = $RANDOM_INTEGER(0, 1000000000000)")

@@ -13,6 +13,17 @@ from ..jobs import AttemptState, Job
 from . import accounting, events
 from .events import FINAL, HoldJob, JobChange, JobEvent, Refusal
 
+_MAX_REASON_CHARACTERS = 2000
+_REASON_END_CHARACTERS = 200
+
+
+def shortened(reason: str) -> str:
+    """Cut the middle out of a long reason. Its end tends to name the user or the error."""
+    if len(reason) <= _MAX_REASON_CHARACTERS:
+        return reason
+    end = f"...{reason[-_REASON_END_CHARACTERS:]}"
+    return reason[: _MAX_REASON_CHARACTERS - len(end)] + end
+
 
 def hold(change: JobChange, order: HoldJob) -> Refusal | None:
     if change.status == JobStatus.HELD:
@@ -26,7 +37,7 @@ def hold(change: JobChange, order: HoldJob) -> Refusal | None:
     _stop_attempt(change, "vacate", "HoldKillSig")
     change.enter(JobStatus.HELD)
     why = {
-        "HoldReason": order.reason,
+        "HoldReason": shortened(order.reason),
         "HoldReasonCode": int(order.code),
         "HoldReasonSubCode": order.subcode,
     }
@@ -55,8 +66,9 @@ def release(change: JobChange, order: events.ReleaseJob) -> Refusal | None:
     change.enter(JobStatus.IDLE)
     change.retire("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
     change.forget("NumStartFailures")
-    change.set(ReleaseReason=order.reason)
-    change.log(EventType.JOB_RELEASED, Reason=order.reason)
+    reason = shortened(order.reason)
+    change.set(ReleaseReason=reason)
+    change.log(EventType.JOB_RELEASED, Reason=reason)
     return None
 
 
@@ -69,7 +81,7 @@ def remove(change: JobChange, order: events.RemoveJob) -> Refusal | None:
     if change.attempt and change.attempt.state is AttemptState.STOPPING:
         change.revise_attempt(is_removed=True)
     change.enter(JobStatus.REMOVED)
-    change.set(RemoveReason=order.reason)
+    change.set(RemoveReason=shortened(order.reason))
     if has_ended:
         leave_unless_kept(change)
     elif change.attempt is None:

@@ -47,7 +47,7 @@ def restored(change: JobChange, source: str, report: Ended) -> None:
     if change.status == JobStatus.REMOVED:
         actions.finish_removal(change)
     elif change.status == JobStatus.IDLE and (hold := report.hold):
-        actions.hold(change, HoldJob(hold.code, hold.reason[:_MAX_REASON_CHARACTERS], hold.subcode))
+        actions.hold(change, HoldJob(hold.code, hold.reason, hold.subcode))
     elif change.status == JobStatus.IDLE:
         change.set(**{reuse.WAS_REUSED: True, reuse.REUSED_FROM: source})
         _complete(change)

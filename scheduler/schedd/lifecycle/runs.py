@@ -14,7 +14,6 @@ from ..jobs import AttemptState
 from . import accounting, actions, events, lookups, policy, retries
 from .events import HoldJob, JobChange, MachineVerdict, Refusal
 
-_MAX_REASON_CHARACTERS = 2000
 _MAX_ALLOCATIONS_OUTLASTED = 5
 _SHELLS_SIGNAL_CODES = 128  # a shell adds this to the signal that has ended its command
 _UNREPORTED = (AttemptState.OFFERED, AttemptState.BACKLOGGED)
@@ -76,7 +75,7 @@ def outputs_received(change: JobChange, event: events.OutputsReceived) -> Refusa
 
 
 def _record_notice(change: JobChange, report: Ended, slot: str) -> None:
-    if notice := report.notice[:_MAX_REASON_CHARACTERS]:
+    if notice := actions.shortened(report.notice):
         change.ad.set(NOTICE, notice)
         change.log(EventType.REMOTE_ERROR, **notice_details(notice, slot))
     elif NOTICE in change.ad and report.outcome == "exited":
@@ -84,7 +83,7 @@ def _record_notice(change: JobChange, report: Ended, slot: str) -> None:
 
 
 def notice_details(notice: str, slot: str, daemon: str = "shadow") -> dict[str, object]:
-    text = notice[:_MAX_REASON_CHARACTERS]
+    text = actions.shortened(notice)
     return {"Daemon": daemon, "ExecuteHost": slot, "ErrorMsg": text, "CriticalError": False}
 
 
@@ -110,16 +109,15 @@ def finished(change: JobChange, event: events.AttemptFinished) -> Refusal | None
     if report.outcome == "exited" and report.exit:
         _exited(change, report.exit, usage, event.verdict)
     elif report.outcome == "failed" and report.hold:
-        reason = report.hold.reason[:_MAX_REASON_CHARACTERS]
-        _failed(change, report, HoldJob(report.hold.code, reason, report.hold.subcode))
+        _failed(change, report, HoldJob(report.hold.code, report.hold.reason, report.hold.subcode))
         if report.hold.may_be_machines_fault:
             _note_hold(change, event.verdict, is_charged=False)
     elif report.outcome == "broken":
-        _broken(change, report.reason[:_MAX_REASON_CHARACTERS], event.max_failures)
+        _broken(change, actions.shortened(report.reason), event.max_failures)
         if event.verdict and not executed:
             retries.note_failure(change, event.verdict, is_charged=False)
     else:
-        reason = report.reason[:_MAX_REASON_CHARACTERS]
+        reason = actions.shortened(report.reason)
         _evicted(change, reason, usage if executed else None, checkpointed=report.checkpointed)
         if report.outlasted_allocation:
             _outlasted_allocation(change, report)

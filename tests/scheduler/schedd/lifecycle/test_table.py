@@ -157,6 +157,14 @@ def test_policy_releases_no_job_that_a_person_held(code, released):
     assert isinstance(periodic_event(story.job, (), 0), h.ReleaseJob) == released
 
 
+def test_a_long_reason_loses_its_middle():
+    story, reason = Story(), f"first {'x' * 10**6} (by user ann)"
+    story.tell(h.HoldJob(1, reason), h.ReleaseJob(reason), h.RemoveJob(reason))
+    for name in ("LastHoldReason", "ReleaseReason", "RemoveReason"):
+        kept = story.job.ad.string(name)
+        assert len(kept) == 2000 and kept.startswith("first x") and kept.endswith("(by user ann)")
+
+
 def test_a_system_rule_holds_with_its_own_code_and_reason():
     rule = PolicyRule(
         "hold", "SYSTEM_PERIODIC_HOLD", "Size > 1", 'strcat("size ", Size)', "4", True

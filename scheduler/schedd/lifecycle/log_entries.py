@@ -16,21 +16,19 @@ from ....shared.job.output_names import umask_of
 from ....shared.job.spooling import spooled_log_name
 from ...event_stream import LogFile, StreamEntry
 from ...spooled.users import outputs_folder
-from ..jobs import Job, QueuedCluster, is_private, partition_by
+from ..jobs import Job, QueuedCluster, is_private
 from ..like_jobs import consecutive_runs, evaluate_by_class
 
 _MAX_JOBS_PER_ENTRY = 1000
 _MAX_LOGGED_ATTRIBUTES = 100
 _MAX_LOGGED_CHARACTERS = 8192
-_SUBMIT_KEYS = frozenset(
-    {"userlog", "userlogusexml", "dagmannodeslog", "iwd"}
-    | {"dagnodename", "submiteventnotes", "submiteventusernotes", "jobadinformationattrs"}
-)
 
 
 def logs_of(ad: ClassAd) -> tuple[LogFile, ...]:
-    paths = ad.string("Iwd"), ad.string("DAGManNodesLog"), ad.string("UserLog")
-    return _log_files(*paths, ad.boolean("UserLogUseXML"))
+    paths = ad.string("DAGManNodesLog"), ad.string("UserLog")
+    # Jobs that differ only in what is left unread count as alike.
+    folder = ad.string("Iwd") if any(path and not os.path.isabs(path) for path in paths) else ""
+    return _log_files(folder, *paths, ad.boolean("UserLogUseXML"))
 
 
 @lru_cache(maxsize=256)
@@ -50,24 +48,23 @@ def job_entries(
     entries = [
         _entry(Event(kind, *job.id, now, details), cluster, logs) for kind, details in events
     ]
-    return list(_with_attributes(job, entries, meter.steps + MAX_STEPS))
+    return list(_with_attributes(job, entries))
 
 
 def shared_entries(
     jobs: list[Job], events: list[tuple[EventType, dict[str, Any]]], now: float
 ) -> Iterator[StreamEntry]:
-    """`job_entries` for jobs of one cluster that have no `job_ad_information_attrs`.
+    """`job_entries` for jobs of one cluster with the same logs and no `job_ad_information_attrs`.
 
-    Neighbours with the same logs share an entry.
+    Neighbours share an entry.
     """
-    for logs, job_class in evaluate_by_class(jobs, logs_of):
-        for run in consecutive_runs(job_class, _MAX_JOBS_PER_ENTRY):
-            for kind, details in events:
-                event = Event(kind, *run[0].id, now, details)
-                yield _entry(event, run[0].cluster, logs, len(run))
+    logs = logs_of(jobs[0].ad)
+    for run in consecutive_runs(jobs, _MAX_JOBS_PER_ENTRY):
+        for kind, details in events:
+            yield _entry(Event(kind, *run[0].id, now, details), run[0].cluster, logs, len(run))
 
 
-def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> Iterator[StreamEntry]:
+def _with_attributes(job: Job, entries: list[StreamEntry]) -> Iterator[StreamEntry]:
     """Follow each entry with one for the job's `job_ad_information_attrs`, if it has any."""
     if not job.ad.find("jobadinformationattrs"):
         yield from entries
@@ -75,7 +72,7 @@ def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> It
     ad = job.ad
     logs = _log_files(ad.string("Iwd"), "", ad.string("UserLog"), ad.boolean("UserLogUseXML"))
     logs = _in_spool(job.cluster, logs) if job.cluster.spools_outputs else logs
-    attributes = _logged_attributes(ad, last_step) if logs else {}
+    attributes = _logged_attributes(ad) if logs else {}
     for entry in entries:
         yield entry
         if logs:
@@ -89,11 +86,11 @@ def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> It
             yield entry._replace(event=event, logs=logs)
 
 
-def _logged_attributes(ad: ClassAd, last_step: int) -> dict[str, Any]:
-    """The values to log. Once the meter has passed `last_step`, formulas are left out."""
+def _logged_attributes(ad: ClassAd) -> dict[str, Any]:
+    """The values to log. Once they have taken `MAX_STEPS`, further formulas are left out."""
     listed = ad.string("JobAdInformationAttrs")[:_MAX_LOGGED_CHARACTERS].replace(",", " ").split()
     values: dict[str, Any] = {}
-    room = _MAX_LOGGED_CHARACTERS
+    room, last_step = _MAX_LOGGED_CHARACTERS, meter.steps + MAX_STEPS
     for name in listed[:_MAX_LOGGED_ATTRIBUTES]:
         text = None if is_private(name) else ad.text(name)
         if text is None or (meter.steps > last_step and load(text).constant is None):
@@ -128,27 +125,22 @@ def _in_spool(cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> tuple[LogFil
 
 
 def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[StreamEntry]:
-    """Make submit events for one cluster's jobs, in order. Like neighbours share an entry."""
-    runs = [run for job_class in partition_by(jobs, _SUBMIT_KEYS) for run in _neighbours(job_class)]
-    runs.sort(key=lambda run: run[0].id)
-    last_step = meter.steps + MAX_STEPS
-    for run in runs:
-        yield from _with_attributes(run[0], [_submit_entry(run, host, now)], last_step)
+    """Make submit events for one cluster's jobs, in no order. Like neighbours share an entry.
 
+    Each job's formulas may be slow, so a caller with many jobs pauses between entries.
+    """
 
-def _neighbours(jobs: list[Job]) -> Iterator[list[Job]]:
-    is_apart = jobs[0].ad.find("jobadinformationattrs")
-    return consecutive_runs(jobs, 1 if is_apart else _MAX_JOBS_PER_ENTRY)
+    def describe(ad: ClassAd) -> tuple[dict[str, str], tuple[LogFile, ...], int]:
+        node = ad.string("DAGNodeName")
+        details = {
+            "SubmitHost": host,
+            "LogNotes": f"DAG Node: {node}" if node else ad.string("SubmitEventNotes"),
+            "UserNotes": ad.string("SubmitEventUserNotes"),
+        }
+        most = 1 if ad.find("jobadinformationattrs") else _MAX_JOBS_PER_ENTRY
+        return {key: value for key, value in details.items() if value}, logs_of(ad), most
 
-
-def _submit_entry(run: list[Job], host: str, now: float) -> StreamEntry:
-    ad = run[0].ad
-    node = ad.string("DAGNodeName")
-    details = {
-        "SubmitHost": host,
-        "LogNotes": f"DAG Node: {node}" if node else ad.string("SubmitEventNotes"),
-        "UserNotes": ad.string("SubmitEventUserNotes"),
-    }
-    present = {key: value for key, value in details.items() if value}
-    event = Event(EventType.SUBMIT, *run[0].id, now, present)
-    return _entry(event, run[0].cluster, logs_of(ad), len(run))
+    for (details, logs, most), job_class in evaluate_by_class(jobs, describe):
+        for run in consecutive_runs(job_class, most):
+            event = Event(EventType.SUBMIT, *run[0].id, now, details)
+            yield from _with_attributes(run[0], [_entry(event, run[0].cluster, logs, len(run))])

@@ -112,11 +112,11 @@ def test_a_plain_sweep_is_one_list():
 
 @seeded
 @given(SWEEPS)
-def test_each_job_has_its_submit_event_in_order_and_in_its_own_log(owns):
+def test_each_job_has_its_submit_event_in_its_own_log(owns):
     jobs = sweep(owns)
 
     def told(some):
-        entries = submit_entries(some, "host", 0)
+        entries = sorted(submit_entries(some, "host", 0), key=lambda entry: entry.event.proc)
         return [(event, entry.logs) for entry in entries for event in entry.events()]
 
     assert told(jobs) == [event for job in jobs for event in told([job])]

@@ -145,7 +145,7 @@ def test_jobs_fare_together_as_they_do_one_by_one(host, seed, monkeypatch):
 def test_a_sweep_is_removed_with_one_decision_and_few_entries(host):
     async def remove():
         async with opened(host) as queue:
-            jobs = await submit(queue, "ann", 1500)
+            jobs = await submit_each(queue, "ann", {}, [{"Iwd": f'"/{n}"'} for n in range(1500)])
             with mock.patch.object(table, "decide", wraps=table.decide) as decide:
                 assert list(queue.apply_to_all(jobs, RemoveJob("enough"))) == [(None, jobs)]
             assert decide.call_count == 1
@@ -155,6 +155,23 @@ def test_a_sweep_is_removed_with_one_decision_and_few_entries(host):
         return [entry.jobs for entry in entries if entry.event.type is EventType.JOB_ABORTED]
 
     assert asyncio.run(remove()) == [1000, 500]
+
+
+def test_a_formula_sends_each_of_a_jobs_events_to_the_same_log(host):
+    async def remove():
+        async with opened(host) as queue:
+            shared = {"UserLog": 'strcat("log", ProcId % 2)', "Iwd": '"/in"'}
+            jobs = await submit_each(queue, "fay", shared, [{}] * 4)
+            list(queue.apply_to_all(jobs, RemoveJob("enough")))
+            await archive_all(queue)
+        entries = await entries_of(host, jobs[0].id.cluster)
+        return [(entry.event.type, entry.event.proc, entry.logs[0].path) for entry in entries]
+
+    assert asyncio.run(remove()) == [
+        (kind, proc, f"/in/log{proc % 2}")
+        for kind in (EventType.SUBMIT, EventType.JOB_ABORTED)
+        for proc in range(4)
+    ]
 
 
 def test_unmaterialized_jobs_are_removed_from_any_place(host):

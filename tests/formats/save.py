@@ -75,6 +75,11 @@ async def submit(job_queue, owner, count, place=JobPlace.QUEUE, **extras):
     cluster = QueuedCluster(number, ClassAd({name: literal(v) for name, v in values.items()}))
     own = [{"ProcId": str(proc), "Arguments": literal(f"é {proc}")} for proc in range(count)]
     own[0]["Environment"] = '"A=first"'
+    return await queue_cluster(job_queue, cluster, own, place)
+
+
+async def queue_cluster(job_queue, cluster, own, place=JobPlace.QUEUE):
+    """`own` has each job's own attributes."""
     jobs = [Job(cluster, proc, attributes, place) for proc, attributes in enumerate(own)]
     job_queue.intake.stage_cluster(cluster)
     job_queue.intake.stage_jobs(cluster, jobs)

@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from unittest import mock
 
 import pytest
-from formats.save import SCHEDD, empty_host, opened, start, submit
+from formats.save import SCHEDD, empty_host, opened, queue_cluster, start, submit
 
 from kuntur.scheduler.event_stream import StreamEntry
 from kuntur.scheduler.schedd import history
-from kuntur.scheduler.schedd.jobs import Job, JobPlace, QueuedCluster
+from kuntur.scheduler.schedd.jobs import JobPlace, QueuedCluster
 from kuntur.scheduler.schedd.lifecycle import actions, table
 from kuntur.scheduler.schedd.lifecycle.events import ForceRemoveJob, HoldJob, ReleaseJob, RemoveJob
 from kuntur.shared.brokers.keys import QueueKeys
@@ -54,13 +54,8 @@ def host(tmp_path_factory):
 async def submit_each(queue, owner, shared, own):
     shared = {"JobStatus": "1", "Owner": literal(owner), "UserLog": '"/log"', **shared}
     cluster = QueuedCluster(queue.cluster_ids.take(), ClassAd(shared))
-    jobs = [Job(cluster, proc, {"ProcId": str(proc), **each}) for proc, each in enumerate(own)]
-    queue.intake.stage_cluster(cluster)
-    queue.intake.stage_jobs(cluster, jobs)
-    queue.intake.close(cluster)
-    queue.intake.commit(cluster)
-    await queue.intake.publish(cluster, jobs)
-    return jobs
+    numbered = [{"ProcId": str(proc), **each} for proc, each in enumerate(own)]
+    return await queue_cluster(queue, cluster, numbered)
 
 
 async def entries_of(host, cluster):

@@ -1,7 +1,8 @@
 """Every attribute that Kuntur reads gets odd values of every type, through a job's whole life.
 
 No daemon may restart or meet an unexpected error, and no command may end in a traceback. Each job
-has several odd attributes, and the seed chooses which. Set ODD_VALUES_SEED to try another.
+has several odd attributes. The seed chooses which, and whether they come with the submit or with an
+edit. Set ODD_VALUES_SEED to try another.
 """
 
 import ast
@@ -158,13 +159,13 @@ class Trial:
         self.odd[cluster] = value, names
         return cluster
 
-    def add_short_jobs(self, names, by_edit):
+    def add_short_jobs(self, names):
         for value in ODD_VALUES:
             self.chance.shuffle(names)
             for first in range(0, len(names), ATTRIBUTES_PER_JOB):
                 some, kind = names[first:][:ATTRIBUTES_PER_JOB], self.chance.choice(KINDS_OF_JOB)
                 try:
-                    self.add(value, some, kind, by_edit=by_edit)
+                    self.add(value, some, kind, by_edit=self.chance.random() < 0.5)
                 except KunturError:  # condor_submit reads some attributes itself
                     self.add(value, some, kind, by_edit=True)
 
@@ -250,14 +251,13 @@ def odd_pool(reconfigurable_pool, tmp_path, monkeypatch):
     assert not [line for line in lines if re.search(rb'"(crashed|internal_error)"', line)]
 
 
-@pytest.mark.parametrize("by_edit", [False, True], ids=["plus", "qedit"])
 @pytest.mark.timeout(600)  # hundreds of jobs and commands, so a crowded host stretches it
-def test_odd_values_harm_no_daemon_and_no_command(odd_pool, by_edit):
+def test_odd_values_harm_no_daemon_and_no_command(odd_pool):
     names = list(filter(is_editable, attributes_in_source()))
     assert {"CoreSize", "KillSig", "DAG_NodesTotal", "CumulativeRemoteUserCpu"} <= set(names)
     with Schedd() as schedd:
-        trial = Trial(schedd, 2 * SEED + by_edit)
-        trial.add_short_jobs(names, by_edit)
+        trial = Trial(schedd, SEED)
+        trial.add_short_jobs(names)
         trial.release_and_wait()
         trial.look()
         trial.browse(odd_pool)

@@ -22,6 +22,11 @@ from ..like_jobs import consecutive_runs, evaluate_by_class
 _MAX_JOBS_PER_ENTRY = 1000
 _MAX_LOGGED_ATTRIBUTES = 100
 _MAX_LOGGED_CHARACTERS = 8192
+# They decide where an event goes, and what a submit event says.
+_EVENT_KEYS = (
+    *("userlog", "userlogusexml", "dagmannodeslog", "iwd"),
+    *("dagnodename", "submiteventnotes", "submiteventusernotes", "jobadinformationattrs"),
+)
 
 
 def logs_of(ad: ClassAd) -> tuple[LogFile, ...]:
@@ -48,7 +53,7 @@ def job_entries(
     entries = [
         _entry(Event(kind, *job.id, now, details), cluster, logs) for kind, details in events
     ]
-    return list(_with_attributes(job, entries))
+    return list(_with_attributes(job, entries, meter.steps + MAX_STEPS))
 
 
 def shared_entries(
@@ -64,15 +69,16 @@ def shared_entries(
             yield _entry(Event(kind, *run[0].id, now, details), run[0].cluster, logs, len(run))
 
 
-def _with_attributes(job: Job, entries: list[StreamEntry]) -> Iterator[StreamEntry]:
+def _with_attributes(job: Job, entries: list[StreamEntry], last_step: int) -> Iterator[StreamEntry]:
     """Follow each entry with one for the job's `job_ad_information_attrs`, if it has any."""
     if not job.ad.find("jobadinformationattrs"):
         yield from entries
         return
-    ad = job.ad
+    ad = _within_limit(job.ad, last_step)
     logs = _log_files(ad.string("Iwd"), "", ad.string("UserLog"), ad.boolean("UserLogUseXML"))
     logs = _in_spool(job.cluster, logs) if job.cluster.spools_outputs else logs
-    attributes = _logged_attributes(ad) if logs else {}
+    names = ad.string("JobAdInformationAttrs") if logs else ""
+    attributes = _logged_attributes(job.ad, names, last_step)
     for entry in entries:
         yield entry
         if logs:
@@ -86,11 +92,11 @@ def _with_attributes(job: Job, entries: list[StreamEntry]) -> Iterator[StreamEnt
             yield entry._replace(event=event, logs=logs)
 
 
-def _logged_attributes(ad: ClassAd) -> dict[str, Any]:
-    """The values to log. Once they have taken `MAX_STEPS`, further formulas are left out."""
-    listed = ad.string("JobAdInformationAttrs")[:_MAX_LOGGED_CHARACTERS].replace(",", " ").split()
+def _logged_attributes(ad: ClassAd, names: str, last_step: int) -> dict[str, Any]:
+    """The values to log. Once the meter has passed `last_step`, formulas are left out."""
+    listed = names[:_MAX_LOGGED_CHARACTERS].replace(",", " ").split()
     values: dict[str, Any] = {}
-    room, last_step = _MAX_LOGGED_CHARACTERS, meter.steps + MAX_STEPS
+    room = _MAX_LOGGED_CHARACTERS
     for name in listed[:_MAX_LOGGED_ATTRIBUTES]:
         text = None if is_private(name) else ad.text(name)
         if text is None or (meter.steps > last_step and load(text).constant is None):
@@ -124,23 +130,36 @@ def _in_spool(cluster: QueuedCluster, logs: tuple[LogFile, ...]) -> tuple[LogFil
     return tuple(log._replace(path=f"{folder}/{spooled_log_name(log.path)}") for log in logs)
 
 
-def submit_entries(jobs: list[Job], host: str, now: float) -> Iterator[StreamEntry]:
-    """Make submit events for one cluster's jobs, in no order. Like neighbours share an entry.
+def submit_entries(jobs: list[Job], host: str, now: float) -> list[StreamEntry]:
+    """Make submit events for one cluster's jobs, in order. Like neighbours share an entry.
 
-    Each job's formulas may be slow, so a caller with many jobs pauses between entries.
+    The jobs share one limit on steps, since a restarted schedd does this before it serves anyone.
     """
+    last_step = meter.steps + MAX_STEPS
 
     def describe(ad: ClassAd) -> tuple[dict[str, str], tuple[LogFile, ...], int]:
+        most = 1 if ad.find("jobadinformationattrs") else _MAX_JOBS_PER_ENTRY
+        ad = _within_limit(ad, last_step)
         node = ad.string("DAGNodeName")
         details = {
             "SubmitHost": host,
             "LogNotes": f"DAG Node: {node}" if node else ad.string("SubmitEventNotes"),
             "UserNotes": ad.string("SubmitEventUserNotes"),
         }
-        most = 1 if ad.find("jobadinformationattrs") else _MAX_JOBS_PER_ENTRY
         return {key: value for key, value in details.items() if value}, logs_of(ad), most
 
+    entries: list[StreamEntry] = []
     for (details, logs, most), job_class in evaluate_by_class(jobs, describe):
         for run in consecutive_runs(job_class, most):
             event = Event(EventType.SUBMIT, *run[0].id, now, details)
-            yield from _with_attributes(run[0], [_entry(event, run[0].cluster, logs, len(run))])
+            entry = _entry(event, run[0].cluster, logs, len(run))
+            entries += _with_attributes(run[0], [entry], last_step)
+    return sorted(entries, key=lambda entry: entry.event.proc)
+
+
+def _within_limit(ad: ClassAd, last_step: int) -> ClassAd:
+    """The ad or, once the meter has passed `last_step`, those of `_EVENT_KEYS` that are plain."""
+    if meter.steps <= last_step:
+        return ad
+    texts = ((key, ad.find(key)) for key in _EVENT_KEYS)
+    return ClassAd({key: text for key, text in texts if text and load(text).constant is not None})

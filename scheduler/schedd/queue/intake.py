@@ -8,7 +8,7 @@ from itertools import dropwhile
 
 from ..jobs import Job, QueuedCluster, in_pieces, size_of
 from ..lifecycle import log_entries
-from ..pacing import in_turns
+from ..pacing import Turn
 from ..storage.journal import QueueJournal
 from ..storage.layout import RedisLayout
 from .index import QueueSizes
@@ -64,17 +64,14 @@ class SubmissionIntake:
 
         Returns whether any event may be bound for an event log.
         """
-        unstored, has_logs = 0, cluster.is_materialized_late
+        unstored, has_logs, turn = 0, cluster.is_materialized_late, Turn()
         unlogged = dropwhile(lambda job: job.id.proc < logged, jobs)
         for piece in () if cluster.is_materialized_late else in_pieces(unlogged):
-            if unstored:  # before any pause, so that it is stored with those entries
+            if unstored >= _ENTRIES_PER_COMMIT or (unstored and turn.is_over):
                 self.journal.write(self.layout.logged_before(cluster, piece[0].id.proc))
-            if unstored >= _ENTRIES_PER_COMMIT:
                 await self.journal.stored()
-                unstored = 0
-            made = log_entries.submit_entries(piece, self.address, time.time())
-            new_entries = [entry async for entry in in_turns(made)]
-            new_entries.sort(key=lambda entry: entry.event.proc)
+                unstored, turn = 0, Turn()
+            new_entries = log_entries.submit_entries(piece, self.address, time.time())
             self.journal.write(*map(self.layout.event, new_entries))
             unstored += len(new_entries)
             has_logs = has_logs or any(entry.logs for entry in new_entries)

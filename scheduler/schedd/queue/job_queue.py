@@ -184,7 +184,8 @@ class JobQueue:
             steps = meter.steps
             try:
                 decision = table.decide(JobAtRest(ad, status), event, now)
-                log_entries.logs_of(ad)  # so that a class has the same logs
+                if not isinstance(decision, str):
+                    log_entries.logs_of(decision.ad)  # so that a class has the same logs
             except Exception:
                 return None
             size = 0 if isinstance(decision, str) else size_of(decision.ad.own())
@@ -401,9 +402,9 @@ class JobQueue:
                 added.append(job := cluster.unmaterialized.popleft())
                 self.index.admit(job)
                 self.journal.write(*self.layout.save_job(job, {}, moved=True))
-                self._record(*log_entries.submit_entries([job], self.address, now))
                 if turn.is_over:
                     break
+            self._record(*log_entries.submit_entries(added, self.address, now))
             for job in filter(lambda job: table.is_noop_or_deferred(job.ad), added):
                 self.change(job, JobJoined(), now)
             self._log_if_over(cluster, now)

@@ -18,6 +18,8 @@ from kuntur.scheduler.schedd.queue.autoclusters import Autoclusters, Significant
 from kuntur.scheduler.schedd.queue.index import JobIndex
 from kuntur.shared.classad import ClassAd, parse
 from kuntur.shared.classad.analysis import sole_inputs
+from kuntur.shared.classad.limits import MAX_STEPS, meter
+from kuntur.shared.eventlog.events import EventType
 
 SHARED = {"JobStatus": "1", "Requirements": "Memory >= A", "A": "1", "B": "2", "UserLog": '"/l"'}
 NAMES = st.sampled_from(["A", "a", "B", "C", "JobStatus", "UserLog", "PeriodicHold", "Args"])
@@ -112,14 +114,31 @@ def test_a_plain_sweep_is_one_list():
 
 @seeded
 @given(SWEEPS)
-def test_each_job_has_its_submit_event_in_its_own_log(owns):
+def test_each_job_has_its_submit_event_in_order_and_in_its_own_log(owns):
     jobs = sweep(owns)
 
     def told(some):
-        entries = sorted(submit_entries(some, "host", 0), key=lambda entry: entry.event.proc)
+        entries = submit_entries(some, "host", 0)
         return [(event, entry.logs) for entry in entries for event in entry.events()]
 
     assert told(jobs) == [event for job in jobs for event in told([job])]
+
+
+@pytest.mark.parametrize(
+    "costly",
+    [{"JobAdInformationAttrs": '"A13"'}, {"SubmitEventNotes": "string(A13)"}],
+    ids=["logged attribute", "note"],
+)
+def test_costly_formulas_in_submit_events_share_one_limit(costly):
+    doubled = {f"A{n + 1}": f"A{n} + A{n}" for n in range(13)}
+    shared = {"Owner": '"ann"', "UserLog": '"/log"', "A0": "ProcId"} | doubled | costly
+    cluster = QueuedCluster(1, ClassAd(shared))
+    jobs = [Job(cluster, proc, {"ProcId": str(proc)}) for proc in range(200)]
+    before = meter.steps
+    entries = submit_entries(jobs, "host", 0)
+    assert meter.steps - before < 2 * MAX_STEPS
+    logged = [event for entry in entries if entry.logs for event in entry.events()]
+    assert [event.proc for event in logged if event.type is EventType.SUBMIT] == [*range(200)]
 
 
 def test_the_oldest_job_is_found_after_most_have_gone():

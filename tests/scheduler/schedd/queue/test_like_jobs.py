@@ -33,6 +33,7 @@ ODDITIES = [
     {"LeaveJobInQueue": "Keep", "Keep": "true"},
     {"LeaveJobInQueue": 'eval("ProcId") % 2 == 0'},
     {"UserLog": 'strcat("/log", ProcId / 4)'},
+    {"UserLog": 'JobStatus == 5 ? strcat("/held", ProcId) : "/log"'},
     {"UserLog": '"/other"', "UserLogUseXML": "true"},
     {"JobAdInformationAttrs": '"ProcId, JobStatus"'},
     {"JobStatus": "5", "HoldReason": '"at submit"', "HoldReasonCode": "15"},

@@ -116,8 +116,11 @@ def test_the_web_pages_are_served_without_rights(needs_root, tmp_path):
             "-out /etc/kuntur/web.crt -keyout /etc/kuntur/web.key; "
             f"cp {unit} /etc/systemd/system; systemctl enable --now kuntur-web"
         )
-        link = "https://cm.lab.example:8618/login?token=" + host.shell("kuntur web token", "ann")
-        fetch = f"import requests; print(requests.get('{link}', verify='/etc/kuntur/web.crt').text)"
+        token = host.shell("kuntur web token", "ann")
+        fetch = (
+            "import requests; print(requests.get('https://cm.lab.example:8618/', "
+            f"headers={{'Authorization': 'Bearer {token}'}}, verify='/etc/kuntur/web.crt').text)"
+        )
         page = wait_until(lambda: host.shell(f'python -c "{fetch}"', check=False), "the server")
         assert ">ann<" in page and "No machines" in page
         process = "/proc/$(systemctl show kuntur-web --value -p MainPID)"

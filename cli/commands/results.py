@@ -52,7 +52,9 @@ def command(
     else:
         print_lines(_lines(results))
     if notes := results.notes():
-        summary = f"{plural(len(notes), 'job')} gave no result; the column `{NOTE}` says why"
+        summary = (
+            f"Results are missing for {plural(len(notes), 'job')}; the column `{NOTE}` says why"
+        )
         print(printable(f"{summary}. The first: {notes[0]}"), file=sys.stderr)
 
 

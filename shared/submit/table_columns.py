@@ -40,7 +40,8 @@ def name_columns(
         if len(found) > 1:
             raise _ambiguous(name, where)
         if found:
-            columns[name] = found[0]
+            usual = _usual_name(headings[found[0]])
+            columns[usual if usual.lower() == name else name] = found[0]
         elif required:
             missing.append(name)
     used = {column for name, column in columns.items() if _is_used(name, references)}

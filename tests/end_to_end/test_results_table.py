@@ -51,7 +51,7 @@ def test_a_row_has_a_jobs_variables_outcome_and_fields(pool, study):
     assert a["note"] == "a.json: No such file or directory"
     assert (b["job"], b["outcome"], b["fit.loss"]) == (f"{cluster}.1", "succeeded", "2.5")
     assert b["remark"] == "'=<b>b" and b["machine"].startswith("worker")
-    assert "2 jobs gave no result" in printed.stderr
+    assert "Results are missing for 2 jobs" in printed.stderr
 
 
 def test_python_gets_rows_for_pandas(pool, study):
@@ -91,6 +91,13 @@ def test_the_page_sorts_plots_and_downloads(pool, study):
         for pattern in ("../$(name).json", ".$(name).json", f"{folder}/../$(name).json"):
             page = client.get("/results", params=asked | {"from": pattern}).text
             assert "outside the job&#39;s folder" in page and "hunter2" not in page
+
+
+def test_a_column_keeps_its_headings_letter_case_whether_it_is_used_or_not(pool, tmp_path):
+    (tmp_path / "sheet.csv").write_text("Dose (mg),Age (years)\n5,40\n")
+    text = "executable = /bin/true\narguments = $(dose_mg)\nqueue from table sheet.csv"
+    [row] = rows_of(pool, pool.submit(text, tmp_path))
+    assert (row["Dose_mg"], row["Age_years"]) == (5, 40)
 
 
 def test_a_row_shows_the_latest_run(pool, tmp_path):

@@ -224,7 +224,9 @@ def results(cluster: Jobs, *patterns: str, anyway: bool = False) -> list[dict[st
         for warning in missing_rows_warnings(schedd, clusters[0]):
             warnings.warn(warning, stacklevel=2)
     if notes := table.notes():
-        warnings.warn(f"{len(notes)} job(s) gave no result, such as {notes[0]}", stacklevel=2)
+        warnings.warn(
+            f"Results are missing for {len(notes)} job(s), such as {notes[0]}", stacklevel=2
+        )
     return table.rows()
 
 

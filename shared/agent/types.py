@@ -86,8 +86,6 @@ class Launch(NamedTuple):
     stdout: str = "/dev/null"
     stderr: str = "/dev/null"
     append: bool = False  # keep what stdout and stderr hold already
-    unused_1: None = None  # these two only keep the later fields in their places
-    unused_2: int = 0
     core_bytes: int | None = None  # None: the agent's own limit; negative: no limit
     lease: float | None = None  # the `boot_time` at which the job is killed; None: never
     note: bytes = b""  # handed back by `Agent.jobs`

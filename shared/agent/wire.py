@@ -16,7 +16,7 @@ from .types import SpawnError
 
 # Raise the number when a call's name or arguments change, or the fields of a tuple in `types`.
 # A daemon stops an older agent, which evicts its jobs.
-GREETING = b"kuntur agent 3\n"
+GREETING = b"kuntur agent 4\n"
 
 LEND = "lend"
 

@@ -7,7 +7,7 @@ import socket
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -18,9 +18,6 @@ from ..errors import KunturError
 from ..job.urls import without_secrets
 
 _TIMEOUT_SECONDS = 60
-_ONLY_REDIRECTS = urllib3.Retry(
-    None, connect=0, read=False, other=0, redirect=10, respect_retry_after_header=False
-)
 _CONNECTIONS = 4
 _READING = ("GET", "HEAD")
 _PASSING_STATUSES = (408, 423, 429, 500, 502, 503, 504)
@@ -83,6 +80,37 @@ def as_store_errors() -> Iterator[None]:
         raise StoreError.caused_by(error) from None
 
 
+class _WriteRedirects(urllib3.Retry):
+    """Follows a write only to a file of the same name. A login page would answer with success."""
+
+    def increment(
+        self,
+        method: str | None = None,
+        url: str | None = None,
+        response: BaseHTTPResponse | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Self:
+        if (
+            response
+            and (place := response.get_redirect_location())
+            # A 303 turns any request into a GET.
+            and (response.status == 303 or _file_name(place) != _file_name(url or ""))
+        ):
+            response.close()
+            raise StoreError(response.status, "the server redirected to a page, such as its login")
+        return super().increment(method, url, response, *args, **kwargs)
+
+
+def _file_name(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def _only_redirects(method: str) -> urllib3.Retry:
+    kind = urllib3.Retry if method in _READING else _WriteRedirects
+    return kind(None, connect=0, read=False, other=0, redirect=10, respect_retry_after_header=False)
+
+
 class WebClient:
     """Keeps connections to web servers, through the proxies that the environment names."""
 
@@ -110,12 +138,10 @@ class WebClient:
                 body=body,
                 preload_content=False,
                 decode_content=False,
-                retries=_ONLY_REDIRECTS,
+                retries=_only_redirects(method),
                 timeout=_TIMEOUT_SECONDS,
             )
             try:
-                if method not in _READING and _became_a_read(answer):
-                    raise StoreError(303, "the server redirected to a page, such as its login")
                 if answer.status >= 300 and not (answer.status == 304 and method in _READING):
                     raise StoreError.of_answer(
                         answer.status, answer.reason or "", answer.read(4096)
@@ -145,11 +171,6 @@ class WebClient:
         return urllib3.ProxyManager(
             proxy, proxy_headers=login, maxsize=_CONNECTIONS, ssl_context=context
         )
-
-
-def _became_a_read(answer: BaseHTTPResponse) -> bool:
-    """A 303 turns any request into a GET, whose success says nothing about an upload."""
-    return answer.retries is not None and any(r.status == 303 for r in answer.retries.history)
 
 
 def _authorization(url: str, header: str) -> dict[str, str]:

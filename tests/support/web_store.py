@@ -23,7 +23,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def decide(self, store, path, query, body, fault):
         if isinstance(fault, int):
-            return fault, {"Location": "/login"} if fault == 303 else {}, b""
+            return fault, {"Location": "/login"} if 300 < fault < 400 else {}, b""
         if store.login not in (None, self.headers["Authorization"]) or store.query not in (
             None,
             query,

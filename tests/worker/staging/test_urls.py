@@ -216,11 +216,21 @@ async def test_an_upload_that_fails_for_good_holds_the_job_and_returns_its_resul
 @with_rig
 async def test_an_upload_that_is_led_to_a_login_page_has_failed(rig):
     with WebStore({"/login": b"Who are you?"}) as store:
-        store.faults["/result"] = [303]
-        run = rig.job(OutputDestination=store.url)
-        write_files(run.scratch, {"result": "42"})
-        failure = await failure_of(run.staging.stage_out(Exit(0)))
-    assert (failure.hold.subcode, [file.name for file in failure.outputs]) == (303, ["result"])
+        for status in (302, 303, 307):
+            store.faults["/result"] = [status]
+            run = rig.job(OutputDestination=store.url)
+            write_files(run.scratch, {"result": "42"})
+            failure = await failure_of(run.staging.stage_out(Exit(0)))
+            assert failure.hold.subcode == status
+            assert [file.name for file in failure.outputs] == ["result"]
+    assert store.files == {"/login": b"Who are you?"}
+
+
+@with_rig
+async def test_an_upload_follows_a_redirect_to_a_file_of_its_name(rig):
+    with WebStore({}) as store:
+        await ran(rig, {"result": "42"}, OutputDestination=f"{store.url}/director/out")
+    assert store.files == {"/out/result": b"42"}
 
 
 @with_rig_and_s3

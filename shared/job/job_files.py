@@ -99,6 +99,14 @@ def listed_outputs(job: ClassAd) -> list[ListedFile] | None:
     return _entries(job, listed) if isinstance(listed, str) else None
 
 
+def remapped_outputs(job: ClassAd) -> list[str]:
+    """What a job that lists no outputs returns if it exists, since a remap names it."""
+    remaps = job.string("TransferOutputRemaps")
+    if not remaps or listed_outputs(job) is not None:
+        return []
+    return [name for name in parse_remaps(remaps) if is_plain_name(name) and not is_own(name)]
+
+
 def returned_streams(job: ClassAd) -> dict[Stream, str]:
     """Where stdout and stderr go on the submit host. If they share a file, both name it."""
     paths: dict[Stream, str] = {}

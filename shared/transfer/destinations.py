@@ -87,7 +87,8 @@ class Destinations:
         if len(name) > _MAX_PATH or not is_plain_name(name) or is_own(name):
             return False
         if self._listed is None:
-            return file.kind == "file" and "/" not in name
+            is_at_top = file.kind == "file" and "/" not in name
+            return is_at_top or not self._remaps.keys().isdisjoint([name, *parents(name)])
         return (
             not self._listed.isdisjoint(["", name, *parents(name)])
             or (file.kind == "folder" and name in self._above_listed)

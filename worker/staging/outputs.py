@@ -1,6 +1,7 @@
 """Chooses a finished job's outputs, and uploads them to temporary names on the submit host."""
 
 import asyncio
+import errno
 import os
 import re
 import stat
@@ -136,6 +137,11 @@ async def select_outputs(
         if info is core or listed is None:
             name = job_files.core_name(job) if info is core else info.name
             found.append(TransferItem.of(name, f"{scratch}/{info.name}", info))
+    names = job_files.remapped_outputs(job)
+    if remapped := [ListedFile(name, name) for name in names if name not in scan.files]:
+        items, errors = await expand(files, scratch, remapped, {}, are_outputs=True)
+        found += [item for item in items if item.path]  # not the folders above them
+        failures += [each for each in errors if each.number not in (errno.ENOENT, errno.ENOTDIR)]
     return found, failures
 
 

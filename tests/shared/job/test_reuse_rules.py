@@ -47,7 +47,6 @@ def test_what_the_job_can_see_counts(line):
     [
         "output = elsewhere/$(Cluster)",
         "initialdir = /etc",
-        'transfer_output_remaps = "a = b"',
         "request_memory = 2GB",
         "max_retries = 3",
         "should_transfer_files = IF_NEEDED",
@@ -59,6 +58,14 @@ def test_what_the_job_can_see_counts(line):
 def test_where_and_how_it_runs_does_not_count(line):
     job, warnings = submitted(line)
     assert definition(job) == definition(submitted("")[0]) and not warnings
+
+
+def test_a_remap_counts_by_what_it_brings_back_and_not_by_its_place():
+    here, there, other = (
+        definition(submitted(f'transfer_output_remaps = "{remap}"')[0])
+        for remap in ("a = b", "a = c", "folder = b")
+    )
+    assert here == there != other
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,15 @@ async def test_small_outputs_need_no_message_of_their_own(rig):
 
 
 @with_rig
+async def test_what_a_remap_names_comes_back_though_no_output_is_listed(rig):
+    run = rig.job(TransferOutputRemaps="plots=all; deep/er/a=a2; absent=x; top/absent=y")
+    names = ["top", "plots/sub/p", "deep/er/a", "deep/b", "other/c"]
+    write_files(run.scratch, {name: name for name in names})
+    assert await run.finish() is None
+    assert sorted(rig.names()) == ["a2", "all", "all/sub", "all/sub/p", "top"]
+
+
+@with_rig
 async def test_listed_outputs_follow_their_remaps(rig):
     (rig.iwd / "existing").mkdir()
     remaps = "a=new/deep/a2; b=existing; c=made/; d=/dev/null; tree/sub/y=y2"

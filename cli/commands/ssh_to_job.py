@@ -17,8 +17,8 @@ from ..common_options import name_option, pool_option
 from ..options import CondorCommand, flag, look_up_option, option, without_effect
 
 _JOB = re.compile(r"(?:.*@)?([0-9]{1,10})(?:\.([0-9]{1,10})(?:\.([0-9]{1,10}))?)?")
-# Any of ssh's flags, and then perhaps an option that has a value, here or in the next word.
-_SSH_OPTIONS = re.compile(r"-(?=.)[46AaCfGgKkMNnqsTtVvXxYy]*(?:([BbcDEeFIiJLlmOoPpQRSWw])(.*))?")
+# Any of ssh's flags or scp's -r, and then perhaps an option with a value, here or in the next word.
+_SSH_OPTIONS = re.compile(r"-(?=.)[46AaCfGgKkMNnqrsTtVvXxYy]*(?:([BbcDEeFIiJLlmOoPpQRSWw])(.*))?")
 _LONG_OPTION = re.compile(r"-[a-z-]{5,}")  # is a misspelling rather than a run of ssh's flags
 _SSH_WORDS = "kuntur.ssh"
 
@@ -50,7 +50,7 @@ class SshCommand(CondorCommand):
 @flag("-auto-retry", shortest="-a", help="Wait for an idle job to start.")
 @flag(
     "-remove-on-interrupt",
-    shortest="-r",
+    shortest="-re",
     help="Remove the job if this command is interrupted while it waits.",
 )
 @option(

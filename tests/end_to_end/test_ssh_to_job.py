@@ -93,9 +93,9 @@ def test_binary_streams_arrive_whole(pool, job):
 def test_rsync_and_scp_copy_files(need_programs, pool, job, tmp_path):
     need_programs("rsync", "scp")
     (tmp_path / "sent").write_bytes(DATA)
-    pool.run("rsync", "-e", "condor_ssh_to_job", "sent", f"{job.id}:copy", cwd=tmp_path)
-    pool.run("condor_ssh_to_job", "-ssh", "scp -p", job.id, "job:copy", "back", cwd=tmp_path)
-    assert (tmp_path / "back").read_bytes() == DATA
+    pool.run("rsync", "-e", "condor_ssh_to_job", "sent", f"{job.id}:copy/", cwd=tmp_path)
+    pool.run("condor_ssh_to_job", "-ssh", "scp -p", job.id, "-r", "job:copy", "back", cwd=tmp_path)
+    assert (tmp_path / "back/sent").read_bytes() == DATA
 
 
 def test_a_port_is_forwarded_until_the_client_leaves(pool, job, tmp_path):

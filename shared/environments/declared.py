@@ -202,7 +202,7 @@ def _read_project(declared: Declaration) -> None:
     content = _toml(declared, file)
     project = _shaped(content.get("project", {}), dict[str, Any], str(file))
     is_package = "build-system" in content or "dependencies" in str(project.get("dynamic"))
-    if not (project or is_package):
+    if not ("dependencies" in project or is_package):
         raise MacroError("it has no [project] table that lists dependencies", Location(str(file)))
     declared.pip_arguments = [str(file.parent)] if is_package else ["--requirements", str(file)]
     declared.requires_python = str(project.get("requires-python", ""))

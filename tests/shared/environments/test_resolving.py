@@ -127,6 +127,7 @@ def test_a_rebuilt_wheel_in_a_local_index_that_uvs_settings_name_is_noticed(tmp_
         ("r.txt", "alpha\n-r gone.txt\n", r"r.txt, line 2: there is no file gone.txt"),
         ("pyproject.toml", '[project]\nname="x"\nversion="1"\ndependencies=["beta"]', "line 4"),
         ("pyproject.toml", "[tool.ruff]\n", r"no \[project\] table"),
+        ("pyproject.toml", '[project]\ndependancies = ["idna"]\n', "that lists dependencies"),
         ("e.yml", "dependencies:\n  - a\n - b\n", "e.yml, line 3: this is not YAML"),
         ("e.yml", "dependencies:\n  - python: 3.10\n", "e.yml, line 2: expected a package"),
         ("e.yml", "name: x\n", "dependencies"),

@@ -21,13 +21,15 @@ _POOL_CHECK_SECONDS = 15.0
 _RESTART_SECONDS = 10
 
 
-def log_reader(path: str | os.PathLike[str], position: int = 0) -> LogReader:
+def log_reader(
+    path: str | os.PathLike[str], position: int = 0, beginning: bytes = b""
+) -> LogReader:
     """A reader of a user's log. On a laptop it also fetches the log's events from the host."""
     if not named_host():
-        return LogReader(path, position)
+        return LogReader(path, position, beginning)
     from .remote_log import RemoteLogReader
 
-    return RemoteLogReader(path, position)
+    return RemoteLogReader(path, position, beginning)
 
 
 def why_behind(logs: Sequence[str], timeout: float = _RESTART_SECONDS) -> str:

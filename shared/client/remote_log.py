@@ -35,8 +35,10 @@ _LAST_EVENTS = (EventType.JOB_TERMINATED, EventType.JOB_ABORTED, EventType.CLUST
 class RemoteLogReader(LogReader):
     """Brings the log up to date before it looks at it, as often as that is cheap."""
 
-    def __init__(self, path: str | os.PathLike[str], position: int = 0) -> None:
-        super().__init__(path, position)
+    def __init__(
+        self, path: str | os.PathLike[str], position: int = 0, beginning: bytes = b""
+    ) -> None:
+        super().__init__(path, position, beginning)
         self._updater = LogUpdater(self.path)
         self._problem = ""
         self._due = 0.0

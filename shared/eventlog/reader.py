@@ -19,6 +19,7 @@ _CHUNK_BYTES = 2**20
 _END_OF_EVENT = re.compile(rb"(\n(?:\.\.\.|</c>|\})\r?\n)")
 # How much of what was read is compared on the next read, to notice a log that was begun again.
 _FINGERPRINT_BYTES = 256
+_BEGINNING_BYTES = 1024  # events often end alike, but the first has its own id and time
 
 _TYPES = {int(each): each for each in EventType}
 _TEXT_HEADER = re.compile(
@@ -40,8 +41,12 @@ class LogReader:
     emptied or replaced is read from its start.
     """
 
-    def __init__(self, path: str | os.PathLike[str], position: int = 0) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], position: int = 0, beginning: bytes = b""
+    ) -> None:
+        """With the `position` and `beginning` of an earlier reader, it goes on from there."""
         self.path = os.fspath(path)
+        self.beginning = beginning
         self._opened = time.monotonic()
         self._offset = position
         self._fingerprint = b""
@@ -129,8 +134,10 @@ class LogReader:
             raise EventLogError(f"{self.path} is not a job event log: it is not a regular file")
         with open_log(self.path) as file:
             status = os.fstat(file.fileno())
+            earlier, self.beginning = self.beginning, file.read(_BEGINNING_BYTES)
+            is_changed = not self.beginning.startswith(earlier)
             file.seek(self._offset - len(self._fingerprint))
-            is_changed = file.read(len(self._fingerprint)) != self._fingerprint
+            is_changed |= file.read(len(self._fingerprint)) != self._fingerprint
             if is_changed or status.st_size < self._offset:
                 self._offset, self._fingerprint, self._unfinished = 0, b"", b""
                 file.seek(0)

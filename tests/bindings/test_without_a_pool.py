@@ -143,6 +143,15 @@ def test_events_are_read_alike(same):
     assert len(events) == LOG.read_text().count("\n...\n")
 
 
+def test_a_pickled_reader_notices_that_its_log_was_begun_again(ours, tmp_path):
+    log = tmp_path / "log"
+    log.write_bytes(LOG.read_bytes()[:1000].replace(b"000 (", b"000 (9"))
+    ours.run("reader = htcondor2.JobEventLog(log); len(list(reader.events(0)))", log=log)
+    shutil.copy(LOG, log)
+    whole = ours.run("list(map(str, htcondor2.JobEventLog(log).events(0)))", log=LOG)
+    assert ours.run("list(map(str, pickle.loads(pickle.dumps(reader)).events(0)))") == whole
+
+
 @pytest.mark.parametrize("cut", [0, 1, 200, 1000])
 def test_a_reader_goes_on_where_it_stopped_also_once_pickled(ours, tmp_path, cut):
     whole = ours.run("list(map(str, htcondor2.JobEventLog(log).events(0)))", log=LOG)

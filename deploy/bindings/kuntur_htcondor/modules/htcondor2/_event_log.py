@@ -54,7 +54,7 @@ class JobEventLog:
     _event_type: ClassVar[type[IntEnum]] = EventType
 
     def __init__(self, filename: str | os.PathLike[str]) -> None:
-        self.__setstate__((os.path.abspath(filename), 0, None))
+        self.__setstate__((os.path.abspath(filename), 0, b"", None))
         try:
             open_log(filename).close()
         except OSError as error:
@@ -93,12 +93,13 @@ class JobEventLog:
         self.close()
 
     # Tools keep these pickles on disk, so the state is plain values and none of Kuntur's classes.
-    def __getstate__(self) -> tuple[str, int, float | None]:
+    def __getstate__(self) -> tuple[str, int, bytes, float | None]:
         with self._lock:
-            return self._reader.path, self._reader.position, self._deadline
+            reader = self._reader
+            return reader.path, reader.position, reader.beginning, self._deadline
 
-    def __setstate__(self, state: tuple[str, int, float | None]) -> None:
-        path, position, self._deadline = state
-        self._reader = log_reader(path, position)
+    def __setstate__(self, state: tuple[str, int, bytes, float | None]) -> None:
+        path, position, beginning, self._deadline = state
+        self._reader = log_reader(path, position, beginning)
         self._lock = threading.Lock()
         self._is_closed = False

@@ -85,7 +85,7 @@ class NodeClusterBuilder:
         """Build the cluster, with a new id. The submit file is read only now: it may be new."""
         parents = _parent_names(tuple(node.parents))
         options = SubmitOptions(
-            warn=self._warn,
+            warn=self.warn,
             directory=node.directory or ".",
             environ=self._environ,
             warn_unused=False,
@@ -164,7 +164,8 @@ class NodeClusterBuilder:
     def _priority(self, node: DagNode) -> int:
         return node.priority + (self._options.priority or 0)
 
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
+        """Log a warning, unless another node has drawn it already."""
         if message not in self._warned and len(self._warned) < _MAX_WARNINGS:
             self._warned.add(message)
             self._log(f"Warning: {message}")
@@ -348,10 +349,12 @@ class NodeSubmitter:
         self._journal.record(workflow.take_changes(), workflow.stopped)
         self._journal.sync()
         try:
-            self._schedd.submit(list(batch.values()))
+            warnings = self._schedd.submit(list(batch.values()))
         except RefusedError as error:
             self._handle_refusal(batch, error)
             return
+        for warning in warnings:
+            self._builder.warn(warning)
         for node, cluster in batch.items():
             workflow.confirmed(node)
             workflow.log_lines.append(

@@ -99,6 +99,15 @@ def test_requirements_hold_for_every_job_and_every_edit(site, tmp_path):
     assert "too much" in refusal(site, "condor_qedit", older, "RequestMemory", "900")
 
 
+def test_a_warning_for_a_dags_nodes_is_in_its_log_once(site, tmp_path):
+    site.use([*SMALL, "SUBMIT_REQUIREMENT_Small = true", "SUBMIT_REQUIREMENT_Named = false"])
+    (tmp_path / "a.sub").write_text(f"{TRUE}queue")
+    (tmp_path / "a.dag").write_text("JOB a a.sub\nJOB b a.sub\nPARENT a CHILD b\n")
+    site.run("condor_submit_dag", "a.dag", cwd=tmp_path)
+    site.run("condor_wait", "a.dag.dagman.log", cwd=tmp_path)
+    assert (tmp_path / "a.dag.dagman.out").read_text().count("requirement Named not met") == 1
+
+
 def test_a_transform_changes_each_job_once_even_in_a_rerun(site, tmp_path):
     statements = [
         "COPY Requirements Asked",

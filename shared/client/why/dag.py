@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _GRAPH_BYTES = 2**28
+_HALTED = 6  # as a DAG_Status
 _MAX_LISTED = 5
 _MAX_PROBLEM_LENGTH = 1000  # the cause comes last, after the paths of files
 _COUNTED = {
@@ -84,6 +85,8 @@ class DagExplainer:
         state = JobStatus(self._status).name.lower()
         if self._status == JobStatus.COMPLETED:
             state = "done" if ad.integer("ExitCode", 1) == 0 else "over, and failed"
+        elif self._status == JobStatus.RUNNING and ad.integer("DAG_Status") == _HALTED:
+            state = "halted, and starts no more nodes until `htcondor dag resume`"
         counts: Counter[str] = Counter()
         for name, words in _COUNTED.items():
             # A DAGMan that was removed while held has left its last counts behind.

@@ -99,12 +99,19 @@ def listed_outputs(job: ClassAd) -> list[ListedFile] | None:
     return _entries(job, listed) if isinstance(listed, str) else None
 
 
-def remapped_outputs(job: ClassAd) -> list[str]:
-    """What a job that lists no outputs returns if it exists, since a remap names it."""
+def remapped_outputs(job: ClassAd) -> dict[str, bool]:
+    """What a job that lists no outputs returns if it exists, and whether each may be a folder.
+
+    A machine chooses the names in a folder, so a remap to `..` or to a whole bucket takes none.
+    """
     remaps = job.string("TransferOutputRemaps")
     if not remaps or listed_outputs(job) is not None:
-        return []
-    return [name for name in parse_remaps(remaps) if is_plain_name(name) and not is_own(name)]
+        return {}
+    return {
+        name: not place.partition("?")[0].endswith("/") if is_url(place) else is_plain_name(place)
+        for name, place in parse_remaps(remaps).items()
+        if is_plain_name(name) and not is_own(name)
+    }
 
 
 def returned_streams(job: ClassAd) -> dict[Stream, str]:

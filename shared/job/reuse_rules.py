@@ -66,7 +66,7 @@ def definition(job: ClassAd) -> list[object]:
         stdin and stdin.name,
         [jar.name for jar in job_files.jars(job)],
         listed if listed is None else sorted(listed),
-        sorted(job_files.remapped_outputs(job)),
+        sorted(job_files.remapped_outputs(job).items()),
         [sorted(streams), len(set(streams.values()))],
         _inputs_among_outputs(job),
     ]

@@ -43,6 +43,7 @@ class Destinations:
         self._urls = OutputUrls(job) if sends_outputs_to_urls(job) else None
         listed = job_files.listed_outputs(job)
         self._listed = None if listed is None else {entry.name for entry in listed}
+        self._remapped_outputs = job_files.remapped_outputs(job)
         self._above_listed = {above for name in self._listed or () for above in parents(name)}
 
     def of(self, file: OutputFile) -> Destination:
@@ -87,8 +88,8 @@ class Destinations:
         if len(name) > _MAX_PATH or not is_plain_name(name) or is_own(name):
             return False
         if self._listed is None:
-            is_at_top = file.kind == "file" and "/" not in name
-            return is_at_top or not self._remaps.keys().isdisjoint([name, *parents(name)])
+            is_named = file.kind == "file" and ("/" not in name or name in self._remapped_outputs)
+            return is_named or any(map(self._remapped_outputs.get, [name, *parents(name)]))
         return (
             not self._listed.isdisjoint(["", name, *parents(name)])
             or (file.kind == "folder" and name in self._above_listed)

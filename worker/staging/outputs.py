@@ -137,12 +137,34 @@ async def select_outputs(
         if info is core or listed is None:
             name = job_files.core_name(job) if info is core else info.name
             found.append(TransferItem.of(name, f"{scratch}/{info.name}", info))
-    names = job_files.remapped_outputs(job)
-    if remapped := [ListedFile(name, name) for name in names if name not in scan.files]:
-        items, errors = await expand(files, scratch, remapped, {}, are_outputs=True)
-        found += [item for item in items if item.path]  # not the folders above them
-        failures += [each for each in errors if each.number not in (errno.ENOENT, errno.ENOTDIR)]
-    return found, failures
+    remapped, errors = await _remapped_outputs(files, job, scratch, scan)
+    return found + remapped, failures + errors
+
+
+async def _remapped_outputs(
+    files: UserFiles, job: ClassAd, scratch: str, scan: ScratchScan
+) -> tuple[list[TransferItem], list[TransferError]]:
+    """The folders and deeper files that only a remap names. It is no error if they are absent."""
+    entries, refusals = [], []
+    for name, may_be_folder in job_files.remapped_outputs(job).items():
+        if name in scan.files:
+            continue
+        try:
+            info = await files.stat(f"{scratch}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            refusals.append(TransferError.reading(name, error))
+            continue
+        if info.kind == "folder" and not may_be_folder:
+            reason = f"to remap the folder {name} there, list it in transfer_output_files"
+            refusals.append(TransferError(errno.EISDIR, reason))
+        else:
+            entries.append(ListedFile(name, name))
+    if not entries:
+        return [], refusals
+    items, errors = await expand(files, scratch, entries, {}, are_outputs=True)
+    return [item for item in items if item.path], refusals + errors  # not the folders above them
 
 
 async def _where_written(

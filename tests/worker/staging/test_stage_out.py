@@ -5,7 +5,10 @@ import random
 import pytest
 from support.transfers import with_rig, write_files
 
+from kuntur.shared.classad import ClassAd
 from kuntur.shared.protocol.reports import Exit
+from kuntur.shared.protocol.transfer import OutputFile
+from kuntur.shared.transfer.destinations import Destinations
 from kuntur.worker.staging.shadow_link import StagingError
 
 LARGE = random.Random(2).randbytes(2 * 2**20 + 1)
@@ -55,6 +58,18 @@ async def test_what_a_remap_names_comes_back_though_no_output_is_listed(rig):
     write_files(run.scratch, {name: name for name in names})
     assert await run.finish() is None
     assert sorted(rig.names()) == ["a2", "all", "all/sub", "all/sub/p", "top"]
+
+
+@with_rig
+async def test_a_folder_must_be_listed_to_be_remapped_to_a_place_that_holds_other_files(rig):
+    run = rig.job(TransferOutputRemaps="plots=../")
+    write_files(run.scratch, {"plots/p": ""})
+    with pytest.raises(StagingError, match="list it in transfer_output_files"):
+        await run.finish()
+    for place in ("../", "/home/ann", ".", "s3://study/"):
+        job = ClassAd({"ShouldTransferFiles": '"YES"', "TransferOutputRemaps": f'"r={place}"'})
+        assert Destinations(job).is_expected(OutputFile("r", 0, 0, "file"))
+        assert not Destinations(job).is_expected(OutputFile("r/.ssh/config", 0, 0, "file"))
 
 
 @with_rig

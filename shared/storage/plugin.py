@@ -34,7 +34,7 @@ from ..job import urls
 from ..job.job_files import NULL, OWN_PREFIX
 from . import plugin_ads
 from .plugin_ads import Fields
-from .web import StoreError, WebClient, as_store_errors, strong_etag
+from .web import REDIRECTED, StoreError, WebClient, as_store_errors, source, strong_etag
 
 _AT_ONCE = 4
 _PIECE_BYTES = 2**20
@@ -85,18 +85,18 @@ def on_file_system(step: str, url: str, local: str) -> Fields:
     return {}
 
 
-def _replace(final: str, source: str) -> None:
+def _replace(final: str, local: str) -> None:
     """Copy under a temporary name, so that no half of a file ever has the final one."""
     if final == NULL:
         return
     with suppress(FileNotFoundError):
         require_regular(os.stat(final))
-    folder, mode = os.path.dirname(final), os.stat(source).st_mode & 0o777
+    folder, mode = os.path.dirname(final), os.stat(local).st_mode & 0o777
     os.makedirs(folder, exist_ok=True)
     _unfinished.add(temporary := f"{folder}/{OWN_PREFIX}{secrets.token_hex(8)}.part")
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as target:
-            target.writelines(FileRange.of(source))
+            target.writelines(FileRange.of(local))
             target.flush()
             os.fsync(target.fileno())
         os.rename(temporary, final)
@@ -136,8 +136,11 @@ def _download(client: WebClient, url: str, local: str, known: str) -> Fields:
         with suppress(StoreError), client.request("HEAD", url) as answer:
             if _validator(answer) == known:
                 return {"Unchanged": True}
-    condition = {"If-None-Match": known} if known and not known.startswith(_MODIFIED) else {}
+    is_etag = known and not known.startswith(_MODIFIED) and REDIRECTED not in known
+    condition = {"If-None-Match": known} if is_etag else {}
     with client.request("GET", url, condition) as answer:
+        if condition and answer.status == 304 and source(answer):  # it speaks of another file
+            return _download(client, url, local, "")
         if known and (_validator(answer) == known or (condition and answer.status == 304)):
             return {"Unchanged": True}
         if answer.status not in (200, 203, 204):
@@ -161,7 +164,7 @@ def _validator(answer: BaseHTTPResponse) -> str:
         modified = headers["Last-Modified"]
         age = parsedate_to_datetime(headers["Date"]) - parsedate_to_datetime(modified)
         if age.total_seconds() > 1:
-            return f"{_MODIFIED}{modified} {headers['Content-Length']}"
+            return f"{_MODIFIED}{modified} {headers['Content-Length']}{source(answer)}"
     return ""
 
 

@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from hashlib import sha256
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -17,11 +18,15 @@ from urllib3 import BaseHTTPResponse, exceptions
 from ..errors import KunturError
 from ..job.urls import without_secrets
 
+REDIRECTED = " from "
+
 _TIMEOUT_SECONDS = 60
 _CONNECTIONS = 4
 _READING = ("GET", "HEAD")
 _PASSING_STATUSES = (408, 423, 429, 500, 502, 503, 504)
 _PASSING_NUMBERS = (errno.EIO, errno.ESTALE, errno.ENETUNREACH, errno.EHOSTUNREACH)
+_LED_TO_A_PAGE = "the server redirected to a page, such as its login"
+_NAME_OF_DATA = re.compile(r".+\.(?!x?html?$)\w+", re.IGNORECASE)
 _S3_CODE = re.compile(rb"<Code>(\w{1,64})</Code>")
 
 
@@ -98,12 +103,28 @@ class _WriteRedirects(urllib3.Retry):
             and (response.status == 303 or _file_name(place) != _file_name(url or ""))
         ):
             response.close()
-            raise StoreError(response.status, "the server redirected to a page, such as its login")
+            raise StoreError(response.status, _LED_TO_A_PAGE)
         return super().increment(method, url, response, *args, **kwargs)
 
 
 def _file_name(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def _redirects(answer: BaseHTTPResponse) -> list[str]:
+    history = answer.retries.history if answer.retries else ()
+    return [step.redirect_location for step in history if step.redirect_location]
+
+
+def _is_page_instead(answer: BaseHTTPResponse, method: str, url: str) -> bool:
+    """Whether a redirect has led to a web page, where a file was asked for or sent."""
+    is_page = answer.headers.get("Content-Type", "").lower().startswith("text/html")
+    if not (is_page and (places := _redirects(answer))):
+        return False
+    if method not in _READING:
+        return answer.status == 200  # a store that sends a page says 201
+    name = _file_name(url)
+    return _file_name(places[-1]) != name and bool(_NAME_OF_DATA.fullmatch(name))
 
 
 def _only_redirects(method: str) -> urllib3.Retry:
@@ -146,6 +167,8 @@ class WebClient:
                     raise StoreError.of_answer(
                         answer.status, answer.reason or "", answer.read(4096)
                     )
+                if _is_page_instead(answer, method, plain):
+                    raise StoreError(errno.EPROTO, _LED_TO_A_PAGE)
                 yield answer
             finally:
                 answer.close()  # a connection whose answer was read to its end is back in the pool
@@ -182,6 +205,15 @@ def _authorization(url: str, header: str) -> dict[str, str]:
 
 
 def strong_etag(answer: BaseHTTPResponse) -> str:
-    """The answer's ETag, unless it is a weak one, which other bytes may share."""
+    """The answer's ETag and its `source`, unless it is a weak one, which other bytes may share."""
     etag = answer.headers.get("ETag", "").strip()
-    return "" if etag.startswith("W/") else etag
+    return "" if not etag or etag.startswith("W/") else etag + source(answer)
+
+
+def source(answer: BaseHTTPResponse) -> str:
+    """An ending for a validator that came after redirects, since other files may have the same.
+
+    Queries are left out, as a signed address has a new one each time.
+    """
+    places = " ".join(place.partition("?")[0] for place in _redirects(answer))
+    return places and f"{REDIRECTED}{sha256(places.encode()).hexdigest()[:16]}"

@@ -22,6 +22,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(content)
 
     def decide(self, store, path, query, body, fault):
+        if path in store.moved:
+            return 302, {"Location": store.moved[path]}, b""
+        if path.startswith("/login"):
+            return 200, {"Content-Type": "text/html"}, b"Who are you?"
         if isinstance(fault, int):
             return fault, {"Location": "/login"} if 300 < fault < 400 else {}, b""
         if store.login not in (None, self.headers["Authorization"]) or store.query not in (
@@ -62,6 +66,7 @@ class WebStore(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files = dict(files)
         self.faults = {}  # by path, for its next requests: a status, or "short"
+        self.moved = {}  # by path, where it redirects to
         self.heard = []
         self.login = self.query = None  # if set, requests without them are refused
         self.validators = lambda content: {"ETag": f'"{sha256(content).hexdigest()}"'}

@@ -215,15 +215,41 @@ async def test_an_upload_that_fails_for_good_holds_the_job_and_returns_its_resul
 
 @with_rig
 async def test_an_upload_that_is_led_to_a_login_page_has_failed(rig):
-    with WebStore({"/login": b"Who are you?"}) as store:
+    async def upload():
+        run = rig.job(OutputDestination=store.url)
+        write_files(run.scratch, {"result": "42"})
+        failure = await failure_of(run.staging.stage_out(Exit(0)))
+        assert "such as its login" in failure.hold.reason
+        assert [file.name for file in failure.outputs] == ["result"]
+
+    with WebStore() as store:
         for status in (302, 303, 307):
             store.faults["/result"] = [status]
-            run = rig.job(OutputDestination=store.url)
-            write_files(run.scratch, {"result": "42"})
-            failure = await failure_of(run.staging.stage_out(Exit(0)))
-            assert failure.hold.subcode == status
-            assert [file.name for file in failure.outputs] == ["result"]
-    assert store.files == {"/login": b"Who are you?"}
+            await upload()
+        assert "/login" not in [path for _, path, _ in store.heard]
+        store.moved["/result"] = "/login/result"
+        await upload()
+
+
+@with_rig
+async def test_a_login_page_is_not_taken_for_an_input(rig):
+    with WebStore() as store:
+        store.moved["/data.csv"] = store.moved["/page.html"] = "/login?next=1"
+        failure = await failure_of(received(rig, f"{store.url}/data.csv"))
+        assert "such as its login" in failure.hold.reason
+        assert await received(rig, f"{store.url}/page.html") == b"Who are you?"
+
+
+@with_rig
+async def test_a_cached_input_is_not_used_once_its_url_leads_elsewhere(rig):
+    await new_cache(rig)
+    files = {"/w": b"0" * MIB, "/v1/w": b"1" * MIB, "/v2/w": b"2" * MIB}
+    with WebStore(files) as store:
+        store.validators = lambda _: {"ETag": '"of one size and time"'}
+        assert await received(rig, f"{store.url}/w") == files["/w"]
+        for place in ("/v1/w", "/v2/w"):
+            store.moved["/w"] = place
+            assert await received(rig, f"{store.url}/w") == files[place]
 
 
 @with_rig

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -19,6 +19,7 @@ _PLAIN_TABLE = re.compile(
     rf"([A-Za-z_]\w*(?:,[A-Za-z_]\w*)+)\r?\n(\w{_PLAIN_CELL}?(?:,{_PLAIN_CELL}?)+)\s*", re.ASCII
 )
 _CONTAINERS = frozenset({dict, list})
+_NUMBER = re.compile(r"\s*-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?\s*")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 
 
@@ -34,6 +35,7 @@ def read_fields(data: bytes, name: str) -> dict[str, object]:
     if not text.strip():
         raise MacroError("the file is empty", Location(name))
     is_json = text.lstrip().startswith(("{", "[")) or name.lower().endswith(".json")
+    is_json = is_json or bool(_NUMBER.fullmatch(text))
     fields = _json_fields(text, name) if is_json else _table_fields(text, name)
     if len(fields) > MAX_FIELDS:
         raise MacroError(f"more fields than the limit of {MAX_FIELDS}", Location(name))
@@ -47,7 +49,7 @@ def _json_fields(text: str, name: str) -> dict[str, object]:
             value = value[0]
         fields = value if isinstance(value, dict) else {"value": value}
         is_flat = _CONTAINERS.isdisjoint(map(type, fields.values()))
-        return fields if is_flat else dict(_flattened(fields, "", 0))
+        return fields if is_flat else _by_name(list(_flattened(fields, "", 0)), name)
     except json.JSONDecodeError as error:
         raise MacroError(f"not JSON: {error.msg}", Location(name, error.lineno)) from None
     except RecursionError:
@@ -98,10 +100,13 @@ def _table_fields(text: str, name: str) -> dict[str, object]:
     else:
         headings, cells = _one_row(text, name)
     # A column with no heading holds the row's number, from R or pandas.
-    pairs = [pair for pair in zip(headings, map(TableCell, cells), strict=True) if pair[0]]
-    fields: dict[str, object] = dict(pairs)
-    if len(fields) < len(pairs):
-        raise MacroError("two columns have the same heading", Location(name))
+    pairs = zip(headings, map(TableCell, cells), strict=True)
+    return _by_name([pair for pair in pairs if pair[0]], name)
+
+
+def _by_name(pairs: Sequence[tuple[str, object]], file: str) -> dict[str, object]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise MacroError("two columns have the same heading", Location(file))
     return fields
 
 
@@ -112,9 +117,12 @@ def _one_row(text: str, name: str) -> tuple[list[str], list[str]]:
     if len(rows) != 1:
         where = Location(name, rows[1].line if rows else headings.line)
         raise MacroError(f"a result has headings and one row, but this has {len(rows)}", where)
+    if len(headings.cells) == 2 and _NUMBER.fullmatch(headings.cells[1]):
+        problem = "a result has its names in the first row, but this has them in a column"
+        raise MacroError(problem, Location(name, headings.line))
     cells = list(map(masking.unmask, rows[0].cells))
     if headings.text.split() == headings.cells and len(rows[0].text.split()) == 1:
         return [headings.text.strip()], cells[:1]  # one column, though its heading has spaces
-    if "," not in headings.text:  # where the comma is the decimal mark, it parts no cells
+    if ";" in headings.text and "," not in headings.text:  # then the comma is the decimal mark
         cells = [c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in cells]
     return headings.cells, cells

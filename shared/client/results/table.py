@@ -16,7 +16,8 @@ NOTE = "note"
 _FACTS = ("outcome", "exit_code", "seconds", "memory_mb", "machine")
 # As JSON has them. So 007 stays text, and so does an id with more digits than a float keeps.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
-_REAL = re.compile(rf"(?:{_INTEGER.pattern}|-0)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{{1,2}})?")
+_EXPONENT = "[eE][-+]?[0-9]{1,2}|[eE]-[12][0-9]{2}"  # a p-value may be tiny, but 5E123 is an id
+_REAL = re.compile(rf"(?:{_INTEGER.pattern}|-0)(?:\.[0-9]+)?(?:{_EXPONENT})?")
 _MISSING = frozenset({"", "NA", "NaN", "nan"})  # as R and Python write it among numbers
 
 

@@ -31,6 +31,14 @@ def test_a_table_however_it_is_saved(data):
     assert read_fields(data, "r.csv") == CLEAN
 
 
+def test_a_comma_between_tabs_stays_as_it_is():
+    assert read_fields(b"layers\tn\n64,128\t1\n", "r.tsv") == {"layers": "64,128", "n": "1"}
+
+
+def test_a_lone_number_may_be_in_any_file():
+    assert read_fields(b"0.25\n", "r.txt") == {"value": 0.25}
+
+
 @pytest.mark.parametrize("heading", ["loss", "mean loss"])
 def test_a_table_of_one_column(heading):
     assert read_fields(f"{heading}\n0.5\n".encode(), "r.csv") == {heading: "0.5"}
@@ -60,6 +68,8 @@ def test_json(data, expected):
         ("r.csv", b"a,b\n1,2\n3,4\n", "r.csv, line 3: a result has headings and one row"),
         ("r.csv", b"a,b\n", "but this has 0"),
         ("r.csv", b"a,a\n1,2\n", "same heading"),
+        ("r.json", b'{"a.b": 1, "a": {"b": 2}}', "same heading"),
+        ("r.csv", b"loss,0.5\nacc,0.9\n", "r.csv, line 1: .* in a column"),
         ("r.csv", b"a,b\n1,2,3\n", "r.csv, line 2"),
         ("r.csv", bytes(range(256)), "not UTF-8"),
     ],

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import filterfalse, groupby
+from itertools import count, filterfalse, groupby
 from pathlib import Path
 
 from blake3 import blake3
@@ -24,7 +24,7 @@ from ...protocol.client.spool import (
     SpooledOutput,
 )
 from ...system.atomic import flush_folder
-from .placing import OutputPlacer, Placement, is_acceptable, version_of
+from .placing import OutputPlacer, Placement, is_acceptable, is_as_fetched, version_of
 
 Reader = Callable[[ReadSpooledOutputs], Iterable[list[OutputPiece]]]
 
@@ -148,7 +148,8 @@ class OutputDownload:
             if not stat.S_ISREG(present.st_mode):
                 raise os_error(errno.EISDIR if stat.S_ISDIR(present.st_mode) else errno.EINVAL)
             mode = mode if output.kind == "file" else present.st_mode
-            is_newer = present.st_mtime > self.submitted and not claim.version
+            is_newer = present.st_mtime > self.submitted
+            is_newer = not is_as_fetched(claim, present) if claim.version else is_newer
             if present.st_size and (is_newer or not placer.has_succeeded):
                 self._keep_earlier(transfer, is_newer)
         # By the host's time, `kuntur results` tells which job wrote a file.
@@ -165,7 +166,10 @@ class OutputDownload:
     def _keep_earlier(self, transfer: _Transfer, is_newer: bool) -> None:
         """Keep a file that a failed run would replace, or that was written since the submit."""
         path = transfer.placement.path
-        copy = earlier_copy(Path(path).as_posix(), transfer.placer.ad)
+        copy = first = earlier_copy(Path(path).as_posix(), transfer.placer.ad)
+        if is_newer:  # an earlier fetch may have kept another file
+            names = (f"{first}.{number}" if number > 1 else first for number in count(1))
+            copy = next(filterfalse(os.path.lexists, names))
         if not os.path.lexists(copy) and not filecmp.cmp(path, transfer.temporary, shallow=False):
             os.replace(path, copy)
             if is_newer:

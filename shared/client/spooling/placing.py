@@ -27,6 +27,8 @@ from ...transfer.errors import TransferError
 from ..job_ads import job_id
 from .record import PathClaim, SubmitRecord
 
+_COARSEST_TIME_NS = 2 * 10**9  # as FAT keeps it
+
 
 class Placement(NamedTuple):
     """An output, and the path that it is to have here."""
@@ -128,7 +130,10 @@ class OutputPlacer:
             name = with_tag(path, tag) if number else path
             claim = self._record.claim_on(key := _key(name)) or own
             is_free = claim.output == own.output and claim.cluster <= own.cluster
-            if is_free and key not in logs and not (number and os.path.islink(name)):
+            is_barred = os.path.islink(name) and (
+                number or (_is_read_only(name) and not claim.version)
+            )
+            if is_free and key not in logs and not is_barred:
                 break
         if (final := os.path.realpath(name)) != os.path.realpath(os.devnull):
             self._record.claim(key, claim)
@@ -141,6 +146,19 @@ def claim_name(proc: int, kind: str, name: str) -> str:
 
 def version_of(output: SpooledOutput) -> str:
     return f"{output.job}:{output.size}:{output.mtime_ns}"
+
+
+def is_as_fetched(claim: PathClaim, file: os.stat_result) -> bool:
+    """Whether the file is still the version that was fetched."""
+    if not claim.version:
+        return False
+    size, mtime_ns = map(int, claim.version.split(":")[1:])
+    return size == file.st_size and abs(mtime_ns - file.st_mtime_ns) < _COARSEST_TIME_NS
+
+
+def _is_read_only(path: str) -> bool:
+    """A link to such a file leads into a cache, as with DVC and git-annex."""
+    return os.path.isfile(path) and not os.stat(path).st_mode & 0o222
 
 
 def _confined_ad(job: JobId) -> ClassAd:

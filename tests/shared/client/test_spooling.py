@@ -99,6 +99,27 @@ def test_a_failed_run_does_not_replace_its_rerun_nor_a_second_fetch_an_edit(fold
     assert (folder / "a").read_bytes() == b"edited"
 
 
+def test_a_later_run_keeps_each_edit_and_no_unchanged_fetch(folder):
+    name = recorded(folder)
+    fetch(name, {"a": b"first"})
+    fetch(name, {"a": b"second"}, cluster=2)
+    for edit, result in ((b"edit", b"third"), (b"again", b"fourth")):
+        (folder / "a").write_bytes(edit)
+        assert "is kept as" in fetch(name, {"a": result}, cluster=2).notes[0]
+    assert contents(folder) == {
+        "a": b"fourth",
+        ".a.before-2.0": b"edit",
+        ".a.before-2.0.2": b"again",
+    }
+
+
+def test_a_link_to_a_read_only_file_is_not_written_through(folder):
+    (folder / "cached").touch(0o444)
+    (folder / "a").symlink_to("cached")
+    fetch(recorded(folder, TransferOutput="a"), {"a": b"new"})
+    assert contents(folder) == {"cached": b"", "a": b"", "a.job1.0": b"new"}
+
+
 def test_a_folder_that_is_gone_is_not_made_again(folder):
     name = recorded(folder)
     folder.rmdir()

@@ -113,7 +113,7 @@ class AccessPolicy:
 
     def objection(self, user: str, needed: AccessLevel, host: str = "") -> str | None:
         """Why the user may not do what needs this level. `host` is empty for this one."""
-        hosts = [host.lower()] if host else self._own_names
+        hosts = [host.lower(), host.lower().partition(".")[0]] if host else self._own_names
         # Root has to be able to clear away the jobs of those whom a list keeps out.
         is_root = self._is_shared and user == "root" and not host
         name = user.lower().partition("@")[0]

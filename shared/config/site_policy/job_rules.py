@@ -66,7 +66,9 @@ class JobRules(NamedTuple):
             for name, _ in _listed(table, settings.SUBMIT_REQUIREMENT_NAMES)
         )
         immutable, protected = (
-            frozenset(map(str.lower, _value(table, each)))
+            frozenset(
+                name.lower().removeprefix("+").removeprefix("my.") for name in _value(table, each)
+            )
             for each in (settings.IMMUTABLE_JOB_ATTRS, settings.PROTECTED_JOB_ATTRS)
         )
         return cls(transforms, requirements, immutable, protected)

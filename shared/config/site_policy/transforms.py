@@ -28,7 +28,7 @@ _FORMS = {
 _IF_KEYWORDS = ("if", "elif", "else", "endif")
 _MACRO = re.compile(r"([\w.]+)\s*=(.*)")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
-_JOB_MACRO = re.compile(r"\$\(MY\.(\w+)", re.IGNORECASE)
+_ANY_MACRO = re.compile(r"\$\(([\w.]+)")
 _EVALUATING_FUNCTIONS = ("INT", "REAL", "STRING", "EVAL")
 # The older form's prefixes, in the order in which they are applied.
 _OLDER_PREFIXES = {"copy_": "COPY", "delete_": "DELETE", "set_": "SET", "eval_set_": "EVALSET"}
@@ -73,6 +73,8 @@ class JobTransform:
         self._config = config
         self._text = definition.value
         self._requirements: list[str] = []
+        self._macros: set[str] = set()  # in lower case, those that it defines
+        self._depth = 0  # of `if` blocks, while it is checked
         self.assigned: set[str] = set()  # in lower case, the attributes that it is known to change
         try:
             if self._text.lstrip().startswith("["):
@@ -95,14 +97,23 @@ class JobTransform:
 
     def _check(self, line: SourceLine) -> None:
         if line.keyword in _IF_KEYWORDS:
+            self._depth += {"if": 1, "endif": -1}.get(line.keyword, 0)
             return
         if macro := _MACRO.fullmatch(line.text):
             # HTCondor would take these for macros, and the site's rule would silently not hold.
             if macro[1].lower() == "requirements" or macro[1].lower().startswith("my."):
                 meant = "REQUIREMENTS" if "." not in macro[1] else f"SET {macro[1][3:]}"
                 raise MacroError(f"`{excerpt(line.text)}` only defines a macro; write {meant} ...")
+            self._macros.add(macro[1].lower())
             return
+        if line.keyword == "evalmacro":
+            self._macros.update(re.findall(r"^\w+", line.rest.lower()))
         if line.keyword == "requirements":
+            if self._depth or self._macros.intersection(_ANY_MACRO.findall(line.rest.lower())):
+                raise MacroError(
+                    "REQUIREMENTS is tested first, so it cannot be inside `if` "
+                    "or use the transform's own macros"
+                )
             self._requirements.append(line.rest)
         if line.keyword not in _FORMS or "$" not in line.rest.replace("$/", "/"):
             statement = _parse(line.keyword, line.rest, line.text)
@@ -155,6 +166,7 @@ class _TransformReader(MacroReader):
 
     def __init__(self, macros: _TransformMacros, draft: TransformDraft) -> None:
         super().__init__(macros)
+        self._unquotable: set[str] = set()  # evaluated macros that would end a string
         self._draft = draft
 
     def statement(self, line: SourceLine, source: Source) -> None:
@@ -167,12 +179,19 @@ class _TransformReader(MacroReader):
         else:
             self._move(statement)
 
-    def _check_strings_stay_inside(self, text: str) -> None:
+    def _check_strings_stay_inside(self, text: str, seen: frozenset[str] = frozenset()) -> None:
         """Refuse a string such as "true) || (true", which would undo `($(MY.A)) && B`."""
-        for name in _JOB_MACRO.findall(_QUOTED.sub("", text)):
-            value = parse(self._draft.text(name) or "undefined").constant
-            if isinstance(value, str) and ")" in value:
-                raise MacroError(f"{name} is a string with `)`, and $(MY.{name}) is not in quotes")
+        for name in _ANY_MACRO.findall(_QUOTED.sub("", text)):
+            if name.lower().startswith("my."):
+                value = parse(self._draft.text(name[3:]) or "undefined").constant
+                if isinstance(value, str) and ")" in value:
+                    problem = f"{name[3:]} is a string with `)`, and $({name}) is not in quotes"
+                    raise MacroError(problem)
+            elif name not in seen and (definition := self.table.definition(name)):
+                self._check_strings_stay_inside(definition.value, seen | {name})
+        for name in _ANY_MACRO.findall("".join(_QUOTED.findall(text))):
+            if name.lower() in self._unquotable:
+                raise MacroError(f'$({name}) is in quotes, and its value has `"` or `\\`')
 
     def _set(self, statement: _Statement, location: Location) -> None:
         keyword, name, text, draft = statement.keyword, statement.name, statement.value, self._draft
@@ -181,6 +200,8 @@ class _TransformReader(MacroReader):
         value = parse(text).evaluate(draft.ad) if keyword.startswith("eval") else UNDEFINED
         if keyword == "evalmacro":
             text = value if isinstance(value, str) else literal(value)
+            if '"' in text or "\\" in text:
+                self._unquotable.add(name.lower())
             self.assign(name, text.replace("$", "$(DOLLAR)"), location)
         else:
             draft.put(name, literal(value) if keyword.startswith("eval") else text)

@@ -73,6 +73,7 @@ def test_an_account_whose_name_has_a_domain_is_named_without_it():
 def test_reading_and_administering_have_lists_of_their_own():
     assert admitted("DENY_WRITE = bob@*", AccessLevel.READ) == "ann bob root"
     assert admitted("ALLOW_READ = ap.lab.org", AccessLevel.READ, "other.lab.org") == ""
+    assert admitted("DENY_READ = bob@*/other", AccessLevel.READ, "other.lab.org") == "ann root"
     assert admitted("ALLOW_ADMINISTRATOR = $(CONDOR_HOST)", AccessLevel.ADMINISTRATOR) == ""
 
 
@@ -126,6 +127,8 @@ def transform(*statements):
         (transform("DELETE /(/"), "bad regular expression"),
         (transform('SET Owner "bob"'), "only the schedd sets"),
         (transform("Requirements = A > 1"), "only defines a macro"),
+        (transform("if true", "REQUIREMENTS A", "endif"), "is tested first"),
+        (transform("n = 1", "REQUIREMENTS A == $(N)"), "is tested first"),
         (transform("[ Other = 1 ]"), "begins with none of"),
     ],
 )
@@ -189,6 +192,20 @@ def test_a_users_string_cannot_undo_a_sites_clause():
     assert transformed(policy, S='":-)"').string("V") == ":-)"
     with pytest.raises(RequestError, match="not in quotes"):
         transformed(policy, E='"true) || (true"')
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [["m = $(MY.S)", "SET V ($(m)) && false"], ["EVALMACRO m S", 'SET V A == "$(m)" && false']],
+)
+def test_nor_can_it_through_a_macro(statements):
+    policy = policy_of(transform(*statements), JOB | {"S": '"A"'})
+    with pytest.raises(RequestError, match="in quotes"):
+        transformed(policy, S=r'"\") || (\""')
+
+
+def test_a_fixed_attribute_may_be_named_as_in_a_submit_file():
+    assert JobRules.read(checked("IMMUTABLE_JOB_ATTRS = MY.A +B").table).immutable == {"a", "b"}
 
 
 def test_a_transform_that_fails_refuses_the_job():

@@ -150,6 +150,9 @@ def test_pending_allocations_outlast_outages_and_go_with_the_demand(desk, slurm)
 def test_failures_pause_the_source_with_slurms_words_until_it_is_resumed(desk, slurm):
     mistyped = add(desk, "", "--partitoin=late", check=False)
     assert (mistyped.returncode, "unrecognized option" in mistyped.stderr) == (1, True)
+    for words in (["--exclusive", "/bin/true"], ["--account"]):
+        stray = add(desk, "", *words, check=False)
+        assert (stray.returncode, "neither an option" in stray.stderr) == (1, True)
     assert "invalid partition" in add(desk, "", "--partition=late").stderr
     cluster = desk.submit("log = log")
     assert "invalid partition specified: late" in await_text(desk, "paused")

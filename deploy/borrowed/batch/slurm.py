@@ -35,6 +35,7 @@ _OVERRIDDEN = re.compile(
 )
 _UNUSABLE = re.compile(r"--(arr|array|wait|wrap|clusters?|test-only|quiet)(=.*)?|-[aWMQ].*|--|:")
 _MIB = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20}
+_EMPTY_SCRIPT = "#!/bin/sh\n"
 _SCRIPT = """#!/bin/sh
 end=$(($(date +%s) + {seconds}))
 [ "${{SLURM_JOB_END_TIME:-$end}}" -lt "$end" ] && end=$SLURM_JOB_END_TIME
@@ -69,24 +70,37 @@ class Slurm:
 
     def try_options(self) -> str:
         """Why Slurm would refuse an allocation now, if it would. Raises if it always will."""
+        refusal = ""
         try:
-            self._sbatch("#!/bin/sh\n", "--test-only")
+            self._sbatch(_EMPTY_SCRIPT, first=["--test-only"])
         except AllocationRefusedError as error:
-            if mistyped := _MISTYPED.match(str(error)):
+            if mistyped := _MISTYPED.match(refusal := str(error)):
                 raise AllocationRefusedError(mistyped[0]) from None
-            return str(error)
-        return ""
+        if not self._reads_further_options():
+            raise AllocationRefusedError(
+                "a word is neither an option nor its value, or one lacks its value"
+            )
+        return refusal
+
+    def _reads_further_options(self) -> bool:
+        """Only sbatch knows which options take a value. It would run any other word as a script."""
+        version = self._run("sbatch", "--version")
+        trial = "sbatch", "--test-only", *self._options.arguments, "--version"
+        try:
+            return self._run(*trial, script=_EMPTY_SCRIPT) == version
+        except AllocationRefusedError:
+            return False
 
     def nodes(self) -> list[tuple[str, int]]:
         """Each node's address, and its memory in MiB."""
         listed = self._run("sinfo", "-h", "--all", "--Node", "-o", "%o %m")
         return [(host, int(size)) for host, size in re.findall(r"(?m)^(\S+) (\d+)", listed)]
 
-    def _sbatch(self, script: str, *more: str) -> str:
+    def _sbatch(self, script: str, *more: str, first: Sequence[str] = ()) -> str:
         options = self._options
         size = "--nodes=1", "--ntasks=1", f"--cpus-per-task={options.cpus}"
         own = f"--time={math.ceil(options.time / 60)}", "--chdir=/", "--no-requeue", "--parsable"
-        return self._run("sbatch", *options.arguments, *size, *own, *more, script=script)
+        return self._run("sbatch", *first, *options.arguments, *size, *own, *more, script=script)
 
     def _run(self, *command: str, script: str = "") -> str:
         env = {k: v for k, v in os.environ.items() if not _DROPPED_VARIABLES.fullmatch(k)}

@@ -144,6 +144,8 @@ def _put(connection: ChirpConnection, words: list[str], options: Options) -> Non
     mode = _number(options["-perm"], 8) if "-perm" in options else mode
     flags = options.get("-mode", "wct")
     if set(flags) | {"w"} == set("wct"):
+        if _is_same_file(connection, words[0], remote):
+            return  # a copy would take its name, and what the job writes later would be lost
         connection.ask("putfile", remote, mode, size)
     else:
         connection.send("write", _open(connection, remote, f"w{flags}", mode), size)
@@ -151,6 +153,18 @@ def _put(connection: ChirpConnection, words: list[str], options: Options) -> Non
     connection.reply()
     if "-perm" in options:  # the job's umask has been applied
         connection.ask("chmod", remote, mode)
+
+
+def _is_same_file(connection: ChirpConnection, local: str, remote: str) -> bool:
+    """Whether both are one file, as in a job that runs in place. Devices differ over NFS."""
+    try:
+        before = os.stat(local)
+        connection.ask("stat", remote)
+    except (FileNotFoundError, ChirpError):
+        return False
+    there = dict(zip(wire.STAT_FIELDS, map(int, connection.line().split()), strict=True))
+    is_as_old = int(before.st_mtime) <= there["mtime"] <= os.stat(local).st_mtime
+    return there["inode"] == before.st_ino and is_as_old
 
 
 def _write(connection: ChirpConnection, words: list[str], options: Options) -> None:

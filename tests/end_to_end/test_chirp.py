@@ -259,3 +259,9 @@ def test_it_outlasts_the_startd_the_shadow_and_the_schedd(reconfigurable_pool, t
     jobs.finish(cluster)
     assert jobs.past(cluster, "ChirpEarly", "Progress", "NumJobStarts") == "1 2 1"
     assert jobs.text("state") == "two\n"
+
+
+def test_a_job_that_runs_in_place_can_put_a_file_that_it_still_writes(jobs):
+    script = "exec 3>rows; echo 1 >&3; condor_chirp put rows rows; echo 2 >&3"
+    jobs.finish(jobs.start(script, PROXY, "should_transfer_files = NO"))
+    assert jobs.text("rows") == "1\n2\n"

@@ -187,6 +187,8 @@ class EnvironmentBuilder:
             alias.symlink_to(f"python{version}")
         if declared.pins:
             arguments += ["--constraints", self._write("uv.lock.txt", declared.pins)]
+        if declared.overrides:
+            arguments += ["--overrides", self._write("uv.lock.git.txt", declared.overrides)]
         self._uv(arguments, declared.pip_lines, declared.options)
         if not python:
             alias.unlink()

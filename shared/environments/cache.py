@@ -34,6 +34,10 @@ _IN_USE_SECONDS = 86400
 _FAILURE_SECONDS = 10
 _REMOTE_FILE_SECONDS = 600
 _HASHED_BYTES = 2**20
+_UV_PLACES = (
+    *("FIND_LINKS", "CONSTRAINT", "OVERRIDE"),
+    *("INDEX", "DEFAULT_INDEX", "INDEX_URL", "EXTRA_INDEX_URL"),
+)
 _PLACES = ("index-url", "extra-index-url", "find-links", "constraint")
 _PATH = re.compile(r"/|^\.|^--?e|\.(whl|zip|gz)\b")  # in a requirement
 _NO_SOURCES = ("node_modules", "build", "dist")
@@ -101,8 +105,9 @@ def _key(declared: Declaration, target: Target) -> str:
     pip = indexes.pip_settings(environ)
     places = [place for name in _PLACES for place in pip.get(name, "").split()]
     places += [place for name in _PLACES for place in declared.values(f"--{name}")]
-    for name in ("UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE"):
-        places += environ.get(name, "").replace(",", " ").split()
+    for name in _UV_PLACES:
+        words = environ.get(f"UV_{name}", "").replace(",", " ").split()
+        places += [re.sub(r"^[\w-]+=", "", word) for word in words]  # an index may have a name
     conda = indexes.conda_settings(environ) if declared.conda is not None else {}
     for channel in indexes.channel_places(declared.channels, conda) if conda else ():
         places += [channel, f"{channel}/noarch"]

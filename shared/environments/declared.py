@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 import msgspec
 
@@ -63,6 +64,7 @@ class Declaration:
     pip_arguments: list[str] = field(default_factory=list)  # for uv
     pip_lines: list[str] = field(default_factory=list)  # requirements that are in no such file
     pins: list[str] = field(default_factory=list)  # from a lock file
+    overrides: list[str] = field(default_factory=list)  # its packages from git
     options: list[tuple[str, str]] = field(default_factory=list)  # such as --index-url, any line's
     conda: list[str] | None = None
     channels: list[str] = field(default_factory=list)
@@ -217,6 +219,17 @@ def _read_project(declared: Declaration) -> None:
                 markers = " or ".join(f"({m})" for m in package.get("resolution-markers", ()))
                 pin = f"{package.get('name')}=={package.get('version')}"
                 declared.pins.append(f"{pin}; {markers}" if markers else pin)
+            elif "git" in package.get("source", ()):
+                url = _at_locked_commit(str(package["source"]["git"]))
+                declared.overrides.append(f"{package.get('name')} @ {url}")
+
+
+def _at_locked_commit(source: str) -> str:
+    """The requirement's URL for a lock file's `URL?branch=main#COMMIT`."""
+    address, _, commit = source.partition("#")
+    repository, _, query = address.partition("?")
+    folders = [f"#{each}" for each in query.split("&") if each.startswith("subdirectory=")]
+    return f"git+{repository}@{commit}{unquote(''.join(folders))}"
 
 
 def _toml(declared: Declaration, file: Path) -> dict[str, Any]:

@@ -89,8 +89,11 @@ def uv_places(file: Path) -> list[str]:
     try:
         table = tomllib.loads(file.read_text("utf-8-sig"))
         table = table["tool"]["uv"] if file.name == "pyproject.toml" else table
-        links = [*table.get("find-links", ()), *table.get("pip", {}).get("find-links", ())]
-        return [*map(str, links), *(str(index["url"]) for index in table.get("index", ()))]
+        places = [index["url"] for index in table.get("index", ())]
+        for part in (table, table.get("pip", {})):
+            places += [*part.get("find-links", ()), *part.get("extra-index-url", ())]
+            places += filter(None, [part.get("index-url")])
+        return list(map(str, places))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):  # uv says what is wrong
         return []
 

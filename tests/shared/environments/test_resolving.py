@@ -5,6 +5,7 @@ import functools
 import http.server
 import itertools
 import os
+import subprocess
 import threading
 
 import pytest
@@ -106,10 +107,18 @@ def test_an_edit_during_a_build_is_not_kept_as_the_earlier_files_result(tmp_path
     assert installed(job(), tmp_path / "root") == ["alpha-1.0"]
 
 
-def test_a_rebuilt_wheel_in_a_local_index_that_uvs_settings_name_is_noticed(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "setting", ['[[index]]\nurl = "./simple"\ndefault = true', 'index-url = "./simple"', None]
+)
+def test_a_rebuilt_wheel_in_a_local_index_that_uv_is_told_of_is_noticed(
+    tmp_path, monkeypatch, setting
+):
     monkeypatch.delenv("PIP_FIND_LINKS")
     monkeypatch.delenv("PIP_NO_INDEX")
-    (tmp_path / "uv.toml").write_text('[[index]]\nurl = "./simple"\ndefault = true')
+    if setting:
+        (tmp_path / "uv.toml").write_text(setting)
+    else:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", (tmp_path / "simple").as_uri())
     wheel = make_wheel(tmp_path / "simple/alpha", "alpha", "1.0")
     wheel.with_name("index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
     (tmp_path / "requirements.txt").write_text("alpha==1.0\n")
@@ -146,6 +155,34 @@ def test_a_project_gets_the_versions_of_its_lock_file(tmp_path):
     lock = '[[package]]\nname = "alpha"\nversion = "1.0"\nsource = { registry = "wheels" }\n'
     (tmp_path / "uv.lock").write_text(lock)
     assert installed(job("pyproject.toml"), tmp_path / "root") == ["alpha-1.0"]
+
+
+def test_a_package_from_git_is_at_the_commit_of_the_lock_file(tmp_path, need_programs):
+    need_programs("git")
+    repository, commits = tmp_path / "repository", []
+
+    def git(*words):
+        command = ["git", "-C", repository, "-c", "user.name=a", "-c", "user.email=a@b", *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    repository.mkdir()
+    make_project(repository / "in", "beta")
+    for version in ("locked", "later"):
+        (repository / "in/beta.py").write_text(f"# {version}")
+        git("init")
+        git("add", ".")
+        git("commit", "-m", version)
+        commits.append(git("rev-parse", "HEAD"))
+    url = repository.as_uri()
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname="x"\nversion="1"\ndependencies=["beta"]\n'
+        f'[tool.uv.sources]\nbeta = {{ git = "{url}", subdirectory = "in" }}'
+    )
+    source = f'source = {{ git = "{url}?subdirectory=in#{commits[0]}" }}'
+    (tmp_path / "uv.lock").write_text(f'[[package]]\nname = "beta"\nversion = "1"\n{source}')
+    installed(job("pyproject.toml"), tmp_path / "root")
+    [module] = (tmp_path / "root").rglob("beta/__init__.py")
+    assert "# locked" in module.read_text()
 
 
 def test_packages_are_chosen_for_the_pools_processor_and_say_what_they_need(tmp_path, monkeypatch):

@@ -27,6 +27,9 @@ _PASSING_STATUSES = (408, 423, 429, 500, 502, 503, 504)
 _PASSING_NUMBERS = (errno.EIO, errno.ESTALE, errno.ENETUNREACH, errno.EHOSTUNREACH)
 _LED_TO_A_PAGE = "the server redirected to a page, such as its login"
 _NAME_OF_DATA = re.compile(r".+\.(?!x?html?$)\w+", re.IGNORECASE)
+_SIGNING = re.compile(
+    r"(?i)(?<=[?&])(x-(amz|goog)-[\w-]+|signature|expires|policy|sig|sk?[te]|token|jwt|authz)=[^&]*"
+)
 _S3_CODE = re.compile(rb"<Code>(\w{1,64})</Code>")
 
 
@@ -213,7 +216,7 @@ def strong_etag(answer: BaseHTTPResponse) -> str:
 def source(answer: BaseHTTPResponse) -> str:
     """An ending for a validator that came after redirects, since other files may have the same.
 
-    Queries are left out, as a signed address has a new one each time.
+    What signs an address is left out, as it is new each time.
     """
-    places = " ".join(place.partition("?")[0] for place in _redirects(answer))
+    places = " ".join(_SIGNING.sub("", place) for place in _redirects(answer))
     return places and f"{REDIRECTED}{sha256(places.encode()).hexdigest()[:16]}"

@@ -250,6 +250,8 @@ async def test_a_cached_input_is_not_used_once_its_url_leads_elsewhere(rig):
         for place in ("/v1/w", "/v2/w"):
             store.moved["/w"] = place
             assert await received(rig, f"{store.url}/w") == files[place]
+        store.files["/v2/w"], store.moved["/w"] = files["/w"], "/v2/w?version=3"
+        assert await received(rig, f"{store.url}/w") == files["/w"]
 
 
 @with_rig

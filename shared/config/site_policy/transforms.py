@@ -1,7 +1,7 @@
 """HTCondor's language of job transforms: `SET`, `DEFAULT`, `COPY` and the rest, with macros."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ _FORMS = {
 _IF_KEYWORDS = ("if", "elif", "else", "endif")
 _MACRO = re.compile(r"([\w.]+)\s*=(.*)")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
-_ANY_MACRO = re.compile(r"\$\(([\w.]+)")
+_ANY_MACRO = re.compile(r"\$(STRING|EVAL)?\(([\w.]+)")
 _EVALUATING_FUNCTIONS = ("INT", "REAL", "STRING", "EVAL")
 # The older form's prefixes, in the order in which they are applied.
 _OLDER_PREFIXES = {"copy_": "COPY", "delete_": "DELETE", "set_": "SET", "eval_set_": "EVALSET"}
@@ -81,6 +81,9 @@ class JobTransform:
                 self._text = _from_older_form(config.expand(self._text))
             for line in Source(self._text, definition.name):
                 self._check(line)
+            used = (name.lower() for _, name in _ANY_MACRO.findall(" ".join(self._requirements)))
+            if own := self._macros.intersection(used):
+                raise MacroError(f"REQUIREMENTS is tested first, so it cannot use $({min(own)})")
             # Skipping the whole text still tells whether its `if` blocks are closed.
             MacroReader(MacroTable()).read(Source(f"if false\n{self._text}\nendif", ""))
         except MacroError as error:
@@ -109,11 +112,8 @@ class JobTransform:
         if line.keyword == "evalmacro":
             self._macros.update(re.findall(r"^\w+", line.rest.lower()))
         if line.keyword == "requirements":
-            if self._depth or self._macros.intersection(_ANY_MACRO.findall(line.rest.lower())):
-                raise MacroError(
-                    "REQUIREMENTS is tested first, so it cannot be inside `if` "
-                    "or use the transform's own macros"
-                )
+            if self._depth:
+                raise MacroError("REQUIREMENTS is tested first, so it cannot be inside `if`")
             self._requirements.append(line.rest)
         if line.keyword not in _FORMS or "$" not in line.rest.replace("$/", "/"):
             statement = _parse(line.keyword, line.rest, line.text)
@@ -166,7 +166,7 @@ class _TransformReader(MacroReader):
 
     def __init__(self, macros: _TransformMacros, draft: TransformDraft) -> None:
         super().__init__(macros)
-        self._unquotable: set[str] = set()  # evaluated macros that would end a string
+        self._evaluated: dict[str, str] = {}  # by EVALMACRO, so they may hold a user's text
         self._draft = draft
 
     def statement(self, line: SourceLine, source: Source) -> None:
@@ -179,19 +179,33 @@ class _TransformReader(MacroReader):
         else:
             self._move(statement)
 
-    def _check_strings_stay_inside(self, text: str, seen: frozenset[str] = frozenset()) -> None:
+    def _check_strings_stay_inside(self, text: str) -> None:
         """Refuse a string such as "true) || (true", which would undo `($(MY.A)) && B`."""
-        for name in _ANY_MACRO.findall(_QUOTED.sub("", text)):
-            if name.lower().startswith("my."):
-                value = parse(self._draft.text(name[3:]) or "undefined").constant
+        for function, name, is_quoted in self._macros_in(text, False, frozenset()):
+            evaluated = self._evaluated.get(name.lower(), "")
+            if is_quoted:
+                if '"' in evaluated or "\\" in evaluated:
+                    raise MacroError(f'$({name}) is in quotes, and its value has `"` or `\\`')
+            elif name.lower().startswith("my."):
+                given = parse(self._draft.text(name[3:]) or "undefined")
+                value = given.evaluate(self._draft.ad) if function else given.constant
                 if isinstance(value, str) and ")" in value:
                     problem = f"{name[3:]} is a string with `)`, and $({name}) is not in quotes"
                     raise MacroError(problem)
-            elif name not in seen and (definition := self.table.definition(name)):
-                self._check_strings_stay_inside(definition.value, seen | {name})
-        for name in _ANY_MACRO.findall("".join(_QUOTED.findall(text))):
-            if name.lower() in self._unquotable:
-                raise MacroError(f'$({name}) is in quotes, and its value has `"` or `\\`')
+            elif ")" in evaluated:
+                _expression(evaluated)  # which refuses brackets that are not in pairs
+
+    def _macros_in(
+        self, text: str, is_quoted: bool, outer: frozenset[str]
+    ) -> Iterator[tuple[str, str, bool]]:
+        """Each macro in use, also through others: its function, name, and whether it is quoted."""
+        inside, outside = "".join(_QUOTED.findall(text)), _QUOTED.sub("", text)
+        for part, lands_in_quotes in ((inside, not is_quoted), (outside, is_quoted)):
+            for function, name in _ANY_MACRO.findall(part):
+                yield function, name, lands_in_quotes
+                is_plain = name not in outer and not name.lower().startswith("my.")
+                if is_plain and (found := self.table.definition(name)):
+                    yield from self._macros_in(found.value, lands_in_quotes, outer | {name})
 
     def _set(self, statement: _Statement, location: Location) -> None:
         keyword, name, text, draft = statement.keyword, statement.name, statement.value, self._draft
@@ -200,8 +214,7 @@ class _TransformReader(MacroReader):
         value = parse(text).evaluate(draft.ad) if keyword.startswith("eval") else UNDEFINED
         if keyword == "evalmacro":
             text = value if isinstance(value, str) else literal(value)
-            if '"' in text or "\\" in text:
-                self._unquotable.add(name.lower())
+            self._evaluated[name.lower()] = text
             self.assign(name, text.replace("$", "$(DOLLAR)"), location)
         else:
             draft.put(name, literal(value) if keyword.startswith("eval") else text)

@@ -128,7 +128,7 @@ def transform(*statements):
         (transform('SET Owner "bob"'), "only the schedd sets"),
         (transform("Requirements = A > 1"), "only defines a macro"),
         (transform("if true", "REQUIREMENTS A", "endif"), "is tested first"),
-        (transform("n = 1", "REQUIREMENTS A == $(N)"), "is tested first"),
+        (transform("REQUIREMENTS A == $(N:0)", "n = 1"), "is tested first"),
         (transform("[ Other = 1 ]"), "begins with none of"),
     ],
 )
@@ -196,12 +196,17 @@ def test_a_users_string_cannot_undo_a_sites_clause():
 
 @pytest.mark.parametrize(
     "statements",
-    [["m = $(MY.S)", "SET V ($(m)) && false"], ["EVALMACRO m S", 'SET V A == "$(m)" && false']],
+    [
+        ["m = $(MY.S)", "SET V ($(m)) && false"],
+        ["SET V ($STRING(MY.S)) && false"],
+        ["EVALMACRO m S", "SET V ($(m)) && false"],
+        ["EVALMACRO m S", "n = $(m)", 'SET V A == "$(n)" && false'],
+    ],
 )
 def test_nor_can_it_through_a_macro(statements):
     policy = policy_of(transform(*statements), JOB | {"S": '"A"'})
-    with pytest.raises(RequestError, match="in quotes"):
-        transformed(policy, S=r'"\") || (\""')
+    with pytest.raises(RequestError, match=r"in quotes|not a ClassAd expression"):
+        transformed(policy, S=r'"\"\") || (true || \"\""')
 
 
 def test_a_fixed_attribute_may_be_named_as_in_a_submit_file():

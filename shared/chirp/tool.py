@@ -143,14 +143,15 @@ def _put(connection: ChirpConnection, words: list[str], options: Options) -> Non
     (source, size, mode), remote = _local_file(words[0]), words[1]
     mode = _number(options["-perm"], 8) if "-perm" in options else mode
     flags = options.get("-mode", "wct")
-    if set(flags) | {"w"} == set("wct"):
-        if _is_same_file(connection, words[0], remote):
-            return  # a copy would take its name, and what the job writes later would be lost
-        connection.ask("putfile", remote, mode, size)
-    else:
-        connection.send("write", _open(connection, remote, f"w{flags}", mode), size)
-    connection.send_data(source, size)
-    connection.reply()
+    replaces = set(flags) | {"w"} == set("wct")
+    # A copy would take the file's name, and what the job writes later would be lost.
+    if not (replaces and _is_same_file(connection, words[0], remote)):
+        if replaces:
+            connection.ask("putfile", remote, mode, size)
+        else:
+            connection.send("write", _open(connection, remote, f"w{flags}", mode), size)
+        connection.send_data(source, size)
+        connection.reply()
     if "-perm" in options:  # the job's umask has been applied
         connection.ask("chmod", remote, mode)
 
@@ -162,7 +163,7 @@ def _is_same_file(connection: ChirpConnection, local: str, remote: str) -> bool:
         connection.ask("stat", remote)
     except (FileNotFoundError, ChirpError):
         return False
-    there = dict(zip(wire.STAT_FIELDS, map(int, connection.line().split()), strict=True))
+    there = _stat_fields(connection.line())
     is_as_old = int(before.st_mtime) <= there["mtime"] <= os.stat(local).st_mtime
     return there["inode"] == before.st_ino and is_as_old
 
@@ -219,8 +220,12 @@ def _number(word: str, base: int = 10) -> int:
     raise ChirpError(f"Expected {'an octal' if base == 8 else 'a'} number, not {word}")
 
 
+def _stat_fields(numbers: str) -> dict[str, int]:
+    return dict(zip(wire.STAT_FIELDS, map(int, numbers.split()), strict=True))
+
+
 def _status(numbers: str) -> str:
-    fields = zip(wire.STAT_FIELDS, map(int, numbers.split()), strict=True)
+    fields = _stat_fields(numbers).items()
     return "\n".join(f"{key}: {time.ctime(n) if key.endswith('time') else n}" for key, n in fields)
 
 

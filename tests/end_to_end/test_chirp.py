@@ -262,6 +262,7 @@ def test_it_outlasts_the_startd_the_shadow_and_the_schedd(reconfigurable_pool, t
 
 
 def test_a_job_that_runs_in_place_can_put_a_file_that_it_still_writes(jobs):
-    script = "exec 3>rows; echo 1 >&3; condor_chirp put rows rows; echo 2 >&3"
+    script = "exec 3>rows; echo 1 >&3; condor_chirp put -perm 640 rows rows; echo 2 >&3"
     jobs.finish(jobs.start(script, PROXY, "should_transfer_files = NO"))
     assert jobs.text("rows") == "1\n2\n"
+    assert (jobs.folder / "rows").stat().st_mode & 0o777 == 0o640

@@ -62,6 +62,7 @@ def test_a_dag_is_throttled_and_halted(pool, htcondor, tmp_path):
     htcondor(f"dag resume {cluster}")
     assert not (tmp_path / "a.dag.halt").exists()
     htcondor("dag halt -r lunch a.dag")
+    wait_until(lambda: "halted" in (tmp_path / "a.dag.dagman.out").read_text(), "its log line")
     wait_until(lambda: "is halted" in htcondor(f"dag status {cluster}"), "the halt")
     (tmp_path / "go").touch()
     pool.run("condor_wait", "a.dag.dagman.log", cwd=tmp_path)

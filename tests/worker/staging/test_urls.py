@@ -221,11 +221,12 @@ async def test_an_upload_that_is_led_to_a_login_page_has_failed(rig):
         failure = await failure_of(run.staging.stage_out(Exit(0)))
         assert "such as its login" in failure.hold.reason
         assert [file.name for file in failure.outputs] == ["result"]
+        return failure.hold.subcode
 
     with WebStore() as store:
         for status in (302, 303, 307):
             store.faults["/result"] = [status]
-            await upload()
+            assert await upload() == status
         assert "/login" not in [path for _, path, _ in store.heard]
         store.moved["/result"] = "/login/result"
         await upload()

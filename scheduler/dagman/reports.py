@@ -54,11 +54,11 @@ def progress_table(workflow: Workflow, jobs: NodeJobs) -> Iterator[str]:
 
 
 def job_attributes(workflow: Workflow, jobs: NodeJobs) -> dict[str, int]:
-    status = DagStatus.HALTED if workflow.halted and not workflow.stopped else workflow.status
+    overall = DagStatus.HALTED if workflow.halted and not workflow.stopped else workflow.status
     return {
         **{f"DAG_Nodes{names[2]}": workflow.counts[status] for status, names in _COLUMNS.items()},
         "DAG_NodesTotal": workflow.counts.total(),
-        "DAG_Status": status.value,
+        "DAG_Status": overall.value,
         "DAG_JobsSubmitted": jobs.counts.total(),
         "DAG_JobsIdle": jobs.counts[JobStatus.IDLE],
         "DAG_JobsHeld": jobs.counts[JobStatus.HELD],

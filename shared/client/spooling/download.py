@@ -24,7 +24,7 @@ from ...protocol.client.spool import (
     SpooledOutput,
 )
 from ...system.atomic import flush_folder
-from .placing import OutputPlacer, Placement, is_acceptable, is_as_fetched, version_of
+from .placing import OutputPlacer, Placement, has_version, is_acceptable, version_of
 
 Reader = Callable[[ReadSpooledOutputs], Iterable[list[OutputPiece]]]
 
@@ -148,8 +148,10 @@ class OutputDownload:
             if not stat.S_ISREG(present.st_mode):
                 raise os_error(errno.EISDIR if stat.S_ISDIR(present.st_mode) else errno.EINVAL)
             mode = mode if output.kind == "file" else present.st_mode
-            is_newer = present.st_mtime > self.submitted
-            is_newer = not is_as_fetched(claim, present) if claim.version else is_newer
+            if claim.version:
+                is_newer = not has_version(present, claim.version)
+            else:
+                is_newer = present.st_mtime > self.submitted
             if present.st_size and (is_newer or not placer.has_succeeded):
                 self._keep_earlier(transfer, is_newer)
         # By the host's time, `kuntur results` tells which job wrote a file.

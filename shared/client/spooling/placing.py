@@ -148,11 +148,9 @@ def version_of(output: SpooledOutput) -> str:
     return f"{output.job}:{output.size}:{output.mtime_ns}"
 
 
-def is_as_fetched(claim: PathClaim, file: os.stat_result) -> bool:
-    """Whether the file is still the version that was fetched."""
-    if not claim.version:
-        return False
-    size, mtime_ns = map(int, claim.version.split(":")[1:])
+def has_version(file: os.stat_result, version: str) -> bool:
+    """Whether a file here is still the output of which `version_of` gave that text."""
+    size, mtime_ns = map(int, version.split(":")[1:])
     return size == file.st_size and abs(mtime_ns - file.st_mtime_ns) < _COARSEST_TIME_NS
 
 
